@@ -1,0 +1,35 @@
+# Everything that building, testing and checking KeelRT needs. scripts/env.sh creates it on first use.
+name: keelrt
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain. The glibc 2.28 sysroot lets the binaries run on older distributions.
+  - gxx_linux-64=14.4.0
+  - sysroot_linux-64=2.28
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  - cuda-version=12.9
+  - cuda-nvcc=12.9.86
+  - cuda-driver-dev=12.9.79
+  # Libraries
+  - cutlass=4.3.5
+  - libhwy=1.4.0
+  - cli11=2.7.2
+  - nlohmann_json=3.12.0
+  - zlib=1.3.2
+  - nanobind=2.12.0
+  - python=3.12
+  - numpy=2.5.4
+  # Tests and checks
+  - gtest=1.18.0
+  - pytest=9.1.1
+  - pytest-xdist=3.8.0
+  - onnx=1.21.0
+  - onnxruntime=1.24.2
+  - huggingface_hub=1.32.0
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  - ruff=0.16.9
+  - mypy=1.20.0

@@ -1,0 +1,9 @@
+find_package(Threads REQUIRED)
+
+keel_layer(base
+  SOURCES
+    dtype.cpp
+    format.cpp
+    os_memory.cpp
+    scalar_names.cpp
+  USES Threads::Threads ${CMAKE_DL_LIBS})

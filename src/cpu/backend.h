@@ -1,0 +1,18 @@
+// The entry point of the CPU back end.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/target.h"
+
+namespace keel::cpu {
+
+// The instruction sets that this build holds, lowest first, out of "baseline", "avx2" and "avx512".
+std::vector<std::string> built_instruction_sets();
+
+// Fails with DeviceUnavailable if the processor lacks a forced instruction set.
+std::unique_ptr<Backend> open_backend(const BackendOptions& options);
+
+}  // namespace keel::cpu

@@ -1,0 +1,1 @@
+keel_layer(plan SOURCES loop_program.cpp USES keel_shape)

@@ -1,0 +1,152 @@
+// The operations that every back end has kernels for, as plain data with symbolic sizes.
+// Strides count elements. An operand without strides is dense and row-major. Every operand is aligned to its element
+// size and to TargetTraits::alignment, but nothing may be read or written past its end.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <variant>
+
+#include "base/dtype.h"
+#include "base/scalar_ops.h"
+#include "plan/loop_program.h"
+#include "shape/dim.h"
+
+namespace keel::operation {
+
+// y = activation(scale * sum + bias[channel] + residual), all in float32.
+// The bias is float32; the residual has y's type and shape.
+struct Epilogue {
+  float scale = 1;
+  bool has_bias = false;
+  bool has_residual = false;
+  Activation activation;
+};
+
+// The operands of MatMul, Conv and DepthwiseConv.
+enum ProductOperand : std::uint8_t { kInput, kWeights, kBias, kResidual, kProduct };
+
+// y[batch, m, n] = epilogue(sum over k of a[batch, m, k] * b[batch, n, k]); a is the input, b the weights.
+// a is dense along k. With a TargetTraits::alignment, so is b, and k and all strides are multiples of it in bytes;
+// m and n are arbitrary. A batch stride may be 0, and k may be 0.
+struct MatMul {
+  DType dtype = DType::F32;
+  Dim batch, m, n, k;
+  Dim a_batch_stride, a_row_stride;
+  Dim b_batch_stride, b_row_stride, b_k_stride;
+  Epilogue epilogue;
+};
+
+// One spatial axis: output position o reads input positions o * stride - pad + tap * dilation, and zero outside.
+struct WindowAxis {
+  Dim input, output;
+  Dim pad;  // before the first element; never negative
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+};
+
+// x[batch, H, W, groups * in_channels] with w[groups * out_channels, taps H, taps W, in_channels] gives
+// y[batch, H', W', groups * out_channels]. With a TargetTraits::alignment, in_channels is a multiple of it in bytes.
+struct Conv {
+  DType dtype = DType::F32;
+  Dim batch;
+  int64_t groups = 1;
+  int64_t in_channels = 0;   // in one group; never 0
+  int64_t out_channels = 0;  // in one group
+  std::array<WindowAxis, 2> window;
+  Epilogue epilogue;
+};
+
+// x[batch, H, W, channels] with w[taps H, taps W, channels] gives y[batch, H', W', channels], for any channel count.
+struct DepthwiseConv {
+  DType dtype = DType::F32;
+  Dim batch;
+  int64_t channels = 0;
+  std::array<WindowAxis, 2> window;
+  Epilogue epilogue;
+};
+
+struct HeadStrides {
+  Dim batch, row, head;
+};
+
+// y[batch, queries, heads, value_depth] = softmax(scale * q . k + bias) . v, for q[batch, queries, heads, depth],
+// k[batch, keys, heads, depth] and v[batch, keys, heads, value_depth]. Those three are dense along their last axis,
+// with strides that are multiples of TargetTraits::alignment in bytes. The optional bias[batch, queries, heads, keys]
+// is float32, dense along keys, with any other strides; it may hold -infinity and -FLT_MAX. `keys` may be 0.
+// Operands: q, k, v, bias, y.
+struct Attention {
+  DType dtype = DType::F32;
+  Dim batch, heads, queries, keys;
+  int64_t depth = 0;
+  int64_t value_depth = 0;
+  HeadStrides q, k, v;
+  std::optional<HeadStrides> bias;
+  float scale = 1;
+  bool zero_masked_rows = false;  // a row whose scores are all -infinity gives 0, not NaN
+};
+
+// y = (x - mean) / sqrt(variance + epsilon) * scale[column] + shift[column] along each row; without `centred` the
+// mean is taken as 0. Accurate when the mean dwarfs the spread. x and y have the same type, or x is float32.
+// Operands: x, optional float32 scale, optional float32 shift, y.
+struct Norm {
+  DType input = DType::F32;
+  DType output = DType::F32;
+  Dim rows, columns;
+  float epsilon = 0;
+  bool centred = true;
+};
+
+// Along each row. Operands: x, y.
+struct Softmax {
+  DType dtype = DType::F32;
+  Dim rows, columns;
+};
+
+// The int64 positions that put each row in order; ties keep their order, -0 equals 0, and NaN is the greatest value.
+// The type is F32, F64, I32 or I64. Operands: keys, order.
+struct Sort {
+  DType dtype = DType::F32;
+  Dim rows, columns;
+  bool descending = false;
+};
+
+// Running sums along the middle axis of x[outer, length, inner]. The type is F32, F64, I32 or I64. Operands: x, y.
+struct CumSum {
+  DType dtype = DType::F32;
+  Dim outer, length, inner;
+};
+
+// The int64 positions of the true elements of a Bool mask, ascending, then their int64 count. The rest of the
+// positions buffer is undefined. Operands: mask[size], positions[size], count[1].
+struct Compact {
+  Dim size;
+};
+
+// y = data[rows, columns], then each updates[i, :] replaces y[indices[i], :] or is combined into it. Indices are
+// int64; one outside [0, rows) is skipped. Without `combine` the type is any, and the last duplicate wins; with it
+// the type is F32, F64, I32 or I64. Operands: data, indices[updates], updates[updates, columns], y.
+struct Scatter {
+  DType dtype = DType::F32;
+  Dim rows, columns, updates;
+  std::optional<ReduceOp> combine;
+};
+
+// Greedy non-maximum suppression. Each row lists boxes as float32 (low y, low x, high y, high x), best first. A box is
+// kept if it is a candidate, fewer than `limit` are kept, and for no kept box is intersection / union > threshold, in
+// float32 without fused multiply-adds. A box without area neither suppresses nor is suppressed.
+// Operands: boxes[rows, boxes, 4], Bool candidates[rows, boxes], float32 threshold[1], Bool kept[rows, boxes].
+struct Suppress {
+  Dim rows, boxes, limit;
+};
+
+}  // namespace keel::operation
+
+namespace keel {
+
+using Operation = std::variant<loop::Program, operation::MatMul, operation::Conv, operation::DepthwiseConv,
+                               operation::Attention, operation::Norm, operation::Softmax, operation::Sort,
+                               operation::CumSum, operation::Compact, operation::Scatter, operation::Suppress>;
+
+}  // namespace keel

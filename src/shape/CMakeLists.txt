@@ -1,0 +1,1 @@
+keel_layer(shape SOURCES dim.cpp USES keel_base)
