@@ -35,6 +35,7 @@ struct MatMul {
   Dim a_batch_stride, a_row_stride;
   Dim b_batch_stride, b_row_stride, b_k_stride;
   Epilogue epilogue;
+  bool constant_weights = false;  // no launch writes them, so they may be read while earlier launches still run
 };
 
 // One spatial axis: output position o reads input positions o * stride - pad + tap * dilation, and zero outside.
@@ -56,6 +57,7 @@ struct Conv {
   int64_t out_channels = 0;  // in one group
   std::array<WindowAxis, 2> window;
   Epilogue epilogue;
+  bool constant_weights = false;  // as for MatMul
 };
 
 // x[batch, H, W, channels] with w[taps H, taps W, channels] gives y[batch, H', W', channels], for any channel count.
