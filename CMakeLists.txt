@@ -2,8 +2,15 @@ cmake_minimum_required(VERSION 3.25)
 project(keelrt VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KEELRT_TESTS "Build the tests" OFF)
+option(KEELRT_PYTHON "Build the Python package" ON)
+set(KEELRT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(cmake/Layers.cmake)
+
+if(KEELRT_SANITIZE)
+  add_compile_options(-fsanitize=${KEELRT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${KEELRT_SANITIZE})
+endif()
 
 foreach(folder base shape ir reference onnx passes plan compiler runtime cpu cuda api cli python)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)

@@ -31,5 +31,6 @@ dependencies:
   - huggingface_hub=1.32.0
   - clang-format=22.1.0
   - clang-tools=22.1.0
+  - clang-22=22.1.0  # the built-in headers that clang-tidy reads
   - ruff=0.16.9
   - mypy=1.20.0

@@ -1,0 +1,72 @@
+"""Fails if a file in src/ includes a layer that it may not, or calls the operating system outside src/base/os_*."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+BACK_ENDS = ("cpu", "cuda")
+PUBLIC = "keelrt"  # include/keelrt
+
+# A layer may include these, and whatever they may include.
+USES: dict[str, tuple[str, ...]] = {
+    PUBLIC: (),
+    "base": (),
+    "shape": ("base",),
+    "ir": ("shape",),
+    "reference": ("ir",),
+    "onnx": ("reference",),
+    "passes": ("reference",),
+    "plan": ("shape",),
+    "compiler": ("passes", "plan"),
+    "runtime": ("plan",),
+    **{f"{name}/kernels": ("base",) for name in BACK_ENDS},
+    **{f"{name}/device": (f"{name}/kernels", "plan") for name in BACK_ENDS},
+    **{f"{name}/target": (f"{name}/device", "compiler") for name in BACK_ENDS},
+    **{name: (f"{name}/target",) for name in BACK_ENDS},
+    "api": (PUBLIC, "onnx", "runtime", *BACK_ENDS),
+    "cli": (PUBLIC, "base"),
+    "python": (PUBLIC, "base"),
+}
+
+SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}
+INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
+SYSTEM_HEADER = re.compile(r"(sys|linux)/.*|(dlfcn|fcntl|pthread|sched|unistd|windows)\.h")
+
+
+def layer_of(path: str) -> str | None:
+    folders = path.split("/")[:-1]
+    return next((name for name in ("/".join(folders[:2]), "/".join(folders[:1])) if name in USES), None)
+
+
+def visible_from(layer: str) -> set[str]:
+    return {layer}.union(*(visible_from(used) for used in USES[layer]))
+
+
+def faults(source: Path) -> Iterator[str]:
+    for file in sorted(file for file in source.rglob("*") if file.suffix in SUFFIXES):
+        name = file.relative_to(source).as_posix()
+        layer = layer_of(name)
+        if layer is None:
+            yield f"src/{name}: its folder is not a layer in {Path(__file__).name}"
+            continue
+        for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1):
+            if not (match := INCLUDE.match(line)):
+                continue
+            header, place = match[1], f"src/{name}:{number}"
+            if ".." in header.split("/"):
+                yield f"{place}: write {header} relative to src/"
+            elif SYSTEM_HEADER.fullmatch(header) and not name.startswith("base/os_"):
+                yield f"{place}: {header} belongs in src/base/os_*"
+            elif (used := layer_of(header)) and used not in visible_from(layer) and is_ours(source, header):
+                yield f"{place}: {layer} may not include {header}"
+
+
+def is_ours(source: Path, header: str) -> bool:
+    """Tells our cuda/ from the toolkit's."""
+    return header.startswith(f"{PUBLIC}/") or (source / header).exists()
+
+
+if __name__ == "__main__":
+    found = list(faults(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent / "src"))
+    sys.exit("\n".join(found) if found else 0)

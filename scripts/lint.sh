@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Checks formatting, types and the direction of includes, then runs clang-tidy over a built preset.
+#
+#     scripts/lint.sh [PRESET]
+set -euo pipefail
+. "$(dirname "$0")/env.sh"
+cd "$KEELRT_ROOT"
+
+status=0
+check() {
+  echo "== $1"
+  "${@:2}" || status=1
+}
+clang_format() {
+  git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+}
+# Headers are checked through the files that include them.
+clang_tidy() {
+  git ls-files -z '*.c' '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "build/$1" 2>&1 |
+    sed -E '/^[0-9]+ warnings? generated\.$/d'
+}
+
+check clang-format clang_format
+check "ruff check" ruff check
+check "ruff format" ruff format --check
+check mypy mypy
+check includes python scripts/check_includes.py
+check clang-tidy clang_tidy "${1:-release}"
+exit $status
