@@ -4,6 +4,7 @@ keel_layer(base
   SOURCES
     dtype.cpp
     format.cpp
+    os_library.cpp
     os_memory.cpp
     scalar_names.cpp
   USES Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,108 @@
+#include "cuda/device/driver.h"
+
+#include "base/error.h"
+#include "base/os_library.h"
+
+namespace keel::cuda {
+namespace {
+
+struct Requirement {
+  int cuda_version;
+  int driver_branch;
+};
+
+// Fatbins compressed for size need 12.4. Within a major version, newer toolkits' cubins run on older drivers.
+constexpr Requirement kRequired = CUDA_VERSION >= 13000 ? Requirement{13000, 580} : Requirement{12040, 550};
+
+std::string version_text(int version) { return formatted("{}.{}", version / 1000, version % 1000 / 10); }
+
+os::Library open_library() {
+  os::Library library("libcuda.so.1");
+  if (library.is_open()) return library;
+  os::Library from_windows("/usr/lib/wsl/lib/libcuda.so.1");
+  if (from_windows.is_open()) return from_windows;
+  fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). {}", library.failure(),
+       os::has_wsl_gpu() ? "Under WSL2, install the NVIDIA driver in Windows, not in Linux."
+                         : "Install the NVIDIA driver; in a container, pass the GPU in (docker run --gpus all).");
+}
+
+template <class Function>
+void bind_symbol(const os::Library& library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(library.find(name));
+  if (function == nullptr) {
+    fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library lacks {}. Reinstall or update the driver.", name);
+  }
+}
+
+std::string describe(const Driver& functions, CUresult result) {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  if (functions.cuGetErrorName(result, &name) != CUDA_SUCCESS ||
+      functions.cuGetErrorString(result, &text) != CUDA_SUCCESS) {
+    return formatted("CUDA error {}", static_cast<int>(result));
+  }
+  return formatted("{} ({})", text, name);
+}
+
+void require_version(const os::Library& library) {
+  decltype(&cuDriverGetVersion) get_version = nullptr;
+  bind_symbol(library, "cuDriverGetVersion", get_version);
+  int version = 0;
+  if (get_version(&version) == CUDA_ERROR_STUB_LIBRARY) {
+    fail(ErrorCode::DeviceUnavailable,
+         "libcuda.so.1 is the CUDA toolkit's stub, not the driver. Take its stubs folder off the library path.");
+  }
+  if (version < kRequired.cuda_version) {
+    fail(ErrorCode::DeviceUnavailable,
+         "the NVIDIA driver is too old: it supports CUDA {}, and this build needs {}. Install driver {} or later.",
+         version_text(version), version_text(kRequired.cuda_version), kRequired.driver_branch);
+  }
+}
+
+Driver load() {
+  const os::Library library = open_library();
+  require_version(library);
+
+  Driver functions;
+#define KEEL_QUOTE(symbol) #symbol
+#define KEEL_BIND(name) bind_symbol(library, KEEL_QUOTE(name), functions.name);
+  KEEL_DRIVER_FUNCTIONS(KEEL_BIND)
+#undef KEEL_BIND
+#undef KEEL_QUOTE
+  bind_symbol(library, "cuEventElapsedTime", functions.event_milliseconds);
+
+  const CUresult result = functions.cuInit(0);
+  if (result == CUDA_ERROR_NO_DEVICE) {
+    fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver finds no GPU.{}", visible_devices_note());
+  }
+  if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH) {
+    fail(ErrorCode::DeviceUnavailable,
+         "the NVIDIA driver library and its kernel module have different versions. Reboot to finish the update.");
+  }
+  if (result != CUDA_SUCCESS) {
+    fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver does not start: {}.{}", describe(functions, result),
+         visible_devices_note());
+  }
+  return functions;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver functions = load();
+  return functions;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result == CUDA_SUCCESS) return;
+  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorCode::OutOfMemory : ErrorCode::DeviceFailure, "cannot {}: {}", action,
+       describe(driver(), result));
+}
+
+std::string visible_devices_note() {
+  const auto visible = os::environment_variable("CUDA_VISIBLE_DEVICES");
+  if (!visible) return {};
+  return formatted(" CUDA_VISIBLE_DEVICES is \"{}\", which hides every GPU that it does not list.", *visible);
+}
+
+}  // namespace keel::cuda

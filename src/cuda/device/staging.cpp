@@ -1,0 +1,79 @@
+#include "cuda/device/staging.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace keel::cuda {
+
+Event make_event(CUcontext context, unsigned flags) {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, flags), "create a CUDA event");
+  return owned(context, event, driver().cuEventDestroy);
+}
+
+std::shared_ptr<void> allocate_pinned(CUcontext context, size_t bytes) {
+  void* memory = nullptr;
+  const CUresult result = driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+  check(result, "allocate pinned host memory");
+  return owned(context, memory, driver().cuMemFreeHost);
+}
+
+Staging::Staging(CUcontext context, CUstream stream)
+    : stream_(stream), ring_(allocate_pinned(context, kChunks * kChunkBytes)) {
+  for (Event& event : moved_) event = make_event(context, CU_EVENT_DISABLE_TIMING);
+}
+
+// Without a ring the driver stages the copy itself; memory that the caller has pinned needs no staging.
+bool Staging::goes_directly(const void* host, size_t bytes) const {
+  if (!ring_) return true;
+  unsigned type = 0;
+  return bytes > kChunkBytes / 2 &&
+         driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, device_address(host)) ==
+             CUDA_SUCCESS &&
+         type == CU_MEMORYTYPE_HOST;
+}
+
+std::byte* Staging::chunk(size_t turn) const {
+  return static_cast<std::byte*>(ring_.get()) + (turn % kChunks * kChunkBytes);
+}
+
+void Staging::upload(void* device, const void* host, size_t bytes) {
+  constexpr std::string_view kAction = "copy to the GPU";
+  if (goes_directly(host, bytes)) {
+    check(driver().cuMemcpyHtoDAsync(device_address(device), host, bytes, stream_), kAction);
+    check(driver().cuStreamSynchronize(stream_), kAction);
+    return;
+  }
+  for (size_t start = 0; start < bytes; start += kChunkBytes, ++next_turn_) {
+    const size_t size = std::min(kChunkBytes, bytes - start);
+    check(driver().cuEventSynchronize(moved(next_turn_)), kAction);
+    std::memcpy(chunk(next_turn_), static_cast<const std::byte*>(host) + start, size);
+    check(driver().cuMemcpyHtoDAsync(device_address(device) + start, chunk(next_turn_), size, stream_), kAction);
+    check(driver().cuEventRecord(moved(next_turn_), stream_), kAction);
+  }
+}
+
+void Staging::download(void* host, const void* device, size_t bytes) {
+  constexpr std::string_view kAction = "finish the GPU's work and copy its result";
+  if (goes_directly(host, bytes)) {
+    check(driver().cuMemcpyDtoHAsync(host, device_address(device), bytes, stream_), kAction);
+    check(driver().cuStreamSynchronize(stream_), kAction);
+    return;
+  }
+  // Chunks that uploads still read need no wait here: the stream finishes those first.
+  const size_t turns = (bytes + kChunkBytes - 1) / kChunkBytes;
+  const auto size = [bytes](size_t turn) { return std::min(kChunkBytes, bytes - (turn * kChunkBytes)); };
+  size_t queued = 0;
+  for (size_t turn = 0; turn < turns; ++turn) {
+    for (; queued < std::min(turns, turn + kChunks); ++queued) {
+      const CUdeviceptr from = device_address(device) + (queued * kChunkBytes);
+      check(driver().cuMemcpyDtoHAsync(chunk(queued), from, size(queued), stream_), kAction);
+      check(driver().cuEventRecord(moved(queued), stream_), kAction);
+    }
+    check(driver().cuEventSynchronize(moved(turn)), kAction);
+    std::memcpy(static_cast<std::byte*>(host) + (turn * kChunkBytes), chunk(turn), size(turn));
+  }
+}
+
+}  // namespace keel::cuda

@@ -1,0 +1,20 @@
+// The CUDA back end of a build made without the CUDA toolkit.
+#include "cuda/backend.h"
+
+namespace keel::cuda {
+namespace {
+
+[[noreturn]] void fail_absent() {
+  fail(ErrorCode::DeviceUnavailable,
+       "this build has no CUDA back end. Rebuild with the CUDA toolkit's nvcc on the PATH and -DKEELRT_CUDA=ON.");
+}
+
+}  // namespace
+
+std::vector<std::string> built_tiers() { return {}; }
+
+std::unique_ptr<Backend> open_backend(const BackendOptions& /*options*/) { fail_absent(); }
+
+std::unique_ptr<Target> make_offline_target(const BackendOptions& /*options*/) { fail_absent(); }
+
+}  // namespace keel::cuda

@@ -1,0 +1,18 @@
+// One maker for each kind of Operation.
+#pragma once
+
+#include <memory>
+
+#include "cuda/target/workshop.h"
+#include "plan/device.h"
+#include "plan/operations.h"
+
+namespace keel::cuda {
+
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv);
+
+bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Attention& attention);
+
+}  // namespace keel::cuda
