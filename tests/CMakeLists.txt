@@ -1,0 +1,37 @@
+# The C++ tests. Each is one program in bin/, which runs anywhere together with lib/.
+
+find_package(GTest CONFIG REQUIRED)
+
+# GoogleTest is a shared library, so the tests share its C++ library instead of linking a second one.
+get_directory_property(link_options LINK_OPTIONS)
+list(REMOVE_ITEM link_options -static-libstdc++ -static-libgcc)
+set_directory_properties(PROPERTIES LINK_OPTIONS "${link_options}")
+
+# Copies of those libraries go to lib/tests/, for machines that have a GPU but no toolchain.
+set(runtime_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tests)
+file(MAKE_DIRECTORY ${runtime_folder})
+get_target_property(gtest_library GTest::gtest LOCATION)
+cmake_path(GET gtest_library PARENT_PATH gtest_folder)
+file(GLOB runtime_libraries
+  ${gtest_folder}/libgtest*.so.* ${gtest_folder}/libstdc++.so.6 ${gtest_folder}/libgcc_s.so.1)
+foreach(library IN LISTS runtime_libraries)
+  cmake_path(GET library FILENAME name)
+  execute_process(COMMAND ${CMAKE_STRIP} --strip-debug -o ${runtime_folder}/${name} ${library}
+                  COMMAND_ERROR_IS_FATAL ANY)
+endforeach()
+list(APPEND CMAKE_BUILD_RPATH ${runtime_folder})
+
+add_library(keel_test_support STATIC support/array.cpp)
+target_include_directories(keel_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(keel_test_support PUBLIC keel_base)
+
+# keel_test(NAME SOURCES file... [USES target...]) declares the program keel_NAME_test. Its files hold only cases, which
+# take far longer to optimise than to run.
+function(keel_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  add_executable(keel_${name}_test ${arg_SOURCES})
+  target_compile_options(keel_${name}_test PRIVATE -O0)
+  target_link_libraries(keel_${name}_test PRIVATE ${arg_USES} keel_test_support GTest::gtest_main)
+endfunction()
+
+add_subdirectory(backend)

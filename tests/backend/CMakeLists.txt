@@ -1,0 +1,24 @@
+# The harness and the oracles.
+add_library(keel_conformance STATIC harness.cpp loop_builder.cpp loop_interpreter.cpp oracles.cpp runner.cpp)
+target_compile_options(keel_conformance PRIVATE -O1)
+target_link_libraries(keel_conformance PUBLIC keel_plan keel_test_support GTest::gtest)
+
+keel_test(backend
+  SOURCES loop_cases.cpp loop_test.cpp product_test.cpp row_test.cpp selection_test.cpp stream_test.cpp
+  USES keel_conformance)
+
+if(TARGET keel_cpu)
+  target_link_libraries(keel_conformance PUBLIC keel_cpu)
+  target_compile_definitions(keel_conformance PRIVATE KEEL_TEST_CPU)
+  add_test(NAME backend_cpu COMMAND keel_backend_test --gtest_filter=*/cpu*)
+endif()
+
+if(TARGET keel_cuda)
+  target_link_libraries(keel_conformance PUBLIC keel_cuda)
+  target_compile_definitions(keel_conformance PRIVATE KEEL_TEST_CUDA)
+  target_sources(keel_backend_test PRIVATE ptxas_test.cpp)
+  add_test(NAME backend_cuda COMMAND keel_backend_test --gtest_filter=*/cuda*)
+  add_test(NAME backend_ptxas COMMAND keel_backend_test --gtest_filter=Ptxas.*)
+  set_tests_properties(backend_cuda PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
+  set_tests_properties(backend_ptxas PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
+endif()

@@ -1,0 +1,263 @@
+#include "backend/oracles.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "base/scalar_math.h"
+
+namespace keel::test {
+namespace {
+
+using operation::kBias;
+using operation::kInput;
+using operation::kResidual;
+using operation::kWeights;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+const Array& operand(const Inputs& inputs, size_t index) {
+  const std::optional<Array>& input = inputs.at(index);
+  if (!input) fail(ErrorCode::Internal, "the test lacks operand {}", index);
+  return *input;
+}
+
+double finish(const operation::Epilogue& epilogue, double sum, const Inputs& inputs, int64_t channel, int64_t index) {
+  double y = epilogue.scale * sum;
+  if (epilogue.has_bias) y += operand(inputs, kBias).at(channel);
+  if (epilogue.has_residual) y += operand(inputs, kResidual).at(index);
+  return scalar::activate(epilogue.activation, y);
+}
+
+// Calls `visit(input pixel, tap)` for each tap of an output pixel that falls inside the image.
+void for_each_tap(const std::array<operation::WindowAxis, 2>& window, const Sizes& sizes, int64_t pixel,
+                  FunctionRef<void(int64_t, int64_t)> visit) {
+  const auto& [rows, columns] = window;
+  const int64_t height = rows.input.evaluate(sizes);
+  const int64_t width = columns.input.evaluate(sizes);
+  const int64_t out_height = rows.output.evaluate(sizes);
+  const int64_t out_width = columns.output.evaluate(sizes);
+  const int64_t image = pixel / out_width / out_height;
+  const int64_t top = (pixel / out_width % out_height * rows.stride) - rows.pad.evaluate(sizes);
+  const int64_t left = (pixel % out_width * columns.stride) - columns.pad.evaluate(sizes);
+  for (int64_t tap = 0; tap < rows.taps * columns.taps; ++tap) {
+    const int64_t y = top + (tap / columns.taps * rows.dilation);
+    const int64_t x = left + (tap % columns.taps * columns.dilation);
+    if (y >= 0 && y < height && x >= 0 && x < width) visit((((image * height) + y) * width) + x, tap);
+  }
+}
+
+void softmax_in_place(std::vector<double>& row) {
+  double greatest = -kInfinity;
+  for (const double value : row) greatest = std::max(greatest, value);
+  for (double& value : row) value = std::exp(value - greatest);
+  const double sum = std::accumulate(row.begin(), row.end(), 0.0);
+  for (double& value : row) value /= sum;
+}
+
+Array map_rows(const Array& x, DType output, int64_t columns, FunctionRef<void(std::vector<double>&)> transform) {
+  Array y(output, x.size());
+  std::vector<double> row(columns);
+  for (int64_t start = 0; start < x.size(); start += columns) {
+    for (int64_t i = 0; i < columns; ++i) row[i] = x.at(start + i);
+    transform(row);
+    for (int64_t i = 0; i < columns; ++i) y.set(start + i, row[i]);
+  }
+  return y;
+}
+
+// y[to] = op(y[to], x[from])
+void combine_into(MapOp op, Array& y, int64_t to, const Array& x, int64_t from) {
+  if (is_float(y.dtype())) {
+    y.set(to, scalar::apply(op, y.at(to), x.at(from)));
+  } else {
+    y.set_integer(to, scalar::apply(op, y.integer_at(to), x.integer_at(from)));
+  }
+}
+
+using Box = std::array<float, 4>;
+
+bool overlaps(const Box& a, const Box& b, float threshold) {
+  const float area_a = (a[2] - a[0]) * (a[3] - a[1]);
+  const float area_b = (b[2] - b[0]) * (b[3] - b[1]);
+  if (area_a <= 0 || area_b <= 0) return false;
+  const float height = std::max(0.0F, std::min(a[2], b[2]) - std::max(a[0], b[0]));
+  const float width = std::max(0.0F, std::min(a[3], b[3]) - std::max(a[1], b[1]));
+  const float intersection = height * width;
+  return intersection / (area_a + area_b - intersection) > threshold;
+}
+
+}  // namespace
+
+double expected(const operation::MatMul& op, const Sizes& sizes, const Inputs& inputs, int64_t index) {
+  const int64_t m = op.m.evaluate(sizes);
+  const int64_t n = op.n.evaluate(sizes);
+  const int64_t k = op.k.evaluate(sizes);
+  const int64_t batch = index / n / m;
+  const int64_t a = (batch * op.a_batch_stride.evaluate(sizes)) + (index / n % m * op.a_row_stride.evaluate(sizes));
+  const int64_t b = (batch * op.b_batch_stride.evaluate(sizes)) + (index % n * op.b_row_stride.evaluate(sizes));
+  const int64_t step = op.b_k_stride.evaluate(sizes);
+  const Array& input = operand(inputs, kInput);
+  const Array& weights = operand(inputs, kWeights);
+  double sum = 0;
+  for (int64_t i = 0; i < k; ++i) sum += input.at(a + i) * weights.at(b + (i * step));
+  return finish(op.epilogue, sum, inputs, index % n, index);
+}
+
+double expected(const operation::Conv& op, const Sizes& sizes, const Inputs& inputs, int64_t index) {
+  const int64_t channels = op.groups * op.out_channels;
+  const int64_t channel = index % channels;
+  const int64_t taps = op.window[0].taps * op.window[1].taps;
+  const Array& input = operand(inputs, kInput);
+  const Array& weights = operand(inputs, kWeights);
+  double sum = 0;
+  for_each_tap(op.window, sizes, index / channels, [&](int64_t pixel, int64_t tap) {
+    const int64_t x = ((pixel * op.groups) + (channel / op.out_channels)) * op.in_channels;
+    const int64_t w = ((channel * taps) + tap) * op.in_channels;
+    for (int64_t i = 0; i < op.in_channels; ++i) sum += input.at(x + i) * weights.at(w + i);
+  });
+  return finish(op.epilogue, sum, inputs, channel, index);
+}
+
+double expected(const operation::DepthwiseConv& op, const Sizes& sizes, const Inputs& inputs, int64_t index) {
+  const int64_t channel = index % op.channels;
+  double sum = 0;
+  for_each_tap(op.window, sizes, index / op.channels, [&](int64_t pixel, int64_t tap) {
+    sum += operand(inputs, kInput).at((pixel * op.channels) + channel) *
+           operand(inputs, kWeights).at((tap * op.channels) + channel);
+  });
+  return finish(op.epilogue, sum, inputs, channel, index);
+}
+
+std::vector<double> expected_row(const operation::Attention& op, const Sizes& sizes, const Inputs& inputs,
+                                 int64_t row) {
+  const int64_t heads = op.heads.evaluate(sizes);
+  const int64_t queries = op.queries.evaluate(sizes);
+  const int64_t query = row / heads % queries;
+  const auto start = [&](const operation::HeadStrides& strides, int64_t position) {
+    return (row / heads / queries * strides.batch.evaluate(sizes)) + (position * strides.row.evaluate(sizes)) +
+           (row % heads * strides.head.evaluate(sizes));
+  };
+  const Array& q = operand(inputs, 0);
+  const Array& k = operand(inputs, 1);
+  const Array& v = operand(inputs, 2);
+  const int64_t q_start = start(op.q, query);
+  std::vector<double> scores(op.keys.evaluate(sizes));
+  for (int64_t key = 0; key < std::ssize(scores); ++key) {
+    const int64_t k_start = start(op.k, key);
+    for (int64_t i = 0; i < op.depth; ++i) scores[key] += op.scale * q.at(q_start + i) * k.at(k_start + i);
+    if (op.bias) scores[key] += operand(inputs, 3).at(start(*op.bias, query) + key);
+  }
+  std::vector<double> y(op.value_depth);
+  if (op.zero_masked_rows && std::ranges::count(scores, -kInfinity) == std::ssize(scores)) return y;
+  softmax_in_place(scores);
+  for (int64_t key = 0; key < std::ssize(scores); ++key) {
+    const int64_t v_start = start(op.v, key);
+    for (int64_t i = 0; i < op.value_depth; ++i) y[i] += scores[key] * v.at(v_start + i);
+  }
+  return y;
+}
+
+Array expected(const operation::Norm& op, const Sizes& sizes, const Inputs& inputs) {
+  return map_rows(operand(inputs, 0), op.output, op.columns.evaluate(sizes), [&](std::vector<double>& row) {
+    const auto count = static_cast<double>(row.size());
+    const double mean = op.centred ? std::accumulate(row.begin(), row.end(), 0.0) / count : 0;
+    double variance = 0;
+    for (const double value : row) variance += (value - mean) * (value - mean) / count;
+    for (int64_t i = 0; i < std::ssize(row); ++i) {
+      row[i] = (row[i] - mean) / std::sqrt(variance + op.epsilon);
+      if (inputs[1]) row[i] *= operand(inputs, 1).at(i);
+      if (inputs[2]) row[i] += operand(inputs, 2).at(i);
+    }
+  });
+}
+
+Array expected(const operation::Softmax& op, const Sizes& sizes, const Inputs& inputs) {
+  return map_rows(operand(inputs, 0), op.dtype, op.columns.evaluate(sizes),
+                  [](std::vector<double>& row) { softmax_in_place(row); });
+}
+
+Array expected(const operation::Sort& op, const Sizes& sizes, const Inputs& inputs) {
+  const Array& keys = operand(inputs, 0);
+  const auto is_less = [&](int64_t a, int64_t b) {
+    if (!is_float(op.dtype)) return keys.integer_at(a) < keys.integer_at(b);
+    return keys.at(a) < keys.at(b) || (!std::isnan(keys.at(a)) && std::isnan(keys.at(b)));
+  };
+  Array order(DType::I64, keys.size());
+  std::vector<int64_t> row(op.columns.evaluate(sizes));
+  for (int64_t start = 0; start < keys.size(); start += std::ssize(row)) {
+    std::iota(row.begin(), row.end(), start);
+    std::ranges::stable_sort(row, [&](int64_t a, int64_t b) { return op.descending ? is_less(b, a) : is_less(a, b); });
+    for (int64_t i = 0; i < std::ssize(row); ++i) order.set_integer(start + i, row[i] - start);
+  }
+  return order;
+}
+
+Array expected(const operation::CumSum& op, const Sizes& sizes, const Inputs& inputs) {
+  const int64_t length = op.length.evaluate(sizes);
+  const int64_t inner = op.inner.evaluate(sizes);
+  Array y = operand(inputs, 0);
+  for (int64_t i = 0; i < y.size(); ++i) {
+    if (i / inner % length != 0) combine_into(MapOp::Add, y, i, y, i - inner);
+  }
+  return y;
+}
+
+Array expected(const operation::Scatter& op, const Sizes& sizes, const Inputs& inputs) {
+  const int64_t rows = op.rows.evaluate(sizes);
+  const int64_t columns = op.columns.evaluate(sizes);
+  const Array& updates = operand(inputs, 2);
+  Array y = operand(inputs, 0);
+  for (int64_t i = 0; i < updates.size(); ++i) {
+    const int64_t row = operand(inputs, 1).integer_at(i / columns);
+    if (row < 0 || row >= rows) continue;
+    const int64_t to = (row * columns) + (i % columns);
+    if (op.combine) {
+      combine_into(combiner(*op.combine), y, to, updates, i);
+    } else {
+      y.copy_element(to, updates, i);
+    }
+  }
+  return y;
+}
+
+Array expected(const operation::Suppress& op, const Sizes& sizes, const Inputs& inputs) {
+  const int64_t count = op.boxes.evaluate(sizes);
+  const int64_t limit = op.limit.evaluate(sizes);
+  const Array& candidates = operand(inputs, 1);
+  const auto threshold = static_cast<float>(operand(inputs, 2).at(0));
+  Array result(DType::Bool, candidates.size());
+  std::vector<Box> kept;
+  for (int64_t i = 0; i < result.size(); ++i) {
+    if (i % count == 0) kept.clear();
+    Box box{};
+    for (int64_t j = 0; j < 4; ++j) box.at(j) = static_cast<float>(operand(inputs, 0).at((4 * i) + j));
+    const bool keep = candidates.at(i) != 0 && std::ssize(kept) < limit &&
+                      std::ranges::none_of(kept, [&](const Box& other) { return overlaps(box, other, threshold); });
+    if (keep) kept.push_back(box);
+    result.set_integer(i, keep ? 1 : 0);
+  }
+  return result;
+}
+
+Array strided_array(Random& random, DType dtype, const std::vector<Axis>& axes, const Sizes& sizes, double limit) {
+  std::vector<int64_t> offsets = {0};
+  for (const Axis& axis : axes) {
+    const int64_t stride = axis.stride.evaluate(sizes);
+    const int64_t extent = axis.extent.evaluate(sizes);
+    if (stride == 0 && extent != 0) continue;
+    std::vector<int64_t> longer;
+    longer.reserve(offsets.size() * extent);
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < extent; ++i) longer.push_back(offset + (i * stride));
+    }
+    offsets = std::move(longer);
+  }
+  Array array(dtype, offsets.empty() ? 0 : offsets.back() + 1);
+  for (const int64_t offset : offsets) array.set(offset, random.real(-limit, limit));
+  return array;
+}
+
+}  // namespace keel::test

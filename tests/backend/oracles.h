@@ -1,0 +1,32 @@
+// The operations of plan/operations.h, computed plainly in double precision. Inputs come in the operation's order.
+#pragma once
+
+#include "backend/runner.h"
+
+namespace keel::test {
+
+// One element of the output, by its row-major index.
+double expected(const operation::MatMul& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
+double expected(const operation::Conv& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
+double expected(const operation::DepthwiseConv& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
+
+// One output row, by its index among batch x queries x heads.
+std::vector<double> expected_row(const operation::Attention& op, const Sizes& sizes, const Inputs& inputs, int64_t row);
+
+// The whole output.
+Array expected(const operation::Norm& op, const Sizes& sizes, const Inputs& inputs);
+Array expected(const operation::Softmax& op, const Sizes& sizes, const Inputs& inputs);
+Array expected(const operation::Sort& op, const Sizes& sizes, const Inputs& inputs);
+Array expected(const operation::CumSum& op, const Sizes& sizes, const Inputs& inputs);
+Array expected(const operation::Scatter& op, const Sizes& sizes, const Inputs& inputs);
+Array expected(const operation::Suppress& op, const Sizes& sizes, const Inputs& inputs);
+
+// One axis of a strided operand.
+struct Axis {
+  Dim extent, stride;
+};
+
+// Random in [-limit, limit) at each position of the axes, and poison in the gaps between.
+Array strided_array(Random& random, DType dtype, const std::vector<Axis>& axes, const Sizes& sizes, double limit = 1);
+
+}  // namespace keel::test
