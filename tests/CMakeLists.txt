@@ -19,7 +19,7 @@ foreach(library IN LISTS runtime_libraries)
   execute_process(COMMAND ${CMAKE_STRIP} --strip-debug -o ${runtime_folder}/${name} ${library}
                   COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
-list(APPEND CMAKE_BUILD_RPATH ${runtime_folder})
+list(APPEND CMAKE_BUILD_RPATH "$ORIGIN/../lib/tests")
 
 add_library(keel_test_support STATIC support/array.cpp)
 target_include_directories(keel_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
