@@ -35,3 +35,4 @@ function(keel_test name)
 endfunction()
 
 add_subdirectory(backend)
+add_subdirectory(unit)

@@ -1,0 +1,35 @@
+"""Finds the build under test through $KEELRT_BUILD_DIR, and skips the tests marked `gpu` where there is none."""
+
+import ctypes
+import functools
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).parent.parent / "build" / "release").resolve()
+sys.path.insert(0, str(BUILD / "python"))
+
+
+@functools.cache
+def has_gpu():
+    """Asks the driver, so that a fault in KeelRT's own search cannot skip the tests."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        if os.environ.get("KEELRT_REQUIRE_GPU") == "1":
+            pytest.fail("KEELRT_REQUIRE_GPU=1, but there is no NVIDIA GPU", pytrace=False)
+        pytest.skip("there is no NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return BUILD
