@@ -30,6 +30,23 @@ keel_layer(cuda
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
 # Matmul, convolution and attention.
-target_sources(keel_cuda PRIVATE target/missing_products.cpp)
+target_sources(keel_cuda PRIVATE
+  target/attention.cpp
+  target/product.cpp
+  target/product_cost.cpp
+  target/product_maps.cpp
+  target/product_problem.cpp
+  target/product_tactics.cpp)
+keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
+keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
+keel_cuda_kernels(product SOURCE kernels/product/mma.cu TIERS mma CUTLASS)
+keel_cuda_kernels(split SOURCE kernels/product/split.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_float16 SOURCE kernels/product/stream_f16.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_bfloat16 SOURCE kernels/product/stream_bf16.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(attention SOURCE kernels/attention/flash_turing.cu TIERS mma75 CUTLASS)
+keel_cuda_kernels(attention SOURCE kernels/attention/flash.cu TIERS mma CUTLASS)
 
 keel_cuda_embed(keel_cuda)
+
+add_executable(keel_tactics EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/tactics.cpp)
+target_link_libraries(keel_tactics PRIVATE keel_cuda)

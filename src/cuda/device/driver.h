@@ -18,6 +18,7 @@ namespace keel::cuda {
   X(cuDeviceGetCount)                            \
   X(cuDeviceGetName)                             \
   X(cuDevicePrimaryCtxRetain)                    \
+  X(cuDriverGetVersion)                          \
   X(cuEventCreate)                               \
   X(cuEventDestroy)                              \
   X(cuEventRecord)                               \

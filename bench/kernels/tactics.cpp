@@ -1,0 +1,182 @@
+// Times every tactic of the GPU's MatMul, Conv and Attention on a list of shapes, and prints CSV.
+//
+//   keel_tactics SHAPES [--tier TIER] [--precision fp32|tf32|fp16|bf16] [--best N]
+//
+// A tactic is timed as it runs in a model: in a CUDA graph, between other launches, with its weights out of the L2
+// cache and its input in it. Rank 0 is the cost model's choice. shapes.txt describes the list's form.
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <map>
+#include <random>
+#include <sstream>
+
+#include "base/checked.h"
+#include "cuda/backend.h"
+#include "cuda/target/product_tunable.h"
+
+namespace keel {
+namespace {
+
+constexpr int kChain = 10;
+constexpr int kRepeats = 3;
+constexpr int64_t kBufferBytes = int64_t{1} << 30;
+constexpr int64_t kEvictionBytes = 48 << 20;
+
+struct Case {
+  Operation operation;
+  int64_t weights = 0;  // elements
+  bool has_bias = false;
+  bool has_residual = false;
+};
+
+operation::Epilogue parse_epilogue(const std::string& letters) {
+  const auto has = [&](char letter) { return letters.find(letter) != std::string::npos; };
+  operation::Epilogue epilogue{.has_bias = has('b'), .has_residual = has('+')};
+  if (has('r')) epilogue.activation = {ActivationKind::Clip, 0, 6};
+  if (has('g')) epilogue.activation = {ActivationKind::Gelu};
+  return epilogue;
+}
+
+Case parse_case(const std::string& line, DType dtype) {
+  std::istringstream words(line);
+  std::string kind;
+  std::string letters;
+  words >> kind >> letters;
+  std::vector<int64_t> v;
+  for (int64_t value = 0; words >> value && value >= 0 && value < (1 << 24);) v.push_back(value);
+  const operation::Epilogue epilogue = parse_epilogue(letters);
+  const auto has_sizes = [&](size_t count, size_t positive) {
+    return words.eof() && v.size() == count && *std::min_element(v.begin(), v.begin() + positive) > 0;
+  };
+  if (kind == "matmul" && has_sizes(3, 3)) {
+    return {operation::MatMul{dtype, 1, v[0], v[1], v[2], 0, v[2], 0, v[2], 1, epilogue, true}, v[1] * v[2],
+            epilogue.has_bias, epilogue.has_residual};
+  }
+  if (kind == "conv" && has_sizes(8, 7) && v[1] + (2 * v[7]) >= v[5]) {
+    const operation::WindowAxis axis{v[1], ((v[1] + (2 * v[7]) - v[5]) / v[6]) + 1, v[7], v[5], v[6]};
+    return {operation::Conv{dtype, v[0], v[2], v[3], v[4], {axis, axis}, epilogue, true},
+            checked_product(std::array{v[2], v[3], v[4], v[5], v[5]}), epilogue.has_bias, epilogue.has_residual};
+  }
+  if (kind == "attention" && has_sizes(4, 4)) {
+    const operation::HeadStrides merged{v[2] * 3 * v[1] * v[3], 3 * v[1] * v[3], v[3]};
+    operation::Attention attention{dtype, v[0], v[1], v[2], v[2], v[3], v[3], merged, merged, merged, {}, 0.125F};
+    if (epilogue.has_bias) attention.bias = {v[2], 0, 0};
+    return {attention, v[1] * v[3], epilogue.has_bias};
+  }
+  fail(ErrorCode::InvalidArgument, "cannot read the shape \"{}\"", line);
+}
+
+class Timer {
+ public:
+  Timer(const Backend& backend, DType dtype)
+      : device_(backend.device()), stream_(device_->make_stream()), scope_(*stream_), dtype_(dtype) {
+    for (char** buffer : {&input_, &weights_, &residual_, &outputs_[0], &outputs_[1], &workspace_}) {
+      *buffer = random_buffer(dtype);
+    }
+    bias_ = random_buffer(DType::F32);
+  }
+
+  double microseconds(const Case& shape, Launch& launch) {
+    const int64_t spacing = round_up(shape.weights * size_of(dtype_), 256);
+    if (spacing * kChain > kBufferBytes) fail(ErrorCode::InvalidArgument, "the weights are too large to time");
+    const auto recording = stream_->record([&] {
+      for (int i = 0; i < kChain; ++i) {
+        void* bias = shape.has_bias ? bias_ + (i << 16) : nullptr;
+        std::array<void*, 5> operands{input_, weights_ + (i * spacing), bias, shape.has_residual ? residual_ : nullptr,
+                                      outputs_[i % 2]};
+        if (std::holds_alternative<operation::Attention>(shape.operation)) {
+          operands = {input_, input_ + spacing, input_ + (2 * spacing), bias, outputs_[i % 2]};
+        }
+        launch.run(*stream_, operands, workspace_);
+      }
+    });
+    std::array<double, kRepeats> seconds{};
+    for (double& each : seconds) {
+      stream_->copy(workspace_, workspace_ + kEvictionBytes, kEvictionBytes);
+      each = stream_->time([&] { recording->replay(); });
+    }
+    return std::ranges::min(seconds) * 1e6 / kChain;
+  }
+
+ private:
+  char* random_buffer(DType dtype) {
+    auto* buffer = static_cast<char*>(memory_.emplace_back(device_->allocate(kBufferBytes)).get());
+    int64_t bytes = 1 << 20;
+    with_storage_type(dtype, [&]<class T>(std::type_identity<T>) {
+      std::vector<T> values(bytes / sizeof(T));
+      for (T& value : values) value = static_cast<T>(std::normal_distribution<float>(0, 0.3F)(random_));
+      stream_->upload(buffer, values.data(), bytes);
+    });
+    for (; bytes < kBufferBytes; bytes *= 2) stream_->copy(buffer + bytes, buffer, bytes);
+    return buffer;
+  }
+
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<Stream> stream_;
+  StreamScope scope_;
+  DType dtype_;
+  std::mt19937 random_;
+  std::vector<std::shared_ptr<void>> memory_;
+  char *input_ = nullptr, *weights_ = nullptr, *bias_ = nullptr, *residual_ = nullptr, *workspace_ = nullptr;
+  std::array<char*, 2> outputs_{};
+};
+
+std::pair<Precision, DType> parse_precision(const std::string& name) {
+  if (name == "fp32") return {Precision::Fp32, DType::F32};
+  if (name == "tf32") return {Precision::Tf32, DType::F32};
+  if (name == "fp16") return {Precision::Fp16, DType::F16};
+  if (name == "bf16") return {Precision::Bf16, DType::BF16};
+  fail(ErrorCode::InvalidArgument, "\"{}\" is not a precision", name);
+}
+
+void run(const std::vector<std::string>& arguments) {
+  std::map<std::string, std::string> flags{{"--tier", ""}, {"--precision", "fp16"}, {"--best", "1000"}};
+  bool understood = arguments.size() % 2 == 1;
+  for (size_t i = 1; understood && i < arguments.size(); i += 2) {
+    understood = flags.contains(arguments[i]);
+    flags[arguments[i]] = arguments[i + 1];
+  }
+  size_t best = 0;
+  if (!understood || !(std::istringstream(flags["--best"]) >> best)) {
+    fail(ErrorCode::InvalidArgument, "usage: keel_tactics SHAPES [--tier TIER] [--precision PRECISION] [--best N]");
+  }
+  std::ifstream file(arguments[0]);
+  if (!file) fail(ErrorCode::NoSuchFile, "cannot open {}", arguments[0]);
+
+  const auto [precision, dtype] = parse_precision(flags["--precision"]);
+  std::vector<std::pair<std::string, Case>> cases;
+  for (std::string line; std::getline(file, line);) {
+    line.erase(line.find_last_not_of(" \t\r") + 1);
+    if (!line.empty() && line[0] != '#') cases.emplace_back(line, parse_case(line, dtype));
+  }
+  const auto backend = cuda::open_backend({.precision = precision, .kernels = flags["--tier"]});
+  Timer timer(*backend, dtype);
+  std::puts("shape,rank,tactic,microseconds");
+  for (const auto& [line, shape] : cases) {
+    const std::unique_ptr<Target> target = backend->make_target();
+    const auto* attention = std::get_if<operation::Attention>(&shape.operation);
+    if (attention != nullptr && !target->has_attention(dtype, attention->depth, attention->value_depth)) continue;
+    const std::unique_ptr<Kernel> kernel = target->make_kernel(shape.operation, nullptr);
+    target->finish();
+    const auto launches = dynamic_cast<const cuda::TunableKernel&>(*kernel).bind_all({});
+    for (size_t rank = 0; rank < std::min(best, launches.size()); ++rank) {
+      Launch& launch = *launches[rank];
+      std::printf("%s,%zu,%s,%.2f\n", line.c_str(), rank, launch.name().c_str(), timer.microseconds(shape, launch));
+    }
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace
+}  // namespace keel
+
+int main(int count, char** arguments) {
+  try {
+    keel::run({arguments + 1, arguments + count});
+    return 0;
+  } catch (const keel::Error& error) {
+    std::fprintf(stderr, "keel_tactics: %s\n", error.what());
+    return 1;
+  }
+}

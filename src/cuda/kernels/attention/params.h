@@ -1,0 +1,39 @@
+// What the host passes to the attention kernels. Strides count elements.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/product/params.h"
+
+// Calls X(type, depth) for each kernel. A kernel takes any smaller depth that is a multiple of 8.
+#define KEEL_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 96) X(type, 128)
+
+namespace keel::cuda::attention {
+
+constexpr int kWarpQueries = 16;
+constexpr int kMaxWarps = 8;
+constexpr int kBlockKeys = 64;
+
+// The padding spreads the rows of a matrix over the banks of shared memory.
+constexpr int row_bytes(int depth) { return (2 * depth) + 16; }
+
+struct Operand {
+  const void* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t row_stride = 0;
+  int64_t head_stride = 0;
+};
+
+struct Params {
+  Operand q, k, v, bias;
+  void* y = nullptr;
+  product::Divisor heads, query_tiles;
+  int queries = 0;
+  int keys = 0;
+  int depth = 0;
+  int value_depth = 0;
+  float scale = 1;
+  bool zero_masked_rows = false;
+};
+
+}  // namespace keel::cuda::attention

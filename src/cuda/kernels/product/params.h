@@ -1,0 +1,124 @@
+// What the host passes to the kernels of MatMul and Conv. Both are one problem: for each group,
+// y[m, n] = epilogue(a[m, k] . b[n, k]), where a row of a is gathered from the taps of a window.
+// The kernels walk k in blocks of kBlockBytes. Strides count elements.
+#pragma once
+
+#include <cstdint>
+
+#include "base/scalar_ops.h"
+
+namespace keel::cuda::product {
+
+constexpr int kBlockBytes = 128;
+
+// Divides numbers below 2^31 with a multiplication and a shift.
+struct Divisor {
+  int value = 1;
+  uint32_t multiplier = 1;
+  uint32_t shift = 0;
+};
+
+// For value > 0.
+constexpr Divisor make_divisor(int64_t value) {
+  uint32_t shift = 0;
+  while ((int64_t{1} << shift) < value) ++shift;
+  const int64_t multiplier = ((((int64_t{1} << shift) - value) << 32) / value) + 1;
+  return {static_cast<int>(value), static_cast<uint32_t>(multiplier), shift};
+}
+
+struct Axis {
+  Divisor output, taps;
+  int input = 1;
+  int pad = 0;
+  int stride = 1;
+  int dilation = 1;
+};
+
+// Tiles are numbered by group, then row, then column.
+struct TileGrid {
+  Divisor rows, columns;
+};
+
+struct Output {
+  void* y = nullptr;
+  const void* residual = nullptr;
+  const float* bias = nullptr;
+  int64_t row_stride = 0;
+  int64_t group_stride = 0;
+  int bias_group_stride = 0;
+  int m = 0;
+  int n = 0;
+  float scale = 1;
+  Activation activation;
+};
+
+// The float32 sums of each part of k, as [parts, groups, m, row_stride].
+struct Partials {
+  float* sums = nullptr;
+  int64_t part_stride = 0;
+  int row_stride = 0;  // n, rounded up to 4
+};
+
+struct TiledParams {
+  const void* a = nullptr;
+  const void* b = nullptr;
+  int64_t a_group_stride = 0;
+  int64_t a_pixel_stride = 0;
+  int64_t b_group_stride = 0;
+  int64_t b_row_stride = 0;
+  Axis height, width;
+  Divisor channels;
+  int k = 0;
+  int blocks_per_part = 0;  // blockIdx.y is the part
+  TileGrid grid;
+  Partials partials;  // written instead of the output if there are several parts
+  Output output;
+};
+
+constexpr int kGatherRows = 8;
+constexpr int kGatherColumns = 64;
+constexpr int kGatherThreads = kGatherRows * kGatherColumns / 4;
+
+// For the kernel that adds the parts up.
+struct GatherParams {
+  int parts = 0;
+  TileGrid grid;
+  Partials partials;
+  Output output;
+};
+
+// A CUtensorMap.
+struct alignas(64) TensorMap {
+  uint64_t words[16];  // NOLINT(*-avoid-c-arrays)
+};
+
+// Which operand the two blocks of a cluster have in common. Each loads half of it for both.
+enum class Sharing : std::uint8_t { None, Input, Weights };
+
+// Hopper kernels begin their shared memory with this many bytes of barriers.
+constexpr int kBarrierBytes = 1024;
+constexpr int kMaxStages = 32;
+
+struct HopperParams {
+  TensorMap a;  // [channels, m, groups], or with im2col [all channels, width, height, batch]
+  TensorMap b;  // [channels, n, taps, groups]
+  TensorMap y;  // [n, m, groups], as is the residual; only for streaming kernels
+  TensorMap residual;
+  Axis height, width;
+  Divisor blocks_per_tap;
+  int blocks = 0;
+  int a_group_step = 0;  // how far a group moves the coordinate that selects it
+  int b_group_step = 0;
+  Divisor stages;
+  Divisor parts;   // of k; one cluster computes a tile
+  TileGrid grid;   // with sharing, of pairs of tiles
+  int tiles = 0;   // in `grid`
+  int slots = 0;   // how many 16-row chunks of results a warp can stage at once
+  int warmed = 0;  // how many blocks of constant weights, past the stages, to bring into the L2 cache early
+  Sharing sharing = Sharing::None;
+  bool im2col = false;
+  bool constant_weights = false;
+  Output output;
+};
+
+}  // namespace keel::cuda::product

@@ -1,0 +1,8 @@
+// The streaming Hopper products for float16.
+#include "cuda/kernels/product/stream.cuh"
+
+namespace keel::cuda::product {
+
+KEEL_STREAM_TILES(KEEL_DEFINE_STREAM_PRODUCT, F16)
+
+}  // namespace keel::cuda::product

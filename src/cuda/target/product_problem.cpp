@@ -1,0 +1,123 @@
+#include "cuda/target/product_problem.h"
+
+#include "cuda/target/workshop.h"
+
+namespace keel::cuda::product {
+namespace {
+
+// Tiles overhang the problem by less than this.
+constexpr int64_t kOverhang = 1024;
+
+Window window_of(const operation::WindowAxis& axis, SymbolValues symbols) {
+  Window window{.input = axis.input.evaluate(symbols),
+                .output = axis.output.evaluate(symbols),
+                .pad = axis.pad.evaluate(symbols),
+                .taps = axis.taps,
+                .stride = axis.stride,
+                .dilation = axis.dilation};
+  if (window.output == 1) window.stride = 1;
+  if (window.taps == 1) window.dilation = 1;
+  const int64_t reach =
+      checked_add(checked_mul(window.output, window.stride), checked_mul(window.taps, window.dilation));
+  index_sized(checked_add(reach, window.pad), "positions in a padded image");
+  return window;
+}
+
+void make_matrix(Problem& problem, int64_t m) {
+  problem.images = 1;
+  problem.height = {};
+  problem.width = {.input = m, .output = m};
+}
+
+// Where a row of taps lies inside the image, it is one run in memory. Reading it as such fills the blocks of k.
+void join_narrow_taps(Problem& problem) {
+  Window& width = problem.width;
+  const bool is_one_run =
+      problem.groups == 1 && width.dilation == 1 && width.pad == 0 && width.last_start() + width.taps <= width.input;
+  if (!is_one_run || problem.channels % problem.block_depth() == 0) return;
+  problem.channels *= width.taps;
+  width.taps = 1;
+}
+
+Problem checked(const Problem& problem) {
+  index_sized(problem.m() + kOverhang, "rows of a product");
+  index_sized(problem.n + kOverhang, "columns of a product");
+  index_sized(problem.k() + kOverhang, "terms of a sum");
+  index_sized(checked_mul(problem.groups, checked_mul(problem.m(), problem.n)), "elements of a product");
+  return problem;
+}
+
+}  // namespace
+
+Problem problem_of(const operation::MatMul& matmul, SymbolValues symbols) {
+  int64_t m = matmul.m.evaluate(symbols);
+  Problem problem{.dtype = matmul.dtype,
+                  .groups = matmul.batch.evaluate(symbols),
+                  .channels = matmul.k.evaluate(symbols),
+                  .n = matmul.n.evaluate(symbols),
+                  .a_group_stride = matmul.a_batch_stride.evaluate(symbols),
+                  .a_pixel_stride = matmul.a_row_stride.evaluate(symbols),
+                  .b_group_stride = matmul.b_batch_stride.evaluate(symbols),
+                  .b_row_stride = matmul.b_row_stride.evaluate(symbols),
+                  .epilogue = matmul.epilogue,
+                  .constant_weights = matmul.constant_weights};
+  // Batches with the same weights and evenly spaced rows are one taller matrix.
+  if (m == 1) problem.a_pixel_stride = problem.a_group_stride;
+  if (problem.b_group_stride == 0 && problem.a_group_stride == m * problem.a_pixel_stride) {
+    m = checked_mul(m, problem.groups);
+    problem.groups = 1;
+  }
+  make_matrix(problem, m);
+  problem.y_row_stride = problem.n;
+  problem.y_group_stride = checked_mul(m, problem.n);
+  return checked(problem);
+}
+
+Problem problem_of(const operation::Conv& conv, SymbolValues symbols) {
+  Problem problem{.dtype = conv.dtype,
+                  .groups = conv.groups,
+                  .images = conv.batch.evaluate(symbols),
+                  .height = window_of(conv.window[0], symbols),
+                  .width = window_of(conv.window[1], symbols),
+                  .channels = conv.in_channels,
+                  .n = conv.out_channels,
+                  .a_group_stride = conv.in_channels,
+                  .a_pixel_stride = conv.groups * conv.in_channels,
+                  .y_group_stride = conv.out_channels,
+                  .y_row_stride = conv.groups * conv.out_channels,
+                  .bias_group_stride = conv.out_channels,
+                  .epilogue = conv.epilogue,
+                  .constant_weights = conv.constant_weights};
+  problem.b_row_stride = problem.k();
+  problem.b_group_stride = problem.n * problem.k();
+  if (problem.height.is_identity() && problem.width.is_identity()) make_matrix(problem, problem.m());
+  join_narrow_taps(problem);
+  return checked(problem);
+}
+
+Axis axis_of(const Window& window) {
+  return {.output = make_divisor(window.output),
+          .taps = make_divisor(window.taps),
+          .input = static_cast<int>(window.input),
+          .pad = static_cast<int>(window.pad),
+          .stride = static_cast<int>(window.stride),
+          .dilation = static_cast<int>(window.dilation)};
+}
+
+Output output_of(const Problem& problem) {
+  return {.row_stride = problem.y_row_stride,
+          .group_stride = problem.y_group_stride,
+          .bias_group_stride = static_cast<int>(problem.bias_group_stride),
+          .m = static_cast<int>(problem.m()),
+          .n = static_cast<int>(problem.n),
+          .scale = problem.epilogue.scale,
+          .activation = problem.epilogue.activation};
+}
+
+void set_addresses(Output& output, std::span<void* const> operands) {
+  output.y = operands[operation::kProduct];
+  output.residual = operands[operation::kResidual];
+  output.bias = static_cast<const float*>(operands[operation::kBias]);
+}
+
+}  // namespace keel::cuda::product

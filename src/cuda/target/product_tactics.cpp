@@ -1,0 +1,158 @@
+#include "cuda/target/product_tactics.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cuda/kernels/product/variants.h"
+#include "cuda/target/product_maps.h"
+
+namespace keel::cuda::product {
+namespace {
+
+#define KEEL_ROW(prefix, family, type, rows, columns, ...) \
+  Variant{prefix "_" #type "_" #rows "x" #columns, Family::family, DType::type, rows, columns, __VA_ARGS__},
+#define KEEL_FMA(type, rows, columns) KEEL_ROW("fma", Fma, type, rows, columns, kFmaThreads)
+#define KEEL_TURING(type, rows, columns, down, across) \
+  KEEL_ROW("turing", Turing, type, rows, columns, 32 * down * across)
+#define KEEL_MMA(type, rows, columns, down, across) KEEL_ROW("mma", Mma, type, rows, columns, 32 * down * across)
+#define KEEL_SPLIT(type, rows, columns) KEEL_ROW("split", Split, type, rows, columns, split_threads(rows))
+#define KEEL_STREAM(type, rows, columns, warpgroups, teams, chunk)                                                     \
+  KEEL_ROW("stream" #teams, Stream, type, rows, columns, stream_threads(rows* columns, warpgroups, teams), warpgroups, \
+           teams, chunk)
+
+// clang-format off
+constexpr auto kVariants = std::to_array({
+    KEEL_FMA_VARIANTS(KEEL_FMA)
+    KEEL_TURING_VARIANTS(KEEL_TURING)
+    KEEL_MMA_VARIANTS(KEEL_MMA)
+    KEEL_SPLIT_VARIANTS(KEEL_SPLIT)
+    KEEL_STREAM_TILES(KEEL_STREAM, F16)
+    KEEL_STREAM_TILES(KEEL_STREAM, BF16)});
+// clang-format on
+
+constexpr std::array<int64_t, 10> kPartCounts{1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
+// The driver takes this much shared memory for each block.
+constexpr int64_t kReservedBytes = 1024;
+
+Family tiled_family(const Machine& machine, DType dtype) {
+  if (dtype == DType::F32 && machine.precision != Precision::Tf32) return Family::Fma;
+  if (machine.tier >= Tier::Mma) return Family::Mma;
+  return machine.tier == Tier::Mma75 && dtype == DType::F16 ? Family::Turing : Family::Fma;
+}
+
+// Fills in the tiles and the blocks of k.
+Tactic tiled_over(Tactic tactic, const Problem& problem) {
+  const Variant& variant = *tactic.variant;
+  tactic.row_tiles = ceil_div(problem.m(), variant.rows * (tactic.sharing == Sharing::Weights ? 2 : 1));
+  tactic.column_tiles = ceil_div(problem.n, variant.columns * (tactic.sharing == Sharing::Input ? 2 : 1));
+  tactic.tiles = problem.groups * tactic.row_tiles * tactic.column_tiles;
+  // TMA cannot put the ends of two taps in one block.
+  tactic.blocks_of_k = variant.is_hopper() ? problem.taps() * ceil_div(problem.channels, problem.block_depth())
+                                           : ceil_div(problem.k(), problem.block_depth());
+  tactic.thread_blocks = tactic.tiles * tactic.parts;
+  return tactic;
+}
+
+// Splitting pays only while it fills idle multiprocessors with whole blocks of k.
+bool splits_usefully(const Tactic& tactic, const GpuProperties& gpu) {
+  return tactic.parts == 1 || (tactic.thread_blocks <= 3 * gpu.multiprocessors &&
+                               (tactic.parts - 1) * tactic.blocks_per_part() < tactic.blocks_of_k);
+}
+
+int64_t sum_bytes(const Variant& variant) { return int64_t{variant.rows} * variant.columns * 4; }
+
+int64_t ring_budget(const Tactic& tactic, const GpuProperties& gpu) {
+  return (tactic.compact ? (gpu.shared_bytes_per_multiprocessor / 2) - kReservedBytes : gpu.shared_bytes_per_block) -
+         kBarrierBytes;
+}
+
+void add_tiled(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem, const GpuProperties& gpu) {
+  for (const int64_t parts : kPartCounts) {
+    Tactic tactic = tiled_over({.variant = &variant, .parts = parts}, problem);
+    tactic.stages =
+        std::min<int64_t>(variant.family == Family::Mma ? kAsyncStages : kRegisterStages, tactic.blocks_per_part());
+    tactic.shared_bytes = std::max(tactic.stages * variant.stage_bytes(), sum_bytes(variant));
+    if (splits_usefully(tactic, gpu) && tactic.shared_bytes <= gpu.shared_bytes_per_block) tactics.push_back(tactic);
+  }
+}
+
+void add_split(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem, const GpuProperties& gpu) {
+  for (const int64_t parts : kPartCounts) {
+    for (const bool compact : {true, false}) {
+      Tactic tactic = tiled_over({.variant = &variant, .parts = parts, .compact = compact}, problem);
+      if (parts > kMaxClusterParts || !splits_usefully(tactic, gpu)) break;
+      tactic.stages = std::min(tactic.blocks_per_part(), ring_budget(tactic, gpu) / variant.stage_bytes());
+      tactic.shared_bytes = kBarrierBytes + std::max(tactic.stages * variant.stage_bytes(), sum_bytes(variant));
+      tactics.push_back(tactic);
+      if (tactic.stages == tactic.blocks_per_part() || tactic.thread_blocks > gpu.multiprocessors) break;
+    }
+  }
+}
+
+// Divides the shared memory between the ring and the epilogue's slots. The slots get all that they can use, as long as
+// enough stages remain to hide the latency of the loads.
+Tactic streamed(Tactic tactic, const GpuProperties& gpu) {
+  const Variant& variant = *tactic.variant;
+  const int64_t cluster = tactic.sharing == Sharing::None ? 1 : 2;
+  const int64_t clusters =
+      std::clamp<int64_t>(gpu.multiprocessors * (tactic.compact ? 2 : 1) / cluster, 1, tactic.tiles);
+  tactic.thread_blocks = clusters * cluster;
+
+  const int64_t loads = ceil_div(tactic.tiles, clusters) * tactic.blocks_of_k;
+  const int64_t enough = std::min({int64_t{4}, loads, (2 * tactic.blocks_of_k) + 1});
+  const int64_t chunks = variant.rows / variant.warpgroups / 64 * (variant.columns / variant.chunk);
+  const int64_t slot_bytes = int64_t{64} * variant.warpgroups * variant.teams * variant.chunk * 2;
+  for (int64_t rounds = 1; rounds <= chunks && tactic.stages < enough; ++rounds) {
+    tactic.slots = ceil_div(chunks, rounds);
+    tactic.stages = std::min(loads, (ring_budget(tactic, gpu) - (tactic.slots * slot_bytes)) / variant.stage_bytes());
+  }
+  tactic.shared_bytes = kBarrierBytes + (tactic.stages * variant.stage_bytes()) + (tactic.slots * slot_bytes);
+  return tactic;
+}
+
+void add_streamed(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem,
+                  const GpuProperties& gpu) {
+  if (!maps_output(problem)) return;
+  const bool small = stream_residents(variant.rows * variant.columns, variant.teams) > 1;
+  for (const Sharing sharing : {Sharing::None, Sharing::Input, Sharing::Weights}) {
+    if (sharing == Sharing::Input && problem.n <= variant.columns) continue;
+    if (sharing == Sharing::Weights && problem.m() <= variant.rows) continue;
+    for (const bool compact : {false, true}) {
+      if (compact && !small) continue;
+      tactics.push_back(
+          streamed(tiled_over({.variant = &variant, .sharing = sharing, .compact = compact}, problem), gpu));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<const Variant*> variants_for(const Machine& machine, DType dtype) {
+  const Family tiled = tiled_family(machine, dtype);
+  const bool has_hopper = tiled == Family::Mma && machine.tier == Tier::Hopper;
+  std::vector<const Variant*> variants;
+  for (const Variant& variant : kVariants) {
+    if (variant.dtype == dtype && (variant.is_hopper() ? has_hopper : variant.family == tiled)) {
+      variants.push_back(&variant);
+    }
+  }
+  return variants;
+}
+
+std::string to_string(const Tactic& tactic) {
+  std::string name = tactic.variant->function;
+  if (tactic.parts > 1) name += formatted("/k{}", tactic.parts);
+  if (tactic.sharing != Sharing::None) name += tactic.sharing == Sharing::Input ? "/share-input" : "/share-weights";
+  return tactic.compact ? name + "/compact" : name;
+}
+
+void add_tactics(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem,
+                 const GpuProperties& gpu) {
+  if (!variant.is_hopper()) {
+    add_tiled(tactics, variant, problem, gpu);
+  } else if (maps_inputs(problem)) {
+    (variant.family == Family::Split ? add_split : add_streamed)(tactics, variant, problem, gpu);
+  }
+}
+
+}  // namespace keel::cuda::product

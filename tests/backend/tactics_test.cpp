@@ -1,0 +1,215 @@
+// Every tactic of the GPU's MatMul, Conv and Attention, forced in turn at odd sizes. The first is held to the oracle,
+// and the others to the first. Each problem also runs on a make-believe GPU of a few multiprocessors, on which one
+// block works through many tiles.
+
+#include <cmath>
+#include <set>
+
+#include "backend/harness.h"
+#include "backend/oracles.h"
+#include "cuda/target/makers.h"
+#include "cuda/target/product_tactics.h"
+#include "cuda/target/product_tunable.h"
+
+namespace keel::test {
+namespace {
+
+using operation::Epilogue;
+
+constexpr Epilogue kFull{.scale = 0.75F,
+                         .has_bias = true,
+                         .has_residual = true,
+                         .activation = {.kind = ActivationKind::LeakyRelu, .alpha = 0.5F}};
+constexpr Epilogue kGelu{.has_bias = true, .activation = {.kind = ActivationKind::Gelu}};
+
+// Runs launches on one set of inputs.
+class Bench {
+ public:
+  Bench(const Mode& mode, const Inputs& inputs, int64_t outputs)
+      : device_(mode.backend->device()),
+        stream_(device_->make_stream()),
+        scope_(*stream_),
+        poison_(mode.dtype, outputs + kMargin) {
+    for (const std::optional<Array>& input : inputs) operands_.push_back(input ? place(*input) : nullptr);
+    operands_.push_back(place(poison_));
+  }
+
+  // The output, then kMargin elements that must have stayed poison.
+  Array run(Launch& launch) {
+    const Array scratch(DType::U8, launch.workspace_bytes());
+    stream_->upload(operands_.back(), poison_.data(), poison_.bytes());
+    launch.run(*stream_, operands_, scratch.size() > 0 ? place(scratch) : nullptr);
+    Array output = poison_;
+    try {
+      stream_->download(output.data(), operands_.back(), output.bytes());
+    } catch (const Error& error) {
+      throw error.at_node(launch.name());
+    }
+    return output;
+  }
+
+  static constexpr int64_t kMargin = 4096;
+
+ private:
+  void* place(const Array& array) {
+    void* address = memory_.emplace_back(device_->allocate(array.bytes())).get();
+    stream_->upload(address, array.data(), array.bytes());
+    return address;
+  }
+
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<Stream> stream_;
+  StreamScope scope_;
+  Array poison_;
+  std::vector<std::shared_ptr<void>> memory_;
+  std::vector<void*> operands_;
+};
+
+class Tactics : public BackendTest {
+ protected:
+  void SetUp() override {
+    if (!GetParam().is_gpu) GTEST_SKIP() << "only GPU kernels have tactics";
+    BackendTest::SetUp();
+  }
+
+  static cuda::Machine machine(const Mode& mode) {
+    BackendOptions options = GetParam().options;
+    options.precision = mode.precision;
+    return cuda::choose_machine(cuda::query_gpu(0), options, cuda::tiers_in_build());
+  }
+
+  template <class Op>
+  void check_all(const Mode& mode, const Op& op, const Inputs& inputs, int64_t outputs, int64_t cost,
+                 FunctionRef<double(int64_t)> oracle) {
+    Bench bench(mode, inputs, outputs);
+    std::optional<Array> first;
+    for (const int multiprocessors : {132, 4}) {
+      cuda::Machine shrunk = machine(mode);
+      shrunk.gpu.multiprocessors = multiprocessors;
+      cuda::Workshop workshop(shrunk);
+      const std::unique_ptr<Kernel> kernel = cuda::make_kernel(workshop, op);
+      workshop.load(cuda::Gpu::open(0));
+      for (const auto& launch : dynamic_cast<const cuda::TunableKernel&>(*kernel).bind_all({})) {
+        const std::string name = launch->name();
+        const std::string context = formatted("{} on {} multiprocessors, {} outputs", name, multiprocessors, outputs);
+        reached_.insert(name.substr(0, name.find('/')));
+        const Array output = bench.run(*launch);
+        if (!first) {
+          Array body(mode.dtype, outputs);
+          std::copy_n(output.data(), body.bytes(), body.data());
+          expect_no(mismatch(body, oracle, cost, mode.tolerance(2)), context);
+          for (int64_t i = outputs; i < output.size(); ++i) ASSERT_TRUE(output.is_poison(i)) << context;
+          first = output;
+        } else if (output != *first) {
+          expect_no(mismatch(output, *first, mode.tolerance(2)), context);
+        }
+      }
+    }
+  }
+
+  template <class Product>
+  void check_product(const Mode& mode, const Product& op, int64_t input, int64_t weights, int64_t channels,
+                     int64_t outputs, int64_t depth) {
+    Random random;
+    const double limit = std::sqrt(6.0 / static_cast<double>(depth));
+    Inputs inputs{random.array(op.dtype, input), random.array(op.dtype, weights, -limit, limit), {}, {}};
+    if (op.epilogue.has_bias) inputs[operation::kBias] = random.array(DType::F32, channels);
+    if (op.epilogue.has_residual) inputs[operation::kResidual] = random.array(op.dtype, outputs);
+    check_all(mode, op, inputs, outputs, depth, [&](int64_t index) { return expected(op, {}, inputs, index); });
+  }
+
+  void check_matmul(const Mode& mode, int64_t batch, int64_t m, int64_t n, int64_t k, const Epilogue& epilogue) {
+    const operation::MatMul op{mode.dtype, batch, m, n, k, m * k, k, n * k, k, 1, epilogue, batch == 1};
+    check_product(mode, op, batch * m * k, batch * n * k, n, batch * m * n, k);
+  }
+
+  // `window` is the same along both axes; the image is two pixels wider than it is high.
+  void check_conv(const Mode& mode, int64_t batch, int64_t groups, int64_t in, int64_t out,
+                  operation::WindowAxis window, const Epilogue& epilogue) {
+    operation::Conv op{mode.dtype, batch, groups, in, out, {window, window}, epilogue, true};
+    op.window[1].input = window.input + 2;
+    for (operation::WindowAxis& axis : op.window) {
+      axis.output = floor_div(axis.input + (axis.pad * 2) - (((axis.taps - 1) * axis.dilation) + 1), axis.stride) + 1;
+    }
+    const int64_t depth = window.taps * window.taps * in;
+    check_product(mode, op, (op.window[0].input * op.window[1].input).value() * batch * groups * in,
+                  groups * out * depth, groups * out,
+                  (op.window[0].output * op.window[1].output).value() * batch * groups * out, depth);
+  }
+
+  void expect_every_variant(const Mode& mode) const {
+    for (const auto* variant : cuda::product::variants_for(machine(mode), mode.dtype)) {
+      const bool fits = int64_t{variant->rows} * variant->columns * 4 <= machine(mode).gpu.shared_bytes_per_block;
+      EXPECT_TRUE(!fits || reached_.contains(variant->function)) << variant->function;
+    }
+  }
+
+ private:
+  std::set<std::string> reached_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, Tactics, testing::ValuesIn(configurations()), testing::PrintToStringParamName());
+
+TEST_P(Tactics, MatMulOfManyTiles) {
+  for_each_mode([&](const Mode& mode) {
+    check_matmul(mode, 1, 601, 392, 136, kFull);
+    check_matmul(mode, 3, 270, 200, 24, kGelu);
+    expect_every_variant(mode);
+  });
+}
+
+TEST_P(Tactics, MatMulOfLongSums) {
+  for_each_mode([&](const Mode& mode) {
+    check_matmul(mode, 1, 131, 264, 1528, kFull);
+    check_matmul(mode, 2, 67, 43, 2040, kFull);
+    check_matmul(mode, 1, 1, 10, 520, {});
+  });
+}
+
+TEST_P(Tactics, Conv) {
+  for_each_mode([&](const Mode& mode) {
+    check_conv(mode, 3, 1, 72, 136, {.input = 11, .pad = 1, .taps = 3}, kFull);
+    check_conv(mode, 2, 2, 64, 72, {.input = 23, .pad = 2, .taps = 3, .stride = 2, .dilation = 2}, kGelu);
+    check_conv(mode, 2, 1, 16, 40, {.input = 21, .taps = 4}, kFull);
+    check_conv(mode, 1, 3, 40, 3, {.input = 13}, kFull);
+    expect_every_variant(mode);
+  });
+}
+
+TEST_P(Tactics, Attention) {
+  for_each_mode([&](const Mode& mode) {
+    for (const auto& [depth, keys, bias_rows] :
+         {std::array<int64_t, 3>{24, 77, 0}, {64, 197, 1}, {64, 128, 0}, {80, 50, 0}, {128, 90, 1}}) {
+      if (!cuda::has_attention(machine(mode), mode.dtype, depth, depth)) continue;
+      constexpr int64_t kBatch = 2;
+      constexpr int64_t kHeads = 3;
+      constexpr int64_t kQueries = 139;
+      const int64_t width = kHeads * depth;
+      const operation::HeadStrides key_strides{keys * width, width, depth};
+      const operation::Attention op{mode.dtype,
+                                    kBatch,
+                                    kHeads,
+                                    kQueries,
+                                    keys,
+                                    depth,
+                                    depth,
+                                    {kQueries * width, width, depth},
+                                    key_strides,
+                                    key_strides,
+                                    {{kQueries * keys, bias_rows * keys, 0}},
+                                    0.3F};
+      Random random;
+      const Inputs inputs{
+          random.array(mode.dtype, kBatch * kQueries * width), random.array(mode.dtype, kBatch * keys * width),
+          random.array(mode.dtype, kBatch * keys * width), random.array(DType::F32, kBatch * kQueries * keys)};
+      std::vector<double> rows;
+      for (int64_t row = 0; row < kBatch * kQueries * kHeads; ++row) {
+        for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);
+      }
+      check_all(mode, op, inputs, std::ssize(rows), 1, [&](int64_t index) { return rows[index]; });
+    }
+  });
+}
+
+}  // namespace
+}  // namespace keel::test
