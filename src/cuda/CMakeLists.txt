@@ -24,6 +24,16 @@ keel_layer(cuda
     device/staging.cpp
     device/stream.cpp
     target/backend.cpp
+    target/loops/arguments.cpp
+    target/loops/body_writer.cpp
+    target/loops/kernel_writer.cpp
+    target/loops/math_library.cpp
+    target/loops/memory_code.cpp
+    target/loops/program_kernel.cpp
+    target/loops/ptx_writer.cpp
+    target/loops/scalar_code.cpp
+    target/loops/schedule.cpp
+    target/loops/value.cpp
     target/machine.cpp
     target/workshop.cpp
   USES keel_plan)

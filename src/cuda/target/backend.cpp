@@ -33,6 +33,8 @@ class CudaTarget final : public Target {
         operation);
   }
 
+  [[nodiscard]] std::string generated_source() const override { return workshop_.generated_source(); }
+
   void finish() override {
     ensure(gpu_ != nullptr, "an offline target cannot load kernels");
     workshop_.load(*gpu_);

@@ -90,12 +90,14 @@ Machine choose_machine(GpuProperties gpu, const BackendOptions& options, const s
          "the {} kernels on the {} lack {}, which needs the mma or hopper kernels and 8.0 or later. Use fp16 or fp32.",
          tier, card, options.precision);
   }
+  int oldest_served = gpu.architecture;
   if (tier != usable.back()) {
+    oldest_served = facts(tier).architecture;
     gpu.shared_bytes_per_block = std::min(gpu.shared_bytes_per_block, facts(tier).shared_kibibytes_per_block << 10);
     gpu.shared_bytes_per_multiprocessor =
         std::min(gpu.shared_bytes_per_multiprocessor, facts(tier).shared_kibibytes_per_multiprocessor << 10);
   }
-  return {.gpu = std::move(gpu), .tier = tier, .precision = options.precision};
+  return {.gpu = std::move(gpu), .tier = tier, .precision = options.precision, .oldest_served = oldest_served};
 }
 
 Machine offline_machine(const BackendOptions& options) {
@@ -107,7 +109,8 @@ Machine offline_machine(const BackendOptions& options) {
                   .shared_bytes_per_multiprocessor = tier.shared_kibibytes_per_multiprocessor << 10,
                   .l2_bytes = 50 << 20},
           .tier = tier.tier,
-          .precision = options.precision};
+          .precision = options.precision,
+          .oldest_served = tier.architecture};
 }
 
 }  // namespace keel::cuda

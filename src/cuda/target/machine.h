@@ -21,6 +21,8 @@ struct Machine {
   Tier tier = Tier::Fma;
   // Tf32 lets float32 products use tensor cores.
   Precision precision = Precision::Fp32;
+  // The architecture that generated code must run on: the GPU's, or the oldest of a lower tier that is forced.
+  int oldest_served = 0;
 };
 
 // Picks the best of the `built` tiers, or the one that the options force. Fails with DeviceUnavailable if it does not

@@ -9,6 +9,8 @@
 
 namespace keel::cuda {
 
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const loop::Program& program);
+
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv);
 

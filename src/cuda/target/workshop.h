@@ -24,10 +24,24 @@ class Workshop {
   // An extern "C" kernel of a family that keel_cuda_kernels() declares for `tier`.
   FunctionSlot precompiled(const std::string& family, Tier tier, const std::string& name);
 
+  // The architecture that generated PTX is written for.
+  [[nodiscard]] int ptx_architecture() const;
+  // `definition` is a PTX kernel from its parameter list on. Equal definitions share one function.
+  FunctionSlot generated(const std::string& definition);
+  // One module of all the generated kernels; empty if there are none.
+  [[nodiscard]] std::string generated_source() const;
+
   void load(Gpu& gpu);
 
  private:
+  struct Generated {
+    std::string name;
+    std::shared_ptr<Function> slot;
+  };
+
   Machine machine_;
+  std::string entries_;
+  std::map<std::string, Generated> generated_;  // by definition
   std::map<std::tuple<std::string, Tier, std::string>, std::shared_ptr<Function>> precompiled_;
 };
 
