@@ -24,6 +24,7 @@ keel_layer(cuda
     device/staging.cpp
     device/stream.cpp
     target/backend.cpp
+    target/depthwise.cpp
     target/loops/arguments.cpp
     target/loops/body_writer.cpp
     target/loops/kernel_writer.cpp
@@ -35,9 +36,17 @@ keel_layer(cuda
     target/loops/schedule.cpp
     target/loops/value.cpp
     target/machine.cpp
+    target/rows.cpp
+    target/selection.cpp
+    target/simple_kernel.cpp
     target/workshop.cpp
   USES keel_plan)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
+
+foreach(family depthwise rows scan scatter sort suppress)
+  keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
+endforeach()
+keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 
 # Matmul, convolution and attention.
 target_sources(keel_cuda PRIVATE

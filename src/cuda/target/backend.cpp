@@ -22,15 +22,7 @@ class CudaTarget final : public Target {
   }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* /*weights*/) override {
-    return std::visit(
-        [this](const auto& each) -> std::unique_ptr<Kernel> {
-          if constexpr (requires { cuda::make_kernel(workshop_, each); }) {
-            return cuda::make_kernel(workshop_, each);
-          } else {
-            fail(ErrorCode::Unsupported, "the GPU has no kernel for this operation");
-          }
-        },
-        operation);
+    return std::visit([this](const auto& each) { return cuda::make_kernel(workshop_, each); }, operation);
   }
 
   [[nodiscard]] std::string generated_source() const override { return workshop_.generated_source(); }

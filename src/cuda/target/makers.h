@@ -11,6 +11,15 @@ namespace keel::cuda {
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const loop::Program& program);
 
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::DepthwiseConv& conv);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Norm& norm);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Softmax& softmax);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Sort& sort);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::CumSum& sum);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Compact& compact);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Scatter& scatter);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Suppress& suppress);
+
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv);
 

@@ -1,0 +1,37 @@
+// The parameters and variants of the depthwise convolution kernels, which are named depthwise_VARIANT_TYPE.
+#pragma once
+
+#include "base/scalar_ops.h"
+#include "cuda/kernels/product/params.h"
+
+// X(name, whether a thread takes 16 bytes of channels, taps down, taps across, stride down, output rows of a thread).
+// Taps and strides of 0 are read at run time. The first variant that fits is the best.
+#define KEEL_DEPTHWISE_VARIANTS(X) \
+  X(strip3, true, 3, 3, 1, 4)      \
+  X(strip3s2, true, 3, 3, 2, 2)    \
+  X(strip5, true, 5, 0, 1, 4)      \
+  X(strip7, true, 7, 0, 1, 4)      \
+  X(point3, true, 3, 3, 0, 1)      \
+  X(point, true, 0, 0, 0, 1)       \
+  X(scalar, false, 0, 0, 0, 1)
+
+namespace keel::cuda {
+
+constexpr int kDepthwiseThreads = 128;
+
+struct DepthwiseParams {
+  const void* x = nullptr;
+  const void* weights = nullptr;
+  const float* bias = nullptr;
+  const void* residual = nullptr;
+  void* y = nullptr;
+  // Threads are numbered by image, then strip of rows, then column, then pack of channels.
+  int threads = 0;
+  product::Divisor strips, packs;
+  product::Axis height, width;
+  int channels = 0;
+  float scale = 1;
+  Activation activation;
+};
+
+}  // namespace keel::cuda

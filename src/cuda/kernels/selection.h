@@ -1,0 +1,80 @@
+// The parameters of the kernels that sort, scan, compact, scatter and suppress. Typed kernels end in F32, F64, I32 or
+// I64. Unless a struct says otherwise, the launch is flat: kSelectionThreads a block, over `threads` in all.
+#pragma once
+
+#include <cstdint>
+
+#include "base/scalar_ops.h"
+
+namespace keel::cuda {
+
+constexpr int kSelectionThreads = 256;
+
+// A key as an unsigned number in the wanted order, and the column that it came from.
+struct alignas(16) SortItem {
+  uint64_t rank;
+  uint32_t column;
+};
+
+constexpr int kSortTile = 1024;
+
+// sort_tiles_TYPE sorts runs of `run` columns, a power of two, with a block of kSortTile / 2 threads for each tile.
+// sort_merge joins neighbouring runs, with a thread for each key. Both write `order` if `to` is null.
+struct SortParams {
+  const void* from = nullptr;  // keys, or the items of the pass before
+  SortItem* to = nullptr;
+  int64_t* order = nullptr;
+  uint32_t threads = 0;
+  uint32_t rows = 0;
+  uint32_t columns = 0;
+  uint32_t run = 0;
+  bool descending = false;
+};
+
+// A thread walks one chunk of the middle axis of x[outer, length, inner]. chunk_totals_TYPE (and _Bool, which counts
+// into I32) writes y[outer, chunks, inner]. chunk_scan_TYPE writes running sums that go on from `earlier`, the running
+// sums of those totals; chunk_compact writes the positions of true elements instead, and their count.
+struct ScanParams {
+  const void* x = nullptr;
+  void* y = nullptr;
+  const void* earlier = nullptr;
+  int64_t* count = nullptr;
+  uint32_t threads = 0;
+  uint32_t length = 0;
+  uint32_t inner = 0;
+  uint32_t chunk = 0;
+  uint32_t chunks = 0;
+};
+
+// scatter_claim, with a thread for each update, leaves in `claims` 1 + the last update of each row; scatter_replace
+// then builds y with a thread for each of its units. scatter_combine_TYPE has a thread for each element of the updates,
+// whose `order` sorts their indices.
+struct ScatterParams {
+  const void* data = nullptr;
+  const int64_t* indices = nullptr;
+  const void* updates = nullptr;
+  void* y = nullptr;
+  uint32_t* claims = nullptr;
+  const int64_t* order = nullptr;
+  uint32_t threads = 0;
+  uint32_t rows = 0;
+  uint32_t units = 0;  // in a row
+  uint32_t unit_bytes = 0;
+  uint32_t update_count = 0;
+  ReduceOp combine = ReduceOp::Sum;
+};
+
+constexpr int kSuppressThreads = 512;
+
+// suppress has a block of kSuppressThreads for each row.
+struct SuppressParams {
+  const void* boxes = nullptr;
+  const uint8_t* candidates = nullptr;
+  const float* threshold = nullptr;
+  uint8_t* kept = nullptr;
+  void* kept_boxes = nullptr;  // scratch for [rows, limit] boxes
+  uint32_t count = 0;
+  uint32_t limit = 0;
+};
+
+}  // namespace keel::cuda
