@@ -4,7 +4,7 @@ target_compile_options(keel_conformance PRIVATE -O1)
 target_link_libraries(keel_conformance PUBLIC keel_plan keel_test_support GTest::gtest)
 
 keel_test(backend
-  SOURCES loop_cases.cpp loop_test.cpp product_test.cpp row_test.cpp selection_test.cpp stream_test.cpp
+  SOURCES layout_cases.cpp loop_cases.cpp loop_test.cpp product_test.cpp row_test.cpp selection_test.cpp stream_test.cpp
   USES keel_conformance)
 
 if(TARGET keel_cpu)

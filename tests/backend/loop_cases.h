@@ -17,5 +17,6 @@ LoopCases conversion_cases();
 LoopCases movement_cases(DType index_type);
 LoopCases indexing_cases(DType index_type);
 LoopCases reduction_cases(DType index_type);
+LoopCases layout_cases(DType index_type);
 
 }  // namespace keel::test

@@ -30,6 +30,7 @@ TEST_P(Loop, Arithmetic) { check(backend(), arithmetic_cases()); }
 TEST_P(Loop, Conversions) { check(backend(), conversion_cases()); }
 TEST_P(Loop, Movements) { check(backend(), movement_cases(traits().index_type)); }
 TEST_P(Loop, Indexing) { check(backend(), indexing_cases(traits().index_type)); }
+TEST_P(Loop, Layouts) { check(backend(), layout_cases(traits().index_type)); }
 TEST_P(Loop, Reductions) { check(backend(), reduction_cases(traits().index_type)); }
 
 }  // namespace

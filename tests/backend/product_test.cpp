@@ -401,6 +401,15 @@ TEST_P(DepthwiseConv, Epilogues) {
   });
 }
 
+// Enough outputs for a GPU thread to take several rows, with a last strip that is cut short.
+TEST_P(DepthwiseConv, Strips) {
+  for_each_mode([](const Mode& mode) {
+    for (const Window& window : {square(3), square(3, 2), square(5), square(7)}) {
+      check(mode, depthwise(mode, 512, window), {{window[0].stride == 1 ? 9 : 18, 13, 11}});
+    }
+  });
+}
+
 TEST_P(DepthwiseConv, Large) {
   for_each_mode([](const Mode& mode) {
     check(mode, depthwise(mode, 32, square(3)), {{2, 112, 112}});

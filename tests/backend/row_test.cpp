@@ -182,8 +182,8 @@ TEST_P(Attention, Masks) {
 
 // Rows and columns.
 std::vector<Sizes> matrices() {
-  return {{1, 1},     {3, 2},   {1000, 3}, {5, 17},   {7, 64},   {9, 255},
-          {300, 384}, {5, 768}, {3, 1025}, {2, 4104}, {2, 50001}};
+  return {{1, 1},      {3, 2},   {1000, 3}, {5, 17},   {7, 64},   {9, 255},
+          {1500, 384}, {5, 768}, {3, 1025}, {2, 4104}, {2, 50001}};
 }
 
 // With the sizes as symbols, then as constants.

@@ -1,2 +1,7 @@
 keel_test(unit SOURCES dim_test.cpp half_test.cpp USES keel_shape)
 add_test(NAME unit COMMAND keel_unit_test)
+
+if(KEELRT_CUDA)
+  target_sources(keel_unit_test PRIVATE cuda_target_test.cpp)
+  target_link_libraries(keel_unit_test PRIVATE keel_cuda)
+endif()
