@@ -1,0 +1,82 @@
+// Uses NumPy's own C API: the buffer protocol and DLPack cost a microsecond an array, and cannot describe bfloat16.
+#include "python/arrays.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <array>
+
+namespace keelrt::python {
+namespace {
+
+static_assert(std::is_same_v<npy_intp, int64_t>);
+
+struct NumpyType {
+  DType dtype;
+  int number;
+};
+
+constexpr std::array<NumpyType, 14> kNumpyTypes{{
+    {DType::Float32, NPY_FLOAT32},
+    {DType::Int64, NPY_INT64},
+    {DType::UInt8, NPY_UINT8},
+    {DType::Int32, NPY_INT32},
+    {DType::Bool, NPY_BOOL},
+    {DType::Float16, NPY_FLOAT16},
+    {DType::Float64, NPY_FLOAT64},
+    {DType::Int8, NPY_INT8},
+    {DType::Int16, NPY_INT16},
+    {DType::UInt16, NPY_UINT16},
+    {DType::UInt32, NPY_UINT32},
+    {DType::UInt64, NPY_UINT64},
+    {DType::Int64, NPY_LONGLONG},
+    {DType::UInt64, NPY_ULONGLONG},
+}};
+
+std::optional<DType> dtype_of_array(PyArrayObject* array) {
+  const auto* type = std::ranges::find(kNumpyTypes, PyArray_TYPE(array), &NumpyType::number);
+  if (type != kNumpyTypes.end()) return type->dtype;
+  const nb::handle dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
+  if (dtype.attr("name").equal(nb::str("bfloat16"))) return DType::BFloat16;
+  return std::nullopt;
+}
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+}
+
+std::optional<TensorView> view_of_array(const char* name, nb::handle value, bool writable) {
+  if (!PyArray_Check(value.ptr())) return std::nullopt;
+  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+  const std::optional<DType> dtype = dtype_of_array(array);
+  if (!dtype || !PyArray_ISCARRAY_RO(array) || (writable && !PyArray_ISWRITEABLE(array))) return std::nullopt;
+  const std::span<const int64_t> shape(PyArray_DIMS(array), PyArray_NDIM(array));
+  return TensorView(name, *dtype, shape, PyArray_DATA(array), PyArray_NBYTES(array));
+}
+
+nb::object numpy_dtype(DType dtype) {
+  const auto* type = std::ranges::find(kNumpyTypes, dtype, &NumpyType::dtype);
+  if (type == kNumpyTypes.end()) return nb::module_::import_("keelrt._arrays").attr("bfloat16")();
+  return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type->number)));
+}
+
+nb::object to_array(Tensor tensor) {
+  const TensorView view = tensor.named(nullptr);
+  nb::capsule owner(new Tensor(std::move(tensor)), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  auto* dtype = reinterpret_cast<PyArray_Descr*>(numpy_dtype(view.dtype()).release().ptr());
+  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, dtype, view.raw().rank, view.shape().data(), nullptr,
+                                                  view.data(), NPY_ARRAY_CARRAY, nullptr));
+  if (PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr()) < 0) {
+    throw nb::python_error();
+  }
+  return array;
+}
+
+}  // namespace keelrt::python
