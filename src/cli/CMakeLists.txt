@@ -1,0 +1,26 @@
+if(NOT TARGET keelrt)
+  return()
+endif()
+
+set(ZLIB_USE_STATIC_LIBS ON)
+find_package(ZLIB REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+
+add_executable(keelrt_cli
+  bench.cpp
+  commands.cpp
+  files.cpp
+  host_tensor.cpp
+  inputs.cpp
+  main.cpp
+  npy.cpp
+  random_tensor.cpp
+  run.cpp
+  shapes.cpp
+  tensor_files.cpp
+  zip.cpp)
+target_link_libraries(keelrt_cli PRIVATE keelrt keel_base CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
+set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)
+# Parsing arguments is not worth the optimiser's time.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

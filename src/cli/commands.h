@@ -1,0 +1,45 @@
+// The subcommands, and their arguments as plain data. A subcommand that fails throws.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "cli/inputs.h"
+#include "keelrt/keelrt.hpp"
+
+namespace keelrt::cli {
+
+struct ModelArguments {
+  std::string path;
+  Options options;
+};
+
+struct BenchArguments {
+  double seconds = 3;
+  int64_t runs = 0;  // overrides `seconds`
+  double warm_up_seconds = 0.3;
+  bool copies = false;
+  bool profile = false;
+  bool json = false;
+};
+
+// `output` is empty if the outputs are not to be saved.
+void run_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& output);
+void bench_command(const ModelArguments& model, const InputArguments& input_arguments, const BenchArguments& bench);
+void dump_command(const ModelArguments& model, const std::string& stage);
+
+// Loads the model, and says which device it got and, if the choice was KeelRT's, why.
+Engine load_engine(const ModelArguments& model);
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace keelrt::cli

@@ -1,0 +1,125 @@
+// The command line of `keelrt`. It exits with 0, with 1 after a failure, or with 2 after a mistake in its flags.
+// Only this file includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+#include "cli/text.h"
+
+namespace keelrt::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kMisuse = 2;
+
+struct Arguments {
+  ModelArguments model{.options = {.device = "auto"}};
+  InputArguments inputs;
+  BenchArguments bench;
+  std::string output;
+  std::string stage = "plan";
+};
+
+// CLI11's own ranges let NaN through, and print their limits to six decimal places.
+CLI::Validator number_from(int least, int greatest) {
+  const auto fault = [=](const std::string& text) {
+    double value = 0;
+    const bool fits = CLI::detail::lexical_cast(text, value) && value >= least && value <= greatest;
+    return fits ? "" : formatted("\"{}\" is not a number from {} to {}", text, least, greatest);
+  };
+  return {fault, ""};
+}
+
+// The library checks these values.
+CLI::Option* add_choice(CLI::App& command, const char* flag, std::string& value, const std::string& help) {
+  return command.add_option(flag, value, help)->transform(lower_case)->type_name("NAME");
+}
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelArguments& model) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  Options& options = model.options;
+  command.add_option("model", model.path, "An ONNX file")->required()->type_name("FILE");
+  add_choice(command, "--device", options.device, "auto (the default), cpu, cuda or cuda:N");
+  add_choice(command, "--precision", options.precision, "fp32 (the default), tf32, fp16 or bf16");
+  command.add_option("--threads", options.threads, "Threads on the CPU (default: all that the process may use)")
+      ->check(number_from(0, 4096));
+  add_choice(command, "--cpu-isa", options.cpu_isa, "Force an instruction set: baseline, avx2 or avx512");
+  add_choice(command, "--gpu-tier", options.gpu_tier, "Force a tier of GPU kernels: fma, mma75, mma or hopper");
+  return command;
+}
+
+void add_input_flags(CLI::App& command, InputArguments& inputs) {
+  command.add_option("-i,--input", inputs.files, "A .npy, .npz or ONNX .pb file; repeatable (default: random inputs)")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+  command.add_option("--shapes", inputs.shapes, "Shapes of random inputs, such as ids:1x128,mask:1x128 or '*:1x128'")
+      ->type_name("NAME:SHAPE")
+      ->allow_extra_args(false);
+  command.add_flag("--random", inputs.random, "Make up the inputs that --input leaves out");
+  command.add_option("--seed", inputs.seed, "Of random inputs (default: 0)");
+}
+
+void add_bench_flags(CLI::App& command, BenchArguments& bench) {
+  constexpr int kDay = 86400;
+  CLI::Option* seconds = command.add_option("--seconds", bench.seconds, "Length of the steady state");
+  seconds->check(number_from(0, kDay))->capture_default_str();
+  command.add_option("--runs", bench.runs, "Time this many runs instead")
+      ->check(number_from(1, 1'000'000'000))
+      ->excludes(seconds);
+  command.add_option("--warm-up", bench.warm_up_seconds, "Seconds of untimed runs after the first")
+      ->check(number_from(0, kDay))
+      ->capture_default_str();
+  command.add_flag("--copies", bench.copies, "Keep inputs and outputs on the host, so that a GPU's copies are timed");
+  command.add_flag("--profile", bench.profile, "Also time each kernel");
+  command.add_flag("--json", bench.json, "Print the results as JSON");
+}
+
+void define(CLI::App& app, Arguments& given) {
+  app.set_version_flag("--version", formatted("keelrt {}\n{}", version(), trimmed(build_info())),
+                       "Print the version and the kernels that this build holds");
+  app.require_subcommand(0, 1);
+
+  CLI::App& run = add_command(app, "run", "Run a model once and summarise its outputs", given.model);
+  add_input_flags(run, given.inputs);
+  run.add_option("-o,--output", given.output, "Save the outputs in this .npz file")->type_name("FILE");
+  run.callback([&] { run_command(given.model, given.inputs, given.output); });
+
+  CLI::App& bench = add_command(app, "bench", "Time a model's load, first run and steady state", given.model);
+  add_input_flags(bench, given.inputs);
+  add_bench_flags(bench, given.bench);
+  bench.callback([&] { bench_command(given.model, given.inputs, given.bench); });
+
+  CLI::App& dump = add_command(app, "dump", "Print a model after a stage of the compiler", given.model);
+  add_choice(dump, "--after", given.stage, formatted("One of {}", joined(stages(), ", ")))->capture_default_str();
+  dump.callback([&] { dump_command(given.model, given.stage); });
+}
+
+int execute(int argc, char** argv) {
+  CLI::App app("Runs ONNX models on NVIDIA GPUs and on CPUs.", "keelrt");
+  Arguments given;
+  define(app, given);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kMisuse;
+  }
+  if (app.get_subcommands().empty()) {
+    tell("{}", app.help());
+    return kMisuse;
+  }
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) reject("cannot write to standard output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace keelrt::cli
+
+int main(int argc, char** argv) {
+  try {
+    return keelrt::cli::execute(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("keelrt: error: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "keelrt: error: %s\n", error.what());
+  }
+  return keelrt::cli::kFailure;
+}

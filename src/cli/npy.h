@@ -1,0 +1,19 @@
+// NumPy's .npy format, versions 1 to 3.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "cli/host_tensor.h"
+
+namespace keelrt::cli {
+
+bool is_npy(std::string_view file);
+
+// The result has no name, and is in row-major order and this machine's byte order.
+HostTensor read_npy(std::string_view file);
+
+// What comes before the elements. NumPy has no bfloat16.
+std::string npy_header(DType dtype, std::span<const int64_t> shape);
+
+}  // namespace keelrt::cli
