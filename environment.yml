@@ -10,6 +10,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
+  - patchelf=0.19.2
   - cuda-version=12.9
   - cuda-nvcc=12.9.86
   - cuda-driver-dev=12.9.79

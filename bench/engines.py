@@ -1,0 +1,118 @@
+"""The engines that load an ONNX file. Each imports its library in its own process, so the others' stay out of it."""
+
+import dataclasses
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cases import Array, Case, Settings
+from timing import Timed, wait_until_idle
+
+NVIDIA_LIBRARY = re.compile(r"lib(cu(?!rl|ps|rses)|nv|nccl|npp)")
+DRIVER_LIBRARY = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix)\.so|libnvidia-")
+
+
+class OnnxEngine(Timed):
+    """`run` returns the model's outputs."""
+
+    run: Callable[[], Any]
+    version: str
+    load_ms: float
+
+    def load[T](self, make: Callable[[], T]) -> T:
+        start = time.perf_counter()
+        made = make()
+        self.load_ms = (time.perf_counter() - start) * 1e3
+        return made
+
+    def output(self) -> Array:
+        output = np.array(self.run()[0])
+        wait_until_idle()
+        return output
+
+    def facts(self) -> dict[str, Any]:
+        # Unlike ru_maxrss, VmHWM starts afresh in a new process.
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        return {"version": self.version, "load_ms": self.load_ms, "peak_mib": int(peak[1]) / 1024 if peak else None}
+
+
+class OnnxRuntime(OnnxEngine):
+    def __init__(self, case: Case, settings: Settings) -> None:
+        import onnxruntime
+
+        options, feed = onnxruntime.SessionOptions(), case.feed()
+        options.intra_op_num_threads = settings.threads
+        options.log_severity_level = 3
+        path, providers = settings.path(case), ["CPUExecutionProvider"]
+        session = self.load(lambda: onnxruntime.InferenceSession(path, options, providers=providers))
+        self.version = onnxruntime.__version__
+        self.run = lambda: session.run(None, feed)
+
+
+class OpenVino(OnnxEngine):
+    def __init__(self, case: Case, settings: Settings) -> None:
+        import openvino
+
+        core, feed = openvino.Core(), case.feed()
+
+        def compiled() -> Any:
+            model = core.read_model(settings.path(case))
+            model.reshape({name: list(array.shape) for name, array in feed.items()})
+            config = {"INFERENCE_NUM_THREADS": settings.threads, "INFERENCE_PRECISION_HINT": "f32"}
+            return core.compile_model(model, "CPU", config).create_infer_request()
+
+        request = self.load(compiled)
+        self.version = openvino.__version__
+        self.run = lambda: request.infer(feed)
+
+
+class Keelrt(OnnxEngine):
+    """Arrays in and out, as its peers on the CPU."""
+
+    def __init__(self, case: Case, settings: Settings) -> None:
+        import keelrt
+
+        options = keelrt.SessionOptions(
+            intra_op_num_threads=settings.threads, device=settings.device, precision=settings.precision
+        )
+        self.feed: dict[str, Any] = case.feed()
+        self.session = session = self.load(lambda: keelrt.InferenceSession(settings.path(case), options))
+        self.version = keelrt.__version__
+        self.run = lambda: session.run(None, self.feed)
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | dataclasses.asdict(self.session.info)
+
+    def profile(self) -> list[dict[str, Any]]:
+        return [dataclasses.asdict(step) for step in self.session.profile(self.feed)]
+
+    def ceilings(self) -> dict[str, float]:
+        return dataclasses.asdict(self.session.measure_ceilings())
+
+
+class ResidentKeelrt(Keelrt):
+    """Inputs and outputs stay on the device, as its peer's on the GPU."""
+
+    def __init__(self, case: Case, settings: Settings) -> None:
+        super().__init__(case, settings)
+        session = self.session
+        self.first = session.run(None, self.feed)[0]
+        self.feed = feed = {name: session.to_device(array) for name, array in self.feed.items()}
+        self.buffers = buffers = {"output": session.to_device(np.full_like(self.first, np.nan))}
+        self.run = lambda: session.run_into(buffers, feed)
+        for _ in range(4):  # A shape that repeats is recorded and replayed, which has to be right too.
+            self.run()
+
+    def outputs(self) -> list[Array]:
+        """Of the first run, which came from and went to the host, and of the latest."""
+        return [self.first, self.buffers["output"].numpy()]
+
+    def nvidia_libraries(self) -> dict[str, list[str]]:
+        names = {line.rsplit("/", 1)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+        found = sorted(name for name in names if NVIDIA_LIBRARY.match(name))
+        driver = [name for name in found if DRIVER_LIBRARY.match(name)]
+        return {"driver": driver, "other": [name for name in found if name not in driver]}

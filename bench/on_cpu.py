@@ -1,0 +1,52 @@
+"""The comparison on the CPU: KeelRT, ONNX Runtime and, if it is installed, OpenVINO. One thing runs at a time."""
+
+import importlib.util
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import ExitStack
+
+from cases import Case, Settings
+from exports import exporting
+from remote import Remote
+from results import KEELRT, Result, relative_error
+from timing import time_in_turn
+
+REFERENCE = "ORT"
+
+
+def compare(cases: list[Case], settings: Settings) -> Iterator[Result]:
+    with exporting(cases, settings) as exports:
+        wait(exports.values())
+    factories = {KEELRT: "engines.Keelrt", REFERENCE: "engines.OnnxRuntime"}
+    if importlib.util.find_spec("openvino"):
+        factories["OpenVINO"] = "engines.OpenVino"
+    ceilings: dict[str, float] = {}
+    for case in cases:
+        result = Result(case, ceilings=ceilings)
+        with result.noting_failure():
+            exports[case.model].result()
+            _measure(result, settings, factories)
+        yield result
+
+
+def _measure(result: Result, settings: Settings, factories: dict[str, str]) -> None:
+    settings.path(result.case).read_bytes()  # So that no engine's load time includes the disk.
+    with ExitStack() as stack:
+        engines, outputs = {}, {}
+        for name, factory in factories.items():
+            with result.noting_failure():
+                engine = stack.enter_context(Remote(name, factory, result.case, settings, timeout=settings.timeout))
+                outputs[name] = engine.call("output")
+                engines[name] = engine
+
+        result.timings = time_in_turn(list(engines.values()), settings, 2, result.failures, settings.timeout)
+        # Before the profile and the probes, which take memory of their own.
+        result.engines = {name: engines[name].call("facts") for name in result.timings}
+        if KEELRT not in result.timings or REFERENCE not in outputs:
+            return
+        ours = engines[KEELRT]
+        errors = [relative_error(output, outputs[REFERENCE]) for output in (outputs[KEELRT], ours.call("output"))]
+        result.judge(settings.precision, max(errors))
+        result.profile = ours.call("profile")
+        if not result.ceilings:
+            result.ceilings.update(ours.call("ceilings"))

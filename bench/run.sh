@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Builds KeelRT, sets up its peers in $KEELRT_PEERS, and runs compare.py with the given arguments.
+set -euo pipefail
+. "$(dirname "$0")/../scripts/env.sh"
+
+peers=${KEELRT_PEERS:-$KEELRT_CACHE/peers}
+"$KEELRT_ROOT/scripts/conda-env.sh" "$KEELRT_ROOT/bench/environment.yml" "$peers"
+[[ -n ${KEELRT_BUILD_DIR:-} ]] || "$KEELRT_ROOT/scripts/build.sh" release keelrt_python >&2
+exec "$peers/bin/python" "$KEELRT_ROOT/bench/compare.py" "$@"
