@@ -23,8 +23,7 @@ USES: dict[str, tuple[str, ...]] = {
     **{f"{name}/kernels": ("base",) for name in BACK_ENDS},
     **{f"{name}/device": (f"{name}/kernels", "plan") for name in BACK_ENDS},
     **{f"{name}/target": (f"{name}/device", "compiler") for name in BACK_ENDS},
-    **{name: (f"{name}/target",) for name in BACK_ENDS},
-    "api": (PUBLIC, "onnx", "runtime", *BACK_ENDS),
+    "api": (PUBLIC, "onnx", "runtime", *(f"{name}/target" for name in BACK_ENDS)),
     "cli": (PUBLIC, "base"),
     "python": (PUBLIC, "base"),
 }
@@ -36,6 +35,8 @@ SYSTEM_HEADER = re.compile(r"(sys|linux)/.*|(dlfcn|fcntl|pthread|sched|unistd|wi
 
 def layer_of(path: str) -> str | None:
     folders = path.split("/")[:-1]
+    if len(folders) == 1 and folders[0] in BACK_ENDS:
+        folders.append("target")  # A back end's entry point is part of its top layer.
     return next((name for name in ("/".join(folders[:2]), "/".join(folders[:1])) if name in USES), None)
 
 

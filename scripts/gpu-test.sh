@@ -23,24 +23,38 @@ cd "$scripts/.."
 
 "$KEELRT_BUILD_DIR/bin/keelrt" --version
 failed=()
-filter='--gtest_filter=*cuda*:*Cuda*:*CUDA*'
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
 
-programs=0
+# The tests spend their time on the CPU, computing the right answers, so several share the GPU.
+cores=$(nproc)
+jobs=${KEELRT_TEST_JOBS:-$((cores < 8 ? cores : 8))}
+
+shopt -s nullglob
 for program in "$KEELRT_BUILD_DIR"/bin/*test*; do
-  [[ -x $program ]] || continue
-  programs=$((programs + 1))
-  echo "== $(basename "$program")"
-  "$program" "$filter" --gtest_brief=1 2>&1 | tee "$log" || failed+=("$(basename "$program")")
-  ! grep -qF '[  SKIPPED ]' "$log" || echo "Some tests above do not apply to this GPU or this build."
+  name=$(basename "$program")
+  echo "== $name"
+  shards=()
+  for ((shard = 0; shard < jobs; shard++)); do
+    GTEST_TOTAL_SHARDS=$jobs GTEST_SHARD_INDEX=$shard "$program" --gtest_brief=1 --gtest_filter='*cuda*:*Cuda*' \
+      >"$logs/$name.$shard" 2>&1 &
+    shards+=($!)
+  done
+  for shard in "${!shards[@]}"; do
+    wait "${shards[shard]}" || { failed+=("$name") && cat "$logs/$name.$shard"; }
+  done
+  awk '/^\[  (PASSED|SKIPPED) +\] [0-9]+ test/ { count[$2] += $4 }
+       END { print count["PASSED"] + 0 " passed, " count["SKIPPED"] + 0 " do not apply" }' "$logs/$name".*
 done
-((programs > 0)) || failed+=("(no test program in $KEELRT_BUILD_DIR/bin)")
+grep -qrE '^\[  PASSED  \] [1-9]' "$logs" || failed+=("(no C++ test passed)")
 
-"$python" -m pytest -q -m gpu "$@" || failed+=(pytest)
+echo "== pytest"
+parallel=()
+! "$python" -c 'import xdist' 2>/dev/null || parallel=(-n "$jobs")
+"$python" -m pytest -q -m gpu "${parallel[@]}" "$@" || failed+=(pytest)
 
 if ((${#failed[@]} > 0)); then
-  echo "GPU tests failed: ${failed[*]}" >&2
+  echo "GPU tests failed: $(printf '%s\n' "${failed[@]}" | uniq | paste -sd ' ')" >&2
   exit 1
 fi
 echo "All GPU tests passed."

@@ -63,8 +63,8 @@ inline std::string lower_case(std::string text) {
 // Decimal digits and nothing else.
 inline std::optional<int64_t> parse_count(std::string_view text) {
   int64_t value = 0;
-  const auto [end, error] = std::from_chars(std::to_address(text.begin()), std::to_address(text.end()), value);
-  if (error != std::errc() || end != std::to_address(text.end()) || text.starts_with('-')) return std::nullopt;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || text.starts_with('-')) return std::nullopt;
   return value;
 }
 

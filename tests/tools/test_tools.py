@@ -1,0 +1,156 @@
+"""The checks that guard the project can fail: the benchmark's verdicts, the include check, and the set-up script."""
+
+import math
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cases import CPU_CASES, GPU_CASES, Case, select
+from check_includes import faults
+from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
+from remote import Remote, RemoteError
+from results import KEELRT, Result, mean_speedups, relative_error
+from timing import Timing
+
+
+def test_cases():
+    assert [sum(case.in_mean for case in cases) for cases in (CPU_CASES, GPU_CASES)] == [8, 13]
+    assert [str(case) for case in select(GPU_CASES, ["seg1024", "ResNet50:8"])] == [
+        "seg1024:1",
+        "seg1024:4",
+        "resnet50:8",
+    ]
+    for wrong in ("resnet", "resnet50:0", "resnet50:"):
+        with pytest.raises(ValueError, match=wrong):
+            select(CPU_CASES, [wrong])
+
+
+def test_relative_error():
+    reference = np.array([3, 4], np.float32)
+    assert relative_error(np.array([3, 5], np.float32), reference) == pytest.approx(0.2)
+    assert relative_error(np.array([3, np.nan], np.float32), reference) == math.inf
+    assert relative_error(reference[None], reference) == math.inf
+
+
+@pytest.mark.parametrize(
+    ("precision", "error", "peer_error", "right"),
+    [
+        ("fp32", 1.9e-4, None, True),
+        ("fp32", 2.1e-4, 1.0, False),
+        ("fp16", 9e-3, 1e-4, True),
+        ("fp16", 3.9e-2, 2e-2, True),
+        ("fp16", 4.1e-2, 2e-2, False),
+        ("fp16", 2e-2, math.inf, False),
+        ("fp16", math.inf, None, False),
+    ],
+)
+def test_error_limits(precision, error, peer_error, right):
+    result = Result(Case("minilm", 1))
+    result.judge(precision, error, peer_error)
+    assert (not result.failures) == right
+
+
+def test_the_mean_leaves_out_failures_and_the_tiny_model():
+    def result(model, peer_ms, failures=()):
+        return Result(
+            Case(model, 1), list(failures), timings={KEELRT: Timing(1, [], 1), "peer": Timing(peer_ms, [], 1)}
+        )
+
+    results = [result("minilm", 2), result("resnet50", 8), result("tiny", 100), result("vit_b16", 100, ["wrong"])]
+    assert mean_speedups(results) == {"peer": {"speedup": pytest.approx(4), "cases": 2}}
+
+
+def test_libraries_beyond_the_driver_are_known():
+    foreign = ["libcudart.so.12", "libcublasLt.so.13", "libcudnn.so.9", "libnvrtc.so.12", "libnvJitLink.so.13"]
+    allowed = ["libcuda.so.580.1", "libnvidia-ptxjitcompiler.so.1", "libcurl.so.4", "libc.so.6"]
+    assert [n for n in foreign + allowed if NVIDIA_LIBRARY.match(n) and not DRIVER_LIBRARY.match(n)] == foreign
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (["builtins.int", "x"], "ValueError"),
+        (["signal.raise_signal", signal.SIGKILL], r"crashed \(Killed\)"),
+        (["os._exit", 3], r"crashed \(exit 3\)"),
+    ],
+)
+def test_a_failing_process_is_reported(call, cause):
+    with pytest.raises(RemoteError, match=cause):
+        Remote("engine", *call, timeout=60)
+
+
+def test_a_hanging_process_is_reported():
+    with Remote("engine", "threading.Event", timeout=60) as event:
+        assert event.call("is_set") is False
+        with pytest.raises(RemoteError, match="engine, wait: no answer"):
+            event.call("wait", timeout=0.1)
+
+
+def test_includes_point_one_way(tmp_path):
+    files = {
+        "base/error.h": "#include <string>",
+        "base/os_file.cpp": "#include <unistd.h>",
+        "ir/graph.h": '#include "base/error.h"',
+        "cuda/kernels/a.cu": "#include <cuda/atomic>",
+        "shape/up.h": '#include "ir/graph.h"',
+        "runtime/across.h": '#include "ir/graph.h"',
+        "plan/sneak.h": '#include "../ir/graph.h"',
+        "cli/system.h": "#include <sys/mman.h>",
+        "extra/new.h": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert {fault.split(":")[0].removeprefix("src/") for fault in faults(tmp_path)} == set(list(files)[4:])
+
+
+class TestEnvironment:
+    """With a stand-in for micromamba that logs its action, and fails while the file `broken` exists."""
+
+    @pytest.fixture(autouse=True)
+    def machine(self, tmp_path):
+        self.home, self.prefix, self.file = tmp_path, tmp_path / "my env", tmp_path / "environment.yml"
+        self.file.write_text("one")
+        (tmp_path / "bin").mkdir()
+        for name in ("bash", "basename", "cat", "cmp", "cp", "dirname", "flock", "mkdir", "rm", "rmdir", "touch"):
+            (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+        self.tool = tmp_path / "bin/micromamba"
+        self.tool.write_text('#!/bin/sh\necho "$1"\nmkdir -p "$5/conda-meta"\ntest ! -e broken\n')
+        self.tool.chmod(0o755)
+
+    def set_up(self, status=0):
+        command = [Path(__file__).parents[2] / "scripts/conda-env.sh", self.file, self.prefix]
+        environment = {"PATH": os.fspath(self.home / "bin")}
+        result = subprocess.run(command, cwd=self.home, env=environment, capture_output=True, text=True, timeout=60)
+        assert result.returncode == status, result.stderr
+        return result.stderr
+
+    def test_it_is_created_once_and_updated_in_place(self):
+        assert "\ncreate\n" in self.set_up()
+        assert self.set_up() == ""
+        (self.prefix / "mine").touch()
+        self.file.write_text("two")
+        assert "\ninstall\n" in self.set_up()
+        assert (self.prefix / "mine").exists()
+
+    def test_an_unfinished_one_is_begun_again(self):
+        (self.home / "broken").touch()
+        assert "could not install" in self.set_up(status=1)
+        (self.home / "broken").unlink()
+        assert "\ncreate\n" in self.set_up()
+
+    def test_another_folder_is_left_alone(self):
+        self.prefix.mkdir()
+        (self.prefix / "thesis").touch()
+        for _ in range(2):
+            assert "not a conda environment" in self.set_up(status=1)
+        assert (self.prefix / "thesis").exists()
+
+    def test_the_lack_of_a_package_manager_is_explained(self):
+        self.tool.unlink()
+        assert "needs micromamba, mamba or conda" in self.set_up(status=1)
