@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the conda environment in the folder PREFIX match FILE, and does nothing if it already does.
+# Makes the conda environment in the folder PREFIX hold FILE's packages from conda-forge, unless it already does.
 #
 #     scripts/conda-env.sh FILE PREFIX
 #
@@ -37,17 +37,19 @@ cmp -s "$file" "$stamp" && exit 0
 if [[ -d $prefix/conda-meta ]]; then
   echo "Updating the environment in $prefix from $file" >&2
   rm -f "$stamp"
-  if [[ $tool == *micromamba ]]; then action=(install --yes); else action=(env update); fi
+  action=install
 elif [[ -e $prefix ]]; then
   echo "$prefix exists but is not a conda environment. Remove it, or choose another folder." >&2
   exit 1
 else
   echo "Creating the environment in $prefix from $file (once; this takes a few minutes)" >&2
   touch "$unfinished"
-  if [[ $tool == *micromamba ]]; then action=(create --yes); else action=(env create); fi
+  action=create
 fi
 
-if ! CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" "${action[@]}" --quiet --prefix "$prefix" --file "$file" >&2; then
+# The three tools read an environment file each in its own way, but agree on a list of packages.
+mapfile -t packages < <(sed -nE '/^dependencies:/,$ s/^ *- ([^[:space:]]+).*/\1/p' "$file")
+if ! "$tool" $action --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2; then
   echo "$(basename "$tool") could not install the packages of $file. Its reason is above." >&2
   exit 1
 fi

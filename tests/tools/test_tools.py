@@ -117,7 +117,20 @@ class TestEnvironment:
         self.home, self.prefix, self.file = tmp_path, tmp_path / "my env", tmp_path / "environment.yml"
         self.file.write_text("one")
         (tmp_path / "bin").mkdir()
-        for name in ("bash", "basename", "cat", "cmp", "cp", "dirname", "flock", "mkdir", "rm", "rmdir", "touch"):
+        for name in (
+            "bash",
+            "basename",
+            "cat",
+            "cmp",
+            "cp",
+            "dirname",
+            "flock",
+            "mkdir",
+            "rm",
+            "rmdir",
+            "sed",
+            "touch",
+        ):
             (tmp_path / "bin" / name).symlink_to(shutil.which(name))
         self.tool = tmp_path / "bin/micromamba"
         self.tool.write_text('#!/bin/sh\necho "$1"\nmkdir -p "$5/conda-meta"\ntest ! -e broken\n')
