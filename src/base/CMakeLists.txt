@@ -5,6 +5,8 @@ keel_layer(base
     dtype.cpp
     format.cpp
     os_library.cpp
+    os_cpu.cpp
     os_memory.cpp
     scalar_names.cpp
+    thread_pool.cpp
   USES Threads::Threads ${CMAKE_DL_LIBS})

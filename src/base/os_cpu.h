@@ -1,0 +1,51 @@
+// What the operating system and the processor say about the CPU, and the calling thread's floating-point mode.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace keel::os {
+
+struct Processor {
+  std::string name;
+  // Each level includes the extensions that every processor of its generation has, and the system's support.
+  bool has_avx2 = false;
+  bool has_avx512 = false;
+  int64_t level2_bytes = 0;  // of one core
+};
+
+const Processor& processor();
+
+// The physical cores in the process's affinity mask, capped by its cgroup quota. At least 1.
+int usable_cores();
+
+// The tightest CPU quota, in cores rounded up, of the cgroups (version 1 or 2) that the file `membership` lists and
+// of their ancestors, with the hierarchy mounted at `mount`.
+std::optional<int> cgroup_quota(const std::filesystem::path& membership, const std::filesystem::path& mount);
+
+// `handler` runs in the child of each later fork.
+void on_fork_in_child(void (*handler)());
+
+// A hint inside a spin loop.
+void relax();
+
+// Rounding, exception masks and the treatment of subnormal numbers. Both named modes round to nearest and never trap.
+enum class FloatMode : std::uint32_t { Standard = 0x1f80, FlushSubnormals = 0x9fc0 };
+
+FloatMode float_mode();
+void set_float_mode(FloatMode mode);
+
+class FloatModeScope {
+ public:
+  explicit FloatModeScope(FloatMode mode) : saved_(float_mode()) { set_float_mode(mode); }
+  ~FloatModeScope() { set_float_mode(saved_); }
+  FloatModeScope(const FloatModeScope&) = delete;
+  FloatModeScope& operator=(const FloatModeScope&) = delete;
+
+ private:
+  FloatMode saved_;
+};
+
+}  // namespace keel::os

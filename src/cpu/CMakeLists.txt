@@ -1,0 +1,44 @@
+set(KEELRT_CPU_ISAS "avx2;avx512" CACHE STRING "The instruction sets to build CPU kernels for, besides baseline x86-64")
+
+# Only Highway's headers are used, so the library is not needed at run time.
+find_path(KEELRT_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+
+keel_layer(cpu
+  SOURCES
+    device/attention.cpp
+    device/depthwise.cpp
+    device/device.cpp
+    device/direct.cpp
+    device/gemm.cpp
+    device/indexing.cpp
+    device/loop/interpreter.cpp
+    device/loop/nest.cpp
+    device/loop/scalar_tiles.cpp
+    device/loop/schedule.cpp
+    device/patches.cpp
+    device/product.cpp
+    device/rows.cpp
+    target/backend.cpp
+  USES keel_plan)
+# Fused multiply-adds appear only where the source asks for them.
+target_compile_options(keel_cpu PRIVATE -ffp-contract=off)
+
+set(highway_target_baseline HWY_SSE2)
+set(highway_target_avx2 HWY_AVX2)
+set(highway_target_avx512 HWY_AVX3)
+foreach(isa baseline ${KEELRT_CPU_ISAS})
+  if(NOT DEFINED highway_target_${isa})
+    message(FATAL_ERROR "KEELRT_CPU_ISAS names \"${isa}\"; the choices are avx2 and avx512")
+  endif()
+  # No -m flags: kernels/simd/vector.h says why.
+  add_library(keel_cpu_${isa} OBJECT kernels/table.cpp)
+  target_include_directories(keel_cpu_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(keel_cpu_${isa} SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
+  target_compile_definitions(keel_cpu_${isa} PRIVATE
+    HWY_BASELINE_TARGETS=${highway_target_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
+    HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels)
+  target_compile_options(keel_cpu_${isa} PRIVATE -ffp-contract=off)
+  target_sources(keel_cpu PRIVATE $<TARGET_OBJECTS:keel_cpu_${isa}>)
+  string(TOUPPER ${isa} upper)
+  set_property(SOURCE target/backend.cpp APPEND PROPERTY COMPILE_DEFINITIONS KEEL_HAS_${upper})
+endforeach()

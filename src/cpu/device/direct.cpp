@@ -1,0 +1,109 @@
+// A product computed term by term. A task is a block of rows by a block of columns, over the whole summed axis.
+#include "cpu/device/product.h"
+
+namespace keel::cpu {
+namespace {
+
+class Direct {
+ public:
+  Direct(const Machine& machine, const Product& product)
+      : kernels_(machine.kernels), product_(product), block_(weight_blocking(machine, product.columns, product.depth)) {
+    plan_tasks(machine);
+    if (product.image) patches_.emplace(*product.image, block_.depth);
+    layout_.add<std::byte>(patches_ ? patches_->scratch_bytes() : 0);
+    panels_offset_ = layout_.add<float>(product.packed != nullptr ? 0 : block_.columns * block_.depth);
+  }
+
+  [[nodiscard]] int64_t workspace_bytes() const { return threads_ * layout_.bytes(); }
+
+  void operator()(const Call& call) const {
+    const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
+    call.team.run(tasks(), threads_, [&](int64_t task, int seat) { run_task(call, task, seat); });
+  }
+
+ private:
+  [[nodiscard]] int64_t row_blocks() const { return ceil_div(product_.rows, block_rows_); }
+  [[nodiscard]] int64_t column_blocks() const { return ceil_div(product_.columns, block_.columns); }
+  [[nodiscard]] int64_t tasks() const { return product_.batch * row_blocks() * column_blocks(); }
+
+  // Starts from the blocks that suit the caches, and shrinks them until the threads have even shares.
+  void plan_tasks(const Machine& machine) {
+    const int64_t panel = kernels_->panel_columns;
+    // Few rows are bound by reading the weights.
+    const double cycles = static_cast<double>(product_.batch * std::max<int64_t>(product_.rows, 4)) *
+                          static_cast<double>(packed_size(machine, product_.columns, product_.depth + 8)) /
+                          static_cast<double>(2 * kernels_->lanes);
+    threads_ = machine.threads_for(cycles);
+    block_rows_ = even_part(product_.rows, product_.packed != nullptr ? 240 : 480, kStripRows);
+    while (threads_ > 1 && tasks() < int64_t{12} * threads_) {
+      if (tasks() % threads_ == 0 && tasks() >= int64_t{3} * threads_) break;
+      if (block_.columns > panel && (block_.columns >= block_rows_ || block_rows_ <= 48)) {
+        block_.columns = even_part(product_.columns, round_up(block_.columns / 2, panel), panel);
+      } else if (block_rows_ > 24) {
+        block_rows_ = even_part(product_.rows, round_up(block_rows_ / 2, kStripRows), kStripRows);
+      } else {
+        break;
+      }
+    }
+  }
+
+  WeightBlock weights_for(const Call& call, int64_t matrix, Interval columns, Interval depth, float* scratch) const {
+    if (product_.packed == nullptr) {
+      kernels_->pack(product_.weights_at(call, matrix, columns.first, depth.first), columns.count, depth.count,
+                     scratch);
+      return {{scratch, depth.count}};
+    }
+    const int64_t panel = kernels_->panel_columns;
+    const int64_t next =
+        depth.end() < product_.depth ? depth.count * panel : (columns.count * product_.depth) - (depth.first * panel);
+    return {{product_.panels_at(matrix, columns.first), product_.depth}, depth.first, next};
+  }
+
+  void run_task(const Call& call, int64_t task, int seat) const {
+    const Interval columns = part_of(product_.columns, block_.columns, task % column_blocks());
+    const Interval rows = part_of(product_.rows, block_rows_, task / column_blocks() % row_blocks());
+    const int64_t matrix = task / column_blocks() / row_blocks();
+    auto* scratch = call.scratch<std::byte>(seat * layout_.bytes());
+    const float* input = call.operand<float>(operation::kInput) + (matrix * product_.input_batch_stride);
+    const int64_t stride = product_.output_row_stride;
+    const int64_t offset = (matrix * product_.output_batch_stride) + (rows.first * stride) + columns.first;
+    const int64_t channel = (matrix * product_.bias_batch_stride) + columns.first;
+    Piece piece{};
+    multiply_block(
+        *kernels_,
+        {.rows = rows.count,
+         .columns = columns.count,
+         .depth = product_.depth,
+         .depth_block = block_.depth,
+         .output = call.operand<float>(operation::kProduct) + offset,
+         .output_stride = stride,
+         .finish = finish_of(product_.epilogue, call, channel, offset, stride)},
+        [&](Interval depth) {
+          return weights_for(call, matrix, columns, depth, reinterpret_cast<float*>(scratch + panels_offset_));
+        },
+        [&](Interval strip, Interval depth) -> std::span<const Piece> {
+          strip.first += rows.first;
+          if (patches_) return patches_->pieces(input, strip, depth, scratch);
+          piece = dense_piece(input, product_.input_row_stride, strip, depth);
+          return {&piece, 1};
+        });
+  }
+
+  const KernelTable* kernels_;
+  Product product_;
+  WeightBlocking block_;
+  int64_t block_rows_ = 0;
+  int threads_ = 1;
+  std::optional<Patches> patches_;
+  ScratchLayout layout_;  // of one thread
+  int64_t panels_offset_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Launch> launch_direct(const Machine& machine, const Product& product) {
+  const Direct direct(machine, product);
+  return launch_of(product.name(product.image ? "conv" : "gemm"), direct.workspace_bytes(), direct);
+}
+
+}  // namespace keel::cpu

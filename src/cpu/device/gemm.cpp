@@ -1,0 +1,57 @@
+#include "cpu/device/gemm.h"
+
+#include <algorithm>
+
+namespace keel::cpu {
+namespace {
+
+constexpr int64_t kMaxDepthBlock = 512;
+static_assert(kMaxDepthBlock * sizeof(float) <= kZeroBytes);
+
+}  // namespace
+
+WeightBlocking weight_blocking(const Machine& machine, int64_t columns, int64_t depth) {
+  const int64_t panel = machine.kernels->panel_columns;
+  const int64_t block_depth = even_part(depth, kMaxDepthBlock, 4);
+  // A quarter of the cache each for this block and the next leaves half for the input and the output.
+  const int64_t block_floats = machine.level2_bytes / 4 / int64_t{sizeof(float)};
+  const int64_t panels = std::max<int64_t>(block_floats / block_depth / panel, 1);
+  return {.depth = block_depth, .columns = even_part(columns, panels * panel, panel)};
+}
+
+void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input) {
+  constexpr int64_t kFloat = sizeof(float);
+  constexpr int64_t kCacheLine = 64;
+  const int64_t strips = ceil_div(product.rows, kStripRows);
+  const int64_t blocks = std::max<int64_t>(ceil_div(product.depth, product.depth_block), 1);
+  const int64_t prefetch_step = std::min(ceil_div(4 * kernels.panel_columns * kFloat, strips), kCacheLine);
+  for (int64_t index = 0; index < blocks; ++index) {
+    const Interval depth = part_of(product.depth, product.depth_block, index);
+    const WeightBlock block = weights(depth);
+    Strip strip{.columns = product.columns,
+                .weights = block.panels,
+                .first_depth = block.first_depth,
+                .output_stride = product.output_stride,
+                .finish = product.finish,
+                .prefetch_distance = block.floats_to_next * kFloat,
+                .prefetch_step = block.floats_to_next != 0 ? prefetch_step : 0};
+    // Later blocks add to what the first one stored, and only the last activates.
+    if (index > 0) {
+      strip.finish.bias = nullptr;
+      strip.finish.addend = product.output;
+      strip.finish.addend_stride = product.output_stride;
+    }
+    if (index + 1 < blocks) strip.finish.activation = {};
+    const float* addend = strip.finish.addend;
+    for (int64_t row = 0; row < product.rows; row += strip.rows) {
+      strip.rows = next_strip_rows(product.rows - row);
+      strip.pieces = input({row, strip.rows}, depth);
+      strip.output = product.output + (row * product.output_stride);
+      strip.finish.addend = advanced(addend, row * strip.finish.addend_stride);
+      kernels.multiply(strip);
+      strip.prefetch_distance += strip.prefetch_step * depth.count / 4;
+    }
+  }
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,55 @@
+// One thread's part of a matrix product. A block of packed weights stays in the second-level cache while strips of
+// rows pass over it, and the strips between them fetch the block that comes next.
+#pragma once
+
+#include <span>
+
+#include "base/function_ref.h"
+#include "cpu/device/device.h"
+
+namespace keel::cpu {
+
+// The sizes of a block of weights.
+struct WeightBlocking {
+  int64_t depth = 0;
+  int64_t columns = 0;  // whole panels
+};
+
+WeightBlocking weight_blocking(const Machine& machine, int64_t columns, int64_t depth);
+
+// The number of floats that KernelTable::pack writes.
+inline int64_t packed_size(const Machine& machine, int64_t columns, int64_t depth) {
+  return checked_mul(round_up(columns, machine.kernels->lanes), depth);
+}
+
+struct BlockProduct {
+  int64_t rows = 0, columns = 0, depth = 0;
+  int64_t depth_block = 0;
+  float* output = nullptr;
+  int64_t output_stride = 0;
+  Finish finish;
+};
+
+struct WeightBlock {
+  Panels panels;
+  int64_t first_depth = 0;
+  int64_t floats_to_next = 0;  // from this block to the one worth fetching, or 0
+};
+
+// The weights for a stretch of the summed axis.
+using WeightSource = FunctionRef<WeightBlock(Interval depth)>;
+// The input for up to kStripRows rows and such a stretch.
+using PieceSource = FunctionRef<std::span<const Piece>(Interval rows, Interval depth)>;
+
+void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input);
+
+// The piece of a matrix that is dense along the summed axis.
+inline Piece dense_piece(const float* matrix, int64_t row_stride, Interval rows, Interval depth) {
+  Piece piece{.length = depth.count};
+  for (int64_t row = 0; row < rows.count; ++row) {
+    piece.rows[row] = matrix + ((rows.first + row) * row_stride) + depth.first;
+  }
+  return piece;
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,104 @@
+#include "cpu/device/product.h"
+
+#include <utility>
+
+#include "base/os_memory.h"
+
+namespace keel::cpu {
+namespace {
+
+// `weights` holds `batch` matrices, one after another. Null gives null.
+std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& weights, int64_t batch, int64_t columns,
+                                    int64_t depth) {
+  if (weights.data == nullptr) return nullptr;
+  const int64_t size = packed_size(machine, columns, depth);
+  auto packed = std::static_pointer_cast<float>(os::allocate(checked_mul(checked_mul(batch, size), sizeof(float))));
+  const int64_t panel = machine.kernels->panel_columns;
+  const int64_t panels = ceil_div(columns, panel);
+  const Split split(machine, batch * panels, static_cast<double>(panel * depth));
+  ThreadTeam team(split.threads());
+  split.run(team, [&](int64_t first, int64_t end, int /*seat*/) {
+    for (int64_t index = first; index < end; ++index) {
+      const int64_t matrix = index / panels;
+      const Interval part = part_of(columns, panel, index % panels);
+      WeightView view = weights;
+      view.data += (matrix * columns * depth) + (part.first * weights.column_stride);
+      machine.kernels->pack(view, part.count, depth, packed.get() + (matrix * size) + (part.first * depth));
+    }
+  });
+  return packed;
+}
+
+Product product_of(const operation::MatMul& op, SymbolValues symbols) {
+  Product product{.batch = op.batch.evaluate(symbols),
+                  .rows = op.m.evaluate(symbols),
+                  .columns = op.n.evaluate(symbols),
+                  .depth = op.k.evaluate(symbols),
+                  .input_batch_stride = op.a_batch_stride.evaluate(symbols),
+                  .input_row_stride = op.a_row_stride.evaluate(symbols),
+                  .weight_batch_stride = op.b_batch_stride.evaluate(symbols),
+                  .weight_column_stride = op.b_row_stride.evaluate(symbols),
+                  .weight_depth_stride = op.b_k_stride.evaluate(symbols),
+                  .epilogue = op.epilogue};
+  if (product.rows == 1) product.input_row_stride = product.input_batch_stride;
+  if (product.weight_batch_stride == 0 && product.input_batch_stride == product.rows * product.input_row_stride) {
+    product.rows *= std::exchange(product.batch, 1);
+  }
+  product.output_batch_stride = product.rows * product.columns;
+  product.output_row_stride = product.columns;
+  return product;
+}
+
+int64_t depth_of(const operation::Conv& op) { return op.window[0].taps * op.window[1].taps * op.in_channels; }
+
+Product product_of(const operation::Conv& op, SymbolValues symbols) {
+  const ImageShape image{.window = {evaluate(op.window[0], symbols), evaluate(op.window[1], symbols)},
+                         .channels = op.in_channels,
+                         .pixel_stride = op.groups * op.in_channels};
+  const bool pointwise = std::ranges::all_of(image.window, [](const Window& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
+  });
+  return {.batch = op.groups,
+          .rows = op.batch.evaluate(symbols) * image.window[0].output * image.window[1].output,
+          .columns = op.out_channels,
+          .depth = depth_of(op),
+          .input_batch_stride = op.in_channels,
+          .input_row_stride = image.pixel_stride,
+          .image = pointwise ? std::nullopt : std::optional(image),
+          .weight_batch_stride = op.out_channels * depth_of(op),
+          .weight_column_stride = depth_of(op),
+          .weight_depth_stride = 1,
+          .output_batch_stride = op.out_channels,
+          .output_row_stride = op.groups * op.out_channels,
+          .bias_batch_stride = op.out_channels,
+          .epilogue = op.epilogue};
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights) {
+  ensure_float32(op.dtype);
+  std::shared_ptr<float> packed;
+  if (weights != nullptr) {
+    packed =
+        pack_weights(machine, {weights, op.b_row_stride.value(), op.b_k_stride.value()}, 1, op.n.value(), op.k.value());
+  }
+  return kernel_of([=](SymbolValues symbols) {
+    Product product = product_of(op, symbols);
+    product.packed = packed.get();
+    return launch_direct(machine, product);
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights) {
+  ensure_float32(op.dtype);
+  const auto packed = pack_weights(machine, {weights, depth_of(op), 1}, op.groups, op.out_channels, depth_of(op));
+  return kernel_of([=](SymbolValues symbols) {
+    Product product = product_of(op, symbols);
+    product.packed = packed.get();
+    product.packed_batch_stride = packed_size(machine, product.columns, product.depth);
+    return launch_direct(machine, product);
+  });
+}
+
+}  // namespace keel::cpu

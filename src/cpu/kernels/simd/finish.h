@@ -1,0 +1,85 @@
+// The epilogue of the products. Everything up to a clip is applied to sums while they are in registers; the longer
+// activations follow as a pass over the rows just written.
+#pragma once
+
+#include <array>
+#include <numbers>
+
+#include "cpu/kernels/simd/math.h"
+#include "cpu/kernels/table.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+template <size_t RowCount, size_t VectorCount>
+using Sums = std::array<std::array<Vector, VectorCount>, RowCount>;
+
+// Calls `body(row, vector)` for each of the sums, unrolled so that they stay in registers.
+template <size_t RowCount, size_t VectorCount, class Body>
+HWY_INLINE void for_each_sum(const Body& body) {
+#pragma GCC unroll 8
+  for (int64_t row = 0; row < int64_t{RowCount}; ++row) {
+#pragma GCC unroll 8
+    for (int64_t vector = 0; vector < int64_t{VectorCount}; ++vector) body(row, vector);
+  }
+}
+
+// Finishes the sums for `first_row` and `column` onwards, and stores them there.
+template <size_t RowCount, size_t VectorCount, class Access>
+HWY_INLINE void finish_sums(Sums<RowCount, VectorCount>& sums, const Finish& finish, int64_t first_row, int64_t column,
+                            float* output, int64_t output_stride, Access access) {
+  const auto each = [](const auto& body) HWY_ATTR { for_each_sum<RowCount, VectorCount>(body); };
+  if (finish.scale != 1) {
+    const Vector scale = splat(finish.scale);
+    each([&](int64_t r, int64_t v) { sums[r][v] = sums[r][v] * scale; });
+  }
+  if (finish.bias != nullptr) {
+    const float* bias = finish.bias + column;
+    each([&](int64_t r, int64_t v) { sums[r][v] = sums[r][v] + access.read(bias + (v * kLanes)); });
+  }
+  if (finish.addend != nullptr) {
+    const int64_t stride = finish.addend_stride;
+    const float* addend = finish.addend + (first_row * stride) + column;
+    each([&](int64_t r, int64_t v) { sums[r][v] = sums[r][v] + access.read(addend + (r * stride) + (v * kLanes)); });
+  }
+  if (finish.activation.kind == ActivationKind::Clip) {
+    const Vector low = splat(finish.activation.alpha);
+    const Vector high = splat(finish.activation.beta);
+    each([&](int64_t r, int64_t v) { sums[r][v] = clip(sums[r][v], low, high); });
+  }
+  float* to = output + (first_row * output_stride) + column;
+  each([&](int64_t r, int64_t v) { access.write(sums[r][v], to + (r * output_stride) + (v * kLanes)); });
+}
+
+// Applies in place any activation that finish_sums() leaves out.
+inline void activate(const Activation& activation, float* row, int64_t count) {
+  const auto apply = [=](const auto& function) {
+    for_each_vector(count, [&](int64_t i, auto access) { access.write(function(access.read(row + i)), row + i); });
+  };
+  switch (activation.kind) {
+    case ActivationKind::LeakyRelu:
+      apply([slope = splat(activation.alpha)](Vector x) { return hn::IfThenElse(x < splat(0), x * slope, x); });
+      break;
+    case ActivationKind::Gelu: apply([](Vector x) { return gelu(x); }); break;
+    case ActivationKind::GeluTanh:
+      // (1 + tanh(u)) / 2 = sigmoid(2 u)
+      apply([](Vector x) {
+        constexpr float kTwiceRoot = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+        return x * sigmoid(x * polynomial(x * x, kTwiceRoot, kTwiceRoot * 0.044715F));
+      });
+      break;
+    case ActivationKind::Sigmoid: apply([](Vector x) { return sigmoid(x); }); break;
+    case ActivationKind::Silu: apply([](Vector x) { return x * sigmoid(x); }); break;
+    case ActivationKind::HardSwish:
+      apply([](Vector x) { return x * clip(polynomial(x, 0.5F, 1.0F / 6), splat(0), splat(1)); });
+      break;
+    case ActivationKind::Tanh: apply([](Vector x) { return tanh(x); }); break;
+    case ActivationKind::None:
+    case ActivationKind::Clip: break;
+  }
+}
+
+HWY_INLINE bool needs_pass(const Activation& activation) { return activation.kind > ActivationKind::Clip; }
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,91 @@
+// Kernels that reduce a row: sums, norms and softmax.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/kernels/simd/math.h"
+#include "cpu/kernels/table.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+// Combines `term(position, access)` over a row, lane by lane, in four chains that hide the latency of `combine`.
+template <class Term, class Combine>
+HWY_INLINE Vector reduce_lanes(int64_t count, Vector identity, const Term& term, const Combine& combine) {
+  Vector a = identity;
+  Vector b = identity;
+  Vector c = identity;
+  Vector d = identity;
+  int64_t i = 0;
+  for (; i + (4 * kLanes) <= count; i += 4 * kLanes) {
+    a = combine(a, term(i, Whole{}));
+    b = combine(b, term(i + kLanes, Whole{}));
+    c = combine(c, term(i + (2 * kLanes), Whole{}));
+    d = combine(d, term(i + (3 * kLanes), Whole{}));
+  }
+  for_each_vector(count - i,
+                  [&](int64_t j, auto access) { a = combine(a, access.or_else(term(i + j, access), identity)); });
+  return combine(combine(a, b), combine(c, d));
+}
+
+// Stretches are summed in float32 and their sums in float64, so the error does not grow with the row.
+template <class Term>
+HWY_INLINE double sum_terms(int64_t count, const Term& term) {
+  constexpr int64_t kStretch = 1024;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kStretch) {
+    const Vector lanes = reduce_lanes(
+        std::min(kStretch, count - first), splat(0), [&](int64_t i, auto access) { return term(first + i, access); },
+        [](Vector a, Vector b) { return a + b; });
+    total += hn::ReduceSum(kFloats, lanes);
+  }
+  return total;
+}
+
+inline HWY_FLATTEN float sum(const float* x, int64_t count) {
+  return static_cast<float>(sum_terms(count, [=](int64_t i, auto access) { return access.read(x + i); }));
+}
+
+inline HWY_FLATTEN void norm(const NormRow& shared, const float* x, float* y) {
+  const NormRow row = shared;
+  const auto count = static_cast<double>(row.columns);
+  // A float32 mean can be off by more than the spread, so the mean of what is left is taken away as well.
+  const Vector mean = splat(row.centred ? static_cast<float>(sum(x, row.columns) / count) : 0);
+  const auto rough = [=](int64_t i, auto access) { return access.read(x + i) - mean; };
+  const Vector rest = splat(row.centred ? static_cast<float>(sum_terms(row.columns, rough) / count) : 0);
+  const double squares = sum_terms(row.columns, [=](int64_t i, auto access) {
+    const Vector deviation = rough(i, access) - rest;
+    return deviation * deviation;
+  });
+  const Vector factor = splat(static_cast<float>(1 / std::sqrt((squares / count) + row.epsilon)));
+  for_each_vector(row.columns, [&](int64_t i, auto access) {
+    Vector value = (rough(i, access) - rest) * factor;
+    if (row.scale != nullptr) value = value * access.read(row.scale + i);
+    if (row.shift != nullptr) value = value + access.read(row.shift + i);
+    access.write(value, y + i);
+  });
+}
+
+inline HWY_FLATTEN void softmax(const float* x, float* y, int64_t columns, bool zero_masked_row) {
+  constexpr float kMasked = -std::numeric_limits<float>::infinity();
+  // A NaN is passed over here, and spreads through the sum.
+  const Vector tops = reduce_lanes(
+      columns, splat(kMasked), [=](int64_t i, auto access) { return access.read(x + i); },
+      [](Vector a, Vector b) { return hn::Max(b, a); });
+  const float top = hn::ReduceMax(kFloats, tops);
+  const bool masked = zero_masked_row && top == kMasked;
+  const Vector shift = splat(masked ? 0 : top);
+  const double total = sum_terms(columns, [=](int64_t i, auto access) {
+    const Vector weight = exp_of_negative(access.read(x + i) - shift);
+    access.write(weight, y + i);
+    return weight;
+  });
+  if (masked && total == 0) return;
+  const Vector factor = splat(1 / static_cast<float>(total));
+  for_each_vector(columns, [=](int64_t i, auto access) { access.write(access.read(y + i) * factor, y + i); });
+}
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

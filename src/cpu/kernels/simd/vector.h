@@ -1,0 +1,60 @@
+// The vector type of the instruction set that this translation unit is compiled for, and partial loads and stores.
+//
+// The unit is compiled with baseline flags, and only the code between HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE
+// gets the wider instructions. That code lives in a namespace named after the set, so the linker can never pick a
+// wide copy of a function that baseline code shares. Include other headers before HWY_BEFORE_NAMESPACE.
+#pragma once
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr hn::RebindToSigned<Floats> kIntegers;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
+
+// Out of line: without masked moves these are long, and they run once a row.
+inline HWY_NOINLINE Vector load_partial(const float* from, int64_t count) { return hn::LoadN(kFloats, from, count); }
+inline HWY_NOINLINE void store_partial(Vector value, float* to, int64_t count) {
+  hn::StoreN(value, kFloats, to, count);
+}
+
+// The two kinds of access to a row: kLanes elements, or the few at its end. The other lanes load as 0.
+struct Whole {
+  [[nodiscard]] static HWY_INLINE Vector read(const float* from) { return load(from); }
+  static HWY_INLINE void write(Vector value, float* to) { store(value, to); }
+  [[nodiscard]] static HWY_INLINE Vector or_else(Vector value, Vector /*filler*/) { return value; }
+};
+
+struct Partial {
+  int64_t count;
+
+  [[nodiscard]] HWY_INLINE Vector read(const float* from) const { return load_partial(from, count); }
+  HWY_INLINE void write(Vector value, float* to) const { store_partial(value, to, count); }
+  // `filler` in the lanes past the end.
+  [[nodiscard]] HWY_INLINE Vector or_else(Vector value, Vector filler) const {
+    return hn::IfThenElse(hn::FirstN(kFloats, count), value, filler);
+  }
+};
+
+// Calls `body(position, access)` for each vector of a row of `count` elements.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, Whole{});
+  if (i < count) body(i, Partial{count - i});
+}
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,121 @@
+// The SIMD kernels of one instruction set, as a table of plain functions. They run on one thread, allocate nothing
+// and touch no byte outside their operands. Strides count elements, except in tile.h.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "base/scalar_ops.h"
+#include "cpu/kernels/tile.h"
+
+namespace keel::cpu {
+
+// output = activation(scale * sum + bias[column] + addend[row, column]). The addend may be the output itself.
+struct Finish {
+  float scale = 1;
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  int64_t addend_stride = 0;
+  Activation activation;
+};
+
+// A matrix[columns, depth] with any strides.
+struct WeightView {
+  const float* data = nullptr;
+  int64_t column_stride = 0;
+  int64_t depth_stride = 0;
+};
+
+// Packed weights are panels of KernelTable::panel_columns columns, each [depth][its columns]. The last panel is only
+// as wide as its columns need, in whole vectors, and is padded with zeros.
+struct Panels {
+  const float* data = nullptr;
+  int64_t depth = 0;
+};
+
+constexpr int kStripRows = 6;
+
+// A strip of few rows waits on the latency of its sums, so the last two strips share their rows evenly.
+constexpr int64_t next_strip_rows(int64_t left) {
+  if (left <= kStripRows) return left;
+  return left < int64_t{2} * kStripRows ? (left + 1) / 2 : kStripRows;
+}
+
+// A stretch of the summed axis that is contiguous in each row of a strip. Inputs are read where they lie.
+struct Piece {
+  std::array<const float*, kStripRows> rows;
+  int64_t length;
+};
+
+// Up to kStripRows rows of a product, summed over the pieces in turn.
+struct Strip {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::span<const Piece> pieces;
+  Panels weights;
+  int64_t first_depth = 0;  // where in the panels the first piece begins
+  float* output = nullptr;
+  int64_t output_stride = 0;
+  Finish finish;
+  // While a panel is read, memory from `prefetch_distance` bytes after it is fetched, at `prefetch_step` bytes for
+  // every four steps of depth.
+  int64_t prefetch_distance = 0;
+  int64_t prefetch_step = 0;
+};
+
+// operation::WindowAxis with its sizes known.
+struct Window {
+  int64_t input = 0, output = 0, pad = 0, taps = 0, stride = 0, dilation = 0;
+};
+
+// Pixels [first, end) of one output row of a depthwise convolution.
+struct DepthwiseRow {
+  const float* input = nullptr;    // the first row of the image that a tap reads
+  const float* weights = nullptr;  // of that tap's row
+  int64_t tap_rows = 0;            // that lie inside the image
+  int64_t input_row_step = 0;
+  int64_t channels = 0;
+  Window window;
+  int64_t first = 0, end = 0;
+  float* output = nullptr;  // pixel 0, as for the addend
+  Finish finish;
+};
+
+struct NormRow {
+  int64_t columns = 0;
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  float epsilon = 0;
+  bool centred = true;
+};
+
+struct KernelTable {
+  int64_t lanes;  // floats in a vector
+  int64_t panel_columns;
+
+  void (*pack)(const WeightView& weights, int64_t columns, int64_t depth, float* panels);
+  void (*multiply)(const Strip& strip);
+  void (*depthwise)(const DepthwiseRow& row);
+  void (*norm)(const NormRow& row, const float* x, float* y);
+  // x may be y.
+  void (*softmax)(const float* x, float* y, int64_t columns, bool zero_masked_row);
+  // to[column, row] = from[row, column], bit for bit.
+  void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                    int64_t columns);
+
+  // For float32 operands; null where there is no SIMD form.
+  TileFunction (*map)(MapOp op);
+  TileFunction (*fold)(ReduceOp op);
+
+  // Does arithmetic at the peak rate and returns the number of floating-point operations.
+  double (*probe_arithmetic)(int64_t rounds);
+  float (*sum)(const float* x, int64_t count);
+};
+
+// Each may be called only if the build holds it and the processor has it.
+const KernelTable& baseline_kernels();
+const KernelTable& avx2_kernels();
+const KernelTable& avx512_kernels();
+
+}  // namespace keel::cpu
