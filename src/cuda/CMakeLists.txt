@@ -8,7 +8,7 @@ option(KEELRT_CUDA "Build the CUDA back end; needs the CUDA toolkit" ${has_nvcc}
 
 if(NOT KEELRT_CUDA)
   message(STATUS "GPU kernels: none, because KEELRT_CUDA is OFF")
-  keel_layer(cuda SOURCES target/backend_absent.cpp USES keel_plan)
+  keel_layer(cuda SOURCES backend_absent.cpp USES keel_plan)
   return()
 endif()
 
@@ -17,13 +17,13 @@ include(${PROJECT_SOURCE_DIR}/cmake/CudaKernels.cmake)
 
 keel_layer(cuda
   SOURCES
+    backend.cpp
     device/device.cpp
     device/driver.cpp
     device/gpu.cpp
     device/graph.cpp
     device/staging.cpp
     device/stream.cpp
-    target/backend.cpp
     target/depthwise.cpp
     target/loops/arguments.cpp
     target/loops/body_writer.cpp

@@ -101,7 +101,7 @@ TEST(GeneratedPtx, EqualProgramsShareAKernel) {
 TEST(GeneratedPtx, HoldsOnlyTheMathThatItCalls) {
   loop::Program program = padded_copy(16);
   EXPECT_EQ(occurrences({program}, ".func"), 0);
-  program.code.push_back({DType::F32, loop::Apply{MapOp::Erf, {3}}});
+  program.code.push_back({DType::F32, loop::Apply{MapOp::Sin, {3}}});
   EXPECT_EQ(occurrences({program}, ".func"), 1);
 }
 

@@ -64,7 +64,7 @@ namespace keel::cuda {
   X(cuTensorMapEncodeTiled)
 
 struct Driver {
-#define KEEL_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses): a member's name
+#define KEEL_DECLARE(name) decltype(&::name) name = nullptr;
   KEEL_DRIVER_FUNCTIONS(KEEL_DECLARE)
 #undef KEEL_DECLARE
   // The first version, which every supported driver has.

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/kernels/product/params.h"
+
 namespace keel::cuda {
 
-// n / d is (high 32 bits of (n * multiplier) + n) >> shift, by Granlund and Montgomery's method.
 uint64_t Arguments::derive(Use use, int64_t size) {
   if (use == Use::Itself) return static_cast<uint64_t>(size);
-  const auto divisor = static_cast<uint64_t>(std::clamp<int64_t>(size, 1, int64_t{1} << 31));
-  const auto shift = static_cast<uint64_t>(std::bit_width(divisor - 1));
-  return use == Use::Shift ? shift : ((((uint64_t{1} << shift) - divisor) << 32) / divisor) + 1;
+  const product::Divisor divisor = product::make_divisor(std::clamp<int64_t>(size, 1, int64_t{1} << 31));
+  return use == Use::Shift ? divisor.shift : divisor.multiplier;
 }
 
 std::vector<uint64_t> Arguments::bind(SymbolValues symbols) const {

@@ -39,8 +39,10 @@ class KernelWriter {
     ptx_.place(done);
     body_.report_fault();
     ptx_.line("ret");
-    return formatted("(.param .align 8 .b8 arguments[{}]) .maxntid {}, 1, 1\n{{\n{}}}\n", 8 * arguments_.slot_count(),
-                     kMostLoopThreads, ptx_.body());
+    // Without a number of resident blocks the assembler aims at 32 registers, and issues loads one by one to fit.
+    const int resident_blocks = program_.code.size() <= 64 ? 4 : 2;
+    return formatted("(.param .align 8 .b8 arguments[{}]) .maxntid {}, 1, 1 .minnctapersm {}\n{{\n{}}}\n",
+                     8 * arguments_.slot_count(), kMostLoopThreads, resident_blocks, ptx_.body());
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/error.h"
 #include "cuda/device/images.h"
 
 namespace keel::cuda {
@@ -41,10 +42,36 @@ std::vector<Item> split_library() {
   return items;
 }
 
+const std::vector<Item>& library_items() {
+  static const std::vector<Item> items = split_library();
+  return items;
+}
+
+void replace_all(std::string& text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+}
+
 }  // namespace
 
+// The assembler leaves a function that has several callers out of line, where a thread's lanes cannot overlap.
+std::string inline_math_function(std::string_view name) {
+  constexpr std::ptrdiff_t kMostStatements = 64;
+  const auto item = std::ranges::find(library_items(), name, &Item::name);
+  ensure(item != library_items().end(), "the math library lacks a function");
+  std::string block(item->text.substr(item->text.find('{')));
+  if (std::ranges::count(block, ';') > kMostStatements || block.find("call") != std::string::npos) return {};
+  replace_all(block, "ld.param", "mov");
+  replace_all(block, "st.param", "mov");
+  for (const int i : {0, 1}) replace_all(block, formatted("[{}_param_{}]", name, i), formatted("operand{}", i));
+  for (const char* spelling : {"[func_retval0+0]", "[func_retval0]"}) replace_all(block, spelling, "result");
+  replace_all(block, "ret;", "bra returned;");
+  return block + "\nreturned:\n";
+}
+
 std::string math_functions_for(std::string_view kernels) {
-  static const std::vector<Item> items = split_library();
+  const std::vector<Item>& items = library_items();
   std::vector<bool> needed(items.size());
   for (std::vector<std::string_view> unread{kernels}; !unread.empty();) {
     const std::string_view user = unread.back();

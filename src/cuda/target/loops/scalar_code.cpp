@@ -4,6 +4,7 @@
 
 #include "base/scalar_math.h"
 #include "base/scalar_names.h"
+#include "cuda/target/loops/math_library.h"
 
 namespace keel::cuda {
 namespace {
@@ -16,22 +17,36 @@ Operand on_bits(PtxWriter& ptx, std::string_view opcode, DType type, std::initia
   return ptx.compute(width_of(type), formatted("{}.{}", opcode, bits_suffix_of(type)), operands);
 }
 
+void call(PtxWriter& ptx, const std::string& function, std::string_view bits, const Operands& operands,
+          const Operand& result) {
+  Operands parameters;
+  for (const Operand& operand : operands) {
+    parameters.push_back(formatted("operand{}", parameters.size()));
+    ptx.line(".param .{} {}", bits, parameters.back());
+    ptx.line("st.param.{} [{}], {}", bits, parameters.back(), operand);
+  }
+  ptx.line(".param .{} result", bits);
+  ptx.line("call.uni (result), {}, ({})", function, joined(parameters, ", "));
+  ptx.line("ld.param.{} {}, [result]", bits, result);
+}
+
 // A function of kernels/math_library.cu.
-Operand call_library(PtxWriter& ptx, MapOp op, DType type, const Operands& operands) {
+Operand apply_from_library(PtxWriter& ptx, MapOp op, DType type, const Operands& operands) {
   const std::string function = formatted("keel_{}_{}", op, suffix_of(type));
   return ptx.once(formatted("{} {}", function, joined(operands, ", ")), [&] {
     const std::string_view bits = bits_suffix_of(type);
-    Operands parameters;
-    ptx.append("  {\n");
-    for (const Operand& operand : operands) {
-      parameters.push_back(formatted("operand{}", parameters.size()));
-      ptx.line(".param .{} {}", bits, parameters.back());
-      ptx.line("st.param.{} [{}], {}", bits, parameters.back(), operand);
-    }
+    const std::string inlined = inline_math_function(function);
     const Operand result = ptx.fresh(width_of(type));
-    ptx.line(".param .{} result", bits);
-    ptx.line("call.uni (result), {}, ({})", function, joined(parameters, ", "));
-    ptx.line("ld.param.{} {}, [result]", bits, result);
+    ptx.append("  {\n");
+    if (inlined.empty()) {
+      call(ptx, function, bits, operands, result);
+    } else {
+      // The block declares registers whose names may hide this kernel's.
+      ptx.line(".reg .{} operand0, operand1, result", bits);
+      for (size_t i = 0; i < operands.size(); ++i) ptx.line("mov.{} operand{}, {}", bits, i, operands[i]);
+      ptx.append(inlined);
+      ptx.line("mov.{} {}, result", bits, result);
+    }
     ptx.append("  }\n");
     return Operands{result};
   })[0];
@@ -60,7 +75,7 @@ Operand apply_float(PtxWriter& ptx, MapOp op, DType type, const Operands& operan
       const Operand wins = compare(ptx, op == MapOp::Min ? "lt" : "gt", type, a, b);
       return write_select(ptx, type, ptx.compute(DType::Bool, "or", {wins, compare(ptx, "nan", type, a, a)}), a, b);
     }
-    default: return call_library(ptx, op, type, operands);
+    default: return apply_from_library(ptx, op, type, operands);
   }
 }
 
