@@ -4,9 +4,11 @@ keel_layer(base
   SOURCES
     dtype.cpp
     format.cpp
-    os_library.cpp
     os_cpu.cpp
+    os_library.cpp
+    os_mapped_file.cpp
     os_memory.cpp
     scalar_names.cpp
+    tensor.cpp
     thread_pool.cpp
   USES Threads::Threads ${CMAKE_DL_LIBS})

@@ -29,6 +29,8 @@ class Error : public std::runtime_error {
 
   [[nodiscard]] ErrorCode code() const { return code_; }
 
+  [[nodiscard]] bool names_node() const { return names_node_; }
+
   // The same error, blamed on an ONNX node unless it already names one.
   [[nodiscard]] Error at_node(std::string_view node) const {
     return names_node_ || node.empty() ? *this : Error(code_, formatted("{}: {}", node, what()), true);

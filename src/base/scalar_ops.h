@@ -93,6 +93,10 @@ struct Activation {
   ActivationKind kind = ActivationKind::None;
   float alpha = 0;
   float beta = 0;
+
+  friend constexpr bool operator==(const Activation& a, const Activation& b) {
+    return a.kind == b.kind && a.alpha == b.alpha && a.beta == b.beta;
+  }
 };
 
 }  // namespace keel

@@ -1,1 +1,1 @@
-keel_layer(shape SOURCES dim.cpp USES keel_base)
+keel_layer(shape SOURCES dim.cpp shape.cpp USES keel_base)

@@ -1,0 +1,211 @@
+// The functions of keelrt.h. No exception passes them.
+#include <new>
+
+#include "api/session.h"
+#include "compiler/compile.h"
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "keelrt/keelrt.h"
+
+struct KeelrtEngine : keel::api::Session {
+  using Session::Session;
+};
+
+namespace keel::api {
+namespace {
+
+thread_local std::string last_error;
+
+KeelrtStatus failed(ErrorCode code, const char* subject, const char* message) noexcept {
+  try {
+    last_error = subject != nullptr ? formatted("{}: {}", subject, message) : message;
+  } catch (const std::exception&) {
+    last_error.clear();
+  }
+  return static_cast<KeelrtStatus>(code);
+}
+
+// `subject`, if given, opens the message.
+template <class Work>
+KeelrtStatus guarded(const Work& work, const char* subject = nullptr) noexcept {
+  try {
+    work();
+    return KEELRT_OK;
+  } catch (const Error& error) {
+    return failed(error.code(), subject, error.what());
+  } catch (const std::bad_alloc&) {
+    return failed(ErrorCode::OutOfMemory, subject, "out of host memory");
+  } catch (const std::exception& error) {
+    return failed(ErrorCode::Internal, subject, error.what());
+  }
+}
+
+template <class T>
+T& given(T* pointer, const char* name) {
+  if (pointer == nullptr) fail(ErrorCode::InvalidArgument, "the argument `{}` is null", name);
+  return *pointer;
+}
+
+template <class T>
+std::span<T> given(T* first, size_t count, const char* name) {
+  return {count == 0 ? nullptr : &given(first, name), count};
+}
+
+SharedBytes copy_of(const void* data, size_t bytes, const char* name) {
+  const auto span = given(static_cast<const char*>(data), bytes, name);
+  const auto copy = std::make_shared<const std::string>(span.begin(), span.end());
+  return {*copy, copy};
+}
+
+onnx::Model read_file(const char* path) { return onnx::read_model(os::map_file(&given(path, "path")), path); }
+
+const KeelrtTensorInfo* entry(const Declarations& declared, size_t index) {
+  return index < declared.size() ? &declared.all()[index] : nullptr;
+}
+
+std::string dump(const onnx::Model& model, const Options& options, const char* stage) {
+  onnx::check_operators(model);
+  const std::optional<InputSpecs> specs = declared_specs(model.graph);
+  if (!specs) fail(ErrorCode::Unsupported, "an input has no declared rank, so the model is compiled only when it runs");
+  Module module = onnx::import_model(model, specs->inputs, specs->symbol_count);
+  if (options.device == DeviceKind::Cuda)
+    return compiler::dump(std::move(module), options.gpu.precision, *cuda::make_offline_target(options.gpu), stage);
+  const ChosenBackend chosen = choose_backend(options);
+  return compiler::dump(std::move(module), chosen.precision, *chosen.backend->make_target(), stage);
+}
+
+}  // namespace
+}  // namespace keel::api
+
+using namespace keel;
+using namespace keel::api;
+
+const char* keelrt_version() { return KEELRT_VERSION; }
+
+const char* keelrt_build_info() {
+  static const std::string info = [] {
+    const std::vector<std::string> tiers = cuda::built_tiers();
+    return formatted("CPU kernels: {}\nGPU kernels: {}\n", joined(cpu::built_instruction_sets(), ", "),
+                     tiers.empty() ? "none" : joined(tiers, ", "));
+  }();
+  return info.c_str();
+}
+
+const char* keelrt_last_error() { return last_error.c_str(); }
+
+const char* keelrt_dtype_name(int32_t dtype) {
+  const std::optional<DType> known = dtype_from_number(dtype);
+  return known ? to_string(*known).data() : nullptr;
+}
+
+size_t keelrt_dtype_size(int32_t dtype) {
+  const std::optional<DType> known = dtype_from_number(dtype);
+  return known ? size_of(*known) : 0;
+}
+
+void keelrt_release(KeelrtOwner* owner) { delete owner; }
+
+KeelrtStatus keelrt_engine_from_file(const char* path, const KeelrtEngineOptions* options, KeelrtEngine** engine) {
+  return guarded(
+      [&] {
+        given(engine, "engine") = nullptr;
+        *engine = new KeelrtEngine(read_file(path), Options(options));
+      },
+      path);
+}
+
+KeelrtStatus keelrt_engine_from_memory(const void* model, size_t bytes, const KeelrtEngineOptions* options,
+                                       KeelrtEngine** engine) {
+  return guarded([&] {
+    given(engine, "engine") = nullptr;
+    *engine = new KeelrtEngine(onnx::read_model(copy_of(model, bytes, "model"), {}), Options(options));
+  });
+}
+
+void keelrt_engine_destroy(KeelrtEngine* engine) { delete engine; }
+
+const KeelrtEngineInfo* keelrt_engine_info(const KeelrtEngine* engine) {
+  return engine != nullptr ? &engine->info() : nullptr;
+}
+
+const KeelrtTensorInfo* keelrt_engine_input(const KeelrtEngine* engine, size_t index) {
+  return engine != nullptr ? entry(engine->inputs(), index) : nullptr;
+}
+
+const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engine, size_t index) {
+  return engine != nullptr ? entry(engine->outputs(), index) : nullptr;
+}
+
+KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count, KeelrtTensor* outputs,
+                        size_t output_count) {
+  return guarded([&] {
+    given(engine, "engine").run(given(inputs, input_count, "inputs"), given(outputs, output_count, "outputs"), nullptr);
+  });
+}
+
+KeelrtStatus keelrt_profile(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
+                            void (*on_step)(void* user_data, const KeelrtStep* step), void* user_data) {
+  return guarded([&] {
+    auto& report = given(on_step, "on_step");
+    std::vector<runtime::StepTiming> timings;
+    given(engine, "engine").run(given(inputs, input_count, "inputs"), {}, &timings);
+    for (const runtime::StepTiming& timing : timings) {
+      const KeelrtStep step{timing.kernel.c_str(), engine->info().device, timing.nodes.c_str(),
+                            timing.flops,          timing.bytes,          timing.seconds};
+      report(user_data, &step);
+    }
+  });
+}
+
+KeelrtStatus keelrt_measure_ceilings(KeelrtEngine* engine, double* flops_per_second, double* bytes_per_second) {
+  return guarded([&] {
+    const Session& session = given(engine, "engine");
+    const Ceilings ceilings = session.device().measure_ceilings(session.precision());
+    given(flops_per_second, "flops_per_second") = ceilings.flops_per_second;
+    given(bytes_per_second, "bytes_per_second") = ceilings.bytes_per_second;
+  });
+}
+
+KeelrtStatus keelrt_tensor_allocate(KeelrtEngine* engine, KeelrtTensor* tensor) {
+  return guarded([&] { allocate(given(tensor, "tensor"), given(engine, "engine").device()); });
+}
+
+KeelrtStatus keelrt_tensor_copy(KeelrtEngine* engine, const KeelrtTensor* from, KeelrtTensor* to) {
+  return guarded([&] {
+    const int64_t bytes = bytes_needed(given(from, "from"));
+    check_buffer(*from, bytes, "argument", "from");
+    check_buffer(given(to, "to"), bytes, "argument", "to");
+    given(engine, "engine").copy({to->data, is_on_device(*to)}, {from->data, is_on_device(*from)}, bytes);
+    describe(*to, dtype_of(*from), shape_of(*from));
+  });
+}
+
+KeelrtStatus keelrt_tensor_from_onnx(const void* proto, size_t bytes, KeelrtTensor* tensor) {
+  return guarded([&] {
+    const SharedBytes source = copy_of(proto, bytes, "proto");
+    const auto [name, decoded] = onnx::read_tensor(source);
+    const auto values = std::make_shared<const Tensor>(decoded.in_memory());
+    describe(given(tensor, "tensor"), values->dtype(), values->shape());
+    tensor->owner = new KeelrtOwner{values, std::string(name)};
+    tensor->name = tensor->owner->text.c_str();
+    tensor->location = KEELRT_HOST;
+    tensor->data = values->data();
+    tensor->bytes = values->bytes().size();
+  });
+}
+
+const char* keelrt_stage_name(size_t index) {
+  return index < compiler::stage_names().size() ? compiler::stage_names()[index] : nullptr;
+}
+
+KeelrtStatus keelrt_dump(const char* path, const KeelrtEngineOptions* options, const char* stage, const char** text,
+                         KeelrtOwner** owner) {
+  return guarded(
+      [&] {
+        given(text, "text") = nullptr;
+        given(owner, "owner") = nullptr;
+        *owner = new KeelrtOwner{nullptr, dump(read_file(path), Options(options), &given(stage, "stage"))};
+        *text = (*owner)->text.c_str();
+      },
+      path);
+}

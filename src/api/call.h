@@ -1,0 +1,52 @@
+// The tensors of one call through the C API, as the runtime wants them.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "api/signature.h"
+#include "runtime/engine.h"
+
+struct KeelrtOwner {
+  std::shared_ptr<const void> memory;
+  std::string text;
+};
+
+namespace keel::api {
+
+// Allocates for the tensor's type, shape and location.
+void allocate(KeelrtTensor& tensor, Device& device);
+
+// Checks the tensors when it is made. Unless commit() is called, it releases the outputs that it allocated.
+class Call final : public runtime::Request {
+ public:
+  Call(const Declarations& declared_inputs, std::span<const KeelrtTensor> inputs, const Declarations& declared_outputs,
+       std::span<KeelrtTensor> outputs, Device& device);
+  ~Call() override;
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  void commit() { allocated_.clear(); }
+
+  [[nodiscard]] const KeelrtTensor& tensor(size_t index) const { return *declared_inputs_.find(inputs_, index); }
+
+  [[nodiscard]] std::span<const int64_t> input_shape(size_t index) const override { return shape_of(tensor(index)); }
+  [[nodiscard]] runtime::Memory input(size_t index) const override {
+    return {tensor(index).data, is_on_device(tensor(index))};
+  }
+  [[nodiscard]] bool wants_output(size_t index) const override {
+    return declared_outputs_.find(outputs_, index) != nullptr;
+  }
+  runtime::Memory output(size_t index, DType dtype, std::span<const int64_t> shape) override;
+
+ private:
+  const Declarations& declared_inputs_;
+  std::span<const KeelrtTensor> inputs_;
+  const Declarations& declared_outputs_;
+  std::span<KeelrtTensor> outputs_;
+  Device& device_;
+  std::vector<KeelrtTensor*> allocated_;
+};
+
+}  // namespace keel::api

@@ -1,0 +1,24 @@
+// The inputs that a plan is compiled for, from the most general to the most particular.
+#pragma once
+
+#include <vector>
+
+#include "onnx/import.h"
+#include "runtime/engine.h"
+
+namespace keel::api {
+
+struct InputSpecs {
+  std::vector<onnx::InputSpec> inputs;
+  int symbol_count = 0;
+};
+
+// As the model declares them: a symbol for each dynamic axis, and one for all that share a name. Nothing if the rank of
+// an input is not declared.
+std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph);
+
+// For a request that the declared plan does not serve. Sizes of 0 and 1, which change what broadcasting and Reshape
+// mean, are fixed; with `fixes_all`, every size is.
+InputSpecs specs_for(const onnx::GraphProto& graph, const runtime::Request& request, bool fixes_all);
+
+}  // namespace keel::api

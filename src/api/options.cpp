@@ -1,0 +1,101 @@
+#include "api/options.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+
+namespace keel::api {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+// A caller built against another release passes a shorter or a longer struct.
+KeelrtEngineOptions in_this_version(const KeelrtEngineOptions* given) {
+  KeelrtEngineOptions options{};
+  if (given == nullptr) return options;
+  if (given->struct_size < sizeof(given->struct_size))
+    fail(ErrorCode::InvalidArgument, "the options' struct_size is not set");
+  const std::string_view bytes(reinterpret_cast<const char*>(given), given->struct_size);
+  if (bytes.find_first_not_of('\0', sizeof(options)) != std::string_view::npos) {
+    fail(ErrorCode::InvalidArgument, "the options set a field that this release, {}, does not have; check struct_size",
+         KEELRT_VERSION);
+  }
+  std::memcpy(&options, given, std::min(bytes.size(), sizeof(options)));
+  return options;
+}
+
+// In lower case; from the environment if it is not given.
+std::string word(const char* given, const char* variable = nullptr) {
+  if ((given == nullptr || *given == '\0') && variable != nullptr) given = std::getenv(variable);
+  std::string text = given != nullptr ? given : "";
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return text;
+}
+
+Precision parse_precision(const std::string& text) {
+  for (const Precision precision : {Precision::Fp32, Precision::Tf32, Precision::Fp16, Precision::Bf16}) {
+    if (text.empty() || text == to_string(precision)) return precision;
+  }
+  fail(ErrorCode::InvalidArgument, "the precision \"{}\" is unknown; use fp32, tf32, fp16 or bf16", text);
+}
+
+DeviceKind parse_device(std::string_view text, int& ordinal) {
+  if (text.empty() || text == "auto") return DeviceKind::Auto;
+  if (text == "cpu") return DeviceKind::Cpu;
+  if (text == "cuda") return DeviceKind::Cuda;
+  if (constexpr std::string_view kPrefix = "cuda:"; text.starts_with(kPrefix)) {
+    const char* end = text.data() + text.size();
+    const auto parsed = std::from_chars(text.data() + kPrefix.size(), end, ordinal);
+    if (parsed.ec == std::errc() && parsed.ptr == end && ordinal >= 0) return DeviceKind::Cuda;
+  }
+  fail(ErrorCode::InvalidArgument, "the device \"{}\" is unknown; use auto, cpu, cuda or cuda:N", text);
+}
+
+ChosenBackend choose_cpu(const Options& options, std::string reason) {
+  if (options.gpu.precision != Precision::Fp32) {
+    options.notify(formatted("the precision {} is for GPUs; the CPU computes in fp32", options.gpu.precision));
+  }
+  return {cpu::open_backend(options.cpu), Precision::Fp32, std::move(reason)};
+}
+
+}  // namespace
+
+Options::Options(const KeelrtEngineOptions* given) {
+  const KeelrtEngineOptions raw = in_this_version(given);
+  if (raw.threads < 0 || raw.threads > kMostThreads) {
+    fail(ErrorCode::InvalidArgument, "threads is {}, but must be from 0 to {}", raw.threads, kMostThreads);
+  }
+  cpu = {.threads = raw.threads, .kernels = word(raw.cpu_isa, "KEELRT_CPU_ISA")};
+  gpu = {.precision = parse_precision(word(raw.precision)), .kernels = word(raw.gpu_tier, "KEELRT_GPU_TIER")};
+  device = parse_device(word(raw.device), gpu.ordinal);
+  on_notice = raw.on_notice;
+  user_data = raw.user_data;
+}
+
+void Options::notify(const std::string& message) const {
+  if (on_notice != nullptr) {
+    on_notice(user_data, message.c_str());
+  } else {
+    std::fprintf(stderr, "keelrt: %s\n", message.c_str());
+  }
+}
+
+ChosenBackend choose_backend(const Options& options) {
+  if (options.device == DeviceKind::Cpu) return choose_cpu(options, "it was asked for");
+  const bool was_asked = options.device == DeviceKind::Cuda;
+  try {
+    return {cuda::open_backend(options.gpu), options.gpu.precision,
+            was_asked ? "it was asked for" : "a usable GPU was found"};
+  } catch (const Error& error) {
+    if (was_asked || error.code() == ErrorCode::InvalidArgument) throw;
+    return choose_cpu(options, formatted("no usable GPU: {}", error.what()));
+  }
+}
+
+}  // namespace keel::api

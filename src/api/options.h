@@ -1,0 +1,35 @@
+// The options of an engine, and the choice of its device.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "compiler/target.h"
+#include "keelrt/keelrt.h"
+
+namespace keel::api {
+
+enum class DeviceKind : std::uint8_t { Auto, Cpu, Cuda };
+
+struct Options {
+  // `given` may be null.
+  explicit Options(const KeelrtEngineOptions* given);
+
+  void notify(const std::string& message) const;
+
+  DeviceKind device = DeviceKind::Auto;
+  BackendOptions cpu;
+  BackendOptions gpu;
+  void (*on_notice)(void* user_data, const char* message) = nullptr;
+  void* user_data = nullptr;
+};
+
+struct ChosenBackend {
+  std::unique_ptr<Backend> backend;
+  Precision precision = Precision::Fp32;
+  std::string reason;
+};
+
+ChosenBackend choose_backend(const Options& options);
+
+}  // namespace keel::api

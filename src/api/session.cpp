@@ -1,0 +1,151 @@
+#include "api/session.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/compile.h"
+
+namespace keel::api {
+namespace {
+
+// Each holds its own copy of the weights.
+constexpr size_t kMostVariants = 8;
+// Inputs that decide axes or scales are tiny.
+constexpr int64_t kMostValueBytes = 4096;
+
+std::string shapes_of(const Call& call, const Declarations& inputs) {
+  std::vector<std::string> parts;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    parts.push_back(formatted("\"{}\" {}", inputs.all()[index].name, shape_text(call.input_shape(index))));
+  }
+  return joined(parts, ", ");
+}
+
+}  // namespace
+
+Session::Session(onnx::Model model, Options options)
+    : model_(std::move(model)),
+      options_(std::move(options)),
+      inputs_(model_.graph.inputs, "input"),
+      outputs_(model_.graph.outputs, "output") {
+  onnx::check_operators(model_);
+  const std::optional<InputSpecs> specs = declared_specs(model_.graph);
+  chosen_ = choose_backend(options_);
+  device_ = chosen_.backend->device();
+  const DeviceInfo& device = device_->info();
+  info_ = {device.id.c_str(),
+           device.name.c_str(),
+           chosen_.reason.c_str(),
+           device.kernels.c_str(),
+           to_string(chosen_.precision).data(),
+           inputs_.size(),
+           outputs_.size()};
+  why_not_general_ = specs ? "their sizes broadcast, are empty, or differ where the model names them alike"
+                           : "the model does not declare their ranks";
+  try {
+    if (specs) general_ = compile(*specs);
+  } catch (const onnx::NeedsInputValues& need) {
+    why_not_general_ = need.what();
+  }
+}
+
+std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const {
+  Module module = onnx::import_model(model_, specs.inputs, specs.symbol_count);
+  return std::make_unique<runtime::Engine>(compiler::compile(std::move(module), chosen_.precision, *chosen_.backend),
+                                           device_);
+}
+
+void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                  std::vector<runtime::StepTiming>* timings) {
+  Call call(inputs_, inputs, outputs_, outputs, *device_);
+  try {
+    if (!general_ || !general_->run(call, timings)) run_variant(call, timings);
+  } catch (const Error& error) {
+    // The model loaded, so a node that objects now objects to these inputs.
+    if (!error.names_node() || (error.code() != ErrorCode::InvalidModel && error.code() != ErrorCode::InvalidArgument))
+      throw;
+    fail(ErrorCode::InvalidArgument, "{}. The inputs' shapes are: {}", error.what(), shapes_of(call, inputs_));
+  }
+  call.commit();
+}
+
+void Session::run_variant(Call& call, std::vector<runtime::StepTiming>* timings) {
+  const auto serves = [&](const Variant& variant) {
+    if (timings != nullptr) timings->clear();
+    return has_values_of(variant, call) && variant.engine->run(call, timings);
+  };
+  const std::shared_ptr<const Variants> known = [&] {
+    const std::scoped_lock lock(variants_mutex_);
+    return variants_;
+  }();
+  if (std::ranges::any_of(*known, [&](const auto& variant) { return serves(*variant); })) return;
+  for (const bool fixes_all : {false, true}) {
+    const std::shared_ptr<const Variant> variant = compile_variant(call, fixes_all);
+    if (!variant || !serves(*variant)) continue;
+    remember(variant);
+    options_.notify(formatted("this run compiled a plan for its inputs ({}), because {}", shapes_of(call, inputs_),
+                              why_not_general_));
+    return;
+  }
+  fail(ErrorCode::Unsupported, "no plan serves these inputs: {}", why_not_general_);
+}
+
+std::shared_ptr<const Session::Variant> Session::compile_variant(const Call& call, bool fixes_all) {
+  InputSpecs specs = specs_for(model_.graph, call, fixes_all);
+  Variant variant;
+  while (!variant.engine) {
+    try {
+      variant.engine = compile(specs);
+    } catch (const onnx::NeedsInputValues& need) {
+      if (need.inputs.empty() && !fixes_all) return nullptr;
+      const auto is_too_large = [&](int index) { return bytes_needed(call.tensor(index)) > kMostValueBytes; };
+      if (need.inputs.empty() || std::ranges::any_of(need.inputs, is_too_large)) throw;
+      for (const int index : need.inputs) {
+        const std::span<const int64_t> shape = call.input_shape(index);
+        const Tensor value(specs.inputs[index].type.dtype, {shape.begin(), shape.end()});
+        copy({value.data(), false}, call.input(index), std::ssize(value.bytes()));
+        specs.inputs[index] = {{value.dtype(), Shape(shape.begin(), shape.end())}, value};
+        variant.values.emplace_back(index, value);
+      }
+    }
+  }
+  return std::make_shared<const Variant>(std::move(variant));
+}
+
+bool Session::has_values_of(const Variant& variant, const Call& call) {
+  return std::ranges::all_of(variant.values, [&](const auto& entry) {
+    const auto& [index, value] = entry;
+    if (!std::ranges::equal(call.input_shape(index), value.shape())) return false;
+    std::array<char, kMostValueBytes> given{};
+    copy({given.data(), false}, call.input(index), std::ssize(value.bytes()));
+    return value.bytes() == std::string_view(given.data(), value.bytes().size());
+  });
+}
+
+void Session::remember(const std::shared_ptr<const Variant>& variant) {
+  const std::scoped_lock lock(variants_mutex_);
+  Variants newest_first{variant};
+  std::copy_n(variants_->begin(), std::min(variants_->size(), kMostVariants - 1), std::back_inserter(newest_first));
+  variants_ = std::make_shared<const Variants>(std::move(newest_first));
+}
+
+void Session::copy(const runtime::Memory& to, const runtime::Memory& from, int64_t bytes) {
+  if (bytes == 0) return;
+  if (!to.on_device && !from.on_device) {
+    std::copy_n(static_cast<const char*>(from.data), bytes, static_cast<char*>(to.data));
+    return;
+  }
+  const std::scoped_lock lock(copy_mutex_);
+  if (!copy_stream_) copy_stream_ = device_->make_stream();
+  const StreamScope scope(*copy_stream_);
+  if (!to.on_device) {
+    copy_stream_->download(to.data, from.data, bytes);
+  } else if (from.on_device) {
+    copy_stream_->copy(to.data, from.data, bytes);
+  } else {
+    copy_stream_->upload(to.data, from.data, bytes);
+  }
+  copy_stream_->synchronize();
+}
+
+}  // namespace keel::api

@@ -1,0 +1,58 @@
+// A loaded model: what the C API calls an engine. One plan, compiled at load, serves nearly every model at every size.
+// A request that it cannot serve gets a plan of its own, which is kept for the next like it.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "api/call.h"
+#include "api/input_specs.h"
+#include "api/options.h"
+
+namespace keel::api {
+
+class Session {
+ public:
+  Session(onnx::Model model, Options options);
+
+  [[nodiscard]] const KeelrtEngineInfo& info() const { return info_; }
+  [[nodiscard]] const Declarations& inputs() const { return inputs_; }
+  [[nodiscard]] const Declarations& outputs() const { return outputs_; }
+  [[nodiscard]] Device& device() const { return *device_; }
+  [[nodiscard]] Precision precision() const { return chosen_.precision; }
+
+  void run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+           std::vector<runtime::StepTiming>* timings);
+  void copy(const runtime::Memory& to, const runtime::Memory& from, int64_t bytes);
+
+ private:
+  struct Variant {
+    std::vector<std::pair<size_t, Tensor>> values;  // of the inputs that it was compiled with
+    std::unique_ptr<runtime::Engine> engine;
+  };
+  using Variants = std::vector<std::shared_ptr<const Variant>>;
+
+  [[nodiscard]] std::unique_ptr<runtime::Engine> compile(const InputSpecs& specs) const;
+  // Null if it takes a plan with all sizes fixed.
+  std::shared_ptr<const Variant> compile_variant(const Call& call, bool fixes_all);
+  void run_variant(Call& call, std::vector<runtime::StepTiming>* timings);
+  bool has_values_of(const Variant& variant, const Call& call);
+  void remember(const std::shared_ptr<const Variant>& variant);
+
+  onnx::Model model_;
+  Options options_;
+  Declarations inputs_;
+  Declarations outputs_;
+  ChosenBackend chosen_;
+  std::shared_ptr<Device> device_;
+  KeelrtEngineInfo info_{};
+  std::unique_ptr<runtime::Engine> general_;
+  std::string why_not_general_;
+
+  std::mutex variants_mutex_;
+  std::shared_ptr<const Variants> variants_ = std::make_shared<const Variants>();
+  std::mutex copy_mutex_;
+  std::unique_ptr<Stream> copy_stream_;
+};
+
+}  // namespace keel::api

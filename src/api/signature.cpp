@@ -1,0 +1,129 @@
+#include "api/signature.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/checked.h"
+#include "shape/shape.h"
+
+namespace keel::api {
+
+Declarations::Declarations(const std::vector<onnx::Declaration>& declared, const char* role) : role_(role) {
+  for (const onnx::Declaration& each : declared) {
+    Storage& stored = storage_.emplace_back(std::string(each.name));
+    for (const onnx::DeclaredDim& dim : each.shape.value_or(std::vector<onnx::DeclaredDim>())) {
+      stored.shape.push_back(dim.size);
+      stored.dim_names.emplace_back(dim.name);
+    }
+    for (const std::string& name : stored.dim_names) stored.dim_name_pointers.push_back(name.c_str());
+    infos_.push_back({stored.name.c_str(), static_cast<int32_t>(each.element_type),
+                      each.shape ? static_cast<int32_t>(stored.shape.size()) : -1, stored.shape.data(),
+                      stored.dim_name_pointers.data()});
+  }
+}
+
+bool Declarations::matches(const KeelrtTensor& tensor, size_t place, size_t index) const {
+  return tensor.name == nullptr ? place == index : std::strcmp(tensor.name, infos_[index].name) == 0;
+}
+
+std::string Declarations::names() const {
+  std::vector<std::string> quoted;
+  quoted.reserve(infos_.size());
+  for (const KeelrtTensorInfo& info : infos_) quoted.push_back(formatted("\"{}\"", info.name));
+  return quoted.empty() ? formatted("it has no {}s", role_) : formatted("its {}s are {}", role_, joined(quoted, ", "));
+}
+
+std::string Declarations::shape_text(size_t index) const {
+  const Storage& stored = storage_[index];
+  std::vector<std::string> dims;
+  for (size_t axis = 0; axis < stored.shape.size(); ++axis) {
+    const std::string name = stored.dim_names[axis].empty() ? "?" : stored.dim_names[axis];
+    dims.push_back(stored.shape[axis] >= 0 ? std::to_string(stored.shape[axis]) : name);
+  }
+  if (infos_[index].rank < 0) return "no shape";
+  return dims.empty() ? "a scalar" : joined(dims, "x");
+}
+
+void Declarations::check_names(std::span<const KeelrtTensor> given) const {
+  for (size_t place = 0; place < given.size(); ++place) {
+    size_t index = place;
+    if (index >= size() || !matches(given[place], place, index)) {
+      for (index = 0; index < size() && !matches(given[place], place, index);) ++index;
+    }
+    if (index == size()) {
+      fail(ErrorCode::InvalidArgument, "the model has no {} {}; {}", role_,
+           given[place].name != nullptr ? formatted("named \"{}\"", given[place].name) : formatted("number {}", place),
+           names());
+    }
+    if (find(given, index) != &given[place])
+      fail(ErrorCode::InvalidArgument, "the {} \"{}\" is given twice", role_, infos_[index].name);
+  }
+}
+
+void Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
+  check_names(given);
+  for (size_t index = 0; index < size(); ++index) {
+    const KeelrtTensorInfo& info = infos_[index];
+    const KeelrtTensor* tensor = find(given, index);
+    if (tensor == nullptr)
+      fail(ErrorCode::InvalidArgument, "the input \"{}\" is missing from the run; {}", info.name, names());
+    if (tensor->dtype != info.dtype) {
+      fail(ErrorCode::InvalidArgument, "the input \"{}\" was given type {}; the model declares {}", info.name,
+           dtype_of(*tensor), static_cast<DType>(info.dtype));
+    }
+    const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
+    if (info.rank >= 0 && !std::ranges::equal(storage_[index].shape, shape_of(*tensor), fits)) {
+      fail(ErrorCode::InvalidArgument, "the input \"{}\" was given shape {}; the model declares {}", info.name,
+           keel::shape_text(shape_of(*tensor)), shape_text(index));
+    }
+    check_buffer(*tensor, bytes_needed(*tensor), role_, info.name);
+  }
+}
+
+DType dtype_of(const KeelrtTensor& tensor) {
+  const std::optional<DType> dtype = dtype_from_number(tensor.dtype);
+  if (!dtype) fail(ErrorCode::InvalidArgument, "a tensor has the unknown dtype {}", tensor.dtype);
+  return *dtype;
+}
+
+std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
+  if (tensor.rank < 0 || tensor.rank > KEELRT_MAX_RANK) {
+    fail(ErrorCode::InvalidArgument, "a tensor has rank {}, but it must be from 0 to {}", tensor.rank, KEELRT_MAX_RANK);
+  }
+  const std::span<const int64_t> shape(tensor.shape, tensor.rank);
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0 || size > kDimLimit; })) {
+    fail(ErrorCode::InvalidArgument, "a tensor has the shape {}, with a negative or impossibly large size",
+         shape_text(shape));
+  }
+  return shape;
+}
+
+bool is_on_device(const KeelrtTensor& tensor) {
+  if (tensor.location != KEELRT_HOST && tensor.location != KEELRT_DEVICE) {
+    fail(ErrorCode::InvalidArgument, "a tensor has the unknown location {}", tensor.location);
+  }
+  return tensor.location == KEELRT_DEVICE;
+}
+
+int64_t bytes_needed(const KeelrtTensor& tensor) {
+  return checked_mul(checked_product(shape_of(tensor)), size_of(dtype_of(tensor)));
+}
+
+void check_buffer(const KeelrtTensor& tensor, int64_t bytes, const char* role, const char* name) {
+  if (bytes > 0 && tensor.data == nullptr)
+    fail(ErrorCode::InvalidArgument, "the {} \"{}\" has no data: its pointer is null", role, name);
+  if (static_cast<size_t>(bytes) > tensor.bytes) {
+    fail(ErrorCode::InvalidArgument, "the {} \"{}\" needs {} bytes, but its buffer has {}", role, name, bytes,
+         tensor.bytes);
+  }
+}
+
+void describe(KeelrtTensor& tensor, DType dtype, std::span<const int64_t> shape) {
+  if (shape.size() > KEELRT_MAX_RANK)
+    fail(ErrorCode::Unsupported, "a tensor has {} axes, and the API carries at most {}", shape.size(), KEELRT_MAX_RANK);
+  tensor.dtype = static_cast<int32_t>(dtype);
+  tensor.rank = static_cast<int32_t>(shape.size());
+  std::ranges::copy(shape, std::begin(tensor.shape));
+}
+
+}  // namespace keel::api

@@ -1,0 +1,72 @@
+// A model's inputs and outputs as it declares them, and the checks of a caller's tensors against that.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "keelrt/keelrt.h"
+#include "onnx/model.h"
+
+namespace keel::api {
+
+// One list of declarations, in the C API's form.
+class Declarations {
+ public:
+  // `role` is "input" or "output".
+  Declarations(const std::vector<onnx::Declaration>& declared, const char* role);
+  Declarations(const Declarations&) = delete;
+  Declarations& operator=(const Declarations&) = delete;
+
+  [[nodiscard]] std::span<const KeelrtTensorInfo> all() const { return infos_; }
+  [[nodiscard]] size_t size() const { return infos_.size(); }
+
+  // The caller's tensor for a declaration, or null.
+  template <class CTensor>
+  [[nodiscard]] CTensor* find(std::span<CTensor> given, size_t index) const {
+    // Callers mostly keep the model's order.
+    if (index < given.size() && matches(given[index], index, index)) return &given[index];
+    for (size_t place = 0; place < given.size(); ++place) {
+      if (matches(given[place], place, index)) return &given[place];
+    }
+    return nullptr;
+  }
+
+  // Fails if a tensor belongs to no declaration, or two to the same.
+  void check_names(std::span<const KeelrtTensor> given) const;
+  // Also fails if one is missing or has the wrong type or shape.
+  void check_inputs(std::span<const KeelrtTensor> given) const;
+
+  // "Nx3x224x224"
+  [[nodiscard]] std::string shape_text(size_t index) const;
+
+ private:
+  struct Storage {
+    std::string name;
+    std::vector<int64_t> shape;
+    std::vector<std::string> dim_names;
+    std::vector<const char*> dim_name_pointers;
+  };
+
+  [[nodiscard]] bool matches(const KeelrtTensor& tensor, size_t place, size_t index) const;
+  [[nodiscard]] std::string names() const;
+
+  const char* role_;
+  std::deque<Storage> storage_;
+  std::vector<KeelrtTensorInfo> infos_;
+};
+
+// These check what they read.
+DType dtype_of(const KeelrtTensor& tensor);
+std::span<const int64_t> shape_of(const KeelrtTensor& tensor);
+bool is_on_device(const KeelrtTensor& tensor);
+int64_t bytes_needed(const KeelrtTensor& tensor);
+// Fails unless the tensor's buffer holds `bytes`.
+void check_buffer(const KeelrtTensor& tensor, int64_t bytes, const char* role, const char* name);
+
+// Sets a tensor's type and shape.
+void describe(KeelrtTensor& tensor, DType dtype, std::span<const int64_t> shape);
+
+}  // namespace keel::api

@@ -1,0 +1,8 @@
+keel_layer(compiler
+  SOURCES
+    build_plan.cpp
+    compile.cpp
+    describe.cpp
+    lower_region.cpp
+    program_writer.cpp
+  USES keel_passes keel_plan)

@@ -1,0 +1,272 @@
+#include "compiler/build_plan.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/describe.h"
+#include "compiler/lower_region.h"
+#include "ir/text.h"
+#include "passes/fuse.h"
+#include "reference/evaluate.h"
+
+namespace keel::compiler {
+namespace {
+
+// What a model's plan and its nested plans share.
+struct Setting {
+  const std::vector<std::string>& origins;
+  Target& target;
+  Device* device;
+  std::unique_ptr<Stream> stream;
+  std::vector<std::string> faults;
+
+  [[nodiscard]] std::shared_ptr<void> upload(const Tensor& tensor) const {
+    if (device->info().is_host) return {std::make_shared<Tensor>(tensor), tensor.data()};
+    std::shared_ptr<void> memory = device->allocate(std::ssize(tensor.bytes()));
+    const StreamScope scope(*stream);
+    stream->upload(memory.get(), tensor.data(), std::ssize(tensor.bytes()));
+    return memory;
+  }
+};
+
+std::set<SymbolId> symbols_used_by(const Graph& graph) {
+  std::set<SymbolId> symbols;
+  for (const ValueInfo& value : graph.values) {
+    for (const Dim& dim : value.type.shape) dim.collect_symbols(symbols);
+  }
+  for (const Node& node : graph.nodes) {
+    for (const Dim& dim : dims_of(node.op)) dim.collect_symbols(symbols);
+  }
+  return symbols;
+}
+
+std::vector<SymbolId> symbols_defined_by(const Segment& segment) {
+  if (const auto* read = std::get_if<ReadSymbols>(&segment.ending)) return read->symbols;
+  std::vector<SymbolId> symbols;
+  if (const auto* branch = std::get_if<Branch>(&segment.ending)) {
+    for (const SymbolChoice& size : branch->sizes) symbols.push_back(size.symbol);
+  }
+  if (const auto* repeat = std::get_if<Repeat>(&segment.ending)) {
+    for (const SymbolChoice& size : repeat->control.sizes) symbols.push_back(size.symbol);
+    symbols.push_back(repeat->control.trips);
+  }
+  return symbols;
+}
+
+class PlanBuilder {
+ public:
+  PlanBuilder(const Graph& graph, Setting& setting)
+      : graph_(graph),
+        setting_(setting),
+        traits_(setting.target.traits()),
+        fusion_(passes::fuse(graph, traits_.alignment, traits_.packs_weights)),
+        buffers_(graph.values.size(), kNoBuffer) {}
+
+  Plan build() {
+    plan_.segments.emplace_back();
+    for (const ValueId input : graph_.inputs)
+      plan_.inputs.push_back({define(input, Buffer::Kind::External), graph_.values[input].type});
+    for (const Node& node : graph_.nodes) {
+      try {
+        add(node);
+      } catch (const Error& error) {
+        throw error.at_node(text_of(node.origins));
+      }
+    }
+    for (const ValueId output : graph_.outputs) plan_.outputs.push_back({kept(output), graph_.values[output].type});
+
+    std::set<SymbolId> known = symbols_used_by(graph_);
+    for (auto segment = plan_.segments.rbegin(); segment != plan_.segments.rend(); ++segment) {
+      for (const SymbolId symbol : symbols_defined_by(*segment)) known.erase(symbol);
+      segment->symbols.assign(known.begin(), known.end());
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  [[nodiscard]] std::string text_of(const Origins& origins) const { return origin_text(origins, setting_.origins); }
+  [[nodiscard]] Segment& segment() { return plan_.segments.back(); }
+  [[nodiscard]] int next_step() { return static_cast<int>(segment().steps.size()); }
+
+  BufferId define(ValueId value, Buffer::Kind kind) {
+    const auto id = static_cast<BufferId>(plan_.buffers.size());
+    plan_.buffers.push_back({.kind = kind,
+                             .bytes = byte_size(graph_.values[value].type),
+                             .first_step = next_step(),
+                             .last_step = next_step()});
+    if (kind == Buffer::Kind::Scratch) segment().buffers.push_back(id);
+    return buffers_[value] = id;
+  }
+
+  // The buffer of a stored value that the next step reads. Constants are made on first use, one at a time.
+  BufferId used(ValueId value) {
+    if (buffers_[value] == kNoBuffer) {
+      ensure(graph_.values[value].constant, "a value is read before it is written");
+      const BufferId id = define(value, Buffer::Kind::Constant);
+      if (setting_.device != nullptr)
+        plan_.buffers[id].constant = setting_.upload(reference::evaluate_constant({graph_, value}));
+    }
+    Buffer& buffer = plan_.buffers[buffers_[value]];
+    buffer.last_step = next_step();
+    if (buffer.kind == Buffer::Kind::Scratch && buffers_[value] < first_buffer_of_segment_)
+      buffer.kind = Buffer::Kind::Kept;
+    return buffers_[value];
+  }
+
+  // The buffer of a value that is needed after its segment's steps.
+  BufferId kept(ValueId value) {
+    const BufferId id = used(Ref(graph_, value).unreshaped().id());
+    if (plan_.buffers[id].kind == Buffer::Kind::Scratch) plan_.buffers[id].kind = Buffer::Kind::Kept;
+    return id;
+  }
+
+  void add(const Node& node) {
+    if (const auto* require = std::get_if<op::Require>(&node.op)) {
+      segment().guards.push_back({require->guard, text_of(node.origins)});
+    } else if (has_effect(node.op)) {
+      end_segment(node);
+    } else if (!is_fusable(node.op)) {
+      add_kernel(node);
+    } else if (fusion_.stored[node.outputs[0]] && !graph_.values[node.outputs[0]].constant) {
+      add_regions({graph_, node.outputs[0]});
+    }
+  }
+
+  void end_segment(const Node& node) {
+    std::vector<BufferId> inputs;
+    std::vector<BufferId> results;
+    for (const ValueId input : node.inputs) inputs.push_back(kept(input));
+    for (const ValueId output : node.outputs) results.push_back(define(output, Buffer::Kind::External));
+    const auto nested = [&](const Graph& graph) {
+      return std::make_unique<Plan>(PlanBuilder(graph, setting_).build());
+    };
+    if (const auto* branch = std::get_if<op::If>(&node.op)) {
+      segment().ending = Branch{branch->condition,
+                                nested(*branch->then_branch),
+                                nested(*branch->else_branch),
+                                branch->sizes,
+                                inputs,
+                                results};
+    } else if (const auto* loop = std::get_if<op::Loop>(&node.op)) {
+      segment().ending = Repeat{loop->control, nested(*loop->body), count_uses(*loop->body)[loop->body->inputs[0]] > 0,
+                                inputs, results};
+    } else {
+      segment().ending = ReadSymbols{inputs[0], std::get<op::Read>(node.op).symbols};
+    }
+    plan_.segments.emplace_back();
+    first_buffer_of_segment_ = static_cast<BufferId>(plan_.buffers.size());
+  }
+
+  void add_kernel(const Node& node) {
+    const Ref result(graph_, node.outputs[0]);
+    const std::vector<View>& views = fusion_.operands.at(result.id());
+    Step step{.operation = describe(result, views),
+              .results = is<op::Compact>(node.op) ? 1 : result.size(),
+              .nodes = text_of(node.origins)};
+    Tensor weights;
+    const char* weights_to_pack = nullptr;
+    for (size_t i = 0; i < views.size(); ++i) {
+      StepOperand& operand = step.operands.emplace_back();
+      const Ref base(graph_, views[i].base);
+      if (!base) continue;
+      const Dim offset = views[i].layout.offset * size_of(base.dtype());
+      step.bytes = step.bytes + min(byte_size(result.input(i).type()), byte_size(base.type()));
+      if (i == operation::kWeights && is_packed(result, views[i])) {
+        weights = reference::evaluate_constant(base);
+        weights_to_pack = weights.data() + offset.value();
+      } else {
+        operand = {used(base.id()), offset};
+      }
+    }
+    for (const ValueId output : node.outputs) {
+      step.operands.push_back({define(output, Buffer::Kind::Scratch), 0});
+      step.bytes = step.bytes + byte_size(graph_.values[output].type);
+    }
+    finish_step(std::move(step), weights_to_pack);
+  }
+
+  [[nodiscard]] bool is_packed(Ref result, const View& weights) const {
+    const bool is_shared_matrix = result.as<op::MatMul>() != nullptr && weights.layout.strides[0] == 0;
+    return traits_.packs_weights && setting_.device != nullptr &&
+           (is_shared_matrix || result.as<op::Conv>() != nullptr) && result.input(operation::kWeights).is_constant();
+  }
+
+  void add_regions(Ref root) {
+    const BufferId output = define(root.id(), Buffer::Kind::Scratch);
+    Layout destination = dense_layout(root.shape());
+    const auto* concat = root.as<op::Concat>();
+    if (concat == nullptr) {
+      add_region(root, root, destination, output);
+      return;
+    }
+    for (const ValueId id : root.node()->inputs) {
+      const Ref part(graph_, id);
+      add_region(root, part, destination, output);
+      destination.offset = destination.offset + part.dim(concat->axis) * destination.strides[concat->axis];
+    }
+  }
+
+  // `part` is the root, or one part of a root that concatenates.
+  void add_region(Ref root, Ref part, const Layout& destination, BufferId output) {
+    const auto fault_of = [&](const Node& check) {
+      setting_.faults.push_back(formatted("{}: an index is out of range for its axis of size {}",
+                                          text_of(check.origins), std::get<op::CheckIndex>(check.op).size));
+      return static_cast<uint32_t>(setting_.faults.size());
+    };
+    Region region = lower_region(part, part == root, destination, {fusion_.stored, traits_.index_type, fault_of});
+    merge_origins(region.origins, root.node()->origins);
+    const Dim points = product(region.program.extents) * product(region.program.reduced_extents);
+    Step step{.operation = std::move(region.program),
+              .results = part.size(),
+              .bytes = byte_size(part.type()),
+              .nodes = text_of(region.origins)};
+    for (const ValueId input : region.inputs) {
+      const Type& type = graph_.values[input].type;
+      step.operands.push_back({used(input), 0});
+      step.bytes = step.bytes + min(product(type.shape), points) * size_of(type.dtype);
+    }
+    step.operands.push_back({output, 0});
+    plan_.buffers[output].last_step = next_step();
+    finish_step(std::move(step), nullptr);
+  }
+
+  void finish_step(Step step, const void* weights) {
+    if (step.results == 0) return;
+    step.flops = count_flops(step.operation);
+    step.kernel = setting_.target.make_kernel(step.operation, weights);
+    segment().steps.push_back(std::move(step));
+  }
+
+  const Graph& graph_;
+  Setting& setting_;
+  TargetTraits traits_;
+  passes::Fusion fusion_;
+  std::vector<BufferId> buffers_;
+  BufferId first_buffer_of_segment_ = 0;
+  Plan plan_;
+};
+
+// An output's shape is known in time for its kernels to write into the caller's memory only in the last segment.
+void let_outputs_be_placed(Plan& plan) {
+  const std::vector<BufferId>& last = plan.segments.back().buffers;
+  for (int index = 0; index < std::ssize(plan.outputs); ++index) {
+    const BufferId id = plan.outputs[index].buffer;
+    if (std::ranges::binary_search(last, id) && plan.buffers[id].output < 0) plan.buffers[id].output = index;
+  }
+}
+
+}  // namespace
+
+ModelPlan build_plan(const Module& module, Target& target, Device* device) {
+  Setting setting{module.origins, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
+  Plan plan = PlanBuilder(module.graph, setting).build();
+  let_outputs_be_placed(plan);
+  if (device != nullptr) {
+    target.finish();
+    const StreamScope scope(*setting.stream);
+    setting.stream->synchronize();
+  }
+  return {std::move(plan), module.symbol_count, target.traits().alignment, std::move(setting.faults)};
+}
+
+}  // namespace keel::compiler

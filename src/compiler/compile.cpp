@@ -1,0 +1,82 @@
+#include "compiler/compile.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/build_plan.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "passes/passes.h"
+
+namespace keel::compiler {
+namespace {
+
+struct Options {
+  Precision precision;
+  passes::KernelLimits limits;
+};
+
+struct Stage {
+  const char* name;
+  Graph (*run)(const Graph& graph, const Options& options);
+};
+
+template <Graph (*kPass)(const Graph&)>
+Graph without_options(const Graph& graph, const Options& /*options*/) {
+  return kPass(graph);
+}
+
+constexpr auto kGraphStages = std::to_array<Stage>({
+    {"import", nullptr},
+    {"recognise", without_options<passes::recognise>},
+    {"layout", without_options<passes::sink_movement>},
+    {"epilogues", without_options<passes::fold_epilogues>},
+    {"merge", without_options<passes::merge_products>},
+    {"precision",
+     [](const Graph& graph, const Options& o) { return passes::fix_precision(graph, o.precision, o.limits); }},
+    {"legalise", [](const Graph& graph, const Options& o) { return passes::legalise(graph, o.limits); }},
+});
+
+// Runs up to the stage `last`, and returns whether there is one of that name.
+bool run_graph_stages(Graph& graph, Precision precision, const Target& target, std::string_view last) {
+  const TargetTraits traits = target.traits();
+  const Options options{precision,
+                        {traits.alignment, traits.half_kernels, [&](DType dtype, int64_t depth, int64_t value_depth) {
+                           return target.has_attention(dtype, depth, value_depth);
+                         }}};
+  for (const Stage& stage : kGraphStages) {
+    if (stage.run != nullptr) graph = stage.run(graph, options);
+    verify(graph, stage.name);
+    if (stage.name == last) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+ModelPlan compile(Module module, Precision precision, const Backend& backend) {
+  const std::unique_ptr<Target> target = backend.make_target();
+  run_graph_stages(module.graph, precision, *target, {});
+  return build_plan(module, *target, backend.device().get());
+}
+
+std::span<const char* const> stage_names() {
+  static const auto names = [] {
+    std::vector<const char*> all;
+    std::ranges::transform(kGraphStages, std::back_inserter(all), &Stage::name);
+    all.insert(all.end(), {"plan", "source"});
+    return all;
+  }();
+  return names;
+}
+
+std::string dump(Module module, Precision precision, Target& target, std::string_view stage) {
+  if (std::ranges::find(stage_names(), stage) == stage_names().end()) {
+    fail(ErrorCode::InvalidArgument, "there is no stage \"{}\"; the stages are {}", stage, joined(stage_names(), ", "));
+  }
+  if (run_graph_stages(module.graph, precision, target, stage)) return to_string(module.graph, module.origins);
+  const ModelPlan model = build_plan(module, target, nullptr);
+  return stage == "plan" ? to_string(model.plan) : target.generated_source();
+}
+
+}  // namespace keel::compiler

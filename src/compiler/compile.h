@@ -1,0 +1,20 @@
+// The compiler: the stages in order, from an imported graph to a plan.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "compiler/target.h"
+#include "ir/graph.h"
+#include "plan/plan.h"
+
+namespace keel::compiler {
+
+ModelPlan compile(Module module, Precision precision, const Backend& backend);
+
+std::span<const char* const> stage_names();
+
+// The model as text after the named stage.
+std::string dump(Module module, Precision precision, Target& target, std::string_view stage);
+
+}  // namespace keel::compiler

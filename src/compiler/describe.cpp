@@ -1,0 +1,143 @@
+#include "compiler/describe.h"
+
+#include <algorithm>
+
+#include "base/overloaded.h"
+#include "ir/build.h"
+
+namespace keel::compiler {
+namespace {
+
+struct Describer {
+  Ref y;
+  const std::vector<View>& views;
+
+  [[nodiscard]] const Dim& stride(size_t operand, size_t axis) const { return views[operand].layout.strides[axis]; }
+  [[nodiscard]] Dim rows() const { return product(subshape(y.shape(), 0, y.rank() - 1)); }
+  [[nodiscard]] bool has_constant_weights() const { return y.graph().values[views[operation::kWeights].base].constant; }
+
+  [[nodiscard]] operation::Epilogue epilogue(const op::Epilogue& given) const {
+    return {given.scale, static_cast<bool>(y.input(operation::kBias)), static_cast<bool>(y.input(operation::kResidual)),
+            given.activation};
+  }
+
+  Operation operator()(const op::MatMul& matmul) const {
+    const Dim& k = y.input(0).dim(2);
+    // The stride of an axis of size 1 is free, and kernels expect a dense one.
+    const auto row_stride = [&](size_t operand) { return y.input(operand).dim(1) == 1 ? k : stride(operand, 1); };
+    return operation::MatMul{.dtype = y.dtype(),
+                             .batch = y.dim(0),
+                             .m = y.dim(1),
+                             .n = y.dim(2),
+                             .k = k,
+                             .a_batch_stride = stride(0, 0),
+                             .a_row_stride = row_stride(0),
+                             .b_batch_stride = stride(1, 0),
+                             .b_row_stride = row_stride(1),
+                             .b_k_stride = k == 1 ? 1 : stride(1, 2),
+                             .epilogue = epilogue(matmul.epilogue),
+                             .constant_weights = has_constant_weights()};
+  }
+
+  Operation operator()(const op::Conv& conv) const {
+    const Ref w = y.input(operation::kWeights);
+    std::array<operation::WindowAxis, 2> window;
+    for (int i = 0; i < 2; ++i) {
+      window.at(i) = {y.input(0).dim(i + 1), y.dim(i + 1),
+                      conv.axes[i].pad,      w.dim(conv.depthwise ? i : i + 1).value(),
+                      conv.axes[i].stride,   conv.axes[i].dilation};
+    }
+    if (conv.depthwise)
+      return operation::DepthwiseConv{y.dtype(), y.dim(0), conv.groups, window, epilogue(conv.epilogue)};
+    return operation::Conv{y.dtype(),
+                           y.dim(0),
+                           conv.groups,
+                           w.dim(3).value(),
+                           w.dim(0).value() / conv.groups,
+                           window,
+                           epilogue(conv.epilogue),
+                           has_constant_weights()};
+  }
+
+  Operation operator()(const op::Attention& attention) const {
+    const auto strides = [&](size_t operand) {
+      return operation::HeadStrides{stride(operand, 0), stride(operand, 1), stride(operand, 2)};
+    };
+    return operation::Attention{.dtype = y.dtype(),
+                                .batch = y.dim(0),
+                                .heads = y.dim(2),
+                                .queries = y.dim(1),
+                                .keys = y.input(1).dim(1),
+                                .depth = y.input(0).dim(3).value(),
+                                .value_depth = y.dim(3).value(),
+                                .q = strides(0),
+                                .k = strides(1),
+                                .v = strides(2),
+                                .bias = y.input(3) ? std::optional(strides(3)) : std::nullopt,
+                                .scale = attention.scale,
+                                .zero_masked_rows = attention.zero_masked_rows};
+  }
+
+  Operation operator()(const op::Norm& norm) const {
+    return operation::Norm{y.input(0).dtype(), y.dtype(), rows(), y.dim(-1), norm.epsilon, norm.centred};
+  }
+  Operation operator()(const op::Softmax& /*softmax*/) const {
+    return operation::Softmax{y.dtype(), rows(), y.dim(-1)};
+  }
+  Operation operator()(const op::Sort& sort) const {
+    return operation::Sort{y.input(0).dtype(), rows(), y.dim(-1), sort.descending};
+  }
+  Operation operator()(const op::CumSum& /*sum*/) const {
+    return operation::CumSum{y.dtype(), y.dim(0), y.dim(1), y.dim(2)};
+  }
+  Operation operator()(const op::Compact& /*compact*/) const { return operation::Compact{y.dim(0)}; }
+  Operation operator()(const op::Scatter& scatter) const {
+    return operation::Scatter{y.dtype(), y.dim(0), y.dim(1), y.input(1).dim(0), scatter.combine};
+  }
+  Operation operator()(const op::Suppress& suppress) const {
+    return operation::Suppress{y.dim(0), y.dim(1), suppress.limit};
+  }
+  Operation operator()(const auto& /*other*/) const {
+    fail(ErrorCode::Internal, "internal error: this op has no kernel");
+  }
+};
+
+Dim window_products(const std::array<operation::WindowAxis, 2>& window) {
+  return window[0].output * window[1].output * window[0].taps * window[1].taps;
+}
+
+Dim program_flops(const loop::Program& program) {
+  const int64_t each = std::ranges::count_if(program.code, [](const loop::Instruction& instruction) {
+    return is_float(instruction.type) && (std::holds_alternative<loop::Apply>(instruction.op) ||
+                                          std::holds_alternative<loop::Reduce>(instruction.op));
+  });
+  return product(program.extents) * product(program.reduced_extents) * each;
+}
+
+}  // namespace
+
+Operation describe(Ref result, const std::vector<View>& operands) {
+  return std::visit(Describer{result, operands}, result.node()->op);
+}
+
+Dim count_flops(const Operation& operation) {
+  using namespace operation;
+  return std::visit(Overloaded{
+                        [](const loop::Program& program) { return program_flops(program); },
+                        [](const MatMul& op) { return 2 * op.batch * op.m * op.n * op.k; },
+                        [](const Conv& op) {
+                          return 2 * op.batch * window_products(op.window) * op.groups * op.in_channels *
+                                 op.out_channels;
+                        },
+                        [](const DepthwiseConv& op) { return 2 * op.batch * window_products(op.window) * op.channels; },
+                        [](const Attention& op) {
+                          return 2 * op.batch * op.heads * op.queries * op.keys * (op.depth + op.value_depth);
+                        },
+                        [](const Norm& op) { return 7 * op.rows * op.columns; },
+                        [](const Softmax& op) { return 5 * op.rows * op.columns; },
+                        [](const auto&) { return Dim(0); },
+                    },
+                    operation);
+}
+
+}  // namespace keel::compiler

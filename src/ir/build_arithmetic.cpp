@@ -1,0 +1,112 @@
+// The type rules of maps, reductions and products.
+#include <algorithm>
+
+#include "base/scalar_names.h"
+#include "ir/build.h"
+
+namespace keel {
+namespace {
+
+DType common_type(MapOp op, std::span<const Value> operands) {
+  DType common = operands[0].dtype();
+  for (const Value& operand : operands) {
+    const DType dtype = operand.dtype();
+    if (dtype != common && (register_type(dtype) != DType::F32 || register_type(common) != DType::F32)) {
+      fail(ErrorCode::InvalidModel, "the operands have different types, {} and {}", common, dtype);
+    }
+    if (is_half(dtype)) common = dtype;
+  }
+  const bool on_bits = op == MapOp::Not || (op >= MapOp::And && op <= MapOp::ShiftRight);
+  if (is_float(common) ? on_bits : is_float_only(op)) {
+    fail(ErrorCode::InvalidModel, "{} is not defined on {}", op, common);
+  }
+  return common;
+}
+
+bool takes_bools(MapOp op) { return op == MapOp::Not || op == MapOp::Select || (op >= MapOp::And && op <= MapOp::Xor); }
+
+void expect_rows(Value x) {
+  if (!is_float(x.dtype()) || x.rank() == 0) {
+    fail(ErrorCode::InvalidModel, "the input must be floating point with at least one axis, not {}", x.type());
+  }
+}
+
+}  // namespace
+
+DType kernel_type(DType dtype) {
+  if (dtype == DType::Bool) return DType::I32;
+  return dtype == DType::U64 ? DType::I64 : register_type(dtype);
+}
+
+Value cast(Value x, DType dtype) { return x.builder().add(op::Cast{}, {x}, {dtype, x.shape()}); }
+
+Value scalar_like(Value x, double value) {
+  return x.builder().scalar(is_half(x.dtype()) ? DType::F32 : x.dtype(), value);
+}
+
+Value map(MapOp op, Values operands) {
+  Builder& builder = operands[0].builder();
+  const bool selects = op == MapOp::Select;
+  if (selects && operands[0].dtype() != DType::Bool) {
+    fail(ErrorCode::InvalidModel, "the condition must be bool, not {}", operands[0].dtype());
+  }
+  const DType dtype = common_type(op, std::span(operands).subspan(selects ? 1 : 0));
+  if (dtype == DType::Bool && !takes_bools(op)) {
+    for (Value& operand : operands) operand = cast(operand, DType::I32);
+    return cast(map(op, operands), DType::Bool);
+  }
+
+  Shape shape;
+  for (const Value& operand : operands) shape = broadcast_shapes(builder, shape, operand.shape());
+  // A scalar result would lose the rank, so single elements become scalars only beside something larger.
+  const bool has_many = product(shape) != 1;
+  for (Value& operand : operands) {
+    operand = has_many && operand.size() == 1 ? reshape(operand, {}) : broadcast(operand, shape);
+  }
+  return builder.add(op::Map{op}, operands, {is_comparison(op) ? DType::Bool : dtype, shape});
+}
+
+Value reduce(ReduceOp op, Value x, std::vector<int> axes) {
+  if (x.dtype() == DType::Bool) return less(0.0, reduce(op, cast(x, DType::I32), std::move(axes)));
+  std::ranges::sort(axes);
+  Type type = x.type();
+  for (const int axis : axes) type.shape[axis] = 1;
+  return x.builder().add(op::Reduce{op, std::move(axes)}, {x}, type);
+}
+
+Value mean(Value x, const std::vector<int>& axes) {
+  const Value sum = reduce(ReduceOp::Sum, cast(x, register_type(x.dtype())), axes);
+  return cast(sum / cast(x.builder().size(product(permuted(x.shape(), axes))), sum.dtype()), x.dtype());
+}
+
+Value dot(Value a, Value b, float scale) {
+  Builder& builder = a.builder();
+  if (a.dtype() != b.dtype() || a.dtype() == DType::Bool) {
+    fail(ErrorCode::InvalidModel, "{} cannot be multiplied by {}", a.dtype(), b.dtype());
+  }
+  builder.require(is_equal(a.dim(-1), b.dim(-1)), "the first matrix has {} columns, but the second has {} rows",
+                  {{a.dim(-1)}, {b.dim(-1)}});
+  const Dim depth = a.dim(-1).is_constant() ? a.dim(-1) : b.dim(-1);
+  const auto leading = [](Value x) { return subshape(x.shape(), 0, x.rank() - 2); };
+  const Shape batch = broadcast_shapes(builder, leading(a), leading(b));
+  const auto fit = [&](Value x, const Shape& front) {
+    x = expect_shape(x, with_dim(x.shape(), x.rank() - 1, depth), "a matrix has shape {}, not {}");
+    return broadcast(x, spliced(x.shape(), 0, x.rank() - 2, front));
+  };
+  a = fit(a, batch);
+  b = product(leading(b)) == 1 ? fit(reshape(b, {b.dim(-2), b.dim(-1)}), {}) : fit(b, batch);
+  return builder.add(op::MatMul{{scale, {}}}, {a, b, {}, {}},
+                     {a.dtype(), with_dim(a.shape(), a.rank() - 1, b.dim(-2))});
+}
+
+Value softmax(Value x) {
+  expect_rows(x);
+  return x.builder().add(op::Softmax{}, {x}, x.type());
+}
+
+Value normalise(Value x, float epsilon, bool centred) {
+  expect_rows(x);
+  return x.builder().add(op::Norm{epsilon, centred}, {x, {}, {}}, x.type());
+}
+
+}  // namespace keel

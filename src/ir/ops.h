@@ -1,0 +1,271 @@
+// The primitives and composites of the IR. An op holds only what its operands' and results' types do not say.
+// Axes are never negative.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "base/scalar_ops.h"
+#include "base/tensor.h"
+#include "shape/shape.h"
+
+namespace keel {
+struct Graph;
+}
+
+namespace keel::op {
+
+// ---- Sources
+
+struct Constant {
+  Tensor tensor;
+  // Large tensors are compared by address, to leave their pages untouched.
+  static bool compared_by_content(std::string_view bytes) { return bytes.size() <= 512; }
+  bool operator==(const Constant& other) const;
+};
+
+// A small integer or Bool tensor whose elements are Dims.
+struct Sizes {
+  std::vector<Dim> elements;
+  bool operator==(const Sizes&) const = default;
+};
+
+// 0, 1, 2, ... as I64.
+struct Iota {
+  bool operator==(const Iota&) const = default;
+};
+
+// ---- Element-wise
+
+// Each operand is a scalar or has the result's rank; its axes of literal size 1 are broadcast. F32, F16 and BF16
+// operands may be mixed, and a half result may keep float32 precision until it is stored.
+struct Map {
+  MapOp op = MapOp::Add;
+  bool operator==(const Map&) const = default;
+};
+
+struct Cast {
+  bool operator==(const Cast&) const = default;
+};
+
+// Turns I64 indices in [-size, size) into positions. Any other index fails the run.
+struct CheckIndex {
+  Dim size;
+  bool operator==(const CheckIndex&) const = default;
+};
+
+// ---- Movement
+
+struct Reshape {
+  bool keeps_axes = false;  // every axis keeps its size, under another name
+  bool operator==(const Reshape&) const = default;
+};
+
+// Result axis i is operand axis order[i].
+struct Transpose {
+  std::vector<int> order;
+  bool operator==(const Transpose&) const = default;
+};
+
+// Stretches axes of literal size 1. The rank stays.
+struct Broadcast {
+  bool operator==(const Broadcast&) const = default;
+};
+
+// y[i] = x[start + i * step], always within x.
+struct Slice {
+  int axis = 0;
+  Dim start;
+  Dim step;
+  bool operator==(const Slice&) const = default;
+};
+
+// y[i] = x[i - before], or the scalar second operand outside x. Either end may crop instead.
+struct Pad {
+  int axis = 0;
+  Dim before;
+  bool operator==(const Pad&) const = default;
+};
+
+// y[i, tap] = x[i * stride + tap * dilation], always within x. The taps are a new axis after `axis`.
+struct Window {
+  int axis = 0;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  bool operator==(const Window&) const = default;
+};
+
+struct Concat {
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+// The axes of the I64 positions take the place of `axis`. A position outside it reads 0.
+struct Gather {
+  int axis = 0;
+  bool in_range = false;  // a promise that no position is outside
+  bool operator==(const Gather&) const = default;
+};
+
+// ---- Reductions and products
+
+// The axes, which ascend, stay with size 1. A half operand may give an F32 result.
+struct Reduce {
+  ReduceOp op = ReduceOp::Sum;
+  std::vector<int> axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+// Both products have the operands input, weights, optional F32 bias[channels] and optional residual, and give
+// activation(scale * product + bias + residual).
+struct Epilogue {
+  float scale = 1;
+  Activation activation;
+  bool operator==(const Epilogue&) const = default;
+};
+
+// a[..., m, k] with b[n, k] or b[..., n, k], whose leading axes are a's, gives [..., m, n].
+struct MatMul {
+  Epilogue epilogue;
+  bool operator==(const MatMul&) const = default;
+};
+
+struct ConvAxis {
+  Dim pad;  // before the first element
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  bool operator==(const ConvAxis&) const = default;
+};
+
+// Channels last: x[batch, ..., groups * in] with w[groups * out, taps..., in]. The depthwise form, where in and out
+// are 1, has w[taps..., groups].
+struct Conv {
+  int64_t groups = 1;
+  std::vector<ConvAxis> axes;
+  bool depthwise = false;
+  Epilogue epilogue;
+  bool operator==(const Conv&) const = default;
+};
+
+// ---- Others with kernels of their own; plan/operations.h defines them and gives their operands' shapes
+
+struct Sort {
+  bool descending = false;
+  bool operator==(const Sort&) const = default;
+};
+
+struct CumSum {
+  bool operator==(const CumSum&) const = default;
+};
+
+// The results are the positions and their count.
+struct Compact {
+  bool operator==(const Compact&) const = default;
+};
+
+struct Scatter {
+  std::optional<ReduceOp> combine;
+  bool operator==(const Scatter&) const = default;
+};
+
+struct Suppress {
+  Dim limit;
+  bool operator==(const Suppress&) const = default;
+};
+
+// ---- Composites; decompose.h gives their meaning
+
+// Along the last axis.
+struct Softmax {
+  bool operator==(const Softmax&) const = default;
+};
+
+// Along the last axis, with optional F32 scale and shift.
+struct Norm {
+  float epsilon = 0;
+  bool centred = true;
+  bool operator==(const Norm&) const = default;
+};
+
+// q, k and v are [batch, position, head, depth], and so is the result. The optional F32 bias is
+// [batch, query, head, key].
+struct Attention {
+  float scale = 1;
+  bool zero_masked_rows = false;
+  bool operator==(const Attention&) const = default;
+};
+
+// ---- Effects: never removed, merged or reordered
+
+// Defines symbols from the elements of an I64 operand, clamped to kDimLimit. It has no result.
+struct Read {
+  std::vector<SymbolId> symbols;
+  bool operator==(const Read&) const = default;
+};
+
+struct Require {
+  Guard guard;
+  bool operator==(const Require&) const = default;
+};
+
+// The operands are the inputs of both branches.
+struct If {
+  Dim condition;
+  std::shared_ptr<const Graph> then_branch;
+  std::shared_ptr<const Graph> else_branch;
+  std::vector<SymbolChoice> sizes;
+  bool operator==(const If&) const = default;
+};
+
+// The operands are the carried values, then the invariant ones. The body takes the I64 iteration number and then those.
+// It gives the carried values, then values that are stacked along a new first axis.
+struct Loop {
+  LoopControl control;
+  std::shared_ptr<const Graph> body;
+  bool operator==(const Loop&) const = default;
+};
+
+}  // namespace keel::op
+
+namespace keel {
+
+using Op = std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape,
+                        op::Transpose, op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather,
+                        op::Reduce, op::MatMul, op::Conv, op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress,
+                        op::Softmax, op::Norm, op::Attention, op::Read, op::Require, op::If, op::Loop>;
+
+template <class... Ops>
+bool is(const Op& op) {
+  return (std::holds_alternative<Ops>(op) || ...);
+}
+
+inline bool has_effect(const Op& op) { return is<op::Read, op::Require, op::If, op::Loop>(op); }
+
+// Ops whose result is their operand seen through an offset and strides.
+inline bool is_view(const Op& op) { return is<op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Window>(op); }
+
+// Ops that only choose among their operands' elements.
+inline bool is_movement(const Op& op) { return is_view(op) || is<op::Pad, op::Concat, op::Gather>(op); }
+
+// Ops that a loop program can compute.
+inline bool is_fusable(const Op& op) {
+  return is_movement(op) || is<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reduce>(op);
+}
+
+// Null unless the op is a product.
+op::Epilogue* epilogue_of(Op& op);
+
+// The places in an Op, const or not, that hold the graphs of an If or a Loop.
+template <class AnyOp>
+auto nested_graphs(AnyOp& op) -> std::vector<decltype(&std::get<op::Loop>(op).body)> {
+  if (auto* branch = std::get_if<op::If>(&op)) return {&branch->then_branch, &branch->else_branch};
+  if (auto* loop = std::get_if<op::Loop>(&op)) return {&loop->body};
+  return {};
+}
+
+// The Dims among the op's own fields, but for those that steer control flow.
+std::vector<Dim> dims_of(const Op& op);
+
+}  // namespace keel

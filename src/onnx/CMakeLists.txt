@@ -1,0 +1,26 @@
+keel_layer(onnx
+  SOURCES
+    import.cpp
+    model_reader.cpp
+    node_context.cpp
+    operators/activation.cpp
+    operators/control_flow.cpp
+    operators/convolution.cpp
+    operators/creation.cpp
+    operators/elementwise.cpp
+    operators/indexing.cpp
+    operators/matrix.cpp
+    operators/normalisation.cpp
+    operators/pooling.cpp
+    operators/reduction.cpp
+    operators/reshaping.cpp
+    operators/resize.cpp
+    operators/selection.cpp
+    operators/slicing.cpp
+    operators/sliding_window.cpp
+    other_formats.cpp
+    registry.cpp
+    scope.cpp
+    tensor_reader.cpp
+    wire.cpp
+  USES keel_reference)

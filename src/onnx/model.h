@@ -1,0 +1,74 @@
+// An ONNX model as plain data. Names and tensors point into the model's bytes, which the Model keeps alive.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+
+namespace keel::onnx {
+
+struct GraphProto;
+
+struct NamedTensor {
+  std::string_view name;
+  Tensor tensor;
+};
+
+// std::monostate stands for a kind of attribute that no supported operator has.
+using AttributeValue = std::variant<std::monostate, int64_t, float, std::string_view, std::vector<int64_t>,
+                                    std::vector<float>, Tensor, std::shared_ptr<const GraphProto>>;
+
+struct Attribute {
+  std::string_view name;
+  AttributeValue value;
+};
+
+struct NodeProto {
+  std::string_view name;
+  std::string_view op_type;
+  std::string_view domain;               // empty for the default one
+  std::vector<std::string_view> inputs;  // an empty name is an input that was left out
+  std::vector<std::string_view> outputs;
+  std::vector<Attribute> attributes;
+};
+
+struct DeclaredDim {
+  int64_t size = -1;  // -1 if dynamic
+  std::string_view name;
+};
+
+struct Declaration {
+  std::string_view name;
+  int64_t element_type = 0;  // 0 if this is no tensor, or has no declared type
+  std::optional<std::vector<DeclaredDim>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<NamedTensor> initializers;
+  std::vector<Declaration> inputs;
+  std::vector<Declaration> outputs;
+};
+
+struct Model {
+  SharedBytes source;
+  int64_t opset = 0;  // of the default domain
+  GraphProto graph;   // its inputs leave out those that have an initializer
+};
+
+// `path` is where the bytes came from, for finding external data; empty if they came from no file.
+Model read_model(SharedBytes source, const std::filesystem::path& path);
+
+// A file that holds one TensorProto.
+NamedTensor read_tensor(const SharedBytes& source);
+
+// Fails with Unsupported, naming the type.
+DType element_type(int64_t number);
+
+}  // namespace keel::onnx

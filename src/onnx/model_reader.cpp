@@ -1,0 +1,176 @@
+// Decodes ModelProto. The numbers are the field numbers of onnx.proto.
+#include <algorithm>
+#include <unordered_set>
+
+#include "onnx/model.h"
+#include "onnx/other_formats.h"
+#include "onnx/tensor_reader.h"
+#include "onnx/wire.h"
+
+namespace keel::onnx {
+namespace {
+
+// Graphs are read, compiled and run recursively.
+constexpr int kMostNesting = 32;
+
+std::string_view domain_name(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
+
+DeclaredDim read_dim(std::string_view message) {
+  DeclaredDim dim;
+  for (WireReader wire(message); wire.next();) {
+    if (wire.field() == 1) dim.size = std::max<int64_t>(wire.integer(), -1);
+    if (wire.field() == 2) dim.name = wire.bytes();
+  }
+  return dim;
+}
+
+void read_tensor_type(std::string_view message, Declaration& declaration) {
+  for (WireReader wire(message); wire.next();) {
+    if (wire.field() == 1) declaration.element_type = wire.integer();
+    if (wire.field() != 2) continue;
+    std::vector<DeclaredDim>& shape = declaration.shape.emplace();
+    for (WireReader dims(wire.bytes()); dims.next();) {
+      if (dims.field() == 1) shape.push_back(read_dim(dims.bytes()));
+    }
+  }
+}
+
+Declaration read_declaration(std::string_view message) {
+  Declaration declaration;
+  for (WireReader wire(message); wire.next();) {
+    if (wire.field() == 1) declaration.name = wire.bytes();
+    if (wire.field() != 2) continue;
+    for (WireReader type(wire.bytes()); type.next();) {
+      if (type.field() == 1) read_tensor_type(type.bytes(), declaration);
+    }
+  }
+  return declaration;
+}
+
+// Writers may leave out a value that is zero or empty, and give only its type.
+AttributeValue empty_value(int64_t type) {
+  switch (type) {
+    case 1: return 0.0F;
+    case 2: return int64_t{0};
+    case 3: return std::string_view();
+    case 6: return std::vector<float>();
+    case 7: return std::vector<int64_t>();
+    default: return {};
+  }
+}
+
+class GraphReader {
+ public:
+  explicit GraphReader(TensorReader tensors) : tensors_(std::move(tensors)) {}
+
+  GraphProto read(std::string_view message, int depth) {
+    if (depth > kMostNesting) fail(ErrorCode::Unsupported, "graphs are nested more than {} deep", kMostNesting);
+    GraphProto graph;
+    for (WireReader wire(message); wire.next();) {
+      switch (wire.field()) {
+        case 1: graph.nodes.push_back(read_node(wire.bytes(), depth)); break;
+        case 5: graph.initializers.push_back(tensors_.read(wire.bytes())); break;
+        case 11: graph.inputs.push_back(read_declaration(wire.bytes())); break;
+        case 12: graph.outputs.push_back(read_declaration(wire.bytes())); break;
+        case 15: fail(ErrorCode::Unsupported, "sparse initializers are not supported");
+        default: break;
+      }
+    }
+    return graph;
+  }
+
+ private:
+  NodeProto read_node(std::string_view message, int depth) {
+    NodeProto node;
+    for (WireReader wire(message); wire.next();) {
+      switch (wire.field()) {
+        case 1: node.inputs.push_back(wire.bytes()); break;
+        case 2: node.outputs.push_back(wire.bytes()); break;
+        case 3: node.name = wire.bytes(); break;
+        case 4: node.op_type = wire.bytes(); break;
+        case 5: node.attributes.push_back(read_attribute(wire.bytes(), depth)); break;
+        case 7: node.domain = domain_name(wire.bytes()); break;
+        default: break;
+      }
+    }
+    return node;
+  }
+
+  Attribute read_attribute(std::string_view message, int depth) {
+    Attribute attribute;
+    int64_t type = 0;
+    std::vector<float> floats;
+    std::vector<int64_t> integers;
+    for (WireReader wire(message); wire.next();) {
+      switch (wire.field()) {
+        case 1: attribute.name = wire.bytes(); break;
+        case 2: attribute.value = wire.real(); break;
+        case 3: attribute.value = wire.integer(); break;
+        case 4: attribute.value = wire.bytes(); break;
+        case 5: attribute.value = tensors_.read(wire.bytes()).tensor; break;
+        case 6: attribute.value = std::make_shared<const GraphProto>(read(wire.bytes(), depth + 1)); break;
+        case 7: wire.append_to(floats); break;
+        case 8: wire.append_to(integers); break;
+        case 20: type = wire.integer(); break;
+        default: break;
+      }
+    }
+    if (!floats.empty()) attribute.value = std::move(floats);
+    if (!integers.empty()) attribute.value = std::move(integers);
+    if (std::holds_alternative<std::monostate>(attribute.value)) attribute.value = empty_value(type);
+    return attribute;
+  }
+
+  TensorReader tensors_;
+};
+
+void read_opset(std::string_view message, Model& model) {
+  std::string_view domain;
+  int64_t version = 0;
+  for (WireReader wire(message); wire.next();) {
+    if (wire.field() == 1) domain = domain_name(wire.bytes());
+    if (wire.field() == 2) version = wire.integer();
+  }
+  if (domain.empty()) model.opset = version;
+}
+
+void read_into(Model& model, const std::filesystem::path& path) {
+  std::optional<std::string_view> graph;
+  bool has_opsets = false;
+  for (WireReader wire(model.source.bytes); wire.next();) {
+    if (wire.field() == 7) graph = wire.bytes();
+    if (wire.field() == 8) {
+      read_opset(wire.bytes(), model);
+      has_opsets = true;
+    }
+  }
+  if (!graph) fail(ErrorCode::NotOnnx, "it holds no graph, so it is truncated or another kind of protobuf message");
+  // The operator sets are written after the graph.
+  if (!has_opsets) fail(ErrorCode::NotOnnx, "it names no operator set, so it is probably truncated");
+  model.graph = GraphReader(TensorReader(model.source, path)).read(*graph, 0);
+}
+
+}  // namespace
+
+Model read_model(SharedBytes source, const std::filesystem::path& path) {
+  if (source.bytes.empty()) fail(ErrorCode::NotOnnx, "this is not an ONNX model: it is empty");
+  Model model{std::move(source)};
+  try {
+    read_into(model, path);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::NotOnnx) throw;
+    if (const auto other = describe_other_format(model.source.bytes)) {
+      fail(ErrorCode::NotOnnx, "this is not an ONNX model but {}", *other);
+    }
+    // Models open with the tag of their IR version.
+    if (model.source.bytes[0] != '\x08')
+      fail(ErrorCode::NotOnnx, "this is not an ONNX model, nor another known kind of file");
+    fail(ErrorCode::NotOnnx, "this is not a whole ONNX model: {}", error.what());
+  }
+  std::unordered_set<std::string_view> initialised;
+  for (const NamedTensor& initializer : model.graph.initializers) initialised.insert(initializer.name);
+  std::erase_if(model.graph.inputs, [&](const Declaration& input) { return initialised.contains(input.name); });
+  return model;
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,132 @@
+#include "onnx/node_context.h"
+
+#include <algorithm>
+
+#include "reference/evaluate.h"
+#include "reference/fold.h"
+
+namespace keel::onnx {
+namespace {
+
+// More sizes than any shape has.
+constexpr int64_t kMostRead = 4096;
+
+Value single_element(Value x) {
+  x.builder().require(is_equal(x.size(), 1), "an input that must hold one element has shape {}", {x.shape()});
+  return reshape(x, {});
+}
+
+}  // namespace
+
+Value NodeContext::input(size_t index) const {
+  if (!has_input(index)) fail(ErrorCode::InvalidModel, "its input {} is missing", index);
+  return inputs_[index];
+}
+
+Value NodeContext::input(size_t index, int least_rank) const {
+  const Value x = input(index);
+  if (x.rank() < least_rank) {
+    fail(ErrorCode::InvalidModel, "its input {} has shape {}, but needs at least {} axes", index, shape_text(x.shape()),
+         least_rank);
+  }
+  return x;
+}
+
+Value NodeContext::scalar_input(size_t index) const { return single_element(input(index)); }
+
+Values NodeContext::inputs(size_t first) const {
+  Values values;
+  for (size_t index = first; index < std::max<size_t>(inputs_.size(), 1); ++index) values.push_back(input(index));
+  return values;
+}
+
+const AttributeValue* NodeContext::find_value(std::string_view name) {
+  const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
+  if (found == node_.attributes.end()) return nullptr;
+  read_[found - node_.attributes.begin()] = true;
+  return &found->value;
+}
+
+std::string_view NodeContext::choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+  const std::string_view value = find<std::string_view>(name).value_or("");
+  if (value.empty()) return *choices.begin();
+  if (std::ranges::find(choices, value) == choices.end()) {
+    fail(ErrorCode::Unsupported, "{} \"{}\" is not supported; the choices are {}", name, value, joined(choices, ", "));
+  }
+  return value;
+}
+
+void NodeContext::check_all_attributes_read() const {
+  for (size_t i = 0; i < read_.size(); ++i) {
+    if (!read_[i]) fail(ErrorCode::Unsupported, "the attribute \"{}\" is not supported", node_.attributes[i].name);
+  }
+}
+
+Tensor NodeContext::constant_input(size_t index) const {
+  const Value x = input(index);
+  if (x.is_constant()) return reference::evaluate_constant(x);
+  const std::string problem = formatted("its input \"{}\" must be known before the model runs", node_.inputs[index]);
+  std::vector<int> deciding = scope_.deciding_inputs(x);
+  if (deciding.empty()) throw Error(ErrorCode::Unsupported, problem);
+  throw NeedsInputValues(std::move(deciding), formatted("{}: {}", scope_.state().origins.back(), problem));
+}
+
+std::optional<Integers> NodeContext::integers(std::string_view attribute, size_t input_index) {
+  if (!has_input(input_index)) return find<Integers>(attribute);
+  return input(input_index).size() == 0 ? Integers() : constant_input(input_index).integers();
+}
+
+std::optional<Dims> NodeContext::dims(std::string_view attribute, size_t input_index) {
+  if (has_input(input_index)) return dims(input(input_index));
+  const std::optional<Integers> listed = find<Integers>(attribute);
+  return listed ? std::optional(Dims(listed->begin(), listed->end())) : std::nullopt;
+}
+
+Dims NodeContext::dims(Value value) const { return read_dims(scope_, value); }
+
+Dim NodeContext::dim(Value value) const { return dims(single_element(value))[0]; }
+
+Dim NodeContext::as_size(const Dim& number) const {
+  builder().require(is_at_most(0, number), "the size {} is negative", {{number}});
+  return max(number, 0);
+}
+
+int to_axis(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank)
+    fail(ErrorCode::InvalidModel, "the axis {} is out of range for {} axes", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+std::vector<int> to_axes(const Integers& axes, int rank) {
+  std::vector<int> result;
+  for (const int64_t axis : axes) {
+    if (std::ranges::find(result, to_axis(axis, rank)) != result.end()) {
+      fail(ErrorCode::InvalidModel, "the axis {} is given twice", axis);
+    }
+    result.push_back(to_axis(axis, rank));
+  }
+  return result;
+}
+
+Dims read_dims(Scope& scope, Value value, Range range) {
+  if (is_float(value.dtype())) fail(ErrorCode::InvalidModel, "sizes must be integers, not {}", value.dtype());
+  if (std::optional<Dims> known = reference::known_elements(value)) return std::move(*known);
+  if (!value.size().is_constant() || value.size().value() > kMostRead) {
+    fail(ErrorCode::Unsupported, "a list of sizes must have a fixed length of at most {}, not {}", kMostRead,
+         value.size());
+  }
+  if (value.is_constant()) {
+    const Integers numbers = reference::evaluate_constant(value).integers();
+    return {numbers.begin(), numbers.end()};
+  }
+  Dims dims;
+  op::Read read;
+  for (int64_t i = 0; i < value.size().value(); ++i) {
+    read.symbols.push_back(scope.state().symbol_count);
+    dims.push_back(scope.new_symbol(value.dtype() == DType::Bool ? Range{0, 1} : range));
+  }
+  if (!dims.empty()) scope.builder().append(std::move(read), {cast(value, DType::I64)}, {});
+  return dims;
+}
+
+}  // namespace keel::onnx

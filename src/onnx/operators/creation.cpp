@@ -1,0 +1,68 @@
+// Operators that make a tensor from attributes and sizes.
+#include <algorithm>
+#include <array>
+
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+Values constant(NodeContext& node) {
+  const auto made = [&](Tensor tensor) { return Values{node.builder().constant(std::move(tensor))}; };
+  if (const auto tensor = node.find<Tensor>("value")) return made(*tensor);
+  if (const auto real = node.find<float>("value_float")) return made(Tensor::of<float>(DType::F32, {}, {*real}));
+  if (const auto number = node.find<int64_t>("value_int")) return made(Tensor::of<int64_t>(DType::I64, {}, {*number}));
+  if (const auto reals = node.find<std::vector<float>>("value_floats"))
+    return made(Tensor::of(DType::F32, {std::ssize(*reals)}, *reals));
+  if (const auto numbers = node.find<Integers>("value_ints"))
+    return made(Tensor::of(DType::I64, {std::ssize(*numbers)}, *numbers));
+  fail(ErrorCode::Unsupported, "only dense numeric constants are supported");
+}
+
+Values constant_of_shape(NodeContext& node) {
+  const Tensor value = node.find<Tensor>("value").value_or(Tensor::of<float>(DType::F32, {}, {0}));
+  if (value.size() != 1) fail(ErrorCode::InvalidModel, "its value must have one element, not {}", value.size());
+  Shape shape = node.dims(node.input(0));
+  for (Dim& dim : shape) dim = node.as_size(dim);
+  return {broadcast(node.builder().constant(value.reshaped({})), shape)};
+}
+
+Values shape_of(NodeContext& node) {
+  const Value x = node.input(0);
+  const auto bound = [&](int64_t axis) {
+    return static_cast<int>(std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank()));
+  };
+  const int start = bound(node.integer("start", 0));
+  const int end = std::max(start, bound(node.integer("end", x.rank())));
+  return {node.builder().sizes(subshape(x.shape(), start, end), {end - start})};
+}
+
+Values size_of_input(NodeContext& node) { return {node.builder().size(node.input(0).size())}; }
+
+Values range(NodeContext& node) {
+  node.ignore("stash_type");
+  const DType dtype = node.input(0).dtype();
+  const DType computed = is_float(dtype) ? register_type(dtype) : DType::I64;
+  const Value start = cast(node.scalar_input(0), computed);
+  const Value delta = cast(node.scalar_input(2), computed);
+  const Value distance = cast(node.scalar_input(1), computed) - start;
+  const Value count = is_float(dtype) ? cast(map(MapOp::Ceil, {distance / delta}), DType::I64)
+                                      : (where(less(delta, 0.0), -distance, distance) + abs(delta) - 1.0) / abs(delta);
+  node.builder().require(1 - node.dim(equal(delta, 0.0)), "its delta is 0");
+  return {cast(cast(node.builder().iota(max(node.dim(count), 0)), computed) * delta + start, dtype)};
+}
+
+}  // namespace
+
+Operators creation_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"Constant", constant},
+      {"ConstantOfShape", constant_of_shape},
+      {"Shape", shape_of},
+      {"Size", size_of_input},
+      {"Range", range},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

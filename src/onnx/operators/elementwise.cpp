@@ -1,0 +1,191 @@
+// Arithmetic, logic, comparisons and casts.
+#include <array>
+#include <limits>
+
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+template <MapOp kOp>
+Values unary(NodeContext& node) {
+  return {map(kOp, {node.input(0)})};
+}
+
+template <MapOp kOp>
+Values pairwise(NodeContext& node) {
+  return {map(kOp, {node.input(0), node.input(1)})};
+}
+
+template <MapOp kOp>
+Values swapped(NodeContext& node) {
+  return {map(kOp, {node.input(1), node.input(0)})};
+}
+
+template <MapOp kOp>
+Values variadic(NodeContext& node) {
+  Value total = node.input(0);
+  for (const Value& next : node.inputs(1)) total = map(kOp, {total, next});
+  return {total};
+}
+
+Values average(NodeContext& node) {
+  return {variadic<MapOp::Add>(node)[0] / static_cast<double>(node.inputs().size())};
+}
+
+Values reciprocal(NodeContext& node) { return {1.0 / node.input(0)}; }
+
+Values sign(NodeContext& node) {
+  const Value x = node.input(0);
+  return {where(less(0.0, x), 1.0, is_unsigned(x.dtype()) ? x : where(less(x, 0.0), -1.0, x))};
+}
+
+// By squaring, since float64 cannot hold every 64-bit power. Only 1 and -1 have negative powers other than 0.
+Value integer_power(Value base, Value exponent) {
+  Value bits = abs(cast(exponent, DType::I64));
+  // Any other base overflows from the 64th power on, so of a larger exponent only its parity matters.
+  bits = where(less(bits, 64.0), bits, binary(MapOp::And, bits, 1.0) + 62.0);
+  Value result = scalar_like(base, 1);
+  Value square = base;
+  for (int bit = 1; bit < 64; bit *= 2) {
+    result = where(equal(binary(MapOp::And, bits, bit), 0.0), result, result * square);
+    square = square * square;
+  }
+  return where(binary(MapOp::And, less(exponent, 0.0), less(1.0, abs(base))), 0.0, result);
+}
+
+Values power(NodeContext& node) {
+  const Value x = node.input(0);
+  const Value y = node.input(1);
+  if (y.rank() <= x.rank() && y.scalar() == 2.0) return {x * x};
+  if (y.rank() <= x.rank() && y.scalar() == 3.0) return {x * x * x};
+  if (is_integer(x.dtype()) && is_integer(y.dtype())) return {integer_power(x, y)};
+  const DType computed = is_float(x.dtype()) ? register_type(x.dtype()) : DType::F64;
+  return {cast(binary(MapOp::Pow, cast(x, computed), cast(y, computed)), x.dtype())};
+}
+
+Values modulo(NodeContext& node) {
+  const Value divisor = node.input(1);
+  const Value remainder = binary(MapOp::Rem, node.input(0), divisor);
+  if (node.flag("fmod")) return {remainder};
+  // The result takes the divisor's sign.
+  const Value signs_differ = where(less(divisor, 0.0), less(0.0, remainder), less(remainder, 0.0));
+  return {where(signs_differ, remainder + divisor, remainder)};
+}
+
+Values bit_shift(NodeContext& node) {
+  if (!is_unsigned(node.input(0).dtype())) fail(ErrorCode::Unsupported, "only unsigned integers can be shifted");
+  const bool left = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return {binary(left ? MapOp::ShiftLeft : MapOp::ShiftRight, node.input(0), node.input(1))};
+}
+
+Values is_not_a_number(NodeContext& node) { return {is_nan(node.input(0))}; }
+
+Values is_infinite(NodeContext& node) {
+  // Nothing equals NaN.
+  const auto matches = [&](std::string_view wanted, double sign) {
+    using Limits = std::numeric_limits<double>;
+    return equal(node.input(0), node.flag(wanted, true) ? sign * Limits::infinity() : Limits::quiet_NaN());
+  };
+  return {binary(MapOp::Or, matches("detect_positive", 1), matches("detect_negative", -1))};
+}
+
+Values choose(NodeContext& node) { return {where(node.input(0), node.input(1), node.input(2))}; }
+
+Values clamp_between(NodeContext& node) {
+  Value x = node.input(0);
+  if (const auto low = node.find<float>("min")) x = maximum(x, *low);
+  if (const auto high = node.find<float>("max")) x = minimum(x, *high);
+  if (node.has_input(1)) x = maximum(x, node.scalar_input(1));
+  if (node.has_input(2)) x = minimum(x, node.scalar_input(2));
+  return {x};
+}
+
+Values cast_input(NodeContext& node, DType to) {
+  // Both concern only 8-bit floats.
+  node.ignore("saturate");
+  node.ignore("round_mode");
+  return {cast(node.input(0), to)};
+}
+
+Values convert(NodeContext& node) { return cast_input(node, element_type(node.required<int64_t>("to"))); }
+
+Values convert_like(NodeContext& node) { return cast_input(node, node.input(1).dtype()); }
+
+Values identity(NodeContext& node) { return {node.input(0)}; }
+
+Values dropout(NodeContext& node) {
+  node.ignore("ratio");
+  node.ignore("seed");
+  if (node.has_input(2) && node.constant_input(2).integers() != Integers{0}) {
+    fail(ErrorCode::Unsupported, "training mode is not supported");
+  }
+  const Value x = node.input(0);
+  return {x, broadcast(node.builder().scalar(node.opset() < 10 ? x.dtype() : DType::Bool, 1), x.shape())};
+}
+
+}  // namespace
+
+Operators elementwise_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"Abs", unary<MapOp::Abs>},
+      {"Acos", unary<MapOp::Acos>},
+      {"Acosh", unary<MapOp::Acosh>},
+      {"Asin", unary<MapOp::Asin>},
+      {"Asinh", unary<MapOp::Asinh>},
+      {"Atan", unary<MapOp::Atan>},
+      {"Atanh", unary<MapOp::Atanh>},
+      {"Ceil", unary<MapOp::Ceil>},
+      {"Cos", unary<MapOp::Cos>},
+      {"Cosh", unary<MapOp::Cosh>},
+      {"Erf", unary<MapOp::Erf>},
+      {"Exp", unary<MapOp::Exp>},
+      {"Floor", unary<MapOp::Floor>},
+      {"Log", unary<MapOp::Log>},
+      {"Neg", unary<MapOp::Neg>},
+      {"Not", unary<MapOp::Not>},
+      {"Sigmoid", unary<MapOp::Sigmoid>},
+      {"Sin", unary<MapOp::Sin>},
+      {"Sinh", unary<MapOp::Sinh>},
+      {"Sqrt", unary<MapOp::Sqrt>},
+      {"Tan", unary<MapOp::Tan>},
+      {"Tanh", unary<MapOp::Tanh>},
+      {"Round", unary<MapOp::RoundEven>},
+      {"BitwiseNot", unary<MapOp::Not>},
+      {"Add", pairwise<MapOp::Add>},
+      {"Sub", pairwise<MapOp::Sub>},
+      {"Mul", pairwise<MapOp::Mul>},
+      {"Div", pairwise<MapOp::Div>},
+      {"And", pairwise<MapOp::And>},
+      {"Or", pairwise<MapOp::Or>},
+      {"Xor", pairwise<MapOp::Xor>},
+      {"BitwiseAnd", pairwise<MapOp::And>},
+      {"BitwiseOr", pairwise<MapOp::Or>},
+      {"BitwiseXor", pairwise<MapOp::Xor>},
+      {"Equal", pairwise<MapOp::Equal>},
+      {"Less", pairwise<MapOp::Less>},
+      {"LessOrEqual", pairwise<MapOp::LessEqual>},
+      {"Greater", swapped<MapOp::Less>},
+      {"GreaterOrEqual", swapped<MapOp::LessEqual>},
+      {"Sum", variadic<MapOp::Add>},
+      {"Min", variadic<MapOp::Min>},
+      {"Max", variadic<MapOp::Max>},
+      {"Mean", average},
+      {"Reciprocal", reciprocal},
+      {"Sign", sign},
+      {"Pow", power},
+      {"Mod", modulo},
+      {"BitShift", bit_shift},
+      {"IsNaN", is_not_a_number},
+      {"IsInf", is_infinite},
+      {"Where", choose},
+      {"Clip", clamp_between},
+      {"Cast", convert},
+      {"CastLike", convert_like},
+      {"Identity", identity},
+      {"Dropout", dropout},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,119 @@
+// Gathers and scatters.
+#include <array>
+
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+Values gather_axis(NodeContext& node) {
+  const Value x = node.input(0);
+  const int axis = to_axis(node.integer("axis", 0), x.rank());
+  return {gather(x, axis, checked_positions(node.input(1), x.dim(axis)))};
+}
+
+// For each index, the flat position in x: its own coordinates, with the index in place of the one along `axis`.
+Value element_positions(NodeContext& node, Value x, Value indices) {
+  const int axis = to_axis(node.integer("axis", 0), x.rank());
+  if (indices.rank() != x.rank())
+    fail(ErrorCode::InvalidModel, "the indices have {} axes, but the data has {}", indices.rank(), x.rank());
+  Builder& builder = node.builder();
+  const Dims strides = dense_strides(x.shape());
+  Value flat = checked_positions(indices, x.dim(axis)) * builder.size(strides[axis]);
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other == axis) continue;
+    builder.require(is_at_most(indices.dim(other), x.dim(other)), "indices of shape {} do not fit data of shape {}",
+                    {indices.shape(), x.shape()});
+    if (indices.dim(other) != 1)
+      flat = flat + along_axis(builder.iota(indices.dim(other)), other, x.rank()) * builder.size(strides[other]);
+  }
+  return flat;
+}
+
+// x as rows, and the row that each index tuple names. The first `batch` axes of both are shared.
+struct TupleRows {
+  Value rows;
+  Value positions;
+};
+
+TupleRows tuple_rows(NodeContext& node, Value x, Value indices, int batch) {
+  Builder& builder = node.builder();
+  const Shape tuples = subshape(indices.shape(), 0, indices.rank() - 1);
+  if (!indices.dim(-1).is_constant())
+    fail(ErrorCode::Unsupported, "the last axis of the indices must have a fixed size");
+  if (indices.dim(-1).value() > x.rank() - batch) {
+    fail(ErrorCode::InvalidModel, "tuples of {} indices do not fit data of shape {}", indices.dim(-1),
+         shape_text(x.shape()));
+  }
+  const int depth = batch + static_cast<int>(indices.dim(-1).value());
+  Value flat = broadcast(builder.size(0), tuples);
+  for (int axis = 0; axis < depth; ++axis) {
+    if (axis < batch) {
+      builder.require(is_equal(x.dim(axis), tuples[axis]), "the shapes {} and {} differ in a batch axis",
+                      {x.shape(), indices.shape()});
+    }
+    const Value position =
+        axis < batch
+            ? along_axis(builder.iota(tuples[axis]), axis, indices.rank() - 1)
+            : checked_positions(reshape(slice(indices, indices.rank() - 1, axis - batch, 1), tuples), x.dim(axis));
+    flat = flat * builder.size(x.dim(axis)) + position;
+  }
+  return {reshape(x, spliced(x.shape(), 0, depth, {product(subshape(x.shape(), 0, depth))})), flat};
+}
+
+Values gather_elements(NodeContext& node) {
+  const Value x = node.input(0);
+  return {gather(reshape(x, {x.size()}), 0, element_positions(node, x, node.input(1)))};
+}
+
+Values gather_tuples(NodeContext& node) {
+  const Value indices = node.input(1, 1);
+  const auto [rows, positions] =
+      tuple_rows(node, node.input(0), indices, to_axis(node.integer("batch_dims", 0), indices.rank()));
+  return {gather(rows, 0, positions)};
+}
+
+Values scatter_rows(NodeContext& node, Value rows, Value positions) {
+  const std::string_view reduction = node.choice("reduction", {"none", "add", "mul", "min", "max"});
+  op::Scatter scatter;
+  if (reduction == "add" || reduction == "mul")
+    scatter.combine = reduction == "add" ? ReduceOp::Sum : ReduceOp::Product;
+  if (reduction == "min" || reduction == "max") scatter.combine = reduction == "min" ? ReduceOp::Min : ReduceOp::Max;
+  Value updates = expect_shape(node.input(2), spliced(rows.shape(), 0, 1, positions.shape()),
+                               "the updates have shape {}, but the indices need {}");
+  if (updates.dtype() != rows.dtype())
+    fail(ErrorCode::InvalidModel, "the updates are {}, but the data is {}", updates.dtype(), rows.dtype());
+  const DType dtype = scatter.combine ? kernel_type(rows.dtype()) : rows.dtype();
+  const Dim columns = product(subshape(rows.shape(), 1, rows.rank()));
+  const Value data = cast(reshape(rows, {rows.dim(0), columns}), dtype);
+  updates = cast(reshape(updates, {positions.size(), columns}), dtype);
+  const Value result =
+      node.builder().add(scatter, {data, reshape(positions, {positions.size()}), updates}, data.type());
+  return {reshape(cast(result, rows.dtype()), node.input(0).shape())};
+}
+
+Values scatter_elements(NodeContext& node) {
+  const Value x = node.input(0);
+  return scatter_rows(node, reshape(x, {x.size()}), element_positions(node, x, node.input(1)));
+}
+
+Values scatter_tuples(NodeContext& node) {
+  const auto [rows, positions] = tuple_rows(node, node.input(0), node.input(1, 1), 0);
+  return scatter_rows(node, rows, positions);
+}
+
+}  // namespace
+
+Operators indexing_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"Gather", gather_axis},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_tuples},
+      {"ScatterElements", scatter_elements},
+      {"Scatter", scatter_elements},
+      {"ScatterND", scatter_tuples},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,122 @@
+// Softmax and the norms.
+#include <array>
+
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+// x with the axes from `axis` on merged into one.
+Value merged_from(Value x, int axis) {
+  return reshape(x, spliced(x.shape(), axis, x.rank(), {product(subshape(x.shape(), axis, x.rank()))}));
+}
+
+// Before opset 13 the rows are all the axes from `axis` on.
+Values over_rows(NodeContext& node, Value (*function)(Value)) {
+  const Value x = node.input(0);
+  const int axis = to_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), x.rank());
+  if (node.opset() < 13) return {reshape(function(merged_from(x, axis)), x.shape())};
+  return {move_axis(function(move_axis(x, axis, x.rank() - 1)), x.rank() - 1, axis)};
+}
+
+Values softmax_over(NodeContext& node) { return over_rows(node, softmax); }
+
+Values log_softmax(NodeContext& node) {
+  return over_rows(node, [](Value x) {
+    const Value wide = cast(x, register_type(x.dtype()));
+    const Value shifted = wide - reduce(ReduceOp::Max, wide, {x.rank() - 1});
+    return cast(shifted - log(reduce(ReduceOp::Sum, exp(shifted), {x.rank() - 1})), x.dtype());
+  });
+}
+
+float epsilon(NodeContext& node) {
+  node.ignore("stash_type");  // statistics are float32 or better in any case
+  return node.real("epsilon", 1e-5F);
+}
+
+// A parameter with one element for each position along axis 1 of x.
+Value per_channel(NodeContext& node, size_t index, Value x) {
+  const Value parameter =
+      expect_shape(node.input(index), {x.dim(1)}, "a parameter has shape {}, but the input's channels need {}");
+  return along_axis(cast(parameter, register_type(x.dtype())), 1, x.rank());
+}
+
+Values batch_norm(NodeContext& node) {
+  node.ignore("momentum");
+  if (node.flag("training_mode") || !node.flag("spatial", true))
+    fail(ErrorCode::Unsupported, "only inference over channels is supported");
+  const Value x = node.input(0).rank() == 1 ? along_axis(node.input(0), 0, 2) : node.input(0, 2);
+  const Value scale = per_channel(node, 1, x) / sqrt(per_channel(node, 4, x) + epsilon(node));
+  const Value y = x * scale + (per_channel(node, 2, x) - per_channel(node, 3, x) * scale);
+  return {reshape(y, node.input(0).shape())};
+}
+
+Value scaled_and_shifted(NodeContext& node, Value x) { return x * per_channel(node, 1, x) + per_channel(node, 2, x); }
+
+Values instance_norm(NodeContext& node) {
+  const Value x = node.input(0, 2);
+  return {scaled_and_shifted(node, reshape(normalise(merged_from(x, 2), epsilon(node), true), x.shape()))};
+}
+
+Values group_norm(NodeContext& node) {
+  const Value x = node.input(0, 2);
+  const Dim groups = node.required<int64_t>("num_groups");
+  const Dim channels = floor_div(x.dim(1), groups);
+  node.builder().require(min(is_less(0, groups), is_equal(channels * groups, x.dim(1))),
+                         "{} channels do not make {} groups", {{x.dim(1)}, {groups}});
+  const Value y =
+      normalise(merged_from(reshape(x, spliced(x.shape(), 1, 2, {groups, channels})), 2), epsilon(node), true);
+  // Before opset 21 the parameters are per group.
+  return {node.opset() < 21 ? reshape(scaled_and_shifted(node, y), x.shape())
+                            : scaled_and_shifted(node, reshape(y, x.shape()))};
+}
+
+Values trailing_norm(NodeContext& node, bool centred) {
+  const Value x = node.input(0);
+  const int axis = to_axis(node.integer("axis", -1), x.rank());
+  const auto parameter = [&](size_t index) {
+    const Value given = cast(node.input(index), register_type(x.dtype()));
+    const bool same_for_all_rows = given.rank() <= x.rank() - axis;
+    return merged_from(broadcast(given, subshape(x.shape(), same_for_all_rows ? axis : 0, x.rank())),
+                       same_for_all_rows ? 0 : axis);
+  };
+  Value y = normalise(merged_from(x, axis), epsilon(node), centred) * parameter(1);
+  if (node.has_input(2)) y = y + parameter(2);
+  if (!centred) return {cast(reshape(y, x.shape()), node.input(1).dtype())};
+
+  const Value wide = cast(x, DType::F32);
+  const Value average = mean(wide, axis_range(axis, x.rank()));
+  const Value variance = mean((wide - average) * (wide - average), axis_range(axis, x.rank()));
+  return {reshape(y, x.shape()), average, 1.0 / sqrt(variance + epsilon(node))};
+}
+
+Values layer_norm(NodeContext& node) { return trailing_norm(node, true); }
+
+Values rms_norm(NodeContext& node) { return trailing_norm(node, false); }
+
+Values lp_norm(NodeContext& node) {
+  const Value x = cast(node.input(0), register_type(node.input(0).dtype()));
+  const int axis = to_axis(node.integer("axis", -1), x.rank());
+  const int64_t p = node.integer("p", 2);
+  if (p != 1 && p != 2) fail(ErrorCode::InvalidModel, "p must be 1 or 2, not {}", p);
+  const Value norm = p == 1 ? reduce(ReduceOp::Sum, abs(x), {axis}) : sqrt(reduce(ReduceOp::Sum, x * x, {axis}));
+  return {cast(where(equal(norm, 0.0), 0.0, x / norm), node.input(0).dtype())};
+}
+
+}  // namespace
+
+Operators normalisation_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"Softmax", softmax_over},
+      {"LogSoftmax", log_softmax},
+      {"BatchNormalization", batch_norm},
+      {"InstanceNormalization", instance_norm},
+      {"GroupNormalization", group_norm},
+      {"LayerNormalization", layer_norm},
+      {"RMSNormalization", rms_norm},
+      {"LpNormalization", lp_norm},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,100 @@
+// Reductions and running sums.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+using Axes = std::vector<int>;
+
+Value without_kept_axes(NodeContext& node, Value reduced, const Axes& axes) {
+  if (node.flag("keepdims", true)) return reduced;
+  Axes rest = axis_range(0, reduced.rank());
+  std::erase_if(rest, [&](int axis) { return std::ranges::find(axes, axis) != axes.end(); });
+  return reshape(reduced, permuted(reduced.shape(), rest));
+}
+
+template <Value (*kReduce)(Value, const Axes&)>
+Values reduction(NodeContext& node) {
+  const Value x = node.input(0);
+  Axes axes = to_axes(node.integers("axes", 1).value_or(Integers()), x.rank());
+  if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
+  const Value wide = is_half(x.dtype()) ? cast(x, DType::F32) : x;
+  return {without_kept_axes(node, cast(kReduce(wide, axes), x.dtype()), axes)};
+}
+
+Value as_real(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::F64); }
+
+template <ReduceOp kOp>
+Value plain(Value x, const Axes& axes) {
+  return reduce(kOp, x, axes);
+}
+
+Value absolute_sum(Value x, const Axes& axes) { return reduce(ReduceOp::Sum, abs(x), axes); }
+Value sum_of_squares(Value x, const Axes& axes) { return reduce(ReduceOp::Sum, x * x, axes); }
+Value length(Value x, const Axes& axes) { return sqrt(sum_of_squares(as_real(x), axes)); }
+Value log_sum(Value x, const Axes& axes) { return log(reduce(ReduceOp::Sum, as_real(x), axes)); }
+
+Value log_sum_exp(Value x, const Axes& axes) {
+  const Value greatest = reduce(ReduceOp::Max, as_real(x), axes);
+  const Value shift = where(less(abs(greatest), std::numeric_limits<double>::infinity()), greatest, 0.0);
+  return log_sum(exp(as_real(x) - shift), axes) + shift;
+}
+
+template <ReduceOp kOp>
+Values position_of(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value x = node.input(0);
+  const int axis = to_axis(node.integer("axis", 0), x.rank());
+  builder.require(is_less(0, x.dim(axis)), "the axis is empty in shape {}", {x.shape()});
+  // Widened, so that the extreme is not rounded to half precision where the elements are not.
+  const Value wide = cast(x, register_type(x.dtype()));
+  Value is_best = equal(wide, reduce(kOp, wide, {axis}));
+  if (is_float(x.dtype())) is_best = binary(MapOp::Or, is_best, is_nan(x));
+  const Value positions = along_axis(builder.iota(x.dim(axis)), axis, x.rank());
+  const Value best = node.flag("select_last_index")
+                         ? reduce(ReduceOp::Max, where(is_best, positions, 0.0), {axis})
+                         : reduce(ReduceOp::Min, where(is_best, positions, builder.size(x.dim(axis))), {axis});
+  return {without_kept_axes(node, best, {axis})};
+}
+
+Values cumulative_sum(NodeContext& node) {
+  const Value x = node.input(0);
+  const Integers given = node.constant_input(1).integers();
+  if (given.size() != 1) fail(ErrorCode::InvalidModel, "it needs exactly one axis");
+  const int axis = to_axis(given[0], x.rank());
+  const Dim count = x.dim(axis);
+  const auto in_order = [&, reverse = node.flag("reverse")](Value v) {
+    return reverse ? slice(v, 1, count - 1, count, -1) : v;
+  };
+  Value terms = in_order(reshape(cast(x, kernel_type(x.dtype())), {product(subshape(x.shape(), 0, axis)), count,
+                                                                   product(subshape(x.shape(), axis + 1, x.rank()))}));
+  if (node.flag("exclusive")) terms = pad_zeros(terms, 1, 1, count);
+  return {cast(reshape(in_order(node.builder().add(op::CumSum{}, {terms}, terms.type())), x.shape()), x.dtype())};
+}
+
+}  // namespace
+
+Operators reduction_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"ReduceSum", reduction<plain<ReduceOp::Sum>>},
+      {"ReduceProd", reduction<plain<ReduceOp::Product>>},
+      {"ReduceMin", reduction<plain<ReduceOp::Min>>},
+      {"ReduceMax", reduction<plain<ReduceOp::Max>>},
+      {"ReduceMean", reduction<mean>},
+      {"ReduceL1", reduction<absolute_sum>},
+      {"ReduceL2", reduction<length>},
+      {"ReduceSumSquare", reduction<sum_of_squares>},
+      {"ReduceLogSum", reduction<log_sum>},
+      {"ReduceLogSumExp", reduction<log_sum_exp>},
+      {"ArgMin", position_of<ReduceOp::Min>},
+      {"ArgMax", position_of<ReduceOp::Max>},
+      {"CumSum", cumulative_sum},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

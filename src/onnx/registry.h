@@ -1,0 +1,36 @@
+// The table of ONNX operators. Each file in operators/ gives the rows for one family.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "onnx/node_context.h"
+
+namespace keel::onnx {
+
+struct Operator {
+  std::string_view name;
+  Values (*lower)(NodeContext& node);
+};
+
+using Operators = std::span<const Operator>;
+
+Operators activation_operators();
+Operators control_flow_operators();
+Operators convolution_operators();
+Operators creation_operators();
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators matrix_operators();
+Operators normalisation_operators();
+Operators pooling_operators();
+Operators reduction_operators();
+Operators reshaping_operators();
+Operators resize_operators();
+Operators selection_operators();
+Operators slicing_operators();
+
+// Null if the operator has no lowering.
+const Operator* find_operator(const NodeProto& node);
+
+}  // namespace keel::onnx

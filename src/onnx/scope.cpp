@@ -1,0 +1,113 @@
+#include "onnx/scope.h"
+
+#include <algorithm>
+
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+// Loop bodies are lowered again until their shapes settle, which nesting could multiply without end.
+constexpr int64_t kMostNodesLowered = 2'000'000;
+
+std::string describe(const NodeProto& node) {
+  if (!node.name.empty() || node.outputs.empty()) return formatted("node \"{}\" ({})", node.name, node.op_type);
+  return formatted("node -> \"{}\" ({})", node.outputs[0], node.op_type);
+}
+
+}  // namespace
+
+Values Scope::lower(const GraphProto& graph, const Values& inputs) {
+  if (inputs.size() != graph.inputs.size()) {
+    fail(ErrorCode::InvalidModel, "the nested graph has {} inputs, but is given {}", graph.inputs.size(),
+         inputs.size());
+  }
+  const Origins outer_origins = builder_.origins();
+  builder_.set_origins({});
+  for (const NamedTensor& initializer : graph.initializers)
+    values_[initializer.name] = builder_.constant(initializer.tensor);
+  for (size_t i = 0; i < inputs.size(); ++i) values_[graph.inputs[i].name] = inputs[i];
+  for (const NodeProto& node : graph.nodes) lower_node(node);
+  builder_.set_origins(outer_origins);
+  Values outputs;
+  for (const Declaration& output : graph.outputs) outputs.push_back(find(output.name));
+  return outputs;
+}
+
+void Scope::lower_node(const NodeProto& node) {
+  if (++state_.nodes_lowered > kMostNodesLowered) fail(ErrorCode::Unsupported, "the model has too many nodes");
+  const std::string description = describe(node);
+  builder_.set_origins({static_cast<int>(state_.origins.size())});
+  state_.origins.push_back(description);
+  try {
+    Values inputs;
+    for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Value() : find(name));
+    NodeContext context(node, *this, std::move(inputs));
+    const Values outputs = find_operator(node)->lower(context);
+    context.check_all_attributes_read();
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i].empty()) continue;
+      if (i >= outputs.size()) fail(ErrorCode::Unsupported, "its output {} is not supported", i);
+      values_[node.outputs[i]] = outputs[i];
+    }
+  } catch (const NeedsInputValues&) {
+    throw;
+  } catch (const Error& error) {
+    throw error.at_node(description);
+  }
+}
+
+Value Scope::find(std::string_view name) {
+  if (const auto known = values_.find(name); known != values_.end()) return known->second;
+  if (parent_ == nullptr) fail(ErrorCode::InvalidModel, "no input, initializer or earlier node defines \"{}\"", name);
+  return values_[name] = capture(parent_->find(name));
+}
+
+Value Scope::capture(Value outer) {
+  if (&outer.builder() == &builder_) return outer;
+  // Constants and sizes are copied, so that the nested graph can fold and pack them.
+  if (outer.is_constant() || outer.as<op::Sizes>() != nullptr) {
+    std::unordered_map<ValueId, Value> copies;
+    for (const Node* node : ancestors(outer)) {
+      Values inputs;
+      for (const ValueId input : node->inputs) inputs.push_back(copies.at(input));
+      copies[node->outputs[0]] = builder_.add(node->op, inputs, outer.graph().values[node->outputs[0]].type);
+    }
+    return copies.at(outer.id());
+  }
+  const auto known = std::ranges::find(captured_, outer);
+  if (known != captured_.end()) return capturing_inputs_[known - captured_.begin()];
+  captured_.push_back(outer);
+  return capturing_inputs_.emplace_back(builder_.input(outer.type()));
+}
+
+std::vector<int> Scope::deciding_inputs(Value value) const {
+  std::vector<ValueId> used{value.id()};
+  for (const Node* node : ancestors(value)) {
+    if (has_effect(node->op) || is<op::Sizes>(node->op)) return {};
+    used.insert(used.end(), node->inputs.begin(), node->inputs.end());
+  }
+  if (parent_ != nullptr && &parent_->builder_ == &builder_) return parent_->deciding_inputs(value);
+  std::vector<int> deciding;
+  const std::vector<ValueId>& inputs = builder_.graph().inputs;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (std::ranges::find(used, inputs[i]) == used.end()) continue;
+    if (parent_ == nullptr) {
+      deciding.push_back(i);
+      continue;
+    }
+    const auto passed = std::ranges::find(capturing_inputs_, inputs[i], &Value::id);
+    if (passed == capturing_inputs_.end()) return {};
+    const std::vector<int> outer = parent_->deciding_inputs(captured_[passed - capturing_inputs_.begin()]);
+    if (outer.empty()) return {};
+    deciding.insert(deciding.end(), outer.begin(), outer.end());
+  }
+  return deciding;
+}
+
+Dim Scope::new_symbol(Range range) {
+  const SymbolId id = state_.symbol_count++;
+  return Dim(Symbol{id, formatted("s{}", id), range, false});
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,54 @@
+// The names of one ONNX graph while it is lowered.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "ir/builder.h"
+#include "onnx/model.h"
+
+namespace keel::onnx {
+
+// Shared by all scopes of one model.
+struct ImportState {
+  int64_t opset = 0;
+  std::vector<std::string> origins;
+  int symbol_count = 0;
+  int64_t nodes_lowered = 0;
+};
+
+class Scope {
+ public:
+  // Lowers into `builder`, which is the parent's too if the graph is inlined. Otherwise the parent's values are passed
+  // in.
+  Scope(ImportState& state, Builder& builder, Scope* parent = nullptr)
+      : state_(state), builder_(builder), parent_(parent) {}
+
+  [[nodiscard]] ImportState& state() const { return state_; }
+  [[nodiscard]] Builder& builder() const { return builder_; }
+
+  // Lowers the graph's nodes and returns its outputs.
+  Values lower(const GraphProto& graph, const Values& inputs);
+
+  // The parent's values that this graph takes as inputs, in order, after those given to lower().
+  [[nodiscard]] const Values& captured() const { return captured_; }
+  // A value of the parent, as this graph sees it.
+  Value capture(Value outer);
+  // The indices of the model's inputs that a value is computed from; none if anything else also decides it.
+  [[nodiscard]] std::vector<int> deciding_inputs(Value value) const;
+
+  Dim new_symbol(Range range);
+
+ private:
+  Value find(std::string_view name);
+  void lower_node(const NodeProto& node);
+
+  ImportState& state_;
+  Builder& builder_;
+  Scope* parent_;
+  std::unordered_map<std::string_view, Value> values_;
+  Values captured_;
+  Values capturing_inputs_;
+};
+
+}  // namespace keel::onnx

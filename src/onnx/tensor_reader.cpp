@@ -1,0 +1,162 @@
+#include "onnx/tensor_reader.h"
+
+#include <array>
+#include <charconv>
+
+#include "base/checked.h"
+#include "onnx/wire.h"
+
+namespace keel::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct TensorFields {
+  std::string_view name;
+  int64_t type = 0;
+  std::vector<int64_t> shape;
+  std::optional<std::string_view> raw;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<int64_t> integers;
+  bool is_external = false;
+  std::map<std::string_view, std::string_view> external;
+};
+
+std::pair<std::string_view, std::string_view> read_entry(std::string_view message) {
+  std::pair<std::string_view, std::string_view> entry;
+  for (WireReader wire(message); wire.next();) {
+    if (wire.field() == 1) entry.first = wire.bytes();
+    if (wire.field() == 2) entry.second = wire.bytes();
+  }
+  return entry;
+}
+
+TensorFields read_fields(std::string_view message) {
+  TensorFields fields;
+  for (WireReader wire(message); wire.next();) {
+    switch (wire.field()) {
+      case 1: wire.append_to(fields.shape); break;
+      case 2: fields.type = wire.integer(); break;
+      case 4: wire.append_to(fields.floats); break;
+      case 5:
+      case 7:
+      case 11: wire.append_to(fields.integers); break;
+      case 8: fields.name = wire.bytes(); break;
+      case 9: fields.raw = wire.bytes(); break;
+      case 10: wire.append_to(fields.doubles); break;
+      case 13: fields.external.insert(read_entry(wire.bytes())); break;
+      case 14: fields.is_external = wire.integer() == 1; break;
+      default: break;
+    }
+  }
+  return fields;
+}
+
+Tensor from_typed_fields(const TensorFields& fields, DType dtype, int64_t count) {
+  const auto listed = [&](DType stored, const auto& values) {
+    if (std::ssize(values) != count) {
+      fail(ErrorCode::InvalidModel, "it holds {} elements, but its shape needs {}", values.size(), count);
+    }
+    return Tensor::of(stored, fields.shape, values);
+  };
+  if (dtype == DType::F32) return listed(dtype, fields.floats);
+  if (dtype == DType::F64) return listed(dtype, fields.doubles);
+  // Half types are listed as their bit patterns.
+  if (is_half(dtype)) return listed(dtype, std::vector<uint16_t>(fields.integers.begin(), fields.integers.end()));
+  return listed(DType::I64, fields.integers).cast(dtype);
+}
+
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+}  // namespace
+
+DType element_type(int64_t number) {
+  if (const auto dtype = dtype_from_number(number)) return *dtype;
+  const std::map<int64_t, std::string_view> names{{8, "string"},          {14, "complex64"},      {15, "complex128"},
+                                                  {17, "float8e4m3fn"},   {18, "float8e4m3fnuz"}, {19, "float8e5m2"},
+                                                  {20, "float8e5m2fnuz"}, {21, "uint4"},          {22, "int4"},
+                                                  {23, "float4e2m1"},     {24, "float8e8m0"}};
+  const auto known = names.find(number);
+  fail(ErrorCode::Unsupported, "the element type {} is not supported",
+       known != names.end() ? std::string(known->second) : std::to_string(number));
+}
+
+NamedTensor TensorReader::read(std::string_view message) {
+  const TensorFields fields = read_fields(message);
+  try {
+    if (fields.type == 0) fail(ErrorCode::InvalidModel, "it has no element type");
+    const DType dtype = element_type(fields.type);
+    if (std::ranges::any_of(fields.shape, [](int64_t size) { return size < 0; })) {
+      fail(ErrorCode::InvalidModel, "it has a negative size");
+    }
+    const int64_t count = checked_product(fields.shape);
+    if (!fields.is_external && !fields.raw) return {fields.name, from_typed_fields(fields, dtype, count)};
+    const int64_t bytes = checked_mul(count, size_of(dtype));
+    SharedBytes data = fields.is_external ? external_data(fields.external, bytes)
+                                          : SharedBytes{*fields.raw, source_.owner, source_.is_file_mapping};
+    if (std::ssize(data.bytes) != bytes) {
+      fail(ErrorCode::InvalidModel, "it holds {} bytes, but its shape needs {}", data.bytes.size(), bytes);
+    }
+    return {fields.name, Tensor(dtype, fields.shape, std::move(data))};
+  } catch (const Error& error) {
+    throw error.at_node(formatted("tensor \"{}\"", fields.name));
+  }
+}
+
+SharedBytes TensorReader::external_data(const std::map<std::string_view, std::string_view>& entries, int64_t bytes) {
+  const auto number = [&](std::string_view key, uint64_t value) {
+    const auto entry = entries.find(key);
+    if (entry == entries.end()) return value;
+    const char* end = entry->second.data() + entry->second.size();
+    if (const auto parsed = std::from_chars(entry->second.data(), end, value);
+        parsed.ec != std::errc() || parsed.ptr != end) {
+      fail(ErrorCode::InvalidModel, "its external data has the {} \"{}\"", key, entry->second);
+    }
+    return value;
+  };
+  const auto location = entries.find("location");
+  if (location == entries.end()) fail(ErrorCode::InvalidModel, "its external data has no location");
+  SharedBytes data = external_file(location->second);
+  const uint64_t offset = number("offset", 0);
+  const uint64_t length = number("length", bytes);
+  if (offset > data.bytes.size() || length > data.bytes.size() - offset) {
+    fail(ErrorCode::InvalidModel, "its data file \"{}\" is truncated: {} bytes at offset {} are needed, but it has {}",
+         location->second, length, offset, data.bytes.size());
+  }
+  data.bytes = data.bytes.substr(offset, length);
+  return data;
+}
+
+const SharedBytes& TensorReader::external_file(std::string_view location) {
+  if (const auto known = files_.find(location); known != files_.end()) return known->second;
+  if (model_path_.empty())
+    fail(ErrorCode::InvalidArgument, "its data is in another file, so load the model by its path");
+  // In a Hugging Face cache the model and its data are both links into one other folder.
+  std::error_code ignored;
+  const fs::path given = fs::weakly_canonical(fs::absolute(model_path_).parent_path(), ignored);
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(model_path_), ignored).parent_path();
+  const fs::path file = fs::weakly_canonical(given / location, ignored);
+  if (!is_inside(file, given) && !is_inside(file, resolved)) {
+    fail(ErrorCode::InvalidModel, "its data file \"{}\" lies outside the model's folder", location);
+  }
+  try {
+    return files_[location] = os::map_file(file);
+  } catch (const Error& error) {
+    fail(error.code(), "its data is in \"{}\": {}", file.string(), error.what());
+  }
+}
+
+NamedTensor read_tensor(const SharedBytes& source) {
+  try {
+    return TensorReader(source, {}).read(source.bytes);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::NotOnnx) throw;
+    fail(ErrorCode::NotOnnx, "this is not a whole ONNX tensor: {}", error.what());
+  }
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,29 @@
+// Decodes TensorProto messages. Raw and external data stay where they are.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "onnx/model.h"
+
+namespace keel::onnx {
+
+class TensorReader {
+ public:
+  TensorReader(SharedBytes source, std::filesystem::path model_path)
+      : source_(std::move(source)), model_path_(std::move(model_path)) {}
+
+  // `message` lies within the source.
+  NamedTensor read(std::string_view message);
+
+ private:
+  SharedBytes external_data(const std::map<std::string_view, std::string_view>& entries, int64_t bytes);
+  const SharedBytes& external_file(std::string_view location);
+
+  SharedBytes source_;
+  std::filesystem::path model_path_;
+  std::map<std::string_view, SharedBytes> files_;
+};
+
+}  // namespace keel::onnx

@@ -1,0 +1,12 @@
+keel_layer(passes
+  SOURCES
+    fix_precision.cpp
+    fold_epilogues.cpp
+    fuse.cpp
+    legalise.cpp
+    match.cpp
+    merge_products.cpp
+    recognise.cpp
+    rewrite.cpp
+    sink_movement.cpp
+  USES keel_reference)

@@ -1,0 +1,29 @@
+// Patterns of element-wise nodes, in the spellings that exporters use. Each accepts an absent Ref, and yields one if
+// it does not match.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace keel::passes {
+
+// The operand of a one-operand Map.
+Ref operand_of(MapOp op, Ref value);
+
+struct WithScalar {
+  Ref other;
+  double scalar = 0;
+};
+
+// `other op scalar`, in either order if op commutes.
+WithScalar with_scalar(MapOp op, Ref value);
+
+// other * scalar, written as a product or a quotient. The scalar is finite and not 0.
+WithScalar as_scaled(Ref value);
+
+// The activation that `value` is of x, if it is one. Its constants must be right to float32's precision.
+std::optional<Activation> match_activation(Ref value, Ref x);
+
+}  // namespace keel::passes

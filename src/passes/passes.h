@@ -1,0 +1,38 @@
+// The graph-to-graph passes, in the order that they run. Each also rewrites nested graphs.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace keel::passes {
+
+// What a target's kernels accept.
+struct KernelLimits {
+  int64_t alignment = 0;  // in bytes, of the summed axis of products; 0 for none
+  bool half_kernels = false;
+  std::function<bool(DType dtype, int64_t depth, int64_t value_depth)> has_attention;
+};
+
+// Finds attention and norms that were written out as simpler operators.
+Graph recognise(const Graph& graph);
+
+// Moves transposes and reshapes past the element-wise work after them, so that those around convolutions cancel and
+// each product is followed directly by its epilogue.
+Graph sink_movement(const Graph& graph);
+
+// Folds scales, biases, residuals and activations into products, and scales and shifts into norms.
+Graph fold_epilogues(const Graph& graph);
+
+// Makes one product of those that apply different constant weights to the same input, such as Q, K and V.
+Graph merge_products(const Graph& graph);
+
+// Gives the products, and what follows from them, the type that they will be stored in.
+Graph fix_precision(const Graph& graph, Precision precision, const KernelLimits& limits);
+
+// Leaves only products and composites that the target has kernels for, in the forms of plan/operations.h: every
+// MatMul has three axes, and every Conv two spatial ones.
+Graph legalise(const Graph& graph, const KernelLimits& limits);
+
+}  // namespace keel::passes

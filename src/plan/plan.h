@@ -1,0 +1,110 @@
+// A compiled model, as data: buffers, and the kernels that run on them. It holds for every input size; the runtime
+// binds it to each size that it meets.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "plan/device.h"
+#include "plan/operations.h"
+#include "shape/shape.h"
+
+namespace keel {
+
+using BufferId = int;
+constexpr BufferId kNoBuffer = -1;
+
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    External,  // an input, or a result of control flow: the runtime is told its address
+    Constant,
+    Scratch,  // shares memory with others, and is dead when its segment's last step ends
+    Kept,     // has memory of its own
+  };
+
+  Kind kind = Kind::Scratch;
+  Dim bytes;
+  std::shared_ptr<void> constant;  // on the device
+  int first_step = 0;              // of a Scratch buffer's life, within its segment
+  int last_step = 0;
+  int output = -1;  // the output of the model whose memory a Kept buffer may use instead
+};
+
+struct StepOperand {
+  BufferId buffer = kNoBuffer;
+  Dim offset;  // in bytes
+};
+
+struct Step {
+  Operation operation;
+  std::unique_ptr<Kernel> kernel;
+  std::vector<StepOperand> operands;
+  Dim results;  // how many elements it writes; with none it is skipped
+  Dim flops;
+  Dim bytes;  // read and written, each operand counted once
+  std::string nodes;
+};
+
+struct Plan;
+
+struct ReadSymbols {
+  BufferId buffer = kNoBuffer;
+  std::vector<SymbolId> symbols;
+};
+
+// See op::If.
+struct Branch {
+  Dim condition;
+  std::unique_ptr<Plan> then_plan;
+  std::unique_ptr<Plan> else_plan;
+  std::vector<SymbolChoice> sizes;
+  std::vector<BufferId> inputs, results;
+};
+
+// See op::Loop.
+struct Repeat {
+  LoopControl control;
+  std::unique_ptr<Plan> body;
+  bool counts = false;  // whether the body uses the iteration number
+  std::vector<BufferId> inputs, results;
+};
+
+struct NodeGuard {
+  Guard guard;
+  std::string node;
+};
+
+// Steps that run without the host, up to a point where the host needs a result or must decide something.
+struct Segment {
+  std::vector<SymbolId> symbols;  // all that binding it may depend on
+  std::vector<NodeGuard> guards;
+  std::vector<BufferId> buffers;  // the Scratch and Kept ones that it writes, by first step
+  std::vector<Step> steps;
+  std::variant<std::monostate, ReadSymbols, Branch, Repeat> ending;
+};
+
+struct Port {
+  BufferId buffer = kNoBuffer;
+  Type type;
+};
+
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Segment> segments;  // only the last has no ending
+  std::vector<Port> inputs, outputs;
+};
+
+struct ModelPlan {
+  Plan plan;  // each dim of an input is a constant or one symbol
+  int symbol_count = 0;
+  int64_t alignment = 0;            // that the kernels need of the caller's device memory, beyond its element size
+  std::vector<std::string> faults;  // the message for loop::Check's fault n is at n - 1
+};
+
+std::string to_string(const Plan& plan);
+
+}  // namespace keel

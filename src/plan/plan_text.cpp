@@ -1,0 +1,105 @@
+// The plan as text, for people.
+#include "base/overloaded.h"
+#include "base/scalar_names.h"
+#include "plan/plan.h"
+
+namespace keel {
+namespace {
+
+using Text = std::string;
+
+Text text_of(const operation::Epilogue& epilogue) {
+  Text text = epilogue.scale != 1 ? " +scale" : "";
+  if (epilogue.has_bias) text += " +bias";
+  if (epilogue.has_residual) text += " +residual";
+  if (epilogue.activation.kind != ActivationKind::None) text += formatted(" +{}", epilogue.activation.kind);
+  return text;
+}
+
+Text text_of(const std::array<operation::WindowAxis, 2>& window) {
+  return formatted("{}x{} -> {}x{} taps={}x{}", window[0].input, window[1].input, window[0].output, window[1].output,
+                   window[0].taps, window[1].taps);
+}
+
+Text text_of(const Operation& operation) {
+  using namespace operation;
+  return std::visit(
+      Overloaded{
+          [](const loop::Program& program) { return "region " + loop::to_string(program); },
+          [](const MatMul& op) {
+            return formatted("matmul {} batch={} m={} n={} k={}{}", op.dtype, op.batch, op.m, op.n, op.k,
+                             text_of(op.epilogue));
+          },
+          [](const Conv& op) {
+            return formatted("conv {} batch={} groups={} in={} out={} {}{}", op.dtype, op.batch, op.groups,
+                             op.in_channels, op.out_channels, text_of(op.window), text_of(op.epilogue));
+          },
+          [](const DepthwiseConv& op) {
+            return formatted("depthwise_conv {} batch={} channels={} {}{}", op.dtype, op.batch, op.channels,
+                             text_of(op.window), text_of(op.epilogue));
+          },
+          [](const Attention& op) {
+            return formatted("attention {} batch={} heads={} queries={} keys={} depth={}{}", op.dtype, op.batch,
+                             op.heads, op.queries, op.keys, op.depth, op.bias ? " +bias" : "");
+          },
+          [](const Norm& op) { return formatted("norm {} {}x{}", op.output, op.rows, op.columns); },
+          [](const Softmax& op) { return formatted("softmax {} {}x{}", op.dtype, op.rows, op.columns); },
+          [](const Sort& op) { return formatted("sort {} {}x{}", op.dtype, op.rows, op.columns); },
+          [](const CumSum& op) { return formatted("cumsum {} {}x{}x{}", op.dtype, op.outer, op.length, op.inner); },
+          [](const Compact& op) { return formatted("compact {}", op.size); },
+          [](const Scatter& op) {
+            return formatted("scatter {} {} rows into {}x{}", op.dtype, op.updates, op.rows, op.columns);
+          },
+          [](const Suppress& op) { return formatted("suppress {}x{}", op.rows, op.boxes); },
+      },
+      operation);
+}
+
+Text text_of(const std::vector<Port>& ports) {
+  std::vector<Text> parts;
+  parts.reserve(ports.size());
+  for (const Port& port : ports) parts.push_back(formatted("b{}: {}", port.buffer, port.type));
+  return joined(parts, ", ");
+}
+
+Text text_of(const Step& step) {
+  std::vector<Text> operands;
+  for (const auto& [buffer, offset] : step.operands) {
+    operands.push_back(buffer == kNoBuffer ? "_"
+                                           : formatted("b{}{}", buffer, offset == 0 ? "" : formatted("+{}", offset)));
+  }
+  return formatted("  # {}\n  ({}) {}\n", step.nodes, joined(operands, ", "), text_of(step.operation));
+}
+
+Text nested(const Plan& plan) {
+  Text text = "    ";
+  for (const char c : to_string(plan)) text += c == '\n' ? "\n    " : Text(1, c);
+  return text.substr(0, text.size() - 4);
+}
+
+}  // namespace
+
+std::string to_string(const Plan& plan) {
+  Text text = formatted("plan({})\n", text_of(plan.inputs));
+  for (const Segment& segment : plan.segments) {
+    for (const Step& step : segment.steps) text += text_of(step);
+    text += std::visit(Overloaded{
+                           [&](std::monostate) { return formatted("  return {}\n", text_of(plan.outputs)); },
+                           [](const ReadSymbols& read) {
+                             return formatted("  read s{} from b{}\n", joined(read.symbols, ", s"), read.buffer);
+                           },
+                           [](const Branch& op) {
+                             return formatted("  if {}\n{}  else\n{}", op.condition, nested(*op.then_plan),
+                                              nested(*op.else_plan));
+                           },
+                           [](const Repeat& op) {
+                             return formatted("  loop at most {} times while {}\n{}", op.control.most_trips,
+                                              op.control.continues, nested(*op.body));
+                           },
+                       },
+                       segment.ending);
+  }
+  return text;
+}
+
+}  // namespace keel

@@ -1,0 +1,21 @@
+// A slow, plain evaluator of the IR: the constant folder, and the oracle for everything that is faster.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace keel::reference {
+
+using Tensors = std::vector<Tensor>;
+
+// An op with one result and no effect. An absent operand is a default-constructed Tensor.
+Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolValues symbols);
+
+// `symbols` has a place for every symbol, and holds those that the inputs' shapes define.
+Tensors evaluate(const Graph& graph, const Tensors& inputs, std::vector<int64_t>& symbols);
+
+// For a value that is_constant().
+Tensor evaluate_constant(Ref value);
+
+}  // namespace keel::reference

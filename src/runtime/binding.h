@@ -1,0 +1,81 @@
+// One segment of a plan with its sizes fixed: the launches, and where each scratch buffer lies.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace keel::runtime {
+
+struct StepTiming {
+  std::string kernel;
+  std::string nodes;
+  double flops = 0;
+  double bytes = 0;
+  double seconds = 0;
+};
+
+class Binding {
+ public:
+  // Throws if a requirement of the segment fails.
+  Binding(const Plan& plan, const Segment& segment, SymbolValues symbols);
+
+  [[nodiscard]] bool is_for(SymbolValues symbols) const;
+  // If not, there is nothing to run.
+  [[nodiscard]] bool assumptions_hold() const { return assumptions_hold_; }
+  [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  struct KeptBuffer {
+    BufferId id = kNoBuffer;
+    int64_t bytes = 0;
+  };
+  [[nodiscard]] const std::vector<KeptBuffer>& kept() const { return kept_; }
+
+  // `addresses` has those of the plan's buffers that are not scratch. With `records`, the launches are recorded when
+  // they meet the same addresses a second time, and replayed from then on.
+  void run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records);
+  // Runs too.
+  void profile(Stream& stream, std::span<char* const> addresses, char* scratch, bool records, SymbolValues symbols,
+               std::vector<StepTiming>& timings);
+
+ private:
+  // An offset from one of `bases_`; base 0 is always null, and base 1 is the scratch memory.
+  struct Place {
+    int base = 0;
+    int64_t offset = 0;
+  };
+
+  struct BoundStep {
+    const Step* step = nullptr;
+    std::unique_ptr<Launch> launch;
+    std::vector<Place> operands;
+    Place workspace;
+  };
+
+  struct Replay {
+    std::vector<char*> bases;
+    std::unique_ptr<Recording> recording;
+    uint64_t last_used = 0;
+  };
+
+  void bind_steps(const Plan& plan, SymbolValues symbols);
+  void set_bases(std::span<char* const> addresses, char* scratch);
+  void launch(Stream& stream, BoundStep& bound);
+
+  const Segment& segment_;
+  std::vector<int64_t> key_;
+  bool assumptions_hold_ = true;
+  int64_t scratch_bytes_ = 0;
+  std::vector<KeptBuffer> kept_;
+  std::vector<BoundStep> steps_;
+  std::vector<BufferId> base_buffers_;  // of the bases from 2 on
+  std::vector<char*> bases_;
+  std::vector<void*> pointers_;
+  // A loop's carried values come from three places, and callers alternate between two or three buffers.
+  std::array<Replay, 4> replays_;
+  uint64_t runs_ = 0;
+};
+
+}  // namespace keel::runtime

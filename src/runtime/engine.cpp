@@ -1,0 +1,141 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+
+#include "runtime/frame.h"
+
+namespace keel::runtime {
+
+// Serves one request at a time.
+class Context {
+ public:
+  Context(const ModelPlan& model, Device& device)
+      : plan_(model.plan),
+        state_{model, device, device.make_stream(), std::vector<int64_t>(model.symbol_count)},
+        frame_(model.plan),
+        staged_inputs_(plan_.inputs.size()),
+        destinations_(plan_.outputs.size()) {}
+
+  bool run(Request& request, std::vector<StepTiming>* timings) {
+    if (!bind_symbols(request)) return false;
+    state_.timings = timings;
+    const StreamScope scope(*state_.stream);
+    try {
+      const bool ran = execute(request);
+      state_.stream->synchronize();
+      state_.check_faults();
+      return ran;
+    } catch (const Error& error) {
+      // Nothing may still be writing the caller's memory, nor leave a fault for the next request.
+      if (error.code() != ErrorCode::DeviceFailure) state_.stream->synchronize();
+      state_.stream->take_fault();
+      throw;
+    }
+  }
+
+ private:
+  bool bind_symbols(const Request& request) {
+    for (const bool checks : {false, true}) {
+      for (size_t index = 0; index < plan_.inputs.size(); ++index) {
+        const Shape& planned = plan_.inputs[index].type.shape;
+        const std::span<const int64_t> given = request.input_shape(index);
+        if (planned.size() != given.size()) return false;
+        for (size_t axis = 0; axis < given.size(); ++axis) {
+          if (checks && planned[axis].evaluate(state_.symbols) != given[axis]) return false;
+          if (!checks && !planned[axis].is_constant()) state_.symbols[planned[axis].symbol()->id] = given[axis];
+        }
+      }
+    }
+    return true;
+  }
+
+  [[nodiscard]] int64_t bytes_of(const Port& port) const {
+    return plan_.buffers[port.buffer].bytes.evaluate(state_.symbols);
+  }
+
+  [[nodiscard]] bool kernels_can_use(const Memory& memory, DType dtype) const {
+    return (memory.on_device || state_.device.info().is_host) && memory.data != nullptr &&
+           reinterpret_cast<uintptr_t>(memory.data) % std::max(state_.model.alignment, size_of(dtype)) == 0;
+  }
+
+  char* input_on_device(const Request& request, size_t index) {
+    const Memory given = request.input(index);
+    if (kernels_can_use(given, plan_.inputs[index].type.dtype)) return static_cast<char*>(given.data);
+    const int64_t bytes = bytes_of(plan_.inputs[index]);
+    char* staged = state_.reserve(staged_inputs_[index], bytes);
+    if (bytes > 0)
+      given.on_device ? state_.stream->copy(staged, given.data, bytes)
+                      : state_.stream->upload(staged, given.data, bytes);
+    return staged;
+  }
+
+  const Memory& destination(Request& request, size_t index) {
+    std::optional<Memory>& known = destinations_[index];
+    if (known) return *known;
+    const Type& type = plan_.outputs[index].type;
+    shape_.clear();
+    for (const Dim& dim : type.shape) shape_.push_back(dim.evaluate(state_.symbols));
+    return known.emplace(request.output(index, type.dtype, shape_));
+  }
+
+  bool execute(Request& request) {
+    for (size_t index = 0; index < plan_.inputs.size(); ++index)
+      frame_.set_input(index, input_on_device(request, index));
+    std::ranges::fill(destinations_, std::nullopt);
+    const auto place_output = [&](int index) -> char* {
+      if (!request.wants_output(index)) return nullptr;
+      const Memory& memory = destination(request, index);
+      return kernels_can_use(memory, plan_.outputs[index].type.dtype) ? static_cast<char*>(memory.data) : nullptr;
+    };
+    if (!frame_.run(state_, place_output)) return false;
+    for (size_t index = 0; index < plan_.outputs.size(); ++index) {
+      if (!request.wants_output(index)) continue;
+      const Memory& to = destination(request, index);
+      const char* from = frame_.output(index);
+      const int64_t bytes = bytes_of(plan_.outputs[index]);
+      if (bytes > 0 && from != to.data)
+        to.on_device ? state_.stream->copy(to.data, from, bytes) : state_.stream->download(to.data, from, bytes);
+    }
+    return true;
+  }
+
+  const Plan& plan_;
+  RunState state_;
+  Frame frame_;  // after the state, so that its recordings go before their stream
+  std::vector<Block> staged_inputs_;
+  std::vector<std::optional<Memory>> destinations_;
+  std::vector<int64_t> shape_;
+};
+
+Engine::Engine(ModelPlan model, std::shared_ptr<Device> device) : device_(std::move(device)), model_(std::move(model)) {
+  idle_.push_back(std::make_unique<Context>(model_, *device_));
+}
+
+Engine::~Engine() = default;
+
+bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
+  std::unique_ptr<Context> context;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!idle_.empty()) {
+      context = std::move(idle_.back());
+      idle_.pop_back();
+    }
+  }
+  if (!context) context = std::make_unique<Context>(model_, *device_);
+  const auto give_back = [&] {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(context));
+  };
+  try {
+    const bool ran = context->run(request, timings);
+    give_back();
+    return ran;
+  } catch (const Error& error) {
+    // After any other failure the context is dropped, and its memory with it.
+    if (error.code() == ErrorCode::InvalidArgument) give_back();
+    throw;
+  }
+}
+
+}  // namespace keel::runtime

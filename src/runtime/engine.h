@@ -1,0 +1,52 @@
+// A plan on a device, ready for requests from any number of threads. Each request borrows a context, which has a
+// stream and working memory of its own; contexts are made as they are needed, and kept.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "plan/plan.h"
+#include "runtime/binding.h"
+
+namespace keel::runtime {
+
+struct Memory {
+  void* data = nullptr;
+  bool on_device = false;
+};
+
+// One run's inputs and outputs, numbered as in the plan. The inputs' types have been checked.
+class Request {
+ public:
+  virtual ~Request() = default;
+
+  [[nodiscard]] virtual std::span<const int64_t> input_shape(size_t index) const = 0;
+  [[nodiscard]] virtual Memory input(size_t index) const = 0;
+  [[nodiscard]] virtual bool wants_output(size_t index) const = 0;
+  // Called at most once a run for each wanted output, when its shape is known.
+  virtual Memory output(size_t index, DType dtype, std::span<const int64_t> shape) = 0;
+};
+
+class Context;
+
+class Engine {
+ public:
+  Engine(ModelPlan model, std::shared_ptr<Device> device);
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  // Returns false, having given no output, if the plan is not for inputs of these shapes. With `timings`, each step is
+  // also timed.
+  [[nodiscard]] bool run(Request& request, std::vector<StepTiming>* timings = nullptr);
+
+ private:
+  std::shared_ptr<Device> device_;
+  ModelPlan model_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Context>> idle_;
+};
+
+}  // namespace keel::runtime

@@ -1,0 +1,145 @@
+#include "runtime/frame.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+
+namespace keel::runtime {
+namespace {
+
+// Bounds the memory that a stream of ever new sizes can take.
+constexpr size_t kMostBindings = 128;
+
+}  // namespace
+
+void RunState::check_faults() const {
+  if (const uint32_t fault = stream->take_fault(); fault != 0)
+    throw Error(ErrorCode::InvalidArgument, model.faults.at(fault - 1), true);
+}
+
+Frame::Frame(const Plan& plan) : plan_(plan), kept_(plan.buffers.size()), segments_(plan.segments.size()) {
+  for (const Buffer& buffer : plan.buffers) addresses_.push_back(static_cast<char*>(buffer.constant.get()));
+  for (size_t index = 0; index < segments_.size(); ++index) {
+    const auto& ending = plan.segments[index].ending;
+    SegmentState& memory = segments_[index];
+    if (const auto* read = std::get_if<ReadSymbols>(&ending)) memory.numbers.resize(read->symbols.size());
+    if (const auto* branch = std::get_if<Branch>(&ending)) {
+      memory.nested.emplace_back(*branch->then_plan);
+      memory.nested.emplace_back(*branch->else_plan);
+    }
+    if (const auto* repeat = std::get_if<Repeat>(&ending)) {
+      memory.nested.emplace_back(*repeat->body);
+      memory.numbers.resize(repeat->control.sizes.size());
+      memory.results.resize(repeat->results.size());
+    }
+  }
+}
+
+Binding& Frame::bound(RunState& state, size_t segment) {
+  auto& bindings = segments_[segment].bindings;
+  auto found = std::ranges::find_if(bindings, [&](const auto& binding) { return binding->is_for(state.symbols); });
+  if (found == bindings.end()) {
+    if (bindings.size() == kMostBindings) {
+      state.stream->synchronize();
+      bindings.pop_back();
+    }
+    bindings.push_back(std::make_unique<Binding>(plan_, plan_.segments[segment], state.symbols));
+    found = bindings.end() - 1;
+  }
+  std::rotate(bindings.begin(), found, found + 1);
+  return *bindings.front();
+}
+
+bool Frame::run(RunState& state, OutputPlacer place_output) {
+  const bool records = state.device.info().records;
+  for (size_t index = 0; index < segments_.size(); ++index) {
+    Binding& binding = bound(state, index);
+    if (!binding.assumptions_hold()) return false;
+    for (const auto& [id, bytes] : binding.kept()) {
+      char* placed = plan_.buffers[id].output >= 0 ? place_output(plan_.buffers[id].output) : nullptr;
+      addresses_[id] = placed != nullptr ? placed : state.reserve(kept_[id], bytes);
+    }
+    char* scratch = state.reserve(state.scratch, binding.scratch_bytes());
+    if (state.timings != nullptr) {
+      binding.profile(*state.stream, addresses_, scratch, records, state.symbols, *state.timings);
+    } else {
+      binding.run(*state.stream, addresses_, scratch, records);
+    }
+    if (!std::visit([&](const auto& ending) { return this->finish(state, ending, segments_[index]); },
+                    plan_.segments[index].ending))
+      return false;
+  }
+  return true;
+}
+
+bool Frame::run_nested(RunState& state) {
+  return run(state, [](int) { return nullptr; });
+}
+
+bool Frame::finish(RunState& /*state*/, std::monostate /*ending*/, SegmentState& /*memory*/) { return true; }
+
+bool Frame::finish(RunState& state, const ReadSymbols& read, SegmentState& memory) {
+  state.stream->download(memory.numbers.data(), addresses_[read.buffer],
+                         std::ssize(memory.numbers) * size_of(DType::I64));
+  state.check_faults();
+  for (size_t i = 0; i < read.symbols.size(); ++i)
+    state.symbols[read.symbols[i]] = std::clamp(memory.numbers[i], -kDimLimit, kDimLimit);
+  return true;
+}
+
+bool Frame::finish(RunState& state, const Branch& branch, SegmentState& memory) {
+  const bool taken = branch.condition.evaluate(state.symbols) != 0;
+  Frame& chosen = memory.nested[taken ? 0 : 1];
+  for (size_t i = 0; i < branch.inputs.size(); ++i) chosen.set_input(i, addresses_[branch.inputs[i]]);
+  if (!chosen.run_nested(state)) return false;
+  for (size_t i = 0; i < branch.results.size(); ++i) addresses_[branch.results[i]] = chosen.output(i);
+  for (const SymbolChoice& size : branch.sizes)
+    state.symbols[size.symbol] = (taken ? size.first : size.second).evaluate(state.symbols);
+  return true;
+}
+
+bool Frame::finish(RunState& state, const Repeat& repeat, SegmentState& memory) {
+  const LoopControl& control = repeat.control;
+  Frame& body = memory.nested[0];
+  for (size_t i = 0; i < repeat.inputs.size(); ++i) body.set_input(i + 1, addresses_[repeat.inputs[i]]);
+  for (int i = 0; i < std::ssize(repeat.results); ++i) {
+    addresses_[repeat.results[i]] =
+        i < control.carried ? addresses_[repeat.inputs[i]] : state.reserve(memory.results[i][0], 0);
+  }
+  for (const SymbolChoice& size : control.sizes) state.symbols[size.symbol] = size.first.evaluate(state.symbols);
+
+  const int64_t most_trips = control.most_trips.evaluate(state.symbols);
+  int64_t trips = 0;
+  for (bool going = control.enters.evaluate(state.symbols) != 0; going && trips < most_trips; ++trips) {
+    if (repeat.counts) {
+      body.set_input(0, state.reserve(memory.iteration, sizeof(trips)));
+      state.stream->upload(memory.iteration.data(), &trips, sizeof(trips));
+    }
+    if (!body.run_nested(state)) return false;
+    going = control.continues.evaluate(state.symbols) != 0;
+    keep_iteration(state, repeat, memory, trips);
+  }
+  state.symbols[control.trips] = trips;
+  return true;
+}
+
+void Frame::keep_iteration(RunState& state, const Repeat& repeat, SegmentState& memory, int64_t iteration) {
+  Frame& body = memory.nested[0];
+  const LoopControl& control = repeat.control;
+  for (int i = 0; i < std::ssize(repeat.results); ++i) {
+    const int64_t bytes = repeat.body->buffers[repeat.body->outputs[i].buffer].bytes.evaluate(state.symbols);
+    const bool carried = i < control.carried;
+    const int64_t start = carried ? 0 : checked_mul(iteration, bytes);
+    char* result =
+        memory.results[i].at(carried ? iteration % 2 : 0).extend(state.device, *state.stream, start, start + bytes);
+    if (bytes > 0) state.stream->copy(result + start, body.output(i), bytes);
+    addresses_[repeat.results[i]] = result;
+  }
+  // Only now, since an output of the body may be one of its inputs, and a new size may be computed from another's old
+  // one.
+  for (int i = 0; i < control.carried; ++i) body.set_input(i + 1, addresses_[repeat.results[i]]);
+  for (size_t i = 0; i < control.sizes.size(); ++i) memory.numbers[i] = control.sizes[i].second.evaluate(state.symbols);
+  for (size_t i = 0; i < control.sizes.size(); ++i) state.symbols[control.sizes[i].symbol] = memory.numbers[i];
+}
+
+}  // namespace keel::runtime
