@@ -22,8 +22,8 @@ uint64_t hash_of(const Op& op, const std::vector<ValueId>& inputs, const Type& t
   for (const Dim& dim : dims_of(op)) include(dim.hash());
   if (const auto* constant = std::get_if<op::Constant>(&op)) {
     const std::string_view bytes = constant->tensor.bytes();
-    include(op::Constant::compared_by_content(bytes) ? std::hash<std::string_view>{}(bytes)
-                                                     : reinterpret_cast<uintptr_t>(bytes.data()));
+    include(constant->is_compared_by_content() ? std::hash<std::string_view>{}(bytes)
+                                               : reinterpret_cast<uintptr_t>(bytes.data()));
   }
   return hash;
 }

@@ -7,7 +7,7 @@ namespace keel {
 bool op::Constant::operator==(const Constant& other) const {
   const std::string_view a = tensor.bytes();
   const std::string_view b = other.tensor.bytes();
-  return a.size() == b.size() && (a.data() == b.data() || (compared_by_content(a) && a == b));
+  return a.size() == b.size() && (a.data() == b.data() || (is_compared_by_content() && a == b));
 }
 
 op::Epilogue* epilogue_of(Op& op) {

@@ -21,8 +21,10 @@ namespace keel::op {
 
 struct Constant {
   Tensor tensor;
-  // Large tensors are compared by address, to leave their pages untouched.
-  static bool compared_by_content(std::string_view bytes) { return bytes.size() <= 512; }
+  // Constant folding makes none larger, and folding the same thing twice must give the same value. Larger ones are
+  // compared by address, which leaves their pages untouched.
+  static constexpr int64_t kMostFoldedElements = 4096;
+  [[nodiscard]] bool is_compared_by_content() const { return tensor.size() <= kMostFoldedElements; }
   bool operator==(const Constant& other) const;
 };
 

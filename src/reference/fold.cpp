@@ -10,7 +10,7 @@ namespace {
 
 using Dims = std::vector<Dim>;
 
-constexpr int64_t kMostFolded = 4096;
+constexpr int64_t kMostFolded = op::Constant::kMostFoldedElements;
 constexpr int64_t kMostTracked = 64;
 
 bool is_small(const Shape& shape, int64_t most) {
