@@ -1,7 +1,3 @@
-if(NOT TARGET keelrt)
-  return()
-endif()
-
 set(ZLIB_USE_STATIC_LIBS ON)
 find_package(ZLIB REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)

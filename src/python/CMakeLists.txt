@@ -1,8 +1,4 @@
 # Stages the package in BUILD/python/keelrt. One binary serves Python 3.12 and later.
-if(NOT KEELRT_PYTHON OR NOT TARGET keelrt)
-  return()
-endif()
-
 find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule NumPy)
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB}/nanobind/cmake)
 
