@@ -1,4 +1,4 @@
-// The main loop of the Hopper kernels. One thread feeds a ring of shared-memory stages through TMA, and warpgroups
+// The main loop of the Hopper kernels. Two threads feed a ring of shared-memory stages through TMA, and warpgroups
 // multiply them with wgmma. Shared memory holds the barriers, then the stages, each a block of a and then one of b.
 #pragma once
 
@@ -23,6 +23,10 @@ struct Barriers {
   uint64_t residual[16];  // one for each multiplying warp
 };
 static_assert(sizeof(Barriers) <= kBarrierBytes);
+
+KEEL_DEVICE void prefetch_map(const TensorMap& map) {
+  cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&map));
+}
 
 // A position in the ring.
 struct Cursor {
@@ -52,14 +56,10 @@ struct Ring {
   // Every thread calls this once. `readers` is the number of warps of this block that read each stage.
   KEEL_DEVICE void initialise(int readers) const {
     if (threadIdx.x < params.stages.value) {
-      Barrier::init(barriers().full + threadIdx.x, 1);
+      Barrier::init(barriers().full + threadIdx.x, 2);
       Barrier::init(barriers().empty + threadIdx.x, paired() ? 2 * readers : readers);
     }
     if (threadIdx.x < 16) Barrier::init(barriers().residual + threadIdx.x, 1);
-    if (threadIdx.x == 32) {
-      cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&params.b));
-      cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&params.a));
-    }
     cutlass::arch::fence_barrier_init();
     __syncthreads();
     if (paired()) {
@@ -71,47 +71,31 @@ struct Ring {
   // A warp has read a stage. The other block of a pair also writes to it, and so is told too.
   KEEL_DEVICE void release(int stage) const {
     const int lane = threadIdx.x % 32;
-    if (paired()) {
-      Barrier::arrive(barriers().empty + stage, lane, lane < 2);
-    } else if (lane == 0) {
-      Barrier::arrive(barriers().empty + stage);
-    }
+    Barrier::arrive(barriers().empty + stage, cute::block_rank_in_cluster() ^ (lane & 1), lane < (paired() ? 2 : 1));
   }
 
   static constexpr int kStageBytes = (kRows + kColumns) * kBlockBytes;
 };
 
-// The loading thread.
+// A thread that loads one operand. The loops are kept short, since their latency bounds the rate of small tiles.
 template <class T, int kRows, int kColumns>
 class Producer {
  public:
-  KEEL_DEVICE explicit Producer(const Ring<kRows, kColumns>& ring) : ring_(ring), params_(ring.params) {}
-
-  // Loads the first blocks of this thread's work, and waits for the kernel before. Constant weights go ahead of that.
-  KEEL_DEVICE void open(const Tile& tile, int first, int count) {
-    const int early = min(count, params_.stages.value);
-    aim(tile);
-    if (!params_.constant_weights) begin_kernel();
-    Position position = seek(first);
-#pragma unroll 1
-    for (int stage = 0; stage < early; ++stage, step(position)) {
-      expect(stage);
-      load_weights(stage, position);
-    }
-    if (tile.row == 0) warm_weights(position, min(count - early, params_.warmed));
-    position = seek(first);
-    if (params_.constant_weights) begin_kernel();
-#pragma unroll 1
-    for (int stage = 0; stage < early; ++stage, step(position)) {
-      load_input(stage, position);
-      cursor_.advance(params_.stages.value);
-    }
-    feed(position, count - early);
+  // Waits for the kernel before, unless this thread loads constant weights.
+  KEEL_DEVICE Producer(const Ring<kRows, kColumns>& ring, Sharing operand)
+      : ring_(ring), params_(ring.params), operand_(operand) {
+    const bool is_input = operand == Sharing::Input;
+    prefetch_map(is_input ? params_.a : params_.b);
+    if (is_input || !params_.constant_weights) begin_kernel();
   }
 
-  KEEL_DEVICE void load(const Tile& tile) {
-    aim(tile);
-    feed({}, params_.blocks);
+  // Loads `count` blocks of k from `first`.
+  KEEL_DEVICE void load(const Tile& tile, int first, int count) {
+    if (operand_ == Sharing::Input) {
+      load_input(tile, first, count);
+    } else {
+      load_weights(tile, first, count);
+    }
   }
 
   // The other block of a pair signals this one's barriers, which must exist until it has.
@@ -125,97 +109,101 @@ class Producer {
   static constexpr int kDepth = kBlockBytes / sizeof(T);
   static constexpr uint16_t kBothBlocks = 3;
 
-  // A block of k.
-  struct Position {
-    int channel = 0;
-    int tap = 0;
-  };
+  KEEL_DEVICE bool for_both() const { return params_.sharing == operand_; }
+  // The first of the operand's `rows` that this thread loads.
+  KEEL_DEVICE int share(int rows) const { return for_both() ? blockIdx.x % 2 * (rows / 2) : 0; }
 
-  KEEL_DEVICE Position seek(int block) const {
-    const auto [tap, index] = divide(block, params_.blocks_per_tap);
-    return {index * kDepth, tap};
-  }
-
-  KEEL_DEVICE void step(Position& position) const {
-    position.channel += kDepth;
-    if (position.channel == params_.blocks_per_tap.value * kDepth) position = {0, position.tap + 1};
-  }
-
-  // The first row of an operand's block that this thread loads.
-  KEEL_DEVICE int share(Sharing operand, int rows) const {
-    return params_.sharing == operand ? blockIdx.x % 2 * (rows / 2) : 0;
-  }
-
-  KEEL_DEVICE void aim(const Tile& tile) {
-    tile_ = {tile.group, tile.row + share(Sharing::Input, kRows), tile.column + share(Sharing::Weights, kColumns)};
-    if (params_.im2col) corner_ = window_corner(tile_.row, params_.height, params_.width);
-  }
-
-  KEEL_DEVICE uint64_t* full(int stage) const { return ring_.barriers().full + stage; }
-  KEEL_DEVICE void expect(int stage) const { Barrier::arrive_and_expect_tx(full(stage), ring_.kStageBytes); }
   KEEL_DEVICE void await_free_stage() const {
     Barrier::wait(ring_.barriers().empty + cursor_.stage, cursor_.phase ^ 1);
   }
 
-  KEEL_DEVICE void feed(Position position, int count) {
+  // Calls `copy(barrier, destination, channel, tap)` for each block. `to` is the destination in stage 0.
+  template <class Copy>
+  KEEL_DEVICE void feed(char* to, int rows, int first, int count, const Copy& copy) {
+    const Division start = divide(first, params_.blocks_per_tap);
+    const int end = params_.blocks_per_tap.value * kDepth;
 #pragma unroll 1
-    for (; count > 0; --count, step(position), cursor_.advance(params_.stages.value)) {
-      await_free_stage();
-      expect(cursor_.stage);
-      load_input(cursor_.stage, position);
-      load_weights(cursor_.stage, position);
+    for (int tap = start.quotient, channel = start.remainder * kDepth; count > 0; ++tap, channel = 0) {
+      const int stop = min(end, channel + min(count, params_.blocks_per_tap.value) * kDepth);
+      count -= (stop - channel) / kDepth;
+#pragma unroll 1
+      do {
+        uint64_t* full = ring_.barriers().full + cursor_.stage;
+        await_free_stage();
+        Barrier::arrive_and_expect_tx(full, rows * kBlockBytes);
+        copy(full, to + cursor_.stage * ring_.kStageBytes, channel, tap);
+        cursor_.advance(params_.stages.value);
+        channel += kDepth;
+      } while (channel < stop);
     }
   }
 
-  KEEL_DEVICE void load_input(int stage, const Position& at) const {
-    char* to = ring_.input(stage) + share(Sharing::Input, kRows) * kBlockBytes;
-    const bool for_both = params_.sharing == Sharing::Input;
-    const int group = tile_.group * params_.a_group_step;
+  KEEL_DEVICE void load_input(const Tile& tile, int first, int count) {
     const void* map = &params_.a;
+    const int row = tile.row + share(kRows);
+    const int group = tile.group * params_.a_group_step;
+    const auto run = [&](const auto& copy) {
+      feed(ring_.input(0) + share(kRows) * kBlockBytes, kRows, first, count, copy);
+    };
     if (params_.im2col) {
-      const auto [tap_y, tap_x] = divide(at.tap, params_.width.taps);
-      const auto dx = static_cast<uint16_t>(tap_x * params_.width.dilation);
-      const auto dy = static_cast<uint16_t>(tap_y * params_.height.dilation);
-      const auto [image, y, x] = corner_;
-      if (for_both) {
-        cute::SM90_TMA_LOAD_IM2COL_MULTICAST_4D::copy(map, full(stage), kBothBlocks, to, group + at.channel, x, y,
-                                                      image, dx, dy);
-      } else {
-        cute::SM90_TMA_LOAD_IM2COL_4D::copy(map, full(stage), to, group + at.channel, x, y, image, dx, dy);
-      }
-    } else if (for_both) {
-      cute::SM90_TMA_LOAD_MULTICAST_3D::copy(map, full(stage), kBothBlocks, kCacheHint, to, at.channel, tile_.row,
-                                             group);
+      const Corner at = window_corner(row, params_.height, params_.width);
+      run([&](uint64_t* full, char* to, int channel, int tap) {
+        const auto [tap_y, tap_x] = divide(tap, params_.width.taps);
+        const auto dx = static_cast<uint16_t>(tap_x * params_.width.dilation);
+        const auto dy = static_cast<uint16_t>(tap_y * params_.height.dilation);
+        if (for_both()) {
+          cute::SM90_TMA_LOAD_IM2COL_MULTICAST_4D::copy(map, full, kBothBlocks, to, group + channel, at.x, at.y,
+                                                        at.image, dx, dy);
+        } else {
+          cute::SM90_TMA_LOAD_IM2COL_4D::copy(map, full, to, group + channel, at.x, at.y, at.image, dx, dy);
+        }
+      });
+    } else if (for_both()) {
+      run([&](uint64_t* full, char* to, int channel, int) {
+        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(map, full, kBothBlocks, kCacheHint, to, channel, row, group);
+      });
     } else {
-      cute::SM90_TMA_LOAD_3D::copy(map, full(stage), kCacheHint, to, at.channel, tile_.row, group);
+      run([&](uint64_t* full, char* to, int channel, int) {
+        cute::SM90_TMA_LOAD_3D::copy(map, full, kCacheHint, to, channel, row, group);
+      });
     }
   }
 
-  KEEL_DEVICE void load_weights(int stage, const Position& at) const {
-    char* to = ring_.weights(stage) + share(Sharing::Weights, kColumns) * kBlockBytes;
-    const int group = tile_.group * params_.b_group_step;
-    if (params_.sharing == Sharing::Weights) {
-      cute::SM90_TMA_LOAD_MULTICAST_4D::copy(&params_.b, full(stage), kBothBlocks, kCacheHint, to, at.channel,
-                                             tile_.column, at.tap, group);
+  KEEL_DEVICE void load_weights(const Tile& tile, int first, int count) {
+    const void* map = &params_.b;
+    const int column = tile.column + share(kColumns);
+    const int group = tile.group * params_.b_group_step;
+    const auto run = [&](const auto& copy) {
+      feed(ring_.weights(0) + share(kColumns) * kBlockBytes, kColumns, first, count, copy);
+    };
+    if (for_both()) {
+      run([&](uint64_t* full, char* to, int channel, int tap) {
+        cute::SM90_TMA_LOAD_MULTICAST_4D::copy(map, full, kBothBlocks, kCacheHint, to, channel, column, tap, group);
+      });
     } else {
-      cute::SM90_TMA_LOAD_4D::copy(&params_.b, full(stage), kCacheHint, to, at.channel, tile_.column, at.tap, group);
-    }
-  }
-
-  KEEL_DEVICE void warm_weights(Position at, int count) const {
-#pragma unroll 1
-    for (; count > 0; --count, step(at)) {
-      cute::SM90_TMA_LOAD_4D::PREFETCH::copy(&params_.b, at.channel, tile_.column, at.tap,
-                                             tile_.group * params_.b_group_step);
+      run([&](uint64_t* full, char* to, int channel, int tap) {
+        cute::SM90_TMA_LOAD_4D::copy(map, full, kCacheHint, to, channel, column, tap, group);
+      });
     }
   }
 
   Ring<kRows, kColumns> ring_;
   const HopperParams& params_;
+  Sharing operand_;
   Cursor cursor_;
-  Tile tile_ = {};
-  Corner corner_ = {};
 };
+
+// Brings weights that do not fit the ring into the L2 cache, while the kernel before still runs. One thread calls it.
+template <class T>
+KEEL_DEVICE void warm_weights(const HopperParams& params, const Tile& tile, int first, int count) {
+  if (tile.row != 0) return;
+#pragma unroll 1
+  for (int block = params.stages.value; block < min(count, params.stages.value + params.warmed); ++block) {
+    const auto [tap, index] = divide(first + block, params.blocks_per_tap);
+    cute::SM90_TMA_LOAD_4D::PREFETCH::copy(&params.b, index * (kBlockBytes / sizeof(T)), tile.column, tap,
+                                           tile.group * params.b_group_step);
+  }
+}
 
 template <class T, int kColumns>
 struct WgmmaAtom;

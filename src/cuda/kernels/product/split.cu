@@ -38,8 +38,9 @@ KEEL_DEVICE void split_product(const HopperParams& params) {
   const int count = portion(params.blocks, part + 1) - first;
   const int warp = warp_index();
 
-  if (warp == kThreads / 32) {
-    if (cute::elect_one_sync()) Producer<T, kRows, kColumns>(ring).open(tile, first, count);
+  if (warp >= kThreads / 32) {
+    const Sharing operand = warp % 2 == 0 ? Sharing::Input : Sharing::Weights;
+    if (cute::elect_one_sync()) Producer<T, kRows, kColumns>(ring, operand).load(tile, first, count);
     __syncwarp();
     if (parts == 1) return;
     cute::cluster_sync();
@@ -47,8 +48,10 @@ KEEL_DEVICE void split_product(const HopperParams& params) {
     const int rows = min(kRows, params.output.m - tile.row);
     const int begin = portion(rows, part);
     const int end = portion(rows, part + 1);
+    if (warp == 2 && cute::elect_one_sync()) warm_weights<T>(params, tile, first, count);
+    __syncwarp();
     begin_kernel();
-    Epilogue<T, kColumns, kThreads, 2> epilogue(params.output, tile, begin, end);
+    Epilogue<T, kColumns, kThreads, kRows == 64 && kColumns >= 64 ? 4 : 2> epilogue(params.output, tile, begin, end);
     Accumulators<T, 1, kColumns> accumulators;
     accumulators.multiply(ring, {}, count, warp / 4 * 64, [] {});
 

@@ -164,13 +164,12 @@ struct Schedule {
 };
 
 template <class T, int kRows, int kColumns>
-KEEL_DEVICE void load_tiles(const Ring<kRows, kColumns>& ring) {
+KEEL_DEVICE void load_tiles(const Ring<kRows, kColumns>& ring, Sharing operand) {
   const Schedule<kRows, kColumns> schedule{ring.params};
-  Producer<T, kRows, kColumns> producer(ring);
-  producer.open(schedule.tile(schedule.first()), 0, ring.params.blocks);
+  Producer<T, kRows, kColumns> producer(ring, operand);
 #pragma unroll 1
-  for (int index = schedule.first() + schedule.stride(); index < ring.params.tiles; index += schedule.stride()) {
-    producer.load(schedule.tile(index));
+  for (int index = schedule.first(); index < ring.params.tiles; index += schedule.stride()) {
+    producer.load(schedule.tile(index), 0, ring.params.blocks);
   }
   producer.close();
 }
@@ -186,12 +185,12 @@ KEEL_DEVICE void compute_tiles(const Ring<kRows, kColumns>& ring, int warp) {
   const int first_row = warp / 4 % kWarpgroups * kBands * 64;
   ChunkWriter<T, kBands, kColumns, kChunk> writer(params, ring.input(params.stages.value), ring.barriers().residual,
                                                   warp);
-  if (threadIdx.x == 0) {
-    cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&params.y));
-    if (params.output.residual != nullptr) {
-      cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&params.residual));
-    }
+  if (warp == 2 && cute::elect_one_sync()) {
+    prefetch_map(params.y);
+    if (params.output.residual != nullptr) prefetch_map(params.residual);
+    warm_weights<T>(params, schedule.tile(schedule.first()), 0, params.blocks);
   }
+  __syncwarp();
   begin_kernel();
 
 #pragma unroll 1
@@ -223,7 +222,8 @@ KEEL_DEVICE void stream_product(const HopperParams& params) {
   const int warp = warp_index();
   if (warp >= kWarps) {
     if constexpr (kTrades) cutlass::arch::warpgroup_reg_dealloc<kWarps == 8 ? 24 : 32>();
-    if (warp == kWarps && cute::elect_one_sync()) load_tiles<T>(ring);
+    if (warp < kWarps + 2 && cute::elect_one_sync())
+      load_tiles<T>(ring, warp == kWarps ? Sharing::Input : Sharing::Weights);
   } else {
     if constexpr (kTrades) cutlass::arch::warpgroup_reg_alloc<kWarps == 8 ? 240 : 160>();
     compute_tiles<T, kWarpgroups, kTeams, kChunk>(ring, warp);

@@ -60,18 +60,18 @@ constexpr int kAsyncStages = 3;
 constexpr int kRegisterStages = 2;
 constexpr int kMaxClusterParts = 8;
 
-// With many accumulators the loading warp comes with a whole warpgroup, whose registers go to the others.
+// With many accumulators the two loading warps come with a whole warpgroup, whose registers go to the others.
 constexpr bool trades_registers(int tile_size, int warpgroups, int teams) {
   return warpgroups * teams > 1 && tile_size * teams > 128 * 128;
 }
 
 constexpr int stream_threads(int tile_size, int warpgroups, int teams) {
-  return (128 * warpgroups * teams) + (trades_registers(tile_size, warpgroups, teams) ? 128 : 32);
+  return (128 * warpgroups * teams) + (trades_registers(tile_size, warpgroups, teams) ? 128 : 64);
 }
 
 // How many blocks the registers of one multiprocessor must hold.
 constexpr int stream_residents(int tile_size, int teams) { return tile_size * teams <= 64 * 128 ? 2 : 1; }
 
-constexpr int split_threads(int rows) { return (2 * rows) + 32; }
+constexpr int split_threads(int rows) { return (2 * rows) + 64; }
 
 }  // namespace keel::cuda::product
