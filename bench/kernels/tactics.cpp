@@ -20,6 +20,7 @@ namespace {
 
 constexpr int kChain = 10;
 constexpr int kRepeats = 3;
+constexpr double kNever = 1e30;
 constexpr int64_t kBufferBytes = int64_t{1} << 30;
 constexpr int64_t kEvictionBytes = 48 << 20;
 
@@ -77,7 +78,8 @@ class Timer {
     bias_ = random_buffer(DType::F32);
   }
 
-  double microseconds(const Case& shape, Launch& launch) {
+  // A launch that is far slower than `record` is timed only once.
+  double microseconds(const Case& shape, Launch& launch, double record) {
     const int64_t spacing = round_up(shape.weights * size_of(dtype_), 256);
     if (spacing * kChain > kBufferBytes) fail(ErrorCode::InvalidArgument, "the weights are too large to time");
     const auto recording = stream_->record([&] {
@@ -91,12 +93,13 @@ class Timer {
         launch.run(*stream_, operands, workspace_);
       }
     });
-    std::array<double, kRepeats> seconds{};
-    for (double& each : seconds) {
+    double least = kNever;
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
       stream_->copy(workspace_, workspace_ + kEvictionBytes, kEvictionBytes);
-      each = stream_->time([&] { recording->replay(); });
+      least = std::min(least, stream_->time([&] { recording->replay(); }) * 1e6 / kChain);
+      if (least > (1.4 * record) + 4) break;
     }
-    return std::ranges::min(seconds) * 1e6 / kChain;
+    return least;
   }
 
  private:
@@ -160,9 +163,12 @@ void run(const std::vector<std::string>& arguments) {
     const std::unique_ptr<Kernel> kernel = target->make_kernel(shape.operation, nullptr);
     target->finish();
     const auto launches = dynamic_cast<const cuda::TunableKernel&>(*kernel).bind_all({});
+    double record = kNever;
     for (size_t rank = 0; rank < std::min(best, launches.size()); ++rank) {
       Launch& launch = *launches[rank];
-      std::printf("%s,%zu,%s,%.2f\n", line.c_str(), rank, launch.name().c_str(), timer.microseconds(shape, launch));
+      const double time = timer.microseconds(shape, launch, record);
+      record = std::min(record, time);
+      std::printf("%s,%zu,%s,%.2f\n", line.c_str(), rank, launch.name().c_str(), time);
     }
     std::fflush(stdout);
   }

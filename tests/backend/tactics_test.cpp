@@ -154,7 +154,6 @@ TEST_P(Tactics, MatMulOfManyTiles) {
   for_each_mode([&](const Mode& mode) {
     check_matmul(mode, 1, 601, 392, 136, kFull);
     check_matmul(mode, 3, 270, 200, 24, kGelu);
-    expect_every_variant(mode);
   });
 }
 
@@ -172,6 +171,7 @@ TEST_P(Tactics, Conv) {
     check_conv(mode, 2, 2, 64, 72, {.input = 23, .pad = 2, .taps = 3, .stride = 2, .dilation = 2}, kGelu);
     check_conv(mode, 2, 1, 16, 40, {.input = 21, .taps = 4}, kFull);
     check_conv(mode, 1, 3, 40, 3, {.input = 13}, kFull);
+    check_conv(mode, 2, 2, 200, 48, {.input = 17, .pad = 1, .taps = 2, .dilation = 2}, kGelu);
     expect_every_variant(mode);
   });
 }

@@ -87,7 +87,9 @@ class HopperLaunch final : public Launch {
                 .output = output_of(problem)},
         problem_(problem),
         tactic_(tactic),
-        function_(function) {}
+        function_(function) {
+    if (tactic.variant->family == Family::Patch) walk_patches();
+  }
 
   [[nodiscard]] std::string name() const override { return to_string(tactic_); }
 
@@ -105,17 +107,38 @@ class HopperLaunch final : public Launch {
   // Prefetching more would hold up the first loads of the input.
   static constexpr int kWarmedRows = 768;
 
+  void walk_patches() {
+    const Window& height = problem_.height;
+    const Window& width = problem_.width;
+    params_.height = axis_of({.output = height.patches(), .pad = height.pad, .stride = kPatchSide});
+    params_.width = axis_of({.output = width.patches(), .pad = width.pad, .stride = kPatchSide});
+    params_.slabs = {.stages = make_divisor(tactic_.slabs),
+                     .width = static_cast<int>(width.slab()),
+                     .bytes = static_cast<int>(problem_.slab_bytes()),
+                     .spacing = static_cast<int>(problem_.slab_spacing()),
+                     .taps = static_cast<int>(problem_.taps())};
+    for (int tap = 0; tap < params_.slabs.taps; ++tap) {
+      params_.slabs.tap_offsets[tap] =
+          static_cast<int>((tap / width.taps * height.dilation * width.slab()) + (tap % width.taps * width.dilation));
+    }
+  }
+
   void map(std::span<void* const> operands) {
     const Variant& variant = *tactic_.variant;
     const auto loaded = [&](Sharing operand, int rows) { return tactic_.sharing == operand ? rows / 2 : rows; };
     mapped_ = {};
-    map_input(params_.a, problem_, operands[operation::kInput], loaded(Sharing::Input, variant.rows));
+    if (variant.family == Family::Patch) {
+      map_slabs(params_.a, problem_, operands[operation::kInput]);
+    } else {
+      map_input(params_.a, problem_, operands[operation::kInput], loaded(Sharing::Input, variant.rows));
+    }
     map_weights(params_.b, problem_, operands[operation::kWeights], loaded(Sharing::Weights, variant.columns));
     set_addresses(params_.output, operands);
-    if (variant.family == Family::Stream) {
-      map_output(params_.y, problem_, operands[operation::kProduct], variant.chunk);
+    if (variant.family != Family::Split) {
+      const auto map_results = variant.family == Family::Patch ? map_output_patches : map_output;
+      map_results(params_.y, problem_, operands[operation::kProduct], variant.chunk);
       if (problem_.epilogue.has_residual) {
-        map_output(params_.residual, problem_, operands[operation::kResidual], variant.chunk);
+        map_results(params_.residual, problem_, operands[operation::kResidual], variant.chunk);
       }
     }
     std::copy_n(operands.begin(), mapped_.size(), mapped_.begin());
@@ -134,7 +157,8 @@ FunctionSlot function_of(Workshop& workshop, const Variant& variant) {
     case Family::Turing: return workshop.precompiled("product", Tier::Mma75, variant.function);
     case Family::Mma: return workshop.precompiled("product", Tier::Mma, variant.function);
     case Family::Split: return workshop.precompiled("split", Tier::Hopper, variant.function);
-    case Family::Stream: break;
+    case Family::Stream:
+    case Family::Patch: break;
   }
   return workshop.precompiled(formatted("stream_{}", variant.dtype), Tier::Hopper, variant.function);
 }

@@ -18,7 +18,7 @@ double estimate_microseconds(const Tactic& tactic, const Problem& problem, const
   if (tactic.sharing == Sharing::Input) bytes -= variant.rows * kBlockBytes * 0.3;
   if (tactic.sharing == Sharing::Weights) bytes -= variant.columns * kBlockBytes * 0.3;
   const double block = std::hypot(area * 64 / rate, bytes / (variant.is_hopper() ? 64 : 32));
-  const double epilogue = area / (variant.family == Family::Stream ? 20.0 * variant.teams : 8);
+  const double epilogue = area / (variant.family >= Family::Stream ? 20.0 * variant.teams : 8);
   double fixed = tactic.sharing == Sharing::None ? 3000 : 3500;
   if (tactic.parts > 1) fixed += variant.is_hopper() ? 1000 : 3500;
   return (fixed + (rounds * ((tactic.blocks_per_part() * block) + epilogue))) / 1750;

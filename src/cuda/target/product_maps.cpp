@@ -18,8 +18,8 @@ struct Dimension {
 // Sizes and strides as the driver takes them.
 struct Shape {
   cuuint32_t rank = 1;
-  std::array<cuuint64_t, 4> sizes{};
-  std::array<cuuint64_t, 3> strides{};
+  std::array<cuuint64_t, 5> sizes{};
+  std::array<cuuint64_t, 4> strides{};
   int64_t bytes = 0;  // from the first element to the end of the last
 
   Shape(DType dtype, int64_t dense, std::initializer_list<Dimension> others) : bytes(dense * size_of(dtype)) {
@@ -49,9 +49,11 @@ void finish(TensorMap& map, const Shape& shape, CUresult result) {
   if (affected && shape.bytes < (128 << 10)) map.words[1] &= ~(uint64_t{1} << 21);
 }
 
-void map_boxes(TensorMap& map, DType dtype, void* address, const Shape& shape, int64_t columns, int rows) {
-  const std::array<cuuint32_t, 4> box{static_cast<cuuint32_t>(columns), static_cast<cuuint32_t>(rows), 1, 1};
-  const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
+void map_boxes(TensorMap& map, DType dtype, void* address, const Shape& shape, int64_t columns, int64_t rows,
+               int64_t lines = 1) {
+  const std::array<cuuint32_t, 5> box{static_cast<cuuint32_t>(columns), static_cast<cuuint32_t>(rows),
+                                      static_cast<cuuint32_t>(lines), 1, 1};
+  const std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
   const bool is_wide = columns * size_of(dtype) == kBlockBytes;
   finish(map, shape,
          driver().cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(&map), data_type(dtype), shape.rank, address,
@@ -83,6 +85,17 @@ bool maps_inputs(const Problem& problem) {
   // Groups share the channel axis of an im2col map, so a block must not run on into the next group.
   return problem.is_matrix() || (fits_im2col(problem.height) && fits_im2col(problem.width) &&
                                  (problem.groups == 1 || problem.channels % problem.block_depth() == 0));
+}
+
+bool maps_patches(const Problem& problem) {
+  const auto fits = [](const Window& window) {
+    return window.input > 0 && window.stride == 1 && window.span() <= kPatchSide + 1;
+  };
+  // Patches that are mostly empty gain nothing, and their rows might pass 32 bits.
+  const bool is_filled = problem.images * problem.height.patches() * problem.width.patches() < (1 << 24) &&
+                         std::min(problem.height.output, problem.width.output) >= kPatchSide / 2;
+  return problem.taps() > 1 && problem.taps() <= kMaxPatchTaps && fits(problem.height) && fits(problem.width) &&
+         is_filled;
 }
 
 bool maps_output(const Problem& problem) { return problem.n * size_of(problem.dtype) % 16 == 0; }
@@ -125,6 +138,26 @@ void map_output(TensorMap& map, const Problem& problem, void* address, int colum
   const Shape shape(problem.dtype, problem.n,
                     {{problem.m(), problem.y_row_stride}, {problem.groups, problem.y_group_stride}});
   map_boxes(map, problem.dtype, address, shape, columns, 16);
+}
+
+void map_slabs(TensorMap& map, const Problem& problem, void* address) {
+  const int64_t line = problem.width.input * problem.a_pixel_stride;
+  const Shape shape(problem.dtype, problem.channels,
+                    {{extent(problem.width), problem.a_pixel_stride},
+                     {problem.height.input, line},
+                     {problem.images, problem.height.input * line},
+                     {problem.groups, problem.a_group_stride}});
+  map_boxes(map, problem.dtype, address, shape, problem.block_depth(), problem.width.slab(), problem.height.slab());
+}
+
+void map_output_patches(TensorMap& map, const Problem& problem, void* address, int columns) {
+  const int64_t line = problem.width.output * problem.y_row_stride;
+  const Shape shape(problem.dtype, problem.n,
+                    {{problem.width.output, problem.y_row_stride},
+                     {problem.height.output, line},
+                     {problem.images, problem.height.output * line},
+                     {problem.groups, problem.y_group_stride}});
+  map_boxes(map, problem.dtype, address, shape, columns, kPatchSide, 16 / kPatchSide);
 }
 
 }  // namespace keel::cuda::product

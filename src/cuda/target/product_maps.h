@@ -5,13 +5,18 @@
 
 namespace keel::cuda::product {
 
-// Whether a map can describe a and b, or y and the residual.
+// Whether a map can describe a and b (by rows, or in patches), or y and the residual.
 bool maps_inputs(const Problem& problem);
+bool maps_patches(const Problem& problem);
 bool maps_output(const Problem& problem);
 
 // Each transfer moves `rows` rows of one block of k, or 16 rows of `columns` results. Float32 is rounded to tf32.
 void map_input(TensorMap& map, const Problem& problem, void* address, int rows);
 void map_weights(TensorMap& map, const Problem& problem, void* address, int rows);
 void map_output(TensorMap& map, const Problem& problem, void* address, int columns);
+
+// The same in patches: one slab, or two lines of a patch.
+void map_slabs(TensorMap& map, const Problem& problem, void* address);
+void map_output_patches(TensorMap& map, const Problem& problem, void* address, int columns);
 
 }  // namespace keel::cuda::product

@@ -21,6 +21,9 @@ struct Window {
   // The input position under the first tap of the last window.
   [[nodiscard]] int64_t last_start() const { return ((output - 1) * stride) - pad; }
   [[nodiscard]] int64_t span() const { return ((taps - 1) * dilation) + 1; }
+  // The input positions under one patch of outputs.
+  [[nodiscard]] int64_t slab() const { return kPatchSide - 1 + span(); }
+  [[nodiscard]] int64_t patches() const { return ceil_div(output, kPatchSide); }
   [[nodiscard]] bool is_identity() const { return taps == 1 && pad == 0 && stride == 1 && input == output; }
 };
 
@@ -48,6 +51,8 @@ struct Problem {
   [[nodiscard]] bool is_matrix() const {
     return images == 1 && height.input == 1 && height.is_identity() && width.is_identity();
   }
+  [[nodiscard]] int64_t slab_bytes() const { return height.slab() * width.slab() * kBlockBytes; }
+  [[nodiscard]] int64_t slab_spacing() const { return round_up(slab_bytes(), 8 * kBlockBytes); }
   // The elements in one block of k.
   [[nodiscard]] int64_t block_depth() const { return kBlockBytes / size_of(dtype); }
 };

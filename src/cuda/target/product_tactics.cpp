@@ -16,9 +16,11 @@ namespace {
   KEEL_ROW("turing", Turing, type, rows, columns, 32 * down * across)
 #define KEEL_MMA(type, rows, columns, down, across) KEEL_ROW("mma", Mma, type, rows, columns, 32 * down * across)
 #define KEEL_SPLIT(type, rows, columns) KEEL_ROW("split", Split, type, rows, columns, split_threads(rows))
-#define KEEL_STREAM(type, rows, columns, warpgroups, teams, chunk)                                                     \
-  KEEL_ROW("stream" #teams, Stream, type, rows, columns, stream_threads(rows* columns, warpgroups, teams), warpgroups, \
+#define KEEL_STREAMING(prefix, family, type, rows, columns, warpgroups, teams, chunk)                                \
+  KEEL_ROW(prefix #teams, family, type, rows, columns, stream_threads(rows* columns, warpgroups, teams), warpgroups, \
            teams, chunk)
+#define KEEL_STREAM(...) KEEL_STREAMING("stream", Stream, __VA_ARGS__)
+#define KEEL_PATCH(...) KEEL_STREAMING("patch", Patch, __VA_ARGS__)
 
 // clang-format off
 constexpr auto kVariants = std::to_array({
@@ -27,7 +29,9 @@ constexpr auto kVariants = std::to_array({
     KEEL_MMA_VARIANTS(KEEL_MMA)
     KEEL_SPLIT_VARIANTS(KEEL_SPLIT)
     KEEL_STREAM_TILES(KEEL_STREAM, F16)
-    KEEL_STREAM_TILES(KEEL_STREAM, BF16)});
+    KEEL_STREAM_TILES(KEEL_STREAM, BF16)
+    KEEL_PATCH_TILES(KEEL_PATCH, F16)
+    KEEL_PATCH_TILES(KEEL_PATCH, BF16)});
 // clang-format on
 
 constexpr std::array<int64_t, 10> kPartCounts{1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
@@ -40,10 +44,15 @@ Family tiled_family(const Machine& machine, DType dtype) {
   return machine.tier == Tier::Mma75 && dtype == DType::F16 ? Family::Turing : Family::Fma;
 }
 
+int64_t rows_of(const Variant& variant, const Problem& problem) {
+  if (variant.family != Family::Patch) return problem.m();
+  return problem.images * problem.height.patches() * problem.width.patches() * kPatchSide * kPatchSide;
+}
+
 // Fills in the tiles and the blocks of k.
 Tactic tiled_over(Tactic tactic, const Problem& problem) {
   const Variant& variant = *tactic.variant;
-  tactic.row_tiles = ceil_div(problem.m(), variant.rows * (tactic.sharing == Sharing::Weights ? 2 : 1));
+  tactic.row_tiles = ceil_div(rows_of(variant, problem), variant.rows * (tactic.sharing == Sharing::Weights ? 2 : 1));
   tactic.column_tiles = ceil_div(problem.n, variant.columns * (tactic.sharing == Sharing::Input ? 2 : 1));
   tactic.tiles = problem.groups * tactic.row_tiles * tactic.column_tiles;
   // TMA cannot put the ends of two taps in one block.
@@ -89,24 +98,34 @@ void add_split(std::vector<Tactic>& tactics, const Variant& variant, const Probl
   }
 }
 
-// Divides the shared memory between the ring and the epilogue's slots. The slots get all that they can use, as long as
-// enough stages remain to hide the latency of the loads.
-Tactic streamed(Tactic tactic, const GpuProperties& gpu) {
+// Divides the shared memory between the rings and the epilogue's slots. The slots get all that they can use, as long as
+// enough stages remain to hide the latency of the loads. Empty if too few remain in any case.
+std::optional<Tactic> streamed(Tactic tactic, const Problem& problem, const GpuProperties& gpu) {
   const Variant& variant = *tactic.variant;
   const int64_t cluster = tactic.sharing == Sharing::None ? 1 : 2;
   const int64_t clusters =
       std::clamp<int64_t>(gpu.multiprocessors * (tactic.compact ? 2 : 1) / cluster, 1, tactic.tiles);
   tactic.thread_blocks = clusters * cluster;
-
   const int64_t loads = ceil_div(tactic.tiles, clusters) * tactic.blocks_of_k;
-  const int64_t enough = std::min({int64_t{4}, loads, (2 * tactic.blocks_of_k) + 1});
+  int64_t enough = std::min({int64_t{4}, loads, (2 * tactic.blocks_of_k) + 1});
+
+  const int64_t slab_bytes = variant.rows / 64 * problem.slab_spacing();
+  if (variant.family == Family::Patch) {
+    const bool has_room = 3 * slab_bytes <= ring_budget(tactic, gpu) / 2;
+    tactic.slabs = std::min<int64_t>(has_room ? 3 : 2, loads / problem.taps());
+    enough = std::min<int64_t>(variant.columns <= 128 ? 6 : 4, loads);
+  }
   const int64_t chunks = variant.rows / variant.warpgroups / 64 * (variant.columns / variant.chunk);
   const int64_t slot_bytes = int64_t{64} * variant.warpgroups * variant.teams * variant.chunk * 2;
+  int64_t other_bytes = 0;
   for (int64_t rounds = 1; rounds <= chunks && tactic.stages < enough; ++rounds) {
     tactic.slots = ceil_div(chunks, rounds);
-    tactic.stages = std::min(loads, (ring_budget(tactic, gpu) - (tactic.slots * slot_bytes)) / variant.stage_bytes());
+    other_bytes = (tactic.slots * slot_bytes) + (tactic.slabs * slab_bytes);
+    tactic.stages =
+        std::min({loads, int64_t{kMaxStages}, (ring_budget(tactic, gpu) - other_bytes) / variant.stage_bytes()});
   }
-  tactic.shared_bytes = kBarrierBytes + (tactic.stages * variant.stage_bytes()) + (tactic.slots * slot_bytes);
+  if (tactic.stages < std::min<int64_t>(3, loads)) return std::nullopt;
+  tactic.shared_bytes = kBarrierBytes + (tactic.stages * variant.stage_bytes()) + other_bytes;
   return tactic;
 }
 
@@ -115,12 +134,12 @@ void add_streamed(std::vector<Tactic>& tactics, const Variant& variant, const Pr
   if (!maps_output(problem)) return;
   const bool small = stream_residents(variant.rows * variant.columns, variant.teams) > 1;
   for (const Sharing sharing : {Sharing::None, Sharing::Input, Sharing::Weights}) {
-    if (sharing == Sharing::Input && problem.n <= variant.columns) continue;
-    if (sharing == Sharing::Weights && problem.m() <= variant.rows) continue;
+    if (sharing == Sharing::Input && (problem.n <= variant.columns || variant.family == Family::Patch)) continue;
+    if (sharing == Sharing::Weights && rows_of(variant, problem) <= variant.rows) continue;
     for (const bool compact : {false, true}) {
       if (compact && !small) continue;
-      tactics.push_back(
-          streamed(tiled_over({.variant = &variant, .sharing = sharing, .compact = compact}, problem), gpu));
+      const Tactic tiled = tiled_over({.variant = &variant, .sharing = sharing, .compact = compact}, problem);
+      if (const std::optional<Tactic> tactic = streamed(tiled, problem, gpu)) tactics.push_back(*tactic);
     }
   }
 }
@@ -150,7 +169,7 @@ void add_tactics(std::vector<Tactic>& tactics, const Variant& variant, const Pro
                  const GpuProperties& gpu) {
   if (!variant.is_hopper()) {
     add_tiled(tactics, variant, problem, gpu);
-  } else if (maps_inputs(problem)) {
+  } else if (variant.family == Family::Patch ? maps_patches(problem) : maps_inputs(problem)) {
     (variant.family == Family::Split ? add_split : add_streamed)(tactics, variant, problem, gpu);
   }
 }

@@ -9,8 +9,8 @@
 
 namespace keel::cuda::product {
 
-// Fma, Turing and Mma are the tiled kernel of tiled.cuh. Split and Stream are Hopper's.
-enum class Family : std::uint8_t { Fma, Turing, Mma, Split, Stream };
+// Fma, Turing and Mma are the tiled kernel of tiled.cuh. The others are Hopper's.
+enum class Family : std::uint8_t { Fma, Turing, Mma, Split, Stream, Patch };
 
 // One compiled kernel.
 struct Variant {
@@ -20,13 +20,15 @@ struct Variant {
   int rows = 0;
   int columns = 0;
   int threads = 0;
-  // Only for Stream; variants.h explains them.
+  // Only for Stream and Patch; variants.h explains them.
   int warpgroups = 1;
   int teams = 1;
   int chunk = 0;
 
   [[nodiscard]] bool is_hopper() const { return family >= Family::Split; }
-  [[nodiscard]] int64_t stage_bytes() const { return int64_t{rows + columns} * kBlockBytes; }
+  [[nodiscard]] int64_t stage_bytes() const {
+    return int64_t{(family == Family::Patch ? 0 : rows) + columns} * kBlockBytes;
+  }
 };
 
 // Those that the machine uses for the type.
@@ -46,6 +48,7 @@ struct Tactic {
   int64_t thread_blocks = 0;
   int64_t stages = 0;
   int64_t slots = 0;
+  int64_t slabs = 0;
   int64_t shared_bytes = 0;
 
   [[nodiscard]] TileGrid grid() const { return {make_divisor(row_tiles), make_divisor(column_tiles)}; }

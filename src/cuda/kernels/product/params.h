@@ -89,7 +89,7 @@ struct GatherParams {
 
 // A CUtensorMap.
 struct alignas(64) TensorMap {
-  uint64_t words[16];  // NOLINT(*-avoid-c-arrays)
+  uint64_t words[16];
 };
 
 // Which operand the two blocks of a cluster have in common. Each loads half of it for both.
@@ -99,6 +99,21 @@ enum class Sharing : std::uint8_t { None, Input, Weights };
 constexpr int kBarrierBytes = 1024;
 constexpr int kMaxStages = 32;
 
+constexpr int kPatchSide = 8;
+constexpr int kMaxSlabs = 4;
+constexpr int kMaxPatchTaps = 25;
+
+// The input of a convolution in patches; ring.cuh describes it.
+struct Slabs {
+  Divisor stages;
+  int width = 0;  // in pixels
+  int bytes = 0;
+  int spacing = 0;  // bytes, rounded up to the swizzle's period
+  int taps = 0;
+  int tap_offsets[kMaxPatchTaps] = {};  // in pixels
+};
+
+// In patches, the maps of a and y are [channels, width, height, batch, groups], and the axes step from patch to patch.
 struct HopperParams {
   TensorMap a;  // [channels, m, groups], or with im2col [all channels, width, height, batch]
   TensorMap b;  // [channels, n, taps, groups]
@@ -117,8 +132,10 @@ struct HopperParams {
   int warmed = 0;  // how many blocks of constant weights, past the stages, to bring into the L2 cache early
   Sharing sharing = Sharing::None;
   bool im2col = false;
+
   bool constant_weights = false;
   Output output;
+  Slabs slabs;
 };
 
 }  // namespace keel::cuda::product

@@ -1,7 +1,8 @@
 // Hopper products for few tiles or any n. Each block of a cluster sums one part of k for the cluster's tile, and then
 // finishes a share of its rows, reading the other parts from their blocks' shared memory in a fixed order.
+#include "cuda/kernels/product/consumer.cuh"
 #include "cuda/kernels/product/epilogue.cuh"
-#include "cuda/kernels/product/pipeline.cuh"
+#include "cuda/kernels/product/producer.cuh"
 #include "cuda/kernels/product/variants.h"
 
 namespace keel::cuda::product {
@@ -27,7 +28,7 @@ template <class T, int kRows, int kColumns>
 KEEL_DEVICE void split_product(const HopperParams& params) {
   constexpr int kThreads = 2 * kRows;
   extern __shared__ __align__(1024) char shared[];
-  const Ring<kRows, kColumns> ring{params, shared};
+  Ring<kRows, kColumns> ring{params, shared};
   ring.initialise(kThreads / 32);
 
   const int parts = params.parts.value;
@@ -40,7 +41,7 @@ KEEL_DEVICE void split_product(const HopperParams& params) {
 
   if (warp >= kThreads / 32) {
     const Sharing operand = warp % 2 == 0 ? Sharing::Input : Sharing::Weights;
-    if (cute::elect_one_sync()) Producer<T, kRows, kColumns>(ring, operand).load(tile, first, count);
+    if (cute::elect_one_sync()) Producer<T, Ring<kRows, kColumns>>(ring, operand).load(tile, first, count);
     __syncwarp();
     if (parts == 1) return;
     cute::cluster_sync();
@@ -53,7 +54,7 @@ KEEL_DEVICE void split_product(const HopperParams& params) {
     begin_kernel();
     Epilogue<T, kColumns, kThreads, kRows == 64 && kColumns >= 64 ? 4 : 2> epilogue(params.output, tile, begin, end);
     Accumulators<T, 1, kColumns> accumulators;
-    accumulators.multiply(ring, {}, count, warp / 4 * 64, [] {});
+    accumulators.multiply(ring, 0, count, warp / 4, [] {});
 
     const SumTile<kColumns> sums{ring.input(0)};
     cutlass::arch::NamedBarrier::sync(kThreads, 0);  // the sums replace the stages

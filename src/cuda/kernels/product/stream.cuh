@@ -5,20 +5,21 @@
 #include <cutlass/arch/reg_reconfig.h>
 
 #include "cuda/kernels/product/activation.cuh"
-#include "cuda/kernels/product/pipeline.cuh"
+#include "cuda/kernels/product/consumer.cuh"
+#include "cuda/kernels/product/producer.cuh"
 #include "cuda/kernels/product/variants.h"
 
 namespace keel::cuda::product {
 
 // One warp's epilogue. Each chunk of the residual arrives in a slot of shared memory by TMA, is replaced there by the
 // results, and leaves by TMA, which also clips it to the output. The slots are refilled in rounds.
-template <class T, int kBands, int kColumns, int kWidth>
+template <class T, int kBands, int kColumns, int kWidth, bool kPatches>
 class ChunkWriter {
  public:
   KEEL_DEVICE ChunkWriter(const HopperParams& params, char* all_slots, uint64_t* barriers, int warp)
       : params_(params), slots_(all_slots + warp * params.slots * kChunkBytes), arrived_(barriers + warp) {}
 
-  // Starts to load the bias and the residual. `corner` is this warp's first row in the tile.
+  // Starts to load the bias and the residual. `corner` is that of this warp's first 16 rows.
   KEEL_DEVICE void prepare(const Tile& corner) {
     const Output& output = params_.output;
     corner_ = corner;
@@ -32,7 +33,7 @@ class ChunkWriter {
     request_residual(0);
 #pragma unroll 1
     for (int chunk = params_.slots; chunk < kChunks; ++chunk) {
-      cute::SM90_TMA_LOAD_3D::PREFETCH::copy(&params_.residual, column_of(chunk), row_of(chunk), corner_.group);
+      locate_chunk(chunk, [&](auto... at) { cute::SM90_TMA_LOAD::PREFETCH::copy(&params_.residual, at...); });
     }
   }
 
@@ -53,7 +54,7 @@ class ChunkWriter {
       __syncwarp();
       slot = slot + 1 == params_.slots ? 0 : slot + 1;
       if (cute::elect_one_sync()) {
-        cute::SM90_TMA_STORE_3D::copy(&params_.y, memory, column_of(chunk), row_of(chunk), corner_.group);
+        locate_chunk(chunk, [&](auto... at) { cute::SM90_TMA_STORE::copy(&params_.y, memory, at...); });
         cute::tma_store_arrive();
         if (slot == 0 && chunk + 1 < kChunks && has_residual()) request_residual(chunk + 1);
       }
@@ -73,8 +74,20 @@ class ChunkWriter {
   static constexpr int kChunkBytes = 16 * kWidth * sizeof(T);
 
   KEEL_DEVICE bool has_residual() const { return params_.output.residual != nullptr; }
-  KEEL_DEVICE int row_of(int chunk) const { return corner_.row + chunk / kAcross * 64; }
-  KEEL_DEVICE int column_of(int chunk) const { return corner_.column + chunk % kAcross * kWidth; }
+
+  // Calls `transfer` with the chunk's coordinates in the maps of y and the residual.
+  template <class Transfer>
+  KEEL_DEVICE void locate_chunk(int chunk, const Transfer& transfer) const {
+    const int row = corner_.row + chunk / kAcross * 64;
+    const int column = corner_.column + chunk % kAcross * kWidth;
+    if constexpr (kPatches) {
+      const Corner at = window_corner(row / 64, params_.height, params_.width);
+      transfer(column, at.x + params_.width.pad, at.y + params_.height.pad + row % 64 / kPatchSide, at.image,
+               corner_.group);
+    } else {
+      transfer(column, row, corner_.group);
+    }
+  }
 
   KEEL_DEVICE void request_residual(int first) const {
     const int count = min(params_.slots, kChunks - first);
@@ -82,8 +95,9 @@ class ChunkWriter {
     Barrier::arrive_and_expect_tx(arrived_, count * kChunkBytes);
 #pragma unroll 1
     for (int slot = 0; slot < count; ++slot) {
-      cute::SM90_TMA_LOAD_3D::copy(&params_.residual, arrived_, kCacheHint, slots_ + slot * kChunkBytes,
-                                   column_of(first + slot), row_of(first + slot), corner_.group);
+      locate_chunk(first + slot, [&](auto... at) {
+        cute::SM90_TMA_LOAD::copy(&params_.residual, arrived_, kCacheHint, slots_ + slot * kChunkBytes, at...);
+      });
     }
   }
 
@@ -163,10 +177,10 @@ struct Schedule {
   }
 };
 
-template <class T, int kRows, int kColumns>
-KEEL_DEVICE void load_tiles(const Ring<kRows, kColumns>& ring, Sharing operand) {
-  const Schedule<kRows, kColumns> schedule{ring.params};
-  Producer<T, kRows, kColumns> producer(ring, operand);
+template <class T, class Ring>
+KEEL_DEVICE void load_tiles(const Ring& ring, Sharing operand) {
+  const Schedule<Ring::kRows, Ring::kColumns> schedule{ring.params};
+  Producer<T, Ring> producer(ring, operand);
 #pragma unroll 1
   for (int index = schedule.first(); index < ring.params.tiles; index += schedule.stride()) {
     producer.load(schedule.tile(index), 0, ring.params.blocks);
@@ -174,21 +188,21 @@ KEEL_DEVICE void load_tiles(const Ring<kRows, kColumns>& ring, Sharing operand) 
   producer.close();
 }
 
-template <class T, int kWarpgroups, int kTeams, int kChunk, int kRows, int kColumns>
-KEEL_DEVICE void compute_tiles(const Ring<kRows, kColumns>& ring, int warp) {
+template <class T, int kWarpgroups, int kTeams, int kChunk, class Ring>
+KEEL_DEVICE void compute_tiles(const Ring& ring, int warp) {
   using cutlass::arch::NamedBarrier;
-  constexpr int kBands = kRows / kWarpgroups / 64;
+  constexpr int kBands = Ring::kRows / kWarpgroups / 64;
   constexpr int kThreads = 128 * kWarpgroups * kTeams;
   const HopperParams& params = ring.params;
-  const Schedule<kRows, kColumns> schedule{params};
+  const Schedule<Ring::kRows, Ring::kColumns> schedule{params};
   const int team = kTeams == 1 ? 0 : warp / 4 / kWarpgroups;
-  const int first_row = warp / 4 % kWarpgroups * kBands * 64;
-  ChunkWriter<T, kBands, kColumns, kChunk> writer(params, ring.input(params.stages.value), ring.barriers().residual,
-                                                  warp);
+  const int first_band = warp / 4 % kWarpgroups * kBands;
+  ChunkWriter<T, kBands, Ring::kColumns, kChunk, Ring::kPatches> writer(params, ring.end(), ring.barriers().residual,
+                                                                        warp);
   if (warp == 2 && cute::elect_one_sync()) {
     prefetch_map(params.y);
     if (params.output.residual != nullptr) prefetch_map(params.residual);
-    warm_weights<T>(params, schedule.tile(schedule.first()), 0, params.blocks);
+    if constexpr (!Ring::kPatches) warm_weights<T>(params, schedule.tile(schedule.first()), 0, params.blocks);
   }
   __syncwarp();
   begin_kernel();
@@ -198,13 +212,13 @@ KEEL_DEVICE void compute_tiles(const Ring<kRows, kColumns>& ring, int warp) {
     const int index = schedule.first() + turn * schedule.stride();
     if (index >= params.tiles) break;
     const Tile tile = schedule.tile(index);
-    writer.prepare({tile.group, tile.row + first_row + warp % 4 * 16, tile.column});
+    writer.prepare({tile.group, tile.row + first_band * 64 + warp % 4 * 16, tile.column});
     __syncwarp();
-    const auto [lap, stage] = divide(turn * params.blocks, params.stages);
+
     // The teams take the ring strictly in turn, since a barrier's phase tells only two laps apart.
     if (kTeams > 1 && turn > 0) NamedBarrier::sync(kThreads, team);
-    Accumulators<T, kBands, kColumns> accumulators;
-    accumulators.multiply(ring, {stage, lap & 1}, params.blocks, first_row, [&] {
+    Accumulators<T, kBands, Ring::kColumns> accumulators;
+    accumulators.multiply(ring, turn, params.blocks, first_band, [&] {
       if (kTeams > 1 && index + schedule.stride() < params.tiles) NamedBarrier::arrive(kThreads, team ^ 1);
     });
     writer.write(accumulators.sums);
@@ -212,12 +226,12 @@ KEEL_DEVICE void compute_tiles(const Ring<kRows, kColumns>& ring, int warp) {
   writer.drain();
 }
 
-template <class T, int kRows, int kColumns, int kWarpgroups, int kTeams, int kChunk>
+template <class T, int kRows, int kColumns, int kWarpgroups, int kTeams, int kChunk, bool kPatches>
 KEEL_DEVICE void stream_product(const HopperParams& params) {
   constexpr int kWarps = 4 * kWarpgroups * kTeams;
   constexpr bool kTrades = trades_registers(kRows * kColumns, kWarpgroups, kTeams);
   extern __shared__ __align__(1024) char shared[];
-  const Ring<kRows, kColumns> ring{params, shared};
+  Ring<kRows, kColumns, kPatches> ring{params, shared};
   ring.initialise(4 * kWarpgroups);
   const int warp = warp_index();
   if (warp >= kWarps) {
@@ -232,9 +246,11 @@ KEEL_DEVICE void stream_product(const HopperParams& params) {
 
 }  // namespace keel::cuda::product
 
-#define KEEL_DEFINE_STREAM_PRODUCT(type, rows, columns, warpgroups, teams, chunk)                \
+#define KEEL_DEFINE_STREAMING(family, patches, type, rows, columns, warpgroups, teams, chunk)    \
   extern "C" __global__ void __launch_bounds__(stream_threads(rows* columns, warpgroups, teams), \
                                                stream_residents(rows* columns, teams))           \
-      stream##teams##_##type##_##rows##x##columns(const __grid_constant__ HopperParams params) { \
-    stream_product<type, rows, columns, warpgroups, teams, chunk>(params);                       \
+      family##teams##_##type##_##rows##x##columns(const __grid_constant__ HopperParams params) { \
+    stream_product<type, rows, columns, warpgroups, teams, chunk, patches>(params);              \
   }
+#define KEEL_DEFINE_STREAM(...) KEEL_DEFINE_STREAMING(stream, false, __VA_ARGS__)
+#define KEEL_DEFINE_PATCH(...) KEEL_DEFINE_STREAMING(patch, true, __VA_ARGS__)

@@ -3,6 +3,7 @@
 
 namespace keel::cuda::product {
 
-KEEL_STREAM_TILES(KEEL_DEFINE_STREAM_PRODUCT, F16)
+KEEL_STREAM_TILES(KEEL_DEFINE_STREAM, F16)
+KEEL_PATCH_TILES(KEEL_DEFINE_PATCH, F16)
 
 }  // namespace keel::cuda::product

@@ -53,6 +53,20 @@
   X(type, 128, 128, 1, 2, 64)      \
   X(type, 128, 192, 1, 2, 32)
 
+// The same, for convolutions in patches.
+#define KEEL_PATCH_TILES(X, type) \
+  X(type, 64, 32, 1, 1, 32)       \
+  X(type, 64, 64, 1, 1, 64)       \
+  X(type, 128, 64, 2, 1, 32)      \
+  X(type, 256, 64, 2, 1, 64)      \
+  X(type, 128, 128, 2, 1, 64)     \
+  X(type, 256, 128, 2, 1, 64)     \
+  X(type, 128, 256, 2, 1, 64)     \
+  X(type, 128, 32, 1, 2, 32)      \
+  X(type, 128, 64, 1, 2, 64)      \
+  X(type, 256, 64, 1, 2, 64)      \
+  X(type, 128, 128, 1, 2, 64)
+
 namespace keel::cuda::product {
 
 constexpr int kFmaThreads = 256;
