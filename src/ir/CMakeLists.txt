@@ -1,2 +1,13 @@
-keel_layer(ir SOURCES build_arithmetic.cpp build_movement.cpp builder.cpp decompose.cpp graph.cpp ops.cpp simplify
-               .cpp text.cpp verify.cpp view.cpp USES keel_shape)
+keel_layer(ir
+  SOURCES
+    build_arithmetic.cpp
+    build_movement.cpp
+    builder.cpp
+    decompose.cpp
+    graph.cpp
+    ops.cpp
+    simplify.cpp
+    text.cpp
+    verify.cpp
+    view.cpp
+  USES keel_shape)
