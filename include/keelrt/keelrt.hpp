@@ -200,12 +200,12 @@ struct TensorInfo {
 
 // An empty string or a zero selects the default.
 struct Options {
-  std::string device;
-  std::string precision;
+  std::string device{};
+  std::string precision{};
   int32_t threads = 0;
-  std::string cpu_isa;
-  std::string gpu_tier;
-  std::function<void(std::string_view)> on_notice;  // must not throw; called from any thread that runs the engine
+  std::string cpu_isa{};
+  std::string gpu_tier{};
+  std::function<void(std::string_view)> on_notice{};  // must not throw; called from any thread that runs the engine
 };
 
 struct Step {
