@@ -1,5 +1,6 @@
 keel_layer(compiler
   SOURCES
+    arrange_constants.cpp
     build_plan.cpp
     compile.cpp
     describe.cpp

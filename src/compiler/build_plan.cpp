@@ -1,8 +1,10 @@
 #include "compiler/build_plan.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "compiler/arrange_constants.h"
 #include "compiler/describe.h"
 #include "compiler/lower_region.h"
 #include "ir/text.h"
@@ -98,14 +100,24 @@ class PlanBuilder {
     return buffers_[value] = id;
   }
 
-  // The buffer of a stored value that the next step reads. Constants are made on first use, one at a time.
-  BufferId used(ValueId value) {
-    if (buffers_[value] == kNoBuffer) {
-      ensure(graph_.values[value].constant, "a value is read before it is written");
-      const BufferId id = define(value, Buffer::Kind::Constant);
-      if (setting_.device != nullptr)
-        plan_.buffers[id].constant = setting_.upload(reference::evaluate_constant({graph_, value}));
+  // Constants are made on first use, so that only one at a time is held twice.
+  BufferId constant(ValueId value, const std::optional<Arrangement>& arrangement) {
+    const auto [entry, is_new] = constants_.try_emplace({value, arrangement}, plan_.buffers.size());
+    if (!is_new) return entry->second;
+    Buffer& buffer = plan_.buffers.emplace_back(Buffer::Kind::Constant, byte_size(graph_.values[value].type));
+    if (setting_.device != nullptr) {
+      const Tensor tensor = reference::evaluate_constant({graph_, value});
+      buffer.constant = setting_.upload(
+          arrangement ? reference::strided_copy(tensor, arrangement->sizes, arrangement->strides, arrangement->offset)
+                      : tensor);
     }
+    return entry->second;
+  }
+
+  // The buffer of a stored value that the next step reads.
+  BufferId used(ValueId value, const std::optional<Arrangement>& arrangement = std::nullopt) {
+    if (graph_.values[value].constant) return constant(value, arrangement);
+    ensure(buffers_[value] != kNoBuffer, "a value is read before it is written");
     Buffer& buffer = plan_.buffers[buffers_[value]];
     buffer.last_step = next_step();
     if (buffer.kind == Buffer::Kind::Scratch && buffers_[value] < first_buffer_of_segment_)
@@ -215,14 +227,20 @@ class PlanBuilder {
     };
     Region region = lower_region(part, part == root, destination, {fusion_.stored, traits_.index_type, fault_of});
     merge_origins(region.origins, root.node()->origins);
+    std::vector<std::optional<int64_t>> constant_sizes;
+    for (const ValueId id : region.inputs) {
+      const Ref input(graph_, id);
+      constant_sizes.push_back(input.is_constant() ? std::optional(input.size().value()) : std::nullopt);
+    }
+    const std::vector<std::optional<Arrangement>> arrangements = arrange_constants(region.program, constant_sizes);
     const Dim points = product(region.program.extents) * product(region.program.reduced_extents);
     Step step{.operation = std::move(region.program),
               .results = part.size(),
               .bytes = byte_size(part.type()),
               .nodes = text_of(region.origins)};
-    for (const ValueId input : region.inputs) {
-      const Type& type = graph_.values[input].type;
-      step.operands.push_back({used(input), 0});
+    for (size_t i = 0; i < region.inputs.size(); ++i) {
+      const Type& type = graph_.values[region.inputs[i]].type;
+      step.operands.push_back({used(region.inputs[i], arrangements[i]), 0});
       step.bytes = step.bytes + min(product(type.shape), points) * size_of(type.dtype);
     }
     step.operands.push_back({output, 0});
@@ -242,6 +260,7 @@ class PlanBuilder {
   TargetTraits traits_;
   passes::Fusion fusion_;
   std::vector<BufferId> buffers_;
+  std::map<std::pair<ValueId, std::optional<Arrangement>>, BufferId> constants_;
   BufferId first_buffer_of_segment_ = 0;
   Plan plan_;
 };

@@ -198,7 +198,7 @@ loop::Program ProgramWriter::finish(Register result, DType output, Position stor
 
   std::vector<loop::Offset*> offsets{&program.store};
   for (loop::Instruction& instruction : program.code) {
-    if (const loop::Offset* offset = loop::offset_of(instruction)) offsets.push_back(const_cast<loop::Offset*>(offset));
+    if (loop::Offset* offset = loop::offset_of(instruction)) offsets.push_back(offset);
   }
   for (loop::Offset* offset : offsets) {
     offset->strides.resize(axes_.size());

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "ir/view.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -13,8 +14,12 @@ constexpr int kDeepest = 8;
 // Whether this is a channels-last tensor, seen with its channels first.
 bool is_channels_first(const Value& x) {
   const auto* transpose = x.as<op::Transpose>();
-  return transpose != nullptr && !x.is_constant() && x.rank() >= 3 &&
-         transpose->order == moving_axis(x.rank(), x.rank() - 1, 1);
+  if (transpose == nullptr || x.is_constant() || x.rank() < 3 ||
+      transpose->order != moving_axis(x.rank(), x.rank() - 1, 1))
+    return false;
+  // Not if it only undoes an earlier transpose, as when an image becomes a sequence.
+  const std::optional<View> source = view_of(x.input(0), [](ValueId) { return false; });
+  return !source || source->layout.strides.back() == 1;
 }
 
 // Builds the node on the channels-last forms of the operands that have the result's rank.

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -123,6 +124,9 @@ std::vector<Register> operands_of(const Instruction& instruction);
 
 // Null unless the instruction is an Index or a Load.
 const Offset* offset_of(const Instruction& instruction);
+inline Offset* offset_of(Instruction& instruction) {
+  return const_cast<Offset*>(offset_of(std::as_const(instruction)));
+}
 
 std::string to_string(const Program& program);
 

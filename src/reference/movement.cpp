@@ -39,29 +39,32 @@ AroundAxis::AroundAxis(const Sizes& shape, int axis)
       length(shape[axis]),
       inner(checked_product(std::span(shape).subspan(axis + 1))) {}
 
-Tensor view(const Op& op, const Tensor& x, const Sizes& shape, SymbolValues symbols) {
-  if (is<op::Reshape>(op) || (is<op::Broadcast>(op) && shape == x.shape())) return x.reshaped(shape);
+Tensor strided_copy(const Tensor& x, const Sizes& shape, const Sizes& strides, int64_t offset) {
   Tensor result(x.dtype(), shape);
   if (result.size() == 0) return result;
-  const Shape from = symbolic(x.shape());
-  const Layout layout = layout_after(op, dense_layout(from), from, symbolic(shape)).value_or(Layout{});
-  Sizes sizes{1, 1};
-  Sizes strides{0, 0};
+  Sizes merged_sizes{1, 1};
+  Sizes merged_strides{0, 0};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const int64_t stride = layout.strides[axis].evaluate(symbols);
     if (shape[axis] == 1) continue;
-    if (strides.back() == stride * shape[axis] || sizes.back() == 1) {
-      sizes.back() *= shape[axis];
-      strides.back() = stride;
+    if (merged_strides.back() == strides[axis] * shape[axis] || merged_sizes.back() == 1) {
+      merged_sizes.back() *= shape[axis];
+      merged_strides.back() = strides[axis];
     } else {
-      sizes.push_back(shape[axis]);
-      strides.push_back(stride);
+      merged_sizes.push_back(shape[axis]);
+      merged_strides.push_back(strides[axis]);
     }
   }
   with_storage_type(x.dtype(), [&]<class T>(std::type_identity<T>) {
-    copy_strided(x.elements<T>().data() + layout.offset.evaluate(symbols), sizes, strides, result.elements<T>().data());
+    copy_strided(x.elements<T>().data() + offset, merged_sizes, merged_strides, result.elements<T>().data());
   });
   return result;
+}
+
+Tensor view(const Op& op, const Tensor& x, const Sizes& shape, SymbolValues symbols) {
+  if (is<op::Reshape>(op) || (is<op::Broadcast>(op) && shape == x.shape())) return x.reshaped(shape);
+  const Shape from = symbolic(x.shape());
+  const Layout layout = layout_after(op, dense_layout(from), from, symbolic(shape)).value_or(Layout{});
+  return strided_copy(x, shape, keel::evaluate(layout.strides, symbols), layout.offset.evaluate(symbols));
 }
 
 Tensor broadcast(const Tensor& x, const Sizes& shape) {
