@@ -18,6 +18,7 @@ keel_layer(cpu
     device/patches.cpp
     device/product.cpp
     device/rows.cpp
+    device/winograd.cpp
     target/backend.cpp
   USES keel_plan)
 # Fused multiply-adds appear only where the source asks for them.

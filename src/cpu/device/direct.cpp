@@ -75,6 +75,7 @@ class Direct {
          .columns = columns.count,
          .depth = product_.depth,
          .depth_block = block_.depth,
+         .input_stride = product_.input_row_stride * (patches_ ? product_.image->window[1].stride : 1),
          .output = call.operand<float>(operation::kProduct) + offset,
          .output_stride = stride,
          .finish = finish_of(product_.epilogue, call, channel, offset, stride)},

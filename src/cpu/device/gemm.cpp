@@ -5,7 +5,7 @@
 namespace keel::cpu {
 namespace {
 
-constexpr int64_t kMaxDepthBlock = 512;
+constexpr int64_t kMaxDepthBlock = 768;
 static_assert(kMaxDepthBlock * sizeof(float) <= kZeroBytes);
 
 }  // namespace
@@ -13,8 +13,8 @@ static_assert(kMaxDepthBlock * sizeof(float) <= kZeroBytes);
 WeightBlocking weight_blocking(const Machine& machine, int64_t columns, int64_t depth) {
   const int64_t panel = machine.kernels->panel_columns;
   const int64_t block_depth = even_part(depth, kMaxDepthBlock, 4);
-  // A quarter of the cache each for this block and the next leaves half for the input and the output.
-  const int64_t block_floats = machine.level2_bytes / 4 / int64_t{sizeof(float)};
+  // A fifth of the cache each for this block and the next leaves room for the input and the output.
+  const int64_t block_floats = machine.level2_bytes / 5 / int64_t{sizeof(float)};
   const int64_t panels = std::max<int64_t>(block_floats / block_depth / panel, 1);
   return {.depth = block_depth, .columns = even_part(columns, panels * panel, panel)};
 }
@@ -34,7 +34,8 @@ void multiply_block(const KernelTable& kernels, const BlockProduct& product, Wei
                 .output_stride = product.output_stride,
                 .finish = product.finish,
                 .prefetch_distance = block.floats_to_next * kFloat,
-                .prefetch_step = block.floats_to_next != 0 ? prefetch_step : 0};
+                .prefetch_step = block.floats_to_next != 0 ? prefetch_step : 0,
+                .next_input_bytes = kStripRows * product.input_stride * kFloat};
     // Later blocks add to what the first one stored, and only the last activates.
     if (index > 0) {
       strip.finish.bias = nullptr;

@@ -25,6 +25,7 @@ inline int64_t packed_size(const Machine& machine, int64_t columns, int64_t dept
 struct BlockProduct {
   int64_t rows = 0, columns = 0, depth = 0;
   int64_t depth_block = 0;
+  int64_t input_stride = 0;  // between most rows; only for fetching ahead
   float* output = nullptr;
   int64_t output_stride = 0;
   Finish finish;

@@ -97,7 +97,8 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Con
     Product product = product_of(op, symbols);
     product.packed = packed.get();
     product.packed_batch_stride = packed_size(machine, product.columns, product.depth);
-    return launch_direct(machine, product);
+    std::unique_ptr<Launch> launch = launch_winograd(machine, product);
+    return launch != nullptr ? std::move(launch) : launch_direct(machine, product);
   });
 }
 

@@ -38,5 +38,7 @@ struct Product {
 };
 
 std::unique_ptr<Launch> launch_direct(const Machine& machine, const Product& product);
+// Null unless the product is a 3x3 convolution that this makes faster.
+std::unique_ptr<Launch> launch_winograd(const Machine& machine, const Product& product);
 
 }  // namespace keel::cpu

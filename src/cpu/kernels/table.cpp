@@ -4,6 +4,7 @@
 #include "cpu/kernels/simd/depthwise.h"
 #include "cpu/kernels/simd/maps.h"
 #include "cpu/kernels/simd/multiply.h"
+#include "cpu/kernels/simd/winograd.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
@@ -26,6 +27,9 @@ constexpr KernelTable kTable{.lanes = kLanes,
                              .pack = pack,
                              .multiply = multiply,
                              .depthwise = depthwise,
+                             .winograd_input = winograd_input,
+                             .winograd_multiply = winograd_multiply,
+                             .winograd_output = winograd_output,
                              .norm = norm,
                              .softmax = softmax,
                              .transpose = transpose,

@@ -62,6 +62,8 @@ struct Strip {
   // every four steps of depth.
   int64_t prefetch_distance = 0;
   int64_t prefetch_step = 0;
+  // From a row of input to the one that takes its place in the next strip, which is fetched too.
+  int64_t next_input_bytes = 0;
 };
 
 // operation::WindowAxis with its sizes known.
@@ -82,6 +84,40 @@ struct DepthwiseRow {
   Finish finish;
 };
 
+// Winograd's F(4x4, 3x3): a tile of 4x4 outputs from 6x6 inputs, with one multiplication at each of 36 points.
+constexpr int kTileOutputs = 4;
+constexpr int kTileInputs = 6;
+constexpr int kTilePoints = kTileInputs * kTileInputs;
+
+// An array[kTilePoints, tiles, channels]. The channels are padded to whole vectors.
+struct PointArray {
+  float* data = nullptr;
+  int64_t point_stride = 0;
+  int64_t tile_stride = 0;
+};
+
+// At each point, sums[tiles, one panel] = input[tiles, depth] times the transformed weights.
+struct WinogradProduct {
+  int64_t tiles = 0;
+  int64_t columns = 0;  // at most one panel
+  int64_t depth = 0;
+  PointArray input;
+  const float* weights = nullptr;  // the lines of the panel for the first of nine taps
+  int64_t tap_stride = 0;
+  float* scratch = nullptr;  // for kTileInputs panels of that depth plus one
+  PointArray sums;           // a panel wide
+  bool accumulate = false;
+  uintptr_t prefetch = 0;  // the address of as many weights again, which a later product needs
+};
+
+// The outputs of one tile that lie inside the image.
+struct WinogradOutput {
+  int64_t height = 0, width = 0, columns = 0;
+  float* output = nullptr;
+  int64_t row_pixels = 0;
+  Finish finish;  // its addend_stride is the distance between pixels, in the output too
+};
+
 struct NormRow {
   int64_t columns = 0;
   const float* scale = nullptr;
@@ -97,6 +133,9 @@ struct KernelTable {
   void (*pack)(const WeightView& weights, int64_t columns, int64_t depth, float* panels);
   void (*multiply)(const Strip& strip);
   void (*depthwise)(const DepthwiseRow& row);
+  void (*winograd_input)(const std::array<const float*, kTilePoints>& pixels, int64_t channels, PointArray tile);
+  void (*winograd_multiply)(const WinogradProduct& product);
+  void (*winograd_output)(PointArray sums, const WinogradOutput& tile);
   void (*norm)(const NormRow& row, const float* x, float* y);
   // x may be y.
   void (*softmax)(const float* x, float* y, int64_t columns, bool zero_masked_row);

@@ -1,4 +1,4 @@
-// The epilogue of the products. Everything up to a clip is applied to sums while they are in registers; the longer
+// The epilogue of the products. Sums are finished while they are in registers, except that the longer
 // activations follow as a pass over the rows just written.
 #pragma once
 
@@ -46,6 +46,10 @@ HWY_INLINE void finish_sums(Sums<RowCount, VectorCount>& sums, const Finish& fin
     const Vector low = splat(finish.activation.alpha);
     const Vector high = splat(finish.activation.beta);
     each([&](int64_t r, int64_t v) { sums[r][v] = clip(sums[r][v], low, high); });
+  } else if (finish.activation.kind == ActivationKind::LeakyRelu) {
+    const Vector slope = splat(finish.activation.alpha);
+    each(
+        [&](int64_t r, int64_t v) { sums[r][v] = hn::IfNegativeThenElse(sums[r][v], sums[r][v] * slope, sums[r][v]); });
   }
   float* to = output + (first_row * output_stride) + column;
   each([&](int64_t r, int64_t v) { access.write(sums[r][v], to + (r * output_stride) + (v * kLanes)); });
@@ -57,9 +61,6 @@ inline void activate(const Activation& activation, float* row, int64_t count) {
     for_each_vector(count, [&](int64_t i, auto access) { access.write(function(access.read(row + i)), row + i); });
   };
   switch (activation.kind) {
-    case ActivationKind::LeakyRelu:
-      apply([slope = splat(activation.alpha)](Vector x) { return hn::IfThenElse(x < splat(0), x * slope, x); });
-      break;
     case ActivationKind::Gelu: apply([](Vector x) { return gelu(x); }); break;
     case ActivationKind::GeluTanh:
       // (1 + tanh(u)) / 2 = sigmoid(2 u)
@@ -75,11 +76,12 @@ inline void activate(const Activation& activation, float* row, int64_t count) {
       break;
     case ActivationKind::Tanh: apply([](Vector x) { return tanh(x); }); break;
     case ActivationKind::None:
-    case ActivationKind::Clip: break;
+    case ActivationKind::Clip:
+    case ActivationKind::LeakyRelu: break;
   }
 }
 
-HWY_INLINE bool needs_pass(const Activation& activation) { return activation.kind > ActivationKind::Clip; }
+HWY_INLINE bool needs_pass(const Activation& activation) { return activation.kind > ActivationKind::LeakyRelu; }
 
 }  // namespace keel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

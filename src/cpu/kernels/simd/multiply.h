@@ -10,12 +10,32 @@ namespace keel::cpu::HWY_NAMESPACE {
 // Fetches into the second-level cache. The address may lie anywhere, so it is not a pointer.
 HWY_INLINE void prefetch(uintptr_t address) { __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2); }
 
-// Adds the outer product of element `k` of the rows and one line of a panel.
-template <size_t RowCount, size_t VectorCount, class RowPointers>
-HWY_INLINE void add_outer_product(Sums<RowCount, VectorCount>& sums, const RowPointers& rows, int64_t k,
-                                  const float* line) {
-  for_each_sum<RowCount, VectorCount>(
-      [&](int64_t r, int64_t v) { sums[r][v] = hn::MulAdd(splat(rows[r][k]), load(line + (v * kLanes)), sums[r][v]); });
+// Adds `length` elements of the rows times as many lines of a panel, and calls `fetch(k)` before every four.
+template <size_t RowCount, size_t VectorCount, class RowPointers, class Fetch>
+HWY_INLINE void add_products(Sums<RowCount, VectorCount>& sums, const RowPointers& rows, int64_t length,
+                             const float*& line, const Fetch& fetch) {
+  const auto add_line = [&](int64_t k) {
+    for_each_sum<RowCount, VectorCount>([&](int64_t r, int64_t v) {
+      sums[r][v] = hn::MulAdd(splat(rows[r][k]), load(line + (v * kLanes)), sums[r][v]);
+    });
+    line += VectorCount * kLanes;
+  };
+  int64_t k = 0;
+  for (; k + 4 <= length; k += 4) {
+    fetch(k);
+#pragma GCC unroll 4
+    for (int64_t step = 0; step < 4; ++step) add_line(k + step);
+  }
+  for (; k < length; ++k) add_line(k);
+}
+
+// The part of the next strip that lies below this one.
+template <size_t RowCount, size_t VectorCount>
+HWY_INLINE void prefetch_outputs(const float* first, int64_t stride) {
+  constexpr size_t kLines = ((VectorCount * kLanes * sizeof(float)) + 63) / 64;
+  for_each_sum<RowCount, kLines>([=](int64_t row, int64_t line) {
+    prefetch(reinterpret_cast<uintptr_t>(first) + ((RowCount + row) * stride * sizeof(float)) + (line * 64));
+  });
 }
 
 // For the last panel of a row that does not end on a whole vector.
@@ -36,15 +56,21 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, int64_t column)
   const int64_t ahead_step = strip.prefetch_step;
   Sums<RowCount, VectorCount> sums;
   for_each_sum<RowCount, VectorCount>([&](int64_t r, int64_t v) { sums[r][v] = splat(0); });
+  // Each panel fetches two rows of the next strip's input.
+  const size_t fetched_row = 2 * (static_cast<size_t>(column) / kPanelColumns) % RowCount;
+  prefetch_outputs<RowCount, VectorCount>(strip.output + column, strip.output_stride);
+  if (strip.finish.addend != nullptr)
+    prefetch_outputs<RowCount, VectorCount>(strip.finish.addend + column, strip.finish.addend_stride);
   for (const Piece& piece : strip.pieces) {
-    const int64_t length = piece.length;
-    int64_t k = 0;
-    for (; k + 4 <= length; k += 4, line += 4 * kWidth, ahead += ahead_step) {
+    const uintptr_t first = reinterpret_cast<uintptr_t>(piece.rows[fetched_row]) + strip.next_input_bytes;
+    const uintptr_t second =
+        reinterpret_cast<uintptr_t>(piece.rows[(fetched_row + 1) % RowCount]) + strip.next_input_bytes;
+    add_products(sums, piece.rows, piece.length, line, [&](int64_t k) {
+      prefetch(first + (k * sizeof(float)));
+      prefetch(second + (k * sizeof(float)));
       prefetch(ahead);
-#pragma GCC unroll 4
-      for (int64_t step = 0; step < 4; ++step) add_outer_product(sums, piece.rows, k + step, line + (step * kWidth));
-    }
-    for (; k < length; ++k, line += kWidth) add_outer_product(sums, piece.rows, k, line);
+      ahead += ahead_step;
+    });
   }
   if (column + kWidth <= strip.columns) {
     finish_sums(sums, strip.finish, 0, column, strip.output, strip.output_stride, Whole{});
@@ -56,17 +82,25 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, int64_t column)
   }
 }
 
-using PanelFunction = void (*)(const Strip&, int64_t);
-
-template <size_t... Index>
-constexpr std::array<PanelFunction, sizeof...(Index)> panel_functions(std::index_sequence<Index...> /*all*/) {
-  return {multiply_panel<(Index / kPanelVectors) + 1, (Index % kPanelVectors) + 1>...};
+// Calls `body.operator()<rows, vectors>()` for a strip of `rows` and the panel that holds the next of `columns_left`.
+template <size_t RowCount = kStripRows, size_t VectorCount = kPanelVectors, class Body>
+HWY_INLINE void with_strip_size(int64_t rows, int64_t columns_left, const Body& body) {
+  if constexpr (RowCount > 1) {
+    if (rows < int64_t{RowCount}) return with_strip_size<RowCount - 1, VectorCount>(rows, columns_left, body);
+  }
+  if constexpr (VectorCount > 1) {
+    if (columns_left <= int64_t{VectorCount - 1} * kLanes) {
+      return with_strip_size<RowCount, VectorCount - 1>(RowCount, columns_left, body);
+    }
+  }
+  body.template operator()<RowCount, VectorCount>();
 }
 
 inline void multiply(const Strip& strip) {
-  static constexpr auto kFunctions = panel_functions(std::make_index_sequence<size_t{kStripRows} * kPanelVectors>());
   for (int64_t column = 0; column < strip.columns; column += kPanelColumns) {
-    kFunctions[((strip.rows - 1) * kPanelVectors) + (panel_width(strip.columns - column) / kLanes) - 1](strip, column);
+    with_strip_size(strip.rows, strip.columns - column, [&]<size_t RowCount, size_t VectorCount>() {
+      multiply_panel<RowCount, VectorCount>(strip, column);
+    });
   }
   if (!needs_pass(strip.finish.activation)) return;
   for (int64_t row = 0; row < strip.rows; ++row) {
