@@ -57,7 +57,10 @@ SharedBytes copy_of(const void* data, size_t bytes, const char* name) {
   return {*copy, copy};
 }
 
-onnx::Model read_file(const char* path) { return onnx::read_model(os::map_file(&given(path, "path")), path); }
+onnx::Model read_file(const char* path) {
+  const std::filesystem::path file = &given(path, "path");
+  return onnx::read_model(os::map_file(file), file);
+}
 
 const KeelrtTensorInfo* entry(const Declarations& declared, size_t index) {
   return index < declared.size() ? &declared.all()[index] : nullptr;

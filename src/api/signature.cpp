@@ -7,6 +7,13 @@
 #include "shape/shape.h"
 
 namespace keel::api {
+namespace {
+
+std::string label(const KeelrtTensor& tensor) {
+  return tensor.name != nullptr ? formatted("the tensor \"{}\"", tensor.name) : "a tensor";
+}
+
+}  // namespace
 
 Declarations::Declarations(const std::vector<onnx::Declaration>& declared, const char* role) : role_(role) {
   for (const onnx::Declaration& each : declared) {
@@ -82,17 +89,18 @@ void Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
 
 DType dtype_of(const KeelrtTensor& tensor) {
   const std::optional<DType> dtype = dtype_from_number(tensor.dtype);
-  if (!dtype) fail(ErrorCode::InvalidArgument, "a tensor has the unknown dtype {}", tensor.dtype);
+  if (!dtype) fail(ErrorCode::InvalidArgument, "{} has the unknown dtype {}", label(tensor), tensor.dtype);
   return *dtype;
 }
 
 std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
   if (tensor.rank < 0 || tensor.rank > KEELRT_MAX_RANK) {
-    fail(ErrorCode::InvalidArgument, "a tensor has rank {}, but it must be from 0 to {}", tensor.rank, KEELRT_MAX_RANK);
+    fail(ErrorCode::InvalidArgument, "{} has rank {}, but it must be from 0 to {}", label(tensor), tensor.rank,
+         KEELRT_MAX_RANK);
   }
   const std::span<const int64_t> shape(tensor.shape, tensor.rank);
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0 || size > kDimLimit; })) {
-    fail(ErrorCode::InvalidArgument, "a tensor has the shape {}, with a negative or impossibly large size",
+    fail(ErrorCode::InvalidArgument, "{} has the shape {}, with a negative or impossibly large size", label(tensor),
          shape_text(shape));
   }
   return shape;
@@ -100,7 +108,7 @@ std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
 
 bool is_on_device(const KeelrtTensor& tensor) {
   if (tensor.location != KEELRT_HOST && tensor.location != KEELRT_DEVICE) {
-    fail(ErrorCode::InvalidArgument, "a tensor has the unknown location {}", tensor.location);
+    fail(ErrorCode::InvalidArgument, "{} has the unknown location {}", label(tensor), tensor.location);
   }
   return tensor.location == KEELRT_DEVICE;
 }

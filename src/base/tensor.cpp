@@ -32,6 +32,7 @@ To converted(From value) {
 
 template <class T>
 std::vector<T> as_vector(const Tensor& tensor, DType dtype) {
+  if (tensor.size() == 0) return {};  // a default-constructed one has a scalar's shape, but no element
   const Tensor typed = tensor.cast(dtype);
   return {typed.elements<T>().begin(), typed.elements<T>().end()};
 }

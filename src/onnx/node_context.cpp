@@ -108,20 +108,25 @@ std::vector<int> to_axes(const Integers& axes, int rank) {
   return result;
 }
 
+int64_t fixed_size(Scope& scope, const Dim& size, std::string_view what) {
+  if (size.is_constant()) return size.value();
+  const std::string problem = formatted("{} must be known before the model runs", what);
+  if (size.depends_on_data()) throw Error(ErrorCode::Unsupported, problem);
+  throw NeedsInputValues({}, formatted("{}: {}", scope.state().origins.back(), problem));
+}
+
 Dims read_dims(Scope& scope, Value value, Range range) {
   if (is_float(value.dtype())) fail(ErrorCode::InvalidModel, "sizes must be integers, not {}", value.dtype());
   if (std::optional<Dims> known = reference::known_elements(value)) return std::move(*known);
-  if (!value.size().is_constant() || value.size().value() > kMostRead) {
-    fail(ErrorCode::Unsupported, "a list of sizes must have a fixed length of at most {}, not {}", kMostRead,
-         value.size());
-  }
+  const int64_t count = fixed_size(scope, value.size(), "the length of a list of sizes");
+  if (count > kMostRead) fail(ErrorCode::Unsupported, "a list of {} sizes is longer than {}", count, kMostRead);
   if (value.is_constant()) {
     const Integers numbers = reference::evaluate_constant(value).integers();
     return {numbers.begin(), numbers.end()};
   }
   Dims dims;
   op::Read read;
-  for (int64_t i = 0; i < value.size().value(); ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     read.symbols.push_back(scope.state().symbol_count);
     dims.push_back(scope.new_symbol(value.dtype() == DType::Bool ? Range{0, 1} : range));
   }

@@ -85,6 +85,9 @@ int to_axis(int64_t axis, int rank);
 // Distinct, in the order given.
 std::vector<int> to_axes(const Integers& axes, int rank);
 
+// A size that decides a rank. If the inputs' shapes decide it, the model is compiled once they are known.
+int64_t fixed_size(Scope& scope, const Dim& size, std::string_view what);
+
 // The elements of an integer or Bool value, as NodeContext::dims gives them.
 Dims read_dims(Scope& scope, Value value, Range range = {-kDimLimit, kDimLimit});
 

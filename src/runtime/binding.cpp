@@ -110,15 +110,19 @@ void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratc
     return;
   }
   auto* replay = std::ranges::find(replays_, bases_, &Replay::bases);
-  if (replay == replays_.end()) {
+  const bool seen = replay != replays_.end();
+  if (!seen) {
     replay = std::ranges::min_element(replays_, {}, &Replay::last_used);
     if (replay->recording) stream.synchronize();
     replay->recording = nullptr;
     replay->bases = bases_;
-    launch_all();
-  } else {
+  }
+  // The second run records even at new addresses, since later segments of the first one may have moved the scratch.
+  if (seen || runs_ == 1) {
     if (!replay->recording) replay->recording = stream.record(launch_all);
     replay->recording->replay();
+  } else {
+    launch_all();
   }
   replay->last_used = ++runs_;
 }

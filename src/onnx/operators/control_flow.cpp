@@ -51,10 +51,10 @@ Values branch(NodeContext& node) {
   const auto then_graph = node.required<GraphAttribute>("then_branch");
   const auto else_graph = node.required<GraphAttribute>("else_branch");
   op::If op{truth(node.scope(), node.input(0))};
-  if (op.condition.is_constant()) {
-    return Scope(node.scope().state(), node.builder(), &node.scope())
-        .lower(op.condition != 0 ? *then_graph : *else_graph, {});
-  }
+  const auto inlined = [&](bool taken) {
+    return Scope(node.scope().state(), node.builder(), &node.scope()).lower(taken ? *then_graph : *else_graph, {});
+  };
+  if (op.condition.is_constant()) return inlined(op.condition != 0);
   // Both branches take all the values that either uses.
   Nested first(node);
   const Values then_outputs = first.scope.lower(*then_graph, {});
@@ -64,6 +64,12 @@ Values branch(NodeContext& node) {
   for (const Value& outer : second.scope.captured()) first.scope.capture(outer);
   if (then_outputs.size() != else_outputs.size())
     fail(ErrorCode::InvalidModel, "its branches have different numbers of outputs");
+  // PyTorch writes squeeze() as an If on a size, whose branches differ in rank. The plan is then for ordinary sizes.
+  if (!std::ranges::equal(then_outputs, else_outputs, {}, &Value::rank, &Value::rank)) {
+    constexpr int64_t kOrdinarySize = 7;
+    const bool taken = op.condition.evaluate(Integers(node.scope().state().symbol_count, kOrdinarySize)) != 0;
+    if (node.builder().assume(taken ? op.condition : 1 - op.condition)) return inlined(taken);
+  }
 
   std::vector<Type> types;
   for (size_t i = 0; i < then_outputs.size(); ++i) {

@@ -39,13 +39,12 @@ struct TupleRows {
 TupleRows tuple_rows(NodeContext& node, Value x, Value indices, int batch) {
   Builder& builder = node.builder();
   const Shape tuples = subshape(indices.shape(), 0, indices.rank() - 1);
-  if (!indices.dim(-1).is_constant())
-    fail(ErrorCode::Unsupported, "the last axis of the indices must have a fixed size");
-  if (indices.dim(-1).value() > x.rank() - batch) {
+  const int64_t length = fixed_size(node.scope(), indices.dim(-1), "the last size of the indices");
+  if (length > x.rank() - batch) {
     fail(ErrorCode::InvalidModel, "tuples of {} indices do not fit data of shape {}", indices.dim(-1),
          shape_text(x.shape()));
   }
-  const int depth = batch + static_cast<int>(indices.dim(-1).value());
+  const int depth = batch + static_cast<int>(length);
   Value flat = broadcast(builder.size(0), tuples);
   for (int axis = 0; axis < depth; ++axis) {
     if (axis < batch) {

@@ -7,16 +7,19 @@
 namespace keel::onnx {
 namespace {
 
-Values reshape_to(NodeContext& node) {
-  Builder& builder = node.builder();
-  const Value x = node.input(0);
-  const Dims wanted = node.dims(node.input(1));
-  const bool zero_copies = !node.flag("allowzero");
-  // 0 copies the input's size and -1 stands for the rest. A symbolic entry is taken to be neither, where that can be
-  // assumed.
+constexpr int64_t kMostAxes = 64;
+
+// In the target of a Reshape, 0 may copy the input's size and -1 stands for the rest.
+struct ReshapeTarget {
+  Dims wanted;
+  Shape shape;
+};
+
+// A symbolic entry is taken to be neither 0 nor -1, where that can be assumed.
+ReshapeTarget resolve_now(Value x, const Dims& wanted, bool zero_copies) {
+  Builder& builder = x.builder();
   Shape shape = wanted;
   Dim known = 1;
-  Dim unknowns = 0;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     Dim& dim = shape[axis];
     if (zero_copies && axis < x.rank() && dim != x.dim(axis) && !builder.assume(1 - is_equal(dim, 0))) {
@@ -24,12 +27,41 @@ Values reshape_to(NodeContext& node) {
     }
     if (builder.assume(is_at_most(0, dim))) dim = max(dim, 0);
     known = known * select(is_less(dim, 0), 1, dim);
-    unknowns = unknowns + max(-dim, 0);
   }
   const Dim rest = exact_div(x.size(), known).value_or(floor_div(x.size(), known));
   for (Dim& dim : shape) dim = max(select(is_less(dim, 0), rest, dim), 0);
-  builder.require(min(is_at_most(unknowns, 1), is_equal(product(shape), x.size())),
-                  "a tensor of shape {} cannot be reshaped to {}", {x.shape(), wanted});
+  return {wanted, shape};
+}
+
+// On the device, before the sizes are read: as Dims, each would be an expression in all the others.
+ReshapeTarget resolve_when_run(NodeContext& node, Value x, Value wanted, bool zero_copies) {
+  Builder& builder = node.builder();
+  const int64_t length = fixed_size(node.scope(), wanted.size(), "the length of its shape");
+  if (!is_integer(wanted.dtype()) || length > kMostAxes) fail(ErrorCode::InvalidModel, "{} is no shape", wanted.type());
+  const auto rank = static_cast<int>(length);
+  wanted = cast(reshape(wanted, {rank}), DType::I64);
+  Shape copied = zero_copies ? x.shape() : Shape();
+  copied.resize(rank);
+  const Value sizes = where(equal(wanted, 0.0), builder.sizes(copied, {rank}), wanted);
+  const Value is_rest = less(sizes, 0.0);
+  const Value rest = builder.size(x.size()) / reduce(ReduceOp::Product, where(is_rest, 1.0, sizes), {0});
+  const Dims both = node.dims(concat({wanted, where(is_rest, rest, sizes)}, 0));
+  ReshapeTarget target{subshape(both, 0, rank), subshape(both, rank, 2 * rank)};
+  for (Dim& dim : target.shape) dim = max(dim, 0);
+  return target;
+}
+
+Values reshape_to(NodeContext& node) {
+  const Value x = node.input(0);
+  const Value target = node.input(1);
+  const bool zero_copies = !node.flag("allowzero");
+  const auto [wanted, shape] = target.is_constant() || target.as<op::Sizes>() != nullptr || target.size() == 0
+                                   ? resolve_now(x, node.dims(target), zero_copies)
+                                   : resolve_when_run(node, x, target, zero_copies);
+  Dim unknowns = 0;
+  for (const Dim& dim : wanted) unknowns = unknowns + max(-dim, 0);
+  node.builder().require(min(is_at_most(unknowns, 1), is_equal(product(shape), x.size())),
+                         "a tensor of shape {} cannot be reshaped to {}", {x.shape(), wanted});
   return {reshape(x, shape)};
 }
 
