@@ -34,5 +34,18 @@ function(keel_test name)
   target_link_libraries(keel_${name}_test PRIVATE ${arg_USES} keel_test_support GTest::gtest_main)
 endfunction()
 
+# GoogleTest's summary when nothing passed and nothing failed.
+set(all_skipped "PASSED  . 0 tests[^F]*SKIPPED  ?. [0-9]+ tests?[.]\n$")
+
+# keel_gpu_test(NAME) gives CTest the GPU cases of that program.
+function(keel_gpu_test name)
+  add_test(NAME ${name}_cuda COMMAND keel_${name}_test --gtest_filter=*cuda* --gtest_brief=1)
+  set_tests_properties(${name}_cuda PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION ${all_skipped})
+endfunction()
+
+add_subdirectory(api)
 add_subdirectory(backend)
 add_subdirectory(unit)
+if(KEELRT_CUDA)
+  add_subdirectory(simulator)
+endif()

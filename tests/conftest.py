@@ -1,4 +1,7 @@
-"""Finds the build under test through $KEELRT_BUILD_DIR, and skips the tests marked `gpu` where there is none."""
+"""Finds the build under test through $KEELRT_BUILD_DIR, and skips the tests marked `gpu` where there is none.
+
+With KEELRT_SIMULATE_GPU=1 those of tests/models run on the stand-in of tests/simulator instead.
+"""
 
 import ctypes
 import functools
@@ -10,6 +13,10 @@ import pytest
 
 BUILD = Path(os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).parent.parent / "build" / "release").resolve()
 sys.path.insert(0, str(BUILD / "python"))
+
+SIMULATES_GPU = os.environ.get("KEELRT_SIMULATE_GPU") == "1"
+if SIMULATES_GPU:
+    ctypes.CDLL(str(BUILD / "lib/tests/simulated/libkeelrt.so"))
 
 
 @functools.cache
@@ -24,7 +31,7 @@ def has_gpu():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
+    if item.get_closest_marker("gpu") and not SIMULATES_GPU and not has_gpu():
         if os.environ.get("KEELRT_REQUIRE_GPU") == "1":
             pytest.fail("KEELRT_REQUIRE_GPU=1, but there is no NVIDIA GPU", pytrace=False)
         pytest.skip("there is no NVIDIA GPU")

@@ -1,11 +1,10 @@
 #include "backend/harness.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "support/gpu.h"
 
 namespace keel::test {
 namespace {
@@ -30,11 +29,6 @@ bool has_gpu() {
     }
   }();
   return gpu != nullptr;
-}
-
-bool requires_gpu() {
-  const char* value = std::getenv("KEELRT_REQUIRE_GPU");  // NOLINT(concurrency-mt-unsafe): nothing sets it
-  return value != nullptr && std::string_view(value) == "1";
 }
 
 }  // namespace

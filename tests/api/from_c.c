@@ -1,0 +1,21 @@
+/* The API as a C99 program uses it. */
+
+#include <keelrt/keelrt.h>
+
+/* Runs the affine model on one row, with every default. */
+KeelrtStatus run_from_c(const char* path, float row[2]) {
+  float shift[2] = {10, 20};
+  KeelrtTensor inputs[2] = {{.dtype = KEELRT_FLOAT32, .rank = 2, .shape = {1, 2}, .data = row, .bytes = sizeof shift},
+                            {.dtype = KEELRT_FLOAT32, .rank = 1, .shape = {2}, .data = shift, .bytes = sizeof shift}};
+  KeelrtTensor output = {0};
+  KeelrtEngine* engine = NULL;
+  KeelrtStatus status = keelrt_engine_from_file(path, NULL, &engine);
+  if (status == KEELRT_OK) status = keelrt_run(engine, inputs, 2, &output, 1);
+  keelrt_engine_destroy(engine);
+  if (status == KEELRT_OK) {
+    row[0] = ((const float*)output.data)[0];
+    row[1] = ((const float*)output.data)[1];
+  }
+  keelrt_release(output.owner);
+  return status;
+}

@@ -1,0 +1,11 @@
+# The library again, with a simulated GPU. Loaded first, it takes the place of the real one in a process.
+
+set(open_backend _ZN4keel4cuda12open_backendERKNS_14BackendOptionsE)
+
+add_library(keelrt_simulated SHARED backend.cpp device.cpp translation.cpp $<TARGET_OBJECTS:keelrt>)
+target_include_directories(keelrt_simulated PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(keelrt_simulated PRIVATE KEEL_REPLACED_SYMBOL="${open_backend}")
+target_compile_options(keelrt_simulated PRIVATE -O1)
+target_link_libraries(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_LIBRARIES>)
+target_link_options(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_OPTIONS> LINKER:--wrap=${open_backend})
+set_target_properties(keelrt_simulated PROPERTIES OUTPUT_NAME keelrt LIBRARY_OUTPUT_DIRECTORY ${runtime_folder}/simulated)
