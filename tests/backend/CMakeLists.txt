@@ -10,6 +10,7 @@ keel_test(backend
 if(TARGET keel_cpu)
   target_link_libraries(keel_conformance PUBLIC keel_cpu)
   target_compile_definitions(keel_conformance PRIVATE KEEL_TEST_CPU)
+  target_sources(keel_backend_test PRIVATE cpu_test.cpp)
   add_test(NAME backend_cpu COMMAND keel_backend_test --gtest_filter=*/cpu*)
 endif()
 

@@ -343,6 +343,14 @@ TEST_P(Conv, Groups) {
   });
 }
 
+// Enough channels for Winograd's method, in chunks and panels that do not come out even.
+TEST_P(Conv, RaggedWideThreeByThree) {
+  for_each_mode([](const Mode& mode) {
+    check(mode, conv(mode, 133, 75, square(3), 2), {{1, 8, 8}, {2, 21, 18}});
+    check(mode, conv(mode, 67, 130, square(3, 1, 0)), {{1, 42, 39}});
+  });
+}
+
 TEST_P(Conv, EmptyImageIsAllPadding) {
   for_each_mode([](const Mode& mode) {
     check(mode, conv(mode, 8, 8, square(3, 1, 2)), {{2, 0, 3}, {1, 4, 0}});

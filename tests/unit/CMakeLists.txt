@@ -1,4 +1,4 @@
-keel_test(unit SOURCES dim_test.cpp half_test.cpp USES keel_shape)
+keel_test(unit SOURCES dim_test.cpp half_test.cpp thread_pool_test.cpp USES keel_shape)
 add_test(NAME unit COMMAND keel_unit_test)
 
 if(KEELRT_CUDA)

@@ -1,0 +1,145 @@
+// What only the CPU back end promises: its options, the accuracy of its functions, and any choice of tile.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backend/harness.h"
+#include "backend/loop_builder.h"
+#include "backend/loop_interpreter.h"
+#include "base/os_cpu.h"
+#include "base/scalar_math.h"
+#include "cpu/backend.h"
+
+namespace keel::test {
+namespace {
+
+using enum DType;
+using enum MapOp;
+
+std::vector<Configuration> cpu_configurations() {
+  std::vector<Configuration> all = configurations();
+  std::erase_if(all, [](const Configuration& configuration) { return configuration.is_gpu; });
+  return all;
+}
+
+using Cpu = BackendTest;
+INSTANTIATE_TEST_SUITE_P(, Cpu, testing::ValuesIn(cpu_configurations()), testing::PrintToStringParamName());
+
+TEST_P(Cpu, BadOptionsAreNamed) {
+  const auto message_of = [](const BackendOptions& options) -> std::string {
+    try {
+      return cpu::open_backend(options)->device()->info().kernels;
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  EXPECT_EQ(message_of({.kernels = "BaseLine"}), "baseline");
+  EXPECT_TRUE(message_of({.kernels = "neon"}).starts_with("unknown CPU instruction set \"neon\""));
+  EXPECT_TRUE(message_of({.threads = -1}).starts_with("-1 threads were asked for"));
+  EXPECT_TRUE(message_of({.threads = 1 << 20}).starts_with("1048576 threads were asked for"));
+}
+
+TEST_P(Cpu, StreamRestoresTheCallersFloatMode) {
+  const os::FloatModeScope callers(os::FloatMode::FlushSubnormals);
+  const std::unique_ptr<Stream> stream = backend().device()->make_stream();
+  {
+    const StreamScope scope(*stream);
+    EXPECT_EQ(os::float_mode(), os::FloatMode::Standard);
+  }
+  EXPECT_EQ(os::float_mode(), os::FloatMode::FlushSubnormals);
+}
+
+TEST_P(Cpu, FunctionsKeepTheirStatedError) {
+  constexpr int64_t kCount = 20'000;
+  for (const auto& [op, error] : {std::pair{Exp, 2e-7}, {Sigmoid, 4e-7}, {Tanh, 4e-7}, {Erf, 4e-7}}) {
+    for (const double limit : {1e-10, 1.5, 7.0, 87.0}) {
+      LoopBuilder b("function", {kCount});
+      b.apply(op, {b.input(F32, uniform(-limit, limit))});
+      const LoopCase loop = b.finish(F32);
+      const Inputs inputs = loop.make_inputs({});
+      const Result result = Runner(backend(), loop.program).run({}, inputs, {Array(F32, kCount)});
+      const auto exact = [&](int64_t i) { return scalar::apply(op, inputs[0]->at(i), 0.0); };
+      expect_no(mismatch(result.outputs[0], exact, 1, {.relative = error}), to_string(loop.program));
+    }
+  }
+}
+
+// The axes in a random order in memory, some of them broadcast or reversed if the tensor is an input.
+std::pair<int64_t, loop::Offset> random_layout(Random& random, const std::vector<Dim>& extents, bool is_input) {
+  std::vector<size_t> order(extents.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (random.integer(0, 1) == 0) {
+    for (size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[random.integer(0, static_cast<int64_t>(i))]);
+  }
+  int64_t size = 1;
+  loop::Offset offset{.strides = std::vector<Dim>(extents.size())};
+  for (const size_t axis : order) {
+    const int64_t kind = is_input ? random.integer(0, 9) : 9;
+    if (kind < 4) continue;
+    offset.strides[axis] = kind == 4 ? -size : size;
+    if (kind == 4) offset.base = offset.base + ((extents[axis] - 1) * size);
+    size *= extents[axis].value();
+  }
+  return {size, offset};
+}
+
+// Arithmetic on small whole numbers, which is exact in any order, over plain, guarded and gathered loads.
+LoopCase random_loop(Random& random) {
+  const auto pick = [&](const auto& items) { return items[random.integer(0, std::ssize(items) - 1)]; };
+  std::vector<Dim> extents;
+  int64_t points = 1;
+  for (int64_t rank = random.integer(1, 4); std::ssize(extents) < rank;) {
+    const int64_t extent = pick(std::array{1, 2, 3, 8, 19, 70, 300, 2100});
+    if (points * extent > 7000) continue;
+    points *= extent;
+    extents.emplace_back(extent);
+  }
+  const std::vector<Dim> kept(extents.begin(), extents.begin() + random.integer(1, std::ssize(extents)));
+  const DType type = pick(std::array{F32, F32, I32, I64});
+  LoopBuilder b("random", kept, {extents.begin() + std::ssize(kept), extents.end()});
+  const auto plain = [&](DType dtype, const std::vector<Dim>& axes, double low, double high) {
+    const auto [size, offset] = random_layout(random, axes, true);
+    return b.load(dtype, size, offset, uniform(low, high));
+  };
+  const auto operand = [&](const std::vector<Dim>& axes) {
+    if (random.integer(0, 3) == 0) return b.convert(plain(I8, axes, -3, 4), type);
+    auto [size, offset] = random_layout(random, axes, true);
+    std::optional<loop::Register> guard;
+    if (random.integer(0, 2) == 0) guard = plain(Bool, axes, 0, 2);
+    if (random.integer(0, 2) == 0) offset.terms.push_back({plain(I64, axes, 0, 3), size});
+    const Fill whole_numbers = [](Random& source, DType dtype, int64_t count) {
+      Array array(dtype, count);
+      for (int64_t i = 0; i < count; ++i) array.set(i, static_cast<double>(source.integer(-3, 3)));
+      return array;
+    };
+    return b.load(type, size * 3, offset, whole_numbers, guard);
+  };
+  const auto grow = [&](loop::Register value, const std::vector<Dim>& axes) {
+    for (int64_t steps = random.integer(0, 2); steps > 0; --steps) {
+      const loop::Register other = operand(axes);
+      value = random.integer(0, 3) == 0 ? b.apply(Select, {plain(Bool, axes, 0, 2), value, other})
+                                        : b.apply(pick(std::array{Add, Sub, Mul, Max}), {value, other});
+    }
+    return value;
+  };
+  const loop::Register value = grow(operand(extents), extents);
+  if (kept.size() < extents.size()) grow(b.reduce(pick(std::array{ReduceOp::Sum, ReduceOp::Max}), value), kept);
+  const auto [size, offset] = random_layout(random, kept, false);
+  b.store(size, offset);
+  return b.finish(type);
+}
+
+TEST_P(Cpu, RandomLoopNests) {
+  Random random;
+  for (int i = 0; i < 250; ++i) {
+    const LoopCase loop = random_loop(random);
+    const Inputs inputs = loop.make_inputs({});
+    const Array wanted = interpret(loop, {}, inputs).outputs[0];
+    const Result result = Runner(backend(), loop.program).run({}, inputs, {Array(wanted.dtype(), wanted.size())});
+    expect_no(mismatch(result.outputs[0], wanted), result.context + ": " + to_string(loop.program));
+  }
+}
+
+}  // namespace
+}  // namespace keel::test
