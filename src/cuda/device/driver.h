@@ -54,7 +54,7 @@ namespace keel::cuda {
   X(cuModuleUnload)                              \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuOccupancyMaxActiveClusters)                \
-  X(cuPointerGetAttribute)                       \
+  X(cuPointerGetAttributes)                      \
   X(cuStreamCreate)                              \
   X(cuStreamDestroy)                             \
   X(cuStreamQuery)                               \

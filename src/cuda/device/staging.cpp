@@ -27,10 +27,12 @@ Staging::Staging(CUcontext context, CUstream stream)
 // Without a ring the driver stages the copy itself; memory that the caller has pinned needs no staging.
 bool Staging::goes_directly(const void* host, size_t bytes) const {
   if (!ring_) return true;
+  if (bytes <= kChunkBytes / 2) return false;
+  // Unlike the query for a single attribute, this one does not count pageable memory as an error.
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
   unsigned type = 0;
-  return bytes > kChunkBytes / 2 &&
-         driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, device_address(host)) ==
-             CUDA_SUCCESS &&
+  void* answer = &type;
+  return driver().cuPointerGetAttributes(1, &attribute, &answer, device_address(host)) == CUDA_SUCCESS &&
          type == CU_MEMORYTYPE_HOST;
 }
 

@@ -25,7 +25,8 @@ class Strip {
   }
 
   KEEL_DEVICE void run() {
-    if (p_.bias != nullptr) prefetch_to_l2(p_.bias + channel_);
+    // Prefetches bypass the L1 cache, so if every thread asked they would queue at one slice of the L2.
+    if (p_.bias != nullptr && (image_ | row_ | column_) == 0) prefetch_to_l2(p_.bias + channel_);
     begin_kernel();
     Pack<float, kLanes> bias{};
     if (p_.bias != nullptr) bias = Pack<float, kLanes>::load(p_.bias + channel_);

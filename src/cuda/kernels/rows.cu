@@ -9,28 +9,28 @@ namespace {
 
 // Leaves the combination of each value over the team in all its threads. The whole block must call it.
 template <int kCount, class Combine>
-KEEL_DEVICE void across_team(float (&values)[kCount], float identity, Combine combine) {
-  const auto across_warp = [&] {
+KEEL_DEVICE void across_team(float (&values)[kCount], Combine combine) {
 #pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) {
-      if (distance >= blockDim.x) continue;
+  for (int distance = 16; distance > 0; distance /= 2) {
+    if (distance >= blockDim.x) continue;
 #pragma unroll
-      for (float& value : values) value = combine(value, __shfl_xor_sync(~0U, value, distance));
-    }
-  };
-  across_warp();
+    for (float& value : values) value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  }
   if (blockDim.x <= 32) return;
   // Each caller's `Combine` is a type of its own, so no two reductions share this memory.
-  __shared__ float of_warps[kCount][32];
-  const int lane = threadIdx.x % 32;
+  __shared__ float of_warps[kLargestRowTeam / 32][kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (lane == 0) of_warps[i][threadIdx.x / 32] = values[i];
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32][i] = values[i];
   }
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] = lane < blockDim.x / 32 ? of_warps[i][lane] : identity;
-  across_warp();
+  for (int i = 0; i < kCount; ++i) values[i] = combine(of_warps[0][i], of_warps[1][i]);
+#pragma unroll 1
+  for (int warp = 2; warp < blockDim.x / 32; ++warp) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = combine(values[i], of_warps[warp][i]);
+  }
 }
 
 // A thread's share of its row. Teams beyond the last row have no columns, but still take part in reductions.
@@ -125,7 +125,7 @@ KEEL_DEVICE void normalise(const RowParams& p) {
   float total[1] = {};
   if (p.centred) {
     row.for_each([&](float x) { total[0] += x; });
-    across_team(total, 0, [](float a, float b) { return a + b; });
+    across_team(total, [](float a, float b) { return a + b; });
   }
   const float mean = total[0] * p.inverse_columns;
 
@@ -135,7 +135,7 @@ KEEL_DEVICE void normalise(const RowParams& p) {
     moments[0] += x - mean;
     moments[1] = fmaf(x - mean, x - mean, moments[1]);
   });
-  across_team(moments, 0, [](float a, float b) { return a + b; });
+  across_team(moments, [](float a, float b) { return a + b; });
   const float drift = p.centred ? moments[0] * p.inverse_columns : 0;
   const float variance = fmaf(-drift, drift, moments[1] * p.inverse_columns);
   const float factor = rsqrtf((variance < 0 ? 0 : variance) + p.epsilon);
@@ -155,14 +155,14 @@ KEEL_DEVICE void softmax(const RowParams& p) {
   // fmaxf passes over a NaN, which reaches the whole row through the sum.
   float greatest[1] = {-INFINITY};
   row.for_each([&](float x) { greatest[0] = fmaxf(greatest[0], x); });
-  across_team(greatest, -INFINITY, [](float a, float b) { return fmaxf(a, b); });
+  across_team(greatest, [](float a, float b) { return fmaxf(a, b); });
 
   float total[1] = {};
   row.for_each([&](float& x) {
     x = expf(x - greatest[0]);
     total[0] += x;
   });
-  across_team(total, 0, [](float a, float b) { return a + b; });
+  across_team(total, [](float a, float b) { return a + b; });
 
   const float factor = 1 / total[0];
   row.for_each_pack([&](unsigned column, float (&values)[kLanes]) {

@@ -23,7 +23,7 @@ class Chunk {
   // Calls `visit(offset, element)` in order. Loads go out in batches, since they cannot pass the visitor's stores.
   template <class T, class Visit>
   __device__ void for_each(Visit visit) const {
-    constexpr int kBatch = 8;
+    constexpr int kBatch = 16;
     for (uint32_t first = 0; first < size_; first += kBatch) {
       T batch[kBatch];
 #pragma unroll

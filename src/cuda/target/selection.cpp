@@ -73,7 +73,7 @@ class Sorter {
 
 // How x[outer, length, inner] is cut. One chunk is enough when the other axes give the GPU enough threads.
 ScanParams cut_into_chunks(uint32_t lines, uint32_t length, uint32_t inner) {
-  constexpr uint32_t kChunk = 32;
+  constexpr uint32_t kChunk = 16;
   constexpr uint32_t kEnoughLines = 1 << 15;
   const uint32_t chunk = lines >= kEnoughLines ? length : kChunk;
   const auto chunks = static_cast<uint32_t>(length == 0 ? 1 : ceil_div(length, chunk));

@@ -12,6 +12,11 @@ namespace {
 
 constexpr DType kCount = DType::U32;
 
+struct Batch {
+  std::vector<Point> points;  // by pack, then lane
+  Operands in_range;          // a guard for each pack
+};
+
 class KernelWriter {
  public:
   KernelWriter(const loop::Program& program, const Schedule& schedule, int architecture, Arguments& arguments)
@@ -47,14 +52,16 @@ class KernelWriter {
 
  private:
   void write_single_thread(const std::string& done) {
-    const Operand pack = flat_index("%ctaid.x", special("%ntid.x"), special("%tid.x"));
-    skip_unless(is_below(pack, size(count_of(schedule_.output_digits))), done);
-    const Point origin = advanced(zero_point(), schedule_.output_digits, pack);
+    const Operand packs = size(count_of(schedule_.output_digits));
+    const Operand threads = special("%ntid.x");
+    const Operand pack = flat_index("%ctaid.x", batches_of(threads), special("%tid.x"));
+    skip_unless(is_below(pack, packs), done);
+    // The packs of a batch that are past the end store the last one again.
+    const std::vector<Point> outputs = batch_from(zero_point(), schedule_.output_digits, pack, threads, packs).points;
     for (const size_t axis : schedule_.overhanging) {
-      skip_unless(is_below(origin[axis].base, size(program_.extents[axis])), done);
+      skip_unless(is_below(outputs[0][axis].base, size(program_.extents[axis])), done);
     }
     wait_for_earlier_kernels();
-    const std::vector<Point> outputs = lanes_from(origin, schedule_.lanes);
     body_.store(outputs, program_.reduced_extents.empty() ? Operands{} : reduce_unrolled(outputs));
   }
 
@@ -115,16 +122,8 @@ class KernelWriter {
     skip_unless(is_below(next, count), end);
     body_.hoist(reduce_.value, lanes_from(origin, schedule_.lanes));
 
-    repeat_while_below(next, count, ptx_.compute(kCount, "mul.lo", {stride, formatted("{}", schedule_.batch)}), [&] {
-      // A batch that runs past the end reads the last pack again and discards it, so the loop needs no branches.
-      std::vector<Point> points;
-      Operands in_range;
-      for (int64_t i = 0; i < schedule_.batch; ++i) {
-        const Operand index = ptx_.compute(kCount, "mad.lo", {stride, formatted("{}", i), next});
-        in_range.push_back(i == 0 ? "" : is_below(index, count));
-        const Point first = advanced(origin, schedule_.reduced_digits, i == 0 ? next : at_most_last(index, count));
-        std::ranges::copy(lanes_from(first, schedule_.lanes), std::back_inserter(points));
-      }
+    repeat_while_below(next, count, batches_of(stride), [&] {
+      const auto [points, in_range] = batch_from(origin, schedule_.reduced_digits, next, stride, count);
       const Operands values = body_.evaluate(reduce_.value, points);
       const std::ptrdiff_t lanes = schedule_.lanes;
       for (int64_t i = 0; i < schedule_.batch; ++i) {
@@ -255,6 +254,23 @@ class KernelWriter {
       point[digit.axis] = multiply_add(ptx_, DType::I32, {value}, Value::of(digit.step), point[digit.axis]);
     }
     return point;
+  }
+
+  // The packs first, first + stride and so on. Those from `count` on repeat the last, so that no branch is needed.
+  Batch batch_from(const Point& origin, const std::vector<Digit>& digits, const Operand& first, const Operand& stride,
+                   const Operand& count) {
+    Batch batch{.points = lanes_from(advanced(origin, digits, first), schedule_.lanes), .in_range = {""}};
+    for (int64_t i = 1; i < schedule_.batch; ++i) {
+      const Operand index = ptx_.compute(kCount, "mad.lo", {stride, formatted("{}", i), first});
+      batch.in_range.push_back(is_below(index, count));
+      const Point start = advanced(origin, digits, at_most_last(index, count));
+      std::ranges::copy(lanes_from(start, schedule_.lanes), std::back_inserter(batch.points));
+    }
+    return batch;
+  }
+
+  Operand batches_of(const Operand& packs) {
+    return ptx_.compute(kCount, "mul.lo", {packs, formatted("{}", schedule_.batch)});
   }
 
   [[nodiscard]] std::vector<Point> lanes_from(const Point& first, int64_t lanes) const {

@@ -16,7 +16,7 @@ struct Access {
 // One register of register_type(dtype) for each access; 0 where its guard is false.
 Operands write_loads(PtxWriter& ptx, DType dtype, const Operand& pointer, const std::vector<Access>& accesses);
 
-// The accesses are distinct and unguarded.
+// The accesses are unguarded. Those with equal offsets have equal values.
 void write_stores(PtxWriter& ptx, DType dtype, const Operand& pointer, const std::vector<Access>& accesses,
                   const Operands& values);
 

@@ -44,6 +44,7 @@ class Scheduler {
  private:
   [[nodiscard]] size_t output_rank() const { return program_.extents.size(); }
   [[nodiscard]] int64_t code_size() const { return std::ssize(program_.code); }
+  [[nodiscard]] int64_t batch_for(int64_t lanes) const { return 4 * lanes * code_size() <= kCodeBudget ? 4 : 1; }
 
   [[nodiscard]] Schedule for_single_threads(int64_t reduced_points) const {
     Schedule schedule = with_lanes(output_rank() - 1, reduced_points);
@@ -55,6 +56,9 @@ class Scheduler {
       interleave(schedule, *axis);
       break;
     }
+    // Threads that move a few bytes each end faster than the GPU can start them.
+    const bool is_narrow = reduced_points == 1 && schedule.lanes == 1 && schedule.overhanging.empty();
+    if (is_narrow) schedule.batch = batch_for(1);
     return schedule;
   }
 
@@ -65,7 +69,7 @@ class Scheduler {
     }
     Schedule schedule = with_lanes(axis, 1);
     schedule.teamwork = axis < output_rank() ? Teamwork::Columns : Teamwork::Rows;
-    schedule.batch = 4 * schedule.lanes * code_size() <= kCodeBudget ? 4 : 1;
+    schedule.batch = batch_for(schedule.lanes);
     schedule.may_split = count_of(schedule.reduced_digits).range().high >= kShortestSplitReduction;
     return schedule;
   }
@@ -156,8 +160,9 @@ Dim count_of(const std::vector<Digit>& digits) {
 LaunchShape choose_shape(const Schedule& schedule, int64_t output_packs, int64_t reduced_packs, int multiprocessors) {
   if (schedule.teamwork == Teamwork::None) {
     // Small blocks spread a small launch over more multiprocessors.
-    const int64_t threads = output_packs < 2 * kMostLoopThreads * multiprocessors ? 128 : kMostLoopThreads;
-    return {.blocks = {ceil_div(output_packs, threads)}, .threads = {threads}};
+    const int64_t in_all = ceil_div(output_packs, schedule.batch);
+    const int64_t threads = in_all < 2 * kMostLoopThreads * multiprocessors ? 128 : kMostLoopThreads;
+    return {.blocks = {ceil_div(in_all, threads)}, .threads = {threads}};
   }
 
   // Teams grow until the GPU is full or each thread has one batch. Along a row, a warp reads best as one team.

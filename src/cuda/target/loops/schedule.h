@@ -34,7 +34,7 @@ struct Schedule {
   std::vector<Digit> reduced_digits;  // fastest first
   std::vector<size_t> overhanging;    // axes whose digits can exceed their extent; only without teamwork
   Teamwork teamwork = Teamwork::None;
-  int64_t batch = 1;       // reduced packs that a thread has in flight
+  int64_t batch = 1;       // packs that a thread has in flight: reduced ones in a team, else outputs
   bool may_split = false;  // whether several blocks can share an output, with a second launch to merge them
 
   [[nodiscard]] int64_t output_lanes() const { return teamwork == Teamwork::Rows ? 1 : lanes; }
