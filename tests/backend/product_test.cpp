@@ -413,8 +413,9 @@ TEST_P(DepthwiseConv, Epilogues) {
 TEST_P(DepthwiseConv, Strips) {
   for_each_mode([](const Mode& mode) {
     for (const Window& window : {square(3), square(3, 2), square(5), square(7)}) {
-      check(mode, depthwise(mode, 512, window), {{window[0].stride == 1 ? 9 : 18, 13, 11}});
+      check(mode, depthwise(mode, 256, window), {{window[0].stride == 1 ? 3 : 5, 13, 11}});
     }
+    check(mode, depthwise(mode, 1024, square(3)), {{20, 9, 5}});
   });
 }
 

@@ -113,10 +113,12 @@ class Strip {
 
 }  // namespace
 
-#define KEEL_TYPED(T, name, vector, ...)                                                                         \
-  extern "C" __global__ void __launch_bounds__(kDepthwiseThreads, 4) depthwise_##name##_##T(DepthwiseParams p) { \
-    const unsigned thread = blockIdx.x * kDepthwiseThreads + threadIdx.x;                                        \
-    if (thread < p.threads) Strip<T, vector ? 16 / sizeof(T) : 1, __VA_ARGS__>(p, thread).run();                 \
+// Short strips are held to fewer registers, so that more threads hide the latency of their loads.
+#define KEEL_TYPED(T, name, lanes, down, across, stride, rows)                                  \
+  extern "C" __global__ void __launch_bounds__(kDepthwiseThreads, rows > 4 || down > 3 ? 4 : 6) \
+      depthwise_##name##_##T(DepthwiseParams p) {                                               \
+    const unsigned thread = blockIdx.x * kDepthwiseThreads + threadIdx.x;                       \
+    if (thread < p.threads) Strip<T, lanes, down, across, stride, rows>(p, thread).run();       \
   }
 #define KEEL_VARIANT(...) KEEL_TYPED(F32, __VA_ARGS__) KEEL_TYPED(F16, __VA_ARGS__) KEEL_TYPED(BF16, __VA_ARGS__)
 KEEL_DEPTHWISE_VARIANTS(KEEL_VARIANT)

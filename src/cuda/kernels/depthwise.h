@@ -4,16 +4,17 @@
 #include "base/scalar_ops.h"
 #include "cuda/kernels/product/params.h"
 
-// X(name, whether a thread takes 16 bytes of channels, taps down, taps across, stride down, output rows of a thread).
-// Taps and strides of 0 are read at run time. The first variant that fits is the best.
+// X(name, channels of a thread, taps down, taps across, stride down, output rows of a thread).
+// Taps and strides of 0 are read at run time. Of those that fit, the earlier ones do less work in all.
 #define KEEL_DEPTHWISE_VARIANTS(X) \
-  X(strip3, true, 3, 3, 1, 4)      \
-  X(strip3s2, true, 3, 3, 2, 2)    \
-  X(strip5, true, 5, 0, 1, 4)      \
-  X(strip7, true, 7, 0, 1, 4)      \
-  X(point3, true, 3, 3, 0, 1)      \
-  X(point, true, 0, 0, 0, 1)       \
-  X(scalar, false, 0, 0, 0, 1)
+  X(tall3, 4, 3, 3, 1, 7)          \
+  X(strip3, 4, 3, 3, 1, 4)         \
+  X(strip3s2, 4, 3, 3, 2, 2)       \
+  X(strip5, 4, 5, 0, 1, 4)         \
+  X(strip7, 4, 7, 0, 1, 4)         \
+  X(point3, 4, 3, 3, 0, 1)         \
+  X(point, 4, 0, 0, 0, 1)          \
+  X(scalar, 1, 0, 0, 0, 1)
 
 namespace keel::cuda {
 

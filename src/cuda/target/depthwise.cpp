@@ -13,22 +13,19 @@ namespace {
 
 struct Variant {
   std::string_view name;
-  bool is_vector;
-  int taps_down, taps_across, stride, rows;
+  int lanes, taps_down, taps_across, stride, rows;
   FunctionSlot function;
 };
-
-int64_t lanes_of(const Variant& variant, DType dtype) { return variant.is_vector ? 16 / size_of(dtype) : 1; }
 
 bool fits(const Variant& variant, const operation::DepthwiseConv& conv) {
   const auto allows = [](int fixed, int64_t wanted) { return fixed == 0 || fixed == wanted; };
   const auto& [height, width] = conv.window;
-  return conv.channels % lanes_of(variant, conv.dtype) == 0 && allows(variant.taps_down, height.taps) &&
+  return conv.channels % variant.lanes == 0 && allows(variant.taps_down, height.taps) &&
          allows(variant.taps_across, width.taps) && allows(variant.stride, height.stride) &&
          (variant.rows == 1 || height.dilation == 1);
 }
 
-// The strip variant that fits, if any, then the best one for single points.
+// The strip variants that fit, then the best one for single points.
 std::vector<Variant> candidates(Workshop& workshop, const operation::DepthwiseConv& conv) {
 #define KEEL_ENTRY(name, ...) Variant{#name, __VA_ARGS__},
   const std::array all{KEEL_DEPTHWISE_VARIANTS(KEEL_ENTRY)};
@@ -71,11 +68,12 @@ BoundWork bind_conv(const operation::DepthwiseConv& conv, const std::vector<Vari
               "input elements");
   index_sized(checked_product(std::array{batch, rows, columns, conv.channels}), "output elements");
 
-  const int64_t packs = conv.channels / lanes_of(variants.front(), conv.dtype);
+  const int64_t packs = conv.channels / variants.front().lanes;
   const auto threads_of = [&](const Variant& each) { return batch * ceil_div(rows, each.rows) * columns * packs; };
   // Strips do less work, but when they leave most of the GPU idle, many short threads finish sooner.
-  const bool fills = threads_of(variants.front()) >= int64_t{kDepthwiseThreads} * multiprocessors;
-  const Variant& variant = fills ? variants.front() : variants.back();
+  const Variant& variant = *std::ranges::find_if(variants, [&](const Variant& each) {
+    return each.rows == 1 || threads_of(each) >= int64_t{each.rows > 4 ? 384 : 48} * multiprocessors;
+  });
   params.threads = static_cast<int>(threads_of(variant));
   params.strips = product::make_divisor(ceil_div(rows, variant.rows));
   params.packs = product::make_divisor(packs);

@@ -52,6 +52,7 @@ void BodyWriter::hoist(loop::Register root, const std::vector<Point>& points) {
 void BodyWriter::store(const std::vector<Point>& points, const Operands& reduced) {
   const Operands results = evaluate(static_cast<loop::Register>(program_.code.size()) - 1, points, reduced);
   std::vector<Access> accesses;
+  accesses.reserve(points.size());
   for (size_t i = 0; i < points.size(); ++i) {
     accesses.push_back({.offset = write_offset(program_.store, DType::I32, points[i], i)});
   }
@@ -94,6 +95,7 @@ void BodyWriter::write(const std::vector<bool>& wanted, const std::vector<Point>
 
 BodyWriter::Column BodyWriter::write_load(const loop::Load& load, const std::vector<Point>& points) {
   std::vector<Access> accesses;
+  accesses.reserve(points.size());
   for (size_t i = 0; i < points.size(); ++i) {
     accesses.push_back({.offset = write_offset(load.offset, DType::I32, points[i], i),
                         .guard = load.guard ? operand(*load.guard, i) : ""});
@@ -136,6 +138,7 @@ Value BodyWriter::write_scalar(const loop::Instruction& instruction, const Point
 
 Operand BodyWriter::write_map(const loop::Apply& apply, size_t index) {
   std::vector<Value> values;
+  values.reserve(apply.operands.size());
   for (const loop::Register source : apply.operands) values.push_back(values_[source][index]);
   if (apply.op == MapOp::Less || apply.op == MapOp::LessEqual) align_comparison(apply.op, values[0], values[1]);
   Operands registers;
