@@ -10,7 +10,9 @@ add_custom_command(
   DEPENDS save_models.py ${networks}/networks.py ${networks}/graphs.py
   COMMENT "Saving the models of the API tests")
 
-keel_test(api SOURCES api_test.cpp fixture.cpp from_c.c process_test.cpp watch.cpp ${models} USES keelrt)
+keel_test(api
+  SOURCES api_test.cpp fixture.cpp from_c.c process_test.cpp watch.cpp wrapper_test.cpp ${models}
+  USES keelrt)
 set_target_properties(keel_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF ENABLE_EXPORTS ON)
 set_source_files_properties(from_c.c PROPERTIES COMPILE_OPTIONS -pedantic-errors)
 
