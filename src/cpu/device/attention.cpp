@@ -69,10 +69,7 @@ class Attention {
     Piece piece{};
     multiply_block(
         *machine_.kernels, product, [&](Interval depth) { return WeightBlock{{panels, product.depth}, depth.first}; },
-        [&](Interval rows, Interval depth) {
-          piece = dense_piece(input, input_stride, rows, depth);
-          return std::span<const Piece>(&piece, 1);
-        });
+        [&](Interval rows, Interval depth) { return dense_piece(input, input_stride, rows, depth, piece); });
   }
 
   void attend(const Call& call, int64_t scratch, int64_t head, Interval rows) const {
@@ -92,9 +89,7 @@ class Attention {
               .output = scores,
               .output_stride = score_stride_,
               .finish = {.scale = op_.scale, .addend = bias, .addend_stride = bias_.row}});
-    for (int64_t row = 0; row < rows.count; ++row) {
-      kernels.softmax(scores + (row * score_stride_), scores + (row * score_stride_), keys_, op_.zero_masked_rows);
-    }
+    kernels.softmax({rows.count, keys_, score_stride_, op_.zero_masked_rows}, scores, scores);
     const int64_t output_row = (head / heads_ * queries_) + rows.first;
     multiply(scores, score_stride_, values,
              {.rows = rows.count,

@@ -9,6 +9,10 @@ class Direct {
   Direct(const Machine& machine, const Product& product)
       : kernels_(machine.kernels), product_(product), block_(weight_blocking(machine, product.columns, product.depth)) {
     plan_tasks(machine);
+    // A smaller input is still in the caches, where fetching it ahead costs more than it saves.
+    const int64_t stride = product.input_row_stride * (product.image ? product.image->window[1].stride : 1);
+    if (product.batch * product.rows * stride * int64_t{sizeof(float)} > 8 * machine.level2_bytes)
+      cold_input_stride_ = stride;
     if (product.image) patches_.emplace(*product.image, block_.depth);
     layout_.add<std::byte>(patches_ ? patches_->scratch_bytes() : 0);
     panels_offset_ = layout_.add<float>(product.packed != nullptr ? 0 : block_.columns * block_.depth);
@@ -35,8 +39,8 @@ class Direct {
                           static_cast<double>(2 * kernels_->lanes);
     threads_ = machine.threads_for(cycles);
     block_rows_ = even_part(product_.rows, product_.packed != nullptr ? 240 : 480, kStripRows);
-    while (threads_ > 1 && tasks() < int64_t{12} * threads_) {
-      if (tasks() % threads_ == 0 && tasks() >= int64_t{3} * threads_) break;
+    while (threads_ > 1 && tasks() < int64_t{16} * threads_) {
+      if (tasks() % threads_ == 0 && tasks() >= int64_t{6} * threads_) break;
       if (block_.columns > panel && (block_.columns >= block_rows_ || block_rows_ <= 48)) {
         block_.columns = even_part(product_.columns, round_up(block_.columns / 2, panel), panel);
       } else if (block_rows_ > 24) {
@@ -75,18 +79,17 @@ class Direct {
          .columns = columns.count,
          .depth = product_.depth,
          .depth_block = block_.depth,
-         .input_stride = product_.input_row_stride * (patches_ ? product_.image->window[1].stride : 1),
+         .input_stride = columns.first == 0 ? cold_input_stride_ : 0,
          .output = call.operand<float>(operation::kProduct) + offset,
          .output_stride = stride,
          .finish = finish_of(product_.epilogue, call, channel, offset, stride)},
         [&](Interval depth) {
           return weights_for(call, matrix, columns, depth, reinterpret_cast<float*>(scratch + panels_offset_));
         },
-        [&](Interval strip, Interval depth) -> std::span<const Piece> {
+        [&](Interval strip, Interval depth) {
           strip.first += rows.first;
-          if (patches_) return patches_->pieces(input, strip, depth, scratch);
-          piece = dense_piece(input, product_.input_row_stride, strip, depth);
-          return {&piece, 1};
+          return patches_ ? patches_->pieces(input, strip, depth, scratch)
+                          : dense_piece(input, product_.input_row_stride, strip, depth, piece);
         });
   }
 
@@ -94,6 +97,7 @@ class Direct {
   Product product_;
   WeightBlocking block_;
   int64_t block_rows_ = 0;
+  int64_t cold_input_stride_ = 0;
   int threads_ = 1;
   std::optional<Patches> patches_;
   ScratchLayout layout_;  // of one thread

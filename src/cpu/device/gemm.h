@@ -25,7 +25,7 @@ inline int64_t packed_size(const Machine& machine, int64_t columns, int64_t dept
 struct BlockProduct {
   int64_t rows = 0, columns = 0, depth = 0;
   int64_t depth_block = 0;
-  int64_t input_stride = 0;  // between most rows; only for fetching ahead
+  int64_t input_stride = 0;  // between most rows, if they are to be fetched ahead
   float* output = nullptr;
   int64_t output_stride = 0;
   Finish finish;
@@ -44,13 +44,14 @@ using PieceSource = FunctionRef<std::span<const Piece>(Interval rows, Interval d
 
 void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input);
 
-// The piece of a matrix that is dense along the summed axis.
-inline Piece dense_piece(const float* matrix, int64_t row_stride, Interval rows, Interval depth) {
-  Piece piece{.length = depth.count};
+// The one piece of a matrix that is dense along the summed axis. The result lives in `piece`.
+inline std::span<const Piece> dense_piece(const float* matrix, int64_t row_stride, Interval rows, Interval depth,
+                                          Piece& piece) {
+  piece.length = depth.count;
   for (int64_t row = 0; row < rows.count; ++row) {
     piece.rows[row] = matrix + ((rows.first + row) * row_stride) + depth.first;
   }
-  return piece;
+  return {&piece, 1};
 }
 
 }  // namespace keel::cpu

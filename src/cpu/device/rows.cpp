@@ -28,9 +28,9 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sof
     return launch_of("softmax", 0, [=](const Call& call) {
       const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
       split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
-        for (int64_t at = first * columns; at < end * columns; at += columns) {
-          machine.kernels->softmax(call.operand<float>(0) + at, call.operand<float>(1) + at, columns, false);
-        }
+        const int64_t at = first * columns;
+        machine.kernels->softmax({end - first, columns, columns}, call.operand<float>(0) + at,
+                                 call.operand<float>(1) + at);
       });
     });
   });

@@ -8,7 +8,9 @@ namespace keel::cpu {
 namespace {
 
 constexpr int64_t kMaxTiles = 72;
-constexpr int64_t kMaxInputBytes = int64_t{4} << 20;  // transformed, for each thread
+// Of transformed input, for each thread and for all of them.
+constexpr int64_t kThreadInputBytes = int64_t{4} << 20;
+constexpr int64_t kTotalInputBytes = int64_t{64} << 20;
 constexpr int64_t kTaps = 9;
 // Between the points of an array, so that a tile's 36 do not fall in one set of the cache.
 constexpr int64_t kPointPadding = 16;
@@ -96,7 +98,8 @@ class Winograd {
   void plan_tasks() {
     const int64_t panel = kernels_->panel_columns;
     const int64_t tile_bytes = kTilePoints * chunks_ * chunk_ * int64_t{sizeof(float)};
-    const int64_t most_tiles = std::clamp<int64_t>(kMaxInputBytes / tile_bytes, kStripRows, kMaxTiles);
+    const int64_t input_bytes = std::min(kThreadInputBytes, kTotalInputBytes / threads_);
+    const int64_t most_tiles = std::clamp<int64_t>(input_bytes / tile_bytes, kStripRows, kMaxTiles);
     for (int64_t limit = most_tiles; limit >= kStripRows; limit -= kStripRows) {
       const int64_t tiles = even_part(tiles_, limit, tiles_ > 4 * most_tiles ? kStripRows : 1);
       for (int64_t parts = 1; parts <= std::min<int64_t>(ceil_div(product_.columns, panel), threads_); ++parts) {

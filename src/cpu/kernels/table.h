@@ -126,6 +126,11 @@ struct NormRow {
   bool centred = true;
 };
 
+struct SoftmaxRows {
+  int64_t rows = 0, columns = 0, stride = 0;
+  bool zero_masked_rows = false;
+};
+
 struct KernelTable {
   int64_t lanes;  // floats in a vector
   int64_t panel_columns;
@@ -138,7 +143,7 @@ struct KernelTable {
   void (*winograd_output)(PointArray sums, const WinogradOutput& tile);
   void (*norm)(const NormRow& row, const float* x, float* y);
   // x may be y.
-  void (*softmax)(const float* x, float* y, int64_t columns, bool zero_masked_row);
+  void (*softmax)(const SoftmaxRows& rows, const float* x, float* y);
   // to[column, row] = from[row, column], bit for bit.
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                     int64_t columns);

@@ -56,10 +56,8 @@ HWY_INLINE void finish_sums(Sums<RowCount, VectorCount>& sums, const Finish& fin
 }
 
 // Applies in place any activation that finish_sums() leaves out.
-inline void activate(const Activation& activation, float* row, int64_t count) {
-  const auto apply = [=](const auto& function) {
-    for_each_vector(count, [&](int64_t i, auto access) { access.write(function(access.read(row + i)), row + i); });
-  };
+inline KEEL_INTERLEAVED void activate(const Activation& activation, float* row, int64_t count) {
+  const auto apply = [=](const auto& function) { transform_row(row, row, count, function); };
   switch (activation.kind) {
     case ActivationKind::Gelu: apply([](Vector x) { return gelu(x); }); break;
     case ActivationKind::GeluTanh:

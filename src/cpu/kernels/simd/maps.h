@@ -57,12 +57,10 @@ struct UniformRow {
 };
 
 template <MapOp Op>
-HWY_FLATTEN void map_unary(const Tile& tile) {
+KEEL_INTERLEAVED void map_unary(const Tile& tile) {
   for (int64_t row = 0; row < tile.rows; ++row) {
-    const DenseRow x(tile.inputs[0], row);
-    auto* y = tile.output.row<float>(row);
-    for_each_vector(tile.columns,
-                    [=](int64_t i, auto access) { access.write(apply_unary<Op>(x.at(i, access)), y + i); });
+    transform_row(tile.inputs[0].row<float>(row), tile.output.row<float>(row), tile.columns,
+                  [](Vector x) { return apply_unary<Op>(x); });
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -68,23 +69,35 @@ inline HWY_FLATTEN void norm(const NormRow& shared, const float* x, float* y) {
   });
 }
 
-inline HWY_FLATTEN void softmax(const float* x, float* y, int64_t columns, bool zero_masked_row) {
+// Each pass goes over several short rows before the next begins, so that one row's latency hides behind the others.
+inline KEEL_INTERLEAVED void softmax(const SoftmaxRows& shared, const float* x, float* y) {
   constexpr float kMasked = -std::numeric_limits<float>::infinity();
-  // A NaN is passed over here, and spreads through the sum.
-  const Vector tops = reduce_lanes(
-      columns, splat(kMasked), [=](int64_t i, auto access) { return access.read(x + i); },
-      [](Vector a, Vector b) { return hn::Max(b, a); });
-  const float top = hn::ReduceMax(kFloats, tops);
-  const bool masked = zero_masked_row && top == kMasked;
-  const Vector shift = splat(masked ? 0 : top);
-  const double total = sum_terms(columns, [=](int64_t i, auto access) {
-    const Vector weight = exp_of_negative(access.read(x + i) - shift);
-    access.write(weight, y + i);
-    return weight;
-  });
-  if (masked && total == 0) return;
-  const Vector factor = splat(1 / static_cast<float>(total));
-  for_each_vector(columns, [=](int64_t i, auto access) { access.write(access.read(y + i) * factor, y + i); });
+  constexpr int64_t kGroup = 8;
+  const auto [rows, columns, stride, zero_masked_rows] = shared;
+  const int64_t group = columns <= 512 ? kGroup : 1;
+  for (int64_t first = 0; first < rows; first += group) {
+    const int64_t count = std::min(group, rows - first);
+    std::array<float, kGroup> values;  // each row's greatest element, then the inverse of its sum
+    for (int64_t r = 0; r < count; ++r) {
+      // A NaN is passed over here, and spreads through the sum.
+      const Vector tops = reduce_lanes(
+          columns, splat(kMasked),
+          [row = x + ((first + r) * stride)](int64_t i, auto access) { return access.read(row + i); },
+          [](Vector a, Vector b) { return hn::Max(b, a); });
+      values[r] = hn::ReduceMax(kFloats, tops);
+    }
+    for (int64_t r = 0, at = first * stride; r < count; ++r, at += stride) {
+      const Vector shift = splat(zero_masked_rows && values[r] == kMasked ? 0 : values[r]);
+      transform_row(x + at, y + at, columns, [=](Vector score) { return exp_of_negative(score - shift); });
+    }
+    for (int64_t r = 0; r < count; ++r) {
+      const float total = sum(y + ((first + r) * stride), columns);
+      values[r] = total == 0 ? 0 : 1 / total;  // only a masked row sums to 0
+    }
+    for (int64_t r = 0, at = first * stride; r < count; ++r, at += stride) {
+      transform_row(y + at, y + at, columns, [factor = splat(values[r])](Vector weight) { return weight * factor; });
+    }
+  }
 }
 
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -9,6 +9,14 @@
 
 #include <cstdint>
 
+// For a function that calls transform_row(). GCC interleaves chains only if it schedules before it allocates
+// registers, and doing that everywhere would make the products spill.
+#if HWY_COMPILER_GCC_ACTUAL
+#define KEEL_INTERLEAVED HWY_NOINLINE HWY_FLATTEN __attribute__((optimize("schedule-insns", "sched-pressure")))
+#else
+#define KEEL_INTERLEAVED HWY_NOINLINE HWY_FLATTEN
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 
@@ -54,6 +62,25 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) body(i, Whole{});
   if (i < count) body(i, Partial{count - i});
+}
+
+// y = function(x) along a row; x may be y. Four vectors go through at once, because the long functions are chains of
+// dependent steps, which the compiler can then interleave.
+template <class Function>
+HWY_INLINE void transform_row(const float* x, float* y, int64_t count, const Function& function) {
+  int64_t i = 0;
+  for (; i + (4 * kLanes) <= count; i += 4 * kLanes) {
+    const Vector a = function(load(x + i));
+    const Vector b = function(load(x + i + kLanes));
+    const Vector c = function(load(x + i + (2 * kLanes)));
+    const Vector d = function(load(x + i + (3 * kLanes)));
+    store(a, y + i);
+    store(b, y + i + kLanes);
+    store(c, y + i + (2 * kLanes));
+    store(d, y + i + (3 * kLanes));
+  }
+  for_each_vector(count - i,
+                  [&](int64_t j, auto access) { access.write(function(access.read(x + i + j)), y + i + j); });
 }
 
 }  // namespace keel::cpu::HWY_NAMESPACE
