@@ -15,6 +15,11 @@ bool assume_equal(Builder& builder, const Dim& a, const Dim& b) {
   return !a.is_constant() && !b.is_constant() && builder.assume(is_equal(a, b));
 }
 
+// A slice such as x[-1:] has the size min(n, 1). It is there to be broadcast.
+bool assume_one(Builder& builder, const Dim& size) {
+  return size == 1 || (provably_at_most(size, 1) && builder.assume(is_equal(size, 1)));
+}
+
 const Dim& simpler(const Dim& a, const Dim& b) {
   if (a.is_constant() || b.is_constant()) return a.is_constant() ? a : b;
   return a.symbol() == nullptr && b.symbol() != nullptr ? b : a;
@@ -79,10 +84,14 @@ Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b) {
   for (size_t axis = 0; axis < rank; ++axis) {
     const Dim x = result[axis];
     const Dim& y = other[axis];
-    if (x == y || y == 1) continue;
+    if (x == y || assume_one(builder, y)) continue;
+    if (assume_one(builder, x)) {
+      result[axis] = y;
+      continue;
+    }
     builder.require(max(is_equal(x, y), max(is_equal(x, 1), is_equal(y, 1))),
                     "the shapes {} and {} cannot be broadcast together", {a, b});
-    const bool settled = x != 1 && (x.is_constant() || y.is_constant() || assume_equal(builder, x, y));
+    const bool settled = x.is_constant() || y.is_constant() || assume_equal(builder, x, y);
     result[axis] = settled ? simpler(x, y) : select(is_equal(x, 1), y, x);
   }
   return result;
@@ -98,7 +107,11 @@ Value broadcast(Value x, const Shape& shape) {
   x = reshape(x, with_rank(original, shape.size()));
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim size = x.dim(axis);
-    if (size == 1 || size == shape[axis]) continue;
+    if (size == shape[axis]) continue;
+    if (assume_one(builder, size)) {
+      x = rename_dims(x, with_dim(x.shape(), axis, 1));
+      continue;
+    }
     require(max(is_equal(size, shape[axis]), is_equal(size, 1)));
     x = size.is_constant() || assume_equal(builder, size, shape[axis])
             ? rename_dims(x, with_dim(x.shape(), axis, shape[axis]))

@@ -48,7 +48,19 @@ class Retyper {
 
   [[nodiscard]] bool was_retyped(size_t index) const { return operands_[index].dtype() != old_.input(index).dtype(); }
 
+  // A mask holds numbers that are -infinity in half precision, and a row of nothing else would become NaN.
+  [[nodiscard]] bool masks_a_softmax() const {
+    return (old_.is_map(MapOp::Add) || old_.is_map(MapOp::Sub) || old_.is_map(MapOp::Select)) && feeds_softmax(old_);
+  }
+
+  [[nodiscard]] bool feeds_softmax(Ref value, int depth = 4) const {
+    return depth > 0 && std::ranges::any_of(rewriter_.users(value), [&](Ref user) {
+             return user.as<op::Softmax>() != nullptr || (is_view(user.node()->op) && feeds_softmax(user, depth - 1));
+           });
+  }
+
   [[nodiscard]] DType map_dtype() const {
+    if (masks_a_softmax()) return old_.dtype();
     for (size_t i = 0; i < operands_.size(); ++i) {
       if (was_retyped(i) && old_.input(i).type() == old_.type()) return operands_[i].dtype();
     }

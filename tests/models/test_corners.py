@@ -186,3 +186,11 @@ def test_bad_reshape_target_in_an_input(device, target):
     session = device.load("g (float[2, 12] x, int64[3] shape) => (float[a, b, c] y) { y = Reshape(x, shape) }")
     with pytest.raises(keelrt.InvalidArgument):
         session.run(None, {"x": normal(2, 12), "shape": np.array(target)})
+
+
+@pytest.mark.filterwarnings("error::keelrt.Notice")
+def test_last_row_broadcasts_without_another_compilation(device):
+    g = Graph()
+    sums = g.CumSum(g.Abs(g.input("x", ("rows", "columns"))), 0)
+    model = g.model(g.Div(sums, g.Slice(sums, [-1], [2**63 - 1], [0])))
+    device.check(model, [{"x": normal(rows, 3)} for rows in (5, 1, 8)])

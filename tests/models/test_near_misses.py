@@ -90,6 +90,7 @@ CASES = {
     "attention_causal": lambda g, x: attention(g, x, lambda g, s: g.Where(CAUSAL, s, -np.inf))[0],
     "attention_filled_with_small_value": lambda g, x: attention(g, x, lambda g, s: g.Where(CAUSAL, s, -1.0))[0],
     "attention_row_all_filled": lambda g, x: attention(g, x, lambda g, s: g.Where(CAUSAL, -1e4, s))[0],
+    "attention_row_all_lowest": lambda g, x: attention(g, x, lambda g, s: g.Where(CAUSAL, np.finfo("f4").min, s))[0],
     "attention_shared_keys": lambda g, x: g.MatMul(
         g.Softmax(g.MatMul(x, g.weights(SIDE, 5, scale=0.3))), g.weights(5, 24)
     ),

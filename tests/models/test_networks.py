@@ -8,6 +8,9 @@ import pytest
 from checking import Setting
 from graphs import normal
 
+# No size may need a plan of its own.
+pytestmark = pytest.mark.filterwarnings("error::keelrt.Notice")
+
 
 def test_classifier(every_setting):
     every_setting.check(networks.classifier(), networks.images((1, 64, 64), (3, 37, 51), (2, 1, 1), (5, 96, 32)))

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from graphs import Graph, normal
+from graphs import Graph, normal, value_info
 
 LAST, FIRST = 2**63 - 1, -(2**63)
 IMAGES = [(2, 4, 7, 8), (1, 4, 12, 5), (1, 4, 6, 9)]
@@ -302,3 +302,12 @@ def test_suppression(device, attributes):
         return g.NonMaxSuppression(g.Abs(boxes), scores, [most], [threshold], center_point_box=centred)
 
     check(device, build, [(2, 30, 6), (1, 1, 6), (3, 200, 6)])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_right_shift_keeps_the_sign(device, dtype):
+    g = Graph()
+    model = g.model(g.BitShift(g.input("x", ["n"], dtype), np.array([[2], [64], [-1]], dtype), direction="RIGHT"))
+    model.graph.output[0].CopyFrom(value_info(model.graph.output[0].name, [3, "n"], dtype))
+    (y,) = device.load(model).run(None, {"x": np.array([-128, -5, 101], dtype)})
+    assert y.tolist() == [[-32, -2, 25], [-1, -1, 0], [-1, -1, 0]]

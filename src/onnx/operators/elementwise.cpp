@@ -74,9 +74,12 @@ Values modulo(NodeContext& node) {
 }
 
 Values bit_shift(NodeContext& node) {
-  if (!is_unsigned(node.input(0).dtype())) fail(ErrorCode::Unsupported, "only unsigned integers can be shifted");
-  const bool left = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
-  return {binary(left ? MapOp::ShiftLeft : MapOp::ShiftRight, node.input(0), node.input(1))};
+  const Value x = node.input(0);
+  if (node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT") return {binary(MapOp::ShiftLeft, x, node.input(1))};
+  const auto shifted = [&](Value bits) { return binary(MapOp::ShiftRight, bits, node.input(1)); };
+  if (is_unsigned(x.dtype())) return {shifted(x)};
+  // A negative number is inverted before and after, which shifts ones in.
+  return {where(less(x, 0.0), map(MapOp::Not, {shifted(map(MapOp::Not, {x}))}), shifted(x))};
 }
 
 Values is_not_a_number(NodeContext& node) { return {is_nan(node.input(0))}; }
