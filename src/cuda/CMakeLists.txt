@@ -64,6 +64,7 @@ keel_cuda_kernels(stream_float16 SOURCE kernels/product/stream_f16.cu TIERS hopp
 keel_cuda_kernels(stream_bfloat16 SOURCE kernels/product/stream_bf16.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash_turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash.cu TIERS mma CUTLASS)
+keel_cuda_kernels(attention SOURCE kernels/attention/flash_hopper.cu TIERS hopper CUTLASS)
 
 keel_cuda_embed(keel_cuda)
 

@@ -18,6 +18,7 @@ struct LaunchShape {
   Extent3 threads;
   int64_t shared_bytes = 0;  // dynamic
   Extent3 cluster;           // in blocks; divides `blocks`
+  bool backward = false;     // the kernel works from the end of its output to the start
 };
 
 }  // namespace keel::cuda

@@ -112,6 +112,7 @@ void CudaStream::zero_fill(void* memory, int64_t bytes) {
 
 void CudaStream::launch_indirect(const Function& function, const LaunchShape& shape, const void* const* arguments) {
   if (shape.blocks.count() == 0) return;
+  last_went_backward_ = shape.backward;
   CUlaunchConfig config = launch_config(shape);
   std::array<CUlaunchAttribute, 2> attributes{};
   const bool clustered = shape.cluster.count() > 1;

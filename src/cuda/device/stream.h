@@ -45,6 +45,8 @@ class CudaStream final : public Stream {
   void launch_indirect(const Function& function, const LaunchShape& shape, const void* const* arguments);
   void zero_fill(void* memory, int64_t bytes);
 
+  [[nodiscard]] bool last_went_backward() const { return last_went_backward_; }
+
   // Where kernels leave a fault. It is mapped host memory, so reading it needs no transfer.
   [[nodiscard]] CUdeviceptr fault_address() const { return fault_address_; }
 
@@ -60,6 +62,7 @@ class CudaStream final : public Stream {
   CUdeviceptr fault_address_ = 0;
   std::optional<Staging> staging_;
   GraphBuilder* recording_ = nullptr;
+  bool last_went_backward_ = false;
 };
 
 }  // namespace keel::cuda

@@ -1,10 +1,12 @@
-// The Kernel of Attention, and its launch.
+// The Kernel of Attention, and its launches.
 #include <algorithm>
+#include <numbers>
 
 #include "base/checked.h"
 #include "cuda/device/stream.h"
 #include "cuda/kernels/attention/params.h"
 #include "cuda/target/makers.h"
+#include "cuda/target/product_maps.h"
 #include "cuda/target/product_tunable.h"
 
 namespace keel::cuda {
@@ -13,34 +15,131 @@ namespace {
 
 #define KEEL_DEPTH(type, depth) depth,
 constexpr std::array kDepths{KEEL_ATTENTION_DEPTHS(KEEL_DEPTH, )};
+constexpr std::array kHopperDepths{KEEL_HOPPER_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 
-Operand operand_of(const operation::HeadStrides& strides, SymbolValues symbols) {
-  return {.batch_stride = strides.batch.evaluate(symbols),
-          .row_stride = strides.row.evaluate(symbols),
-          .head_stride = strides.head.evaluate(symbols)};
+// One compiled kernel.
+struct Variant {
+  Tier tier = Tier::Mma;
+  int depth = 0;
+  std::string name;
+  FunctionSlot function;
+};
+
+Variant variant_of(Workshop& workshop, const operation::Attention& attention, Tier tier) {
+  const int64_t least = std::max(attention.depth, attention.value_depth);
+  const int depth = tier == Tier::Hopper ? *std::ranges::lower_bound(kHopperDepths, least)
+                                         : *std::ranges::lower_bound(kDepths, least);
+  std::string_view family = tier == Tier::Hopper ? "flash_hopper" : "flash";
+  if (tier == Tier::Mma75) family = "flash_turing";
+  const std::string name = formatted("{}_{}_{}", family, attention.dtype == DType::F16 ? "F16" : "BF16", depth);
+  return {tier, depth, name, workshop.precompiled("attention", tier, name)};
+}
+
+struct Tactic {
+  const Variant* variant = nullptr;
+  int64_t warps = 0;
+  int64_t stages = 0;
+
+  [[nodiscard]] bool is_hopper() const { return variant->tier == Tier::Hopper; }
+
+  [[nodiscard]] int64_t shared_bytes() const {
+    const int depth = variant->depth;
+    if (!is_hopper()) return ((warps * kWarpQueries) + (stages * 2 * kBlockKeys)) * row_bytes(depth);
+    return kBarrierBytes + (stages * 2 * kBlockKeys * depth * 2) + (warps / 4 * warpgroup_bytes(depth));
+  }
+};
+
+// With its sizes fixed; `params` lacks the addresses and the tiles.
+struct Problem {
+  DType dtype = DType::F16;
+  int64_t batch = 0;
+  Params params;
+
+  [[nodiscard]] int64_t query_tiles(int64_t warps) const { return ceil_div(params.queries, warps * kWarpQueries); }
+  [[nodiscard]] int64_t blocks(int64_t warps) const { return batch * params.heads.value * query_tiles(warps); }
+
+  // TMA cannot repeat an element.
+  [[nodiscard]] bool fits_tma() const {
+    const auto moves = [&](const Operand& operand) {
+      return operand.row_stride > 0 && (operand.head_stride > 0 || params.heads.value == 1) &&
+             (operand.batch_stride > 0 || batch == 1);
+    };
+    return params.keys > 0 && moves(params.q) && moves(params.k) && moves(params.v);
+  }
+};
+
+Problem problem_of(const operation::Attention& attention, SymbolValues symbols) {
+  const auto operand = [&](const operation::HeadStrides& strides) {
+    return Operand{.batch_stride = strides.batch.evaluate(symbols),
+                   .row_stride = strides.row.evaluate(symbols),
+                   .head_stride = strides.head.evaluate(symbols)};
+  };
+  const auto rows = [&](const Dim& count, std::string_view what) {
+    constexpr int kOverhang = 1024;
+    return index_sized(count.evaluate(symbols) + kOverhang, what) - kOverhang;
+  };
+  const bool scales_late = !attention.bias && attention.scale > 0;
+  return {attention.dtype,
+          attention.batch.evaluate(symbols),
+          {.q = operand(attention.q),
+           .k = operand(attention.k),
+           .v = operand(attention.v),
+           .bias = attention.bias ? operand(*attention.bias) : Operand{},
+           .heads = product::make_divisor(index_sized(attention.heads.evaluate(symbols), "heads")),
+           .queries = rows(attention.queries, "queries"),
+           .keys = rows(attention.keys, "keys"),
+           .depth = static_cast<int>(attention.depth),
+           .value_depth = static_cast<int>(attention.value_depth),
+           .scale = scales_late ? 1 : attention.scale,
+           .exponent = (scales_late ? attention.scale : 1) * std::numbers::log2e_v<float>,
+           .zero_masked_rows = attention.zero_masked_rows}};
 }
 
 class FlashLaunch final : public Launch {
  public:
-  FlashLaunch(std::string name, const Function& function, const LaunchShape& shape, const Params& params)
-      : name_(std::move(name)), function_(function), shape_(shape), params_(params) {}
+  FlashLaunch(const Problem& problem, const Tactic& tactic)
+      : params_{.stages = static_cast<int>(tactic.stages), .common = problem.params},
+        problem_(problem),
+        tactic_(tactic) {
+    params_.common.query_tiles = product::make_divisor(problem.query_tiles(tactic.warps));
+  }
 
-  [[nodiscard]] std::string name() const override { return name_; }
+  [[nodiscard]] std::string name() const override {
+    return formatted("{}/w{}/s{}", tactic_.variant->name, tactic_.warps, tactic_.stages);
+  }
 
   void run(Stream& stream, std::span<void* const> operands, void* /*workspace*/) override {
-    params_.q.data = operands[0];
-    params_.k.data = operands[1];
-    params_.v.data = operands[2];
-    params_.bias.data = operands[3];
-    params_.y = operands[4];
-    CudaStream::of(stream).launch(function_, shape_, params_);
+    Params& common = params_.common;
+    point(common.q, params_.q, operands[0], common.queries, common.depth);
+    point(common.k, params_.k, operands[1], common.keys, common.depth);
+    point(common.v, params_.v, operands[2], common.keys, common.value_depth);
+    common.bias.data = operands[3];
+    common.y = operands[4];
+    const LaunchShape shape{.blocks = {problem_.blocks(tactic_.warps)},
+                            .threads = {32 * tactic_.warps},
+                            .shared_bytes = tactic_.shared_bytes()};
+    if (tactic_.is_hopper()) {
+      CudaStream::of(stream).launch(*tactic_.variant->function, shape, params_);
+    } else {
+      CudaStream::of(stream).launch(*tactic_.variant->function, shape, common);
+    }
   }
 
  private:
-  std::string name_;
-  const Function& function_;
-  LaunchShape shape_;
-  Params params_;
+  void point(Operand& operand, product::TensorMap& map, void* address, int rows, int depth) const {
+    if (tactic_.is_hopper() && address != operand.data) {
+      product::map_tensor(map, problem_.dtype, address, depth,
+                          {{rows, operand.row_stride},
+                           {problem_.params.heads.value, operand.head_stride},
+                           {problem_.batch, operand.batch_stride}},
+                          std::min(tactic_.variant->depth, 64), kBlockKeys);
+    }
+    operand.data = address;
+  }
+
+  HopperParams params_;
+  Problem problem_;
+  Tactic tactic_;
 };
 
 class FlashKernel final : public TunableKernel {
@@ -48,76 +147,46 @@ class FlashKernel final : public TunableKernel {
   FlashKernel(Workshop& workshop, const operation::Attention& attention)
       : attention_(attention),
         gpu_(workshop.machine().gpu),
-        is_turing_(workshop.machine().tier == Tier::Mma75),
-        depth_(*std::ranges::lower_bound(kDepths, std::max(attention.depth, attention.value_depth))),
-        name_(formatted("flash{}_{}_{}", is_turing_ ? "_turing" : "", attention.dtype == DType::F16 ? "F16" : "BF16",
-                        depth_)),
-        function_(workshop.precompiled("attention", is_turing_ ? Tier::Mma75 : Tier::Mma, name_)) {}
+        portable_(variant_of(workshop, attention, std::min(workshop.machine().tier, Tier::Mma))) {
+    if (workshop.machine().tier == Tier::Hopper) hopper_ = variant_of(workshop, attention, Tier::Hopper);
+  }
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
-    return launch(symbols, ranked_warps(symbols).front());
+    const Problem problem = problem_of(attention_, symbols);
+    return std::make_unique<FlashLaunch>(problem, ranked(problem).front());
   }
 
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols) const override {
+    const Problem problem = problem_of(attention_, symbols);
     std::vector<std::unique_ptr<Launch>> launches;
-    for (const int64_t warps : ranked_warps(symbols)) launches.push_back(launch(symbols, warps));
+    for (const Tactic& tactic : ranked(problem)) launches.push_back(std::make_unique<FlashLaunch>(problem, tactic));
     return launches;
   }
 
  private:
-  [[nodiscard]] int64_t shared_bytes(int64_t warps) const {
-    return ((warps * kWarpQueries) + ((is_turing_ ? 2 : 4) * kBlockKeys)) * row_bytes(depth_);
-  }
-
-  [[nodiscard]] int64_t all_heads(SymbolValues symbols) const {
-    return checked_mul(attention_.batch.evaluate(symbols), attention_.heads.evaluate(symbols));
-  }
-
-  // More warps to a block load the keys less often, but spread less evenly.
-  [[nodiscard]] std::vector<int64_t> ranked_warps(SymbolValues symbols) const {
-    const int64_t needed = ceil_div(attention_.queries.evaluate(symbols), kWarpQueries);
-    const int64_t heads = all_heads(symbols);
-    const auto cost = [&](int64_t warps) {
-      const int64_t rounds = ceil_div(heads * ceil_div(needed, warps), gpu_.multiprocessors);
-      return std::pair{ceil_div(rounds * warps, 4) * 4 + (2 * rounds), std::abs(warps - 4)};
-    };
-    std::vector<int64_t> counts;
-    for (int64_t warps = 2; warps <= kMaxWarps && shared_bytes(warps) <= gpu_.shared_bytes_per_block; ++warps) {
-      counts.push_back(warps);
+  [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem) const {
+    std::vector<Tactic> tactics;
+    for (int64_t warps = 2; warps <= kMaxWarps; ++warps) {
+      tactics.push_back({&portable_, warps, portable_.tier == Tier::Mma75 ? 1 : 2});
+      if (!hopper_ || warps % 4 != 0 || !problem.fits_tma()) continue;
+      const int64_t most = std::min<int64_t>(ceil_div(problem.params.keys, kBlockKeys), kMaxStages);
+      for (int64_t stages = most; stages >= std::min<int64_t>(most, 2); --stages)
+        tactics.push_back({&*hopper_, warps, stages});
     }
-    std::ranges::stable_sort(counts, {}, cost);
-    return counts;
-  }
-
-  [[nodiscard]] std::unique_ptr<Launch> launch(SymbolValues symbols, int64_t warps) const {
-    const int64_t queries = attention_.queries.evaluate(symbols);
-    const int64_t keys = attention_.keys.evaluate(symbols);
-    const int64_t tiles = ceil_div(queries, warps * kWarpQueries);
-    index_sized(tiles * warps * kWarpQueries, "queries");
-    index_sized(keys + (2 * kBlockKeys), "keys");
-    const Params params{.q = operand_of(attention_.q, symbols),
-                        .k = operand_of(attention_.k, symbols),
-                        .v = operand_of(attention_.v, symbols),
-                        .bias = attention_.bias ? operand_of(*attention_.bias, symbols) : Operand{},
-                        .heads = product::make_divisor(attention_.heads.evaluate(symbols)),
-                        .query_tiles = product::make_divisor(tiles),
-                        .queries = static_cast<int>(queries),
-                        .keys = static_cast<int>(keys),
-                        .depth = static_cast<int>(attention_.depth),
-                        .value_depth = static_cast<int>(attention_.value_depth),
-                        .scale = attention_.scale,
-                        .zero_masked_rows = attention_.zero_masked_rows};
-    const LaunchShape shape{
-        .blocks = {all_heads(symbols) * tiles}, .threads = {32 * warps}, .shared_bytes = shared_bytes(warps)};
-    return std::make_unique<FlashLaunch>(formatted("{}/w{}", name_, warps), *function_, shape, params);
+    std::erase_if(tactics, [&](const Tactic& tactic) { return tactic.shared_bytes() > gpu_.shared_bytes_per_block; });
+    // More warps to a block load the keys less often, but spread less evenly.
+    std::ranges::stable_sort(tactics, {}, [&](const Tactic& tactic) {
+      const int64_t rounds = ceil_div(problem.blocks(tactic.warps), gpu_.multiprocessors);
+      return std::tuple{!tactic.is_hopper(), round_up(rounds * tactic.warps, 4) + (2 * rounds),
+                        std::abs(tactic.warps - 4)};
+    });
+    return tactics;
   }
 
   operation::Attention attention_;
   GpuProperties gpu_;
-  bool is_turing_;
-  int depth_;
-  std::string name_;
-  FunctionSlot function_;
+  Variant portable_;
+  std::optional<Variant> hopper_;
 };
 
 }  // namespace

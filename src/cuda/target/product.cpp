@@ -84,6 +84,7 @@ class HopperLaunch final : public Launch {
                 .sharing = tactic.sharing,
                 .im2col = !problem.is_matrix(),
                 .constant_weights = problem.constant_weights,
+                .keeps_weights = tactic.keeps_weights,
                 .output = output_of(problem)},
         problem_(problem),
         tactic_(tactic),
@@ -95,11 +96,14 @@ class HopperLaunch final : public Launch {
 
   void run(Stream& stream, std::span<void* const> operands, void* /*workspace*/) override {
     if (!std::ranges::equal(operands, mapped_)) map(operands);
+    // What the kernel before wrote last is the most likely to be in the L2 cache still.
+    params_.backward = tactic_.thread_blocks < tactic_.tiles && !CudaStream::of(stream).last_went_backward();
     CudaStream::of(stream).launch(function_,
                                   {.blocks = {tactic_.thread_blocks},
                                    .threads = {tactic_.variant->threads},
                                    .shared_bytes = tactic_.shared_bytes,
-                                   .cluster = {tactic_.sharing == Sharing::None ? tactic_.parts : 2}},
+                                   .cluster = {tactic_.sharing == Sharing::None ? tactic_.parts : 2},
+                                   .backward = params_.backward},
                                   params_);
   }
 
@@ -134,7 +138,7 @@ class HopperLaunch final : public Launch {
     }
     map_weights(params_.b, problem_, operands[operation::kWeights], loaded(Sharing::Weights, variant.columns));
     set_addresses(params_.output, operands);
-    if (variant.family != Family::Split) {
+    if (variant.is_streaming()) {
       const auto map_results = variant.family == Family::Patch ? map_output_patches : map_output;
       map_results(params_.y, problem_, operands[operation::kProduct], variant.chunk);
       if (problem_.epilogue.has_residual) {

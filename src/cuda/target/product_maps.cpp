@@ -10,11 +10,6 @@ namespace {
 
 static_assert(sizeof(TensorMap) == sizeof(CUtensorMap));
 
-// A dimension after the first, which is dense.
-struct Dimension {
-  int64_t size, stride;
-};
-
 // Sizes and strides as the driver takes them.
 struct Shape {
   cuuint32_t rank = 1;
@@ -94,7 +89,7 @@ bool maps_patches(const Problem& problem) {
   // Patches that are mostly empty gain nothing, and their rows might pass 32 bits.
   const bool is_filled = problem.images * problem.height.patches() * problem.width.patches() < (1 << 24) &&
                          std::min(problem.height.output, problem.width.output) >= kPatchSide / 2;
-  return problem.taps() > 1 && problem.taps() <= kMaxPatchTaps && fits(problem.height) && fits(problem.width) &&
+  return problem.taps() >= 3 && problem.taps() <= kMaxPatchTaps && fits(problem.height) && fits(problem.width) &&
          is_filled;
 }
 
@@ -138,6 +133,11 @@ void map_output(TensorMap& map, const Problem& problem, void* address, int colum
   const Shape shape(problem.dtype, problem.n,
                     {{problem.m(), problem.y_row_stride}, {problem.groups, problem.y_group_stride}});
   map_boxes(map, problem.dtype, address, shape, columns, 16);
+}
+
+void map_tensor(TensorMap& map, DType dtype, void* address, int64_t dense, std::initializer_list<Dimension> others,
+                int columns, int rows) {
+  map_boxes(map, dtype, address, Shape(dtype, dense, others), columns, rows);
 }
 
 void map_slabs(TensorMap& map, const Problem& problem, void* address) {

@@ -19,4 +19,13 @@ void map_output(TensorMap& map, const Problem& problem, void* address, int colum
 void map_slabs(TensorMap& map, const Problem& problem, void* address);
 void map_output_patches(TensorMap& map, const Problem& problem, void* address, int columns);
 
+// A dimension after the first, which is dense.
+struct Dimension {
+  int64_t size, stride;
+};
+
+// Any tensor of up to five dimensions, in boxes of `columns` x `rows`; the columns take 64 or 128 bytes.
+void map_tensor(TensorMap& map, DType dtype, void* address, int64_t dense, std::initializer_list<Dimension> others,
+                int columns, int rows);
+
 }  // namespace keel::cuda::product

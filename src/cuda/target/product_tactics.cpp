@@ -15,7 +15,7 @@ namespace {
 #define KEEL_TURING(type, rows, columns, down, across) \
   KEEL_ROW("turing", Turing, type, rows, columns, 32 * down * across)
 #define KEEL_MMA(type, rows, columns, down, across) KEEL_ROW("mma", Mma, type, rows, columns, 32 * down * across)
-#define KEEL_SPLIT(type, rows, columns) KEEL_ROW("split", Split, type, rows, columns, split_threads(rows))
+#define KEEL_SPLIT(type, rows, columns) KEEL_ROW("split", Split, type, rows, columns, split_threads(rows), rows / 64)
 #define KEEL_STREAMING(prefix, family, type, rows, columns, warpgroups, teams, chunk)                                \
   KEEL_ROW(prefix #teams, family, type, rows, columns, stream_threads(rows* columns, warpgroups, teams), warpgroups, \
            teams, chunk)
@@ -35,8 +35,6 @@ constexpr auto kVariants = std::to_array({
 // clang-format on
 
 constexpr std::array<int64_t, 10> kPartCounts{1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
-// The driver takes this much shared memory for each block.
-constexpr int64_t kReservedBytes = 1024;
 
 Family tiled_family(const Machine& machine, DType dtype) {
   if (dtype == DType::F32 && machine.precision != Precision::Tf32) return Family::Fma;
@@ -70,6 +68,11 @@ bool splits_usefully(const Tactic& tactic, const GpuProperties& gpu) {
 
 int64_t sum_bytes(const Variant& variant) { return int64_t{variant.rows} * variant.columns * 4; }
 
+// Two steps of the main loop, and at least one stage to load ahead.
+int64_t least_stages(const Variant& variant) {
+  return 2 + blocks_per_step(variant.stage_bytes(), variant.bands() * variant.columns);
+}
+
 int64_t ring_budget(const Tactic& tactic, const GpuProperties& gpu) {
   return (tactic.compact ? (gpu.shared_bytes_per_multiprocessor / 2) - kReservedBytes : gpu.shared_bytes_per_block) -
          kBarrierBytes;
@@ -90,8 +93,12 @@ void add_split(std::vector<Tactic>& tactics, const Variant& variant, const Probl
     for (const bool compact : {true, false}) {
       Tactic tactic = tiled_over({.variant = &variant, .parts = parts, .compact = compact}, problem);
       if (parts > kMaxClusterParts || !splits_usefully(tactic, gpu)) break;
-      tactic.stages = std::min(tactic.blocks_per_part(), ring_budget(tactic, gpu) / variant.stage_bytes());
-      tactic.shared_bytes = kBarrierBytes + std::max(tactic.stages * variant.stage_bytes(), sum_bytes(variant));
+      const int64_t inbox = parts == 1 ? 0 : round_up(variant.rows, parts) * variant.columns * size_of(DType::F32);
+      const int64_t room = ring_budget(tactic, gpu) - inbox;
+      tactic.stages = std::min(tactic.blocks_per_part(), room / variant.stage_bytes());
+      if (room < sum_bytes(variant) || tactic.stages < std::min(least_stages(variant), tactic.blocks_per_part()))
+        continue;
+      tactic.shared_bytes = kBarrierBytes + std::max(tactic.stages * variant.stage_bytes(), sum_bytes(variant)) + inbox;
       tactics.push_back(tactic);
       if (tactic.stages == tactic.blocks_per_part() || tactic.thread_blocks > gpu.multiprocessors) break;
     }
@@ -103,11 +110,16 @@ void add_split(std::vector<Tactic>& tactics, const Variant& variant, const Probl
 std::optional<Tactic> streamed(Tactic tactic, const Problem& problem, const GpuProperties& gpu) {
   const Variant& variant = *tactic.variant;
   const int64_t cluster = tactic.sharing == Sharing::None ? 1 : 2;
-  const int64_t clusters =
-      std::clamp<int64_t>(gpu.multiprocessors * (tactic.compact ? 2 : 1) / cluster, 1, tactic.tiles);
+  int64_t clusters = std::clamp<int64_t>(gpu.multiprocessors * (tactic.compact ? 2 : 1) / cluster, 1, tactic.tiles);
+  // To keep its weights, a block must stay in one column of tiles, and the ring must hold whole tiles.
+  const int64_t unit = tactic.keeps_weights ? tactic.blocks_of_k : 1;
+  if (tactic.keeps_weights) {
+    clusters -= clusters % tactic.column_tiles;
+    if (clusters == 0 || clusters == tactic.tiles) return std::nullopt;
+  }
   tactic.thread_blocks = clusters * cluster;
   const int64_t loads = ceil_div(tactic.tiles, clusters) * tactic.blocks_of_k;
-  int64_t enough = std::min({int64_t{4}, loads, (2 * tactic.blocks_of_k) + 1});
+  int64_t enough = std::min<int64_t>(tactic.blocks_of_k == 1 && variant.stage_bytes() > (16 << 10) ? 3 : 4, loads);
 
   const int64_t slab_bytes = variant.rows / 64 * problem.slab_spacing();
   if (variant.family == Family::Patch) {
@@ -115,16 +127,17 @@ std::optional<Tactic> streamed(Tactic tactic, const Problem& problem, const GpuP
     tactic.slabs = std::min<int64_t>(has_room ? 3 : 2, loads / problem.taps());
     enough = std::min<int64_t>(variant.columns <= 128 ? 6 : 4, loads);
   }
-  const int64_t chunks = variant.rows / variant.warpgroups / 64 * (variant.columns / variant.chunk);
+  const int64_t chunks = variant.chunks();
   const int64_t slot_bytes = int64_t{64} * variant.warpgroups * variant.teams * variant.chunk * 2;
   int64_t other_bytes = 0;
   for (int64_t rounds = 1; rounds <= chunks && tactic.stages < enough; ++rounds) {
     tactic.slots = ceil_div(chunks, rounds);
     other_bytes = (tactic.slots * slot_bytes) + (tactic.slabs * slab_bytes);
     tactic.stages =
-        std::min({loads, int64_t{kMaxStages}, (ring_budget(tactic, gpu) - other_bytes) / variant.stage_bytes()});
+        std::min({loads, int64_t{kMaxStages}, (ring_budget(tactic, gpu) - other_bytes) / variant.stage_bytes()}) /
+        unit * unit;
   }
-  if (tactic.stages < std::min<int64_t>(3, loads)) return std::nullopt;
+  if (tactic.stages < std::min(least_stages(variant), loads)) return std::nullopt;
   tactic.shared_bytes = kBarrierBytes + (tactic.stages * variant.stage_bytes()) + other_bytes;
   return tactic;
 }
@@ -132,14 +145,19 @@ std::optional<Tactic> streamed(Tactic tactic, const Problem& problem, const GpuP
 void add_streamed(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem,
                   const GpuProperties& gpu) {
   if (!maps_output(problem)) return;
+  const auto add = [&](const Tactic& tiled) {
+    if (const std::optional<Tactic> tactic = streamed(tiled, problem, gpu)) tactics.push_back(*tactic);
+  };
   const bool small = stream_residents(variant.rows * variant.columns, variant.teams) > 1;
   for (const Sharing sharing : {Sharing::None, Sharing::Input, Sharing::Weights}) {
     if (sharing == Sharing::Input && (problem.n <= variant.columns || variant.family == Family::Patch)) continue;
     if (sharing == Sharing::Weights && rows_of(variant, problem) <= variant.rows) continue;
     for (const bool compact : {false, true}) {
       if (compact && !small) continue;
-      const Tactic tiled = tiled_over({.variant = &variant, .sharing = sharing, .compact = compact}, problem);
-      if (const std::optional<Tactic> tactic = streamed(tiled, problem, gpu)) tactics.push_back(*tactic);
+      Tactic tiled = tiled_over({.variant = &variant, .sharing = sharing, .compact = compact}, problem);
+      add(tiled);
+      tiled.keeps_weights = true;
+      if (sharing == Sharing::None && problem.groups == 1) add(tiled);
     }
   }
 }
@@ -162,6 +180,7 @@ std::string to_string(const Tactic& tactic) {
   std::string name = tactic.variant->function;
   if (tactic.parts > 1) name += formatted("/k{}", tactic.parts);
   if (tactic.sharing != Sharing::None) name += tactic.sharing == Sharing::Input ? "/share-input" : "/share-weights";
+  if (tactic.keeps_weights) name += "/keep-weights";
   return tactic.compact ? name + "/compact" : name;
 }
 

@@ -9,6 +9,9 @@
 
 namespace keel::cuda::product {
 
+// The driver takes this much shared memory for each block.
+constexpr int64_t kReservedBytes = 1024;
+
 // Fma, Turing and Mma are the tiled kernel of tiled.cuh. The others are Hopper's.
 enum class Family : std::uint8_t { Fma, Turing, Mma, Split, Stream, Patch };
 
@@ -20,12 +23,16 @@ struct Variant {
   int rows = 0;
   int columns = 0;
   int threads = 0;
-  // Only for Stream and Patch; variants.h explains them.
+  // Only for Hopper; variants.h explains them.
   int warpgroups = 1;
   int teams = 1;
   int chunk = 0;
 
   [[nodiscard]] bool is_hopper() const { return family >= Family::Split; }
+  [[nodiscard]] bool is_streaming() const { return family >= Family::Stream; }
+  // Of one warpgroup.
+  [[nodiscard]] int bands() const { return rows / warpgroups / 64; }
+  [[nodiscard]] int chunks() const { return bands() * (columns / chunk); }
   [[nodiscard]] int64_t stage_bytes() const {
     return int64_t{(family == Family::Patch ? 0 : rows) + columns} * kBlockBytes;
   }
@@ -39,6 +46,8 @@ struct Tactic {
   int64_t parts = 1;  // of k
   Sharing sharing = Sharing::None;
   bool compact = false;  // leaves half of the shared memory to a second block, of this kernel or the next
+
+  bool keeps_weights = false;  // in shared memory, from tile to tile
 
   // What follows from those and the problem.
   int64_t row_tiles = 0;  // with sharing, these count pairs along one axis

@@ -8,6 +8,8 @@
 // Calls X(type, depth) for each kernel. A kernel takes any smaller depth that is a multiple of 8.
 #define KEEL_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 96) X(type, 128)
 
+#define KEEL_HOPPER_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 128)
+
 namespace keel::cuda::attention {
 
 constexpr int kWarpQueries = 16;
@@ -16,6 +18,12 @@ constexpr int kBlockKeys = 64;
 
 // The padding spreads the rows of a matrix over the banks of shared memory.
 constexpr int row_bytes(int depth) { return (2 * depth) + 16; }
+
+constexpr int kMaxStages = 4;
+constexpr int kBarrierBytes = 1024;
+
+// On Hopper, for a warpgroup's queries and later its results.
+constexpr int warpgroup_bytes(int depth) { return 4 * kWarpQueries * row_bytes(depth); }
 
 struct Operand {
   const void* data = nullptr;
@@ -32,8 +40,17 @@ struct Params {
   int keys = 0;
   int depth = 0;
   int value_depth = 0;
+  // A key weighs 2 ^ (exponent * (scale * q . k + bias)). Without a bias the exponent can do all the scaling.
   float scale = 1;
+  float exponent = 1;
   bool zero_masked_rows = false;
+};
+
+// The maps are [depth, rows, heads, batch]; a transfer moves 64 rows of up to 64 elements.
+struct HopperParams {
+  product::TensorMap q, k, v;
+  int stages = 0;
+  Params common;
 };
 
 }  // namespace keel::cuda::attention

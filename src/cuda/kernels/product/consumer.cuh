@@ -1,43 +1,11 @@
 // The multiplying side of the Hopper kernels' main loop.
 #pragma once
 
-#include <cute/arch/mma_sm90_gmma.hpp>
-#include <utility>
-
 #include "cuda/kernels/product/ring.cuh"
+#include "cuda/kernels/product/variants.h"
+#include "cuda/kernels/product/wgmma.cuh"
 
 namespace keel::cuda::product {
-
-template <class T, int kColumns>
-struct WgmmaAtom;
-
-#define KEEL_WGMMA_ATOMS(n)                                                                                          \
-  template <>                                                                                                        \
-  struct WgmmaAtom<F16, n>                                                                                           \
-      : cute::SM90::GMMA::MMA_64x##n##x16_F32F16F16_SS<cute::SM90::GMMA::Major::K, cute::SM90::GMMA::Major::K> {};   \
-  template <>                                                                                                        \
-  struct WgmmaAtom<BF16, n>                                                                                          \
-      : cute::SM90::GMMA::MMA_64x##n##x16_F32BF16BF16_SS<cute::SM90::GMMA::Major::K, cute::SM90::GMMA::Major::K> {}; \
-  template <>                                                                                                        \
-  struct WgmmaAtom<F32, n> : cute::SM90::GMMA::MMA_64x##n##x8_F32TF32TF32_SS_TN<> {};
-KEEL_WGMMA_ATOMS(16)
-KEEL_WGMMA_ATOMS(32)
-KEEL_WGMMA_ATOMS(64)
-KEEL_WGMMA_ATOMS(96)
-KEEL_WGMMA_ATOMS(128)
-KEEL_WGMMA_ATOMS(192)
-KEEL_WGMMA_ATOMS(256)
-
-// A matrix of wgmma, swizzled over 128 bytes. `pitch` is the distance from one 8 rows to the next.
-KEEL_DEVICE uint64_t describe(const char* matrix, int pitch = 8 * kBlockBytes) {
-  const uint32_t low = (1U << 16) | ((cute::cast_smem_ptr_to_uint(matrix) & 0x3ffff) >> 4);
-  return (uint64_t{(1U << 30) | (pitch >> 4)} << 32) | low;
-}
-
-// By a number of 16-byte pieces.
-KEEL_DEVICE uint64_t moved(uint64_t matrix, uint32_t pieces) {
-  return (matrix & 0xffffffff00000000U) | (static_cast<uint32_t>(matrix) + pieces);
-}
 
 // Finds a warpgroup's rows of a for each block of k, in the stages.
 template <class Ring, bool = Ring::kPatches>
@@ -48,7 +16,7 @@ class InputWalk {
 
   KEEL_DEVICE static int band_pieces() { return 64 * 8; }
   KEEL_DEVICE uint64_t next(int stage) const { return moved(origin_, stage * (Ring::kStageBytes / 16)); }
-  KEEL_DEVICE static void retire_previous() {}
+
   KEEL_DEVICE static void retire() {}
 
  private:
@@ -64,6 +32,7 @@ class InputWalk<Ring, true> {
         slabs_(ring.params.slabs),
         origin_(describe(ring.slab(0, first_band), slabs_.width * kBlockBytes)),
         cursor_(Cursor::after(tiles_before * ring.params.blocks_per_tap.value, slabs_.stages)),
+        oldest_(cursor_),
         tap_(slabs_.taps) {}
 
   KEEL_DEVICE int band_pieces() const { return slabs_.spacing / 16; }
@@ -71,7 +40,7 @@ class InputWalk<Ring, true> {
   KEEL_DEVICE uint64_t next(int /*stage*/) {
     if (tap_ == slabs_.taps) {
       Barrier::wait(ring_.barriers().slab_full + cursor_.stage, cursor_.phase);
-      previous_ = current_;
+
       current_ = cursor_.stage;
       cursor_.advance(slabs_.stages.value);
       tap_ = 0;
@@ -79,24 +48,23 @@ class InputWalk<Ring, true> {
     return moved(origin_, current_ * (Ring::kRows / 64) * band_pieces() + 8 * slabs_.tap_offsets[tap_++]);
   }
 
-  // The block before the latest, or the latest, has been read.
-  KEEL_DEVICE void retire_previous() const {
-    if (tap_ == 1) release(previous_);
+  // The oldest block has been read.
+  KEEL_DEVICE void retire() {
+    if (++retired_taps_ < slabs_.taps) return;
+    if (threadIdx.x % 32 == 0) Barrier::arrive(ring_.barriers().slab_empty + oldest_.stage);
+    oldest_.advance(slabs_.stages.value);
+    retired_taps_ = 0;
   }
-  KEEL_DEVICE void retire() const { release(current_); }
 
  private:
-  KEEL_DEVICE void release(int stage) const {
-    if (threadIdx.x % 32 == 0) Barrier::arrive(ring_.barriers().slab_empty + stage);
-  }
-
   const Ring& ring_;
   const Slabs& slabs_;
   uint64_t origin_;
   Cursor cursor_;
+  Cursor oldest_;
   int tap_;
   int current_ = 0;
-  int previous_ = 0;
+  int retired_taps_ = 0;
 };
 
 // A warpgroup's sums for kBands bands of 64 rows. In each band a warp holds 16 rows, as 16 x 8 fragments.
@@ -108,48 +76,59 @@ struct Accumulators {
   // ring. Calls `issued` as soon as the tensor cores have all of that work.
   template <class Ring, class Callback>
   KEEL_DEVICE void multiply(const Ring& ring, int tiles_before, int count, int first_band, const Callback& issued) {
+    constexpr int kStep = blocks_per_step(Ring::kStageBytes, kBands * kColumns);
+    const int stages = ring.params.stages.value;
     InputWalk<Ring> input(ring, first_band, tiles_before);
     const uint64_t weights = describe(ring.weights(0));
     Cursor cursor = Cursor::after(tiles_before * count, ring.params.stages);
-    int previous = 0;
-#pragma unroll 1
-    for (int block = 0; block < count; ++block) {
+    Cursor oldest = cursor;
+
+    const auto start_block = [&](bool add) {
       const uint64_t a = input.next(cursor.stage);
       const uint64_t b = moved(weights, cursor.stage * (Ring::kStageBytes / 16));
       Barrier::wait(ring.barriers().full + cursor.stage, cursor.phase);
-      cute::warpgroup_arrive();
+      cursor.advance(stages);
+      return [&, a, b, add] {
 #pragma unroll
-      for (int piece = 0; piece < 8; piece += 2) {
-#pragma unroll
-        for (int band = 0; band < kBands; ++band) {
-          issue(moved(a, band * input.band_pieces() + piece), moved(b, piece), sums[band], block > 0 || piece > 0,
-                std::make_index_sequence<kColumns / 2>{});
+        for (int i = 0; i < 4 * kBands; ++i) {
+          const int band = i % kBands;
+          const int piece = i / kBands * 2;
+          wgmma<T, kColumns>(sums[band], moved(a, band * input.band_pieces() + piece), moved(b, piece),
+                             add || piece > 0);
         }
-      }
+      };
+    };
+    const auto issue = [](const auto&... blocks) {
+      cute::warpgroup_arrive();
+      (blocks(), ...);
       cute::warpgroup_commit_batch();
-      cute::warpgroup_wait<1>();
-      if (block > 0) {
-        ring.release(previous);
-        input.retire_previous();
+    };
+    const auto retire = [&] {
+      ring.release(oldest.stage);
+      oldest.advance(stages);
+      input.retire();
+    };
+
+    // Each step retires the one before it; an odd block goes first.
+    int block = count % kStep;
+    if (block > 0) issue(start_block(false));
+#pragma unroll 1
+    for (; block < count; block += kStep) {
+      const auto first = start_block(block > 0);
+      if constexpr (kStep == 1) {
+        issue(first);
+      } else {
+        issue(first, start_block(true));
       }
-      previous = cursor.stage;
-      cursor.advance(ring.params.stages.value);
+      cute::warpgroup_wait<1>();
+      if (block > 0) retire();
+      if (kStep > 1 && block > 1) retire();
     }
     issued();
     cute::warpgroup_wait<0>();
-    ring.release(previous);
-    input.retire();
-#pragma unroll
-    for (auto& band : sums) {
-#pragma unroll
-      for (float& sum : band) cute::warpgroup_fence_operand(sum);
-    }
-  }
-
- private:
-  template <size_t... kIndex>
-  KEEL_DEVICE static void issue(uint64_t a, uint64_t b, float* band, bool add, std::index_sequence<kIndex...>) {
-    WgmmaAtom<T, kColumns>::fma(a, b, band[kIndex]..., static_cast<cute::SM90::GMMA::ScaleOut>(add));
+    retire();
+    if (kStep > 1 && count > 1) retire();
+    pin(sums);
   }
 };
 

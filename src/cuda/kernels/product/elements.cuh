@@ -79,6 +79,9 @@ KEEL_DEVICE float2 from_lane(float2 pair, int source) {
   return {__shfl_sync(~0U, pair.x, source), __shfl_sync(~0U, pair.y, source)};
 }
 
+// The same in every lane, in a way that the compiler can see.
+KEEL_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+
 struct Division {
   int quotient, remainder;
 };

@@ -134,6 +134,8 @@ struct HopperParams {
   bool im2col = false;
 
   bool constant_weights = false;
+  bool keeps_weights = false;  // each stage always holds the same block of weights
+  bool backward = false;       // takes the last tiles first
   Output output;
   Slabs slabs;
 };

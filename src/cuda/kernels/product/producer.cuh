@@ -124,6 +124,15 @@ class Producer {
   }
 
   KEEL_DEVICE void load_weights(const Tile& tile, int first, int count) {
+    if (params_.keeps_weights && (cursor_.phase != 0 || has_lapped_)) {
+      has_lapped_ = true;
+#pragma unroll 1
+      for (; count > 0; --count, cursor_.advance(params_.stages.value)) {
+        await_free_stage();
+        Barrier::arrive(ring_.barriers().full + cursor_.stage);
+      }
+      return;
+    }
     const void* map = &params_.b;
     const int column = tile.column + share(kColumns);
     const int group = tile.group * params_.b_group_step;
@@ -145,6 +154,7 @@ class Producer {
   const HopperParams& params_;
   Sharing operand_;
   Cursor cursor_;
+  bool has_lapped_ = false;
 };
 
 // Brings weights that do not fit the ring into the L2 cache, while the kernel before still runs. One thread calls it.

@@ -23,7 +23,7 @@ struct Barriers {
   uint64_t empty[kMaxStages];
   uint64_t slab_full[kMaxSlabs];
   uint64_t slab_empty[kMaxSlabs];
-  uint64_t residual[16];  // one for each multiplying warp
+  uint64_t epilogue[16];  // one for each multiplying warp
 };
 static_assert(sizeof(Barriers) <= kBarrierBytes);
 
@@ -47,9 +47,6 @@ struct Cursor {
     phase ^= 1;
   }
 };
-
-// The same in every lane, in a way that the compiler can see.
-KEEL_DEVICE int warp_index() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 
 template <int kTileRows, int kTileColumns, bool kInPatches = false>
 struct Ring {
@@ -87,11 +84,11 @@ struct Ring {
       Barrier::init(barriers().slab_full + threadIdx.x, 1);
       Barrier::init(barriers().slab_empty + threadIdx.x, readers);
     }
-    if (threadIdx.x < 16) Barrier::init(barriers().residual + threadIdx.x, 1);
+    if (threadIdx.x < 16) Barrier::init(barriers().epilogue + threadIdx.x, 1);
     cutlass::arch::fence_barrier_init();
     __syncthreads();
 
-    if (paired()) {
+    if (paired() || params.parts.value > 1) {
       cute::cluster_arrive_relaxed();
       cute::cluster_wait();
     }

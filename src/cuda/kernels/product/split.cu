@@ -1,5 +1,5 @@
 // Hopper products for few tiles or any n. Each block of a cluster sums one part of k for the cluster's tile, and then
-// finishes a share of its rows, reading the other parts from their blocks' shared memory in a fixed order.
+// finishes a share of its rows, whose parts the blocks send to it and which it adds in a fixed order.
 #include "cuda/kernels/product/consumer.cuh"
 #include "cuda/kernels/product/epilogue.cuh"
 #include "cuda/kernels/product/producer.cuh"
@@ -7,26 +7,19 @@
 
 namespace keel::cuda::product {
 
-KEEL_DEVICE float4 sum_over_cluster(const float* local, int parts) {
-  const uint32_t address = cute::cast_smem_ptr_to_uint(local);
-  float4 terms[kMaxClusterParts] = {};
-#pragma unroll
-  for (int part = 0; part < kMaxClusterParts; ++part) {
-    float4& term = terms[part];
-    asm volatile(
-        "{ .reg .pred p; .reg .b32 remote; setp.lt.s32 p, %5, %6; @p mapa.shared::cluster.u32 remote, %4, %5;\n"
-        "  @p ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [remote]; }"
-        : "+f"(term.x), "+f"(term.y), "+f"(term.z), "+f"(term.w)
-        : "r"(address), "r"(part), "r"(parts));
-  }
-#pragma unroll
-  for (int part = 1; part < kMaxClusterParts; ++part) terms[0] += terms[part];
-  return terms[0];
+// Copies between the shared memories of a cluster. `to` and `barrier` are the addresses that they have in this block.
+KEEL_DEVICE void send(const void* from, int bytes, int block, void* to, uint64_t* barrier) {
+  const auto there = [block](void* local) { return cute::set_block_rank(cute::cast_smem_ptr_to_uint(local), block); };
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :
+               : "r"(there(to)), "r"(cute::cast_smem_ptr_to_uint(from)), "r"(bytes), "r"(there(barrier))
+               : "memory");
 }
 
 template <class T, int kRows, int kColumns>
 KEEL_DEVICE void split_product(const HopperParams& params) {
   constexpr int kThreads = 2 * kRows;
+  constexpr int kRowBytes = kColumns * sizeof(float);
   extern __shared__ __align__(1024) char shared[];
   Ring<kRows, kColumns> ring{params, shared};
   ring.initialise(kThreads / 32);
@@ -43,8 +36,7 @@ KEEL_DEVICE void split_product(const HopperParams& params) {
     const Sharing operand = warp % 2 == 0 ? Sharing::Input : Sharing::Weights;
     if (cute::elect_one_sync()) Producer<T, Ring<kRows, kColumns>>(ring, operand).load(tile, first, count);
     __syncwarp();
-    if (parts == 1) return;
-    cute::cluster_sync();
+    if (parts > 1) cute::cluster_arrive_relaxed();
   } else {
     const int rows = min(kRows, params.output.m - tile.row);
     const int begin = portion(rows, part);
@@ -60,20 +52,40 @@ KEEL_DEVICE void split_product(const HopperParams& params) {
     cutlass::arch::NamedBarrier::sync(kThreads, 0);  // the sums replace the stages
 #pragma unroll
     for (int j = 0; j < kColumns / 8; ++j) sums.put_fragment(16 * warp, 8 * j, accumulators.sums[0] + 4 * j);
-    if (parts == 1) {
-      cutlass::arch::NamedBarrier::sync(kThreads, 0);
-    } else {
-      cute::cluster_sync();
+    if (parts > 1) cute::tma_store_fence();
+    cutlass::arch::NamedBarrier::sync(kThreads, 0);
+
+    // The inbox follows the stages and the sums, and has a share of rows for each part.
+    const int share_bytes = portion(kRows + parts - 1, 1) * kRowBytes;
+    char* inbox = ring.input(0) + max(params.stages.value * ring.kStageBytes, kRows * kRowBytes);
+    if (parts > 1) {
+      uint64_t* arrived = ring.barriers().epilogue;
+      if (cute::elect_one_sync()) {
+        if (warp == 0) Barrier::arrive_and_expect_tx(arrived, parts * (end - begin) * kRowBytes);
+#pragma unroll 1
+        for (int block = warp; block < parts; block += kThreads / 32) {
+          const int from = portion(rows, block);
+          const int bytes = (portion(rows, block + 1) - from) * kRowBytes;
+          if (bytes > 0) send(sums.memory + from * kRowBytes, bytes, block, inbox + part * share_bytes, arrived);
+        }
+      }
+      __syncwarp();
+      Barrier::wait(arrived, 0);
+      cute::cluster_arrive_relaxed();
     }
+    char* terms = parts > 1 ? inbox - begin * kRowBytes : sums.memory;
     epilogue.finish([&](int row, int column) {
-      return parts == 1 ? sums.quad(row, column) : sum_over_cluster(sums.at(row, column), parts);
+      float4 sum = SumTile<kColumns>{terms}.quad(row, column);
+#pragma unroll
+      for (int i = 1; i < kMaxClusterParts; ++i) {
+        if (i < parts) sum += SumTile<kColumns>{terms + i * share_bytes}.quad(row, column);
+      }
+      return sum;
     });
-    if (parts == 1) return;
     __syncwarp();
   }
-  // No block may leave while another reads its sums.
-  cute::cluster_arrive_relaxed();
-  cute::cluster_wait();
+  // No block may leave before its sums have arrived.
+  if (parts > 1) cute::cluster_wait();
 }
 
 #define KEEL_DEFINE(type, rows, columns)                                               \

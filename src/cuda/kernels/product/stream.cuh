@@ -69,6 +69,8 @@ class ChunkWriter {
   }
 
  private:
+  // Nothing usually reads a residual again, so it should not push the results out of the L2 cache.
+  static constexpr auto kLastUse = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_FIRST);
   static constexpr int kAcross = kColumns / kWidth;
   static constexpr int kChunks = kBands * kAcross;
   static constexpr int kChunkBytes = 16 * kWidth * sizeof(T);
@@ -96,7 +98,7 @@ class ChunkWriter {
 #pragma unroll 1
     for (int slot = 0; slot < count; ++slot) {
       locate_chunk(first + slot, [&](auto... at) {
-        cute::SM90_TMA_LOAD::copy(&params_.residual, arrived_, kCacheHint, slots_ + slot * kChunkBytes, at...);
+        cute::SM90_TMA_LOAD::copy(&params_.residual, arrived_, kLastUse, slots_ + slot * kChunkBytes, at...);
       });
     }
   }
@@ -170,7 +172,7 @@ struct Schedule {
   KEEL_DEVICE int stride() const { return params.sharing == Sharing::None ? gridDim.x : gridDim.x / 2; }
 
   KEEL_DEVICE Tile tile(int index) const {
-    Tile tile = locate(index, params.grid, kRows, kColumns);
+    Tile tile = locate(params.backward ? params.tiles - 1 - index : index, params.grid, kRows, kColumns);
     if (params.sharing == Sharing::Weights) tile.row = 2 * tile.row + blockIdx.x % 2 * kRows;
     if (params.sharing == Sharing::Input) tile.column = 2 * tile.column + blockIdx.x % 2 * kColumns;
     return tile;
@@ -197,7 +199,7 @@ KEEL_DEVICE void compute_tiles(const Ring& ring, int warp) {
   const Schedule<Ring::kRows, Ring::kColumns> schedule{params};
   const int team = kTeams == 1 ? 0 : warp / 4 / kWarpgroups;
   const int first_band = warp / 4 % kWarpgroups * kBands;
-  ChunkWriter<T, kBands, Ring::kColumns, kChunk, Ring::kPatches> writer(params, ring.end(), ring.barriers().residual,
+  ChunkWriter<T, kBands, Ring::kColumns, kChunk, Ring::kPatches> writer(params, ring.end(), ring.barriers().epilogue,
                                                                         warp);
   if (warp == 2 && cute::elect_one_sync()) {
     prefetch_map(params.y);

@@ -2,6 +2,8 @@
 // Each list calls X(type, rows, columns, ...) with the tile's size. A kernel's name joins its family and those values.
 #pragma once
 
+#include <cstdint>
+
 // X(type, rows, columns)
 #define KEEL_FMA_HALF_TILES(X, type) X(type, 128, 64) X(type, 32, 32)
 #define KEEL_FMA_VARIANTS(X)  \
@@ -50,18 +52,14 @@
   X(type, 128, 32, 1, 2, 32)       \
   X(type, 128, 64, 1, 2, 64)       \
   X(type, 256, 64, 1, 2, 64)       \
-  X(type, 128, 128, 1, 2, 64)      \
-  X(type, 128, 192, 1, 2, 32)
+  X(type, 128, 128, 1, 2, 64)
 
 // The same, for convolutions in patches.
 #define KEEL_PATCH_TILES(X, type) \
   X(type, 64, 32, 1, 1, 32)       \
   X(type, 64, 64, 1, 1, 64)       \
   X(type, 128, 64, 2, 1, 32)      \
-  X(type, 256, 64, 2, 1, 64)      \
   X(type, 128, 128, 2, 1, 64)     \
-  X(type, 256, 128, 2, 1, 64)     \
-  X(type, 128, 256, 2, 1, 64)     \
   X(type, 128, 32, 1, 2, 32)      \
   X(type, 128, 64, 1, 2, 64)      \
   X(type, 256, 64, 1, 2, 64)      \
@@ -85,6 +83,12 @@ constexpr int stream_threads(int tile_size, int warpgroups, int teams) {
 
 // How many blocks the registers of one multiprocessor must hold.
 constexpr int stream_residents(int tile_size, int teams) { return tile_size * teams <= 64 * 128 ? 2 : 1; }
+
+// Where a warpgroup's work on one block of k is shorter than the loop around it, the loop takes two. The ring must
+// have room for two steps.
+constexpr int blocks_per_step(int64_t stage_bytes, int sums_per_row) {
+  return stage_bytes <= (16 << 10) && sums_per_row <= 128 ? 2 : 1;
+}
 
 constexpr int split_threads(int rows) { return (2 * rows) + 64; }
 
