@@ -64,7 +64,7 @@ inline void depthwise(const DepthwiseRow& row) {
     while (taps.first < taps.end && start + ((taps.end - 1) * window.dilation) >= window.input) --taps.end;
     depthwise_pixels<1, 4>(row, pixel++, taps);
   }
-  activate(row.finish.activation, row.output + (row.first * row.channels), (row.end - row.first) * row.channels);
+  activate(row.finish.activation, row.output + (row.first * row.channels), 1, 0, (row.end - row.first) * row.channels);
 }
 
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -56,8 +56,12 @@ HWY_INLINE void finish_sums(Sums<RowCount, VectorCount>& sums, const Finish& fin
 }
 
 // Applies in place any activation that finish_sums() leaves out.
-inline KEEL_INTERLEAVED void activate(const Activation& activation, float* row, int64_t count) {
-  const auto apply = [=](const auto& function) { transform_row(row, row, count, function); };
+inline KEEL_INTERLEAVED void activate(const Activation& activation, float* first, int64_t rows, int64_t stride,
+                                      int64_t columns) {
+  const auto apply = [=](const auto& function) {
+    for (int64_t row = 0; row < rows; ++row)
+      transform_row(first + (row * stride), first + (row * stride), columns, function);
+  };
   switch (activation.kind) {
     case ActivationKind::Gelu: apply([](Vector x) { return gelu(x); }); break;
     case ActivationKind::GeluTanh:

@@ -102,9 +102,8 @@ inline void multiply(const Strip& strip) {
       multiply_panel<RowCount, VectorCount>(strip, column);
     });
   }
-  if (!needs_pass(strip.finish.activation)) return;
-  for (int64_t row = 0; row < strip.rows; ++row) {
-    activate(strip.finish.activation, strip.output + (row * strip.output_stride), strip.columns);
+  if (needs_pass(strip.finish.activation)) {
+    activate(strip.finish.activation, strip.output, strip.rows, strip.output_stride, strip.columns);
   }
 }
 

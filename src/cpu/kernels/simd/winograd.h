@@ -187,9 +187,7 @@ inline HWY_FLATTEN void winograd_output(PointArray sums, const WinogradOutput& s
   });
   if (!needs_pass(tile.finish.activation)) return;
   for (int64_t y = 0; y < tile.height; ++y) {
-    for (int64_t x = 0; x < tile.width; ++x) {
-      activate(tile.finish.activation, tile.output + (((y * tile.row_pixels) + x) * stride), tile.columns);
-    }
+    activate(tile.finish.activation, tile.output + (y * tile.row_pixels * stride), tile.width, stride, tile.columns);
   }
 }
 
