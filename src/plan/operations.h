@@ -112,6 +112,7 @@ struct Sort {
   DType dtype = DType::F32;
   Dim rows, columns;
   bool descending = false;
+  std::optional<Dim> keep;  // only that many positions at the start of each row need be written; may exceed `columns`
 };
 
 // Running sums along the middle axis of x[outer, length, inner]. The type is F32, F64, I32 or I64. Operands: x, y.

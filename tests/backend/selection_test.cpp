@@ -56,6 +56,27 @@ TEST_P(Selection, Sort) {
   }
 }
 
+TEST_P(Selection, SortKeepsTheFirstFew) {
+  Random random;
+  for (const bool descending : {false, true}) {
+    const operation::Sort op{DType::F32, 3, symbol(0), descending, symbol(1)};
+    const Runner runner(backend(), op);
+    for (const Sizes& sizes : std::vector<Sizes>{{1, 1}, {5, 0}, {5, 9}, {19, 1}, {100, 42}, {100, 99}, {8400, 200}}) {
+      const int64_t columns = sizes[0];
+      // A row of many ties, one that is already in order, and one in which every other key is NaN.
+      Array keys = whole_numbers(random, DType::F32, 3 * columns, -30, 30);
+      for (int64_t i = 0; i < columns; ++i) keys.set_integer(columns + i, i);
+      for (int64_t i = 2 * columns; i < keys.size(); i += 2) keys.set(i, std::nan(""));
+      const Array wanted = expected(op, sizes, {keys});
+      const Result result = runner.run(sizes, {keys}, {Array(DType::I64, keys.size())});
+      for (int64_t i = 0; i < keys.size(); ++i) {
+        if (i % columns >= sizes[1]) continue;
+        ASSERT_EQ(result.outputs[0].integer_at(i), wanted.integer_at(i)) << result.context << ", position " << i;
+      }
+    }
+  }
+}
+
 TEST_P(Selection, CumSum) {
   for (const DType dtype : kArithmeticTypes) {
     SCOPED_TRACE(formatted("{}", dtype));

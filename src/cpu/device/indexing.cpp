@@ -23,19 +23,33 @@ auto with_number_type(DType dtype, const Function& function) {
 using Ranked = std::pair<int64_t, int64_t>;
 
 template <class T>
-void rank_row(const void* keys, Interval row, bool descending, Ranked* ranked) {
-  for (int64_t i = 0; i < row.count; ++i) {
-    const T key = static_cast<const T*>(keys)[row.first + i];
-    int64_t rank = 0;
-    if constexpr (std::is_floating_point_v<T>) {
-      const auto size = std::bit_cast<int64_t>(std::abs(static_cast<double>(key)));
-      rank = key < 0 ? -size : size;
-      if (std::isnan(key)) rank = std::numeric_limits<int64_t>::max();
-    } else {
-      rank = key;
-    }
-    ranked[i] = {descending ? ~rank : rank, i};
+int64_t rank_of(T key) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(key)) return std::numeric_limits<int64_t>::max();
+    const auto size = std::bit_cast<int64_t>(std::abs(static_cast<double>(key)));
+    return key < 0 ? -size : size;
+  } else {
+    return key;
   }
+}
+
+// Leaves a superset of the row's first `keep` elements in `buffer`, and returns their number. Each time the buffer
+// fills, it is cut to `keep`, and later elements must beat the last of those; so the time is linear in the row.
+template <class T>
+int64_t shortlist(const void* keys, Interval row, bool descending, int64_t keep, std::span<Ranked> buffer) {
+  std::optional<int64_t> bar;
+  int64_t count = 0;
+  for (int64_t i = 0; i < row.count; ++i) {
+    const int64_t rank = rank_of(static_cast<const T*>(keys)[row.first + i]) ^ (descending ? -1 : 0);
+    if (bar && rank >= *bar) continue;
+    if (count == std::ssize(buffer)) {
+      std::nth_element(buffer.data(), &buffer[keep - 1], buffer.data() + count);
+      bar = buffer[keep - 1].first;
+      count = keep;
+    }
+    buffer[count++] = {rank, i};
+  }
+  return count;
 }
 
 // Over `lanes` of the inner axis, from the start of one outer position.
@@ -89,19 +103,22 @@ void suppress_row(const Call& call, Interval row, int64_t limit, Box* winners) {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sort& op) {
-  const auto rank = with_number_type(op.dtype, []<class T>(T) { return &rank_row<T>; });
+  const auto select = with_number_type(op.dtype, []<class T>(T) { return &shortlist<T>; });
   return kernel_of([=](SymbolValues symbols) {
     const int64_t columns = op.columns.evaluate(symbols);
-    const Split split(machine, op.rows.evaluate(symbols), 100.0 * static_cast<double>(columns));
+    const int64_t keep = op.keep ? std::clamp<int64_t>(op.keep->evaluate(symbols), 1, columns) : columns;
+    const int64_t room = std::min(columns, (2 * keep) + 16);
+    const Split split(machine, op.rows.evaluate(symbols), static_cast<double>((4 * columns) + (100 * room)));
     ScratchLayout layout;
-    layout.add<Ranked>(columns);
+    layout.add<Ranked>(room);
     return launch_of("sort", checked_mul(split.threads(), layout.bytes()), [=](const Call& call) {
       split.run(call.team, [&](int64_t first, int64_t end, int seat) {
         auto* ranked = call.scratch<Ranked>(seat * layout.bytes());
         for (int64_t at = first * columns; at < end * columns; at += columns) {
-          rank(call.operands[0], {at, columns}, op.descending, ranked);
-          std::sort(ranked, ranked + columns);
-          for (int64_t i = 0; i < columns; ++i) call.operand<int64_t>(1)[at + i] = ranked[i].second;
+          const int64_t count = select(call.operands[0], {at, columns}, op.descending, keep, std::span(ranked, room));
+          if (count > keep) std::nth_element(ranked, ranked + keep, ranked + count);
+          std::sort(ranked, ranked + keep);
+          for (int64_t i = 0; i < keep; ++i) call.operand<int64_t>(1)[at + i] = ranked[i].second;
         }
       });
     });
