@@ -13,6 +13,7 @@
 namespace keel::test {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-command-processor): the commands are this file's own
 bool succeeds(const std::string& command) { return std::system(command.c_str()) == 0; }
 
 void assemble(const std::string& tier, const std::string& architecture) {

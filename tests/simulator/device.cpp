@@ -105,7 +105,7 @@ class SimulatedDevice final : public Device {
   Ceilings measure_ceilings(Precision precision) override { return cpu_->measure_ceilings(precision); }
 
   std::shared_ptr<void> allocate(int64_t bytes) override {
-    const std::shared_ptr<void> memory = cpu_->allocate(bytes);
+    std::shared_ptr<void> memory = cpu_->allocate(bytes);
     std::memset(memory.get(), 0xff, bytes);
     return {memory, reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory.get()) | kDeviceBit)};
   }

@@ -14,7 +14,8 @@ using Numbers = std::vector<double>;
 
 class Reference : public testing::Test {
  protected:
-  Value input(const std::vector<int64_t>& sizes, const Numbers& values, DType dtype = DType::F32, Shape shape = {}) {
+  Value input(const std::vector<int64_t>& sizes, const Numbers& values, DType dtype = DType::F32,
+              const Shape& shape = {}) {
     inputs_.push_back(Tensor::of(DType::F64, sizes, values).cast(dtype));
     return builder_.input({dtype, shape.empty() ? Shape(sizes.begin(), sizes.end()) : shape});
   }
