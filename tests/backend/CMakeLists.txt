@@ -1,24 +1,23 @@
 # The harness and the oracles.
 add_library(keel_conformance STATIC harness.cpp loop_builder.cpp loop_interpreter.cpp oracles.cpp runner.cpp)
 target_compile_options(keel_conformance PRIVATE -O1)
-target_link_libraries(keel_conformance PUBLIC keel_plan keel_test_support GTest::gtest)
+target_link_libraries(keel_conformance PUBLIC keel_cpu keel_cuda keel_plan keel_test_support GTest::gtest)
 
 keel_test(backend
-  SOURCES layout_cases.cpp loop_cases.cpp loop_test.cpp product_test.cpp row_test.cpp selection_test.cpp stream_test.cpp
+  SOURCES
+    cpu_test.cpp
+    layout_cases.cpp
+    loop_cases.cpp
+    loop_test.cpp
+    product_test.cpp
+    ptxas_test.cpp
+    row_test.cpp
+    selection_test.cpp
+    stream_test.cpp
+    $<$<BOOL:${KEELRT_CUDA}>:tactics_test.cpp>
   USES keel_conformance)
 
-if(TARGET keel_cpu)
-  target_link_libraries(keel_conformance PUBLIC keel_cpu)
-  target_compile_definitions(keel_conformance PRIVATE KEEL_TEST_CPU)
-  target_sources(keel_backend_test PRIVATE cpu_test.cpp)
-  add_test(NAME backend_cpu COMMAND keel_backend_test --gtest_filter=*/cpu*)
-endif()
-
-if(TARGET keel_cuda)
-  target_link_libraries(keel_conformance PUBLIC keel_cuda)
-  target_compile_definitions(keel_conformance PRIVATE KEEL_TEST_CUDA)
-  target_sources(keel_backend_test PRIVATE ptxas_test.cpp $<$<BOOL:${KEELRT_CUDA}>:tactics_test.cpp>)
-  keel_gpu_test(backend)
-  add_test(NAME backend_ptxas COMMAND keel_backend_test --gtest_filter=Ptxas.*)
-  set_tests_properties(backend_ptxas PROPERTIES SKIP_REGULAR_EXPRESSION ${all_skipped})
-endif()
+add_test(NAME backend_cpu COMMAND keel_backend_test --gtest_filter=*/cpu*)
+keel_gpu_test(backend)
+add_test(NAME backend_ptxas COMMAND keel_backend_test --gtest_filter=Ptxas.* --gtest_brief=1)
+set_tests_properties(backend_ptxas PROPERTIES SKIP_REGULAR_EXPRESSION ${all_skipped})

@@ -9,14 +9,8 @@
 namespace keel::test {
 namespace {
 
-std::shared_ptr<Backend> open_backend([[maybe_unused]] bool is_gpu, [[maybe_unused]] const BackendOptions& options) {
-#ifdef KEEL_TEST_CUDA
-  if (is_gpu) return cuda::open_backend(options);
-#endif
-#ifdef KEEL_TEST_CPU
-  if (!is_gpu) return cpu::open_backend(options);
-#endif
-  fail(ErrorCode::DeviceUnavailable, "this build lacks the back end");
+std::shared_ptr<Backend> open_backend(bool is_gpu, const BackendOptions& options) {
+  return is_gpu ? cuda::open_backend(options) : cpu::open_backend(options);
 }
 
 // Stays open, because a CUDA context is slow to make and goes with its last user.
@@ -35,21 +29,17 @@ bool has_gpu() {
 
 std::vector<Configuration> configurations() {
   std::vector<Configuration> all;
-#ifdef KEEL_TEST_CPU
   for (const std::string& name : cpu::built_instruction_sets()) {
     all.push_back({.name = "cpu_" + name, .options = {.kernels = name}});
   }
   all.push_back({.name = "cpu_1_thread", .options = {.threads = 1}});
   all.push_back({.name = "cpu_5_threads", .options = {.threads = 5}});
-#endif
-#ifdef KEEL_TEST_CUDA
   const std::vector<std::string> tiers = cuda::built_tiers();
   for (const std::string& tier : tiers) {
     const std::string name = tier.substr(0, tier.find(' '));
     all.push_back({.name = "cuda_" + name, .is_gpu = true, .options = {.kernels = name}});
   }
   if (tiers.empty()) all.push_back({.name = "cuda", .is_gpu = true});
-#endif
   return all;
 }
 
