@@ -12,6 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import keelrt
 
+# Many cases give axes or sizes as inputs, and so are compiled when they first run.
+pytestmark = pytest.mark.filterwarnings("ignore::keelrt.Notice")
+
 NAMES = node_cases.names()
 TYPES = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), TensorProto.BFLOAT16} - {TensorProto.STRING}
 
