@@ -103,7 +103,8 @@ def test_bench_as_json(model, device, copies):
     times = [report["run_ms"][name] for name in ("min", "p50", "p90", "p95", "p99", "max")]
     assert times == sorted(times)
     assert min(times[0], report["load_ms"], report["first_run_ms"]) > 0
-    (product,) = (step for step in report["profile"] if "the_product" in step["nodes"])
+    # The GPU first pads the input, in a step of the same node that does no arithmetic.
+    (product,) = (step for step in report["profile"] if "the_product" in step["nodes"] and step["flops"] > 0)
     assert product["flops"] >= 2 * 7 * 3 * 2
     assert product["device"] == report["device"]
 
