@@ -20,7 +20,7 @@ bool assume_one(Builder& builder, const Dim& size) {
   return size == 1 || (provably_at_most(size, 1) && builder.assume(is_equal(size, 1)));
 }
 
-const Dim& simpler(const Dim& a, const Dim& b) {
+Dim simpler(const Dim& a, const Dim& b) {
   if (a.is_constant() || b.is_constant()) return a.is_constant() ? a : b;
   return a.symbol() == nullptr && b.symbol() != nullptr ? b : a;
 }
