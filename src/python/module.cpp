@@ -111,9 +111,17 @@ class Arguments {
   static Arguments outputs(const Engine& engine, const nb::dict& buffers) {
     Arguments arguments;
     for (const auto [name, value] : buffers) {
-      if (arguments.add(engine, name, value, true)) continue;
-      refuse(std::string("the buffer for output \"") + c_string(name) +
-             "\" must be a DeviceTensor or a writable, C-contiguous array of numbers");
+      const auto refuse_buffer = [&](const std::string& need) {
+        refuse(std::string("the buffer for output \"") + c_string(name) + "\" must be " + need);
+      };
+      if (!arguments.add(engine, name, value, true)) {
+        refuse_buffer("a DeviceTensor or a writable, C-contiguous array of numbers");
+      }
+      const TensorView& buffer = arguments.views_.back();
+      const auto declared = std::ranges::find(engine.outputs(), buffer.name(), &TensorInfo::name);
+      if (declared != engine.outputs().end() && declared->dtype != buffer.dtype()) {
+        refuse_buffer(to_string(declared->dtype) + ", not " + to_string(buffer.dtype()));
+      }
     }
     return arguments;
   }

@@ -171,6 +171,11 @@ def test_bad_calls(session):
         keelrt.InferenceSession(onnx.load_from_string(MODEL))
     with pytest.raises(TypeError, match="precision must be a str"):
         keelrt.InferenceSession(MODEL, keelrt.SessionOptions(precision=16))
+    for feed in (X, [X]):
+        with pytest.raises(TypeError, match="input_feed must be a dictionary"):
+            session.run(None, feed)
+    with pytest.raises(TypeError, match="providers go in providers="):
+        keelrt.InferenceSession(MODEL, [CPU])
     with pytest.raises(AttributeError, match="percision"):
         keelrt.SessionOptions().percision = "fp16"
 
@@ -262,6 +267,13 @@ def test_device_tensors_and_buffers(device):
 def test_a_wrong_buffer_is_refused(session, buffer):
     with pytest.raises(keelrt.InvalidArgument, match='"square"'):
         session.run_into({"square": buffer}, FEED)
+
+
+def test_a_buffer_of_the_wrong_type_is_left_alone(session):
+    buffer = np.zeros((2, 3), np.float64)
+    with pytest.raises(keelrt.InvalidArgument, match="must be float32, not float64"):
+        session.run_into({"square": buffer}, FEED)
+    assert not buffer.any()
 
 
 @pytest.mark.parametrize("device", DEVICES)

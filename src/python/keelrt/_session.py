@@ -77,7 +77,7 @@ class InferenceSession:
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[ProviderOptions] | None = None,
     ) -> None:
-        self._options = sess_options or SessionOptions()
+        self._options = _checked(sess_options)
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else _encoded_path(path_or_bytes)
         is_path = source is not path_or_bytes
         use_providers = providers and not self._options.device
@@ -86,7 +86,7 @@ class InferenceSession:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feed, run_options: None = None) -> list[NDArray[Any]]:
         """The named outputs, or all of them for None or []."""
-        return self._engine.run(_names(output_names) if output_names else (), dict(input_feed))
+        return self._engine.run(_names(output_names) if output_names else (), _by_name(input_feed))
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(*declared) for declared in self._engine.inputs()]
@@ -110,15 +110,15 @@ class InferenceSession:
 
     def run_on_device(self, output_names: Sequence[str] | None, input_feed: Feed) -> list[DeviceTensor]:
         """Like run(), but leaves the outputs on the device."""
-        return self._engine.run_on_device(_names(output_names or ()), dict(input_feed))
+        return self._engine.run_on_device(_names(output_names or ()), _by_name(input_feed))
 
     def run_into(self, outputs: Mapping[str, NDArray[Any] | DeviceTensor], input_feed: Feed) -> None:
         """Writes the named outputs into buffers of their types and shapes, and returns when they are complete."""
-        self._engine.run_into(dict(outputs), dict(input_feed))
+        self._engine.run_into(_by_name(outputs, "outputs"), _by_name(input_feed))
 
     def profile(self, input_feed: Feed) -> list[Step]:
         """Runs the model, timing each kernel on its own."""
-        return [Step(*step) for step in self._engine.profile(dict(input_feed))]
+        return [Step(*step) for step in self._engine.profile(_by_name(input_feed))]
 
     def measure_ceilings(self) -> Ceilings:
         """The best arithmetic rate of the device at this session's precision, and its memory bandwidth."""
@@ -127,7 +127,7 @@ class InferenceSession:
 
 def dump(path: str | os.PathLike[str], stage: str, sess_options: SessionOptions | None = None) -> str:
     """The model as text after one of stages()."""
-    options = sess_options or SessionOptions()
+    options = _checked(sess_options)
     return _native.dump(_encoded_path(path), stage, options, options.device)
 
 
@@ -147,6 +147,18 @@ def _encoded_path(path: str | os.PathLike[str]) -> bytes:
     if b"\0" in encoded:
         raise InvalidArgument("the model's path holds a null character")
     return encoded
+
+
+def _checked(options: SessionOptions | None) -> SessionOptions:
+    if not isinstance(options, SessionOptions | None):
+        raise TypeError(f"sess_options must be a keelrt.SessionOptions, not {options!r}; providers go in providers=")
+    return options or SessionOptions()
+
+
+def _by_name(tensors: Mapping[str, object], argument: str = "input_feed") -> dict[str, object]:
+    if type(tensors) is not dict and not isinstance(tensors, Mapping):  # The first test is the quick one.
+        raise TypeError(f"{argument} must be a dictionary from names to arrays, not {type(tensors).__name__}")
+    return dict(tensors)
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
