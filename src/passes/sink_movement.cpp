@@ -78,7 +78,7 @@ std::optional<Op> on_channels_last(const Op& op, const Values& operands) {
                           std::ranges::sort(reduce.axes);
                           return Result(reduce);
                         },
-                        [&](auto other) {
+                        [&](auto other) {  // NOLINT(performance-unnecessary-value-param): changed if it has an axis
                           if constexpr (requires { other.axis; }) {
                             other.axis = place[other.axis];
                             return Result(other);
