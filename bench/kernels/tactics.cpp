@@ -50,16 +50,25 @@ Case parse_case(const std::string& line, DType dtype) {
   const auto has_sizes = [&](size_t count, size_t positive) {
     return words.eof() && v.size() == count && *std::min_element(v.begin(), v.begin() + positive) > 0;
   };
+  const auto require_room = [&](std::initializer_list<int64_t> factors) {
+    if (checked_product(factors) > kBufferBytes / size_of(dtype))
+      fail(ErrorCode::InvalidArgument, "the shape \"{}\" is too large to time", line);
+  };
   if (kind == "matmul" && has_sizes(3, 3)) {
+    require_room({v[0], std::max(v[1], v[2])});
+    require_room({v[1], v[2], 2 * kChain});
     return {operation::MatMul{dtype, 1, v[0], v[1], v[2], 0, v[2], 0, v[2], 1, epilogue, true}, v[1] * v[2],
             epilogue.has_bias, epilogue.has_residual};
   }
   if (kind == "conv" && has_sizes(8, 7) && v[1] + (2 * v[7]) >= v[5]) {
     const operation::WindowAxis axis{v[1], ((v[1] + (2 * v[7]) - v[5]) / v[6]) + 1, v[7], v[5], v[6]};
+    require_room({v[0], v[1] + (2 * v[7]), v[1] + (2 * v[7]), v[2], std::max(v[3], v[4])});
+    require_room({v[2], v[3], v[4], v[5], v[5], 2 * kChain});
     return {operation::Conv{dtype, v[0], v[2], v[3], v[4], {axis, axis}, epilogue, true},
             checked_product(std::array{v[2], v[3], v[4], v[5], v[5]}), epilogue.has_bias, epilogue.has_residual};
   }
   if (kind == "attention" && has_sizes(4, 4)) {
+    require_room({v[0], v[1], v[2], v[3], 2 * kChain});
     const operation::HeadStrides merged{v[2] * 3 * v[1] * v[3], 3 * v[1] * v[3], v[3]};
     operation::Attention attention{dtype, v[0], v[1], v[2], v[2], v[3], v[3], merged, merged, merged, {}, 0.125F};
     if (epilogue.has_bias) attention.bias = {v[2], 0, 0};
@@ -81,7 +90,7 @@ class Timer {
   // A launch that is far slower than `record` is timed only once.
   double microseconds(const Case& shape, Launch& launch, double record) {
     const int64_t spacing = round_up(shape.weights * size_of(dtype_), 256);
-    if (spacing * kChain > kBufferBytes) fail(ErrorCode::InvalidArgument, "the weights are too large to time");
+
     const auto recording = stream_->record([&] {
       for (int i = 0; i < kChain; ++i) {
         void* bias = shape.has_bias ? bias_ + (i << 16) : nullptr;
