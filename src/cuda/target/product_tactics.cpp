@@ -69,9 +69,7 @@ bool splits_usefully(const Tactic& tactic, const GpuProperties& gpu) {
 int64_t sum_bytes(const Variant& variant) { return int64_t{variant.rows} * variant.columns * 4; }
 
 // Two steps of the main loop, and at least one stage to load ahead.
-int64_t least_stages(const Variant& variant) {
-  return 2 + blocks_per_step(variant.stage_bytes(), variant.bands() * variant.columns);
-}
+int64_t least_stages(const Variant& variant) { return 2 + blocks_per_step(variant.rows, variant.columns); }
 
 int64_t ring_budget(const Tactic& tactic, const GpuProperties& gpu) {
   return (tactic.compact ? (gpu.shared_bytes_per_multiprocessor / 2) - kReservedBytes : gpu.shared_bytes_per_block) -

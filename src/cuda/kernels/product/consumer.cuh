@@ -76,7 +76,10 @@ struct Accumulators {
   // ring. Calls `issued` as soon as the tensor cores have all of that work.
   template <class Ring, class Callback>
   KEEL_DEVICE void multiply(const Ring& ring, int tiles_before, int count, int first_band, const Callback& issued) {
-    constexpr int kStep = blocks_per_step(Ring::kStageBytes, kBands * kColumns);
+    constexpr int kStep = blocks_per_step(Ring::kRows, kColumns);
+    // A narrow wgmma takes longer to finish than to issue, so a lone warpgroup sums every other one apart.
+    constexpr bool kTwoChains = Ring::kRows == 64 && kColumns <= 96;
+    float other[1][kColumns / 2];
     const int stages = ring.params.stages.value;
     InputWalk<Ring> input(ring, first_band, tiles_before);
     const uint64_t weights = describe(ring.weights(0));
@@ -93,8 +96,9 @@ struct Accumulators {
         for (int i = 0; i < 4 * kBands; ++i) {
           const int band = i % kBands;
           const int piece = i / kBands * 2;
-          wgmma<T, kColumns>(sums[band], moved(a, band * input.band_pieces() + piece), moved(b, piece),
-                             add || piece > 0);
+          const bool is_other = kTwoChains && i % 2 == 1;
+          wgmma<T, kColumns>(is_other ? other[0] : sums[band], moved(a, band * input.band_pieces() + piece),
+                             moved(b, piece), add || piece > (is_other ? 2 : 0));
         }
       };
     };
@@ -129,6 +133,11 @@ struct Accumulators {
     retire();
     if (kStep > 1 && count > 1) retire();
     pin(sums);
+    if constexpr (kTwoChains) {
+      pin(other);
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) sums[0][i] += other[0][i];
+    }
   }
 };
 

@@ -23,7 +23,7 @@ struct Barriers {
   uint64_t empty[kMaxStages];
   uint64_t slab_full[kMaxSlabs];
   uint64_t slab_empty[kMaxSlabs];
-  uint64_t epilogue[16];  // one for each multiplying warp
+  uint64_t epilogue[16];  // one for each warp
 };
 static_assert(sizeof(Barriers) <= kBarrierBytes);
 
@@ -76,15 +76,20 @@ struct Ring {
     // The shuffle keeps the compiler from reading the slow rank register again at each use.
     listener =
         __shfl_sync(~0U, lane < (paired() ? 2 : 1) ? static_cast<int>(cute::block_rank_in_cluster()) ^ lane : -1, lane);
-    if (threadIdx.x < params.stages.value) {
-      Barrier::init(barriers().full + threadIdx.x, kPatches ? 1 : 2);
-      Barrier::init(barriers().empty + threadIdx.x, paired() ? 2 * readers : readers);
+    // The lanes of a warp would initialise barriers one after another, so the warps share the work instead.
+    const int warp = warp_index();
+    if (cute::elect_one_sync()) {
+      Barrier::init(barriers().epilogue + warp, 1);
+      if (kPatches && warp < kMaxSlabs) {
+        Barrier::init(barriers().slab_full + warp, 1);
+        Barrier::init(barriers().slab_empty + warp, readers);
+      }
+#pragma unroll 1
+      for (int stage = warp; stage < params.stages.value; stage += blockDim.x / 32) {
+        Barrier::init(barriers().full + stage, kPatches ? 1 : 2);
+        Barrier::init(barriers().empty + stage, paired() ? 2 * readers : readers);
+      }
     }
-    if (kPatches && threadIdx.x < kMaxSlabs) {
-      Barrier::init(barriers().slab_full + threadIdx.x, 1);
-      Barrier::init(barriers().slab_empty + threadIdx.x, readers);
-    }
-    if (threadIdx.x < 16) Barrier::init(barriers().epilogue + threadIdx.x, 1);
     cutlass::arch::fence_barrier_init();
     __syncthreads();
 

@@ -7,7 +7,8 @@
 
 namespace keel::cuda::product {
 
-// Copies between the shared memories of a cluster. `to` and `barrier` are the addresses that they have in this block.
+// Copies to the shared memory of another block of the cluster; the instruction may not target this one. `to` and
+// `barrier` are the addresses that they have in this block.
 KEEL_DEVICE void send(const void* from, int bytes, int block, void* to, uint64_t* barrier) {
   const auto there = [block](void* local) { return cute::set_block_rank(cute::cast_smem_ptr_to_uint(local), block); };
   asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -61,24 +62,28 @@ KEEL_DEVICE void split_product(const HopperParams& params) {
     if (parts > 1) {
       uint64_t* arrived = ring.barriers().epilogue;
       if (cute::elect_one_sync()) {
-        if (warp == 0) Barrier::arrive_and_expect_tx(arrived, parts * (end - begin) * kRowBytes);
+        if (warp == 0) Barrier::arrive_and_expect_tx(arrived, (parts - 1) * (end - begin) * kRowBytes);
 #pragma unroll 1
         for (int block = warp; block < parts; block += kThreads / 32) {
           const int from = portion(rows, block);
           const int bytes = (portion(rows, block + 1) - from) * kRowBytes;
-          if (bytes > 0) send(sums.memory + from * kRowBytes, bytes, block, inbox + part * share_bytes, arrived);
+          if (bytes > 0 && block != part)
+            send(sums.memory + from * kRowBytes, bytes, block, inbox + part * share_bytes, arrived);
         }
       }
       __syncwarp();
       Barrier::wait(arrived, 0);
       cute::cluster_arrive_relaxed();
     }
-    char* terms = parts > 1 ? inbox - begin * kRowBytes : sums.memory;
+    const int own_part = part;
+    const auto terms = [&](int of) {
+      return SumTile<kColumns>{of == own_part ? sums.memory : inbox + of * share_bytes - begin * kRowBytes};
+    };
     epilogue.finish([&](int row, int column) {
-      float4 sum = SumTile<kColumns>{terms}.quad(row, column);
+      float4 sum = terms(0).quad(row, column);
 #pragma unroll
       for (int i = 1; i < kMaxClusterParts; ++i) {
-        if (i < parts) sum += SumTile<kColumns>{terms + i * share_bytes}.quad(row, column);
+        if (i < parts) sum += terms(i).quad(row, column);
       }
       return sum;
     });

@@ -84,11 +84,9 @@ constexpr int stream_threads(int tile_size, int warpgroups, int teams) {
 // How many blocks the registers of one multiprocessor must hold.
 constexpr int stream_residents(int tile_size, int teams) { return tile_size * teams <= 64 * 128 ? 2 : 1; }
 
-// Where a warpgroup's work on one block of k is shorter than the loop around it, the loop takes two. The ring must
-// have room for two steps.
-constexpr int blocks_per_step(int64_t stage_bytes, int sums_per_row) {
-  return stage_bytes <= (16 << 10) && sums_per_row <= 128 ? 2 : 1;
-}
+// A small tile waits on the latency of its main loop, which therefore takes two blocks of k at a time. The ring must
+// have room for two such steps.
+constexpr int blocks_per_step(int rows, int columns) { return rows == 64 && columns <= 64 ? 2 : 1; }
 
 constexpr int split_threads(int rows) { return (2 * rows) + 64; }
 
