@@ -45,7 +45,18 @@ enum {
   KEELRT_FLOAT64 = 11,
   KEELRT_UINT32 = 12,
   KEELRT_UINT64 = 13,
-  KEELRT_BFLOAT16 = 16
+  KEELRT_BFLOAT16 = 16,
+  /* From here on each element takes the low bits of one whole byte, as in ml_dtypes. */
+  KEELRT_FLOAT8_E4M3FN = 17,
+  KEELRT_FLOAT8_E4M3FNUZ = 18,
+  KEELRT_FLOAT8_E5M2 = 19,
+  KEELRT_FLOAT8_E5M2FNUZ = 20,
+  KEELRT_UINT4 = 21,
+  KEELRT_INT4 = 22,
+  KEELRT_FLOAT4_E2M1FN = 23,
+  KEELRT_FLOAT8_E8M0FNU = 24,
+  KEELRT_UINT2 = 25,
+  KEELRT_INT2 = 26
 };
 
 /* The values of a `location` field. Device memory belongs to the engine's device: on a GPU to its primary CUDA
@@ -160,9 +171,11 @@ KEELRT_API KeelrtStatus keelrt_tensor_from_onnx(const void* proto, size_t bytes,
 
 /* The compiler's stages in order, or NULL past the last. The last two are "plan" and "source" (the generated PTX). */
 KEELRT_API const char* keelrt_stage_name(size_t index);
-/* The model as text after a stage. With the device "cuda" this needs no GPU. `*owner` holds `*text`. */
+/* The model as text after a stage. With the device "cuda" this needs no GPU. Dynamic axes stay symbolic,
+ * unless inputs are given, as for a run, to fix their sizes. `*owner` holds `*text`. */
 KEELRT_API KeelrtStatus keelrt_dump(const char* path, const KeelrtEngineOptions* options, const char* stage,
-                                    const char** text, KeelrtOwner** owner);
+                                    const KeelrtTensor* inputs, size_t input_count, const char** text,
+                                    KeelrtOwner** owner);
 
 #ifdef __cplusplus
 }

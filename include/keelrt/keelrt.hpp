@@ -45,6 +45,16 @@ enum class DType : int32_t {
   UInt32 = KEELRT_UINT32,
   UInt64 = KEELRT_UINT64,
   BFloat16 = KEELRT_BFLOAT16,
+  Float8E4M3FN = KEELRT_FLOAT8_E4M3FN,
+  Float8E4M3FNUZ = KEELRT_FLOAT8_E4M3FNUZ,
+  Float8E5M2 = KEELRT_FLOAT8_E5M2,
+  Float8E5M2FNUZ = KEELRT_FLOAT8_E5M2FNUZ,
+  UInt4 = KEELRT_UINT4,
+  Int4 = KEELRT_INT4,
+  Float4E2M1 = KEELRT_FLOAT4_E2M1FN,
+  Float8E8M0 = KEELRT_FLOAT8_E8M0FNU,
+  UInt2 = KEELRT_UINT2,
+  Int2 = KEELRT_INT2,
 };
 
 enum class Location : int32_t { Host = KEELRT_HOST, Device = KEELRT_DEVICE };
@@ -350,12 +360,14 @@ inline std::vector<std::string> stages() {
   return names;
 }
 
-// The model as text after one of stages().
-inline std::string dump(const std::filesystem::path& model, const std::string& stage, Options options = {}) {
+// The model as text after one of stages(). Inputs, if given, fix the sizes of dynamic axes.
+inline std::string dump(const std::filesystem::path& model, const std::string& stage, Options options = {},
+                        std::span<const TensorView> inputs = {}) {
   const KeelrtEngineOptions raw_options = detail::raw(options);
   const char* text = nullptr;
   KeelrtOwner* owner = nullptr;
-  detail::check(keelrt_dump(model.string().c_str(), &raw_options, stage.c_str(), &text, &owner));
+  detail::check(keelrt_dump(model.string().c_str(), &raw_options, stage.c_str(), detail::raw(inputs.data()),
+                            inputs.size(), &text, &owner));
   const detail::Owner held(owner);
   return text;
 }

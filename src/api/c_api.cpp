@@ -66,10 +66,17 @@ const KeelrtTensorInfo* entry(const Declarations& declared, size_t index) {
   return index < declared.size() ? &declared.all()[index] : nullptr;
 }
 
-std::string dump(const onnx::Model& model, const Options& options, const char* stage) {
+InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor> inputs) {
+  const Declarations declared(graph.inputs, "input");
+  declared.check_inputs(inputs);
+  return specs_for(graph, [&](size_t index) { return shape_of(*declared.find(inputs, index)); }, true);
+}
+
+std::string dump(const onnx::Model& model, const Options& options, const char* stage,
+                 std::span<const KeelrtTensor> inputs) {
   onnx::check_operators(model);
-  const std::optional<InputSpecs> specs = declared_specs(model.graph);
-  if (!specs) fail(ErrorCode::Unsupported, "an input has no declared rank, so the model is compiled only when it runs");
+  const std::optional<InputSpecs> specs = inputs.empty() ? declared_specs(model.graph) : specs_of(model.graph, inputs);
+  if (!specs) fail(ErrorCode::Unsupported, "an input has no declared rank, so its shape must be given");
   Module module = onnx::import_model(model, specs->inputs, specs->symbol_count);
   if (options.device == DeviceKind::Cuda)
     return compiler::dump(std::move(module), options.gpu.precision, *cuda::make_offline_target(options.gpu), stage);
@@ -201,13 +208,14 @@ const char* keelrt_stage_name(size_t index) {
   return index < compiler::stage_names().size() ? compiler::stage_names()[index] : nullptr;
 }
 
-KeelrtStatus keelrt_dump(const char* path, const KeelrtEngineOptions* options, const char* stage, const char** text,
-                         KeelrtOwner** owner) {
+KeelrtStatus keelrt_dump(const char* path, const KeelrtEngineOptions* options, const char* stage,
+                         const KeelrtTensor* inputs, size_t input_count, const char** text, KeelrtOwner** owner) {
   return guarded(
       [&] {
         given(text, "text") = nullptr;
         given(owner, "owner") = nullptr;
-        *owner = new KeelrtOwner{nullptr, dump(read_file(path), Options(options), &given(stage, "stage"))};
+        *owner = new KeelrtOwner{nullptr, dump(read_file(path), Options(options), &given(stage, "stage"),
+                                               given(inputs, input_count, "inputs"))};
         *text = (*owner)->text.c_str();
       },
       path);

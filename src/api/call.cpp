@@ -55,6 +55,11 @@ runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t>
   if (std::ranges::any_of(inputs_, [&](const KeelrtTensor& input) { return overlaps(tensor, input); })) {
     fail(ErrorCode::InvalidArgument, "the buffer of the output \"{}\" overlaps an input", name);
   }
+  if (std::ranges::any_of(outputs_,
+                          [&](const KeelrtTensor& other) { return &other != &tensor && other.data == tensor.data; }) &&
+      bytes_needed(tensor) > 0) {
+    fail(ErrorCode::InvalidArgument, "the output \"{}\" is given the same buffer as another", name);
+  }
   return {tensor.data, is_on_device(tensor)};
 }
 

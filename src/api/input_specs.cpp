@@ -50,12 +50,12 @@ std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph) {
   return has_ranks ? std::optional(writer.finish()) : std::nullopt;
 }
 
-InputSpecs specs_for(const onnx::GraphProto& graph, const runtime::Request& request, bool fixes_all) {
+InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool fixes_all) {
   SpecWriter writer;
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
     const onnx::Declaration& input = graph.inputs[index];
     Shape& shape = writer.start(input);
-    for (const int64_t size : request.input_shape(index)) {
+    for (const int64_t size : shape_of(index)) {
       const onnx::DeclaredDim declared = input.shape ? (*input.shape)[shape.size()] : onnx::DeclaredDim();
       shape.push_back(fixes_all || size <= 1 || declared.size >= 0 ? size
                                                                    : writer.symbol(meaningful(declared.name), size));

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "base/function_ref.h"
 #include "onnx/import.h"
-#include "runtime/engine.h"
 
 namespace keel::api {
 
@@ -17,8 +17,10 @@ struct InputSpecs {
 // an input is not declared.
 std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph);
 
+using InputShapes = FunctionRef<std::span<const int64_t>(size_t input)>;
+
 // For a request that the declared plan does not serve. Sizes of 0 and 1, which change what broadcasting and Reshape
 // mean, are fixed; with `fixes_all`, every size is.
-InputSpecs specs_for(const onnx::GraphProto& graph, const runtime::Request& request, bool fixes_all);
+InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool fixes_all);
 
 }  // namespace keel::api

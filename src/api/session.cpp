@@ -91,7 +91,8 @@ void Session::run_variant(Call& call, std::vector<runtime::StepTiming>* timings)
 }
 
 std::shared_ptr<const Session::Variant> Session::compile_variant(const Call& call, bool fixes_all) {
-  InputSpecs specs = specs_for(model_.graph, call, fixes_all);
+  onnx::check_files_unchanged(model_);
+  InputSpecs specs = specs_for(model_.graph, [&](size_t index) { return call.input_shape(index); }, fixes_all);
   Variant variant;
   while (!variant.engine) {
     try {

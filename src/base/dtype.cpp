@@ -6,7 +6,7 @@
 namespace keel {
 namespace {
 
-constexpr std::array<std::pair<DType, std::string_view>, 13> kNames{{
+constexpr std::array<std::pair<DType, std::string_view>, 23> kNames{{
     {DType::F32, "float32"},
     {DType::U8, "uint8"},
     {DType::I8, "int8"},
@@ -20,6 +20,16 @@ constexpr std::array<std::pair<DType, std::string_view>, 13> kNames{{
     {DType::U32, "uint32"},
     {DType::U64, "uint64"},
     {DType::BF16, "bfloat16"},
+    {DType::F8E4M3FN, "float8_e4m3fn"},
+    {DType::F8E4M3FNUZ, "float8_e4m3fnuz"},
+    {DType::F8E5M2, "float8_e5m2"},
+    {DType::F8E5M2FNUZ, "float8_e5m2fnuz"},
+    {DType::U4, "uint4"},
+    {DType::I4, "int4"},
+    {DType::F4E2M1, "float4_e2m1fn"},
+    {DType::F8E8M0, "float8_e8m0fnu"},
+    {DType::U2, "uint2"},
+    {DType::I2, "int2"},
 }};
 
 }  // namespace

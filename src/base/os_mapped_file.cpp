@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <system_error>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -37,19 +38,42 @@ class Descriptor {
 
 }  // namespace
 
-SharedBytes map_file(const std::filesystem::path& path) {
-  const Descriptor file(path.c_str());
+struct MappedFile {
+  explicit MappedFile(std::filesystem::path where) : path(std::move(where)), descriptor(path.c_str()) {}
+  ~MappedFile() {
+    if (start != MAP_FAILED) munmap(start, status.st_size);
+  }
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::filesystem::path path;
+  Descriptor descriptor;
   struct stat status{};
-  if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_to("open");
-  if (S_ISDIR(status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a directory, not a file");
-  if (!S_ISREG(status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a pipe or a device, not a regular file");
-  const auto size = static_cast<size_t>(status.st_size);
+  void* start = MAP_FAILED;
+};
+
+SharedBytes map_file(const std::filesystem::path& path) {
+  const auto file = std::make_shared<MappedFile>(path);
+  if (file->descriptor.number() < 0 || fstat(file->descriptor.number(), &file->status) != 0) fail_to("open");
+  if (S_ISDIR(file->status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a directory, not a file");
+  if (!S_ISREG(file->status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a pipe or a device, not a regular file");
+  const auto size = static_cast<size_t>(file->status.st_size);
   if (size == 0) return {};
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (start == MAP_FAILED) fail_to("map");
-  return {{static_cast<const char*>(start), size},
-          std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); }),
-          true};
+  file->start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file->descriptor.number(), 0);
+  if (file->start == MAP_FAILED) fail_to("map");
+  return {{static_cast<const char*>(file->start), size}, file, file.get()};
+}
+
+void check_unchanged(const MappedFile& file) {
+  const auto stamp = [](const struct stat& status) {
+    return std::tuple(status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  };
+  struct stat now{};
+  if (fstat(file.descriptor.number(), &now) != 0 || stamp(now) != stamp(file.status)) {
+    fail(ErrorCode::NoSuchFile,
+         "{} has changed since the model was loaded, and these inputs need it read again; load it anew",
+         file.path.string());
+  }
 }
 
 void evict_mapped(std::string_view bytes) {

@@ -51,14 +51,14 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape, SharedBytes data)
 }
 
 Tensor Tensor::in_memory() const {
-  if (!data_.is_file_mapping && reinterpret_cast<uintptr_t>(data()) % size_of(dtype_) == 0) return *this;
+  if (data_.file == nullptr && reinterpret_cast<uintptr_t>(data()) % size_of(dtype_) == 0) return *this;
   Tensor copy(dtype_, shape_);
   // In pieces, so that a large tensor is never resident twice.
   constexpr size_t kPiece = size_t{4} << 20;
   for (size_t start = 0; start < bytes().size(); start += kPiece) {
     const std::string_view piece = bytes().substr(start, kPiece);
     std::ranges::copy(piece, copy.data() + start);
-    if (data_.is_file_mapping) os::evict_mapped(piece);
+    if (data_.file != nullptr) os::evict_mapped(piece);
   }
   return copy;
 }

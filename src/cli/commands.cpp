@@ -6,14 +6,23 @@ namespace keelrt::cli {
 
 Engine load_engine(const ModelArguments& model) {
   Engine engine(model.path, model.options);
+  for (const auto& tensors : {engine.inputs(), engine.outputs()}) {
+    for (const TensorInfo& tensor : tensors) {
+      if (tensor.dtype > DType::BFloat16)
+        reject("\"{}\" is {}, which only the Python, C++ and C APIs carry", tensor.name, to_string(tensor.dtype));
+    }
+  }
   const KeelrtEngineInfo& info = engine.info();
   tell("Device {}: {}; {} kernels; {}", info.device, info.device_name, info.kernels, info.precision);
   if (model.options.device == "auto") tell("Chosen by --device auto: {}", info.reason);
   return engine;
 }
 
-void dump_command(const ModelArguments& model, const std::string& stage) {
-  print_line("{}", trimmed(dump(model.path, stage, model.options), "\n"));
+void dump_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& stage) {
+  Inputs inputs(input_arguments);
+  std::vector<TensorView> views;
+  if (!input_arguments.shapes.empty()) views = inputs.complete(Engine(model.path, {.device = "cpu"}).inputs());
+  print_line("{}", trimmed(dump(model.path, stage, model.options, views), "\n"));
 }
 
 }  // namespace keelrt::cli

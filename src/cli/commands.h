@@ -26,7 +26,7 @@ struct BenchArguments {
 // `output` is empty if the outputs are not to be saved.
 void run_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& output);
 void bench_command(const ModelArguments& model, const InputArguments& input_arguments, const BenchArguments& bench);
-void dump_command(const ModelArguments& model, const std::string& stage);
+void dump_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& stage);
 
 // Loads the model, and says which device it got and, if the choice was KeelRT's, why.
 Engine load_engine(const ModelArguments& model);

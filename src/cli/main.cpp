@@ -47,13 +47,17 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelAr
   return command;
 }
 
+void add_shapes_flag(CLI::App& command, InputArguments& inputs) {
+  command.add_option("--shapes", inputs.shapes, "Shapes of the inputs, such as ids:1x128,mask:1x128 or '*:1x128'")
+      ->type_name("NAME:SHAPE")
+      ->allow_extra_args(false);
+}
+
 void add_input_flags(CLI::App& command, InputArguments& inputs) {
   command.add_option("-i,--input", inputs.files, "A .npy, .npz or ONNX .pb file; repeatable (default: random inputs)")
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
-  command.add_option("--shapes", inputs.shapes, "Shapes of random inputs, such as ids:1x128,mask:1x128 or '*:1x128'")
-      ->type_name("NAME:SHAPE")
-      ->allow_extra_args(false);
+  add_shapes_flag(command, inputs);
   command.add_flag("--random", inputs.random, "Make up the inputs that --input leaves out");
   command.add_option("--seed", inputs.seed, "Of random inputs (default: 0)");
 }
@@ -90,7 +94,8 @@ void define(CLI::App& app, Arguments& given) {
 
   CLI::App& dump = add_command(app, "dump", "Print a model after a stage of the compiler", given.model);
   add_choice(dump, "--after", given.stage, formatted("One of {}", joined(stages(), ", ")))->capture_default_str();
-  dump.callback([&] { dump_command(given.model, given.stage); });
+  add_shapes_flag(dump, given.inputs);
+  dump.callback([&] { dump_command(given.model, given.inputs, given.stage); });
 }
 
 int execute(int argc, char** argv) {

@@ -50,6 +50,7 @@ std::vector<SymbolId> symbols_defined_by(const Segment& segment) {
   }
   if (const auto* repeat = std::get_if<Repeat>(&segment.ending)) {
     for (const SymbolChoice& size : repeat->control.sizes) symbols.push_back(size.symbol);
+    for (const SymbolChoice& size : repeat->control.stacked_sizes) symbols.push_back(size.symbol);
     symbols.push_back(repeat->control.trips);
   }
   return symbols;
@@ -285,7 +286,8 @@ ModelPlan build_plan(const Module& module, Target& target, Device* device) {
     const StreamScope scope(*setting.stream);
     setting.stream->synchronize();
   }
-  return {std::move(plan), module.symbol_count, target.traits().alignment, std::move(setting.faults)};
+  return {std::move(plan), module.symbol_count, module.counts_runs, target.traits().alignment,
+          std::move(setting.faults)};
 }
 
 }  // namespace keel::compiler

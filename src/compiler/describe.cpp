@@ -85,14 +85,14 @@ struct Describer {
     return operation::Softmax{y.dtype(), rows(), y.dim(-1)};
   }
   Operation operator()(const op::Sort& sort) const {
-    return operation::Sort{y.input(0).dtype(), rows(), y.dim(-1), sort.descending};
+    return operation::Sort{y.input(0).dtype(), rows(), y.dim(-1), sort.descending, sort.keep};
   }
   Operation operator()(const op::CumSum& /*sum*/) const {
     return operation::CumSum{y.dtype(), y.dim(0), y.dim(1), y.dim(2)};
   }
   Operation operator()(const op::Compact& /*compact*/) const { return operation::Compact{y.dim(0)}; }
   Operation operator()(const op::Scatter& scatter) const {
-    return operation::Scatter{y.dtype(), y.dim(0), y.dim(1), y.input(1).dim(0), scatter.combine};
+    return operation::Scatter{without_coding(y.dtype()), y.dim(0), y.dim(1), y.input(1).dim(0), scatter.combine};
   }
   Operation operator()(const op::Suppress& suppress) const {
     return operation::Suppress{y.dim(0), y.dim(1), suppress.limit};

@@ -56,7 +56,7 @@ class RegionLowering {
   }
 
   Region finish(loop::Program program, const Graph& graph) {
-    for (const ValueId input : inputs_) program.inputs.push_back(graph.values[input].type.dtype);
+    for (const ValueId input : inputs_) program.inputs.push_back(without_coding(graph.values[input].type.dtype));
     return {std::move(program), std::move(inputs_), std::move(origins_)};
   }
 
@@ -238,9 +238,9 @@ Region lower_region(Ref root, bool computes_root, const Layout& destination, con
     RegionLowering lowering(computes_root ? root.id() : kAbsent, setting, writer);
     const Register result = lowering.element({root, positions, std::nullopt});
     if (!writer.better_splits()) {
-      return lowering.finish(
-          writer.finish(result, root.dtype(), flattened(positions, destination.strides, destination.offset)),
-          root.graph());
+      return lowering.finish(writer.finish(result, without_coding(root.dtype()),
+                                           flattened(positions, destination.strides, destination.offset)),
+                             root.graph());
     }
     splits = *writer.better_splits();
   }

@@ -179,7 +179,8 @@ Register ProgramWriter::convert(Register value, DType type) {
 
 Register ProgramWriter::narrow(Register value, DType storage) {
   value = convert(value, register_type(storage));
-  return register_type(storage) == storage ? value : write({code_[value].type, loop::Narrow{value, storage}});
+  return register_type(storage) == storage ? value
+                                           : write({code_[value].type, loop::Narrow{value, without_coding(storage)}});
 }
 
 loop::Program ProgramWriter::finish(Register result, DType output, Position store) {

@@ -35,8 +35,14 @@ Shape subshape(const Shape& shape, int begin, int end);
 Value reshape(Value x, Shape shape);
 // Requires the shape to be the one given, and renames its dims so. The message has a {} for each of the two.
 Value expect_shape(Value x, const Shape& shape, std::string message);
+inline Value flat(Value x) { return reshape(x, {x.size()}); }
+inline Value with_unit_axis(Value x, int axis) { return reshape(x, spliced(x.shape(), axis, axis, {1})); }
+// Splits an axis into `parts` and the rest. The message has a {} for its size and one for `parts`.
+Value split_axis(Value x, int axis, const Dim& parts, std::string message);
 Value transpose(Value x, const std::vector<int>& order);
 Value move_axis(Value x, int from, int to);
+// Swaps the last two axes.
+inline Value transposed(Value x) { return move_axis(x, x.rank() - 1, x.rank() - 2); }
 // NumPy's rule.
 Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b);
 // x must be broadcastable to exactly this shape.
@@ -44,16 +50,21 @@ Value broadcast(Value x, const Shape& shape);
 // A 1-D value, laid along one axis of a shape whose other sizes are 1.
 Value along_axis(Value vector, int axis, int rank);
 Value slice(Value x, int axis, const Dim& start, const Dim& size, const Dim& step = 1);
+inline Value reversed(Value x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
+// As numpy.repeat.
+Value repeat_each(Value x, int axis, const Dim& times);
 // The result has `size` elements along the axis.
 Value pad(Value x, int axis, const Dim& before, const Dim& size, Value fill);
 Value pad_zeros(Value x, int axis, const Dim& before, const Dim& size);
-Value window(Value x, int axis, const Dim& positions, int64_t taps, int64_t stride, int64_t dilation);
+Value window(Value x, int axis, const Dim& positions, const Dim& taps, int64_t stride, int64_t dilation);
 Value concat(Values parts, int axis);
+// Along a new axis.
+Value stack(Values parts, int axis);
 // Every position is within the axis.
 Value take(Value x, int axis, Value positions);
 // Indices of any integer type, possibly negative, as I64 positions. One out of range fails the run.
 Value checked_positions(Value indices, const Dim& size);
-// The positions come from checked_positions.
+// A position outside the axis reads 0.
 Value gather(Value x, int axis, Value positions);
 
 // ---- Arithmetic
@@ -69,9 +80,14 @@ Value scalar_like(Value x, double value);
 Value reduce(ReduceOp op, Value x, std::vector<int> axes);
 // In float32 for half types.
 Value mean(Value x, const std::vector<int>& axes);
+// Of the least or the greatest element along an axis, which stays with size 1.
+Value position_of_extreme(ReduceOp op, Value x, int axis, bool takes_last);
 // a[..., m, k] with b[..., n, k]; the leading axes are broadcast.
 Value dot(Value a, Value b, float scale = 1);
+// As numpy.matmul.
+Value matrix_product(Value a, Value b);
 Value softmax(Value x);
+Value log_softmax(Value x);
 Value normalise(Value x, float epsilon, bool centred);
 
 // Lets numbers stand beside values in expressions.

@@ -17,7 +17,7 @@ DType common_type(MapOp op, std::span<const Value> operands) {
     if (is_half(dtype)) common = dtype;
   }
   const bool on_bits = op == MapOp::Not || (op >= MapOp::And && op <= MapOp::ShiftRight);
-  if (is_float(common) ? on_bits : is_float_only(op)) {
+  if ((is_coded(common) && op != MapOp::Select) || (is_float(common) ? on_bits : is_float_only(op))) {
     fail(ErrorCode::InvalidModel, "{} is not defined on {}", op, common);
   }
   return common;
@@ -38,7 +38,13 @@ DType kernel_type(DType dtype) {
   return dtype == DType::U64 ? DType::I64 : register_type(dtype);
 }
 
-Value cast(Value x, DType dtype) { return x.builder().add(op::Cast{}, {x}, {dtype, x.shape()}); }
+Value cast(Value x, DType dtype) {
+  // A coded type can only be seen as its bytes.
+  if ((is_coded(x.dtype()) || is_coded(dtype)) && without_coding(x.dtype()) != without_coding(dtype)) {
+    fail(ErrorCode::Unsupported, "it cannot compute in {}", is_coded(dtype) ? dtype : x.dtype());
+  }
+  return x.builder().add(op::Cast{}, {x}, {dtype, x.shape()});
+}
 
 Value scalar_like(Value x, double value) {
   return x.builder().scalar(is_half(x.dtype()) ? DType::F32 : x.dtype(), value);
@@ -68,6 +74,7 @@ Value map(MapOp op, Values operands) {
 
 Value reduce(ReduceOp op, Value x, std::vector<int> axes) {
   if (x.dtype() == DType::Bool) return less(0.0, reduce(op, cast(x, DType::I32), std::move(axes)));
+  if (is_coded(x.dtype())) fail(ErrorCode::InvalidModel, "{} cannot be reduced", x.dtype());
   std::ranges::sort(axes);
   Type type = x.type();
   for (const int axis : axes) type.shape[axis] = 1;
@@ -77,6 +84,18 @@ Value reduce(ReduceOp op, Value x, std::vector<int> axes) {
 Value mean(Value x, const std::vector<int>& axes) {
   const Value sum = reduce(ReduceOp::Sum, cast(x, register_type(x.dtype())), axes);
   return cast(sum / cast(x.builder().size(product(permuted(x.shape(), axes))), sum.dtype()), x.dtype());
+}
+
+Value position_of_extreme(ReduceOp op, Value x, int axis, bool takes_last) {
+  Builder& builder = x.builder();
+  builder.require(is_less(0, x.dim(axis)), "the axis is empty in shape {}", {x.shape()});
+  // Widened, so that the extreme is not rounded to half precision where the elements are not.
+  const Value wide = cast(x, register_type(x.dtype()));
+  Value is_best = equal(wide, reduce(op, wide, {axis}));
+  if (is_float(x.dtype())) is_best = binary(MapOp::Or, is_best, is_nan(x));
+  const Value positions = along_axis(builder.iota(x.dim(axis)), axis, x.rank());
+  return takes_last ? reduce(ReduceOp::Max, where(is_best, positions, 0.0), {axis})
+                    : reduce(ReduceOp::Min, where(is_best, positions, builder.size(x.dim(axis))), {axis});
 }
 
 Value dot(Value a, Value b, float scale) {
@@ -95,8 +114,23 @@ Value dot(Value a, Value b, float scale) {
   };
   a = fit(a, batch);
   b = product(leading(b)) == 1 ? fit(reshape(b, {b.dim(-2), b.dim(-1)}), {}) : fit(b, batch);
+  // An outer product, as of positions and frequencies, gains nothing from a kernel and would lose precision to one.
+  if (depth == 1) return a * transposed(b) * scale;
   return builder.add(op::MatMul{{scale, {}}}, {a, b, {}, {}},
                      {a.dtype(), with_dim(a.shape(), a.rank() - 1, b.dim(-2))});
+}
+
+Value matrix_product(Value a, Value b) {
+  const Value y = dot(a.rank() == 1 ? along_axis(a, 1, 2) : a, b.rank() == 1 ? along_axis(b, 1, 2) : transposed(b));
+  // The axis that stood in for a vector's missing one goes again.
+  return reshape(y, spliced(y.shape(), y.rank() - (a.rank() == 1 ? 2 : 1), y.rank() - (b.rank() == 1 ? 0 : 1), {}));
+}
+
+Value log_softmax(Value x) {
+  expect_rows(x);
+  const Value wide = cast(x, register_type(x.dtype()));
+  const Value shifted = wide - reduce(ReduceOp::Max, wide, {x.rank() - 1});
+  return cast(shifted - log(reduce(ReduceOp::Sum, exp(shifted), {x.rank() - 1})), x.dtype());
 }
 
 Value softmax(Value x) {

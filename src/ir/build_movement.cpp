@@ -25,6 +25,13 @@ Dim simpler(const Dim& a, const Dim& b) {
   return a.symbol() == nullptr && b.symbol() != nullptr ? b : a;
 }
 
+bool is_known_within(Value positions, const Dim& size) {
+  const auto* constant = positions.as<op::Constant>();
+  if (constant == nullptr || constant->tensor.size() == 0) return false;
+  const auto [least, greatest] = std::ranges::minmax(constant->tensor.integers());
+  return least >= 0 && greatest < size.range().low;
+}
+
 Value rename_dims(Value x, const Shape& shape) { return x.builder().add(op::Reshape{true}, {x}, {x.dtype(), shape}); }
 
 }  // namespace
@@ -69,6 +76,13 @@ Value expect_shape(Value x, const Shape& shape, std::string message) {
   for (int axis = 0; axis < x.rank() && same != 0; ++axis) same = min(same, is_equal(x.dim(axis), shape[axis]));
   x.builder().require(same, std::move(message), {x.shape(), shape});
   return rename_dims(x, shape);
+}
+
+Value split_axis(Value x, int axis, const Dim& parts, std::string message) {
+  const Dim rest = exact_div(x.dim(axis), parts).value_or(floor_div(x.dim(axis), parts));
+  x.builder().require(min(is_at_most(0, parts), is_equal(parts * rest, x.dim(axis))), std::move(message),
+                      {{x.dim(axis)}, {parts}});
+  return reshape(x, spliced(x.shape(), axis, axis + 1, {parts, rest}));
 }
 
 Value transpose(Value x, const std::vector<int>& order) {
@@ -129,6 +143,11 @@ Value slice(Value x, int axis, const Dim& start, const Dim& size, const Dim& ste
                          {x.dtype(), with_dim(x.shape(), axis, size)});
 }
 
+Value repeat_each(Value x, int axis, const Dim& times) {
+  const Value repeated = broadcast(with_unit_axis(x, axis + 1), spliced(x.shape(), axis + 1, axis + 1, {times}));
+  return reshape(repeated, with_dim(x.shape(), axis, x.dim(axis) * times));
+}
+
 Value pad(Value x, int axis, const Dim& before, const Dim& size, Value fill) {
   if (provably_at_most(before, 0) && provably_at_most(size - before, x.dim(axis))) return slice(x, axis, -before, size);
   return x.builder().add(op::Pad{axis, before}, {x, cast(fill, x.dtype())},
@@ -139,7 +158,7 @@ Value pad_zeros(Value x, int axis, const Dim& before, const Dim& size) {
   return pad(x, axis, before, size, x.builder().scalar(x.dtype(), 0));
 }
 
-Value window(Value x, int axis, const Dim& positions, int64_t taps, int64_t stride, int64_t dilation) {
+Value window(Value x, int axis, const Dim& positions, const Dim& taps, int64_t stride, int64_t dilation) {
   return x.builder().add(op::Window{axis, stride, dilation}, {x},
                          {x.dtype(), spliced(x.shape(), axis, axis + 1, {positions, taps})});
 }
@@ -162,6 +181,11 @@ Value concat(Values parts, int axis) {
   return parts[0].builder().add(op::Concat{axis}, parts, type);
 }
 
+Value stack(Values parts, int axis) {
+  for (Value& part : parts) part = with_unit_axis(part, axis);
+  return concat(std::move(parts), axis);
+}
+
 Value take(Value x, int axis, Value positions) {
   return x.builder().add(op::Gather{axis, true}, {x, positions},
                          {x.dtype(), spliced(x.shape(), axis, axis + 1, positions.shape())});
@@ -173,8 +197,7 @@ Value checked_positions(Value indices, const Dim& size) {
 }
 
 Value gather(Value x, int axis, Value positions) {
-  // Constant positions were checked when they were folded.
-  return x.builder().add(op::Gather{axis, positions.is_constant()}, {x, positions},
+  return x.builder().add(op::Gather{axis, is_known_within(positions, x.dim(axis))}, {x, positions},
                          {x.dtype(), spliced(x.shape(), axis, axis + 1, positions.shape())});
 }
 

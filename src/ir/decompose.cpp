@@ -47,11 +47,8 @@ struct Decomposer {
   }
 
   Value operator()(const op::MatMul& matmul) const {
-    const auto with_unit_axis = [](Value x, int axis) {
-      return reshape(widened(x), spliced(x.shape(), axis, axis, {1}));
-    };
-    const Value products =
-        with_unit_axis(inputs[0], inputs[0].rank() - 1) * with_unit_axis(inputs[1], inputs[1].rank() - 2);
+    const Value products = with_unit_axis(widened(inputs[0]), inputs[0].rank() - 1) *
+                           with_unit_axis(widened(inputs[1]), inputs[1].rank() - 2);
     return finish_product(matmul.epilogue, reshape(reduce(ReduceOp::Sum, products, {products.rank() - 1}), type.shape));
   }
 
@@ -64,8 +61,7 @@ struct Decomposer {
       const op::ConvAxis& step = conv.axes[axis - 1];
       const Dim& positions = type.shape[axis];
       const Dim reach = (positions - 1) * step.stride + (w.dim(axis) - 1) * step.dilation + 1;
-      x = window(pad_zeros(x, axis, step.pad, max(reach, 0)), axis, positions, w.dim(axis).value(), step.stride,
-                 step.dilation);
+      x = window(pad_zeros(x, axis, step.pad, max(reach, 0)), axis, positions, w.dim(axis), step.stride, step.dilation);
     }
     // From [batch, (position, tap)..., group, in] to [group, batch, position..., tap..., in].
     std::vector<int> order{(2 * spatial) + 1, 0};

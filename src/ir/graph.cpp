@@ -11,6 +11,11 @@ void merge_origins(Origins& into, const Origins& more) {
   into = std::move(both);
 }
 
+const Dim& Ref::dim(int axis) const {
+  if (axis < -rank() || axis >= rank()) fail(ErrorCode::InvalidModel, "a value of type {} has too few axes", type());
+  return shape()[axis < 0 ? axis + rank() : axis];
+}
+
 const Node* Ref::node() const {
   const int producer = id_ == kAbsent ? -1 : graph_->values[id_].producer;
   return producer < 0 ? nullptr : &graph_->nodes[producer];

@@ -44,6 +44,7 @@ struct Module {
   Graph graph;
   std::vector<std::string> origins;  // the ONNX nodes, as messages name them
   int symbol_count = 0;
+  bool counts_runs = false;  // the graph has one more input than the model: an I64 that differs in each run
 };
 
 // A value in a graph, for looking at what computes it. False if absent.
@@ -62,7 +63,7 @@ class Ref {
   [[nodiscard]] const Shape& shape() const { return type().shape; }
   [[nodiscard]] int rank() const { return static_cast<int>(shape().size()); }
   // A negative axis counts from the end.
-  [[nodiscard]] const Dim& dim(int axis) const { return shape().at(axis < 0 ? axis + rank() : axis); }
+  [[nodiscard]] const Dim& dim(int axis) const;
   [[nodiscard]] Dim size() const { return product(shape()); }
   [[nodiscard]] bool is_constant() const { return graph_->values[id_].constant; }
 

@@ -155,6 +155,7 @@ struct Conv {
 
 struct Sort {
   bool descending = false;
+  Dim keep;  // the rest of each row is undefined
   bool operator==(const Sort&) const = default;
 };
 

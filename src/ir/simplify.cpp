@@ -16,7 +16,22 @@ struct Simplifier {
   }
 
   Value operator()(const op::Cast& /*cast*/) const { return if_unchanged(); }
-  Value operator()(const op::Slice& slice) const { return if_unchanged(slice.start == 0 && slice.step == 1); }
+
+  Value operator()(const op::Slice& cut) const {
+    const auto* joined = inputs[0].as<op::Concat>();
+    if (joined == nullptr || joined->axis != cut.axis || cut.step != 1)
+      return if_unchanged(cut.start == 0 && cut.step == 1);
+    // A slice within one part of a concatenation is a slice of that part.
+    const Dim& size = type.shape[cut.axis];
+    Dim start = cut.start;
+    for (const Value& part : inputs[0].operands()) {
+      if (provably_at_most(0, start) && provably_at_most(start + size, part.dim(cut.axis)))
+        return slice(part, cut.axis, start, size);
+      start = start - part.dim(cut.axis);
+    }
+    return if_unchanged(cut.start == 0);
+  }
+
   Value operator()(const op::Pad& pad) const { return if_unchanged(pad.before == 0); }
 
   Value operator()(const op::Reshape& outer) const {

@@ -4,18 +4,33 @@ keel_layer(onnx
     model_reader.cpp
     node_context.cpp
     operators/activation.cpp
+    operators/attending.cpp
+    operators/attention.cpp
+    operators/coded_types.cpp
     operators/control_flow.cpp
     operators/convolution.cpp
     operators/creation.cpp
+    operators/einsum.cpp
     operators/elementwise.cpp
+    operators/fused.cpp
     operators/indexing.cpp
+    operators/interpolation.cpp
+    operators/loss.cpp
     operators/matrix.cpp
+    operators/named_activation.cpp
+    operators/nested.cpp
     operators/normalisation.cpp
     operators/pooling.cpp
+    operators/quantisation.cpp
+    operators/quantised_values.cpp
+    operators/random.cpp
+    operators/recurrent.cpp
     operators/reduction.cpp
     operators/reshaping.cpp
     operators/resize.cpp
+    operators/sampling.cpp
     operators/selection.cpp
+    operators/signal.cpp
     operators/slicing.cpp
     operators/sliding_window.cpp
     other_formats.cpp

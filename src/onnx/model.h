@@ -1,6 +1,7 @@
 // An ONNX model as plain data. Names and tensors point into the model's bytes, which the Model keeps alive.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -21,17 +22,20 @@ struct NamedTensor {
 };
 
 // std::monostate stands for a kind of attribute that no supported operator has.
-using AttributeValue = std::variant<std::monostate, int64_t, float, std::string_view, std::vector<int64_t>,
-                                    std::vector<float>, Tensor, std::shared_ptr<const GraphProto>>;
+using AttributeValue =
+    std::variant<std::monostate, int64_t, float, std::string_view, std::vector<int64_t>, std::vector<float>,
+                 std::vector<std::string_view>, Tensor, std::shared_ptr<const GraphProto>>;
 
 struct Attribute {
   std::string_view name;
   AttributeValue value;
+  std::string_view reference;  // within a function: the attribute of the call that gives the value
 };
 
 struct NodeProto {
   std::string_view name;
   std::string_view op_type;
+  std::string_view overload;
   std::string_view domain;               // empty for the default one
   std::vector<std::string_view> inputs;  // an empty name is an input that was left out
   std::vector<std::string_view> outputs;
@@ -56,14 +60,29 @@ struct GraphProto {
   std::vector<Declaration> outputs;
 };
 
+// An operator that the model defines itself.
+struct FunctionProto {
+  GraphProto body;
+  std::vector<Attribute> defaults;
+  int64_t opset = 0;  // of the default domain; 0 if it uses none
+};
+
+// By domain, name and overload.
+using Functions = std::map<std::array<std::string_view, 3>, FunctionProto>;
+
 struct Model {
   SharedBytes source;
   int64_t opset = 0;  // of the default domain
   GraphProto graph;   // its inputs leave out those that have an initializer
+  Functions functions;
+  std::vector<SharedBytes> data_files;
 };
 
 // `path` is where the bytes came from, for finding external data; empty if they came from no file.
 Model read_model(SharedBytes source, const std::filesystem::path& path);
+
+// A model is read in place, so its files must stay as they are for as long as it may be imported.
+void check_files_unchanged(const Model& model);
 
 // A file that holds one TensorProto.
 NamedTensor read_tensor(const SharedBytes& source);

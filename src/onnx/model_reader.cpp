@@ -55,13 +55,25 @@ AttributeValue empty_value(int64_t type) {
     case 3: return std::string_view();
     case 6: return std::vector<float>();
     case 7: return std::vector<int64_t>();
+    case 8: return std::vector<std::string_view>();
     default: return {};
   }
 }
 
+// Sets `opset` if the entry is for the default domain.
+void read_opset(std::string_view message, int64_t& opset) {
+  std::string_view domain;
+  int64_t version = 0;
+  for (WireReader wire(message); wire.next();) {
+    if (wire.field() == 1) domain = domain_name(wire.bytes());
+    if (wire.field() == 2) version = wire.integer();
+  }
+  if (domain.empty()) opset = version;
+}
+
 class GraphReader {
  public:
-  explicit GraphReader(TensorReader tensors) : tensors_(std::move(tensors)) {}
+  explicit GraphReader(TensorReader& tensors) : tensors_(tensors) {}
 
   GraphProto read(std::string_view message, int depth) {
     if (depth > kMostNesting) fail(ErrorCode::Unsupported, "graphs are nested more than {} deep", kMostNesting);
@@ -79,6 +91,25 @@ class GraphReader {
     return graph;
   }
 
+  Functions::value_type read_function(std::string_view message) {
+    std::array<std::string_view, 3> key;
+    FunctionProto function;
+    for (WireReader wire(message); wire.next();) {
+      switch (wire.field()) {
+        case 1: key[1] = wire.bytes(); break;
+        case 4: function.body.inputs.push_back({wire.bytes()}); break;
+        case 5: function.body.outputs.push_back({wire.bytes()}); break;
+        case 7: function.body.nodes.push_back(read_node(wire.bytes(), 0)); break;
+        case 9: read_opset(wire.bytes(), function.opset); break;
+        case 10: key[0] = domain_name(wire.bytes()); break;
+        case 11: function.defaults.push_back(read_attribute(wire.bytes(), 0)); break;
+        case 13: key[2] = wire.bytes(); break;
+        default: break;
+      }
+    }
+    return {key, std::move(function)};
+  }
+
  private:
   NodeProto read_node(std::string_view message, int depth) {
     NodeProto node;
@@ -89,6 +120,7 @@ class GraphReader {
         case 3: node.name = wire.bytes(); break;
         case 4: node.op_type = wire.bytes(); break;
         case 5: node.attributes.push_back(read_attribute(wire.bytes(), depth)); break;
+        case 8: node.overload = wire.bytes(); break;
         case 7: node.domain = domain_name(wire.bytes()); break;
         default: break;
       }
@@ -101,6 +133,7 @@ class GraphReader {
     int64_t type = 0;
     std::vector<float> floats;
     std::vector<int64_t> integers;
+    std::vector<std::string_view> strings;
     for (WireReader wire(message); wire.next();) {
       switch (wire.field()) {
         case 1: attribute.name = wire.bytes(); break;
@@ -111,46 +144,53 @@ class GraphReader {
         case 6: attribute.value = std::make_shared<const GraphProto>(read(wire.bytes(), depth + 1)); break;
         case 7: wire.append_to(floats); break;
         case 8: wire.append_to(integers); break;
+        case 9: strings.push_back(wire.bytes()); break;
+        case 21: attribute.reference = wire.bytes(); break;
         case 20: type = wire.integer(); break;
         default: break;
       }
     }
     if (!floats.empty()) attribute.value = std::move(floats);
+    if (!strings.empty()) attribute.value = std::move(strings);
     if (!integers.empty()) attribute.value = std::move(integers);
     if (std::holds_alternative<std::monostate>(attribute.value)) attribute.value = empty_value(type);
     return attribute;
   }
 
-  TensorReader tensors_;
+  TensorReader& tensors_;
 };
-
-void read_opset(std::string_view message, Model& model) {
-  std::string_view domain;
-  int64_t version = 0;
-  for (WireReader wire(message); wire.next();) {
-    if (wire.field() == 1) domain = domain_name(wire.bytes());
-    if (wire.field() == 2) version = wire.integer();
-  }
-  if (domain.empty()) model.opset = version;
-}
 
 void read_into(Model& model, const std::filesystem::path& path) {
   std::optional<std::string_view> graph;
+  std::vector<std::string_view> functions;
   bool has_opsets = false;
   for (WireReader wire(model.source.bytes); wire.next();) {
     if (wire.field() == 7) graph = wire.bytes();
+    if (wire.field() == 25) functions.push_back(wire.bytes());
     if (wire.field() == 8) {
-      read_opset(wire.bytes(), model);
+      read_opset(wire.bytes(), model.opset);
       has_opsets = true;
     }
   }
   if (!graph) fail(ErrorCode::NotOnnx, "it holds no graph, so it is truncated or another kind of protobuf message");
   // The operator sets are written after the graph.
   if (!has_opsets) fail(ErrorCode::NotOnnx, "it names no operator set, so it is probably truncated");
-  model.graph = GraphReader(TensorReader(model.source, path)).read(*graph, 0);
+  TensorReader tensors(model.source, path);
+  model.graph = GraphReader(tensors).read(*graph, 0);
+  for (const std::string_view function : functions)
+    model.functions.insert(GraphReader(tensors).read_function(function));
+  model.data_files = tensors.data_files();
 }
 
 }  // namespace
+
+void check_files_unchanged(const Model& model) {
+  const auto check = [](const SharedBytes& bytes) {
+    if (bytes.file != nullptr) os::check_unchanged(*bytes.file);
+  };
+  check(model.source);
+  std::ranges::for_each(model.data_files, check);
+}
 
 Model read_model(SharedBytes source, const std::filesystem::path& path) {
   if (source.bytes.empty()) fail(ErrorCode::NotOnnx, "this is not an ONNX model: it is empty");

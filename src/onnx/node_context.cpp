@@ -1,7 +1,9 @@
 #include "onnx/node_context.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "onnx/registry.h"
 #include "reference/evaluate.h"
 #include "reference/fold.h"
 
@@ -40,6 +42,13 @@ Values NodeContext::inputs(size_t first) const {
   return values;
 }
 
+Values NodeContext::lower_as(std::string_view name, Values inputs) {
+  Values own = std::exchange(inputs_, std::move(inputs));
+  Values outputs = find_operator(name)->lower(*this);
+  inputs_ = std::move(own);
+  return outputs;
+}
+
 const AttributeValue* NodeContext::find_value(std::string_view name) {
   const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
   if (found == node_.attributes.end()) return nullptr;
@@ -69,6 +78,13 @@ Tensor NodeContext::constant_input(size_t index) const {
   std::vector<int> deciding = scope_.deciding_inputs(x);
   if (deciding.empty()) throw Error(ErrorCode::Unsupported, problem);
   throw NeedsInputValues(std::move(deciding), formatted("{}: {}", scope_.state().origins.back(), problem));
+}
+
+int64_t NodeContext::constant_integer(size_t index) const {
+  const Integers numbers = constant_input(index).integers();
+  if (numbers.size() != 1)
+    fail(ErrorCode::InvalidModel, "its input {} must hold one number, not {}", index, numbers.size());
+  return numbers[0];
 }
 
 std::optional<Integers> NodeContext::integers(std::string_view attribute, size_t input_index) {
@@ -106,6 +122,23 @@ std::vector<int> to_axes(const Integers& axes, int rank) {
     result.push_back(to_axis(axis, rank));
   }
   return result;
+}
+
+Values split_into(NodeContext& node, Value x, int axis, Dims sizes) {
+  Dim total;
+  for (Dim& size : sizes) {
+    size = node.as_size(size);
+    total = total + size;
+  }
+  node.builder().require(is_equal(total, x.dim(axis)), "the parts add up to {}, but the axis has size {}",
+                         {{total}, {x.dim(axis)}});
+  Values outputs;
+  Dim start;
+  for (const Dim& size : sizes) {
+    outputs.push_back(slice(x, axis, start, size));
+    start = start + size;
+  }
+  return outputs;
 }
 
 int64_t fixed_size(Scope& scope, const Dim& size, std::string_view what) {

@@ -26,6 +26,8 @@ class NodeContext {
   [[nodiscard]] bool has_input(size_t index) const { return index < inputs_.size() && inputs_[index]; }
   [[nodiscard]] Value input(size_t index) const;
   [[nodiscard]] Value input(size_t index, int least_rank) const;
+  // Absent if it was left out.
+  [[nodiscard]] Value optional_input(size_t index) const { return has_input(index) ? inputs_[index] : Value(); }
   // An input with exactly one element, as a scalar.
   [[nodiscard]] Value scalar_input(size_t index) const;
   // All from `first` on; none may be left out.
@@ -34,6 +36,9 @@ class NodeContext {
   [[nodiscard]] bool wants_output(size_t index) const {
     return index < output_count() && !node_.outputs[index].empty();
   }
+
+  // Lowers another operator with this node's attributes.
+  Values lower_as(std::string_view name, Values inputs);
 
   // T is one of AttributeValue's types.
   template <class T>
@@ -62,6 +67,7 @@ class NodeContext {
 
   // An input that decides ranks or axes, and so must be known while compiling.
   [[nodiscard]] Tensor constant_input(size_t index) const;
+  [[nodiscard]] int64_t constant_integer(size_t index) const;
   // A list that older opsets give as an attribute and newer ones as an input.
   std::optional<Integers> integers(std::string_view attribute, size_t input_index);
   std::optional<Dims> dims(std::string_view attribute, size_t input_index);
@@ -84,6 +90,9 @@ class NodeContext {
 int to_axis(int64_t axis, int rank);
 // Distinct, in the order given.
 std::vector<int> to_axes(const Integers& axes, int rank);
+
+// Consecutive parts of an axis, which they must cover.
+Values split_into(NodeContext& node, Value x, int axis, Dims sizes);
 
 // A size that decides a rank. If the inputs' shapes decide it, the model is compiled once they are known.
 int64_t fixed_size(Scope& scope, const Dim& size, std::string_view what);

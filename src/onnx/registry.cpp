@@ -4,20 +4,31 @@
 
 namespace keel::onnx {
 
-const Operator* find_operator(const NodeProto& node) {
+std::string full_name(const NodeProto& node) {
+  return formatted("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type);
+}
+
+const Operator* find_operator(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const Operator*> table;
     for (const Operators family :
-         {activation_operators(), control_flow_operators(), convolution_operators(), creation_operators(),
-          elementwise_operators(), indexing_operators(), matrix_operators(), normalisation_operators(),
-          pooling_operators(), reduction_operators(), reshaping_operators(), resize_operators(), selection_operators(),
-          slicing_operators()}) {
+         {activation_operators(), attention_operators(),    control_flow_operators(), convolution_operators(),
+          creation_operators(),   einsum_operators(),       elementwise_operators(),  fused_operators(),
+          indexing_operators(),   loss_operators(),         matrix_operators(),       normalisation_operators(),
+          pooling_operators(),    quantisation_operators(), random_operators(),       recurrent_operators(),
+          reduction_operators(),  reshaping_operators(),    resize_operators(),       sampling_operators(),
+          selection_operators(),  signal_operators(),       slicing_operators()}) {
       for (const Operator& row : family) table.emplace(row.name, &row);
     }
     return table;
   }();
-  const auto found = by_name.find(node.op_type);
-  return node.domain.empty() && found != by_name.end() ? found->second : nullptr;
+  const auto found = by_name.find(name);
+  return found != by_name.end() ? found->second : nullptr;
+}
+
+const FunctionProto* find_function(const Functions& functions, const NodeProto& node) {
+  const auto found = functions.find({node.domain, node.op_type, node.overload});
+  return found != functions.end() ? &found->second : nullptr;
 }
 
 }  // namespace keel::onnx

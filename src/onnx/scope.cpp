@@ -1,6 +1,7 @@
 #include "onnx/scope.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "onnx/registry.h"
 
@@ -9,6 +10,23 @@ namespace {
 
 // Loop bodies are lowered again until their shapes settle, which nesting could multiply without end.
 constexpr int64_t kMostNodesLowered = 2'000'000;
+
+// Functions may call themselves.
+constexpr int kDeepest = 64;
+
+// Restores a variable when it goes out of scope, since a branch that fails to lower does not end the import.
+template <class T>
+class Override {
+ public:
+  Override(T& variable, T value) : variable_(variable), saved_(std::exchange(variable, value)) {}
+  ~Override() { variable_ = saved_; }
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+
+ private:
+  T& variable_;
+  T saved_;
+};
 
 std::string describe(const NodeProto& node) {
   if (!node.name.empty() || node.outputs.empty()) return formatted("node \"{}\" ({})", node.name, node.op_type);
@@ -22,6 +40,9 @@ Values Scope::lower(const GraphProto& graph, const Values& inputs) {
     fail(ErrorCode::InvalidModel, "the nested graph has {} inputs, but is given {}", graph.inputs.size(),
          inputs.size());
   }
+  const Override depth(state_.depth, state_.depth + 1);
+  if (state_.depth > kDeepest)
+    fail(ErrorCode::Unsupported, "graphs and function calls are nested more than {} deep", kDeepest);
   const Origins outer_origins = builder_.origins();
   builder_.set_origins({});
   for (const NamedTensor& initializer : graph.initializers)
@@ -30,31 +51,76 @@ Values Scope::lower(const GraphProto& graph, const Values& inputs) {
   for (const NodeProto& node : graph.nodes) lower_node(node);
   builder_.set_origins(outer_origins);
   Values outputs;
-  for (const Declaration& output : graph.outputs) outputs.push_back(find(output.name));
+  for (const Declaration& output : graph.outputs) {
+    outputs.push_back(find(output.name));
+    if (!outputs.back()) fail(ErrorCode::InvalidModel, "the output \"{}\" is an input that was left out", output.name);
+  }
   return outputs;
 }
 
-void Scope::lower_node(const NodeProto& node) {
+void Scope::lower_node(const NodeProto& written) {
   if (++state_.nodes_lowered > kMostNodesLowered) fail(ErrorCode::Unsupported, "the model has too many nodes");
+  const NodeProto node = with_references_resolved(written);
   const std::string description = describe(node);
   builder_.set_origins({static_cast<int>(state_.origins.size())});
   state_.origins.push_back(description);
   try {
     Values inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Value() : find(name));
-    NodeContext context(node, *this, std::move(inputs));
-    const Values outputs = find_operator(node)->lower(context);
-    context.check_all_attributes_read();
+    const FunctionProto* function = find_function(state_.functions, node);
+    const Values outputs =
+        function != nullptr ? call(*function, node, std::move(inputs)) : lower_operator(node, std::move(inputs));
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
-      if (i >= outputs.size()) fail(ErrorCode::Unsupported, "its output {} is not supported", i);
+      if (i >= outputs.size() || !outputs[i]) fail(ErrorCode::Unsupported, "its output {} is not supported", i);
       values_[node.outputs[i]] = outputs[i];
     }
   } catch (const NeedsInputValues&) {
     throw;
+  } catch (const DimTooLarge& error) {
+    throw NeedsInputValues({}, error.at_node(description).what());
   } catch (const Error& error) {
     throw error.at_node(description);
   }
+}
+
+Values Scope::lower_operator(const NodeProto& node, Values inputs) {
+  NodeContext context(node, *this, std::move(inputs));
+  Values outputs = find_operator(full_name(node))->lower(context);
+  context.check_all_attributes_read();
+  return outputs;
+}
+
+Values Scope::call(const FunctionProto& function, const NodeProto& node, Values inputs) {
+  Scope body(state_, builder_, this);
+  std::vector<Attribute>& arguments = body.arguments_.emplace(node.attributes);
+  arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
+  inputs.resize(std::max(inputs.size(), function.body.inputs.size()));
+  const Override opset(state_.opset, function.opset != 0 ? function.opset : state_.opset);
+  return body.lower(function.body, inputs);
+}
+
+NodeProto Scope::with_references_resolved(NodeProto node) const {
+  const Scope* function = this;
+  while (function != nullptr && !function->arguments_) function = function->parent_;
+  if (function == nullptr || !function->arguments_) return node;
+  for (Attribute& attribute : node.attributes) {
+    const auto argument = std::ranges::find(*function->arguments_, attribute.reference, &Attribute::name);
+    if (argument != function->arguments_->end()) attribute = {attribute.name, argument->value, {}};
+  }
+  std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
+  return node;
+}
+
+Values Scope::counters() {
+  if (parent_ == nullptr) {
+    if (!state_.run_number) state_.run_number = builder_.input({DType::I64, {}});
+    return {state_.run_number};
+  }
+  Values all = parent_->counters();
+  for (Value& counter : all) counter = capture(counter);
+  if (iteration_) all.push_back(iteration_);
+  return all;
 }
 
 Value Scope::find(std::string_view name) {
@@ -64,7 +130,7 @@ Value Scope::find(std::string_view name) {
 }
 
 Value Scope::capture(Value outer) {
-  if (&outer.builder() == &builder_) return outer;
+  if (!outer || &outer.builder() == &builder_) return outer;
   // Constants and sizes are copied, so that the nested graph can fold and pack them.
   if (outer.is_constant() || outer.as<op::Sizes>() != nullptr) {
     std::unordered_map<ValueId, Value> copies;
@@ -93,6 +159,7 @@ std::vector<int> Scope::deciding_inputs(Value value) const {
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (std::ranges::find(used, inputs[i]) == used.end()) continue;
     if (parent_ == nullptr) {
+      if (inputs[i] == state_.run_number.id()) return {};
       deciding.push_back(i);
       continue;
     }

@@ -11,10 +11,13 @@ namespace keel::onnx {
 
 // Shared by all scopes of one model.
 struct ImportState {
+  const Functions& functions;
   int64_t opset = 0;
   std::vector<std::string> origins;
   int symbol_count = 0;
   int64_t nodes_lowered = 0;
+  int depth = 0;     // of graphs and function calls
+  Value run_number;  // an input after the model's own, once something needs it
 };
 
 class Scope {
@@ -39,14 +42,24 @@ class Scope {
 
   Dim new_symbol(Range range);
 
+  // For the body of a loop.
+  void set_iteration(Value iteration) { iteration_ = iteration; }
+  // I64 scalars that together never repeat: the number of the run, and that of each enclosing loop's iteration.
+  Values counters();
+
  private:
   Value find(std::string_view name);
-  void lower_node(const NodeProto& node);
+  void lower_node(const NodeProto& written);
+  Values lower_operator(const NodeProto& node, Values inputs);
+  Values call(const FunctionProto& function, const NodeProto& node, Values inputs);
+  [[nodiscard]] NodeProto with_references_resolved(NodeProto node) const;
 
   ImportState& state_;
   Builder& builder_;
   Scope* parent_;
   std::unordered_map<std::string_view, Value> values_;
+  std::optional<std::vector<Attribute>> arguments_;  // for the body of a function
+  Value iteration_;
   Values captured_;
   Values capturing_inputs_;
 };

@@ -2,14 +2,12 @@
 
 #include <array>
 #include <charconv>
+#include <ranges>
 
 #include "base/checked.h"
 #include "onnx/wire.h"
 
 namespace keel::onnx {
-namespace {
-
-namespace fs = std::filesystem;
 
 struct TensorFields {
   std::string_view name;
@@ -22,6 +20,10 @@ struct TensorFields {
   bool is_external = false;
   std::map<std::string_view, std::string_view> external;
 };
+
+namespace {
+
+namespace fs = std::filesystem;
 
 std::pair<std::string_view, std::string_view> read_entry(std::string_view message) {
   std::pair<std::string_view, std::string_view> entry;
@@ -53,18 +55,29 @@ TensorFields read_fields(std::string_view message) {
   return fields;
 }
 
+// As a vector of `count`.
 Tensor from_typed_fields(const TensorFields& fields, DType dtype, int64_t count) {
   const auto listed = [&](DType stored, const auto& values) {
     if (std::ssize(values) != count) {
       fail(ErrorCode::InvalidModel, "it holds {} elements, but its shape needs {}", values.size(), count);
     }
-    return Tensor::of(stored, fields.shape, values);
+    return Tensor::of(stored, {count}, values);
   };
   if (dtype == DType::F32) return listed(dtype, fields.floats);
   if (dtype == DType::F64) return listed(dtype, fields.doubles);
   // Half types are listed as their bit patterns.
   if (is_half(dtype)) return listed(dtype, std::vector<uint16_t>(fields.integers.begin(), fields.integers.end()));
   return listed(DType::I64, fields.integers).cast(dtype);
+}
+
+// Files pack the types narrower than a byte, lowest bits first.
+Tensor unpacked(std::string_view bytes, DType dtype, const std::vector<int64_t>& shape) {
+  const int64_t bits = bits_of(dtype);
+  Tensor tensor(dtype, shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    tensor.elements<uint8_t>()[i] = (static_cast<uint8_t>(bytes[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
+  }
+  return tensor;
 }
 
 bool is_inside(const fs::path& path, const fs::path& folder) {
@@ -76,10 +89,7 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
 
 DType element_type(int64_t number) {
   if (const auto dtype = dtype_from_number(number)) return *dtype;
-  const std::map<int64_t, std::string_view> names{{8, "string"},          {14, "complex64"},      {15, "complex128"},
-                                                  {17, "float8e4m3fn"},   {18, "float8e4m3fnuz"}, {19, "float8e5m2"},
-                                                  {20, "float8e5m2fnuz"}, {21, "uint4"},          {22, "int4"},
-                                                  {23, "float4e2m1"},     {24, "float8e8m0"}};
+  const std::map<int64_t, std::string_view> names{{8, "string"}, {14, "complex64"}, {15, "complex128"}};
   const auto known = names.find(number);
   fail(ErrorCode::Unsupported, "the element type {} is not supported",
        known != names.end() ? std::string(known->second) : std::to_string(number));
@@ -94,17 +104,29 @@ NamedTensor TensorReader::read(std::string_view message) {
       fail(ErrorCode::InvalidModel, "it has a negative size");
     }
     const int64_t count = checked_product(fields.shape);
-    if (!fields.is_external && !fields.raw) return {fields.name, from_typed_fields(fields, dtype, count)};
-    const int64_t bytes = checked_mul(count, size_of(dtype));
-    SharedBytes data = fields.is_external ? external_data(fields.external, bytes)
-                                          : SharedBytes{*fields.raw, source_.owner, source_.is_file_mapping};
-    if (std::ssize(data.bytes) != bytes) {
-      fail(ErrorCode::InvalidModel, "it holds {} bytes, but its shape needs {}", data.bytes.size(), bytes);
-    }
-    return {fields.name, Tensor(dtype, fields.shape, std::move(data))};
+    const bool is_packed = bits_of(dtype) < 8;
+    const int64_t stored_count = is_packed ? checked_add(checked_mul(count, bits_of(dtype)), 7) / 8 : count;
+    const Tensor stored = fields.is_external || fields.raw ? from_bytes(fields, dtype, stored_count)
+                                                           : from_typed_fields(fields, dtype, stored_count);
+    return {fields.name, is_packed ? unpacked(stored.bytes(), dtype, fields.shape) : stored.reshaped(fields.shape)};
   } catch (const Error& error) {
     throw error.at_node(formatted("tensor \"{}\"", fields.name));
   }
+}
+
+Tensor TensorReader::from_bytes(const TensorFields& fields, DType dtype, int64_t count) {
+  const int64_t bytes = checked_mul(count, size_of(dtype));
+  SharedBytes data = fields.is_external ? external_data(fields.external, bytes)
+                                        : SharedBytes{fields.raw.value_or(""), source_.owner, source_.file};
+  if (std::ssize(data.bytes) != bytes)
+    fail(ErrorCode::InvalidModel, "it holds {} bytes, but its shape needs {}", data.bytes.size(), bytes);
+  return {dtype, {count}, std::move(data)};
+}
+
+std::vector<SharedBytes> TensorReader::data_files() const {
+  std::vector<SharedBytes> files;
+  std::ranges::copy(std::views::values(files_), std::back_inserter(files));
+  return files;
 }
 
 SharedBytes TensorReader::external_data(const std::map<std::string_view, std::string_view>& entries, int64_t bytes) {

@@ -9,6 +9,8 @@
 
 namespace keel::onnx {
 
+struct TensorFields;
+
 class TensorReader {
  public:
   TensorReader(SharedBytes source, std::filesystem::path model_path)
@@ -16,8 +18,11 @@ class TensorReader {
 
   // `message` lies within the source.
   NamedTensor read(std::string_view message);
+  // The files of external data that have been opened.
+  [[nodiscard]] std::vector<SharedBytes> data_files() const;
 
  private:
+  Tensor from_bytes(const TensorFields& fields, DType dtype, int64_t count);
   SharedBytes external_data(const std::map<std::string_view, std::string_view>& entries, int64_t bytes);
   const SharedBytes& external_file(std::string_view location);
 

@@ -3,6 +3,7 @@ keel_layer(passes
     fix_precision.cpp
     fold_epilogues.cpp
     fuse.cpp
+    integer_products.cpp
     legalise.cpp
     match.cpp
     merge_products.cpp

@@ -1,7 +1,9 @@
-// The results of products and norms take the kernels' type, and so does whatever is computed from them element by
-// element or moved. Everything else keeps the model's type: sums, masks, coordinates, inputs and outputs. The type only
-// says how a value is stored; inside a fused region it stays in float32 registers.
+// The results of products and norms take the kernels' type, and so does what lies between one of them and the next.
+// Everything else keeps the model's type: sums, masks, coordinates, inputs and outputs. The type only says how a value
+// is stored; inside a fused region it stays in float32 registers.
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -9,14 +11,45 @@
 namespace keel::passes {
 namespace {
 
+// What a value reaches through element-wise work and movement.
+struct Destinations {
+  bool kernel = false;  // a product, attention or a norm
+  // Something that needs range or digits which 16 bits lack: a softmax (masks of -1e9), a selection (box coordinates),
+  // or a conversion to integers.
+  bool exact_use = false;
+};
+
+bool is_max_pool(const Node& node, const Graph& graph) {
+  const auto* reduce = std::get_if<op::Reduce>(&node.op);
+  return reduce != nullptr && reduce->op == ReduceOp::Max && Ref(graph, node.inputs[0]).as<op::Window>() != nullptr;
+}
+
+std::vector<Destinations> find_destinations(const Graph& graph) {
+  std::vector<Destinations> all(graph.values.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    Destinations reached{.kernel = is<op::MatMul, op::Conv, op::Attention, op::Norm>(node.op),
+                         .exact_use = is<op::Softmax, op::Sort, op::Suppress, op::CumSum>(node.op)};
+    if (is_fusable(node.op) && (!is<op::Reduce>(node.op) || is_max_pool(node, graph))) {
+      const DType dtype = graph.values[node.outputs[0]].type.dtype;
+      reached = is_float(dtype) ? all[node.outputs[0]] : Destinations{.exact_use = is_integer(dtype)};
+    }
+    for (const ValueId input : node.inputs) {
+      if (input != kAbsent)
+        all[input] = {all[input].kernel || reached.kernel, all[input].exact_use || reached.exact_use};
+    }
+  }
+  return all;
+}
+
 class Retyper {
  public:
-  Retyper(Rewriter& rewriter, Ref old, DType kernel_dtype)
+  Retyper(Rewriter& rewriter, Ref old, DType kernel_dtype, Destinations destinations)
       : rewriter_(rewriter),
         old_(old),
         op_(old.node()->op),
         operands_(rewriter.inputs(old)),
-        kernel_dtype_(kernel_dtype) {}
+        kernel_dtype_(kernel_dtype),
+        may_follow_(!is_half(kernel_dtype) || (destinations.kernel && !destinations.exact_use)) {}
 
   // An absent result restores the operands' types and copies the node.
   Value retyped() {
@@ -30,12 +63,10 @@ class Retyper {
     if (is<op::Map>(op_)) return with_operands_cast(map_dtype(), {});
     if (is<op::Cast>(op_)) return cast(operands_[0], old_.dtype());
     if (is<op::Concat>(op_)) return concatenation();
-    if (is<op::Pad>(op_)) return with_operands_cast(operands_[0].dtype(), {1});
+    if (is<op::Pad>(op_)) return with_operands_cast(may_follow_ ? operands_[0].dtype() : old_.dtype(), {0, 1});
     if (is_movement(op_)) return with_operands_cast(operands_[0].dtype(), {});
-    const auto* reduce = std::get_if<op::Reduce>(&op_);
-    if (reduce == nullptr) return {};
-    const bool is_max_pool = reduce->op == ReduceOp::Max && operands_[0].as<op::Window>() != nullptr;
-    return with_operands_cast(is_max_pool ? operands_[0].dtype() : old_.dtype(), {});
+    if (!is<op::Reduce>(op_)) return {};
+    return with_operands_cast(is_max_pool(*old_.node(), old_.graph()) ? operands_[0].dtype() : old_.dtype(), {});
   }
 
  private:
@@ -48,21 +79,9 @@ class Retyper {
 
   [[nodiscard]] bool was_retyped(size_t index) const { return operands_[index].dtype() != old_.input(index).dtype(); }
 
-  // A mask holds numbers that are -infinity in half precision, and a row of nothing else would become NaN.
-  [[nodiscard]] bool masks_a_softmax() const {
-    return (old_.is_map(MapOp::Add) || old_.is_map(MapOp::Sub) || old_.is_map(MapOp::Select)) && feeds_softmax(old_);
-  }
-
-  [[nodiscard]] bool feeds_softmax(Ref value, int depth = 4) const {
-    return depth > 0 && std::ranges::any_of(rewriter_.users(value), [&](Ref user) {
-             return user.as<op::Softmax>() != nullptr || (is_view(user.node()->op) && feeds_softmax(user, depth - 1));
-           });
-  }
-
   [[nodiscard]] DType map_dtype() const {
-    if (masks_a_softmax()) return old_.dtype();
     for (size_t i = 0; i < operands_.size(); ++i) {
-      if (was_retyped(i) && old_.input(i).type() == old_.type()) return operands_[i].dtype();
+      if (may_follow_ && was_retyped(i) && old_.input(i).type() == old_.type()) return operands_[i].dtype();
     }
     return old_.dtype();
   }
@@ -70,7 +89,7 @@ class Retyper {
   Value concatenation() {
     const std::vector<int> all = axis_range(0, static_cast<int>(operands_.size()));
     const bool follows =
-        std::ranges::any_of(all, [&](int i) { return was_retyped(i); }) &&
+        may_follow_ && std::ranges::any_of(all, [&](int i) { return was_retyped(i); }) &&
         std::ranges::all_of(all, [&](int i) { return was_retyped(i) || is_repeated_constant(operands_[i]); });
     return with_operands_cast(follows ? kernel_dtype_ : old_.dtype(), all);
   }
@@ -84,6 +103,7 @@ class Retyper {
   const Op& op_;
   Values operands_;
   DType kernel_dtype_;
+  bool may_follow_;  // whether the result may take the kernels' type from its operands
 };
 
 }  // namespace
@@ -94,8 +114,12 @@ Graph fix_precision(const Graph& graph, Precision precision, const KernelLimits&
     if (dtype == DType::F32 && precision == Precision::Fp16) return DType::F16;
     return dtype == DType::F32 && precision == Precision::Bf16 ? DType::BF16 : dtype;
   };
-  return rewrite(
-      graph, [&](Rewriter& rewriter, Ref old) { return Retyper(rewriter, old, kernel_dtype(old.dtype())).retyped(); });
+  std::map<const Graph*, std::vector<Destinations>> destinations;
+  return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+    std::vector<Destinations>& in_graph = destinations[&old.graph()];
+    if (in_graph.empty()) in_graph = find_destinations(old.graph());
+    return Retyper(rewriter, old, kernel_dtype(old.dtype()), in_graph[old.id()]).retyped();
+  });
 }
 
 }  // namespace keel::passes

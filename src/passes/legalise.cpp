@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "ir/decompose.h"
+#include "passes/integer_products.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -68,8 +69,7 @@ class ConvFitter {
  private:
   // Where a channel has several filters, it is repeated for each.
   void make_depthwise() {
-    const Shape repeated = spliced(x_.shape(), 4, 4, {floor_div(w_.dim(0), conv_.groups)});
-    x_ = reshape(broadcast(reshape(x_, with_dim(repeated, 4, 1)), repeated), with_dim(x_.shape(), 3, w_.dim(0)));
+    x_ = repeat_each(x_, 3, floor_div(w_.dim(0), conv_.groups));
     conv_.groups = w_.dim(0).value();
     conv_.depthwise = true;
     w_ = transpose(reshape(w_, subshape(w_.shape(), 0, 3)), {1, 2, 0});
@@ -113,7 +113,9 @@ Graph legalise(const Graph& graph, const KernelLimits& limits) {
   const auto decompose_unsupported = [&](Rewriter& rewriter, Ref old) {
     if (has_kernel(old, limits)) return Value();
     changed = true;
-    return decompose(old.node()->op, rewriter.inputs(old), old.type());
+    const Values operands = rewriter.inputs(old);
+    const Value exact = old.as<op::MatMul>() != nullptr ? product_in_float32(operands[0], operands[1]) : Value();
+    return exact ? exact : decompose(old.node()->op, operands, old.type());
   };
   Graph supported = rewrite(graph, decompose_unsupported);
   while (std::exchange(changed, false)) supported = rewrite(supported, decompose_unsupported);

@@ -57,18 +57,43 @@ class AttentionMatcher {
     if (weights.as<op::Softmax>() == nullptr || rewriter_.uses(root.input(0)) != 1) return {};
     const Ref logits = weights.input(0).unreshaped();
     if (logits.shape() != weights.shape()) return {};
-    Ref product = scores_in(logits);
-    Ref bias;
-    for (size_t side = 0; side < 2 && !product && logits.is_map(MapOp::Add) && rewriter_.uses(logits) == 1; ++side) {
-      product = scores_in(logits.input(side));
-      bias = logits.input(1 - side);
-    }
-    if (!product || product.shape() != weights.shape()) return {};
-    rewriter_.absorb(root, {product.input(0), product.input(1), root.input(1), bias});
-    return build(root, product, bias);
+    const Scores scores = masked_scores(logits, kMostMasks);
+    if (!scores.product || scores.product.shape() != weights.shape()) return {};
+    leaves_.insert(leaves_.end(), {scores.product.input(0), scores.product.input(1), root.input(1)});
+    rewriter_.absorb(root, leaves_);
+    return build(root, scores.product, scores.bias);
   }
 
  private:
+  // A padding mask, a causal mask and a position bias.
+  static constexpr int kMostMasks = 3;
+  // Adding any score to this leaves it as it is, so putting it in a score's place is the same as adding it.
+  static constexpr double kHidesAll = -1e20;
+
+  struct Scores {
+    Ref product;
+    Value bias;  // float32
+  };
+
+  Scores masked_scores(Ref logits, int masks) {
+    if (const Ref product = scores_in(logits)) return {product, {}};
+    const bool selects = logits.is_map(MapOp::Select);
+    if (masks == 0 || rewriter_.uses(logits) != 1 || (!selects && !logits.is_map(MapOp::Add))) return {};
+    const size_t first = selects ? 1 : 0;
+    for (size_t side = 0; side < 2; ++side) {
+      const Ref other = logits.input(first + 1 - side);
+      if (selects && !(other.scalar().value_or(0) <= kHidesAll)) continue;
+      const Scores inner = masked_scores(logits.input(first + side), masks - 1);
+      if (!inner.product) continue;
+      const Value term = cast(rewriter_(other), DType::F32);
+      leaves_.push_back(selects ? logits.input(0) : other);
+      if (!selects) return {inner.product, inner.bias ? inner.bias + term : term};
+      const Value seen = inner.bias ? inner.bias : scalar_like(term, 0);
+      return {inner.product, where(rewriter_(logits.input(0)), side == 0 ? seen : term, side == 0 ? term : seen)};
+    }
+    return {};
+  }
+
   [[nodiscard]] static bool is_plain_product(Ref value) {
     const auto* matmul = value.as<op::MatMul>();
     // Weights shared by all heads make this an ordinary layer.
@@ -107,7 +132,7 @@ class AttentionMatcher {
     return rewriter_.builder().add(value.node()->op, {unscaled(value.input(0), depth - 1)}, value.type());
   }
 
-  Value build(Ref root, Ref product, Ref bias) {
+  Value build(Ref root, Ref product, Value bias) {
     const Shape heads = spliced(subshape(root.shape(), 0, root.rank() - 2), 0, 0, Shape(4 - root.rank(), 1));
     const auto by_position = [&](Value x, const Dim& rows, const Dim& columns) {
       return transpose(broadcast(x, {heads[0], heads[1], rows, columns}), {0, 2, 1, 3});
@@ -119,7 +144,7 @@ class AttentionMatcher {
     const Values operands{
         by_position(unscaled(product.input(0)), queries, depth), by_position(unscaled(product.input(1)), keys, depth),
         by_position(move_axis(transposed_v, transposed_v.rank() - 1, transposed_v.rank() - 2), keys, root.dim(-1)),
-        bias ? by_position(cast(rewriter_(bias), DType::F32), queries, keys) : Value()};
+        bias ? by_position(bias, queries, keys) : Value()};
     attention_.scale = static_cast<float>(scale_);
     const Value result =
         rewriter_.builder().add(attention_, operands, {root.dtype(), with_dim(operands[0].shape(), 3, root.dim(-1))});
@@ -129,6 +154,7 @@ class AttentionMatcher {
   Rewriter& rewriter_;
   op::Attention attention_;
   double scale_ = 1;
+  std::vector<Ref> leaves_;
 };
 
 }  // namespace

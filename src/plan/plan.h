@@ -101,6 +101,7 @@ struct Plan {
 struct ModelPlan {
   Plan plan;  // each dim of an input is a constant or one symbol
   int symbol_count = 0;
+  bool counts_runs = false;         // the last input is not the caller's, but the number of the run
   int64_t alignment = 0;            // that the kernels need of the caller's device memory, beyond its element size
   std::vector<std::string> faults;  // the message for loop::Check's fault n is at n - 1
 };

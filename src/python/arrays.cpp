@@ -37,7 +37,9 @@ std::optional<DType> dtype_of_array(PyArrayObject* array) {
   const auto* type = std::ranges::find(kNumpyTypes, PyArray_TYPE(array), &NumpyType::number);
   if (type != kNumpyTypes.end()) return type->dtype;
   const nb::handle dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
-  if (dtype.attr("name").equal(nb::str("bfloat16"))) return DType::BFloat16;
+  for (int32_t number = KEELRT_BFLOAT16; keelrt_dtype_name(number) != nullptr; ++number) {
+    if (dtype.attr("name").equal(nb::str(keelrt_dtype_name(number)))) return static_cast<DType>(number);
+  }
   return std::nullopt;
 }
 
@@ -63,7 +65,8 @@ std::optional<TensorView> view_of_array(const char* name, nb::handle value, bool
 
 nb::object numpy_dtype(DType dtype) {
   const auto* type = std::ranges::find(kNumpyTypes, dtype, &NumpyType::dtype);
-  if (type == kNumpyTypes.end()) return nb::module_::import_("keelrt._arrays").attr("bfloat16")();
+  if (type == kNumpyTypes.end())
+    return nb::module_::import_("keelrt._arrays").attr("extension_type")(to_string(dtype).c_str());
   return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type->number)));
 }
 

@@ -40,7 +40,7 @@ Tensors evaluate_if(const op::If& branch, const Tensors& inputs, std::vector<int
 Tensors evaluate_loop(const op::Loop& loop, Tensors inputs, const std::vector<Type>& types,
                       std::vector<int64_t>& symbols) {
   const LoopControl& control = loop.control;
-  for (const SymbolChoice& size : control.sizes) symbols[size.symbol] = size.first.evaluate(symbols);
+  control.start(symbols);
   inputs.insert(inputs.begin(), Tensor());
   std::vector<std::string> stacked(types.size());
   int64_t trips = 0;
@@ -51,6 +51,7 @@ Tensors evaluate_loop(const op::Loop& loop, Tensors inputs, const std::vector<Ty
     std::copy_n(outputs.begin(), control.carried, inputs.begin() + 1);
     for (size_t i = control.carried; i < outputs.size(); ++i) stacked[i] += outputs[i].bytes();
     going = control.continues.evaluate(symbols) != 0;
+    control.settle_stacked_sizes(trips, symbols);
     const std::vector<int64_t> before = symbols;
     for (const SymbolChoice& size : control.sizes) symbols[size.symbol] = size.second.evaluate(before);
   }

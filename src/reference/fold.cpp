@@ -95,7 +95,7 @@ std::optional<Dims> mapped(MapOp op, const Values& inputs, std::vector<Dims> kno
     const auto is_huge = [](const Dim& dim) {
       return dim.is_constant() && (dim.value() > kDimLimit || dim.value() < -kDimLimit);
     };
-    if (op != MapOp::Select && std::ranges::any_of(operands, is_huge)) return std::nullopt;
+    if (std::ranges::any_of(operands, is_huge)) return std::nullopt;
     const std::optional<Dim> value = apply(op, inputs.back().dtype() == DType::Bool, operands);
     if (!value) return std::nullopt;
     result.push_back(*value);

@@ -16,12 +16,12 @@ class Context {
         staged_inputs_(plan_.inputs.size()),
         destinations_(plan_.outputs.size()) {}
 
-  bool run(Request& request, std::vector<StepTiming>* timings) {
+  bool run(Request& request, int64_t run_number, std::vector<StepTiming>* timings) {
     if (!bind_symbols(request)) return false;
     state_.timings = timings;
     const StreamScope scope(*state_.stream);
     try {
-      const bool ran = execute(request);
+      const bool ran = execute(request, run_number);
       state_.stream->synchronize();
       state_.check_faults();
       return ran;
@@ -34,9 +34,11 @@ class Context {
   }
 
  private:
+  [[nodiscard]] size_t given_inputs() const { return plan_.inputs.size() - (state_.model.counts_runs ? 1 : 0); }
+
   bool bind_symbols(const Request& request) {
     for (const bool checks : {false, true}) {
-      for (size_t index = 0; index < plan_.inputs.size(); ++index) {
+      for (size_t index = 0; index < given_inputs(); ++index) {
         const Shape& planned = plan_.inputs[index].type.shape;
         const std::span<const int64_t> given = request.input_shape(index);
         if (planned.size() != given.size()) return false;
@@ -58,8 +60,7 @@ class Context {
            reinterpret_cast<uintptr_t>(memory.data) % std::max(state_.model.alignment, size_of(dtype)) == 0;
   }
 
-  char* input_on_device(const Request& request, size_t index) {
-    const Memory given = request.input(index);
+  char* on_device(const Memory& given, size_t index) {
     if (kernels_can_use(given, plan_.inputs[index].type.dtype)) return static_cast<char*>(given.data);
     const int64_t bytes = bytes_of(plan_.inputs[index]);
     char* staged = state_.reserve(staged_inputs_[index], bytes);
@@ -78,9 +79,10 @@ class Context {
     return known.emplace(request.output(index, type.dtype, shape_));
   }
 
-  bool execute(Request& request) {
-    for (size_t index = 0; index < plan_.inputs.size(); ++index)
-      frame_.set_input(index, input_on_device(request, index));
+  bool execute(Request& request, int64_t run_number) {
+    for (size_t index = 0; index < plan_.inputs.size(); ++index) {
+      frame_.set_input(index, on_device(index < given_inputs() ? request.input(index) : Memory{&run_number}, index));
+    }
     std::ranges::fill(destinations_, std::nullopt);
     const auto place_output = [&](int index) -> char* {
       if (!request.wants_output(index)) return nullptr;
@@ -128,7 +130,7 @@ bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
     idle_.push_back(std::move(context));
   };
   try {
-    const bool ran = context->run(request, timings);
+    const bool ran = context->run(request, model_.counts_runs ? runs_++ : 0, timings);
     give_back();
     return ran;
   } catch (const Error& error) {

@@ -2,6 +2,7 @@
 // stream and working memory of its own; contexts are made as they are needed, and kept.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -45,6 +46,7 @@ class Engine {
  private:
   std::shared_ptr<Device> device_;
   ModelPlan model_;
+  std::atomic<int64_t> runs_ = 0;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
 };

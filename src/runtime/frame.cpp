@@ -106,7 +106,7 @@ bool Frame::finish(RunState& state, const Repeat& repeat, SegmentState& memory) 
     addresses_[repeat.results[i]] =
         i < control.carried ? addresses_[repeat.inputs[i]] : state.reserve(memory.results[i][0], 0);
   }
-  for (const SymbolChoice& size : control.sizes) state.symbols[size.symbol] = size.first.evaluate(state.symbols);
+  control.start(state.symbols);
 
   const int64_t most_trips = control.most_trips.evaluate(state.symbols);
   int64_t trips = 0;
@@ -117,6 +117,7 @@ bool Frame::finish(RunState& state, const Repeat& repeat, SegmentState& memory) 
     }
     if (!body.run_nested(state)) return false;
     going = control.continues.evaluate(state.symbols) != 0;
+    control.settle_stacked_sizes(trips, state.symbols);
     keep_iteration(state, repeat, memory, trips);
   }
   state.symbols[control.trips] = trips;

@@ -137,7 +137,7 @@ struct DimAlgebra {
     }
     std::erase_if(merged, [](const DimTerm& term) { return term.coefficient == 0; });
     if (!merged.empty()) sum.terms_ = std::make_shared<const std::vector<DimTerm>>(std::move(merged));
-    if (leaves(sum) > kMostLeaves) fail(ErrorCode::Unsupported, "a size is computed by too large an expression");
+    if (leaves(sum) > kMostLeaves) throw DimTooLarge();
     return sum;
   }
 

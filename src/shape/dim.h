@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "base/format.h"
+#include "base/error.h"
 
 namespace keel {
 
@@ -33,6 +33,11 @@ struct Symbol {
   std::string name;
   Range range;
   bool from_input_shape = false;  // otherwise its value comes from tensor data, in the middle of a run
+};
+
+// Thrown by arithmetic whose result would take too long to evaluate.
+struct DimTooLarge : Error {
+  DimTooLarge() : Error(ErrorCode::Unsupported, "a size is computed by too large an expression") {}
 };
 
 struct DimTerm;

@@ -60,6 +60,23 @@ std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {
   return groups;
 }
 
+void LoopControl::start(std::span<int64_t> symbols) const {
+  for (const auto* choices : {&sizes, &stacked_sizes}) {
+    for (const SymbolChoice& size : *choices) symbols[size.symbol] = size.first.evaluate(symbols);
+  }
+}
+
+void LoopControl::settle_stacked_sizes(int64_t iteration, std::span<int64_t> symbols) const {
+  for (const SymbolChoice& size : stacked_sizes) {
+    const int64_t now = size.second.evaluate(symbols);
+    if (iteration > 0 && now != symbols[size.symbol]) {
+      fail(ErrorCode::InvalidArgument, "a size of a loop's scan output changed from {} to {} in iteration {}",
+           symbols[size.symbol], now, iteration);
+    }
+    symbols[size.symbol] = now;
+  }
+}
+
 std::string Guard::explain(SymbolValues symbols) const {
   std::string text;
   std::string_view rest = message;

@@ -69,7 +69,13 @@ struct LoopControl {
   SymbolId trips = 0;
   int carried = 0;  // how many values pass from one iteration to the next
   std::vector<SymbolChoice> sizes;
+  // The sizes of stacked values that are known only within an iteration. They must be the same in each.
+  std::vector<SymbolChoice> stacked_sizes;
 
+  // Gives every size its value before the first iteration.
+  void start(std::span<int64_t> symbols) const;
+  // Sets the stacked sizes from an iteration that has just ended.
+  void settle_stacked_sizes(int64_t iteration, std::span<int64_t> symbols) const;
   bool operator==(const LoopControl&) const = default;
 };
 

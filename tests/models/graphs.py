@@ -56,7 +56,10 @@ class Graph:
         graph = helper.make_graph(
             self.nodes, "test", self.inputs, list(map(helper.make_empty_tensor_value_info, outputs)), self.initializers
         )
-        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
+        domains = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        model = helper.make_model(
+            graph, ir_version=10, opset_imports=[helper.make_opsetid(*each) for each in domains.items()]
+        )
         model = shape_inference.infer_shapes(model)  # only to declare the outputs
         del model.graph.value_info[:]
         return model

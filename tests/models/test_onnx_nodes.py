@@ -16,17 +16,25 @@ import keelrt
 pytestmark = pytest.mark.filterwarnings("ignore::keelrt.Notice")
 
 NAMES = node_cases.names()
-TYPES = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), TensorProto.BFLOAT16} - {TensorProto.STRING}
+TYPES = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), *range(TensorProto.BFLOAT16, TensorProto.INT2 + 1)} - {
+    TensorProto.STRING
+}
 
 # What the supported operators leave out. A part of the case's name, and of the message. Any other refusal fails.
 KNOWN_LIMITS = {
     "training": "training mode|only inference",
-    "maxpool_with_argmax": "output 1",
-    "antialias": "antialias",
-    "tf_crop_and_resize": "tf_crop_and_resize",
     "test_not_": "oldest supported is",
     "affine_grid": "must be known before the model runs|different ranks",
-    "loop11": "not known to stay the same",
+    "roialign_mode_max": "max",
+    "scan_sum": "opset 8",
+}
+
+# Cases whose stored answer is not the right one. Each is run, and is reported as an expected failure if it differs.
+OTHER_ANSWERS = {
+    "test_bernoulli": "it is one draw of NumPy's generator",
+    "test_dft_inverse": "its zeros hold rounding errors of 2e-7",
+    "test_qlinearmatmul_.D_int8": "it wraps where the specification saturates",
+    "test_attention_.*qk_matmul_(bias|softcap)(?!.*expanded)": "later releases of ONNX cap before they mask",
 }
 
 # These answers divide by the output's length before it is rounded down. ONNX's text, ONNX Runtime and PyTorch all use
@@ -93,6 +101,11 @@ def test_node(device, name):
             case.outputs = load_oracle(case.model).run(None, as_declared(case))
         try:
             check(device, case, prepare(case))
+        except AssertionError:
+            for pattern, reason in OTHER_ANSWERS.items():
+                if re.match(pattern, name):
+                    pytest.xfail(f"the stored answer differs: {reason}")
+            raise
         except keelrt.Unsupported as error:
             if in_scope and not any(
                 part in name and re.search(cause, str(error)) for part, cause in KNOWN_LIMITS.items()
@@ -106,9 +119,10 @@ def test_every_supported_operator_has_a_case_that_runs():
         operators = {node.op_type for node in node_cases.nodes_of(case.model.graph)}
         if is_in_scope(case) and not operators <= exercised:
             try:
-                check(Setting("cpu"), case, as_declared(case))
+                Setting("cpu").load(case.model).run(None, as_declared(case))
             except keelrt.Unsupported:
                 continue
             exercised |= operators
     assert {"Conv", "MatMul", "Loop", "NonMaxSuppression"} <= exercised
-    assert exercised == supported_operators()
+    # ONNX has no cases for these; test_importer.py does.
+    assert supported_operators() - exercised <= {"GlobalLpPool", "RandomNormal", "RandomNormalLike", "RandomUniform"}

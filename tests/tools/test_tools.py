@@ -13,9 +13,14 @@ import pytest
 from cases import CPU_CASES, GPU_CASES, Case, select
 from check_includes import faults
 from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
+from list_operators import page
 from remote import Remote, RemoteError
 from results import KEELRT, Result, mean_speedups, relative_error
 from timing import Timing
+
+
+def test_the_list_of_operators_is_current():
+    assert (Path(__file__).parents[2] / "docs/operators.md").read_text() == page() + "\n"
 
 
 def test_cases():

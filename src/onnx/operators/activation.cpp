@@ -2,6 +2,7 @@
 #include <array>
 
 #include "ir/decompose.h"
+#include "onnx/operators/named_activation.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -21,11 +22,6 @@ Values parametric_relu(NodeContext& node) {
 Values thresholded_relu(NodeContext& node) {
   const Value x = node.input(0);
   return {where(less(node.real("alpha", 1), x), x, 0.0)};
-}
-
-// x where it is positive, else alpha * (e^exponent - 1), in a form that does not cancel near 0.
-Value exponential_unit(Value x, Value exponent, float alpha) {
-  return where(less(x, 0.0), tanh(exponent * 0.5) * (exp(exponent) + 1.0) * alpha, x);
 }
 
 Values elu(NodeContext& node) { return {exponential_unit(node.input(0), node.input(0), node.real("alpha", 1))}; }
@@ -53,15 +49,11 @@ Values hard_swish(NodeContext& node) { return {activate({ActivationKind::HardSwi
 
 Values swish(NodeContext& node) { return {node.input(0) * sigmoid(node.input(0) * node.real("alpha", 1))}; }
 
-// log(1 + e^x), without overflow
-Values softplus(NodeContext& node) {
-  const Value x = node.input(0);
-  return {maximum(x, 0.0) + map(MapOp::Log1p, {exp(-abs(x))})};
-}
+Values softplus(NodeContext& node) { return {soft_plus(node.input(0))}; }
 
 Values softsign(NodeContext& node) { return {node.input(0) / (abs(node.input(0)) + 1.0)}; }
 
-Values mish(NodeContext& node) { return {node.input(0) * tanh(softplus(node)[0])}; }
+Values mish(NodeContext& node) { return {node.input(0) * tanh(soft_plus(node.input(0)))}; }
 
 Values shrink(NodeContext& node) {
   const Value x = node.input(0);

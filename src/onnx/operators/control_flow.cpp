@@ -1,39 +1,12 @@
-// If and Loop. A size that differs between branches or iterations becomes a symbol of its own.
+// If, Loop and Scan. A size that differs between branches or iterations becomes a symbol of its own.
 #include <algorithm>
 #include <array>
 
+#include "onnx/operators/nested.h"
 #include "onnx/registry.h"
-#include "reference/fold.h"
 
 namespace keel::onnx {
 namespace {
-
-using GraphAttribute = std::shared_ptr<const GraphProto>;
-
-// A nested graph while it is lowered.
-struct Nested {
-  explicit Nested(NodeContext& node)
-      : scope(node.scope().state(), builder, &node.scope()), first_symbol(node.scope().state().symbol_count) {
-    builder.set_origins(node.builder().origins());
-  }
-
-  // Whether a size has a meaning outside this graph.
-  [[nodiscard]] bool is_outer(const Dim& dim) const {
-    std::set<SymbolId> symbols;
-    dim.collect_symbols(symbols);
-    return symbols.empty() || *symbols.rbegin() < first_symbol;
-  }
-
-  std::shared_ptr<const Graph> finish(const Values& outputs) {
-    return std::make_shared<const Graph>(builder.finish(outputs));
-  }
-
-  Builder builder{reference::fold};
-  Scope scope;
-  SymbolId first_symbol;
-};
-
-Dim new_size(NodeContext& node) { return node.scope().new_symbol({0, kDimLimit}); }
 
 Dim truth(Scope& scope, Value condition) {
   condition.builder().require(is_equal(condition.size(), 1), "the condition must hold one element, but has shape {}",
@@ -41,10 +14,15 @@ Dim truth(Scope& scope, Value condition) {
   return read_dims(scope, cast(reshape(condition, {}), DType::Bool))[0];
 }
 
-void expect_alike(const Type& a, const Type& b, std::string_view where) {
-  if (a.dtype != b.dtype) fail(ErrorCode::InvalidModel, "a value is {} and {} in {}", a.dtype, b.dtype, where);
-  if (a.shape.size() != b.shape.size())
-    fail(ErrorCode::Unsupported, "a value has different ranks in {}: {} and {}", where, a, b);
+// A branch that the sizes do not fit is only wrong if it is taken.
+std::optional<Values> lower_branch(NodeContext& node, Nested& nested, const GraphProto& graph, const Dim& is_taken) {
+  try {
+    return nested.scope.lower(graph, {});
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::InvalidModel) throw;
+    node.builder().require(1 - is_taken, error.what());
+    return std::nullopt;
+  }
 }
 
 Values branch(NodeContext& node) {
@@ -57,10 +35,14 @@ Values branch(NodeContext& node) {
   if (op.condition.is_constant()) return inlined(op.condition != 0);
   // Both branches take all the values that either uses.
   Nested first(node);
-  const Values then_outputs = first.scope.lower(*then_graph, {});
+  const std::optional<Values> then_lowered = lower_branch(node, first, *then_graph, op.condition);
+  if (!then_lowered) return inlined(false);
+  const Values& then_outputs = *then_lowered;
   Nested second(node);
   for (const Value& outer : first.scope.captured()) second.scope.capture(outer);
-  const Values else_outputs = second.scope.lower(*else_graph, {});
+  const std::optional<Values> else_lowered = lower_branch(node, second, *else_graph, 1 - op.condition);
+  if (!else_lowered) return inlined(true);
+  const Values& else_outputs = *else_lowered;
   for (const Value& outer : second.scope.captured()) first.scope.capture(outer);
   if (then_outputs.size() != else_outputs.size())
     fail(ErrorCode::InvalidModel, "its branches have different numbers of outputs");
@@ -86,71 +68,67 @@ Values branch(NodeContext& node) {
   return node.builder().append(std::move(op), second.scope.captured(), std::move(types));
 }
 
-// Gives a symbol to each carried size that an iteration changes. Returns whether there was one.
-bool loosen(NodeContext& node, std::vector<Type>& types, const Values& initial, std::span<const Value> next) {
-  bool changed = false;
-  for (size_t i = 0; i < types.size(); ++i) {
-    expect_alike(types[i], next[i].type(), "two iterations");
-    for (int axis = 0; axis < next[i].rank(); ++axis) {
-      Dim& size = types[i].shape[axis];
-      if (size != initial[i].dim(axis) || size == next[i].dim(axis)) continue;
-      size = new_size(node);
-      changed = true;
-    }
-  }
-  return changed;
-}
-
-Values finish_loop(NodeContext& node, Nested& body, LoopControl control, std::vector<Type> types,
-                   const Values& outputs) {
-  Values operands = node.inputs(2);
-  for (int i = 0; i < control.carried; ++i) {
-    for (int axis = 0; axis < operands[i].rank(); ++axis) {
-      const Dim& size = types[i].shape[axis];
-      if (size != operands[i].dim(axis))
-        control.sizes.push_back({size.symbol()->id, operands[i].dim(axis), outputs[i].dim(axis)});
-    }
-  }
-  const Dim trips = new_size(node);
-  control.trips = trips.symbol()->id;
-  for (const Value& scanned : std::span(outputs).subspan(control.carried)) {
-    if (!std::ranges::all_of(scanned.shape(), [&](const Dim& dim) { return body.is_outer(dim); })) {
-      fail(ErrorCode::Unsupported, "a scan output's shape, {}, is not known to stay the same in each iteration",
-           shape_text(scanned.shape()));
-    }
-    types.push_back({scanned.dtype(), spliced(scanned.shape(), 0, 0, {trips})});
-  }
-  operands.insert(operands.end(), body.scope.captured().begin(), body.scope.captured().end());
-  return node.builder().append(op::Loop{std::move(control), body.finish(outputs)}, operands, std::move(types));
-}
-
 Values loop(NodeContext& node) {
   const auto graph = node.required<GraphAttribute>("body");
-  const Values initial = node.inputs(2);
-  if (graph->outputs.size() <= initial.size()) fail(ErrorCode::InvalidModel, "its body has too few outputs");
-  LoopControl control;
-  control.most_trips = node.has_input(0) ? node.dim(node.input(0)) : kDimLimit;
-  control.enters = node.has_input(1) ? truth(node.scope(), node.input(1)) : 1;
-  control.carried = static_cast<int>(initial.size());
-  std::vector<Type> types;
-  for (const Value& value : initial) types.push_back(value.type());
-
-  const SymbolId first_symbol = node.scope().state().symbol_count;
-  while (true) {
-    Nested body(node);
-    body.first_symbol = first_symbol;
-    const Value going = body.builder.scalar(DType::Bool, 1);
-    Values inputs{body.builder.input({DType::I64, {}}),
-                  node.has_input(1) ? reshape(going, Shape(node.input(1).rank(), 1)) : going};
-    for (const Type& type : types) inputs.push_back(body.builder.input(type));
-    const Values outputs = body.scope.lower(*graph, inputs);
-    if (loosen(node, types, initial, std::span(outputs).subspan(1))) continue;
+  if (graph->outputs.empty()) fail(ErrorCode::InvalidModel, "its body has no outputs");
+  LoopControl control{.most_trips = node.has_input(0) ? node.dim(node.input(0)) : kDimLimit,
+                      .enters = node.has_input(1) ? truth(node.scope(), node.input(1)) : 1};
+  return lower_loop(node, control, node.inputs(2), [&](Scope& scope, Value iteration, const Values& carried) {
+    const Value going = scope.builder().scalar(DType::Bool, 1);
+    Values inputs{iteration, node.has_input(1) ? reshape(going, Shape(node.input(1).rank(), 1)) : going};
+    inputs.insert(inputs.end(), carried.begin(), carried.end());
+    const Values outputs = scope.lower(*graph, inputs);
     // A loop that has a trip count and no condition is a plain for loop.
-    control.continues = node.has_input(0) && !node.has_input(1) ? 1 : truth(body.scope, outputs[0]);
+    control.continues = node.has_input(0) && !node.has_input(1) ? 1 : truth(scope, outputs[0]);
     if (!node.has_input(0) && control.continues == 1 && control.enters != 0)
       fail(ErrorCode::InvalidModel, "the loop never ends");
-    return finish_loop(node, body, std::move(control), std::move(types), Values(outputs.begin() + 1, outputs.end()));
+    return Values(outputs.begin() + 1, outputs.end());
+  });
+}
+
+// The axis along which each of Scan's inputs or outputs runs, and whether it runs backwards.
+class ScanOrder {
+ public:
+  ScanOrder(NodeContext& node, std::string_view role)
+      : axes_(node.find<Integers>(formatted("scan_{}_axes", role)).value_or(Integers())),
+        directions_(node.find<Integers>(formatted("scan_{}_directions", role)).value_or(Integers())) {}
+
+  [[nodiscard]] int axis(size_t index, Value x) const {
+    return to_axis(index < axes_.size() ? axes_[index] : 0, x.rank());
   }
+  [[nodiscard]] Value directed(size_t index, Value x) const {
+    return index < directions_.size() && directions_[index] != 0 ? reversed(x, 0) : x;
+  }
+
+ private:
+  Integers axes_;
+  Integers directions_;
+};
+
+Values scan(NodeContext& node) {
+  if (node.opset() < 9) fail(ErrorCode::Unsupported, "the form of opset 8, with a batch axis, is not supported");
+  const auto graph = node.required<GraphAttribute>("body");
+  Values initial = node.inputs();
+  const auto count = node.required<int64_t>("num_scan_inputs");
+  if (count < 1 || count > std::ssize(initial)) fail(ErrorCode::InvalidModel, "num_scan_inputs is {}", count);
+  Values scanned(initial.end() - count, initial.end());
+  initial.resize(initial.size() - count);
+  const ScanOrder in(node, "input");
+  for (size_t i = 0; i < scanned.size(); ++i) {
+    scanned[i] = in.directed(i, move_axis(scanned[i], in.axis(i, scanned[i]), 0));
+    scanned[i] = expect_shape(scanned[i], with_dim(scanned[i].shape(), 0, scanned[0].dim(0)),
+                              "a scanned input has shape {}, but the first needs {}");
+  }
+  Values outputs = repeat(node, scanned[0].dim(0), initial, [&](Scope& scope, Value iteration, Values inputs) {
+    for (const Value& x : scanned) inputs.push_back(take(scope.capture(x), 0, iteration));
+    return scope.lower(*graph, inputs);
+  });
+  const ScanOrder out(node, "output");
+  for (size_t i = 0; initial.size() + i < outputs.size(); ++i) {
+    Value& y = outputs[initial.size() + i];
+    y = move_axis(out.directed(i, y), 0, out.axis(i, y));
+  }
+  return outputs;
 }
 
 }  // namespace
@@ -159,6 +137,7 @@ Operators control_flow_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"If", branch},
       {"Loop", loop},
+      {"Scan", scan},
   });
   return kRows;
 }

@@ -15,10 +15,8 @@ struct ConvParts {
   SlidingWindow window;
 };
 
-ConvParts read_parts(NodeContext& node) {
-  const Value x = node.input(0, 3);
-  const Value w = node.input(1);
-  if (w.rank() != x.rank() || w.dtype() != x.dtype() || !is_float(x.dtype())) {
+ConvParts read_parts(NodeContext& node, Value x, Value w) {
+  if (w.rank() != x.rank() || w.dtype() != x.dtype() || (!is_float(x.dtype()) && x.dtype() != DType::I32)) {
     fail(ErrorCode::InvalidModel, "the input is {}, but the weights are {}", x.type(), w.type());
   }
   // Weights that are computed or fed may have symbolic sizes, which a plan for the actual input shapes settles.
@@ -41,22 +39,16 @@ Value with_channels(Value x, const Dim& channels) {
 }
 
 // Both operands have their channels last.
-Value convolve(Value x, Value w, const op::Conv& conv, const Shape& positions) {
+Value add_conv(Value x, Value w, const op::Conv& conv, const Shape& positions) {
   return x.builder().add(conv, {x, w, {}, {}}, {x.dtype(), spliced({x.dim(0), w.dim(0)}, 1, 1, positions)});
 }
 
-Value bias(NodeContext& node, const Dim& channels) {
-  return expect_shape(node.input(2), {channels}, "the bias has shape {}, but the weights need {}");
+Value checked_bias(Value bias, const Dim& channels) {
+  return expect_shape(bias, {channels}, "the bias has shape {}, but the weights need {}");
 }
 
 Values convolution(NodeContext& node) {
-  auto [x, w, groups, window] = read_parts(node);
-  x = with_channels(x, w.dim(1) * groups);
-  const Shape positions = window_positions(window, x, false);
-  op::Conv conv{groups};
-  for (const SlidingAxis& axis : window.axes) conv.axes.push_back({axis.before, axis.stride, axis.dilation});
-  const Value y = convolve(x, channels_last(w), conv, positions);
-  return {channels_first(node.has_input(2) ? y + bias(node, w.dim(0)) : y)};
+  return {convolve(node, node.input(0, 3), node.input(1), node.optional_input(2))};
 }
 
 // The size of the result along each spatial axis. Settles automatic padding.
@@ -81,7 +73,7 @@ Shape transposed_sizes(NodeContext& node, SlidingWindow& window, Value x) {
 // Output position q * stride + phase meets only the taps j * stride + phase, from the input at q - j. So this is an
 // ordinary convolution with one set of output channels for each phase, after which the phases are interleaved.
 Values transposed_convolution(NodeContext& node) {
-  auto [x, w, groups, window] = read_parts(node);
+  auto [x, w, groups, window] = read_parts(node, node.input(0, 3), node.input(1));
   x = with_channels(x, w.dim(0));
   const Shape sizes = transposed_sizes(node, window, x);
   const int count = static_cast<int>(sizes.size());
@@ -112,9 +104,9 @@ Values transposed_convolution(NodeContext& node) {
   for (int i = 0; i < count; ++i) weight_order.push_back(3 + (2 * i));
   weight_order.push_back(1);
   w = transpose(reshape(w, spliced(w.shape(), 0, 1, {groups, inputs})), weight_order);
-  Value y = convolve(x, reshape(w, spliced({groups * product(phases) * outputs, inputs}, 1, 1, taps)), conv, positions);
+  Value y = add_conv(x, reshape(w, spliced({groups * product(phases) * outputs, inputs}, 1, 1, taps)), conv, positions);
   if (node.has_input(2)) {
-    const Value each = reshape(bias(node, groups * outputs), {groups, 1, outputs});
+    const Value each = reshape(checked_bias(node.input(2), groups * outputs), {groups, 1, outputs});
     y = y + reshape(broadcast(each, {groups, product(phases), outputs}), {y.dim(-1)});
   }
 
@@ -135,6 +127,16 @@ Values transposed_convolution(NodeContext& node) {
 }
 
 }  // namespace
+
+Value convolve(NodeContext& node, Value input, Value weights, Value bias) {
+  auto [x, w, groups, window] = read_parts(node, input, weights);
+  x = with_channels(x, w.dim(1) * groups);
+  const Shape positions = window_positions(window, x, false);
+  op::Conv conv{groups};
+  for (const SlidingAxis& axis : window.axes) conv.axes.push_back({axis.before, axis.stride, axis.dilation});
+  const Value y = add_conv(x, channels_last(w), conv, positions);
+  return channels_first(bias ? y + checked_bias(bias, w.dim(0)) : y);
+}
 
 Operators convolution_operators() {
   static constexpr auto kRows = std::to_array<Operator>({

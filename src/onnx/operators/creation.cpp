@@ -52,6 +52,27 @@ Values range(NodeContext& node) {
   return {cast(cast(node.builder().iota(max(node.dim(count), 0)), computed) * delta + start, dtype)};
 }
 
+Values eye_like(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value x = node.input(0);
+  if (x.rank() != 2) fail(ErrorCode::InvalidModel, "it needs a matrix, not {}", x.type());
+  const Value is_on_diagonal =
+      equal(builder.iota(x.dim(1)) - along_axis(builder.iota(x.dim(0)), 0, 2), builder.size(node.integer("k", 0)));
+  return {cast(is_on_diagonal, element_type(node.integer("dtype", static_cast<int64_t>(x.dtype()))))};
+}
+
+Values one_hot(NodeContext& node) {
+  Builder& builder = node.builder();
+  const int rank = node.input(0).rank() + 1;
+  const int axis = to_axis(node.integer("axis", -1), rank);
+  const Dim depth = node.as_size(node.dim(cast(node.input(1), DType::I64)));
+  const Value indices = with_unit_axis(cast(node.input(0), DType::I64), axis);
+  const Value values = expect_shape(node.input(2), {2}, "its values have shape {}, not {}");
+  const Value is_hot = equal(where(less(indices, 0.0), indices + builder.size(depth), indices),
+                             along_axis(builder.iota(depth), axis, rank));
+  return {where(is_hot, slice(values, 0, 1, 1), slice(values, 0, 0, 1))};
+}
+
 }  // namespace
 
 Operators creation_operators() {
@@ -61,6 +82,8 @@ Operators creation_operators() {
       {"Shape", shape_of},
       {"Size", size_of_input},
       {"Range", range},
+      {"EyeLike", eye_like},
+      {"OneHot", one_hot},
   });
   return kRows;
 }

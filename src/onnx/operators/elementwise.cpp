@@ -2,6 +2,7 @@
 #include <array>
 #include <limits>
 
+#include "onnx/operators/coded_types.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -82,13 +83,15 @@ Values bit_shift(NodeContext& node) {
   return {where(less(x, 0.0), map(MapOp::Not, {shifted(map(MapOp::Not, {x}))}), shifted(x))};
 }
 
-Values is_not_a_number(NodeContext& node) { return {is_nan(node.input(0))}; }
+Value decoded(Value x) { return is_coded(x.dtype()) ? convert_type(x, DType::F32) : x; }
+
+Values is_not_a_number(NodeContext& node) { return {is_nan(decoded(node.input(0)))}; }
 
 Values is_infinite(NodeContext& node) {
   // Nothing equals NaN.
   const auto matches = [&](std::string_view wanted, double sign) {
     using Limits = std::numeric_limits<double>;
-    return equal(node.input(0), node.flag(wanted, true) ? sign * Limits::infinity() : Limits::quiet_NaN());
+    return equal(decoded(node.input(0)), node.flag(wanted, true) ? sign * Limits::infinity() : Limits::quiet_NaN());
   };
   return {binary(MapOp::Or, matches("detect_positive", 1), matches("detect_negative", -1))};
 }
@@ -105,10 +108,8 @@ Values clamp_between(NodeContext& node) {
 }
 
 Values cast_input(NodeContext& node, DType to) {
-  // Both concern only 8-bit floats.
-  node.ignore("saturate");
-  node.ignore("round_mode");
-  return {cast(node.input(0), to)};
+  return {convert_type(node.input(0), to,
+                       {node.flag("saturate", true), node.choice("round_mode", {"up", "down", "nearest"})})};
 }
 
 Values convert(NodeContext& node) { return cast_input(node, element_type(node.required<int64_t>("to"))); }

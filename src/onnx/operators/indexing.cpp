@@ -101,6 +101,21 @@ Values scatter_tuples(NodeContext& node) {
   return scatter_rows(node, rows, positions);
 }
 
+Values reverse_sequence(NodeContext& node) {
+  Builder& builder = node.builder();
+  const int time_axis = to_axis(node.integer("time_axis", 0), 2);
+  if (node.integer("batch_axis", 1) != 1 - time_axis)
+    fail(ErrorCode::InvalidModel, "its batch and time axes must be 0 and 1");
+  const Value x = move_axis(node.input(0, 2), time_axis, 1);
+  const Value lengths =
+      along_axis(cast(expect_shape(node.input(1), {x.dim(0)}, "the lengths have shape {}, not {}"), DType::I64), 0, 2);
+  const Value times = builder.iota(x.dim(1));
+  const Value sources = checked_positions(where(less(times, lengths), lengths - 1.0 - times, times), x.dim(1));
+  const Value rows = reshape(x, spliced(x.shape(), 0, 2, {x.dim(0) * x.dim(1)}));
+  return {move_axis(gather(rows, 0, along_axis(builder.iota(x.dim(0)), 0, 2) * builder.size(x.dim(1)) + sources), 1,
+                    time_axis)};
+}
+
 }  // namespace
 
 Operators indexing_operators() {
@@ -111,6 +126,7 @@ Operators indexing_operators() {
       {"ScatterElements", scatter_elements},
       {"Scatter", scatter_elements},
       {"ScatterND", scatter_tuples},
+      {"ReverseSequence", reverse_sequence},
   });
   return kRows;
 }

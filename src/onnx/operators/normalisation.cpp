@@ -21,11 +21,12 @@ Values over_rows(NodeContext& node, Value (*function)(Value)) {
 
 Values softmax_over(NodeContext& node) { return over_rows(node, softmax); }
 
-Values log_softmax(NodeContext& node) {
+Values log_softmax_over(NodeContext& node) { return over_rows(node, log_softmax); }
+
+Values hardmax(NodeContext& node) {
   return over_rows(node, [](Value x) {
-    const Value wide = cast(x, register_type(x.dtype()));
-    const Value shifted = wide - reduce(ReduceOp::Max, wide, {x.rank() - 1});
-    return cast(shifted - log(reduce(ReduceOp::Sum, exp(shifted), {x.rank() - 1})), x.dtype());
+    return cast(equal(x.builder().iota(x.dim(-1)), position_of_extreme(ReduceOp::Max, x, x.rank() - 1, false)),
+                x.dtype());
   });
 }
 
@@ -60,12 +61,8 @@ Values instance_norm(NodeContext& node) {
 
 Values group_norm(NodeContext& node) {
   const Value x = node.input(0, 2);
-  const Dim groups = node.required<int64_t>("num_groups");
-  const Dim channels = floor_div(x.dim(1), groups);
-  node.builder().require(min(is_less(0, groups), is_equal(channels * groups, x.dim(1))),
-                         "{} channels do not make {} groups", {{x.dim(1)}, {groups}});
-  const Value y =
-      normalise(merged_from(reshape(x, spliced(x.shape(), 1, 2, {groups, channels})), 2), epsilon(node), true);
+  const Value grouped = split_axis(x, 1, node.required<int64_t>("num_groups"), "{} channels do not make {} groups");
+  const Value y = normalise(merged_from(grouped, 2), epsilon(node), true);
   // Before opset 21 the parameters are per group.
   return {node.opset() < 21 ? reshape(scaled_and_shifted(node, y), x.shape())
                             : scaled_and_shifted(node, reshape(y, x.shape()))};
@@ -103,18 +100,38 @@ Values lp_norm(NodeContext& node) {
   return {cast(where(equal(norm, 0.0), 0.0, x / norm), node.input(0).dtype())};
 }
 
+Values mean_variance_norm(NodeContext& node) {
+  const Value x = node.input(0);
+  const std::vector<int> axes = to_axes(node.find<Integers>("axes").value_or(Integers{0, 2, 3}), x.rank());
+  const Value deviations = x - mean(x, axes);
+  return {deviations / (sqrt(mean(deviations * deviations, axes)) + 1e-9)};
+}
+
+Values local_response_norm(NodeContext& node) {
+  const Value x = node.input(0, 2);
+  const auto size = node.required<int64_t>("size");
+  if (size < 1) fail(ErrorCode::InvalidModel, "its size is {}", size);
+  const Value squares = window(pad_zeros(x * x, 1, (size - 1) / 2, x.dim(1) + (size - 1)), 1, x.dim(1), size, 1, 1);
+  const Value sums = reshape(reduce(ReduceOp::Sum, squares, {2}), x.shape());
+  return {x / binary(MapOp::Pow, sums * (node.real("alpha", 1e-4F) / static_cast<double>(size)) + node.real("bias", 1),
+                     node.real("beta", 0.75F))};
+}
+
 }  // namespace
 
 Operators normalisation_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"Softmax", softmax_over},
-      {"LogSoftmax", log_softmax},
+      {"LogSoftmax", log_softmax_over},
       {"BatchNormalization", batch_norm},
       {"InstanceNormalization", instance_norm},
       {"GroupNormalization", group_norm},
       {"LayerNormalization", layer_norm},
       {"RMSNormalization", rms_norm},
       {"LpNormalization", lp_norm},
+      {"Hardmax", hardmax},
+      {"MeanVarianceNormalization", mean_variance_norm},
+      {"LRN", local_response_norm},
   });
   return kRows;
 }

@@ -1,7 +1,9 @@
 // Pooling, as a reduction over windows.
+#include <algorithm>
 #include <array>
 #include <limits>
 
+#include "base/function_ref.h"
 #include "onnx/operators/sliding_window.h"
 #include "onnx/registry.h"
 
@@ -29,23 +31,74 @@ Value windows_along(Value x, int at, const SlidingAxis& axis, const Dim& positio
   return window(pad(x, at, axis.before, reach, fill), at, positions, axis.taps, axis.stride, axis.dilation);
 }
 
-Value reduce_windows(ReduceOp op, const Pool& pool, Value fill) {
+// As [batch, (position, tap)..., channel].
+Value windows_of(const Pool& pool, Value fill) {
   Value x = pool.x;
-  std::vector<int> tap_axes;
-  for (int i = static_cast<int>(pool.positions.size()); i >= 1; --i) {
+  for (int i = static_cast<int>(pool.positions.size()); i >= 1; --i)
     x = windows_along(x, i, pool.window.axes[i - 1], pool.positions[i - 1], fill);
-    tap_axes.push_back(2 * i);
-  }
-  return reshape(reduce(op, x, tap_axes), spliced(pool.x.shape(), 1, pool.x.rank() - 1, pool.positions));
+  return x;
+}
+
+std::vector<int> tap_axes(const Pool& pool) {
+  std::vector<int> axes = axis_range(1, pool.x.rank() - 1);
+  for (int& axis : axes) axis *= 2;
+  return axes;
+}
+
+Value reduce_windows(ReduceOp op, const Pool& pool, Value fill) {
+  return reshape(reduce(op, windows_of(pool, fill), tap_axes(pool)),
+                 spliced(pool.x.shape(), 1, pool.x.rank() - 1, pool.positions));
+}
+
+// The flat position in the input of the first greatest element of each window.
+Value greatest_positions(NodeContext& node, const Pool& pool, Value greatest, Value least) {
+  Builder& builder = node.builder();
+  const Shape& shape = node.input(0).shape();
+  const int rank = pool.x.rank();
+  Pool numbers = pool;
+  numbers.x = channels_last(reshape(builder.iota(product(shape)), shape));
+  const Value none = builder.size(product(shape));
+  const Value candidates = windows_of(pool, least);
+  const Value is_greatest =
+      equal(candidates, reshape(greatest, reduce(ReduceOp::Max, candidates, tap_axes(pool)).shape()));
+  const Value first = reshape(
+      reduce(ReduceOp::Min, where(is_greatest, windows_of(numbers, none), none), tap_axes(pool)), greatest.shape());
+  if (!node.flag("storage_order")) return first;
+  std::vector<int> column_major = axis_range(0, rank);
+  std::reverse(column_major.begin() + 2, column_major.end());
+  return gather(flat(transpose(reshape(builder.iota(product(shape)), permuted(shape, column_major)), column_major)), 0,
+                first);
 }
 
 Values max_pool(NodeContext& node) {
-  node.ignore("storage_order");  // concerns the indices, which are not supported
+  node.ignore("storage_order");  // concerns only the positions
   const Pool pool = read_pool(node);
   const DType dtype = pool.x.dtype();
-  const double least = dtype == DType::I8 ? -128 : -std::numeric_limits<double>::infinity();
-  return {channels_first(
-      reduce_windows(ReduceOp::Max, pool, node.builder().scalar(dtype, is_unsigned(dtype) ? 0 : least)))};
+  const double lowest = dtype == DType::I8 ? -128 : -std::numeric_limits<double>::infinity();
+  const Value least = node.builder().scalar(dtype, is_unsigned(dtype) ? 0 : lowest);
+  const Value greatest = reduce_windows(ReduceOp::Max, pool, least);
+  return {channels_first(greatest),
+          node.wants_output(1) ? channels_first(greatest_positions(node, pool, greatest, least)) : Value()};
+}
+
+// (sum of |x|^p)^(1/p)
+Values lp_sum(NodeContext& node, Value x, FunctionRef<Value(Value)> sum) {
+  const auto p = static_cast<double>(node.integer("p", 2));
+  const Value powers = binary(MapOp::Pow, abs(cast(x, register_type(x.dtype()))), p);
+  return {cast(binary(MapOp::Pow, sum(powers), 1 / p), x.dtype())};
+}
+
+Values lp_pool(NodeContext& node) {
+  Pool pool = read_pool(node);
+  return lp_sum(node, pool.x, [&](Value powers) {
+    pool.x = powers;
+    return channels_first(reduce_windows(ReduceOp::Sum, pool, scalar_like(powers, 0)));
+  });
+}
+
+Values global_lp_pool(NodeContext& node) {
+  return lp_sum(node, node.input(0, 2),
+                [](Value powers) { return reduce(ReduceOp::Sum, powers, axis_range(2, powers.rank())); });
 }
 
 Values average_pool(NodeContext& node) {
@@ -72,6 +125,31 @@ Values global_max_pool(NodeContext& node) {
   return {reduce(ReduceOp::Max, node.input(0, 2), axis_range(2, node.input(0).rank()))};
 }
 
+// Each column is added to the image at the positions that a pool would read it from.
+Values columns_to_image(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value x = node.input(0, 3);
+  Shape image = node.dims(node.input(1));
+  for (Dim& size : image) size = node.as_size(size);
+  const Integers taps = node.constant_input(2).integers();
+  if (taps.size() != image.size() || taps.empty()) fail(ErrorCode::InvalidModel, "its image and block differ in rank");
+  Pool pool{reshape(builder.iota(product(image)), spliced({1, 1}, 1, 1, image)), read_window(node, taps), {}};
+  pool.positions = window_positions(pool.window, pool.x, false);
+  const Value windows = windows_of(pool, builder.size(-1));
+  std::vector<int> taps_first = axis_range(0, windows.rank());
+  std::ranges::stable_partition(taps_first, [](int axis) { return axis % 2 == 0; });
+  const Value targets = flat(transpose(windows, taps_first));
+  const Dim block = product(Shape(taps.begin(), taps.end()));
+  const Dim channels = floor_div(x.dim(1), block);
+  const Value columns = expect_shape(x, {x.dim(0), channels * block, product(pool.positions)},
+                                     "the input has shape {}, but the blocks need {}");
+  const Value updates =
+      cast(transposed(reshape(columns, {x.dim(0) * channels, targets.size()})), kernel_type(x.dtype()));
+  const Value zeros = broadcast(scalar_like(updates, 0), {product(image), updates.dim(1)});
+  const Value sums = builder.add(op::Scatter{ReduceOp::Sum}, {zeros, targets, updates}, zeros.type());
+  return {reshape(cast(transposed(sums), x.dtype()), spliced(image, 0, 0, {x.dim(0), channels}))};
+}
+
 }  // namespace
 
 Operators pooling_operators() {
@@ -80,6 +158,9 @@ Operators pooling_operators() {
       {"AveragePool", average_pool},
       {"GlobalAveragePool", global_average_pool},
       {"GlobalMaxPool", global_max_pool},
+      {"LpPool", lp_pool},
+      {"GlobalLpPool", global_lp_pool},
+      {"Col2Im", columns_to_image},
   });
   return kRows;
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <limits>
 
+#include "onnx/operators/nested.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -46,34 +47,30 @@ Value log_sum_exp(Value x, const Axes& axes) {
 
 template <ReduceOp kOp>
 Values position_of(NodeContext& node) {
-  Builder& builder = node.builder();
   const Value x = node.input(0);
   const int axis = to_axis(node.integer("axis", 0), x.rank());
-  builder.require(is_less(0, x.dim(axis)), "the axis is empty in shape {}", {x.shape()});
-  // Widened, so that the extreme is not rounded to half precision where the elements are not.
-  const Value wide = cast(x, register_type(x.dtype()));
-  Value is_best = equal(wide, reduce(kOp, wide, {axis}));
-  if (is_float(x.dtype())) is_best = binary(MapOp::Or, is_best, is_nan(x));
-  const Value positions = along_axis(builder.iota(x.dim(axis)), axis, x.rank());
-  const Value best = node.flag("select_last_index")
-                         ? reduce(ReduceOp::Max, where(is_best, positions, 0.0), {axis})
-                         : reduce(ReduceOp::Min, where(is_best, positions, builder.size(x.dim(axis))), {axis});
+  const Value best = position_of_extreme(kOp, x, axis, node.flag("select_last_index"));
   return {without_kept_axes(node, best, {axis})};
 }
 
-Values cumulative_sum(NodeContext& node) {
+template <ReduceOp kOp>
+Values cumulative(NodeContext& node) {
   const Value x = node.input(0);
-  const Integers given = node.constant_input(1).integers();
-  if (given.size() != 1) fail(ErrorCode::InvalidModel, "it needs exactly one axis");
-  const int axis = to_axis(given[0], x.rank());
-  const Dim count = x.dim(axis);
-  const auto in_order = [&, reverse = node.flag("reverse")](Value v) {
-    return reverse ? slice(v, 1, count - 1, count, -1) : v;
+  const int axis = to_axis(node.constant_integer(1), x.rank());
+  const auto in_order = [reverse = node.flag("reverse")](Value v) { return reverse ? reversed(v, 1) : v; };
+  const Shape around{product(subshape(x.shape(), 0, axis)), x.dim(axis),
+                     product(subshape(x.shape(), axis + 1, x.rank()))};
+  Value terms = in_order(reshape(cast(x, kernel_type(x.dtype())), around));
+  const Value identity = scalar_like(terms, kOp == ReduceOp::Sum ? 0 : 1);
+  if (node.flag("exclusive")) terms = pad(terms, 1, 1, around[1], identity);
+  const auto multiply = [&](Scope& scope, Value iteration, const Values& so_far) {
+    return Values(2, so_far[0] * take(scope.capture(terms), 1, iteration));
   };
-  Value terms = in_order(reshape(cast(x, kernel_type(x.dtype())), {product(subshape(x.shape(), 0, axis)), count,
-                                                                   product(subshape(x.shape(), axis + 1, x.rank()))}));
-  if (node.flag("exclusive")) terms = pad_zeros(terms, 1, 1, count);
-  return {cast(reshape(in_order(node.builder().add(op::CumSum{}, {terms}, terms.type())), x.shape()), x.dtype())};
+  const Value totals =
+      kOp == ReduceOp::Sum
+          ? node.builder().add(op::CumSum{}, {terms}, terms.type())
+          : move_axis(repeat(node, around[1], {broadcast(identity, {around[0], around[2]})}, multiply)[1], 0, 1);
+  return {cast(reshape(in_order(totals), x.shape()), x.dtype())};
 }
 
 }  // namespace
@@ -92,7 +89,8 @@ Operators reduction_operators() {
       {"ReduceLogSumExp", reduction<log_sum_exp>},
       {"ArgMin", position_of<ReduceOp::Min>},
       {"ArgMax", position_of<ReduceOp::Max>},
-      {"CumSum", cumulative_sum},
+      {"CumSum", cumulative<ReduceOp::Sum>},
+      {"CumProd", cumulative<ReduceOp::Product>},
   });
   return kRows;
 }

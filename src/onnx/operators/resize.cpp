@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "onnx/operators/interpolation.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -12,20 +13,18 @@ namespace {
 struct ResizedAxis {
   int axis = 0;
   Dim size;
-  Value scale;  // a float32 scalar
+  Value scale;                     // a float32 scalar
+  Value region_start, region_end;  // for tf_crop_and_resize
 };
 
 struct Method {
   std::string_view mode;
   std::string_view coordinates = "asymmetric";
-  std::string_view rounding = "floor";
+  std::string_view rounding = "by scale";  // before opset 11: down when enlarging, up when shrinking
   float cubic_coefficient = 0;
   bool excludes_outside = false;
-};
-
-struct Tap {
-  Value positions;
-  Value weights;  // absent for nearest
+  bool antialiases = false;
+  float extrapolation = 0;
 };
 
 Value real(Builder& builder, const Dim& size) { return cast(builder.size(size), DType::F32); }
@@ -39,43 +38,58 @@ Value source_coordinates(const Method& method, const ResizedAxis& resized, const
   if (method.coordinates == "asymmetric") return i / resized.scale;
   if (method.coordinates == "tf_half_pixel_for_nn") return (i + 0.5) / resized.scale;
   if (method.coordinates == "align_corners") return i * (from - 1.0) / maximum(to - 1.0, 1.0);
+  if (resized.region_start) {
+    const Value along = where(less(1.0, to), i / (to - 1.0), 0.5);
+    return (resized.region_start + along * (resized.region_end - resized.region_start)) * (from - 1.0);
+  }
   const Value centre = (i + 0.5) / resized.scale - 0.5;
   if (method.coordinates == "pytorch_half_pixel") return where(less(1.0, to), centre, 0.0);
   if (method.coordinates == "half_pixel_symmetric") return centre + from / 2.0 * (1.0 - to / (resized.scale * from));
   return centre;
 }
 
-Value nearest(std::string_view rounding, Value coordinate) {
+Value nearest(std::string_view rounding, Value coordinate, Value scale) {
+  if (rounding == "by scale") return where(less(scale, 1.0), map(MapOp::Ceil, {coordinate}), floor(coordinate));
   if (rounding == "floor") return floor(coordinate);
   if (rounding == "round_prefer_ceil") return floor(coordinate + 0.5);
   return map(MapOp::Ceil, {rounding == "ceil" ? coordinate : coordinate - 0.5});
 }
 
-// Keys' kernel at a distance of at most 2.
-Value cubic_weight(Value distance, double a, bool is_near) {
-  if (is_near) return (distance * (a + 2) - (a + 3)) * distance * distance + 1.0;
-  return ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a;
+// Shrinking widens the kernel by the scale, so that every input element counts.
+std::vector<Tap> widened_taps(const Method& method, Value coordinate, Value scale) {
+  constexpr int kWidest = 128;
+  if (!scale.scalar()) throw NeedsInputValues({}, "antialiasing needs scales that are known before the model runs");
+  const double factor = std::min(scale.scalar().value_or(1), 1.0);
+  const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) / factor);
+  if (!(reach <= kWidest)) fail(ErrorCode::Unsupported, "antialiasing by a scale of {} is not supported", factor);
+  std::vector<Tap> taps;
+  for (int offset = 1 - static_cast<int>(reach); offset <= reach; ++offset) {
+    const Value point = floor(coordinate) + offset;
+    const Value distance = abs(coordinate - point) * factor;
+    taps.push_back({cast(point, DType::I64), method.mode == "cubic" ? cubic_weight(distance, method.cubic_coefficient)
+                                                                    : maximum(1.0 - distance, 0.0)});
+  }
+  return taps;
 }
 
 std::vector<Tap> taps_along(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
   const Value last = resized.scale.builder().size(input_size - 1);
   const Value coordinate = source_coordinates(method, resized, input_size);
-  if (method.mode == "nearest") return {{clip(cast(nearest(method.rounding, coordinate), DType::I64), 0.0, last), {}}};
-  const bool cubic = method.mode == "cubic";
-  std::vector<Tap> taps;
+  if (method.mode == "nearest")
+    return {{clip(cast(nearest(method.rounding, coordinate, resized.scale), DType::I64), 0.0, last), {}}};
+  std::vector<Tap> taps =
+      method.antialiases
+          ? widened_taps(method, coordinate, resized.scale)
+          : taps_around(coordinate,
+                        method.mode == "cubic" ? std::optional<double>(method.cubic_coefficient) : std::nullopt);
   Value total;
-  for (int offset = cubic ? -1 : 0; offset <= (cubic ? 2 : 1); ++offset) {
-    const Value point = floor(coordinate) + offset;
-    const Value distance = abs(coordinate - point);
-    const Value unclipped = cast(point, DType::I64);
-    Tap tap{clip(unclipped, 0.0, last),
-            cubic ? cubic_weight(distance, method.cubic_coefficient, offset == 0 || offset == 1) : 1.0 - distance};
-    if (method.excludes_outside) tap.weights = where(equal(unclipped, tap.positions), tap.weights, 0.0);
+  for (Tap& tap : taps) {
+    const Value inside = clip(tap.positions, 0.0, last);
+    tap = {inside, method.excludes_outside ? where(equal(inside, tap.positions), tap.weights, 0.0) : tap.weights};
     total = total ? total + tap.weights : tap.weights;
-    taps.push_back(tap);
   }
   for (Tap& tap : taps) {
-    if (method.excludes_outside) tap.weights = tap.weights / total;
+    if (method.excludes_outside || method.antialiases) tap.weights = tap.weights / total;
   }
   return taps;
 }
@@ -86,7 +100,11 @@ Value interpolate(Value x, std::span<const ResizedAxis> axes, std::span<const st
   Value sum;
   for (const Tap& tap : taps[0]) {
     Value term = interpolate(take(x, axes[0].axis, tap.positions), axes.subspan(1), taps.subspan(1));
-    if (tap.weights) term = term * along_axis(cast(tap.weights, register_type(x.dtype())), axes[0].axis, x.rank());
+    if (tap.weights) {
+      const Value weights = along_axis(cast(tap.weights, register_type(x.dtype())), axes[0].axis, x.rank());
+      // Batch and channels are resized only in name, and an infinity in one image must not reach the next.
+      term = axes[0].axis < 2 ? where(equal(weights, 0.0), 0.0, term * weights) : term * weights;
+    }
     sum = sum ? sum + term : term;
   }
   return sum;
@@ -94,7 +112,7 @@ Value interpolate(Value x, std::span<const ResizedAxis> axes, std::span<const st
 
 Values resample(Value x, const Method& method, std::vector<ResizedAxis> axes) {
   std::erase_if(axes, [&](const ResizedAxis& resized) {
-    return resized.size == x.dim(resized.axis) && resized.scale.scalar() == 1.0;
+    return resized.size == x.dim(resized.axis) && resized.scale.scalar() == 1.0 && !resized.region_start;
   });
   std::vector<std::vector<Tap>> taps;
   for (const ResizedAxis& resized : axes) {
@@ -103,40 +121,45 @@ Values resample(Value x, const Method& method, std::vector<ResizedAxis> axes) {
     taps.push_back(taps_along(method, resized, x.dim(resized.axis)));
   }
   Value y = method.mode == "nearest" || is_float(x.dtype()) ? x : cast(x, DType::F32);
-  // Two axes at a time bounds the number of gathers.
-  for (size_t first = 0; first < axes.size(); first += 2) {
-    y = interpolate(y, std::span(axes).subspan(first, std::min<size_t>(2, axes.size() - first)),
+  // Two axes at a time bounds the number of gathers, as long as each has only a few.
+  const size_t together = method.antialiases ? 1 : 2;
+  for (size_t first = 0; first < axes.size(); first += together) {
+    y = interpolate(y, std::span(axes).subspan(first, std::min(together, axes.size() - first)),
                     std::span(taps).subspan(first));
+  }
+  for (const ResizedAxis& resized : axes) {
+    if (!resized.region_start) break;
+    const Value at = along_axis(source_coordinates(method, resized, x.dim(resized.axis)), resized.axis, x.rank());
+    y = where(equal(at, clip(at, 0.0, real(x.builder(), x.dim(resized.axis) - 1))), y, method.extrapolation);
   }
   return {cast(y, x.dtype())};
 }
 
-void expect_one_each(size_t given, const std::vector<int>& axes) {
-  if (given != axes.size()) fail(ErrorCode::InvalidModel, "it has {} scales or sizes for {} axes", given, axes.size());
+Dim scaled_size(NodeContext& node, const Dim& size, Value scale) {
+  constexpr int64_t kExactDenominator = 1024;
+  const std::optional<double> known = scale.scalar();
+  if (known && !(*known > 0 && *known < 1e9)) fail(ErrorCode::InvalidModel, "the scale {} is out of range", *known);
+  if (known && *known * kExactDenominator == std::floor(*known * kExactDenominator)) {
+    return floor_div(size * static_cast<int64_t>(*known * kExactDenominator), kExactDenominator);
+  }
+  // Any other scale is multiplied in float32, as other runtimes do, and the rounding of that product matters.
+  return node.as_size(node.dim(cast(real(node.builder(), size) * scale, DType::I64)));
 }
 
-std::vector<ResizedAxis> by_scales(NodeContext& node, const std::vector<int>& axes, const std::vector<double>& scales) {
-  expect_one_each(scales.size(), axes);
-  constexpr double kExactDenominator = 1024;
+std::vector<ResizedAxis> by_scales(NodeContext& node, const std::vector<int>& axes, Value scales) {
+  scales = expect_shape(cast(scales, DType::F32), {std::ssize(axes)}, "the scales have shape {}, but the axes need {}");
   std::vector<ResizedAxis> resized;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    if (!(scales[i] > 0 && scales[i] < 1e9)) fail(ErrorCode::InvalidModel, "the scale {} is out of range", scales[i]);
-    const Dim& size = node.input(0).dim(axes[i]);
-    const Value scale = node.builder().scalar(DType::F32, scales[i]);
-    const double numerator = scales[i] * kExactDenominator;
-    // Any other scale is multiplied in float32, as other runtimes do, and the rounding of that product matters.
-    resized.push_back({axes[i],
-                       numerator == std::floor(numerator)
-                           ? floor_div(size * static_cast<int64_t>(numerator), static_cast<int64_t>(kExactDenominator))
-                           : max(node.dim(cast(real(node.builder(), size) * scale, DType::I64)), 0),
-                       scale});
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    const Value scale = reshape(slice(scales, 0, i, 1), {});
+    resized.push_back({axes[i], scaled_size(node, node.input(0).dim(axes[i]), scale), scale});
   }
   return resized;
 }
 
 std::vector<ResizedAxis> by_sizes(NodeContext& node, const std::vector<int>& axes, const Dims& sizes,
                                   std::string_view policy) {
-  expect_one_each(sizes.size(), axes);
+  if (sizes.size() != axes.size())
+    fail(ErrorCode::InvalidModel, "it has {} sizes for {} axes", sizes.size(), axes.size());
   Builder& builder = node.builder();
   std::vector<ResizedAxis> resized;
   Value common;
@@ -159,31 +182,41 @@ std::vector<ResizedAxis> by_sizes(NodeContext& node, const std::vector<int>& axe
 Values upsample(NodeContext& node) {
   const Value x = node.input(0);
   const std::vector<float> listed = node.find<std::vector<float>>("scales").value_or(std::vector<float>());
-  const std::vector<double> scales =
-      node.has_input(1) ? node.constant_input(1).reals() : std::vector<double>(listed.begin(), listed.end());
-  Method method{node.choice("mode", {"nearest", "linear", "bilinear"})};
-  if (std::ranges::any_of(scales, [](double scale) { return scale < 1; })) method.rounding = "ceil";
-  return resample(x, method, by_scales(node, axis_range(0, x.rank()), scales));
+  const Value scales =
+      node.has_input(1) ? node.input(1) : node.builder().constant(Tensor::of(DType::F32, {std::ssize(listed)}, listed));
+  return resample(x, {node.choice("mode", {"nearest", "linear", "bilinear"})},
+                  by_scales(node, axis_range(0, x.rank()), scales));
 }
 
 Values resize(NodeContext& node) {
   if (node.opset() < 11) return upsample(node);
   const Value x = node.input(0);
-  node.ignore("extrapolation_value");  // concerns tf_crop_and_resize, which is not supported
-  const Method method{
-      node.choice("mode", {"nearest", "linear", "cubic"}),
-      node.choice("coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                                     "align_corners", "asymmetric", "tf_half_pixel_for_nn"}),
-      node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
-      node.real("cubic_coeff_a", -0.75F), node.flag("exclude_outside")};
-  if (node.flag("antialias") && method.mode != "nearest") fail(ErrorCode::Unsupported, "antialias is not supported");
+  const Method method{node.choice("mode", {"nearest", "linear", "cubic"}),
+                      node.choice("coordinate_transformation_mode",
+                                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                   "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
+                      node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+                      node.real("cubic_coeff_a", -0.75F),
+                      node.flag("exclude_outside"),
+                      node.flag("antialias"),
+                      node.real("extrapolation_value", 0)};
   const std::string_view policy = node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const std::optional<Integers> given = node.find<Integers>("axes");
   const std::vector<int> axes = given ? to_axes(*given, x.rank()) : axis_range(0, x.rank());
   const bool has_sizes = node.has_input(3) && node.input(3).size() != 0;
-  return resample(x, method,
-                  has_sizes ? by_sizes(node, axes, node.dims(node.input(3)), policy)
-                            : by_scales(node, axes, node.constant_input(2).reals()));
+  const Value given_target = node.input(has_sizes ? 3 : 2);
+  const Value target = method.antialiases && given_target.as<op::Sizes>() == nullptr
+                           ? node.builder().constant(node.constant_input(has_sizes ? 3 : 2))
+                           : given_target;
+  std::vector<ResizedAxis> resized =
+      has_sizes ? by_sizes(node, axes, node.dims(target), policy) : by_scales(node, axes, target);
+  for (int64_t i = 0; i < std::ssize(axes) && method.coordinates == "tf_crop_and_resize"; ++i) {
+    const Value region = expect_shape(cast(node.input(1), DType::F32), {2 * std::ssize(axes)},
+                                      "the region has shape {}, but the axes need {}");
+    resized[i].region_start = slice(region, 0, i, 1);
+    resized[i].region_end = slice(region, 0, i + std::ssize(axes), 1);
+  }
+  return resample(x, method, resized);
 }
 
 }  // namespace

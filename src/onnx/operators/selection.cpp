@@ -7,19 +7,18 @@
 namespace keel::onnx {
 namespace {
 
-Value sort_order(Value rows, bool descending) {
+// The positions of the first `keep` elements of each row, once it is sorted.
+Value sort_order(Value rows, bool descending, const Dim& keep) {
   Value keys = cast(rows, kernel_type(rows.dtype()));
   if (rows.dtype() == DType::U64)
     keys = binary(MapOp::Xor, keys, static_cast<double>(std::numeric_limits<int64_t>::min()));
-  return rows.builder().add(op::Sort{descending}, {keys}, {DType::I64, rows.shape()});
+  return slice(rows.builder().add(op::Sort{descending, keep}, {keys}, {DType::I64, rows.shape()}), 1, 0, keep);
 }
 
 // result[row, i] = x[row * stride + order[row, i]], for an x whose first axis runs over all rows.
 Value take_by_row(Value x, Value row_numbers, const Dim& stride, Value order) {
   return take(x, 0, along_axis(row_numbers, 0, 2) * x.builder().size(stride) + order);
 }
-
-Value flat(Value x) { return reshape(x, {x.size()}); }
 
 // The flat positions of the true elements.
 Value true_positions(NodeContext& node, Value mask) {
@@ -39,11 +38,6 @@ Values coordinates(Value positions, const Shape& shape) {
   return result;
 }
 
-Value stack(Values vectors, int axis) {
-  for (Value& vector : vectors) vector = along_axis(vector, 1 - axis, 2);
-  return concat(vectors, axis);
-}
-
 Values top_k(NodeContext& node) {
   node.ignore("sorted");
   const int axis = to_axis(node.integer("axis", -1), node.input(0).rank());
@@ -52,7 +46,7 @@ Values top_k(NodeContext& node) {
   const Dim k = node.as_size(node.has_input(1) ? node.dim(node.input(1)) : node.required<int64_t>("k"));
   node.builder().require(is_at_most(k, x.dim(-1)), "k is {}, but the axis has size {}", {{k}, {x.dim(-1)}});
   const Value rows = reshape(x, {product(subshape(x.shape(), 0, last)), x.dim(-1)});
-  const Value order = slice(sort_order(rows, node.flag("largest", true)), 1, 0, k);
+  const Value order = sort_order(rows, node.flag("largest", true), k);
   const auto restored = [&](Value v) { return move_axis(reshape(v, with_dim(x.shape(), last, k)), last, axis); };
   return {restored(take_by_row(flat(rows), node.builder().iota(rows.dim(0)), rows.dim(1), order)), restored(order)};
 }
@@ -89,17 +83,25 @@ Values non_max_suppression(NodeContext& node) {
 
   // One row for each image and class, best box first.
   const Value rows = builder.iota(scores.dim(0) * scores.dim(1));
-  const Value order = sort_order(reshape(scores, {rows.dim(0), count}), true);
+  Value keys = reshape(scores, {rows.dim(0), count});
+  Dim most_candidates = count;
+  Value candidate_counts = builder.size(count);
+  if (node.has_input(4)) {
+    // Few boxes pass the score threshold, and knowing how few spares sorting the rest.
+    const Value passes = less(cast(node.scalar_input(4), DType::F32), keys);
+    keys = where(passes, keys, -std::numeric_limits<double>::infinity());
+    candidate_counts = cast(reduce(ReduceOp::Sum, cast(passes, DType::I32), {1}), DType::I64);
+    most_candidates = clamp(node.dim(reduce(ReduceOp::Max, candidate_counts, {0})), 0, count);
+  }
+  const Value order = sort_order(keys, true, most_candidates);
   const Value ranked_boxes = take_by_row(corners, rows / builder.size(scores.dim(1)), count, order);
-  const Value candidates =
-      node.has_input(4) ? less(cast(node.scalar_input(4), DType::F32), take_by_row(flat(scores), rows, count, order))
-                        : broadcast(builder.scalar(DType::Bool, 1), order.shape());
+  const Value candidates = broadcast(less(builder.iota(most_candidates), candidate_counts), order.shape());
   const Value threshold = node.has_input(3) ? cast(node.scalar_input(3), DType::F32) : builder.scalar(DType::F32, 0);
   const Dim limit = node.has_input(2) ? clamp(node.dim(node.input(2)), 0, count) : 0;
   const Value kept = builder.add(op::Suppress{limit}, {ranked_boxes, candidates, flat(threshold)}, candidates.type());
 
   const Value positions = true_positions(node, kept);
-  Values selected = coordinates(positions, scores.shape());
+  Values selected = coordinates(positions, with_dim(scores.shape(), 2, most_candidates));
   selected[2] = take(flat(order), 0, positions);
   return {stack(selected, 1)};
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/operators/interpolation.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -17,7 +18,20 @@ std::vector<int> listed_axes(NodeContext& node, size_t input_index, int rank, in
   return given ? to_axes(*given, rank) : axis_range(0, std::min(count, rank));
 }
 
+// With fixed bounds the axis's size appears only once in the result's, so that a chain of slices stays small.
+Value slice_between(Value x, int axis, int64_t start, int64_t end, int64_t step) {
+  const Dim& size = x.dim(axis);
+  const Dim available = start >= 0 ? size - start : min(size, -start);
+  Dim length = end < 0 ? available + end : available;
+  if (end >= 0 && end < kDimLimit) length = start >= 0 ? min(size, end) - start : min(size, end) - max(size + start, 0);
+  return slice(x, axis, start >= 0 ? min(start, size) : max(size + start, 0), ceil_div(max(length, 0), step), step);
+}
+
 Value slice_axis(NodeContext& node, Value x, int axis, const Dim& start, const Dim& end, const Dim& step) {
+  constexpr int64_t kLongStep = 1 << 16;
+  const bool has_short_step = step.is_constant() && std::abs(step.value()) < kLongStep;
+  if (start.is_constant() && end.is_constant() && has_short_step && step.value() > 0)
+    return slice_between(x, axis, start.value(), end.value(), step.value());
   const Dim size = x.dim(axis);
   node.builder().require(1 - is_equal(step, 0), "a step is 0");
   const auto position = [&](const Dim& given, const Dim& low, const Dim& high) {
@@ -29,8 +43,7 @@ Value slice_axis(NodeContext& node, Value x, int axis, const Dim& start, const D
   const Dim last = position(end, -backward, size - backward);
   const Dim count = ceil_div(max(select(backward, first - last, last - first), 0), max(step, -step));
   // A step past the end is never taken, and bounding it keeps strides small.
-  return slice(x, axis, max(first, 0), max(count, 0),
-               step.is_constant() && std::abs(step.value()) < (1 << 16) ? step : clamp(step, -size, size));
+  return slice(x, axis, max(first, 0), max(count, 0), has_short_step ? step : clamp(step, -size, size));
 }
 
 Values slice_axes(NodeContext& node) {
@@ -59,24 +72,16 @@ Values split(NodeContext& node) {
     sizes.assign(parts, ceil_div(x.dim(axis), parts));
     sizes.back() = x.dim(axis) - sizes[0] * (parts - 1);
   }
-  Dim total;
-  for (Dim& size : sizes) {
-    size = node.as_size(size);
-    total = total + size;
-  }
-  node.builder().require(is_equal(total, x.dim(axis)), "the parts add up to {}, but the axis has size {}",
-                         {{total}, {x.dim(axis)}});
-  Values outputs;
-  Dim start;
-  for (const Dim& size : sizes) {
-    outputs.push_back(slice(x, axis, start, size));
-    start = start + size;
-  }
-  return outputs;
+  return split_into(node, x, axis, sizes);
 }
 
 Values join(NodeContext& node) {
-  return {concat(node.inputs(), to_axis(node.required<int64_t>("axis"), node.input(0).rank()))};
+  Values parts = node.inputs();
+  const int axis = to_axis(node.required<int64_t>("axis"), parts[0].rank());
+  // Exporters start lists from empty tensors of any shape.
+  const auto adds_nothing = [&](const Value& part) { return part.rank() > axis && part.dim(axis) == 0; };
+  if (!std::ranges::all_of(parts, adds_nothing)) std::erase_if(parts, adds_nothing);
+  return {concat(parts, to_axis(axis, parts[0].rank()))};
 }
 
 // Where each of `size` padded positions reads from, in an axis of `length` elements.
@@ -84,9 +89,7 @@ Value source_positions(Builder& builder, std::string_view mode, const Dim& befor
   builder.require(max(is_less(0, length), is_equal(size, 0)), "an empty axis can only be padded with a constant");
   const Value position = builder.iota(size) - builder.size(before);
   if (mode == "edge") return clip(position, 0.0, builder.size(length - 1));
-  const Value period = builder.size(max(mode == "wrap" ? length : 2 * length - 2, 1));
-  const Value phase = binary(MapOp::Rem, binary(MapOp::Rem, position, period) + period, period);
-  return mode == "wrap" ? phase : minimum(phase, period - phase);
+  return mode == "wrap" ? wrapped(position, length) : mirrored(position, length, false);
 }
 
 Values pad_axes(NodeContext& node) {
@@ -120,6 +123,19 @@ Values triangle(NodeContext& node) {
   return {where(node.flag("upper", true) ? at_most(k, diagonal) : at_most(diagonal, k), x, 0.0)};
 }
 
+Values centre_crop_pad(NodeContext& node) {
+  Value x = node.input(0);
+  const Dims sizes = node.dims(node.input(1));
+  const std::vector<int> axes = listed_axes(node, 2, x.rank(), x.rank());
+  if (sizes.size() != axes.size())
+    fail(ErrorCode::InvalidModel, "it has {} sizes for {} axes", sizes.size(), axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim growth = sizes[i] - x.dim(axes[i]);
+    x = pad_zeros(x, axes[i], floor_div(max(growth, 0), 2) - floor_div(max(-growth, 0), 2), node.as_size(sizes[i]));
+  }
+  return {x};
+}
+
 }  // namespace
 
 Operators slicing_operators() {
@@ -129,6 +145,7 @@ Operators slicing_operators() {
       {"Concat", join},
       {"Pad", pad_axes},
       {"Trilu", triangle},
+      {"CenterCropPad", centre_crop_pad},
   });
   return kRows;
 }

@@ -33,6 +33,9 @@ SlidingWindow read_window(NodeContext& node, const Integers& taps);
 // The number of windows along each spatial axis of the channels-last x. Settles automatic padding.
 Shape window_positions(SlidingWindow& window, Value x, bool round_up);
 
+// As Conv, with the node's attributes. The bias may be absent.
+Value convolve(NodeContext& node, Value input, Value weights, Value bias);
+
 Value channels_last(Value x);
 Value channels_first(Value x);
 

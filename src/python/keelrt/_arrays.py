@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from keelrt._errors import InvalidArgument, Unsupported
 
 
-def bfloat16() -> np.dtype[Any]:
+def extension_type(name: str) -> np.dtype[Any]:
     try:
         import ml_dtypes
     except ImportError:
-        raise Unsupported("NumPy needs the ml_dtypes package to hold a bfloat16 tensor") from None
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        raise Unsupported(f"NumPy needs the ml_dtypes package to hold a {name} tensor") from None
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype
 
 

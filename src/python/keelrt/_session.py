@@ -167,6 +167,9 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
+_ONNX_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
+
+
 def _node_arg(name: str, dtype: str, shape: list[int | str | None]) -> NodeArg:
-    onnx_name = {"float32": "float", "float64": "double"}.get(dtype, dtype)
+    onnx_name = _ONNX_NAMES.get(dtype, dtype.replace("_", ""))
     return NodeArg(name, f"tensor({onnx_name})", shape)

@@ -1,0 +1,41 @@
+// What the attention operators share. They are written with products and a softmax, as exporters write them, and are
+// then recognised like those.
+#pragma once
+
+#include <limits>
+
+#include "onnx/node_context.h"
+
+namespace keel::onnx {
+
+// From [batch, position, heads * depth] to [batch, head, position, depth], and back.
+Value split_heads(Value x, int64_t heads);
+Value merge_heads(Value x);
+
+// The conditions under which a query may see a key, as one additive float32 bias. Each broadcasts against
+// [batch, head, query, key].
+class AttentionMask {
+ public:
+  // A Bool is true where the key may be seen; anything else is added.
+  void add(Value mask, double hidden = -std::numeric_limits<double>::infinity());
+  [[nodiscard]] Value bias() const { return bias_; }
+
+ private:
+  Value bias_;
+};
+
+// For each query and key, how far the key lies behind; `first_query` is the first query's position among the keys.
+Value key_distances(Value first_query, const Dim& queries, const Dim& keys);
+
+struct AttentionSteps {
+  Value scores, capped, biased, weights, result;
+};
+
+// All are [batch, head, position, depth]; k and v may have fewer heads. A scale of 0 stands for 1 / sqrt(depth), and a
+// softcap of 0 for none.
+AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, float scale, float softcap);
+
+// Rotates the leading pairs of each vector. `cosines` and `sines` have one for each pair, and broadcast against x.
+Value rotate(Value x, Value cosines, Value sines, bool interleaved);
+
+}  // namespace keel::onnx

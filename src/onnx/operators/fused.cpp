@@ -1,0 +1,106 @@
+// ONNX Runtime's fused operators, which its optimiser writes into models. They are taken apart, and fuse again later.
+#include <array>
+
+#include "ir/decompose.h"
+#include "onnx/operators/named_activation.h"
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+Value plus_optional(Value x, Value addend) { return addend ? x + addend : x; }
+
+template <ActivationKind kKind>
+Values biased_gelu(NodeContext& node) {
+  return {activate({kKind}, plus_optional(node.input(0), node.optional_input(1)))};
+}
+
+Values quick_gelu(NodeContext& node) { return {node.input(0) * sigmoid(node.input(0) * node.real("alpha", 1.702F))}; }
+
+Values bias_add(NodeContext& node) { return {node.input(0) + node.input(1) + node.input(2)}; }
+
+Values bias_split_gelu(NodeContext& node) {
+  const Value x = node.input(0, 1) + node.input(1);
+  const Values halves = split_into(node, x, x.rank() - 1, Dims(2, floor_div(x.dim(-1), 2)));
+  return {halves[0] * activate({ActivationKind::Gelu}, halves[1])};
+}
+
+Values fused_matmul(NodeContext& node) {
+  const auto operand = [&](size_t index, std::string_view swaps, std::string_view swaps_batch) {
+    Value x = node.input(index, 1);
+    if (node.flag(swaps_batch) && x.rank() > 2) x = move_axis(x, 0, x.rank() - 2);
+    return node.flag(swaps) && x.rank() > 1 ? transposed(x) : x;
+  };
+  return {matrix_product(operand(0, "transA", "transBatchA"), operand(1, "transB", "transBatchB")) *
+          node.real("alpha", 1)};
+}
+
+Values activated(NodeContext& node, Value y, std::span<const float> alphas, std::span<const float> betas) {
+  const std::optional<std::string_view> name = node.find<std::string_view>("activation");
+  return {name ? named_activation(*name, alphas, betas)(y) : y};
+}
+
+Values fused_gemm(NodeContext& node) {
+  const auto parameter = [&](std::string_view name) {
+    const std::optional<float> value = node.find<float>(name);
+    return value ? std::vector{*value} : std::vector<float>();
+  };
+  return activated(node, node.lower_as("Gemm", {node.input(0), node.input(1), node.optional_input(2)})[0],
+                   parameter("activation_alpha"), parameter("activation_beta"));
+}
+
+Values fused_conv(NodeContext& node) {
+  const std::vector<float> parameters =
+      node.find<std::vector<float>>("activation_params").value_or(std::vector<float>());
+  const Value y = node.lower_as("Conv", {node.input(0), node.input(1), node.optional_input(2)})[0];
+  return activated(node, plus_optional(y, node.optional_input(3)), parameters,
+                   std::span(parameters).subspan(parameters.empty() ? 0 : 1));
+}
+
+Values simplified_norm(NodeContext& node) { return node.lower_as("RMSNormalization", node.inputs()); }
+
+Value affine_norm(NodeContext& node, Value x, bool centred, Value scale, Value shift) {
+  return plus_optional(normalise(x, node.real("epsilon", 1e-12F), centred) * scale, shift);
+}
+
+template <bool kCentred>
+Values skip_norm(NodeContext& node) {
+  const Value sum = plus_optional(node.input(0), node.optional_input(kCentred ? 4 : 3)) + node.input(1);
+  return {affine_norm(node, sum, kCentred, node.input(2), kCentred ? node.optional_input(3) : Value()), {}, {}, sum};
+}
+
+Values embed_norm(NodeContext& node) {
+  node.ignore("mask_index_type");
+  const Value words = node.input(0, 2);
+  const auto embedded = [&](size_t table, Value ids) {
+    return gather(node.input(table, 2), 0, checked_positions(ids, node.input(table).dim(0)));
+  };
+  Value sum = embedded(2, words) + embedded(3, node.has_input(8) ? node.input(8) : node.builder().iota(words.dim(1)));
+  if (node.has_input(1)) sum = sum + embedded(4, node.input(1));
+  const Value lengths = node.has_input(7) ? flat(reduce(ReduceOp::Sum, node.input(7, 2), {1}))
+                                          : broadcast(node.builder().scalar(DType::I32, 0), {words.dim(0)});
+  return {affine_norm(node, sum, true, node.input(5), node.input(6)), lengths, sum};
+}
+
+}  // namespace
+
+Operators fused_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"com.microsoft.Gelu", biased_gelu<ActivationKind::Gelu>},
+      {"com.microsoft.BiasGelu", biased_gelu<ActivationKind::Gelu>},
+      {"com.microsoft.FastGelu", biased_gelu<ActivationKind::GeluTanh>},
+      {"com.microsoft.QuickGelu", quick_gelu},
+      {"com.microsoft.BiasAdd", bias_add},
+      {"com.microsoft.BiasSplitGelu", bias_split_gelu},
+      {"com.microsoft.FusedMatMul", fused_matmul},
+      {"com.microsoft.FusedGemm", fused_gemm},
+      {"com.microsoft.FusedConv", fused_conv},
+      {"SimplifiedLayerNormalization", simplified_norm},
+      {"com.microsoft.SkipLayerNormalization", skip_norm<true>},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", skip_norm<false>},
+      {"com.microsoft.EmbedLayerNormalization", embed_norm},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

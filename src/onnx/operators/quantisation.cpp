@@ -1,0 +1,223 @@
+// Quantising, and the operators that work on quantised values. Integer results are exact.
+#include <array>
+
+#include "onnx/operators/coded_types.h"
+#include "onnx/operators/quantised_values.h"
+#include "onnx/operators/sliding_window.h"
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+// The parameters of QuantizeLinear and DequantizeLinear: for the whole of x, along one axis, or in blocks along it.
+Quantisation laid_over(NodeContext& node, Value x) {
+  const int64_t axis = node.integer("axis", 1);
+  const int64_t block = node.integer("block_size", 0);
+  const auto laid = [&](Value parameter) {
+    if (!parameter || parameter.rank() == 0) return parameter;
+    const int along = to_axis(axis, x.rank());
+    if (block == 0) return along_axis(parameter, along, x.rank());
+    if (parameter.rank() != x.rank()) fail(ErrorCode::InvalidModel, "parameters in blocks need the input's rank");
+    return repeated_in_blocks(parameter, along, block, x.dim(along));
+  };
+  const Quantisation given = quantisation_at(node, 1);
+  return {laid(given.scale), laid(given.zero_point)};
+}
+
+DType output_type(NodeContext& node, DType otherwise) {
+  const int64_t number = node.integer("output_dtype", 0);
+  return number != 0 ? element_type(number) : otherwise;
+}
+
+Values quantise_linear(NodeContext& node) {
+  const int64_t precision = node.integer("precision", 0);
+  const Value x = precision != 0 ? cast(node.input(0), element_type(precision)) : node.input(0);
+  const DType to = output_type(node, node.has_input(2) ? node.input(2).dtype() : DType::U8);
+  return {quantise(x, laid_over(node, x), to, node.flag("saturate", true))};
+}
+
+Values dequantise_linear(NodeContext& node) {
+  const DType scale = node.input(1).dtype();
+  return {cast(dequantise(node.input(0), laid_over(node, node.input(0))),
+               output_type(node, is_float(scale) ? scale : DType::F32))};
+}
+
+Values dynamic_quantise(NodeContext& node) { return quantise_dynamically(node.input(0)); }
+
+Values matmul_integer(NodeContext& node) {
+  return {integer_product(node.input(0, 1), node.optional_input(2), node.input(1, 1), node.optional_input(3))};
+}
+
+Value rescaled(Value sums, Value a_scale, Value b_scale) {
+  return cast(sums, DType::F32) * (cast(a_scale, DType::F32) * cast(b_scale, DType::F32));
+}
+
+Value scaled_product(Value a, const Quantisation& of_a, Value b, const Quantisation& of_b) {
+  return rescaled(integer_product(a, of_a.zero_point, b, of_b.zero_point), by_row(of_a.scale, a), of_b.scale);
+}
+
+// To the parameters at `index`. Without a zero point the type is `otherwise`.
+Values requantised(NodeContext& node, Value y, size_t index, DType otherwise) {
+  const Quantisation quantisation = quantisation_at(node, index);
+  return {quantise(y, quantisation, quantisation.zero_point ? quantisation.zero_point.dtype() : otherwise)};
+}
+
+Values quantised_matmul(NodeContext& node) {
+  return requantised(
+      node, scaled_product(node.input(0, 1), quantisation_at(node, 1), node.input(3, 1), quantisation_at(node, 4)), 6,
+      DType::U8);
+}
+
+Value integer_convolution(NodeContext& node, Value x, Value x_zero_point, Value w, Value w_zero_point, Value bias) {
+  if (w_zero_point) w_zero_point = along_axis(w_zero_point, 0, w.rank());
+  return convolve(node, centred(x, x_zero_point), centred(w, w_zero_point), bias);
+}
+
+Values conv_integer(NodeContext& node) {
+  return {integer_convolution(node, node.input(0, 3), node.optional_input(2), node.input(1, 3), node.optional_input(3),
+                              {})};
+}
+
+Values quantised_conv(NodeContext& node) {
+  const Quantisation of_x = quantisation_at(node, 1);
+  const Quantisation of_w = quantisation_at(node, 4);
+  const Value sums = integer_convolution(node, node.input(0, 3), of_x.zero_point, node.input(3, 3), of_w.zero_point,
+                                         node.optional_input(8));
+  return requantised(node, rescaled(sums, of_x.scale, along_axis(of_w.scale, 1, sums.rank())), 6, DType::U8);
+}
+
+Values with_bias(Value y, Value bias, DType dtype) { return {cast(bias ? y + cast(bias, y.dtype()) : y, dtype)}; }
+
+Values matmul_integer_to_float(NodeContext& node) {
+  const Value y = scaled_product(node.input(0, 1), {node.input(2), node.optional_input(4)}, node.input(1, 1),
+                                 {node.input(3), node.optional_input(5)});
+  return with_bias(y, node.optional_input(6), node.input(2).dtype());
+}
+
+Values dynamic_matmul(NodeContext& node) {
+  const Values a = quantise_dynamically(node.input(0, 1));
+  return with_bias(scaled_product(a[0], {a[1], a[2]}, node.input(1, 1), quantisation_at(node, 2)),
+                   node.optional_input(4), DType::F32);
+}
+
+// The fields of `bits` bits in each of the rows of bytes, lowest first.
+Value unpacked(Value bytes, const Dim& rows, int64_t bits, const Dim& columns) {
+  const Dim row_bytes = ceil_div(columns * bits, 8);
+  bytes.builder().require(is_equal(bytes.size(), rows * row_bytes), "a packed input of shape {} does not hold {}",
+                          {bytes.shape(), {rows, columns}});
+  const Value shifts = cast(bytes.builder().iota(8 / bits) * static_cast<double>(bits), bytes.dtype());
+  const Value fields =
+      binary(MapOp::And, binary(MapOp::ShiftRight, reshape(bytes, {rows, row_bytes, 1}), shifts), (1 << bits) - 1);
+  return slice(reshape(fields, {rows, row_bytes * (8 / bits)}), 1, 0, columns);
+}
+
+Values matmul_n_bits(NodeContext& node) {
+  node.ignore("accuracy_level");  // permits less accuracy
+  const Value a = node.input(0, 1);
+  const auto k = node.required<int64_t>("K");
+  const auto n = node.required<int64_t>("N");
+  const auto block = node.required<int64_t>("block_size");
+  const int64_t bits = node.integer("bits", 4);
+  if ((bits != 2 && bits != 4 && bits != 8) || node.has_input(4))
+    fail(ErrorCode::Unsupported, "only 2, 4 and 8 bits, without g_idx, are supported");
+  if (k < 1 || n < 1 || block < 1) fail(ErrorCode::InvalidModel, "K, N and block_size must be positive");
+  const Dim blocks = ceil_div(Dim(k), Dim(block));
+  const auto per_block = [&](Value x) {
+    return cast(
+        with_unit_axis(expect_shape(flat(x), {blocks * n}, "a parameter has {} elements, but the blocks need {}"), 1),
+        DType::F32);
+  };
+  Value zero = node.builder().scalar(DType::F32, 1 << (bits - 1));
+  if (node.has_input(3))
+    zero = per_block(is_float(node.input(3).dtype()) ? node.input(3) : unpacked(node.input(3), n, bits, blocks));
+  const Value weights =
+      (cast(unpacked(node.input(1), blocks * n, bits, block), DType::F32) - zero) * per_block(node.input(2));
+  const Value y = matrix_product(a, transposed(cast(slice(reshape(weights, {n, blocks * block}), 1, 0, k), a.dtype())));
+  return with_bias(y, node.optional_input(5), a.dtype());
+}
+
+Values quantised_gemm(NodeContext& node) {
+  const Quantisation of_a = quantisation_at(node, 1);
+  const Quantisation of_b = quantisation_at(node, 4);
+  const auto matrix = [&](size_t index, std::string_view flag) {
+    return node.flag(flag) ? transposed(node.input(index, 2)) : node.input(index, 2);
+  };
+  Value sums = integer_product(matrix(0, "transA"), of_a.zero_point, matrix(3, "transB"), of_b.zero_point);
+  if (node.has_input(6)) sums = sums + node.input(6);
+  const Value y = rescaled(sums, of_a.scale * node.real("alpha", 1), of_b.scale);
+  return node.has_input(7) ? requantised(node, y, 7, node.input(0).dtype()) : Values{y};
+}
+
+// The rest dequantise, compute as the float operator does, and quantise again.
+
+Value dequantised_input(NodeContext& node, size_t index) {
+  return dequantise(node.input(index), quantisation_at(node, index + 1));
+}
+
+template <MapOp kOp>
+Values quantised_binary(NodeContext& node) {
+  return requantised(node, binary(kOp, dequantised_input(node, 0), dequantised_input(node, 3)), 6,
+                     node.input(0).dtype());
+}
+
+Values like_float_operator(NodeContext& node, std::string_view name) {
+  const bool is_channels_last = node.flag("channels_last");
+  const Value x = dequantised_input(node, 0);
+  if (is_channels_last && x.rank() < 3) fail(ErrorCode::InvalidModel, "the input needs at least 3 axes");
+  const Value y = node.lower_as(name, {is_channels_last ? channels_first(x) : x})[0];
+  return requantised(node, is_channels_last ? channels_last(y) : y, 3, node.input(0).dtype());
+}
+
+Values quantised_sigmoid(NodeContext& node) { return like_float_operator(node, "Sigmoid"); }
+Values quantised_leaky_relu(NodeContext& node) { return like_float_operator(node, "LeakyRelu"); }
+Values quantised_average_pool(NodeContext& node) { return like_float_operator(node, "AveragePool"); }
+Values quantised_global_average_pool(NodeContext& node) { return like_float_operator(node, "GlobalAveragePool"); }
+
+Values quantised_softmax(NodeContext& node) {
+  if (node.required<int64_t>("opset") != node.opset())
+    fail(ErrorCode::Unsupported, "its opset differs from the model's");
+  return like_float_operator(node, "Softmax");
+}
+
+Values quantised_concat(NodeContext& node) {
+  Values parts;
+  for (size_t index = 2; parts.empty() || node.has_input(index); index += 3)
+    parts.push_back(dequantised_input(node, index));
+  return requantised(node, node.lower_as("Concat", parts)[0], 0, DType::U8);
+}
+
+Values quantised_where(NodeContext& node) {
+  return requantised(node, where(node.input(0), dequantised_input(node, 1), dequantised_input(node, 4)), 7, DType::U8);
+}
+
+}  // namespace
+
+Operators quantisation_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"QuantizeLinear", quantise_linear},
+      {"DequantizeLinear", dequantise_linear},
+      {"DynamicQuantizeLinear", dynamic_quantise},
+      {"MatMulInteger", matmul_integer},
+      {"QLinearMatMul", quantised_matmul},
+      {"ConvInteger", conv_integer},
+      {"QLinearConv", quantised_conv},
+      {"com.microsoft.QuantizeLinear", quantise_linear},
+      {"com.microsoft.DequantizeLinear", dequantise_linear},
+      {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
+      {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
+      {"com.microsoft.MatMulNBits", matmul_n_bits},
+      {"com.microsoft.QGemm", quantised_gemm},
+      {"com.microsoft.QLinearAdd", quantised_binary<MapOp::Add>},
+      {"com.microsoft.QLinearMul", quantised_binary<MapOp::Mul>},
+      {"com.microsoft.QLinearSigmoid", quantised_sigmoid},
+      {"com.microsoft.QLinearLeakyRelu", quantised_leaky_relu},
+      {"com.microsoft.QLinearSoftmax", quantised_softmax},
+      {"com.microsoft.QLinearAveragePool", quantised_average_pool},
+      {"com.microsoft.QLinearGlobalAveragePool", quantised_global_average_pool},
+      {"com.microsoft.QLinearConcat", quantised_concat},
+      {"com.microsoft.QLinearWhere", quantised_where},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,106 @@
+// Fourier transforms, as products with a table of sines and cosines, and window functions.
+#include <array>
+#include <numbers>
+
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// [frequency, time]. The product is reduced as an integer, so that the angle is exact however long the signal.
+Value angles(Builder& builder, const Dim& frequencies, const Dim& times, const Dim& length) {
+  const Value phase =
+      binary(MapOp::Rem, along_axis(builder.iota(frequencies), 0, 2) * builder.iota(times), builder.size(length));
+  return cast(phase, DType::F64) * kTurn / cast(builder.size(length), DType::F64);
+}
+
+// x is [..., time, 1 or 2]; the result is [..., frequency, 2]. `factors` scales each time.
+Value transform(Value x, const Dim& frequencies, const Dim& length, bool inverse, Value factors) {
+  Builder& builder = x.builder();
+  const int64_t parts = x.dim(-1).is_constant() ? x.dim(-1).value() : 0;
+  if (parts != 1 && parts != 2) fail(ErrorCode::InvalidModel, "the last axis must have size 1 or 2, not {}", x.dim(-1));
+  const Value angle = angles(builder, frequencies, x.dim(-2), length) * (inverse ? 1.0 : -1.0);
+  const Value cosines = map(MapOp::Cos, {angle}) * factors;
+  const Value sines = map(MapOp::Sin, {angle}) * factors;
+  // [frequency, part of the result, time, part of x]
+  const Value table =
+      parts == 1 ? stack({cosines, sines}, 1) : stack({stack({cosines, -sines}, 2), stack({sines, cosines}, 2)}, 1);
+  const Shape leading = subshape(x.shape(), 0, x.rank() - 2);
+  const Dim depth = x.dim(-2) * parts;
+  const Value y = dot(reshape(x, {product(leading), depth}), cast(reshape(table, {frequencies * 2, depth}), x.dtype()));
+  return reshape(y, spliced({frequencies, 2}, 0, 0, leading));
+}
+
+Value with_fixed_parts(NodeContext& node, Value x) {
+  fixed_size(node.scope(), x.dim(-1), "whether the signal is complex");
+  return x;
+}
+
+Values fourier(NodeContext& node) {
+  Builder& builder = node.builder();
+  const int rank = node.input(0, 2).rank();
+  const int64_t given = node.has_input(2) ? node.constant_integer(2) : node.integer("axis", node.opset() < 20 ? 1 : -2);
+  const int axis = to_axis(to_axis(given, rank), rank - 1);
+  Value x = move_axis(with_fixed_parts(node, node.input(0)), axis, rank - 2);
+  const bool inverse = node.flag("inverse");
+  const bool one_sided = node.flag("onesided");
+  const Dim length = node.as_size(
+      node.has_input(1) ? node.dim(node.input(1)) : select(inverse && one_sided ? 1 : 0, 2 * x.dim(-2) - 2, x.dim(-2)));
+  const Dim half = floor_div(length, 2) + 1;
+  x = slice(x, rank - 2, 0, min(x.dim(-2), inverse && one_sided ? half : length));
+  Value factors = inverse ? 1.0 / cast(builder.size(length), DType::F64) : builder.scalar(DType::F64, 1);
+  if (inverse && one_sided) {
+    // Each frequency also stands for its mirror image, unless it is its own.
+    factors = where(equal(binary(MapOp::Rem, builder.iota(x.dim(-2)) * 2.0, builder.size(length)), 0.0), factors,
+                    factors * 2.0);
+  }
+  const Value y = transform(x, one_sided && !inverse ? half : length, length, inverse, factors);
+  return {move_axis(inverse && one_sided ? slice(y, rank - 1, 0, 1) : y, rank - 2, axis)};
+}
+
+Values short_time_fourier(NodeContext& node) {
+  const Value signal =
+      with_fixed_parts(node, node.input(0, 2).rank() == 2 ? with_unit_axis(node.input(0), 2) : node.input(0));
+  const int64_t step = node.constant_integer(1);
+  const Dim length = node.has_input(3) ? node.as_size(node.dim(node.input(3))) : node.input(2, 1).dim(0);
+  if (step < 1 || signal.rank() != 3)
+    fail(ErrorCode::InvalidModel, "it needs a signal with 3 axes and a positive step");
+  node.builder().require(is_at_most(length, signal.dim(1)), "a signal of {} is shorter than a frame of {}",
+                         {{signal.dim(1)}, {length}});
+  Value frames = window(signal, 1, max(floor_div(signal.dim(1) - length, step) + 1, 0), length, step, 1);
+  if (node.has_input(2))
+    frames =
+        frames * along_axis(expect_shape(node.input(2), {length}, "the window has shape {}, but a frame has {}"), 0, 2);
+  return {transform(frames, node.flag("onesided", true) ? floor_div(length, 2) + 1 : length, length, false,
+                    node.builder().scalar(DType::F64, 1))};
+}
+
+// a0 - a1 cos(x) + a2 cos(2 x)
+Values cosine_window(NodeContext& node, double a0, double a1, double a2) {
+  const Dim size = node.as_size(node.dim(node.input(0)));
+  const Value period = cast(node.builder().size(node.flag("periodic", true) ? size : size - 1), DType::F64);
+  const Value x = cast(node.builder().iota(size), DType::F64) * kTurn / period;
+  return {cast(a0 - map(MapOp::Cos, {x}) * a1 + map(MapOp::Cos, {x * 2.0}) * a2,
+               element_type(node.integer("output_datatype", 1)))};
+}
+
+Values hann(NodeContext& node) { return cosine_window(node, 0.5, 0.5, 0); }
+Values hamming(NodeContext& node) { return cosine_window(node, 25.0 / 46, 21.0 / 46, 0); }
+Values blackman(NodeContext& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
+
+}  // namespace
+
+Operators signal_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"DFT", fourier},
+      {"STFT", short_time_fourier},
+      {"HannWindow", hann},
+      {"HammingWindow", hamming},
+      {"BlackmanWindow", blackman},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx
