@@ -42,6 +42,10 @@ class Scope {
 
   Dim new_symbol(Range range);
 
+  // The positions of a mask's true elements, absent until a lowering sets them. Sharing them gives everything that is
+  // indexed by one mask the same size.
+  Value& true_positions_of(Value mask) { return true_positions_[mask.id()]; }
+
   // For the body of a loop.
   void set_iteration(Value iteration) { iteration_ = iteration; }
   // I64 scalars that together never repeat: the number of the run, and that of each enclosing loop's iteration.
@@ -60,6 +64,7 @@ class Scope {
   std::unordered_map<std::string_view, Value> values_;
   std::optional<std::vector<Attribute>> arguments_;  // for the body of a function
   Value iteration_;
+  std::unordered_map<ValueId, Value> true_positions_;
   Values captured_;
   Values capturing_inputs_;
 };

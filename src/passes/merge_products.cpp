@@ -12,9 +12,9 @@ constexpr int64_t kWidthMultiple = 8;
 constexpr size_t kMostUsers = 64;
 
 bool is_mergeable(Ref value) {
-  return value.as<op::MatMul>() != nullptr && value.input(1).is_constant() && value.input(1).rank() == 2 &&
-         value.dim(-1).divisible_by(kWidthMultiple) && (!value.input(2) || value.input(2).is_constant()) &&
-         !value.input(3);
+  return value.as<op::MatMul>() != nullptr && register_type(value.dtype()) == DType::F32 &&
+         value.input(1).is_constant() && value.input(1).rank() == 2 && value.dim(-1).divisible_by(kWidthMultiple) &&
+         (!value.input(2) || value.input(2).is_constant()) && !value.input(3);
 }
 
 // Attention and fused regions read a part in place. Other kernels want it dense, and the copy would undo the gain.

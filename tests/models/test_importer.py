@@ -131,3 +131,12 @@ def test_a_file_that_changes_is_not_read_again(device, tmp_path):
     np.testing.assert_array_equal(session.run(None, feed), before)
     with pytest.raises(keelrt.NoSuchFile, match="has changed since the model was loaded"):
         session.run(None, feed | {"b": normal(1, 80)})
+
+
+def test_many_values_indexed_by_one_mask(device):
+    g = Graph()
+    x = g.input("x", ["n"])
+    mask, total = g.Greater(x, 0.0), 0.0
+    for _ in range(30):
+        total = g.Add(total, g.GatherND(x, g.Transpose(g.NonZero(mask))))
+    device.check(g.model(total), [{"x": normal(n)} for n in (20, 3)])

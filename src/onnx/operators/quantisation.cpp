@@ -21,6 +21,7 @@ Quantisation laid_over(NodeContext& node, Value x) {
     return repeated_in_blocks(parameter, along, block, x.dim(along));
   };
   const Quantisation given = quantisation_at(node, 1);
+  if (given.scale.rank() == 0 && given.zero_point) return {given.scale, node.scalar_input(2)};
   return {laid(given.scale), laid(given.zero_point)};
 }
 

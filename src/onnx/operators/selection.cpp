@@ -22,9 +22,12 @@ Value take_by_row(Value x, Value row_numbers, const Dim& stride, Value order) {
 
 // The flat positions of the true elements.
 Value true_positions(NodeContext& node, Value mask) {
+  Value& positions = node.scope().true_positions_of(flat(mask));
+  if (positions) return positions;
   const Values found =
       node.builder().append(op::Compact{}, {flat(mask)}, {{DType::I64, {mask.size()}}, {DType::I64, {1}}});
-  return slice(found[0], 0, 0, read_dims(node.scope(), found[1], {0, kDimLimit})[0]);
+  positions = slice(found[0], 0, 0, read_dims(node.scope(), found[1], {0, kDimLimit})[0]);
+  return positions;
 }
 
 // One for each axis of `shape`.
