@@ -150,7 +150,8 @@ KEELRT_API const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engi
  * Ask for any of the outputs, giving each a name and a location. With `data` and `bytes` set, the result is written
  * there; no output may overlap an input. With `data` NULL the library allocates it and sets `data`, `bytes` and
  * `owner`. Either way it sets `dtype`, `rank` and `shape`. A run at a shape already seen, into the caller's buffers,
- * allocates nothing. After a failure there is nothing to release. */
+ * allocates nothing, once a GPU has built its graph in the second such run. After a failure there is nothing to
+ * release. */
 KEELRT_API KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
                                    KeelrtTensor* outputs, size_t output_count);
 
