@@ -102,8 +102,8 @@ int64_t count_allocations(FunctionRef<void()> work) {
   if (count > std::ssize(callers)) return count;
   int64_t in_driver = 0;
   for (int64_t i = before; i < before + count; ++i) in_driver += is_in_gpu_driver(callers[i % callers.size()]) ? 1 : 0;
-  if (in_driver > 0 && in_driver == count) std::cout << "The GPU's driver alone allocated, " << count << " times.\n";
-  return count - in_driver;
+  if (in_driver > 0 && in_driver == count) std::cout << "All " << count << " allocations were the GPU driver's own.\n";
+  return count;
 }
 
 std::string requested_libraries() {

@@ -8,8 +8,8 @@
 
 namespace keel::test {
 
-// The calls of the malloc family and of mmap that any thread makes while `work` runs, but for those that the GPU's
-// driver makes for itself. Whatever KeelRT asks the driver for, it also holds by a pointer that is counted.
+// The calls of the malloc family and of mmap that any thread makes while `work` runs. Says so if the GPU's driver made
+// them all.
 int64_t count_allocations(FunctionRef<void()> work);
 
 // The names that dlopen() has been given, whether or not it found them, a line each.
