@@ -1,3 +1,5 @@
+# nanobind asks for the flag later, which would change every command at the second configure and rebuild everything.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 keel_layer(base
