@@ -1,8 +1,8 @@
 # Compiles .cu files to compressed fatbins and embeds them. src/cuda/device/images.h declares the result.
 
 set(KEEL_NVCC_COMMAND
-  ${KEELRT_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -DNDEBUG --expt-relaxed-constexpr
-  -Wno-deprecated-gpu-targets -I${PROJECT_SOURCE_DIR}/src)
+  ${CMAKE_CUDA_COMPILER_LAUNCHER} ${KEELRT_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -DNDEBUG
+  --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -I${PROJECT_SOURCE_DIR}/src)
 
 # keel_cuda_kernels(FAMILY SOURCE file TIERS tier... [CUTLASS] [OPTIONS nvcc-option...])
 # Makes one fatbin of the family for each of the tiers that the build holds, with KEEL_TIER defined.
