@@ -20,9 +20,15 @@ dependencies:
   - cli11=2.7.2
   - nlohmann_json=3.12.0
   - zlib=1.3.2
+  - xxhash=0.8.3
+  - dlpack=1.3
   - nanobind=2.12.0
   - python=3.12
   - numpy=2.5.4
+  # Packaging
+  - scikit-build-core=1.1.1
+  - auditwheel=6.6.0
+  - pip
   # Tests and checks
   - gtest=1.18.0
   - pytest=9.1.1
