@@ -13,7 +13,7 @@
 
 #include "base/checked.h"
 #include "cuda/backend.h"
-#include "cuda/target/product_tunable.h"
+#include "plan/tunable.h"
 
 namespace keel {
 namespace {
@@ -171,7 +171,7 @@ void run(const std::vector<std::string>& arguments) {
     if (attention != nullptr && !target->has_attention(dtype, attention->depth, attention->value_depth)) continue;
     const std::unique_ptr<Kernel> kernel = target->make_kernel(shape.operation, nullptr);
     target->finish();
-    const auto launches = dynamic_cast<const cuda::TunableKernel&>(*kernel).bind_all({});
+    const auto launches = dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics);
     double record = kNever;
     for (size_t rank = 0; rank < std::min(best, launches.size()); ++rank) {
       Launch& launch = *launches[rank];

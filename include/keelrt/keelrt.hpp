@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -331,8 +332,8 @@ class Engine {
     return to;
   }
 
- private:
-  template <class Load>
+  // For other ways to load: `load(options, &engine)` is a function of the C API.
+  template <std::invocable<const KeelrtEngineOptions*, KeelrtEngine**> Load>
   Engine(Options options, const Load& load) : options_(std::make_unique<Options>(std::move(options))) {
     const KeelrtEngineOptions raw_options = detail::raw(*options_);
     KeelrtEngine* engine = nullptr;
@@ -345,6 +346,7 @@ class Engine {
     }
   }
 
+ private:
   std::unique_ptr<Options> options_;  // holds the notice callback, so it has a fixed address and outlives the engine
   std::unique_ptr<KeelrtEngine, detail::Release> engine_;
   std::vector<TensorInfo> inputs_;

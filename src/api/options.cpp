@@ -1,12 +1,12 @@
 #include "api/options.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
+#include "base/text.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 
@@ -33,9 +33,7 @@ KeelrtEngineOptions in_this_version(const KeelrtEngineOptions* given) {
 // In lower case; from the environment if it is not given.
 std::string word(const char* given, const char* variable = nullptr) {
   if ((given == nullptr || *given == '\0') && variable != nullptr) given = std::getenv(variable);
-  std::string text = given != nullptr ? given : "";
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  return text;
+  return lower_case(given != nullptr ? given : "");
 }
 
 Precision parse_precision(const std::string& text) {

@@ -15,7 +15,7 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
 }
 
 Shape parse_shape(std::string_view text) {
-  const std::string plain = replaced(lower_case(std::string(text)), "\u00d7", "x");
+  const std::string plain = replaced(lower_case(text), "\u00d7", "x");
   if (plain.empty() || plain == "scalar") return {};
   if (plain.ends_with('x')) reject("\"{}\" lacks its last size; {}", text, kExample);
   Shape shape;
@@ -38,12 +38,7 @@ ShapeRule parse_rule(std::string_view item, bool alone) {
 
 }  // namespace
 
-bool ShapeRule::matches(std::string_view name) const {
-  const size_t star = pattern.find('*');
-  if (star == std::string::npos) return name == pattern;
-  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
-         name.ends_with(pattern.substr(star + 1));
-}
+bool ShapeRule::matches(std::string_view name) const { return keel::matches_pattern(name, pattern); }
 
 std::vector<ShapeRule> parse_shapes(std::string_view text) {
   // Text pasted from a file or a page brings byte-order marks and no-break spaces.

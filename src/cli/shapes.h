@@ -10,7 +10,7 @@
 namespace keelrt::cli {
 
 struct ShapeRule {
-  std::string pattern;  // an input's name, in which one * stands for any text
+  std::string pattern;  // an input's name, in which * stands for any text
   Shape shape;
 
   [[nodiscard]] bool matches(std::string_view name) const;

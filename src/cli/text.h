@@ -9,11 +9,13 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace keelrt::cli {
 
 using keel::formatted;
 using keel::joined;
+using keel::lower_case;
 
 // For anything that the user gave and can put right.
 template <class... Args>
@@ -53,11 +55,6 @@ inline std::string_view take_until(std::string_view& text, std::string_view sepa
   const std::string_view item = text.substr(0, text.find_first_of(separators));
   text.remove_prefix(std::min(item.size() + 1, text.size()));
   return item;
-}
-
-inline std::string lower_case(std::string text) {
-  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
 }
 
 // Decimal digits and nothing else.

@@ -96,7 +96,8 @@ class PlanBuilder {
     plan_.buffers.push_back({.kind = kind,
                              .bytes = byte_size(graph_.values[value].type),
                              .first_step = next_step(),
-                             .last_step = next_step()});
+                             .last_step = next_step(),
+                             .dtype = graph_.values[value].type.dtype});
     if (kind == Buffer::Kind::Scratch) segment().buffers.push_back(id);
     return buffers_[value] = id;
   }

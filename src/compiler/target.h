@@ -31,6 +31,9 @@ class Target {
   // is valid only during the call, and that operand is null at run time.
   virtual std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) = 0;
 
+  // The kernels made from now on are for nodes of this precision, which decides whether float32 products may use tf32.
+  virtual void use_precision(Precision /*precision*/) {}
+
   // The code generated for the kernels made so far, if the target generates any.
   [[nodiscard]] virtual std::string generated_source() const { return {}; }
   // Compiles and loads all that those kernels can need at any size. Called once, before any of them is bound.

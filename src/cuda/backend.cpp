@@ -25,6 +25,8 @@ class CudaTarget final : public Target {
     return std::visit([this](const auto& each) { return cuda::make_kernel(workshop_, each); }, operation);
   }
 
+  void use_precision(Precision precision) override { workshop_.use_precision(precision); }
+
   [[nodiscard]] std::string generated_source() const override { return workshop_.generated_source(); }
 
   void finish() override {
@@ -42,7 +44,8 @@ DeviceInfo describe(const Machine& machine, int ordinal) {
           .name = formatted("{}, sm_{}", machine.gpu.name, machine.gpu.architecture),
           .kernels = std::string(to_string(machine.tier)),
           .is_host = false,
-          .records = true};
+          .records = true,
+          .cache_bytes = machine.gpu.l2_bytes};
 }
 
 class CudaBackend final : public Backend {

@@ -70,16 +70,20 @@ struct FunctionProto {
 // By domain, name and overload.
 using Functions = std::map<std::array<std::string_view, 3>, FunctionProto>;
 
+// Files of external data, by the location that the model gives.
+using DataFiles = std::map<std::string_view, SharedBytes>;
+
 struct Model {
   SharedBytes source;
   int64_t opset = 0;  // of the default domain
   GraphProto graph;   // its inputs leave out those that have an initializer
   Functions functions;
-  std::vector<SharedBytes> data_files;
+  DataFiles data_files;
 };
 
-// `path` is where the bytes came from, for finding external data; empty if they came from no file.
-Model read_model(SharedBytes source, const std::filesystem::path& path);
+// `path` is where the bytes came from, for finding external data; empty if they came from no file. Data that
+// is among `supplied` is taken from there instead.
+Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied = {});
 
 // A model is read in place, so its files must stay as they are for as long as it may be imported.
 void check_files_unchanged(const Model& model);

@@ -175,7 +175,7 @@ void read_into(Model& model, const std::filesystem::path& path) {
   if (!graph) fail(ErrorCode::NotOnnx, "it holds no graph, so it is truncated or another kind of protobuf message");
   // The operator sets are written after the graph.
   if (!has_opsets) fail(ErrorCode::NotOnnx, "it names no operator set, so it is probably truncated");
-  TensorReader tensors(model.source, path);
+  TensorReader tensors(model.source, path, model.data_files);
   model.graph = GraphReader(tensors).read(*graph, 0);
   for (const std::string_view function : functions)
     model.functions.insert(GraphReader(tensors).read_function(function));
@@ -189,12 +189,12 @@ void check_files_unchanged(const Model& model) {
     if (bytes.file != nullptr) os::check_unchanged(*bytes.file);
   };
   check(model.source);
-  std::ranges::for_each(model.data_files, check);
+  for (const auto& [location, bytes] : model.data_files) check(bytes);
 }
 
-Model read_model(SharedBytes source, const std::filesystem::path& path) {
+Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied) {
   if (source.bytes.empty()) fail(ErrorCode::NotOnnx, "this is not an ONNX model: it is empty");
-  Model model{std::move(source)};
+  Model model{.source = std::move(source), .data_files = supplied};
   try {
     read_into(model, path);
   } catch (const Error& error) {

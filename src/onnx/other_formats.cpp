@@ -5,6 +5,8 @@
 #include <cctype>
 #include <string>
 
+#include "base/text.h"
+
 namespace keel::onnx {
 namespace {
 
@@ -44,9 +46,9 @@ std::string opening_text(std::string_view bytes) {
   }
   std::string text;
   for (const unsigned char byte : bytes.substr(0, 512)) {
-    if (byte != 0 && (!text.empty() || std::isspace(byte) == 0)) text += static_cast<char>(std::tolower(byte));
+    if (byte != 0 && (!text.empty() || std::isspace(byte) == 0)) text += static_cast<char>(byte);
   }
-  return text;
+  return lower_case(text);
 }
 
 }  // namespace

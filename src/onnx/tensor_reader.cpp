@@ -1,8 +1,8 @@
 #include "onnx/tensor_reader.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
-#include <ranges>
 
 #include "base/checked.h"
 #include "onnx/wire.h"
@@ -121,12 +121,6 @@ Tensor TensorReader::from_bytes(const TensorFields& fields, DType dtype, int64_t
   if (std::ssize(data.bytes) != bytes)
     fail(ErrorCode::InvalidModel, "it holds {} bytes, but its shape needs {}", data.bytes.size(), bytes);
   return {dtype, {count}, std::move(data)};
-}
-
-std::vector<SharedBytes> TensorReader::data_files() const {
-  std::vector<SharedBytes> files;
-  std::ranges::copy(std::views::values(files_), std::back_inserter(files));
-  return files;
 }
 
 SharedBytes TensorReader::external_data(const std::map<std::string_view, std::string_view>& entries, int64_t bytes) {

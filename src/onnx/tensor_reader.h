@@ -13,13 +13,13 @@ struct TensorFields;
 
 class TensorReader {
  public:
-  TensorReader(SharedBytes source, std::filesystem::path model_path)
-      : source_(std::move(source)), model_path_(std::move(model_path)) {}
+  TensorReader(SharedBytes source, std::filesystem::path model_path, DataFiles supplied = {})
+      : source_(std::move(source)), model_path_(std::move(model_path)), files_(std::move(supplied)) {}
 
   // `message` lies within the source.
   NamedTensor read(std::string_view message);
   // The files of external data that have been opened.
-  [[nodiscard]] std::vector<SharedBytes> data_files() const;
+  [[nodiscard]] const DataFiles& data_files() const { return files_; }
 
  private:
   Tensor from_bytes(const TensorFields& fields, DType dtype, int64_t count);
@@ -28,7 +28,7 @@ class TensorReader {
 
   SharedBytes source_;
   std::filesystem::path model_path_;
-  std::map<std::string_view, SharedBytes> files_;
+  DataFiles files_;
 };
 
 }  // namespace keel::onnx

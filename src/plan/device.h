@@ -64,6 +64,7 @@ struct DeviceInfo {
   std::string kernels;  // the instruction set or tier in use
   bool is_host = true;  // its memory is the host's
   bool records = false;
+  int64_t cache_bytes = 0;  // of the last level; 0 if unknown
 };
 
 // The best rates that probe kernels reach on a device.
@@ -80,6 +81,8 @@ class Device {
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
   // Uninitialised, aligned to at least 64 bytes, never null. It may outlive the Device object.
   virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
+  // Host memory that the device copies to and from fastest; null if it has no such kind, or none is left.
+  virtual std::shared_ptr<void> allocate_pinned(int64_t /*bytes*/) { return nullptr; }
   virtual std::unique_ptr<Stream> make_stream() = 0;
   // Takes up to a second or so.
   virtual Ceilings measure_ceilings(Precision precision) = 0;

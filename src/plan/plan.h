@@ -31,7 +31,8 @@ struct Buffer {
   std::shared_ptr<void> constant;  // on the device
   int first_step = 0;              // of a Scratch buffer's life, within its segment
   int last_step = 0;
-  int output = -1;  // the output of the model whose memory a Kept buffer may use instead
+  int output = -1;          // the output of the model whose memory a Kept buffer may use instead
+  DType dtype = DType::U8;  // of the elements, unless it is a constant
 };
 
 struct StepOperand {
@@ -106,6 +107,7 @@ struct ModelPlan {
   std::vector<std::string> faults;  // the message for loop::Check's fault n is at n - 1
 };
 
+std::string to_string(const Operation& operation);
 std::string to_string(const Plan& plan);
 
 }  // namespace keel

@@ -79,6 +79,8 @@ Text nested(const Plan& plan) {
 
 }  // namespace
 
+std::string to_string(const Operation& operation) { return text_of(operation); }
+
 std::string to_string(const Plan& plan) {
   Text text = formatted("plan({})\n", text_of(plan.inputs));
   for (const Segment& segment : plan.segments) {

@@ -19,6 +19,7 @@ class Context {
   bool run(Request& request, int64_t run_number, std::vector<StepTiming>* timings) {
     if (!bind_symbols(request)) return false;
     state_.timings = timings;
+    state_.probe = request.probe();
     const StreamScope scope(*state_.stream);
     try {
       const bool ran = execute(request, run_number);
@@ -114,6 +115,12 @@ Engine::Engine(ModelPlan model, std::shared_ptr<Device> device) : device_(std::m
 }
 
 Engine::~Engine() = default;
+
+void Engine::forget_bindings() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+  idle_.push_back(std::make_unique<Context>(model_, *device_));
+}
 
 bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
   std::unique_ptr<Context> context;

@@ -10,6 +10,7 @@
 
 #include "plan/plan.h"
 #include "runtime/binding.h"
+#include "runtime/probe.h"
 
 namespace keel::runtime {
 
@@ -28,6 +29,7 @@ class Request {
   [[nodiscard]] virtual bool wants_output(size_t index) const = 0;
   // Called at most once a run for each wanted output, when its shape is known.
   virtual Memory output(size_t index, DType dtype, std::span<const int64_t> shape) = 0;
+  [[nodiscard]] virtual SegmentProbe* probe() { return nullptr; }
 };
 
 class Context;
@@ -42,6 +44,8 @@ class Engine {
   // Returns false, having given no output, if the plan is not for inputs of these shapes. With `timings`, each step is
   // also timed.
   [[nodiscard]] bool run(Request& request, std::vector<StepTiming>* timings = nullptr);
+  // Drops the idle contexts with their bindings and memory, so that kernels are chosen anew.
+  void forget_bindings();
 
  private:
   std::shared_ptr<Device> device_;

@@ -59,6 +59,8 @@ bool Frame::run(RunState& state, OutputPlacer place_output) {
       char* placed = plan_.buffers[id].output >= 0 ? place_output(plan_.buffers[id].output) : nullptr;
       addresses_[id] = placed != nullptr ? placed : state.reserve(kept_[id], bytes);
     }
+    if (state.probe != nullptr)
+      state.probe->visit(plan_, plan_.segments[index], state.symbols, addresses_, *state.stream);
     char* scratch = state.reserve(state.scratch, binding.scratch_bytes());
     if (state.timings != nullptr) {
       binding.profile(*state.stream, addresses_, scratch, records, state.symbols, *state.timings);

@@ -7,6 +7,7 @@
 
 #include "runtime/binding.h"
 #include "runtime/block.h"
+#include "runtime/probe.h"
 
 namespace keel::runtime {
 
@@ -19,6 +20,7 @@ struct RunState {
   // Nothing in it outlives a segment's steps, so one serves every segment at every depth.
   Block scratch;
   std::vector<StepTiming>* timings = nullptr;  // set while profiling
+  SegmentProbe* probe = nullptr;               // set while tuning
 
   char* reserve(Block& block, int64_t bytes) { return block.reserve(device, *stream, bytes); }
   // Throws if finished work met a bad index.

@@ -9,7 +9,7 @@
 #include "backend/oracles.h"
 #include "cuda/target/makers.h"
 #include "cuda/target/product_tactics.h"
-#include "cuda/target/product_tunable.h"
+#include "plan/tunable.h"
 
 namespace keel::test {
 namespace {
@@ -89,7 +89,7 @@ class Tactics : public BackendTest {
       cuda::Workshop workshop(shrunk);
       const std::unique_ptr<Kernel> kernel = cuda::make_kernel(workshop, op);
       workshop.load(cuda::Gpu::open(0));
-      for (const auto& launch : dynamic_cast<const cuda::TunableKernel&>(*kernel).bind_all({})) {
+      for (const auto& launch : dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics)) {
         const std::string name = launch->name();
         const std::string context = formatted("{} on {} multiprocessors, {} outputs", name, multiprocessors, outputs);
         reached_.insert(name.substr(0, name.find('/')));

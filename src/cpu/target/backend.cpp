@@ -2,8 +2,8 @@
 #include "cpu/backend.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/text.h"
 #include "cpu/device/operations.h"
 
 namespace keel::cpu {
@@ -34,8 +34,7 @@ InstructionSet choose_instruction_set(const std::string& forced) {
     return *std::find_if(sets.rbegin(), sets.rend(),
                          [](const InstructionSet& set) { return set.supported && set.kernels != nullptr; });
   }
-  std::string name = forced;
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = lower_case(forced);
   const auto set = std::ranges::find(sets, name, &InstructionSet::name);
   if (set == sets.end()) {
     fail(ErrorCode::InvalidArgument, "unknown CPU instruction set \"{}\"; the choices are baseline, avx2 and avx512",

@@ -42,6 +42,10 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   std::shared_ptr<void> allocate(int64_t bytes) override { return gpu_.allocate(bytes); }
+  std::shared_ptr<void> allocate_pinned(int64_t bytes) override {
+    const ContextScope scope(gpu_.context());
+    return cuda::allocate_pinned(gpu_.context(), std::max<int64_t>(bytes, 1));
+  }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(gpu_.context()); }
 
   Ceilings measure_ceilings(Precision precision) override {

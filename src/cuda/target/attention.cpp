@@ -7,7 +7,7 @@
 #include "cuda/kernels/attention/params.h"
 #include "cuda/target/makers.h"
 #include "cuda/target/product_maps.h"
-#include "cuda/target/product_tunable.h"
+#include "plan/tunable.h"
 
 namespace keel::cuda {
 namespace attention {
@@ -156,10 +156,13 @@ class FlashKernel final : public TunableKernel {
     return std::make_unique<FlashLaunch>(problem, ranked(problem).front());
   }
 
-  [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols) const override {
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     const Problem problem = problem_of(attention_, symbols);
     std::vector<std::unique_ptr<Launch>> launches;
-    for (const Tactic& tactic : ranked(problem)) launches.push_back(std::make_unique<FlashLaunch>(problem, tactic));
+    for (const Tactic& tactic : ranked(problem)) {
+      launches.push_back(std::make_unique<FlashLaunch>(problem, tactic));
+      if (launches.size() >= most) break;
+    }
     return launches;
   }
 

@@ -6,7 +6,7 @@
 #include "cuda/target/makers.h"
 #include "cuda/target/product_maps.h"
 #include "cuda/target/product_tactics.h"
-#include "cuda/target/product_tunable.h"
+#include "plan/tunable.h"
 
 namespace keel::cuda {
 namespace product {
@@ -185,10 +185,13 @@ class ProductKernel final : public TunableKernel {
     return launch(problem, ranked(problem).begin()->second);
   }
 
-  [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols) const override {
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     const Problem problem = problem_of(product_, symbols);
     std::vector<std::unique_ptr<Launch>> launches;
-    for (const auto& [cost, tactic] : ranked(problem)) launches.push_back(launch(problem, tactic));
+    for (const auto& [cost, tactic] : ranked(problem)) {
+      launches.push_back(launch(problem, tactic));
+      if (launches.size() >= most) break;
+    }
     return launches;
   }
 

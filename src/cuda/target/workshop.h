@@ -20,6 +20,7 @@ class Workshop {
   explicit Workshop(Machine machine) : machine_(std::move(machine)) {}
 
   [[nodiscard]] const Machine& machine() const { return machine_; }
+  void use_precision(Precision precision) { machine_.precision = precision; }
 
   // An extern "C" kernel of a family that keel_cuda_kernels() declares for `tier`.
   FunctionSlot precompiled(const std::string& family, Tier tier, const std::string& name);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "base/text.h"
 #include "ir/decompose.h"
 
 namespace keel::onnx {
@@ -39,9 +39,8 @@ void take_first(std::span<const float>& list, float& parameter) {
 }  // namespace
 
 NamedActivation named_activation(std::string_view name, std::span<const float>& alphas, std::span<const float>& betas) {
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
-  const auto* row = std::ranges::find_if(
-      kRows, [&](const Row& each) { return std::ranges::equal(each.name, name, {}, lower, lower); });
+  const auto* row =
+      std::ranges::find_if(kRows, [&](const Row& each) { return lower_case(each.name) == lower_case(name); });
   if (row == kRows.end()) fail(ErrorCode::Unsupported, "the activation \"{}\" is not supported", name);
   NamedActivation activation = row->defaults;
   if (row->parameters >= 1) take_first(alphas, activation.alpha);

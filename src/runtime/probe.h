@@ -1,0 +1,20 @@
+// Lets the tuner experiment with each segment of a run, on that run's data.
+#pragma once
+
+#include <span>
+
+#include "plan/plan.h"
+
+namespace keel::runtime {
+
+class SegmentProbe {
+ public:
+  virtual ~SegmentProbe() = default;
+
+  // Called just before the segment runs. `addresses` has those of the plan's buffers that are not scratch; the ones
+  // that the segment writes may be overwritten.
+  virtual void visit(const Plan& plan, const Segment& segment, SymbolValues symbols, std::span<char* const> addresses,
+                     Stream& stream) = 0;
+};
+
+}  // namespace keel::runtime
