@@ -97,7 +97,8 @@ class PlanBuilder {
                              .bytes = byte_size(graph_.values[value].type),
                              .first_step = next_step(),
                              .last_step = next_step(),
-                             .dtype = graph_.values[value].type.dtype});
+                             .dtype = graph_.values[value].type.dtype,
+                             .value = value});
     if (kind == Buffer::Kind::Scratch) segment().buffers.push_back(id);
     return buffers_[value] = id;
   }

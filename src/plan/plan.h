@@ -33,6 +33,7 @@ struct Buffer {
   int last_step = 0;
   int output = -1;          // the output of the model whose memory a Kept buffer may use instead
   DType dtype = DType::U8;  // of the elements, unless it is a constant
+  int value = -1;           // which value of the graph it holds, likewise
 };
 
 struct StepOperand {
