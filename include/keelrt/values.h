@@ -49,11 +49,6 @@ typedef struct KeelrtValueType {
 KEELRT_API const KeelrtValueType* keelrt_engine_input_type(const KeelrtEngine* engine, size_t index);
 KEELRT_API const KeelrtValueType* keelrt_engine_output_type(const KeelrtEngine* engine, size_t index);
 
-/* The initializers that the model also lists as inputs, or NULL past the last. They are not among the engine's inputs,
- * but a run may give any of them by name. The first run with each set of them compiles, with a notice. */
-KEELRT_API const KeelrtTensorInfo* keelrt_engine_overridable(const KeelrtEngine* engine, size_t index);
-KEELRT_API const KeelrtValueType* keelrt_engine_overridable_type(const KeelrtEngine* engine, size_t index);
-
 #ifdef __cplusplus
 }
 #endif

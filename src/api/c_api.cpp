@@ -160,8 +160,9 @@ KeelrtStatus keelrt_profile(KeelrtEngine* engine, const KeelrtTensor* inputs, si
     std::vector<runtime::StepTiming> timings;
     given(engine, "engine").run(given(inputs, input_count, "inputs"), {}, &timings);
     for (const runtime::StepTiming& timing : timings) {
-      const KeelrtStep step{timing.kernel.c_str(), engine->info().device, timing.nodes.c_str(),
-                            timing.flops,          timing.bytes,          timing.seconds};
+      const KeelrtStep step{timing.kernel.c_str(), timing.on_host ? "cpu" : engine->info().device,
+                            timing.nodes.c_str(),  timing.flops,
+                            timing.bytes,          timing.seconds};
       report(user_data, &step);
     }
   });

@@ -44,6 +44,7 @@ std::set<SymbolId> symbols_used_by(const Graph& graph) {
 
 std::vector<SymbolId> symbols_defined_by(const Segment& segment) {
   if (const auto* read = std::get_if<ReadSymbols>(&segment.ending)) return read->symbols;
+  if (const auto* call = std::get_if<HostCall>(&segment.ending)) return call->symbols;
   std::vector<SymbolId> symbols;
   if (const auto* branch = std::get_if<Branch>(&segment.ending)) {
     for (const SymbolChoice& size : branch->sizes) symbols.push_back(size.symbol);
@@ -138,6 +139,8 @@ class PlanBuilder {
   void add(const Node& node) {
     if (const auto* require = std::get_if<op::Require>(&node.op)) {
       segment().guards.push_back({require->guard, text_of(node.origins)});
+    } else if (is<op::Bitcast>(node.op)) {
+      buffers_[node.outputs[0]] = kept(node.inputs[0]);
     } else if (has_effect(node.op)) {
       end_segment(node);
     } else if (!is_fusable(node.op)) {
@@ -165,6 +168,10 @@ class PlanBuilder {
     } else if (const auto* loop = std::get_if<op::Loop>(&node.op)) {
       segment().ending = Repeat{loop->control, nested(*loop->body), count_uses(*loop->body)[loop->body->inputs[0]] > 0,
                                 inputs, results};
+    } else if (const auto* host = std::get_if<op::Host>(&node.op)) {
+      HostCall call{host->function, host->symbols, {}, results, text_of(node.origins)};
+      for (size_t i = 0; i < inputs.size(); ++i) call.inputs.push_back({inputs[i], graph_.values[node.inputs[i]].type});
+      segment().ending = std::move(call);
     } else {
       segment().ending = ReadSymbols{inputs[0], std::get<op::Read>(node.op).symbols};
     }

@@ -90,6 +90,9 @@ Value softmax(Value x);
 Value log_softmax(Value x);
 Value normalise(Value x, float epsilon, bool centred);
 
+// A size as a scalar of any type.
+inline Value size_as(Builder& builder, const Dim& size, DType dtype) { return cast(builder.size(size), dtype); }
+
 // Lets numbers stand beside values in expressions.
 class Operand {
  public:
@@ -119,6 +122,10 @@ inline Value clip(Value x, const Operand& low, const Operand& high) { return min
 inline Value where(Value condition, const Operand& a, const Operand& b) {
   return map(MapOp::Select, {condition, a.beside(b), b.beside(a)});
 }
+// `addend` may be absent.
+inline Value plus_optional(Value x, Value addend) { return addend ? x + addend : x; }
+inline Value both(Value a, Value b) { return map(MapOp::And, {a, b}); }
+inline Value either(Value a, Value b) { return map(MapOp::Or, {a, b}); }
 inline Value is_nan(Value x) { return map(MapOp::Not, {equal(x, x)}); }
 inline Value exp(Value x) { return map(MapOp::Exp, {x}); }
 inline Value log(Value x) { return map(MapOp::Log, {x}); }

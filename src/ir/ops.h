@@ -13,7 +13,8 @@
 
 namespace keel {
 struct Graph;
-}
+struct HostFunction;
+}  // namespace keel
 
 namespace keel::op {
 
@@ -213,6 +214,18 @@ struct Require {
   bool operator==(const Require&) const = default;
 };
 
+// The operand's bytes as another type of the same width. Its operand is stored and nothing is computed.
+struct Bitcast {
+  bool operator==(const Bitcast&) const = default;
+};
+
+// Calls a function on the host, which also defines the symbols.
+struct Host {
+  std::shared_ptr<const HostFunction> function;
+  std::vector<SymbolId> symbols;
+  bool operator==(const Host&) const = default;
+};
+
 // The operands are the inputs of both branches.
 struct If {
   Dim condition;
@@ -234,17 +247,18 @@ struct Loop {
 
 namespace keel {
 
-using Op = std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape,
-                        op::Transpose, op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather,
-                        op::Reduce, op::MatMul, op::Conv, op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress,
-                        op::Softmax, op::Norm, op::Attention, op::Read, op::Require, op::If, op::Loop>;
+using Op =
+    std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape, op::Transpose,
+                 op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather, op::Reduce, op::MatMul,
+                 op::Conv, op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress, op::Softmax, op::Norm,
+                 op::Attention, op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
 
 template <class... Ops>
 bool is(const Op& op) {
   return (std::holds_alternative<Ops>(op) || ...);
 }
 
-inline bool has_effect(const Op& op) { return is<op::Read, op::Require, op::If, op::Loop>(op); }
+inline bool has_effect(const Op& op) { return is<op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>(op); }
 
 // Ops whose result is their operand seen through an offset and strides.
 inline bool is_view(const Op& op) { return is<op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Window>(op); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/host_function.h"
 #include "base/scalar_names.h"
 
 namespace keel {
@@ -61,6 +62,8 @@ struct OpText {
   Text operator()(const op::Require& op) const {
     return formatted("{} {}", op.guard.is_assumption() ? "assume" : "require", op.guard.condition);
   }
+  Text operator()(const op::Bitcast& /*bitcast*/) const { return "bitcast"; }
+  Text operator()(const op::Host& host) const { return "host " + host.function->name; }
   Text operator()(const op::If& branch) const { return formatted("if {}", branch.condition); }
   Text operator()(const op::Loop& loop) const {
     return formatted("loop most_trips={} enters={} continues={}", loop.control.most_trips, loop.control.enters,

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/host_function.h"
 #include "base/tensor.h"
 #include "plan/device.h"
 #include "plan/operations.h"
@@ -75,6 +76,20 @@ struct Repeat {
   std::vector<BufferId> inputs, results;
 };
 
+struct Port {
+  BufferId buffer = kNoBuffer;
+  Type type;
+};
+
+// See op::Host.
+struct HostCall {
+  std::shared_ptr<const HostFunction> function;
+  std::vector<SymbolId> symbols;
+  std::vector<Port> inputs;
+  std::vector<BufferId> results;
+  std::string nodes;
+};
+
 struct NodeGuard {
   Guard guard;
   std::string node;
@@ -86,12 +101,7 @@ struct Segment {
   std::vector<NodeGuard> guards;
   std::vector<BufferId> buffers;  // the Scratch and Kept ones that it writes, by first step
   std::vector<Step> steps;
-  std::variant<std::monostate, ReadSymbols, Branch, Repeat> ending;
-};
-
-struct Port {
-  BufferId buffer = kNoBuffer;
-  Type type;
+  std::variant<std::monostate, ReadSymbols, Branch, Repeat, HostCall> ending;
 };
 
 struct Plan {

@@ -90,6 +90,10 @@ std::string to_string(const Plan& plan) {
                            [](const ReadSymbols& read) {
                              return formatted("  read s{} from b{}\n", joined(read.symbols, ", s"), read.buffer);
                            },
+                           [](const HostCall& call) {
+                             return formatted("  # {}\n  on the host: {}({})\n", call.nodes, call.function->name,
+                                              text_of(call.inputs));
+                           },
                            [](const Branch& op) {
                              return formatted("  if {}\n{}  else\n{}", op.condition, nested(*op.then_plan),
                                               nested(*op.else_plan));

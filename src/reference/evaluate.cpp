@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "base/host_function.h"
 #include "base/overloaded.h"
 #include "ir/decompose.h"
 #include "reference/primitives.h"
@@ -63,6 +64,13 @@ Tensors evaluate_loop(const op::Loop& loop, Tensors inputs, const std::vector<Ty
   return results;
 }
 
+Tensors evaluate_host(const op::Host& host, const Tensors& inputs, std::vector<int64_t>& symbols) {
+  std::vector<int64_t> sizes(host.symbols.size());
+  Tensors results = host.function->run(inputs, sizes);
+  for (size_t i = 0; i < sizes.size(); ++i) symbols[host.symbols[i]] = sizes[i];
+  return results;
+}
+
 Tensors evaluate_node(const Op& op, const Tensors& inputs, const std::vector<Type>& types,
                       std::vector<int64_t>& symbols) {
   return std::visit(
@@ -70,6 +78,12 @@ Tensors evaluate_node(const Op& op, const Tensors& inputs, const std::vector<Typ
           [&](const op::Compact&) { return compact(inputs[0]); },
           [&](const op::If& branch) { return evaluate_if(branch, inputs, symbols); },
           [&](const op::Loop& loop) { return evaluate_loop(loop, inputs, types, symbols); },
+          [&](const op::Host& host) { return evaluate_host(host, inputs, symbols); },
+          [&](const op::Bitcast&) {
+            const Tensor result(types[0].dtype, inputs[0].shape());
+            std::ranges::copy(inputs[0].bytes(), result.data());
+            return Tensors{result};
+          },
           [&](const op::Read& read) {
             for (size_t i = 0; i < read.symbols.size(); ++i) {
               symbols[read.symbols[i]] = std::clamp(inputs[0].elements<int64_t>()[i], -kDimLimit, kDimLimit);

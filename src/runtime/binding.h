@@ -15,6 +15,7 @@ struct StepTiming {
   double flops = 0;
   double bytes = 0;
   double seconds = 0;
+  bool on_host = false;  // whatever the device
 };
 
 class Binding {

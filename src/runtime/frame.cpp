@@ -1,6 +1,7 @@
 #include "runtime/frame.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/checked.h"
 
@@ -123,6 +124,37 @@ bool Frame::finish(RunState& state, const Repeat& repeat, SegmentState& memory) 
     keep_iteration(state, repeat, memory, trips);
   }
   state.symbols[control.trips] = trips;
+  return true;
+}
+
+bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) {
+  std::vector<Tensor> inputs;
+  StepTiming timing{.kernel = "host " + call.function->name, .nodes = call.nodes, .on_host = true};
+  const auto start = std::chrono::steady_clock::now();
+  for (const auto& [buffer, type] : call.inputs) {
+    const Tensor& input = inputs.emplace_back(type.dtype, evaluate(type.shape, state.symbols));
+    if (input.size() > 0) state.stream->download(input.data(), addresses_[buffer], std::ssize(input.bytes()));
+    timing.bytes += static_cast<double>(input.bytes().size());
+  }
+  state.check_faults();
+  memory.numbers.resize(call.symbols.size());
+  std::vector<Tensor> results;
+  try {
+    results = call.function->run(inputs, memory.numbers);
+  } catch (const Error& error) {
+    throw error.at_node(call.nodes);
+  }
+  for (size_t i = 0; i < call.symbols.size(); ++i) state.symbols[call.symbols[i]] = memory.numbers[i];
+  memory.results.resize(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const int64_t bytes = plan_.buffers[call.results[i]].bytes.evaluate(state.symbols);
+    ensure(bytes == std::ssize(results[i].bytes()), "a host step's result has the wrong size");
+    addresses_[call.results[i]] = state.reserve(memory.results[i][0], bytes);
+    if (bytes > 0) state.stream->upload(addresses_[call.results[i]], results[i].data(), bytes);
+    timing.bytes += static_cast<double>(bytes);
+  }
+  timing.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (state.timings != nullptr) state.timings->push_back(std::move(timing));
   return true;
 }
 

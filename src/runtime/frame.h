@@ -56,6 +56,7 @@ class Frame {
   bool finish(RunState& state, const ReadSymbols& read, SegmentState& memory);
   bool finish(RunState& state, const Branch& branch, SegmentState& memory);
   bool finish(RunState& state, const Repeat& repeat, SegmentState& memory);
+  bool finish(RunState& state, const HostCall& call, SegmentState& memory);
   void keep_iteration(RunState& state, const Repeat& repeat, SegmentState& memory, int64_t iteration);
 
   const Plan& plan_;

@@ -8,8 +8,6 @@
 namespace keel::onnx {
 namespace {
 
-Value plus_optional(Value x, Value addend) { return addend ? x + addend : x; }
-
 template <ActivationKind kKind>
 Values biased_gelu(NodeContext& node) {
   return {activate({kKind}, plus_optional(node.input(0), node.optional_input(1)))};

@@ -27,14 +27,12 @@ struct Method {
   float extrapolation = 0;
 };
 
-Value real(Builder& builder, const Dim& size) { return cast(builder.size(size), DType::F32); }
-
 // Where each element of the result lies on the input's axis.
 Value source_coordinates(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
   Builder& builder = resized.scale.builder();
   const Value i = cast(builder.iota(resized.size), DType::F32);
-  const Value from = real(builder, input_size);
-  const Value to = real(builder, resized.size);
+  const Value from = size_as(builder, input_size, DType::F32);
+  const Value to = size_as(builder, resized.size, DType::F32);
   if (method.coordinates == "asymmetric") return i / resized.scale;
   if (method.coordinates == "tf_half_pixel_for_nn") return (i + 0.5) / resized.scale;
   if (method.coordinates == "align_corners") return i * (from - 1.0) / maximum(to - 1.0, 1.0);
@@ -130,7 +128,8 @@ Values resample(Value x, const Method& method, std::vector<ResizedAxis> axes) {
   for (const ResizedAxis& resized : axes) {
     if (!resized.region_start) break;
     const Value at = along_axis(source_coordinates(method, resized, x.dim(resized.axis)), resized.axis, x.rank());
-    y = where(equal(at, clip(at, 0.0, real(x.builder(), x.dim(resized.axis) - 1))), y, method.extrapolation);
+    y = where(equal(at, clip(at, 0.0, size_as(x.builder(), x.dim(resized.axis) - 1, DType::F32))), y,
+              method.extrapolation);
   }
   return {cast(y, x.dtype())};
 }
@@ -143,7 +142,7 @@ Dim scaled_size(NodeContext& node, const Dim& size, Value scale) {
     return floor_div(size * static_cast<int64_t>(*known * kExactDenominator), kExactDenominator);
   }
   // Any other scale is multiplied in float32, as other runtimes do, and the rounding of that product matters.
-  return node.as_size(node.dim(cast(real(node.builder(), size) * scale, DType::I64)));
+  return node.as_size(node.dim(cast(size_as(node.builder(), size, DType::F32) * scale, DType::I64)));
 }
 
 std::vector<ResizedAxis> by_scales(NodeContext& node, const std::vector<int>& axes, Value scales) {
@@ -165,15 +164,16 @@ std::vector<ResizedAxis> by_sizes(NodeContext& node, const std::vector<int>& axe
   Value common;
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim& size = node.input(0).dim(axes[i]);
-    const Value scale =
-        size == sizes[i] ? builder.scalar(DType::F32, 1) : real(builder, sizes[i]) / real(builder, size);
+    const Value scale = size == sizes[i] ? builder.scalar(DType::F32, 1)
+                                         : size_as(builder, sizes[i], DType::F32) / size_as(builder, size, DType::F32);
     resized.push_back({axes[i], node.as_size(sizes[i]), scale});
     common = common ? binary(policy == "not_larger" ? MapOp::Min : MapOp::Max, common, scale) : scale;
   }
   for (ResizedAxis& each : resized) {
     if (policy == "stretch") break;
     each.scale = common;
-    each.size = max(node.dim(cast(real(builder, node.input(0).dim(each.axis)) * common + 0.5, DType::I64)), 0);
+    each.size =
+        max(node.dim(cast(size_as(builder, node.input(0).dim(each.axis), DType::F32) * common + 0.5, DType::I64)), 0);
   }
   return resized;
 }

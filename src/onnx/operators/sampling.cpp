@@ -8,8 +8,6 @@
 namespace keel::onnx {
 namespace {
 
-Value real(Builder& builder, const Dim& size, DType dtype) { return cast(builder.size(size), dtype); }
-
 // Sums over every choice of one tap on each axis. `pixels` is [image and position, channel]; `rows` numbers the image
 // and the axes before `axis`.
 Value weighted_sum(Value pixels, const Shape& sizes, const std::vector<std::vector<Tap>>& taps, size_t axis, Value rows,
@@ -55,7 +53,7 @@ Values grid_sample(NodeContext& node) {
     const Dim& size = x.dim(axis + 2);
     const Value unit = take(grid, axes + 1, builder.size(axes - 1 - axis)) + 1.0;
     const Value coordinates =
-        corners ? unit / 2.0 * real(builder, size - 1, dtype) : (unit * real(builder, size, dtype) - 1.0) / 2.0;
+        corners ? unit / 2.0 * size_as(builder, size - 1, dtype) : (unit * size_as(builder, size, dtype) - 1.0) / 2.0;
     taps.push_back(
         mode == "nearest"
             ? std::vector<Tap>{{cast(map(MapOp::RoundEven, {coordinates}), DType::I64), builder.scalar(dtype, 1)}}
@@ -87,8 +85,8 @@ Values affine_grid(NodeContext& node) {
   for (int axis = 0; axis < axes; ++axis) {
     const Dim& size = sizes[axis + 2];
     const Value doubled = cast(builder.iota(size), dtype) * 2.0;
-    const Value unit = node.flag("align_corners") ? doubled / real(builder, max(size - 1, 1), dtype)
-                                                  : (doubled + 1.0) / real(builder, size, dtype);
+    const Value unit = node.flag("align_corners") ? doubled / size_as(builder, max(size - 1, 1), dtype)
+                                                  : (doubled + 1.0) / size_as(builder, size, dtype);
     grid = grid + along_axis(unit - 1.0, axis + 1, axes + 2) * column(axes - 1 - axis);
   }
   return {grid};
@@ -118,9 +116,9 @@ BoxSamples box_samples(NodeContext& node, Value boxes, int coordinate, const Dim
   const Value at = edge(coordinate) + along_axis(cast(builder.iota(bins), bin.dtype()), 1, 3) * bin +
                    (sample + 0.5) * bin / maximum(counts, 1.0);
   const Value is_used = less(sample, counts);
-  const Value is_read =
-      binary(MapOp::And, is_used, binary(MapOp::And, at_most(-1.0, at), at_most(at, real(builder, size, bin.dtype()))));
-  std::vector<Tap> taps = taps_around(clip(at, 0.0, real(builder, size - 1, bin.dtype())), std::nullopt);
+  const Value is_read = binary(MapOp::And, is_used,
+                               binary(MapOp::And, at_most(-1.0, at), at_most(at, size_as(builder, size, bin.dtype()))));
+  std::vector<Tap> taps = taps_around(clip(at, 0.0, size_as(builder, size - 1, bin.dtype())), std::nullopt);
   for (Tap& tap : taps) tap = {minimum(tap.positions, builder.size(size - 1)), where(is_read, tap.weights, 0.0)};
   return {taps, counts};
 }
