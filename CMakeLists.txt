@@ -20,6 +20,8 @@ if(KEELRT_PYTHON)
   add_subdirectory(src/python)
 endif()
 
+include(cmake/Install.cmake)
+
 if(KEELRT_TESTS)
   enable_testing()
   add_subdirectory(tests)

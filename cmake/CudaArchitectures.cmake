@@ -1,7 +1,7 @@
 # Decides which GPU code the build holds. For each tier T in KEEL_CUDA_TIERS it sets KEEL_CUBINS_T, a list of
 # architectures, and KEEL_PTX_T, the virtual architecture that serves other GPUs (0 for none).
 
-set(KEELRT_CUDA_ARCHS auto CACHE STRING "GPUs to compile kernels for: auto, none, all, or a list such as 86;90")
+set(KEELRT_CUDA_ARCHS auto CACHE STRING "GPUs to compile kernels for: auto, none, all, or a list such as 86;90;ptx")
 
 if(NOT KEELRT_NVCC)
   message(FATAL_ERROR "KEELRT_CUDA is ON, but nvcc was not found. Put it on the PATH, or pass -DKEELRT_CUDA=OFF.")
@@ -64,10 +64,14 @@ elseif(NOT choice STREQUAL "none")
   string(REGEX REPLACE "sm_|\\." "" choice "${choice}")
   string(REGEX REPLACE "([0-9])a" "\\1" choice "${choice}")
   string(REGEX MATCHALL "[^;, ]+" architectures "${choice}")
+  if("ptx" IN_LIST architectures)
+    list(REMOVE_ITEM architectures ptx)
+    set(with_ptx TRUE)
+  endif()
   foreach(architecture IN LISTS architectures)
     if(NOT architecture IN_LIST known_architectures)
       list(JOIN known_architectures ", " known)
-      message(FATAL_ERROR "KEELRT_CUDA_ARCHS names \"${architecture}\". Use auto, none, all, or some of ${known}.")
+      message(FATAL_ERROR "KEELRT_CUDA_ARCHS names \"${architecture}\". Use auto, none, all, or some of ${known}, ptx.")
     endif()
   endforeach()
 endif()

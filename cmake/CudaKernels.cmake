@@ -1,5 +1,16 @@
 # Compiles .cu files to compressed fatbins and embeds them. src/cuda/device/images.h declares the result.
 
+set(KEELRT_FATBIN_COMPRESSION size CACHE STRING "How GPU kernels are compressed: none, speed, balance or size")
+string(TOLOWER "${KEELRT_FATBIN_COMPRESSION}" KEEL_COMPRESSION)
+if(NOT KEEL_COMPRESSION MATCHES "^(none|speed|balance|size)$")
+  message(FATAL_ERROR "KEELRT_FATBIN_COMPRESSION is \"${KEELRT_FATBIN_COMPRESSION}\". Use none, speed, balance or size.")
+endif()
+set(KEEL_COMPRESSION_OPTIONS --compress-mode=${KEEL_COMPRESSION})
+if(NOT KEEL_COMPRESSION STREQUAL "none")
+  # Without this, only the mode `size` applies to cubins.
+  list(APPEND KEEL_COMPRESSION_OPTIONS -Xfatbin=-compress-all)
+endif()
+
 set(KEEL_NVCC_COMMAND
   ${CMAKE_CUDA_COMPILER_LAUNCHER} ${KEELRT_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -DNDEBUG
   --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -I${PROJECT_SOURCE_DIR}/src)
@@ -32,7 +43,7 @@ function(keel_cuda_kernels family)
     set(fatbin ${PROJECT_BINARY_DIR}/fatbins/${family}.${tier}.fatbin)
     add_custom_command(
       OUTPUT ${fatbin}
-      COMMAND ${KEEL_NVCC_COMMAND} ${options} --compress-mode=size -Xfatbin=-compress-all
+      COMMAND ${KEEL_NVCC_COMMAND} ${options} ${KEEL_COMPRESSION_OPTIONS}
               -MD -MF ${fatbin}.d -fatbin ${arg_SOURCE} -o ${fatbin}
       DEPENDS ${arg_SOURCE}
       DEPFILE ${fatbin}.d

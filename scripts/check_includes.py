@@ -26,6 +26,7 @@ USES: dict[str, tuple[str, ...]] = {
     "api": (PUBLIC, "onnx", "runtime", *(f"{name}/target" for name in BACK_ENDS)),
     "cli": (PUBLIC, "base"),
     "python": (PUBLIC, "base"),
+    "compat": (PUBLIC, "base"),
 }
 
 SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}

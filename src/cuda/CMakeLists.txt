@@ -20,6 +20,7 @@ keel_layer(cuda
     backend.cpp
     device/device.cpp
     device/driver.cpp
+    device/driver_versions.cpp
     device/gpu.cpp
     device/graph.cpp
     device/staging.cpp

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cuda/device/device.h"
+#include "cuda/device/driver_versions.h"
 #include "cuda/target/makers.h"
 
 namespace keel::cuda {
@@ -51,7 +52,7 @@ DeviceInfo describe(const Machine& machine, int ordinal) {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const BackendOptions& options)
-      : machine_(choose_machine(query_gpu(options.ordinal), options, tiers_in_build())),
+      : machine_(choose_machine(query_gpu(options.ordinal), options, loadable_tiers())),
         gpu_(Gpu::open(options.ordinal)),
         device_(make_device(gpu_, machine_.tier, describe(machine_, options.ordinal))) {}
 

@@ -4,6 +4,6 @@ keel_test(unit
 add_test(NAME unit COMMAND keel_unit_test)
 
 if(KEELRT_CUDA)
-  target_sources(keel_unit_test PRIVATE cuda_target_test.cpp)
+  target_sources(keel_unit_test PRIVATE cuda_target_test.cpp driver_versions_test.cpp)
   target_link_libraries(keel_unit_test PRIVATE keel_cuda)
 endif()

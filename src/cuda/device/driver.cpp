@@ -2,19 +2,10 @@
 
 #include "base/error.h"
 #include "base/os_library.h"
+#include "cuda/device/driver_versions.h"
 
 namespace keel::cuda {
 namespace {
-
-struct Requirement {
-  int cuda_version;
-  int driver_branch;
-};
-
-// Fatbins compressed for size need 12.4. Within a major version, newer toolkits' cubins run on older drivers.
-constexpr Requirement kRequired = CUDA_VERSION >= 13000 ? Requirement{13000, 580} : Requirement{12040, 550};
-
-std::string version_text(int version) { return formatted("{}.{}", version / 1000, version % 1000 / 10); }
 
 os::Library open_library() {
   os::Library library("libcuda.so.1");
@@ -52,11 +43,7 @@ void require_version(const os::Library& library) {
     fail(ErrorCode::DeviceUnavailable,
          "libcuda.so.1 is the CUDA toolkit's stub, not the driver. Take its stubs folder off the library path.");
   }
-  if (version < kRequired.cuda_version) {
-    fail(ErrorCode::DeviceUnavailable,
-         "the NVIDIA driver is too old: it supports CUDA {}, and this build needs {}. Install driver {} or later.",
-         version_text(version), version_text(kRequired.cuda_version), kRequired.driver_branch);
-  }
+  require_driver(version, CUDA_VERSION, fatbin_compression());
 }
 
 Driver load() {

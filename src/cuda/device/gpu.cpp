@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "cuda/device/driver_versions.h"
 #include "cuda/device/images.h"
 
 namespace keel::cuda {
@@ -88,6 +89,10 @@ Module Gpu::load(const char* image, std::string_view what) const {
   std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
   CUmodule module = nullptr;
   const CUresult result = driver().cuModuleLoadDataEx(&module, image, options.size(), options.data(), values.data());
+  if (int version = 0;
+      result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION && driver().cuDriverGetVersion(&version) == CUDA_SUCCESS) {
+    fail(ErrorCode::DeviceUnavailable, "{}", why_ptx_is_refused(version, CUDA_VERSION));
+  }
   check(result, formatted("load {}{}", what, log[0] == 0 ? "" : formatted(" ({})", log.data())));
   return owned(context_, module, driver().cuModuleUnload);
 }

@@ -26,6 +26,9 @@ struct Image {
 std::vector<BuiltTier> tiers_in_build();
 std::vector<Image> images_in_build();
 
+// How the fatbins are compressed: "none", "speed", "balance" or "size".
+std::string_view fatbin_compression();
+
 // The PTX of kernels/math_library.cu, which every build holds.
 std::string_view math_library_ptx();
 

@@ -1,0 +1,51 @@
+# What is installed. `cmake --install` gives the tree for C and C++. The component `wheel` gives the Python package,
+# which holds the same bin/, include/ and lib/. Every path is relative, so either may be moved.
+
+include(CMakePackageConfigHelpers)
+
+set_target_properties(keelrt_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+set_target_properties(keelrt PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+
+set(generated ${PROJECT_BINARY_DIR}/install)
+configure_file(cmake/keelrt.pc.in ${generated}/keelrt.pc @ONLY)
+write_basic_package_version_file(${generated}/keelrt-config-version.cmake COMPATIBILITY SameMajorVersion)
+
+install(TARGETS keelrt EXPORT keelrt DESTINATION lib INCLUDES DESTINATION include)
+install(TARGETS keelrt_cli DESTINATION bin)
+install(DIRECTORY include/keelrt DESTINATION include)
+install(EXPORT keelrt NAMESPACE keelrt:: FILE keelrt-config.cmake DESTINATION lib/cmake/keelrt)
+install(FILES ${generated}/keelrt-config-version.cmake DESTINATION lib/cmake/keelrt)
+install(FILES ${generated}/keelrt.pc DESTINATION lib/pkgconfig)
+install(FILES LICENSE DESTINATION share/doc/keelrt)
+
+if(NOT KEELRT_PYTHON)
+  return()
+endif()
+
+set_target_properties(keelrt_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+file(CONFIGURE OUTPUT ${generated}/python.map CONTENT "{ global: PyInit_*; local: *; };\n")
+target_link_options(keelrt_native PRIVATE LINKER:--version-script=${generated}/python.map)
+
+set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
+install(DIRECTORY src/python/keelrt DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
+install(FILES src/python/_keelrt_command.py DESTINATION . ${in_wheel})
+install(DIRECTORY include/keelrt DESTINATION keelrt/include ${in_wheel})
+install(TARGETS keelrt_native DESTINATION keelrt ${in_wheel})
+install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
+install(TARGETS keelrt_cli DESTINATION keelrt/bin ${in_wheel})
+
+get_property(gpu_images GLOBAL PROPERTY KEEL_CUDA_IMAGES)
+if(SKBUILD AND NOT gpu_images)
+  if(NOT KEELRT_NVCC)
+    set(reason "nvcc was not found. For NVIDIA GPUs, put it on the PATH and install again")
+  elseif(NOT KEELRT_CUDA)
+    set(reason "KEELRT_CUDA is OFF")
+  else()
+    set(reason "KEELRT_CUDA_ARCHS=${KEELRT_CUDA_ARCHS} selects no GPU here. For other machines' GPUs, install again \
+with -C cmake.define.KEELRT_CUDA_ARCHS=all")
+  endif()
+  set(notice "KeelRT is being built for the CPU only, because ${reason}.")
+  message(WARNING "${notice}")
+  # Without -v, pip hides the output of a build that succeeds, so the terminal is told directly, if there is one.
+  execute_process(COMMAND sh -c "printf '\\n%s\\n' \"$0\" >/dev/tty" "${notice}" ERROR_QUIET)
+endif()

@@ -1,0 +1,11 @@
+# What releasing and the tests of the bindings need beyond environment.yml. scripts/release_tools.py creates it.
+name: keelrt-release
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - dotnet-sdk=8.0.408
+  - cuda-cuobjdump=12.9.82
+  - pkg-config=0.29.2
+  # ONNX Runtime's own headers and library, against which src/compat is checked.
+  - onnxruntime-cpp=1.24.2=*cpu
