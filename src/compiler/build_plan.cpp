@@ -210,7 +210,8 @@ class PlanBuilder {
   [[nodiscard]] bool is_packed(Ref result, const View& weights) const {
     const bool is_shared_matrix = result.as<op::MatMul>() != nullptr && weights.layout.strides[0] == 0;
     return traits_.packs_weights && setting_.device != nullptr &&
-           (is_shared_matrix || result.as<op::Conv>() != nullptr) && result.input(operation::kWeights).is_constant();
+           (is_shared_matrix || conv_of(result.node()->op) != nullptr) &&
+           result.input(operation::kWeights).is_constant();
   }
 
   void add_regions(Ref root) {

@@ -39,24 +39,56 @@ struct Describer {
                              .constant_weights = has_constant_weights()};
   }
 
-  Operation operator()(const op::Conv& conv) const {
-    const Ref w = y.input(operation::kWeights);
-    std::array<operation::WindowAxis, 2> window;
+  [[nodiscard]] std::array<operation::WindowAxis, 2> window(const op::Conv& conv, Ref w) const {
+    std::array<operation::WindowAxis, 2> axes;
     for (int i = 0; i < 2; ++i) {
-      window.at(i) = {y.input(0).dim(i + 1), y.dim(i + 1),
-                      conv.axes[i].pad,      w.dim(conv.depthwise ? i : i + 1).value(),
-                      conv.axes[i].stride,   conv.axes[i].dilation};
+      axes.at(i) = {y.input(0).dim(i + 1), y.dim(i + 1),
+                    conv.axes[i].pad,      w.dim(conv.depthwise ? i : i + 1).value(),
+                    conv.axes[i].stride,   conv.axes[i].dilation};
     }
-    if (conv.depthwise)
-      return operation::DepthwiseConv{y.dtype(), y.dim(0), conv.groups, window, epilogue(conv.epilogue)};
-    return operation::Conv{y.dtype(),
-                           y.dim(0),
-                           conv.groups,
-                           w.dim(3).value(),
-                           w.dim(0).value() / conv.groups,
-                           window,
-                           epilogue(conv.epilogue),
-                           has_constant_weights()};
+    return axes;
+  }
+
+  [[nodiscard]] operation::Conv convolution(const op::Conv& conv) const {
+    const Ref w = y.input(operation::kWeights);
+    return {y.input(0).dtype(),
+            y.dim(0),
+            conv.groups,
+            conv.depthwise ? 1 : w.dim(3).value(),
+            y.dim(3).value() / conv.groups,
+            window(conv, w),
+            epilogue(conv.epilogue),
+            has_constant_weights()};
+  }
+
+  Operation operator()(const op::Conv& conv) const {
+    const operation::Conv op = convolution(conv);
+    if (!conv.depthwise) return op;
+    return operation::DepthwiseConv{op.dtype, op.batch, op.groups, op.window, op.epilogue};
+  }
+
+  Operation operator()(const op::ExpandedDepthwise& pair) const {
+    using Pair = operation::ExpandedDepthwise;
+    const op::Conv& conv = pair.depthwise;
+    const operation::Epilogue last{conv.epilogue.scale, static_cast<bool>(y.input(Pair::kDepthwiseBias)), false,
+                                   conv.epilogue.activation};
+    return Pair{y.input(0).dim(3).value(),
+                epilogue(pair.expansion),
+                {y.dtype(), y.dim(0), conv.groups, window(conv, y.input(Pair::kDepthwiseWeights)), last}};
+  }
+
+  Operation operator()(const op::IntegerProduct& product) const {
+    return operation::IntegerProduct{convolution(product.conv), product.conv.depthwise, product.padding,
+                                     static_cast<bool>(y.input(op::IntegerProduct::kWeightZeroPoints)), product.grids};
+  }
+
+  Operation operator()(const op::NarrowMatMul& matmul) const {
+    return operation::NarrowMatMul{.m = rows(),
+                                   .n = y.dim(-1).value(),
+                                   .k = y.input(0).dim(-1).value(),
+                                   .bits = matmul.bits,
+                                   .block = y.input(1).dim(2).value() * 8 / matmul.bits,
+                                   .epilogue = epilogue(matmul.epilogue)};
   }
 
   Operation operator()(const op::Attention& attention) const {
@@ -106,6 +138,12 @@ Dim window_products(const std::array<operation::WindowAxis, 2>& window) {
   return window[0].output * window[1].output * window[0].taps * window[1].taps;
 }
 
+Dim flops_of(const operation::Conv& op) {
+  return 2 * op.batch * window_products(op.window) * op.groups * op.in_channels * op.out_channels;
+}
+
+Dim flops_of(const operation::DepthwiseConv& op) { return 2 * op.batch * window_products(op.window) * op.channels; }
+
 Dim program_flops(const loop::Program& program) {
   const int64_t each = std::ranges::count_if(program.code, [](const loop::Instruction& instruction) {
     return is_float(instruction.type) && (std::holds_alternative<loop::Apply>(instruction.op) ||
@@ -125,11 +163,15 @@ Dim count_flops(const Operation& operation) {
   return std::visit(Overloaded{
                         [](const loop::Program& program) { return program_flops(program); },
                         [](const MatMul& op) { return 2 * op.batch * op.m * op.n * op.k; },
-                        [](const Conv& op) {
-                          return 2 * op.batch * window_products(op.window) * op.groups * op.in_channels *
-                                 op.out_channels;
+                        [](const Conv& op) { return flops_of(op); },
+                        [](const DepthwiseConv& op) { return flops_of(op); },
+                        [](const ExpandedDepthwise& op) {
+                          const DepthwiseConv& last = op.depthwise;
+                          return flops_of(last) + 2 * last.batch * last.window[0].input * last.window[1].input *
+                                                      last.channels * op.in_channels;
                         },
-                        [](const DepthwiseConv& op) { return 2 * op.batch * window_products(op.window) * op.channels; },
+                        [](const IntegerProduct& op) { return flops_of(op.conv); },
+                        [](const NarrowMatMul& op) { return 2 * op.m * op.n * op.k; },
                         [](const Attention& op) {
                           return 2 * op.batch * op.heads * op.queries * op.keys * (op.depth + op.value_depth);
                         },

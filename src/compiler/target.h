@@ -15,6 +15,9 @@ struct TargetTraits {
   int64_t alignment = 0;          // in bytes, as operations.h uses it; 0 for none
   bool half_kernels = false;      // whether the products, Norm and Softmax take F16 and BF16 as well as F32
   bool packs_weights = false;     // see Target::make_kernel
+  IntegerKernels integer_kernels;
+  bool narrow_matmul = false;       // whether it has a kernel for operation::NarrowMatMul
+  bool expanded_depthwise = false;  // and for operation::ExpandedDepthwise
 };
 
 // Makes the kernels of one plan. They outlive it.
@@ -26,9 +29,9 @@ class Target {
   // Other attention is decomposed into products and a softmax.
   [[nodiscard]] virtual bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const = 0;
 
-  // For a target that packs weights, `weights` is the host address of the constant kWeights operand of a MatMul, Conv
-  // or DepthwiseConv, and null otherwise. Its sizes and strides are then constant (a MatMul's b_batch_stride is 0), it
-  // is valid only during the call, and that operand is null at run time.
+  // For a target that packs weights, `weights` is the host address of the constant kWeights operand of a MatMul or
+  // of any convolution, and null otherwise. Its sizes and strides are then constant (a MatMul's b_batch_stride is 0),
+  // it is valid only during the call, and that operand is null at run time.
   virtual std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) = 0;
 
   // The kernels made from now on are for nodes of this precision, which decides whether float32 products may use tf32.

@@ -23,7 +23,15 @@ class CudaTarget final : public Target {
   }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* /*weights*/) override {
-    return std::visit([this](const auto& each) { return cuda::make_kernel(workshop_, each); }, operation);
+    return std::visit(
+        [this](const auto& each) -> std::unique_ptr<Kernel> {
+          if constexpr (requires { cuda::make_kernel(workshop_, each); }) {
+            return cuda::make_kernel(workshop_, each);
+          } else {
+            fail(ErrorCode::Internal, "internal error: the GPU was given an operation that its traits do not offer");
+          }
+        },
+        operation);
   }
 
   void use_precision(Precision precision) override { workshop_.use_precision(precision); }

@@ -73,6 +73,8 @@ Value gather(Value x, int axis, Value positions);
 DType kernel_type(DType dtype);
 
 Value cast(Value x, DType dtype);
+// In the type that arithmetic on it happens in.
+inline Value widened(Value x) { return cast(x, register_type(x.dtype())); }
 // With NumPy's broadcasting.
 Value map(MapOp op, Values operands);
 // A scalar that can be an operand beside x.

@@ -8,8 +8,6 @@
 namespace keel {
 namespace {
 
-Value widened(Value x) { return cast(x, register_type(x.dtype())); }
-
 struct Decomposer {
   const Values& inputs;
   const Type& type;
@@ -76,6 +74,50 @@ struct Decomposer {
     return finish_product(conv.epilogue, reshape(transpose(sums, {1, 0, 2}), type.shape));
   }
 
+  Value operator()(const op::ExpandedDepthwise& pair) const {
+    Builder& builder = inputs[0].builder();
+    const Value expanded = builder.add(op::MatMul{pair.expansion}, {inputs[0], inputs[1], inputs[2], {}},
+                                       {type.dtype, with_dim(inputs[0].shape(), 3, type.shape[3])});
+    return builder.add(pair.depthwise, {expanded, inputs[4], inputs[5], {}}, type);
+  }
+
+  [[nodiscard]] Value integer_sums(const op::IntegerProduct& product) const {
+    op::Conv conv = product.conv;
+    conv.epilogue = {};
+    Value w = widened(inputs[1]);
+    const int channel_axis = conv.depthwise ? w.rank() - 1 : 0;
+    if (const Value zero_points = inputs[op::IntegerProduct::kWeightZeroPoints])
+      w = w - along_axis(widened(zero_points), channel_axis, w.rank());
+    std::vector<int> summed = axis_range(0, w.rank());
+    std::erase(summed, channel_axis);
+    // An ordinary convolution pads with 0.
+    const Value x = widened(inputs[0]) - product.padding;
+    const Value sums =
+        x.builder().add(conv.axes.empty() ? Op(op::MatMul{}) : Op(conv), {x, w, {}, {}}, {DType::I32, type.shape});
+    return sums + (flat(reduce(ReduceOp::Sum, w, summed)) * product.padding + inputs[op::IntegerProduct::kOffsets]);
+  }
+
+  Value operator()(const op::IntegerProduct& product) const {
+    const Value sums = integer_sums(product);
+    const Value scales = inputs[op::IntegerProduct::kScales];
+    if (!scales) return sums;
+    const auto& [rounding, residual, output] = product.grids;
+    Value v = cast(sums, scales.dtype()) * scales;
+    if (inputs[2]) v = v + inputs[2];
+    if (rounding) v = cast(off_grid(onto_grid(v, *rounding), *rounding), v.dtype());
+    if (inputs[3]) v = v + cast(off_grid(inputs[3], residual), v.dtype());
+    return onto_grid(activate(product.conv.epilogue.activation, v), output);
+  }
+
+  Value operator()(const op::NarrowMatMul& matmul) const {
+    const Value scales = with_unit_axis(inputs[op::NarrowMatMul::kScales], 2);
+    const Value zero_points = inputs[op::NarrowMatMul::kZeroPoints];
+    Value w = cast(bit_fields(inputs[1], matmul.bits), scales.dtype());
+    w = (zero_points ? w - with_unit_axis(zero_points, 2) : w - (1 << (matmul.bits - 1))) * scales;
+    w = slice(reshape(w, {w.dim(0), w.dim(1) * w.dim(2)}), 1, 0, inputs[0].dim(-1));
+    return w.builder().add(op::MatMul{matmul.epilogue}, {inputs[0], cast(w, type.dtype), inputs[2], inputs[3]}, type);
+  }
+
   Value operator()(const auto& /*primitive*/) const { fail(ErrorCode::Internal, "this op has no decomposition"); }
 };
 
@@ -97,6 +139,23 @@ Value activate(const Activation& activation, Value x) {
     case ActivationKind::None: break;
   }
   return x;
+}
+
+Value onto_grid(Value x, const Grid& grid) {
+  if (!grid.is_quantised()) return x;
+  return cast(clip(map(MapOp::RoundEven, {x / grid.scale}) + grid.zero_point, grid.least(), grid.greatest()),
+              grid.dtype);
+}
+
+Value off_grid(Value x, const Grid& grid) {
+  return grid.is_quantised() ? cast(widened(x) - grid.zero_point, DType::F32) * grid.scale : x;
+}
+
+Value bit_fields(Value bytes, int64_t bits) {
+  const Value shifts = cast(bytes.builder().iota(8 / bits) * static_cast<double>(bits), bytes.dtype());
+  const Value fields =
+      binary(MapOp::And, binary(MapOp::ShiftRight, with_unit_axis(bytes, bytes.rank()), shifts), (1 << bits) - 1);
+  return reshape(fields, with_dim(bytes.shape(), bytes.rank() - 1, bytes.dim(-1) * (8 / bits)));
 }
 
 Value decompose(const Op& op, const Values& inputs, const Type& type) {

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/quantisation.h"
 #include "base/scalar_ops.h"
 #include "base/tensor.h"
 #include "shape/shape.h"
@@ -152,6 +153,34 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
+// The next three have the operands of their namesakes in plan/operations.h, which defines them.
+
+struct ExpandedDepthwise {
+  Epilogue expansion;
+  Conv depthwise;
+  bool operator==(const ExpandedDepthwise&) const = default;
+};
+
+// Without spatial axes it is the matrix product of x[..., k] and w[n, k].
+struct IntegerProduct {
+  // Of the operands, after those of every product.
+  static constexpr size_t kOffsets = 4, kScales = 5, kWeightZeroPoints = 6;
+
+  Conv conv;
+  int32_t padding = 0;
+  Requantisation grids;
+  bool operator==(const IntegerProduct&) const = default;
+};
+
+// a[..., k] with U8 weights [n, blocks, bytes of a block]; the scales and zero points are [n, blocks].
+struct NarrowMatMul {
+  static constexpr size_t kScales = 4, kZeroPoints = 5;
+
+  int64_t bits = 4;
+  Epilogue epilogue;
+  bool operator==(const NarrowMatMul&) const = default;
+};
+
 // ---- Others with kernels of their own; plan/operations.h defines them and gives their operands' shapes
 
 struct Sort {
@@ -247,11 +276,11 @@ struct Loop {
 
 namespace keel {
 
-using Op =
-    std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape, op::Transpose,
-                 op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather, op::Reduce, op::MatMul,
-                 op::Conv, op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress, op::Softmax, op::Norm,
-                 op::Attention, op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
+using Op = std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape,
+                        op::Transpose, op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather,
+                        op::Reduce, op::MatMul, op::Conv, op::ExpandedDepthwise, op::IntegerProduct, op::NarrowMatMul,
+                        op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress, op::Softmax, op::Norm,
+                        op::Attention, op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
 
 template <class... Ops>
 bool is(const Op& op) {
@@ -273,6 +302,10 @@ inline bool is_fusable(const Op& op) {
 
 // Null unless the op is a product.
 op::Epilogue* epilogue_of(Op& op);
+
+// Null unless the op convolves.
+const op::Conv* conv_of(const Op& op);
+op::Conv* conv_of(Op& op);
 
 // The places in an Op, const or not, that hold the graphs of an If or a Loop.
 template <class AnyOp>

@@ -14,6 +14,10 @@ std::string text_of(const op::Epilogue& epilogue) {
   return text;
 }
 
+std::string text_of(std::string_view name, const Grid& grid) {
+  return grid.is_quantised() ? formatted(" {}=({} - {}) * {}", name, grid.dtype, grid.zero_point, grid.scale) : "";
+}
+
 struct OpText {
   using Text = std::string;
 
@@ -47,6 +51,19 @@ struct OpText {
       text += formatted(" (pad={} stride={} dilation={})", axis.pad, axis.stride, axis.dilation);
     }
     return text + text_of(conv.epilogue);
+  }
+  Text operator()(const op::ExpandedDepthwise& op) const {
+    return formatted("expand{}, {}", text_of(op.expansion), (*this)(op.depthwise));
+  }
+  Text operator()(const op::IntegerProduct& op) const {
+    const auto& [rounding, residual, output] = op.grids;
+    return formatted(
+        "integer_{}{}{}{}{}", op.conv.axes.empty() ? "matmul" + text_of(op.conv.epilogue) : (*this)(op.conv),
+        op.padding != 0 ? formatted(" padding={}", op.padding) : "", text_of("rounding", rounding.value_or(Grid{})),
+        text_of("residual", residual), text_of("output", output));
+  }
+  Text operator()(const op::NarrowMatMul& op) const {
+    return formatted("narrow_matmul bits={}{}", op.bits, text_of(op.epilogue));
   }
   Text operator()(const op::Sort& sort) const { return sort.descending ? "sort descending" : "sort"; }
   Text operator()(const op::CumSum& /*sum*/) const { return "cumsum"; }

@@ -52,6 +52,15 @@ struct TypeCheck {
   bool operator()(const op::Reduce& /*reduce*/) const { return broadcasts_to(result.shape(), inputs[0].shape()); }
   bool operator()(const op::MatMul& /*matmul*/) const { return is_product() && inputs[0].dim(-1) == inputs[1].dim(-1); }
   bool operator()(const op::Conv& conv) const { return is_product() && result.rank() == std::ssize(conv.axes) + 2; }
+  bool operator()(const op::IntegerProduct& product) const {
+    const auto is_vector = [&](size_t index, DType dtype) {
+      return !inputs[index] || inputs[index].type() == Type{dtype, {result.dim(-1)}};
+    };
+    return Grid{inputs[0].dtype()}.is_quantised() && inputs[1].dtype() == DType::I8 && is_vector(2, DType::F32) &&
+           (!inputs[3] || inputs[3].type() == Type{product.grids.residual.dtype, result.shape()}) &&
+           is_vector(op::IntegerProduct::kOffsets, DType::I32) && is_vector(op::IntegerProduct::kScales, DType::F32) &&
+           is_vector(op::IntegerProduct::kWeightZeroPoints, DType::I8) && result.dtype() == product.grids.output.dtype;
+  }
   bool operator()(const auto& /*other*/) const { return true; }
 };
 

@@ -13,6 +13,9 @@ struct KernelLimits {
   int64_t alignment = 0;  // in bytes, of the summed axis of products; 0 for none
   bool half_kernels = false;
   std::function<bool(DType dtype, int64_t depth, int64_t value_depth)> has_attention;
+  IntegerKernels integer_kernels;
+  bool narrow_matmul = false;
+  bool expanded_depthwise = false;
 };
 
 // Finds attention and norms that were written out as simpler operators.

@@ -1,1 +1,1 @@
-keel_layer(plan SOURCES loop_program.cpp plan_text.cpp USES keel_shape)
+keel_layer(plan SOURCES loop_program.cpp operations.cpp plan_text.cpp USES keel_shape)

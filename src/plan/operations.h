@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "base/dtype.h"
+#include "base/quantisation.h"
 #include "base/scalar_ops.h"
 #include "plan/loop_program.h"
 #include "shape/dim.h"
@@ -38,6 +39,15 @@ struct MatMul {
   bool constant_weights = false;  // no launch writes them, so they may be read while earlier launches still run
 };
 
+struct MatMulSizes {
+  int64_t batch = 0, m = 0, n = 0, k = 0;
+  int64_t a_batch_stride = 0, a_row_stride = 0;
+  int64_t b_batch_stride = 0, b_row_stride = 0, b_k_stride = 0;
+};
+
+// Batches with the same weights and evenly spaced rows become one taller matrix.
+MatMulSizes sizes_of(const MatMul& op, SymbolValues symbols);
+
 // One spatial axis: output position o reads input positions o * stride - pad + tap * dilation, and zero outside.
 struct WindowAxis {
   Dim input, output;
@@ -66,6 +76,52 @@ struct DepthwiseConv {
   Dim batch;
   int64_t channels = 0;
   std::array<WindowAxis, 2> window;
+  Epilogue epilogue;
+};
+
+// A pointwise convolution and the depthwise one that alone reads it, so that what lies between them stays in cache.
+// x[batch, H, W, in_channels] with w[channels, in_channels] and `expansion` gives the input of `depthwise`. Neither has
+// a residual, and the type is F32.
+struct ExpandedDepthwise {
+  // After kInput, kWeights, kBias and kResidual, which are the expansion's.
+  enum Operand : std::uint8_t { kDepthwiseWeights = kProduct, kDepthwiseBias, kOutput };
+
+  int64_t in_channels = 0;
+  Epilogue expansion;
+  DepthwiseConv depthwise;
+};
+
+// A convolution of U8 or I8 values by I8 weights. A matrix product is a pointwise one over an image of one row.
+//   sum = offsets[channel] + the sum of x * (w - weight_zero_points[channel]), exactly, in int32, which wraps
+// where x is `padding` outside the image. The offsets take in the input's zero point. An I32 output is that sum, and
+// has no scales, bias or residual. Otherwise, in float32:
+//   v = sum * scales[channel] + bias[channel]
+//   v = the nearest real on the grid `rounding`, if there is one
+//   v = activation(v + the real that the residual's element stands for)
+//   y = v, on the output's grid
+// Kernels may multiply by reciprocals and merge constants, so a v within rounding error of a tie may go either way.
+struct IntegerProduct {
+  // After kInput, kWeights, kBias and kResidual. Offsets are I32, scales F32, and the optional zero points I8.
+  enum Operand : std::uint8_t { kOffsets = kProduct, kScales, kWeightZeroPoints, kOutput };
+
+  Conv conv;  // its dtype is the input's, and its epilogue's scale is 1
+  bool depthwise =
+      false;  // each group has one channel in and out, whatever the alignment; w is [taps H, taps W, groups]
+  int32_t padding = 0;
+  bool has_weight_zero_points = false;
+  Requantisation grids;
+};
+
+// y[m, n] = epilogue(sum over k of a[m, k] * (w[n, k] - zero_points[n, k / block]) * scales[n, k / block]) in float32.
+// Each row of w is a whole number of blocks of unsigned `bits`-bit fields, the first in the lowest bits of its byte.
+struct NarrowMatMul {
+  // After kInput, kWeights, kBias and kResidual. Both are F32; absent zero points are 2^(bits - 1).
+  enum Operand : std::uint8_t { kScales = kProduct, kZeroPoints, kOutput };
+
+  Dim m;
+  int64_t n = 0, k = 0;  // neither is 0
+  int64_t bits = 4;      // 2, 4 or 8
+  int64_t block = 0;     // a multiple of 16
   Epilogue epilogue;
 };
 
@@ -149,6 +205,7 @@ struct Suppress {
 namespace keel {
 
 using Operation = std::variant<loop::Program, operation::MatMul, operation::Conv, operation::DepthwiseConv,
+                               operation::ExpandedDepthwise, operation::IntegerProduct, operation::NarrowMatMul,
                                operation::Attention, operation::Norm, operation::Softmax, operation::Sort,
                                operation::CumSum, operation::Compact, operation::Scatter, operation::Suppress>;
 

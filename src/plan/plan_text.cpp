@@ -21,6 +21,16 @@ Text text_of(const std::array<operation::WindowAxis, 2>& window) {
                    window[0].taps, window[1].taps);
 }
 
+Text text_of(const operation::Conv& op) {
+  return formatted("conv {} batch={} groups={} in={} out={} {}{}", op.dtype, op.batch, op.groups, op.in_channels,
+                   op.out_channels, text_of(op.window), text_of(op.epilogue));
+}
+
+Text text_of(const operation::DepthwiseConv& op) {
+  return formatted("depthwise_conv {} batch={} channels={} {}{}", op.dtype, op.batch, op.channels, text_of(op.window),
+                   text_of(op.epilogue));
+}
+
 Text text_of(const Operation& operation) {
   using namespace operation;
   return std::visit(
@@ -30,13 +40,18 @@ Text text_of(const Operation& operation) {
             return formatted("matmul {} batch={} m={} n={} k={}{}", op.dtype, op.batch, op.m, op.n, op.k,
                              text_of(op.epilogue));
           },
-          [](const Conv& op) {
-            return formatted("conv {} batch={} groups={} in={} out={} {}{}", op.dtype, op.batch, op.groups,
-                             op.in_channels, op.out_channels, text_of(op.window), text_of(op.epilogue));
+          [](const Conv& op) { return text_of(op); },
+          [](const DepthwiseConv& op) { return text_of(op); },
+          [](const ExpandedDepthwise& op) {
+            return formatted("expanded_{} from in={}{}", text_of(op.depthwise), op.in_channels, text_of(op.expansion));
           },
-          [](const DepthwiseConv& op) {
-            return formatted("depthwise_conv {} batch={} channels={} {}{}", op.dtype, op.batch, op.channels,
-                             text_of(op.window), text_of(op.epilogue));
+          [](const IntegerProduct& op) {
+            return formatted("integer_{}{}{} -> {}", op.depthwise ? "depthwise_" : "", text_of(op.conv),
+                             op.grids.rounding ? " +rounding" : "", op.grids.output.dtype);
+          },
+          [](const NarrowMatMul& op) {
+            return formatted("narrow_matmul bits={} block={} m={} n={} k={}{}", op.bits, op.block, op.m, op.n, op.k,
+                             text_of(op.epilogue));
           },
           [](const Attention& op) {
             return formatted("attention {} batch={} heads={} queries={} keys={} depth={}{}", op.dtype, op.batch,

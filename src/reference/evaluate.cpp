@@ -15,17 +15,18 @@ namespace {
 bool is_present(const Tensor& tensor) { return tensor.size() != 0 || !tensor.shape().empty(); }
 
 Tensor by_decomposition(Op op, const Tensors& inputs, DType dtype, const Sizes& shape, SymbolValues symbols) {
-  if (auto* conv = std::get_if<op::Conv>(&op)) {
+  if (op::Conv* conv = conv_of(op)) {
     for (op::ConvAxis& axis : conv->axes) axis.pad = axis.pad.evaluate(symbols);
   }
   // Floats are widened, so that the result is rounded only once.
   Builder builder;
   Values operands;
   for (const Tensor& input : inputs) {
-    operands.push_back(is_present(input) ? builder.constant(is_float(dtype) ? input.cast(DType::F64) : input)
+    operands.push_back(is_present(input) ? builder.constant(is_float(input.dtype()) ? input.cast(DType::F64) : input)
                                          : Value());
   }
-  const Value result = decompose(op, operands, {operands[0].dtype(), Shape(shape.begin(), shape.end())});
+  const Value result =
+      decompose(op, operands, {is_float(dtype) ? DType::F64 : dtype, Shape(shape.begin(), shape.end())});
   std::vector<int64_t> no_symbols;
   return evaluate(builder.finish({result}), {}, no_symbols)[0];
 }

@@ -77,6 +77,34 @@ void combine_into(MapOp op, Array& y, int64_t to, const Array& x, int64_t from) 
   }
 }
 
+int32_t integer_sum(const operation::IntegerProduct& op, const Sizes& sizes, const Inputs& inputs, int64_t index) {
+  using Op = operation::IntegerProduct;
+  const operation::Conv& conv = op.conv;
+  const int64_t channels = conv.groups * conv.out_channels;
+  const int64_t channel = index % channels;
+  const int64_t taps = conv.window[0].taps * conv.window[1].taps;
+  const int64_t zero_point = op.has_weight_zero_points ? operand(inputs, Op::kWeightZeroPoints).integer_at(channel) : 0;
+  std::vector<int64_t> pixels(taps, -1);
+  for_each_tap(conv.window, sizes, index / channels, [&](int64_t pixel, int64_t tap) { pixels[tap] = pixel; });
+  int64_t sum = operand(inputs, Op::kOffsets).integer_at(channel);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const int64_t x = ((pixels[tap] * conv.groups) + (channel / conv.out_channels)) * conv.in_channels;
+    const int64_t w = op.depthwise ? (tap * channels) + channel : ((channel * taps) + tap) * conv.in_channels;
+    for (int64_t i = 0; i < conv.in_channels; ++i) {
+      sum += (pixels[tap] < 0 ? op.padding : operand(inputs, kInput).integer_at(x + i)) *
+             (operand(inputs, kWeights).integer_at(w + i) - zero_point);
+    }
+  }
+  return static_cast<int32_t>(sum);
+}
+
+double onto(const Grid& grid, double x) {
+  if (!grid.is_quantised()) return x;
+  return std::clamp<double>(std::nearbyint(x / grid.scale) + grid.zero_point, grid.least(), grid.greatest());
+}
+
+double off(const Grid& grid, double element) { return (element - grid.zero_point) * grid.scale; }
+
 using Box = std::array<float, 4>;
 
 bool overlaps(const Box& a, const Box& b, float threshold) {
@@ -90,6 +118,41 @@ bool overlaps(const Box& a, const Box& b, float threshold) {
 }
 
 }  // namespace
+
+std::pair<double, double> expected_range(const operation::IntegerProduct& op, const Sizes& sizes, const Inputs& inputs,
+                                         int64_t index) {
+  const double sum = integer_sum(op, sizes, inputs, index);
+  const auto& [rounding, residual, output] = op.grids;
+  if (output.dtype == DType::I32) return {sum, sum};
+  const operation::Epilogue& epilogue = op.conv.epilogue;
+  const int64_t channel = index % (op.conv.groups * op.conv.out_channels);
+  const double scaled = sum * operand(inputs, operation::IntegerProduct::kScales).at(channel);
+  const double bias = epilogue.has_bias ? operand(inputs, kBias).at(channel) : 0;
+  const double addend = epilogue.has_residual ? off(residual, operand(inputs, kResidual).at(index)) : 0;
+  const double error = 2e-6 * (std::abs(scaled) + std::abs(bias) + std::abs(addend) + 1);
+  std::pair range{kInfinity, -kInfinity};
+  for (double v : {scaled + bias - error, scaled + bias + error}) {
+    if (rounding) v = off(*rounding, onto(*rounding, v));
+    v = scalar::activate(epilogue.activation, v + addend);
+    range = {std::min(range.first, onto(output, v - error)), std::max(range.second, onto(output, v + error))};
+  }
+  return range;
+}
+
+double expected(const operation::NarrowMatMul& op, const Inputs& inputs, int64_t index) {
+  using Op = operation::NarrowMatMul;
+  const int64_t blocks = (op.k + op.block - 1) / op.block;
+  double sum = 0;
+  for (int64_t i = 0; i < op.k; ++i) {
+    const int64_t bit = ((index % op.n * blocks * op.block) + i) * op.bits;
+    const int64_t field = (operand(inputs, kWeights).integer_at(bit / 8) >> (bit % 8)) & ((1 << op.bits) - 1);
+    const int64_t block = bit / op.bits / op.block;
+    const double zero_point = inputs[Op::kZeroPoints] ? operand(inputs, Op::kZeroPoints).at(block) : 1 << (op.bits - 1);
+    sum += operand(inputs, kInput).at((index / op.n * op.k) + i) * (static_cast<double>(field) - zero_point) *
+           operand(inputs, Op::kScales).at(block);
+  }
+  return finish(op.epilogue, sum, inputs, index % op.n, index);
+}
 
 double expected(const operation::MatMul& op, const Sizes& sizes, const Inputs& inputs, int64_t index) {
   const int64_t m = op.m.evaluate(sizes);

@@ -1,6 +1,8 @@
 // The operations of plan/operations.h, computed plainly in double precision. Inputs come in the operation's order.
 #pragma once
 
+#include <utility>
+
 #include "backend/runner.h"
 
 namespace keel::test {
@@ -9,6 +11,11 @@ namespace keel::test {
 double expected(const operation::MatMul& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
 double expected(const operation::Conv& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
 double expected(const operation::DepthwiseConv& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
+double expected(const operation::NarrowMatMul& op, const Inputs& inputs, int64_t index);
+
+// The least and the greatest value that such an element may have, given float32's rounding errors and ties.
+std::pair<double, double> expected_range(const operation::IntegerProduct& op, const Sizes& sizes, const Inputs& inputs,
+                                         int64_t index);
 
 // One output row, by its index among batch x queries x heads.
 std::vector<double> expected_row(const operation::Attention& op, const Sizes& sizes, const Inputs& inputs, int64_t row);

@@ -30,23 +30,19 @@ std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& we
 }
 
 Product product_of(const operation::MatMul& op, SymbolValues symbols) {
-  Product product{.batch = op.batch.evaluate(symbols),
-                  .rows = op.m.evaluate(symbols),
-                  .columns = op.n.evaluate(symbols),
-                  .depth = op.k.evaluate(symbols),
-                  .input_batch_stride = op.a_batch_stride.evaluate(symbols),
-                  .input_row_stride = op.a_row_stride.evaluate(symbols),
-                  .weight_batch_stride = op.b_batch_stride.evaluate(symbols),
-                  .weight_column_stride = op.b_row_stride.evaluate(symbols),
-                  .weight_depth_stride = op.b_k_stride.evaluate(symbols),
-                  .epilogue = op.epilogue};
-  if (product.rows == 1) product.input_row_stride = product.input_batch_stride;
-  if (product.weight_batch_stride == 0 && product.input_batch_stride == product.rows * product.input_row_stride) {
-    product.rows *= std::exchange(product.batch, 1);
-  }
-  product.output_batch_stride = product.rows * product.columns;
-  product.output_row_stride = product.columns;
-  return product;
+  const operation::MatMulSizes sizes = sizes_of(op, symbols);
+  return {.batch = sizes.batch,
+          .rows = sizes.m,
+          .columns = sizes.n,
+          .depth = sizes.k,
+          .input_batch_stride = sizes.a_batch_stride,
+          .input_row_stride = sizes.a_row_stride,
+          .weight_batch_stride = sizes.b_batch_stride,
+          .weight_column_stride = sizes.b_row_stride,
+          .weight_depth_stride = sizes.b_k_stride,
+          .output_batch_stride = sizes.m * sizes.n,
+          .output_row_stride = sizes.n,
+          .epilogue = op.epilogue};
 }
 
 int64_t depth_of(const operation::Conv& op) { return op.window[0].taps * op.window[1].taps * op.in_channels; }

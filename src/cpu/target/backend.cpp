@@ -62,11 +62,13 @@ class CpuTarget final : public Target {
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
     return std::visit(
-        [&](const auto& op) {
-          if constexpr (requires { op.epilogue; }) {
+        [&](const auto& op) -> std::unique_ptr<Kernel> {
+          if constexpr (requires { cpu::make_kernel(machine_, op, nullptr); }) {
             return cpu::make_kernel(machine_, op, static_cast<const float*>(weights));
-          } else {
+          } else if constexpr (requires { cpu::make_kernel(machine_, op); }) {
             return cpu::make_kernel(machine_, op);
+          } else {
+            fail(ErrorCode::Internal, "internal error: the CPU was given an operation that its traits do not offer");
           }
         },
         operation);
