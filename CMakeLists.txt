@@ -10,6 +10,7 @@ include(cmake/Layers.cmake)
 if(KEELRT_SANITIZE)
   add_compile_options(-fsanitize=${KEELRT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${KEELRT_SANITIZE})
+  add_compile_definitions(KEEL_SANITIZED)
 endif()
 
 foreach(folder base shape ir reference onnx passes plan compiler runtime cpu cuda api cli)

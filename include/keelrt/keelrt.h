@@ -28,7 +28,8 @@ typedef enum KeelrtStatus {
   KEELRT_DEVICE_UNAVAILABLE = 6,
   KEELRT_DEVICE_FAILURE = 7,
   KEELRT_OUT_OF_MEMORY = 8,
-  KEELRT_INTERNAL = 9
+  KEELRT_INTERNAL = 9,
+  KEELRT_CANCELLED = 10
 } KeelrtStatus;
 
 /* The values of a `dtype` field: ONNX's TensorProto.DataType numbers. */
@@ -100,6 +101,14 @@ typedef struct KeelrtEngineOptions {
   void* user_data;
 } KeelrtEngineOptions;
 
+typedef struct KeelrtRunOptions {
+  size_t struct_size;
+  /* Asked on the calling thread between pieces of work, so it must be quick: read a flag or a clock. Once it gives
+   * non-zero the run ends with KEELRT_CANCELLED, after the kernels that are already queued on a GPU. */
+  int (*should_cancel)(void* user_data);
+  void* user_data;
+} KeelrtRunOptions;
+
 typedef struct KeelrtEngineInfo {
   const char* device;      /* "cpu" or "cuda:N" */
   const char* device_name; /* the processor or card */
@@ -125,6 +134,9 @@ KEELRT_API const char* keelrt_version(void);
 KEELRT_API const char* keelrt_build_info(void);
 /* The message of this thread's last failure, valid until its next one. */
 KEELRT_API const char* keelrt_last_error(void);
+/* Bounds the host memory that all engines of the process hold in weights, working memory and outputs; 0 lifts the
+ * bound. Past it, or past what the machine or the container has, a call fails with KEELRT_OUT_OF_MEMORY. */
+KEELRT_API void keelrt_set_host_memory_limit(size_t bytes);
 /* "float32" and so on, or NULL; and the bytes of one element, or 0. */
 KEELRT_API const char* keelrt_dtype_name(int32_t dtype);
 KEELRT_API size_t keelrt_dtype_size(int32_t dtype);
@@ -154,6 +166,9 @@ KEELRT_API const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engi
  * release. */
 KEELRT_API KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
                                    KeelrtTensor* outputs, size_t output_count);
+/* The same, with options, which may be NULL. */
+KEELRT_API KeelrtStatus keelrt_run_with(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
+                                        KeelrtTensor* outputs, size_t output_count, const KeelrtRunOptions* options);
 
 /* Runs the model, timing each kernel on its own, and calls `on_step` for each in order. */
 KEELRT_API KeelrtStatus keelrt_profile(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,

@@ -219,6 +219,10 @@ struct Options {
   std::function<void(std::string_view)> on_notice{};  // must not throw; called from any thread that runs the engine
 };
 
+struct RunOptions {
+  std::function<bool()> should_cancel{};  // must be quick, and must not throw
+};
+
 struct Step {
   std::string kernel;
   std::string device;
@@ -252,6 +256,16 @@ inline KeelrtEngineOptions raw(Options& options) {
   return raw;
 }
 
+// The result points into `options`.
+inline KeelrtRunOptions raw(const RunOptions& options) {
+  KeelrtRunOptions raw{};
+  raw.struct_size = sizeof(raw);
+  raw.user_data = const_cast<RunOptions*>(&options);
+  if (options.should_cancel)
+    raw.should_cancel = [](void* self) { return static_cast<const RunOptions*>(self)->should_cancel() ? 1 : 0; };
+  return raw;
+}
+
 inline TensorInfo describe(const KeelrtTensorInfo& raw) {
   TensorInfo info{raw.name, static_cast<DType>(raw.dtype), std::nullopt};
   if (raw.rank >= 0) info.shape.emplace();
@@ -282,20 +296,19 @@ class Engine {
 
   // The named outputs, or all of them, in new memory.
   [[nodiscard]] std::vector<Tensor> run(List<TensorView> inputs, List<const char*> names = {},
-                                        Location location = Location::Host) const {
+                                        Location location = Location::Host, const RunOptions& options = {}) const {
     std::vector<KeelrtTensor> results(names.empty() ? outputs_.size() : names.size());
     for (size_t i = 0; i < results.size(); ++i) {
       results[i].name = names.empty() ? outputs_[i].name.c_str() : names[i];
       results[i].location = static_cast<int32_t>(location);
     }
-    detail::check(keelrt_run(raw(), detail::raw(inputs.data()), inputs.size(), results.data(), results.size()));
+    run_raw(inputs, results, options);
     return {results.begin(), results.end()};
   }
 
   // Writes into the buffers of `outputs` and sets their types and shapes. At a shape already seen it allocates nothing.
-  void run_into(List<TensorView> inputs, std::span<TensorView> outputs) const {
-    detail::check(
-        keelrt_run(raw(), detail::raw(inputs.data()), inputs.size(), detail::raw(outputs.data()), outputs.size()));
+  void run_into(List<TensorView> inputs, std::span<TensorView> outputs, const RunOptions& options = {}) const {
+    run_raw(inputs, {detail::raw(outputs.data()), outputs.size()}, options);
   }
 
   [[nodiscard]] std::vector<Step> profile(List<TensorView> inputs) const {
@@ -347,6 +360,12 @@ class Engine {
   }
 
  private:
+  void run_raw(List<TensorView> inputs, std::span<KeelrtTensor> outputs, const RunOptions& options) const {
+    const KeelrtRunOptions raw_options = detail::raw(options);
+    detail::check(keelrt_run_with(raw(), detail::raw(inputs.data()), inputs.size(), outputs.data(), outputs.size(),
+                                  &raw_options));
+  }
+
   std::unique_ptr<Options> options_;  // holds the notice callback, so it has a fixed address and outlives the engine
   std::unique_ptr<KeelrtEngine, detail::Release> engine_;
   std::vector<TensorInfo> inputs_;

@@ -1,55 +1,17 @@
 // The functions of keelrt.h. No exception passes them.
-#include <new>
+#include <algorithm>
+#include <limits>
 
-#include "api/session.h"
+#include "api/boundary.h"
+#include "base/cancel.h"
+#include "base/os_memory.h"
 #include "compiler/compile.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "keelrt/keelrt.h"
 
-struct KeelrtEngine : keel::api::Session {
-  using Session::Session;
-};
-
 namespace keel::api {
 namespace {
-
-thread_local std::string last_error;
-
-KeelrtStatus failed(ErrorCode code, const char* subject, const char* message) noexcept {
-  try {
-    last_error = subject != nullptr ? formatted("{}: {}", subject, message) : message;
-  } catch (const std::exception&) {
-    last_error.clear();
-  }
-  return static_cast<KeelrtStatus>(code);
-}
-
-// `subject`, if given, opens the message.
-template <class Work>
-KeelrtStatus guarded(const Work& work, const char* subject = nullptr) noexcept {
-  try {
-    work();
-    return KEELRT_OK;
-  } catch (const Error& error) {
-    return failed(error.code(), subject, error.what());
-  } catch (const std::bad_alloc&) {
-    return failed(ErrorCode::OutOfMemory, subject, "out of host memory");
-  } catch (const std::exception& error) {
-    return failed(ErrorCode::Internal, subject, error.what());
-  }
-}
-
-template <class T>
-T& given(T* pointer, const char* name) {
-  if (pointer == nullptr) fail(ErrorCode::InvalidArgument, "the argument `{}` is null", name);
-  return *pointer;
-}
-
-template <class T>
-std::span<T> given(T* first, size_t count, const char* name) {
-  return {count == 0 ? nullptr : &given(first, name), count};
-}
 
 SharedBytes copy_of(const void* data, size_t bytes, const char* name) {
   const auto span = given(static_cast<const char*>(data), bytes, name);
@@ -101,7 +63,9 @@ const char* keelrt_build_info() {
   return info.c_str();
 }
 
-const char* keelrt_last_error() { return last_error.c_str(); }
+void keelrt_set_host_memory_limit(size_t bytes) {
+  os::set_memory_limit(static_cast<int64_t>(std::min<size_t>(bytes, std::numeric_limits<int64_t>::max())));
+}
 
 const char* keelrt_dtype_name(int32_t dtype) {
   const std::optional<DType> known = dtype_from_number(dtype);
@@ -148,7 +112,14 @@ const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engine, size_t 
 
 KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count, KeelrtTensor* outputs,
                         size_t output_count) {
+  return keelrt_run_with(engine, inputs, input_count, outputs, output_count, nullptr);
+}
+
+KeelrtStatus keelrt_run_with(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
+                             KeelrtTensor* outputs, size_t output_count, const KeelrtRunOptions* options) {
   return guarded([&] {
+    const KeelrtRunOptions chosen = in_this_version(options);
+    const CancelScope cancellable(chosen.should_cancel, chosen.user_data);
     given(engine, "engine").run(given(inputs, input_count, "inputs"), given(outputs, output_count, "outputs"), nullptr);
   });
 }

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 
+#include "api/boundary.h"
 #include "base/text.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
@@ -14,21 +14,6 @@ namespace keel::api {
 namespace {
 
 constexpr int kMostThreads = 1024;
-
-// A caller built against another release passes a shorter or a longer struct.
-KeelrtEngineOptions in_this_version(const KeelrtEngineOptions* given) {
-  KeelrtEngineOptions options{};
-  if (given == nullptr) return options;
-  if (given->struct_size < sizeof(given->struct_size))
-    fail(ErrorCode::InvalidArgument, "the options' struct_size is not set");
-  const std::string_view bytes(reinterpret_cast<const char*>(given), given->struct_size);
-  if (bytes.find_first_not_of('\0', sizeof(options)) != std::string_view::npos) {
-    fail(ErrorCode::InvalidArgument, "the options set a field that this release, {}, does not have; check struct_size",
-         KEELRT_VERSION);
-  }
-  std::memcpy(&options, given, std::min(bytes.size(), sizeof(options)));
-  return options;
-}
 
 // In lower case; from the environment if it is not given.
 std::string word(const char* given, const char* variable = nullptr) {

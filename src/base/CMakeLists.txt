@@ -4,8 +4,10 @@ find_package(Threads REQUIRED)
 
 keel_layer(base
   SOURCES
+    cancel.cpp
     dtype.cpp
     format.cpp
+    os_cgroup.cpp
     os_cpu.cpp
     os_library.cpp
     os_mapped_file.cpp

@@ -20,6 +20,7 @@ enum class ErrorCode : std::uint8_t {
   DeviceFailure = 7,
   OutOfMemory = 8,
   Internal = 9,
+  Cancelled = 10,
 };
 
 class Error : public std::runtime_error {

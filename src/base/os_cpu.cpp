@@ -12,12 +12,11 @@
 #include <set>
 #include <thread>
 
-#include "base/checked.h"
+#include "base/error.h"
+#include "base/os_cgroup.h"
 
 namespace keel::os {
 namespace {
-
-namespace fs = std::filesystem;
 
 std::string brand_name() {
   std::array<unsigned, 13> words{};  // the last one ends the string
@@ -55,19 +54,6 @@ int cores_in_affinity_mask() {
   return static_cast<int>(cores.size());
 }
 
-std::optional<int> quota_of(const fs::path& group) {
-  int64_t quota = 0;  // stays 0 for version 2's "max"; version 1 writes -1
-  int64_t period = 0;
-  if (std::ifstream unified(group / "cpu.max"); unified) {
-    unified >> quota >> period;
-  } else {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), CPU_SETSIZE));
-}
-
 }  // namespace
 
 const Processor& processor() {
@@ -75,28 +61,9 @@ const Processor& processor() {
   return detected;
 }
 
-std::optional<int> cgroup_quota(const fs::path& membership, const fs::path& mount) {
-  std::optional<int> tightest;
-  std::ifstream lines(membership);
-  for (std::string line; std::getline(lines, line);) {  // "id:controllers:path"
-    const size_t first = line.find(':');
-    const size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    // A container sees its own group at the mount point, whatever the path says, so the walk ends there.
-    for (fs::path group = fs::path(line.substr(second + 1)).relative_path();; group = group.parent_path()) {
-      const std::optional<int> quota = quota_of(mount / controllers / group);
-      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
-      if (group.empty()) break;
-    }
-  }
-  return tightest;
-}
-
 int usable_cores() {
   const int cores = std::max(cores_in_affinity_mask(), 1);
-  return std::min(cores, cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup").value_or(cores));
+  return std::min(cores, cgroup_quota(kOwnCgroups, kCgroupMount).value_or(cores));
 }
 
 void on_fork_in_child(void (*handler)()) {

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
-#include <optional>
 #include <string>
 
 namespace keel::os {
@@ -20,10 +18,6 @@ const Processor& processor();
 
 // The physical cores in the process's affinity mask, capped by its cgroup quota. At least 1.
 int usable_cores();
-
-// The tightest CPU quota, in cores rounded up, of the cgroups (version 1 or 2) that the file `membership` lists and
-// of their ancestors, with the hierarchy mounted at `mount`.
-std::optional<int> cgroup_quota(const std::filesystem::path& membership, const std::filesystem::path& mount);
 
 // `handler` runs in the child of each later fork.
 void on_fork_in_child(void (*handler)());

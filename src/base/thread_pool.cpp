@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/cancel.h"
 #include "base/error.h"
 #include "base/os_cpu.h"
 
@@ -45,6 +46,7 @@ struct Job {
       for (size_t step = 0; step < seats.size(); ++step) {
         Seat& seat = seats[(index + step) % seats.size()];
         while (seat.next_task.load(std::memory_order_relaxed) < seat.end_task && !failed) {
+          if (index == 0) check_cancelled();
           const int64_t task = seat.next_task.fetch_add(1, std::memory_order_relaxed);
           if (task < seat.end_task) work(task, static_cast<int>(index));
         }
@@ -188,7 +190,10 @@ ThreadTeam::~ThreadTeam() {
 void ThreadTeam::run(int64_t tasks, int threads, FunctionRef<void(int64_t, int)> work) {
   const auto count = std::min<int64_t>({tasks, threads, std::ssize(state_->seats)});
   if (count <= 1) {
-    for (int64_t task = 0; task < tasks; ++task) work(task, 0);
+    for (int64_t task = 0; task < tasks; ++task) {
+      if (task > 0) check_cancelled();
+      work(task, 0);
+    }
     return;
   }
   state_->join_pool();

@@ -4,6 +4,7 @@
 #include <limits>
 #include <unordered_map>
 
+#include "base/cancel.h"
 #include "runtime/arena.h"
 
 namespace keel::runtime {
@@ -103,7 +104,10 @@ void Binding::launch(Stream& stream, BoundStep& bound) {
 void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records) {
   set_bases(addresses, scratch);
   const auto launch_all = [&] {
-    for (BoundStep& bound : steps_) launch(stream, bound);
+    for (BoundStep& bound : steps_) {
+      if (!records) check_cancelled();
+      launch(stream, bound);
+    }
   };
   if (!records || steps_.size() < 2) {
     launch_all();

@@ -142,7 +142,7 @@ bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
     return ran;
   } catch (const Error& error) {
     // After any other failure the context is dropped, and its memory with it.
-    if (error.code() == ErrorCode::InvalidArgument) give_back();
+    if (error.code() == ErrorCode::InvalidArgument || error.code() == ErrorCode::Cancelled) give_back();
     throw;
   }
 }

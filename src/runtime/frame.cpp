@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/cancel.h"
 #include "base/checked.h"
 
 namespace keel::runtime {
@@ -54,6 +55,7 @@ Binding& Frame::bound(RunState& state, size_t segment) {
 bool Frame::run(RunState& state, OutputPlacer place_output) {
   const bool records = state.device.info().records;
   for (size_t index = 0; index < segments_.size(); ++index) {
+    check_cancelled();
     Binding& binding = bound(state, index);
     if (!binding.assumptions_hold()) return false;
     for (const auto& [id, bytes] : binding.kept()) {

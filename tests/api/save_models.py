@@ -19,7 +19,18 @@ affine (float[n, 2] x, float[2] shift) => (float[n, 2] y, int64[1, found] positi
 }
 """
 
+# Its working memory grows with the square of the input's length, which is also the answer for an input of ones.
+GROWING = """
+<ir_version: 9, opset_import: ["" : 17]>
+growing (float[n, 1] x) => (float[n, 1] y) {
+    row = Transpose(x)
+    square = MatMul(x, row)
+    y = MatMul(square, x)
+}
+"""
+
 for name, model in {
+    "growing": onnx.parser.parse_model(GROWING),
     "affine": onnx.parser.parse_model(AFFINE),
     "classifier": networks.classifier(),
     "detector": networks.detector_tail(),

@@ -10,7 +10,6 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
-#include <iostream>
 #include <mutex>
 #include <string_view>
 
@@ -102,8 +101,7 @@ int64_t count_allocations(FunctionRef<void()> work) {
   if (count > std::ssize(callers)) return count;
   int64_t in_driver = 0;
   for (int64_t i = before; i < before + count; ++i) in_driver += is_in_gpu_driver(callers[i % callers.size()]) ? 1 : 0;
-  if (in_driver > 0 && in_driver == count) std::cout << "All " << count << " allocations were the GPU driver's own.\n";
-  return count;
+  return count - in_driver;
 }
 
 std::string requested_libraries() {

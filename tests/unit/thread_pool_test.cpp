@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/os_cgroup.h"
 #include "base/os_cpu.h"
 
 namespace keel {
@@ -98,6 +99,7 @@ class CgroupQuota : public testing::Test {
     std::ofstream(root_ / file) << text;
   }
   [[nodiscard]] std::optional<int> quota() const { return os::cgroup_quota(root_ / "membership", root_); }
+  [[nodiscard]] std::optional<int64_t> memory() const { return os::cgroup_memory(root_ / "membership", root_); }
 
  private:
   fs::path root_ = fs::temp_directory_path() /
@@ -112,6 +114,17 @@ TEST_F(CgroupQuota, Version2TakesTheTightestAncestor) {
   write("cpu.max", "800000 100000\n");
   write("pod/cpu.max", "250000 100000\n");
   EXPECT_EQ(quota(), 3);
+}
+
+TEST_F(CgroupQuota, MemoryIsReadFromEitherVersion) {
+  write("membership", "0::/pod/app\n");
+  write("pod/app/memory.max", "max\n");
+  EXPECT_EQ(memory(), std::nullopt);
+  write("pod/memory.max", "6442450944\n");
+  EXPECT_EQ(memory(), int64_t{6} << 30);
+  write("membership", "4:cpu:/docker/1\n3:memory:/docker/1\n");
+  write("memory/memory.limit_in_bytes", "2147483648\n");
+  EXPECT_EQ(memory(), int64_t{2} << 30);
 }
 
 TEST_F(CgroupQuota, Version1InAContainerThatSeesOnlyItsOwnGroup) {

@@ -156,7 +156,12 @@ Split::Split(const Machine& machine, int64_t items, double cycles_per_item)
       threads_(static_cast<int>(
           std::clamp<int64_t>(items, 1, machine.threads_for(static_cast<double>(items) * cycles_per_item)))),
       // Several ranges each let threads that start late or run slowly be helped.
-      range_(std::max<int64_t>(threads_ == 1 ? items : items / (int64_t{16} * threads_), 1)) {}
+      range_(std::max<int64_t>(threads_ == 1 ? items : items / (int64_t{16} * threads_), 1)) {
+  // A run can be cancelled between ranges.
+  constexpr double kMostCyclesPerRange = 1e8;
+  if (static_cast<double>(range_) * cycles_per_item > kMostCyclesPerRange)
+    range_ = std::max<int64_t>(static_cast<int64_t>(kMostCyclesPerRange / cycles_per_item), 1);
+}
 
 void Split::run(ThreadTeam& team, FunctionRef<void(int64_t, int64_t, int)> work) const {
   team.run(ceil_div(items_, range_), threads_,

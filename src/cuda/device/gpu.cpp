@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/os_memory.h"
 #include "cuda/device/driver_versions.h"
 #include "cuda/device/images.h"
 
@@ -21,8 +22,6 @@ CUdevice find_device(int ordinal) {
   check(driver().cuDeviceGet(&device, ordinal), "open the GPU");
   return device;
 }
-
-std::string mebibytes(size_t bytes) { return formatted("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20)); }
 
 }  // namespace
 
@@ -75,7 +74,8 @@ std::shared_ptr<void> Gpu::allocate(int64_t bytes) const {
   if (result != CUDA_SUCCESS && driver().cuMemGetInfo(&available, &total) == CUDA_SUCCESS &&
       (result == CUDA_ERROR_OUT_OF_MEMORY || size > total)) {
     fail(ErrorCode::OutOfMemory, "the {} is out of memory: {} more are needed, and {} of its {} are free",
-         properties_.name, mebibytes(size), mebibytes(available), mebibytes(total));
+         properties_.name, os::size_text(static_cast<int64_t>(size)), os::size_text(static_cast<int64_t>(available)),
+         os::size_text(static_cast<int64_t>(total)));
   }
   check(result, "allocate GPU memory");
   return owned(context_, std::bit_cast<void*>(address),
