@@ -99,6 +99,7 @@ typedef struct KeelrtEngineOptions {
   /* Told of anything that departs from what was asked or costs unexpected time. The default prints to stderr. */
   void (*on_notice)(void* user_data, const char* message);
   void* user_data;
+  const struct KeelrtOverrides* overrides; /* of sizes and initializers: see model.h */
 } KeelrtEngineOptions;
 
 typedef struct KeelrtRunOptions {

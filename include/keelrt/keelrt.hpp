@@ -217,6 +217,7 @@ struct Options {
   std::string cpu_isa{};
   std::string gpu_tier{};
   std::function<void(std::string_view)> on_notice{};  // must not throw; called from any thread that runs the engine
+  const KeelrtOverrides* overrides = nullptr;         // see model.h; read only while loading
 };
 
 struct RunOptions {
@@ -250,6 +251,7 @@ inline KeelrtEngineOptions raw(Options& options) {
   raw.cpu_isa = text(options.cpu_isa);
   raw.gpu_tier = text(options.gpu_tier);
   raw.user_data = &options;
+  raw.overrides = options.overrides;
   if (options.on_notice) {
     raw.on_notice = [](void* self, const char* message) { static_cast<Options*>(self)->on_notice(message); };
   }

@@ -1,4 +1,15 @@
-add_library(keelrt SHARED boundary.cpp c_api.cpp call.cpp input_specs.cpp options.cpp session.cpp signature.cpp)
+add_library(keelrt SHARED
+  boundary.cpp
+  c_api.cpp
+  call.cpp
+  copier.cpp
+  device_api.cpp
+  input_specs.cpp
+  model_api.cpp
+  options.cpp
+  overrides.cpp
+  session.cpp
+  signature.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(keelrt PRIVATE KEELRT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keelrt PRIVATE keel_compiler keel_cpu keel_cuda keel_onnx keel_runtime)

@@ -34,8 +34,8 @@ InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor>
   return specs_for(graph, [&](size_t index) { return shape_of(*declared.find(inputs, index)); }, true);
 }
 
-std::string dump(const onnx::Model& model, const Options& options, const char* stage,
-                 std::span<const KeelrtTensor> inputs) {
+std::string dump(onnx::Model written, const Options& options, const char* stage, std::span<const KeelrtTensor> inputs) {
+  const onnx::Model model = overridden(std::move(written), options.overrides);
   onnx::check_operators(model);
   const std::optional<InputSpecs> specs = inputs.empty() ? declared_specs(model.graph) : specs_of(model.graph, inputs);
   if (!specs) fail(ErrorCode::Unsupported, "an input has no declared rank, so its shape must be given");
@@ -153,13 +153,7 @@ KeelrtStatus keelrt_tensor_allocate(KeelrtEngine* engine, KeelrtTensor* tensor) 
 }
 
 KeelrtStatus keelrt_tensor_copy(KeelrtEngine* engine, const KeelrtTensor* from, KeelrtTensor* to) {
-  return guarded([&] {
-    const int64_t bytes = bytes_needed(given(from, "from"));
-    check_buffer(*from, bytes, "argument", "from");
-    check_buffer(given(to, "to"), bytes, "argument", "to");
-    given(engine, "engine").copy({to->data, is_on_device(*to)}, {from->data, is_on_device(*from)}, bytes);
-    describe(*to, dtype_of(*from), shape_of(*from));
-  });
+  return guarded([&] { given(engine, "engine").copy(given(to, "to"), given(from, "from")); });
 }
 
 KeelrtStatus keelrt_tensor_from_onnx(const void* proto, size_t bytes, KeelrtTensor* tensor) {

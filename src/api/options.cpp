@@ -59,6 +59,7 @@ Options::Options(const KeelrtEngineOptions* given) {
   device = parse_device(word(raw.device), gpu.ordinal);
   on_notice = raw.on_notice;
   user_data = raw.user_data;
+  overrides = raw.overrides;
 }
 
 void Options::notify(const std::string& message) const {

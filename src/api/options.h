@@ -22,6 +22,7 @@ struct Options {
   BackendOptions gpu;
   void (*on_notice)(void* user_data, const char* message) = nullptr;
   void* user_data = nullptr;
+  const KeelrtOverrides* overrides = nullptr;  // the caller's memory, so a session drops it once it is applied
 };
 
 struct ChosenBackend {

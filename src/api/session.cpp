@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "compiler/compile.h"
 
@@ -24,7 +25,7 @@ std::string shapes_of(const Call& call, const Declarations& inputs) {
 }  // namespace
 
 Session::Session(onnx::Model model, Options options)
-    : model_(std::move(model)),
+    : model_(overridden(std::move(model), std::exchange(options.overrides, nullptr))),
       options_(std::move(options)),
       inputs_(model_.graph.inputs, "input"),
       outputs_(model_.graph.outputs, "output") {
@@ -57,6 +58,7 @@ std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const
 
 void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                   std::vector<runtime::StepTiming>* timings) {
+  if (const std::shared_ptr<Session> other = defaults_.session_for(inputs)) return other->run(inputs, outputs, timings);
   Call call(inputs_, inputs, outputs_, outputs, *device_);
   try {
     if (!general_ || !general_->run(call, timings)) run_variant(call, timings);
@@ -104,7 +106,7 @@ std::shared_ptr<const Session::Variant> Session::compile_variant(const Call& cal
       for (const int index : need.inputs) {
         const std::span<const int64_t> shape = call.input_shape(index);
         const Tensor value(specs.inputs[index].type.dtype, {shape.begin(), shape.end()});
-        copy({value.data(), false}, call.input(index), std::ssize(value.bytes()));
+        copier_.copy(*device_, {value.data(), false}, call.input(index), std::ssize(value.bytes()));
         specs.inputs[index] = {{value.dtype(), Shape(shape.begin(), shape.end())}, value};
         variant.values.emplace_back(index, value);
       }
@@ -118,7 +120,7 @@ bool Session::has_values_of(const Variant& variant, const Call& call) {
     const auto& [index, value] = entry;
     if (!std::ranges::equal(call.input_shape(index), value.shape())) return false;
     std::array<char, kMostValueBytes> given{};
-    copy({given.data(), false}, call.input(index), std::ssize(value.bytes()));
+    copier_.copy(*device_, {given.data(), false}, call.input(index), std::ssize(value.bytes()));
     return value.bytes() == std::string_view(given.data(), value.bytes().size());
   });
 }
@@ -128,25 +130,6 @@ void Session::remember(const std::shared_ptr<const Variant>& variant) {
   Variants newest_first{variant};
   std::copy_n(variants_->begin(), std::min(variants_->size(), kMostVariants - 1), std::back_inserter(newest_first));
   variants_ = std::make_shared<const Variants>(std::move(newest_first));
-}
-
-void Session::copy(const runtime::Memory& to, const runtime::Memory& from, int64_t bytes) {
-  if (bytes == 0) return;
-  if (!to.on_device && !from.on_device) {
-    std::copy_n(static_cast<const char*>(from.data), bytes, static_cast<char*>(to.data));
-    return;
-  }
-  const std::scoped_lock lock(copy_mutex_);
-  if (!copy_stream_) copy_stream_ = device_->make_stream();
-  const StreamScope scope(*copy_stream_);
-  if (!to.on_device) {
-    copy_stream_->download(to.data, from.data, bytes);
-  } else if (from.on_device) {
-    copy_stream_->copy(to.data, from.data, bytes);
-  } else {
-    copy_stream_->upload(to.data, from.data, bytes);
-  }
-  copy_stream_->synchronize();
 }
 
 }  // namespace keel::api

@@ -6,8 +6,11 @@
 #include <mutex>
 
 #include "api/call.h"
+#include "api/copier.h"
 #include "api/input_specs.h"
+#include "api/metadata.h"
 #include "api/options.h"
+#include "api/overrides.h"
 
 namespace keel::api {
 
@@ -18,12 +21,14 @@ class Session {
   [[nodiscard]] const KeelrtEngineInfo& info() const { return info_; }
   [[nodiscard]] const Declarations& inputs() const { return inputs_; }
   [[nodiscard]] const Declarations& outputs() const { return outputs_; }
+  [[nodiscard]] const Declarations& overridable() const { return defaults_.declared(); }
+  [[nodiscard]] const KeelrtMetadata& metadata() const { return metadata_.raw(); }
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] Precision precision() const { return chosen_.precision; }
 
   void run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
            std::vector<runtime::StepTiming>* timings);
-  void copy(const runtime::Memory& to, const runtime::Memory& from, int64_t bytes);
+  void copy(KeelrtTensor& to, const KeelrtTensor& from) { copier_.copy(*device_, to, from); }
 
  private:
   struct Variant {
@@ -43,6 +48,8 @@ class Session {
   Options options_;
   Declarations inputs_;
   Declarations outputs_;
+  Defaults defaults_{model_, options_};
+  Metadata metadata_{model_};
   ChosenBackend chosen_;
   std::shared_ptr<Device> device_;
   KeelrtEngineInfo info_{};
@@ -51,8 +58,7 @@ class Session {
 
   std::mutex variants_mutex_;
   std::shared_ptr<const Variants> variants_ = std::make_shared<const Variants>();
-  std::mutex copy_mutex_;
-  std::unique_ptr<Stream> copy_stream_;
+  Copier copier_;
 };
 
 }  // namespace keel::api

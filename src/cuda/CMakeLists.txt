@@ -25,6 +25,7 @@ keel_layer(cuda
     device/graph.cpp
     device/staging.cpp
     device/stream.cpp
+    gpus.cpp
     target/depthwise.cpp
     target/loops/arguments.cpp
     target/loops/body_writer.cpp

@@ -1,5 +1,6 @@
 // The CUDA back end of a build made without the CUDA toolkit.
 #include "cuda/backend.h"
+#include "cuda/gpus.h"
 
 namespace keel::cuda {
 namespace {
@@ -16,5 +17,11 @@ std::vector<std::string> built_tiers() { return {}; }
 std::unique_ptr<Backend> open_backend(const BackendOptions& /*options*/) { fail_absent(); }
 
 std::unique_ptr<Target> make_offline_target(const BackendOptions& /*options*/) { fail_absent(); }
+
+bool has_gpu() { return false; }
+
+int count_gpus() { fail_absent(); }
+
+void wait_for(int /*ordinal*/, std::optional<void*> /*stream*/) { fail_absent(); }
 
 }  // namespace keel::cuda

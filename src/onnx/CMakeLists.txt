@@ -1,6 +1,7 @@
 keel_layer(onnx
   SOURCES
     import.cpp
+    metadata.cpp
     model_reader.cpp
     node_context.cpp
     operators/activation.cpp

@@ -45,6 +45,7 @@ struct NodeProto {
 struct DeclaredDim {
   int64_t size = -1;  // -1 if dynamic
   std::string_view name;
+  std::string_view denotation;
 };
 
 struct Declaration {
@@ -75,8 +76,10 @@ using DataFiles = std::map<std::string_view, SharedBytes>;
 
 struct Model {
   SharedBytes source;
-  int64_t opset = 0;  // of the default domain
-  GraphProto graph;   // its inputs leave out those that have an initializer
+  int64_t opset = 0;                     // of the default domain
+  GraphProto graph;                      // its inputs leave out those that have an initializer
+  std::vector<Declaration> overridable;  // the inputs left out, if the model's IR version lets a run give them
+  int64_t ir_version = 0;
   Functions functions;
   DataFiles data_files;
 };

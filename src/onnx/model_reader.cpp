@@ -1,5 +1,6 @@
 // Decodes ModelProto. The numbers are the field numbers of onnx.proto.
 #include <algorithm>
+#include <iterator>
 #include <unordered_set>
 
 #include "onnx/model.h"
@@ -20,6 +21,7 @@ DeclaredDim read_dim(std::string_view message) {
   for (WireReader wire(message); wire.next();) {
     if (wire.field() == 1) dim.size = std::max<int64_t>(wire.integer(), -1);
     if (wire.field() == 2) dim.name = wire.bytes();
+    if (wire.field() == 3) dim.denotation = wire.bytes();
   }
   return dim;
 }
@@ -165,6 +167,7 @@ void read_into(Model& model, const std::filesystem::path& path) {
   std::vector<std::string_view> functions;
   bool has_opsets = false;
   for (WireReader wire(model.source.bytes); wire.next();) {
+    if (wire.field() == 1) model.ir_version = wire.integer();
     if (wire.field() == 7) graph = wire.bytes();
     if (wire.field() == 25) functions.push_back(wire.bytes());
     if (wire.field() == 8) {
@@ -209,7 +212,11 @@ Model read_model(SharedBytes source, const std::filesystem::path& path, const Da
   }
   std::unordered_set<std::string_view> initialised;
   for (const NamedTensor& initializer : model.graph.initializers) initialised.insert(initializer.name);
-  std::erase_if(model.graph.inputs, [&](const Declaration& input) { return initialised.contains(input.name); });
+  const auto has_default = [&](const Declaration& input) { return initialised.contains(input.name); };
+  // Before version 4, every initializer had to be listed as an input.
+  if (model.ir_version >= 4)
+    std::ranges::copy_if(model.graph.inputs, std::back_inserter(model.overridable), has_default);
+  std::erase_if(model.graph.inputs, has_default);
   return model;
 }
 

@@ -2,7 +2,7 @@
 
 set(open_backend _ZN4keel4cuda12open_backendERKNS_14BackendOptionsE)
 
-add_library(keelrt_simulated SHARED backend.cpp device.cpp translation.cpp $<TARGET_OBJECTS:keelrt>)
+add_library(keelrt_simulated SHARED backend.cpp device.cpp gpus.cpp translation.cpp $<TARGET_OBJECTS:keelrt>)
 target_include_directories(keelrt_simulated PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(keelrt_simulated PRIVATE KEEL_REPLACED_SYMBOL="${open_backend}")
 target_compile_options(keelrt_simulated PRIVATE -O1)

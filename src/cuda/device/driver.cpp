@@ -46,6 +46,14 @@ void require_version(const os::Library& library) {
   require_driver(version, CUDA_VERSION, fatbin_compression());
 }
 
+// The driver's answer to every call in such a child, cuInit included.
+void refuse_after_fork(CUresult result) {
+  if (result != CUDA_ERROR_NOT_INITIALIZED) return;
+  fail(ErrorCode::DeviceUnavailable,
+       "CUDA cannot be used in the child of a fork, since the parent had already started it. Fork before the first use "
+       "of the GPU, or start new processes instead (in Python, multiprocessing's \"spawn\" method).");
+}
+
 Driver load() {
   const os::Library library = open_library();
   require_version(library);
@@ -59,6 +67,7 @@ Driver load() {
   bind_symbol(library, "cuEventElapsedTime", functions.event_milliseconds);
 
   const CUresult result = functions.cuInit(0);
+  refuse_after_fork(result);
   if (result == CUDA_ERROR_NO_DEVICE) {
     fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver finds no GPU.{}", visible_devices_note());
   }
@@ -80,8 +89,11 @@ const Driver& driver() {
   return functions;
 }
 
+void require_driver_library() { require_version(open_library()); }
+
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
+  refuse_after_fork(result);
   fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorCode::OutOfMemory : ErrorCode::DeviceFailure, "cannot {}: {}", action,
        describe(driver(), result));
 }

@@ -13,6 +13,7 @@ namespace keel::cuda {
 #define KEEL_DRIVER_FUNCTIONS(X)                 \
   X(cuCtxPopCurrent)                             \
   X(cuCtxPushCurrent)                            \
+  X(cuCtxSynchronize)                            \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \
   X(cuDeviceGetCount)                            \
@@ -73,6 +74,9 @@ struct Driver {
 
 // Opens and initialises the driver. Fails with DeviceUnavailable if it is missing or too old, or sees no GPU.
 const Driver& driver();
+
+// Fails as driver() does if the driver is missing or too old, but does not start it.
+void require_driver_library();
 
 // Fails unless `result` is success. `action` completes "cannot ...".
 void check(CUresult result, std::string_view action);

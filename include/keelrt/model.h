@@ -1,0 +1,60 @@
+/* What a model says about itself, and what a caller may change in it while loading. */
+#ifndef KEELRT_MODEL_H
+#define KEELRT_MODEL_H
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+
+#include "keelrt/keelrt.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct KeelrtProperty {
+  const char* key;
+  const char* value;
+} KeelrtProperty;
+
+/* A text that the model leaves out is "". */
+typedef struct KeelrtMetadata {
+  const char* producer_name;
+  const char* producer_version;
+  const char* domain;
+  const char* description;
+  const char* graph_name;
+  const char* graph_description;
+  int64_t version; /* INT64_MAX if the model gives none */
+  const KeelrtProperty* properties;
+  size_t property_count;
+} KeelrtMetadata;
+
+/* Gives a size to each dynamic axis of the inputs and outputs that has this name, or else this denotation. */
+typedef struct KeelrtDimOverride {
+  const char* name;
+  const char* denotation; /* such as "DATA_BATCH", in any letter case; read if `name` is NULL */
+  int64_t size;
+} KeelrtDimOverride;
+
+/* For KeelrtEngineOptions.overrides. Everything in it is copied. What matches nothing in the model is passed over, so
+ * that one set can serve several models. */
+typedef struct KeelrtOverrides {
+  const KeelrtDimOverride* dims;
+  size_t dim_count;
+  /* Host tensors. Each replaces the initializer of its name, and must have its type and shape. */
+  const KeelrtTensor* initializers;
+  size_t initializer_count;
+} KeelrtOverrides;
+
+/* These live as long as the engine. */
+KEELRT_API const KeelrtMetadata* keelrt_engine_metadata(const KeelrtEngine* engine);
+/* The inputs that have a default value, or NULL past the last. A run may give any of them, by name. Since defaults are
+ * compiled in, the first run that gives a particular set of them compiles the model again and sends a notice. */
+KEELRT_API const KeelrtTensorInfo* keelrt_engine_overridable_initializer(const KeelrtEngine* engine, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*) */
+
+#endif
