@@ -1,6 +1,7 @@
 #include "base/os_memory.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -40,28 +41,24 @@ SystemLimit find_system_limit() {
   return limit;
 }
 
-// Without mapped files, which the system can drop.
-int64_t resident_bytes() {
+struct Usage {
+  int64_t addresses = 0;
+  int64_t resident = 0;  // without mapped files, which the system can drop
+};
+
+Usage usage_now() {
   int64_t total = 0;
   int64_t resident = 0;
   int64_t shared = 0;
   std::ifstream("/proc/self/statm") >> total >> resident >> shared;
-  return (resident - shared) * sysconf(_SC_PAGESIZE);
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  return {total * page, (resident - shared) * page};
 }
 
 void check_fits(int64_t bytes, int64_t in_use, int64_t limit, const char* owner) {
   if (bytes <= limit - in_use) return;
   fail(ErrorCode::OutOfMemory, "out of host memory: {} more were needed, with {} in use of the {} that {}",
        size_text(bytes), size_text(in_use), size_text(limit), owner);
-}
-
-// Linux grants more than it has and kills the process that then uses it, so a refusal has to come from here.
-void check_room(int64_t bytes) {
-  if (const int64_t limit = chosen_limit; limit > 0) check_fits(bytes, held, limit, "KeelRT was allowed");
-  if (bytes < kMapThreshold) return;
-  static const SystemLimit kSystem = find_system_limit();
-  check_fits(bytes, std::max<int64_t>(held, bytes >= kAskThreshold ? resident_bytes() : 0), kSystem.bytes,
-             kSystem.owner);
 }
 
 void* map(int64_t bytes) {
@@ -80,6 +77,17 @@ bool is_mapped(int64_t bytes) {
 }
 
 }  // namespace
+
+// Linux grants more than it has and kills the process that then uses it, so a refusal has to come from here.
+void check_room(int64_t bytes) {
+  if (const int64_t limit = chosen_limit; limit > 0) check_fits(bytes, held, limit, "KeelRT was allowed");
+  if (bytes < kMapThreshold) return;
+  static const SystemLimit kSystem = find_system_limit();
+  const Usage usage = bytes >= kAskThreshold ? usage_now() : Usage();
+  check_fits(bytes, std::max<int64_t>(held, usage.resident), kSystem.bytes, kSystem.owner);
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < RLIM_INFINITY / 2)
+    check_fits(bytes, usage.addresses, static_cast<int64_t>(limit.rlim_cur), "`ulimit -v` allows");
+}
 
 std::shared_ptr<void> allocate(int64_t bytes) {
   check_room(bytes);

@@ -11,6 +11,9 @@ namespace keel::os {
 // machine, the process's cgroup or the limit below cannot hold it.
 std::shared_ptr<void> allocate(int64_t bytes);
 
+// Fails as allocate() would.
+void check_room(int64_t bytes);
+
 // Bounds the sum of all live blocks; 0 lifts the bound.
 void set_memory_limit(int64_t bytes);
 

@@ -7,6 +7,9 @@
 namespace keel {
 namespace {
 
+// Lowerings may double a rank.
+constexpr size_t kMostAxes = 64;
+
 std::vector<ValueId> ids_of(const Values& values) {
   std::vector<ValueId> ids;
   ids.reserve(values.size());
@@ -66,6 +69,8 @@ Value Builder::add(Op op, const Values& inputs, Type type) {
 Values Builder::append(Op op, const Values& inputs, std::vector<Type> types) {
   Values results;
   for (Type& type : types) {
+    if (type.shape.size() > kMostAxes)
+      fail(ErrorCode::Unsupported, "a value has {} axes; the limit is {}", type.shape.size(), kMostAxes);
     results.emplace_back(*this, static_cast<ValueId>(graph_.values.size()));
     graph_.values.push_back({std::move(type), static_cast<int>(graph_.nodes.size())});
   }

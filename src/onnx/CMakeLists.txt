@@ -3,6 +3,7 @@ keel_layer(onnx
     import.cpp
     metadata.cpp
     model_reader.cpp
+    model_size.cpp
     node_context.cpp
     operators/activation.cpp
     operators/attending.cpp

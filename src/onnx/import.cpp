@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "onnx/model_size.h"
 #include "onnx/registry.h"
 #include "reference/fold.h"
 
@@ -10,6 +11,9 @@ namespace keel::onnx {
 namespace {
 
 constexpr int64_t kOldestOpset = 7;
+// A loop's body is lowered again until its shapes settle, which nesting could multiply without end.
+constexpr int64_t kMostLoweringsPerNode = 64;
+constexpr int64_t kSpareLowerings = 10'000;
 
 // Counts the nodes without a lowering in a graph, its nested graphs and the functions that they call.
 struct Census {
@@ -60,7 +64,10 @@ void check_operators(const Model& model) {
 }
 
 Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count) {
-  ImportState state{.functions = model.functions, .opset = model.opset, .symbol_count = symbol_count};
+  ImportState state{.functions = model.functions,
+                    .opset = model.opset,
+                    .symbol_count = symbol_count,
+                    .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * count_nodes(model))};
   Builder builder(reference::fold);
   Values arguments;
   for (const InputSpec& input : inputs) {

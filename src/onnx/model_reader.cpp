@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "onnx/model.h"
+#include "onnx/model_size.h"
 #include "onnx/other_formats.h"
 #include "onnx/tensor_reader.h"
 #include "onnx/wire.h"
@@ -80,6 +81,7 @@ class GraphReader {
   GraphProto read(std::string_view message, int depth) {
     if (depth > kMostNesting) fail(ErrorCode::Unsupported, "graphs are nested more than {} deep", kMostNesting);
     GraphProto graph;
+    graph.nodes.reserve(count_fields(message, 1));
     for (WireReader wire(message); wire.next();) {
       switch (wire.field()) {
         case 1: graph.nodes.push_back(read_node(wire.bytes(), depth)); break;
@@ -96,6 +98,7 @@ class GraphReader {
   Functions::value_type read_function(std::string_view message) {
     std::array<std::string_view, 3> key;
     FunctionProto function;
+    function.body.nodes.reserve(count_fields(message, 7));
     for (WireReader wire(message); wire.next();) {
       switch (wire.field()) {
         case 1: key[1] = wire.bytes(); break;
@@ -113,6 +116,15 @@ class GraphReader {
   }
 
  private:
+  // Nodes are counted before they are read, so that too many cost no memory.
+  size_t count_fields(std::string_view message, uint64_t field) {
+    const int64_t before = nodes_;
+    for (WireReader wire(message); wire.next();) {
+      if (wire.field() == field) check_node_count(++nodes_);
+    }
+    return nodes_ - before;
+  }
+
   NodeProto read_node(std::string_view message, int depth) {
     NodeProto node;
     for (WireReader wire(message); wire.next();) {
@@ -160,6 +172,7 @@ class GraphReader {
   }
 
   TensorReader& tensors_;
+  int64_t nodes_ = 0;
 };
 
 void read_into(Model& model, const std::filesystem::path& path) {

@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "onnx/model_size.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
 namespace {
-
-// Loop bodies are lowered again until their shapes settle, which nesting could multiply without end.
-constexpr int64_t kMostNodesLowered = 2'000'000;
-
-// Functions may call themselves.
-constexpr int kDeepest = 64;
 
 // Restores a variable when it goes out of scope, since a branch that fails to lower does not end the import.
 template <class T>
@@ -41,8 +36,7 @@ Values Scope::lower(const GraphProto& graph, const Values& inputs) {
          inputs.size());
   }
   const Override depth(state_.depth, state_.depth + 1);
-  if (state_.depth > kDeepest)
-    fail(ErrorCode::Unsupported, "graphs and function calls are nested more than {} deep", kDeepest);
+  check_depth(state_.depth);
   const Origins outer_origins = builder_.origins();
   builder_.set_origins({});
   for (const NamedTensor& initializer : graph.initializers)
@@ -59,7 +53,8 @@ Values Scope::lower(const GraphProto& graph, const Values& inputs) {
 }
 
 void Scope::lower_node(const NodeProto& written) {
-  if (++state_.nodes_lowered > kMostNodesLowered) fail(ErrorCode::Unsupported, "the model has too many nodes");
+  if (--state_.lowerings_left < 0)
+    fail(ErrorCode::Unsupported, "loops are nested so deeply that the shapes of their values do not settle");
   const NodeProto node = with_references_resolved(written);
   const std::string description = describe(node);
   builder_.set_origins({static_cast<int>(state_.origins.size())});

@@ -15,7 +15,7 @@ struct ImportState {
   int64_t opset = 0;
   std::vector<std::string> origins;
   int symbol_count = 0;
-  int64_t nodes_lowered = 0;
+  int64_t lowerings_left = 0;
   int depth = 0;     // of graphs and function calls
   Value run_number;  // an input after the model's own, once something needs it
 };

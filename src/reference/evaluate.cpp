@@ -7,6 +7,7 @@
 #include "base/host_function.h"
 #include "base/overloaded.h"
 #include "ir/decompose.h"
+#include "reference/folding_limit.h"
 #include "reference/primitives.h"
 
 namespace keel::reference {
@@ -199,7 +200,9 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs, std::vector<int64_t>
 
 Tensor evaluate_constant(Ref value) {
   std::vector<int64_t> no_symbols;
-  return Interpreter(value.graph(), no_symbols).run(ancestors(value), {value.id()})[0];
+  const std::vector<const Node*> steps = ancestors(value);
+  check_folded_bytes(value.graph(), steps);
+  return Interpreter(value.graph(), no_symbols).run(steps, {value.id()})[0];
 }
 
 }  // namespace keel::reference
