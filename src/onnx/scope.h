@@ -9,6 +9,8 @@
 
 namespace keel::onnx {
 
+class RankGuesser;
+
 // Shared by all scopes of one model.
 struct ImportState {
   const Functions& functions;
@@ -18,6 +20,7 @@ struct ImportState {
   int64_t lowerings_left = 0;
   int depth = 0;     // of graphs and function calls
   Value run_number;  // an input after the model's own, once something needs it
+  RankGuesser* guesser = nullptr;
 };
 
 class Scope {
