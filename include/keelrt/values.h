@@ -7,7 +7,7 @@
  *   KEELRT_MAP       two KeelrtTensors, the keys and the values, both vectors of one length; the shape is {2}
  *   KEELRT_NONE      nothing: an optional without a value. An optional with one is passed as that value
  *
- * `bytes` is the size of that array, which is on the host. An optional input may also be left out of a run.
+ * `bytes` is the size of that array. It and all its parts are on the host. An optional input may also be left out.
  * The library always allocates such an output, on the host, so pass it with `data` NULL. The outermost `owner` holds
  * every part of it, and the parts have none. */
 #ifndef KEELRT_VALUES_H

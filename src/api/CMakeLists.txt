@@ -4,12 +4,15 @@ add_library(keelrt SHARED
   call.cpp
   copier.cpp
   device_api.cpp
+  input_parts.cpp
   input_specs.cpp
   model_api.cpp
   options.cpp
+  output_parts.cpp
   overrides.cpp
   session.cpp
-  signature.cpp)
+  signature.cpp
+  value_signature.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(keelrt PRIVATE KEELRT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keelrt PRIVATE keel_compiler keel_cpu keel_cuda keel_onnx keel_runtime)

@@ -9,7 +9,9 @@ class SpecWriter {
  public:
   Shape& start(const onnx::Declaration& input) {
     try {
-      if (input.element_type == 0) fail(ErrorCode::Unsupported, "it is not a tensor");
+      if (input.element_type == 0)
+        fail(ErrorCode::Unsupported,
+             "it must be declared as a tensor, a sequence of tensors, a map, or an optional one of those");
       return specs_.inputs.emplace_back(Type{onnx::element_type(input.element_type), {}}).type.shape;
     } catch (const Error& error) {
       throw error.at_node(formatted("input \"{}\"", input.name));

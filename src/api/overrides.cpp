@@ -95,6 +95,7 @@ std::shared_ptr<Session> Defaults::compile(const std::vector<size_t>& replaced) 
     model.graph.inputs.push_back(model_.overridable[index]);
     names.push_back(formatted("\"{}\"", model_.overridable[index].name));
   }
+  onnx::split_into_parts(model.graph);
   auto session = std::make_shared<Session>(std::move(model), options_);
   options_.notify(
       formatted("this run compiled the model again, because it replaces the default of {}", joined(names, ", ")));

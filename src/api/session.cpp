@@ -4,7 +4,10 @@
 #include <array>
 #include <utility>
 
+#include "api/input_parts.h"
+#include "api/output_parts.h"
 #include "compiler/compile.h"
+#include "onnx/strings.h"
 
 namespace keel::api {
 namespace {
@@ -39,8 +42,8 @@ Session::Session(onnx::Model model, Options options)
            chosen_.reason.c_str(),
            device.kernels.c_str(),
            to_string(chosen_.precision).data(),
-           inputs_.size(),
-           outputs_.size()};
+           inputs().size(),
+           outputs().size()};
   why_not_general_ = specs ? "their sizes broadcast, are empty, or differ where the model names them alike"
                            : "the model does not declare their ranks";
   try {
@@ -59,6 +62,15 @@ std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const
 void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                   std::vector<runtime::StepTiming>* timings) {
   if (const std::shared_ptr<Session> other = defaults_.session_for(inputs)) return other->run(inputs, outputs, timings);
+  const onnx::RunStrings strings(*model_.strings);
+  if (input_values_.is_plain() && output_values_.is_plain()) return run_parts(inputs, outputs, timings);
+  OutputParts results(output_values_, outputs_, outputs);
+  run_parts(InputParts(input_values_, inputs).all(), results.all(), timings);
+  results.deliver();
+}
+
+void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                        std::vector<runtime::StepTiming>* timings) {
   Call call(inputs_, inputs, outputs_, outputs, *device_);
   try {
     if (!general_ || !general_->run(call, timings)) run_variant(call, timings);

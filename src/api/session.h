@@ -11,6 +11,7 @@
 #include "api/metadata.h"
 #include "api/options.h"
 #include "api/overrides.h"
+#include "api/value_signature.h"
 
 namespace keel::api {
 
@@ -19,8 +20,10 @@ class Session {
   Session(onnx::Model model, Options options);
 
   [[nodiscard]] const KeelrtEngineInfo& info() const { return info_; }
-  [[nodiscard]] const Declarations& inputs() const { return inputs_; }
-  [[nodiscard]] const Declarations& outputs() const { return outputs_; }
+  [[nodiscard]] const Declarations& inputs() const { return input_values_.declarations(); }
+  [[nodiscard]] const Declarations& outputs() const { return output_values_.declarations(); }
+  [[nodiscard]] const ValueList& input_values() const { return input_values_; }
+  [[nodiscard]] const ValueList& output_values() const { return output_values_; }
   [[nodiscard]] const Declarations& overridable() const { return defaults_.declared(); }
   [[nodiscard]] const KeelrtMetadata& metadata() const { return metadata_.raw(); }
   [[nodiscard]] Device& device() const { return *device_; }
@@ -40,14 +43,18 @@ class Session {
   [[nodiscard]] std::unique_ptr<runtime::Engine> compile(const InputSpecs& specs) const;
   // Null if it takes a plan with all sizes fixed.
   std::shared_ptr<const Variant> compile_variant(const Call& call, bool fixes_all);
+  void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                 std::vector<runtime::StepTiming>* timings);
   void run_variant(Call& call, std::vector<runtime::StepTiming>* timings);
   bool has_values_of(const Variant& variant, const Call& call);
   void remember(const std::shared_ptr<const Variant>& variant);
 
   onnx::Model model_;
   Options options_;
-  Declarations inputs_;
+  Declarations inputs_;  // the tensors that the plans take and give
   Declarations outputs_;
+  ValueList input_values_{model_.graph.inputs, "input"};
+  ValueList output_values_{model_.graph.outputs, "output"};
   Defaults defaults_{model_, options_};
   Metadata metadata_{model_};
   ChosenBackend chosen_;

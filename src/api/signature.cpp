@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/checked.h"
+#include "keelrt/values.h"
 #include "shape/shape.h"
 
 namespace keel::api {
@@ -11,6 +12,16 @@ namespace {
 
 std::string label(const KeelrtTensor& tensor) {
   return tensor.name != nullptr ? formatted("the tensor \"{}\"", tensor.name) : "a tensor";
+}
+
+std::string_view given_type(const KeelrtTensor& tensor) {
+  switch (tensor.dtype) {
+    case KEELRT_STRING: return "string";
+    case KEELRT_SEQUENCE: return "sequence";
+    case KEELRT_MAP: return "map";
+    case KEELRT_NONE: return "none";
+    default: return to_string(dtype_of(tensor));
+  }
 }
 
 }  // namespace
@@ -76,7 +87,7 @@ void Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
       fail(ErrorCode::InvalidArgument, "the input \"{}\" is missing from the run; {}", info.name, names());
     if (tensor->dtype != info.dtype) {
       fail(ErrorCode::InvalidArgument, "the input \"{}\" was given type {}; the model declares {}", info.name,
-           dtype_of(*tensor), static_cast<DType>(info.dtype));
+           given_type(*tensor), static_cast<DType>(info.dtype));
     }
     const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
     if (info.rank >= 0 && !std::ranges::equal(storage_[index].shape, shape_of(*tensor), fits)) {

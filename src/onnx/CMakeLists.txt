@@ -1,24 +1,38 @@
 keel_layer(onnx
   SOURCES
+    constant_reader.cpp
+    declared_items.cpp
+    declared_parts.cpp
     import.cpp
+    item.cpp
     metadata.cpp
     model_reader.cpp
     model_size.cpp
     node_context.cpp
+    node_order.cpp
     operators/activation.cpp
     operators/attending.cpp
     operators/attention.cpp
     operators/coded_types.cpp
+    operators/contrib_attention.cpp
+    operators/contrib_quantised.cpp
     operators/control_flow.cpp
     operators/convolution.cpp
     operators/creation.cpp
     operators/einsum.cpp
     operators/elementwise.cpp
+    operators/forest.cpp
     operators/fused.cpp
     operators/indexing.cpp
     operators/interpolation.cpp
+    operators/item_loop.cpp
     operators/loss.cpp
     operators/matrix.cpp
+    operators/ml_features.cpp
+    operators/ml_linear.cpp
+    operators/ml_trees.cpp
+    operators/ml_values.cpp
+    operators/n_grams.cpp
     operators/named_activation.cpp
     operators/nested.cpp
     operators/normalisation.cpp
@@ -28,16 +42,27 @@ keel_layer(onnx
     operators/random.cpp
     operators/recurrent.cpp
     operators/reduction.cpp
+    operators/regex_compile.cpp
+    operators/regex_match.cpp
     operators/reshaping.cpp
     operators/resize.cpp
     operators/sampling.cpp
+    operators/selecting.cpp
     operators/selection.cpp
+    operators/sequence.cpp
     operators/signal.cpp
     operators/slicing.cpp
     operators/sliding_window.cpp
+    operators/text.cpp
+    operators/text_values.cpp
+    operators/unicode.cpp
+    operators/unique.cpp
     other_formats.cpp
+    packed_sequence.cpp
     registry.cpp
     scope.cpp
+    strings.cpp
     tensor_reader.cpp
+    text_movement.cpp
     wire.cpp
   USES keel_reference)

@@ -1,8 +1,11 @@
 #include "onnx/import.h"
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
+#include "onnx/declared_items.h"
 #include "onnx/model_size.h"
 #include "onnx/registry.h"
 #include "reference/fold.h"
@@ -11,6 +14,14 @@ namespace keel::onnx {
 namespace {
 
 constexpr int64_t kOldestOpset = 7;
+
+// Converters name the oldest opset that has their operators. These meant the same before opset 7, or else had an
+// attribute that is refused.
+constexpr auto kAgeless = std::to_array<std::string_view>(
+    {"Abs",        "ArgMax",    "ArgMin",    "Cast", "Ceil",      "Concat",   "Constant", "Exp",        "Flatten",
+     "Floor",      "Gather",    "Identity",  "Log",  "MatMul",    "Neg",      "Not",      "Reciprocal", "ReduceMax",
+     "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape",   "Shape",    "Sigmoid",  "Size",       "Slice",
+     "Softmax",    "Sqrt",      "Squeeze",   "Tanh", "Transpose", "Unsqueeze"});
 // A loop's body is lowered again until its shapes settle, which nesting could multiply without end.
 constexpr int64_t kMostLoweringsPerNode = 64;
 constexpr int64_t kSpareLowerings = 10'000;
@@ -19,7 +30,7 @@ constexpr int64_t kSpareLowerings = 10'000;
 struct Census {
   void take(const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) {
-      uses_default_domain = uses_default_domain || node.domain.empty();
+      needs_opset = needs_opset || (node.domain.empty() && std::ranges::count(kAgeless, node.op_type) == 0);
       if (const FunctionProto* function = find_function(functions, node)) {
         if (called.insert(function).second) pending.push_back(&function->body);
       } else if (find_operator(full_name(node)) == nullptr) {
@@ -36,15 +47,8 @@ struct Census {
   std::vector<const GraphProto*> pending;
   std::set<const FunctionProto*> called;
   std::map<std::string, int> counts;
-  bool uses_default_domain = false;
+  bool needs_opset = false;
 };
-
-void check_output(const Declaration& declared, Value value) {
-  if (declared.element_type != 0 && element_type(declared.element_type) != value.dtype()) {
-    fail(ErrorCode::InvalidModel, "the output \"{}\" is declared as {}, but is computed as {}", declared.name,
-         element_type(declared.element_type), value.dtype());
-  }
-}
 
 }  // namespace
 
@@ -55,8 +59,16 @@ void check_operators(const Model& model) {
   entries.reserve(census.counts.size());
   for (const auto& [name, count] : census.counts)
     entries.push_back(formatted("{} ({} node{})", name, count, count == 1 ? "" : "s"));
-  if (!entries.empty()) fail(ErrorCode::Unsupported, "unsupported operators: {}", joined(entries, ", "));
-  if (census.uses_default_domain && model.opset < kOldestOpset) {
+  if (!entries.empty()) {
+    const std::string list = joined(entries, ", ");
+    fail(ErrorCode::Unsupported, "unsupported operators: {}{}", list,
+         list.find("com.microsoft.nchwc.") == std::string::npos
+             ? ""
+             : ". ONNX Runtime saved this model for one kind of processor; use the original, or save it at the level "
+               "ORT_ENABLE_EXTENDED");
+  }
+  if (!model.unread_constant.empty()) throw Error(ErrorCode::Unsupported, model.unread_constant);
+  if (census.needs_opset && model.opset < kOldestOpset) {
     fail(ErrorCode::Unsupported,
          "the model uses opset {}, and the oldest supported is {}. Convert it with onnx.version_converter", model.opset,
          kOldestOpset);
@@ -65,6 +77,7 @@ void check_operators(const Model& model) {
 
 Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count) {
   ImportState state{.functions = model.functions,
+                    .strings = *model.strings,
                     .opset = model.opset,
                     .symbol_count = symbol_count,
                     .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * count_nodes(model))};
@@ -74,8 +87,8 @@ Module import_model(const Model& model, const std::vector<InputSpec>& inputs, in
     arguments.push_back(builder.input(input.type));
     if (input.value) arguments.back() = builder.constant(*input.value);
   }
-  const Values outputs = Scope(state, builder).lower(model.graph, arguments);
-  for (size_t i = 0; i < outputs.size(); ++i) check_output(model.graph.outputs[i], outputs[i]);
+  const Values outputs =
+      output_parts(builder, model.graph, Scope(state, builder).lower(model.graph, input_items(model.graph, arguments)));
   return {builder.finish(outputs), std::move(state.origins), state.symbol_count, static_cast<bool>(state.run_number)};
 }
 

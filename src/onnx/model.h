@@ -15,16 +15,27 @@
 namespace keel::onnx {
 
 struct GraphProto;
+class StringTable;
+
+// The element type of strings. A tensor of them holds their ids; see strings.h.
+constexpr int64_t kStringType = 8;
+// What the operators of ai.onnx.ml give for an unknown key, unless they name another string.
+constexpr std::string_view kUnusedLabel = "_Unused";
 
 struct NamedTensor {
   std::string_view name;
   Tensor tensor;
+  bool is_text = false;
+};
+
+struct TextTensor {
+  Tensor ids;
 };
 
 // std::monostate stands for a kind of attribute that no supported operator has.
 using AttributeValue =
     std::variant<std::monostate, int64_t, float, std::string_view, std::vector<int64_t>, std::vector<float>,
-                 std::vector<std::string_view>, Tensor, std::shared_ptr<const GraphProto>>;
+                 std::vector<std::string_view>, Tensor, TextTensor, std::shared_ptr<const GraphProto>>;
 
 struct Attribute {
   std::string_view name;
@@ -48,10 +59,32 @@ struct DeclaredDim {
   std::string_view denotation;
 };
 
+// The kinds of values, and the tensors that stand for each.
+enum class Container : std::uint8_t {
+  Tensor,
+  Sequence,  // all its tensors' elements as one vector, and a table of their shapes
+  Map,       // a vector of keys and one of values
+  Maps,      // a sequence of maps with the same keys: those, and a row of values for each map
+  Other,     // only in declarations: a type that is not supported
+  Tuple,     // never in declarations: a sequence whose length is known, as its tensors
+  Nothing,   // never in declarations: an input that is left out, or an optional that never has a value
+};
+
+// The table of a Sequence has a row for each tensor: its rank, how many elements it has, and its sizes, then ones.
+constexpr int64_t kRankColumn = 0;
+constexpr int64_t kCountColumn = 1;
+constexpr int64_t kFirstSizeColumn = 2;
+constexpr int64_t kShapeColumns = kFirstSizeColumn + 12;
+
+// The element type and the shape are those of the innermost tensor.
 struct Declaration {
   std::string_view name;
-  int64_t element_type = 0;  // 0 if this is no tensor, or has no declared type
+  int64_t element_type = 0;  // 0 if it is not declared
   std::optional<std::vector<DeclaredDim>> shape;
+  Container container = Container::Tensor;
+  bool is_optional = false;
+  int64_t key_type = 0;                      // of a map
+  std::shared_ptr<const Declaration> whole;  // the value that this is a part of; see declared_parts.h
 };
 
 struct GraphProto {
@@ -82,6 +115,8 @@ struct Model {
   int64_t ir_version = 0;
   Functions functions;
   DataFiles data_files;
+  std::shared_ptr<StringTable> strings;  // every string of its constants and attributes
+  std::string unread_constant;           // why one is not supported, which is told after the unsupported operators
 };
 
 // `path` is where the bytes came from, for finding external data; empty if they came from no file. Data that

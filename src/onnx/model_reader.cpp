@@ -2,11 +2,14 @@
 #include <algorithm>
 #include <iterator>
 #include <unordered_set>
+#include <utility>
 
+#include "onnx/constant_reader.h"
+#include "onnx/declared_parts.h"
 #include "onnx/model.h"
 #include "onnx/model_size.h"
+#include "onnx/node_order.h"
 #include "onnx/other_formats.h"
-#include "onnx/tensor_reader.h"
 #include "onnx/wire.h"
 
 namespace keel::onnx {
@@ -38,14 +41,39 @@ void read_tensor_type(std::string_view message, Declaration& declaration) {
   }
 }
 
+// The types that are supported nest in the order optional, sequence, map, tensor.
+void read_type(std::string_view message, Declaration& declaration) {
+  for (WireReader wire(message); wire.next() && declaration.container != Container::Other;) {
+    const Container outer = declaration.container;
+    uint64_t inner_field = 1;
+    switch (wire.field()) {
+      case 1: read_tensor_type(wire.bytes(), declaration); continue;
+      case 4: declaration.container = outer == Container::Tensor ? Container::Sequence : Container::Other; break;
+      case 5:
+        declaration.container = outer == Container::Tensor     ? Container::Map
+                                : outer == Container::Sequence ? Container::Maps
+                                                               : Container::Other;
+        inner_field = 2;
+        break;
+      case 6: continue;
+      case 9:
+        if (std::exchange(declaration.is_optional, true) || outer != Container::Tensor)
+          declaration.container = Container::Other;
+        break;
+      default: declaration.container = Container::Other; continue;
+    }
+    for (WireReader inner(wire.bytes()); inner.next();) {
+      if (inner.field() == inner_field) read_type(inner.bytes(), declaration);
+      if (inner.field() == 1 && inner_field == 2) declaration.key_type = inner.integer();
+    }
+  }
+}
+
 Declaration read_declaration(std::string_view message) {
   Declaration declaration;
   for (WireReader wire(message); wire.next();) {
     if (wire.field() == 1) declaration.name = wire.bytes();
-    if (wire.field() != 2) continue;
-    for (WireReader type(wire.bytes()); type.next();) {
-      if (type.field() == 1) read_tensor_type(type.bytes(), declaration);
-    }
+    if (wire.field() == 2) read_type(wire.bytes(), declaration);
   }
   return declaration;
 }
@@ -76,7 +104,7 @@ void read_opset(std::string_view message, int64_t& opset) {
 
 class GraphReader {
  public:
-  explicit GraphReader(TensorReader& tensors) : tensors_(tensors) {}
+  GraphReader(TensorReader& tensors, Model& model) : model_(model), constants_(tensors, *model.strings) {}
 
   GraphProto read(std::string_view message, int depth) {
     if (depth > kMostNesting) fail(ErrorCode::Unsupported, "graphs are nested more than {} deep", kMostNesting);
@@ -85,13 +113,14 @@ class GraphReader {
     for (WireReader wire(message); wire.next();) {
       switch (wire.field()) {
         case 1: graph.nodes.push_back(read_node(wire.bytes(), depth)); break;
-        case 5: graph.initializers.push_back(tensors_.read(wire.bytes())); break;
+        case 5: graph.initializers.push_back(read_constant(wire.bytes(), false)); break;
         case 11: graph.inputs.push_back(read_declaration(wire.bytes())); break;
         case 12: graph.outputs.push_back(read_declaration(wire.bytes())); break;
-        case 15: fail(ErrorCode::Unsupported, "sparse initializers are not supported");
+        case 15: graph.initializers.push_back(read_constant(wire.bytes(), true)); break;
         default: break;
       }
     }
+    sort_nodes(graph);
     return graph;
   }
 
@@ -112,6 +141,7 @@ class GraphReader {
         default: break;
       }
     }
+    sort_nodes(function.body);
     return {key, std::move(function)};
   }
 
@@ -123,6 +153,26 @@ class GraphReader {
       if (wire.field() == field) check_node_count(++nodes_);
     }
     return nodes_ - before;
+  }
+
+  NamedTensor read_constant(std::string_view message, bool is_sparse) {
+    try {
+      return is_sparse ? constants_.read_sparse(message) : constants_.read(message);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Unsupported) throw;
+      if (model_.unread_constant.empty()) model_.unread_constant = error.what();
+      return {};
+    }
+  }
+
+  AttributeValue read_constant_value(std::string_view message, bool is_sparse) {
+    const NamedTensor constant = read_constant(message, is_sparse);
+    return constant.is_text ? AttributeValue(TextTensor{constant.tensor}) : constant.tensor;
+  }
+
+  std::string_view interned(std::string_view text) {
+    model_.strings->intern(text);
+    return text;
   }
 
   NodeProto read_node(std::string_view message, int depth) {
@@ -153,12 +203,13 @@ class GraphReader {
         case 1: attribute.name = wire.bytes(); break;
         case 2: attribute.value = wire.real(); break;
         case 3: attribute.value = wire.integer(); break;
-        case 4: attribute.value = wire.bytes(); break;
-        case 5: attribute.value = tensors_.read(wire.bytes()).tensor; break;
+        case 4: attribute.value = interned(wire.bytes()); break;
+        case 5: attribute.value = read_constant_value(wire.bytes(), false); break;
         case 6: attribute.value = std::make_shared<const GraphProto>(read(wire.bytes(), depth + 1)); break;
         case 7: wire.append_to(floats); break;
         case 8: wire.append_to(integers); break;
-        case 9: strings.push_back(wire.bytes()); break;
+        case 9: strings.push_back(interned(wire.bytes())); break;
+        case 22: attribute.value = read_constant_value(wire.bytes(), true); break;
         case 21: attribute.reference = wire.bytes(); break;
         case 20: type = wire.integer(); break;
         default: break;
@@ -171,7 +222,8 @@ class GraphReader {
     return attribute;
   }
 
-  TensorReader& tensors_;
+  Model& model_;
+  ConstantReader constants_;
   int64_t nodes_ = 0;
 };
 
@@ -192,9 +244,11 @@ void read_into(Model& model, const std::filesystem::path& path) {
   // The operator sets are written after the graph.
   if (!has_opsets) fail(ErrorCode::NotOnnx, "it names no operator set, so it is probably truncated");
   TensorReader tensors(model.source, path, model.data_files);
-  model.graph = GraphReader(tensors).read(*graph, 0);
-  for (const std::string_view function : functions)
-    model.functions.insert(GraphReader(tensors).read_function(function));
+  model.strings = std::make_shared<StringTable>();
+  model.strings->intern(kUnusedLabel);
+  GraphReader reader(tensors, model);
+  model.graph = reader.read(*graph, 0);
+  for (const std::string_view function : functions) model.functions.insert(reader.read_function(function));
   model.data_files = tensors.data_files();
 }
 
@@ -230,6 +284,7 @@ Model read_model(SharedBytes source, const std::filesystem::path& path, const Da
   if (model.ir_version >= 4)
     std::ranges::copy_if(model.graph.inputs, std::back_inserter(model.overridable), has_default);
   std::erase_if(model.graph.inputs, has_default);
+  split_into_parts(model.graph);
   return model;
 }
 

@@ -20,9 +20,14 @@ Value single_element(Value x) {
 
 }  // namespace
 
+const Item& NodeContext::item(size_t index) const {
+  if (index >= inputs_.size()) fail(ErrorCode::InvalidModel, "its input {} is missing", index);
+  return inputs_[index];
+}
+
 Value NodeContext::input(size_t index) const {
   if (!has_input(index)) fail(ErrorCode::InvalidModel, "its input {} is missing", index);
-  return inputs_[index];
+  return inputs_[index].tensor();
 }
 
 Value NodeContext::input(size_t index, int least_rank) const {
@@ -42,8 +47,8 @@ Values NodeContext::inputs(size_t first) const {
   return values;
 }
 
-Values NodeContext::lower_as(std::string_view name, Values inputs) {
-  Values own = std::exchange(inputs_, std::move(inputs));
+Values NodeContext::lower_as(std::string_view name, const Values& inputs) {
+  Items own = std::exchange(inputs_, Items(inputs.begin(), inputs.end()));
   Values outputs = find_operator(name)->lower(*this);
   inputs_ = std::move(own);
   return outputs;
@@ -54,6 +59,12 @@ const AttributeValue* NodeContext::find_value(std::string_view name) {
   if (found == node_.attributes.end()) return nullptr;
   read_[found - node_.attributes.begin()] = true;
   return &found->value;
+}
+
+std::optional<NamedTensor> NodeContext::find_constant(std::string_view name) {
+  if (const auto* text = std::get_if<TextTensor>(find_value(name))) return NamedTensor{name, text->ids, true};
+  const std::optional<Tensor> numbers = find<Tensor>(name);
+  return numbers ? std::optional(NamedTensor{name, *numbers}) : std::nullopt;
 }
 
 std::string_view NodeContext::choice(std::string_view name, std::initializer_list<std::string_view> choices) {

@@ -16,29 +16,34 @@ using Dims = std::vector<Dim>;
 
 class NodeContext {
  public:
-  NodeContext(const NodeProto& node, Scope& scope, Values inputs)
+  NodeContext(const NodeProto& node, Scope& scope, Items inputs)
       : node_(node), scope_(scope), inputs_(std::move(inputs)), read_(node.attributes.size()) {}
 
   [[nodiscard]] int64_t opset() const { return scope_.state().opset; }
   [[nodiscard]] Scope& scope() const { return scope_; }
   [[nodiscard]] Builder& builder() const { return scope_.builder(); }
 
-  [[nodiscard]] bool has_input(size_t index) const { return index < inputs_.size() && inputs_[index]; }
+  [[nodiscard]] bool has_input(size_t index) const {
+    return index < inputs_.size() && !inputs_[index].is(Container::Nothing);
+  }
   [[nodiscard]] Value input(size_t index) const;
   [[nodiscard]] Value input(size_t index, int least_rank) const;
   // Absent if it was left out.
-  [[nodiscard]] Value optional_input(size_t index) const { return has_input(index) ? inputs_[index] : Value(); }
+  [[nodiscard]] Value optional_input(size_t index) const { return has_input(index) ? input(index) : Value(); }
   // An input with exactly one element, as a scalar.
   [[nodiscard]] Value scalar_input(size_t index) const;
   // All from `first` on; none may be left out.
   [[nodiscard]] Values inputs(size_t first = 0) const;
+  // For the operators that take more than tensors of numbers. An input that is left out is Nothing.
+  [[nodiscard]] const Items& items() const { return inputs_; }
+  [[nodiscard]] const Item& item(size_t index) const;
   [[nodiscard]] size_t output_count() const { return node_.outputs.size(); }
   [[nodiscard]] bool wants_output(size_t index) const {
     return index < output_count() && !node_.outputs[index].empty();
   }
 
   // Lowers another operator with this node's attributes.
-  Values lower_as(std::string_view name, Values inputs);
+  Values lower_as(std::string_view name, const Values& inputs);
 
   // T is one of AttributeValue's types.
   template <class T>
@@ -55,6 +60,8 @@ class NodeContext {
     if (!value) fail(ErrorCode::InvalidModel, "the attribute \"{}\" is missing", name);
     return std::move(*value);
   }
+  // A tensor of numbers or of strings.
+  std::optional<NamedTensor> find_constant(std::string_view name);
   int64_t integer(std::string_view name, int64_t otherwise) { return find<int64_t>(name).value_or(otherwise); }
   bool flag(std::string_view name, bool otherwise = false) { return integer(name, otherwise ? 1 : 0) != 0; }
   float real(std::string_view name, float otherwise) { return find<float>(name).value_or(otherwise); }
@@ -82,7 +89,7 @@ class NodeContext {
 
   const NodeProto& node_;
   Scope& scope_;
-  Values inputs_;
+  Items inputs_;
   std::vector<bool> read_;
 };
 

@@ -11,13 +11,38 @@ std::string full_name(const NodeProto& node) {
 const Operator* find_operator(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const Operator*> table;
-    for (const Operators family :
-         {activation_operators(), attention_operators(),    control_flow_operators(), convolution_operators(),
-          creation_operators(),   einsum_operators(),       elementwise_operators(),  fused_operators(),
-          indexing_operators(),   loss_operators(),         matrix_operators(),       normalisation_operators(),
-          pooling_operators(),    quantisation_operators(), random_operators(),       recurrent_operators(),
-          reduction_operators(),  reshaping_operators(),    resize_operators(),       sampling_operators(),
-          selection_operators(),  signal_operators(),       slicing_operators()}) {
+    for (const Operators family : {activation_operators(),
+                                   attention_operators(),
+                                   contrib_attention_operators(),
+                                   contrib_quantised_operators(),
+                                   control_flow_operators(),
+                                   convolution_operators(),
+                                   creation_operators(),
+                                   einsum_operators(),
+                                   elementwise_operators(),
+                                   fused_operators(),
+                                   indexing_operators(),
+                                   loss_operators(),
+                                   matrix_operators(),
+                                   ml_feature_operators(),
+                                   ml_linear_operators(),
+                                   ml_tree_operators(),
+                                   n_gram_operators(),
+                                   normalisation_operators(),
+                                   pooling_operators(),
+                                   quantisation_operators(),
+                                   random_operators(),
+                                   recurrent_operators(),
+                                   reduction_operators(),
+                                   reshaping_operators(),
+                                   resize_operators(),
+                                   sampling_operators(),
+                                   selection_operators(),
+                                   sequence_operators(),
+                                   signal_operators(),
+                                   slicing_operators(),
+                                   text_operators(),
+                                   unique_operators()}) {
       for (const Operator& row : family) table.emplace(row.name, &row);
     }
     return table;

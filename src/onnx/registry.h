@@ -8,15 +8,24 @@
 
 namespace keel::onnx {
 
+// Most lowerings take and give only tensors of numbers; text_movement.h lets some of those serve for strings too.
 struct Operator {
+  constexpr Operator(std::string_view its_name, Values (*on_tensors)(NodeContext&))
+      : name(its_name), lower(on_tensors) {}
+  constexpr Operator(std::string_view its_name, Items (*on_items)(NodeContext&))
+      : name(its_name), lower_items(on_items) {}
+
   std::string_view name;
-  Values (*lower)(NodeContext& node);
+  Values (*lower)(NodeContext& node) = nullptr;
+  Items (*lower_items)(NodeContext& node) = nullptr;
 };
 
 using Operators = std::span<const Operator>;
 
 Operators activation_operators();
 Operators attention_operators();
+Operators contrib_attention_operators();
+Operators contrib_quantised_operators();
 Operators control_flow_operators();
 Operators convolution_operators();
 Operators creation_operators();
@@ -26,6 +35,10 @@ Operators fused_operators();
 Operators indexing_operators();
 Operators loss_operators();
 Operators matrix_operators();
+Operators ml_feature_operators();
+Operators ml_linear_operators();
+Operators ml_tree_operators();
+Operators n_gram_operators();
 Operators normalisation_operators();
 Operators pooling_operators();
 Operators quantisation_operators();
@@ -36,8 +49,11 @@ Operators reshaping_operators();
 Operators resize_operators();
 Operators sampling_operators();
 Operators selection_operators();
+Operators sequence_operators();
 Operators signal_operators();
 Operators slicing_operators();
+Operators text_operators();
+Operators unique_operators();
 
 // The name in the table: "Conv", or "com.microsoft.Gelu".
 std::string full_name(const NodeProto& node);

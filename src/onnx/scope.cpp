@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "onnx/declared_parts.h"
 #include "onnx/model_size.h"
 #include "onnx/registry.h"
+#include "onnx/text_movement.h"
 
 namespace keel::onnx {
 namespace {
@@ -30,45 +32,44 @@ std::string describe(const NodeProto& node) {
 
 }  // namespace
 
-Values Scope::lower(const GraphProto& graph, const Values& inputs) {
-  if (inputs.size() != graph.inputs.size()) {
-    fail(ErrorCode::InvalidModel, "the nested graph has {} inputs, but is given {}", graph.inputs.size(),
-         inputs.size());
-  }
+Items Scope::lower(const GraphProto& graph, const Items& inputs) {
+  const std::vector<Whole> declared = wholes_of(graph.inputs);
+  if (inputs.size() != declared.size())
+    fail(ErrorCode::InvalidModel, "the nested graph has {} inputs, but is given {}", declared.size(), inputs.size());
   const Override depth(state_.depth, state_.depth + 1);
   check_depth(state_.depth);
   const Origins outer_origins = builder_.origins();
   builder_.set_origins({});
   for (const NamedTensor& initializer : graph.initializers)
-    values_[initializer.name] = builder_.constant(initializer.tensor);
-  for (size_t i = 0; i < inputs.size(); ++i) values_[graph.inputs[i].name] = inputs[i];
+    values_[initializer.name] = {builder_.constant(initializer.tensor), initializer.is_text};
+  for (size_t i = 0; i < inputs.size(); ++i) values_[declared[i].declared->name] = inputs[i];
   for (const NodeProto& node : graph.nodes) lower_node(node);
   builder_.set_origins(outer_origins);
-  Values outputs;
-  for (const Declaration& output : graph.outputs) {
-    outputs.push_back(find(output.name));
-    if (!outputs.back()) fail(ErrorCode::InvalidModel, "the output \"{}\" is an input that was left out", output.name);
-  }
+  Items outputs;
+  for (const Whole& output : wholes_of(graph.outputs)) outputs.push_back(find(output.declared->name));
   return outputs;
 }
 
 void Scope::lower_node(const NodeProto& written) {
   if (--state_.lowerings_left < 0)
     fail(ErrorCode::Unsupported, "loops are nested so deeply that the shapes of their values do not settle");
-  const NodeProto node = with_references_resolved(written);
+  const auto is_reference = [](const Attribute& attribute) { return !attribute.reference.empty(); };
+  const bool has_references = std::ranges::any_of(written.attributes, is_reference);
+  const NodeProto resolved = has_references ? with_references_resolved(written) : NodeProto();
+  const NodeProto& node = has_references ? resolved : written;
   const std::string description = describe(node);
   builder_.set_origins({static_cast<int>(state_.origins.size())});
   state_.origins.push_back(description);
   try {
-    Values inputs;
-    for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Value() : find(name));
+    Items inputs;
+    for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Item() : find(name));
     const FunctionProto* function = find_function(state_.functions, node);
-    const Values outputs =
+    Items outputs =
         function != nullptr ? call(*function, node, std::move(inputs)) : lower_operator(node, std::move(inputs));
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
-      if (i >= outputs.size() || !outputs[i]) fail(ErrorCode::Unsupported, "its output {} is not supported", i);
-      values_[node.outputs[i]] = outputs[i];
+      if (i >= outputs.size()) fail(ErrorCode::Unsupported, "its output {} is not supported", i);
+      values_[node.outputs[i]] = std::move(outputs[i]);
     }
   } catch (const NeedsInputValues&) {
     throw;
@@ -79,14 +80,20 @@ void Scope::lower_node(const NodeProto& written) {
   }
 }
 
-Values Scope::lower_operator(const NodeProto& node, Values inputs) {
+Items Scope::lower_operator(const NodeProto& node, Items inputs) {
+  const Operator& row = *find_operator(full_name(node));
+  const bool is_text = row.lower != nullptr && gives_text(row.name, inputs);
   NodeContext context(node, *this, std::move(inputs));
-  Values outputs = find_operator(full_name(node))->lower(context);
+  Items outputs = row.lower == nullptr ? row.lower_items(context) : Items();
+  for (const Value& output : row.lower != nullptr ? row.lower(context) : Values()) {
+    if (outputs.size() < node.outputs.size() && !node.outputs[outputs.size()].empty() && !output) break;
+    outputs.emplace_back(output, is_text);
+  }
   context.check_all_attributes_read();
   return outputs;
 }
 
-Values Scope::call(const FunctionProto& function, const NodeProto& node, Values inputs) {
+Items Scope::call(const FunctionProto& function, const NodeProto& node, Items inputs) {
   Scope body(state_, builder_, this);
   std::vector<Attribute>& arguments = body.arguments_.emplace(node.attributes);
   arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
@@ -118,10 +125,16 @@ Values Scope::counters() {
   return all;
 }
 
-Value Scope::find(std::string_view name) {
+const Item& Scope::find(std::string_view name) {
   if (const auto known = values_.find(name); known != values_.end()) return known->second;
   if (parent_ == nullptr) fail(ErrorCode::InvalidModel, "no input, initializer or earlier node defines \"{}\"", name);
   return values_[name] = capture(parent_->find(name));
+}
+
+Item Scope::capture(Item outer) {
+  for (Value& part : outer.parts) part = capture(part);
+  outer.presence = capture(outer.presence);
+  return outer;
 }
 
 Value Scope::capture(Value outer) {

@@ -4,8 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "ir/builder.h"
-#include "onnx/model.h"
+#include "onnx/item.h"
 
 namespace keel::onnx {
 
@@ -14,6 +13,7 @@ class RankGuesser;
 // Shared by all scopes of one model.
 struct ImportState {
   const Functions& functions;
+  const StringTable& strings;
   int64_t opset = 0;
   std::vector<std::string> origins;
   int symbol_count = 0;
@@ -34,12 +34,13 @@ class Scope {
   [[nodiscard]] Builder& builder() const { return builder_; }
 
   // Lowers the graph's nodes and returns its outputs.
-  Values lower(const GraphProto& graph, const Values& inputs);
+  Items lower(const GraphProto& graph, const Items& inputs);
 
   // The parent's values that this graph takes as inputs, in order, after those given to lower().
   [[nodiscard]] const Values& captured() const { return captured_; }
   // A value of the parent, as this graph sees it.
   Value capture(Value outer);
+  Item capture(Item outer);
   // The indices of the model's inputs that a value is computed from; none if anything else also decides it.
   [[nodiscard]] std::vector<int> deciding_inputs(Value value) const;
 
@@ -55,16 +56,16 @@ class Scope {
   Values counters();
 
  private:
-  Value find(std::string_view name);
+  const Item& find(std::string_view name);
   void lower_node(const NodeProto& written);
-  Values lower_operator(const NodeProto& node, Values inputs);
-  Values call(const FunctionProto& function, const NodeProto& node, Values inputs);
+  Items lower_operator(const NodeProto& node, Items inputs);
+  Items call(const FunctionProto& function, const NodeProto& node, Items inputs);
   [[nodiscard]] NodeProto with_references_resolved(NodeProto node) const;
 
   ImportState& state_;
   Builder& builder_;
   Scope* parent_;
-  std::unordered_map<std::string_view, Value> values_;
+  std::unordered_map<std::string_view, Item> values_;
   std::optional<std::vector<Attribute>> arguments_;  // for the body of a function
   Value iteration_;
   std::unordered_map<ValueId, Value> true_positions_;

@@ -2,7 +2,17 @@
 
 #include <cmath>
 
+#include "onnx/operators/interpolation.h"
+
 namespace keel::onnx {
+namespace {
+
+Value softmax_with_sink(Value scores, Value sink) {
+  const Value extra = broadcast(cast(sink, scores.dtype()), with_dim(scores.shape(), 3, 1));
+  return slice(softmax(concat({scores, extra}, 3)), 3, 0, scores.dim(3));
+}
+
+}  // namespace
 
 Value split_heads(Value x, int64_t heads) {
   if (x.rank() != 3 || heads < 1) fail(ErrorCode::InvalidModel, "{} cannot be split into {} heads", x.type(), heads);
@@ -35,11 +45,14 @@ AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, floa
       scale != 0 ? builder.scalar(DType::F32, scale) : 1.0 / sqrt(cast(builder.size(q.dim(3)), DType::F32));
   AttentionSteps steps;
   steps.scores = dot(q, for_each_head(k)) * cast(factor, register_type(q.dtype()));
-  steps.capped = softcap != 0 ? tanh(steps.scores / softcap) * softcap : steps.scores;
-  steps.biased = mask.bias()
-                     ? steps.capped + broadcast(cast(mask.bias(), register_type(q.dtype())), steps.scores.shape())
-                     : steps.capped;
-  steps.weights = softmax(steps.biased);
+  const Value bias =
+      mask.bias() ? broadcast(cast(mask.bias(), register_type(q.dtype())), steps.scores.shape()) : Value();
+  const auto capped = [&](Value x) { return softcap != 0 ? tanh(x / softcap) * softcap : x; };
+  const bool caps_bias = mask.is_capped && bias && softcap != 0;
+  steps.capped = capped(caps_bias ? steps.scores + bias : steps.scores);
+  steps.biased = caps_bias ? where(equal(bias, -std::numeric_limits<double>::infinity()), bias, steps.capped)
+                           : plus_optional(steps.capped, bias);
+  steps.weights = mask.sink ? softmax_with_sink(steps.biased, mask.sink) : softmax(steps.biased);
   if (mask.bias()) steps.weights = where(is_nan(steps.weights), 0.0, steps.weights);
   steps.result = dot(cast(steps.weights, v.dtype()), transposed(for_each_head(v)));
   return steps;
@@ -58,6 +71,35 @@ Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
   const Value rest = slice(x, last, 2 * pairs, x.dim(last) - 2 * pairs);
   if (!interleaved) return concat({turned[0], turned[1], rest}, last);
   return concat({reshape(stack(turned, last + 1), with_dim(x.shape(), last, 2 * pairs)), rest}, last);
+}
+
+Value after_past(Value past, Value x) { return past ? concat({past, x}, 2) : x; }
+
+Value per_sample(Value x) { return along_axis(cast(x, DType::I64), 0, 4); }
+
+Value rotated(Value x, Value cosines, Value sines, Value positions, int64_t size, bool interleaved) {
+  const auto looked_up = [&](Value table) {
+    if (positions) table = gather(table, 0, checked_positions(positions, table.dim(0)));
+    if (table.rank() != 3)
+      fail(ErrorCode::InvalidModel, "the angles have shape {}, but need 3 axes", shape_text(table.shape()));
+    return with_unit_axis(size > 0 ? slice(table, 2, 0, min(table.dim(2), size / 2)) : table, 1);
+  };
+  return rotate(x, looked_up(cosines), looked_up(sines), interleaved);
+}
+
+Value written_at(Value cache, Value update, int axis, Value start, bool circular) {
+  Builder& builder = cache.builder();
+  Value source = builder.iota(cache.dim(axis)) - along_axis(cast(start, DType::I64), 0, 2);
+  if (circular) source = wrapped(source, cache.dim(axis));
+  update = expect_shape(update, with_dim(cache.shape(), axis, update.dim(axis)),
+                        "the update has shape {}, but the cache needs {}");
+  const Value rows = move_axis(update, axis, 1);
+  const Value firsts = along_axis(builder.iota(rows.dim(0)), 0, 2) * builder.size(rows.dim(1));
+  const Value picked =
+      gather(reshape(rows, spliced(rows.shape(), 0, 2, {rows.dim(0) * rows.dim(1)})), 0, firsts + source);
+  const Value is_new = binary(MapOp::And, at_most(0.0, source), less(source, builder.size(rows.dim(1))));
+  return where(reshape(is_new, with_dim(with_dim(Shape(cache.rank(), 1), 0, is_new.dim(0)), axis, is_new.dim(1))),
+               move_axis(picked, 1, axis), cache);
 }
 
 }  // namespace keel::onnx

@@ -20,6 +20,11 @@ class AttentionMask {
   void add(Value mask, double hidden = -std::numeric_limits<double>::infinity());
   [[nodiscard]] Value bias() const { return bias_; }
 
+  // Whether a softcap applies to the bias too. A key that it hides with -infinity stays hidden.
+  bool is_capped = false;
+  // One more score for each row, which takes its share of the softmax but has no value. May be absent.
+  Value sink;
+
  private:
   Value bias_;
 };
@@ -37,5 +42,17 @@ AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, floa
 
 // Rotates the leading pairs of each vector. `cosines` and `sines` have one for each pair, and broadcast against x.
 Value rotate(Value x, Value cosines, Value sines, bool interleaved);
+
+// The angles' tables are [position, pair] with positions of [batch, sequence], or already [batch, sequence, pair].
+Value rotated(Value x, Value cosines, Value sines, Value positions, int64_t size, bool interleaved);
+
+// One for each sample, along the first of four axes.
+Value per_sample(Value x);
+
+// `past` may be absent.
+Value after_past(Value past, Value x);
+
+// The cache, with `update` written along `axis` from each sample's `start` on.
+Value written_at(Value cache, Value update, int axis, Value start, bool circular);
 
 }  // namespace keel::onnx

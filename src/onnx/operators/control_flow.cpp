@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "onnx/operators/nested.h"
+#include "onnx/operators/item_loop.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -15,7 +15,7 @@ Dim truth(Scope& scope, Value condition) {
 }
 
 // A branch that the sizes do not fit is only wrong if it is taken.
-std::optional<Values> lower_branch(NodeContext& node, Nested& nested, const GraphProto& graph, const Dim& is_taken) {
+std::optional<Items> lower_branch(NodeContext& node, Nested& nested, const GraphProto& graph, const Dim& is_taken) {
   try {
     return nested.scope.lower(graph, {});
   } catch (const Error& error) {
@@ -25,7 +25,7 @@ std::optional<Values> lower_branch(NodeContext& node, Nested& nested, const Grap
   }
 }
 
-Values branch(NodeContext& node) {
+Items branch(NodeContext& node) {
   const auto then_graph = node.required<GraphAttribute>("then_branch");
   const auto else_graph = node.required<GraphAttribute>("else_branch");
   op::If op{truth(node.scope(), node.input(0))};
@@ -35,17 +35,23 @@ Values branch(NodeContext& node) {
   if (op.condition.is_constant()) return inlined(op.condition != 0);
   // Both branches take all the values that either uses.
   Nested first(node);
-  const std::optional<Values> then_lowered = lower_branch(node, first, *then_graph, op.condition);
-  if (!then_lowered) return inlined(false);
-  const Values& then_outputs = *then_lowered;
+  const std::optional<Items> then_items = lower_branch(node, first, *then_graph, op.condition);
+  if (!then_items) return inlined(false);
   Nested second(node);
   for (const Value& outer : first.scope.captured()) second.scope.capture(outer);
-  const std::optional<Values> else_lowered = lower_branch(node, second, *else_graph, 1 - op.condition);
-  if (!else_lowered) return inlined(true);
-  const Values& else_outputs = *else_lowered;
+  const std::optional<Items> else_items = lower_branch(node, second, *else_graph, 1 - op.condition);
+  if (!else_items) return inlined(true);
   for (const Value& outer : second.scope.captured()) first.scope.capture(outer);
-  if (then_outputs.size() != else_outputs.size())
+  if (then_items->size() != else_items->size())
     fail(ErrorCode::InvalidModel, "its branches have different numbers of outputs");
+  std::vector<Passage> passages(then_items->begin(), then_items->end());
+  Values then_outputs;
+  Values else_outputs;
+  for (size_t i = 0; i < passages.size(); ++i) {
+    passages[i].widen((*else_items)[i]);
+    passages[i].append_parts(first.builder, (*then_items)[i], then_outputs);
+    passages[i].append_parts(second.builder, (*else_items)[i], else_outputs);
+  }
   // PyTorch writes squeeze() as an If on a size, whose branches differ in rank. The plan is then for ordinary sizes.
   if (!std::ranges::equal(then_outputs, else_outputs, {}, &Value::rank, &Value::rank)) {
     constexpr int64_t kOrdinarySize = 7;
@@ -65,25 +71,33 @@ Values branch(NodeContext& node) {
   }
   op.then_branch = first.finish(then_outputs);
   op.else_branch = second.finish(else_outputs);
-  return node.builder().append(std::move(op), second.scope.captured(), std::move(types));
+  const Values results = node.builder().append(std::move(op), second.scope.captured(), std::move(types));
+  std::span<const Value> rest = results;
+  Items outputs;
+  for (const Passage& passage : passages) outputs.push_back(passage.take(rest));
+  return outputs;
 }
 
-Values loop(NodeContext& node) {
+Items loop(NodeContext& node) {
   const auto graph = node.required<GraphAttribute>("body");
   if (graph->outputs.empty()) fail(ErrorCode::InvalidModel, "its body has no outputs");
   LoopControl control{.most_trips = node.has_input(0) ? node.dim(node.input(0)) : kDimLimit,
                       .enters = node.has_input(1) ? truth(node.scope(), node.input(1)) : 1};
-  return lower_loop(node, control, node.inputs(2), [&](Scope& scope, Value iteration, const Values& carried) {
+  const Items initial(node.items().begin() + std::min<int64_t>(std::ssize(node.items()), 2), node.items().end());
+  const bool never_runs = control.enters == 0 || provably_at_most(control.most_trips, 0);
+  if (never_runs && graph->outputs.size() == initial.size() + 1) return initial;
+  const auto body = [&](Scope& scope, Value iteration, const Items& carried) {
     const Value going = scope.builder().scalar(DType::Bool, 1);
-    Values inputs{iteration, node.has_input(1) ? reshape(going, Shape(node.input(1).rank(), 1)) : going};
+    Items inputs{iteration, node.has_input(1) ? reshape(going, Shape(node.input(1).rank(), 1)) : going};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
-    const Values outputs = scope.lower(*graph, inputs);
+    const Items outputs = scope.lower(*graph, inputs);
     // A loop that has a trip count and no condition is a plain for loop.
-    control.continues = node.has_input(0) && !node.has_input(1) ? 1 : truth(scope, outputs[0]);
+    control.continues = node.has_input(0) && !node.has_input(1) ? 1 : truth(scope, outputs[0].tensor());
     if (!node.has_input(0) && control.continues == 1 && control.enters != 0)
       fail(ErrorCode::InvalidModel, "the loop never ends");
-    return Values(outputs.begin() + 1, outputs.end());
-  });
+    return Items(outputs.begin() + 1, outputs.end());
+  };
+  return lower_item_loop(node, control, initial, growing_sequences(*graph, initial.size()), body);
 }
 
 // The axis along which each of Scan's inputs or outputs runs, and whether it runs backwards.
@@ -105,30 +119,103 @@ class ScanOrder {
   Integers directions_;
 };
 
-Values scan(NodeContext& node) {
-  if (node.opset() < 9) fail(ErrorCode::Unsupported, "the form of opset 8, with a batch axis, is not supported");
-  const auto graph = node.required<GraphAttribute>("body");
-  Values initial = node.inputs();
-  const auto count = node.required<int64_t>("num_scan_inputs");
-  if (count < 1 || count > std::ssize(initial)) fail(ErrorCode::InvalidModel, "num_scan_inputs is {}", count);
-  Values scanned(initial.end() - count, initial.end());
-  initial.resize(initial.size() - count);
+// Scan's body, on tensors alone. It keeps note of which of them hold strings.
+class ScanBody {
+ public:
+  ScanBody(NodeContext& node, size_t first_input) : graph_(node.required<GraphAttribute>("body")) {
+    const auto count = node.required<int64_t>("num_scan_inputs");
+    const Values inputs = node.inputs(first_input);
+    if (count < 1 || count > std::ssize(inputs)) fail(ErrorCode::InvalidModel, "num_scan_inputs is {}", count);
+    states.assign(inputs.begin(), inputs.end() - count);
+    scanned.assign(inputs.end() - count, inputs.end());
+    for (size_t i = 0; i < inputs.size(); ++i) takes_text_.push_back(node.item(first_input + i).form.is_text);
+  }
+
+  Values lower(Scope& scope, const Values& inputs) {
+    Values outputs;
+    gives_text_.clear();
+    for (const Item& output : scope.lower(*graph_, marked(inputs, takes_text_))) {
+      const size_t index = outputs.size();
+      if (index < states.size() && output.form.is_text != takes_text_[index])
+        fail(ErrorCode::InvalidModel, "its state {} holds both strings and numbers", index);
+      outputs.push_back(output.tensor());
+      gives_text_.push_back(output.form.is_text);
+    }
+    return outputs;
+  }
+
+  [[nodiscard]] Items results(const Values& outputs) const { return marked(outputs, gives_text_); }
+
+  Values states;
+  Values scanned;
+
+ private:
+  static Items marked(const Values& tensors, const std::vector<bool>& is_text) {
+    Items items;
+    for (const Value& tensor : tensors) items.emplace_back(tensor, is_text[items.size()]);
+    return items;
+  }
+
+  GraphAttribute graph_;
+  std::vector<bool> takes_text_, gives_text_;
+};
+
+Value with_leading_sizes(Value x, const Shape& sizes) {
+  const int count = static_cast<int>(sizes.size());
+  return expect_shape(x, spliced(x.shape(), 0, std::min(count, x.rank()), sizes),
+                      "an input has shape {}, but the first scanned one needs {}");
+}
+
+// The form of opset 8 scans each sample of a batch on its own, and may be given their lengths.
+Items scan_batch(NodeContext& node) {
+  ScanBody body(node, 1);
+  const Integers directions = node.find<Integers>("directions").value_or(Integers());
+  const Dim batch = body.scanned[0].dim(0);
+  const Dim longest = body.scanned[0].dim(1);
+  for (Value& x : body.scanned) x = with_leading_sizes(x, {batch, longest});
+  for (Value& x : body.states) x = with_leading_sizes(x, {batch});
+  const Value lengths = node.has_input(0) ? with_leading_sizes(flat(node.input(0)), {batch}) : Value();
+  return body.results(repeat(node, batch, {}, [&](Scope& outer, Value sample, const Values& /*carried*/) {
+    const auto own = [&](Value x) { return take(outer.capture(x), 0, sample); };
+    const Dim length = lengths ? read_dims(outer, own(lengths))[0] : longest;
+    outer.builder().require(min(is_at_most(0, length), is_at_most(length, longest)), "the length {} does not fit {}",
+                            {{length}, {longest}});
+    Values states;
+    std::ranges::transform(body.states, std::back_inserter(states), own);
+    const NodeProto nothing;
+    NodeContext inner(nothing, outer, {});
+    Values outputs = repeat(inner, length, states, [&](Scope& scope, Value iteration, Values inputs) {
+      for (size_t i = 0; i < body.scanned.size(); ++i) {
+        const bool is_reversed = i < directions.size() && directions[i] != 0;
+        const Value time = is_reversed ? scope.builder().size(length - 1) - iteration : iteration;
+        inputs.push_back(take(scope.capture(own(body.scanned[i])), 0, time));
+      }
+      return body.lower(scope, inputs);
+    });
+    for (size_t i = states.size(); i < outputs.size(); ++i) outputs[i] = pad_zeros(outputs[i], 0, 0, longest);
+    return outputs;
+  }));
+}
+
+Items scan(NodeContext& node) {
+  if (node.opset() < 9) return scan_batch(node);
+  ScanBody body(node, 0);
+  Values& scanned = body.scanned;
   const ScanOrder in(node, "input");
   for (size_t i = 0; i < scanned.size(); ++i) {
     scanned[i] = in.directed(i, move_axis(scanned[i], in.axis(i, scanned[i]), 0));
-    scanned[i] = expect_shape(scanned[i], with_dim(scanned[i].shape(), 0, scanned[0].dim(0)),
-                              "a scanned input has shape {}, but the first needs {}");
+    scanned[i] = with_leading_sizes(scanned[i], {scanned[0].dim(0)});
   }
-  Values outputs = repeat(node, scanned[0].dim(0), initial, [&](Scope& scope, Value iteration, Values inputs) {
+  Values outputs = repeat(node, scanned[0].dim(0), body.states, [&](Scope& scope, Value iteration, Values inputs) {
     for (const Value& x : scanned) inputs.push_back(take(scope.capture(x), 0, iteration));
-    return scope.lower(*graph, inputs);
+    return body.lower(scope, inputs);
   });
   const ScanOrder out(node, "output");
-  for (size_t i = 0; initial.size() + i < outputs.size(); ++i) {
-    Value& y = outputs[initial.size() + i];
+  for (size_t i = 0; body.states.size() + i < outputs.size(); ++i) {
+    Value& y = outputs[body.states.size() + i];
     y = move_axis(out.directed(i, y), 0, out.axis(i, y));
   }
-  return outputs;
+  return body.results(outputs);
 }
 
 }  // namespace

@@ -2,21 +2,29 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/operators/text_values.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
 namespace {
 
-Values constant(NodeContext& node) {
-  const auto made = [&](Tensor tensor) { return Values{node.builder().constant(std::move(tensor))}; };
-  if (const auto tensor = node.find<Tensor>("value")) return made(*tensor);
+Items constant(NodeContext& node) {
+  const auto made = [&](Tensor tensor, bool is_text = false) {
+    return Items{{node.builder().constant(std::move(tensor)), is_text}};
+  };
+  for (const std::string_view name : {"value", "sparse_value"}) {
+    if (const auto found = node.find_constant(name)) return made(found->tensor, found->is_text);
+  }
+  if (const auto text = node.find<std::string_view>("value_string"))
+    return made(ids_of(node, {*text}).reshaped({}), true);
+  if (const auto texts = node.find<Texts>("value_strings")) return made(ids_of(node, *texts), true);
   if (const auto real = node.find<float>("value_float")) return made(Tensor::of<float>(DType::F32, {}, {*real}));
   if (const auto number = node.find<int64_t>("value_int")) return made(Tensor::of<int64_t>(DType::I64, {}, {*number}));
   if (const auto reals = node.find<std::vector<float>>("value_floats"))
     return made(Tensor::of(DType::F32, {std::ssize(*reals)}, *reals));
   if (const auto numbers = node.find<Integers>("value_ints"))
     return made(Tensor::of(DType::I64, {std::ssize(*numbers)}, *numbers));
-  fail(ErrorCode::Unsupported, "only dense numeric constants are supported");
+  fail(ErrorCode::InvalidModel, "it has no value");
 }
 
 Values constant_of_shape(NodeContext& node) {

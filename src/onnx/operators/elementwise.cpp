@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "onnx/operators/coded_types.h"
+#include "onnx/operators/text_values.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -107,26 +108,32 @@ Values clamp_between(NodeContext& node) {
   return {x};
 }
 
-Values cast_input(NodeContext& node, DType to) {
-  return {convert_type(node.input(0), to,
-                       {node.flag("saturate", true), node.choice("round_mode", {"up", "down", "nearest"})})};
-}
-
-Values convert(NodeContext& node) { return cast_input(node, element_type(node.required<int64_t>("to"))); }
-
-Values convert_like(NodeContext& node) { return cast_input(node, node.input(1).dtype()); }
-
-Values identity(NodeContext& node) { return {node.input(0)}; }
-
-Values dropout(NodeContext& node) {
-  node.ignore("ratio");
-  node.ignore("seed");
-  if (node.has_input(2) && node.constant_input(2).integers() != Integers{0}) {
-    fail(ErrorCode::Unsupported, "training mode is not supported");
-  }
+// `to` is an element type's number.
+Items cast_input(NodeContext& node, int64_t to) {
+  const Encoding encoding{node.flag("saturate", true), node.choice("round_mode", {"up", "down", "nearest"})};
   const Value x = node.input(0);
-  return {x, broadcast(node.builder().scalar(node.opset() < 10 ? x.dtype() : DType::Bool, 1), x.shape())};
+  const bool is_text = node.item(0).form.is_text;
+  if (to == kStringType) return {Item(is_text ? x : numbers_to_text(node, decoded(x)), true)};
+  return {convert_type(is_text ? text_to_numbers(node, x, element_type(to)) : x, element_type(to), encoding)};
 }
+
+Items convert(NodeContext& node) { return cast_input(node, node.required<int64_t>("to")); }
+
+Items convert_like(NodeContext& node) {
+  return cast_input(node, node.item(1).form.is_text ? kStringType : static_cast<int64_t>(node.input(1).dtype()));
+}
+
+Values reinterpret(NodeContext& node) {
+  const Value x = node.input(0);
+  const DType to = element_type(node.required<int64_t>("to"));
+  if (bits_of(to) != bits_of(x.dtype())) fail(ErrorCode::InvalidModel, "{} and {} differ in width", x.dtype(), to);
+  // Between integers a cast wraps, which keeps the bits.
+  if (to == x.dtype() || (!is_float(to) && !is_float(x.dtype()) && !is_coded(to) && !is_coded(x.dtype())))
+    return {cast(x, to)};
+  return node.builder().append(op::Bitcast{}, {x}, {{to, x.shape()}});
+}
+
+Items identity(NodeContext& node) { return {node.item(0)}; }
 
 }  // namespace
 
@@ -187,7 +194,7 @@ Operators elementwise_operators() {
       {"Cast", convert},
       {"CastLike", convert_like},
       {"Identity", identity},
-      {"Dropout", dropout},
+      {"BitCast", reinterpret},
   });
   return kRows;
 }

@@ -3,6 +3,7 @@
 
 #include "ir/decompose.h"
 #include "onnx/operators/named_activation.h"
+#include "onnx/operators/sliding_window.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -55,6 +56,36 @@ Values fused_conv(NodeContext& node) {
                    std::span(parameters).subspan(parameters.empty() ? 0 : 1));
 }
 
+Values channels_last_conv(NodeContext& node) {
+  return {channels_last(
+      convolve(node, channels_first(node.input(0, 3)), channels_first(node.input(1, 3)), node.optional_input(2)))};
+}
+
+// x has its channels first.
+Value grouped_norm(NodeContext& node, Value x) {
+  const Value grouped = split_axis(x, 1, node.required<int64_t>("groups"), "{} channels do not make {} groups");
+  const Value rows =
+      reshape(grouped, {x.dim(0), grouped.dim(1), product(subshape(grouped.shape(), 2, grouped.rank()))});
+  const auto parameter = [&](size_t index) { return broadcast(along_axis(node.input(index), 1, x.rank()), x.shape()); };
+  const Value y = reshape(normalise(rows, node.real("epsilon", 1e-5F), true), x.shape()) * parameter(1) + parameter(2);
+  return cast(node.flag("activation") ? activate({ActivationKind::Silu}, y) : y, x.dtype());
+}
+
+Values group_norm(NodeContext& node) {
+  const Value x = node.input(0, 3);
+  return {node.flag("channels_last", true) ? channels_last(grouped_norm(node, channels_first(x)))
+                                           : grouped_norm(node, x)};
+}
+
+Values skip_group_norm(NodeContext& node) {
+  if (!node.flag("channels_last", true)) fail(ErrorCode::Unsupported, "its channels must be last");
+  const Value x = node.input(0, 3);
+  Value skip = node.input(3);
+  if (skip.rank() == 2) skip = reshape(skip, spliced(skip.shape(), 1, 1, Shape(x.rank() - 2, 1)));
+  const Value sum = plus_optional(x + broadcast(skip, x.shape()), node.optional_input(4));
+  return {channels_last(grouped_norm(node, channels_first(sum))), sum};
+}
+
 Values simplified_norm(NodeContext& node) { return node.lower_as("RMSNormalization", node.inputs()); }
 
 Value affine_norm(NodeContext& node, Value x, bool centred, Value scale, Value shift) {
@@ -93,6 +124,9 @@ Operators fused_operators() {
       {"com.microsoft.FusedMatMul", fused_matmul},
       {"com.microsoft.FusedGemm", fused_gemm},
       {"com.microsoft.FusedConv", fused_conv},
+      {"com.microsoft.NhwcConv", channels_last_conv},
+      {"com.microsoft.GroupNorm", group_norm},
+      {"com.microsoft.SkipGroupNorm", skip_group_norm},
       {"SimplifiedLayerNormalization", simplified_norm},
       {"com.microsoft.SkipLayerNormalization", skip_norm<true>},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_norm<false>},

@@ -1,6 +1,7 @@
-// Matrix products.
+// Matrix products and determinants.
 #include <array>
 
+#include "onnx/operators/nested.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -20,12 +21,37 @@ Values general_product(NodeContext& node) {
   return {node.has_input(2) && beta != 0 ? y + broadcast(node.input(2) * beta, y.shape()) : y};
 }
 
+// One step of Gaussian elimination with partial pivoting, on [matrix, row, column] and the determinants so far. The
+// rows up to `step` are left meaningless.
+Values eliminate(Scope& scope, Value step, const Values& carried) {
+  const Value rows = along_axis(scope.builder().iota(carried[0].dim(1)), 1, 3);
+  const auto column_of = [&](Value matrices) { return take(matrices, 2, flat(step)); };
+  const Value best =
+      position_of_extreme(ReduceOp::Max, where(less(rows, step), -1.0, abs(column_of(carried[0]))), 1, false);
+  const Value pivot_row = reduce(ReduceOp::Sum, where(equal(rows, best), carried[0], 0.0), {1});
+  const Value pivot = column_of(pivot_row);
+  const Value swapped = where(equal(rows, best), take(carried[0], 1, flat(step)), carried[0]);
+  const Value factors = where(equal(pivot, 0.0), 0.0, column_of(swapped) / pivot);
+  return {swapped - factors * pivot_row, carried[1] * flat(where(equal(best, step), pivot, -pivot))};
+}
+
+Values determinant(NodeContext& node) {
+  const Value x = node.input(0, 2);
+  const Shape batch = subshape(x.shape(), 0, x.rank() - 2);
+  const Dim size = x.dim(-1);
+  const Value square = expect_shape(x, with_dim(x.shape(), x.rank() - 2, size), "its input has shape {}, but needs {}");
+  const Value matrices = reshape(cast(square, register_type(x.dtype())), {product(batch), size, size});
+  const Value ones = broadcast(scalar_like(matrices, 1), {product(batch)});
+  return {cast(reshape(size == 0 ? ones : repeat(node, size, {matrices, ones}, &eliminate)[1], batch), x.dtype())};
+}
+
 }  // namespace
 
 Operators matrix_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"MatMul", matmul},
       {"Gemm", general_product},
+      {"Det", determinant},
   });
   return kRows;
 }

@@ -43,13 +43,28 @@ Value per_channel(NodeContext& node, size_t index, Value x) {
 }
 
 Values batch_norm(NodeContext& node) {
-  node.ignore("momentum");
-  if (node.flag("training_mode") || !node.flag("spatial", true))
-    fail(ErrorCode::Unsupported, "only inference over channels is supported");
-  const Value x = node.input(0).rank() == 1 ? along_axis(node.input(0), 0, 2) : node.input(0, 2);
-  const Value scale = per_channel(node, 1, x) / sqrt(per_channel(node, 4, x) + epsilon(node));
-  const Value y = x * scale + (per_channel(node, 2, x) - per_channel(node, 3, x) * scale);
-  return {reshape(y, node.input(0).shape())};
+  const float momentum = node.real("momentum", 0.9F);
+  Value x = node.input(0).rank() == 1 ? along_axis(node.input(0), 0, 2) : node.input(0, 2);
+  // Without `spatial`, which only opsets 7 and 8 have, each position is a channel of its own.
+  const bool is_spatial = node.flag("spatial", true);
+  if (!is_spatial) x = merged_from(x, 1);
+  const auto parameter = [&](size_t index) {
+    return is_spatial ? per_channel(node, index, x) : broadcast(widened(flat(node.input(index))), {1, x.dim(1)});
+  };
+  Values statistics{parameter(3), parameter(4)};
+  Values outputs(1);
+  if (node.flag("training_mode")) {
+    std::vector<int> axes = axis_range(0, x.rank());
+    axes.erase(axes.begin() + 1);
+    const Value deviations = widened(x) - mean(widened(x), axes);
+    statistics = {mean(widened(x), axes), mean(deviations * deviations, axes)};
+    for (size_t i = 0; i < 2; ++i)
+      outputs.push_back(
+          cast(flat(parameter(3 + i) * momentum + statistics[i] * (1 - momentum)), node.input(3).dtype()));
+  }
+  const Value scale = parameter(1) / sqrt(statistics[1] + epsilon(node));
+  outputs[0] = reshape(x * scale + (parameter(2) - statistics[0] * scale), node.input(0).shape());
+  return outputs;
 }
 
 Value scaled_and_shifted(NodeContext& node, Value x) { return x * per_channel(node, 1, x) + per_channel(node, 2, x); }

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/function_ref.h"
+#include "onnx/operators/selecting.h"
 #include "onnx/operators/sliding_window.h"
 #include "onnx/registry.h"
 
@@ -145,9 +146,25 @@ Values columns_to_image(NodeContext& node) {
                                      "the input has shape {}, but the blocks need {}");
   const Value updates =
       cast(transposed(reshape(columns, {x.dim(0) * channels, targets.size()})), kernel_type(x.dtype()));
-  const Value zeros = broadcast(scalar_like(updates, 0), {product(image), updates.dim(1)});
-  const Value sums = builder.add(op::Scatter{ReduceOp::Sum}, {zeros, targets, updates}, zeros.type());
+  const Value sums = scattered(product(image), targets, updates, ReduceOp::Sum);
   return {reshape(cast(transposed(sums), x.dtype()), spliced(image, 0, 0, {x.dim(0), channels}))};
+}
+
+// The indices are flat positions in the output, as MaxPool gives them for an input of that shape.
+Values max_unpool(NodeContext& node) {
+  const Value x = node.input(0, 3);
+  const SlidingWindow window = read_window(node, node.required<Integers>("kernel_shape"));
+  if (std::ssize(window.axes) != x.rank() - 2)
+    fail(ErrorCode::InvalidModel, "kernel_shape has {} sizes for {} spatial axes", window.axes.size(), x.rank() - 2);
+  Shape shape = x.shape();
+  for (size_t i = 0; i < window.axes.size(); ++i) {
+    const SlidingAxis& axis = window.axes[i];
+    shape[i + 2] = (shape[i + 2] - 1) * axis.stride + axis.span() - axis.before - axis.after;
+  }
+  if (node.has_input(2)) shape = node.dims(node.input(2));
+  for (Dim& size : shape) size = node.as_size(size);
+  const Value indices = expect_shape(node.input(1), x.shape(), "the indices have shape {}, but the input has {}");
+  return {reshape(scattered(product(shape), checked_positions(indices, product(shape)), flat(x)), shape)};
 }
 
 }  // namespace
@@ -160,6 +177,7 @@ Operators pooling_operators() {
       {"GlobalMaxPool", global_max_pool},
       {"LpPool", lp_pool},
       {"GlobalLpPool", global_lp_pool},
+      {"MaxUnpool", max_unpool},
       {"Col2Im", columns_to_image},
   });
   return kRows;

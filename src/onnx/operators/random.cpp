@@ -18,12 +18,13 @@ Value scrambled(Value x) {
       stirred(stirred(x + word(0x9e3779b97f4a7c15), 30) * word(0xbf58476d1ce4e5b9), 27) * word(0x94d049bb133111eb), 31);
 }
 
-Value random_bits(NodeContext& node, const Shape& shape) {
-  const std::optional<float> seed = node.find<float>("seed");
+Value random_bits(NodeContext& node, const Shape& shape, std::optional<float> seed) {
   Value state = node.builder().scalar(DType::U64, seed ? std::bit_cast<uint32_t>(*seed) : std::random_device()());
   for (const Value& counter : node.scope().counters()) state = scrambled(state) + cast(counter, DType::U64);
   return reshape(scrambled(scrambled(state) + cast(node.builder().iota(product(shape)), DType::U64)), shape);
 }
+
+Value random_bits(NodeContext& node, const Shape& shape) { return random_bits(node, shape, node.find<float>("seed")); }
 
 // In [0, 1), from 24 of the bits.
 Value fraction(Value bits, double shift) {
@@ -63,6 +64,27 @@ Values bernoulli(NodeContext& node) {
   return in_type(node, less(fraction(random_bits(node, chance.shape()), 0), cast(chance, DType::F32)), chance.dtype());
 }
 
+// The class whose score is the greatest, once each has Gumbel noise added.
+Values multinomial(NodeContext& node) {
+  const Value scores = with_unit_axis(cast(node.input(0, 2), DType::F32), 1);
+  if (scores.rank() != 3) fail(ErrorCode::InvalidModel, "its input needs 2 axes, not {}", scores.rank() - 1);
+  const Shape shape = with_dim(scores.shape(), 1, node.as_size(node.integer("sample_size", 1)));
+  const Value noisy = scores - log(-log(maximum(fraction(random_bits(node, shape), 0), 0x1p-25)));
+  return in_type(node, reshape(position_of_extreme(ReduceOp::Max, noisy, 2, false), subshape(shape, 0, 2)), DType::I32);
+}
+
+Values dropout(NodeContext& node) {
+  node.ignore("ratio");
+  const std::optional<int64_t> seed = node.find<int64_t>("seed");
+  const Value x = node.input(0);
+  if (!node.has_input(2) || node.constant_input(2).integers() == Integers{0})
+    return {x, broadcast(node.builder().scalar(node.opset() < 10 ? x.dtype() : DType::Bool, 1), x.shape())};
+  const Value ratio =
+      node.has_input(1) ? cast(node.scalar_input(1), DType::F32) : node.builder().scalar(DType::F32, 0.5);
+  const Value is_kept = at_most(ratio, fraction(random_bits(node, x.shape(), seed), 0));
+  return {where(is_kept, x / cast(1.0 - ratio, register_type(x.dtype())), 0.0), is_kept};
+}
+
 }  // namespace
 
 Operators random_operators() {
@@ -72,6 +94,8 @@ Operators random_operators() {
       {"RandomNormal", with_shape<normal>},
       {"RandomNormalLike", like_input<normal>},
       {"Bernoulli", bernoulli},
+      {"Multinomial", multinomial},
+      {"Dropout", dropout},
   });
   return kRows;
 }

@@ -1,17 +1,19 @@
 // Operators that read images at computed coordinates.
 #include <array>
+#include <limits>
 
 #include "onnx/operators/interpolation.h"
+#include "onnx/operators/selecting.h"
 #include "onnx/operators/sliding_window.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
 namespace {
 
-// Sums over every choice of one tap on each axis. `pixels` is [image and position, channel]; `rows` numbers the image
-// and the axes before `axis`.
+// Sums, or combines otherwise, over every choice of one tap on each axis. `pixels` is [image and position, channel];
+// `rows` numbers the image and the axes before `axis`.
 Value weighted_sum(Value pixels, const Shape& sizes, const std::vector<std::vector<Tap>>& taps, size_t axis, Value rows,
-                   Value weights) {
+                   Value weights, MapOp combine) {
   if (axis == taps.size()) {
     const Value picked = gather(pixels, 0, rows);
     // A point outside the image must not bring in an infinite neighbour as NaN.
@@ -22,17 +24,18 @@ Value weighted_sum(Value pixels, const Shape& sizes, const std::vector<std::vect
   Value sum;
   for (const Tap& tap : taps[axis]) {
     const Value joint = weights && tap.weights ? weights * tap.weights : tap.weights;
-    const Value term =
-        weighted_sum(pixels, sizes, taps, axis + 1, rows * rows.builder().size(sizes[axis]) + tap.positions, joint);
-    sum = sum ? sum + term : term;
+    const Value term = weighted_sum(pixels, sizes, taps, axis + 1,
+                                    rows * rows.builder().size(sizes[axis]) + tap.positions, joint, combine);
+    sum = sum ? binary(combine, sum, term) : term;
   }
   return sum;
 }
 
 // x has its channels first, and the result has them last. The taps' positions lie within x.
-Value sample(Value x, Value images, const std::vector<std::vector<Tap>>& taps) {
+Value sample(Value x, Value images, const std::vector<std::vector<Tap>>& taps, MapOp combine = MapOp::Add) {
   const Shape sizes = subshape(x.shape(), 2, x.rank());
-  return weighted_sum(reshape(channels_last(x), {x.dim(0) * product(sizes), x.dim(1)}), sizes, taps, 0, images, {});
+  return weighted_sum(reshape(channels_last(x), {x.dim(0) * product(sizes), x.dim(1)}), sizes, taps, 0, images, {},
+                      combine);
 }
 
 Values grid_sample(NodeContext& node) {
@@ -96,6 +99,7 @@ Values affine_grid(NodeContext& node) {
 struct BoxSamples {
   std::vector<Tap> taps;
   Value counts;  // [box, 1, 1]
+  Value is_used;
 };
 
 BoxSamples box_samples(NodeContext& node, Value boxes, int coordinate, const Dim& size, int64_t bins) {
@@ -120,34 +124,137 @@ BoxSamples box_samples(NodeContext& node, Value boxes, int coordinate, const Dim
                                binary(MapOp::And, at_most(-1.0, at), at_most(at, size_as(builder, size, bin.dtype()))));
   std::vector<Tap> taps = taps_around(clip(at, 0.0, size_as(builder, size - 1, bin.dtype())), std::nullopt);
   for (Tap& tap : taps) tap = {minimum(tap.positions, builder.size(size - 1)), where(is_read, tap.weights, 0.0)};
-  return {taps, counts};
+  return {taps, counts, is_used};
+}
+
+// From [box, bin, sample] along one axis to [box, bin y, sample y, bin x, sample x].
+Value in_box_layout(Value x, int axis) {
+  return reshape(x, spliced(x.shape(), axis == 0 ? 3 : 1, axis == 0 ? 3 : 1, {1, 1}));
+}
+
+// From that layout with channels to [box, bin y, bin x, channel].
+Value over_samples(ReduceOp op, Value x) {
+  return reshape(reduce(op, x, {2, 4}), {x.dim(0), x.dim(1), x.dim(3), x.dim(5)});
+}
+
+// The greatest of the samples that are used, or 0 if none is.
+Value greatest_used(Value samples, Value is_used) {
+  const Value mask = with_unit_axis(is_used, 5);
+  const Value greatest = over_samples(ReduceOp::Max, where(mask, samples, -std::numeric_limits<double>::infinity()));
+  return where(over_samples(ReduceOp::Max, mask), greatest, 0.0);
 }
 
 Values roi_align(NodeContext& node) {
-  if (node.choice("mode", {"avg", "max"}) == "max") fail(ErrorCode::Unsupported, "the mode \"max\" is not supported");
+  const ReduceOp op = node.choice("mode", {"avg", "max"}) == "max" ? ReduceOp::Max : ReduceOp::Sum;
   const Value x = cast(node.input(0, 4), register_type(node.input(0).dtype()));
   const Dim count = node.input(1, 2).dim(0);
   const Value boxes = cast(expect_shape(node.input(1), {count, 4}, "the boxes have shape {}, not {}"), x.dtype());
   const Integers bins{node.integer("output_height", 1), node.integer("output_width", 1)};
   if (x.rank() != 4 || bins[0] < 1 || bins[1] < 1)
     fail(ErrorCode::InvalidModel, "it needs an input with 4 axes and a positive output size");
-  // Everything is laid out as [box, bin y, sample y, bin x, sample x].
   std::vector<std::vector<Tap>> taps;
   Value samples = scalar_like(x, 1);
+  Value is_used = node.builder().scalar(DType::Bool, 1);
   for (int axis = 0; axis < 2; ++axis) {
     BoxSamples along = box_samples(node, boxes, 1 - axis, x.dim(axis + 2), bins[axis]);
-    const auto placed = [&](Value v) {
-      return reshape(v, spliced(v.shape(), axis == 0 ? 3 : 1, axis == 0 ? 3 : 1, {1, 1}));
-    };
-    for (Tap& tap : along.taps) tap = {placed(tap.positions), placed(tap.weights)};
+    for (Tap& tap : along.taps) tap = {in_box_layout(tap.positions, axis), in_box_layout(tap.weights, axis)};
+    is_used = both(is_used, in_box_layout(along.is_used, axis));
     taps.push_back(along.taps);
     samples = samples * along_axis(maximum(along.counts, 1.0), 0, 4);
   }
   const Value images =
       checked_positions(expect_shape(node.input(2), {count}, "the batch indices have shape {}, not {}"), x.dim(0));
-  const Value sums = reshape(reduce(ReduceOp::Sum, sample(x, along_axis(images, 0, 5), taps), {2, 4}),
-                             {count, bins[0], bins[1], x.dim(1)});
-  return {cast(channels_first(sums / samples), node.input(0).dtype())};
+  // As ONNX defines the mode max, it also takes the place of the interpolation's sum.
+  const Value values = sample(x, along_axis(images, 0, 5), taps, combiner(op));
+  const Value y = op == ReduceOp::Max ? greatest_used(values, is_used) : over_samples(op, values) / samples;
+  return {cast(channels_first(y), node.input(0).dtype())};
+}
+
+Values max_roi_pool(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value x = node.input(0, 4);
+  const Value boxes =
+      cast(expect_shape(node.input(1, 2), {node.input(1).dim(0), 5}, "the boxes have shape {}, not {}"), DType::F32);
+  const auto bins = node.required<Integers>("pooled_shape");
+  if (x.rank() != 4 || bins.size() != 2 || bins[0] < 1 || bins[1] < 1)
+    fail(ErrorCode::InvalidModel, "it needs an input with 4 axes and two positive output sizes");
+  const auto column = [&](int index) { return along_axis(slice(boxes, 1, index, 1), 0, 3); };
+  const auto edge = [&](int index) {
+    const Value at = column(index) * node.real("spatial_scale", 1);
+    return where(less(at, 0.0), -floor(0.5 - at), floor(at + 0.5));
+  };
+  std::vector<std::vector<Tap>> taps;
+  Value is_used = builder.scalar(DType::Bool, 1);
+  for (int axis = 0; axis < 2; ++axis) {
+    const Dim size = x.dim(axis + 2);
+    const Value bin = maximum(edge(4 - axis) - edge(2 - axis) + 1.0, 1.0) / static_cast<double>(bins[axis]);
+    const Value numbers = along_axis(cast(builder.iota(bins[axis]), DType::F32), 1, 3);
+    const auto bound = [&](Value offset) {
+      return clip(cast(offset + edge(2 - axis), DType::I64), 0.0, builder.size(size));
+    };
+    const Value starts = bound(floor(numbers * bin));
+    const Value ends = bound(map(MapOp::Ceil, {(numbers + 1.0) * bin}));
+    const Value positions = starts + builder.iota(max(node.dim(reduce_all(ReduceOp::Max, ends - starts)), 1));
+    taps.push_back({{in_box_layout(minimum(positions, builder.size(size - 1)), axis), {}}});
+    is_used = both(is_used, in_box_layout(less(positions, ends), axis));
+  }
+  const Value images = checked_positions(cast(along_axis(column(0), 0, 5), DType::I64), x.dim(0));
+  return {channels_first(greatest_used(sample(x, images, taps), is_used))};
+}
+
+// The windows are sampled at their offsets, and the rest is a matrix product.
+Values deformable_convolution(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value x = widened(node.input(0, 3));
+  const Value w = widened(node.input(1, x.rank()));
+  const int axes = x.rank() - 2;
+  if (w.rank() != x.rank() || axes > 3)
+    fail(ErrorCode::Unsupported, "it needs an input and weights with 1 to 3 spatial axes");
+  node.ignore("kernel_shape");  // the weights have it
+  Integers kernel;
+  for (int i = 0; i < axes; ++i) kernel.push_back(fixed_size(node.scope(), w.dim(i + 2), "the kernel's shape"));
+  SlidingWindow window = read_window(node, kernel);
+  const Shape positions = window_positions(window, channels_last(x), false);
+  const Shape kernel_shape(kernel.begin(), kernel.end());
+  const Dim parts = node.integer("offset_group", 1);
+  const Dim groups = node.integer("group", 1);
+  const Value parted = split_axis(x, 1, parts, "{} channels do not make {} offset groups");
+
+  // Everything is laid out as [image and offset group, tap, position].
+  const Shape layout{x.dim(0) * parts, product(kernel_shape), product(positions)};
+  const auto per_tap = [&](size_t index, int64_t count) {
+    const Value given =
+        expect_shape(widened(node.input(index)), spliced(positions, 0, 0, {x.dim(0), parts * layout[1] * count}),
+                     "its offsets or its mask have shape {}, but the windows need {}");
+    return reshape(given, spliced(layout, 2, 2, {count}));
+  };
+  const auto steps = [&](const Shape& shape, int axis, int64_t step) {
+    return flat(broadcast(along_axis(builder.iota(shape[axis]), axis, axes), shape)) * builder.size(step);
+  };
+  std::vector<std::vector<Tap>> taps;
+  for (int i = 0; i < axes; ++i) {
+    const SlidingAxis& axis = window.axes[i];
+    const Value grid = along_axis(steps(kernel_shape, i, axis.dilation), 0, 2) + steps(positions, i, axis.stride) -
+                       builder.size(axis.before);
+    taps.push_back(taps_around(take(per_tap(2, axes), 2, builder.size(i)) + cast(grid, x.dtype()), std::nullopt));
+    for (Tap& tap : taps.back()) {
+      const Value inside = clip(tap.positions, 0.0, builder.size(x.dim(i + 2) - 1));
+      tap = {inside, where(equal(inside, tap.positions), tap.weights, 0.0)};
+    }
+  }
+  Value values = sample(reshape(parted, spliced(parted.shape(), 0, 2, {layout[0]})),
+                        along_axis(builder.iota(layout[0]), 0, 3), taps);
+  if (node.has_input(4)) values = values * with_unit_axis(reshape(per_tap(4, 1), layout), 3);
+
+  const Value patches = reshape(channels_first(values), {x.dim(0), x.dim(1), layout[1], layout[2]});
+  const Value grouped = split_axis(patches, 1, groups, "{} channels do not make {} groups");
+  const Value filters = split_axis(w, 0, groups, "{} filters do not make {} groups");
+  const Value y = reshape(matrix_product(reshape(filters, {groups, filters.dim(1), w.dim(1) * layout[1]}),
+                                         reshape(grouped, {x.dim(0), groups, grouped.dim(2) * layout[1], layout[2]})),
+                          spliced(positions, 0, 0, {x.dim(0), w.dim(0)}));
+  const Value bias =
+      node.has_input(3) ? broadcast(along_axis(widened(node.input(3)), 1, y.rank()), y.shape()) : Value();
+  return {cast(plus_optional(y, bias), node.input(0).dtype())};
 }
 
 }  // namespace
@@ -158,6 +265,8 @@ Operators sampling_operators() {
       {"com.microsoft.GridSample", grid_sample},
       {"AffineGrid", affine_grid},
       {"RoiAlign", roi_align},
+      {"MaxRoiPool", max_roi_pool},
+      {"DeformConv", deformable_convolution},
   });
   return kRows;
 }

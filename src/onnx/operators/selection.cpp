@@ -2,32 +2,15 @@
 #include <array>
 #include <limits>
 
+#include "onnx/operators/selecting.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
 namespace {
 
-// The positions of the first `keep` elements of each row, once it is sorted.
-Value sort_order(Value rows, bool descending, const Dim& keep) {
-  Value keys = cast(rows, kernel_type(rows.dtype()));
-  if (rows.dtype() == DType::U64)
-    keys = binary(MapOp::Xor, keys, static_cast<double>(std::numeric_limits<int64_t>::min()));
-  return slice(rows.builder().add(op::Sort{descending, keep}, {keys}, {DType::I64, rows.shape()}), 1, 0, keep);
-}
-
 // result[row, i] = x[row * stride + order[row, i]], for an x whose first axis runs over all rows.
 Value take_by_row(Value x, Value row_numbers, const Dim& stride, Value order) {
   return take(x, 0, along_axis(row_numbers, 0, 2) * x.builder().size(stride) + order);
-}
-
-// The flat positions of the true elements.
-Value true_positions(NodeContext& node, Value mask) {
-  Value& positions = node.scope().true_positions_of(flat(mask));
-  if (positions) return positions;
-  const Values found =
-      node.builder().append(op::Compact{}, {flat(mask)}, {{DType::I64, {mask.size()}}, {DType::I64, {1}}});
-  positions = slice(found[0], 0, 0, read_dims(node.scope(), found[1], {0, kDimLimit})[0]);
-  return positions;
 }
 
 // One for each axis of `shape`.

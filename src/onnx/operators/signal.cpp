@@ -1,4 +1,4 @@
-// Fourier transforms, as products with a table of sines and cosines, and window functions.
+// Fourier transforms, as products with a table of sines and cosines, window functions, and mel filters.
 #include <array>
 #include <numbers>
 
@@ -90,12 +90,32 @@ Values hann(NodeContext& node) { return cosine_window(node, 0.5, 0.5, 0); }
 Values hamming(NodeContext& node) { return cosine_window(node, 25.0 / 46, 21.0 / 46, 0); }
 Values blackman(NodeContext& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
 
+// Triangles between bins that are evenly spaced in mels.
+Values mel_weights(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Dim filters = node.as_size(node.dim(node.input(0)));
+  const Dim length = node.as_size(node.dim(node.input(1)));
+  const auto real = [&](size_t index) { return cast(node.scalar_input(index), DType::F64); };
+  // The mel scale is this, times a constant that cancels.
+  const auto pitch = [&](size_t index) { return log(real(index) / 700.0 + 1.0); };
+  const Value pitches =
+      cast(builder.iota(filters + 2), DType::F64) * ((pitch(4) - pitch(3)) / size_as(builder, filters + 2, DType::F64));
+  const Value hertz = (real(3) + 700.0) * exp(pitches) - 700.0;
+  const Value edges = floor(hertz * size_as(builder, length + 1, DType::F64) / real(2));
+  const Value bins = along_axis(cast(builder.iota(floor_div(length, 2) + 1), DType::F64), 0, 2);
+  const Value centres = slice(edges, 0, 1, filters);
+  const Value feet = where(less(bins, centres), slice(edges, 0, 0, filters), slice(edges, 0, 2, filters));
+  const Value weights = where(equal(bins, centres), 1.0, maximum(1.0 - abs(bins - centres) / abs(feet - centres), 0.0));
+  return {cast(weights, element_type(node.integer("output_datatype", 1)))};
+}
+
 }  // namespace
 
 Operators signal_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"DFT", fourier},
       {"STFT", short_time_fourier},
+      {"MelWeightMatrix", mel_weights},
       {"HannWindow", hann},
       {"HammingWindow", hamming},
       {"BlackmanWindow", blackman},

@@ -1,0 +1,14 @@
+// Between the parts of a model's inputs and outputs (see declared_parts.h) and the items that its nodes use.
+#pragma once
+
+#include "onnx/item.h"
+
+namespace keel::onnx {
+
+// `parts` has a value for each of the graph's inputs.
+Items input_items(const GraphProto& graph, const Values& parts);
+
+// Fails if an item is not what the graph declares.
+Values output_parts(Builder& builder, const GraphProto& graph, const Items& outputs);
+
+}  // namespace keel::onnx

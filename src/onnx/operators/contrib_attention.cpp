@@ -1,0 +1,197 @@
+// The attention operators of com.microsoft.
+#include <array>
+
+#include "onnx/operators/attending.h"
+#include "onnx/operators/quantised_values.h"
+#include "onnx/registry.h"
+
+namespace keel::onnx {
+namespace {
+
+// Keys and values, with what came before them.
+struct Cache {
+  // `past` may be absent. With `used`, it is a buffer of fixed length, of which that many positions are filled.
+  Cache(NodeContext& node, Value past, Value x, Value used) {
+    if (!past || !used) {
+      seen = kept = after_past(past, x);
+      return;
+    }
+    const Dim start = node.as_size(node.dim(used));
+    node.builder().require(is_at_most(start + x.dim(2), past.dim(2)), "{} positions do not fit a cache of {}",
+                           {{start + x.dim(2)}, {past.dim(2)}});
+    kept = written_at(past, x, 2, node.builder().size(start), false);
+    seen = slice(kept, 2, 0, start + x.dim(2));
+  }
+
+  Value seen;
+  Value kept;
+};
+
+// A vector gives each sample's length, and after those perhaps its start. Anything else holds 1 for each key that may
+// be seen.
+Value visible_keys(Value padding, const Dim& batch, const Dim& queries, const Dim& keys) {
+  Builder& builder = padding.builder();
+  if (padding.rank() == 4) {
+    builder.require(is_at_most(keys, min(padding.dim(2), padding.dim(3))),
+                    "a mask of shape {} is too small for {} keys", {padding.shape(), {keys}});
+    return less(0.0, slice(slice(padding, 2, keys - queries, queries), 3, 0, keys));
+  }
+  if (padding.rank() == 2 || padding.rank() == 3)
+    return less(0.0, reshape(padding, spliced(padding.shape(), 1, 1, Shape(4 - padding.rank(), 1))));
+  const Dim count = padding.size();
+  const Dim has_starts = is_equal(count, 2 * batch);
+  builder.require(max(has_starts, max(is_equal(count, batch), is_equal(count, 3 * batch + 2))),
+                  "a mask of shape {} does not fit {} samples", {padding.shape(), {batch}});
+  const Value starts = per_sample(pad_zeros(flat(padding), 0, -batch, batch)) * builder.size(has_starts);
+  return both(at_most(starts, builder.iota(keys)),
+              less(builder.iota(keys), per_sample(slice(flat(padding), 0, 0, batch))));
+}
+
+AttentionSteps attend_with_padding(NodeContext& node, Value q, Value k, Value v, Value padding, Value bias) {
+  const Dim queries = q.dim(2);
+  const Dim keys = k.dim(2);
+  const float hidden = node.real("mask_filter_value", -10000);
+  AttentionMask mask;
+  if (padding) mask.add(visible_keys(padding, q.dim(0), queries, keys), hidden);
+  if (bias) mask.add(bias);
+  if (node.flag("unidirectional"))
+    mask.add(at_most(0.0, key_distances(node.builder().size(keys - queries), queries, keys)));
+  return attend(q, k, v, mask, node.real("scale", 0), 0);
+}
+
+// As in GPT-NeoX.
+Value rotated_from(Value x, const Dim& first_position, const Dim& size) {
+  Builder& builder = x.builder();
+  const Value exponents =
+      cast(builder.iota(floor_div(size, 2)), DType::F32) * -2.0 / size_as(builder, size, DType::F32);
+  const Value positions = cast(builder.iota(x.dim(2)) + builder.size(first_position), DType::F32);
+  const Value angles = along_axis(positions, 0, 2) * binary(MapOp::Pow, 10000.0, exponents);
+  return rotate(x, map(MapOp::Cos, {angles}), map(MapOp::Sin, {angles}), false);
+}
+
+struct PackedInputs {
+  Value padding, past, bias, past_length;
+};
+
+// `all` holds q, k and v side by side, and the past holds keys and values along its first axis.
+Values attend_packed(NodeContext& node, Value all, const PackedInputs& given) {
+  const Dims sizes =
+      node.dims("qkv_hidden_sizes", std::numeric_limits<size_t>::max()).value_or(Dims(3, floor_div(all.dim(-1), 3)));
+  if (sizes.size() != 3) fail(ErrorCode::InvalidModel, "qkv_hidden_sizes needs 3 sizes");
+  Values qkv = split_into(node, all, all.rank() - 1, sizes);
+  for (Value& x : qkv) x = split_heads(x, node.required<int64_t>("num_heads"));
+  const Value used = node.flag("past_present_share_buffer") ? given.past_length : Value();
+  const int64_t rotated_size = node.integer("rotary_embedding_dim", 0);
+  for (size_t i = 0; i < 2 && node.flag("do_rotary"); ++i) {
+    const Dim first = used ? node.dim(used) : given.past ? given.past.dim(3) : 0;
+    qkv[i] = rotated_from(qkv[i], first, rotated_size > 0 ? rotated_size : qkv[i].dim(3));
+  }
+  const auto cached = [&](int64_t which) {
+    const Value past =
+        given.past ? gather(given.past, 0, checked_positions(node.builder().size(which), given.past.dim(0))) : Value();
+    return Cache(node, past, qkv[which + 1], used);
+  };
+  const Cache keys = cached(0);
+  const Cache values = cached(1);
+  return {merge_heads(attend_with_padding(node, qkv[0], keys.seen, values.seen, given.padding, given.bias).result),
+          node.wants_output(1) ? stack({keys.kept, values.kept}, 0) : Value()};
+}
+
+Values packed_attention(NodeContext& node) {
+  return attend_packed(
+      node, plus_optional(matrix_product(node.input(0, 3), node.input(1, 2)), node.optional_input(2)),
+      {node.optional_input(3), node.optional_input(4), node.optional_input(5), node.optional_input(6)});
+}
+
+Values quantised_attention(NodeContext& node) {
+  const Value zero_point = node.has_input(6) ? node.scalar_input(6) : Value();
+  const Value sums = integer_product(node.input(0, 3), zero_point, node.input(1, 2), node.optional_input(7));
+  const Value scales = cast(node.scalar_input(3), DType::F32) * cast(node.input(4), DType::F32);
+  return attend_packed(node, cast(cast(sums, DType::F32) * scales + node.input(2), node.input(2).dtype()),
+                       {.padding = node.optional_input(5), .past = node.optional_input(8)});
+}
+
+// From [batch, position, head, part, depth] to one [batch, position, heads * depth] for each part.
+void append_unpacked(NodeContext& node, Value packed, size_t parts, Values& qkv) {
+  for (const Value& part : split_into(node, packed, 3, Dims(parts, 1)))
+    qkv.push_back(reshape(part, {part.dim(0), part.dim(1), part.dim(2) * part.dim(4)}));
+}
+
+Values multi_head_attention(NodeContext& node) {
+  if (node.has_input(9)) fail(ErrorCode::Unsupported, "cache_indirection is not supported");
+  Values qkv;
+  while (qkv.size() < 3) {
+    const Value x = node.input(qkv.size(), 3);
+    x.rank() == 5 ? append_unpacked(node, x, 3 - qkv.size(), qkv) : qkv.push_back(x);
+  }
+  Dim start;
+  for (size_t i = 0; i < qkv.size() && qkv[i].rank() == 3; ++i) {
+    const Dim width = qkv[i].dim(2);
+    if (node.has_input(3)) {
+      node.builder().require(is_at_most(start + width, node.input(3, 1).dim(0)), "the bias is too short");
+      qkv[i] = qkv[i] + slice(node.input(3), 0, start, width);
+    }
+    start = start + width;
+    qkv[i] = split_heads(qkv[i], node.required<int64_t>("num_heads"));
+  }
+  const Cache keys(node, node.optional_input(6), qkv[1], node.optional_input(8));
+  const Cache values(node, node.optional_input(7), qkv[2], node.optional_input(8));
+  const AttentionSteps steps =
+      attend_with_padding(node, qkv[0], keys.seen, values.seen, node.optional_input(4), node.optional_input(5));
+  return {merge_heads(steps.result), keys.kept, values.kept, cast(steps.biased, qkv[0].dtype())};
+}
+
+Values group_query_attention(NodeContext& node) {
+  Builder& builder = node.builder();
+  const auto heads = node.required<int64_t>("num_heads");
+  const auto shared_heads = node.required<int64_t>("kv_num_heads");
+  Values qkv = node.has_input(1) ? Values{split_heads(node.input(0), heads), split_heads(node.input(1), shared_heads),
+                                          split_heads(node.input(2), shared_heads)}
+                                 : split_into(node, split_heads(node.input(0), (Dim(shared_heads) * 2 + heads).value()),
+                                              1, {heads, shared_heads, shared_heads});
+  const Dim queries = qkv[0].dim(2);
+  const Dim total = node.as_size(node.dim(node.input(6)));
+  // A prompt starts at 0 and is padded on the right. Later steps end at each sample's length.
+  const Value lengths = per_sample(node.input(5)) + 1.0;
+  const Value first_query =
+      where(builder.sizes({is_equal(total, queries)}, {}, DType::Bool), 0.0, lengths - builder.size(queries));
+  const bool interleaved = node.flag("rotary_interleaved");
+  for (size_t i = 0; i < 2 && node.flag("do_rotary"); ++i) {
+    const Value positions = node.has_input(9) ? node.input(9) : along_axis(first_query, 0, 2) + builder.iota(queries);
+    qkv[i] = rotated(qkv[i], node.input(7, 2), node.input(8, 2), positions, 0, interleaved);
+  }
+  // The cache grows, unless it is a buffer that already has room.
+  for (size_t i = 1; i < 3 && node.has_input(3); ++i) {
+    const Value past = node.input(2 + i, 4);
+    qkv[i] = written_at(pad_zeros(past, 2, 0, max(past.dim(2), total)), qkv[i], 2, first_query, false);
+  }
+
+  const Dim keys = qkv[1].dim(2);
+  const Value distances = key_distances(first_query, queries, keys);
+  AttentionMask mask;
+  mask.add(at_most(0.0, distances));
+  if (const int64_t window = node.integer("local_window_size", -1); window >= 0)
+    mask.add(less(distances, builder.size(window)));
+  if (node.has_input(10)) mask.add(pad_zeros(node.input(10, 4), 3, 0, keys));
+  if (node.integer("smooth_softmax", -1) > 0) mask.sink = builder.scalar(DType::F32, 0);
+  if (node.has_input(11)) mask.sink = along_axis(node.input(11), 1, 4);
+  const AttentionSteps steps = attend(qkv[0], qkv[1], qkv[2], mask, node.real("scale", 0), node.real("softcap", 0));
+  const Value shown =
+      node.integer("qk_output", 0) == 2 ? steps.weights : where(less(distances, 0.0), 0.0, steps.capped);
+  return {merge_heads(steps.result), qkv[1], qkv[2],
+          node.wants_output(3) ? cast(pad_zeros(shown, 3, 0, total), qkv[0].dtype()) : Value()};
+}
+
+}  // namespace
+
+Operators contrib_attention_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"com.microsoft.Attention", packed_attention},
+      {"com.microsoft.QAttention", quantised_attention},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention},
+      {"com.microsoft.GroupQueryAttention", group_query_attention},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx

@@ -1,0 +1,18 @@
+// Loops whose values may be strings, sequences or optionals.
+#pragma once
+
+#include "onnx/operators/nested.h"
+
+namespace keel::onnx {
+
+using ItemLoopBody = FunctionRef<Items(Scope& scope, Value iteration, const Items& carried)>;
+
+// As lower_loop. `only_grows` marks the sequences to which the body appends one tensor, and which it does not read.
+// Where it can, the loop stacks those tensors, which spares each iteration a copy of all that came before.
+Items lower_item_loop(NodeContext& node, LoopControl& control, const Items& initial, std::vector<bool> only_grows,
+                      ItemLoopBody body);
+
+// `only_grows` for the body of a Loop node.
+std::vector<bool> growing_sequences(const GraphProto& body, size_t carried);
+
+}  // namespace keel::onnx
