@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 type Array = NDArray[Any]
 
 MODELS = ("resnet50", "mobilenetv2", "vit_b16", "bert_base", "minilm", "seg1024", "stylegan2", "tiny")
+INT8_MODELS = ("resnet50_int8", "minilm_int8", "tiny_int8")
 STYLEGAN_BATCH = 6  # its group count is its batch size, so the export fixes it
 SEQUENCE = 128
 
@@ -23,14 +24,19 @@ class Case:
         return f"{self.model}:{self.batch}"
 
     @property
+    def unquantised(self) -> "Case":
+        """Itself, unless it is one of the suite's int8 models."""
+        return Case(self.model.removesuffix("_int8"), self.batch) if self.model in INT8_MODELS else self
+
+    @property
     def in_mean(self) -> bool:
         """The tiny model measures the cost of a call, which would swamp a mean of speeds."""
-        return self.model != "tiny"
+        return self.unquantised.model != "tiny"
 
     def feed(self) -> dict[str, Array]:
         """The same inputs in every process."""
         random, n = np.random.default_rng(0), self.batch
-        match self.model:
+        match self.unquantised.model:
             case "bert_base" | "minilm":
                 return {"input": random.integers(0, 30000, (n, SEQUENCE)), "mask": np.ones((n, SEQUENCE), np.int64)}
             case "tiny":
@@ -41,24 +47,50 @@ class Case:
         return {"input": random.standard_normal((n, 3, side, side), np.float32)}
 
 
+@dataclass(frozen=True)
+class FileCase(Case):
+    """Any model, with its inputs by name in an .npz file."""
+
+    file: Path
+    inputs: Path
+
+    def __str__(self) -> str:
+        return self.model
+
+    def feed(self) -> dict[str, Array]:
+        return dict(np.load(self.inputs))
+
+
+def _file_case(text: str) -> FileCase:
+    file, _, inputs = text.rpartition("=")
+    for path in (file, inputs):
+        if not Path(path).is_file():
+            raise ValueError(f"{text}: there is no file {path}")
+    return FileCase(Path(inputs).stem, 1, Path(file), Path(inputs))
+
+
 def _cases(**batches: tuple[int, ...]) -> list[Case]:
     return [Case(model, batch) for model in MODELS for batch in batches.get(model, (1,))]
 
 
-CPU_CASES = _cases(minilm=(1, 32), stylegan2=(STYLEGAN_BATCH,))
+CPU_CASES = _cases(minilm=(1, 32), stylegan2=(STYLEGAN_BATCH,)) + [Case(model, 1) for model in INT8_MODELS]
 GPU_CASES = _cases(**dict.fromkeys(MODELS[:5], (1, 32)), seg1024=(1, 4), stylegan2=(STYLEGAN_BATCH,))
 
 
 def select(defaults: list[Case], wanted: list[str]) -> list[Case]:
-    """MODEL stands for its default cases; MODEL:BATCH is any batch size."""
-    chosen = []
+    """MODEL stands for its default cases; MODEL:BATCH is any batch size; FILE=INPUTS is a FileCase."""
+    chosen: list[Case] = []
     for text in wanted:
+        if "=" in text:
+            chosen.append(_file_case(text))
+            continue
         model, colon, batch = text.lower().partition(":")
-        if model not in MODELS:
-            raise ValueError(f"{text}: the models are {', '.join(MODELS)}")
+        if model not in MODELS + INT8_MODELS:
+            raise ValueError(f"{text}: the models are {', '.join(MODELS + INT8_MODELS)}")
         if colon and not (batch.isdecimal() and int(batch) > 0):
             raise ValueError(f"{text}: the batch size must be a positive number")
-        chosen += [Case(model, int(batch))] if colon else [case for case in defaults if case.model == model]
+        listed = [case for case in defaults if case.model == model] or [Case(model, 1)]
+        chosen += [Case(model, int(batch))] if colon else listed
     return list(dict.fromkeys(chosen)) or defaults
 
 
@@ -75,4 +107,4 @@ class Settings:
     models: Path
 
     def path(self, case: Case) -> Path:
-        return self.models / f"{case.model}.onnx"
+        return case.file if isinstance(case, FileCase) else self.models / f"{case.model}.onnx"

@@ -24,7 +24,12 @@ def make_parser() -> argparse.ArgumentParser:
     build = os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).resolve().parent.parent / "build/release"
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help="MODEL or MODEL:BATCH (default: the device's whole suite)")
+    add(
+        "cases",
+        nargs="*",
+        metavar="CASE",
+        help="MODEL, MODEL:BATCH or FILE.onnx=INPUTS.npz (default: the device's whole suite)",
+    )
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     add("--threads", type=int, default=2, help="of each engine on the CPU (default: 2)")
     add("--precision", choices=PRECISIONS, help="what is timed on a GPU (default: fp16); fp32 is always checked")

@@ -62,6 +62,7 @@ class OpenVino(OnnxEngine):
         def compiled() -> Any:
             model = core.read_model(settings.path(case))
             model.reshape({name: list(array.shape) for name, array in feed.items()})
+            # Left to itself, it computes in bf16 where the processor can.
             config = {"INFERENCE_NUM_THREADS": settings.threads, "INFERENCE_PRECISION_HINT": "f32"}
             return core.compile_model(model, "CPU", config).create_infer_request()
 

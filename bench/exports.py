@@ -14,13 +14,25 @@ from report import progress
 def exporting(cases: list[Case], settings: Settings) -> Iterator[dict[str, Future[None]]]:
     """A future for each model, which raises RemoteError if its export failed."""
 
+    futures: dict[str, Future[None]] = {}
+
     def export(case: Case) -> None:
-        if not settings.path(case).exists():
-            Remote("export", "suite.export", case.model, settings.path(case), timeout=5 * settings.timeout).close()
-            progress(f"exported {settings.path(case)}")
+        path, source, timeout = settings.path(case), case.unquantised, 5 * settings.timeout
+        if path.exists():
+            return
+        if source == case:
+            Remote("export", "suite.export", case.model, path, timeout=timeout).close()
+        else:
+            futures[source.model].result()
+            Remote("export", "quantise.quantise", source.model, settings.path(source), path, timeout=timeout).close()
+        progress(f"exported {path}")
 
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
-        yield {model: pool.submit(export, case) for model, case in {case.model: case for case in cases}.items()}
+        # An int8 model waits for its source, which is therefore begun first.
+        for case in [case.unquantised for case in cases] + cases:
+            if case.model not in futures:
+                futures[case.model] = pool.submit(export, case)
+        yield futures
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack
 
-from cases import Case, Settings
+from cases import Array, Case, Settings
 from exports import exporting
 from remote import Remote
 from results import KEELRT, Result, relative_error
@@ -29,6 +29,16 @@ def compare(cases: list[Case], settings: Settings) -> Iterator[Result]:
         yield result
 
 
+def _judge(result: Result, settings: Settings, ours: list[Array], theirs: Array) -> None:
+    source = result.case.unquantised
+    if source == result.case:
+        result.judge(settings.precision, max(relative_error(output, theirs) for output in ours))
+        return
+    with Remote(REFERENCE, "engines.OnnxRuntime", source, settings, timeout=settings.timeout) as engine:
+        exact = engine.call("output")
+    result.judge("int8", max(relative_error(output, exact) for output in ours), relative_error(theirs, exact))
+
+
 def _measure(result: Result, settings: Settings, factories: dict[str, str]) -> None:
     settings.path(result.case).read_bytes()  # So that no engine's load time includes the disk.
     with ExitStack() as stack:
@@ -45,8 +55,7 @@ def _measure(result: Result, settings: Settings, factories: dict[str, str]) -> N
         if KEELRT not in result.timings or REFERENCE not in outputs:
             return
         ours = engines[KEELRT]
-        errors = [relative_error(output, outputs[REFERENCE]) for output in (outputs[KEELRT], ours.call("output"))]
-        result.judge(settings.precision, max(errors))
+        _judge(result, settings, [outputs[KEELRT], ours.call("output")], outputs[REFERENCE])
         result.profile = ours.call("profile")
         if not result.ceilings:
             result.ceilings.update(ours.call("ceilings"))

@@ -45,6 +45,8 @@ def _speed_cells(result: Result) -> dict[str, str]:
         cells[f"{name} ms"] = f"{timing.median_ms:.{4 if timing.median_ms < 1 else 2}f}"
         if name in speedups:
             cells[f"vs {name}"] = f"{speedups[name]:.2f}x"
+    if spread := result.spread():
+        cells["by round"] = f"{spread[0]:.2f}-{spread[1]:.2f}"
     titles = {"flops": "of arithmetic", "bytes": "of bandwidth"}
     cells |= {titles[work]: f"{share:.0%}" for work, share in result.shares().items()}
     return cells | ({"kernels": str(len(result.profile))} if result.profile else {})
@@ -55,7 +57,7 @@ def _accuracy_cells(result: Result) -> dict[str, str]:
     for precision, accuracy in result.accuracy.items():
         cells[f"{precision} error"] = f"{accuracy.error:.1e}"
         if accuracy.peer_error is not None:
-            cells[f"PyTorch's {precision}"] = f"{accuracy.peer_error:.1e}"
+            cells[f"peer's {precision}"] = f"{accuracy.peer_error:.1e}"
     return cells
 
 
@@ -82,7 +84,12 @@ def _print_rows(rows: list[dict[str, str]]) -> None:
 def write_json(path: Path, results: list[Result], settings: Settings) -> None:
     cases = [
         dataclasses.asdict(result)
-        | {"case": str(result.case), "speedups": result.speedups(), "shares": result.shares()}
+        | {
+            "case": str(result.case),
+            "speedups": result.speedups(),
+            "spread": result.spread(),
+            "shares": result.shares(),
+        }
         for result in results
     ]
     document = {"settings": dataclasses.asdict(settings), "means": mean_speedups(results), "cases": cases}

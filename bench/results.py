@@ -15,6 +15,8 @@ from timing import Timing
 
 KEELRT = "KeelRT"
 FP32_LIMIT = 2e-4
+INT8_FACTOR = 1.2  # times ONNX Runtime's error, both against the model before it was quantised
+BEST_PEER = "the faster peer"
 REDUCED_LIMIT = 1e-2  # or twice PyTorch's own error at that precision
 
 
@@ -55,16 +57,28 @@ class Result:
         limit = FP32_LIMIT if precision == "fp32" else REDUCED_LIMIT
         if precision != "fp32" and peer_error is not None and math.isfinite(peer_error):
             limit = max(limit, 2 * peer_error)
+        if precision == "int8" and peer_error is not None:
+            limit = INT8_FACTOR * peer_error
         self.accuracy[precision] = Accuracy(error, limit, peer_error)
         if not error < limit:
             self.failures.append(f"wrong answer in {precision}: the error is {error:.2e} and the limit {limit:.2e}")
 
     def speedups(self) -> dict[str, float]:
-        """Each peer's time over KeelRT's."""
+        """Each peer's time over KeelRT's and, if there are several, the least of those."""
         if KEELRT not in self.timings:
             return {}
         ours = self.timings[KEELRT].median_ms
-        return {peer: timing.median_ms / ours for peer, timing in self.timings.items() if peer != KEELRT}
+        ratios = {peer: timing.median_ms / ours for peer, timing in self.timings.items() if peer != KEELRT}
+        return ratios | ({BEST_PEER: min(ratios.values())} if len(ratios) > 1 else {})
+
+    def spread(self) -> tuple[float, float] | None:
+        """The least and the greatest speed-up over the fastest peer in any one round."""
+        peers = [timing for peer, timing in self.timings.items() if peer != KEELRT]
+        if KEELRT not in self.timings or not peers:
+            return None
+        theirs = min(peers, key=lambda timing: timing.median_ms).round_medians_ms
+        ratios = [peer / ours for peer, ours in zip(theirs, self.timings[KEELRT].round_medians_ms, strict=True)]
+        return min(ratios), max(ratios)
 
     def shares(self) -> dict[str, float]:
         """The work of KeelRT's kernels over the time of a whole run, as a share of each ceiling."""

@@ -5,5 +5,11 @@ set -euo pipefail
 
 peers=${KEELRT_PEERS:-$KEELRT_CACHE/peers}
 "$KEELRT_ROOT/scripts/conda-env.sh" "$KEELRT_ROOT/bench/environment.yml" "$peers"
+requirements=$KEELRT_ROOT/bench/requirements.txt wheels=$peers-wheels
+if ! cmp -s "$requirements" "$wheels/requirements.txt"; then
+  "$peers/bin/python" -m pip install --quiet --no-deps --upgrade --target "$wheels" -r "$requirements" >&2
+  cp "$requirements" "$wheels"
+fi
+export PYTHONPATH=$wheels${PYTHONPATH:+:$PYTHONPATH}
 [[ -n ${KEELRT_BUILD_DIR:-} ]] || "$KEELRT_ROOT/scripts/build.sh" release keelrt_python >&2
 exec "$peers/bin/python" "$KEELRT_ROOT/bench/compare.py" "$@"

@@ -15,7 +15,7 @@ from check_includes import faults
 from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
 from list_operators import page
 from remote import Remote, RemoteError
-from results import KEELRT, Result, mean_speedups, relative_error
+from results import BEST_PEER, KEELRT, Result, mean_speedups, relative_error
 from timing import Timing
 
 
@@ -24,13 +24,13 @@ def test_the_list_of_operators_is_current():
 
 
 def test_cases():
-    assert [sum(case.in_mean for case in cases) for cases in (CPU_CASES, GPU_CASES)] == [8, 13]
+    assert [sum(case.in_mean for case in cases) for cases in (CPU_CASES, GPU_CASES)] == [10, 13]
     assert [str(case) for case in select(GPU_CASES, ["seg1024", "ResNet50:8"])] == [
         "seg1024:1",
         "seg1024:4",
         "resnet50:8",
     ]
-    for wrong in ("resnet", "resnet50:0", "resnet50:"):
+    for wrong in ("resnet", "resnet50:0", "resnet50:", "absent.onnx=absent.npz"):
         with pytest.raises(ValueError, match=wrong):
             select(CPU_CASES, [wrong])
 
@@ -52,6 +52,8 @@ def test_relative_error():
         ("fp16", 4.1e-2, 2e-2, False),
         ("fp16", 2e-2, math.inf, False),
         ("fp16", math.inf, None, False),
+        ("int8", 0.11, 0.1, True),
+        ("int8", 1.3e-3, 1e-3, False),
     ],
 )
 def test_error_limits(precision, error, peer_error, right):
@@ -68,6 +70,13 @@ def test_the_mean_leaves_out_failures_and_the_tiny_model():
 
     results = [result("minilm", 2), result("resnet50", 8), result("tiny", 100), result("vit_b16", 100, ["wrong"])]
     assert mean_speedups(results) == {"peer": {"speedup": pytest.approx(4), "cases": 2}}
+
+
+def test_each_case_is_held_to_its_faster_peer():
+    timings = {KEELRT: Timing(2, [1, 4], 2), "slow": Timing(9, [9, 9], 2), "fast": Timing(3, [4, 2], 2)}
+    result = Result(Case("minilm", 1), timings=timings)
+    assert result.speedups() == {"slow": 4.5, "fast": 1.5, BEST_PEER: 1.5}
+    assert result.spread() == (0.5, 4)
 
 
 def test_libraries_beyond_the_driver_are_known():
