@@ -12,12 +12,12 @@ from typing import Any
 
 from cases import Array, Case, Settings
 from exports import exporting
+from forms import LEAST_CALLS
 from remote import Remote, RemoteError
 from report import progress
 from results import KEELRT, Result, relative_error
 from timing import time_in_turn
 
-LEAST_CALLS = 34  # in a turn; three rounds then make a hundred
 SAME_WEIGHTS_LIMIT = 5e-3  # Other weights give an error near 1.
 
 
@@ -25,20 +25,14 @@ def compare(cases: list[Case], settings: Settings) -> Iterator[Result]:
     ceilings: dict[str, float] = {}
     with exporting(cases, settings) as exports:
         trials = [Trial(Result(case, ceilings=ceilings), settings, exports[case.model]) for case in cases]
-        _side_by_side([job for trial in trials for job in trial.set_up_jobs()])
+        side_by_side([job for trial in trials for job in trial.set_up_jobs()])
     progress("engines and references are ready")
-    for trial in trials:
-        trial.tell_peer("tune", settings.timeout)
-    progress("cuDNN has chosen its kernels")
-    if settings.compile_peer:
-        _side_by_side([trial.compile_peer for trial in trials])
-        progress("torch.compile is done")
     for trial in trials:
         trial.measure()
         yield trial.result
 
 
-def _side_by_side(jobs: list[Callable[[], None]]) -> None:
+def side_by_side(jobs: list[Callable[[], None]]) -> None:
     """The jobs mostly wait for processes, and for each other, so each has a thread."""
     pool = ThreadPoolExecutor(len(jobs))
     futures = [pool.submit(job) for job in jobs]
@@ -67,24 +61,17 @@ class Trial:
         jobs = [self._noted(self._compute_reference), *(self._noted(self._check, each) for each in self.untimed)]
         return [*jobs, self._noted(self._start_ours), self._noted(self._start_peer)] if self.timed else jobs
 
-    def tell_peer(self, method: str, timeout: float) -> None:
-        peer, self.peer = self.peer, None
-        if peer:
-            with self.result.noting_failure():
-                peer.call(method, timeout=timeout)
-                self.peer = peer
-
-    def compile_peer(self) -> None:
-        self.tell_peer("compile", 5 * self.settings.timeout)
-
     def measure(self) -> None:
         result, patience = self.result, self.settings.timeout / 4
-        self.tell_peer("capture", patience)
+        peer, self.peer = self.peer, None
+        if peer:
+            with result.noting_failure():
+                self.peer_outputs[self.settings.precision] = peer.call("capture", "timed")
+                self.peer = peer
         engines = [engine for engine in (self.ours, self.peer) if engine]
         result.timings = time_in_turn(engines, self.settings, LEAST_CALLS, result.failures, patience)
         if self.peer and self.peer.label in result.timings:
             with result.noting_failure():
-                self.peer_outputs[self.settings.precision] = self.peer.call("output")
                 result.engines[self.peer.label] = self.peer.call("facts")
         if self.ours and KEELRT in result.timings:
             with result.noting_failure():
@@ -125,7 +112,8 @@ class Trial:
     def _start_peer(self) -> None:
         peer = self._start("torch.compile" if self.settings.compile_peer else "PyTorch", "torch_peer.TorchPeer")
         self.peer_sample = peer.call("first_sample")
-        self.peer_outputs = {each: peer.call("output_at", each) for each in self.untimed if each != "fp32"}
+        self.peer_outputs = {each: peer.call("prepare", each, each) for each in self.untimed if each != "fp32"}
+        peer.call("prepare", "timed", self.timed, self.settings.compile_peer, timeout=5 * self.settings.timeout)
         self.peer = peer
 
     def _inspect(self, engine: Remote, precision: str, timeout: float) -> tuple[dict[str, Any], list[dict[str, Any]]]:

@@ -92,7 +92,10 @@ def write_json(path: Path, results: list[Result], settings: Settings) -> None:
         }
         for result in results
     ]
-    document = {"settings": dataclasses.asdict(settings), "means": mean_speedups(results), "cases": cases}
+    write_document(path, {"settings": dataclasses.asdict(settings), "means": mean_speedups(results), "cases": cases})
+
+
+def write_document(path: Path, document: dict[str, Any]) -> None:
     partial = path.with_name(f"{path.name}.partial")
     partial.write_text(json.dumps(_finite(document), indent=1, default=str) + "\n")
     partial.replace(path)

@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cases import STYLEGAN_BATCH, Case
+from cases import STYLEGAN_BATCH, Array, Case
 
 
 class ModulatedConv(nn.Module):
@@ -137,25 +137,33 @@ SUITE: dict[str, Callable[[], nn.Module]] = {
 
 
 def build(name: str) -> nn.Module:
+    return fitted(SUITE[name])
+
+
+def fitted(make: Callable[[], nn.Module], side: int = 224) -> nn.Module:
     """The model in eval mode, its batch norms fitted to one batch so that activations stay in fp16's range."""
     torch.set_num_threads(2)  # The fitted statistics depend on the order of sums.
     torch.manual_seed(0)
-    model = SUITE[name]()
+    model = make()
     norms = [m for m in model.modules() if isinstance(m, nn.BatchNorm2d)]
     if norms:
         for norm in norms:
             norm.momentum = 1.0
         with torch.no_grad():
-            model.train()(torch.randn(4, 3, 224, 224))
+            model.train()(torch.randn(4, 3, side, side))
     return model.eval().requires_grad_(False)
 
 
 def export(name: str, path: Path) -> None:
-    """Writes the model with dynamic batch and sequence axes. The file appears only when it is whole."""
+    """Writes the model with dynamic batch and sequence axes."""
     fixed = name == "stylegan2"
     feed = Case(name, STYLEGAN_BATCH if fixed else 1).feed()
     axes = {0: "batch", 1: "sequence"} if "mask" in feed else {0: "batch"}
-    model = build(name)
+    write_onnx(build(name), feed, path, None if fixed else axes)
+
+
+def write_onnx(model: nn.Module, feed: dict[str, Array], path: Path, axes: dict[int, str] | None) -> None:
+    """The file appears only when it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}.partial")
     try:
@@ -166,7 +174,7 @@ def export(name: str, path: Path) -> None:
                 str(partial),
                 input_names=list(feed),
                 output_names=["output"],
-                dynamic_axes=None if fixed else {each: dict(axes) for each in (*feed, "output")},
+                dynamic_axes={each: dict(axes) for each in (*feed, "output")} if axes else None,
                 opset_version=17,
                 dynamo=False,
             )

@@ -62,9 +62,9 @@ def time_in_turn(
             except RemoteError as error:
                 failures.append(str(error))
                 del rounds[engine.label]
-    return {label: _summarised(turns) for label, turns in rounds.items()}
+    return {label: summarised(turns) for label, turns in rounds.items()}
 
 
-def _summarised(turns: list[list[float]]) -> Timing:
+def summarised(turns: list[list[float]]) -> Timing:
     times = [each for turn in turns for each in turn]
     return Timing(statistics.median(times), [statistics.median(turn) for turn in turns], len(times))

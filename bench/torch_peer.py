@@ -1,31 +1,41 @@
 """The peer on the GPU: PyTorch with cuDNN and cuBLAS, channels-last, under a CUDA graph.
 
-cuDNN's choice of kernel is kept for each shape and type, however it was first made. So the case's own shape and type
-are first run in tune(), which must have the GPU to itself.
+cuDNN's choice of kernel is kept by each thread for each shape and type, however it was first made. So whatever runs
+while other processes use the GPU runs on a spare thread, and the main thread chooses in capture(), which must have the
+GPU to itself.
 """
 
 import copy
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
+import outside
 import suite
 from cases import Array, Case, Settings
-from timing import Timed
+from forms import TimedForms
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-class TorchPeer(Timed):
+class TorchPeer(TimedForms):
+    """It holds any number of forms of one model, by label. `run` is that of the one captured last."""
+
     def __init__(self, case: Case, settings: Settings) -> None:
+        super().__init__()
         torch.set_grad_enabled(False)
-        torch.cuda.set_device(int(settings.device.partition(":")[2] or 0))
-        self.case, self.precision = case, settings.precision
-        self.model = suite.build(case.model).cuda()
-        # Another batch size, to load the libraries and their kernels while the other processes do the same.
-        self._eager(Case(case.model, 3 if case.batch == 2 else 2), self.precision)()
-        torch.cuda.synchronize()
+        self.case, self.device = case, int(settings.device.partition(":")[2] or 0)
+        torch.cuda.set_device(self.device)
+        if isinstance(case, outside.OutsideCase):
+            self.model = outside.build(case)
+            if not settings.path(case).exists():
+                outside.export(case, self.model, settings.path(case))
+        else:
+            self.model = suite.build(case.model)
+        self.model.cuda()
+        self.forms: dict[str, tuple[str, Callable[[], Any]]] = {}
 
     def first_sample(self) -> Array:
         """In fp32, to show that the weights are those of the exported file."""
@@ -35,56 +45,58 @@ class TorchPeer(Timed):
         torch.backends.cudnn.enabled = True
         return _to_array(output)
 
-    def output_at(self, precision: str) -> Array:
-        """For a precision other than the timed one."""
-        return _to_array(self._eager(self.case, precision)())
+    def prepare(self, label: str, precision: str, compiled: bool = False) -> Array:
+        """Runs a form once, which loads its kernels or compiles it, and returns its output."""
+        self._allow_tf32(precision == "tf32")
+        torch.backends.cudnn.benchmark = False
+        model = copy.deepcopy(self.model).to(DTYPES[precision])
+        inputs = [torch.from_numpy(array).cuda() for array in self.case.feed().values()]
+        inputs = [each.to(DTYPES[precision]) if each.is_floating_point() else each for each in inputs]
+        if inputs[0].dim() == 4:
+            model = model.to(memory_format=torch.channels_last)
+            inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
+        if compiled:
+            model = torch.compile(model, dynamic=False)
 
-    def tune(self) -> None:
+        def first_run() -> Array:
+            torch.cuda.set_device(self.device)
+            if compiled:
+                from torch._inductor import config
+
+                config.freezing = True
+                config.compile_threads = 1  # The cases compile side by side, and already fill the cores.
+            with torch.no_grad():
+                return _to_array(model(*inputs))
+
+        with ThreadPoolExecutor(1) as spare:
+            output = spare.submit(first_run).result()
+        torch.cuda.empty_cache()
+        self.forms[label] = (precision, lambda: model(*inputs))
+        return output
+
+    def capture(self, label: str) -> Array:
+        """Returns the output of the graph."""
+        precision, forward = self.forms[label]
+        self._allow_tf32(precision == "tf32")
         torch.backends.cudnn.benchmark = True
-        self.forward = self._eager(self.case, self.precision)
-        self.forward()
-        torch.cuda.synchronize()
-
-    def compile(self) -> None:
-        from torch._inductor import config
-
-        config.freezing = True
-        self.forward = self._eager(self.case, self.precision, lambda model: torch.compile(model, dynamic=False))
-        self.forward()
-        torch.cuda.synchronize()
-
-    def capture(self) -> None:
         for _ in range(3):
-            self.forward()
+            forward()
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            self.result = self.forward()
+            result = forward()
         stream = torch.cuda.current_stream()
 
         def run() -> None:
             graph.replay()
             stream.synchronize()
 
-        self.run = run
-
-    def output(self) -> Array:
-        self.run()
-        return _to_array(self.result)
+        self.run = self.runs[label] = run
+        run()
+        return _to_array(result)
 
     def facts(self) -> dict[str, Any]:
         return {"version": str(torch.__version__), "cudnn": torch.backends.cudnn.version()}
-
-    def _eager(self, case: Case, precision: str, wrap: Callable[[Any], Any] = lambda model: model) -> Callable[[], Any]:
-        self._allow_tf32(precision == "tf32")
-        model = copy.deepcopy(self.model).to(DTYPES[precision])
-        inputs = [torch.from_numpy(array).cuda() for array in case.feed().values()]
-        inputs = [each.to(DTYPES[precision]) if each.is_floating_point() else each for each in inputs]
-        if inputs[0].dim() == 4:
-            model = model.to(memory_format=torch.channels_last)
-            inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
-        model = wrap(model)
-        return lambda: model(*inputs)
 
     @staticmethod
     def _allow_tf32(allowed: bool) -> None:
