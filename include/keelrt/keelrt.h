@@ -92,7 +92,7 @@ typedef struct KeelrtTensorInfo {
 typedef struct KeelrtEngineOptions {
   size_t struct_size;
   const char* device;    /* "auto" (the default), "cpu", "cuda" or "cuda:N" */
-  const char* precision; /* "fp32" (the default), "tf32", "fp16" or "bf16" */
+  const char* precision; /* "fp32", "tf32", "fp16" or "bf16"; the default is an engine file's, else "fp32" */
   int32_t threads;       /* on the CPU; 0 for as many as the process may use */
   const char* cpu_isa;   /* forces "baseline", "avx2" or "avx512"; the default is $KEELRT_CPU_ISA, else the best */
   const char* gpu_tier;  /* forces "fma", "mma" or "hopper"; the default is $KEELRT_GPU_TIER, else the best */
@@ -102,12 +102,19 @@ typedef struct KeelrtEngineOptions {
   const struct KeelrtOverrides* overrides; /* of sizes and initializers: see model.h */
 } KeelrtEngineOptions;
 
+/* Of a run's kernels, without the copies of its inputs and outputs. */
+typedef struct KeelrtRunTimes {
+  double submit_seconds; /* that the host took to queue them; on the CPU, to run them */
+  double device_seconds; /* by the device's clock */
+} KeelrtRunTimes;
+
 typedef struct KeelrtRunOptions {
   size_t struct_size;
   /* Asked on the calling thread between pieces of work, so it must be quick: read a flag or a clock. Once it gives
    * non-zero the run ends with KEELRT_CANCELLED, after the kernels that are already queued on a GPU. */
   int (*should_cancel)(void* user_data);
   void* user_data;
+  KeelrtRunTimes* times; /* filled in, if it is given */
 } KeelrtRunOptions;
 
 typedef struct KeelrtEngineInfo {
@@ -144,7 +151,8 @@ KEELRT_API size_t keelrt_dtype_size(int32_t dtype);
 /* Accepts NULL. */
 KEELRT_API void keelrt_release(KeelrtOwner* owner);
 
-/* `options` may be NULL. The bytes of keelrt_engine_from_memory are copied. */
+/* The model is an ONNX model or an engine file (see build.h). `options` may be NULL. The bytes of
+ * keelrt_engine_from_memory are copied. */
 KEELRT_API KeelrtStatus keelrt_engine_from_file(const char* path, const KeelrtEngineOptions* options,
                                                 KeelrtEngine** engine);
 KEELRT_API KeelrtStatus keelrt_engine_from_memory(const void* model, size_t bytes, const KeelrtEngineOptions* options,
@@ -181,6 +189,8 @@ KEELRT_API KeelrtStatus keelrt_measure_ceilings(KeelrtEngine* engine, double* fl
 
 /* Allocates for the tensor's `dtype`, `rank`, `shape` and `location`, and sets `data`, `bytes` and `owner`. */
 KEELRT_API KeelrtStatus keelrt_tensor_allocate(KeelrtEngine* engine, KeelrtTensor* tensor);
+/* The same in host memory, pinned if the system allows, which a GPU copies to and from at the full speed of the bus. */
+KEELRT_API KeelrtStatus keelrt_tensor_allocate_pinned(KeelrtEngine* engine, KeelrtTensor* tensor);
 /* Copies the elements of `from` into the buffer of `to`, between any two locations. */
 KEELRT_API KeelrtStatus keelrt_tensor_copy(KeelrtEngine* engine, const KeelrtTensor* from, KeelrtTensor* to);
 /* Decodes an ONNX TensorProto (a .pb file) into a host tensor, whose `owner` holds its name and data. */

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "api/boundary.h"
+#include "api/building.h"
 #include "base/cancel.h"
 #include "base/os_memory.h"
 #include "compiler/compile.h"
@@ -12,17 +13,6 @@
 
 namespace keel::api {
 namespace {
-
-SharedBytes copy_of(const void* data, size_t bytes, const char* name) {
-  const auto span = given(static_cast<const char*>(data), bytes, name);
-  const auto copy = std::make_shared<const std::string>(span.begin(), span.end());
-  return {*copy, copy};
-}
-
-onnx::Model read_file(const char* path) {
-  const std::filesystem::path file = &given(path, "path");
-  return onnx::read_model(os::map_file(file), file);
-}
 
 const KeelrtTensorInfo* entry(const Declarations& declared, size_t index) {
   return index < declared.size() ? &declared.all()[index] : nullptr;
@@ -34,16 +24,21 @@ InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor>
   return specs_for(graph, [&](size_t index) { return shape_of(*declared.find(inputs, index)); }, true);
 }
 
-std::string dump(onnx::Model written, const Options& options, const char* stage, std::span<const KeelrtTensor> inputs) {
-  const onnx::Model model = overridden(std::move(written), options.overrides);
+std::string dump(Source source, Options options, const char* stage, std::span<const KeelrtTensor> inputs) {
+  source.agree_with(options);
+  const onnx::Model model = overridden(std::move(source.model), options.overrides);
   onnx::check_operators(model);
   const std::optional<InputSpecs> specs = inputs.empty() ? declared_specs(model.graph) : specs_of(model.graph, inputs);
   if (!specs) fail(ErrorCode::Unsupported, "an input has no declared rank, so its shape must be given");
   Module module = onnx::import_model(model, specs->inputs, specs->symbol_count);
+  const auto dump_for = [&](Precision precision, Target& target) {
+    const passes::Precisions precisions(precision, options.node_precisions, module.origins);
+    return compiler::dump(std::move(module), precisions, target, stage);
+  };
   if (options.device == DeviceKind::Cuda)
-    return compiler::dump(std::move(module), options.gpu.precision, *cuda::make_offline_target(options.gpu), stage);
+    return dump_for(options.gpu.precision, *cuda::make_offline_target(options.gpu));
   const ChosenBackend chosen = choose_backend(options);
-  return compiler::dump(std::move(module), chosen.precision, *chosen.backend->make_target(), stage);
+  return dump_for(chosen.precision, *chosen.backend->make_target());
 }
 
 }  // namespace
@@ -83,7 +78,7 @@ KeelrtStatus keelrt_engine_from_file(const char* path, const KeelrtEngineOptions
   return guarded(
       [&] {
         given(engine, "engine") = nullptr;
-        *engine = new KeelrtEngine(read_file(path), Options(options));
+        *engine = load_engine(read_source(&given(path, "path")), Options(options)).release();
       },
       path);
 }
@@ -92,7 +87,7 @@ KeelrtStatus keelrt_engine_from_memory(const void* model, size_t bytes, const Ke
                                        KeelrtEngine** engine) {
   return guarded([&] {
     given(engine, "engine") = nullptr;
-    *engine = new KeelrtEngine(onnx::read_model(copy_of(model, bytes, "model"), {}), Options(options));
+    *engine = load_engine(read_source(copy_of(model, bytes, "model"), {}), Options(options)).release();
   });
 }
 
@@ -120,7 +115,11 @@ KeelrtStatus keelrt_run_with(KeelrtEngine* engine, const KeelrtTensor* inputs, s
   return guarded([&] {
     const KeelrtRunOptions chosen = in_this_version(options);
     const CancelScope cancellable(chosen.should_cancel, chosen.user_data);
-    given(engine, "engine").run(given(inputs, input_count, "inputs"), given(outputs, output_count, "outputs"), nullptr);
+    runtime::RunTimes times;
+    given(engine, "engine")
+        .run(given(inputs, input_count, "inputs"), given(outputs, output_count, "outputs"), nullptr,
+             {.times = chosen.times != nullptr ? &times : nullptr});
+    if (chosen.times != nullptr) *chosen.times = {times.submit_seconds, times.device_seconds};
   });
 }
 
@@ -152,6 +151,13 @@ KeelrtStatus keelrt_tensor_allocate(KeelrtEngine* engine, KeelrtTensor* tensor) 
   return guarded([&] { allocate(given(tensor, "tensor"), given(engine, "engine").device()); });
 }
 
+KeelrtStatus keelrt_tensor_allocate_pinned(KeelrtEngine* engine, KeelrtTensor* tensor) {
+  return guarded([&] {
+    given(tensor, "tensor").location = KEELRT_HOST;
+    allocate(*tensor, given(engine, "engine").device(), true);
+  });
+}
+
 KeelrtStatus keelrt_tensor_copy(KeelrtEngine* engine, const KeelrtTensor* from, KeelrtTensor* to) {
   return guarded([&] { given(engine, "engine").copy(given(to, "to"), given(from, "from")); });
 }
@@ -159,10 +165,10 @@ KeelrtStatus keelrt_tensor_copy(KeelrtEngine* engine, const KeelrtTensor* from, 
 KeelrtStatus keelrt_tensor_from_onnx(const void* proto, size_t bytes, KeelrtTensor* tensor) {
   return guarded([&] {
     const SharedBytes source = copy_of(proto, bytes, "proto");
-    const auto [name, decoded] = onnx::read_tensor(source);
-    const auto values = std::make_shared<const Tensor>(decoded.in_memory());
+    const onnx::NamedTensor decoded = onnx::read_tensor(source);
+    const auto values = std::make_shared<const Tensor>(decoded.tensor.in_memory());
     describe(given(tensor, "tensor"), values->dtype(), values->shape());
-    tensor->owner = new KeelrtOwner{values, std::string(name)};
+    tensor->owner = new KeelrtOwner{values, std::string(decoded.name)};
     tensor->name = tensor->owner->text.c_str();
     tensor->location = KEELRT_HOST;
     tensor->data = values->data();
@@ -180,8 +186,8 @@ KeelrtStatus keelrt_dump(const char* path, const KeelrtEngineOptions* options, c
       [&] {
         given(text, "text") = nullptr;
         given(owner, "owner") = nullptr;
-        *owner = new KeelrtOwner{nullptr, dump(read_file(path), Options(options), &given(stage, "stage"),
-                                               given(inputs, input_count, "inputs"))};
+        *owner = new KeelrtOwner{nullptr, dump(read_source(&given(path, "path")), Options(options),
+                                               &given(stage, "stage"), given(inputs, input_count, "inputs"))};
         *text = (*owner)->text.c_str();
       },
       path);

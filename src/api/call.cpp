@@ -14,9 +14,10 @@ bool overlaps(const KeelrtTensor& a, const KeelrtTensor& b) {
 
 }  // namespace
 
-void allocate(KeelrtTensor& tensor, Device& device) {
+void allocate(KeelrtTensor& tensor, Device& device, bool pins) {
   const int64_t bytes = bytes_needed(tensor);
-  std::shared_ptr<void> memory = is_on_device(tensor) ? device.allocate(bytes) : os::allocate(bytes);
+  std::shared_ptr<void> memory = pins ? device.allocate_pinned(bytes) : nullptr;
+  if (!memory) memory = is_on_device(tensor) ? device.allocate(bytes) : os::allocate(bytes);
   tensor.owner = new KeelrtOwner{memory, {}};
   tensor.data = memory.get();
   tensor.bytes = bytes;

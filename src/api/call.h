@@ -15,8 +15,14 @@ struct KeelrtOwner {
 
 namespace keel::api {
 
-// Allocates for the tensor's type, shape and location.
-void allocate(KeelrtTensor& tensor, Device& device);
+// Allocates for the tensor's type, shape and location. Host memory is pinned, if that is asked for and there is any.
+void allocate(KeelrtTensor& tensor, Device& device, bool pins = false);
+
+// Who looks into a run.
+struct Watchers {
+  runtime::SegmentProbe* probe = nullptr;
+  runtime::RunTimes* times = nullptr;
+};
 
 // Checks the tensors when it is made. Unless commit() is called, it releases the outputs that it allocated.
 class Call final : public runtime::Request {
@@ -27,6 +33,7 @@ class Call final : public runtime::Request {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
+  void watch(const Watchers& watchers) { watchers_ = watchers; }
   void commit() { allocated_.clear(); }
 
   [[nodiscard]] const KeelrtTensor& tensor(size_t index) const { return *declared_inputs_.find(inputs_, index); }
@@ -39,6 +46,8 @@ class Call final : public runtime::Request {
     return declared_outputs_.find(outputs_, index) != nullptr;
   }
   runtime::Memory output(size_t index, DType dtype, std::span<const int64_t> shape) override;
+  [[nodiscard]] runtime::SegmentProbe* probe() override { return watchers_.probe; }
+  [[nodiscard]] runtime::RunTimes* times() override { return watchers_.times; }
 
  private:
   const Declarations& declared_inputs_;
@@ -47,6 +56,7 @@ class Call final : public runtime::Request {
   std::span<KeelrtTensor> outputs_;
   Device& device_;
   std::vector<KeelrtTensor*> allocated_;
+  Watchers watchers_;
 };
 
 }  // namespace keel::api

@@ -12,17 +12,18 @@ void Copier::copy(Device& device, const runtime::Memory& to, const runtime::Memo
     std::copy_n(static_cast<const char*>(from.data), bytes, static_cast<char*>(to.data));
     return;
   }
-  const std::scoped_lock lock(mutex_);
-  if (!stream_) stream_ = device.make_stream();
-  const StreamScope scope(*stream_);
+  auto& [mutex, stream] = to.on_device ? to_device_ : to_host_;
+  const std::scoped_lock lock(mutex);
+  if (!stream) stream = device.make_stream();
+  const StreamScope scope(*stream);
   if (!to.on_device) {
-    stream_->download(to.data, from.data, bytes);
+    stream->download(to.data, from.data, bytes);
   } else if (from.on_device) {
-    stream_->copy(to.data, from.data, bytes);
+    stream->copy(to.data, from.data, bytes);
   } else {
-    stream_->upload(to.data, from.data, bytes);
+    stream->upload(to.data, from.data, bytes);
   }
-  stream_->synchronize();
+  stream->synchronize();
 }
 
 void Copier::copy(Device& device, KeelrtTensor& to, const KeelrtTensor& from) {

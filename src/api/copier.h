@@ -17,8 +17,13 @@ class Copier {
   void copy(Device& device, KeelrtTensor& to, const KeelrtTensor& from);
 
  private:
-  std::mutex mutex_;
-  std::unique_ptr<Stream> stream_;
+  struct Lane {
+    std::mutex mutex;
+    std::unique_ptr<Stream> stream;
+  };
+  // The bus carries both directions at once.
+  Lane to_device_;
+  Lane to_host_;
 };
 
 }  // namespace keel::api

@@ -21,13 +21,6 @@ std::string word(const char* given, const char* variable = nullptr) {
   return lower_case(given != nullptr ? given : "");
 }
 
-Precision parse_precision(const std::string& text) {
-  for (const Precision precision : {Precision::Fp32, Precision::Tf32, Precision::Fp16, Precision::Bf16}) {
-    if (text.empty() || text == to_string(precision)) return precision;
-  }
-  fail(ErrorCode::InvalidArgument, "the precision \"{}\" is unknown; use fp32, tf32, fp16 or bf16", text);
-}
-
 DeviceKind parse_device(std::string_view text, int& ordinal) {
   if (text.empty() || text == "auto") return DeviceKind::Auto;
   if (text == "cpu") return DeviceKind::Cpu;
@@ -49,13 +42,20 @@ ChosenBackend choose_cpu(const Options& options, std::string reason) {
 
 }  // namespace
 
+Precision parse_precision(const std::string& text) {
+  if (const std::optional<Precision> precision = precision_named(text)) return *precision;
+  fail(ErrorCode::InvalidArgument, "the precision \"{}\" is unknown; use fp32, tf32, fp16 or bf16", text);
+}
+
 Options::Options(const KeelrtEngineOptions* given) {
   const KeelrtEngineOptions raw = in_this_version(given);
   if (raw.threads < 0 || raw.threads > kMostThreads) {
     fail(ErrorCode::InvalidArgument, "threads is {}, but must be from 0 to {}", raw.threads, kMostThreads);
   }
   cpu = {.threads = raw.threads, .kernels = word(raw.cpu_isa, "KEELRT_CPU_ISA")};
-  gpu = {.precision = parse_precision(word(raw.precision)), .kernels = word(raw.gpu_tier, "KEELRT_GPU_TIER")};
+  has_precision = !word(raw.precision).empty();
+  gpu = {.precision = has_precision ? parse_precision(word(raw.precision)) : Precision::Fp32,
+         .kernels = word(raw.gpu_tier, "KEELRT_GPU_TIER")};
   device = parse_device(word(raw.device), gpu.ordinal);
   on_notice = raw.on_notice;
   user_data = raw.user_data;

@@ -3,9 +3,12 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "base/node_precision.h"
 #include "compiler/target.h"
 #include "keelrt/keelrt.h"
+#include "tuning/records.h"
 
 namespace keel::api {
 
@@ -20,10 +23,16 @@ struct Options {
   DeviceKind device = DeviceKind::Auto;
   BackendOptions cpu;
   BackendOptions gpu;
+  bool has_precision = false;  // otherwise an engine file's stands
+  std::vector<NodePrecision> node_precisions;
+  std::shared_ptr<tuning::Choices> choices = std::make_shared<tuning::Choices>();  // of every plan of the engine
   void (*on_notice)(void* user_data, const char* message) = nullptr;
   void* user_data = nullptr;
   const KeelrtOverrides* overrides = nullptr;  // the caller's memory, so a session drops it once it is applied
 };
+
+// In lower case.
+Precision parse_precision(const std::string& text);
 
 struct ChosenBackend {
   std::unique_ptr<Backend> backend;

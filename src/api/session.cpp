@@ -8,6 +8,7 @@
 #include "api/output_parts.h"
 #include "compiler/compile.h"
 #include "onnx/strings.h"
+#include "tuning/recorded_kernel.h"
 
 namespace keel::api {
 namespace {
@@ -53,25 +54,42 @@ Session::Session(onnx::Model model, Options options)
   }
 }
 
+ModelPlan Session::compile(Module module) const {
+  const passes::Precisions precisions(chosen_.precision, options_.node_precisions, module.origins);
+  if (!precisions.unmatched().empty()) {
+    fail(ErrorCode::InvalidArgument, "a precision is given for \"{}\", but no node has such a name",
+         joined(precisions.unmatched(), "\", \""));
+  }
+  ModelPlan model = compiler::compile(std::move(module), precisions, *chosen_.backend);
+  if (tuning::follow(model.plan, options_.choices)) has_tactics_ = true;
+  return model;
+}
+
 std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const {
-  Module module = onnx::import_model(model_, specs.inputs, specs.symbol_count);
-  return std::make_unique<runtime::Engine>(compiler::compile(std::move(module), chosen_.precision, *chosen_.backend),
+  return std::make_unique<runtime::Engine>(compile(onnx::import_model(model_, specs.inputs, specs.symbol_count)),
                                            device_);
 }
 
+void Session::forget_bindings() {
+  if (general_) general_->forget_bindings();
+  for (const auto& variant : *variants_) variant->engine->forget_bindings();
+}
+
 void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
-                  std::vector<runtime::StepTiming>* timings) {
-  if (const std::shared_ptr<Session> other = defaults_.session_for(inputs)) return other->run(inputs, outputs, timings);
+                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
+  if (const std::shared_ptr<Session> other = defaults_.session_for(inputs))
+    return other->run(inputs, outputs, timings, watchers);
   const onnx::RunStrings strings(*model_.strings);
-  if (input_values_.is_plain() && output_values_.is_plain()) return run_parts(inputs, outputs, timings);
+  if (input_values_.is_plain() && output_values_.is_plain()) return run_parts(inputs, outputs, timings, watchers);
   OutputParts results(output_values_, outputs_, outputs);
-  run_parts(InputParts(input_values_, inputs).all(), results.all(), timings);
+  run_parts(InputParts(input_values_, inputs).all(), results.all(), timings, watchers);
   results.deliver();
 }
 
 void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
-                        std::vector<runtime::StepTiming>* timings) {
+                        std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
   Call call(inputs_, inputs, outputs_, outputs, *device_);
+  call.watch(watchers);
   try {
     if (!general_ || !general_->run(call, timings)) run_variant(call, timings);
   } catch (const Error& error) {

@@ -2,6 +2,7 @@
 // A request that it cannot serve gets a plan of its own, which is kept for the next like it.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -11,6 +12,7 @@
 #include "api/metadata.h"
 #include "api/options.h"
 #include "api/overrides.h"
+#include "api/provenance.h"
 #include "api/value_signature.h"
 
 namespace keel::api {
@@ -28,10 +30,21 @@ class Session {
   [[nodiscard]] const KeelrtMetadata& metadata() const { return metadata_.raw(); }
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] Precision precision() const { return chosen_.precision; }
+  [[nodiscard]] const onnx::Model& model() const { return model_; }
+  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] bool has_general_plan() const { return general_ != nullptr; }
+  [[nodiscard]] bool may_have_tactics() const { return has_tactics_ || !general_; }
+
+  // With this session's precisions, and kernels that follow its tuning records.
+  [[nodiscard]] ModelPlan compile(Module module) const;
+  // So that kernels are chosen anew. No run may be in progress.
+  void forget_bindings();
 
   void run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
-           std::vector<runtime::StepTiming>* timings);
+           std::vector<runtime::StepTiming>* timings, const Watchers& watchers = {});
   void copy(KeelrtTensor& to, const KeelrtTensor& from) { copier_.copy(*device_, to, from); }
+
+  Provenance provenance;
 
  private:
   struct Variant {
@@ -44,7 +57,7 @@ class Session {
   // Null if it takes a plan with all sizes fixed.
   std::shared_ptr<const Variant> compile_variant(const Call& call, bool fixes_all);
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
-                 std::vector<runtime::StepTiming>* timings);
+                 std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
   void run_variant(Call& call, std::vector<runtime::StepTiming>* timings);
   bool has_values_of(const Variant& variant, const Call& call);
   void remember(const std::shared_ptr<const Variant>& variant);
@@ -61,6 +74,7 @@ class Session {
   std::shared_ptr<Device> device_;
   KeelrtEngineInfo info_{};
   std::unique_ptr<runtime::Engine> general_;
+  mutable std::atomic<bool> has_tactics_ = false;
   std::string why_not_general_;
 
   std::mutex variants_mutex_;

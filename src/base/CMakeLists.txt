@@ -7,12 +7,19 @@ keel_layer(base
     cancel.cpp
     dtype.cpp
     format.cpp
+    hash.cpp
     os_cgroup.cpp
     os_cpu.cpp
+    os_file.cpp
     os_library.cpp
     os_mapped_file.cpp
     os_memory.cpp
+    os_terminal.cpp
     scalar_names.cpp
     tensor.cpp
     thread_pool.cpp
   USES Threads::Threads ${CMAKE_DL_LIBS})
+
+# Used as a header, so nothing of it is needed at run time. Checksums cover whole models, so even a debug build optimises it.
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+set_source_files_properties(hash.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR} COMPILE_OPTIONS -O3)

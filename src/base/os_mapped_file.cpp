@@ -1,6 +1,5 @@
 #include "base/os_mapped_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,25 +9,10 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/os_descriptor.h"
 
 namespace keel::os {
 namespace {
-
-class Descriptor {
- public:
-  // O_NONBLOCK keeps the opening of a pipe from waiting for a writer.
-  explicit Descriptor(const char* path) : number_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  [[nodiscard]] int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 [[noreturn]] void fail_to(std::string_view action) {
   const int code = errno;

@@ -5,6 +5,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 
 add_executable(keelrt_cli
   bench.cpp
+  build.cpp
+  build_support.cpp
   commands.cpp
   files.cpp
   host_tensor.cpp
@@ -15,6 +17,12 @@ add_executable(keelrt_cli
   run.cpp
   shapes.cpp
   tensor_files.cpp
+  trtexec/command.cpp
+  trtexec/exports.cpp
+  trtexec/flags.cpp
+  trtexec/other_flags.cpp
+  trtexec/queries.cpp
+  trtexec/summary.cpp
   zip.cpp)
 target_link_libraries(keelrt_cli PRIVATE keelrt keel_base CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
 set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)

@@ -124,6 +124,7 @@ void bench_command(const ModelArguments& model, const InputArguments& input_argu
   const Stopwatch loading;
   const Engine engine = load_engine(model);
   measured.load_ms = loading.milliseconds();
+  sources.fall_back_on(engine);
 
   const Location location = bench.copies ? Location::Host : Location::Device;
   std::vector<Tensor> placed;

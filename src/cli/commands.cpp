@@ -4,17 +4,25 @@
 
 namespace keelrt::cli {
 
-Engine load_engine(const ModelArguments& model) {
-  Engine engine(model.path, model.options);
+void check_tensor_types(const Engine& engine) {
   for (const auto& tensors : {engine.inputs(), engine.outputs()}) {
     for (const TensorInfo& tensor : tensors) {
       if (tensor.dtype > DType::BFloat16)
         reject("\"{}\" is {}, which only the Python, C++ and C APIs carry", tensor.name, to_string(tensor.dtype));
     }
   }
+}
+
+void tell_device(const Engine& engine, const Options& options) {
   const KeelrtEngineInfo& info = engine.info();
   tell("Device {}: {}; {} kernels; {}", info.device, info.device_name, info.kernels, info.precision);
-  if (model.options.device == "auto") tell("Chosen by --device auto: {}", info.reason);
+  if (options.device == "auto") tell("Chosen by --device auto: {}", info.reason);
+}
+
+Engine load_engine(const ModelArguments& model) {
+  Engine engine(model.path, model.options);
+  check_tensor_types(engine);
+  tell_device(engine, model.options);
   return engine;
 }
 

@@ -28,7 +28,11 @@ void run_command(const ModelArguments& model, const InputArguments& input_argume
 void bench_command(const ModelArguments& model, const InputArguments& input_arguments, const BenchArguments& bench);
 void dump_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& stage);
 
-// Loads the model, and says which device it got and, if the choice was KeelRT's, why.
+// Fails if the command cannot carry one of the engine's inputs or outputs.
+void check_tensor_types(const Engine& engine);
+// Says which device the engine got and, if the choice was KeelRT's, why.
+void tell_device(const Engine& engine, const Options& options);
+// Loads the model, and does both.
 Engine load_engine(const ModelArguments& model);
 
 class Stopwatch {

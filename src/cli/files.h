@@ -2,19 +2,15 @@
 #pragma once
 
 #include <filesystem>
-#include <ostream>
 #include <string>
 
-#include "base/function_ref.h"
+#include "base/os_file.h"
 
 namespace keelrt::cli {
 
 std::string read_file(const std::filesystem::path& path);
 
-// Fails for the common reasons that replace_file() would, so that no long run is wasted.
-void check_replaceable(const std::filesystem::path& path);
-
-// `path` gets everything that `write` writes, or stays as it was.
-void replace_file(const std::filesystem::path& path, keel::FunctionRef<void(std::ostream&)> write);
+using keel::os::check_replaceable;
+using keel::os::replace_file;
 
 }  // namespace keelrt::cli

@@ -59,7 +59,7 @@ std::vector<TensorView> Inputs::complete(std::span<const TensorInfo> declared) {
   std::vector<TensorView> views;
   for (const Given& each : given_) {
     views.push_back(concerning(each.path, [&] { return each.tensor.view(); }));
-    tell("Input {} ({})", describe(views.back()), each.path);
+    teller_(formatted("Input {} ({})", describe(views.back()), each.path), false);
   }
   return views;
 }
@@ -69,14 +69,10 @@ const HostTensor* Inputs::find(std::string_view name) const {
   return found != given_.end() ? &found->tensor : nullptr;
 }
 
-// A file's shape, else that of the rule with this very name, else that of the first pattern that matches.
+// A file's shape, else a rule's.
 const Shape* Inputs::asked_shape(const TensorInfo& input) const {
   if (const HostTensor* tensor = find(input.name)) return &tensor->shape;
-  auto rule = std::ranges::find(rules_, input.name, &ShapeRule::pattern);
-  if (rule == rules_.end()) {
-    rule = std::ranges::find_if(rules_, [&](const ShapeRule& each) { return each.matches(input.name); });
-  }
-  return rule != rules_.end() ? &rule->shape : nullptr;
+  return shape_for(rules_, input.name);
 }
 
 // Files named after an input go to it, and the others take the remaining inputs in order.
@@ -111,6 +107,9 @@ void Inputs::check_rules(std::span<const TensorInfo> declared) const {
 
 Shape Inputs::choose_shape(const TensorInfo& input, std::span<const TensorInfo> declared) const {
   if (const Shape* shape = asked_shape(input)) return *shape;
+  const auto range = profile_.find(input.name);
+  const Shape* usual = range != profile_.end() ? &range->second.opt : nullptr;
+  if (!input.shape && usual != nullptr) return *usual;
   if (!input.shape) reject("the model declares no shape for it, so give one with --shapes");
 
   // An axis has the size that another input gives to its name.
@@ -125,10 +124,11 @@ Shape Inputs::choose_shape(const TensorInfo& input, std::span<const TensorInfo> 
   };
   Shape shape;
   for (const TensorInfo::Axis& axis : *input.shape) {
-    const std::optional<int64_t> size = axis.size >= 0 ? axis.size : size_elsewhere(axis.name);
+    std::optional<int64_t> size = axis.size >= 0 ? axis.size : size_elsewhere(axis.name);
+    if (!size && usual != nullptr && shape.size() < usual->size()) size = (*usual)[shape.size()];
     if (!size) {
       const std::string label = axis.name.empty() ? std::to_string(shape.size()) : formatted("\"{}\"", axis.name);
-      tell("The dynamic axis {} of \"{}\" is taken as 1; --shapes sets it.", label, input.name);
+      teller_(formatted("The dynamic axis {} of \"{}\" is taken as 1; --shapes sets it.", label, input.name), true);
     }
     shape.push_back(size.value_or(1));
   }

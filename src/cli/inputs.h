@@ -7,6 +7,8 @@
 
 #include "cli/host_tensor.h"
 #include "cli/shapes.h"
+#include "cli/text.h"
+#include "keelrt/build.hpp"
 
 namespace keelrt::cli {
 
@@ -21,6 +23,15 @@ class Inputs {
  public:
   // Reads the files and the shapes, so that a mistake in them shows before the model loads.
   explicit Inputs(const InputArguments& arguments);
+  using Teller = void (*)(std::string_view line, bool is_warning);
+  // All random.
+  Inputs(std::vector<ShapeRule> rules, Teller teller) : rules_(std::move(rules)), teller_(teller) {}
+
+  // Its opt shapes are for the inputs whose sizes nothing else decides.
+  void fall_back_on(const Profile& profile) { profile_ = profile; }
+  void fall_back_on(const Engine& engine) {
+    if (const std::vector<Profile> all = profiles(engine); !all.empty()) fall_back_on(all.front());
+  }
 
   // Names the tensors that have no name and makes up the missing ones. The views live as long as this object.
   std::vector<TensorView> complete(std::span<const TensorInfo> declared);
@@ -39,8 +50,10 @@ class Inputs {
 
   std::vector<Given> given_;
   std::vector<ShapeRule> rules_;
-  bool random_;
-  uint64_t seed_;
+  Profile profile_;
+  bool random_ = true;
+  uint64_t seed_ = 0;
+  Teller teller_ = [](std::string_view line, bool /*is_warning*/) { tell("{}", line); };
 };
 
 }  // namespace keelrt::cli

@@ -2,8 +2,10 @@
 // Only this file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
+#include "cli/build.h"
 #include "cli/commands.h"
 #include "cli/text.h"
+#include "cli/trtexec/command.h"
 
 namespace keelrt::cli {
 namespace {
@@ -15,6 +17,7 @@ struct Arguments {
   ModelArguments model{.options = {.device = "auto"}};
   InputArguments inputs;
   BenchArguments bench;
+  BuildArguments build;
   std::string output;
   std::string stage = "plan";
 };
@@ -37,9 +40,10 @@ CLI::Option* add_choice(CLI::App& command, const char* flag, std::string& value,
 CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelArguments& model) {
   CLI::App& command = *app.add_subcommand(name, help);
   Options& options = model.options;
-  command.add_option("model", model.path, "An ONNX file")->required()->type_name("FILE");
+  command.add_option("model", model.path, "An ONNX model or an engine file")->required()->type_name("FILE");
   add_choice(command, "--device", options.device, "auto (the default), cpu, cuda or cuda:N");
-  add_choice(command, "--precision", options.precision, "fp32 (the default), tf32, fp16 or bf16");
+  add_choice(command, "--precision", options.precision,
+             "fp32, tf32, fp16 or bf16 (default: an engine file's, else fp32)");
   command.add_option("--threads", options.threads, "Threads on the CPU (default: all that the process may use)")
       ->check(number_from(0, 4096));
   add_choice(command, "--cpu-isa", options.cpu_isa, "Force an instruction set: baseline, avx2 or avx512");
@@ -77,6 +81,26 @@ void add_bench_flags(CLI::App& command, BenchArguments& bench) {
   command.add_flag("--json", bench.json, "Print the results as JSON");
 }
 
+void add_build_flags(CLI::App& command, BuildArguments& build) {
+  const auto add_list = [&](const char* flag, std::vector<std::string>& values, const char* type, const char* help) {
+    command.add_option(flag, values, help)->type_name(type)->allow_extra_args(false);
+  };
+  command.add_option("-o,--output", build.output, "The engine file (default: the model's name with .plan)")
+      ->type_name("FILE");
+  add_list("--min-shapes", build.min_shapes, "NAME:SHAPE", "The smallest shapes; naming an input again adds a profile");
+  add_list("--opt-shapes", build.opt_shapes, "NAME:SHAPE", "The usual shapes");
+  add_list("--max-shapes", build.max_shapes, "NAME:SHAPE", "The largest shapes");
+  add_list("--shapes", build.shapes, "NAME:SHAPE", "The same as --opt-shapes");
+  add_list("--node-precision", build.node_precisions, "NODES:NAME",
+           "A precision for some ONNX nodes, such as '/head/*:fp32'");
+  command.add_option("--level", build.level, "From 0, which times nothing, to 5 (default: 3)")
+      ->check(number_from(0, 5));
+  command.add_option("--workspace", build.workspace, "The most scratch memory for one kernel, such as 256M")
+      ->type_name("SIZE");
+  command.add_option("--timing-cache", build.timing_cache, "Timings to reuse and add to")->type_name("FILE");
+  command.add_flag("--progress,!--no-progress", build.progress, "Show a progress bar (default: on a terminal)");
+}
+
 void define(CLI::App& app, Arguments& given) {
   app.set_version_flag("--version", formatted("keelrt {}\n{}", version(), trimmed(build_info())),
                        "Print the version and the kernels that this build holds");
@@ -92,6 +116,13 @@ void define(CLI::App& app, Arguments& given) {
   add_bench_flags(bench, given.bench);
   bench.callback([&] { bench_command(given.model, given.inputs, given.bench); });
 
+  CLI::App& build = add_command(app, "build", "Tune a model and save it as an engine file", given.model);
+  add_build_flags(build, given.build);
+  build.callback([&] { build_command(given.model, given.build); });
+
+  // Only for the help: its flags are not CLI11's to parse.
+  app.add_subcommand("trtexec", "Build and time an engine, with the flags and the output of TensorRT's trtexec");
+
   CLI::App& dump = add_command(app, "dump", "Print a model after a stage of the compiler", given.model);
   add_choice(dump, "--after", given.stage, formatted("One of {}", joined(stages(), ", ")))->capture_default_str();
   add_shapes_flag(dump, given.inputs);
@@ -99,6 +130,8 @@ void define(CLI::App& app, Arguments& given) {
 }
 
 int execute(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "trtexec")
+    return trtexec::command(std::vector<std::string>(argv + 2, argv + argc));
   CLI::App app("Runs ONNX models on NVIDIA GPUs and on CPUs.", "keelrt");
   Arguments given;
   define(app, given);

@@ -68,6 +68,7 @@ void run_command(const ModelArguments& model, const InputArguments& input_argume
   if (!output.empty()) check_npz_path(output);
   Inputs inputs(input_arguments);
   const Engine engine = load_engine(model);
+  inputs.fall_back_on(engine);
   const std::vector<Tensor> outputs = engine.run(inputs.complete(engine.inputs()));
   if (!output.empty()) {
     write_npz(output, outputs);

@@ -40,20 +40,36 @@ ShapeRule parse_rule(std::string_view item, bool alone) {
 
 bool ShapeRule::matches(std::string_view name) const { return keel::matches_pattern(name, pattern); }
 
-std::vector<ShapeRule> parse_shapes(std::string_view text) {
+std::vector<std::string> list_items(std::string_view text) {
   // Text pasted from a file or a page brings byte-order marks and no-break spaces.
   const std::string plain = replaced(replaced(std::string(text), "\ufeff", ""), "\u00a0", " ");
-  std::vector<std::string_view> items;
+  std::vector<std::string> items;
   for (std::string_view rest = plain; !rest.empty();) {
-    if (const std::string_view item = trimmed(take_until(rest, ",\r\n")); !item.empty()) items.push_back(item);
+    if (const std::string_view item = trimmed(take_until(rest, ",\r\n")); !item.empty()) items.emplace_back(item);
   }
+  return items;
+}
+
+std::vector<ShapeRule> parse_shape_list(std::string_view text) {
+  const std::vector<std::string> items = list_items(text);
   std::vector<ShapeRule> rules;
-  for (const std::string_view item : items) {
-    ShapeRule rule = parse_rule(item, items.size() == 1);
-    if (std::ranges::count(rules, rule.pattern, &ShapeRule::pattern) != 0) reject("\"{}\" comes twice", rule.pattern);
-    rules.push_back(std::move(rule));
+  for (const std::string& item : items) rules.push_back(parse_rule(item, items.size() == 1));
+  return rules;
+}
+
+std::vector<ShapeRule> parse_shapes(std::string_view text) {
+  std::vector<ShapeRule> rules = parse_shape_list(text);
+  for (const ShapeRule& rule : rules) {
+    if (std::ranges::count(rules, rule.pattern, &ShapeRule::pattern) > 1) reject("\"{}\" comes twice", rule.pattern);
   }
   return rules;
+}
+
+const Shape* shape_for(const std::vector<ShapeRule>& rules, std::string_view name) {
+  auto rule = std::ranges::find(rules, name, &ShapeRule::pattern);
+  if (rule == rules.end())
+    rule = std::ranges::find_if(rules, [&](const ShapeRule& each) { return each.matches(name); });
+  return rule != rules.end() ? &rule->shape : nullptr;
 }
 
 }  // namespace keelrt::cli

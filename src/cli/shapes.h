@@ -16,7 +16,15 @@ struct ShapeRule {
   [[nodiscard]] bool matches(std::string_view name) const;
 };
 
+// Split at commas and line ends, and trimmed.
+std::vector<std::string> list_items(std::string_view text);
+
 // A shape with no name, on its own, is for every input.
+std::vector<ShapeRule> parse_shape_list(std::string_view text);
+// The same, but no name may come twice.
 std::vector<ShapeRule> parse_shapes(std::string_view text);
+
+// That of the rule with this very name, else that of the first pattern that matches, else null.
+const Shape* shape_for(const std::vector<ShapeRule>& rules, std::string_view name);
 
 }  // namespace keelrt::cli

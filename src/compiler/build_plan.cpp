@@ -17,6 +17,7 @@ namespace {
 // What a model's plan and its nested plans share.
 struct Setting {
   const std::vector<std::string>& origins;
+  const passes::Precisions& precisions;
   Target& target;
   Device* device;
   std::unique_ptr<Stream> stream;
@@ -204,6 +205,7 @@ class PlanBuilder {
       step.operands.push_back({define(output, Buffer::Kind::Scratch), 0});
       step.bytes = step.bytes + byte_size(graph_.values[output].type);
     }
+    setting_.target.use_precision(setting_.precisions.of(node.origins));
     finish_step(std::move(step), weights_to_pack);
   }
 
@@ -287,8 +289,8 @@ void let_outputs_be_placed(Plan& plan) {
 
 }  // namespace
 
-ModelPlan build_plan(const Module& module, Target& target, Device* device) {
-  Setting setting{module.origins, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
+ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device) {
+  Setting setting{module.origins, precisions, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
   Plan plan = PlanBuilder(module.graph, setting).build();
   let_outputs_be_placed(plan);
   if (device != nullptr) {

@@ -3,11 +3,12 @@
 
 #include "compiler/target.h"
 #include "ir/graph.h"
+#include "passes/precisions.h"
 #include "plan/plan.h"
 
 namespace keel::compiler {
 
 // Without a device no constant is evaluated, and the plan can only be looked at.
-ModelPlan build_plan(const Module& module, Target& target, Device* device);
+ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device);
 
 }  // namespace keel::compiler

@@ -12,7 +12,7 @@ namespace keel::compiler {
 namespace {
 
 struct Options {
-  Precision precision;
+  const passes::Precisions& precision;
   passes::KernelLimits limits;
 };
 
@@ -38,7 +38,7 @@ constexpr auto kGraphStages = std::to_array<Stage>({
 });
 
 // Runs up to the stage `last`, and returns whether there is one of that name.
-bool run_graph_stages(Graph& graph, Precision precision, const Target& target, std::string_view last) {
+bool run_graph_stages(Graph& graph, const passes::Precisions& precision, const Target& target, std::string_view last) {
   const TargetTraits traits = target.traits();
   const Options options{
       precision,
@@ -55,10 +55,10 @@ bool run_graph_stages(Graph& graph, Precision precision, const Target& target, s
 
 }  // namespace
 
-ModelPlan compile(Module module, Precision precision, const Backend& backend) {
+ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend) {
   const std::unique_ptr<Target> target = backend.make_target();
   run_graph_stages(module.graph, precision, *target, {});
-  return build_plan(module, *target, backend.device().get());
+  return build_plan(module, precision, *target, backend.device().get());
 }
 
 std::span<const char* const> stage_names() {
@@ -71,12 +71,12 @@ std::span<const char* const> stage_names() {
   return names;
 }
 
-std::string dump(Module module, Precision precision, Target& target, std::string_view stage) {
+std::string dump(Module module, const passes::Precisions& precision, Target& target, std::string_view stage) {
   if (std::ranges::find(stage_names(), stage) == stage_names().end()) {
     fail(ErrorCode::InvalidArgument, "there is no stage \"{}\"; the stages are {}", stage, joined(stage_names(), ", "));
   }
   if (run_graph_stages(module.graph, precision, target, stage)) return to_string(module.graph, module.origins);
-  const ModelPlan model = build_plan(module, target, nullptr);
+  const ModelPlan model = build_plan(module, precision, target, nullptr);
   return stage == "plan" ? to_string(model.plan) : target.generated_source();
 }
 

@@ -6,15 +6,16 @@
 
 #include "compiler/target.h"
 #include "ir/graph.h"
+#include "passes/precisions.h"
 #include "plan/plan.h"
 
 namespace keel::compiler {
 
-ModelPlan compile(Module module, Precision precision, const Backend& backend);
+ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend);
 
 std::span<const char* const> stage_names();
 
 // The model as text after the named stage.
-std::string dump(Module module, Precision precision, Target& target, std::string_view stage);
+std::string dump(Module module, const passes::Precisions& precision, Target& target, std::string_view stage);
 
 }  // namespace keel::compiler

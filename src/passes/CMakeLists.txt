@@ -7,6 +7,7 @@ keel_layer(passes
     legalise.cpp
     match.cpp
     merge_products.cpp
+    precisions.cpp
     recognise.cpp
     rewrite.cpp
     sink_movement.cpp

@@ -49,7 +49,7 @@ class Retyper {
         op_(old.node()->op),
         operands_(rewriter.inputs(old)),
         kernel_dtype_(kernel_dtype),
-        may_follow_(!is_half(kernel_dtype) || (destinations.kernel && !destinations.exact_use)) {}
+        may_follow_(is_half(kernel_dtype) ? destinations.kernel && !destinations.exact_use : is_half(old.dtype())) {}
 
   // An absent result restores the operands' types and copies the node.
   Value retyped() {
@@ -108,17 +108,22 @@ class Retyper {
 
 }  // namespace
 
-Graph fix_precision(const Graph& graph, Precision precision, const KernelLimits& limits) {
-  const auto kernel_dtype = [&](DType dtype) {
+Graph fix_precision(const Graph& graph, const Precisions& precisions, const KernelLimits& limits) {
+  const auto kernel_dtype = [&](Ref value) {
+    const DType dtype = value.dtype();
     if (!limits.half_kernels) return is_half(dtype) ? DType::F32 : dtype;
-    if (dtype == DType::F32 && precision == Precision::Fp16) return DType::F16;
-    return dtype == DType::F32 && precision == Precision::Bf16 ? DType::BF16 : dtype;
+    // A model's own 16-bit types stand, unless a precision was asked for the node.
+    const Origins& origins = value.node()->origins;
+    if (dtype != DType::F32 && !(is_half(dtype) && precisions.asked_for(origins))) return dtype;
+    const Precision precision = precisions.of(origins);
+    if (precision == Precision::Fp16) return DType::F16;
+    return precision == Precision::Bf16 ? DType::BF16 : DType::F32;
   };
   std::map<const Graph*, std::vector<Destinations>> destinations;
   return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
     std::vector<Destinations>& in_graph = destinations[&old.graph()];
     if (in_graph.empty()) in_graph = find_destinations(old.graph());
-    return Retyper(rewriter, old, kernel_dtype(old.dtype()), in_graph[old.id()]).retyped();
+    return Retyper(rewriter, old, kernel_dtype(old), in_graph[old.id()]).retyped();
   });
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "ir/graph.h"
+#include "passes/precisions.h"
 
 namespace keel::passes {
 
@@ -32,7 +33,7 @@ Graph fold_epilogues(const Graph& graph);
 Graph merge_products(const Graph& graph);
 
 // Gives the products, and what follows from them, the type that they will be stored in.
-Graph fix_precision(const Graph& graph, Precision precision, const KernelLimits& limits);
+Graph fix_precision(const Graph& graph, const Precisions& precisions, const KernelLimits& limits);
 
 // Leaves only products and composites that the target has kernels for, in the forms of plan/operations.h: every
 // MatMul has three axes, and every Conv two spatial ones.

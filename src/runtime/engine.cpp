@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "runtime/frame.h"
 
@@ -80,6 +81,17 @@ class Context {
     return known.emplace(request.output(index, type.dtype, shape_));
   }
 
+  bool run_frame(Frame::OutputPlacer place_output, RunTimes* times) {
+    if (times == nullptr) return frame_.run(state_, place_output);
+    bool ran = false;
+    times->device_seconds = state_.stream->time([&] {
+      const auto start = std::chrono::steady_clock::now();
+      ran = frame_.run(state_, place_output);
+      times->submit_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    });
+    return ran;
+  }
+
   bool execute(Request& request, int64_t run_number) {
     for (size_t index = 0; index < plan_.inputs.size(); ++index) {
       frame_.set_input(index, on_device(index < given_inputs() ? request.input(index) : Memory{&run_number}, index));
@@ -90,7 +102,7 @@ class Context {
       const Memory& memory = destination(request, index);
       return kernels_can_use(memory, plan_.outputs[index].type.dtype) ? static_cast<char*>(memory.data) : nullptr;
     };
-    if (!frame_.run(state_, place_output)) return false;
+    if (!run_frame(place_output, request.times())) return false;
     for (size_t index = 0; index < plan_.outputs.size(); ++index) {
       if (!request.wants_output(index)) continue;
       const Memory& to = destination(request, index);

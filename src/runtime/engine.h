@@ -19,6 +19,12 @@ struct Memory {
   bool on_device = false;
 };
 
+// Of a run's segments, without the copies of its inputs and outputs.
+struct RunTimes {
+  double submit_seconds = 0;
+  double device_seconds = 0;
+};
+
 // One run's inputs and outputs, numbered as in the plan. The inputs' types have been checked.
 class Request {
  public:
@@ -30,6 +36,7 @@ class Request {
   // Called at most once a run for each wanted output, when its shape is known.
   virtual Memory output(size_t index, DType dtype, std::span<const int64_t> shape) = 0;
   [[nodiscard]] virtual SegmentProbe* probe() { return nullptr; }
+  [[nodiscard]] virtual RunTimes* times() { return nullptr; }
 };
 
 class Context;

@@ -20,6 +20,10 @@ AFFINE_WEIGHTS = np.arange(1, 7, dtype=np.float32).reshape(3, 2)
 
 def keelrt(*arguments, status=0, **options):
     command = [BUILD / "bin/keelrt", *map(str, arguments)]
+    if os.environ.get("KEELRT_SIMULATE_GPU") == "1":
+        options["env"] = options.get("env", os.environ) | {
+            "LD_PRELOAD": str(BUILD / "lib/tests/simulated/libkeelrt.so")
+        }
     result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=120, **options)
     assert result.returncode == status, result.stderr
     return result

@@ -9,6 +9,7 @@
 
 #include "base/checked.h"
 #include "cpu/backend.h"
+#include "plan/tunable.h"
 #include "simulator/device.h"
 #include "simulator/translation.h"
 
@@ -74,34 +75,52 @@ class CpuWork final : public Work {
 
 class SimulatedLaunch final : public Launch {
  public:
-  explicit SimulatedLaunch(std::shared_ptr<CpuWork> work) : work_(std::move(work)) {}
+  SimulatedLaunch(std::shared_ptr<CpuWork> work, int64_t spare_bytes)
+      : work_(std::move(work)), spare_bytes_(spare_bytes) {}
 
-  [[nodiscard]] std::string name() const override { return work_->name(); }
-  [[nodiscard]] int64_t workspace_bytes() const override { return work_->workspace_bytes(); }
+  [[nodiscard]] std::string name() const override {
+    return work_->name() + (spare_bytes_ > 0 ? formatted("/spare{}", spare_bytes_) : "");
+  }
+  [[nodiscard]] int64_t workspace_bytes() const override { return work_->workspace_bytes() + spare_bytes_; }
   void run(Stream& stream, std::span<void* const> operands, void* workspace) override {
     queue(stream, work_, operands, workspace);
   }
 
  private:
   std::shared_ptr<CpuWork> work_;
+  int64_t spare_bytes_;
 };
 
-class SimulatedKernel final : public Kernel {
+// So that there is something to tune, a product has tactics, which differ only in the workspace that they ask for.
+class SimulatedKernel final : public TunableKernel {
  public:
   SimulatedKernel(Target& cpu, const Operation& operation)
-      : translation_(translate(operation)), kernel_(cpu.make_kernel(translation_.operation, nullptr)) {}
+      : translation_(translate(operation)),
+        kernel_(cpu.make_kernel(translation_.operation, nullptr)),
+        tactics_(std::holds_alternative<operation::MatMul>(operation) ||
+                         std::holds_alternative<operation::Conv>(operation)
+                     ? 3
+                     : 1) {}
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
+    return std::move(bind_all(symbols, 1).front());
+  }
+
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     for (const Dim& bytes : translation_.aligned_bytes) {
       ensure(bytes.evaluate(symbols) % kAlignment == 0, "a size or a stride is not aligned for the GPU");
     }
-    return std::make_unique<SimulatedLaunch>(
-        std::make_shared<CpuWork>(kernel_->bind(symbols), translation_.halves, symbols));
+    const auto work = std::make_shared<CpuWork>(kernel_->bind(symbols), translation_.halves, symbols);
+    std::vector<std::unique_ptr<Launch>> launches;
+    for (size_t tactic = 0; tactic < std::min(most, tactics_); ++tactic)
+      launches.push_back(std::make_unique<SimulatedLaunch>(work, tactic * 4096));
+    return launches;
   }
 
  private:
   Translation translation_;
   std::unique_ptr<Kernel> kernel_;
+  size_t tactics_;
 };
 
 class SimulatedTarget final : public Target {

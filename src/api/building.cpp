@@ -1,0 +1,162 @@
+#include "api/building.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/tune_session.h"
+#include "archive/timing_cache.h"
+#include "base/hash.h"
+#include "base/os_file.h"
+
+namespace keel::api {
+namespace {
+
+namespace fs = std::filesystem;
+
+tuning::Conditions conditions_of(const Session& session) {
+  const KeelrtEngineInfo& info = session.info();
+  return {info.device_name, info.kernels, info.precision, KEELRT_VERSION, session.provenance.recipe.workspace_limit};
+}
+
+std::string text_of(const tuning::Conditions& conditions) {
+  return formatted("{} ({} kernels, {}, KeelRT {})", conditions.device, conditions.kernels, conditions.precision,
+                   conditions.release);
+}
+
+tuning::Records records_for(const tuning::RecordSets& sets, const tuning::Conditions& conditions) {
+  const auto found = sets.find(conditions);
+  return found != sets.end() ? found->second : tuning::Records();
+}
+
+std::unique_ptr<KeelrtEngine> open(Source source, Options options) {
+  source.agree_with(options);
+  const bool is_overridden =
+      options.overrides != nullptr && options.overrides->initializer_count + options.overrides->dim_count > 0;
+  auto engine = std::make_unique<KeelrtEngine>(std::move(source.model), std::move(options));
+  engine->provenance = {std::move(source.recipe), is_overridden, {.format_version = source.format_version}};
+  engine->options().choices->records = records_for(engine->provenance.recipe.record_sets, conditions_of(*engine));
+  return engine;
+}
+
+void publish(Session& session, const TuningEffort& effort) {
+  auto& [recipe, is_overridden, info, shapes] = session.provenance;
+  shapes.clear();
+  for (const tuning::ShapeRange& range : recipe.shapes) {
+    KeelrtShapeRange& raw = shapes.emplace_back();
+    raw.input = range.input.c_str();
+    raw.profile = range.profile;
+    raw.rank = static_cast<int32_t>(range.opt.size());
+    std::ranges::copy(range.min, raw.min);
+    std::ranges::copy(range.opt, raw.opt);
+    std::ranges::copy(range.max, raw.max);
+  }
+  const tuning::Records& records = session.options().choices->records;
+  info.level = recipe.level;
+  info.shapes = shapes.data();
+  info.shape_count = shapes.size();
+  info.records = records.size();
+  info.timed = effort.sites;
+  info.improved = std::ranges::count_if(records, [](const auto& entry) { return entry.second.improves; });
+  info.tactics = effort.tactics;
+}
+
+// The engine file that a folder keeps for one model, whatever the options and devices.
+class CachedEngine {
+ public:
+  CachedEngine(const fs::path& folder, const Session& session) : session_(session) {
+    std::error_code error;
+    fs::create_directories(folder, error);
+    if (error) fail(ErrorCode::NoSuchFile, "cannot make the engine cache {}: {}", folder.string(), error.message());
+    std::vector<SharedBytes> pieces{session.model().source};
+    for (const auto& [location, bytes] : session.model().data_files) pieces.push_back(bytes);
+    path_ = folder / formatted("keelrt-{:016x}.plan", hash_of(pieces));
+    try {
+      if (fs::exists(path_, error)) recipe_ = read();
+    } catch (const Error& fault) {
+      session.options().notify(formatted("{}: {}; it is being rebuilt", path_.string(), fault.what()));
+    }
+  }
+
+  [[nodiscard]] tuning::Records records() const {
+    return recipe_ ? records_for(recipe_->record_sets, conditions_of(session_)) : tuning::Records();
+  }
+
+  void update() const {
+    archive::Recipe recipe = session_.provenance.recipe;
+    if (recipe_) {
+      for (const auto& [conditions, records] : recipe_->record_sets)
+        tuning::merge(recipe.record_sets[conditions], records);
+      if (recipe.record_sets == recipe_->record_sets) return;
+    }
+    const onnx::Model& model = session_.model();
+    try {
+      os::replace_file(path_, [&](std::ostream& out) {
+        archive::write_engine_file(out, {0, recipe, model.source, model.data_files});
+      });
+    } catch (const Error& error) {
+      session_.options().notify(formatted("the cached engine {} was not written: {}", path_.string(), error.what()));
+    }
+  }
+
+ private:
+  [[nodiscard]] archive::Recipe read() const {
+    SharedBytes bytes = os::map_file(path_);
+    if (!archive::is_engine_file(bytes.bytes)) fail(ErrorCode::InvalidModel, "this is not an engine file");
+    return archive::read_engine_file(std::move(bytes)).recipe;
+  }
+
+  const Session& session_;
+  fs::path path_;
+  std::optional<archive::Recipe> recipe_;
+};
+
+}  // namespace
+
+std::unique_ptr<KeelrtEngine> load_engine(Source source, Options options) {
+  std::unique_ptr<KeelrtEngine> engine = open(std::move(source), std::move(options));
+  const tuning::RecordSets& sets = engine->provenance.recipe.record_sets;
+  const tuning::Conditions here = conditions_of(*engine);
+  if (!sets.empty() && !sets.contains(here)) {
+    std::vector<std::string> others;
+    for (const auto& [conditions, records] : sets) others.push_back(text_of(conditions));
+    engine->options().notify(formatted(
+        "this engine was built for {}, so on {} it runs untuned; `keelrt build` on the engine file tunes it here too",
+        joined(others, " and "), text_of(here)));
+  }
+  publish(*engine, {});
+  return engine;
+}
+
+std::unique_ptr<KeelrtEngine> build_engine(Source source, Options options, const BuildRequest& request) {
+  const auto notify = [options](const std::string& message) { options.notify(message); };
+  request.amend(source.recipe, source.format_version != 0);
+  const tuning::RecordSets cache =
+      request.timing_cache.empty() ? tuning::RecordSets() : archive::load_timing_cache(request.timing_cache, notify);
+  const bool may_time = request.report(0, "compiling");
+  std::unique_ptr<KeelrtEngine> engine = open(std::move(source), std::move(options));
+  archive::Recipe& recipe = engine->provenance.recipe;
+  recipe.shapes = fit_ranges(recipe.shapes, engine->inputs());
+  const tuning::Conditions here = conditions_of(*engine);
+  tuning::Records& records = engine->options().choices->records;
+
+  std::optional<CachedEngine> cached;
+  if (!request.engine_cache.empty()) tuning::merge(records, cached.emplace(request.engine_cache, *engine).records());
+  const TuningEffort effort = may_time ? tune(*engine, recipe, records_for(cache, here), request) : TuningEffort();
+  recipe.record_sets[here] = records;
+  if (!request.timing_cache.empty()) archive::add_to_timing_cache(request.timing_cache, here, records, notify);
+  if (cached) cached->update();
+  publish(*engine, effort);
+  static_cast<void>(request.report(1, "done"));
+  return engine;
+}
+
+void write_engine(std::ostream& out, const Session& session) {
+  if (session.provenance.is_overridden)
+    fail(ErrorCode::Unsupported,
+         "an engine whose sizes or initializers were replaced at load cannot be saved; change the ONNX model instead");
+  const onnx::Model& model = session.model();
+  onnx::check_files_unchanged(model);
+  archive::write_engine_file(out, {0, session.provenance.recipe, model.source, model.data_files});
+}
+
+}  // namespace keel::api

@@ -1,0 +1,17 @@
+// The flags of trtexec that KeelRT does not act on.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace keelrt::cli::trtexec {
+
+struct OtherFlag {
+  bool is_refused = false;
+  std::string_view reason;  // empty if the flag asks for what KeelRT does anyway
+};
+
+// `name` lacks its dashes. Nothing if trtexec has no such flag.
+std::optional<OtherFlag> other_flag(std::string_view name);
+
+}  // namespace keelrt::cli::trtexec

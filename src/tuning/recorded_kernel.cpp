@@ -1,0 +1,102 @@
+#include "tuning/recorded_kernel.h"
+
+#include <algorithm>
+
+#include "base/hash.h"
+
+namespace keel::tuning {
+namespace {
+
+// A tactic's time jumps where its tiles need another round of the processors. The estimate knows where that is, and a
+// record from another size does not, so each can veto the other.
+constexpr double kNearWorkRatio = 1.5;
+constexpr size_t kNearRanks = 6;
+
+}  // namespace
+
+RecordedKernel::RecordedKernel(Step& step, std::shared_ptr<const Choices> choices)
+    : kernel_(std::move(step.kernel)),
+      choices_(std::move(choices)),
+      operation_(hash_of(to_string(step.operation))),
+      flops_(step.flops),
+      bytes_(step.bytes),
+      results_(step.results) {}
+
+Site RecordedKernel::site(SymbolValues symbols) const {
+  return {operation_, flops_.evaluate(symbols) + bytes_.evaluate(symbols), results_.evaluate(symbols)};
+}
+
+std::unique_ptr<Launch> RecordedKernel::bind(SymbolValues symbols) const {
+  const Records& records = choices_->records;
+  if (records.empty()) return bind_default(symbols);
+  const Site here = site(symbols);
+  if (const auto found = records.find(here); found != records.end()) {
+    const Record& record = found->second;
+    if (auto launch = record.improves ? named(symbols, record.tactic, record.rank) : nullptr) return launch;
+  } else if (const Record* record = nearest(here); record != nullptr && record->improves) {
+    Launches best = tactics(symbols, kNearRanks);
+    if (auto launch = take(best, record->tactic)) return launch;
+    if (fits(*best.front())) return std::move(best.front());
+  }
+  return bind_default(symbols);
+}
+
+const Record* RecordedKernel::nearest(const Site& site) const {
+  const Records& records = choices_->records;
+  const Record* best = nullptr;
+  double least_ratio = kNearWorkRatio;
+  const auto consider = [&](const Site& other, const Record& record) {
+    const auto [less, more] = std::minmax(site.work, other.work);
+    const double ratio = static_cast<double>(more) / static_cast<double>(std::max<int64_t>(less, 1));
+    if (other.operation != site.operation || ratio > least_ratio) return;
+    least_ratio = ratio;
+    best = &record;
+  };
+  const auto after = records.lower_bound(site);
+  if (after != records.begin()) consider(std::prev(after)->first, std::prev(after)->second);
+  if (after != records.end()) consider(after->first, after->second);
+  return best;
+}
+
+std::unique_ptr<Launch> RecordedKernel::take(Launches& launches, std::string_view tactic) const {
+  const auto found = std::ranges::find_if(launches, [&](const auto& launch) { return launch->name() == tactic; });
+  return found != launches.end() && fits(**found) ? std::move(*found) : nullptr;
+}
+
+std::unique_ptr<Launch> RecordedKernel::named(SymbolValues symbols, std::string_view tactic, int64_t rank) const {
+  const size_t expected = static_cast<size_t>(std::max<int64_t>(rank, 0)) + 1;
+  Launches launches = tactics(symbols, expected);
+  if (launches.back()->name() == tactic && fits(*launches.back())) return std::move(launches.back());
+  if (launches.size() == expected) launches = tactics(symbols, kAllTactics);
+  return take(launches, tactic);
+}
+
+size_t RecordedKernel::default_among(const Launches& all) const {
+  const auto need = [&](const auto& launch) { return fits(*launch) ? 0 : launch->workspace_bytes(); };
+  return std::ranges::min_element(all, {}, need) - all.begin();
+}
+
+std::unique_ptr<Launch> RecordedKernel::bind_default(SymbolValues symbols) const {
+  if (std::unique_ptr<Launch> first = kernel_->bind(symbols); fits(*first)) return first;
+  Launches all = tactics(symbols, kAllTactics);
+  return std::move(all[default_among(all)]);
+}
+
+bool follow(Plan& plan, const std::shared_ptr<const Choices>& choices) {
+  bool any = false;
+  for (Segment& segment : plan.segments) {
+    for (Step& step : segment.steps) {
+      if (dynamic_cast<const TunableKernel*>(step.kernel.get()) == nullptr) continue;
+      step.kernel = std::make_unique<RecordedKernel>(step, choices);
+      any = true;
+    }
+    if (const auto* branch = std::get_if<Branch>(&segment.ending)) {
+      any |= follow(*branch->then_plan, choices);
+      any |= follow(*branch->else_plan, choices);
+    }
+    if (const auto* repeat = std::get_if<Repeat>(&segment.ending)) any |= follow(*repeat->body, choices);
+  }
+  return any;
+}
+
+}  // namespace keel::tuning

@@ -1,0 +1,87 @@
+// One segment at one size, laid out in memory of its own so that its steps can be run one at a time, repeated, and
+// given other tactics. Its data are those of a real run.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "plan/plan.h"
+#include "tuning/trial.h"
+
+namespace keel::tuning {
+
+// Device memory that a step writes.
+struct Written {
+  char* data = nullptr;
+  int64_t bytes = 0;
+  DType dtype = DType::U8;
+};
+
+// Device memory that is kept from one rehearsal to the next.
+class Store {
+ public:
+  // The contents are lost if it has to grow, and so are recordings that use it.
+  char* reserve(Device& device, Stream& stream, int64_t bytes);
+  [[nodiscard]] char* data() const { return static_cast<char*>(memory_.get()); }
+
+ private:
+  std::shared_ptr<void> memory_;
+  int64_t capacity_ = 0;
+};
+
+struct Stage {
+  Store scratch, workspace, weight_copies, evictor;
+};
+
+// A launch for each step of the segment; null for a step without results.
+using Cast = std::vector<std::shared_ptr<Launch>>;
+
+class Rehearsal {
+ public:
+  // As SegmentProbe::visit has them.
+  Rehearsal(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
+            SymbolValues symbols, std::span<char* const> addresses);
+
+  // As each kernel binds now.
+  [[nodiscard]] const Cast& cast() const { return cast_; }
+
+  // Before a launch runs or joins a trial. It spoils the trials that exist.
+  void make_room(const Launch& launch);
+  void run(size_t step, Launch& launch);
+  [[nodiscard]] std::vector<Written> written(size_t step) const;
+
+  // Prepares the trials of a step with its neighbours, since kernels overlap and leave each other's data in the cache.
+  // The steps before it must have run in order, and none after it.
+  void focus(size_t step, const Cast& cast);
+  // Of the step in focus, by this launch.
+  [[nodiscard]] Trial close_up(const std::shared_ptr<Launch>& launch);
+  // Of all the steps.
+  [[nodiscard]] Trial whole(const Cast& cast);
+
+ private:
+  using Operands = std::vector<void*>;
+
+  void lay_out(std::span<char* const> addresses);
+  [[nodiscard]] int64_t bytes_of(BufferId id) const { return plan_.buffers[id].bytes.evaluate(symbols_); }
+  [[nodiscard]] bool is_weight(BufferId id) const;
+  void copy_weights();
+
+  Device& device_;
+  Stream& stream_;
+  Stage& stage_;
+  const Plan& plan_;
+  const Segment& segment_;
+  SymbolValues symbols_;
+  Cast cast_;
+  std::vector<char*> addresses_;
+  std::vector<Operands> operands_;
+  bool is_cold_ = false;  // a run touches more than the cache holds, so each step finds its weights in memory
+
+  size_t focus_ = 0;
+  size_t first_in_view_ = 0;
+  Cast in_view_;
+  std::vector<std::vector<Operands>> repeats_;  // the operands of the steps in view, for each repeat
+};
+
+}  // namespace keel::tuning

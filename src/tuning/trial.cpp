@@ -1,0 +1,52 @@
+#include "tuning/trial.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace keel::tuning {
+namespace {
+
+constexpr size_t kRounds = 9;
+// Long work is steadier, and dearer to repeat.
+constexpr size_t kRoundsOfLongWork = 5;
+constexpr double kLongSeconds = 2e-3;
+// Equal work differs by this much between two recordings.
+constexpr double kLeastGain = 1e-3;
+
+}  // namespace
+
+Trial::Trial(Stream& stream, bool records, std::function<void()> work, int repeats, LeadIn lead_in)
+    : stream_(&stream),
+      work_(std::move(work)),
+      recording_(records ? stream.record(work_) : nullptr),
+      repeats_(repeats),
+      lead_in_(std::move(lead_in)) {
+  queue();
+  stream.synchronize();
+}
+
+void Trial::queue() { recording_ ? recording_->replay() : work_(); }
+
+void Trial::sample() {
+  if (lead_in_) lead_in_(*this);
+  const double seconds = stream_->time([this] { queue(); }) / repeats_;
+  samples_.insert(std::ranges::upper_bound(samples_, seconds), seconds);
+}
+
+double Trial::quantile(double share) const {
+  return samples_.at(static_cast<size_t>(std::lround(share * static_cast<double>(samples_.size() - 1))));
+}
+
+bool Trial::beats(const Trial& other) const {
+  return quantile(0.75) < other.quantile(0.25) && seconds() < other.seconds() * (1 - kLeastGain);
+}
+
+void Trial::race(std::span<Trial* const> trials) {
+  for (Trial* trial : trials) trial->samples_.clear();
+  for (size_t round = 0; round < kRounds; ++round) {
+    if (round == kRoundsOfLongWork && trials.front()->least_seconds() > kLongSeconds) break;
+    for (size_t turn = 0; turn < trials.size(); ++turn) trials[(round + turn) % trials.size()]->sample();
+  }
+}
+
+}  // namespace keel::tuning
