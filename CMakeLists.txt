@@ -8,7 +8,7 @@ set(KEELRT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 include(cmake/Layers.cmake)
 
 if(KEELRT_SANITIZE)
-  add_compile_options(-fsanitize=${KEELRT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_compile_options(-O1 -fsanitize=${KEELRT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${KEELRT_SANITIZE})
   add_compile_definitions(KEEL_SANITIZED)
 endif()

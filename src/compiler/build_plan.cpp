@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "compiler/arrange_constants.h"
+#include "compiler/constant_budget.h"
 #include "compiler/describe.h"
 #include "compiler/lower_region.h"
+#include "compiler/segment_symbols.h"
 #include "ir/text.h"
 #include "passes/fuse.h"
 #include "reference/evaluate.h"
@@ -32,32 +33,6 @@ struct Setting {
   }
 };
 
-std::set<SymbolId> symbols_used_by(const Graph& graph) {
-  std::set<SymbolId> symbols;
-  for (const ValueInfo& value : graph.values) {
-    for (const Dim& dim : value.type.shape) dim.collect_symbols(symbols);
-  }
-  for (const Node& node : graph.nodes) {
-    for (const Dim& dim : dims_of(node.op)) dim.collect_symbols(symbols);
-  }
-  return symbols;
-}
-
-std::vector<SymbolId> symbols_defined_by(const Segment& segment) {
-  if (const auto* read = std::get_if<ReadSymbols>(&segment.ending)) return read->symbols;
-  if (const auto* call = std::get_if<HostCall>(&segment.ending)) return call->symbols;
-  std::vector<SymbolId> symbols;
-  if (const auto* branch = std::get_if<Branch>(&segment.ending)) {
-    for (const SymbolChoice& size : branch->sizes) symbols.push_back(size.symbol);
-  }
-  if (const auto* repeat = std::get_if<Repeat>(&segment.ending)) {
-    for (const SymbolChoice& size : repeat->control.sizes) symbols.push_back(size.symbol);
-    for (const SymbolChoice& size : repeat->control.stacked_sizes) symbols.push_back(size.symbol);
-    symbols.push_back(repeat->control.trips);
-  }
-  return symbols;
-}
-
 class PlanBuilder {
  public:
   PlanBuilder(const Graph& graph, Setting& setting)
@@ -80,11 +55,9 @@ class PlanBuilder {
     }
     for (const ValueId output : graph_.outputs) plan_.outputs.push_back({kept(output), graph_.values[output].type});
 
-    std::set<SymbolId> known = symbols_used_by(graph_);
-    for (auto segment = plan_.segments.rbegin(); segment != plan_.segments.rend(); ++segment) {
-      for (const SymbolId symbol : symbols_defined_by(*segment)) known.erase(symbol);
-      segment->symbols.assign(known.begin(), known.end());
-    }
+    std::vector<std::vector<SymbolId>> symbols = segment_symbols(graph_, fusion_.stored);
+    for (size_t index = 0; index < plan_.segments.size(); ++index)
+      plan_.segments[index].symbols = std::move(symbols.at(index));
     return std::move(plan_);
   }
 
@@ -290,6 +263,7 @@ void let_outputs_be_placed(Plan& plan) {
 }  // namespace
 
 ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device) {
+  if (device != nullptr) check_constants(module.graph, target.traits(), device->info().is_host);
   Setting setting{module.origins, precisions, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
   Plan plan = PlanBuilder(module.graph, setting).build();
   let_outputs_be_placed(plan);

@@ -123,38 +123,47 @@ class Context {
 };
 
 Engine::Engine(ModelPlan model, std::shared_ptr<Device> device) : device_(std::move(device)), model_(std::move(model)) {
-  idle_.push_back(std::make_unique<Context>(model_, *device_));
+  give_back(std::make_unique<Context>(model_, *device_));
 }
 
-Engine::~Engine() = default;
+Engine::~Engine() { delete first_idle_.load(); }
 
 void Engine::forget_bindings() {
+  delete first_idle_.exchange(nullptr);
+  {
+    const std::scoped_lock lock(mutex_);
+    idle_.clear();
+  }
+  give_back(std::make_unique<Context>(model_, *device_));
+}
+
+std::unique_ptr<Context> Engine::borrow() {
+  if (Context* context = first_idle_.exchange(nullptr)) return std::unique_ptr<Context>(context);
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    std::unique_ptr<Context> context = std::move(idle_.back());
+    idle_.pop_back();
+    return context;
+  }
+  return std::make_unique<Context>(model_, *device_);
+}
+
+void Engine::give_back(std::unique_ptr<Context> context) {
+  std::unique_ptr<Context> displaced(first_idle_.exchange(context.release()));
+  if (!displaced) return;
   const std::scoped_lock lock(mutex_);
-  idle_.clear();
-  idle_.push_back(std::make_unique<Context>(model_, *device_));
+  idle_.push_back(std::move(displaced));
 }
 
 bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
-  std::unique_ptr<Context> context;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (!idle_.empty()) {
-      context = std::move(idle_.back());
-      idle_.pop_back();
-    }
-  }
-  if (!context) context = std::make_unique<Context>(model_, *device_);
-  const auto give_back = [&] {
-    const std::scoped_lock lock(mutex_);
-    idle_.push_back(std::move(context));
-  };
+  std::unique_ptr<Context> context = borrow();
   try {
     const bool ran = context->run(request, model_.counts_runs ? runs_++ : 0, timings);
-    give_back();
+    give_back(std::move(context));
     return ran;
   } catch (const Error& error) {
     // After any other failure the context is dropped, and its memory with it.
-    if (error.code() == ErrorCode::InvalidArgument || error.code() == ErrorCode::Cancelled) give_back();
+    if (error.code() == ErrorCode::InvalidArgument || error.code() == ErrorCode::Cancelled)
+      give_back(std::move(context));
     throw;
   }
 }

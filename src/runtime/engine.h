@@ -55,9 +55,13 @@ class Engine {
   void forget_bindings();
 
  private:
+  std::unique_ptr<Context> borrow();
+  void give_back(std::unique_ptr<Context> context);
+
   std::shared_ptr<Device> device_;
   ModelPlan model_;
   std::atomic<int64_t> runs_ = 0;
+  std::atomic<Context*> first_idle_ = nullptr;  // owned; with one caller at a time, no lock is taken
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
 };

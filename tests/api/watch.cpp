@@ -33,7 +33,7 @@ bool is_in_gpu_driver(const void* address) {
 // NOLINTBEGIN(bugprone-reserved-identifier): the C library and the sanitizers choose these names.
 #define KEEL_STAND_IN extern "C" __attribute__((visibility("default")))
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef KEEL_SANITIZED
 
 // The sanitizer owns malloc, and reports each call here.
 KEEL_STAND_IN void __sanitizer_malloc_hook(const volatile void* /*address*/, size_t /*bytes*/) {
