@@ -151,9 +151,9 @@ class Contest:
                 ceilings[name] = ours.call("ceilings")
             result.ceilings = ceilings.get(name, {})
             if name == "int8":
-                # Rounding to 8 bits magnifies any difference, so the yardstick is the error of quantising itself.
-                exact = self.references[case.model]
-                result.judge("int8", relative_error(output, exact), relative_error(exact, reference))
+                result.judge(
+                    "int8", relative_error(output, reference), relative_error(self.references[case.model], reference)
+                )
             else:
                 result.judge(
                     table.precision, relative_error(output, reference), peer_errors.get(self._label(name, GRAPH))

@@ -195,9 +195,7 @@ def main() -> int:
     parser = make_parser()
     arguments = parser.parse_args()
     try:
-        cases = [
-            case for case in select(GPU_CASES, arguments.cases) if case.in_mean and not case.model.endswith("_int8")
-        ]
+        cases = [case for case in select(GPU_CASES, arguments.cases) if case.in_mean and case.unquantised == case]
         others = [case for name in arguments.outside for case in outside.cases_named(name)]
     except ValueError as error:
         parser.error(str(error))

@@ -81,8 +81,12 @@ def _transformer(case: OutsideCase) -> Any:
         def __init__(self, model: Any) -> None:
             super().__init__()
             self.model = model
+            self.is_causal = any(getattr(each, "is_causal", False) for each in model.modules())
 
         def forward(self, x: Any) -> Any:
+            # Without a mask a decoder looks for packed sequences, with an operator that the exporter lacks.
+            if self.is_causal and torch.jit.is_tracing():
+                return self.model(x, attention_mask=torch.ones(x.shape, dtype=torch.int64))[0]
             return self.model(x)[0]
 
     config = transformers.AutoConfig.for_model(case.architecture)

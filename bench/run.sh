@@ -1,7 +1,14 @@
 #!/usr/bin/env bash
-# Builds KeelRT, sets up its peers in $KEELRT_PEERS, and runs compare.py with the given arguments.
+# Builds KeelRT, sets up its peers in $KEELRT_PEERS, and runs compare.py with the given arguments, or gpu_targets.py if
+# the first is `targets`.
 set -euo pipefail
 . "$(dirname "$0")/../scripts/env.sh"
+
+script=compare.py
+if [[ ${1:-} == targets ]]; then
+  script=gpu_targets.py
+  shift
+fi
 
 peers=${KEELRT_PEERS:-$KEELRT_CACHE/peers}
 "$KEELRT_ROOT/scripts/conda-env.sh" "$KEELRT_ROOT/bench/environment.yml" "$peers"
@@ -11,5 +18,5 @@ if ! cmp -s "$requirements" "$wheels/requirements.txt"; then
   cp "$requirements" "$wheels"
 fi
 export PYTHONPATH=$wheels${PYTHONPATH:+:$PYTHONPATH}
-[[ -n ${KEELRT_BUILD_DIR:-} ]] || "$KEELRT_ROOT/scripts/build.sh" release keelrt_python >&2
-exec "$peers/bin/python" "$KEELRT_ROOT/bench/compare.py" "$@"
+[[ -n ${KEELRT_BUILD_DIR:-} ]] || "$KEELRT_ROOT/scripts/build.sh" release keelrt_python keelrt_cli >&2
+exec "$peers/bin/python" "$KEELRT_ROOT/bench/$script" "$@"

@@ -1,6 +1,6 @@
 """Finds the build under test through $KEELRT_BUILD_DIR, and skips the tests marked `gpu` where there is none.
 
-With KEELRT_SIMULATE_GPU=1 those of tests/models run on the stand-in of tests/simulator instead.
+With KEELRT_SIMULATE_GPU=1 those of tests/models and tests/cli run on the stand-in of tests/simulator instead.
 """
 
 import ctypes

@@ -116,12 +116,17 @@ std::unique_ptr<KeelrtEngine> load_engine(Source source, Options options) {
   std::unique_ptr<KeelrtEngine> engine = open(std::move(source), std::move(options));
   const tuning::RecordSets& sets = engine->provenance.recipe.record_sets;
   const tuning::Conditions here = conditions_of(*engine);
-  if (!sets.empty() && !sets.contains(here)) {
+  // One CPU is as good as another where nothing was tuned.
+  const auto serves = [&](const auto& set) {
+    return set.first == here || (engine->device().info().is_host && set.second.empty() &&
+                                 set.first.kernels == here.kernels && set.first.release == here.release);
+  };
+  if (!sets.empty() && std::ranges::none_of(sets, serves)) {
     std::vector<std::string> others;
     for (const auto& [conditions, records] : sets) others.push_back(text_of(conditions));
-    engine->options().notify(formatted(
-        "this engine was built for {}, so on {} it runs untuned; `keelrt build` on the engine file tunes it here too",
-        joined(others, " and "), text_of(here)));
+    engine->options().notify(
+        formatted("this engine was built for {}, so on {} it runs untuned{}", joined(others, " and "), text_of(here),
+                  engine->may_have_tactics() ? "; `keelrt build` on the engine file tunes it here too" : ""));
   }
   publish(*engine, {});
   return engine;
