@@ -3,6 +3,7 @@
 #include <cpuid.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <xmmintrin.h>
 
@@ -30,12 +31,19 @@ std::string brand_name() {
 }
 
 Processor detect_processor() {
+  constexpr int64_t kSmallestLevel1 = int64_t{32} << 10;
   constexpr int64_t kSmallestLevel2 = int64_t{256} << 10;
   __builtin_cpu_init();
   const bool avx2 = __builtin_cpu_supports("x86-64-v3") != 0;
+  const bool avx512 = avx2 && __builtin_cpu_supports("x86-64-v4") != 0;
+  const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni") != 0;
   return {.name = brand_name(),
           .has_avx2 = avx2,
-          .has_avx512 = avx2 && __builtin_cpu_supports("x86-64-v4") != 0,
+          .has_avx512 = avx512,
+          .has_avx_vnni = avx2 && __builtin_cpu_supports("avxvnni") != 0,
+          .has_avx512_vnni = avx512_vnni,
+          .has_amx = avx512_vnni && __builtin_cpu_supports("amx-tile") != 0 && __builtin_cpu_supports("amx-int8") != 0,
+          .level1_bytes = std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), kSmallestLevel1),
           .level2_bytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallestLevel2)};
 }
 
@@ -59,6 +67,13 @@ int cores_in_affinity_mask() {
 const Processor& processor() {
   static const Processor detected = detect_processor();
   return detected;
+}
+
+bool enable_amx() {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack
+  constexpr int kTileData = 18;
+  static const bool enabled = processor().has_amx && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return enabled;
 }
 
 int usable_cores() {

@@ -11,10 +11,17 @@ struct Processor {
   // Each level includes the extensions that every processor of its generation has, and the system's support.
   bool has_avx2 = false;
   bool has_avx512 = false;
-  int64_t level2_bytes = 0;  // of one core
+  bool has_avx_vnni = false;
+  bool has_avx512_vnni = false;
+  bool has_amx = false;      // see enable_amx()
+  int64_t level1_bytes = 0;  // of one core, for data
+  int64_t level2_bytes = 0;
 };
 
 const Processor& processor();
+
+// Asks the system to let this process use the tile registers, which makes its signal frames larger. False if refused.
+bool enable_amx();
 
 // The physical cores in the process's affinity mask, capped by its cgroup quota. At least 1.
 int usable_cores();

@@ -29,6 +29,7 @@ Graph without_options(const Graph& graph, const Options& /*options*/) {
 constexpr auto kGraphStages = std::to_array<Stage>({
     {"import", nullptr},
     {"recognise", without_options<passes::recognise>},
+    {"integers", [](const Graph& graph, const Options& o) { return passes::find_integer_products(graph, o.limits); }},
     {"layout", without_options<passes::sink_movement>},
     {"epilogues", without_options<passes::fold_epilogues>},
     {"merge", without_options<passes::merge_products>},

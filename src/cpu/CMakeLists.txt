@@ -11,10 +11,12 @@ keel_layer(cpu
     device/direct.cpp
     device/gemm.cpp
     device/indexing.cpp
+    device/integer.cpp
+    device/integer_depthwise.cpp
     device/loop/interpreter.cpp
     device/loop/nest.cpp
-    device/loop/scalar_tiles.cpp
     device/loop/schedule.cpp
+    device/narrow.cpp
     device/patches.cpp
     device/product.cpp
     device/rows.cpp
@@ -24,6 +26,9 @@ keel_layer(cpu
 # Fused multiply-adds appear only where the source asks for them.
 target_compile_options(keel_cpu PRIVATE -ffp-contract=off)
 
+# These loops are plain C++, for the compiler to vectorise.
+set_source_files_properties(kernels/element_table.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
 set(highway_target_baseline HWY_SSE2)
 set(highway_target_avx2 HWY_AVX2)
 set(highway_target_avx512 HWY_AVX3)
@@ -32,12 +37,12 @@ foreach(isa baseline ${KEELRT_CPU_ISAS})
     message(FATAL_ERROR "KEELRT_CPU_ISAS names \"${isa}\"; the choices are avx2 and avx512")
   endif()
   # No -m flags: kernels/simd/vector.h says why.
-  add_library(keel_cpu_${isa} OBJECT kernels/table.cpp)
+  add_library(keel_cpu_${isa} OBJECT kernels/element_table.cpp kernels/integer_table.cpp kernels/table.cpp)
   target_include_directories(keel_cpu_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(keel_cpu_${isa} SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
   target_compile_definitions(keel_cpu_${isa} PRIVATE
     HWY_BASELINE_TARGETS=${highway_target_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
-    HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels)
+    HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels KEEL_ELEMENTS=${isa}_elements)
   target_compile_options(keel_cpu_${isa} PRIVATE -ffp-contract=off)
   target_sources(keel_cpu PRIVATE $<TARGET_OBJECTS:keel_cpu_${isa}>)
   string(TOUPPER ${isa} upper)

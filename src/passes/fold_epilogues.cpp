@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "passes/anchor.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -14,28 +15,8 @@ namespace {
 // An activation is spelled with fewer nodes than this.
 constexpr size_t kLargestPattern = 16;
 
-// A product or norm that is being extended.
-struct Anchor {
-  explicit Anchor(Value value) : op(value.node()->op), operands(value.operands()), original(value) {}
-
-  [[nodiscard]] Value rebuilt() const {
-    original.builder().add_origins(original.node()->origins);
-    return original.builder().add(op, operands, original.type());
-  }
-
-  // x as an F32 vector, if it varies only along the last axis.
-  [[nodiscard]] Value per_channel(Value x) const {
-    if (x.rank() > 0 && x.size() != x.dim(-1)) return {};
-    return broadcast(cast(reshape(x, {x.size()}), DType::F32), {original.dim(-1)});
-  }
-
-  Op op;
-  Values operands;
-  Value original;
-};
-
 bool is_anchor(const Value& value) {
-  return value.node() != nullptr && is<op::MatMul, op::Conv, op::Norm>(value.node()->op) &&
+  return value.node() != nullptr && is<op::MatMul, op::Conv, op::NarrowMatMul, op::Norm>(value.node()->op) &&
          register_type(value.dtype()) == DType::F32;
 }
 
@@ -70,7 +51,8 @@ bool fold_addend(Anchor& product, Value other) {
 
 // A constant factor for each channel, as batch normalisation leaves, goes into the weights.
 bool fold_factors(Anchor& product, Value other) {
-  Value& weights = product.operands[1];
+  const bool is_narrow = is<op::NarrowMatMul>(product.op);
+  Value& weights = product.operands[is_narrow ? op::NarrowMatMul::kScales : 1];
   Value& bias = product.operands[2];
   const Value vector = product.per_channel(other);
   if (!vector || !weights.is_constant() || !is_finite_constant(vector)) return false;
@@ -105,24 +87,6 @@ Value fold_binary(Rewriter& rewriter, Ref old) {
   return {};
 }
 
-// Each value from which a few maps and scalars alone compute `root`, where nothing else uses it or any of those maps.
-std::vector<Ref> sole_sources(const Rewriter& rewriter, Ref root) {
-  std::vector<Ref> sources;
-  std::map<ValueId, int> frontier{{root.id(), rewriter.uses(root)}};
-  for (size_t steps = 0; steps < kLargestPattern && !frontier.empty(); ++steps) {
-    const auto [id, uses] = *frontier.rbegin();
-    const Ref latest(root.graph(), id);
-    if (uses != rewriter.uses(latest)) break;
-    frontier.erase(id);
-    if (frontier.empty() && latest != root) sources.push_back(latest);
-    if (latest.as<op::Map>() == nullptr) break;
-    for (const ValueId input : latest.node()->inputs) {
-      if (!Ref(root.graph(), input).scalar()) ++frontier[input];
-    }
-  }
-  return sources;
-}
-
 Value fold_activation(Rewriter& rewriter, Ref old) {
   for (const Ref& source : sole_sources(rewriter, old)) {
     const Value candidate = rewriter(source);
@@ -140,8 +104,26 @@ Value fold_activation(Rewriter& rewriter, Ref old) {
 
 }  // namespace
 
+std::vector<Ref> sole_sources(const Rewriter& rewriter, Ref root) {
+  std::vector<Ref> sources;
+  std::map<ValueId, int> frontier{{root.id(), rewriter.uses(root)}};
+  for (size_t steps = 0; steps < kLargestPattern && !frontier.empty(); ++steps) {
+    const auto [id, uses] = *frontier.rbegin();
+    const Ref latest(root.graph(), id);
+    if (uses != rewriter.uses(latest)) break;
+    frontier.erase(id);
+    if (frontier.empty() && latest != root) sources.push_back(latest);
+    if (latest.as<op::Map>() == nullptr) break;
+    for (const ValueId input : latest.node()->inputs) {
+      if (!Ref(root.graph(), input).scalar()) ++frontier[input];
+    }
+  }
+  return sources;
+}
+
 Graph fold_epilogues(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, Ref old) {
+    if (const Value integer = fold_into_integer_product(rewriter, old)) return integer;
     if (old.as<op::Map>() == nullptr) return Value();
     const Value activated = fold_activation(rewriter, old);
     return activated ? activated : fold_binary(rewriter, old);

@@ -38,35 +38,57 @@ Value fit_matmul(const op::MatMul& matmul, Values operands, const Type& type, in
   return reshape(a.builder().add(matmul, operands, {type.dtype, shape}), type.shape);
 }
 
+// For a Conv or an IntegerProduct.
 class ConvFitter {
  public:
-  ConvFitter(op::Conv conv, const Values& operands, const Type& type)
-      : conv_(std::move(conv)), x_(operands[0]), w_(operands[1]), bias_(operands[2]), shape_(type.shape) {
+  ConvFitter(Op op, Values operands, Type type)
+      : op_(std::move(op)), conv_(*conv_of(op_)), operands_(std::move(operands)), type_(std::move(type)) {
+    if (conv_.axes.empty()) {
+      const Dim rows = product(subshape(shape_, 0, x_.rank() - 1));
+      conv_.axes.emplace_back();
+      x_ = reshape(x_, {1, rows, x_.dim(-1)});
+      w_ = with_unit_axis(w_, 1);
+      shape_ = {1, rows, shape_.back()};
+    }
     if (conv_.axes.size() == 1) {
       conv_.axes.insert(conv_.axes.begin(), op::ConvAxis{});
-      x_ = reshape(x_, spliced(x_.shape(), 1, 1, {1}));
-      w_ = reshape(w_, spliced(w_.shape(), 1, 1, {1}));
+      x_ = with_unit_axis(x_, 1);
+      w_ = with_unit_axis(w_, 1);
       shape_ = spliced(shape_, 1, 1, {1});
     }
-    if (operands[3]) residual_ = reshape(operands[3], shape_);
+    if (operands_[3]) operands_[3] = reshape(operands_[3], shape_);
   }
 
   Value fitted(int64_t multiple) {
     const int64_t channels = w_.dim(3).value();
     if (channels == 1 && conv_.groups > 1) {
       make_depthwise();
-    } else if (channels < multiple && conv_.groups == 1 &&
-               std::ranges::all_of(axis_range(0, 2), [&](int axis) { return windows_tile(axis); })) {
+    } else if (multiple > 1) {
+      // The weights are padded with zeros, which must be their zero points once these are added back.
+      shift_weights(MapOp::Sub);
+      align(channels, multiple);
+      shift_weights(MapOp::Add);
+    }
+    return x_.builder().add(op_, operands_, type_);
+  }
+
+ private:
+  void shift_weights(MapOp op) {
+    const Value zero_points = is<op::IntegerProduct>(op_) ? operands_[op::IntegerProduct::kWeightZeroPoints] : Value();
+    if (zero_points) w_ = binary(op, w_, along_axis(zero_points, 0, 4));
+  }
+
+  void align(int64_t channels, int64_t multiple) {
+    if (channels < multiple && conv_.groups == 1 &&
+        std::ranges::all_of(axis_range(0, 2), [&](int axis) { return windows_tile(axis); })) {
       space_to_depth(multiple);
     } else {
       x_ = padded_to_multiple(reshape(x_, spliced(x_.shape(), 3, 4, {conv_.groups, channels})), 4, multiple);
       x_ = reshape(x_, spliced(x_.shape(), 3, 5, {x_.dim(4) * conv_.groups}));
       w_ = padded_to_multiple(w_, 3, multiple);
     }
-    return x_.builder().add(conv_, {x_, w_, bias_, residual_}, {x_.dtype(), shape_});
   }
 
- private:
   // Where a channel has several filters, it is repeated for each.
   void make_depthwise() {
     x_ = repeat_each(x_, 3, floor_div(w_.dim(0), conv_.groups));
@@ -87,8 +109,9 @@ class ConvFitter {
     const int64_t block_width = conv_.axes[1].stride;
     // Images are usually planar, where a block's row is a whole vector if it is wide enough.
     const bool channels_outermost = block_width % multiple == 0;
-    const auto rearranged = [&](Value v, const Shape& before, const Shape& blocks) {
-      v = pad_zeros(pad_zeros(v, 1, before[0], blocks[0] * block_height), 2, before[1], blocks[1] * block_width);
+    const auto rearranged = [&](Value v, const Shape& before, const Shape& blocks, int32_t padding) {
+      const Value fill = v.builder().scalar(v.dtype(), padding);
+      v = pad(pad(v, 1, before[0], blocks[0] * block_height, fill), 2, before[1], blocks[1] * block_width, fill);
       v = padded_to_multiple(v, 3, multiple / std::gcd(multiple, block_height * block_width));
       const Dim channels = v.dim(3) * block_height * block_width;
       v = reshape(v, {v.dim(0), blocks[0], block_height, blocks[1], block_width, v.dim(3)});
@@ -96,14 +119,20 @@ class ConvFitter {
       return reshape(v, {v.dim(0), blocks[0], blocks[1], channels});
     };
     const Shape taps{ceil_div(w_.dim(1), block_height), ceil_div(w_.dim(2), block_width)};
-    x_ = rearranged(x_, {conv_.axes[0].pad, conv_.axes[1].pad}, {shape_[1] + taps[0] - 1, shape_[2] + taps[1] - 1});
-    w_ = rearranged(w_, {0, 0}, taps);
+    const auto* integer = std::get_if<op::IntegerProduct>(&op_);
+    x_ = rearranged(x_, {conv_.axes[0].pad, conv_.axes[1].pad}, {shape_[1] + taps[0] - 1, shape_[2] + taps[1] - 1},
+                    integer != nullptr ? integer->padding : 0);
+    w_ = rearranged(w_, {0, 0}, taps, 0);
     conv_.axes.assign(2, {});
   }
 
-  op::Conv conv_;
-  Value x_, w_, bias_, residual_;
-  Shape shape_;
+  Op op_;
+  op::Conv& conv_;
+  Values operands_;
+  Type type_;
+  Value& x_ = operands_[0];
+  Value& w_ = operands_[1];
+  Shape& shape_ = type_.shape;
 };
 
 }  // namespace
@@ -120,14 +149,15 @@ Graph legalise(const Graph& graph, const KernelLimits& limits) {
   Graph supported = rewrite(graph, decompose_unsupported);
   while (std::exchange(changed, false)) supported = rewrite(supported, decompose_unsupported);
 
-  return rewrite(supported, [&](Rewriter& rewriter, Ref old) {
-    const int64_t multiple = std::max<int64_t>(limits.alignment / size_of(old.dtype()), 1);
+  const Graph fitted = rewrite(supported, [&](Rewriter& rewriter, Ref old) {
+    const Op& op = old.node()->op;
+    if (!is<op::MatMul, op::Conv, op::IntegerProduct>(op)) return Value();
+    const int64_t multiple = std::max<int64_t>(limits.alignment / size_of(old.input(0).dtype()), 1);
     if (const auto* matmul = old.as<op::MatMul>())
       return fit_matmul(*matmul, rewriter.inputs(old), old.type(), multiple);
-    const auto* conv = old.as<op::Conv>();
-    return conv != nullptr ? reshape(ConvFitter(*conv, rewriter.inputs(old), old.type()).fitted(multiple), old.shape())
-                           : Value();
+    return reshape(ConvFitter(op, rewriter.inputs(old), old.type()).fitted(multiple), old.shape());
   });
+  return limits.expanded_depthwise ? fuse_depthwise(fitted) : fitted;
 }
 
 }  // namespace keel::passes

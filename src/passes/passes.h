@@ -22,11 +22,15 @@ struct KernelLimits {
 // Finds attention and norms that were written out as simpler operators.
 Graph recognise(const Graph& graph);
 
+// Makes integer products of those whose operands are dequantised, where the target has kernels for them, and keeps
+// quantised values narrow through movement and max pooling. Expands narrow weights for a target that cannot read them.
+Graph find_integer_products(const Graph& graph, const KernelLimits& limits);
+
 // Moves transposes and reshapes past the element-wise work after them, so that those around convolutions cancel and
 // each product is followed directly by its epilogue.
 Graph sink_movement(const Graph& graph);
 
-// Folds scales, biases, residuals and activations into products, and scales and shifts into norms.
+// Folds scales, biases, residuals, activations and requantisation into products, and scales and shifts into norms.
 Graph fold_epilogues(const Graph& graph);
 
 // Makes one product of those that apply different constant weights to the same input, such as Q, K and V.
@@ -38,5 +42,8 @@ Graph fix_precision(const Graph& graph, const Precisions& precisions, const Kern
 // Leaves only products and composites that the target has kernels for, in the forms of plan/operations.h: every
 // MatMul has three axes, and every Conv two spatial ones.
 Graph legalise(const Graph& graph, const KernelLimits& limits);
+
+// Joins each depthwise convolution to the pointwise one before it.
+Graph fuse_depthwise(const Graph& graph);
 
 }  // namespace keel::passes

@@ -27,6 +27,10 @@ Value fold_constants(Builder& builder, const Op& op, const Values& inputs, const
   if (!is_small(type.shape, kMostFolded)) return {};
   // A broadcast is cheaper to keep than its result.
   if (is<op::Broadcast>(op) && !is_trackable(type)) return {};
+  // Quantised weights stay narrow however few they are, so that their products can be found.
+  if (is<op::Cast>(op) && type.dtype == DType::I32 && Grid{inputs[0].dtype()}.is_quantised() && inputs[0].rank() > 1 &&
+      inputs[0].size() != 1)
+    return {};
   const auto is_foldable = [](const Value& input) {
     return !input || (input.as<op::Constant>() != nullptr && is_small(input.shape(), kMostFolded));
   };

@@ -6,6 +6,7 @@ target_link_libraries(keel_conformance PUBLIC keel_cpu keel_cuda keel_plan keel_
 keel_test(backend
   SOURCES
     cpu_test.cpp
+    fused_product_test.cpp
     integer_test.cpp
     layout_cases.cpp
     loop_cases.cpp

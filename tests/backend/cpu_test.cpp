@@ -52,7 +52,8 @@ TEST_P(Cpu, StreamRestoresTheCallersFloatMode) {
 
 TEST_P(Cpu, FunctionsKeepTheirStatedError) {
   constexpr int64_t kCount = 20'000;
-  for (const auto& [op, error] : {std::pair{Exp, 2e-7}, {Sigmoid, 4e-7}, {Tanh, 4e-7}, {Erf, 4e-7}}) {
+  for (const auto& [op, error] :
+       {std::pair{Exp, 2e-7}, {Sigmoid, 4e-7}, {Tanh, 4e-7}, {Erf, 4e-7}, {Log, 5e-7}, {Log1p, 5e-7}, {Atan, 5e-7}}) {
     for (const double limit : {1e-10, 1.5, 7.0, 87.0}) {
       LoopBuilder b("function", {kCount});
       b.apply(op, {b.input(F32, uniform(-limit, limit))});
@@ -63,6 +64,32 @@ TEST_P(Cpu, FunctionsKeepTheirStatedError) {
       expect_no(mismatch(result.outputs[0], exact, 1, {.relative = error}), to_string(loop.program));
     }
   }
+}
+
+TEST_P(Cpu, AnglesAndPowersKeepTheirStatedError) {
+  constexpr int64_t kCount = 20'000;
+  const auto check = [&](MapOp op, double low, double high, const Fill& second, Tolerance tolerance) {
+    LoopBuilder b("function", {kCount});
+    std::vector<loop::Register> operands{b.input(F32, uniform(low, high))};
+    if (arity(op) == 2) operands.push_back(b.input(F32, second));
+    b.apply(op, operands);
+    const LoopCase loop = b.finish(F32);
+    const Inputs inputs = loop.make_inputs({});
+    const Result result = Runner(backend(), loop.program).run({}, inputs, {Array(F32, kCount)});
+    const auto exact = [&](int64_t i) { return scalar::apply(op, inputs.front()->at(i), inputs.back()->at(i)); };
+    expect_no(mismatch(result.outputs[0], exact, 1, tolerance), to_string(loop.program));
+  };
+  for (const double limit : {1e-10, 4.0, 900.0, 38000.0, 1e9}) {
+    for (const MapOp op : {Sin, Cos}) check(op, -limit, limit, {}, {.absolute = 2e-7});
+  }
+  const Fill whole_numbers = [](Random& source, DType dtype, int64_t count) {
+    Array array(dtype, count);
+    for (int64_t i = 0; i < count; ++i) array.set(i, static_cast<double>(source.integer(-5, 5)));
+    return array;
+  };
+  check(Pow, -30, 30, uniform(-6, 6), {.relative = 1e-7});
+  check(Pow, -30, 30, whole_numbers, {.relative = 1e-7});
+  check(Pow, 0.99, 1.01, uniform(-5000, 5000), {.relative = 1e-7});
 }
 
 // The axes in a random order in memory, some of them broadcast or reversed if the tensor is an input.

@@ -28,6 +28,12 @@ bool has_gpu() {
 }  // namespace
 
 std::vector<Configuration> configurations() {
+  std::vector<Configuration> all = integer_configurations();
+  std::erase_if(all, [](const Configuration& each) { return each.name.ends_with("_vnni") || each.name == "cpu_amx"; });
+  return all;
+}
+
+std::vector<Configuration> integer_configurations() {
   std::vector<Configuration> all;
   for (const std::string& name : cpu::built_instruction_sets()) {
     all.push_back({.name = "cpu_" + name, .options = {.kernels = name}});

@@ -23,6 +23,8 @@ struct Configuration {
 };
 
 std::vector<Configuration> configurations();
+// Also those that differ from another only in their integer products.
+std::vector<Configuration> integer_configurations();
 
 // One way to compute in floating point.
 struct Mode {

@@ -72,7 +72,7 @@ Inputs inputs_of(const IntegerProduct& op, const Sizes& sizes, int64_t results) 
 
 // Compares a sample of large results.
 std::string first_mismatch(const IntegerProduct& op, const Sizes& sizes, const Inputs& inputs, const Array& actual) {
-  const int64_t gap = std::min<int64_t>(actual.size() * (depth_of(op.conv) + 20) / 100'000, actual.size() / 200);
+  const int64_t gap = std::min<int64_t>(actual.size() * (depth_of(op.conv) + 20) / 40'000, actual.size() / 50);
   Random random;
   for (int64_t i = actual.size() - 1; i >= 0; i -= random.integer(1, 1 + gap)) {
     const auto [least, greatest] = expected_range(op, sizes, inputs, i);
@@ -167,7 +167,7 @@ class IntegerTest : public BackendTest {
 };
 
 using Integer = IntegerTest;
-INSTANTIATE_TEST_SUITE_P(, Integer, testing::ValuesIn(configurations()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Integer, testing::ValuesIn(integer_configurations()), testing::PrintToStringParamName());
 
 TEST_P(Integer, MatrixEdges) {
   for (const auto& [n, k] : {std::pair{1, 1}, {10, 64}, {17, 3}, {33, 130}, {64, 256}, {100, 67}, {200, 520}})

@@ -10,6 +10,11 @@ def normal(*shape, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).normal(size=shape), np.float32)
 
 
+def codes(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
 def value_info(name, shape, dtype=np.float32):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 

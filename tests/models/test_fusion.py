@@ -77,7 +77,9 @@ def test_convolutions_take_their_norms_residuals_and_activations(steps, target):
     assert {
         "conv +bias +clip",
         "conv +bias +residual +clip",
-        "depthwise_conv +bias +hard_swish",
+        {"cpu": "expanded_depthwise_conv +bias +hard_swish +bias +clip", "cuda": "depthwise_conv +bias +hard_swish"}[
+            target[0]
+        ],
         "conv +bias +residual",
     } <= set(plan)
     # Two changes of layout, three pools and the gating. The GPU also pads the gate's channels and widens two outputs.

@@ -4,15 +4,10 @@ import numpy as np
 import onnx
 import pytest
 from checking import load_oracle
-from graphs import Graph, normal
+from graphs import Graph, codes, normal
 from onnx.reference import ReferenceEvaluator
 
 MICROSOFT = {"domain": "com.microsoft"}
-
-
-def codes(dtype, *shape):
-    limits = np.iinfo(dtype)
-    return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
 def assert_within_a_step(got, wanted):

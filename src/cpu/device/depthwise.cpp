@@ -1,5 +1,6 @@
-// Depthwise convolution, shared between threads by stretches of output rows.
+// Depthwise convolution, alone or with the pointwise convolution before it.
 #include "base/os_memory.h"
+#include "cpu/device/gemm.h"
 #include "cpu/device/operations.h"
 
 namespace keel::cpu {
@@ -11,6 +12,22 @@ Interval taps_inside(const Window& axis, int64_t position) {
   const int64_t first = std::min(ceil_div(std::max<int64_t>(-start, 0), axis.dilation), axis.taps);
   const int64_t end = std::min(ceil_div(std::max<int64_t>(axis.input - start, 0), axis.dilation), axis.taps);
   return {first, end - first};
+}
+
+// Output row `y`, from an input whose first row is the image's row `first_row`. The rest is the caller's to fill in.
+DepthwiseRow row_at(const std::array<Window, 2>& window, int64_t y, const float* input, int64_t first_row,
+                    int64_t channels, const float* weights, int64_t stride) {
+  const auto& [down, across] = window;
+  const Interval taps = taps_inside(down, y);
+  const int64_t input_y = taps.count > 0 ? (y * down.stride) - down.pad + (taps.first * down.dilation) - first_row : 0;
+  return {.input = input + (input_y * across.input * channels),
+          .weights = weights + (taps.first * across.taps * stride),
+          .tap_rows = taps.count,
+          .input_row_step = down.dilation * across.input * channels,
+          .channels = channels,
+          .stride = stride,
+          .window = across,
+          .end = across.output};
 }
 
 std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation::DepthwiseConv& op,
@@ -29,27 +46,119 @@ std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation
     split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
       for (int64_t item = first; item < end; ++item) {
         const Interval pixels = part_of(across.output, stretch, item % stretches);
-        const int64_t row = item / stretches;
-        const int64_t y = row % down.output;
-        const Interval taps = taps_inside(down, y);
-        const int64_t input_y = taps.count > 0 ? (y * down.stride) - down.pad + (taps.first * down.dilation) : 0;
-        const int64_t input_row = (row / down.output * down.input) + input_y;
-        const int64_t offset = row * across.output * channels;
-        machine.kernels->depthwise(
-            {.input = call.operand<float>(operation::kInput) + (input_row * across.input * channels),
-             .weights = weights + (taps.first * across.taps * channels),
-             .tap_rows = taps.count,
-             .input_row_step = down.dilation * across.input * channels,
-             .channels = channels,
-             .window = across,
-             .first = pixels.first,
-             .end = pixels.end(),
-             .output = call.operand<float>(operation::kProduct) + offset,
-             .finish = finish_of(epilogue, call, 0, offset, channels)});
+        const int64_t y = item / stretches;
+        const int64_t offset = y * across.output * channels;
+        const float* image =
+            call.operand<float>(operation::kInput) + (y / down.output * down.input * across.input * channels);
+        DepthwiseRow row = row_at({down, across}, y % down.output, image, 0, channels, weights, channels);
+        row.first = pixels.first;
+        row.end = pixels.end();
+        row.output = call.operand<float>(operation::kProduct) + offset;
+        row.finish = finish_of(epilogue, call, 0, offset, channels);
+        machine.kernels->depthwise(row);
       }
     });
   });
 }
+
+// A task is a band of output rows by a block of channels. It expands the input under them into memory that stays in its
+// second-level cache; the rows that two bands share are expanded by both.
+class Expanded {
+ public:
+  Expanded(const Machine& machine, const operation::ExpandedDepthwise& op, const float* packed, SymbolValues symbols)
+      : machine_(machine),
+        op_(op),
+        window_{evaluate(op.depthwise.window[0], symbols), evaluate(op.depthwise.window[1], symbols)},
+        packed_(packed) {
+    const auto& [down, across] = window_;
+    const int64_t channels = op.depthwise.channels;
+    const int64_t panel = machine.kernels->panel_columns;
+    const int64_t batch = op.depthwise.batch.evaluate(symbols);
+    const int64_t pixels = down.input * across.input;
+    threads_ =
+        machine.threads_for(static_cast<double>(batch * pixels * packed_size(machine, channels, op.in_channels + 16)) /
+                            static_cast<double>(2 * machine.kernels->lanes));
+    const int64_t columns = std::min(channels, std::max<int64_t>(panel, 32));
+    const int64_t fitting =
+        machine.level2_bytes / 3 / int64_t{sizeof(float)} / columns / std::max<int64_t>(across.input, 1);
+    int64_t band = even_part(down.output, std::max((fitting - reach(1)) / down.stride + 1, reach(1)));
+    grid_ = {batch, down.output, channels, band, columns};
+    while (grid_.tasks() < int64_t{4} * threads_ && grid_.tasks() % threads_ != 0 && band > 2 * reach(1))
+      grid_.block_rows = band = ceil_div(band, 2);
+    layout_.add<float>(std::min(reach(band), down.input) * across.input * columns);
+    panels_offset_ = layout_.add<float>(packed != nullptr ? 0 : packed_size(machine, columns, op.in_channels));
+  }
+
+  [[nodiscard]] int64_t workspace_bytes() const { return threads_ * layout_.bytes(); }
+
+  void operator()(const Call& call) const {
+    const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
+    call.team.run(grid_.tasks(), threads_,
+                  [&](int64_t task, int seat) { run_task(call, grid_.task(task), seat * layout_.bytes()); });
+  }
+
+ private:
+  using Op = operation::ExpandedDepthwise;
+
+  // The input rows under that many output rows.
+  [[nodiscard]] int64_t reach(int64_t rows) const {
+    return ((rows - 1) * window_[0].stride) + ((window_[0].taps - 1) * window_[0].dilation) + 1;
+  }
+
+  void expand(const Call& call, Interval pixels, Interval channels, int64_t scratch) const {
+    const int64_t depth = op_.in_channels;
+    const float* panels = advanced(packed_, channels.first * depth);
+    if (panels == nullptr) {
+      auto* packed = call.scratch<float>(scratch + panels_offset_);
+      machine_.kernels->pack({call.operand<float>(operation::kWeights) + (channels.first * depth), depth, 1},
+                             channels.count, depth, packed);
+      panels = packed;
+    }
+    const float* input = call.operand<float>(operation::kInput) + (pixels.first * depth);
+    Piece piece{};
+    multiply_block(
+        *machine_.kernels,
+        {.rows = pixels.count,
+         .columns = channels.count,
+         .depth = depth,
+         .depth_block = weight_blocking(machine_, channels.count, depth).depth,
+         .output = call.scratch<float>(scratch),
+         .output_stride = channels.count,
+         .finish = finish_of(op_.expansion, call, channels.first, 0, 0)},
+        [&](Interval part) { return WeightBlock{{panels, depth}, part.first, channels.count * depth}; },
+        [&](Interval rows, Interval part) { return dense_piece(input, depth, rows, part, piece); });
+  }
+
+  void run_task(const Call& call, const TaskGrid::Task& task, int64_t scratch) const {
+    const auto& [down, across] = window_;
+    const auto& [image, rows, channels] = task;
+    const int64_t top = (rows.first * down.stride) - down.pad;
+    const int64_t first_row = std::clamp<int64_t>(top, 0, down.input);
+    const int64_t end_row = std::clamp<int64_t>(top + reach(rows.count), 0, down.input);
+    expand(call, {((image * down.input) + first_row) * across.input, (end_row - first_row) * across.input}, channels,
+           scratch);
+    const operation::DepthwiseConv& last = op_.depthwise;
+    for (int64_t y = rows.first; y < rows.end(); ++y) {
+      DepthwiseRow row = row_at(window_, y, call.scratch<float>(scratch), first_row, channels.count,
+                                call.operand<float>(Op::kDepthwiseWeights) + channels.first, last.channels);
+      row.output = call.operand<float>(Op::kOutput) + (((image * down.output) + y) * across.output * last.channels) +
+                   channels.first;
+      row.finish = {.scale = last.epilogue.scale,
+                    .bias = advanced(call.operand<float>(Op::kDepthwiseBias), channels.first),
+                    .activation = last.epilogue.activation};
+      machine_.kernels->depthwise(row);
+    }
+  }
+
+  Machine machine_;
+  Op op_;
+  std::array<Window, 2> window_;
+  const float* packed_;  // null if the weights come with each run
+  int threads_ = 1;
+  TaskGrid grid_;
+  ScratchLayout layout_;  // of one thread; the expanded rows come first
+  int64_t panels_offset_ = 0;
+};
 
 }  // namespace
 
@@ -62,6 +171,16 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Dep
     std::copy_n(weights, count, copy.get());
   }
   return kernel_of([=](SymbolValues symbols) { return launch_depthwise(machine, op, copy.get(), symbols); });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::ExpandedDepthwise& op,
+                                    const float* weights) {
+  const auto packed = pack_weights(machine, {weights, op.in_channels, 1}, 1, op.depthwise.channels, op.in_channels);
+  return kernel_of([=](SymbolValues symbols) {
+    const Expanded expanded(machine, op, packed.get(), symbols);
+    return launch_of(formatted("expanded depthwise {}x{}", op.depthwise.channels, op.in_channels),
+                     expanded.workspace_bytes(), expanded);
+  });
 }
 
 }  // namespace keel::cpu

@@ -15,10 +15,16 @@
 
 namespace keel::cpu {
 
+struct ElementTable;
+struct IntegerTable;
+
 // What a kernel is planned for.
 struct Machine {
   const KernelTable* kernels = nullptr;
+  const ElementTable* elements = nullptr;
+  const IntegerTable* integers = nullptr;
   int threads = 1;
+  int64_t level1_bytes = 0;
   int64_t level2_bytes = 0;
 
   // How many threads a job of about that many cycles keeps busy for longer than it takes to reach them.

@@ -15,22 +15,17 @@ class Direct {
       cold_input_stride_ = stride;
     if (product.image) patches_.emplace(*product.image, block_.depth);
     layout_.add<std::byte>(patches_ ? patches_->scratch_bytes() : 0);
-    panels_offset_ = layout_.add<float>(product.packed != nullptr ? 0 : block_.columns * block_.depth);
+    panels_offset_ = layout_.add<float>(product.packed != nullptr ? 0 : grid_.block_columns * block_.depth);
   }
 
   [[nodiscard]] int64_t workspace_bytes() const { return threads_ * layout_.bytes(); }
 
   void operator()(const Call& call) const {
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
-    call.team.run(tasks(), threads_, [&](int64_t task, int seat) { run_task(call, task, seat); });
+    call.team.run(grid_.tasks(), threads_, [&](int64_t task, int seat) { run_task(call, task, seat); });
   }
 
  private:
-  [[nodiscard]] int64_t row_blocks() const { return ceil_div(product_.rows, block_rows_); }
-  [[nodiscard]] int64_t column_blocks() const { return ceil_div(product_.columns, block_.columns); }
-  [[nodiscard]] int64_t tasks() const { return product_.batch * row_blocks() * column_blocks(); }
-
-  // Starts from the blocks that suit the caches, and shrinks them until the threads have even shares.
   void plan_tasks(const Machine& machine) {
     const int64_t panel = kernels_->panel_columns;
     // Few rows are bound by reading the weights.
@@ -38,17 +33,9 @@ class Direct {
                           static_cast<double>(packed_size(machine, product_.columns, product_.depth + 8)) /
                           static_cast<double>(2 * kernels_->lanes);
     threads_ = machine.threads_for(cycles);
-    block_rows_ = even_part(product_.rows, product_.packed != nullptr ? 240 : 480, kStripRows);
-    while (threads_ > 1 && tasks() < int64_t{16} * threads_) {
-      if (tasks() % threads_ == 0 && tasks() >= int64_t{6} * threads_) break;
-      if (block_.columns > panel && (block_.columns >= block_rows_ || block_rows_ <= 48)) {
-        block_.columns = even_part(product_.columns, round_up(block_.columns / 2, panel), panel);
-      } else if (block_rows_ > 24) {
-        block_rows_ = even_part(product_.rows, round_up(block_rows_ / 2, kStripRows), kStripRows);
-      } else {
-        break;
-      }
-    }
+    grid_ = {product_.batch, product_.rows, product_.columns,
+             even_part(product_.rows, product_.packed != nullptr ? 240 : 480, kStripRows), block_.columns};
+    grid_.share(threads_, kStripRows, panel);
   }
 
   WeightBlock weights_for(const Call& call, int64_t matrix, Interval columns, Interval depth, float* scratch) const {
@@ -64,9 +51,7 @@ class Direct {
   }
 
   void run_task(const Call& call, int64_t task, int seat) const {
-    const Interval columns = part_of(product_.columns, block_.columns, task % column_blocks());
-    const Interval rows = part_of(product_.rows, block_rows_, task / column_blocks() % row_blocks());
-    const int64_t matrix = task / column_blocks() / row_blocks();
+    const auto [matrix, rows, columns] = grid_.task(task);
     auto* scratch = call.scratch<std::byte>(seat * layout_.bytes());
     const float* input = call.operand<float>(operation::kInput) + (matrix * product_.input_batch_stride);
     const int64_t stride = product_.output_row_stride;
@@ -96,7 +81,7 @@ class Direct {
   const KernelTable* kernels_;
   Product product_;
   WeightBlocking block_;
-  int64_t block_rows_ = 0;
+  TaskGrid grid_;
   int64_t cold_input_stride_ = 0;
   int threads_ = 1;
   std::optional<Patches> patches_;

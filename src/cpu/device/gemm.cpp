@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/os_memory.h"
+
 namespace keel::cpu {
 namespace {
 
@@ -19,10 +21,52 @@ WeightBlocking weight_blocking(const Machine& machine, int64_t columns, int64_t 
   return {.depth = block_depth, .columns = even_part(columns, panels * panel, panel)};
 }
 
+std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& weights, int64_t batch, int64_t columns,
+                                    int64_t depth) {
+  if (weights.data == nullptr) return nullptr;
+  const int64_t size = packed_size(machine, columns, depth);
+  auto packed = std::static_pointer_cast<float>(os::allocate(checked_mul(checked_mul(batch, size), sizeof(float))));
+  const int64_t panel = machine.kernels->panel_columns;
+  const int64_t panels = ceil_div(columns, panel);
+  const Split split(machine, batch * panels, static_cast<double>(panel * depth));
+  ThreadTeam team(split.threads());
+  split.run(team, [&](int64_t first, int64_t end, int /*seat*/) {
+    for (int64_t index = first; index < end; ++index) {
+      const int64_t matrix = index / panels;
+      const Interval part = part_of(columns, panel, index % panels);
+      WeightView view = weights;
+      view.data += (matrix * columns * depth) + (part.first * weights.column_stride);
+      machine.kernels->pack(view, part.count, depth, packed.get() + (matrix * size) + (part.first * depth));
+    }
+  });
+  return packed;
+}
+
+void TaskGrid::share(int threads, int64_t strip, int64_t panel) {
+  const int64_t least_rows = std::max<int64_t>(strip, 24);
+  while (threads > 1 && tasks() < int64_t{16} * threads) {
+    if (tasks() % threads == 0 && tasks() >= int64_t{6} * threads) break;
+    if (block_columns > panel && (block_columns >= block_rows || block_rows <= 2 * least_rows)) {
+      block_columns = even_part(columns, round_up(block_columns / 2, panel), panel);
+    } else if (block_rows > least_rows) {
+      block_rows = even_part(rows, round_up(block_rows / 2, strip), strip);
+    } else {
+      break;
+    }
+  }
+}
+
+TaskGrid::Task TaskGrid::task(int64_t index) const {
+  const int64_t across = ceil_div(columns, block_columns);
+  const int64_t down = ceil_div(rows, block_rows);
+  return {index / across / down, part_of(rows, block_rows, index / across % down),
+          part_of(columns, block_columns, index % across)};
+}
+
 void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input) {
   constexpr int64_t kFloat = sizeof(float);
   constexpr int64_t kCacheLine = 64;
-  const int64_t strips = ceil_div(product.rows, kStripRows);
+  const int64_t strips = std::max<int64_t>(ceil_div(product.rows, kStripRows), 1);
   const int64_t blocks = std::max<int64_t>(ceil_div(product.depth, product.depth_block), 1);
   const int64_t prefetch_step = std::min(ceil_div(4 * kernels.panel_columns * kFloat, strips), kCacheLine);
   for (int64_t index = 0; index < blocks; ++index) {

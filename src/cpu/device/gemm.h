@@ -2,6 +2,7 @@
 // rows pass over it, and the strips between them fetch the block that comes next.
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "base/function_ref.h"
@@ -17,10 +18,31 @@ struct WeightBlocking {
 
 WeightBlocking weight_blocking(const Machine& machine, int64_t columns, int64_t depth);
 
+// `weights` holds `batch` matrices, one after another. Null gives null.
+std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& weights, int64_t batch, int64_t columns,
+                                    int64_t depth);
+
 // The number of floats that KernelTable::pack writes.
 inline int64_t packed_size(const Machine& machine, int64_t columns, int64_t depth) {
   return checked_mul(round_up(columns, machine.kernels->lanes), depth);
 }
+
+// The results of a batch of products, cut into blocks that are each one thread's task.
+struct TaskGrid {
+  struct Task {
+    int64_t matrix;
+    Interval rows, columns;
+  };
+
+  int64_t batch = 0, rows = 0, columns = 0;
+  int64_t block_rows = 0, block_columns = 0;
+
+  // Shrinks the blocks, which begin at the sizes that suit the caches, until the threads have even shares.
+  void share(int threads, int64_t strip, int64_t panel);
+
+  [[nodiscard]] int64_t tasks() const { return batch * ceil_div(rows, block_rows) * ceil_div(columns, block_columns); }
+  [[nodiscard]] Task task(int64_t index) const;
+};
 
 struct BlockProduct {
   int64_t rows = 0, columns = 0, depth = 0;

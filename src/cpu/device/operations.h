@@ -11,7 +11,11 @@ namespace keel::cpu {
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::ExpandedDepthwise& op,
+                                    const float* weights);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::IntegerProduct& op, const int8_t* weights);
 
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::NarrowMatMul& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const loop::Program& program);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Attention& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Norm& op);
@@ -31,6 +35,12 @@ inline Window evaluate(const operation::WindowAxis& axis, SymbolValues symbols) 
           .taps = axis.taps,
           .stride = axis.stride,
           .dilation = axis.dilation};
+}
+
+inline bool is_pointwise(const std::array<Window, 2>& window) {
+  return std::ranges::all_of(window, [](const Window& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
+  });
 }
 
 // The epilogue of the part of a product that begins at `channel`, and at element `offset` of the output.

@@ -2,32 +2,8 @@
 
 #include <utility>
 
-#include "base/os_memory.h"
-
 namespace keel::cpu {
 namespace {
-
-// `weights` holds `batch` matrices, one after another. Null gives null.
-std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& weights, int64_t batch, int64_t columns,
-                                    int64_t depth) {
-  if (weights.data == nullptr) return nullptr;
-  const int64_t size = packed_size(machine, columns, depth);
-  auto packed = std::static_pointer_cast<float>(os::allocate(checked_mul(checked_mul(batch, size), sizeof(float))));
-  const int64_t panel = machine.kernels->panel_columns;
-  const int64_t panels = ceil_div(columns, panel);
-  const Split split(machine, batch * panels, static_cast<double>(panel * depth));
-  ThreadTeam team(split.threads());
-  split.run(team, [&](int64_t first, int64_t end, int /*seat*/) {
-    for (int64_t index = first; index < end; ++index) {
-      const int64_t matrix = index / panels;
-      const Interval part = part_of(columns, panel, index % panels);
-      WeightView view = weights;
-      view.data += (matrix * columns * depth) + (part.first * weights.column_stride);
-      machine.kernels->pack(view, part.count, depth, packed.get() + (matrix * size) + (part.first * depth));
-    }
-  });
-  return packed;
-}
 
 Product product_of(const operation::MatMul& op, SymbolValues symbols) {
   const operation::MatMulSizes sizes = sizes_of(op, symbols);
@@ -51,16 +27,13 @@ Product product_of(const operation::Conv& op, SymbolValues symbols) {
   const ImageShape image{.window = {evaluate(op.window[0], symbols), evaluate(op.window[1], symbols)},
                          .channels = op.in_channels,
                          .pixel_stride = op.groups * op.in_channels};
-  const bool pointwise = std::ranges::all_of(image.window, [](const Window& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
-  });
   return {.batch = op.groups,
           .rows = op.batch.evaluate(symbols) * image.window[0].output * image.window[1].output,
           .columns = op.out_channels,
           .depth = depth_of(op),
           .input_batch_stride = op.in_channels,
           .input_row_stride = image.pixel_stride,
-          .image = pointwise ? std::nullopt : std::optional(image),
+          .image = is_pointwise(image.window) ? std::nullopt : std::optional(image),
           .weight_batch_stride = op.out_channels * depth_of(op),
           .weight_column_stride = depth_of(op),
           .weight_depth_stride = 1,

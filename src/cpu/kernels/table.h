@@ -77,7 +77,8 @@ struct DepthwiseRow {
   const float* weights = nullptr;  // of that tap's row
   int64_t tap_rows = 0;            // that lie inside the image
   int64_t input_row_step = 0;
-  int64_t channels = 0;
+  int64_t channels = 0;  // in a pixel of the input
+  int64_t stride = 0;    // between taps of the weights, and between pixels of the output
   Window window;
   int64_t first = 0, end = 0;
   float* output = nullptr;  // pixel 0, as for the addend

@@ -2,9 +2,12 @@
 #include "cpu/backend.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
 #include "cpu/device/operations.h"
+#include "cpu/kernels/element_table.h"
+#include "cpu/kernels/integer_table.h"
 
 namespace keel::cpu {
 namespace {
@@ -12,33 +15,46 @@ namespace {
 struct InstructionSet {
   std::string name;
   bool supported = false;
-  const KernelTable& (*kernels)() = nullptr;  // null if the build lacks it
+  // Null if the build lacks it.
+  const KernelTable& (*kernels)() = nullptr;
+  const ElementTable& (*elements)() = nullptr;
+  const IntegerTable& (*integers)() = nullptr;
 };
 
-// Lowest first.
-std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> sets{
-      {"baseline", true, baseline_kernels}, {"avx2", os::processor().has_avx2}, {"avx512", os::processor().has_avx512}};
 #ifdef KEEL_HAS_AVX2
-  sets[1].kernels = avx2_kernels;
+#define KEEL_AVX2_TABLES(integers) avx2_kernels, avx2_elements, integers
+#else
+#define KEEL_AVX2_TABLES(integers)
 #endif
 #ifdef KEEL_HAS_AVX512
-  sets[2].kernels = avx512_kernels;
+#define KEEL_AVX512_TABLES(integers) avx512_kernels, avx512_elements, integers
+#else
+#define KEEL_AVX512_TABLES(integers)
 #endif
-  return sets;
+
+// Lowest first. A set with dot products of bytes differs from the one before it only in its integer products.
+std::vector<InstructionSet> instruction_sets() {
+  const os::Processor& processor = os::processor();
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers},
+          {"avx2", processor.has_avx2, KEEL_AVX2_TABLES(avx2_integers)},
+          {"avx_vnni", processor.has_avx_vnni, KEEL_AVX2_TABLES(avx_vnni_integers)},
+          {"avx512", processor.has_avx512, KEEL_AVX512_TABLES(avx512_integers)},
+          {"avx512_vnni", processor.has_avx512_vnni, KEEL_AVX512_TABLES(avx512_vnni_integers)},
+          {"amx", processor.has_amx, KEEL_AVX512_TABLES(amx_integers)}};
 }
 
 InstructionSet choose_instruction_set(const std::string& forced) {
   const std::vector<InstructionSet> sets = instruction_sets();
   if (forced.empty()) {
-    return *std::find_if(sets.rbegin(), sets.rend(),
-                         [](const InstructionSet& set) { return set.supported && set.kernels != nullptr; });
+    return *std::find_if(sets.rbegin(), sets.rend(), [](const InstructionSet& set) {
+      return set.supported && set.kernels != nullptr && set.name != "amx";
+    });
   }
   const std::string name = lower_case(forced);
   const auto set = std::ranges::find(sets, name, &InstructionSet::name);
   if (set == sets.end()) {
-    fail(ErrorCode::InvalidArgument, "unknown CPU instruction set \"{}\"; the choices are baseline, avx2 and avx512",
-         forced);
+    fail(ErrorCode::InvalidArgument, "unknown CPU instruction set \"{}\"; the choices are {}", forced,
+         joined(sets | std::views::transform(&InstructionSet::name), ", "));
   }
   if (!set->supported) {
     fail(ErrorCode::DeviceUnavailable, "{} kernels were asked for, but this processor ({}) lacks that instruction set",
@@ -48,6 +64,9 @@ InstructionSet choose_instruction_set(const std::string& forced) {
     fail(ErrorCode::DeviceUnavailable, "{} kernels were asked for, but this build holds only {}; see KEELRT_CPU_ISAS",
          name, joined(built_instruction_sets(), ", "));
   }
+  if (name == "amx" && !os::enable_amx())
+    fail(ErrorCode::DeviceUnavailable,
+         "amx kernels were asked for, but the operating system refuses the tile registers");
   return *set;
 }
 
@@ -55,20 +74,26 @@ class CpuTarget final : public Target {
  public:
   explicit CpuTarget(const Machine& machine) : machine_(machine) {}
 
-  [[nodiscard]] TargetTraits traits() const override { return {.packs_weights = true}; }
+  [[nodiscard]] TargetTraits traits() const override {
+    return {.packs_weights = true,
+            .integer_kernels =
+                {.dense = true, .grouped = true, .depthwise = true, .weight_zero_points = true, .padding_values = true},
+            .narrow_matmul = true,
+            .expanded_depthwise = true};
+  }
   [[nodiscard]] bool has_attention(DType dtype, int64_t /*depth*/, int64_t /*value_depth*/) const override {
     return dtype == DType::F32;
   }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
     return std::visit(
-        [&](const auto& op) -> std::unique_ptr<Kernel> {
-          if constexpr (requires { cpu::make_kernel(machine_, op, nullptr); }) {
-            return cpu::make_kernel(machine_, op, static_cast<const float*>(weights));
+        [&]<class Op>(const Op& op) {
+          if constexpr (std::is_same_v<Op, operation::IntegerProduct>) {
+            return cpu::make_kernel(machine_, op, static_cast<const int8_t*>(weights));
           } else if constexpr (requires { cpu::make_kernel(machine_, op); }) {
             return cpu::make_kernel(machine_, op);
           } else {
-            fail(ErrorCode::Internal, "internal error: the CPU was given an operation that its traits do not offer");
+            return cpu::make_kernel(machine_, op, static_cast<const float*>(weights));
           }
         },
         operation);
@@ -81,7 +106,12 @@ class CpuTarget final : public Target {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const InstructionSet& set, int threads)
-      : machine_{.kernels = &set.kernels(), .threads = threads, .level2_bytes = os::processor().level2_bytes},
+      : machine_{.kernels = &set.kernels(),
+                 .elements = &set.elements(),
+                 .integers = &set.integers(),
+                 .threads = threads,
+                 .level1_bytes = os::processor().level1_bytes,
+                 .level2_bytes = os::processor().level2_bytes},
         device_(make_device(machine_, set.name)) {}
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }

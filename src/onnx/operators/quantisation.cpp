@@ -1,6 +1,7 @@
 // Quantising, and the operators that work on quantised values. Integer results are exact.
 #include <array>
 
+#include "ir/decompose.h"
 #include "onnx/operators/coded_types.h"
 #include "onnx/operators/quantised_values.h"
 #include "onnx/operators/sliding_window.h"
@@ -101,17 +102,6 @@ Values dynamic_matmul(NodeContext& node) {
                    node.optional_input(4), DType::F32);
 }
 
-// The fields of `bits` bits in each of the rows of bytes, lowest first.
-Value unpacked(Value bytes, const Dim& rows, int64_t bits, const Dim& columns) {
-  const Dim row_bytes = ceil_div(columns * bits, 8);
-  bytes.builder().require(is_equal(bytes.size(), rows * row_bytes), "a packed input of shape {} does not hold {}",
-                          {bytes.shape(), {rows, columns}});
-  const Value shifts = cast(bytes.builder().iota(8 / bits) * static_cast<double>(bits), bytes.dtype());
-  const Value fields =
-      binary(MapOp::And, binary(MapOp::ShiftRight, reshape(bytes, {rows, row_bytes, 1}), shifts), (1 << bits) - 1);
-  return slice(reshape(fields, {rows, row_bytes * (8 / bits)}), 1, 0, columns);
-}
-
 Values matmul_n_bits(NodeContext& node) {
   node.ignore("accuracy_level");  // permits less accuracy
   const Value a = node.input(0, 1);
@@ -119,22 +109,35 @@ Values matmul_n_bits(NodeContext& node) {
   const auto n = node.required<int64_t>("N");
   const auto block = node.required<int64_t>("block_size");
   const int64_t bits = node.integer("bits", 4);
-  if ((bits != 2 && bits != 4 && bits != 8) || node.has_input(4))
-    fail(ErrorCode::Unsupported, "only 2, 4 and 8 bits, without g_idx, are supported");
+  if (bits != 2 && bits != 4 && bits != 8) fail(ErrorCode::Unsupported, "only 2, 4 and 8 bits are supported");
   if (k < 1 || n < 1 || block < 1) fail(ErrorCode::InvalidModel, "K, N and block_size must be positive");
+  if (block % 16 != 0) fail(ErrorCode::InvalidModel, "block_size is {}, not a multiple of 16", block);
   const Dim blocks = ceil_div(Dim(k), Dim(block));
   const auto per_block = [&](Value x) {
-    return cast(
-        with_unit_axis(expect_shape(flat(x), {blocks * n}, "a parameter has {} elements, but the blocks need {}"), 1),
-        DType::F32);
+    x = expect_shape(flat(x), {blocks * n}, "a parameter has {} elements, but the blocks need {}");
+    return cast(reshape(x, {n, blocks}), DType::F32);
   };
-  Value zero = node.builder().scalar(DType::F32, 1 << (bits - 1));
-  if (node.has_input(3))
-    zero = per_block(is_float(node.input(3).dtype()) ? node.input(3) : unpacked(node.input(3), n, bits, blocks));
-  const Value weights =
-      (cast(unpacked(node.input(1), blocks * n, bits, block), DType::F32) - zero) * per_block(node.input(2));
-  const Value y = matrix_product(a, transposed(cast(slice(reshape(weights, {n, blocks * block}), 1, 0, k), a.dtype())));
-  return with_bias(y, node.optional_input(5), a.dtype());
+  Value zero_points = node.optional_input(3);
+  if (zero_points)
+    zero_points = per_block(is_float(zero_points.dtype()) ? zero_points : unpacked(zero_points, n, bits, blocks));
+  const Value scales = per_block(node.input(2));
+  const Value bytes = reshape(packed_rows(node.input(1), blocks * n, bits, block), {n, blocks, block / 8 * bits});
+  const Value x = expect_shape(cast(a, DType::F32), with_dim(a.shape(), a.rank() - 1, k),
+                               "the input has shape {}, but the weights need {}");
+  const Value rows = a.rank() == 1 ? with_unit_axis(x, 0) : x;
+  Value y;
+  if (node.has_input(4)) {
+    // Each position along K names its own block.
+    const Value groups =
+        checked_positions(expect_shape(flat(node.input(4)), {k}, "g_idx has shape {}, not {}"), blocks);
+    const Value fields = cast(slice(reshape(bit_fields(bytes, bits), {n, blocks * block}), 1, 0, k), DType::F32);
+    const Value centre = zero_points ? take(zero_points, 1, groups) : scalar_like(fields, 1 << (bits - 1));
+    y = dot(rows, (fields - centre) * take(scales, 1, groups));
+  } else {
+    y = node.builder().add(op::NarrowMatMul{bits}, {rows, bytes, {}, {}, scales, zero_points},
+                           {DType::F32, with_dim(rows.shape(), rows.rank() - 1, n)});
+  }
+  return with_bias(reshape(y, with_dim(a.shape(), a.rank() - 1, n)), node.optional_input(5), a.dtype());
 }
 
 Values quantised_gemm(NodeContext& node) {

@@ -1,5 +1,6 @@
 #include "onnx/operators/quantised_values.h"
 
+#include "ir/decompose.h"
 #include "onnx/operators/coded_types.h"
 
 namespace keel::onnx {
@@ -12,7 +13,9 @@ Quantisation quantisation_at(NodeContext& node, size_t index) {
 Value centred(Value x, Value zero_point) {
   const DType wide = integer_range(x.dtype()) ? DType::I32 : DType::F32;
   x = convert_type(x, wide);
-  return zero_point ? x - broadcast(convert_type(zero_point, wide), x.shape()) : x;
+  if (!zero_point) return x;
+  zero_point = convert_type(zero_point, wide);
+  return x - (zero_point.rank() == 0 ? zero_point : broadcast(zero_point, x.shape()));
 }
 
 Value dequantise(Value x, const Quantisation& quantisation) {
@@ -50,6 +53,18 @@ Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point) 
   if (size_of(a.dtype()) != 1 || size_of(b.dtype()) != 1)
     fail(ErrorCode::InvalidModel, "it needs 8-bit inputs, not {} and {}", a.dtype(), b.dtype());
   return matrix_product(centred(a, by_row(a_zero_point, a)), centred(b, b_zero_point));
+}
+
+Value packed_rows(Value bytes, const Dim& rows, int64_t bits, const Dim& columns) {
+  if (bytes.dtype() != DType::U8) fail(ErrorCode::InvalidModel, "a packed input must be uint8, not {}", bytes.dtype());
+  const Dim row_bytes = ceil_div(columns * bits, 8);
+  bytes.builder().require(is_equal(bytes.size(), rows * row_bytes), "a packed input of shape {} does not hold {}",
+                          {bytes.shape(), {rows, columns}});
+  return reshape(bytes, {rows, row_bytes});
+}
+
+Value unpacked(Value bytes, const Dim& rows, int64_t bits, const Dim& columns) {
+  return slice(bit_fields(packed_rows(bytes, rows, bits, columns), bits), 1, 0, columns);
 }
 
 Value repeated_in_blocks(Value x, int axis, int64_t block, const Dim& size) {

@@ -32,6 +32,11 @@ Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point);
 // A vector as one element for each row of a matrix; anything else as it is.
 Value by_row(Value parameter, Value matrix);
 
+// U8 bytes as a matrix, each of whose rows holds `columns` fields of `bits` bits.
+Value packed_rows(Value bytes, const Dim& rows, int64_t bits, const Dim& columns);
+// Those fields, lowest first, as [rows, columns].
+Value unpacked(Value bytes, const Dim& rows, int64_t bits, const Dim& columns);
+
 // Each element along `axis` repeated `block` times, up to `size` in all.
 Value repeated_in_blocks(Value x, int axis, int64_t block, const Dim& size);
 

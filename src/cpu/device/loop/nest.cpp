@@ -13,6 +13,7 @@ constexpr double kRowCost = 6;
 constexpr double kPartialVectorCost = 25;
 constexpr double kNewStreamCost = 20;  // a row that does not follow the one before it in memory
 constexpr double kVectorElementCost = 0.2;
+constexpr double kWideElementCost = 0.6;
 constexpr double kScalarElementCost = 1.5;
 constexpr double kGatherElementCost = 4;
 
@@ -62,7 +63,7 @@ double tile_cost(const loop::Program& program, const Nest& nest, const Tiling& t
     if (std::holds_alternative<loop::Literal>(instruction.op)) continue;
     const Axes varies = std::holds_alternative<loop::Reduce>(instruction.op) ? ~Axes{0} : nest.varies[i];
     const SweepCost sweep(tiling, varies);
-    double cost = instruction.type == DType::F32 ? sweep.vector_cost() : sweep.cost(0, kScalarElementCost);
+    double cost = size_of(instruction.type) <= 4 ? sweep.vector_cost() : sweep.cost(0, kWideElementCost);
     if (std::holds_alternative<loop::Load>(instruction.op)) {
       const bool gathers = std::ranges::any_of(loop::operands_of(instruction), [&](loop::Register operand) {
         return (nest.varies[operand] & axis_bit(sweep.lane_axis)) != 0;

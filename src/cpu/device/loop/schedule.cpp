@@ -34,6 +34,7 @@ class Scheduler {
  public:
   Scheduler(const Machine& machine, const loop::Program& program, SymbolValues symbols, Schedule& schedule)
       : kernels_(*machine.kernels),
+        elements_(*machine.elements),
         program_(program),
         symbols_(symbols),
         schedule_(schedule),
@@ -98,24 +99,24 @@ class Scheduler {
   }
 
   [[nodiscard]] Step copy_step(Register to, Register from) const {
-    return map_step(copier(type_of(to)), sweep_of(to), to, {from});
+    return map_step(elements_.copier(type_of(to)), sweep_of(to), to, {from});
   }
 
   [[nodiscard]] TileFunction map_function(const loop::Apply& apply) const {
     const DType type = type_of(apply.operands.back());
     const bool simd = type == DType::F32 || (apply.op == MapOp::Select && register_bytes(type) == sizeof(float));
     const TileFunction function = simd ? kernels_.map(apply.op) : nullptr;
-    return function != nullptr ? function : scalar_map(apply.op, type);
+    return function != nullptr ? function : elements_.map(apply.op, type);
   }
 
-  [[nodiscard]] static Step memory_step(StepKind kind, Sweep sweep, const Affine& offset, int tensor, DType storage) {
+  [[nodiscard]] Step memory_step(StepKind kind, Sweep sweep, const Affine& offset, int tensor, DType storage) const {
     return {.kind = kind,
             .sweep = sweep,
             .offset = offset,
             .tensor = tensor,
             .storage = storage,
             .element_bytes = size_of(storage),
-            .mover = mover(storage),
+            .mover = elements_.mover(storage),
             .transposes = is_register_form(storage) && size_of(storage) == sizeof(float) &&
                           offset.stride(sweep.row_axis) == 1 && offset.stride(sweep.lane_axis) != 1};
   }
@@ -148,16 +149,18 @@ class Scheduler {
     if (const loop::Offset* offset = loop::offset_of(instruction)) {
       return offset_step(i, *offset, std::get_if<loop::Load>(&instruction.op));
     }
-    Step step = map_step(copier(instruction.type), sweep_of(i), i, loop::operands_of(instruction));
+    Step step = map_step(elements_.copier(instruction.type), sweep_of(i), i, loop::operands_of(instruction));
     std::visit(Overloaded{
                    [&](const loop::Apply& apply) {
                      step.function = map_function(apply);
                      step.op = apply.op;
                    },
-                   [&](const loop::Convert& from) { step.function = converter(type_of(from.value), instruction.type); },
+                   [&](const loop::Convert& from) {
+                     step.function = elements_.converter(type_of(from.value), instruction.type);
+                   },
                    [&](const loop::Narrow& narrow) {
                      ensure(register_type(narrow.storage) == type_of(narrow.value), "a Narrow changes register type");
-                     step.function = narrower(narrow.storage);
+                     step.function = elements_.narrower(narrow.storage);
                    },
                    [&](const loop::Check& check) {
                      step.kind = StepKind::Check;
@@ -177,7 +180,7 @@ class Scheduler {
     if (schedule_.reduced_tiles == 0) return;
 
     TileFunction fold = type == DType::F32 ? kernels_.fold(reduce.op) : nullptr;
-    if (fold == nullptr) fold = scalar_fold(type);
+    if (fold == nullptr) fold = elements_.fold(reduce.op, type);
     const Sweep whole(tiling_, ~Axes{0});
     Register value = reduce.value;
     if (use(value, whole).uniform) {
@@ -214,6 +217,7 @@ class Scheduler {
   }
 
   const KernelTable& kernels_;
+  const ElementTable& elements_;
   const loop::Program& program_;
   SymbolValues symbols_;
   Schedule& schedule_;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cpu/device/loop/nest.h"
-#include "cpu/device/loop/scalar_tiles.h"
+#include "cpu/kernels/element_table.h"
 
 namespace keel::cpu {
 

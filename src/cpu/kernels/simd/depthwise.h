@@ -24,15 +24,15 @@ HWY_INLINE void depthwise_block(const DepthwiseRow& row, int64_t pixel, TapRange
   for_each_sum<PixelCount, VectorCount>([&](int64_t p, int64_t v) { sums[p][v] = splat(0); });
   for (int64_t y = 0; y < row.tap_rows; ++y) {
     int64_t input = origin + (y * row.input_row_step);
-    int64_t weight = (((y * window.taps) + taps.first) * row.channels) + channel;
-    for (int64_t x = taps.first; x < taps.end; ++x, input += tap_step, weight += row.channels) {
+    int64_t weight = (((y * window.taps) + taps.first) * row.stride) + channel;
+    for (int64_t x = taps.first; x < taps.end; ++x, input += tap_step, weight += row.stride) {
       for_each_sum<PixelCount, VectorCount>([&](int64_t p, int64_t v) {
         sums[p][v] = hn::MulAdd(access.read(row.input + input + (p * pixel_step) + (v * kLanes)),
                                 access.read(row.weights + weight + (v * kLanes)), sums[p][v]);
       });
     }
   }
-  finish_sums(sums, row.finish, pixel, channel, row.output, row.channels, access);
+  finish_sums(sums, row.finish, pixel, channel, row.output, row.stride, access);
 }
 
 template <size_t PixelCount, size_t VectorCount>
@@ -64,7 +64,10 @@ inline void depthwise(const DepthwiseRow& row) {
     while (taps.first < taps.end && start + ((taps.end - 1) * window.dilation) >= window.input) --taps.end;
     depthwise_pixels<1, 4>(row, pixel++, taps);
   }
-  activate(row.finish.activation, row.output + (row.first * row.channels), 1, 0, (row.end - row.first) * row.channels);
+  const int64_t pixels = row.end - row.first;
+  const int64_t joined = row.channels == row.stride ? pixels : 1;
+  activate(row.finish.activation, row.output + (row.first * row.stride), pixels / joined, row.stride,
+           joined * row.channels);
 }
 
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -1,0 +1,29 @@
+// What the kernels of operation::IntegerProduct share.
+#pragma once
+
+#include "cpu/device/operations.h"
+#include "cpu/kernels/integer_table.h"
+
+namespace keel::cpu {
+
+// An IntegerProduct with its sizes known.
+struct IntegerProblem {
+  IntegerProblem(const operation::IntegerProduct& op, SymbolValues symbols);
+
+  // The input from `channel` on.
+  [[nodiscard]] ByteImages images_at(const Call& call, int64_t channel) const;
+  // Without the sums.
+  [[nodiscard]] IntegerFinish finish_at(const Call& call, Interval rows, Interval columns) const;
+
+  ByteImages images;  // without addresses
+  int64_t input_bytes = 0;
+  int64_t pixels = 0, channels = 0;  // of the output
+  operation::Epilogue epilogue;
+  Requantisation grids;
+  bool has_zero_points = false;
+};
+
+std::unique_ptr<Kernel> make_depthwise_kernel(const Machine& machine, const operation::IntegerProduct& op,
+                                              const int8_t* weights);
+
+}  // namespace keel::cpu

@@ -1,0 +1,116 @@
+// The kernels for quantised values of one instruction set, under the rules of table.h. Sums are exact on all of them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/quantisation.h"
+#include "cpu/kernels/table.h"
+
+namespace keel::cpu {
+
+// Packed weights are panels of IntegerTable::panel_columns columns, each [depth / 4][its columns][4]. The last panel is
+// only as wide as its columns need, in whole vectors. The depth is a multiple of IntegerTable::depth_multiple, and
+// zeros fill what is left over.
+struct IntegerStrip {
+  int64_t rows = 0, columns = 0, depth = 0;
+  const uint8_t* input = nullptr;
+  int64_t input_stride = 0;
+  const int8_t* weights = nullptr;
+  int32_t* sums = nullptr;  // with room for IntegerTable::strip_rows rows of whole vectors
+  int64_t sums_stride = 0;
+  // Memory from this address on is fetched, at `prefetch_step` bytes for each line of a panel.
+  uintptr_t prefetch = 0;
+  int64_t prefetch_step = 0;
+};
+
+// Images of [height, width, pixel_stride] bytes, of which `channels` are read.
+struct ByteImages {
+  const uint8_t* data = nullptr;
+  const uint8_t* end = nullptr;  // of the tensor
+  std::array<Window, 2> window;
+  int64_t channels = 0;
+  int64_t pixel_stride = 0;
+  uint8_t padding = 0;
+  bool is_signed = false;
+};
+
+// With room for each byte widened and a vector's overrun; an odd number of cache lines keeps rows out of each other's
+// sets.
+constexpr int64_t gathered_bytes(int64_t depth) { return (((depth + 63) / 64 * 2) + 1) * 64; }
+
+// The windows of some output pixels as the rows of a strip, made unsigned by adding 128 if need be.
+struct GatheredRows {
+  int64_t first_pixel = 0, rows = 0, depth = 0;
+  uint8_t* data = nullptr;
+  int64_t stride = 0;         // at least gathered_bytes(depth)
+  int32_t* totals = nullptr;  // if set, receives the sum of each row's original values
+};
+
+// The epilogue of operation::IntegerProduct for some rows of sums, which it may overwrite.
+struct IntegerFinish {
+  int64_t rows = 0, columns = 0;
+  int32_t* sums = nullptr;
+  int64_t sums_stride = 0;
+  const int32_t* offsets = nullptr;
+  const float* scales = nullptr;
+  const float* bias = nullptr;
+  const void* residual = nullptr;
+  void* output = nullptr;
+  int64_t stride = 0;  // of the last two
+  Requantisation grids;
+  Activation activation;
+};
+
+// The sums of some output pixels of a depthwise convolution. The weights less their zero points are the low 16 bits of
+// [taps, channels in whole vectors].
+struct IntegerDepthwise {
+  ByteImages images;
+  int64_t first_pixel = 0, pixels = 0;
+  const int32_t* weights = nullptr;
+  int32_t* sums = nullptr;  // [pixels, channels in whole vectors]
+};
+
+// Rows of the weights of an operation::NarrowMatMul.
+struct NarrowWeights {
+  const uint8_t* fields = nullptr;
+  const float* scales = nullptr;
+  const float* zero_points = nullptr;
+  int64_t bits = 0, block = 0;
+  int64_t blocks = 0;  // in a row
+  int64_t rows = 0;
+};
+
+constexpr int64_t kNarrowInputRows = 4;
+
+struct IntegerTable {
+  int64_t panel_columns;
+  int64_t strip_rows;
+  int64_t depth_multiple;
+  int64_t products_per_cycle;  // roughly
+  bool reads_in_place;         // whether a strip's input may be any unsigned rows, not only gathered ones
+
+  void (*pack)(const int8_t* weights, int64_t columns, int64_t depth, int64_t padded_depth, int8_t* panels);
+  void (*gather)(const ByteImages& images, const GatheredRows& rows);
+  void (*multiply)(const IntegerStrip& strip);
+  void (*depthwise)(const IntegerDepthwise& pixels);
+  // sums[row, column] -= totals[row] * zero_points[column]
+  void (*centre)(const IntegerFinish& sums, const int32_t* totals, const int8_t* zero_points);
+  void (*finish)(const IntegerFinish& finish);
+
+  // to[row, depth] = the reals that the weights from `first` on stand for. Both are multiples of 16.
+  void (*expand)(const NarrowWeights& weights, int64_t first, int64_t depth, float* to);
+  // output[i, row] = finish(input[i, :] . weights[row, :]) for up to kNarrowInputRows input rows of whole blocks.
+  void (*narrow_multiply)(const NarrowWeights& weights, const float* input, int64_t input_rows, const Finish& finish,
+                          float* output, int64_t output_stride);
+};
+
+// Each may be called only if the build holds it and the processor has it.
+const IntegerTable& baseline_integers();
+const IntegerTable& avx2_integers();
+const IntegerTable& avx_vnni_integers();
+const IntegerTable& avx512_integers();
+const IntegerTable& avx512_vnni_integers();
+const IntegerTable& amx_integers();
+
+}  // namespace keel::cpu

@@ -1,0 +1,140 @@
+// Vectors of bytes, and the gathering of a convolution's windows into rows.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/kernels/integer_table.h"
+#include "cpu/kernels/simd/math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+constexpr hn::Repartition<uint8_t, Floats> kBytes;
+constexpr hn::Repartition<int16_t, Floats> kShorts;
+constexpr int64_t kVectorBytes = 4 * kLanes;
+
+// A byte for each lane, widened.
+template <class Byte>
+HWY_INLINE Integers widen(const Byte* from, Whole /*access*/) {
+  return hn::PromoteTo(kIntegers, hn::LoadU(hn::Rebind<Byte, Floats>(), from));
+}
+
+template <class Byte>
+HWY_INLINE Integers widen(const Byte* from, Partial access) {
+  return hn::PromoteTo(kIntegers, hn::LoadN(hn::Rebind<Byte, Floats>(), from, access.count));
+}
+
+// The low byte of each lane.
+template <class Access>
+HWY_INLINE void narrow(Integers value, uint8_t* to, Access access) {
+  constexpr hn::Rebind<uint8_t, Floats> kTag;
+  const auto bytes = hn::TruncateTo(kTag, hn::BitCast(hn::RebindToUnsigned<Floats>(), value));
+  if constexpr (std::is_same_v<Access, Whole>) {
+    hn::StoreU(bytes, kTag, to);
+  } else {
+    hn::StoreN(bytes, kTag, to, access.count);
+  }
+}
+
+// Walks over output pixels, and says where each one's window begins; that may lie outside the image.
+class PixelWalk {
+ public:
+  HWY_INLINE PixelWalk(const std::array<Window, 2>& window, int64_t pixel)
+      : down_(window[0]),
+        across_(window[1]),
+        x_(pixel % across_.output),
+        y_(pixel / across_.output % down_.output),
+        image_(pixel / across_.output / down_.output) {}
+
+  [[nodiscard]] HWY_INLINE int64_t top() const { return (y_ * down_.stride) - down_.pad; }
+  [[nodiscard]] HWY_INLINE int64_t left() const { return (x_ * across_.stride) - across_.pad; }
+  [[nodiscard]] HWY_INLINE bool has_row(int64_t y) const { return y >= 0 && y < down_.input; }
+  [[nodiscard]] HWY_INLINE bool has_columns(int64_t x, int64_t count) const {
+    return x >= 0 && x + count <= across_.input;
+  }
+  [[nodiscard]] HWY_INLINE int64_t pixel_at(int64_t y, int64_t x) const {
+    return (((image_ * down_.input) + y) * across_.input) + x;
+  }
+
+  HWY_INLINE void advance() {
+    if (++x_ < across_.output) return;
+    x_ = 0;
+    if (++y_ < down_.output) return;
+    y_ = 0;
+    ++image_;
+  }
+
+ private:
+  Window down_, across_;
+  int64_t x_, y_, image_;
+};
+
+// These two write up to a vector past the end.
+HWY_INLINE void fill_bytes(uint8_t value, int64_t count, uint8_t* to) {
+  for (int64_t i = 0; i < count; i += kVectorBytes) hn::StoreU(hn::Set(kBytes, value), kBytes, to + i);
+}
+
+HWY_INLINE void copy_flipped(const uint8_t* from, const uint8_t* end, uint8_t flip, int64_t count, uint8_t* to) {
+  if (end - from < count + kVectorBytes) {
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i] ^ flip;
+    return;
+  }
+  for (int64_t i = 0; i < count; i += kVectorBytes)
+    hn::StoreU(hn::LoadU(kBytes, from + i) ^ hn::Set(kBytes, flip), kBytes, to + i);
+}
+
+// Of a row that is followed by a vector of zeros.
+HWY_INLINE int32_t total_of(const uint8_t* row, int64_t count) {
+  constexpr hn::Repartition<uint64_t, Floats> kTag;
+  auto totals = hn::Zero(kTag);
+  for (int64_t i = 0; i < count; i += kVectorBytes) totals += hn::SumsOf8(hn::LoadU(kBytes, row + i));
+  return static_cast<int32_t>(hn::ReduceSum(kTag, totals));
+}
+
+// Where the odd bytes of a split row begin.
+HWY_INLINE int64_t odd_half(int64_t depth) { return (depth + 63) / 64 * 64; }
+
+// Turns a row into its even bytes and then its odd bytes, each widened to 16 bits.
+HWY_INLINE void split_row(uint8_t* row, int64_t depth) {
+  constexpr hn::Repartition<uint16_t, Floats> kTag;
+  for (int64_t i = 0; i < depth; i += kVectorBytes) {
+    const auto pairs = hn::BitCast(kTag, hn::LoadU(kBytes, row + i));
+    hn::StoreU(hn::BitCast(kBytes, pairs & hn::Set(kTag, 0xff)), kBytes, row + i);
+    hn::StoreU(hn::BitCast(kBytes, hn::ShiftRight<8>(pairs)), kBytes, row + odd_half(depth) + i);
+  }
+}
+
+template <bool kSplits>
+HWY_FLATTEN void gather(const ByteImages& shared, const GatheredRows& shared_rows) {
+  const ByteImages images = shared;  // copies, which no store can alias
+  const GatheredRows rows = shared_rows;
+  const auto& [down, across] = images.window;
+  const uint8_t flip = images.is_signed ? 0x80 : 0;
+  const bool taps_adjoin = across.dilation == 1 && images.channels == images.pixel_stride;
+  const int64_t depth = down.taps * across.taps * images.channels;
+  PixelWalk walk(images.window, rows.first_pixel);
+  for (int64_t row = 0; row < rows.rows; ++row, walk.advance()) {
+    uint8_t* const start = rows.data + (row * rows.stride);
+    uint8_t* to = start;
+    const int64_t run = taps_adjoin && walk.has_columns(walk.left(), across.taps) ? across.taps : 1;
+    const int64_t count = run * images.channels;
+    for (int64_t tap_y = 0, y = walk.top(); tap_y < down.taps; ++tap_y, y += down.dilation) {
+      for (int64_t tap_x = 0, x = walk.left(); tap_x < across.taps; tap_x += run, x += across.dilation, to += count) {
+        if (walk.has_row(y) && walk.has_columns(x, 1)) {
+          copy_flipped(images.data + (walk.pixel_at(y, x) * images.pixel_stride), images.end, flip, count, to);
+        } else {
+          fill_bytes(images.padding ^ flip, count, to);
+        }
+      }
+    }
+    if (rows.totals != nullptr) {
+      fill_bytes(0, 1, to);
+      rows.totals[row] = static_cast<int32_t>(total_of(start, depth) - (flip * depth));
+    }
+    if constexpr (kSplits) split_row(start, rows.depth);
+  }
+}
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,103 @@
+// NarrowMatMul and ExpandedDepthwise, on the targets that offer them.
+
+#include <cmath>
+
+#include "backend/harness.h"
+#include "backend/oracles.h"
+#include "base/checked.h"
+
+namespace keel::test {
+namespace {
+
+using operation::Epilogue;
+using operation::ExpandedDepthwise;
+using operation::NarrowMatMul;
+using operation::WindowAxis;
+
+constexpr Tolerance kTolerance{.absolute = 2e-5, .relative = 2e-5};
+
+KEEL_BACKEND_SUITE(Fused);
+
+void check(const Backend& backend, const NarrowMatMul& op, bool has_zero_points) {
+  const Runner runner(backend, op);
+  const int64_t blocks = op.n * ceil_div(op.k, op.block);
+  const double range = 1 << op.bits;
+  const double unit = 4 / range / std::sqrt(static_cast<double>(op.k));
+  for (const int64_t rows : {1, 2, 3, 4, 7, 13, 100}) {
+    Random random;
+    Inputs inputs(NarrowMatMul::kOutput);
+    inputs[operation::kInput] = random.array(DType::F32, rows * op.k);
+    inputs[operation::kWeights] = random.array(DType::U8, blocks * op.block * op.bits / 8, 0, 256);
+    inputs[NarrowMatMul::kScales] = random.array(DType::F32, blocks, -unit, unit);
+    if (has_zero_points) inputs[NarrowMatMul::kZeroPoints] = random.array(DType::F32, blocks, 0, range);
+    if (op.epilogue.has_bias) inputs[operation::kBias] = random.array(DType::F32, op.n);
+    if (op.epilogue.has_residual) inputs[operation::kResidual] = random.array(DType::F32, rows * op.n);
+    const Result result = runner.run({rows}, inputs, {Array(DType::F32, rows * op.n)});
+    const auto oracle = [&](int64_t index) { return expected(op, inputs, index); };
+    expect_no(mismatch(result.outputs[0], oracle, 20 * op.k, kTolerance), result.context);
+  }
+}
+
+TEST_P(Fused, NarrowWeights) {
+  if (!traits().narrow_matmul) GTEST_SKIP() << "this target expands narrow weights";
+  const Epilogue full{.scale = 0.5F, .has_bias = true, .has_residual = true, .activation = {ActivationKind::Silu}};
+  for (const int64_t bits : {2, 4, 8}) {
+    check(backend(), {symbol(0), 3, 5, bits, 16, {}}, false);
+    check(backend(), {symbol(0), 70, 88, bits, 32, full}, true);
+  }
+  check(backend(), {symbol(0), 37, 1000, 4, 128, full}, false);
+}
+
+WindowAxis axis(const Dim& input, int64_t taps, int64_t stride, int64_t pad, int64_t dilation = 1) {
+  return {input, floor_div(input + (2 * pad) - ((taps - 1) * dilation) - 1, stride) + 1, pad, taps, stride, dilation};
+}
+
+// Against the oracles of its two parts.
+void check(const Backend& backend, const ExpandedDepthwise& op, const Sizes& sizes) {
+  const operation::DepthwiseConv& last = op.depthwise;
+  const auto& [down, across] = last.window;
+  const int64_t pixels = (last.batch * down.input * across.input).evaluate(sizes);
+  const operation::MatMul first{DType::F32,     1, pixels,      last.channels, op.in_channels, 0, op.in_channels, 0,
+                                op.in_channels, 1, op.expansion};
+  Random random;
+  Inputs inputs(ExpandedDepthwise::kOutput);
+  inputs[operation::kInput] = random.array(DType::F32, pixels * op.in_channels);
+  const Array weights = random.array(DType::F32, last.channels * op.in_channels, -0.3, 0.3);
+  inputs[operation::kWeights] = weights;
+  inputs[ExpandedDepthwise::kDepthwiseWeights] = random.array(DType::F32, down.taps * across.taps * last.channels);
+  if (op.expansion.has_bias) inputs[operation::kBias] = random.array(DType::F32, last.channels);
+  if (last.epilogue.has_bias) inputs[ExpandedDepthwise::kDepthwiseBias] = random.array(DType::F32, last.channels);
+  Array between(DType::F32, pixels * last.channels);
+  for (int64_t i = 0; i < between.size(); ++i) between.set(i, expected(first, {}, inputs, i));
+  const Inputs second{between, inputs[ExpandedDepthwise::kDepthwiseWeights], inputs[ExpandedDepthwise::kDepthwiseBias]};
+  const int64_t results = (last.batch * down.output * across.output).evaluate(sizes) * last.channels;
+  for (const bool packed : {false, true}) {
+    if (packed) inputs[operation::kWeights].reset();
+    const Result result =
+        Runner(backend, op, packed ? &weights : nullptr).run(sizes, inputs, {Array(DType::F32, results)});
+    const auto oracle = [&](int64_t index) { return expected(last, sizes, second, index); };
+    expect_no(mismatch(result.outputs[0], oracle, 100, kTolerance), result.context);
+  }
+}
+
+TEST_P(Fused, ExpandedDepthwise) {
+  if (!traits().expanded_depthwise) GTEST_SKIP() << "this target runs the two convolutions apart";
+  const Epilogue clipped{.has_bias = true, .activation = {ActivationKind::Clip, 0, 6}};
+  const Epilogue gated{.scale = 2, .activation = {ActivationKind::HardSwish}};
+  const Dim batch = symbol(0);
+  const Dim height = symbol(1);
+  const Dim width = symbol(2);
+  for (const Sizes& sizes : {Sizes{1, 7, 7}, {2, 1, 3}, {2, 14, 9}}) {
+    check(backend(), {16, clipped, {DType::F32, batch, 144, {axis(height, 3, 1, 1), axis(width, 3, 1, 1)}, clipped}},
+          sizes);
+    check(backend(), {5, gated, {DType::F32, batch, 77, {axis(height, 3, 2, 1), axis(width, 3, 2, 1)}, gated}}, sizes);
+    check(backend(), {3, clipped, {DType::F32, batch, 20, {axis(height, 2, 1, 9, 3), axis(width, 5, 1, 2)}, {}}},
+          sizes);
+  }
+  // In several bands.
+  for (const int64_t stride : {1, 2})
+    check(backend(), {2, clipped, {DType::F32, 1, 32, {axis(60, 3, stride, 1), axis(130, 3, stride, 1)}, clipped}}, {});
+}
+
+}  // namespace
+}  // namespace keel::test
