@@ -46,7 +46,8 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelAr
              "fp32, tf32, fp16 or bf16 (default: an engine file's, else fp32)");
   command.add_option("--threads", options.threads, "Threads on the CPU (default: all that the process may use)")
       ->check(number_from(0, 4096));
-  add_choice(command, "--cpu-isa", options.cpu_isa, "Force an instruction set: baseline, avx2 or avx512");
+  add_choice(command, "--cpu-isa", options.cpu_isa,
+             "Force an instruction set: baseline, avx2, avx_vnni, avx512, avx512_vnni or amx");
   add_choice(command, "--gpu-tier", options.gpu_tier, "Force a tier of GPU kernels: fma, mma75, mma or hopper");
   return command;
 }
