@@ -1,6 +1,6 @@
 // Times every tactic of the GPU's MatMul, Conv and Attention on a list of shapes, and prints CSV.
 //
-//   keel_tactics SHAPES [--tier TIER] [--precision fp32|tf32|fp16|bf16] [--best N]
+//   keel_tactics SHAPES [--tier TIER] [--precision fp32|tf32|fp16|bf16|int8] [--best N]
 //
 // A tactic is timed as it runs in a model: in a CUDA graph, between other launches, with its weights out of the L2
 // cache and its input in it. Rank 0 is the cost model's choice. shapes.txt describes the list's form.
@@ -39,6 +39,12 @@ operation::Epilogue parse_epilogue(const std::string& letters) {
   return epilogue;
 }
 
+// As in a quantised network: bytes in and out, rounded before the residual is added, and clipped by saturation alone.
+operation::IntegerProduct as_integers(operation::Conv conv) {
+  constexpr Grid kGrid{DType::U8, 1.0F / 64};
+  return {.conv = conv, .grids = {conv.epilogue.has_residual ? std::optional(kGrid) : std::nullopt, kGrid, kGrid}};
+}
+
 Case parse_case(const std::string& line, DType dtype) {
   std::istringstream words(line);
   std::string kind;
@@ -57,15 +63,21 @@ Case parse_case(const std::string& line, DType dtype) {
   if (kind == "matmul" && has_sizes(3, 3)) {
     require_room({v[0], std::max(v[1], v[2])});
     require_room({v[1], v[2], 2 * kChain});
-    return {operation::MatMul{dtype, 1, v[0], v[1], v[2], 0, v[2], 0, v[2], 1, epilogue, true}, v[1] * v[2],
-            epilogue.has_bias, epilogue.has_residual};
+    const operation::MatMul matmul{dtype, 1, v[0], v[1], v[2], 0, v[2], 0, v[2], 1, epilogue, true};
+    const operation::Conv pointwise{dtype, 1, 1, v[2], v[1], {{{1, 1}, {v[0], v[0]}}}, epilogue, true};
+    return {dtype == DType::U8 ? Operation(as_integers(pointwise)) : matmul, v[1] * v[2], epilogue.has_bias,
+            epilogue.has_residual};
   }
   if (kind == "conv" && has_sizes(8, 7) && v[1] + (2 * v[7]) >= v[5]) {
     const operation::WindowAxis axis{v[1], ((v[1] + (2 * v[7]) - v[5]) / v[6]) + 1, v[7], v[5], v[6]};
     require_room({v[0], v[1] + (2 * v[7]), v[1] + (2 * v[7]), v[2], std::max(v[3], v[4])});
     require_room({v[2], v[3], v[4], v[5], v[5], 2 * kChain});
-    return {operation::Conv{dtype, v[0], v[2], v[3], v[4], {axis, axis}, epilogue, true},
-            checked_product(std::array{v[2], v[3], v[4], v[5], v[5]}), epilogue.has_bias, epilogue.has_residual};
+    const operation::Conv conv{dtype, v[0], v[2], v[3], v[4], {axis, axis}, epilogue, true};
+    Operation chosen = dtype == DType::U8 ? Operation(as_integers(conv)) : conv;
+    if (v[3] * v[4] == 1 && dtype != DType::U8)
+      chosen = operation::DepthwiseConv{dtype, v[0], v[2], {axis, axis}, epilogue};
+    return {chosen, checked_product(std::array{v[2], v[3], v[4], v[5], v[5]}), epilogue.has_bias,
+            epilogue.has_residual};
   }
   if (kind == "attention" && has_sizes(4, 4)) {
     require_room({v[0], v[1], v[2], v[3], 2 * kChain});
@@ -94,10 +106,13 @@ class Timer {
     const auto recording = stream_->record([&] {
       for (int i = 0; i < kChain; ++i) {
         void* bias = shape.has_bias ? bias_ + (i << 16) : nullptr;
-        std::array<void*, 5> operands{input_, weights_ + (i * spacing), bias, shape.has_residual ? residual_ : nullptr,
-                                      outputs_[i % 2]};
+        std::vector<void*> operands{input_, weights_ + (i * spacing), bias, shape.has_residual ? residual_ : nullptr,
+                                    outputs_[i % 2]};
         if (std::holds_alternative<operation::Attention>(shape.operation)) {
           operands = {input_, input_ + spacing, input_ + (2 * spacing), bias, outputs_[i % 2]};
+        }
+        if (std::holds_alternative<operation::IntegerProduct>(shape.operation)) {
+          operands.insert(operands.end() - 1, {bias_ + (1 << 20) + (i << 16), bias_ + (2 << 20) + (i << 16), nullptr});
         }
         launch.run(*stream_, operands, workspace_);
       }
@@ -117,7 +132,10 @@ class Timer {
     int64_t bytes = 1 << 20;
     with_storage_type(dtype, [&]<class T>(std::type_identity<T>) {
       std::vector<T> values(bytes / sizeof(T));
-      for (T& value : values) value = static_cast<T>(std::normal_distribution<float>(0, 0.3F)(random_));
+      for (T& value : values) {
+        const float real = std::normal_distribution<float>(0, 0.3F)(random_);
+        value = static_cast<T>(dtype == DType::U8 ? static_cast<float>(random_() % 256) : real);
+      }
       stream_->upload(buffer, values.data(), bytes);
     });
     for (; bytes < kBufferBytes; bytes *= 2) stream_->copy(buffer + bytes, buffer, bytes);
@@ -139,6 +157,7 @@ std::pair<Precision, DType> parse_precision(const std::string& name) {
   if (name == "tf32") return {Precision::Tf32, DType::F32};
   if (name == "fp16") return {Precision::Fp16, DType::F16};
   if (name == "bf16") return {Precision::Bf16, DType::BF16};
+  if (name == "int8") return {Precision::Fp32, DType::U8};
   fail(ErrorCode::InvalidArgument, "\"{}\" is not a precision", name);
 }
 

@@ -57,13 +57,20 @@ target_sources(keel_cuda PRIVATE
   target/product_cost.cpp
   target/product_maps.cpp
   target/product_problem.cpp
+  target/product_quantisation.cpp
   target/product_tactics.cpp)
 keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
 keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(product SOURCE kernels/product/mma.cu TIERS mma CUTLASS)
+keel_cuda_kernels(product_int8 SOURCE kernels/product/mma_i8.cu TIERS mma CUTLASS)
+keel_cuda_kernels(triple SOURCE kernels/product/triple.cu TIERS mma CUTLASS)
+keel_cuda_kernels(split_int8 SOURCE kernels/product/split_i8.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(split SOURCE kernels/product/split.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(stream_float16 SOURCE kernels/product/stream_f16.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(stream_bfloat16 SOURCE kernels/product/stream_bf16.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_float32 SOURCE kernels/product/stream_tf32.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_int8 SOURCE kernels/product/stream_i8.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(attention_float32 SOURCE kernels/attention/flash_f32.cu TIERS mma CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash_turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash.cu TIERS mma CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash_hopper.cu TIERS hopper CUTLASS)

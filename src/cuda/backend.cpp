@@ -15,7 +15,11 @@ class CudaTarget final : public Target {
   CudaTarget(Machine machine, Gpu* gpu) : workshop_(std::move(machine)), gpu_(gpu) {}
 
   [[nodiscard]] TargetTraits traits() const override {
-    return {.index_type = DType::I32, .alignment = 16, .half_kernels = true, .packs_weights = false};
+    return {.index_type = DType::I32,
+            .alignment = 16,
+            .half_kernels = true,
+            .packs_weights = false,
+            .integer_kernels = {.dense = true, .grouped = true}};
   }
 
   [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {

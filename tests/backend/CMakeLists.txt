@@ -16,10 +16,14 @@ keel_test(backend
     row_test.cpp
     selection_test.cpp
     stream_test.cpp
+    $<$<BOOL:${KEELRT_CUDA}>:shared_memory_test.cpp>
     $<$<BOOL:${KEELRT_CUDA}>:tactics_test.cpp>
   USES keel_conformance)
 
 add_test(NAME backend_cpu COMMAND keel_backend_test --gtest_filter=*/cpu*)
 keel_gpu_test(backend)
+if(KEELRT_CUDA)
+  add_test(NAME backend_shared_memory COMMAND keel_backend_test --gtest_filter=SharedMemory.*)
+endif()
 add_test(NAME backend_ptxas COMMAND keel_backend_test --gtest_filter=Ptxas.* --gtest_brief=1)
 set_tests_properties(backend_ptxas PROPERTIES SKIP_REGULAR_EXPRESSION ${all_skipped})

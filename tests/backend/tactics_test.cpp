@@ -1,8 +1,10 @@
-// Every tactic of the GPU's MatMul, Conv and Attention, forced in turn at odd sizes. The first is held to the oracle,
+// Every tactic of the GPU's products and attention, forced in turn at odd sizes. The first is held to the oracle,
 // and the others to the first. Each problem also runs on a make-believe GPU of a few multiprocessors, on which one
 // block works through many tiles.
 
 #include <cmath>
+#include <cstring>
+#include <limits>
 #include <set>
 
 #include "backend/harness.h"
@@ -22,14 +24,31 @@ constexpr Epilogue kFull{.scale = 0.75F,
                          .activation = {.kind = ActivationKind::LeakyRelu, .alpha = 0.5F}};
 constexpr Epilogue kGelu{.has_bias = true, .activation = {.kind = ActivationKind::Gelu}};
 
+// `window` is the same along both axes; the image is two pixels wider than it is high.
+operation::Conv conv_of(DType dtype, int64_t batch, int64_t groups, int64_t in, int64_t out,
+                        const operation::WindowAxis& window, const Epilogue& epilogue) {
+  operation::Conv op{dtype, batch, groups, in, out, {window, window}, epilogue, true};
+  op.window[1].input = window.input + 2;
+  for (operation::WindowAxis& axis : op.window) {
+    axis.output = floor_div(axis.input + (axis.pad * 2) - (((axis.taps - 1) * axis.dilation) + 1), axis.stride) + 1;
+  }
+  return op;
+}
+
+int64_t pixels(const operation::Conv& op, Dim operation::WindowAxis::* side) {
+  return (op.batch * op.window[0].*side * op.window[1].*side).value();
+}
+
+int64_t depth_of(const operation::Conv& op) { return op.window[0].taps * op.window[1].taps * op.in_channels; }
+
 // Runs launches on one set of inputs.
 class Bench {
  public:
-  Bench(const Mode& mode, const Inputs& inputs, int64_t outputs)
+  Bench(const Mode& mode, const Inputs& inputs, DType dtype, int64_t outputs)
       : device_(mode.backend->device()),
         stream_(device_->make_stream()),
         scope_(*stream_),
-        poison_(mode.dtype, outputs + kMargin) {
+        poison_(dtype, outputs + kMargin) {
     for (const std::optional<Array>& input : inputs) operands_.push_back(input ? place(*input) : nullptr);
     operands_.push_back(place(poison_));
   }
@@ -78,10 +97,11 @@ class Tactics : public BackendTest {
     return cuda::choose_machine(cuda::query_gpu(0), options, cuda::tiers_in_build());
   }
 
+  // `judge` describes what is wrong with the first tactic's output.
   template <class Op>
-  void check_all(const Mode& mode, const Op& op, const Inputs& inputs, int64_t outputs, int64_t cost,
-                 FunctionRef<double(int64_t)> oracle) {
-    Bench bench(mode, inputs, outputs);
+  void check_all(const Mode& mode, const Op& op, const Inputs& inputs, Array body, Tolerance between_tactics,
+                 FunctionRef<std::string(const Array&)> judge) {
+    Bench bench(mode, inputs, body.dtype(), body.size());
     std::optional<Array> first;
     for (const int multiprocessors : {132, 4}) {
       cuda::Machine shrunk = machine(mode);
@@ -91,20 +111,56 @@ class Tactics : public BackendTest {
       workshop.load(cuda::Gpu::open(0));
       for (const auto& launch : dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics)) {
         const std::string name = launch->name();
-        const std::string context = formatted("{} on {} multiprocessors, {} outputs", name, multiprocessors, outputs);
+        const std::string context =
+            formatted("{} on {} multiprocessors, {} outputs", name, multiprocessors, body.size());
         reached_.insert(name.substr(0, name.find('/')));
         const Array output = bench.run(*launch);
         if (!first) {
-          Array body(mode.dtype, outputs);
           std::copy_n(output.data(), body.bytes(), body.data());
-          expect_no(mismatch(body, oracle, cost, mode.tolerance(2)), context);
-          for (int64_t i = outputs; i < output.size(); ++i) ASSERT_TRUE(output.is_poison(i)) << context;
+          expect_no(judge(body), context);
+          for (int64_t i = body.size(); i < output.size(); ++i) ASSERT_TRUE(output.is_poison(i)) << context;
           first = output;
-        } else if (output != *first) {
-          expect_no(mismatch(output, *first, mode.tolerance(2)), context);
+        } else if (std::memcmp(output.data(), first->data(), output.bytes()) != 0) {
+          expect_no(mismatch(output, *first, between_tactics), context);
         }
       }
     }
+  }
+
+  template <class Op>
+  void check_all(const Mode& mode, const Op& op, const Inputs& inputs, int64_t outputs, int64_t cost,
+                 FunctionRef<double(int64_t)> oracle) {
+    check_all(mode, op, inputs, Array(mode.dtype, outputs), mode.tolerance(2),
+              [&](const Array& body) { return mismatch(body, oracle, cost, mode.tolerance(2)); });
+  }
+
+  // Every tactic must give the same bytes.
+  void check_integers(const Mode& mode, const operation::Conv& conv, const Requantisation& grids) {
+    const operation::IntegerProduct op{.conv = conv, .grids = grids};
+    const int64_t channels = conv.groups * conv.out_channels;
+    const int64_t outputs = pixels(conv, &operation::WindowAxis::output) * channels;
+    const double unit = 1e4 * std::sqrt(static_cast<double>(depth_of(conv)));
+    Random random;
+    const auto bytes = [&](DType dtype, int64_t size) {
+      return random.array(dtype, size, Grid{dtype}.least(), Grid{dtype}.greatest() + 1);
+    };
+    Inputs inputs{bytes(conv.dtype, pixels(conv, &operation::WindowAxis::input) * conv.groups * conv.in_channels),
+                  bytes(DType::I8, channels * depth_of(conv)),
+                  {},
+                  {},
+                  random.array(DType::I32, channels, -unit, unit),
+                  {},
+                  {}};
+    if (grids.output.dtype != DType::I32) inputs[op.kScales] = random.array(DType::F32, channels, 0.3 / unit, 1 / unit);
+    if (conv.epilogue.has_bias) inputs[operation::kBias] = random.array(DType::F32, channels);
+    if (conv.epilogue.has_residual) inputs[operation::kResidual] = bytes(grids.residual.dtype, outputs);
+    check_all(mode, op, inputs, Array(grids.output.dtype, outputs), {}, [&](const Array& body) -> std::string {
+      for (int64_t i = 0; i < outputs; i += 1 + (outputs / 600 * 2)) {
+        const auto [least, greatest] = expected_range(op, {}, inputs, i);
+        if (body.at(i) < least || body.at(i) > greatest) return formatted("[{}] is {}, not {}", i, body.at(i), least);
+      }
+      return "";
+    });
   }
 
   template <class Product>
@@ -123,22 +179,15 @@ class Tactics : public BackendTest {
     check_product(mode, op, batch * m * k, batch * n * k, n, batch * m * n, k);
   }
 
-  // `window` is the same along both axes; the image is two pixels wider than it is high.
   void check_conv(const Mode& mode, int64_t batch, int64_t groups, int64_t in, int64_t out,
-                  operation::WindowAxis window, const Epilogue& epilogue) {
-    operation::Conv op{mode.dtype, batch, groups, in, out, {window, window}, epilogue, true};
-    op.window[1].input = window.input + 2;
-    for (operation::WindowAxis& axis : op.window) {
-      axis.output = floor_div(axis.input + (axis.pad * 2) - (((axis.taps - 1) * axis.dilation) + 1), axis.stride) + 1;
-    }
-    const int64_t depth = window.taps * window.taps * in;
-    check_product(mode, op, (op.window[0].input * op.window[1].input).value() * batch * groups * in,
-                  groups * out * depth, groups * out,
-                  (op.window[0].output * op.window[1].output).value() * batch * groups * out, depth);
+                  const operation::WindowAxis& window, const Epilogue& epilogue) {
+    const operation::Conv op = conv_of(mode.dtype, batch, groups, in, out, window, epilogue);
+    check_product(mode, op, pixels(op, &operation::WindowAxis::input) * groups * in, groups * out * depth_of(op),
+                  groups * out, pixels(op, &operation::WindowAxis::output) * groups * out, depth_of(op));
   }
 
-  void expect_every_variant(const Mode& mode) const {
-    for (const auto* variant : cuda::product::variants_for(machine(mode), mode.dtype)) {
+  void expect_every_variant(const Mode& mode, DType dtype) const {
+    for (const auto* variant : cuda::product::variants_for(machine(mode), dtype)) {
       const bool fits = int64_t{variant->rows} * variant->columns * 4 <= machine(mode).gpu.shared_bytes_per_block;
       EXPECT_TRUE(!fits || reached_.contains(variant->function)) << variant->function;
     }
@@ -172,7 +221,58 @@ TEST_P(Tactics, Conv) {
     check_conv(mode, 2, 1, 16, 40, {.input = 21, .taps = 4}, kFull);
     check_conv(mode, 1, 3, 40, 3, {.input = 13}, kFull);
     check_conv(mode, 2, 2, 200, 48, {.input = 17, .pad = 1, .taps = 2, .dilation = 2}, kGelu);
-    expect_every_variant(mode);
+    expect_every_variant(mode, mode.dtype);
+  });
+}
+
+TEST_P(Tactics, Depthwise) {
+  for_each_mode([&](const Mode& mode) {
+    for (const auto& [taps, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}}) {
+      constexpr int64_t kChannels = 12;
+      const operation::Conv conv = conv_of(mode.dtype, 2, kChannels, 1, 1,
+                                           {.input = 17, .pad = taps / 2, .taps = taps, .stride = stride}, kFull);
+      check_product(mode, operation::DepthwiseConv{mode.dtype, conv.batch, kChannels, conv.window, kFull},
+                    pixels(conv, &operation::WindowAxis::input) * kChannels, kChannels * depth_of(conv), kChannels,
+                    pixels(conv, &operation::WindowAxis::output) * kChannels, depth_of(conv));
+    }
+  });
+}
+
+TEST_P(Tactics, Integers) {
+  constexpr Grid kUnsigned{DType::U8, 0.021F, 117};
+  constexpr Grid kSigned{DType::I8, 0.017F, -9};
+  constexpr Activation kRelu{ActivationKind::Clip, 0, std::numeric_limits<float>::infinity()};
+  constexpr Epilogue kAdded{.has_bias = true, .has_residual = true, .activation = kRelu};
+  for_each_mode([&](const Mode& mode) {
+    if (mode.precision != Precision::Fp32) return;
+    const auto check = [&](const operation::Conv& conv, const Requantisation& grids) {
+      check_integers(mode, conv, grids);
+    };
+    check(conv_of(DType::U8, 1, 1, 272, 400, {.input = 23}, kAdded), {kSigned, kUnsigned, {DType::U8, 0.02F}});
+    check(conv_of(DType::I8, 1, 1, 48, 272, {.input = 23}, kAdded), {{}, kSigned, kSigned});
+    check(conv_of(DType::U8, 3, 1, 64, 80, {.input = 11, .pad = 1, .taps = 3}, {}), {.output = kUnsigned});
+    check(conv_of(DType::I8, 3, 1, 144, 144, {.input = 11, .pad = 1, .taps = 3}, kGelu), {kUnsigned, {}, kSigned});
+    check(conv_of(DType::U8, 2, 1, 16, 64, {.input = 21, .taps = 4}, kAdded), {{}, kSigned, kUnsigned});
+    check(conv_of(DType::U8, 2, 2, 64, 48, {.input = 23, .pad = 1, .taps = 3, .stride = 2}, {}), {.output = kSigned});
+    check(conv_of(DType::U8, 1, 1, 3056, 43, {.input = 7}, {}), {.output = {DType::I32}});
+    check(conv_of(DType::I8, 1, 1, 528, 70, {.input = 9}, kAdded), {{}, kUnsigned, {}});
+    expect_every_variant(mode, DType::I8);
+  });
+}
+
+// Where float32 is split into two of tf32, these values have no such form.
+TEST_P(Tactics, InfinitiesAndTheLargestFloatSurviveFloat32) {
+  for_each_mode([&](const Mode& mode) {
+    if (mode.precision != Precision::Fp32) return;
+    constexpr int64_t kM = 150;
+    constexpr int64_t kN = 70;
+    constexpr int64_t kK = 72;
+    const operation::MatMul op{mode.dtype, 1, kM, kN, kK, 0, kK, 0, kK, 1, {}, true};
+    Random random;
+    Inputs inputs{random.array(mode.dtype, kM * kK), random.array(mode.dtype, kN * kK, -0.3, 0.3), {}, {}};
+    inputs[0]->set((3 * kK) + 5, std::numeric_limits<double>::infinity());
+    inputs[0]->set((140 * kK) + 70, std::numeric_limits<float>::lowest());
+    check_all(mode, op, inputs, kM * kN, 1, [&](int64_t index) { return expected(op, {}, inputs, index); });
   });
 }
 

@@ -7,6 +7,8 @@
 #include "cuda/kernels/attention/params.h"
 #include "cuda/target/makers.h"
 #include "cuda/target/product_maps.h"
+#include "cuda/target/shared_launch.h"
+#include "cuda/target/simple_kernel.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
@@ -16,23 +18,33 @@ namespace {
 #define KEEL_DEPTH(type, depth) depth,
 constexpr std::array kDepths{KEEL_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 constexpr std::array kHopperDepths{KEEL_HOPPER_ATTENTION_DEPTHS(KEEL_DEPTH, )};
+constexpr std::array kFloatDepths{KEEL_FLOAT_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 
 // One compiled kernel.
 struct Variant {
   Tier tier = Tier::Mma;
   int depth = 0;
+  bool is_float32 = false;
   std::string name;
   FunctionSlot function;
 };
 
 Variant variant_of(Workshop& workshop, const operation::Attention& attention, Tier tier) {
   const int64_t least = std::max(attention.depth, attention.value_depth);
-  const int depth = tier == Tier::Hopper ? *std::ranges::lower_bound(kHopperDepths, least)
-                                         : *std::ranges::lower_bound(kDepths, least);
-  std::string_view family = tier == Tier::Hopper ? "flash_hopper" : "flash";
-  if (tier == Tier::Mma75) family = "flash_turing";
-  const std::string name = formatted("{}_{}_{}", family, attention.dtype == DType::F16 ? "F16" : "BF16", depth);
-  return {tier, depth, name, workshop.precompiled("attention", tier, name)};
+  const bool is_float32 = attention.dtype == DType::F32;
+  std::span<const int> depths = kDepths;
+  std::string_view family = tier == Tier::Mma75 ? "flash_turing" : "flash";
+  if (tier == Tier::Hopper) {
+    depths = kHopperDepths;
+    family = "flash_hopper";
+  } else if (is_float32) {
+    depths = kFloatDepths;
+    if (workshop.machine().precision != Precision::Tf32) family = "flash_triple";
+  }
+  const int depth = *std::ranges::lower_bound(depths, least);
+  const std::string name = formatted("{}_{}_{}", family, type_tag(attention.dtype), depth);
+  return {tier, depth, is_float32, name,
+          workshop.precompiled(is_float32 ? "attention_float32" : "attention", tier, name)};
 }
 
 struct Tactic {
@@ -44,6 +56,7 @@ struct Tactic {
 
   [[nodiscard]] int64_t shared_bytes() const {
     const int depth = variant->depth;
+    if (variant->is_float32) return ((warps * kWarpQueries) + (stages * 2 * kFloatKeys)) * row_bytes(2 * depth);
     if (!is_hopper()) return ((warps * kWarpQueries) + (stages * 2 * kBlockKeys)) * row_bytes(depth);
     return kBarrierBytes + (stages * 2 * kBlockKeys * depth * 2) + (warps / 4 * warpgroup_bytes(depth));
   }
@@ -95,7 +108,7 @@ Problem problem_of(const operation::Attention& attention, SymbolValues symbols) 
            .zero_masked_rows = attention.zero_masked_rows}};
 }
 
-class FlashLaunch final : public Launch {
+class FlashLaunch final : public SharedMemoryLaunch {
  public:
   FlashLaunch(const Problem& problem, const Tactic& tactic)
       : params_{.stages = static_cast<int>(tactic.stages), .common = problem.params},
@@ -107,6 +120,8 @@ class FlashLaunch final : public Launch {
   [[nodiscard]] std::string name() const override {
     return formatted("{}/w{}/s{}", tactic_.variant->name, tactic_.warps, tactic_.stages);
   }
+
+  [[nodiscard]] int64_t shared_bytes() const override { return tactic_.shared_bytes(); }
 
   void run(Stream& stream, std::span<void* const> operands, void* /*workspace*/) override {
     Params& common = params_.common;
@@ -148,7 +163,8 @@ class FlashKernel final : public TunableKernel {
       : attention_(attention),
         gpu_(workshop.machine().gpu),
         portable_(variant_of(workshop, attention, std::min(workshop.machine().tier, Tier::Mma))) {
-    if (workshop.machine().tier == Tier::Hopper) hopper_ = variant_of(workshop, attention, Tier::Hopper);
+    if (workshop.machine().tier == Tier::Hopper && is_half(attention.dtype))
+      hopper_ = variant_of(workshop, attention, Tier::Hopper);
   }
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
@@ -197,8 +213,8 @@ class FlashKernel final : public TunableKernel {
 
 bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth) {
   const auto fits = [](int64_t size) { return size > 0 && size % 8 == 0 && size <= attention::kDepths.back(); };
-  return is_half(dtype) && machine.tier >= (dtype == DType::F16 ? Tier::Mma75 : Tier::Mma) && fits(depth) &&
-         fits(value_depth);
+  return (is_half(dtype) || dtype == DType::F32) && machine.tier >= (dtype == DType::F16 ? Tier::Mma75 : Tier::Mma) &&
+         fits(depth) && fits(value_depth);
 }
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Attention& attention) {

@@ -54,30 +54,15 @@ product::Axis bind_axis(const operation::WindowAxis& axis, SymbolValues symbols)
           .dilation = static_cast<int>(axis.dilation)};
 }
 
-BoundWork bind_conv(const operation::DepthwiseConv& conv, const std::vector<Variant>& variants, int multiprocessors,
-                    SymbolValues symbols) {
-  DepthwiseParams params{.height = bind_axis(conv.window[0], symbols),
-                         .width = bind_axis(conv.window[1], symbols),
-                         .channels = index_sized(conv.channels, "channels"),
-                         .scale = conv.epilogue.scale,
-                         .activation = conv.epilogue.activation};
-  const int64_t batch = conv.batch.evaluate(symbols);
-  const int64_t rows = params.height.output.value;
-  const int64_t columns = params.width.output.value;
-  index_sized(checked_product(std::array<int64_t, 4>{batch, params.height.input, params.width.input, conv.channels}),
-              "input elements");
-  index_sized(checked_product(std::array{batch, rows, columns, conv.channels}), "output elements");
+int64_t threads_of(const Variant& variant, const DepthwiseParams& params, int64_t batch) {
+  return batch * ceil_div(params.height.output.value, variant.rows) * params.width.output.value *
+         (params.channels / variant.lanes);
+}
 
-  const int64_t packs = conv.channels / variants.front().lanes;
-  const auto threads_of = [&](const Variant& each) { return batch * ceil_div(rows, each.rows) * columns * packs; };
-  // Strips do less work, but when they leave most of the GPU idle, many short threads finish sooner.
-  const Variant& variant = *std::ranges::find_if(variants, [&](const Variant& each) {
-    return each.rows == 1 || threads_of(each) >= int64_t{each.rows > 4 ? 384 : 48} * multiprocessors;
-  });
-  params.threads = static_cast<int>(threads_of(variant));
-  params.strips = product::make_divisor(ceil_div(rows, variant.rows));
-  params.packs = product::make_divisor(packs);
-
+BoundWork bind_variant(const Variant& variant, DepthwiseParams params, int64_t batch) {
+  params.threads = static_cast<int>(threads_of(variant, params, batch));
+  params.strips = product::make_divisor(ceil_div(params.height.output.value, variant.rows));
+  params.packs = product::make_divisor(params.channels / variant.lanes);
   const LaunchShape shape{.blocks = {ceil_div(params.threads, kDepthwiseThreads)}, .threads = {kDepthwiseThreads}};
   return {.name = formatted("depthwise {}", variant.name),
           .run = [params, shape, function = variant.function](CudaStream& stream, Addresses operands, void*) mutable {
@@ -90,10 +75,35 @@ BoundWork bind_conv(const operation::DepthwiseConv& conv, const std::vector<Vari
           }};
 }
 
+std::vector<BoundWork> bind_conv(const operation::DepthwiseConv& conv, const std::vector<Variant>& variants,
+                                 int multiprocessors, SymbolValues symbols) {
+  DepthwiseParams params{.height = bind_axis(conv.window[0], symbols),
+                         .width = bind_axis(conv.window[1], symbols),
+                         .channels = index_sized(conv.channels, "channels"),
+                         .scale = conv.epilogue.scale,
+                         .activation = conv.epilogue.activation};
+  const int64_t batch = conv.batch.evaluate(symbols);
+  const int64_t rows = params.height.output.value;
+  const int64_t columns = params.width.output.value;
+  index_sized(checked_product(std::array<int64_t, 4>{batch, params.height.input, params.width.input, conv.channels}),
+              "input elements");
+  index_sized(checked_product(std::array{batch, rows, columns, conv.channels}), "output elements");
+
+  // Strips do less work, but when they leave most of the GPU idle, many short threads finish sooner.
+  const auto best = std::ranges::find_if(variants, [&](const Variant& each) {
+    return each.rows == 1 || threads_of(each, params, batch) >= int64_t{each.rows > 4 ? 384 : 48} * multiprocessors;
+  });
+  std::vector<BoundWork> all{bind_variant(*best, params, batch)};
+  for (const Variant& variant : variants) {
+    if (&variant != &*best) all.push_back(bind_variant(variant, params, batch));
+  }
+  return all;
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::DepthwiseConv& conv) {
-  return simple_kernel(
+  return tunable_kernel(
       std::bind_front(bind_conv, conv, candidates(workshop, conv), workshop.machine().gpu.multiprocessors));
 }
 

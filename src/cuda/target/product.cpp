@@ -1,4 +1,4 @@
-// The Kernel of MatMul and Conv, and its launches.
+// The Kernel of MatMul, Conv and IntegerProduct, and its launches.
 #include <algorithm>
 #include <map>
 
@@ -6,13 +6,14 @@
 #include "cuda/target/makers.h"
 #include "cuda/target/product_maps.h"
 #include "cuda/target/product_tactics.h"
+#include "cuda/target/shared_launch.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
 namespace product {
 namespace {
 
-class TiledLaunch final : public Launch {
+class TiledLaunch final : public SharedMemoryLaunch {
  public:
   TiledLaunch(const Problem& problem, const Tactic& tactic, const Function& function, const Function& gather)
       : tactic_(tactic),
@@ -36,6 +37,7 @@ class TiledLaunch final : public Launch {
         gather_blocks_(problem.groups * gather_grid_.rows.value * gather_grid_.columns.value) {}
 
   [[nodiscard]] std::string name() const override { return to_string(tactic_); }
+  [[nodiscard]] int64_t shared_bytes() const override { return tactic_.shared_bytes; }
 
   [[nodiscard]] int64_t workspace_bytes() const override {
     return tactic_.parts == 1 ? 0 : tactic_.parts * params_.partials.part_stride * size_of(DType::F32);
@@ -66,7 +68,7 @@ class TiledLaunch final : public Launch {
   int64_t gather_blocks_;
 };
 
-class HopperLaunch final : public Launch {
+class HopperLaunch final : public SharedMemoryLaunch {
  public:
   HopperLaunch(const Problem& problem, const Tactic& tactic, const Function& function)
       : params_{.height = axis_of(problem.height),
@@ -83,6 +85,7 @@ class HopperLaunch final : public Launch {
                 .warmed = problem.constant_weights ? kWarmedRows / tactic.variant->columns : 0,
                 .sharing = tactic.sharing,
                 .im2col = !problem.is_matrix(),
+                .narrow = problem.is_narrow(),
                 .constant_weights = problem.constant_weights,
                 .keeps_weights = tactic.keeps_weights,
                 .output = output_of(problem)},
@@ -93,9 +96,10 @@ class HopperLaunch final : public Launch {
   }
 
   [[nodiscard]] std::string name() const override { return to_string(tactic_); }
+  [[nodiscard]] int64_t shared_bytes() const override { return tactic_.shared_bytes; }
 
   void run(Stream& stream, std::span<void* const> operands, void* /*workspace*/) override {
-    if (!std::ranges::equal(operands, mapped_)) map(operands);
+    if (!std::equal(operands.begin(), operands.end(), mapped_.begin())) map(operands);
     // What the kernel before wrote last is the most likely to be in the L2 cache still.
     params_.backward = tactic_.thread_blocks < tactic_.tiles && !CudaStream::of(stream).last_went_backward();
     CudaStream::of(stream).launch(function_,
@@ -140,27 +144,29 @@ class HopperLaunch final : public Launch {
     set_addresses(params_.output, operands);
     if (variant.is_streaming()) {
       const auto map_results = variant.family == Family::Patch ? map_output_patches : map_output;
-      map_results(params_.y, problem_, operands[operation::kProduct], variant.chunk);
+      map_results(params_.y, problem_, operands.back(), variant.chunk);
       if (problem_.epilogue.has_residual) {
         map_results(params_.residual, problem_, operands[operation::kResidual], variant.chunk);
       }
     }
-    std::copy_n(operands.begin(), mapped_.size(), mapped_.begin());
+    std::ranges::copy(operands, mapped_.begin());
   }
 
   HopperParams params_;
   Problem problem_;
   Tactic tactic_;
   const Function& function_;
-  std::array<void*, operation::kProduct + 1> mapped_{};
+  std::array<void*, operation::IntegerProduct::kOutput + 1> mapped_{};
 };
 
 FunctionSlot function_of(Workshop& workshop, const Variant& variant) {
+  const std::string suffix = variant.dtype == DType::I8 ? "_int8" : "";
   switch (variant.family) {
     case Family::Fma: return workshop.precompiled("product", Tier::Fma, variant.function);
     case Family::Turing: return workshop.precompiled("product", Tier::Mma75, variant.function);
-    case Family::Mma: return workshop.precompiled("product", Tier::Mma, variant.function);
-    case Family::Split: return workshop.precompiled("split", Tier::Hopper, variant.function);
+    case Family::Mma: return workshop.precompiled("product" + suffix, Tier::Mma, variant.function);
+    case Family::Triple: return workshop.precompiled("triple", Tier::Mma, variant.function);
+    case Family::Split: return workshop.precompiled("split" + suffix, Tier::Hopper, variant.function);
     case Family::Stream:
     case Family::Patch: break;
   }
@@ -170,14 +176,14 @@ FunctionSlot function_of(Workshop& workshop, const Variant& variant) {
 template <class Product>
 class ProductKernel final : public TunableKernel {
  public:
-  ProductKernel(Workshop& workshop, const Product& product)
+  ProductKernel(Workshop& workshop, const Product& product, DType dtype)
       : product_(product),
         gpu_(workshop.machine().gpu),
-        gather_(workshop.precompiled("product", Tier::Fma, formatted("gather_{}", product.dtype))) {
-    for (const Variant* variant : variants_for(workshop.machine(), product.dtype)) {
+        gather_(workshop.precompiled("product", Tier::Fma, formatted("gather_{}", dtype))) {
+    for (const Variant* variant : variants_for(workshop.machine(), dtype)) {
       functions_.emplace(variant, function_of(workshop, *variant));
     }
-    if (functions_.empty()) fail(ErrorCode::Unsupported, "the GPU has no product kernels for {}", product.dtype);
+    if (functions_.empty()) fail(ErrorCode::Unsupported, "the GPU has no product kernels for {}", dtype);
   }
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
@@ -221,11 +227,17 @@ class ProductKernel final : public TunableKernel {
 }  // namespace product
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul) {
-  return std::make_unique<product::ProductKernel<operation::MatMul>>(workshop, matmul);
+  return std::make_unique<product::ProductKernel<operation::MatMul>>(workshop, matmul, matmul.dtype);
 }
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv) {
-  return std::make_unique<product::ProductKernel<operation::Conv>>(workshop, conv);
+  return std::make_unique<product::ProductKernel<operation::Conv>>(workshop, conv, conv.dtype);
+}
+
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::IntegerProduct& integers) {
+  ensure(!integers.depthwise && !integers.has_weight_zero_points && integers.padding == 0,
+         "the GPU has no kernel for this integer product");
+  return std::make_unique<product::ProductKernel<operation::IntegerProduct>>(workshop, integers, DType::I8);
 }
 
 }  // namespace keel::cuda

@@ -47,34 +47,40 @@ class Estimate {
   // How many thread blocks fit a multiprocessor.
   [[nodiscard]] int64_t capacity() const {
     if (variant_.is_streaming()) return tactic_.compact ? 2 : 1;
-    const int sums_in_registers = variant_.family == Family::Fma ? 16384 : 32768;
+    const int sums_in_registers = variant_.family == Family::Fma || variant_.family == Family::Triple ? 16384 : 32768;
     const int64_t by_registers =
         variant_.is_hopper() ? 2 : sums_in_registers / std::max(variant_.rows * variant_.columns, 4096);
     return std::clamp<int64_t>(gpu_.shared_bytes_per_multiprocessor / (tactic_.shared_bytes + kReservedBytes), 1,
                                by_registers);
   }
 
+  [[nodiscard]] int64_t row_bytes() const { return variant_.is_hopper() ? problem_.block_bytes() : kBlockBytes; }
+
   // What one block of k loads of each operand.
   [[nodiscard]] double block_input_bytes() const {
     if (variant_.family == Family::Patch) return variant_.rows / 64.0 * problem_.slab_bytes() / problem_.taps();
-    return std::min<int64_t>(variant_.rows, problem_.m()) * kBlockBytes;
+    return std::min<int64_t>(variant_.rows, problem_.m()) * row_bytes();
   }
   [[nodiscard]] double block_weight_bytes() const {
-    return std::min<int64_t>(variant_.columns, problem_.n) * kBlockBytes / (tactic_.keeps_weights ? rounds_ : 1);
+    return std::min<int64_t>(variant_.columns, problem_.n) * row_bytes() / (tactic_.keeps_weights ? rounds_ : 1);
   }
 
   [[nodiscard]] double tiled_block() const {
     const double edges = variant_.rows + variant_.columns;
     const double loading = 1.34e-5 * (block_input_bytes() + block_weight_bytes());
+    if (variant_.family == Family::Triple)
+      return soft_max({9e-5 * (area_ + (16.8 * edges)), loading, 0.5 / residents_});
     if (variant_.family != Family::Fma) {
       return soft_max({5.12e-5 * (area_ + (16.8 * edges)), loading, 0.351 / residents_});
     }
-    return soft_max({1.57e-4 * 4 / size_of(problem_.dtype) * (area_ + (27.7 * edges)), loading, 0.673 / residents_});
+    return soft_max({1.57e-4 * (is_half(problem_.dtype) ? 2 : 1) * (area_ + (27.7 * edges) * variant_.threads / 256),
+                     loading, 0.673 / residents_});
   }
 
   [[nodiscard]] double hopper_block() const {
     // The clock falls as more tensor cores work.
-    const double arithmetic = 1.33e-5 * area_ * (1 + (22.6 / variant_.columns)) * (1 + (0.553 * busy_share()));
+    const double arithmetic =
+        1.33e-5 * area_ * row_bytes() / kBlockBytes * (1 + (22.6 / variant_.columns)) * (1 + (0.553 * busy_share()));
     const bool is_ragged = problem_.channels % problem_.block_depth() != 0;
     const double bytes = (block_input_bytes() + block_weight_bytes()) * (1 + when(is_ragged, 0.45));
     // Small weights lie in few slices of the L2 cache, at which all the blocks queue.

@@ -28,9 +28,20 @@ struct Shape {
   }
 };
 
-CUtensorMapDataType data_type(DType dtype) {
-  if (dtype == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-  return dtype == DType::F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+// The copy engine rounds float32 operands to tf32, but must leave a residual as it is.
+enum class Role : std::uint8_t { Operand, Result };
+
+CUtensorMapDataType data_type(DType dtype, Role role) {
+  switch (dtype) {
+    case DType::F32: return role == Role::Operand ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    case DType::F16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+    case DType::BF16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    default: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  }
+}
+
+CUtensorMapSwizzle swizzle_over(int64_t bytes) {
+  return bytes == kBlockBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
 }
 
 // Drivers up to 13.1 set a bit that can make transfers fault on tensors under 128 KiB; CUTLASS clears it too.
@@ -45,16 +56,14 @@ void finish(TensorMap& map, const Shape& shape, CUresult result) {
 }
 
 void map_boxes(TensorMap& map, DType dtype, void* address, const Shape& shape, int64_t columns, int64_t rows,
-               int64_t lines = 1) {
+               int64_t lines = 1, Role role = Role::Operand) {
   const std::array<cuuint32_t, 5> box{static_cast<cuuint32_t>(columns), static_cast<cuuint32_t>(rows),
                                       static_cast<cuuint32_t>(lines), 1, 1};
   const std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
-  const bool is_wide = columns * size_of(dtype) == kBlockBytes;
   finish(map, shape,
-         driver().cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(&map), data_type(dtype), shape.rank, address,
-                                         shape.sizes.data(), shape.strides.data(), box.data(), steps.data(),
-                                         CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                         is_wide ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+         driver().cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(&map), data_type(dtype, role), shape.rank,
+                                         address, shape.sizes.data(), shape.strides.data(), box.data(), steps.data(),
+                                         CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_over(columns * size_of(dtype)),
                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
@@ -93,7 +102,10 @@ bool maps_patches(const Problem& problem) {
          is_filled;
 }
 
-bool maps_output(const Problem& problem) { return problem.n * size_of(problem.dtype) % 16 == 0; }
+bool maps_output(const Problem& problem) {
+  const bool is_one_size = problem.quantisation.stored == Stored::Bytes && !problem.quantisation.float_residual;
+  return (problem.dtype != DType::I8 || is_one_size) && problem.n * size_of(problem.dtype) % 16 == 0;
+}
 
 void map_input(TensorMap& map, const Problem& problem, void* address, int rows) {
   const int64_t pixel = problem.a_pixel_stride;
@@ -114,11 +126,11 @@ void map_input(TensorMap& map, const Problem& problem, void* address, int rows) 
   const std::array<cuuint32_t, 4> steps{1, static_cast<cuuint32_t>(width.stride),
                                         static_cast<cuuint32_t>(height.stride), 1};
   finish(map, shape,
-         driver().cuTensorMapEncodeIm2col(reinterpret_cast<CUtensorMap*>(&map), data_type(problem.dtype), shape.rank,
-                                          address, shape.sizes.data(), shape.strides.data(), lower.data(), upper.data(),
-                                          problem.block_depth(), rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+         driver().cuTensorMapEncodeIm2col(reinterpret_cast<CUtensorMap*>(&map), data_type(problem.dtype, Role::Operand),
+                                          shape.rank, address, shape.sizes.data(), shape.strides.data(), lower.data(),
+                                          upper.data(), problem.block_depth(), rows, steps.data(),
+                                          CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_over(problem.block_bytes()),
+                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
 void map_weights(TensorMap& map, const Problem& problem, void* address, int rows) {
@@ -132,7 +144,7 @@ void map_weights(TensorMap& map, const Problem& problem, void* address, int rows
 void map_output(TensorMap& map, const Problem& problem, void* address, int columns) {
   const Shape shape(problem.dtype, problem.n,
                     {{problem.m(), problem.y_row_stride}, {problem.groups, problem.y_group_stride}});
-  map_boxes(map, problem.dtype, address, shape, columns, 16);
+  map_boxes(map, problem.dtype, address, shape, columns, 16, 1, Role::Result);
 }
 
 void map_tensor(TensorMap& map, DType dtype, void* address, int64_t dense, std::initializer_list<Dimension> others,
@@ -157,7 +169,7 @@ void map_output_patches(TensorMap& map, const Problem& problem, void* address, i
                      {problem.height.output, line},
                      {problem.images, problem.height.output * line},
                      {problem.groups, problem.y_group_stride}});
-  map_boxes(map, problem.dtype, address, shape, columns, kPatchSide, 16 / kPatchSide);
+  map_boxes(map, problem.dtype, address, shape, columns, kPatchSide, 16 / kPatchSide, Role::Result);
 }
 
 }  // namespace keel::cuda::product

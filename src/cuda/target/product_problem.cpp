@@ -1,5 +1,6 @@
 #include "cuda/target/product_problem.h"
 
+#include "cuda/target/product_quantisation.h"
 #include "cuda/target/workshop.h"
 
 namespace keel::cuda::product {
@@ -50,31 +51,25 @@ Problem checked(const Problem& problem) {
 }  // namespace
 
 Problem problem_of(const operation::MatMul& matmul, SymbolValues symbols) {
-  int64_t m = matmul.m.evaluate(symbols);
+  const operation::MatMulSizes sizes = sizes_of(matmul, symbols);
   Problem problem{.dtype = matmul.dtype,
-                  .groups = matmul.batch.evaluate(symbols),
-                  .channels = matmul.k.evaluate(symbols),
-                  .n = matmul.n.evaluate(symbols),
-                  .a_group_stride = matmul.a_batch_stride.evaluate(symbols),
-                  .a_pixel_stride = matmul.a_row_stride.evaluate(symbols),
-                  .b_group_stride = matmul.b_batch_stride.evaluate(symbols),
-                  .b_row_stride = matmul.b_row_stride.evaluate(symbols),
+                  .groups = sizes.batch,
+                  .channels = sizes.k,
+                  .n = sizes.n,
+                  .a_group_stride = sizes.a_batch_stride,
+                  .a_pixel_stride = sizes.a_row_stride,
+                  .b_group_stride = sizes.b_batch_stride,
+                  .b_row_stride = sizes.b_row_stride,
+                  .y_group_stride = checked_mul(sizes.m, sizes.n),
+                  .y_row_stride = sizes.n,
                   .epilogue = matmul.epilogue,
                   .constant_weights = matmul.constant_weights};
-  // Batches with the same weights and evenly spaced rows are one taller matrix.
-  if (m == 1) problem.a_pixel_stride = problem.a_group_stride;
-  if (problem.b_group_stride == 0 && problem.a_group_stride == m * problem.a_pixel_stride) {
-    m = checked_mul(m, problem.groups);
-    problem.groups = 1;
-  }
-  make_matrix(problem, m);
-  problem.y_row_stride = problem.n;
-  problem.y_group_stride = checked_mul(m, problem.n);
+  make_matrix(problem, sizes.m);
   return checked(problem);
 }
 
 Problem problem_of(const operation::Conv& conv, SymbolValues symbols) {
-  Problem problem{.dtype = conv.dtype,
+  Problem problem{.dtype = conv.dtype == DType::U8 ? DType::I8 : conv.dtype,
                   .groups = conv.groups,
                   .images = conv.batch.evaluate(symbols),
                   .height = window_of(conv.window[0], symbols),
@@ -95,6 +90,13 @@ Problem problem_of(const operation::Conv& conv, SymbolValues symbols) {
   return checked(problem);
 }
 
+Problem problem_of(const operation::IntegerProduct& product, SymbolValues symbols) {
+  Problem problem = problem_of(product.conv, symbols);
+  problem.epilogue.activation = remaining_activation(product);
+  problem.quantisation = quantisation_of(product);
+  return problem;
+}
+
 Axis axis_of(const Window& window) {
   return {.output = make_divisor(window.output),
           .taps = make_divisor(window.taps),
@@ -111,13 +113,18 @@ Output output_of(const Problem& problem) {
           .m = static_cast<int>(problem.m()),
           .n = static_cast<int>(problem.n),
           .scale = problem.epilogue.scale,
-          .activation = problem.epilogue.activation};
+          .activation = problem.epilogue.activation,
+          .quantisation = problem.quantisation};
 }
 
 void set_addresses(Output& output, std::span<void* const> operands) {
-  output.y = operands[operation::kProduct];
+  using operation::IntegerProduct;
+  output.y = operands.back();
   output.residual = operands[operation::kResidual];
   output.bias = static_cast<const float*>(operands[operation::kBias]);
+  if (operands.size() <= IntegerProduct::kOutput) return;
+  output.quantisation.offsets = static_cast<const int*>(operands[IntegerProduct::kOffsets]);
+  output.quantisation.scales = static_cast<const float*>(operands[IntegerProduct::kScales]);
 }
 
 }  // namespace keel::cuda::product

@@ -1,4 +1,4 @@
-// A MatMul or Conv with its sizes fixed, in the one form that the product kernels compute.
+// A MatMul, Conv or IntegerProduct with its sizes fixed, in the one form that the product kernels compute.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ struct Window {
 
 // A matrix is one image of 1 x m pixels under a window of one tap. Strides count elements.
 struct Problem {
-  DType dtype = DType::F32;
+  DType dtype = DType::F32;  // I8 for all products of bytes
   int64_t groups = 1;
   int64_t images = 1;
   Window height, width;
@@ -44,6 +44,7 @@ struct Problem {
   int64_t bias_group_stride = 0;
   operation::Epilogue epilogue;
   bool constant_weights = false;
+  Quantisation quantisation;
 
   [[nodiscard]] int64_t m() const { return images * height.output * width.output; }
   [[nodiscard]] int64_t taps() const { return height.taps * width.taps; }
@@ -51,15 +52,18 @@ struct Problem {
   [[nodiscard]] bool is_matrix() const {
     return images == 1 && height.input == 1 && height.is_identity() && width.is_identity();
   }
-  [[nodiscard]] int64_t slab_bytes() const { return height.slab() * width.slab() * kBlockBytes; }
+  [[nodiscard]] int64_t slab_bytes() const { return height.slab() * width.slab() * block_bytes(); }
   [[nodiscard]] int64_t slab_spacing() const { return round_up(slab_bytes(), 8 * kBlockBytes); }
-  // The elements in one block of k.
-  [[nodiscard]] int64_t block_depth() const { return kBlockBytes / size_of(dtype); }
+  // Of a row in one block of k, on Hopper.
+  [[nodiscard]] int64_t block_bytes() const { return is_narrow() ? kBlockBytes / 2 : kBlockBytes; }
+  [[nodiscard]] int64_t block_depth() const { return block_bytes() / size_of(dtype); }
+  [[nodiscard]] bool is_narrow() const { return dtype == DType::I8 && channels <= kBlockBytes / 2; }
 };
 
 // These fail with Unsupported if a size passes what the kernels can index.
 Problem problem_of(const operation::MatMul& matmul, SymbolValues symbols);
 Problem problem_of(const operation::Conv& conv, SymbolValues symbols);
+Problem problem_of(const operation::IntegerProduct& product, SymbolValues symbols);
 
 Axis axis_of(const Window& window);
 // Without addresses.

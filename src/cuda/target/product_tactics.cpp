@@ -11,7 +11,9 @@ namespace {
 
 #define KEEL_ROW(prefix, family, type, rows, columns, ...) \
   Variant{prefix "_" #type "_" #rows "x" #columns, Family::family, DType::type, rows, columns, __VA_ARGS__},
-#define KEEL_FMA(type, rows, columns) KEEL_ROW("fma", Fma, type, rows, columns, kFmaThreads)
+#define KEEL_FMA(type, rows, columns, down, across) KEEL_ROW("fma", Fma, type, rows, columns, down* across)
+#define KEEL_TRIPLE(type, rows, columns, down, across) \
+  KEEL_ROW("triple", Triple, type, rows, columns, 32 * down * across)
 #define KEEL_TURING(type, rows, columns, down, across) \
   KEEL_ROW("turing", Turing, type, rows, columns, 32 * down * across)
 #define KEEL_MMA(type, rows, columns, down, across) KEEL_ROW("mma", Mma, type, rows, columns, 32 * down * across)
@@ -27,7 +29,14 @@ constexpr auto kVariants = std::to_array({
     KEEL_FMA_VARIANTS(KEEL_FMA)
     KEEL_TURING_VARIANTS(KEEL_TURING)
     KEEL_MMA_VARIANTS(KEEL_MMA)
+    KEEL_MMA_BYTE_VARIANTS(KEEL_MMA)
+    KEEL_TRIPLE_VARIANTS(KEEL_TRIPLE)
     KEEL_SPLIT_VARIANTS(KEEL_SPLIT)
+    KEEL_SPLIT_BYTE_VARIANTS(KEEL_SPLIT)
+    KEEL_STREAM_TF32_VARIANTS(KEEL_STREAM)
+    KEEL_STREAM_BYTE_VARIANTS(KEEL_STREAM)
+    KEEL_PATCH_TF32_VARIANTS(KEEL_PATCH)
+    KEEL_PATCH_BYTE_VARIANTS(KEEL_PATCH)
     KEEL_STREAM_TILES(KEEL_STREAM, F16)
     KEEL_STREAM_TILES(KEEL_STREAM, BF16)
     KEEL_PATCH_TILES(KEEL_PATCH, F16)
@@ -36,10 +45,18 @@ constexpr auto kVariants = std::to_array({
 
 constexpr std::array<int64_t, 10> kPartCounts{1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
 
+// Only the data-centre GPUs multiply in tf32 more than three times as fast as with FMA.
+bool has_fast_tf32(const Machine& machine) {
+  const int architecture = machine.gpu.architecture;
+  return machine.tier >= Tier::Mma && (architecture == 80 || architecture == 90 || architecture / 10 == 10);
+}
+
 Family tiled_family(const Machine& machine, DType dtype) {
-  if (dtype == DType::F32 && machine.precision != Precision::Tf32) return Family::Fma;
+  if (dtype == DType::F32 && machine.precision != Precision::Tf32) {
+    return has_fast_tf32(machine) ? Family::Triple : Family::Fma;
+  }
   if (machine.tier >= Tier::Mma) return Family::Mma;
-  return machine.tier == Tier::Mma75 && dtype == DType::F16 ? Family::Turing : Family::Fma;
+  return machine.tier == Tier::Mma75 && (dtype == DType::F16 || dtype == DType::I8) ? Family::Turing : Family::Fma;
 }
 
 int64_t rows_of(const Variant& variant, const Problem& problem) {
@@ -55,7 +72,7 @@ Tactic tiled_over(Tactic tactic, const Problem& problem) {
   tactic.tiles = problem.groups * tactic.row_tiles * tactic.column_tiles;
   // TMA cannot put the ends of two taps in one block.
   tactic.blocks_of_k = variant.is_hopper() ? problem.taps() * ceil_div(problem.channels, problem.block_depth())
-                                           : ceil_div(problem.k(), problem.block_depth());
+                                           : ceil_div(problem.k() * size_of(problem.dtype), kBlockBytes);
   tactic.thread_blocks = tactic.tiles * tactic.parts;
   return tactic;
 }
@@ -80,7 +97,7 @@ void add_tiled(std::vector<Tactic>& tactics, const Variant& variant, const Probl
   for (const int64_t parts : kPartCounts) {
     Tactic tactic = tiled_over({.variant = &variant, .parts = parts}, problem);
     tactic.stages =
-        std::min<int64_t>(variant.family == Family::Mma ? kAsyncStages : kRegisterStages, tactic.blocks_per_part());
+        std::min<int64_t>(variant.family >= Family::Mma ? kAsyncStages : kRegisterStages, tactic.blocks_per_part());
     tactic.shared_bytes = std::max(tactic.stages * variant.stage_bytes(), sum_bytes(variant));
     if (splits_usefully(tactic, gpu) && tactic.shared_bytes <= gpu.shared_bytes_per_block) tactics.push_back(tactic);
   }
@@ -126,11 +143,13 @@ std::optional<Tactic> streamed(Tactic tactic, const Problem& problem, const GpuP
     enough = std::min<int64_t>(variant.columns <= 128 ? 6 : 4, loads);
   }
   const int64_t chunks = variant.chunks();
-  const int64_t slot_bytes = int64_t{64} * variant.warpgroups * variant.teams * variant.chunk * 2;
+  const int64_t warps = int64_t{4} * variant.warpgroups * variant.teams;
+  const int64_t slot_bytes = warps * 16 * variant.chunk * size_of(variant.dtype);
+  const int64_t tables = warps * table_bytes(static_cast<int>(size_of(variant.dtype)), variant.columns);
   int64_t other_bytes = 0;
   for (int64_t rounds = 1; rounds <= chunks && tactic.stages < enough; ++rounds) {
     tactic.slots = ceil_div(chunks, rounds);
-    other_bytes = (tactic.slots * slot_bytes) + (tactic.slabs * slab_bytes);
+    other_bytes = (tactic.slots * slot_bytes) + (tactic.slabs * slab_bytes) + tables;
     tactic.stages =
         std::min({loads, int64_t{kMaxStages}, (ring_budget(tactic, gpu) - other_bytes) / variant.stage_bytes()}) /
         unit * unit;

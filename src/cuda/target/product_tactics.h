@@ -12,8 +12,8 @@ namespace keel::cuda::product {
 // The driver takes this much shared memory for each block.
 constexpr int64_t kReservedBytes = 1024;
 
-// Fma, Turing and Mma are the tiled kernel of tiled.cuh. The others are Hopper's.
-enum class Family : std::uint8_t { Fma, Turing, Mma, Split, Stream, Patch };
+// Fma, Turing, Mma and Triple are the tiled kernel of tiled.cuh. The others are Hopper's.
+enum class Family : std::uint8_t { Fma, Turing, Mma, Triple, Split, Stream, Patch };
 
 // One compiled kernel.
 struct Variant {

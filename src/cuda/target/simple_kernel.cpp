@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "plan/tunable.h"
+
 namespace keel::cuda {
 namespace {
 
@@ -31,10 +33,35 @@ class SimpleKernel final : public Kernel {
   std::function<BoundWork(SymbolValues)> bind_;
 };
 
+class SimpleTunable final : public TunableKernel {
+ public:
+  explicit SimpleTunable(std::function<std::vector<BoundWork>(SymbolValues)> bind) : bind_(std::move(bind)) {}
+
+  [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
+    return std::move(bind_all(symbols, 1).front());
+  }
+
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
+    std::vector<std::unique_ptr<Launch>> launches;
+    for (BoundWork& work : bind_(symbols)) {
+      launches.push_back(std::make_unique<SimpleLaunch>(std::move(work)));
+      if (launches.size() >= most) break;
+    }
+    return launches;
+  }
+
+ private:
+  std::function<std::vector<BoundWork>(SymbolValues)> bind_;
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> simple_kernel(std::function<BoundWork(SymbolValues)> bind) {
   return std::make_unique<SimpleKernel>(std::move(bind));
+}
+
+std::unique_ptr<Kernel> tunable_kernel(std::function<std::vector<BoundWork>(SymbolValues)> bind) {
+  return std::make_unique<SimpleTunable>(std::move(bind));
 }
 
 std::string_view type_tag(DType dtype) {

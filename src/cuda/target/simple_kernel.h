@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "cuda/device/stream.h"
 
@@ -19,6 +20,9 @@ struct BoundWork {
 };
 
 std::unique_ptr<Kernel> simple_kernel(std::function<BoundWork(SymbolValues)> bind);
+
+// The same with tactics: `bind` gives all the ways to do the work, best first.
+std::unique_ptr<Kernel> tunable_kernel(std::function<std::vector<BoundWork>(SymbolValues)> bind);
 
 // How the names of precompiled kernels spell a type: "F16".
 std::string_view type_tag(DType dtype);

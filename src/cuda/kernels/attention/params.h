@@ -9,12 +9,14 @@
 #define KEEL_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 96) X(type, 128)
 
 #define KEEL_HOPPER_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 128)
+#define KEEL_FLOAT_ATTENTION_DEPTHS KEEL_HOPPER_ATTENTION_DEPTHS
 
 namespace keel::cuda::attention {
 
 constexpr int kWarpQueries = 16;
 constexpr int kMaxWarps = 8;
 constexpr int kBlockKeys = 64;
+constexpr int kFloatKeys = 32;  // how many of a block the float32 kernels take at a time
 
 // The padding spreads the rows of a matrix over the banks of shared memory.
 constexpr int row_bytes(int depth) { return (2 * depth) + 16; }

@@ -57,11 +57,17 @@ class QueryRows {
     key_bias_ = {at(first_key + 2 * lane()), at(first_key + 2 * lane() + 1)};
   }
 
-  // Turns the scores of the keys from `offset` in a block into weights, as operands for the values.
-  template <int kSteps>
-  KEEL_DEVICE void weigh(float (&scores)[2 * kSteps][4], int first_key, int offset, uint32_t (&weights)[kSteps][4]) {
+  // Turns the scores of the keys from `offset` in a block into weights.
+  template <int kFragments>
+  KEEL_DEVICE void weigh(float (&scores)[kFragments][4], int first_key, int offset) {
     scale_and_bias(scores, first_key, offset);
     exponentiate(scores);
+  }
+
+  // The same, as 16-bit operands for the values.
+  template <int kSteps>
+  KEEL_DEVICE void weigh(float (&scores)[2 * kSteps][4], int first_key, int offset, uint32_t (&weights)[kSteps][4]) {
+    weigh(scores, first_key, offset);
 #pragma unroll
     for (int i = 0; i < 4 * kSteps; ++i) {
       weights[i / 4][i % 4] = pack<T>(scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]);
@@ -77,25 +83,31 @@ class QueryRows {
       total += __shfl_xor_sync(~0U, total, 2);
       const bool is_zero = total == 0 && (params_.zero_masked_rows || params_.keys == 0);
       const float factor = is_zero ? 0 : __fdividef(1, total);
-      char* to = memory + (lane() / 4 + 8 * row) * kRowBytes + lane() % 4 * 4;
+      char* to = memory + (lane() / 4 + 8 * row) * kRowBytes + lane() % 4 * 2 * sizeof(T);
 #pragma unroll
       for (int d = 0; d < kDepth / 8; ++d) {
-        *reinterpret_cast<uint32_t*>(to + 16 * d) = pack<T>(sums[d][2 * row] * factor, sums[d][2 * row + 1] * factor);
+        const float2 pair{sums[d][2 * row] * factor, sums[d][2 * row + 1] * factor};
+        if constexpr (sizeof(T) == 4) {
+          *reinterpret_cast<float2*>(to + 32 * d) = pair;
+        } else {
+          *reinterpret_cast<uint32_t*>(to + 16 * d) = pack<T>(pair.x, pair.y);
+        }
       }
     }
     __syncwarp();
+    constexpr int kPiece = 16 / sizeof(T);
 #pragma unroll
-    for (int i = 0; i < kDepth / 16; ++i) {
-      const int row = (32 * i + lane()) / (kDepth / 8);
-      const int column = (32 * i + lane()) % (kDepth / 8) * 8;
+    for (int i = 0; i < kDepth / kPiece / 2; ++i) {
+      const int row = (32 * i + lane()) / (kDepth / kPiece);
+      const int column = (32 * i + lane()) % (kDepth / kPiece) * kPiece;
       if (first_query_ + row >= params_.queries || column >= params_.value_depth) continue;
       *reinterpret_cast<uint4*>(y_ + (first_query_ + row) * stride + column) =
-          *reinterpret_cast<const uint4*>(memory + row * kRowBytes + 2 * column);
+          *reinterpret_cast<const uint4*>(memory + row * kRowBytes + sizeof(T) * column);
     }
   }
 
  private:
-  static constexpr int kRowBytes = row_bytes(kDepth);
+  static constexpr int kRowBytes = row_bytes(kDepth * sizeof(T) / 2);
 
   KEEL_DEVICE static int lane() { return threadIdx.x % 32; }
 

@@ -7,14 +7,14 @@
 
 namespace keel::cuda::product {
 
-// Finds a warpgroup's rows of a for each block of k, in the stages.
-template <class Ring, bool = Ring::kPatches>
+// Finds a warpgroup's rows of a for each block of k, in the stages. kRowBytes of each row are in use.
+template <class Ring, int kRowBytes, bool = Ring::kPatches>
 class InputWalk {
  public:
   KEEL_DEVICE InputWalk(const Ring& ring, int first_band, int /*tiles_before*/)
-      : origin_(describe(ring.input(0) + first_band * 64 * kBlockBytes)) {}
+      : origin_(describe<kRowBytes>(ring.input(0) + first_band * 64 * kRowBytes)) {}
 
-  KEEL_DEVICE static int band_pieces() { return 64 * 8; }
+  KEEL_DEVICE static int band_pieces() { return 64 * kRowBytes / 16; }
   KEEL_DEVICE uint64_t next(int stage) const { return moved(origin_, stage * (Ring::kStageBytes / 16)); }
 
   KEEL_DEVICE static void retire() {}
@@ -24,13 +24,13 @@ class InputWalk {
 };
 
 // The same in the slabs, where a tap is an offset. The swizzle is a function of the address, so any row may come first.
-template <class Ring>
-class InputWalk<Ring, true> {
+template <class Ring, int kRowBytes>
+class InputWalk<Ring, kRowBytes, true> {
  public:
   KEEL_DEVICE InputWalk(const Ring& ring, int first_band, int tiles_before)
       : ring_(ring),
         slabs_(ring.params.slabs),
-        origin_(describe(ring.slab(0, first_band), slabs_.width * kBlockBytes)),
+        origin_(describe<kRowBytes>(ring.slab(0, first_band), slabs_.width * kRowBytes)),
         cursor_(Cursor::after(tiles_before * ring.params.blocks_per_tap.value, slabs_.stages)),
         oldest_(cursor_),
         tap_(slabs_.taps) {}
@@ -45,7 +45,7 @@ class InputWalk<Ring, true> {
       cursor_.advance(slabs_.stages.value);
       tap_ = 0;
     }
-    return moved(origin_, current_ * (Ring::kRows / 64) * band_pieces() + 8 * slabs_.tap_offsets[tap_++]);
+    return moved(origin_, current_ * (Ring::kRows / 64) * band_pieces() + kRowBytes / 16 * slabs_.tap_offsets[tap_++]);
   }
 
   // The oldest block has been read.
@@ -70,19 +70,36 @@ class InputWalk<Ring, true> {
 // A warpgroup's sums for kBands bands of 64 rows. In each band a warp holds 16 rows, as 16 x 8 fragments.
 template <class T, int kBands, int kColumns>
 struct Accumulators {
-  float sums[kBands][kColumns / 2];
+  Sum<T> sums[kBands][kColumns / 2];
 
   // Sets the sums to the product of `count` > 0 blocks, after `tiles_before` tiles of as many have passed through the
   // ring. Calls `issued` as soon as the tensor cores have all of that work.
   template <class Ring, class Callback>
   KEEL_DEVICE void multiply(const Ring& ring, int tiles_before, int count, int first_band, const Callback& issued) {
+    if constexpr (sizeof(T) == 1) {
+      const auto as = [&](auto input) {
+        using Input = decltype(input);
+        if (ring.params.narrow)
+          return multiply_as<Input, kBlockBytes / 2>(ring, tiles_before, count, first_band, issued);
+        multiply_as<Input, kBlockBytes>(ring, tiles_before, count, first_band, issued);
+      };
+      if (ring.params.output.quantisation.signed_input) return as(int8_t{});
+      as(uint8_t{});
+    } else {
+      multiply_as<T, kBlockBytes>(ring, tiles_before, count, first_band, issued);
+    }
+  }
+
+ private:
+  template <class Input, int kRowBytes, class Ring, class Callback>
+  KEEL_DEVICE void multiply_as(const Ring& ring, int tiles_before, int count, int first_band, const Callback& issued) {
     constexpr int kStep = blocks_per_step(Ring::kRows, kColumns);
     // A narrow wgmma takes longer to finish than to issue, so a lone warpgroup sums every other one apart.
     constexpr bool kTwoChains = Ring::kRows == 64 && kColumns <= 96;
-    float other[1][kColumns / 2];
+    Sum<T> other[1][kColumns / 2];
     const int stages = ring.params.stages.value;
-    InputWalk<Ring> input(ring, first_band, tiles_before);
-    const uint64_t weights = describe(ring.weights(0));
+    InputWalk<Ring, kRowBytes> input(ring, first_band, tiles_before);
+    const uint64_t weights = describe<kRowBytes>(ring.weights(0));
     Cursor cursor = Cursor::after(tiles_before * count, ring.params.stages);
     Cursor oldest = cursor;
 
@@ -93,12 +110,12 @@ struct Accumulators {
       cursor.advance(stages);
       return [&, a, b, add] {
 #pragma unroll
-        for (int i = 0; i < 4 * kBands; ++i) {
+        for (int i = 0; i < kRowBytes / 32 * kBands; ++i) {
           const int band = i % kBands;
           const int piece = i / kBands * 2;
           const bool is_other = kTwoChains && i % 2 == 1;
-          wgmma<T, kColumns>(is_other ? other[0] : sums[band], moved(a, band * input.band_pieces() + piece),
-                             moved(b, piece), add || piece > (is_other ? 2 : 0));
+          wgmma<Input, kColumns>(is_other ? other[0] : sums[band], moved(a, band * input.band_pieces() + piece),
+                                 moved(b, piece), add || piece > (is_other ? 2 : 0));
         }
       };
     };

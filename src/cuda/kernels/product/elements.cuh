@@ -17,6 +17,14 @@ namespace keel::cuda::product {
 using F32 = float;
 using F16 = __half;
 using BF16 = __nv_bfloat16;
+using I8 = int8_t;  // the input may also be unsigned
+
+// What products of T add up in.
+template <class T>
+using Sum = std::conditional_t<sizeof(T) == 1, uint32_t, float>;
+
+KEEL_DEVICE float float_bits(float sum) { return sum; }
+KEEL_DEVICE float float_bits(uint32_t sum) { return __uint_as_float(sum); }
 
 // Two 16-bit elements in one register.
 template <class T>
@@ -61,10 +69,6 @@ KEEL_DEVICE Quad<T> narrow(const float* values) {
   } else {
     return {pack<T>(values[0], values[1]), pack<T>(values[2], values[3])};
   }
-}
-
-KEEL_DEVICE void operator+=(float4& sum, const float4& term) {
-  sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
 }
 
 // Flushes subnormal results to zero.

@@ -39,6 +39,36 @@ struct TileGrid {
   Divisor rows, columns;
 };
 
+// x * factor + offset
+struct Line {
+  float factor = 1;
+  float offset = 0;
+};
+
+// What a product of bytes stores.
+enum class Stored : std::uint8_t { Bytes, Sums, Floats };
+
+// Flipping these turns signed bytes into unsigned ones that are 128 greater, and back.
+constexpr uint32_t kSignBits = 0x80808080;
+
+// For products of bytes, whose weights are signed. The lines take and give bytes as unsigned:
+//   v = first((sum + offsets[column]) * scales[column] + bias[column])
+//   if it rounds: v = the nearest byte
+//   if it rounds or has a residual: v = second(v) + residual_factor * residual
+//   if it has an activation: v = last(activation(v))
+struct Quantisation {
+  const int* offsets = nullptr;
+  const float* scales = nullptr;
+  Line first, second, last;
+  float residual_factor = 1;
+  Stored stored = Stored::Bytes;
+  bool rounds = false;
+  bool float_residual = false;
+  bool signed_input = false;
+  bool signed_residual = false;
+  bool signed_output = false;
+};
+
 struct Output {
   void* y = nullptr;
   const void* residual = nullptr;
@@ -50,9 +80,10 @@ struct Output {
   int n = 0;
   float scale = 1;
   Activation activation;
+  Quantisation quantisation;
 };
 
-// The float32 sums of each part of k, as [parts, groups, m, row_stride].
+// The 32-bit sums of each part of k, as [parts, groups, m, row_stride].
 struct Partials {
   float* sums = nullptr;
   int64_t part_stride = 0;
@@ -132,7 +163,7 @@ struct HopperParams {
   int warmed = 0;  // how many blocks of constant weights, past the stages, to bring into the L2 cache early
   Sharing sharing = Sharing::None;
   bool im2col = false;
-
+  bool narrow = false;  // a block of k has only half of kBlockBytes; only for bytes
   bool constant_weights = false;
   bool keeps_weights = false;  // each stage always holds the same block of weights
   bool backward = false;       // takes the last tiles first

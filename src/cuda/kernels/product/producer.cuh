@@ -40,6 +40,7 @@ class Producer {
   static constexpr int kDepth = kBlockBytes / sizeof(T);
   static constexpr uint16_t kBothBlocks = 3;
 
+  KEEL_DEVICE int row_bytes() const { return sizeof(T) == 1 && params_.narrow ? kBlockBytes / 2 : kBlockBytes; }
   KEEL_DEVICE bool for_both() const { return params_.sharing == operand_; }
   // The first of the operand's `rows` that this thread loads.
   KEEL_DEVICE int share(int rows) const { return for_both() ? blockIdx.x % 2 * (rows / 2) : 0; }
@@ -54,7 +55,7 @@ class Producer {
     const auto load_block = [&](int channel, int tap) {
       uint64_t* full = ring_.barriers().full + cursor_.stage;
       await_free_stage();
-      Barrier::arrive_and_expect_tx(full, rows * kBlockBytes);
+      Barrier::arrive_and_expect_tx(full, rows * row_bytes());
       copy(full, to + cursor_.stage * Ring::kStageBytes, channel, tap);
       cursor_.advance(params_.stages.value);
     };
@@ -97,7 +98,7 @@ class Producer {
     const int row = tile.row + share(kRows);
     const int group = tile.group * params_.a_group_step;
     const auto run = [&](const auto& copy) {
-      feed(ring_.input(0) + share(kRows) * kBlockBytes, kRows, first, count, copy);
+      feed(ring_.input(0) + share(kRows) * row_bytes(), kRows, first, count, copy);
     };
     if (params_.im2col) {
       const Corner at = window_corner(row, params_.height, params_.width);
@@ -137,7 +138,7 @@ class Producer {
     const int column = tile.column + share(kColumns);
     const int group = tile.group * params_.b_group_step;
     const auto run = [&](const auto& copy) {
-      feed(ring_.weights(0) + share(kColumns) * kBlockBytes, kColumns, first, count, copy);
+      feed(ring_.weights(0) + share(kColumns) * row_bytes(), kColumns, first, count, copy);
     };
     if (for_both()) {
       run([&](uint64_t* full, char* to, int channel, int tap) {

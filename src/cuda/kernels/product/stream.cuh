@@ -1,10 +1,11 @@
-// Hopper products in which each block works through many tiles, for 16-bit outputs whose n is a multiple of 8.
-// The loads run ahead across tiles. With two teams, one multiplies while the other finishes its tile.
+// Hopper products in which each block works through many tiles, for outputs of the operands' size whose rows are
+// multiples of 16 bytes. The loads run ahead across tiles. With two teams, one multiplies while the other finishes its
+// tile.
 #pragma once
 
 #include <cutlass/arch/reg_reconfig.h>
 
-#include "cuda/kernels/product/activation.cuh"
+#include "cuda/kernels/product/chunks.cuh"
 #include "cuda/kernels/product/consumer.cuh"
 #include "cuda/kernels/product/producer.cuh"
 #include "cuda/kernels/product/variants.h"
@@ -16,19 +17,17 @@ namespace keel::cuda::product {
 template <class T, int kBands, int kColumns, int kWidth, bool kPatches>
 class ChunkWriter {
  public:
-  KEEL_DEVICE ChunkWriter(const HopperParams& params, char* all_slots, uint64_t* barriers, int warp)
-      : params_(params), slots_(all_slots + warp * params.slots * kChunkBytes), arrived_(barriers + warp) {}
+  // `memory` holds the slots of all the `warps`, and then their tables.
+  KEEL_DEVICE ChunkWriter(const HopperParams& params, char* memory, uint64_t* barriers, int warp, int warps)
+      : params_(params),
+        slots_(memory + warp * params.slots * kChunkBytes),
+        arrived_(barriers + warp),
+        chunks_(params.output, memory + warps * params.slots * kChunkBytes + warp * table_bytes(sizeof(T), kColumns)) {}
 
   // Starts to load the bias and the residual. `corner` is that of this warp's first 16 rows.
   KEEL_DEVICE void prepare(const Tile& corner) {
-    const Output& output = params_.output;
     corner_ = corner;
-#pragma unroll
-    for (int i = 0; i < kAcross; ++i) {
-      const int column = corner.column + i * kWidth + 2 * threadIdx.x % kWidth;
-      const float* pair = output.bias + corner.group * output.bias_group_stride + column;
-      bias_[i] = output.bias != nullptr && column < output.n ? *reinterpret_cast<const float2*>(pair) : float2{};
-    }
+    chunks_.prepare(corner);
     if (!has_residual() || !cute::elect_one_sync()) return;
     request_residual(0);
 #pragma unroll 1
@@ -37,19 +36,25 @@ class ChunkWriter {
     }
   }
 
-  KEEL_DEVICE void write(const float (&sums)[kBands][kColumns / 2]) {
+  KEEL_DEVICE void write(const Sum<T> (&sums)[kBands][kColumns / 2]) {
+    chunks_.begin();
 #pragma unroll 1
     for (int chunk = 0, slot = 0; chunk < kChunks; ++chunk) {
-      float values[kWidth / 2];
-      select<0, kChunks>(chunk, sums, values);
       char* memory = slots_ + slot * kChunkBytes;
-      if (has_residual()) {
-        if (slot == 0) Barrier::wait(arrived_, phase_++ & 1);
-        add_residual(memory, values);
+#pragma unroll 1
+      for (int column = 0; column < kWidth; column += kStep) {
+        const bool opens_round = slot == 0 && column == 0;
+        float values[kStep / 2];
+        select<0, kBands * kColumns / kStep>((chunk * kWidth + column) / kStep, sums, values);
+        chunks_.round(values);
+        if (has_residual()) {
+          if (opens_round) Barrier::wait(arrived_, phase_++ & 1);
+          chunks_.add_residual(memory, column, values);
+        }
+        chunks_.apply_activation(values);
+        if (opens_round && !has_residual()) drain();
+        chunks_.put(memory, column, values);
       }
-      activate<T>(params_.output.activation, values);
-      if (slot == 0 && !has_residual()) drain();
-      put(memory, values);
       cute::tma_store_fence();
       __syncwarp();
       slot = slot + 1 == params_.slots ? 0 : slot + 1;
@@ -71,6 +76,7 @@ class ChunkWriter {
  private:
   // Nothing usually reads a residual again, so it should not push the results out of the L2 cache.
   static constexpr auto kLastUse = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_FIRST);
+  static constexpr int kStep = Chunks<T, kColumns, kWidth>::kStep;
   static constexpr int kAcross = kColumns / kWidth;
   static constexpr int kChunks = kBands * kAcross;
   static constexpr int kChunkBytes = 16 * kWidth * sizeof(T);
@@ -103,64 +109,26 @@ class ChunkWriter {
     }
   }
 
-  // Scales a chunk and adds the bias. Branching on the chunk keeps the sums in registers without a copy of the rest of
-  // the epilogue for each.
+  // Scales the sums of one step and adds the bias. Branching on the step keeps the sums in registers without a copy of
+  // the rest of the epilogue for each.
   template <int kBegin, int kEnd>
-  KEEL_DEVICE void select(int chunk, const float (&sums)[kBands][kColumns / 2], float (&values)[kWidth / 2]) const {
+  KEEL_DEVICE void select(unsigned step, const Sum<T> (&sums)[kBands][kColumns / 2], float (&values)[kStep / 2]) const {
     if constexpr (kEnd - kBegin > 1) {
       constexpr int kMiddle = (kBegin + kEnd) / 2;
-      if (chunk < kMiddle) return select<kBegin, kMiddle>(chunk, sums, values);
-      select<kMiddle, kEnd>(chunk, sums, values);
+      if (step < kMiddle) return select<kBegin, kMiddle>(step, sums, values);
+      select<kMiddle, kEnd>(step, sums, values);
     } else {
-      const float* from = sums[kBegin / kAcross] + kBegin % kAcross * (kWidth / 2);
-#pragma unroll
-      for (int j = 0; j < kWidth / 8; ++j) {
-        const float2 bias = from_lane(bias_[kBegin % kAcross], 4 * j + threadIdx.x % 4);
-#pragma unroll
-        for (int i = 4 * j; i < 4 * j + 4; ++i) {
-          values[i] = fmaf(from[i], params_.output.scale, i % 2 == 0 ? bias.x : bias.y);
-        }
-      }
-    }
-  }
-
-  // This lane's row of the four matrices that make up 16 columns, under the TMA's swizzle for the chunk's width.
-  KEEL_DEVICE static cute::uint128_t& matrix_row(char* memory, int sixteen) {
-    const int row = threadIdx.x % 16;
-    const int piece = 2 * sixteen + threadIdx.x % 32 / 16;
-    const int offset = kWidth == 64 ? swizzled(row, piece) : row * 64 + ((piece ^ (row / 2 % 4)) << 4);
-    return *reinterpret_cast<cute::uint128_t*>(memory + offset);
-  }
-
-  KEEL_DEVICE static void add_residual(char* memory, float (&values)[kWidth / 2]) {
-#pragma unroll
-    for (int j = 0; j < kWidth / 16; ++j) {
-      uint32_t pairs[4];
-      cute::SM75_U32x4_LDSM_N::copy(matrix_row(memory, j), pairs[0], pairs[1], pairs[2], pairs[3]);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 pair = unpack<T>(pairs[i]);
-        values[8 * j + 2 * i] += pair.x;
-        values[8 * j + 2 * i + 1] += pair.y;
-      }
-    }
-  }
-
-  KEEL_DEVICE static void put(char* memory, const float (&values)[kWidth / 2]) {
-#pragma unroll
-    for (int j = 0; j < kWidth / 16; ++j) {
-      const float* v = values + 8 * j;
-      cute::SM90_U32x4_STSM_N::copy(pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]), pack<T>(v[6], v[7]),
-                                    matrix_row(memory, j));
+      constexpr int kIndex = kBegin % (kColumns / kStep);
+      chunks_.template scale<kIndex>(sums[kBegin / (kColumns / kStep)] + kIndex * (kStep / 2), values);
     }
   }
 
   const HopperParams& params_;
   char* slots_;
   uint64_t* arrived_;
+  Chunks<T, kColumns, kWidth> chunks_;
   int phase_ = 0;
   Tile corner_ = {};
-  float2 bias_[kAcross] = {};
 };
 
 // The tiles of one block: every stride()-th of the grid, from first().
@@ -200,7 +168,7 @@ KEEL_DEVICE void compute_tiles(const Ring& ring, int warp) {
   const int team = kTeams == 1 ? 0 : warp / 4 / kWarpgroups;
   const int first_band = warp / 4 % kWarpgroups * kBands;
   ChunkWriter<T, kBands, Ring::kColumns, kChunk, Ring::kPatches> writer(params, ring.end(), ring.barriers().epilogue,
-                                                                        warp);
+                                                                        warp, kThreads / 32);
   if (warp == 2 && cute::elect_one_sync()) {
     prefetch_map(params.y);
     if (params.output.residual != nullptr) prefetch_map(params.residual);

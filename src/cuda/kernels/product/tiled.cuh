@@ -97,20 +97,16 @@ KEEL_DEVICE float4* partial_quad(const Partials& partials, int m, int part, cons
                                    tile.column + column);
 }
 
-template <class T, int kRows, int kColumns, class Math, template <int> class Copy>
-KEEL_DEVICE void tiled_product(const TiledParams& params) {
+// Passes this block's part of k through `math`.
+template <class T, int kRows, int kColumns, template <int> class Copy, class Math>
+KEEL_DEVICE void multiply_part(const TiledParams& params, const Tile& tile, char* shared, Math& math) {
   using Loader = BlockLoader<T, kRows, kColumns, Math::kThreads, Copy>;
   using Mover = typename Loader::Mover;
   constexpr int kStages = Mover::kStages;
-  extern __shared__ __align__(128) char shared[];
-  const auto stage = [](int index) { return shared + index * (kRows + kColumns) * kBlockBytes; };
-
-  const Output& output = params.output;
-  const Tile tile = locate(blockIdx.x, params.grid, kRows, kColumns);
+  const auto stage = [shared](int index) { return shared + index * (kRows + kColumns) * kBlockBytes; };
   const int first = blockIdx.y * params.blocks_per_part;
   const int blocks = min(params.blocks_per_part, (params.k + Loader::kDepth - 1) / Loader::kDepth - first);
   Loader loader(params, tile, first);
-  Math math;
   begin_kernel();
 
 #pragma unroll 1
@@ -128,11 +124,22 @@ KEEL_DEVICE void tiled_product(const TiledParams& params) {
     const bool more = block + kStages - 1 < blocks;
     if (more) loader.start(stage(spare));
     Mover::commit();
-    math.multiply(stage(current), stage(current) + kRows * kBlockBytes);
+    math.multiply(stage(current), stage(current) + kRows * kBlockBytes, params.output);
     if (more) loader.land(stage(spare));
     spare = current;
     current = current + 1 == kStages ? 0 : current + 1;
   }
+}
+
+template <class T, int kRows, int kColumns, class Math, template <int> class Copy>
+KEEL_DEVICE void tiled_product(const TiledParams& params) {
+  extern __shared__ __align__(128) char shared[];
+  const Output& output = params.output;
+  const Tile tile = locate(blockIdx.x, params.grid, kRows, kColumns);
+  Math math;
+  do {
+    multiply_part<T, kRows, kColumns, Copy>(params, tile, shared, math);
+  } while (math.must_repeat());
 
   const bool is_partial = gridDim.y > 1;
   TileEpilogue<T, kRows, kColumns, Math::kThreads> epilogue(output, tile, 0, is_partial ? 0 : kRows);
@@ -160,7 +167,7 @@ KEEL_DEVICE void gather_parts(const GatherParams& params) {
     float4 sum = {};
 #pragma unroll 4
     for (int part = 0; part < params.parts; ++part) {
-      sum += *partial_quad(params.partials, params.output.m, part, tile, row, column);
+      add_sums<T>(sum, *partial_quad(params.partials, params.output.m, part, tile, row, column));
     }
     return sum;
   });

@@ -1,4 +1,4 @@
-// Float16 products on the mma.sync of sm_75, within its 64 KB of shared memory.
+// Products of float16 and of bytes on the mma.sync of sm_75, within its 64 KB of shared memory.
 #include "cuda/kernels/product/mma_math.cuh"
 
 namespace keel::cuda::product {

@@ -27,6 +27,14 @@ struct WgmmaAtoms;
   template <>                                                \
   struct WgmmaAtoms<F32, n> {                                \
     using Shared = gmma::MMA_64x##n##x8_F32TF32TF32_SS_TN<>; \
+  };                                                         \
+  template <>                                                \
+  struct WgmmaAtoms<int8_t, n> {                             \
+    using Shared = gmma::MMA_64x##n##x32_S32S8S8_SS_TN;      \
+  };                                                         \
+  template <>                                                \
+  struct WgmmaAtoms<uint8_t, n> {                            \
+    using Shared = gmma::MMA_64x##n##x32_S32U8S8_SS_TN;      \
   };
 KEEL_WGMMA_ATOMS(16)
 KEEL_WGMMA_ATOMS(32)
@@ -49,14 +57,14 @@ KEEL_DEVICE uint64_t moved(uint64_t matrix, uint32_t pieces) {
   return (matrix & 0xffffffff00000000U) | (static_cast<uint32_t>(matrix) + pieces);
 }
 
-template <class Atom, size_t... kIndex, class... Operands>
-KEEL_DEVICE void spread_sums(std::index_sequence<kIndex...>, float* sums, bool add, Operands... operands) {
+template <class Atom, size_t... kIndex, class Sum, class... Operands>
+KEEL_DEVICE void spread_sums(std::index_sequence<kIndex...>, Sum* sums, bool add, Operands... operands) {
   Atom::fma(operands..., sums[kIndex]..., static_cast<gmma::ScaleOut>(add));
 }
 
 // Starts sums = a . b, plus the old sums if `add`.
 template <class T, int kColumns>
-KEEL_DEVICE void wgmma(float* sums, uint64_t a, uint64_t b, bool add) {
+KEEL_DEVICE void wgmma(Sum<T>* sums, uint64_t a, uint64_t b, bool add) {
   spread_sums<typename WgmmaAtoms<T, kColumns>::Shared>(std::make_index_sequence<kColumns / 2>{}, sums, add, a, b);
 }
 
@@ -67,8 +75,8 @@ KEEL_DEVICE void wgmma(float* sums, const uint32_t (&a)[4], uint64_t b) {
 }
 
 // Keeps the compiler from moving uses of the sums across a wait for them.
-template <int kRows, int kCount>
-KEEL_DEVICE void pin(float (&sums)[kRows][kCount]) {
+template <class Sum, int kRows, int kCount>
+KEEL_DEVICE void pin(Sum (&sums)[kRows][kCount]) {
 #pragma unroll
   for (int i = 0; i < kRows * kCount; ++i) cute::warpgroup_fence_operand(sums[i / kCount][i % kCount]);
 }

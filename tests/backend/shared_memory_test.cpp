@@ -1,0 +1,90 @@
+// Every tactic keeps to the shared memory of the card that it is made for. This needs no GPU.
+
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "cuda/target/makers.h"
+#include "cuda/target/shared_launch.h"
+#include "plan/tunable.h"
+
+namespace keel::test {
+namespace {
+
+using cuda::Tier;
+
+// KiB for a block and for a multiprocessor, from the CUDA programming guide's table of compute capabilities.
+struct Card {
+  int architecture, block, multiprocessor;
+};
+
+constexpr Card kPascal{61, 48, 96};
+constexpr Card kTuring{75, 64, 64};
+constexpr Card kAmpere{86, 99, 100};
+constexpr Card kHopper{90, 227, 228};
+constexpr auto kCards = std::to_array<Card>(
+    {kPascal, {70, 96, 96}, kTuring, {80, 163, 164}, kAmpere, {89, 99, 100}, kHopper, {100, 227, 228}, {120, 99, 100}});
+
+cuda::Machine machine_of(const Card& card, const std::string& forced, Precision precision) {
+  return cuda::choose_machine(
+      {.name = "card",
+       .architecture = card.architecture,
+       .multiprocessors = 60,
+       .shared_bytes_per_block = card.block << 10,
+       .shared_bytes_per_multiprocessor = card.multiprocessor << 10,
+       .l2_bytes = 4 << 20},
+      {.precision = precision, .kernels = forced},
+      {{Tier::Fma, {}, 61}, {Tier::Mma75, {}, 75}, {Tier::Mma, {}, 80}, {Tier::Hopper, {90}, 0}});
+}
+
+template <class Op>
+void expect_within(const cuda::Machine& machine, const Card& card, const Op& op) {
+  cuda::Workshop workshop(machine);
+  const std::unique_ptr<Kernel> kernel = cuda::make_kernel(workshop, op);
+  const auto launches = dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics);
+  EXPECT_FALSE(launches.empty());
+  for (const auto& launch : launches) {
+    EXPECT_LE(dynamic_cast<const cuda::SharedMemoryLaunch&>(*launch).shared_bytes(), card.block << 10)
+        << launch->name();
+  }
+}
+
+void expect_all_within(const cuda::Machine& machine, const Card& card, DType dtype) {
+  for (const int64_t size : {7, 56}) {
+    for (const auto& [taps, in, out] :
+         {std::array<int64_t, 3>{1, 16, 16}, {1, 3072, 768}, {3, 64, 64}, {5, 512, 509}}) {
+      const operation::WindowAxis axis{size, size, taps / 2, taps};
+      operation::Conv conv{dtype, size, 1, in, out, {axis, axis}, {.has_residual = true}, true};
+      expect_within(machine, card, conv);
+      conv.dtype = DType::U8;
+      expect_within(machine, card, operation::IntegerProduct{.conv = conv, .grids = {{}, {DType::U8}, {DType::U8}}});
+    }
+  }
+  for (int64_t depth = 8; cuda::has_attention(machine, dtype, depth, depth); depth += 8) {
+    const operation::HeadStrides strides{depth * 4 * 512, 4 * depth, depth};
+    expect_within(machine, card, operation::Attention{dtype, 2, 4, 512, 512, depth, depth, strides, strides, strides});
+  }
+}
+
+// The kernels that `card` makes must fit `limit`.
+void expect_precisions_within(const Card& card, const std::string& forced, const Card& limit) {
+  SCOPED_TRACE(formatted("sm_{} {}", card.architecture, forced));
+  expect_all_within(machine_of(card, forced, Precision::Fp32), limit, DType::F32);
+  expect_all_within(machine_of(card, forced, Precision::Fp16), limit, DType::F16);
+  if (limit.architecture < 80) return;
+  expect_all_within(machine_of(card, forced, Precision::Tf32), limit, DType::F32);
+  expect_all_within(machine_of(card, forced, Precision::Bf16), limit, DType::BF16);
+}
+
+TEST(SharedMemory, EveryArchitectureKeepsToItsOwn) {
+  for (const Card& card : kCards) expect_precisions_within(card, "", card);
+}
+
+TEST(SharedMemory, AForcedTierKeepsToItsSmallestCard) {
+  expect_precisions_within(kHopper, "fma", kPascal);
+  expect_precisions_within(kHopper, "mma75", kTuring);
+  expect_precisions_within(kHopper, "mma", kAmpere);
+}
+
+}  // namespace
+}  // namespace keel::test
