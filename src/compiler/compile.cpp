@@ -6,6 +6,7 @@
 #include "compiler/build_plan.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "passes/near_matches.h"
 #include "passes/passes.h"
 
 namespace keel::compiler {
@@ -62,6 +63,11 @@ ModelPlan compile(Module module, const passes::Precisions& precision, const Back
   return build_plan(module, precision, *target, backend.device().get());
 }
 
+Graph legalised(Graph graph, const passes::Precisions& precision, const Backend& backend) {
+  run_graph_stages(graph, precision, *backend.make_target(), {});
+  return graph;
+}
+
 std::span<const char* const> stage_names() {
   static const auto names = [] {
     std::vector<const char*> all;
@@ -76,7 +82,10 @@ std::string dump(Module module, const passes::Precisions& precision, Target& tar
   if (std::ranges::find(stage_names(), stage) == stage_names().end()) {
     fail(ErrorCode::InvalidArgument, "there is no stage \"{}\"; the stages are {}", stage, joined(stage_names(), ", "));
   }
-  if (run_graph_stages(module.graph, precision, target, stage)) return to_string(module.graph, module.origins);
+  if (run_graph_stages(module.graph, precision, target, stage)) {
+    return to_string(module.graph, module.origins) +
+           (stage == "recognise" ? passes::near_matches(module.graph, module.origins) : "");
+  }
   const ModelPlan model = build_plan(module, precision, target, nullptr);
   return stage == "plan" ? to_string(model.plan) : target.generated_source();
 }

@@ -13,6 +13,9 @@ namespace keel::compiler {
 
 ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend);
 
+// The graph that compile() makes its plan from.
+Graph legalised(Graph graph, const passes::Precisions& precision, const Backend& backend);
+
 std::span<const char* const> stage_names();
 
 // The model as text after the named stage.

@@ -10,9 +10,12 @@ keel_layer(passes
     legalise.cpp
     match.cpp
     merge_products.cpp
+    near_matches.cpp
     precisions.cpp
     quantised_forms.cpp
     recognise.cpp
+    recognise_attention.cpp
+    recognise_norm.cpp
     rewrite.cpp
     sink_movement.cpp
   USES keel_reference)

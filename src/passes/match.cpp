@@ -13,6 +13,9 @@ namespace {
 struct Form {
   std::vector<double> coefficients;  // of 1, x, x^2, ...
   Ref factor;
+
+  // Whether this is a multiple of x * factor.
+  [[nodiscard]] bool is_gate() const { return factor && coefficients.size() == 2 && coefficients[0] == 0; }
 };
 
 constexpr int kDeepest = 6;
@@ -57,9 +60,23 @@ class ActivationMatcher {
     }
     if (value.is_map(MapOp::Select)) return leaky_relu(value);
     const Form form = form_of(value, x_);
-    if (!form.factor || form.coefficients.size() != 2 || form.coefficients[0] != 0) return std::nullopt;
+    if (!form.is_gate()) return std::nullopt;
     const ActivationKind kind = gate(form.coefficients[1], form.factor);
     return kind != ActivationKind::None ? std::optional(Activation{kind}) : std::nullopt;
+  }
+
+  // Compares coefficient * x * factor.
+  [[nodiscard]] GeluLikeness gelu(double coefficient, Ref factor) const {
+    const auto [curve, one] = with_scalar(MapOp::Add, factor);
+    const bool is_erf = curve.is_map(MapOp::Erf);
+    if (!is_erf && !curve.is_map(MapOp::Tanh)) return {};
+    constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+    if (is_erf && !is_polynomial(curve.input(0), {0, 1 / std::numbers::sqrt2}))
+      return {curve, "multiplies x by the erf of something other than x / sqrt(2)"};
+    if (!is_erf && !is_polynomial(curve.input(0), {0, kSlope, 0, kSlope * 0.044715}))
+      return {curve, "multiplies x by the tanh of something other than sqrt(2 / pi) * (x + 0.044715 * x^3)"};
+    if (one != 1) return {curve, formatted("has the curve plus {:.7g}, not plus 1", one)};
+    return {curve, near(coefficient, 0.5) ? "" : formatted("has the factor {:.7g}, not 0.5", coefficient)};
   }
 
  private:
@@ -97,12 +114,8 @@ class ActivationMatcher {
   // The activation that is coefficient * x * factor.
   [[nodiscard]] ActivationKind gate(double coefficient, Ref factor) const {
     if (near(coefficient, 1) && operand_of(MapOp::Sigmoid, factor) == x_) return ActivationKind::Silu;
-    if (const auto [curve, one] = with_scalar(MapOp::Add, factor); one == 1 && near(coefficient, 0.5)) {
-      constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-      if (is_polynomial(operand_of(MapOp::Erf, curve), {0, 1 / std::numbers::sqrt2})) return ActivationKind::Gelu;
-      if (is_polynomial(operand_of(MapOp::Tanh, curve), {0, kSlope, 0, kSlope * 0.044715}))
-        return ActivationKind::GeluTanh;
-    }
+    if (const GeluLikeness like = gelu(coefficient, factor); like.curve && like.fault.empty())
+      return like.curve.is_map(MapOp::Erf) ? ActivationKind::Gelu : ActivationKind::GeluTanh;
     const Clip clip = clip_of(factor);
     const bool is_ramp =
         clip.low == 0 && near(coefficient * clip.high, 1) && is_polynomial(clip.input, {clip.high / 2, clip.high / 6});
@@ -134,5 +147,10 @@ WithScalar as_scaled(Ref value) {
 }
 
 std::optional<Activation> match_activation(Ref value, Ref x) { return ActivationMatcher(x).match(value); }
+
+GeluLikeness compare_with_gelu(Ref value, Ref x) {
+  const Form form = form_of(value, x);
+  return form.is_gate() ? ActivationMatcher(x).gelu(form.coefficients[1], form.factor) : GeluLikeness{};
+}
 
 }  // namespace keel::passes

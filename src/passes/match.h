@@ -3,7 +3,7 @@
 #pragma once
 
 #include <optional>
-#include <vector>
+#include <string>
 
 #include "ir/graph.h"
 
@@ -25,5 +25,12 @@ WithScalar as_scaled(Ref value);
 
 // The activation that `value` is of x, if it is one. Its constants must be right to float32's precision.
 std::optional<Activation> match_activation(Ref value, Ref x);
+
+struct GeluLikeness {
+  Ref curve;          // the erf or tanh, if the value is x times that plus a constant
+  std::string fault;  // empty if the value is GELU
+};
+
+GeluLikeness compare_with_gelu(Ref value, Ref x);
 
 }  // namespace keel::passes

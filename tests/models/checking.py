@@ -27,10 +27,11 @@ def serialized(model):
 class Setting:
     device: str
     precision: str = "fp32"
+    least_limit: float = 0  # for a model that computes in a half type itself
 
     @property
     def limit(self):
-        return LIMITS[self.precision]
+        return max(LIMITS[self.precision], self.least_limit)
 
     def options(self):
         options = keelrt.SessionOptions()
