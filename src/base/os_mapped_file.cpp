@@ -22,8 +22,9 @@ namespace {
 
 }  // namespace
 
+// It holds no descriptor, since a large model may have a file for each of thousands of tensors.
 struct MappedFile {
-  explicit MappedFile(std::filesystem::path where) : path(std::move(where)), descriptor(path.c_str()) {}
+  explicit MappedFile(std::filesystem::path where) : path(std::move(where)) {}
   ~MappedFile() {
     if (start != MAP_FAILED) munmap(start, status.st_size);
   }
@@ -31,19 +32,20 @@ struct MappedFile {
   MappedFile& operator=(const MappedFile&) = delete;
 
   std::filesystem::path path;
-  Descriptor descriptor;
   struct stat status{};
   void* start = MAP_FAILED;
 };
 
 SharedBytes map_file(const std::filesystem::path& path) {
-  const auto file = std::make_shared<MappedFile>(path);
-  if (file->descriptor.number() < 0 || fstat(file->descriptor.number(), &file->status) != 0) fail_to("open");
+  std::error_code ignored;
+  const auto file = std::make_shared<MappedFile>(std::filesystem::canonical(path, ignored));
+  const Descriptor descriptor(path.c_str());
+  if (descriptor.number() < 0 || fstat(descriptor.number(), &file->status) != 0) fail_to("open");
   if (S_ISDIR(file->status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a directory, not a file");
   if (!S_ISREG(file->status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a pipe or a device, not a regular file");
   const auto size = static_cast<size_t>(file->status.st_size);
   if (size == 0) return {};
-  file->start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file->descriptor.number(), 0);
+  file->start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor.number(), 0);
   if (file->start == MAP_FAILED) fail_to("map");
   return {{static_cast<const char*>(file->start), size}, file, file.get()};
 }
@@ -53,7 +55,9 @@ void check_unchanged(const MappedFile& file) {
     return std::tuple(status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
   };
   struct stat now{};
-  if (fstat(file.descriptor.number(), &now) != 0 || stamp(now) != stamp(file.status)) {
+  const bool is_in_place =
+      stat(file.path.c_str(), &now) == 0 && now.st_dev == file.status.st_dev && now.st_ino == file.status.st_ino;
+  if (is_in_place && stamp(now) != stamp(file.status)) {
     fail(ErrorCode::NoSuchFile,
          "{} has changed since the model was loaded, and these inputs need it read again; load it anew",
          file.path.string());

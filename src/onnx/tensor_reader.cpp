@@ -85,6 +85,26 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
+// A model that is a link has two folders. In a Hugging Face cache its data is a link from the one into the other.
+fs::path find_data_file(const fs::path& model, std::string_view location) {
+  if (location.find('\0') != std::string_view::npos)
+    fail(ErrorCode::InvalidModel, "the location of its data holds a null character");
+  std::error_code error;
+  const fs::path given = fs::canonical(fs::absolute(model).parent_path(), error);
+  const fs::path resolved = fs::canonical(model, error).parent_path();
+  const auto checked = [&](const fs::path& file) {
+    if (!is_inside(file, given) && !is_inside(file, resolved))
+      fail(ErrorCode::InvalidModel, "its data file \"{}\" lies outside the model's folder", location);
+    return file;
+  };
+  // Only a path with every link resolved is opened.
+  for (const fs::path& folder : {given, resolved}) {
+    if (const fs::path file = fs::canonical(folder / location, error); !error) return checked(file);
+  }
+  fail(ErrorCode::NoSuchFile, "its data is in \"{}\": cannot open the file: {}",
+       checked((given / location).lexically_normal()).string(), error.message());
+}
+
 }  // namespace
 
 DType element_type(int64_t number) {
@@ -135,7 +155,8 @@ SharedBytes TensorReader::external_data(const std::map<std::string_view, std::st
     return value;
   };
   const auto location = entries.find("location");
-  if (location == entries.end()) fail(ErrorCode::InvalidModel, "its external data has no location");
+  if (location == entries.end() || location->second.empty())
+    fail(ErrorCode::InvalidModel, "its external data has no location");
   SharedBytes data = external_file(location->second);
   const uint64_t offset = number("offset", 0);
   const uint64_t length = number("length", bytes);
@@ -151,14 +172,7 @@ const SharedBytes& TensorReader::external_file(std::string_view location) {
   if (const auto known = files_.find(location); known != files_.end()) return known->second;
   if (model_path_.empty())
     fail(ErrorCode::InvalidArgument, "its data is in another file, so load the model by its path");
-  // In a Hugging Face cache the model and its data are both links into one other folder.
-  std::error_code ignored;
-  const fs::path given = fs::weakly_canonical(fs::absolute(model_path_).parent_path(), ignored);
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(model_path_), ignored).parent_path();
-  const fs::path file = fs::weakly_canonical(given / location, ignored);
-  if (!is_inside(file, given) && !is_inside(file, resolved)) {
-    fail(ErrorCode::InvalidModel, "its data file \"{}\" lies outside the model's folder", location);
-  }
+  const fs::path file = find_data_file(model_path_, location);
   try {
     return files_[location] = os::map_file(file);
   } catch (const Error& error) {
