@@ -106,7 +106,7 @@ Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b) {
     builder.require(max(is_equal(x, y), max(is_equal(x, 1), is_equal(y, 1))),
                     "the shapes {} and {} cannot be broadcast together", {a, b});
     const bool settled = x.is_constant() || y.is_constant() || assume_equal(builder, x, y);
-    result[axis] = settled ? simpler(x, y) : select(is_equal(x, 1), y, x);
+    result[axis] = settled ? simpler(x, y) : builder.broadcast_size(x, y);
   }
   return result;
 }

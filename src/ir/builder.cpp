@@ -105,6 +105,29 @@ bool Builder::assume(const Dim& condition) {
   return true;
 }
 
+Dim Builder::broadcast_size(const Dim& a, const Dim& b) {
+  const auto behind = [&](const Dim& size) {
+    std::vector<Dim> sizes;
+    for (auto [entry, end] = broadcasts_.equal_range(size.hash()); entry != end; ++entry) {
+      if (entry->second.first == size) sizes.push_back(entry->second.second);
+    }
+    return sizes.empty() ? std::vector{size} : sizes;
+  };
+  std::vector<Dim> all = behind(a);
+  const size_t of_a = all.size();
+  const std::vector<Dim> of_b = behind(b);
+  for (const Dim& size : of_b) {
+    if (std::ranges::find(all, size) == all.end()) all.push_back(size);
+  }
+  if (all.size() == of_a) return a;
+  if (all.size() == of_b.size()) return b;
+  const Dim result = select(is_equal(a, 1), b, a);
+  if (behind(result).size() == 1) {
+    for (const Dim& size : all) broadcasts_.emplace(result.hash(), std::pair(result, size));
+  }
+  return result;
+}
+
 void Builder::add_guard(Guard guard) {
   if (guard.condition.is_constant()) return;
   const auto [first, end] = guarded_.equal_range(guard.condition.hash());

@@ -58,6 +58,10 @@ class Builder {
   // Compiles for the case that the condition holds, if input shapes alone decide it. Returns whether it did.
   bool assume(const Dim& condition);
 
+  // The size to which two broadcast where either may be 1. It remembers the sizes behind each result, which would
+  // otherwise double in length whenever it met one of them again.
+  Dim broadcast_size(const Dim& a, const Dim& b);
+
   Graph finish(const Values& outputs);
 
  private:
@@ -68,6 +72,7 @@ class Builder {
   Origins origins_;
   std::unordered_multimap<uint64_t, ValueId> by_hash_;
   std::unordered_multimap<uint64_t, Dim> guarded_;
+  std::unordered_multimap<uint64_t, std::pair<Dim, Dim>> broadcasts_;  // a result, and a size behind it
 };
 
 }  // namespace keel

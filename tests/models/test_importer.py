@@ -140,3 +140,30 @@ def test_many_values_indexed_by_one_mask(device):
     for _ in range(30):
         total = g.Add(total, g.GatherND(x, g.Transpose(g.NonZero(mask))))
     device.check(g.model(total), [{"x": normal(n)} for n in (20, 3)])
+
+
+@pytest.mark.parametrize("op", ["STFT", "DFT"])
+def test_the_phase_of_a_negative_mean_is_pi(device, op):
+    """With atan2 as PyTorch's exporters spell it, which would give -pi for an imaginary part of exactly 0."""
+    g = Graph(20)
+    x = g.input("x", [3, 20, 1])
+    bins = g.STFT(x, 20, np.hanning(21)[:20].astype(np.float32)) if op == "STFT" else g.DFT(x, onesided=1)
+    real, imaginary = (g.Gather(g.Gather(bins, 0, axis=-2), part, axis=-1) for part in (0, 1))
+    angle = g.Atan(g.Div(imaginary, real))
+    phase = g.Where(g.Less(real, 0.0), g.Add(angle, g.Where(g.Greater(imaginary, 0.0), np.pi, -np.pi)), angle)
+    signal = (np.float32([-1e-3, -50, 2])[:, None, None] * (1 + 0.1 * normal(3, 20, 1))).astype(np.float32)
+    (got,) = device.load(g.model(phase)).run(None, {"x": signal})
+    np.testing.assert_allclose(got.ravel(), [np.pi, np.pi, 0], atol=1e-6)
+
+
+def test_sizes_from_data_that_meet_again_and_again(device):
+    """As when fixed noise is cut to a predicted length, and then masked in every layer."""
+    g = Graph()
+    x, mask = (g.Compress(g.input(name, ["n"]), g.input(f"keep_{name}", ["n"], bool)) for name in ("x", "mask"))
+    for _ in range(40):
+        x = g.Add(g.Mul(mask, x), g.Mul(x, 0.5))
+    feeds = [
+        {"x": normal(5), "mask": 0.1 * normal(5, seed=1), "keep_x": np.arange(5) < a, "keep_mask": np.arange(5) < b}
+        for a, b in [(3, 3), (1, 4), (4, 1), (0, 1)]
+    ]
+    device.check(g.model(x), feeds, floor=1e-30)

@@ -23,7 +23,13 @@ Value transform(Value x, const Dim& frequencies, const Dim& length, bool inverse
   if (parts != 1 && parts != 2) fail(ErrorCode::InvalidModel, "the last axis must have size 1 or 2, not {}", x.dim(-1));
   const Value angle = angles(builder, frequencies, x.dim(-2), length) * (inverse ? 1.0 : -1.0);
   const Value cosines = map(MapOp::Cos, {angle}) * factors;
-  const Value sines = map(MapOp::Sin, {angle}) * factors;
+  Value sines = map(MapOp::Sin, {angle}) * factors;
+  // The mean of a real signal has no imaginary part. Exporters write its phase as `imaginary > 0 ? pi : -pi` where it
+  // is negative, but the model was trained with pi, which ONNX Runtime's rounding happens to give as well. So the
+  // imaginary part is a vanishing share of the real one, with the other sign.
+  constexpr double kVanishing = -0x1p-60;
+  if (parts == 1 && !inverse)
+    sines = where(equal(along_axis(builder.iota(frequencies), 0, 2), 0.0), factors * kVanishing, sines);
   // [frequency, part of the result, time, part of x]
   const Value table =
       parts == 1 ? stack({cosines, sines}, 1) : stack({stack({cosines, -sines}, 2), stack({sines, cosines}, 2)}, 1);
