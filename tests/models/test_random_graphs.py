@@ -1,18 +1,54 @@
-"""Random graphs against ONNX Runtime: the widest check of the passes and of fusion.
+"""Random graphs: the widest check of the passes and of fusion. ONNX Runtime is the independent oracle.
 
 KEELRT_RANDOM_GRAPHS=5000 tries more seeds.
 """
 
+import copy
 import os
 
 import onnx
 import pytest
+from checking import assert_close
 from random_graphs import RandomGraph
 
+SEEDS = range(int(os.environ.get("KEELRT_RANDOM_GRAPHS", "300")))
+# The values are of about unit size, so a much smaller result is one that has cancelled.
+FLOOR = 0.5
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KEELRT_RANDOM_GRAPHS", "300"))))
+
+def with_fixed_sizes(model, feed):
+    model = copy.deepcopy(model)
+    for declared in model.graph.input:
+        for dim, size in zip(declared.type.tensor_type.shape.dim, feed[declared.name].shape, strict=True):
+            dim.dim_value = size
+    return model
+
+
+def with_nothing_fused(model):
+    """Every value is an output, so each has to be stored as the model defines it."""
+    model = copy.deepcopy(model)
+    outputs = {output.name for output in model.graph.output}
+    between = [name for node in model.graph.node for name in node.output if name not in outputs]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, between))
+    return model
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph(setting, seed):
     graph = RandomGraph(seed)
     print(onnx.printer.to_text(graph.model))  # shown if the test fails
-    # The values are of about unit size, so a much smaller result is one that has cancelled.
-    setting.check(graph.model, graph.feeds, floor=0.5)
+    setting.check(graph.model, graph.feeds, FLOOR)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+def test_other_compilations_of_a_random_graph(device, seed):
+    graph = RandomGraph(seed)
+    print(onnx.printer.to_text(graph.model))
+    feed, session = graph.feeds[seed % 3], device.load(graph.model)
+    outputs = session.run(None, feed)
+    others = {"unfused": with_nothing_fused(graph.model)}
+    if graph.dynamic:
+        others["static"] = with_fixed_sizes(graph.model, feed)
+    for name, model in others.items():
+        for got, wanted in zip(outputs, device.check(model, [feed], FLOOR).run(None, feed), strict=False):
+            assert_close(got, wanted, device.limit, FLOOR, name)

@@ -116,10 +116,10 @@ Values lp_norm(NodeContext& node) {
 }
 
 Values mean_variance_norm(NodeContext& node) {
-  const Value x = node.input(0);
+  const Value x = cast(node.input(0), register_type(node.input(0).dtype()));
   const std::vector<int> axes = to_axes(node.find<Integers>("axes").value_or(Integers{0, 2, 3}), x.rank());
   const Value deviations = x - mean(x, axes);
-  return {deviations / (sqrt(mean(deviations * deviations, axes)) + 1e-9)};
+  return {cast(deviations / (sqrt(mean(deviations * deviations, axes)) + 1e-9), node.input(0).dtype())};
 }
 
 Values local_response_norm(NodeContext& node) {
