@@ -59,6 +59,7 @@ keel_layer(onnx
     operators/unique.cpp
     other_formats.cpp
     packed_sequence.cpp
+    rank_guesser.cpp
     registry.cpp
     scope.cpp
     strings.cpp

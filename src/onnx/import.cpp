@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <exception>
 #include <map>
 #include <set>
 
 #include "onnx/declared_items.h"
 #include "onnx/model_size.h"
+#include "onnx/rank_guesser.h"
 #include "onnx/registry.h"
 #include "reference/fold.h"
 
@@ -50,6 +52,24 @@ struct Census {
   bool needs_opset = false;
 };
 
+Module lowered(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count, RankGuesser& guesser) {
+  ImportState state{.functions = model.functions,
+                    .strings = *model.strings,
+                    .opset = model.opset,
+                    .symbol_count = symbol_count,
+                    .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * count_nodes(model)),
+                    .guesser = &guesser};
+  Builder builder(reference::fold);
+  Values arguments;
+  for (const InputSpec& input : inputs) {
+    arguments.push_back(builder.input(input.type));
+    if (input.value) arguments.back() = builder.constant(*input.value);
+  }
+  const Values outputs =
+      output_parts(builder, model.graph, Scope(state, builder).lower(model.graph, input_items(model.graph, arguments)));
+  return {builder.finish(outputs), std::move(state.origins), state.symbol_count, static_cast<bool>(state.run_number)};
+}
+
 }  // namespace
 
 void check_operators(const Model& model) {
@@ -75,21 +95,21 @@ void check_operators(const Model& model) {
   }
 }
 
-Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count) {
-  ImportState state{.functions = model.functions,
-                    .strings = *model.strings,
-                    .opset = model.opset,
-                    .symbol_count = symbol_count,
-                    .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * count_nodes(model))};
-  Builder builder(reference::fold);
-  Values arguments;
-  for (const InputSpec& input : inputs) {
-    arguments.push_back(builder.input(input.type));
-    if (input.value) arguments.back() = builder.constant(*input.value);
+Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count,
+                    const std::vector<bool>& rank_guesses) {
+  // The nodes after a squeeze may fit only the rank that the unusual size gives.
+  constexpr int kMostTries = 8;
+  RankGuesser guesser(rank_guesses);
+  std::exception_ptr first_error;
+  for (int tries = 1;; ++tries) {
+    try {
+      return lowered(model, inputs, symbol_count, guesser);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::InvalidModel) throw;
+      if (!first_error) first_error = std::current_exception();
+      if (tries == kMostTries || !guesser.try_another()) std::rethrow_exception(first_error);
+    }
   }
-  const Values outputs =
-      output_parts(builder, model.graph, Scope(state, builder).lower(model.graph, input_items(model.graph, arguments)));
-  return {builder.finish(outputs), std::move(state.origins), state.symbol_count, static_cast<bool>(state.run_number)};
 }
 
 }  // namespace keel::onnx

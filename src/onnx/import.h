@@ -27,7 +27,8 @@ struct NeedsInputValues : Error {
 // Fails with one message that lists every operator of the model that has no lowering.
 void check_operators(const Model& model);
 
-// The specs' symbols are those below `symbol_count`.
-Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count);
+// The specs' symbols are those below `symbol_count`. rank_guesser.h explains the guesses.
+Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count,
+                    const std::vector<bool>& rank_guesses = {});
 
 }  // namespace keel::onnx

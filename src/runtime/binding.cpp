@@ -33,7 +33,7 @@ Binding::Binding(const Plan& plan, const Segment& segment, SymbolValues symbols)
   for (const auto& [guard, node] : segment.guards) {
     if (guard.condition.evaluate(symbols) != 0) continue;
     if (!guard.is_assumption()) throw Error(ErrorCode::InvalidArgument, guard.explain(symbols)).at_node(node);
-    assumptions_hold_ = false;
+    refuted_ = &guard;
     return;
   }
   bind_steps(plan, symbols);

@@ -24,8 +24,8 @@ class Binding {
   Binding(const Plan& plan, const Segment& segment, SymbolValues symbols);
 
   [[nodiscard]] bool is_for(SymbolValues symbols) const;
-  // If not, there is nothing to run.
-  [[nodiscard]] bool assumptions_hold() const { return assumptions_hold_; }
+  // The assumption that fails at these sizes, if one does. There is then nothing to run.
+  [[nodiscard]] const Guard* refuted() const { return refuted_; }
   [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
 
   struct KeptBuffer {
@@ -67,7 +67,7 @@ class Binding {
 
   const Segment& segment_;
   std::vector<int64_t> key_;
-  bool assumptions_hold_ = true;
+  const Guard* refuted_ = nullptr;
   int64_t scratch_bytes_ = 0;
   std::vector<KeptBuffer> kept_;
   std::vector<BoundStep> steps_;

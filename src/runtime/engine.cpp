@@ -26,6 +26,7 @@ class Context {
       const bool ran = execute(request, run_number);
       state_.stream->synchronize();
       state_.check_faults();
+      if (!ran) request.refute(*state_.refuted);
       return ran;
     } catch (const Error& error) {
       // Nothing may still be writing the caller's memory, nor leave a fault for the next request.

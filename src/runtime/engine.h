@@ -35,6 +35,8 @@ class Request {
   [[nodiscard]] virtual bool wants_output(size_t index) const = 0;
   // Called at most once a run for each wanted output, when its shape is known.
   virtual Memory output(size_t index, DType dtype, std::span<const int64_t> shape) = 0;
+  // Called when the run ends because an assumption of the plan fails.
+  virtual void refute(const Guard& /*assumption*/) {}
   [[nodiscard]] virtual SegmentProbe* probe() { return nullptr; }
   [[nodiscard]] virtual RunTimes* times() { return nullptr; }
 };

@@ -57,7 +57,8 @@ bool Frame::run(RunState& state, OutputPlacer place_output) {
   for (size_t index = 0; index < segments_.size(); ++index) {
     check_cancelled();
     Binding& binding = bound(state, index);
-    if (!binding.assumptions_hold()) return false;
+    state.refuted = binding.refuted();
+    if (state.refuted != nullptr) return false;
     for (const auto& [id, bytes] : binding.kept()) {
       char* placed = plan_.buffers[id].output >= 0 ? place_output(plan_.buffers[id].output) : nullptr;
       addresses_[id] = placed != nullptr ? placed : state.reserve(kept_[id], bytes);

@@ -20,7 +20,8 @@ struct RunState {
   // Nothing in it outlives a segment's steps, so one serves every segment at every depth.
   Block scratch;
   std::vector<StepTiming>* timings = nullptr;  // set while profiling
-  SegmentProbe* probe = nullptr;               // set while tuning
+  SegmentProbe* probe = nullptr;               // set while tuning or verifying
+  const Guard* refuted = nullptr;              // the assumption that ended the run
 
   char* reserve(Block& block, int64_t bytes) { return block.reserve(device, *stream, bytes); }
   // Throws if finished work met a bad index.

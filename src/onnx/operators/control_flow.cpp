@@ -3,6 +3,7 @@
 #include <array>
 
 #include "onnx/operators/item_loop.h"
+#include "onnx/rank_guesser.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -55,8 +56,8 @@ Items branch(NodeContext& node) {
   // PyTorch writes squeeze() as an If on a size, whose branches differ in rank. The plan is then for ordinary sizes.
   if (!std::ranges::equal(then_outputs, else_outputs, {}, &Value::rank, &Value::rank)) {
     constexpr int64_t kOrdinarySize = 7;
-    const bool taken = op.condition.evaluate(Integers(node.scope().state().symbol_count, kOrdinarySize)) != 0;
-    if (node.builder().assume(taken ? op.condition : 1 - op.condition)) return inlined(taken);
+    const bool usually = op.condition.evaluate(Integers(node.scope().state().symbol_count, kOrdinarySize)) != 0;
+    return inlined(node.scope().state().guesser->holds(node.builder(), op.condition, usually));
   }
 
   std::vector<Type> types;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/rank_guesser.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -79,15 +80,13 @@ Values squeeze(NodeContext& node) {
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim is_one = is_equal(x.dim(axis), 1);
-    if (given.empty() ? is_one == 1 : std::ranges::find(axes, axis) != axes.end()) {
+    if (given.empty()) {
+      if (!node.scope().state().guesser->holds(node.builder(), is_one, false)) shape.push_back(x.dim(axis));
+    } else if (std::ranges::find(axes, axis) != axes.end()) {
       node.builder().require(is_one, "the axis {} of shape {} cannot be squeezed", {{axis}, x.shape()});
-      continue;
+    } else {
+      shape.push_back(x.dim(axis));
     }
-    if (given.empty() && !node.builder().assume(1 - is_one)) {
-      node.builder().require(1 - is_one, "the data has made an axis of shape {} squeezable; give the axes",
-                             {x.shape()});
-    }
-    shape.push_back(x.dim(axis));
   }
   return {reshape(x, shape)};
 }
