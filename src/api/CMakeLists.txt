@@ -17,10 +17,12 @@ add_library(keelrt SHARED
   signature.cpp
   source.cpp
   tune_session.cpp
-  value_signature.cpp)
+  value_signature.cpp
+  verify_api.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(keelrt PRIVATE KEELRT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(keelrt PRIVATE keel_archive keel_compiler keel_cpu keel_cuda keel_onnx keel_runtime keel_tuning)
+target_link_libraries(keelrt PRIVATE keel_archive keel_compiler keel_cpu keel_cuda keel_onnx keel_runtime keel_tuning
+                                     keel_verify)
 # Only the API is exported, so the static C++ library inside cannot clash with the host program's.
 # The library is never unloaded, since the threads of its pool outlive every engine.
 target_link_options(keelrt PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
+#include "api/input_specs.h"
 #include "api/signature.h"
+#include "onnx/rank_guesser.h"
 #include "runtime/engine.h"
 
 struct KeelrtOwner {
@@ -22,6 +26,7 @@ void allocate(KeelrtTensor& tensor, Device& device, bool pins = false);
 struct Watchers {
   runtime::SegmentProbe* probe = nullptr;
   runtime::RunTimes* times = nullptr;
+  std::optional<InputSpecs>* variant_specs = nullptr;  // set before each plan but the general one starts
 };
 
 // Checks the tensors when it is made. Unless commit() is called, it releases the outputs that it allocated.
@@ -34,6 +39,7 @@ class Call final : public runtime::Request {
   Call& operator=(const Call&) = delete;
 
   void watch(const Watchers& watchers) { watchers_ = watchers; }
+  [[nodiscard]] const Watchers& watchers() const { return watchers_; }
   void commit() { allocated_.clear(); }
 
   [[nodiscard]] const KeelrtTensor& tensor(size_t index) const { return *declared_inputs_.find(inputs_, index); }
@@ -48,6 +54,9 @@ class Call final : public runtime::Request {
   runtime::Memory output(size_t index, DType dtype, std::span<const int64_t> shape) override;
   [[nodiscard]] runtime::SegmentProbe* probe() override { return watchers_.probe; }
   [[nodiscard]] runtime::RunTimes* times() override { return watchers_.times; }
+  void refute(const Guard& assumption) override { rank_guesses_ = onnx::guesses_after(assumption); }
+  // What to compile with next, if a plan has just stopped at a wrong guess of a rank.
+  std::optional<onnx::RankGuesses> take_rank_guesses() { return std::exchange(rank_guesses_, std::nullopt); }
 
  private:
   const Declarations& declared_inputs_;
@@ -55,6 +64,7 @@ class Call final : public runtime::Request {
   const Declarations& declared_outputs_;
   std::span<KeelrtTensor> outputs_;
   Device& device_;
+  std::optional<onnx::RankGuesses> rank_guesses_;
   std::vector<KeelrtTensor*> allocated_;
   Watchers watchers_;
 };

@@ -15,6 +15,8 @@ namespace {
 
 // Each holds its own copy of the weights.
 constexpr size_t kMostVariants = 8;
+// Each costs a compilation.
+constexpr int kMostWrongGuesses = 16;
 // Inputs that decide axes or scales are tiny.
 constexpr int64_t kMostValueBytes = 4096;
 
@@ -66,8 +68,11 @@ ModelPlan Session::compile(Module module) const {
 }
 
 std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const {
-  return std::make_unique<runtime::Engine>(compile(onnx::import_model(model_, specs.inputs, specs.symbol_count)),
-                                           device_);
+  return std::make_unique<runtime::Engine>(compile(imported(specs)), device_);
+}
+
+Module Session::imported(const InputSpecs& specs) const {
+  return onnx::import_model(model_, specs.inputs, specs.symbol_count, specs.rank_guesses);
 }
 
 void Session::forget_bindings() {
@@ -104,7 +109,9 @@ void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTe
 void Session::run_variant(Call& call, std::vector<runtime::StepTiming>* timings) {
   const auto serves = [&](const Variant& variant) {
     if (timings != nullptr) timings->clear();
-    return has_values_of(variant, call) && variant.engine->run(call, timings);
+    if (!has_values_of(variant, call)) return false;
+    if (call.watchers().variant_specs != nullptr) *call.watchers().variant_specs = variant.specs;
+    return variant.engine->run(call, timings);
   };
   const std::shared_ptr<const Variants> known = [&] {
     const std::scoped_lock lock(variants_mutex_);
@@ -112,19 +119,32 @@ void Session::run_variant(Call& call, std::vector<runtime::StepTiming>* timings)
   }();
   if (std::ranges::any_of(*known, [&](const auto& variant) { return serves(*variant); })) return;
   for (const bool fixes_all : {false, true}) {
-    const std::shared_ptr<const Variant> variant = compile_variant(call, fixes_all);
-    if (!variant || !serves(*variant)) continue;
-    remember(variant);
-    options_.notify(formatted("this run compiled a plan for its inputs ({}), because {}", shapes_of(call, inputs_),
-                              why_not_general_));
-    return;
+    std::optional<onnx::RankGuesses> guesses = onnx::RankGuesses();
+    for (int wrong = 0; guesses && wrong <= kMostWrongGuesses; ++wrong) {
+      const std::shared_ptr<const Variant> variant = compile_variant(call, fixes_all, *guesses);
+      if (!variant) break;
+      call.take_rank_guesses();
+      if (!serves(*variant)) {
+        guesses = call.take_rank_guesses();
+        continue;
+      }
+      remember(variant);
+      options_.notify(formatted("this run compiled a plan for its inputs ({}), because {}", shapes_of(call, inputs_),
+                                wrong > 0 ? "their values give a tensor another rank" : why_not_general_));
+      return;
+    }
+    if (guesses && !guesses->empty())
+      fail(ErrorCode::Unsupported, "the data decides more than {} ranks, or changes one within a loop",
+           kMostWrongGuesses);
   }
   fail(ErrorCode::Unsupported, "no plan serves these inputs: {}", why_not_general_);
 }
 
-std::shared_ptr<const Session::Variant> Session::compile_variant(const Call& call, bool fixes_all) {
+std::shared_ptr<const Session::Variant> Session::compile_variant(const Call& call, bool fixes_all,
+                                                                 const onnx::RankGuesses& guesses) {
   onnx::check_files_unchanged(model_);
   InputSpecs specs = specs_for(model_.graph, [&](size_t index) { return call.input_shape(index); }, fixes_all);
+  specs.rank_guesses = guesses;
   Variant variant;
   while (!variant.engine) {
     try {
@@ -142,6 +162,7 @@ std::shared_ptr<const Session::Variant> Session::compile_variant(const Call& cal
       }
     }
   }
+  variant.specs = std::move(specs);
   return std::make_shared<const Variant>(std::move(variant));
 }
 

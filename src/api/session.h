@@ -15,6 +15,10 @@
 #include "api/provenance.h"
 #include "api/value_signature.h"
 
+namespace keel::verify {
+struct Report;
+}
+
 namespace keel::api {
 
 class Session {
@@ -42,20 +46,24 @@ class Session {
 
   void run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
            std::vector<runtime::StepTiming>* timings, const Watchers& watchers = {});
+  keel::verify::Report verify(std::span<const KeelrtTensor> inputs, double tolerance);
   void copy(KeelrtTensor& to, const KeelrtTensor& from) { copier_.copy(*device_, to, from); }
 
   Provenance provenance;
 
  private:
+  class Verified;
   struct Variant {
     std::vector<std::pair<size_t, Tensor>> values;  // of the inputs that it was compiled with
+    InputSpecs specs;
     std::unique_ptr<runtime::Engine> engine;
   };
   using Variants = std::vector<std::shared_ptr<const Variant>>;
 
+  [[nodiscard]] Module imported(const InputSpecs& specs) const;
   [[nodiscard]] std::unique_ptr<runtime::Engine> compile(const InputSpecs& specs) const;
   // Null if it takes a plan with all sizes fixed.
-  std::shared_ptr<const Variant> compile_variant(const Call& call, bool fixes_all);
+  std::shared_ptr<const Variant> compile_variant(const Call& call, bool fixes_all, const onnx::RankGuesses& guesses);
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
   void run_variant(Call& call, std::vector<runtime::StepTiming>* timings);

@@ -23,6 +23,7 @@ add_executable(keelrt_cli
   trtexec/other_flags.cpp
   trtexec/queries.cpp
   trtexec/summary.cpp
+  verify.cpp
   zip.cpp)
 target_link_libraries(keelrt_cli PRIVATE keelrt keel_base CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
 set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)

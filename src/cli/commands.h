@@ -26,6 +26,8 @@ struct BenchArguments {
 // `output` is empty if the outputs are not to be saved.
 void run_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& output);
 void bench_command(const ModelArguments& model, const InputArguments& input_arguments, const BenchArguments& bench);
+// Returns whether the model agrees with the reference.
+bool verify_command(const ModelArguments& model, const InputArguments& input_arguments, double tolerance);
 void dump_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& stage);
 
 // Fails if the command cannot carry one of the engine's inputs or outputs.

@@ -1,5 +1,5 @@
-// The command line of `keelrt`. It exits with 0, with 1 after a failure, or with 2 after a mistake in its flags.
-// Only this file includes CLI11, which is slow to compile.
+// The command line of `keelrt`. It exits with 0, with 1 after a failure, with 2 after a mistake in its flags, or with
+// 3 if `verify` finds a departure. Only this file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
 #include "cli/build.h"
@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kMisuse = 2;
+constexpr int kDeparture = 3;
 
 struct Arguments {
   ModelArguments model{.options = {.device = "auto"}};
@@ -20,6 +21,8 @@ struct Arguments {
   BuildArguments build;
   std::string output;
   std::string stage = "plan";
+  double tolerance = 0;
+  bool departs = false;  // the result of `verify`
 };
 
 // CLI11's own ranges let NaN through, and print their limits to six decimal places.
@@ -124,6 +127,15 @@ void define(CLI::App& app, Arguments& given) {
   // Only for the help: its flags are not CLI11's to parse.
   app.add_subcommand("trtexec", "Build and time an engine, with the flags and the output of TensorRT's trtexec");
 
+  CLI::App& verify =
+      add_command(app, "verify", "Compare a device and precision with the reference evaluator", given.model);
+  add_input_flags(verify, given.inputs);
+  verify
+      .add_option("--tolerance", given.tolerance,
+                  "The relative error that an output may have (default: the precision's)")
+      ->check(number_from(0, 1));
+  verify.callback([&] { given.departs = !verify_command(given.model, given.inputs, given.tolerance); });
+
   CLI::App& dump = add_command(app, "dump", "Print a model after a stage of the compiler", given.model);
   add_choice(dump, "--after", given.stage, formatted("One of {}", joined(stages(), ", ")))->capture_default_str();
   add_shapes_flag(dump, given.inputs);
@@ -146,7 +158,7 @@ int execute(int argc, char** argv) {
     return kMisuse;
   }
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) reject("cannot write to standard output");
-  return 0;
+  return given.departs ? kDeparture : 0;
 }
 
 }  // namespace

@@ -99,12 +99,13 @@ Tensor matmul(const op::Epilogue& epilogue, const Tensors& inputs, const Sizes& 
   const int64_t n = shape.back();
   const int64_t k = inputs[0].shape().back();
   Tensor result(DType::F64, shape);
+  const std::span<double> sums = result.elements<double>();
+  const int64_t rows = inputs[1].shape().size() == 2 ? result.size() / n : m;
+  for (int64_t batch = 0; batch < result.size() / (rows * n); ++batch)
+    multiply(left.data() + (batch * rows * k), right.data() + (batch * n * k), rows, n, k, &sums[batch * rows * n]);
   for (int64_t i = 0; i < result.size(); ++i) {
-    const int64_t column = (inputs[1].shape().size() == 2 ? 0 : i / (m * n) * n) + (i % n);
-    double sum = 0;
-    for (int64_t j = 0; j < k; ++j) sum += left[(i / n * k) + j] * right[(column * k) + j];
-    sum = (sum * epilogue.scale) + (bias.empty() ? 0 : bias[i % n]) + (residual.empty() ? 0 : residual[i]);
-    result.elements<double>()[i] = scalar::activate(epilogue.activation, sum);
+    const double added = (bias.empty() ? 0 : bias[i % n]) + (residual.empty() ? 0 : residual[i]);
+    sums[i] = scalar::activate(epilogue.activation, (sums[i] * epilogue.scale) + added);
   }
   return result;
 }

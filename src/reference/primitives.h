@@ -29,6 +29,9 @@ Tensor scatter(const op::Scatter& scatter, const Tensor& data, const Tensor& row
 // In float64.
 Tensor matmul(const op::Epilogue& epilogue, const Tensors& inputs, const Sizes& shape);
 
+// multiply.cpp: sums[m, n] from a[m, k] and b[n, k]
+void multiply(const double* a, const double* b, int64_t m, int64_t n, int64_t k, double* sums);
+
 // selection.cpp
 void check_index(int64_t size, const Tensor& indices, const Tensor& result);
 void sort(bool descending, const Tensor& keys, const Tensor& result);

@@ -1,7 +1,10 @@
 """If and Loop."""
 
+import warnings
+
 import networks
 import numpy as np
+import onnx
 import pytest
 from checking import assert_close
 from graphs import normal
@@ -167,3 +170,40 @@ def test_squeeze_as_pytorch_exports_it(device):
         y = Reshape(soft, flat)
     }"""
     device.check(model, [{"x": normal(3, m)} for m in (4, 1, 2)])
+
+
+SQUEEZED = """squeezed = If(single) <then_branch = t () => (float[?] p) { p = Squeeze(kept, zero) },
+                                     else_branch = e () => (float[?, ?] q) { q = Identity(kept) }>"""
+
+
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+@pytest.mark.parametrize("squeeze", [SQUEEZED, "squeezed = Squeeze(kept)"], ids=["if", "no_axes"])
+def test_squeeze_of_a_size_that_data_decides(device, squeeze):
+    """x[keep].squeeze(0) and nonzero(other).squeeze(), whose ranks differ with one element kept."""
+    model = f"""g (float[n, 3] x, bool[n] keep, bool[n] other) => (float y, int64 places, int64[?] shape)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+        kept = Compress<axis = 0>(x, keep)  count = Shape<end = 1>(kept)  single = Equal(count, one)
+        {squeeze}
+        y = Softmax<axis = 0>(squeezed)  shape = Shape(y)  found = NonZero(other)  places = Squeeze(found) }}"""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]>{model}')
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    counts = [(3, 2), (1, 2), (2, 1), (1, 1), (4, 3)]
+    feeds = [{"x": normal(4, 3), "keep": np.arange(4) < a, "other": np.arange(4) >= 4 - b} for a, b in counts]
+    session = device.check(model, feeds)
+    with warnings.catch_warnings(action="error"):  # no run compiles again
+        assert [session.run(["y"], feed)[0].ndim for feed in feeds] == [2, 1, 2, 1, 2]
+
+
+@pytest.mark.filterwarnings("error::keelrt.Notice")
+@pytest.mark.parametrize("kept", ["Compress<axis = 0>(x, keep)", "Identity(x)"], ids=["data", "input"])
+def test_squeeze_that_the_rest_of_the_model_relies_on(device, kept):
+    model = f"""g (float[n, 3] x, bool[n] keep) => (float[4] y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, float[1] more = {{7}}> {{
+        kept = {kept}  count = Shape<end = 1>(kept)  single = Equal(count, one)
+        {SQUEEZED}
+        y = Concat<axis = 0>(squeezed, more) }}"""
+    session = device.load(model)
+    assert session.run(None, {"x": np.float32([[1, 2, 3]]), "keep": np.array([True])})[0].tolist() == [1, 2, 3, 7]
+    with pytest.raises(keelrt.InvalidArgument, match="Concat"):
+        session.run(None, {"x": normal(2, 3), "keep": np.array([True, True])})

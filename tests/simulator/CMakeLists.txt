@@ -1,11 +1,14 @@
 # The library again, with a simulated GPU. Loaded first, it takes the place of the real one in a process.
 
 set(open_backend _ZN4keel4cuda12open_backendERKNS_14BackendOptionsE)
+set(merge_products _ZN4keel6passes14merge_productsERKNS_5GraphE)
 
-add_library(keelrt_simulated SHARED backend.cpp device.cpp gpus.cpp translation.cpp $<TARGET_OBJECTS:keelrt>)
+add_library(keelrt_simulated SHARED backend.cpp device.cpp gpus.cpp planted_faults.cpp translation.cpp
+                                    $<TARGET_OBJECTS:keelrt>)
 target_include_directories(keelrt_simulated PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_compile_definitions(keelrt_simulated PRIVATE KEEL_REPLACED_SYMBOL="${open_backend}")
+target_compile_definitions(keelrt_simulated PRIVATE KEEL_REPLACED_SYMBOL="${open_backend}" KEEL_WRAPPED_PASS="${merge_products}")
 target_compile_options(keelrt_simulated PRIVATE -O1)
 target_link_libraries(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_LIBRARIES>)
-target_link_options(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_OPTIONS> LINKER:--wrap=${open_backend})
+target_link_options(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_OPTIONS> LINKER:--wrap=${open_backend}
+                                             LINKER:--wrap=${merge_products})
 set_target_properties(keelrt_simulated PROPERTIES OUTPUT_NAME keelrt LIBRARY_OUTPUT_DIRECTORY ${runtime_folder}/simulated)

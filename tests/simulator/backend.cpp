@@ -11,6 +11,7 @@
 #include "cpu/backend.h"
 #include "plan/tunable.h"
 #include "simulator/device.h"
+#include "simulator/planted_faults.h"
 #include "simulator/translation.h"
 
 namespace keel::simulator {
@@ -135,7 +136,7 @@ class SimulatedTarget final : public Target {
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
     gpu_->make_kernel(operation, weights);  // for its objections
-    return std::make_unique<SimulatedKernel>(*cpu_, operation);
+    return std::make_unique<SimulatedKernel>(*cpu_, with_planted_fault(operation));
   }
 
   void finish() override { cpu_->finish(); }

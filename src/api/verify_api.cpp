@@ -1,0 +1,108 @@
+// The function of verify.h, and a session as the subject of a verification.
+#include <cmath>
+#include <utility>
+
+#include "api/boundary.h"
+#include "api/input_parts.h"
+#include "api/session.h"
+#include "compiler/compile.h"
+#include "keelrt/verify.h"
+#include "onnx/strings.h"
+#include "verify/verify.h"
+
+namespace keel::api {
+
+class Session::Verified final : public keel::verify::Subject {
+ public:
+  Verified(Session& session, std::span<const KeelrtTensor> inputs) : session_(session), inputs_(inputs) {}
+
+  keel::verify::Tensors run(runtime::SegmentProbe& probe) override {
+    std::vector<KeelrtTensor> outputs(session_.outputs_.size());
+    started_ = declared_specs(session_.model_.graph);
+    session_.run_parts(inputs_, outputs, nullptr, {.probe = &probe, .variant_specs = &started_});
+    keel::verify::Tensors tensors;
+    for (const KeelrtTensor& output : outputs) {
+      const std::span<const int64_t> shape = shape_of(output);
+      const SharedBytes bytes{{static_cast<const char*>(output.data), output.bytes},
+                              std::shared_ptr<const KeelrtOwner>(output.owner)};
+      tensors.emplace_back(dtype_of(output), std::vector(shape.begin(), shape.end()), bytes);
+    }
+    return tensors;
+  }
+
+  std::optional<Module> take_started_module() override {
+    const std::optional<InputSpecs> specs = std::exchange(started_, std::nullopt);
+    return specs ? std::optional(session_.imported(*specs)) : std::nullopt;
+  }
+
+  [[nodiscard]] Graph legalised(Module module) const override {
+    const passes::Precisions precisions(session_.precision(), session_.options_.node_precisions, module.origins);
+    return compiler::legalised(std::move(module.graph), precisions, *session_.chosen_.backend);
+  }
+
+  [[nodiscard]] ModelPlan compiled(Module module) const override { return session_.compile(std::move(module)); }
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return session_.device_; }
+  [[nodiscard]] std::string output_name(size_t index) const override { return session_.outputs_.all()[index].name; }
+
+  // The coarsest that any node has.
+  [[nodiscard]] Precision precision() const override {
+    Precision coarsest = session_.precision();
+    if (session_.device_->info().is_host) return coarsest;
+    for (const NodePrecision& each : session_.options_.node_precisions) coarsest = std::max(coarsest, each.precision);
+    return coarsest;
+  }
+
+ private:
+  Session& session_;
+  std::span<const KeelrtTensor> inputs_;
+  std::optional<InputSpecs> started_;
+};
+
+keel::verify::Report Session::verify(std::span<const KeelrtTensor> inputs, double tolerance) {
+  if (const std::shared_ptr<Session> other = defaults_.session_for(inputs)) return other->verify(inputs, tolerance);
+  onnx::check_files_unchanged(model_);
+  // One table serves the runs and the reference, so that equal strings get equal numbers.
+  const onnx::RunStrings strings(*model_.strings);
+  std::optional<InputParts> parts;
+  Verified subject(*this, input_values_.is_plain() ? inputs : parts.emplace(input_values_, inputs).all());
+  return keel::verify::verify(subject, tolerance);
+}
+
+namespace {
+
+struct HeldReport {
+  explicit HeldReport(verify::Report given) : report(std::move(given)) {
+    for (const auto& [name, error, limit] : report.outputs) outputs.push_back({name.c_str(), error, limit});
+    raw = {static_cast<int32_t>(report.finding.verdict),
+           report.finding.text.c_str(),
+           report.finding.nodes.c_str(),
+           report.finding.kernel.c_str(),
+           static_cast<size_t>(report.kernels_checked),
+           outputs.size(),
+           outputs.data()};
+  }
+
+  verify::Report report;
+  std::vector<KeelrtOutputCheck> outputs;
+  KeelrtVerification raw{};
+};
+
+}  // namespace
+}  // namespace keel::api
+
+using namespace keel;
+using namespace keel::api;
+
+KeelrtStatus keelrt_verify(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count, double tolerance,
+                           const KeelrtVerification** verification, KeelrtOwner** owner) {
+  return guarded([&] {
+    given(verification, "verification") = nullptr;
+    given(owner, "owner") = nullptr;
+    if (!std::isfinite(tolerance) || tolerance < 0)
+      fail(ErrorCode::InvalidArgument, "the tolerance is {}, but must be a finite number from 0 up", tolerance);
+    const auto held = std::make_shared<const HeldReport>(
+        given(engine, "engine").verify(given(inputs, input_count, "inputs"), tolerance));
+    *owner = new KeelrtOwner{held, {}};
+    *verification = &held->raw;
+  });
+}

@@ -1,0 +1,72 @@
+#include "verify/kernel_oracle.h"
+
+#include <random>
+#include <set>
+
+#include "reference/primitives.h"
+#include "verify/difference.h"
+
+namespace keel::verify {
+namespace {
+
+DType widened(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
+
+Tensor disturbed(const Tensor& tensor, double noise, std::mt19937& random) {
+  if (noise == 0 || !is_float(tensor.dtype())) return tensor;
+  std::vector<double> elements = tensor.reals();
+  std::uniform_real_distribution<double> factor(1 - noise, 1 + noise);
+  for (double& element : elements) element *= factor(random);
+  return Tensor::of(DType::F64, tensor.shape(), elements).cast(tensor.dtype());
+}
+
+}  // namespace
+
+KernelOracle::KernelOracle(Ref root, SymbolValues symbols, Reader read) : root_(root), symbols_(symbols) {
+  const Graph& graph = root.graph();
+  std::set<int> producers{graph.values[root.id()].producer};
+  for (std::vector<ValueId> pending = root.node()->inputs; !pending.empty();) {
+    const Ref value(graph, pending.back());
+    pending.pop_back();
+    if (!value || operands_.contains(value.id())) continue;
+    if (const std::optional<Tensor> stored = value.is_constant() ? reference::evaluate_constant(value) : read(value)) {
+      operands_[value.id()] = stored->cast(widened(value.dtype()));
+    } else if (producers.insert(graph.values[value.id()].producer).second) {
+      pending.insert(pending.end(), value.node()->inputs.begin(), value.node()->inputs.end());
+    }
+  }
+  for (const int index : producers) nodes_.push_back(&graph.nodes[index]);
+}
+
+reference::Tensors KernelOracle::results(double noise) const {
+  const Graph& graph = root_.graph();
+  std::mt19937 random;
+  std::unordered_map<ValueId, Tensor> values;
+  for (const auto& [id, tensor] : operands_)
+    values[id] = disturbed(tensor, graph.values[id].constant ? 0 : noise, random);
+  for (const Node* node : nodes_) {
+    reference::Tensors inputs;
+    for (const ValueId input : node->inputs) inputs.push_back(values[input]);
+    if (is<op::Compact>(node->op)) return reference::compact(inputs[0]);
+    const auto& [dtype, shape] = graph.values[node->outputs[0]].type;
+    const bool rounds = is<op::Cast>(node->op) && node != root_.node();
+    values[node->outputs[0]] =
+        reference::evaluate(node->op, inputs, {rounds ? dtype : widened(dtype), shape}, symbols_).cast(widened(dtype));
+  }
+  return {values.at(root_.id())};
+}
+
+std::optional<Precision> KernelOracle::precision(Precision of_engine) const {
+  std::optional<Precision> coarsest;
+  const auto include = [&](ValueId id) {
+    const DType dtype = id == kAbsent ? DType::Bool : root_.graph().values[id].type.dtype;
+    if (is_float(dtype)) coarsest = coarser(coarsest.value_or(Precision::Fp32), dtype);
+  };
+  for (const Node* node : nodes_) {
+    for (const ValueId input : node->inputs) include(input);
+    include(node->outputs[0]);
+  }
+  const bool multiplies = is<op::MatMul, op::Conv, op::Attention>(root_.node()->op);
+  return coarsest == Precision::Fp32 && multiplies && of_engine != Precision::Fp32 ? Precision::Tf32 : coarsest;
+}
+
+}  // namespace keel::verify
