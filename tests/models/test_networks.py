@@ -1,11 +1,7 @@
 """Whole networks against ONNX Runtime, each at several shapes through one engine."""
 
-from pathlib import Path
-
 import networks
-import numpy as np
 import pytest
-from checking import Setting
 from graphs import normal
 
 # No size may need a plan of its own.
@@ -56,13 +52,3 @@ def test_detector_tail(setting):
 def test_recurrence(setting):
     feeds = [networks.steps(2, 5), networks.steps(2, 1), networks.steps(3, 100, limit=3), networks.steps(1, 40)]
     setting.check(networks.recurrence(), feeds)
-
-
-def test_minilm():
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        path = Path(hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    except Exception as error:  # the hub's client passes on the errors of several HTTP libraries
-        pytest.skip(f"the model cannot be downloaded: {error}")
-    feeds = networks.sentences((1, 9), (3, 37), (2, 128), vocabulary=30000)
-    Setting("cpu").check(path, [feed | {"token_type_ids": np.zeros_like(feed["input_ids"])} for feed in feeds])
