@@ -18,6 +18,7 @@ struct TargetTraits {
   IntegerKernels integer_kernels;
   bool narrow_matmul = false;       // whether it has a kernel for operation::NarrowMatMul
   bool expanded_depthwise = false;  // and for operation::ExpandedDepthwise
+  bool group_norms = false;         // and for operation::Norm::Grouping
 };
 
 // Makes the kernels of one plan. They outlive it.

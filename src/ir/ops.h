@@ -215,10 +215,13 @@ struct Softmax {
   bool operator==(const Softmax&) const = default;
 };
 
-// Along the last axis, with optional F32 scale and shift.
+// Along the last axis, with optional F32 scale and shift. With `groups`, x is [batch, ..., channels] instead, each
+// group of channels is normalised over a whole image, and the activation follows.
 struct Norm {
   float epsilon = 0;
   bool centred = true;
+  int64_t groups = 0;
+  Activation activation;
   bool operator==(const Norm&) const = default;
 };
 

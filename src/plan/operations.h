@@ -149,11 +149,20 @@ struct Attention {
 // mean is taken as 0. Accurate when the mean dwarfs the spread. x and y have the same type, or x is float32.
 // Operands: x, optional float32 scale, optional float32 shift, y.
 struct Norm {
+  // Each `pixels` rows are an image, over all of which each group of columns is normalised and then activated. It is
+  // centred, and only for TargetTraits::group_norms.
+  struct Grouping {
+    Dim pixels;
+    int64_t groups = 1;
+    Activation activation;
+  };
+
   DType input = DType::F32;
   DType output = DType::F32;
   Dim rows, columns;
   float epsilon = 0;
   bool centred = true;
+  std::optional<Grouping> grouping;
 };
 
 // Along each row. Operands: x, y.
