@@ -58,7 +58,8 @@ Module lowered(const Model& model, const std::vector<InputSpec>& inputs, int sym
                     .opset = model.opset,
                     .symbol_count = symbol_count,
                     .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * count_nodes(model)),
-                    .guesser = &guesser};
+                    .guesser = &guesser,
+                    .next_seed = uint64_t{model.seed} << 32};
   Builder builder(reference::fold);
   Values arguments;
   for (const InputSpec& input : inputs) {

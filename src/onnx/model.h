@@ -114,6 +114,7 @@ struct Model {
   std::vector<Declaration> overridable;  // the inputs left out, if the model's IR version lets a run give them
   int64_t ir_version = 0;
   Functions functions;
+  uint32_t seed = 0;  // for random operators without one: new at each load, and the same at each import
   DataFiles data_files;
   std::shared_ptr<StringTable> strings;  // every string of its constants and attributes
   std::string unread_constant;           // why one is not supported, which is told after the unsupported operators

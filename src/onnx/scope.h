@@ -21,6 +21,7 @@ struct ImportState {
   int depth = 0;     // of graphs and function calls
   Value run_number;  // an input after the model's own, once something needs it
   RankGuesser* guesser = nullptr;
+  uint64_t next_seed = 0;
 };
 
 class Scope {
