@@ -4,6 +4,7 @@
 include(CMakePackageConfigHelpers)
 
 set_target_properties(keelrt_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+set_target_properties(keelrt_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN:$ORIGIN/..")
 set_target_properties(keelrt PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 
 set(generated ${PROJECT_BINARY_DIR}/install)
@@ -12,11 +13,17 @@ write_basic_package_version_file(${generated}/keelrt-config-version.cmake COMPAT
 
 install(TARGETS keelrt EXPORT keelrt DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS keelrt_cli DESTINATION bin)
+install(TARGETS keelrt_onnxruntime DESTINATION lib/keelrt-onnxruntime)
+# Some releases of Microsoft's C# binding ask for this name on every system.
+file(CREATE_LINK libonnxruntime.so.1 ${generated}/onnxruntime.dll SYMBOLIC)
+install(FILES ${generated}/onnxruntime.dll DESTINATION lib/keelrt-onnxruntime)
 install(DIRECTORY include/keelrt DESTINATION include)
 install(EXPORT keelrt NAMESPACE keelrt:: FILE keelrt-config.cmake DESTINATION lib/cmake/keelrt)
 install(FILES ${generated}/keelrt-config-version.cmake DESTINATION lib/cmake/keelrt)
 install(FILES ${generated}/keelrt.pc DESTINATION lib/pkgconfig)
 install(FILES LICENSE DESTINATION share/doc/keelrt)
+
+add_custom_target(keelrt_installed DEPENDS keelrt keelrt_cli keelrt_onnxruntime)
 
 if(NOT KEELRT_PYTHON)
   return()
@@ -26,12 +33,16 @@ set_target_properties(keelrt_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 file(CONFIGURE OUTPUT ${generated}/python.map CONTENT "{ global: PyInit_*; local: *; };\n")
 target_link_options(keelrt_native PRIVATE LINKER:--version-script=${generated}/python.map)
 
+add_dependencies(keelrt_installed keelrt_python)
+
 set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 install(DIRECTORY src/python/keelrt DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
 install(FILES src/python/_keelrt_command.py DESTINATION . ${in_wheel})
 install(DIRECTORY include/keelrt DESTINATION keelrt/include ${in_wheel})
 install(TARGETS keelrt_native DESTINATION keelrt ${in_wheel})
 install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
+# A wheel cannot hold links.
+install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP)
 install(TARGETS keelrt_cli DESTINATION keelrt/bin ${in_wheel})
 
 get_property(gpu_images GLOBAL PROPERTY KEEL_CUDA_IMAGES)

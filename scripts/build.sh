@@ -9,10 +9,5 @@ cd "$KEELRT_ROOT"
 preset=${1:-release}
 targets=("${@:2}")
 
-# A CUTLASS kernel takes up to 4 GB to compile.
-memory_jobs=$(awk '/^MemAvailable/ { print int($2 / 4000000) }' /proc/meminfo)
-jobs=$(nproc)
-((memory_jobs >= jobs)) || jobs=$((memory_jobs > 1 ? memory_jobs : 1))
-
 cmake --preset "$preset"
-cmake --build --preset "$preset" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" --target "${targets[@]:-all}"
+cmake --build --preset "$preset" --parallel "$(scripts/jobs.sh)" --target "${targets[@]:-all}"

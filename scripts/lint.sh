@@ -14,9 +14,9 @@ check() {
 clang_format() {
   git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 }
-# Headers are checked through the files that include them.
+# Headers are checked through the files that include them. tests/bindings is not part of the build.
 clang_tidy() {
-  git ls-files -z '*.c' '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "build/$1" 2>&1 |
+  git ls-files -z '*.c' '*.cpp' ':!tests/bindings' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "build/$1" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 

@@ -1,0 +1,46 @@
+// Runs the public methods of one class of tests. tests/bindings/test_csharp.py starts it.
+//
+//     Tests CLASS MODELS_FOLDER DEVICE
+
+using System.Reflection;
+
+Type suite = Type.GetType(args[0], throwOnError: true)!;
+int failures = 0;
+foreach (MethodInfo test in suite.GetMethods(BindingFlags.Public | BindingFlags.Instance | BindingFlags.DeclaredOnly))
+{
+    try
+    {
+        test.Invoke(Activator.CreateInstance(suite, args[1], args[2]), null);
+        Console.WriteLine($"passed {test.Name}");
+    }
+    catch (TargetInvocationException error)
+    {
+        Console.WriteLine($"FAILED {test.Name}: {error.InnerException}");
+        failures++;
+    }
+}
+return failures == 0 ? 0 : 1;
+
+internal static class Expect
+{
+    public static void Equal<T>(T actual, T expected)
+    {
+        if (!Equals(actual, expected)) throw new Exception($"got {actual}, expected {expected}");
+    }
+
+    public static void Items<T>(IEnumerable<T>? actual, params T[] expected) =>
+        Equal(string.Join(", ", actual ?? throw new Exception("got null")), string.Join(", ", expected));
+
+    public static TError Throws<TError>(string part, Action action) where TError : Exception
+    {
+        try
+        {
+            action();
+        }
+        catch (TError error) when (error.Message.Contains(part))
+        {
+            return error;
+        }
+        throw new Exception($"nothing was thrown; expected \"{part}\"");
+    }
+}

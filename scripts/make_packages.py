@@ -1,0 +1,134 @@
+"""Makes the wheel, the tarball and the NuGet package from a finished build. scripts/release.sh builds, then runs this.
+
+The packages appear in the output folder only once all of them are whole and have passed their checks.
+"""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from release_tools import ROOT, ReleaseError, dotnet, run
+
+PLATFORM = "manylinux_2_28_x86_64"
+GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux-x86-64)\.so\.\d")
+PROVIDERS = ("CPU", "CUDA", "Tensorrt")
+
+
+def binaries(tree: Path) -> Iterator[Path]:
+    for path in sorted(tree.rglob("*")):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                is_binary = file.read(4) == b"\x7fELF"
+            if is_binary:
+                yield path
+
+
+def exported(library: Path) -> set[str]:
+    rows = (line.split() for line in run("x86_64-conda-linux-gnu-nm", "-D", "--defined-only", library).splitlines())
+    return {name for _, kind, name in rows if kind != "A"}  # Those of kind A are version nodes.
+
+
+def api_of(library: Path) -> set[str]:
+    """The symbols that a shared library of ours is to export."""
+    if library.name.startswith("_native"):
+        return {"PyInit__native"}
+    if "onnxruntime" in library.name:
+        return {"OrtGetApiBase", *(f"OrtSessionOptionsAppendExecutionProvider_{name}" for name in PROVIDERS)}
+    headers = "".join(header.read_text() for header in (ROOT / "include/keelrt").glob("*.h"))
+    return set(re.findall(r"^KEELRT_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
+
+
+def check_binary(binary: Path) -> None:
+    needed = run("patchelf", "--print-needed", binary).split()
+    if foreign := [name for name in needed if name != "libkeelrt.so" and not GLIBC.fullmatch(name)]:
+        raise ReleaseError(f"{binary.name} needs {', '.join(foreign)}, but may need only glibc")
+    if ".so" in binary.suffixes and (found := exported(binary)) != (api := api_of(binary)):
+        raise ReleaseError(
+            f"{binary.name} does not export just its API. Extra: {sorted(found - api)}. Missing: {sorted(api - found)}"
+        )
+
+
+def check_size(path: Path, limit: float) -> None:
+    if (size := path.stat().st_size / 1e6) > limit:
+        raise ReleaseError(f"{path.name} is {size:.2f} MB, which is past its limit of {limit:g} MB")
+
+
+def install(build: Path, tree: Path, component: str) -> None:
+    run("cmake", "--install", build, "--prefix", tree, "--component", component, "--strip", env={"DESTDIR": ""})
+    for binary in binaries(tree):
+        # The compiler adds its own folder. RUNPATH, unlike RPATH, also lets LD_LIBRARY_PATH choose a library.
+        folders = run("patchelf", "--print-rpath", binary).strip().split(":")
+        relative = ":".join(folder for folder in folders if folder.startswith("$ORIGIN"))
+        run("patchelf", "--remove-rpath", binary)
+        if relative:
+            run("patchelf", "--set-rpath", relative, binary)
+        check_binary(binary)
+
+
+def make_wheel(build: Path, work: Path, output: Path) -> Path:
+    """The same files and metadata as `pip wheel` gives, without configuring the build again."""
+    tree = work / "wheel"
+    install(build, tree, "wheel")
+    if not (tree / "keelrt/_native.abi3.so").exists():
+        raise ReleaseError(f"{build} has no Python module for the stable ABI. Configure it with -DKEELRT_PYTHON=ON.")
+    metadata = "import sys, scikit_build_core.build as backend; backend.prepare_metadata_for_build_wheel(sys.argv[1])"
+    run(sys.executable, "-c", metadata, tree, cwd=ROOT)
+    run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", work)
+    repair = ("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", output, *work.glob("*.whl"))
+    run(sys.executable, "-m", "auditwheel", *repair)
+    return next(output.glob("*.whl"))
+
+
+def make_tarball(tree: Path, name: str, output: Path) -> None:
+    tree = tree.rename(tree.with_name(name))
+    run("tar", "czf", output / f"{name}.tar.gz", "--sort=name", "--owner=0", "--group=0", "-C", tree.parent, name)
+
+
+def make_nuget_package(library: Path, version: str, work: Path, output: Path) -> None:
+    # Through the environment, since MSBuild would split a property on the command line at a comma in a path.
+    settings = {"NativeLibrary": str(library), "Version": version, "PackageOutputPath": str(output)}
+    dotnet("pack", ROOT / "bindings/csharp/KeelRT", env={**settings, "ArtifactsPath": str(work / "dotnet")})
+
+
+def make_packages(build: Path, output: Path, library_limit: float, wheel_limit: float) -> None:
+    if not (build / "cmake_install.cmake").exists():
+        raise ReleaseError(f"{build} is not a CMake build folder")
+    output.mkdir(parents=True, exist_ok=True)
+    # Finished files are moved within one file system, so none is ever seen in part.
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory(dir=output, prefix=".") as hidden:
+        work, pending = Path(scratch), Path(hidden)
+        tree = work / "tree"
+        install(build, tree, "Unspecified")
+        library = tree / "lib/libkeelrt.so"
+        check_size(library, library_limit)
+        wheel = make_wheel(build, work, pending)
+        check_size(wheel, wheel_limit)
+        version = wheel.name.split("-")[1]
+        make_nuget_package(library, version, work, pending)
+        print(run(tree / "bin/keelrt", "--version").strip())
+        print(f"{library.stat().st_size / 1e6:6.2f} MB  {library.name}")
+        make_tarball(tree, f"keelrt-{version}-linux-x86_64", pending)
+        for package in sorted(pending.iterdir()):
+            print(f"{package.stat().st_size / 1e6:6.2f} MB  {output / package.name}")
+            os.replace(package, output / package.name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--library-limit", type=float, default=20, metavar="MB")
+    parser.add_argument("--wheel-limit", type=float, default=25, metavar="MB")
+    options = parser.parse_args()
+    try:
+        make_packages(options.build.absolute(), options.output.absolute(), options.library_limit, options.wheel_limit)
+    except (ReleaseError, OSError) as error:
+        sys.exit(f"The release failed: {error}")
+
+
+if __name__ == "__main__":
+    main()

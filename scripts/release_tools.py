@@ -1,0 +1,49 @@
+"""The programs of environment-release.yml, which is installed on first use, and a way to run any program."""
+
+import functools
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class ReleaseError(Exception):
+    pass
+
+
+def run(*command: object, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:
+    """Returns what the command printed, or fails with it. `env` is added to this process's environment."""
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, env={**os.environ, **(env or {})}, cwd=cwd, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode != 0:
+        raise ReleaseError(f"{shlex.join(words)} failed with status {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+@functools.cache
+def tools() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    prefix = Path(os.environ.get("KEELRT_RELEASE_ENV") or cache / "keelrt/release").absolute()
+    run(ROOT / "scripts/conda-env.sh", ROOT / "environment-release.yml", prefix)
+    return prefix
+
+
+def dotnet(*arguments: object, env: Mapping[str, str] | None = None) -> str:
+    """Runs the .NET SDK without telemetry, and without build servers that would outlive it."""
+    root = tools() / "lib/dotnet"
+    settings = {
+        "DOTNET_ROOT": str(root),
+        "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
+        "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE": "1",
+        "DOTNET_GENERATE_ASPNET_CERTIFICATE": "0",
+        "DOTNET_NOLOGO": "1",
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+        "MSBUILDDISABLENODEREUSE": "1",
+        "UseSharedCompilation": "false",
+    }
+    return run(root / "dotnet", *arguments, env={**settings, **(env or {})})

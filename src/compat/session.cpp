@@ -1,0 +1,232 @@
+#include "compat/session.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "base/os_file.h"
+#include "compat/table.h"
+#include "keelrt/build.h"
+#include "keelrt/model.h"
+
+struct OrtPrepackedWeightsContainer {};
+
+namespace keel::compat {
+namespace {
+
+struct Source {
+  const char* path;
+  std::string_view bytes;
+
+  [[nodiscard]] bool is_engine_file() const {
+    constexpr std::string_view kMagic = "\x89KEELENG";
+    if (path == nullptr) return bytes.starts_with(kMagic);
+    // Reading a pipe here would take its first bytes away.
+    std::error_code unreadable;
+    if (!std::filesystem::is_regular_file(path, unreadable)) return false;
+    std::string start(kMagic.size(), '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    return start == kMagic;
+  }
+};
+
+Logger logger_for(const OrtEnv& env, const Logger& own) {
+  Logger logger = own.function != nullptr ? own : env.logger;
+  logger.least_severity = own.least_severity >= 0 ? own.least_severity : env.logger.least_severity;
+  logger.id = !own.id.empty() ? own.id : env.logger.id;
+  return logger;
+}
+
+bool is_on(const OrtSessionOptions& options, const std::string& key) {
+  return options.config.contains(key) && options.config.at(key) == "1";
+}
+
+std::vector<ProviderChoice> providers_of(const OrtSessionOptions& options) {
+  std::vector<ProviderChoice> choices = options.providers;
+  if (choices.empty() && options.prefers_gpu) choices = {{.provider = Provider::Cuda}, {.provider = Provider::Cpu}};
+  if (choices.empty()) choices = {{.provider = Provider::Cpu}};
+  if (choices[0].provider != Provider::Cpu && is_on(options, "session.disable_cpu_ep_fallback")) {
+    std::erase_if(choices, [](const ProviderChoice& choice) { return choice.provider == Provider::Cpu; });
+  }
+  return choices;
+}
+
+// Not keelrt_engine_save(), which refuses the ending .onnx that programs choose for this file.
+void save(const KeelrtEngine* engine, const std::string& path) {
+  const void* data = nullptr;
+  size_t bytes = 0;
+  KeelrtOwner* owner = nullptr;
+  check(keelrt_engine_serialize(engine, &data, &bytes, &owner));
+  const std::shared_ptr<KeelrtOwner> held(owner, keelrt_release);
+  try {
+    os::replace_file(path,
+                     [&](std::ostream& file) { file << std::string_view(static_cast<const char*>(data), bytes); });
+  } catch (const std::exception& error) {
+    refuse(ORT_FAIL, "{}: {}", path, error.what());
+  }
+}
+
+OrtMemoryInfo memory_for(const ProviderChoice& choice) {
+  if (choice.provider == Provider::Cpu) return {};
+  return {.kind = OrtMemoryInfo::Kind::Cuda, .id = choice.device_id};
+}
+
+// KeelRT's form of the overrides. It points into the options.
+struct Overrides {
+  explicit Overrides(const OrtSessionOptions& options) {
+    for (const auto& [name, size] : options.sizes_by_name) dims.push_back({name.c_str(), nullptr, size});
+    for (const auto& [name, size] : options.sizes_by_denotation) dims.push_back({nullptr, name.c_str(), size});
+    for (const auto& [name, value] : options.initializers) initializers.push_back(Views().of(value, name.c_str()));
+    raw = {dims.data(), dims.size(), initializers.data(), initializers.size()};
+  }
+
+  std::vector<KeelrtDimOverride> dims;
+  std::vector<KeelrtTensor> initializers;
+  KeelrtOverrides raw{};
+};
+
+KeelrtStatus tune(const Source& source, const KeelrtEngineOptions& options, const ProviderChoice& choice,
+                  KeelrtEngine** engine) {
+  std::vector<KeelrtShapeRange> ranges;
+  for (const ProfileShapes& shapes : choice.shapes) {
+    KeelrtShapeRange& range = ranges.emplace_back(
+        KeelrtShapeRange{shapes.input.c_str(), shapes.profile, static_cast<int32_t>(shapes.opt.size())});
+    std::ranges::copy(shapes.min, std::begin(range.min));
+    std::ranges::copy(shapes.opt, std::begin(range.opt));
+    std::ranges::copy(shapes.max, std::begin(range.max));
+  }
+  if (!choice.timing_cache.empty()) {
+    std::filesystem::create_directories(std::filesystem::path(choice.timing_cache).parent_path());
+  }
+  const KeelrtBuildOptions build{.struct_size = sizeof(KeelrtBuildOptions),
+                                 .shapes = ranges.data(),
+                                 .shape_count = ranges.size(),
+                                 .has_level = choice.level.has_value(),
+                                 .level = choice.level.value_or(0),
+                                 .has_workspace_limit = choice.workspace_limit.has_value(),
+                                 .workspace_limit = choice.workspace_limit.value_or(0),
+                                 .timing_cache = choice.timing_cache.c_str(),
+                                 .engine_cache = choice.engine_cache.c_str()};
+  if (source.path != nullptr) return keelrt_build_from_file(source.path, &options, &build, engine);
+  return keelrt_build_from_memory(source.bytes.data(), source.bytes.size(), &options, &build, engine);
+}
+
+KeelrtStatus load(const Source& source, KeelrtEngineOptions options, const ProviderChoice& choice,
+                  KeelrtEngine** engine) {
+  const std::string name = memory_for(choice).device();
+  options.device = name.c_str();
+  if (choice.provider != Provider::Cpu) {
+    KeelrtDevice* device = nullptr;
+    if (const KeelrtStatus status = keelrt_device_open(options.device, &device); status != KEELRT_OK) return status;
+    // An engine file brings its own precision, which the default does not override.
+    if (!choice.use_tf32) {
+      options.precision = "fp32";
+    } else if (keelrt_device_info(device)->has_tf32 && !source.is_engine_file()) {
+      options.precision = "tf32";
+    }
+    if (!choice.half_precision.empty()) options.precision = choice.half_precision.c_str();
+  }
+  if (choice.provider == Provider::TensorRt) return tune(source, options, choice, engine);
+  if (source.path != nullptr) return keelrt_engine_from_file(source.path, &options, engine);
+  return keelrt_engine_from_memory(source.bytes.data(), source.bytes.size(), &options, engine);
+}
+
+OrtSession* from_file(const OrtEnv& env, const std::string& path, const OrtSessionOptions* options) {
+  return new OrtSession(env, options != nullptr ? *options : OrtSessionOptions(), path.c_str(), {});
+}
+
+OrtSession* from_bytes(const OrtEnv& env, const void* bytes, size_t size, const OrtSessionOptions* options) {
+  const std::span model = items(static_cast<const char*>(bytes), size);
+  return new OrtSession(env, options != nullptr ? *options : OrtSessionOptions(), nullptr,
+                        {model.data(), model.size()});
+}
+
+}  // namespace
+
+void add_session(Table& table) {
+  using Options = const OrtSessionOptions*;
+  // Sessions do not share their packed weights.
+  using Weights = OrtPrepackedWeightsContainer;
+  table.offer_create<Slot::CreatePrepackedWeightsContainer, Weights>();
+  table.offer_release<Slot::ReleasePrepackedWeightsContainer, Weights>();
+  table.offer<Slot::CreateSession>([](const OrtEnv& env, const std::string& path, Options options, OrtSession*& out) {
+    out = from_file(env, path, options);
+  });
+  table.offer<Slot::CreateSessionWithPrepackedWeightsContainer>(
+      [](const OrtEnv& env, const std::string& path, Options options, Weights* /*weights*/, OrtSession*& out) {
+        out = from_file(env, path, options);
+      });
+  table.offer<Slot::CreateSessionFromArray>([](const OrtEnv& env, const void* bytes, size_t size, Options options,
+                                               OrtSession*& out) { out = from_bytes(env, bytes, size, options); });
+  table.offer<Slot::CreateSessionFromArrayWithPrepackedWeightsContainer>(
+      [](const OrtEnv& env, const void* bytes, size_t size, Options options, Weights* /*weights*/, OrtSession*& out) {
+        out = from_bytes(env, bytes, size, options);
+      });
+  table.offer_release<Slot::ReleaseSession, OrtSession>();
+  table.offer<Slot::SessionGetProfilingStartTimeNs>(
+      [](const OrtSession& session, uint64_t& out) { out = session.profile ? session.profile->start_time_ns() : 0; });
+  table.offer<Slot::SessionEndProfiling>([](OrtSession& session, OrtAllocator& allocator, char*& out) {
+    out = hand_out_text(allocator, session.profile ? session.profile->finish() : "");
+  });
+}
+
+}  // namespace keel::compat
+
+using namespace keel;
+using namespace keel::compat;
+
+OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, const char* path, std::string_view bytes)
+    : logger(logger_for(env, options.logger)) {
+  if (is_on(options, "ep.context_enable")) refuse(ORT_NOT_IMPLEMENTED, "KeelRT does not write ep.context models");
+  // The engine file would take the place of a model that other programs can read.
+  if (std::error_code absent; path != nullptr && std::filesystem::equivalent(path, options.saved_model_path, absent)) {
+    refuse(ORT_INVALID_ARGUMENT, "the optimised model's path is that of the model, {}; choose another", path);
+  }
+  const Overrides overrides(options);
+  const KeelrtEngineOptions common{
+      .struct_size = sizeof(KeelrtEngineOptions),
+      .threads = std::max(options.has_own_threads ? options.threads : env.threads, 0),
+      .on_notice = [](void* to, const char* text) { static_cast<Logger*>(to)->log(ORT_LOGGING_LEVEL_WARNING, text); },
+      .user_data = &logger,
+      .overrides = &overrides.raw};
+
+  const std::vector<ProviderChoice> choices = providers_of(options);
+  std::string passed_over;
+  for (const ProviderChoice& choice : choices) {
+    KeelrtEngine* loaded = nullptr;
+    const KeelrtStatus status = load({path, bytes}, common, choice, &loaded);
+    engine.reset(loaded);
+    if (status == KEELRT_DEVICE_UNAVAILABLE && &choice != &choices.back()) {
+      if (passed_over.empty())
+        passed_over = formatted("{} cannot be: {}", name_of(choice.provider), keelrt_last_error());
+      continue;
+    }
+    check(status);
+    const char* name = name_of(choice.provider);
+    if (!passed_over.empty())
+      logger.log(ORT_LOGGING_LEVEL_WARNING, formatted("{} is used, because {}", name, passed_over));
+    if (!choice.ignored.empty()) {
+      logger.log(ORT_LOGGING_LEVEL_WARNING,
+                 formatted("KeelRT ignores these options of {}: {}", name, joined(choice.ignored, ", ")));
+    }
+    memory = memory_for(choice);
+    stream = choice.stream;
+    break;
+  }
+
+  const KeelrtEngineInfo& info = *keelrt_engine_info(engine.get());
+  logger.log(ORT_LOGGING_LEVEL_INFO,
+             formatted("the session runs on {} ({}) in {}", info.device, info.device_name, info.precision));
+  if (!options.saved_model_path.empty()) save(engine.get(), options.saved_model_path);
+  if (options.profile_prefix) profile = std::make_unique<Profile>(*options.profile_prefix, logger);
+}
+
+void OrtSession::require_reach(const OrtMemoryInfo& wanted, const char* role, std::string_view name) const {
+  if (!wanted.is_on_gpu() || (memory.is_on_gpu() && memory.id == wanted.id)) return;
+  refuse(ORT_INVALID_ARGUMENT, "the {}{} is on {}, but the session runs on {}", role,
+         name.empty() ? "" : formatted(" \"{}\"", name), wanted.device(), memory.device());
+}
+
+void OrtSession::follow_stream() const {
+  if (stream != nullptr) check(keelrt_device_wait_for_stream(open_device(memory), stream));
+}
