@@ -2,38 +2,40 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx.defs
 
 TABLES = Path(__file__).resolve().parent.parent / "src/onnx/operators"
 ROW = re.compile(r'^ +\{"([\w.]+)", [\w<>:]+\},$', re.MULTILINE)
-MICROSOFT = "com.microsoft."
+DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 
 OPENING = """# Operators
 
-KeelRT reads the default domain from opset 7 on, and functions that a model defines itself. Every operator here runs on
-the CPU and on the GPU. A model with any other is refused with one message that lists them all; so is an attribute that
-an operator does not support. [Limits](limits.md) has the exceptions. `scripts/list_operators.py` writes this page.
+KeelRT reads the default domain from opset 7 on, `ai.onnx.ml`, the `com.microsoft` operators below, and functions that a
+model defines itself. Every operator here works with the CPU and with the GPU. Those of the family "text", and Cast and
+Unique on strings, are [steps on the host](values.md#strings); all others run on the device. A model with any other
+operator is refused with one message that lists them all; so is an attribute that an operator does not support.
+[Limits](limits.md) has the exceptions. `scripts/list_operators.py` writes this page.
 """
 
 
+def in_domain(domain: str, names: Iterable[str]) -> list[str]:
+    parts = (name.rpartition(".") for name in names)
+    return sorted(operator for its_domain, _, operator in parts if its_domain == domain)
+
+
 def page() -> str:
-    families = {path.stem: sorted(ROW.findall(path.read_text())) for path in sorted(TABLES.glob("*.cpp"))}
-    lines = [OPENING, "| Family | Default domain | com.microsoft |", "|---|---|---|"]
+    families = {path.stem: ROW.findall(path.read_text()) for path in sorted(TABLES.glob("*.cpp"))}
+    lines = [OPENING, "| Family | Default domain | ai.onnx.ml | com.microsoft |", "|---|---|---|---|"]
     for family, names in families.items():
-        standard = ", ".join(name for name in names if not name.startswith(MICROSOFT))
-        microsoft = ", ".join(name.removeprefix(MICROSOFT) for name in names if name.startswith(MICROSOFT))
         if names:
-            lines.append(f"| {family.replace('_', ' ')} | {standard} | {microsoft} |")
-    known = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
+            cells = " | ".join(", ".join(in_domain(domain, names)) for domain in DOMAINS)
+            lines.append(f"| {family.replace('_', ' ')} | {cells} |")
+    known = {f"{schema.domain}.{schema.name}".lstrip(".") for schema in onnx.defs.get_all_schemas()}
     missing = ", ".join(sorted(known.difference(*families.values())))
-    lines += [
-        "",
-        "## Not supported",
-        "",
-        textwrap.fill(f"Of the default domain: {missing}. No operator of ai.onnx.ml.", 120),
-    ]
+    lines += ["", "## Not supported", "", textwrap.fill(f"Of the operators that ONNX defines: {missing}.", 120)]
     return "\n".join(lines)
 
 

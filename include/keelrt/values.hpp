@@ -13,6 +13,8 @@ inline constexpr auto kMap = static_cast<DType>(KEELRT_MAP);
 inline constexpr auto kOptional = static_cast<DType>(KEELRT_OPTIONAL);
 inline constexpr auto kNone = static_cast<DType>(KEELRT_NONE);
 
+inline bool holds_numbers(DType dtype) { return dtype != kString && dtype < kSequence; }
+
 // An input that is not a tensor of numbers. It holds its strings and its list of parts, but not the numbers that those
 // parts point at. It converts to a view by slicing, and copies share what they hold.
 class Value : public TensorView {

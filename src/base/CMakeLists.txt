@@ -18,6 +18,7 @@ keel_layer(base
     scalar_names.cpp
     tensor.cpp
     thread_pool.cpp
+    unicode.cpp
   USES Threads::Threads ${CMAKE_DL_LIBS})
 
 # Used as a header, so nothing of it is needed at run time. Checksums cover whole models, so even a debug build optimises it.

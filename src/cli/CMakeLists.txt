@@ -17,6 +17,7 @@ add_executable(keelrt_cli
   run.cpp
   shapes.cpp
   tensor_files.cpp
+  values.cpp
   trtexec/command.cpp
   trtexec/exports.cpp
   trtexec/flags.cpp

@@ -41,12 +41,18 @@ std::array<Statistic, 7> statistics(std::span<const double> sorted) {
 
 std::vector<double> time_runs(const Engine& engine, std::span<const TensorView> inputs, std::span<TensorView> outputs,
                               const BenchArguments& bench) {
-  for (const Stopwatch warming; warming.milliseconds() < bench.warm_up_seconds * 1e3;) engine.run_into(inputs, outputs);
+  // Only tensors of numbers can be written into buffers.
+  const bool reuses = std::ranges::all_of(engine.outputs(), holds_numbers, &TensorInfo::dtype);
+  const Location location = bench.copies ? Location::Host : Location::Device;
+  const auto run_once = [&] {
+    reuses ? engine.run_into(inputs, outputs) : static_cast<void>(engine.run(inputs, {}, location));
+  };
+  for (const Stopwatch warming; warming.milliseconds() < bench.warm_up_seconds * 1e3;) run_once();
   std::vector<double> times;
   const Stopwatch total;
   do {
     const Stopwatch run;
-    engine.run_into(inputs, outputs);
+    run_once();
     times.push_back(run.milliseconds());
   } while (bench.runs > 0 ? std::ssize(times) < bench.runs : total.milliseconds() < bench.seconds * 1e3);
   std::ranges::sort(times);
@@ -128,8 +134,10 @@ void bench_command(const ModelArguments& model, const InputArguments& input_argu
 
   const Location location = bench.copies ? Location::Host : Location::Device;
   std::vector<Tensor> placed;
-  for (const TensorView& input : sources.complete(engine.inputs())) placed.push_back(engine.copy(input, location));
-  const std::vector<TensorView> inputs(placed.begin(), placed.end());
+  std::vector<TensorView> inputs = sources.complete(engine.inputs());
+  for (TensorView& input : inputs) {
+    if (holds_numbers(input.dtype())) input = placed.emplace_back(engine.copy(input, location));
+  }
 
   const Stopwatch first_run;
   const std::vector<Tensor> results = engine.run(inputs, {}, location);

@@ -12,7 +12,11 @@ size_t byte_count(DType dtype, std::span<const int64_t> shape) {
 std::string shape_text(std::span<const int64_t> shape) { return shape.empty() ? "scalar" : joined(shape, "x"); }
 
 std::string describe(const TensorView& tensor) {
-  return formatted("{}: {} {}", tensor.name(), to_string(tensor.dtype()), shape_text(tensor.shape()));
+  if (tensor.dtype() == kNone) return formatted("{}: no value", tensor.name());
+  if (tensor.dtype() == kSequence) return formatted("{}: sequence of {}", tensor.name(), tensor.size());
+  if (tensor.dtype() == kMap) return formatted("{}: map of {}", tensor.name(), parts_of(tensor)[0].size());
+  return formatted("{}: {} {}", tensor.name(), tensor.dtype() == kString ? "string" : to_string(tensor.dtype()),
+                   shape_text(tensor.shape()));
 }
 
 }  // namespace keelrt::cli

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "keelrt/keelrt.hpp"
+#include "keelrt/values.hpp"
 
 namespace keelrt::cli {
 
@@ -18,6 +18,7 @@ struct HostTensor {
   DType dtype{};
   Shape shape;
   std::vector<std::byte> data;
+  std::shared_ptr<const std::vector<std::string>> strings;  // what `data` points at, if it holds strings
 
   [[nodiscard]] TensorView view() const { return {name.c_str(), dtype, shape, data.data(), data.size()}; }
 };

@@ -110,6 +110,7 @@ Shape Inputs::choose_shape(const TensorInfo& input, std::span<const TensorInfo> 
   const auto range = profile_.find(input.name);
   const Shape* usual = range != profile_.end() ? &range->second.opt : nullptr;
   if (!input.shape && usual != nullptr) return *usual;
+  if (!holds_numbers(input.dtype)) return {};
   if (!input.shape) reject("the model declares no shape for it, so give one with --shapes");
 
   // An axis has the size that another input gives to its name.

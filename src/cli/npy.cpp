@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/checked.h"
+#include "base/unicode.h"
 #include "cli/bytes.h"
 
 namespace keelrt::cli {
@@ -52,8 +53,8 @@ DType parse_type(std::string_view text) {
   const std::string_view code = trimmed(text, "<>|=");
   const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::code);
   if (found != kTypeCodes.end()) return found->dtype;
-  if (code.starts_with('O')) reject("it holds pickled Python objects, not plain numbers");
-  if (code.starts_with('U') || code.starts_with('S')) reject("it holds strings, not numbers");
+  if (code.starts_with('O')) reject("it holds pickled Python objects, not plain numbers or strings");
+  if (code.starts_with('U') || code.starts_with('S')) return kString;
   reject("its element type \"{}\" is not supported", text);
 }
 
@@ -70,8 +71,45 @@ Shape parse_shape(std::string_view header) {
   return shape;
 }
 
-void copy_from_column_major(const char* source, HostTensor& tensor) {
-  const size_t width = size_of(tensor.dtype);
+// Every string has the same number of characters, and is filled up with nulls.
+size_t character_bytes(std::string_view type) {
+  return type.find('U') != std::string_view::npos ? sizeof(char32_t) : 1;
+}
+
+size_t element_bytes(DType dtype, std::string_view type) {
+  if (dtype != kString) return size_of(dtype);
+  const int64_t characters = parse_count(trimmed(type, "<>|=US")).value_or(0);
+  if (characters == 0) reject("its element type \"{}\" is not supported", type);
+  return keel::checked_mul(characters, character_bytes(type));
+}
+
+void decode_strings(HostTensor& tensor, size_t width, bool is_unicode) {
+  const auto strings = std::make_shared<std::vector<std::string>>();
+  for (size_t offset = 0; offset < tensor.data.size(); offset += width) {
+    std::u32string wide(is_unicode ? width / sizeof(char32_t) : 0, U'\0');
+    std::string& text = strings->emplace_back(reinterpret_cast<const char*>(&tensor.data[offset]), width);
+    std::memcpy(wide.data(), text.data(), std::span(wide).size_bytes());
+    if (is_unicode) text = keel::encoded_text(wide);
+    text.erase(text.find_last_not_of('\0') + 1);
+  }
+  std::vector<KeelrtString> array;
+  for (const std::string& text : *strings) array.push_back({text.data(), text.size()});
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(array));
+  tensor.data.assign(bytes.begin(), bytes.end());
+  tensor.strings = strings;
+}
+
+std::string header_for(std::string_view code, std::span<const int64_t> shape) {
+  std::string header = formatted("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
+                                 joined(shape, ", "), shape.size() == 1 ? "," : "");
+  // The elements start at a multiple of 64 bytes.
+  constexpr int64_t kPrefixBytes = kMark.size() + 4;
+  header.resize(keel::round_up(kPrefixBytes + std::ssize(header) + 1, 64) - kPrefixBytes, ' ');
+  header.back() = '\n';
+  return std::string(kMark) + little_endian(1, 2) + little_endian(header.size(), 2) + header;
+}
+
+void copy_from_column_major(const char* source, HostTensor& tensor, size_t width) {
   Shape strides{1};
   for (const int64_t size : tensor.shape) strides.push_back(strides.back() * size);
   for (size_t element = 0; element * width < tensor.data.size(); ++element) {
@@ -84,8 +122,7 @@ void copy_from_column_major(const char* source, HostTensor& tensor) {
   }
 }
 
-void swap_bytes(HostTensor& tensor) {
-  const size_t width = size_of(tensor.dtype);
+void swap_bytes(HostTensor& tensor, size_t width) {
   for (size_t offset = 0; offset < tensor.data.size(); offset += width) {
     std::ranges::reverse(std::span(tensor.data).subspan(offset, width));
   }
@@ -105,27 +142,36 @@ HostTensor read_npy(std::string_view file) {
   HostTensor tensor{.dtype = parse_type(type), .shape = parse_shape(header)};
 
   const std::string_view elements = reader.rest();
-  const size_t bytes = byte_count(tensor.dtype, tensor.shape);
+  const bool is_text = tensor.dtype == kString;
+  const size_t width = element_bytes(tensor.dtype, type);
+  const size_t bytes = keel::checked_mul(keel::checked_product(tensor.shape), width);
   if (elements.size() != bytes) {
     reject("it is {}: {} {} takes {} bytes, but {} are there", elements.size() < bytes ? "truncated" : "too long",
-           to_string(tensor.dtype), shape_text(tensor.shape), bytes, elements.size());
+           is_text ? "string" : to_string(tensor.dtype), shape_text(tensor.shape), bytes, elements.size());
   }
   const std::span<const std::byte> source = std::as_bytes(std::span(elements));
   tensor.data.assign(source.begin(), source.end());
-  if (value_of(header, "fortran_order").starts_with("True")) copy_from_column_major(elements.data(), tensor);
-  if (type.starts_with('>')) swap_bytes(tensor);
+  if (value_of(header, "fortran_order").starts_with("True")) copy_from_column_major(elements.data(), tensor, width);
+  if (type.starts_with('>')) swap_bytes(tensor, is_text ? character_bytes(type) : width);
+  if (is_text) decode_strings(tensor, width, character_bytes(type) > 1);
   return tensor;
 }
 
 std::string npy_header(DType dtype, std::span<const int64_t> shape) {
-  std::string header = formatted("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 std::ranges::find(kTypeCodes, dtype, &TypeCode::dtype)->code, joined(shape, ", "),
-                                 shape.size() == 1 ? "," : "");
-  // The elements start at a multiple of 64 bytes.
-  constexpr int64_t kPrefixBytes = kMark.size() + 4;
-  header.resize(keel::round_up(kPrefixBytes + std::ssize(header) + 1, 64) - kPrefixBytes, ' ');
-  header.back() = '\n';
-  return std::string(kMark) + little_endian(1, 2) + little_endian(header.size(), 2) + header;
+  return header_for(std::ranges::find(kTypeCodes, dtype, &TypeCode::dtype)->code, shape);
+}
+
+std::string npy_of_strings(const TensorView& strings) {
+  std::vector<std::u32string> texts;
+  size_t longest = 1;
+  for (const std::string_view text : strings_of(strings))
+    longest = std::max(longest, texts.emplace_back(keel::decoded_text(text)).size());
+  std::string file = header_for(formatted("U{}", longest), strings.shape());
+  for (std::u32string& text : texts) {
+    text.resize(longest);
+    file.append(reinterpret_cast<const char*>(text.data()), std::span(text).size_bytes());
+  }
+  return file;
 }
 
 }  // namespace keelrt::cli

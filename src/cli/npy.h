@@ -16,4 +16,7 @@ HostTensor read_npy(std::string_view file);
 // What comes before the elements. NumPy has no bfloat16.
 std::string npy_header(DType dtype, std::span<const int64_t> shape);
 
+// A whole file.
+std::string npy_of_strings(const TensorView& strings);
+
 }  // namespace keelrt::cli

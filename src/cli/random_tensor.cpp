@@ -36,6 +36,9 @@ std::function<float()> value_source(const TensorInfo& input, const Shape& shape,
 }  // namespace
 
 HostTensor random_tensor(const TensorInfo& input, const Shape& shape, uint64_t seed) {
+  if (input.dtype == kOptional) return {input.name, kNone};
+  if (input.dtype == kString) reject("it holds strings, so give it with --input");
+  if (!holds_numbers(input.dtype)) reject("it is a sequence or a map, which only the library's APIs can pass");
   HostTensor tensor{input.name, input.dtype, shape};
   const size_t bytes = byte_count(input.dtype, shape);
   try {

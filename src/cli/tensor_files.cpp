@@ -3,6 +3,7 @@
 #include "cli/files.h"
 #include "cli/npy.h"
 #include "cli/text.h"
+#include "cli/values.h"
 #include "cli/zip.h"
 
 namespace keelrt::cli {
@@ -48,6 +49,26 @@ void add_widened(ZipWriter& archive, const TensorView& tensor) {
   tell("Output \"{}\" is saved as float32, since NumPy has no bfloat16.", tensor.name());
 }
 
+// The parts of a sequence or a map are members of a folder with its name.
+void add_value(ZipWriter& archive, const TensorView& value) {
+  const auto add_part = [&](const TensorView& part, std::string_view name) {
+    add_value(archive, part.named(formatted("{}/{}", value.name(), name).c_str()));
+  };
+  if (holds_numbers(value.dtype())) {
+    (value.dtype() == DType::BFloat16 ? add_widened : add_member)(archive, value);
+  } else if (value.dtype() == kString) {
+    archive.add(formatted("{}{}", value.name(), kNpySuffix), npy_of_strings(value), {});
+  } else if (value.dtype() == kMap) {
+    add_part(parts_of(value)[0], "keys");
+    add_part(parts_of(value)[1], "values");
+  } else if (const std::optional<HostTensor> rows = rows_of_maps(value)) {
+    add_part(parts_of(parts_of(value)[0])[0], "keys");
+    add_part(rows->view(), "values");
+  } else if (value.dtype() == kSequence) {
+    for (size_t index = 0; index < value.size(); ++index) add_part(parts_of(value)[index], std::to_string(index));
+  }
+}
+
 }  // namespace
 
 std::vector<HostTensor> read_tensors(const std::filesystem::path& path) {
@@ -73,8 +94,7 @@ void write_npz(const std::filesystem::path& path, std::span<const Tensor> tensor
   concerning(path.string(), [&] {
     replace_file(path, [&](std::ostream& stream) {
       ZipWriter archive(stream);
-      for (const Tensor& tensor : tensors)
-        (tensor.dtype() == DType::BFloat16 ? add_widened : add_member)(archive, tensor);
+      for (const Tensor& tensor : tensors) add_value(archive, tensor);
       archive.finish();
     });
   });

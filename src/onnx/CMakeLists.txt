@@ -55,7 +55,6 @@ keel_layer(onnx
     operators/sliding_window.cpp
     operators/text.cpp
     operators/text_values.cpp
-    operators/unicode.cpp
     operators/unique.cpp
     other_formats.cpp
     packed_sequence.cpp

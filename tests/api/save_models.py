@@ -29,7 +29,22 @@ growing (float[n, 1] x) => (float[n, 1] y) {
 }
 """
 
+VALUES = """
+<ir_version: 9, opset_import: ["" : 20, "ai.onnx.ml" : 3]>
+values (string[n] words, seq(float[?]) pieces, optional(float[2]) extra, map(string, float) counts)
+    => (string[n] doubled, seq(float[?]) more, optional(float[2]) same,
+        seq(map(string, float)) shares, float[1, 2] row) {
+    doubled = StringConcat(words, words)
+    all = ConcatFromSequence<axis = 0>(pieces)
+    more = SequenceInsert(pieces, all)
+    same = Identity(extra)
+    row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(counts)
+    shares = ai.onnx.ml.ZipMap<classlabels_strings = ["first", "second"]>(row)
+}
+"""
+
 for name, model in {
+    "values": onnx.parser.parse_model(VALUES),
     "growing": onnx.parser.parse_model(GROWING),
     "affine": onnx.parser.parse_model(AFFINE),
     "classifier": networks.classifier(),

@@ -53,7 +53,7 @@ class Setting:
         session, oracle = self.load(model), load_oracle(model)
         cases = [(feed, oracle.run(None, feed)) for feed in feeds]
         for turn, (feed, expected) in enumerate(cases + 2 * cases[:2]):
-            shapes = {name: value.shape for name, value in feed.items()}
+            shapes = {name: getattr(value, "shape", "") for name, value in feed.items()}
             for output, got, wanted in zip(oracle.get_outputs(), session.run(None, feed), expected, strict=True):
                 assert_close(got, wanted, self.limit, floor, f"{output.name} in run {turn}, at {shapes}")
         return session
@@ -69,6 +69,14 @@ def load_oracle(model):
 
 def assert_close(got, wanted, limit=LIMITS["fp32"], floor=1e-6, what="the output"):
     """Integers and non-finite values must be equal. The error is relative to a root mean square of at least `floor`."""
+    if not isinstance(wanted, np.ndarray):  # a sequence, a map or an empty optional
+        assert (type(got), len(got or ())) == (type(wanted), len(wanted or ())), what
+        if isinstance(wanted, dict):
+            assert got.keys() == wanted.keys(), what
+            got, wanted = ([np.array([each[key] for key in wanted])] for each in (got, wanted))
+        for pair in zip(got or (), wanted or (), strict=True):
+            assert_close(*pair, limit, floor, what)
+        return
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), what
     if wanted.dtype.kind != "f":
         np.testing.assert_array_equal(got, wanted, err_msg=what)

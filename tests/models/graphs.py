@@ -57,11 +57,11 @@ class Graph:
 
         return add
 
-    def model(self, *outputs):
+    def model(self, *outputs, opsets=None):
         graph = helper.make_graph(
             self.nodes, "test", self.inputs, list(map(helper.make_empty_tensor_value_info, outputs)), self.initializers
         )
-        domains = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        domains = {node.domain: 1 for node in self.nodes} | {"": self.opset} | (opsets or {})
         model = helper.make_model(
             graph, ir_version=10, opset_imports=[helper.make_opsetid(*each) for each in domains.items()]
         )

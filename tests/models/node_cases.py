@@ -18,9 +18,6 @@ class NodeCase:
     inputs: list
     outputs: list
 
-    def has_only_tensors(self):
-        return all(value.type.HasField("tensor_type") for value in [*self.model.graph.input, *self.model.graph.output])
-
 
 def nodes_of(graph):
     for node in graph.node:
@@ -42,27 +39,31 @@ def names():
     return sorted(path.parent.name for path in DATA.glob("*/model.onnx")) or sorted(generated())
 
 
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+def as_value(value):
+    """An array, a list of them, or None."""
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return list(map(as_value, value))
+    return None if value is None else np.asarray(value)
+
+
+def read_value(path, declared):
+    if declared.type.HasField("sequence_type"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
+    if declared.type.HasField("optional_type"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(path.read_bytes()))
+    return onnx.load_tensor(path)
 
 
 def load(name):
-    """A case that has sequences or optionals comes without its data."""
-    stored = (DATA / name / "model.onnx").exists()
-    model = (
-        onnx.load(DATA / name / "model.onnx")
-        if stored
-        else onnx.load_from_string(generated()[name].model.SerializeToString())
-    )
-    case = NodeCase(model, [], [])
-    if not case.has_only_tensors():
-        return case
-    if stored:
+    if (DATA / name / "model.onnx").exists():
+        model = onnx.load(DATA / name / "model.onnx")
         data = [
-            [onnx.load_tensor(DATA / name / f"test_data_set_0/{kind}_{i}.pb") for i in range(len(values))]
+            [read_value(DATA / name / f"test_data_set_0/{kind}_{i}.pb", value) for i, value in enumerate(values)]
             for kind, values in (("input", model.graph.input), ("output", model.graph.output))
         ]
     else:
+        model = onnx.load_from_string(generated()[name].model.SerializeToString())
         data = generated()[name].data_sets[0]
-    case.inputs, case.outputs = (list(map(as_array, values)) for values in data)
-    return case
+    return NodeCase(model, *(list(map(as_value, values)) for values in data))

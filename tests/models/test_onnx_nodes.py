@@ -1,14 +1,13 @@
-"""The node tests of the onnx package. Each gives the right answer, or is refused as unsupported for a known reason."""
+"""The node tests of the onnx package. Each passes, or fails in the way that node_failures.txt says."""
 
-import functools
 import re
+from pathlib import Path
 
 import node_cases
 import numpy as np
-import onnx
 import pytest
-from checking import Setting, load_oracle
-from onnx import TensorProto, helper, numpy_helper
+from checking import load_oracle
+from onnx import numpy_helper
 
 import keelrt
 
@@ -16,54 +15,24 @@ import keelrt
 pytestmark = pytest.mark.filterwarnings("ignore::keelrt.Notice")
 
 NAMES = node_cases.names()
-TYPES = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), *range(TensorProto.BFLOAT16, TensorProto.INT2 + 1)} - {
-    TensorProto.STRING
-}
-
-# What the supported operators leave out. A part of the case's name, and of the message. Any other refusal fails.
-KNOWN_LIMITS = {
-    "training": "training mode|only inference",
-    "test_not_": "oldest supported is",
-    "affine_grid": "must be known before the model runs|different ranks",
-    "roialign_mode_max": "max",
-    "scan_sum": "opset 8",
-}
-
-# Cases whose stored answer is not the right one. Each is run, and is reported as an expected failure if it differs.
-OTHER_ANSWERS = {
-    "test_bernoulli": "it is one draw of NumPy's generator",
-    "test_dft_inverse": "its zeros hold rounding errors of 2e-7",
-    "test_qlinearmatmul_.D_int8": "it wraps where the specification saturates",
-    "test_attention_.*qk_matmul_(bias|softcap)(?!.*expanded)": "later releases of ONNX cap before they mask",
-}
-
-# These answers divide by the output's length before it is rounded down. ONNX's text, ONNX Runtime and PyTorch all use
-# the rounded length, so here ONNX Runtime gives the answer.
-DISPUTED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
 
 
-@functools.cache
-def supported_operators():
-    """All of ONNX's operators but those that KeelRT lists when it meets them in one model."""
-    names = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
-    nodes = [helper.make_node(name, [], [name]) for name in names]
-    graph = helper.make_graph(nodes, "all", [], [helper.make_tensor_value_info("Abs", TensorProto.FLOAT, [])])
-    with pytest.raises(keelrt.Unsupported) as caught:
-        Setting("cpu").load(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]))
-    return names - set(re.findall(r"(\w+) \(1 node\)", str(caught.value)))
+def read_failures():
+    """From each case's name to how it fails, and why."""
+    failures = {}
+    for line in (Path(__file__).parent / "node_failures.txt").read_text().splitlines():
+        if heading := re.fullmatch(r"\[(.+)\] (.+)", line):
+            cause = heading.groups()
+        elif line.startswith("test_"):
+            failures[line] = cause
+    return failures
 
 
-def is_in_scope(case):
-    graph = case.model.graph
-    return (
-        case.has_only_tensors()
-        and all(value.type.tensor_type.elem_type in TYPES for value in [*graph.input, *graph.output])
-        and all(node.domain == "" and node.op_type in supported_operators() for node in node_cases.nodes_of(graph))
-    )
+FAILURES = read_failures()
 
 
 def as_declared(case):
-    return {value.name: array for value, array in zip(case.model.graph.input, case.inputs, strict=False)}
+    return {value.name: given for value, given in zip(case.model.graph.input, case.inputs, strict=True)}
 
 
 def with_dynamic_axes(case):
@@ -74,55 +43,53 @@ def with_dynamic_axes(case):
 
 
 def with_constant_inputs(case):
-    graph = case.model.graph
-    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in as_declared(case).items())
-    del graph.input[:]
-    return {}
+    graph, feed = case.model.graph, as_declared(case)
+    for value in [value for value in graph.input if value.type.HasField("tensor_type")]:
+        graph.initializer.append(numpy_helper.from_array(feed.pop(value.name), value.name))
+        graph.input.remove(value)
+    return feed
 
 
-def check(device, case, feed):
-    for got, wanted in zip(device.load(case.model).run(None, feed), case.outputs, strict=True):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        if wanted.dtype.kind in "iub":
-            np.testing.assert_array_equal(got, wanted)
-        else:
-            # ONNX's own limits. Its 16-bit answers were rounded at every step, and may be two steps away.
-            step = {"float16": 2**-9, "bfloat16": 2**-6}.get(wanted.dtype.name, 0)
-            np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), max(1e-3, step), 1e-7)
+def assert_matches(got, wanted):
+    if not isinstance(wanted, np.ndarray):
+        assert type(got) is type(wanted)
+        assert len(got or []) == len(wanted or [])
+        for pair in zip(got or [], wanted or [], strict=True):
+            assert_matches(*pair)
+        return
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    if wanted.dtype.kind in "iubO":
+        np.testing.assert_array_equal(got, wanted)
+    else:
+        # ONNX's own limits. Its 16-bit answers were rounded at every step, and may be two steps away.
+        step = {"float16": 2**-9, "bfloat16": 2**-6}.get(wanted.dtype.name, 0)
+        np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), max(1e-3, step), 1e-7)
+
+
+def check(device, name, prepare=as_declared, outputs=None):
+    print(prepare.__name__)  # shown if the test fails
+    case = node_cases.load(name)
+    feed = prepare(case)
+    assert_matches(device.load(case.model).run(None, feed), outputs or case.outputs)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_node(device, name):
-    in_scope = is_in_scope(node_cases.load(name))
-    for prepare in (as_declared, with_dynamic_axes, with_constant_inputs) if in_scope else (as_declared,):
-        print(prepare.__name__)  # shown if the test fails
+    if name not in FAILURES:
+        for prepare in (as_declared, with_dynamic_axes, with_constant_inputs):
+            check(device, name, prepare)
+        return
+    how, why = FAILURES[name]
+    with pytest.raises(keelrt.Unsupported if how == "refused" else AssertionError):
+        check(device, name)
+    if how == "as ONNX Runtime":
         case = node_cases.load(name)
-        if name in DISPUTED:
-            case.outputs = load_oracle(case.model).run(None, as_declared(case))
-        try:
-            check(device, case, prepare(case))
-        except AssertionError:
-            for pattern, reason in OTHER_ANSWERS.items():
-                if re.match(pattern, name):
-                    pytest.xfail(f"the stored answer differs: {reason}")
-            raise
-        except keelrt.Unsupported as error:
-            if in_scope and not any(
-                part in name and re.search(cause, str(error)) for part, cause in KNOWN_LIMITS.items()
-            ):
-                raise
+        case.model.ir_version = min(case.model.ir_version, 10)
+        check(device, name, outputs=load_oracle(case.model).run(None, as_declared(case)))
+    pytest.xfail(why)
 
 
-def test_every_supported_operator_has_a_case_that_runs():
-    exercised = set()
-    for case in map(node_cases.load, NAMES):
-        operators = {node.op_type for node in node_cases.nodes_of(case.model.graph)}
-        if is_in_scope(case) and not operators <= exercised:
-            try:
-                Setting("cpu").load(case.model).run(None, as_declared(case))
-            except keelrt.Unsupported:
-                continue
-            exercised |= operators
-    assert {"Conv", "MatMul", "Loop", "NonMaxSuppression"} <= exercised
-    # ONNX has no cases for these; test_importer.py does.
-    assert supported_operators() - exercised <= {"GlobalLpPool", "RandomNormal", "RandomNormalLike", "RandomUniform"}
+def test_the_list_of_failures_only_shrinks():
+    assert set(FAILURES) <= set(NAMES)
+    assert len(FAILURES) <= 29
+    assert len(FAILURES) <= 0.05 * len(NAMES)

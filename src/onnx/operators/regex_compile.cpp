@@ -3,8 +3,8 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/unicode.h"
 #include "onnx/operators/regex.h"
-#include "onnx/operators/unicode.h"
 
 namespace keel::onnx {
 namespace {

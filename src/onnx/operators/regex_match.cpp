@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/unicode.h"
 #include "onnx/operators/regex.h"
-#include "onnx/operators/unicode.h"
 
 namespace keel::onnx {
 namespace {

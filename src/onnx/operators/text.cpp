@@ -3,10 +3,10 @@
 #include <array>
 #include <set>
 
+#include "base/unicode.h"
 #include "onnx/operators/nested.h"
 #include "onnx/operators/regex.h"
 #include "onnx/operators/text_values.h"
-#include "onnx/operators/unicode.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {

@@ -1,4 +1,4 @@
-#include "onnx/operators/unicode.h"
+#include "base/unicode.h"
 
 #include <array>
 #include <bit>
@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace keel::onnx {
+namespace keel {
 namespace {
 
 // A stray byte becomes this plus its value: a surrogate, which no valid text holds.
@@ -79,4 +79,4 @@ char32_t to_upper(char32_t character) {
   return letter_cases().toupper(static_cast<wchar_t>(character));
 }
 
-}  // namespace keel::onnx
+}  // namespace keel
