@@ -1,13 +1,14 @@
 #include "cli/commands.h"
 
 #include "cli/text.h"
+#include "keelrt/values.hpp"
 
 namespace keelrt::cli {
 
 void check_tensor_types(const Engine& engine) {
   for (const auto& tensors : {engine.inputs(), engine.outputs()}) {
     for (const TensorInfo& tensor : tensors) {
-      if (tensor.dtype > DType::BFloat16)
+      if (tensor.dtype > DType::BFloat16 && holds_numbers(tensor.dtype))
         reject("\"{}\" is {}, which only the Python, C++ and C APIs carry", tensor.name, to_string(tensor.dtype));
     }
   }

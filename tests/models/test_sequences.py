@@ -7,6 +7,8 @@ from graphs import normal
 
 import keelrt
 
+pytestmark = pytest.mark.filterwarnings("error::keelrt.Notice")
+
 
 def signature(session):
     return [(each.type, each.shape) for each in session.get_inputs()], [each.type for each in session.get_outputs()]
