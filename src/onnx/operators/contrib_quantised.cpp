@@ -18,13 +18,6 @@ constexpr std::array<Codebook, 2> kCodebooks{{
      0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1},
 }};
 
-// The fields of `bits` bits in each byte, lowest first, along a new last axis.
-Value bit_fields(Value bytes, int64_t bits) {
-  if (bytes.dtype() != DType::U8) fail(ErrorCode::InvalidModel, "packed values must be uint8, not {}", bytes.dtype());
-  const Value shifts = cast(bytes.builder().iota(8 / bits) * static_cast<double>(bits), DType::U8);
-  return binary(MapOp::And, binary(MapOp::ShiftRight, with_unit_axis(bytes, bytes.rank()), shifts), (1 << bits) - 1);
-}
-
 Values matmul_bnb4(NodeContext& node) {
   node.ignore("training_mode");
   const Dim k = node.as_size(node.required<int64_t>("K"));
@@ -32,7 +25,7 @@ Values matmul_bnb4(NodeContext& node) {
   const Codebook& codebook = kCodebooks.at(to_axis(node.required<int64_t>("quant_type"), 2));
   const Value values = node.builder().constant(Tensor::of<float>(DType::F32, {16}, {codebook.begin(), codebook.end()}));
   const Value bytes = expect_shape(flat(node.input(1)), {ceil_div(n * k, 2)}, "its weights have {} bytes, not {}");
-  const Value codes = slice(flat(reversed(bit_fields(bytes, 4), 1)), 0, 0, n * k);
+  const Value codes = slice(flat(reversed(unpacked(bytes, bytes.size(), 4, 2), 1)), 0, 0, n * k);
   const Value scales =
       repeated_in_blocks(cast(flat(node.input(2)), DType::F32), 0, node.required<int64_t>("block_size"), n * k);
   const Value weights = cast(reshape(take(values, 0, cast(codes, DType::I64)) * scales, {n, k}), node.input(0).dtype());
@@ -55,23 +48,23 @@ Values gather_block_quantised(NodeContext& node) {
   const Dim length = data.dim(blocked) * (is_packed ? 8 / bits : 1);
   const Shape blocks = with_dim(data.shape(), blocked, ceil_div(length, block));
   const Value positions = checked_positions(node.input(1), data.dim(axis));
-  const auto unpacked = [&](Value rows, const Dim& count) {
+  const auto fields = [&](Value rows, const Dim& count) {
     const int last = rows.rank() - 1;
-    return slice(reshape(bit_fields(rows, bits), with_dim(rows.shape(), last, rows.dim(last) * (8 / bits))), last, 0,
-                 count);
+    return reshape(unpacked(rows, product(subshape(rows.shape(), 0, last)), bits, count),
+                   with_dim(rows.shape(), last, count));
   };
   const auto per_element = [&](size_t index, bool has_fields) {
     const Shape shape = has_fields ? with_dim(blocks, blocked, ceil_div(blocks[blocked] * bits, 8)) : blocks;
     const Value all = expect_shape(node.input(index), shape, "a parameter has shape {}, but the blocks need {}");
     if (axis == blocked) return gather(all, axis, positions / builder.size(block));
     const Value rows = gather(all, axis, positions);
-    return repeated_in_blocks(has_fields ? unpacked(rows, blocks[blocked]) : rows,
+    return repeated_in_blocks(has_fields ? fields(rows, blocks[blocked]) : rows,
                               blocked < axis ? blocked : blocked + positions.rank() - 1, block, length);
   };
   Value zero_point = is_packed ? builder.scalar(DType::U8, 1 << (bits - 1)) : Value();
   if (node.has_input(3)) zero_point = per_element(3, is_packed);
   const Value rows = gather(data, axis, positions);
-  return {cast(dequantise(is_packed ? unpacked(rows, length) : rows, {per_element(2, false), zero_point}),
+  return {cast(dequantise(is_packed ? fields(rows, length) : rows, {per_element(2, false), zero_point}),
                node.input(2).dtype())};
 }
 
