@@ -103,7 +103,7 @@ BAD_FILES = {
     '"-3" as the size of an axis': NPY.replace(b" 3,", b"-3,"),
     "overflows": NPY.replace(b"(2, 3, 4), }" + b" " * 18, b"(9000000000000000000, 3, 4), }"),
     "pickled Python objects": npy_bytes(np.array([{}], object)),
-    "truncated strings": npy_bytes(np.array(["cat"]))[:-1],
+    "truncated: string": npy_bytes(np.array(["cat"]))[:-1],
     "named fields": npy_bytes(np.zeros(2, [("a", "f4")])),
     '"<c8" is not supported': npy_bytes(np.zeros(2, np.complex64)),
     "archive is truncated": zip_bytes({"x.npy": NPY})[:-30],

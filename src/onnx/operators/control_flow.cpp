@@ -26,6 +26,10 @@ std::optional<Items> lower_branch(NodeContext& node, Nested& nested, const Graph
   }
 }
 
+bool is_given_size(const Dim& size) {
+  return size.is_constant() || (size.symbol() != nullptr && !size.depends_on_data());
+}
+
 Items branch(NodeContext& node) {
   const auto then_graph = node.required<GraphAttribute>("then_branch");
   const auto else_graph = node.required<GraphAttribute>("else_branch");
@@ -67,7 +71,8 @@ Items branch(NodeContext& node) {
     for (int axis = 0; axis < then_outputs[i].rank(); ++axis) {
       if (type.shape[axis] == else_outputs[i].dim(axis)) continue;
       // Sizes that the inputs' shapes choose between stay known as such, since they may decide a rank later.
-      if (is_static(Dims{type.shape[axis], else_outputs[i].dim(axis)}) && !op.condition.depends_on_data()) {
+      if (is_given_size(type.shape[axis]) && is_given_size(else_outputs[i].dim(axis)) &&
+          !op.condition.depends_on_data()) {
         type.shape[axis] = max(select(op.condition, type.shape[axis], else_outputs[i].dim(axis)), 0);
         continue;
       }

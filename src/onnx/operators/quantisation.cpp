@@ -88,18 +88,16 @@ Values quantised_conv(NodeContext& node) {
   return requantised(node, rescaled(sums, of_x.scale, along_axis(of_w.scale, 1, sums.rank())), 6, DType::U8);
 }
 
-Values with_bias(Value y, Value bias, DType dtype) { return {cast(bias ? y + cast(bias, y.dtype()) : y, dtype)}; }
-
 Values matmul_integer_to_float(NodeContext& node) {
   const Value y = scaled_product(node.input(0, 1), {node.input(2), node.optional_input(4)}, node.input(1, 1),
                                  {node.input(3), node.optional_input(5)});
-  return with_bias(y, node.optional_input(6), node.input(2).dtype());
+  return {cast(plus_optional(y, node.optional_input(6)), node.input(2).dtype())};
 }
 
 Values dynamic_matmul(NodeContext& node) {
   const Values a = quantise_dynamically(node.input(0, 1));
-  return with_bias(scaled_product(a[0], {a[1], a[2]}, node.input(1, 1), quantisation_at(node, 2)),
-                   node.optional_input(4), DType::F32);
+  return {plus_optional(scaled_product(a[0], {a[1], a[2]}, node.input(1, 1), quantisation_at(node, 2)),
+                        node.optional_input(4))};
 }
 
 Values matmul_n_bits(NodeContext& node) {
@@ -137,7 +135,8 @@ Values matmul_n_bits(NodeContext& node) {
     y = node.builder().add(op::NarrowMatMul{bits}, {rows, bytes, {}, {}, scales, zero_points},
                            {DType::F32, with_dim(rows.shape(), rows.rank() - 1, n)});
   }
-  return with_bias(reshape(y, with_dim(a.shape(), a.rank() - 1, n)), node.optional_input(5), a.dtype());
+  const Value bias = node.has_input(5) ? cast(node.input(5), DType::F32) : Value();
+  return {cast(plus_optional(reshape(y, with_dim(a.shape(), a.rank() - 1, n)), bias), a.dtype())};
 }
 
 Values quantised_gemm(NodeContext& node) {
