@@ -67,14 +67,18 @@ CLASSIFIERS = {
 }
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
-def test_tree_classifier_and_zip_map(device, name):
+def tree_classifier(name):
     def build(g, x):
         label, scores = g.TreeEnsembleClassifier(x, outputs=2, **CLASSIFIERS[name], **ML)
         labels = {key: value for key, value in CLASSIFIERS[name].items() if key.startswith("classlabels")}
         return [label, g.ZipMap(scores, **labels, **ML)]
 
-    session = device.check(model_of(build), samples())
+    return build
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_tree_classifier_and_zip_map(device, name):
+    session = device.check(model_of(tree_classifier(name)), samples())
     key = "string" if "classlabels_strings" in CLASSIFIERS[name] else "int64"
     assert [each.type for each in session.get_outputs()] == [f"tensor({key})", f"seq(map({key},tensor(float)))"]
     assert session.run(None, {"x": normal(0, FEATURES)})[1] == []
@@ -101,8 +105,7 @@ def reals(*shape, seed=0):
     return normal(*shape, seed=seed).ravel().tolist()
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS)
-def test_linear_models(device, transform):
+def linear_models(transform):
     def build(g, x):
         shared = {"coefficients": reals(3, FEATURES), "intercepts": reals(3), "post_transform": transform, **ML}
         return [
@@ -110,13 +113,15 @@ def test_linear_models(device, transform):
             g.LinearRegressor(x, targets=3, **shared),
         ]
 
-    device.check(model_of(build), samples())
+    return build
 
 
-@pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "RBF", "SIGMOID"])
-@pytest.mark.parametrize("counts", [[3, 4], [2, 3, 1, 4]], ids=str)
-@pytest.mark.parametrize("probabilities", [False, True])
-def test_support_vector_machines(device, kernel, counts, probabilities):
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_linear_models(device, transform):
+    device.check(model_of(linear_models(transform)), samples())
+
+
+def support_vector_machines(kernel, counts, probabilities):
     vectors, pairs = sum(counts), len(counts) * (len(counts) - 1) // 2
     shared = {
         "kernel_type": kernel,
@@ -143,7 +148,14 @@ def test_support_vector_machines(device, kernel, counts, probabilities):
         )
         return [*classified, g.Reshape(regressed, [-1, 1])]
 
-    model = model_of(build)
+    return build
+
+
+@pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "RBF", "SIGMOID"])
+@pytest.mark.parametrize("counts", [[3, 4], [2, 3, 1, 4]], ids=str)
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_support_vector_machines(device, kernel, counts, probabilities):
+    model = model_of(support_vector_machines(kernel, counts, probabilities))
     model.graph.output[2].type.tensor_type.elem_type = 1
     device.check(model, samples())
 
