@@ -6,3 +6,5 @@ foreach(language C CXX)
 endforeach()
 set(CMAKE_C_COMPILER $ENV{KEELRT_ENV}/bin/clang-22)
 set(CMAKE_CXX_COMPILER $ENV{KEELRT_ENV}/bin/clang++-22)
+# nvcc does not accept this Clang.
+set(CMAKE_CUDA_HOST_COMPILER $ENV{KEELRT_ENV}/bin/x86_64-conda-linux-gnu-g++)

@@ -11,8 +11,11 @@ if(NOT KEEL_COMPRESSION STREQUAL "none")
   list(APPEND KEEL_COMPRESSION_OPTIONS -Xfatbin=-compress-all)
 endif()
 
+if(NOT CMAKE_CUDA_HOST_COMPILER)
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
 set(KEEL_NVCC_COMMAND
-  ${CMAKE_CUDA_COMPILER_LAUNCHER} ${KEELRT_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -DNDEBUG
+  ${CMAKE_CUDA_COMPILER_LAUNCHER} ${KEELRT_NVCC} -ccbin ${CMAKE_CUDA_HOST_COMPILER} -std=c++20 -DNDEBUG
   --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -I${PROJECT_SOURCE_DIR}/src)
 
 # keel_cuda_kernels(FAMILY SOURCE file TIERS tier... [CUTLASS] [OPTIONS nvcc-option...])

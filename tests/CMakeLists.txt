@@ -45,6 +45,7 @@ endfunction()
 
 add_subdirectory(api)
 add_subdirectory(backend)
+add_subdirectory(fuzz)
 add_subdirectory(unit)
 if(KEELRT_CUDA)
   add_subdirectory(simulator)

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/os_descriptor.h"
+#include "base/os_memory.h"
 
 namespace keel::os {
 namespace {
@@ -46,6 +47,9 @@ SharedBytes map_file(const std::filesystem::path& path) {
   const auto size = static_cast<size_t>(file->status.st_size);
   if (size == 0) return {};
   file->start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor.number(), 0);
+  if (file->start == MAP_FAILED && errno == ENOMEM)
+    fail(ErrorCode::OutOfMemory, "out of address space: {} more were needed to map the file",
+         size_text(file->status.st_size));
   if (file->start == MAP_FAILED) fail_to("map");
   return {{static_cast<const char*>(file->start), size}, file, file.get()};
 }

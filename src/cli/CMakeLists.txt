@@ -3,30 +3,27 @@ find_package(ZLIB REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
+keel_layer(tensor_files SOURCES files.cpp host_tensor.cpp npy.cpp tensor_files.cpp values.cpp zip.cpp
+           USES keelrt keel_base ZLIB::ZLIB)
+
 add_executable(keelrt_cli
   bench.cpp
   build.cpp
   build_support.cpp
   commands.cpp
-  files.cpp
-  host_tensor.cpp
   inputs.cpp
   main.cpp
-  npy.cpp
   random_tensor.cpp
   run.cpp
   shapes.cpp
-  tensor_files.cpp
-  values.cpp
   trtexec/command.cpp
   trtexec/exports.cpp
   trtexec/flags.cpp
   trtexec/other_flags.cpp
   trtexec/queries.cpp
   trtexec/summary.cpp
-  verify.cpp
-  zip.cpp)
-target_link_libraries(keelrt_cli PRIVATE keelrt keel_base CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  verify.cpp)
+target_link_libraries(keelrt_cli PRIVATE keel_tensor_files CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)
 # Parsing arguments is not worth the optimiser's time.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

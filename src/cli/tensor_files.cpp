@@ -71,16 +71,17 @@ void add_value(ZipWriter& archive, const TensorView& value) {
 
 }  // namespace
 
+std::vector<HostTensor> decode_tensors(std::string_view file) {
+  if (file.empty()) reject("the file is empty");
+  if (file.starts_with("version https://git-lfs")) reject("it is a Git LFS pointer; run `git lfs pull`");
+  if (is_zip(file)) return read_npz(file);
+  std::vector<HostTensor> tensors;
+  tensors.push_back(is_npy(file) ? read_npy(file) : read_proto(file));
+  return tensors;
+}
+
 std::vector<HostTensor> read_tensors(const std::filesystem::path& path) {
-  return concerning(path.string(), [&] {
-    const std::string file = read_file(path);
-    if (file.empty()) reject("the file is empty");
-    if (file.starts_with("version https://git-lfs")) reject("it is a Git LFS pointer; run `git lfs pull`");
-    if (is_zip(file)) return read_npz(file);
-    std::vector<HostTensor> tensors;
-    tensors.push_back(is_npy(file) ? read_npy(file) : read_proto(file));
-    return tensors;
-  });
+  return concerning(path.string(), [&] { return decode_tensors(read_file(path)); });
 }
 
 void check_npz_path(const std::filesystem::path& path) {

@@ -12,6 +12,7 @@ namespace keelrt::cli {
 // Reads .npy, .npz or an ONNX TensorProto, told apart by their contents. A tensor has the name that the file gives it,
 // if any.
 std::vector<HostTensor> read_tensors(const std::filesystem::path& path);
+std::vector<HostTensor> decode_tensors(std::string_view file);
 
 // Fails for the common reasons that write_npz() would.
 void check_npz_path(const std::filesystem::path& path);

@@ -1,0 +1,65 @@
+"""Writes the first inputs of a fuzzer: `seeds.py model|tensors|archives FOLDER`."""
+
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "models"))
+
+LARGEST = 4096
+NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
+
+
+def with_constants(folder):
+    """Every input but the first becomes an initializer, so that mutations reach axes, shapes and weights."""
+    model = onnx.load(folder / "model.onnx")
+    for index, value in enumerate(model.graph.input):
+        if index > 0 and value.type.HasField("tensor_type"):
+            model.graph.initializer.append(onnx.load_tensor(folder / f"test_data_set_0/input_{index}.pb"))
+            model.graph.initializer[-1].name = value.name
+    for dim in [dim for value in model.graph.input[:1] for dim in value.type.tensor_type.shape.dim[:1]]:
+        dim.dim_param = "n"
+    return model
+
+
+def models():
+    import networks
+
+    for folder in sorted(NODE_TESTS.iterdir()):
+        yield (folder / "model.onnx").read_bytes()
+        yield with_constants(folder).SerializeToString()
+    for model in (networks.recurrence(), networks.detector_tail()):
+        yield model.SerializeToString()
+
+
+def saved(save, *arguments, **named):
+    file = io.BytesIO()
+    save(file, *arguments, **named)
+    return file.getvalue()
+
+
+def tensors():
+    for dtype in ("?", "u1", "<i2", ">i4", "<i8", "<f2", ">f4", "<f8"):
+        array = np.arange(12).reshape(2, 3, 2).astype(dtype)
+        for version in ((1, 0), (2, 0), (3, 0)):
+            yield saved(np.lib.format.write_array, np.asfortranarray(array) if version[0] == 2 else array, version)
+        yield saved(np.savez, first=array, second=array[0, 0, 0])
+        yield saved(np.savez_compressed, first=array, empty=array[:0])
+    for path in sorted(NODE_TESTS.glob("*/test_data_set_0/output_0.pb")):
+        yield path.read_bytes()
+
+
+def archives():
+    header_bytes = 32
+    for path in sorted(Path(__file__).parent.parent.glob("cli/fixtures/format*")):
+        yield path.read_bytes()[header_bytes:]
+
+
+if __name__ == "__main__":
+    kind, folder = sys.argv[1:]
+    for number, seed in enumerate({"model": models, "tensors": tensors, "archives": archives}[kind]()):
+        if len(seed) <= LARGEST:
+            Path(folder, f"seed{number}").write_bytes(seed)

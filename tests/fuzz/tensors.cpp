@@ -1,0 +1,20 @@
+// Reads any bytes as a .npy, .npz or TensorProto file. Whatever is accepted must be as large as its shape says.
+#include <cstdlib>
+
+#include "base/error.h"
+#include "cli/tensor_files.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  using namespace keelrt;
+  keelrt_set_host_memory_limit(size_t{64} << 20);
+  try {
+    for (const cli::HostTensor& tensor : cli::decode_tensors({data, size})) {
+      const TensorView view = tensor.view();
+      if (view.raw().bytes != view.size() * size_of(view.dtype())) std::abort();
+    }
+  } catch (const keel::Error& error) {
+    if (error.code() != keel::ErrorCode::InvalidArgument) throw;
+  }
+  return 0;
+}
