@@ -47,9 +47,16 @@ typedef struct KeelrtOverrides {
 
 /* These live as long as the engine. */
 KEELRT_API const KeelrtMetadata* keelrt_engine_metadata(const KeelrtEngine* engine);
+/* As keelrt_engine_output(), with the type, rank, sizes and names that the model leaves open and compiling has found.
+ */
+KEELRT_API const KeelrtTensorInfo* keelrt_engine_inferred_output(const KeelrtEngine* engine, size_t index);
 /* The inputs that have a default value, or NULL past the last. A run may give any of them, by name. Since defaults are
  * compiled in, the first run that gives a particular set of them compiles the model again and sends a notice. */
 KEELRT_API const KeelrtTensorInfo* keelrt_engine_overridable_initializer(const KeelrtEngine* engine, size_t index);
+
+/* From now on, random operators that have no seed of their own take one that follows from this, so a model that is
+ * loaded again draws the same numbers. */
+KEELRT_API void keelrt_set_random_seed(uint64_t seed);
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,7 @@ add_library(keelrt SHARED
   call.cpp
   copier.cpp
   device_api.cpp
+  inferred_outputs.cpp
   input_parts.cpp
   input_specs.cpp
   model_api.cpp

@@ -14,10 +14,6 @@
 namespace keel::api {
 namespace {
 
-const KeelrtTensorInfo* entry(const Declarations& declared, size_t index) {
-  return index < declared.size() ? &declared.all()[index] : nullptr;
-}
-
 InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor> inputs) {
   const Declarations declared(graph.inputs, "input");
   declared.check_inputs(inputs);
@@ -98,11 +94,11 @@ const KeelrtEngineInfo* keelrt_engine_info(const KeelrtEngine* engine) {
 }
 
 const KeelrtTensorInfo* keelrt_engine_input(const KeelrtEngine* engine, size_t index) {
-  return engine != nullptr ? entry(engine->inputs(), index) : nullptr;
+  return engine != nullptr ? engine->inputs().at(index) : nullptr;
 }
 
 const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engine, size_t index) {
-  return engine != nullptr ? entry(engine->outputs(), index) : nullptr;
+  return engine != nullptr ? engine->outputs().at(index) : nullptr;
 }
 
 KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count, KeelrtTensor* outputs,

@@ -1,11 +1,18 @@
 // The functions of model.h.
 #include "api/boundary.h"
 #include "keelrt/model.h"
+#include "onnx/random_seed.h"
 
 const KeelrtMetadata* keelrt_engine_metadata(const KeelrtEngine* engine) {
   return engine != nullptr ? &engine->metadata() : nullptr;
 }
 
-const KeelrtTensorInfo* keelrt_engine_overridable_initializer(const KeelrtEngine* engine, size_t index) {
-  return engine != nullptr && index < engine->overridable().size() ? &engine->overridable().all()[index] : nullptr;
+const KeelrtTensorInfo* keelrt_engine_inferred_output(const KeelrtEngine* engine, size_t index) {
+  return engine != nullptr ? engine->inferred_outputs().at(index) : nullptr;
 }
+
+const KeelrtTensorInfo* keelrt_engine_overridable_initializer(const KeelrtEngine* engine, size_t index) {
+  return engine != nullptr ? engine->overridable().at(index) : nullptr;
+}
+
+void keelrt_set_random_seed(uint64_t seed) { keel::onnx::set_random_seed(seed); }

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "api/inferred_outputs.h"
 #include "api/input_parts.h"
 #include "api/output_parts.h"
 #include "compiler/compile.h"
@@ -54,6 +55,8 @@ Session::Session(onnx::Model model, Options options)
   } catch (const onnx::NeedsInputValues& need) {
     why_not_general_ = need.what();
   }
+  if (general_ && output_values_.is_plain())
+    inferred_.emplace(api::inferred_outputs(model_.graph, general_->plan()), "output");
 }
 
 ModelPlan Session::compile(Module module) const {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "api/call.h"
 #include "api/copier.h"
@@ -28,6 +29,7 @@ class Session {
   [[nodiscard]] const KeelrtEngineInfo& info() const { return info_; }
   [[nodiscard]] const Declarations& inputs() const { return input_values_.declarations(); }
   [[nodiscard]] const Declarations& outputs() const { return output_values_.declarations(); }
+  [[nodiscard]] const Declarations& inferred_outputs() const { return inferred_ ? *inferred_ : outputs(); }
   [[nodiscard]] const ValueList& input_values() const { return input_values_; }
   [[nodiscard]] const ValueList& output_values() const { return output_values_; }
   [[nodiscard]] const Declarations& overridable() const { return defaults_.declared(); }
@@ -76,6 +78,7 @@ class Session {
   Declarations outputs_;
   ValueList input_values_{model_.graph.inputs, "input"};
   ValueList output_values_{model_.graph.outputs, "output"};
+  std::optional<Declarations> inferred_;
   Defaults defaults_{model_, options_};
   Metadata metadata_{model_};
   ChosenBackend chosen_;

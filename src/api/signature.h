@@ -22,6 +22,8 @@ class Declarations {
 
   [[nodiscard]] std::span<const KeelrtTensorInfo> all() const { return infos_; }
   [[nodiscard]] size_t size() const { return infos_.size(); }
+  // Null past the last.
+  [[nodiscard]] const KeelrtTensorInfo* at(size_t index) const { return index < size() ? &infos_[index] : nullptr; }
 
   // The caller's tensor for a declaration, or null.
   template <class CTensor>

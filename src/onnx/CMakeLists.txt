@@ -58,6 +58,7 @@ keel_layer(onnx
     operators/unique.cpp
     other_formats.cpp
     packed_sequence.cpp
+    random_seed.cpp
     rank_guesser.cpp
     registry.cpp
     scope.cpp

@@ -50,6 +50,8 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
+  [[nodiscard]] const Plan& plan() const { return model_.plan; }
+
   // Returns false, having given no output, if the plan is not for inputs of these shapes. With `timings`, each step is
   // also timed.
   [[nodiscard]] bool run(Request& request, std::vector<StepTiming>* timings = nullptr);

@@ -3,8 +3,8 @@
 #include <array>
 #include <bit>
 #include <numbers>
-#include <random>
 
+#include "onnx/random_seed.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -19,7 +19,8 @@ Value scrambled(Value x) {
 }
 
 Value random_bits(NodeContext& node, const Shape& shape, std::optional<float> seed) {
-  Value state = node.builder().scalar(DType::U64, seed ? std::bit_cast<uint32_t>(*seed) : std::random_device()());
+  const uint32_t bits = seed ? std::bit_cast<uint32_t>(*seed) : default_seed(node.scope().state().nodes_lowered);
+  Value state = node.builder().scalar(DType::U64, bits);
   for (const Value& counter : node.scope().counters()) state = scrambled(state) + cast(counter, DType::U64);
   return reshape(scrambled(scrambled(state) + cast(node.builder().iota(product(shape)), DType::U64)), shape);
 }
