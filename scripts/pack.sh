@@ -22,7 +22,7 @@ cd "$build"
 
 shopt -s nullglob
 binaries=(bin/* lib/*.so* lib/keelrt-onnxruntime/*.so* python/keelrt/*.so)
-cp --no-dereference --parents "${binaries[@]}" lib/tests/*.onnx python/keelrt/{*.py*,*.typed} "$partial"
+cp --no-dereference --parents "${binaries[@]}" lib/tests/*.onnx python/keelrt/{*.py*,*/*.py,*.typed} "$partial"
 
 for binary in "${binaries[@]}"; do
   [[ -L $binary ]] && continue

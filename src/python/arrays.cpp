@@ -43,11 +43,6 @@ std::optional<DType> dtype_of_array(PyArrayObject* array) {
   return std::nullopt;
 }
 
-nb::object checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
 }  // namespace
 
 void import_numpy() {
@@ -65,17 +60,15 @@ std::optional<TensorView> view_of_array(const char* name, nb::handle value, bool
 
 nb::object numpy_dtype(DType dtype) {
   const auto* type = std::ranges::find(kNumpyTypes, dtype, &NumpyType::dtype);
-  if (type == kNumpyTypes.end())
-    return nb::module_::import_("keelrt._arrays").attr("extension_type")(to_string(dtype).c_str());
+  if (type == kNumpyTypes.end()) return slow_path("extension_type")(to_string(dtype).c_str());
   return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type->number)));
 }
 
-nb::object to_array(Tensor tensor) {
-  const TensorView view = tensor.named(nullptr);
-  nb::capsule owner(new Tensor(std::move(tensor)), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+nb::object array_over(const TensorView& view, nb::object owner, bool writable) {
   auto* dtype = reinterpret_cast<PyArray_Descr*>(numpy_dtype(view.dtype()).release().ptr());
-  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, dtype, view.raw().rank, view.shape().data(), nullptr,
-                                                  view.data(), NPY_ARRAY_CARRAY, nullptr));
+  nb::object array =
+      checked(PyArray_NewFromDescr(&PyArray_Type, dtype, view.raw().rank, view.shape().data(), nullptr, view.data(),
+                                   writable ? NPY_ARRAY_CARRAY : NPY_ARRAY_CARRAY_RO, nullptr));
   if (PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr()) < 0) {
     throw nb::python_error();
   }

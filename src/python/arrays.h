@@ -1,15 +1,11 @@
 // Tensors to and from NumPy arrays, without copies. Everything here needs the GIL.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <optional>
 
-#include "keelrt/keelrt.hpp"
+#include "python/objects.h"
 
 namespace keelrt::python {
-
-namespace nb = nanobind;
 
 // Call once, before the rest.
 void import_numpy();
@@ -17,8 +13,8 @@ void import_numpy();
 // Nothing, unless `value` is an array that the engine can use as it lies in memory.
 std::optional<TensorView> view_of_array(const char* name, nb::handle value, bool writable = false);
 
-// An array that takes over a host tensor.
-nb::object to_array(Tensor tensor);
+// An array over a host tensor, which keeps `owner` alive.
+nb::object array_over(const TensorView& view, nb::object owner, bool writable = true);
 
 nb::object numpy_dtype(DType dtype);
 

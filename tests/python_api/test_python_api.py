@@ -1,8 +1,6 @@
-"""The Python package: ONNX Runtime's calls, and KeelRT's additions."""
+"""Loading and running in the Python package: inputs of every form, errors, and KeelRT's additions."""
 
 import gc
-import os
-import subprocess
 import sys
 import threading
 import tracemalloc
@@ -15,27 +13,9 @@ import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_array_equal
+from python_support import CPU, CUDA, DEVICES, FEED, MODEL, X, model_bytes, open_session
 
 import keelrt
-
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-X = np.arange(6, dtype=np.float32).reshape(2, 3)
-FEED = {"x": X, "n": np.array(5)}
-
-
-def model_bytes(graph):
-    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> {graph}').SerializeToString()
-
-
-MODEL = model_bytes("""g (float[batch, 3] x, int64 n) => (float[batch, 3] square, int64 minus) {
-    [the_square] square = Mul(x, x)
-    minus = Neg(n)
-}""")
-
-
-def open_session(model=MODEL, device="cpu"):
-    return keelrt.InferenceSession(model, keelrt.SessionOptions(device=device))
 
 
 @pytest.fixture(scope="module")
@@ -223,11 +203,9 @@ def test_the_cpu_stands_in_for_a_gpu_only_if_listed():
         keelrt.InferenceSession(MODEL, None, [CUDA], [{"device_id": "999"}])
 
 
-def test_unknown_providers_and_options_are_reported():
+def test_unknown_providers_and_stray_options_are_reported():
     with pytest.warns(keelrt.Notice, match="CoreML"):
         assert keelrt.InferenceSession(MODEL, providers=["CoreMLExecutionProvider"]).get_providers() == [CPU]
-    with pytest.warns(keelrt.Notice, match="use_arena"):
-        keelrt.InferenceSession(MODEL, providers=[(CPU, {"use_arena": 0})])
     with pytest.raises(ValueError, match="one dictionary for each"):
         keelrt.InferenceSession(MODEL, providers=[CPU], provider_options=[{}, {}])
 
@@ -236,8 +214,7 @@ def test_unknown_providers_and_options_are_reported():
 def test_the_cuda_provider(session):
     on_gpu = keelrt.InferenceSession(MODEL, providers=[CUDA, CPU])
     assert on_gpu.get_providers() == [CUDA, CPU]
-    with pytest.raises(keelrt.InvalidArgument, match="is on cpu, but the session is on cuda:0"):
-        on_gpu.run(None, FEED | {"x": session.to_device(X)})
+    assert_array_equal(on_gpu.run(None, FEED | {"x": session.to_device(X)})[0], X * X)
 
 
 def test_a_subclass_may_add_attributes_and_call_init_again():
@@ -317,12 +294,3 @@ def test_dump(tmp_path):
     assert (
         "mul" in keelrt.dump(tmp_path / "model.onnx", keelrt.stages()[0], keelrt.SessionOptions(device="cpu")).lower()
     )
-
-
-def test_a_program_that_ends_with_live_objects_exits_quietly():
-    program = (
-        f"import keelrt; session = keelrt.InferenceSession({MODEL!r}, providers=[{CPU!r}]); x = session.to_device(1)"
-    )
-    environment = os.environ | {"PYTHONPATH": str(Path(keelrt.__file__).parents[1])}
-    result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, timeout=60)
-    assert (result.returncode, result.stderr) == (0, b"")

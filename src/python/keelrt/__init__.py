@@ -1,44 +1,123 @@
 """KeelRT runs ONNX models on NVIDIA GPUs and on CPUs, through the API of ONNX Runtime."""
 
+from keelrt._binding import IOBinding
+from keelrt._dlpack import from_dlpack
+from keelrt._environment import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_build_info,
+    get_version_string,
+    gpus,
+    preload_dlls,
+    print_debug_info,
+    set_default_logger_verbosity,
+    set_seed,
+)
 from keelrt._errors import (
+    Cancelled,
     DeviceFailure,
     DeviceUnavailable,
+    EPFail,
     Error,
+    Fail,
     InternalError,
     InvalidArgument,
+    InvalidBinding,
+    InvalidGraph,
     InvalidModel,
+    InvalidProtobuf,
     NoSuchFile,
     Notice,
     NotOnnx,
     OutOfMemory,
+    RuntimeException,
     Unsupported,
+    set_default_logger_severity,
 )
 from keelrt._native import DeviceTensor, build_info, stages
-from keelrt._native import version as _version
-from keelrt._session import Ceilings, EngineInfo, InferenceSession, NodeArg, SessionOptions, Step, dump
+from keelrt._options import (
+    BuildOptions,
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from keelrt._providers import get_all_providers, get_available_providers, get_device
+from keelrt._records import BuildInfo, Ceilings, DeviceInfo, EngineInfo, ModelMetadata, NodeArg, Step
+from keelrt._session import InferenceSession, dump
+from keelrt._values import OrtDevice, OrtValue, copy_tensors
 
-__version__ = _version()
+__version__ = get_version_string()
 
 __all__ = [
+    "BuildInfo",
+    "BuildOptions",
+    "Cancelled",
     "Ceilings",
     "DeviceFailure",
+    "DeviceInfo",
     "DeviceTensor",
     "DeviceUnavailable",
+    "EPFail",
     "EngineInfo",
     "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InternalError",
     "InvalidArgument",
+    "InvalidBinding",
+    "InvalidGraph",
     "InvalidModel",
+    "InvalidProtobuf",
+    "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
     "NotOnnx",
     "Notice",
+    "OrtDevice",
+    "OrtValue",
     "OutOfMemory",
+    "RunOptions",
+    "RuntimeException",
     "SessionOptions",
     "Step",
     "Unsupported",
     "build_info",
+    "copy_tensors",
+    "disable_telemetry_events",
     "dump",
+    "enable_telemetry_events",
+    "from_dlpack",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "gpus",
+    "preload_dlls",
+    "print_debug_info",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
     "stages",
 ]
+
+
+def replace_onnxruntime() -> None:
+    """Makes `import onnxruntime` give KeelRT in this process, and importlib.metadata find that distribution.
+
+    If ONNX Runtime has been imported, the global names that modules took from it are changed too. Objects and
+    subclasses that were made from it stay its own.
+    """
+    from keelrt._replace import install  # importlib.metadata is slow to import
+
+    install()
+
+
+from keelrt import capi as capi  # noqa: E402 (it takes its names from this module)

@@ -1,74 +1,118 @@
-"""An exception class for each status of the C API, and the warning that carries notices."""
+"""An exception class for each status of the C API, ONNX Runtime's names for them, and the warning of notices."""
 
 import os
 import warnings
+from typing import ClassVar
+
+WARNING_SEVERITY = 2
 
 
 class Error(Exception):
     """The base of KeelRT's errors. `status` is the value of the C API's KeelrtStatus."""
 
     status: int
+    _onnxruntime_code = "1 : FAIL"
+    # Set by replace_onnxruntime(), since programs search messages for ONNX Runtime's opening words.
+    _opens_as_onnxruntime: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        opening = f"[ONNXRuntimeError] : {self._onnxruntime_code} : " if self._opens_as_onnxruntime else ""
+        return opening + super().__str__()
+
+
+class Fail(Error):
+    """The base of the errors that ONNX Runtime gives no class of their own."""
+
+
+class RuntimeException(Error):
+    """ONNX Runtime's class for running out of memory."""
+
+    _onnxruntime_code = "6 : RUNTIME_EXCEPTION"
 
 
 class InvalidArgument(Error, ValueError):
     """An option, or an input's name, type, shape or values."""
 
     status = 1
+    _onnxruntime_code = "2 : INVALID_ARGUMENT"
+
+
+class InvalidBinding(InvalidArgument, RuntimeError):
+    """The same for an IOBinding or an OrtValue, where ONNX Runtime raises RuntimeError."""
 
 
 class NoSuchFile(Error, FileNotFoundError):
     """The model, or its external data, is missing or cannot be read."""
 
     status = 2
+    _onnxruntime_code = "3 : NO_SUCHFILE"
 
 
 class NotOnnx(Error):
     """Another kind of file, or a truncated one."""
 
     status = 3
+    _onnxruntime_code = "7 : INVALID_PROTOBUF"
 
 
 class InvalidModel(Error):
     """The model breaks ONNX's rules."""
 
     status = 4
+    _onnxruntime_code = "10 : INVALID_GRAPH"
 
 
 class Unsupported(Error):
-    """The model is valid, but uses something that KeelRT lacks."""
+    """The model or the request is valid, but uses something that KeelRT lacks."""
 
     status = 5
+    _onnxruntime_code = "9 : NOT_IMPLEMENTED"
 
 
-class DeviceUnavailable(Error):
+class DeviceUnavailable(Fail, RuntimeError):
     """The device that was asked for cannot be used."""
 
     status = 6
 
 
-class DeviceFailure(Error):
+class DeviceFailure(Fail):
     """The device or its driver failed."""
 
     status = 7
+    _onnxruntime_code = "11 : EP_FAIL"
 
 
-class OutOfMemory(Error, MemoryError):
+class OutOfMemory(RuntimeException, Fail, MemoryError):
     """On the host or on the device."""
 
     status = 8
 
 
-class InternalError(Error):
+class InternalError(Fail):
     """A fault in KeelRT."""
 
     status = 9
+
+
+class Cancelled(Fail):
+    """RunOptions.terminate stopped the run."""
+
+    status = 10
+
+
+InvalidProtobuf = NotOnnx
+InvalidGraph = InvalidModel
+EPFail = DeviceFailure
 
 
 class Notice(UserWarning):
     """Something departed from what was asked, or cost unexpected time."""
 
 
-_CLASSES = {error.status: error for error in Error.__subclasses__()}
+_CLASSES = {
+    error.status: error for base in (Error, Fail) for error in base.__subclasses__() if hasattr(error, "status")
+}
+_default_severity = WARNING_SEVERITY
 
 
 def class_of(status: int) -> type[Error]:
@@ -77,3 +121,17 @@ def class_of(status: int) -> type[Error]:
 
 def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=1, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
+
+
+def log_notice(message: str, severity: int) -> None:
+    """A notice of the engine, unless the session's log level, or else the default one, asks only for errors."""
+    if (severity if severity >= 0 else _default_severity) <= WARNING_SEVERITY:
+        notify(message)
+
+
+def set_default_logger_severity(severity: int, /) -> None:
+    """From 0 (verbose) to 4 (fatal). Above 2, engines' notices are dropped."""
+    global _default_severity
+    if not 0 <= severity <= 4:
+        raise InvalidArgument(f"the severity is {severity}, but must be from 0 (verbose) to 4 (fatal)")
+    _default_severity = severity

@@ -1,42 +1,52 @@
-"""ONNX Runtime's execution providers, read as KeelRT's devices."""
+"""Lists of ONNX Runtime's execution providers."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
-from keelrt._errors import InvalidArgument, notify
+from keelrt import _native
+from keelrt._errors import InvalidArgument
+from keelrt._gpu_options import CUDA, TENSORRT
+from keelrt._options import Provider, ProviderOptions
 
 CPU = "CPUExecutionProvider"
-CUDA = "CUDAExecutionProvider"
-TENSORRT = "TensorrtExecutionProvider"
-
-type ProviderOptions = Mapping[str, object]
-type Provider = str | tuple[str, ProviderOptions]
 
 
-def devices_for(providers: Sequence[Provider], provider_options: Sequence[ProviderOptions] | None) -> list[str]:
-    """The devices to try, in order."""
-    devices = []
-    for name, options in _paired(providers, provider_options):
-        if name not in (CPU, CUDA, TENSORRT):
-            notify(f"KeelRT has no provider {name!r} and skips it; it has {CUDA} and {CPU}.")
-            continue
-        if ignored := [key for key in options if key != "device_id"]:
-            notify(f"KeelRT ignores these options of {name}: {', '.join(map(str, ignored))}.")
-        devices.append("cpu" if name == CPU else f"cuda:{options.get('device_id', 0)}")
-    return list(dict.fromkeys(devices)) or ["cpu"]
+@functools.cache
+def has_gpu() -> bool:
+    return _native.has_gpu()
 
 
-def providers_for(device: str) -> list[str]:
-    return [CPU] if device == "cpu" else [CUDA, CPU]
+def get_all_providers() -> list[str]:
+    return [TENSORRT, CUDA, CPU]
 
 
-def _paired(
+def get_available_providers() -> list[str]:
+    """The GPU's providers are listed only where there is a GPU, since programs ask for whatever is listed."""
+    return get_all_providers() if has_gpu() else [CPU]
+
+
+def get_device() -> str:
+    return "GPU" if has_gpu() else "CPU"
+
+
+def paired(
     providers: Sequence[Provider], provider_options: Sequence[ProviderOptions] | None
-) -> list[tuple[str, ProviderOptions]]:
+) -> dict[str, dict[str, object]]:
+    """The options of each provider, in order. Only the first mention of a provider counts."""
     if isinstance(providers, str):
         raise InvalidArgument(f"providers must be a list, such as [{providers!r}]")
-    names = [provider for provider in providers if isinstance(provider, str)]
+    entries: list[object] = list(providers)
     if provider_options:
-        if not len(names) == len(providers) == len(provider_options):
+        if len(providers) != len(provider_options) or not all(isinstance(name, str) for name in providers):
             raise InvalidArgument("provider_options needs one dictionary for each provider, and providers as names")
-        return list(zip(names, provider_options, strict=True))
-    return [(provider, {}) if isinstance(provider, str) else provider for provider in providers]
+        entries = list(zip(providers, provider_options, strict=True))
+    pairs: dict[str, dict[str, object]] = {}
+    for entry in entries:
+        match entry:
+            case str(name):
+                pairs.setdefault(name, {})
+            case (str(name), Mapping() as options):
+                pairs.setdefault(name, dict(options))
+            case _:
+                raise InvalidArgument(f"a provider is a name or a pair of a name and a dictionary, not {entry!r}")
+    return pairs

@@ -1,66 +1,29 @@
-"""InferenceSession and the plain records that it takes and returns."""
+"""InferenceSession."""
 
+import copy
+import dataclasses
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from keelrt import _native
-from keelrt._errors import DeviceUnavailable, InvalidArgument, notify
+from keelrt import _arrays, _dtypes, _loading, _native, _process
+from keelrt._binding import IOBinding, result_value
+from keelrt._errors import InvalidArgument, Unsupported
+from keelrt._loading import Settings, Source
 from keelrt._native import DeviceTensor
-from keelrt._providers import Provider, ProviderOptions, devices_for, providers_for
+from keelrt._options import Provider, ProviderOptions, RunOptions, SessionOptions
+from keelrt._profiling import Trace, TracedEngine
+from keelrt._providers import paired
+from keelrt._records import BuildInfo, Ceilings, EngineInfo, ModelMetadata, NodeArg, Step
+from keelrt._values import OrtValue, over_array
 
-type Feed = Mapping[str, ArrayLike | DeviceTensor]
-
-
-@dataclass(slots=True, kw_only=True)
-class SessionOptions:
-    """An empty string or a zero selects the default."""
-
-    intra_op_num_threads: int = 0
-    device: str = ""  # "auto", "cpu", "cuda" or "cuda:N"; overrides a session's providers
-    precision: str = ""  # "fp32", "tf32", "fp16" or "bf16"
-    cpu_isa: str = ""  # forces "baseline", "avx2" or "avx512"
-    gpu_tier: str = ""  # forces "fma", "mma75", "mma" or "hopper"
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output as the model declares it. An axis is a size, a name, or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-@dataclass(frozen=True)
-class EngineInfo:
-    device: str
-    device_name: str
-    reason: str  # why this device was chosen
-    kernels: str  # the instruction set or GPU tier
-    precision: str
-
-
-@dataclass(frozen=True)
-class Step:
-    """One kernel of a run."""
-
-    kernel: str
-    device: str
-    nodes: str
-    flops: float
-    bytes: float
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Ceilings:
-    flops_per_second: float
-    bytes_per_second: float
+type Feed = Mapping[str, Any]  # arrays, lists, numbers, OrtValues, DeviceTensors, or tensors that have DLPack
 
 
 class InferenceSession:
@@ -70,83 +33,218 @@ class InferenceSession:
     over the others: the CPU stands in for a GPU only if it is listed too.
     """
 
+    _default_device = "auto"
+    _engine: _native.Engine
+    _runner: _native.Engine | TracedEngine
+
     def __init__(
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[ProviderOptions] | None = None,
+        **kwargs: object,
     ) -> None:
-        self._options = _checked(sess_options)
-        source = path_or_bytes if isinstance(path_or_bytes, bytes) else _encoded_path(path_or_bytes)
-        is_path = source is not path_or_bytes
-        use_providers = providers and not self._options.device
-        devices = devices_for(providers or (), provider_options) if use_providers else [self._options.device]
-        self._engine = _load(source, is_path, self._options, devices)
+        """Like ONNX Runtime, it passes over further keyword arguments."""
+        options = self._sess_options = copy.copy(_checked(sess_options))
+        source = Source.of(path_or_bytes)
+        # Packages read these two.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
+        self._profiling_start_time_ns = self._trace.start_ns if self._trace else 0
+        self._load(source, paired(providers or options._providers, provider_options if providers else None))
+        if self._trace:
+            self._write_trace_at_end = weakref.finalize(self, self._trace.write_at_end)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Feed, run_options: None = None) -> list[NDArray[Any]]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
+    ) -> list[Any]:
         """The named outputs, or all of them for None or []."""
-        return self._engine.run(_names(output_names) if output_names else (), _by_name(input_feed))
+        try:
+            return self._runner.run(output_names, input_feed, run_options)
+        except InvalidArgument:
+            if output_names is None or len(distinct := list(dict.fromkeys(output_names))) == len(output_names):
+                raise
+        outputs = dict(zip(distinct, self._runner.run(distinct, input_feed, run_options), strict=True))
+        return [outputs[name] for name in output_names]
+
+    def run_async[T](
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        callback: Callable[[list[Any], T, str], object],
+        user_data: T,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread calls back with the outputs, `user_data`, and an error's message or ""."""
+        names = _arrays.as_names(output_names or ())
+        feed = {name: _ordered(value) for name, value in _arrays.by_name(input_feed, "input_feed").items()}
+
+        def work() -> None:
+            try:
+                outputs, message = InferenceSession.run(self, names, feed, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error)
+            try:
+                callback(outputs, user_data, message)
+            except Exception:
+                traceback.print_exc()
+
+        _process.background().submit(work)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """The outputs are on the host."""
+        types = {each.name: each.type for each in self._outputs}
+        names = _arrays.as_names(output_names or list(types))
+        values = self._run_allocating(names, input_dict_ort_values, run_options, on_device=False)
+        return [result_value(value, types[name]) for name, value in zip(names, values, strict=True)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Returns when the outputs are complete."""
+        iobinding._run(self._runner, run_options)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(*declared) for declared in self._engine.inputs()]
+        return list(self._inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(*declared) for declared in self._engine.outputs()]
+        return list(self._outputs)
 
-    def get_providers(self) -> list[str]:
-        return providers_for(self.info.device)
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default. The first run that feeds a particular set of them compiles again."""
+        return _node_args(self._engine.overridable_initializers())
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(*self._engine.metadata())
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
-    @property
-    def info(self) -> EngineInfo:
-        return EngineInfo(*self._engine.info())
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return copy.deepcopy(self._provider_options)
+
+    def set_providers(
+        self, providers: Sequence[Provider] | None = None, provider_options: Sequence[ProviderOptions] | None = None
+    ) -> None:
+        """Loads the model again. If that fails, the session stays as it was."""
+        self._load(self._source, paired(providers or (), provider_options))
+
+    def disable_fallback(self) -> None:
+        """A session never changes its device by itself, so this and enable_fallback() do nothing."""
+
+    def enable_fallback(self) -> None:
+        pass
+
+    def end_profiling(self) -> str:
+        """Writes the trace and gives its file's name, or "" if none is being taken."""
+        if self._trace is None:
+            return ""
+        path = self._trace.write()
+        self._write_trace_at_end.detach()
+        self._trace, self._runner = None, self._engine
+        return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_time_ns
 
     def to_device(self, array: ArrayLike) -> DeviceTensor:
         """A copy in the memory of this session's device, which can stand in any feed."""
-        return self._engine.to_device(np.asarray(array))
+        tensor = _arrays.as_input("array", array, None)
+        return (over_array(tensor) if isinstance(tensor, np.ndarray) else tensor)._copy_to(self._engine.ordinal)
 
-    def run_on_device(self, output_names: Sequence[str] | None, input_feed: Feed) -> list[DeviceTensor]:
+    def run_on_device(
+        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
+    ) -> list[DeviceTensor]:
         """Like run(), but leaves the outputs on the device."""
-        return self._engine.run_on_device(_names(output_names or ()), _by_name(input_feed))
+        names = _arrays.as_names(output_names or [each.name for each in self._outputs])
+        return self._run_allocating(names, input_feed, run_options, on_device=True)
 
-    def run_into(self, outputs: Mapping[str, NDArray[Any] | DeviceTensor], input_feed: Feed) -> None:
+    def run_into(self, outputs: Mapping[str, Any], input_feed: Feed, run_options: RunOptions | None = None) -> None:
         """Writes the named outputs into buffers of their types and shapes, and returns when they are complete."""
-        self._engine.run_into(_by_name(outputs, "outputs"), _by_name(input_feed))
+        buffers = _arrays.by_name(outputs, "outputs")
+        self._runner.run_bound(buffers, input_feed, run_options)
 
     def profile(self, input_feed: Feed) -> list[Step]:
         """Runs the model, timing each kernel on its own."""
-        return [Step(*step) for step in self._engine.profile(_by_name(input_feed))]
+        return [Step(*step) for step in self._engine.profile(input_feed)]
 
     def measure_ceilings(self) -> Ceilings:
         """The best arithmetic rate of the device at this session's precision, and its memory bandwidth."""
         return Ceilings(*self._engine.measure_ceilings())
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an engine file, which loads wherever a model does."""
+        self._engine.save(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds the model with its external data and tuning, so that no file is needed to load it again."""
+        if any(options.get("has_user_compute_stream") == "1" for options in self._provider_options.values()):
+            raise Unsupported("a session with a user_compute_stream cannot be pickled: the stream is this process's")
+        local = ("_engine", "_runner", "_write_trace_at_end")
+        return {name: value for name, value in vars(self).items() if name not in local} | {
+            "_source": Source(self._engine.serialize(), False, self._source.brings_precision, is_tuned=True),
+            "_sess_options": dataclasses.replace(self._sess_options, build=None),
+            "_model_bytes": None,
+            "_trace": None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load(self._source, self._requested_providers)
+
+    def _load(self, source: Source, providers: Mapping[str, ProviderOptions]) -> None:
+        start = time.perf_counter()
+        loaded = _loading.load(source, self._sess_options, providers, self._default_device)
+        self._source: Source = source.anchored()
+        self._requested_providers: Mapping[str, ProviderOptions] = providers
+        self._providers, self._provider_options = list(loaded.providers), loaded.providers
+        self._engine = engine = loaded.engine
+        self._runner = engine
+        self._inputs, self._outputs = _node_args(engine.inputs()), _node_args(engine.outputs())
+        self.info = EngineInfo(*engine.info())
+        self.build_info = BuildInfo(*engine.build_info())
+        if self._trace:
+            self._trace.add("Session", "session_initialization", start, time.perf_counter() - start, {})
+            self._runner = TracedEngine(engine, self._trace, self._providers[0])
+        _process.register(self)
+
+    def _run_allocating(
+        self, names: Sequence[str], feed: Feed, run_options: RunOptions | None, on_device: bool
+    ) -> list[Any]:
+        targets = dict.fromkeys(names, on_device)
+        values = dict(zip(targets, self._runner.run_bound(targets, feed, run_options), strict=True))
+        return [values[name] for name in names]
+
+    def _after_fork(self) -> None:
+        """An engine that another thread was using may be locked for ever, so its next use loads another."""
+        if isinstance(self._engine, _native.Engine) and self._engine.calls > 0:
+            self._engine = self._runner = cast(_native.Engine, _Reloading(self))
+
+
+class _Reloading:
+    def __init__(self, session: InferenceSession) -> None:
+        self._session = session
+
+    def __getattr__(self, name: str) -> object:
+        session = self._session
+        session._load(session._source, session._requested_providers)
+        return getattr(session._engine, name)
+
 
 def dump(path: str | os.PathLike[str], stage: str, sess_options: SessionOptions | None = None) -> str:
     """The model as text after one of stages()."""
-    options = _checked(sess_options)
-    return _native.dump(_encoded_path(path), stage, options, options.device)
-
-
-def _load(source: bytes, is_path: bool, options: SessionOptions, devices: list[str]) -> _native.Engine:
-    for device in devices[:-1]:
-        try:
-            return _native.load(source, is_path, options, device)
-        except DeviceUnavailable as error:
-            notify(f"Trying the next provider, since {device} cannot be used: {error}")
-    return _native.load(source, is_path, options, devices[-1])
-
-
-def _encoded_path(path: str | os.PathLike[str]) -> bytes:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"a model is given as a path or as bytes, not as {type(path).__name__}")
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InvalidArgument("the model's path holds a null character")
-    return encoded
+    return _native.dump(_arrays.encoded_path(path), stage, Settings.of(_checked(sess_options)))
 
 
 def _checked(options: SessionOptions | None) -> SessionOptions:
@@ -155,21 +253,17 @@ def _checked(options: SessionOptions | None) -> SessionOptions:
     return options or SessionOptions()
 
 
-def _by_name(tensors: Mapping[str, object], argument: str = "input_feed") -> dict[str, object]:
-    if type(tensors) is not dict and not isinstance(tensors, Mapping):  # The first test is the quick one.
-        raise TypeError(f"{argument} must be a dictionary from names to arrays, not {type(tensors).__name__}")
-    return dict(tensors)
+def _node_args(declarations: list[tuple[str, int | str, list[int | str | None]]]) -> list[NodeArg]:
+    return [
+        NodeArg(name, kind if isinstance(kind, str) else _dtypes.tensor_text(kind), shape)
+        for name, kind, shape in declarations
+    ]
 
 
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(names, str):
-        raise TypeError(f"output_names must be a list, such as [{names!r}]")
-    return tuple(names)
-
-
-_ONNX_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
-
-
-def _node_arg(name: str, dtype: str, shape: list[int | str | None]) -> NodeArg:
-    onnx_name = _ONNX_NAMES.get(dtype, dtype.replace("_", ""))
-    return NodeArg(name, f"tensor({onnx_name})", shape)
+def _ordered(value: object) -> object:
+    """A library's current stream belongs to the calling thread, so a tensor is taken from it here."""
+    if _arrays.is_foreign(value):
+        return _arrays.dense_tensor(value)
+    if isinstance(tensor := _arrays.unwrapped(value), DeviceTensor):
+        tensor._await_sharers()
+    return value

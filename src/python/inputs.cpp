@@ -1,0 +1,75 @@
+#include "python/inputs.h"
+
+#include "keelrt/model.h"
+#include "python/arrays.h"
+#include "python/values.h"
+
+namespace keelrt::python {
+namespace {
+
+// None for a name that the model does not know.
+nb::object declared_dtype(const Session& session, std::string_view name) {
+  for (const auto declaration : {keelrt_engine_input, keelrt_engine_overridable_initializer}) {
+    for (size_t index = 0; const KeelrtTensorInfo* input = declaration(session.engine->raw(), index); ++index) {
+      if (input->name == name) return numpy_dtype(static_cast<DType>(input->dtype));
+    }
+  }
+  return nb::none();
+}
+
+// Null for a tensor of numbers, or a name that the model does not know.
+const KeelrtValueType* other_type(const Session& session, std::string_view name) {
+  const std::span<const TensorInfo> inputs = session.engine->inputs();
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!is_plain(static_cast<int32_t>(inputs[index].dtype)) && inputs[index].name == name)
+      return input_type(*session.engine, index);
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::optional<TensorView> view_for(const Session& session, const char* name, nb::handle value, bool writable) {
+  if (!nb::isinstance<DeviceTensor>(value)) return view_of_array(name, value, writable);
+  const DeviceTensor& tensor = *nb::inst_ptr<DeviceTensor>(value);
+  if (tensor.ordinal != kCpu && tensor.ordinal != session.ordinal) {
+    refuse(in_quotes(name) + " is on " + device_name(tensor.ordinal) + ", but the session is on " +
+           device_name(session.ordinal));
+  }
+  if (writable && !tensor.writable) return std::nullopt;
+  tensor.await_sharers();
+  return tensor.view.named(name);
+}
+
+Inputs::Inputs(const Session& session, nb::handle feed) {
+  const auto values = nb::isinstance<nb::dict>(feed) ? nb::borrow<nb::dict>(feed)
+                                                     : nb::borrow<nb::dict>(slow_path("by_name")(feed, "input_feed"));
+  views_.reserve(values.size());
+  held_.reserve(2 * values.size());
+  for (const auto [name, value] : values) {
+    held_.push_back(nb::borrow(name));
+    held_.push_back(nb::borrow(value));
+    add(session, name, value);
+  }
+}
+
+void Inputs::add(const Session& session, nb::handle name, nb::handle value) {
+  const char* label = c_string(name);
+  if (const KeelrtValueType* type = other_type(session, label)) {
+    const nb::object object = slow_path("unwrapped")(value);
+    views_.push_back(values_.emplace_back(value_of(label, object, *type, held_)));
+    return;
+  }
+  std::optional<TensorView> view = view_for(session, label, value, false);
+  if (!view) {
+    const nb::handle usable = held_.emplace_back(slow_path("as_input")(name, value, declared_dtype(session, label)));
+    view = view_for(session, label, usable, false);
+    if (!view) {
+      refuse("input " + in_quotes(label) + " has the type " + printed(usable.attr("dtype")) +
+             ", which KeelRT does not support");
+    }
+  }
+  views_.push_back(*view);
+}
+
+}  // namespace keelrt::python

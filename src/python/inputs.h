@@ -1,0 +1,30 @@
+// A feed's values as the library's tensors. Everything here needs the GIL.
+#pragma once
+
+#include <vector>
+
+#include "keelrt/values.hpp"
+#include "python/engine.h"
+
+namespace keelrt::python {
+
+// Nothing, unless `value` is an array or a DeviceTensor that the session can use as it lies in memory.
+std::optional<TensorView> view_for(const Session& session, const char* name, nb::handle value, bool writable);
+
+// Holds the objects behind its views, whatever happens to the feed.
+class Inputs {
+ public:
+  // `feed` is any mapping from names to values.
+  Inputs(const Session& session, nb::handle feed);
+
+  [[nodiscard]] std::span<const TensorView> views() const { return views_; }
+
+ private:
+  void add(const Session& session, nb::handle name, nb::handle value);
+
+  std::vector<TensorView> views_;
+  std::vector<nb::object> held_;
+  std::vector<Value> values_;  // those that are not tensors of numbers
+};
+
+}  // namespace keelrt::python

@@ -1,0 +1,153 @@
+"""From a model, session options and providers to an engine: which device, which precision, and what to fall back on."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from keelrt import _native
+from keelrt._arrays import encoded_path
+from keelrt._errors import DeviceUnavailable, Unsupported, notify
+from keelrt._gpu_options import CUDA, TENSORRT, GpuRequest, read_gpu_options
+from keelrt._native import DeviceTensor
+from keelrt._options import BuildOptions, ProviderOptions, SessionOptions
+from keelrt._providers import CPU, get_all_providers
+from keelrt._values import CPU_ORDINAL, over_array
+
+_ENGINE_FILE_OPENING = b"\x89KEELENG"
+# Entries whose effect would be missed. Other keys change no result, and ONNX Runtime too passes over unknown ones.
+_REFUSED_ENTRIES = {
+    ("ep.context_enable", "1"): "it writes engine files instead; see InferenceSession.save()",
+    ("session.load_model_format", "ORT"): "it reads ONNX, not the .ort format",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    data: bytes  # a path or a model
+    is_path: bool
+    brings_precision: bool  # the caller gave an engine file
+    is_tuned: bool = False  # it was saved from the session that it will load
+
+    @classmethod
+    def of(cls, model: str | os.PathLike[str] | bytes) -> Self:
+        if isinstance(model, bytes):
+            return cls(model, False, model.startswith(_ENGINE_FILE_OPENING))
+        if not isinstance(model, str | os.PathLike):
+            raise TypeError(f"a model is given as a path or as bytes, not as {type(model).__name__}")
+        path = encoded_path(model)
+        return cls(path, True, _opening_of(path) == _ENGINE_FILE_OPENING)
+
+    def anchored(self) -> Self:
+        """The same model, whatever the working folder becomes."""
+        if not self.is_path or os.path.isabs(self.data):
+            return self
+        return dataclasses.replace(self, data=os.path.join(os.getcwdb(), self.data))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What _native reads."""
+
+    device: str
+    precision: str
+    threads: int
+    cpu_isa: str
+    gpu_tier: str
+    dims: Sequence[tuple[str, bool, int]]
+    initializers: Sequence[tuple[str, DeviceTensor]]
+    log_severity: int
+    build: BuildOptions | None
+    stream: int = 0
+
+    @classmethod
+    def of(cls, options: SessionOptions) -> Self:
+        if options.optimized_model_filepath:
+            raise Unsupported(
+                "KeelRT refuses optimized_model_filepath: its optimised graphs are not ONNX. "
+                "InferenceSession.save() writes an engine file instead"
+            )
+        for (key, value), reason in _REFUSED_ENTRIES.items():
+            if options._config.get(key) == value:
+                raise Unsupported(f"KeelRT refuses the configuration entry {key}={value}: {reason}")
+        return cls(
+            options.device,
+            options.precision,
+            options.intra_op_num_threads,
+            options.cpu_isa,
+            options.gpu_tier,
+            options._dims,
+            [(name, over_array(array)) for name, array in options._initializers.items()],
+            options.log_severity_level,
+            options.build,
+        )
+
+
+@dataclass(frozen=True)
+class Loaded:
+    engine: _native.Engine
+    providers: dict[str, dict[str, str]]  # those in effect, with their options
+
+
+def load(source: Source, options: SessionOptions, providers: Mapping[str, ProviderOptions], default: str) -> Loaded:
+    """Uses the first provider that works. `default` is the device if neither options nor providers name one."""
+    settings = Settings.of(options)
+    if options.device or not providers:
+        engine = _open(source, dataclasses.replace(settings, device=options.device or default))
+        if engine.ordinal == CPU_ORDINAL:
+            return Loaded(engine, {CPU: {}})
+        in_effect = {"device_id": engine.ordinal, "use_tf32": engine.info()[4] == "tf32"}
+        return Loaded(engine, {CUDA: read_gpu_options(CUDA, in_effect).options, CPU: {}})
+
+    gpus = {name: read_gpu_options(name, given) for name, given in providers.items() if name in (CUDA, TENSORRT)}
+    order = [name for name in providers if name in get_all_providers()] or [CPU]
+    if order[0] != CPU and options._config.get("session.disable_cpu_ep_fallback") == "1":
+        order = list(gpus)
+    reasons = [f"KeelRT has no {name}" for name in providers if name not in get_all_providers()]
+    for index, name in enumerate(order):
+        try:
+            engine = _open(source, _for_provider(settings, source, gpus.get(name)))
+        except DeviceUnavailable as error:
+            if name not in gpus or name == order[-1]:
+                raise
+            reasons.append(f"cuda:{gpus[name].ordinal} cannot be used: {error.args[0].rstrip('.')}")
+            continue
+        if reasons:
+            notify(f"Using {name}, since {'; and '.join(dict.fromkeys(reasons))}.")
+        in_use = [each for each in order[index:] if each in gpus and gpus[each].ordinal == engine.ordinal]
+        return Loaded(engine, {each: gpus[each].options for each in in_use} | {CPU: {}})
+    raise AssertionError("the last provider either works or raises")
+
+
+def _for_provider(settings: Settings, source: Source, gpu: GpuRequest | None) -> Settings:
+    if gpu is None:
+        precision = settings.precision or ("" if source.brings_precision else "fp32")
+        return dataclasses.replace(settings, device="cpu", precision=precision)
+    _native.device_info(gpu.ordinal)  # fails before the model is read, and in words that do not depend on it
+    precision = settings.precision or gpu.precision
+    if not precision and not source.brings_precision:
+        has_tf32 = _native.has_tf32(gpu.ordinal) and settings.gpu_tier.lower() not in ("fma", "mma75")
+        precision = "tf32" if has_tf32 else "fp32"
+    build = settings.build or gpu.build
+    if gpu.build and gpu.build.timing_cache and not settings.build:
+        os.makedirs(os.path.dirname(gpu.build.timing_cache), exist_ok=True)
+    device = f"cuda:{gpu.ordinal}"
+    return dataclasses.replace(settings, device=device, precision=precision, build=build, stream=gpu.stream)
+
+
+def _open(source: Source, settings: Settings) -> _native.Engine:
+    if source.is_tuned:
+        settings = dataclasses.replace(settings, build=None)
+    return _native.load(source.data, source.is_path, settings)
+
+
+def _opening_of(path: bytes) -> bytes:
+    """Loading reports a file that cannot be read."""
+    try:
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(len(_ENGINE_FILE_OPENING))
+    except OSError:
+        pass
+    return b""

@@ -1,0 +1,39 @@
+"""What sessions share within a process, and how that is put right in the child of a fork."""
+
+import functools
+import os
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from keelrt import _native
+
+
+class SurvivesFork(Protocol):
+    def _after_fork(self) -> None: ...
+
+
+_sessions: weakref.WeakValueDictionary[int, SurvivesFork] = weakref.WeakValueDictionary()
+
+
+def register(session: SurvivesFork) -> None:
+    _sessions[id(session)] = session
+
+
+@functools.cache
+def background() -> ThreadPoolExecutor:
+    """The threads of run_async(). Python waits for their work before it exits."""
+    return ThreadPoolExecutor(4, "keelrt")
+
+
+def _in_child() -> None:
+    _native.set_main_thread(threading.get_ident())
+    background.cache_clear()
+    for session in list(_sessions.values()):
+        session._after_fork()
+
+
+_native.set_main_thread(threading.main_thread().ident or 0)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

@@ -1,0 +1,72 @@
+"""The plain records that a session returns."""
+
+from dataclasses import dataclass
+
+from keelrt._options import Profile
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output. An axis is a size, a name, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int  # 2**63 - 1 if the model gives none
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    device: str
+    device_name: str
+    reason: str  # why this device was chosen
+    kernels: str  # the instruction set or GPU tier
+    precision: str
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    device: str
+    device_name: str
+    kernels: str
+
+
+@dataclass(frozen=True)
+class BuildInfo:
+    """The fields are those of KeelrtBuildInfo in keelrt/build.h."""
+
+    format_version: int
+    level: int
+    profiles: list[Profile]
+    records: int
+    timed: int
+    improved: int
+    tactics: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel of a run."""
+
+    kernel: str
+    device: str
+    nodes: str
+    flops: float
+    bytes: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    flops_per_second: float
+    bytes_per_second: float

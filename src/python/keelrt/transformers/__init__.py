@@ -1,0 +1,1 @@
+"""The part of onnxruntime.transformers that packages use while they run a model."""

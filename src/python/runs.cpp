@@ -1,0 +1,171 @@
+// Running a model: into new arrays, or into what the caller has bound.
+#include "python/arrays.h"
+#include "python/inputs.h"
+#include "python/values.h"
+
+namespace keelrt::python {
+namespace {
+
+// The outputs of one run. It releases what the library allocated and nobody took.
+class Results {
+ public:
+  explicit Results(size_t count) : tensors_(count) {}
+  ~Results() {
+    for (const KeelrtTensor& tensor : tensors_) {
+      if (tensor.owner != nullptr) keelrt_release(tensor.owner);
+    }
+  }
+  Results(const Results&) = delete;
+  Results& operator=(const Results&) = delete;
+
+  KeelrtTensor& operator[](size_t index) { return tensors_[index]; }
+  [[nodiscard]] size_t size() const { return tensors_.size(); }
+
+  [[nodiscard]] TensorView view(size_t index) const {
+    const KeelrtTensor& tensor = tensors_[index];
+    return {tensor.name,
+            static_cast<DType>(tensor.dtype),
+            {tensor.shape, static_cast<size_t>(tensor.rank)},
+            tensor.data,
+            tensor.bytes,
+            static_cast<Location>(tensor.location)};
+  }
+
+  // As the object that InferenceSession.run gives.
+  nb::object take(size_t index) {
+    nb::object owner = take_owner(tensors_[index]);
+    return is_plain(tensors_[index].dtype) ? array_over(view(index), std::move(owner))
+                                           : to_object(view(index), std::move(owner));
+  }
+
+  nb::object take_tensor(size_t index, int ordinal) {
+    const KeelrtTensor& tensor = tensors_[index];
+    if (!is_plain(tensor.dtype)) return take(index);
+    const int place = tensor.location == KEELRT_DEVICE ? ordinal : kCpu;
+    const TensorView memory = view_at(place, tensor.dtype, view(index).shape(), tensor.data);
+    return nb::cast(DeviceTensor{place, memory, take_owner(tensors_[index])});
+  }
+
+ private:
+  std::vector<KeelrtTensor> tensors_;
+};
+
+// Calls `work` without the GIL, once the caller's stream has done its part.
+template <class Work>
+void in_order(Session& session, const Work& work) {
+  KeelrtDevice* device = session.callers_stream != nullptr ? device_at(session.ordinal) : nullptr;
+  session.during([&] {
+    if (device != nullptr) detail::check(keelrt_device_wait_for_stream(device, session.callers_stream));
+    work();
+  });
+}
+
+void execute(Session& session, const Inputs& inputs, Results& results, nb::handle run_options) {
+  if (!run_options.is_none() && (!nb::isinstance<StopFlag>(run_options) || !nb::inst_ready(run_options)))
+    throw nb::type_error("run_options must be a RunOptions or None");
+  Watch watch(run_options.is_none() ? nullptr : nb::inst_ptr<StopFlag>(run_options));
+  const KeelrtRunOptions options = watch.run_options();
+  try {
+    in_order(session, [&] {
+      detail::check(keelrt_run_with(session.engine->raw(), detail::raw(inputs.views().data()), inputs.views().size(),
+                                    results.size() == 0 ? nullptr : &results[0], results.size(), &options));
+    });
+  } catch (const Error& error) {
+    watch.finish();
+    if (error.status() != KEELRT_CANCELLED) throw;
+    throw Error(KEELRT_CANCELLED, "the run was stopped by the terminate flag of its RunOptions");
+  }
+}
+
+nb::list run(Session& session, nb::handle names, nb::handle feed, nb::handle run_options) {
+  if (nb::isinstance<nb::str>(names)) slow_path("as_names")(names);
+  const nb::tuple wanted = names.is_none() ? nb::tuple() : nb::tuple(names);
+  const std::span<const TensorInfo> declared = session.engine->outputs();
+  const bool wants_all = wanted.size() == 0;
+  Results results(wants_all ? declared.size() : wanted.size());
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i].name = wants_all ? declared[i].name.c_str() : c_string(wanted[i]);
+  execute(session, Inputs(session, feed), results, run_options);
+  nb::list values;
+  for (size_t i = 0; i < results.size(); ++i) values.append(results.take(i));
+  return values;
+}
+
+bool overlaps(const TensorView& a, const TensorView& b) {
+  const auto start = [](const TensorView& view) { return reinterpret_cast<uintptr_t>(view.data()); };
+  return std::max(start(a), start(b)) < std::min(start(a) + a.raw().bytes, start(b) + b.raw().bytes);
+}
+
+TensorView buffer_for(const Session& session, const char* name, nb::handle value) {
+  const auto refuse_buffer = [&](const std::string& need) {
+    refuse("the buffer for output " + in_quotes(name) + " must be " + need);
+  };
+  const std::optional<TensorView> buffer = view_for(session, name, value, true);
+  if (!buffer) refuse_buffer("a writable, C-contiguous array or tensor of numbers");
+  const std::span<const TensorInfo> outputs = session.engine->outputs();
+  const auto declared = std::ranges::find(outputs, buffer->name(), &TensorInfo::name);
+  if (declared != outputs.end() && declared->dtype != DType{} && declared->dtype != buffer->dtype())
+    refuse_buffer(to_string(declared->dtype) + ", not " + to_string(buffer->dtype()));
+  return *buffer;
+}
+
+// Each target is a buffer, or else whether to allocate the output on the device. Gives the buffers and the new tensors.
+nb::list run_bound(Session& session, const nb::dict& targets, nb::handle feed, nb::handle run_options) {
+  const Inputs inputs(session, feed);
+  const nb::list names = targets.keys();
+  nb::list values = targets.values();
+  Results results(names.size());
+  std::vector<std::optional<TensorView>> buffers(names.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i].name = c_string(names[i]);
+    nb::object target = values[i];
+    if (nb::isinstance<nb::bool_>(target)) {
+      results[i].location = target.is(nb::bool_(true)) ? KEELRT_DEVICE : KEELRT_HOST;
+      continue;
+    }
+    if (!nb::isinstance<DeviceTensor>(target) && !view_of_array(nullptr, target))
+      values[i] = target = slow_path("as_buffer")(names[i], target);
+    const TensorView& buffer = buffers[i].emplace(buffer_for(session, results[i].name, target));
+    results[i] = buffer.raw();
+    // Kernels cannot write over an input, so such an output goes through memory of its own.
+    if (std::ranges::any_of(inputs.views(), [&](const TensorView& input) { return overlaps(input, buffer); }))
+      results[i].data = nullptr;
+  }
+  execute(session, inputs, results, run_options);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!buffers[i]) {
+      values[i] = results.take_tensor(i, session.ordinal);
+      continue;
+    }
+    const TensorView result = results.view(i);
+    if (buffers[i]->dtype() != result.dtype() || !std::ranges::equal(buffers[i]->shape(), result.shape())) {
+      refuse("output " + in_quotes(result.name()) + " is " + type_text(result) + ", but its buffer is " +
+             type_text(*buffers[i]));
+    }
+    if (result.data() != buffers[i]->data()) copy(session.ordinal, *buffers[i], result);
+  }
+  return values;
+}
+
+nb::list profile(Session& session, nb::handle feed) {
+  const Inputs inputs(session, feed);
+  std::vector<Step> timed;
+  in_order(session, [&] { timed = session.engine->profile(inputs.views()); });
+  nb::list steps;
+  for (const Step& step : timed) {
+    steps.append(
+        nb::make_tuple(text(step.kernel), text(step.device), text(step.nodes), step.flops, step.bytes, step.seconds));
+  }
+  return steps;
+}
+
+}  // namespace
+
+void define_runs(nb::class_<Session>& engine) {
+  const auto any = [] { return nb::arg().none(); };
+  engine.def("run", &run, any(), any(), any())
+      .def("run_bound", &run_bound, nb::arg(), any(), any())
+      .def("profile", &profile, any());
+}
+
+}  // namespace keelrt::python

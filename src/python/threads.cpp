@@ -1,0 +1,53 @@
+#include "python/threads.h"
+
+#include <chrono>
+#include <thread>
+
+namespace keelrt::python {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Taking the GIL from a busy thread can cost 5 ms.
+constexpr std::chrono::milliseconds kSignalInterval{100};
+
+unsigned long main_thread = 0;
+Clock::time_point next_signal_check;  // only the main thread uses it
+
+}  // namespace
+
+Unlocked::~Unlocked() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python is exiting, and ends this daemon thread by unwinding its stack, which would abort the process from here.
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+Watch::Watch(const StopFlag* flag) : flag_(flag), on_main_thread_(PyThread_get_thread_ident() == main_thread) {}
+
+KeelrtRunOptions Watch::run_options() {
+  const auto ask = [](void* self) { return static_cast<Watch*>(self)->should_stop() ? 1 : 0; };
+  return {.struct_size = sizeof(KeelrtRunOptions), .should_cancel = ask, .user_data = this};
+}
+
+bool Watch::should_stop() {
+  if (interrupted_ || (flag_ != nullptr && flag_->terminate.load(std::memory_order_relaxed))) return true;
+  if (!on_main_thread_ || Clock::now() < next_signal_check) return false;
+  const nb::gil_scoped_acquire locked;
+  interrupted_ = PyErr_CheckSignals() != 0;
+  next_signal_check = Clock::now() + kSignalInterval;
+  return interrupted_;
+}
+
+void define_threads(nb::module_& module) {
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "terminate", [](const StopFlag& self) { return self.terminate.load(); },
+          [](StopFlag& self, nb::handle value) { self.terminate = static_cast<bool>(nb::bool_(value)); });
+  module.def("set_main_thread", [](unsigned long identifier) { main_thread = identifier; });
+}
+
+}  // namespace keelrt::python

@@ -1,0 +1,92 @@
+"""Packages that were written for ONNX Runtime give the same answers after replace_onnxruntime(). See run.sh."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uses
+from numpy.testing import assert_array_equal
+
+PYTHON = os.environ.get("KEELRT_DROP_IN_PYTHON")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="tests/drop_in/run.sh installs the packages and runs these")
+
+VOICE_RATE, DETECTOR_RATE = 22050, 16000
+
+
+@pytest.fixture(scope="module")
+def answers(tmp_path_factory, build_dir):
+    """Gives ONNX Runtime's, then KeelRT's."""
+
+    def answer(package, library, arguments):
+        results = tmp_path_factory.mktemp(package) / f"{library}.npz"
+        environment = os.environ | {"PYTHONPATH": str(build_dir / "python")}
+        subprocess.run([PYTHON, uses.__file__, package, library, results, *arguments], env=environment, check=True)
+        return dict(np.load(results))
+
+    return lambda package, *arguments: [answer(package, library, arguments) for library in ("onnxruntime", "keelrt")]
+
+
+def download(repository, revision, patterns):
+    import huggingface_hub
+
+    return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    return download(
+        "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9", ["*.json", "onnx/model.onnx"]
+    )
+
+
+@pytest.fixture(scope="module")
+def speech(answers):
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    folder = download("rhasspy/piper-voices", "787e2bde51f316fdd6727dbe37b765f37c766413", [voice, f"{voice}.json"])
+    return answers("piper", folder / voice)
+
+
+def assert_close(theirs, ours, names, limit=2e-4):
+    for name in names:
+        assert ours[name].shape == theirs[name].shape, name
+        error = np.linalg.norm(ours[name] - theirs[name]) / np.linalg.norm(theirs[name])
+        print(f"{name}: relative L2 error {error:.1e}")
+        assert error < limit, name
+
+
+def test_rapidocr(answers):
+    theirs, ours = answers("rapidocr_onnxruntime")
+    assert "".join(ours["texts"]).replace(" ", "") == "".join(uses.LINES).replace(" ", "")
+    assert_array_equal(ours["texts"], theirs["texts"])
+    assert_array_equal(ours["boxes"], theirs["boxes"])
+    assert_close(theirs, ours, ["scores"])
+
+
+def test_piper(speech):
+    theirs, ours = speech
+    assert all(len(sentence) > VOICE_RATE for sentence in ours.values())
+    assert_close(theirs, ours, ["sentence_0", "sentence_1"])
+
+
+def test_silero_vad(answers, speech, tmp_path):
+    silence = np.zeros(VOICE_RATE)
+    audio = np.concatenate([part for sentence in speech[0].values() for part in (silence, sentence)] + [silence])
+    moments = np.arange(0, len(audio), VOICE_RATE / DETECTOR_RATE)
+    np.save(tmp_path / "recording.npy", np.interp(moments, np.arange(len(audio)), audio).astype(np.float32))
+    theirs, ours = answers("silero_vad", tmp_path / "recording.npy")
+    assert len(ours["spans"]) == 2
+    assert_array_equal(ours["spans"], theirs["spans"])
+    assert_close(theirs, ours, ["wide", "narrow"])
+
+
+def test_fastembed(answers, minilm):
+    theirs, ours = answers("fastembed", minilm)
+    boat, ship, baking = ours["embeddings"]
+    assert boat @ ship > boat @ baking + 0.2
+    assert_close(theirs, ours, ["embeddings"])
+
+
+def test_optimum(answers, minilm):
+    assert_close(*answers("optimum", minilm), ["plain", "bound"])
