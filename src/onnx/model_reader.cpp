@@ -10,6 +10,7 @@
 #include "onnx/model_size.h"
 #include "onnx/node_order.h"
 #include "onnx/other_formats.h"
+#include "onnx/random_seed.h"
 #include "onnx/wire.h"
 
 namespace keel::onnx {
@@ -264,7 +265,7 @@ void check_files_unchanged(const Model& model) {
 
 Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied) {
   if (source.bytes.empty()) fail(ErrorCode::NotOnnx, "this is not an ONNX model: it is empty");
-  Model model{.source = std::move(source), .data_files = supplied};
+  Model model{.source = std::move(source), .seed = default_seed(), .data_files = supplied};
   try {
     read_into(model, path);
   } catch (const Error& error) {

@@ -17,11 +17,11 @@ void set_random_seed(uint64_t seed) {
   has_seed = true;
 }
 
-uint32_t default_seed(int64_t node_number) {
+uint32_t default_seed() {
   if (!has_seed) return std::random_device()();
   const uint64_t seed = process_seed;
   std::array<uint32_t, 1> mixed{};
-  std::seed_seq{seed, seed >> 32, static_cast<uint64_t>(node_number)}.generate(mixed.begin(), mixed.end());
+  std::seed_seq{seed, seed >> 32}.generate(mixed.begin(), mixed.end());
   return mixed[0];
 }
 

@@ -5,10 +5,10 @@
 
 namespace keel::onnx {
 
-// For every later import in this process.
+// For every model that this process loads later.
 void set_random_seed(uint64_t seed);
 
-// Unpredictable until a seed is set; from then on it depends only on that and on the node's place in its model.
-uint32_t default_seed(int64_t node_number);
+// Unpredictable until a seed is set; from then on it depends only on that.
+uint32_t default_seed();
 
 }  // namespace keel::onnx

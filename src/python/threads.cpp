@@ -14,6 +14,15 @@ constexpr std::chrono::milliseconds kSignalInterval{100};
 unsigned long main_thread = 0;
 Clock::time_point next_signal_check;  // only the main thread uses it
 
+// The module has its own copy of the unwinder, which sets itself up at its first exception and aborts if the C library
+// unwinds a thread through it before that; see ~Unlocked.
+void prepare_unwinder() {
+  try {
+    refuse("");
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 }  // namespace
 
 Unlocked::~Unlocked() {
@@ -42,6 +51,7 @@ bool Watch::should_stop() {
 }
 
 void define_threads(nb::module_& module) {
+  prepare_unwinder();
   nb::class_<StopFlag>(module, "StopFlag")
       .def(nb::init<>())
       .def_prop_rw(

@@ -82,13 +82,15 @@ class Labelled(keelrt.InferenceSession):
 
 
 @pytest.mark.parametrize("provider", [CPU, pytest.param(CUDA, marks=pytest.mark.gpu)])
-def test_a_pickled_session_needs_none_of_its_files(tmp_path, provider):
+@pytest.mark.parametrize("overrides", [False, True])
+def test_a_pickled_session_needs_none_of_its_files(tmp_path, provider, overrides):
     model = parsed("g (float[n, 3] x) => (float[n, 3] y) <float[3] b = {0, 0, 0}> { s = Mul(x, w) y = Add(s, b) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(X[1], "w"))
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
     options = keelrt.SessionOptions(intra_op_num_threads=1)
-    options.add_free_dimension_override_by_name("n", 2)
-    options.add_initializer("b", keelrt.OrtValue.ortvalue_from_numpy(X[0]))
+    if overrides:
+        options.add_free_dimension_override_by_name("n", 2)
+        options.add_initializer("b", keelrt.OrtValue.ortvalue_from_numpy(X[0]))
     session = Labelled(tmp_path / "model.onnx", options, [provider])
     options.intra_op_num_threads = 2
     pickled = pickle.dumps(session)
@@ -97,8 +99,11 @@ def test_a_pickled_session_needs_none_of_its_files(tmp_path, provider):
     for twin in pickle.loads(pickled), copy.deepcopy(pickle.loads(pickled)):
         assert (type(twin), twin.label, twin._model_path) == (Labelled, "mine", session._model_path)
         assert twin.get_provider_options() == session.get_provider_options()
-        assert (twin.get_inputs()[0].shape, twin.get_session_options().intra_op_num_threads) == ([2, 3], 1)
-        assert_array_equal(twin.run(None, {"x": X})[0], X * X[1] + X[0])
+        assert (twin.get_inputs()[0].shape, twin.get_session_options().intra_op_num_threads) == (
+            [2 if overrides else "n", 3],
+            1,
+        )
+        assert_array_equal(twin.run(None, {"x": X})[0], X * X[1] + X[0] * overrides)
 
 
 def test_a_session_is_unpickled_in_another_process(tmp_path):

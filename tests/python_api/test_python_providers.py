@@ -136,7 +136,7 @@ def error_of_product(session):
 @pytest.mark.gpu
 def test_the_listed_providers_work_as_a_list():
     assert (keelrt.get_available_providers(), keelrt.get_device()) == ([TENSORRT, CUDA, CPU], "GPU")
-    with warnings.catch_warnings(action="error"):
+    with pytest.warns(keelrt.Notice, match="no profile"):
         session = keelrt.InferenceSession(PRODUCT, providers=keelrt.get_available_providers())
     assert session.get_providers() == [TENSORRT, CUDA, CPU]
     assert session.info.device_name == keelrt.gpus()[0].device_name

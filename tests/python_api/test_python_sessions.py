@@ -164,7 +164,7 @@ def test_inputs_with_defaults(ort):
     assert [each.name for each in session.get_inputs()] == ["x"]
     described = sorted((each.name, each.type, each.shape) for each in session.get_overridable_initializers())
     assert described == [("scale", "tensor(float)", [3]), ("shift", "tensor(float)", [3])]
-    for feed in 2 * [{}, {"scale": X[1]}, {"scale": X[0]}, {"shift": [0.0, 1.0, 2.0]}, {"shift": X[0], "scale": X[1]}]:
+    for feed in 2 * [{}, {"scale": X[1]}, {"scale": X[0]}, {"shift": X[0]}, {"shift": X[0], "scale": X[1]}]:
         expected = X * feed.get("scale", [1, 2, 3]) + feed.get("shift", 10)
         assert_array_equal(session.run(None, {"x": X} | feed)[0], expected)
     with pytest.raises(errors_of(ort).InvalidArgument, match="scale"):

@@ -4,7 +4,6 @@
 #include <bit>
 #include <numbers>
 
-#include "onnx/random_seed.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -19,8 +18,8 @@ Value scrambled(Value x) {
 }
 
 Value random_bits(NodeContext& node, const Shape& shape, std::optional<float> seed) {
-  const uint32_t bits = seed ? std::bit_cast<uint32_t>(*seed) : default_seed(node.scope().state().nodes_lowered);
-  Value state = node.builder().scalar(DType::U64, bits);
+  const uint64_t start = seed ? std::bit_cast<uint32_t>(*seed) : node.scope().state().next_seed++;
+  Value state = node.builder().constant(Tensor::of<uint64_t>(DType::U64, {}, {start}));
   for (const Value& counter : node.scope().counters()) state = scrambled(state) + cast(counter, DType::U64);
   return reshape(scrambled(scrambled(state) + cast(node.builder().iota(product(shape)), DType::U64)), shape);
 }

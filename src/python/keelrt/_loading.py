@@ -120,6 +120,19 @@ def load(source: Source, options: SessionOptions, providers: Mapping[str, Provid
     raise AssertionError("the last provider either works or raises")
 
 
+def portable(source: Source, engine: _native.Engine, options: SessionOptions) -> Source:
+    """The same model, in need of no file."""
+    if not (options._dims or options._initializers):
+        return Source(engine.serialize(), False, source.brings_precision, is_tuned=True)
+    # An engine with overrides cannot be saved. The options apply them again.
+    if not source.is_path:
+        return source
+    if source.brings_precision:
+        with open(source.data, "rb") as file:
+            return Source(file.read(), False, True)
+    return Source(_open(source, Settings.of(SessionOptions(device="cpu"))).serialize(), False, False)
+
+
 def _for_provider(settings: Settings, source: Source, gpu: GpuRequest | None) -> Settings:
     if gpu is None:
         precision = settings.precision or ("" if source.brings_precision else "fp32")

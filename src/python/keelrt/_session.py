@@ -193,7 +193,7 @@ class InferenceSession:
             raise Unsupported("a session with a user_compute_stream cannot be pickled: the stream is this process's")
         local = ("_engine", "_runner", "_write_trace_at_end")
         return {name: value for name, value in vars(self).items() if name not in local} | {
-            "_source": Source(self._engine.serialize(), False, self._source.brings_precision, is_tuned=True),
+            "_source": _loading.portable(self._source, self._engine, self._sess_options),
             "_sess_options": dataclasses.replace(self._sess_options, build=None),
             "_model_bytes": None,
             "_trace": None,
