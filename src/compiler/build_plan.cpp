@@ -193,7 +193,7 @@ class PlanBuilder {
     const BufferId output = define(root.id(), Buffer::Kind::Scratch);
     Layout destination = dense_layout(root.shape());
     const auto* concat = root.as<op::Concat>();
-    if (concat == nullptr) {
+    if (!fusion_.by_parts[root.id()]) {
       add_region(root, root, destination, output);
       return;
     }

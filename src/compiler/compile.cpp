@@ -31,11 +31,12 @@ constexpr auto kGraphStages = std::to_array<Stage>({
     {"import", nullptr},
     {"recognise", without_options<passes::recognise>},
     {"integers", [](const Graph& graph, const Options& o) { return passes::find_integer_products(graph, o.limits); }},
-    {"layout", without_options<passes::sink_movement>},
+    {"layout", [](const Graph& graph, const Options& o) { return passes::sink_movement(graph, o.limits); }},
     {"epilogues", without_options<passes::fold_epilogues>},
     {"merge", without_options<passes::merge_products>},
     {"precision",
      [](const Graph& graph, const Options& o) { return passes::fix_precision(graph, o.precision, o.limits); }},
+    {"widen", [](const Graph& graph, const Options& o) { return passes::widen(graph, o.limits); }},
     {"legalise", [](const Graph& graph, const Options& o) { return passes::legalise(graph, o.limits); }},
 });
 
@@ -46,7 +47,7 @@ bool run_graph_stages(Graph& graph, const passes::Precisions& precision, const T
       precision,
       {traits.alignment, traits.half_kernels,
        [&](DType dtype, int64_t depth, int64_t value_depth) { return target.has_attention(dtype, depth, value_depth); },
-       traits.integer_kernels, traits.narrow_matmul, traits.expanded_depthwise}};
+       traits.integer_kernels, traits.narrow_matmul, traits.expanded_depthwise, traits.group_norms}};
   for (const Stage& stage : kGraphStages) {
     if (stage.run != nullptr) graph = stage.run(graph, options);
     verify(graph, stage.name);

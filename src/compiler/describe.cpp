@@ -111,7 +111,10 @@ struct Describer {
   }
 
   Operation operator()(const op::Norm& norm) const {
-    return operation::Norm{y.input(0).dtype(), y.dtype(), rows(), y.dim(-1), norm.epsilon, norm.centred};
+    operation::Norm described{y.input(0).dtype(), y.dtype(), rows(), y.dim(-1), norm.epsilon, norm.centred};
+    if (norm.groups > 0)
+      described.grouping = {product(subshape(y.shape(), 1, y.rank() - 1)), norm.groups, norm.activation};
+    return described;
   }
   Operation operator()(const op::Softmax& /*softmax*/) const {
     return operation::Softmax{y.dtype(), rows(), y.dim(-1)};

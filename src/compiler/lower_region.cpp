@@ -194,6 +194,26 @@ class RegionLowering {
                         element(request.of_operand(1)));
   }
 
+  Register lower(const op::Concat& concat, const Request& request) {
+    const Register at = writer_.index(request.positions[concat.axis]);
+    const size_t count = request.value.node()->inputs.size();
+    std::optional<Register> chosen;
+    std::optional<Register> has_begun;
+    Dim start;
+    for (size_t i = 0; i < count; ++i) {
+      const Ref part = request.value.input(i);
+      const Position position = request.positions[concat.axis] + Position{-start};
+      start = start + part.dim(concat.axis);
+      Request source{part, request.replacing(concat.axis, concat.axis + 1, position), request.guard};
+      if (has_begun) source.guard = both(source.guard, *has_begun);
+      if (i + 1 < count) source.guard = both(source.guard, writer_.apply(MapOp::Less, {at, writer_.index({start})}));
+      const Register value = element(source);
+      chosen = chosen ? writer_.apply(MapOp::Select, {*has_begun, value, *chosen}) : value;
+      if (i + 1 < count) has_begun = writer_.apply(MapOp::LessEqual, {writer_.index({start}), at});
+    }
+    return *chosen;
+  }
+
   Register lower(const op::Gather& gather, const Request& request) {
     const Ref chooser = request.value.input(1);
     const auto first = request.positions.begin() + gather.axis;

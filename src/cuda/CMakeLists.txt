@@ -27,6 +27,7 @@ keel_layer(cuda
     device/stream.cpp
     gpus.cpp
     target/depthwise.cpp
+    target/group_norm.cpp
     target/loops/arguments.cpp
     target/loops/body_writer.cpp
     target/loops/kernel_writer.cpp
@@ -45,7 +46,7 @@ keel_layer(cuda
   USES keel_plan)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
-foreach(family depthwise rows scan scatter sort suppress)
+foreach(family depthwise depthwise_tiles group_norm rows scan scatter sort suppress)
   keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
 endforeach()
 keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
@@ -70,6 +71,7 @@ keel_cuda_kernels(stream_float16 SOURCE kernels/product/stream_f16.cu TIERS hopp
 keel_cuda_kernels(stream_bfloat16 SOURCE kernels/product/stream_bf16.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(stream_float32 SOURCE kernels/product/stream_tf32.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(stream_int8 SOURCE kernels/product/stream_i8.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(key_ranges SOURCE kernels/attention/key_ranges.cu TIERS fma)
 keel_cuda_kernels(attention_float32 SOURCE kernels/attention/flash_f32.cu TIERS mma CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash_turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash.cu TIERS mma CUTLASS)

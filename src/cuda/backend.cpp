@@ -19,7 +19,8 @@ class CudaTarget final : public Target {
             .alignment = 16,
             .half_kernels = true,
             .packs_weights = false,
-            .integer_kernels = {.dense = true, .grouped = true}};
+            .integer_kernels = {.dense = true, .grouped = true},
+            .group_norms = true};
   }
 
   [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {

@@ -28,11 +28,16 @@ struct Decomposer {
 
   Value operator()(const op::Norm& norm) const {
     Value x = widened(inputs[0]);
-    const std::vector<int> last{x.rank() - 1};
-    if (norm.centred) x = x - mean(x, last);
-    x = x / sqrt(mean(x * x, last) + norm.epsilon);
+    std::vector<int> axes{x.rank() - 1};
+    if (norm.groups > 0) {
+      x = reshape(x,
+                  {x.dim(0), product(subshape(x.shape(), 1, axes[0])), norm.groups, floor_div(x.dim(-1), norm.groups)});
+      axes = {1, 3};
+    }
+    if (norm.centred) x = x - mean(x, axes);
+    x = reshape(x / sqrt(mean(x * x, axes) + norm.epsilon), inputs[0].shape());
     if (inputs[1]) x = x * cast(inputs[1], x.dtype());
-    return inputs[2] ? x + cast(inputs[2], x.dtype()) : x;
+    return activate(norm.activation, inputs[2] ? x + cast(inputs[2], x.dtype()) : x);
   }
 
   Value operator()(const op::Attention& attention) const {

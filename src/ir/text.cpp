@@ -72,7 +72,8 @@ struct OpText {
   Text operator()(const op::Suppress& suppress) const { return formatted("suppress limit={}", suppress.limit); }
   Text operator()(const op::Softmax& /*softmax*/) const { return "softmax"; }
   Text operator()(const op::Norm& op) const {
-    return formatted("{}norm epsilon={}", op.centred ? "" : "rms_", op.epsilon);
+    return formatted("{}norm epsilon={}{}", op.centred ? "" : "rms_", op.epsilon,
+                     op.groups > 0 ? formatted(" groups={} {}", op.groups, op.activation.kind) : "");
   }
   Text operator()(const op::Attention& attention) const { return formatted("attention scale={}", attention.scale); }
   Text operator()(const op::Read& read) const { return formatted("read s{}", joined(read.symbols, ", s")); }

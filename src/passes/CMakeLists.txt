@@ -6,6 +6,7 @@ keel_layer(passes
     fold_integer_epilogues.cpp
     fuse.cpp
     fuse_depthwise.cpp
+    group_norms.cpp
     integer_products.cpp
     legalise.cpp
     match.cpp
@@ -18,4 +19,5 @@ keel_layer(passes
     recognise_norm.cpp
     rewrite.cpp
     sink_movement.cpp
+    widen.cpp
   USES keel_reference)

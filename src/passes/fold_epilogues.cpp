@@ -31,7 +31,8 @@ bool fold_into_norm(Anchor& norm, MapOp op, Value other) {
   const Value vector = norm.per_channel(other);
   Value& scale = norm.operands[1];
   Value& shift = norm.operands[2];
-  if (!vector || (op == MapOp::Mul && shift)) return false;
+  if (!vector || (op == MapOp::Mul && shift) || std::get<op::Norm>(norm.op).activation.kind != ActivationKind::None)
+    return false;
   if (op == MapOp::Add) shift = sum(shift, vector);
   if (op == MapOp::Mul) scale = scale ? scale * vector : vector;
   return op == MapOp::Add || op == MapOp::Mul;
@@ -87,15 +88,21 @@ Value fold_binary(Rewriter& rewriter, Ref old) {
   return {};
 }
 
+// Null unless the op can have one.
+Activation* activation_of(Op& op) {
+  if (auto* norm = std::get_if<op::Norm>(&op)) return norm->groups > 0 ? &norm->activation : nullptr;
+  return &epilogue_of(op)->activation;
+}
+
 Value fold_activation(Rewriter& rewriter, Ref old) {
   for (const Ref& source : sole_sources(rewriter, old)) {
     const Value candidate = rewriter(source);
     if (!is_anchor(candidate) || candidate.type() != old.type()) continue;
     Anchor anchor(candidate);
-    op::Epilogue* epilogue = epilogue_of(anchor.op);
+    Activation* held = activation_of(anchor.op);
     const std::optional<Activation> activation = match_activation(old, source);
-    if (epilogue == nullptr || epilogue->activation.kind != ActivationKind::None || !activation) continue;
-    epilogue->activation = *activation;
+    if (held == nullptr || held->kind != ActivationKind::None || !activation) continue;
+    *held = *activation;
     rewriter.absorb(old, {source});
     return anchor.rebuilt();
   }

@@ -29,7 +29,8 @@ class Fuser {
         strided_weights_(strided_weights),
         readings_(graph.values.size()),
         costs_(graph.values.size()),
-        fusion_{std::vector<bool>(graph.values.size()), {}} {}
+        uses_(count_uses(graph)),
+        fusion_{std::vector<bool>(graph.values.size()), std::vector<bool>(graph.values.size()), {}} {}
 
   Fusion run() {
     for (const ValueId input : graph_.inputs) fusion_.stored[input] = true;
@@ -59,9 +60,11 @@ class Fuser {
   void survey(const Node& node) {
     if (is_fusable(node.op)) {
       const Ref value(graph_, node.outputs[0]);
-      if (is<op::Concat>(node.op) || (value.is_constant() && !is_compact_constant(value))) store(value);
-      if (value.is_constant() || is<op::Concat, op::Reduce>(node.op)) return;
-      int cost = own_cost(node.op);
+      const bool by_parts = is<op::Concat>(node.op) && !fuses_parts(value);
+      fusion_.by_parts[value.id()] = by_parts;
+      if (by_parts || (value.is_constant() && !is_compact_constant(value))) store(value);
+      if (value.is_constant() || by_parts || is<op::Reduce>(node.op)) return;
+      int cost = is<op::Concat>(node.op) ? static_cast<int>(node.inputs.size()) - 1 : own_cost(node.op);
       for (const ValueId input : node.inputs) cost += costs_[input];
       costs_[value.id()] = std::min(cost, kCheap + 1);
       return;
@@ -75,6 +78,23 @@ class Fuser {
         fusion_.operands[node.outputs[0]].push_back(operand ? operand_view(node.op, i, operand) : View{});
       }
     }
+  }
+
+  // Whether each part of a concatenation is cheap, or has other users and may as well be stored, which this then does.
+  bool fuses_parts(Ref concat) {
+    const std::vector<ValueId>& parts = concat.node()->inputs;
+    const auto is_cheap = [&](ValueId part) {
+      return costs_[part] <= kCheap && Ref(graph_, part).as<op::Reduce>() == nullptr;
+    };
+    if (alignment_ == 0 || concat.is_constant() || parts.size() > kMostFusedParts ||
+        std::ranges::any_of(parts, [&](ValueId part) { return !is_cheap(part) && uses_[part] == 1; }))
+      return false;
+    for (const ValueId part : parts) {
+      if (is_cheap(part)) continue;
+      store({graph_, part});
+      costs_[part] = 0;
+    }
+    return true;
   }
 
   // Constants that are smaller as code than as data.
@@ -151,8 +171,8 @@ class Fuser {
 
   int operand_reading(Ref user, size_t index, int reading) {
     const Op& op = user.node()->op;
-    // Each part of a concatenation is written by a kernel of its own.
-    if (is<op::Concat>(op)) return start_region();
+    if (fusion_.by_parts[user.id()]) return start_region();
+    if (is<op::Concat>(op)) return add_reading({all_readings_[reading].region, true, false});
     const bool elementwise = is<op::Map, op::Cast, op::CheckIndex>(op);
     if (elementwise && user.input(index).shape() == user.shape()) return reading;
     Reading moved = all_readings_[reading];
@@ -170,6 +190,7 @@ class Fuser {
   std::vector<Reading> all_readings_;
   std::vector<std::vector<int>> readings_;
   std::vector<int> costs_;  // of computing one element from what is certain to be stored
+  std::vector<int> uses_;
   Fusion fusion_;
 };
 

@@ -17,6 +17,7 @@ struct KernelLimits {
   IntegerKernels integer_kernels;
   bool narrow_matmul = false;
   bool expanded_depthwise = false;
+  bool group_norms = false;
 };
 
 // Finds attention and norms that were written out as simpler operators.
@@ -27,8 +28,8 @@ Graph recognise(const Graph& graph);
 Graph find_integer_products(const Graph& graph, const KernelLimits& limits);
 
 // Moves transposes and reshapes past the element-wise work after them, so that those around convolutions cancel and
-// each product is followed directly by its epilogue.
-Graph sink_movement(const Graph& graph);
+// each product is followed directly by its epilogue. Group norms follow into that layout if the target has them.
+Graph sink_movement(const Graph& graph, const KernelLimits& limits);
 
 // Folds scales, biases, residuals, activations and requantisation into products, and scales and shifts into norms.
 Graph fold_epilogues(const Graph& graph);
@@ -38,6 +39,10 @@ Graph merge_products(const Graph& graph);
 
 // Gives the products, and what follows from them, the type that they will be stored in.
 Graph fix_precision(const Graph& graph, const Precisions& precisions, const KernelLimits& limits);
+
+// For a target with an alignment: pads odd channels and heads, merges small groups, moves gates into weights and
+// shortens long concatenations.
+Graph widen(const Graph& graph, const KernelLimits& limits);
 
 // Leaves only products and composites that the target has kernels for, in the forms of plan/operations.h: every
 // MatMul has three axes, and every Conv two spatial ones.

@@ -2,6 +2,7 @@
 
 #include "base/overloaded.h"
 #include "ir/view.h"
+#include "passes/group_norms.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -105,8 +106,13 @@ Value sink(Rewriter& rewriter, Ref old) {
 
 }  // namespace
 
-Graph sink_movement(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, Ref old) { return sink(rewriter, old); });
+Graph sink_movement(const Graph& graph, const KernelLimits& limits) {
+  return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+    const Value norm = limits.group_norms
+                           ? as_group_norm(rewriter, old, [](const Value& x) { return is_channels_first(x); })
+                           : Value();
+    return norm ? norm : sink(rewriter, old);
+  });
 }
 
 }  // namespace keel::passes

@@ -57,7 +57,12 @@ Text text_of(const Operation& operation) {
             return formatted("attention {} batch={} heads={} queries={} keys={} depth={}{}", op.dtype, op.batch,
                              op.heads, op.queries, op.keys, op.depth, op.bias ? " +bias" : "");
           },
-          [](const Norm& op) { return formatted("norm {} {}x{}", op.output, op.rows, op.columns); },
+          [](const Norm& op) {
+            return formatted("norm {} {}x{}{}", op.output, op.rows, op.columns,
+                             op.grouping ? formatted(" groups={}{}", op.grouping->groups,
+                                                     text_of(Epilogue{.activation = op.grouping->activation}))
+                                         : "");
+          },
           [](const Softmax& op) { return formatted("softmax {} {}x{}", op.dtype, op.rows, op.columns); },
           [](const Sort& op) { return formatted("sort {} {}x{}", op.dtype, op.rows, op.columns); },
           [](const CumSum& op) { return formatted("cumsum {} {}x{}x{}", op.dtype, op.outer, op.length, op.inner); },

@@ -1,5 +1,7 @@
 // Attention, Norm and Softmax.
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -233,6 +235,50 @@ TEST_P(Norm, Variants) {
         if (variant >= 2) inputs[2] = random.array(DType::F32, columns);
         return inputs;
       });
+    }
+  });
+}
+
+// `x` is [images, pixels, columns].
+Array expected_groups(const operation::Norm& op, const Inputs& inputs) {
+  const Array& x = *inputs[0];
+  const int64_t pixels = op.grouping->pixels.value();
+  const int64_t columns = op.columns.value();
+  const int64_t width = columns / op.grouping->groups;
+  Array y(op.output, x.size());
+  for (int64_t group = 0; group < x.size() / pixels / width; ++group) {
+    const int64_t first = (group * width / columns * pixels * columns) + (group * width % columns);
+    const auto at = [&](int64_t i) { return first + (i / width * columns) + (i % width); };
+    Array row(DType::F64, pixels * width);
+    for (int64_t i = 0; i < row.size(); ++i) row.set(i, x.at(at(i)));
+    row = expected(operation::Norm{DType::F64, DType::F64, 1, row.size(), op.epsilon}, {}, {row, {}, {}});
+    for (int64_t i = 0; i < row.size(); ++i) {
+      const double scaled = (row.at(i) * inputs[1]->at(at(i) % columns)) + inputs[2]->at(at(i) % columns);
+      y.set(at(i), std::max(scaled, -0.5));
+    }
+  }
+  return y;
+}
+
+TEST_P(Norm, Groups) {
+  if (!traits().group_norms) GTEST_SKIP() << "this target has no group norms";
+  for_each_mode([](const Mode& mode) {
+    for (const auto& [images, pixels, columns, groups] :
+         {std::array<int64_t, 4>{2, 1, 8, 1}, {3, 35, 40, 4}, {2, 77, 15, 5}, {1, 4099, 16, 1}, {2, 9, 1032, 1032}}) {
+      const operation::Norm op{pixels == 35 ? DType::F32 : mode.dtype,
+                               mode.dtype,
+                               images * pixels,
+                               columns,
+                               1e-3F,
+                               true,
+                               {{pixels, groups, {ActivationKind::Clip, -0.5F, 1e9F}}}};
+      Random random;
+      // The mean is several times the spread.
+      const Inputs inputs{random.array(op.input, images * pixels * columns, 5, 9), random.array(DType::F32, columns),
+                          random.array(DType::F32, columns)};
+      const Result result = Runner(*mode.backend, op).run({}, inputs, {Array(op.output, inputs[0]->size())});
+      expect_no(mismatch(result.outputs[0], expected_groups(op, inputs), row_tolerance(op.output, 5e-5)),
+                result.context);
     }
   });
 }

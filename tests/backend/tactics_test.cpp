@@ -228,7 +228,7 @@ TEST_P(Tactics, Conv) {
 TEST_P(Tactics, Depthwise) {
   for_each_mode([&](const Mode& mode) {
     for (const auto& [taps, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}}) {
-      constexpr int64_t kChannels = 12;
+      constexpr int64_t kChannels = 40;
       const operation::Conv conv = conv_of(mode.dtype, 2, kChannels, 1, 1,
                                            {.input = 17, .pad = taps / 2, .taps = taps, .stride = stride}, kFull);
       check_product(mode, operation::DepthwiseConv{mode.dtype, conv.batch, kChannels, conv.window, kFull},
@@ -276,10 +276,25 @@ TEST_P(Tactics, InfinitiesAndTheLargestFloatSurviveFloat32) {
   });
 }
 
+// One row is masked altogether, and in one an early key has a bias.
+void mask_causally(Array& bias, int64_t keys) {
+  for (int64_t i = 0; i < bias.size(); ++i) {
+    const bool is_masked = i % keys > i / keys || i / keys == 70;
+    bias.set(i, is_masked ? std::numeric_limits<float>::lowest() : 0);
+  }
+  bias.set((250 * keys) + 9, 2);
+}
+
+// The bias has one row for all queries (0), random rows (1) or a causal mask (2).
 TEST_P(Tactics, Attention) {
   for_each_mode([&](const Mode& mode) {
-    for (const auto& [depth, keys, bias_rows] :
-         {std::array<int64_t, 3>{24, 77, 0}, {64, 197, 1}, {64, 128, 0}, {80, 50, 0}, {128, 90, 1}}) {
+    for (const auto& [depth, keys, bias_rows] : {std::array<int64_t, 3>{24, 77, 0},
+                                                 {64, 197, 1},
+                                                 {64, 297, 2},
+                                                 {32, 130, 2},
+                                                 {64, 128, 0},
+                                                 {80, 50, 0},
+                                                 {128, 90, 1}}) {
       if (!cuda::has_attention(machine(mode), mode.dtype, depth, depth)) continue;
       constexpr int64_t kBatch = 2;
       constexpr int64_t kHeads = 3;
@@ -296,12 +311,13 @@ TEST_P(Tactics, Attention) {
                                     {kQueries * width, width, depth},
                                     key_strides,
                                     key_strides,
-                                    {{kQueries * keys, bias_rows * keys, 0}},
+                                    {{kQueries * keys, bias_rows > 0 ? keys : 0, 0}},
                                     0.3F};
       Random random;
-      const Inputs inputs{
-          random.array(mode.dtype, kBatch * kQueries * width), random.array(mode.dtype, kBatch * keys * width),
-          random.array(mode.dtype, kBatch * keys * width), random.array(DType::F32, kBatch * kQueries * keys)};
+      Inputs inputs{random.array(mode.dtype, kBatch * kQueries * width),
+                    random.array(mode.dtype, kBatch * keys * width), random.array(mode.dtype, kBatch * keys * width),
+                    random.array(DType::F32, kBatch * kQueries * keys)};
+      if (bias_rows == 2) mask_causally(*inputs[3], keys);
       std::vector<double> rows;
       for (int64_t row = 0; row < kBatch * kQueries * kHeads; ++row) {
         for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);

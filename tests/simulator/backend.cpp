@@ -129,7 +129,11 @@ class SimulatedTarget final : public Target {
   SimulatedTarget(std::unique_ptr<Target> gpu, std::unique_ptr<Target> cpu)
       : gpu_(std::move(gpu)), cpu_(std::move(cpu)) {}
 
-  [[nodiscard]] TargetTraits traits() const override { return gpu_->traits(); }
+  [[nodiscard]] TargetTraits traits() const override {
+    TargetTraits offered = gpu_->traits();
+    offered.group_norms = false;  // the CPU has no such kernel
+    return offered;
+  }
   [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {
     return gpu_->has_attention(dtype, depth, value_depth);
   }

@@ -43,14 +43,27 @@ class Strip {
  private:
   using Elements = Pack<T, kLanes>;
 
-  // Offsets are unsigned because those of padding may wrap.
-  KEEL_DEVICE Elements input(int step, int tap) const {
-    const int y = row_ * p_.height.stride - p_.height.pad + step * (kRows > 1 ? 1 : p_.height.dilation);
+  // The inputs under one column of taps. Each costs one multiply-add and one test, since those outnumber the loads.
+  struct Column {
+    const T* top;  // may lie in the padding
+    int row_elements, first_row, rows, dilation;
+
+    KEEL_DEVICE Elements operator[](int step) const {
+      const int down = kRows > 1 ? step : step * dilation;
+      const T* from = top + int64_t{row_elements} * down;
+      return inside(first_row + down, rows) ? Elements::load(from) : Elements{};
+    }
+  };
+
+  KEEL_DEVICE Column inputs_under(int tap) const {
+    const int y = row_ * p_.height.stride - p_.height.pad;
     const int x = column_ * p_.width.stride - p_.width.pad + tap * p_.width.dilation;
-    const unsigned line = image_ * p_.height.input + y;
-    const unsigned offset = (line * p_.width.input + x) * p_.channels + channel_;
-    if (!inside(y, p_.height.input) || !inside(x, p_.width.input)) return {};
-    return Elements::load(static_cast<const T*>(p_.x) + offset);
+    const int row_elements = p_.width.input * p_.channels;
+    const T* row = static_cast<const T*>(p_.x) + (int64_t{image_ * p_.height.input + y} * row_elements + channel_);
+    const T* top = row + int64_t{x} * p_.channels;
+    asm("" : "+l"(top));  // or the compiler works out each address from scratch
+    __builtin_assume(__isGlobal(top));
+    return {top, row_elements, y, inside(x, p_.width.input) ? p_.height.input : 0, p_.height.dilation};
   }
 
   KEEL_DEVICE Elements weight(int down, int across) const {
@@ -64,13 +77,14 @@ class Strip {
   }
 
   KEEL_DEVICE void add_column(int tap) {
+    const Column column = inputs_under(tap);
     if constexpr (kTapsDown == 0) {
 #pragma unroll 2
-      for (int down = 0; down < p_.height.taps.value; ++down) add(0, input(down, tap), weight(down, tap));
+      for (int down = 0; down < p_.height.taps.value; ++down) add(0, column[down], weight(down, tap));
     } else {
       Elements inputs[(kRows - 1) * kStride + kTapsDown];
 #pragma unroll
-      for (int step = 0; step < (kRows - 1) * kStride + kTapsDown; ++step) inputs[step] = input(step, tap);
+      for (int step = 0; step < (kRows - 1) * kStride + kTapsDown; ++step) inputs[step] = column[step];
 #pragma unroll
       for (int down = 0; down < kTapsDown; ++down) {
         const Elements w = weight(down, tap);

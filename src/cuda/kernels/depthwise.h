@@ -21,9 +21,14 @@
   X(point, 4, 0, 0, 0, 1)          \
   X(scalar, 1, 0, 0, 0, 1)
 
+// X(name, taps along each axis, outputs along each side of a warp's square), for depthwise_tiles.cu.
+#define KEEL_DEPTHWISE_TILES(X) X(tile5x7, 5, 7) X(tile5x8, 5, 8) X(tile7x7, 7, 7) X(tile7x8, 7, 8)
+
 namespace keel::cuda {
 
 constexpr int kDepthwiseThreads = 128;
+constexpr int kTileThreads = 64;
+constexpr int kTileChannels = 32;
 
 struct DepthwiseParams {
   const void* x = nullptr;
@@ -31,9 +36,10 @@ struct DepthwiseParams {
   const float* bias = nullptr;
   const void* residual = nullptr;
   void* y = nullptr;
-  // Threads are numbered by image, then strip of rows, then column, then pack of channels.
+  // Threads are numbered by image, then strip of rows, then column, then pack of channels. In tiles, warps are,
+  // with `squares` across in place of columns.
   int threads = 0;
-  product::Divisor strips, packs;
+  product::Divisor strips, squares, packs;
   product::Axis height, width;
   int channels = 0;
   float scale = 1;

@@ -51,6 +51,7 @@ struct Tactic {
   const Variant* variant = nullptr;
   int64_t warps = 0;
   int64_t stages = 0;
+  const Function* find_ranges = nullptr;  // if a first launch finds the keys that the bias masks
 
   [[nodiscard]] bool is_hopper() const { return variant->tier == Tier::Hopper; }
 
@@ -70,6 +71,12 @@ struct Problem {
 
   [[nodiscard]] int64_t query_tiles(int64_t warps) const { return ceil_div(params.queries, warps * kWarpQueries); }
   [[nodiscard]] int64_t blocks(int64_t warps) const { return batch * params.heads.value * query_tiles(warps); }
+
+  [[nodiscard]] int64_t bias_rows() const { return (params.bias.batch_stride == 0 ? 1 : batch) * params.queries; }
+  // As a causal mask has, which is worth reading once for all heads.
+  [[nodiscard]] bool has_shared_bias_rows() const {
+    return params.bias.row_stride != 0 && params.bias.head_stride == 0 && params.keys > kBlockKeys;
+  }
 
   // TMA cannot repeat an element.
   [[nodiscard]] bool fits_tma() const {
@@ -118,18 +125,30 @@ class FlashLaunch final : public SharedMemoryLaunch {
   }
 
   [[nodiscard]] std::string name() const override {
-    return formatted("{}/w{}/s{}", tactic_.variant->name, tactic_.warps, tactic_.stages);
+    return formatted("{}/w{}/s{}{}", tactic_.variant->name, tactic_.warps, tactic_.stages,
+                     tactic_.find_ranges != nullptr ? "/skip-masked" : "");
   }
 
   [[nodiscard]] int64_t shared_bytes() const override { return tactic_.shared_bytes(); }
 
-  void run(Stream& stream, std::span<void* const> operands, void* /*workspace*/) override {
+  [[nodiscard]] int64_t workspace_bytes() const override {
+    return tactic_.find_ranges != nullptr ? problem_.bias_rows() * static_cast<int64_t>(sizeof(KeyRange)) : 0;
+  }
+
+  void run(Stream& stream, std::span<void* const> operands, void* workspace) override {
     Params& common = params_.common;
     point(common.q, params_.q, operands[0], common.queries, common.depth);
     point(common.k, params_.k, operands[1], common.keys, common.depth);
     point(common.v, params_.v, operands[2], common.keys, common.value_depth);
     common.bias.data = operands[3];
     common.y = operands[4];
+    if (tactic_.find_ranges != nullptr) {
+      common.ranges = static_cast<KeyRange*>(workspace);
+      CudaStream::of(stream).launch(
+          *tactic_.find_ranges,
+          {.blocks = {ceil_div(problem_.bias_rows(), kRangeWarps)}, .threads = {32 * kRangeWarps}}, common,
+          static_cast<int>(problem_.bias_rows()));
+    }
     const LaunchShape shape{.blocks = {problem_.blocks(tactic_.warps)},
                             .threads = {32 * tactic_.warps},
                             .shared_bytes = tactic_.shared_bytes()};
@@ -163,6 +182,7 @@ class FlashKernel final : public TunableKernel {
       : attention_(attention),
         gpu_(workshop.machine().gpu),
         portable_(variant_of(workshop, attention, std::min(workshop.machine().tier, Tier::Mma))) {
+    if (attention.bias) find_ranges_ = workshop.precompiled("key_ranges", Tier::Fma, "find_key_ranges");
     if (workshop.machine().tier == Tier::Hopper && is_half(attention.dtype))
       hopper_ = variant_of(workshop, attention, Tier::Hopper);
   }
@@ -193,17 +213,22 @@ class FlashKernel final : public TunableKernel {
         tactics.push_back({&*hopper_, warps, stages});
     }
     std::erase_if(tactics, [&](const Tactic& tactic) { return tactic.shared_bytes() > gpu_.shared_bytes_per_block; });
+    for (size_t i = 0, count = tactics.size(); i < count && problem.has_shared_bias_rows(); ++i) {
+      tactics.emplace_back(tactics[i]).find_ranges = find_ranges_.get();
+    }
+    const bool skipping_pays = problem.params.keys >= 4 * kBlockKeys;
     // More warps to a block load the keys less often, but spread less evenly.
     std::ranges::stable_sort(tactics, {}, [&](const Tactic& tactic) {
       const int64_t rounds = ceil_div(problem.blocks(tactic.warps), gpu_.multiprocessors);
-      return std::tuple{!tactic.is_hopper(), round_up(rounds * tactic.warps, 4) + (2 * rounds),
-                        std::abs(tactic.warps - 4)};
+      return std::tuple{!tactic.is_hopper(), (tactic.find_ranges != nullptr) != skipping_pays,
+                        round_up(rounds * tactic.warps, 4) + (2 * rounds), std::abs(tactic.warps - 4)};
     });
     return tactics;
   }
 
   operation::Attention attention_;
   GpuProperties gpu_;
+  FunctionSlot find_ranges_;
   Variant portable_;
   std::optional<Variant> hopper_;
 };

@@ -1,4 +1,4 @@
-// Chooses and launches the kernels of kernels/depthwise.cu.
+// Chooses and launches the kernels of kernels/depthwise.cu and kernels/depthwise_tiles.cu.
 #include "cuda/kernels/depthwise.h"
 
 #include <algorithm>
@@ -14,27 +14,31 @@ namespace {
 struct Variant {
   std::string_view name;
   int lanes, taps_down, taps_across, stride, rows;
+  bool is_tile = false;  // a warp takes `rows` x `rows` outputs in `lanes` channels
   FunctionSlot function;
 };
 
 bool fits(const Variant& variant, const operation::DepthwiseConv& conv) {
   const auto allows = [](int fixed, int64_t wanted) { return fixed == 0 || fixed == wanted; };
   const auto& [height, width] = conv.window;
-  return conv.channels % variant.lanes == 0 && allows(variant.taps_down, height.taps) &&
-         allows(variant.taps_across, width.taps) && allows(variant.stride, height.stride) &&
-         (variant.rows == 1 || height.dilation == 1);
+  const bool suits_tile = is_half(conv.dtype) && width.stride == 1 && width.dilation == 1 && conv.channels % 8 == 0;
+  return (variant.is_tile ? suits_tile : conv.channels % variant.lanes == 0) &&
+         allows(variant.taps_down, height.taps) && allows(variant.taps_across, width.taps) &&
+         allows(variant.stride, height.stride) && (variant.rows == 1 || height.dilation == 1);
 }
 
-// The strip variants that fit, then the best one for single points.
+// The tiles and strips that fit, then the best one for single points.
 std::vector<Variant> candidates(Workshop& workshop, const operation::DepthwiseConv& conv) {
 #define KEEL_ENTRY(name, ...) Variant{#name, __VA_ARGS__},
-  const std::array all{KEEL_DEPTHWISE_VARIANTS(KEEL_ENTRY)};
+#define KEEL_TILE(name, taps, side) KEEL_ENTRY(name, kTileChannels, taps, taps, 1, side, true)
+  const std::array all{KEEL_DEPTHWISE_TILES(KEEL_TILE) KEEL_DEPTHWISE_VARIANTS(KEEL_ENTRY)};
+#undef KEEL_TILE
 #undef KEEL_ENTRY
   std::vector<Variant> fitting;
   for (Variant variant : all) {
     if (!fits(variant, conv)) continue;
-    variant.function =
-        workshop.precompiled("depthwise", Tier::Fma, formatted("depthwise_{}_{}", variant.name, type_tag(conv.dtype)));
+    variant.function = workshop.precompiled(variant.is_tile ? "depthwise_tiles" : "depthwise", Tier::Fma,
+                                            formatted("depthwise_{}_{}", variant.name, type_tag(conv.dtype)));
     fitting.push_back(variant);
     if (variant.rows == 1) break;
   }
@@ -55,15 +59,18 @@ product::Axis bind_axis(const operation::WindowAxis& axis, SymbolValues symbols)
 }
 
 int64_t threads_of(const Variant& variant, const DepthwiseParams& params, int64_t batch) {
-  return batch * ceil_div(params.height.output.value, variant.rows) * params.width.output.value *
-         (params.channels / variant.lanes);
+  const int64_t width = params.width.output.value;
+  return batch * ceil_div(params.height.output.value, variant.rows) * ceil_div(params.channels, variant.lanes) *
+         (variant.is_tile ? 32 * ceil_div(width, variant.rows) : width);
 }
 
 BoundWork bind_variant(const Variant& variant, DepthwiseParams params, int64_t batch) {
-  params.threads = static_cast<int>(threads_of(variant, params, batch));
+  params.threads = index_sized(threads_of(variant, params, batch), "threads");
   params.strips = product::make_divisor(ceil_div(params.height.output.value, variant.rows));
-  params.packs = product::make_divisor(params.channels / variant.lanes);
-  const LaunchShape shape{.blocks = {ceil_div(params.threads, kDepthwiseThreads)}, .threads = {kDepthwiseThreads}};
+  params.squares = product::make_divisor(ceil_div(params.width.output.value, variant.rows));
+  params.packs = product::make_divisor(ceil_div(params.channels, variant.lanes));
+  const int64_t block = variant.is_tile ? kTileThreads : kDepthwiseThreads;
+  const LaunchShape shape{.blocks = {ceil_div(params.threads, block)}, .threads = {block}};
   return {.name = formatted("depthwise {}", variant.name),
           .run = [params, shape, function = variant.function](CudaStream& stream, Addresses operands, void*) mutable {
             params.x = operands[operation::kInput];
@@ -89,10 +96,19 @@ std::vector<BoundWork> bind_conv(const operation::DepthwiseConv& conv, const std
               "input elements");
   index_sized(checked_product(std::array{batch, rows, columns, conv.channels}), "output elements");
 
-  // Strips do less work, but when they leave most of the GPU idle, many short threads finish sooner.
-  const auto best = std::ranges::find_if(variants, [&](const Variant& each) {
-    return each.rows == 1 || threads_of(each, params, batch) >= int64_t{each.rows > 4 ? 384 : 48} * multiprocessors;
-  });
+  const auto covered_by = [&](const Variant& tile) { return round_up(rows, tile.rows) * round_up(columns, tile.rows); };
+  int64_t least_covered = covered_by(variants.front());
+  for (const Variant& variant : variants) {
+    if (variant.is_tile) least_covered = std::min(least_covered, covered_by(variant));
+  }
+  // The earlier variants do less work, but when they leave most of the GPU idle, many short threads finish sooner.
+  const auto pays = [&](const Variant& each) {
+    const int64_t threads = threads_of(each, params, batch) / multiprocessors;
+    if (each.is_tile) return threads >= 160 && covered_by(each) <= std::min(least_covered, 2 * rows * columns);
+    const int64_t least = each.taps_across == 0 ? 128 : 48;  // a loop over the taps makes a thread slower
+    return each.rows == 1 || threads >= (each.rows > 4 ? 320 : least);
+  };
+  const auto best = std::ranges::find_if(variants, pays);
   std::vector<BoundWork> all{bind_variant(*best, params, batch)};
   for (const Variant& variant : variants) {
     if (&variant != &*best) all.push_back(bind_variant(variant, params, batch));

@@ -13,6 +13,7 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const loop::Program& pro
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::DepthwiseConv& conv);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Norm& norm);
+std::unique_ptr<Kernel> make_group_norm(Workshop& workshop, const operation::Norm& norm);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Softmax& softmax);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Sort& sort);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::CumSum& sum);

@@ -129,8 +129,10 @@ class Estimate {
         tactic_.thread_blocks > gpu_.multiprocessors;
     const double gathering = variant_.is_hopper() ? 0.108 + (0.179 * tactic_.parts * busy_share())
                                                   : 1.34 + (1.02e-6 * tactic_.parts * outputs());
-    return 0.888 + when(is_paired(), 0.0798) + when(variant_.family == Family::Patch, 0.202) +
-           when(delays_next_kernel, 0.369) + when(tactic_.parts > 1, gathering);
+    const bool is_general_epilogue = variant_.family == Family::Split && problem_.dtype == DType::I8;
+    return 0.888 + when(is_general_epilogue, 0.6) + when(is_paired(), 0.0798) +
+           when(variant_.family == Family::Patch, 0.202) + when(delays_next_kernel, 0.369) +
+           when(tactic_.parts > 1, gathering);
   }
 
   const Tactic& tactic_;

@@ -71,6 +71,7 @@ class RowKernels {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Norm& norm) {
+  if (norm.grouping) return make_group_norm(workshop, norm);
   const RowKernels kernels(workshop, "norm", formatted("{}_{}", type_tag(norm.input), type_tag(norm.output)));
   return simple_kernel([norm, kernels](SymbolValues symbols) -> BoundWork {
     RowKernels::Choice choice = kernels.choose(norm.rows.evaluate(symbols), norm.columns.evaluate(symbols));

@@ -85,9 +85,10 @@ KEEL_DEVICE void flash_attention(const Params& params) {
     return shared + warps * kWarpQueries * row_bytes(kDepth) +
            (kTuring ? 0 : first_key / kBlockKeys % 2) * 2 * kMatrixBytes;
   };
+  int end = 0;
   const auto stage_block = [&](int first_key) {
+    if (first_key >= end) return;
     const int rows = params.keys - first_key;
-    if (rows <= 0) return;
     const int count = rows > kBlockKeys / 2 ? kBlockKeys : (rows + 15) / 16 * 16;
     stage_rows<kDepth, kTuring>(stage_of(first_key), count, k + first_key * params.k.row_stride, params.k.row_stride,
                                 rows, params.depth, threadIdx.x, blockDim.x);
@@ -102,9 +103,10 @@ KEEL_DEVICE void flash_attention(const Params& params) {
     stage_rows<kDepth, kTuring>(own, kWarpQueries, q, params.q.row_stride, params.queries - first_query, params.depth,
                                 threadIdx.x % 32, 32);
   }
+  end = rows.find_end(place);
   if constexpr (!kTuring) stage_block(0);
 #pragma unroll 1
-  for (int first_key = 0; first_key < params.keys; first_key += kBlockKeys) {
+  for (int first_key = 0; first_key < end; first_key += kBlockKeys) {
     rows.fetch_key_bias(first_key);
     if constexpr (kTuring) {
       __syncthreads();

@@ -82,8 +82,9 @@ KEEL_DEVICE void float_attention(const Params& params) {
   const auto rows_from = [&](const Operand& operand, int row) {
     return head_of<float>(operand, place.batch, place.head) + row * operand.row_stride;
   };
+  int end = 0;
   const auto stage_step = [&](int key) {
-    if (key >= params.keys) return;
+    if (key >= end) return;
     stage_floats<kDepth>(stage_of(key), kFloatKeys, rows_from(params.k, key), params.k.row_stride, params.keys - key,
                          params.depth, threadIdx.x, blockDim.x);
     stage_floats<kDepth>(stage_of(key) + kMatrixBytes, kFloatKeys, rows_from(params.v, key), params.v.row_stride,
@@ -96,9 +97,10 @@ KEEL_DEVICE void float_attention(const Params& params) {
     stage_floats<kDepth>(own, kWarpQueries, rows_from(params.q, first_query), params.q.row_stride,
                          params.queries - first_query, params.depth, threadIdx.x % 32, 32);
   }
+  end = rows.find_end(place);
   stage_step(0);
 #pragma unroll 1
-  for (int key = 0; key < params.keys; key += kFloatKeys) {
+  for (int key = 0; key < end; key += kFloatKeys) {
     const int offset = key % kBlockKeys;
     if (offset == 0) rows.fetch_key_bias(key);
     cute::cp_async_wait<0>();

@@ -71,6 +71,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   QueryRows<T, kDepth> rows(params, place, warp);
   const Rows queries = queries_of(warp / 4);
   begin_kernel();
+  const int end = rows.find_end(place);
 
   if (warp == 0 && cute::elect_one_sync()) {
     Barrier::arrive_and_expect_tx(&barriers.queries, warpgroups * Rows::kBytes);
@@ -78,7 +79,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
     for (int group = 0; group < warpgroups; ++group)
       queries_of(group).load(all.q, &barriers.queries, place, place.query + 64 * group);
 #pragma unroll 1
-    for (int stage = 0; stage < all.stages; ++stage) load_block(stage, stage * kBlockKeys);
+    for (int stage = 0; stage < all.stages && stage * kBlockKeys < end; ++stage) load_block(stage, stage * kBlockKeys);
   }
   __syncwarp();
   rows.fetch_key_bias(0);
@@ -86,7 +87,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
 
   Cursor cursor;
 #pragma unroll 1
-  for (int first_key = 0; first_key < params.keys; first_key += kBlockKeys, cursor.advance(all.stages)) {
+  for (int first_key = 0; first_key < end; first_key += kBlockKeys, cursor.advance(all.stages)) {
     Barrier::wait(barriers.full + cursor.stage, cursor.phase);
     for_key_groups(params.keys - first_key, [&](auto count, int offset) {
       float scores[count() / 8][4];
@@ -112,7 +113,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
     });
 
     const int next_key = first_key + all.stages * kBlockKeys;
-    if (next_key >= params.keys) continue;
+    if (next_key >= end) continue;
     if (threadIdx.x % 32 == 0) Barrier::arrive(barriers.empty + cursor.stage);
     if (warp == 0 && cute::elect_one_sync()) {
       Barrier::wait(barriers.empty + cursor.stage, cursor.phase);

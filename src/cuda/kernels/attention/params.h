@@ -34,9 +34,17 @@ struct Operand {
   int64_t head_stride = 0;
 };
 
+// The bias is 0 for the keys before `plain`, and masks all those from `end` on.
+struct alignas(8) KeyRange {
+  int plain, end;
+};
+
+constexpr int kRangeWarps = 4;
+
 struct Params {
   Operand q, k, v, bias;
   void* y = nullptr;
+  KeyRange* ranges = nullptr;  // optional, for each row of a bias that all heads share
   product::Divisor heads, query_tiles;
   int queries = 0;
   int keys = 0;

@@ -34,6 +34,16 @@ KEEL_DEVICE void for_key_groups(int left, const Attend& attend) {
   for (int offset = 0; offset < left; offset += 16) attend(std::integral_constant<int, 16>{}, offset);
 }
 
+// What holds for the ranges of all lanes.
+KEEL_DEVICE KeyRange over_warp(KeyRange range) {
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) {
+    range = {min(range.plain, __shfl_xor_sync(~0U, range.plain, distance)),
+             max(range.end, __shfl_xor_sync(~0U, range.end, distance))};
+  }
+  return range;
+}
+
 // A warp's 16 queries. A lane holds parts of two rows, 8 apart; index 0 or 1 names the row.
 template <class T, int kDepth>
 class QueryRows {
@@ -47,6 +57,24 @@ class QueryRows {
         first_query_(place.query + warp * kWarpQueries),
         y_(static_cast<T*>(params.y) +
            (int64_t{place.batch} * params.queries * params.heads.value + place.head) * params.value_depth) {}
+
+  // Returns where the block's pass over the keys may end. Call it once, after begin_kernel().
+  KEEL_DEVICE int find_end(const Place& place) {
+    if (bias_ == nullptr) plain_keys_ = params_.keys;
+    if (params_.ranges == nullptr) return params_.keys;
+    const KeyRange* ranges = params_.ranges + (params_.bias.batch_stride == 0 ? 0 : place.batch * params_.queries);
+    const int last = min(place.query + static_cast<int>(blockDim.x / 32) * kWarpQueries, params_.queries);
+    KeyRange range{params_.keys, 0};
+#pragma unroll
+    for (int i = 0; i < kMaxWarps * kWarpQueries; i += 32) {
+      const KeyRange row = ranges[min(place.query + i + lane(), last - 1)];
+      range = {min(range.plain, row.plain), max(range.end, row.end)};
+    }
+    range = over_warp(range);
+    // The shuffles show the compiler that all lanes agree.
+    plain_keys_ = __shfl_sync(~0U, range.plain, 0);
+    return __shfl_sync(~0U, range.end, 0);
+  }
 
   // Starts to load what is added to the scores of every query, two keys a lane: -infinity past the last key.
   KEEL_DEVICE void fetch_key_bias(int first_key) {
@@ -113,7 +141,7 @@ class QueryRows {
 
   template <int kFragments>
   KEEL_DEVICE void scale_and_bias(float (&scores)[kFragments][4], int first_key, int offset) const {
-    if (bias_ == nullptr && first_key + kBlockKeys <= params_.keys) {
+    if (first_key + kBlockKeys <= plain_keys_) {
       if (params_.scale == 1) return;
 #pragma unroll
       for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] *= params_.scale;
@@ -169,7 +197,7 @@ class QueryRows {
   const float* bias_;
   int first_query_;
   T* y_;
-
+  int plain_keys_ = 0;
   float2 key_bias_ = {};
 
   float greatest_[2] = {-INFINITY, -INFINITY};
