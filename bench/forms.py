@@ -2,7 +2,9 @@
 
 import dataclasses
 import time
+import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cases import Array, Case, Settings
-from remote import Remote
+from remote import Remote, RemoteError
 from timing import Timed, Timing, summarised
 
 LEAST_CALLS = 34  # in a turn; three rounds then make a hundred
@@ -20,9 +22,24 @@ class TimedForms(Timed):
     def __init__(self) -> None:
         self.runs: dict[str, Callable[[], object]] = {}
 
+    def attempt(self, method: str, *arguments: object) -> tuple[Any, str]:
+        try:
+            return getattr(self, method)(*arguments), ""
+        except Exception as error:
+            traceback.print_exc(limit=-3)
+            return None, f"{type(error).__name__}: {error}"
+
     def take_turn_as(self, label: str, seconds: float) -> list[float]:
         self.run = self.runs[label]
         return self.take_turn(seconds, LEAST_CALLS)
+
+
+def attempt(forms: Remote, method: str, *arguments: object) -> Any:
+    """Like Remote.call, but an exception leaves the process and its other forms alive."""
+    value, failure = forms.call("attempt", method, *arguments)
+    if failure:
+        raise RemoteError(f"{forms.label}, {method}: {failure}")
+    return value
 
 
 def time_forms(forms: dict[str, Remote], settings: Settings) -> dict[str, Timing]:
@@ -54,18 +71,18 @@ class KeelrtForms(TimedForms):
         super().__init__()
         self.keelrt, self.device = keelrt, settings.device
         self.session: Any = None
+        self.untuned: dict[Build, Any] = {}
+
+    def preload(self, builds: list[Build]) -> None:
+        """Engines of level 0 time nothing and serve any shape, so they can be made early and side by side."""
+        with ThreadPoolExecutor(4) as pool:
+            self.untuned = dict(zip(builds, pool.map(lambda how: self._build(how, {}), builds), strict=True))
 
     def build(self, label: str, case: Case, how: Build) -> tuple[Array, dict[str, Any], list[dict[str, Any]]]:
         """Builds for the case's shapes. Returns the output of a replayed run, the engine's facts and its profile."""
         start = time.perf_counter()
-        self.session = self.keelrt.build(
-            how.model,
-            device=self.device,
-            precision=how.precision,
-            gpu_tier=how.gpu_tier,
-            level=how.level,
-            shapes={name: array.shape for name, array in case.feed().items()},
-            timing_cache=how.timing_cache,
+        self.session = self.untuned.get(how) or self._build(
+            how, {name: array.shape for name, array in case.feed().items()}
         )
         facts = {"version": self.keelrt.__version__, "build_seconds": time.perf_counter() - start}
         return self._make_ready(label, case, facts)
@@ -81,6 +98,17 @@ class KeelrtForms(TimedForms):
     def clear(self) -> None:
         self.runs.clear()
         self.run, self.session = lambda: None, None
+
+    def _build(self, how: Build, shapes: dict[str, tuple[int, ...]]) -> Any:
+        return self.keelrt.build(
+            how.model,
+            device=self.device,
+            precision=how.precision,
+            gpu_tier=how.gpu_tier,
+            level=how.level,
+            shapes=shapes,
+            timing_cache=how.timing_cache,
+        )
 
     def _make_ready(
         self, label: str, case: Case, facts: dict[str, Any]

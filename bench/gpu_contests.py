@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cases import Array, Case, Settings
-from forms import Build, time_forms
+from forms import Build, attempt, time_forms
 from on_gpu import SAME_WEIGHTS_LIMIT
 from outside import OutsideCase
 from remote import Remote, RemoteError
@@ -45,7 +45,7 @@ TABLES = {
 
 @dataclass
 class Contest:
-    """One case, in each table that it belongs to. A failure is noted in all of those, and the other cases go on."""
+    """One case, in each table that it belongs to. A failure is noted, and whatever does not depend on it goes on."""
 
     case: Case
     tables: list[str]
@@ -54,6 +54,7 @@ class Contest:
     peer: Remote | None = None
     references: dict[str, Array] = field(default_factory=dict)  # by model
     failures: list[str] = field(default_factory=list)
+    lost_forms: dict[str, str] = field(default_factory=dict)  # of the peer: the reason, by label
     peer_forms: dict[str, tuple[str, bool]] = field(init=False)  # by label: the precision, and whether it is compiled
 
     def __post_init__(self) -> None:
@@ -95,12 +96,14 @@ class Contest:
     def _prepare_peer(self, when_started: Callable[[], None], jobs: list[Future[None]]) -> None:
         if not self.peer_forms:
             return
-        limit = 5 * self.settings.timeout
         peer = Remote("PyTorch", "torch_peer.TorchPeer", self.case, self.settings, timeout=self.settings.timeout)
         when_started()
         sample = peer.call("first_sample")
         for label, (precision, compiled) in self.peer_forms.items():
-            peer.call("prepare", label, precision, compiled, timeout=limit)
+            try:
+                attempt(peer, "prepare", label, precision, compiled)
+            except RemoteError as error:
+                self._drop_form(label, error)
         jobs[0].result()
         if relative_error(sample, self.references[self.case.model][:1]) > SAME_WEIGHTS_LIMIT:
             raise RemoteError(f"{self.settings.path(self.case)} is not PyTorch's model here; delete it")
@@ -119,52 +122,52 @@ class Contest:
             self.peer.close()
         return results
 
+    def builds(self, name: str) -> dict[str, Build]:
+        """KeelRT's engines in one table, by label: any rival of its own, then the one that is judged."""
+        table, path = TABLES[name], self.settings.path(self.case)
+        how = Build(path, table.precision, table.gpu_tier, table.level, self.timing_cache if table.level else None)
+        own = {UNTUNED: replace(how, level=0, timing_cache=None), HALF: how}
+        judged = replace(how, model=self.settings.path(self.quantised)) if name == "int8" else how
+        return {self._label(name, rival): own[rival] for rival in table.rivals if rival in own} | {name: judged}
+
     def _measure(self, ours: Remote, results: dict[str, Result], ceilings: dict[str, dict[str, float]]) -> None:
         reference = self.references[self.case.model]
         forms: dict[str, Remote] = {}
         peer_errors: dict[str, float] = {}
-        for label in self.peer_forms if self.peer else ():
-            assert self.peer
-            peer_errors[label] = relative_error(self.peer.call("capture", label), reference)
-            forms[label] = self.peer
+        if peer := self.peer:
+            for label in self.peer_forms:
+                try:
+                    peer_errors[label] = relative_error(attempt(peer, "capture", label), reference)
+                    forms[label] = peer
+                except RemoteError as error:
+                    self._drop_form(label, error)
+        if self.quantised.model in self.references:
+            peer_errors["int8"] = relative_error(self.references[self.quantised.model], reference)
         for name, result in results.items():
-            table, case = TABLES[name], self.quantised if name == "int8" else self.case
-            if case.model not in self.references:
-                continue
-            how = Build(
-                self.settings.path(case),
-                table.precision,
-                table.gpu_tier,
-                table.level,
-                self.timing_cache if table.level else None,
-            )
-            own = {
-                UNTUNED: replace(how, level=0, timing_cache=None),
-                HALF: replace(how, model=self.settings.path(self.case)),
-            }
-            for rival in own.keys() & table.rivals:
-                ours.call("build", self._label(name, rival), self.case, own[rival])
-                forms[self._label(name, rival)] = ours
-            output, result.engines[KEELRT], result.profile = ours.call("build", name, case, how)
-            forms[name] = ours
-            if name not in ceilings and name != "int8":
-                ceilings[name] = ours.call("ceilings")
-            result.ceilings = ceilings.get(name, {})
-            if name == "int8":
+            with result.noting_failure():
+                for label, how in self.builds(name).items():
+                    output, facts, profile = attempt(ours, "build", label, self.case, how)
+                    forms[label] = ours
+                result.engines[KEELRT], result.profile = facts, profile
+                if name == "int8":
+                    result.judge("int8", relative_error(output, reference), peer_errors.get("int8"))
+                    continue
+                result.ceilings = ceilings[name] = ceilings.get(name) or ours.call("ceilings")
                 result.judge(
-                    "int8", relative_error(output, reference), relative_error(self.references[case.model], reference)
-                )
-            else:
-                result.judge(
-                    table.precision, relative_error(output, reference), peer_errors.get(self._label(name, GRAPH))
+                    how.precision, relative_error(output, reference), peer_errors.get(self._label(name, GRAPH))
                 )
         timings = time_forms(forms, self.settings)
         for name, result in results.items():
             labels = {KEELRT: name} | {rival: self._label(name, rival) for rival in TABLES[name].rivals}
             result.timings = {title: timings[label] for title, label in labels.items() if label in timings}
-            if self.peer:
-                result.engines["PyTorch"] = self.peer.call("facts")
+            result.failures += [self.lost_forms[label] for label in labels.values() if label in self.lost_forms]
+            if peer and peer in forms.values():
+                result.engines["PyTorch"] = peer.call("facts")
         ours.call("clear")
+
+    def _drop_form(self, label: str, error: RemoteError) -> None:
+        self.lost_forms.setdefault(label, f"{label}: {error}")
+        progress(f"{self.case}, {label}: {error}")
 
     @staticmethod
     def _label(table: str, rival: str) -> str:

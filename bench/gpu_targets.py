@@ -6,11 +6,14 @@ It needs what compare.py does. Exits with 1 if an answer is wrong or a step fail
 import argparse
 import dataclasses
 import os
+import signal
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +21,7 @@ import outside
 import remote
 from cases import GPU_CASES, Case, Settings, select
 from exports import exporting
+from forms import attempt
 from gpu_contests import TABLES, Contest, Table
 from gpu_costs import Costs, Findings
 from on_gpu import side_by_side
@@ -125,16 +129,7 @@ class Measurement:
             for case in cases + others
             if (tables := [name for name in tables_of(case) if name in parts])
         ]
-        with exporting(
-            cases + [each for contest in contests for each in contest.exported_cases()], self.settings
-        ) as exports:
-            side_by_side(
-                [
-                    *(partial(contest.prepare, exports) for contest in contests),
-                    *(each.result for each in exports.values()),
-                ]
-            )
-        progress("all is prepared")
+        self._prepare(cases, contests)
         while self.arguments.wait_for and not self.arguments.wait_for.exists():
             time.sleep(0.05)
 
@@ -147,8 +142,6 @@ class Measurement:
                 self.results.setdefault(name, []).append(result)
                 times = [f"{title} {timing.median_ms:.4g} ms" for title, timing in result.timings.items()]
                 progress(f"{name} {result.case}: {'; '.join(times + result.failures)}")
-                if result.failures:
-                    self._drop_engines()
             self._write_json()
         ranged = [model for model in PROFILE_MODELS if model in models]
         self._find("profiles", lambda: self.costs.profiles(ranged, self._engines()))
@@ -160,8 +153,21 @@ class Measurement:
             findings_of(table, self.results[name]) for name, table in TABLES.items() if name in self.results
         ] + self.other_findings
 
+    def _prepare(self, cases: list[Case], contests: list[Contest]) -> None:
+        def preload() -> None:
+            wait(exports.values())
+            builds = [how for contest in contests for name in contest.tables for how in contest.builds(name).values()]
+            with suppress(RemoteError):  # Each engine's failure is reported when its turn comes.
+                attempt(self._engines(), "preload", [how for how in dict.fromkeys(builds) if how.level == 0])
+
+        needed = cases + [each for contest in contests for each in contest.exported_cases()]
+        with exporting(needed, self.settings) as exports:
+            side_by_side([preload, *(partial(contest.prepare, exports) for contest in contests)])
+        progress("all is prepared")
+
     def _engines(self) -> Remote:
-        self._ours = self._ours or Remote(KEELRT, "forms.KeelrtForms", self.settings, timeout=self.settings.timeout)
+        if not (self._ours and self._ours.is_alive):
+            self._ours = Remote(KEELRT, "forms.KeelrtForms", self.settings, timeout=self.settings.timeout)
         return self._ours
 
     def _drop_engines(self) -> None:
@@ -216,6 +222,7 @@ def main() -> int:
     )
     sys.path.insert(0, str(arguments.build.resolve() / "python"))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the tables so far are printed
     with tempfile.TemporaryDirectory() as folder:
         measurement = Measurement(arguments, settings, Path(folder))
         try:

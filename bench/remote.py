@@ -36,6 +36,10 @@ class Remote:
             raise self._failure(method, "its process is gone") from None
         return self._reply(method, timeout or self._timeout)
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
     def close(self) -> None:
         self._process.kill()
         self._process.join(10)

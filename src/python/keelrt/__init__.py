@@ -1,6 +1,7 @@
 """KeelRT runs ONNX models on NVIDIA GPUs and on CPUs, through the API of ONNX Runtime."""
 
 from keelrt._binding import IOBinding
+from keelrt._build import build
 from keelrt._dlpack import from_dlpack
 from keelrt._environment import (
     disable_telemetry_events,
@@ -87,6 +88,7 @@ __all__ = [
     "SessionOptions",
     "Step",
     "Unsupported",
+    "build",
     "build_info",
     "copy_tensors",
     "disable_telemetry_events",
