@@ -75,6 +75,8 @@ def findings_of(table: Table, results: list[Result]) -> Findings:
             f"{name}, ms": f"{each.median_ms:.4g}" for name, each in result.timings.items()
         }
         for rival, ratio in result.speedups().items():
+            if rival not in table.rivals:
+                continue
             row[f"Over {rival}"] = f"{ratio:.2f}x"
             ratios.setdefault(rival, []).append(ratio)
             if rival == table.rivals[0] and ratio < table.least_each:
