@@ -1,6 +1,7 @@
 #include "reference/evaluate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <unordered_map>
 
@@ -14,6 +15,16 @@ namespace keel::reference {
 namespace {
 
 bool is_present(const Tensor& tensor) { return tensor.size() != 0 || !tensor.shape().empty(); }
+
+// Whether float64 holds every partial sum of a product of these integers.
+bool sums_exactly(const Tensor& a, const Tensor& b) {
+  const auto greatest = [](const Tensor& x) {
+    double magnitude = 0;
+    for (const double element : x.reals()) magnitude = std::max(magnitude, std::abs(element));
+    return magnitude;
+  };
+  return greatest(a) * greatest(b) * static_cast<double>(a.shape().back()) < 0x1p52;
+}
 
 Tensor by_decomposition(Op op, const Tensors& inputs, DType dtype, const Sizes& shape, SymbolValues symbols) {
   if (op::Conv* conv = conv_of(op)) {
@@ -179,8 +190,9 @@ Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolVal
       [&](const op::Scatter& o) { return scatter(o, inputs[0], inputs[1], inputs[2]); },
       [&](const op::Suppress& o) { return filled([&](Out y) { suppress(o.limit.evaluate(symbols), inputs, y); }); },
       [&](const op::MatMul& o) {
-        return is_float(type.dtype) ? matmul(o.epilogue, inputs, shape)
-                                    : by_decomposition(op, inputs, type.dtype, shape, symbols);
+        if (is_float(type.dtype)) return matmul(o.epilogue, inputs, shape);
+        return sums_exactly(inputs[0], inputs[1]) ? matmul(o.epilogue, inputs, shape).cast(DType::I64)
+                                                  : by_decomposition(op, inputs, type.dtype, shape, symbols);
       },
       [&](const auto&) {
         return is_view(op) ? view(op, inputs[0], shape, symbols)
