@@ -1,4 +1,5 @@
 // Running a model: into new arrays, or into what the caller has bound.
+#include "keelrt/verify.hpp"
 #include "python/arrays.h"
 #include "python/inputs.h"
 #include "python/values.h"
@@ -159,12 +160,23 @@ nb::list profile(Session& session, nb::handle feed) {
   return steps;
 }
 
+nb::tuple verify_feed(Session& session, nb::handle feed, double tolerance) {
+  const Inputs inputs(session, feed);
+  Verification result;
+  in_order(session, [&] { result = verify(*session.engine, inputs.views(), tolerance); });
+  nb::list outputs;
+  for (const auto& [name, error, limit] : result.outputs) outputs.append(nb::make_tuple(text(name), error, limit));
+  return nb::make_tuple(static_cast<int>(result.verdict), text(result.summary), text(result.nodes), text(result.kernel),
+                        result.kernels_checked, outputs);
+}
+
 }  // namespace
 
 void define_runs(nb::class_<Session>& engine) {
   const auto any = [] { return nb::arg().none(); };
   engine.def("run", &run, any(), any(), any())
       .def("run_bound", &run_bound, nb::arg(), any(), any())
+      .def("verify", &verify_feed, any(), nb::arg())
       .def("profile", &profile, any());
 }
 

@@ -52,3 +52,6 @@ def test_other_compilations_of_a_random_graph(device, seed):
     for name, model in others.items():
         for got, wanted in zip(outputs, device.check(model, [feed], FLOOR).run(None, feed), strict=False):
             assert_close(got, wanted, device.limit, FLOOR, name)
+    # The reference evaluator runs the graph as it was imported, before any pass.
+    verification = session.verify(feed)
+    assert verification.agrees, verification.summary

@@ -45,7 +45,17 @@ from keelrt._options import (
     SessionOptions,
 )
 from keelrt._providers import get_all_providers, get_available_providers, get_device
-from keelrt._records import BuildInfo, Ceilings, DeviceInfo, EngineInfo, ModelMetadata, NodeArg, Step
+from keelrt._records import (
+    BuildInfo,
+    Ceilings,
+    DeviceInfo,
+    EngineInfo,
+    ModelMetadata,
+    NodeArg,
+    OutputCheck,
+    Step,
+    Verification,
+)
 from keelrt._session import InferenceSession, dump
 from keelrt._values import OrtDevice, OrtValue, copy_tensors
 
@@ -83,11 +93,13 @@ __all__ = [
     "OrtDevice",
     "OrtValue",
     "OutOfMemory",
+    "OutputCheck",
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
     "Step",
     "Unsupported",
+    "Verification",
     "build",
     "build_info",
     "copy_tensors",

@@ -67,6 +67,27 @@ class Step:
 
 
 @dataclass(frozen=True)
+class OutputCheck:
+    name: str
+    error: float  # relative L2; for other types than floats, the share of elements that differ
+    limit: float
+
+
+@dataclass(frozen=True)
+class Verification:
+    verdict: str  # "agrees", "departs" or "overflows"
+    summary: str
+    nodes: str  # the first ONNX node that departs or overflows, with any that share its kernel
+    kernel: str  # empty unless one kernel is to blame
+    kernels_checked: int
+    outputs: list[OutputCheck]
+
+    @property
+    def agrees(self) -> bool:
+        return self.verdict == "agrees"
+
+
+@dataclass(frozen=True)
 class Ceilings:
     flops_per_second: float
     bytes_per_second: float

@@ -20,7 +20,7 @@ from keelrt._native import DeviceTensor
 from keelrt._options import Provider, ProviderOptions, RunOptions, SessionOptions
 from keelrt._profiling import Trace, TracedEngine
 from keelrt._providers import paired
-from keelrt._records import BuildInfo, Ceilings, EngineInfo, ModelMetadata, NodeArg, Step
+from keelrt._records import BuildInfo, Ceilings, EngineInfo, ModelMetadata, NodeArg, OutputCheck, Step, Verification
 from keelrt._values import OrtValue, over_array
 
 type Feed = Mapping[str, Any]  # arrays, lists, numbers, OrtValues, DeviceTensors, or tensors that have DLPack
@@ -178,6 +178,12 @@ class InferenceSession:
     def profile(self, input_feed: Feed) -> list[Step]:
         """Runs the model, timing each kernel on its own."""
         return [Step(*step) for step in self._engine.profile(input_feed)]
+
+    def verify(self, input_feed: Feed, tolerance: float = 0) -> Verification:
+        """Compares each kernel and each output with the reference evaluator. A tolerance of 0 is the precision's."""
+        verdict, summary, nodes, kernel, count, outputs = self._engine.verify(input_feed, tolerance)
+        checks = [OutputCheck(*output) for output in outputs]
+        return Verification(("agrees", "departs", "overflows")[verdict], summary, nodes, kernel, count, checks)
 
     def measure_ceilings(self) -> Ceilings:
         """The best arithmetic rate of the device at this session's precision, and its memory bandwidth."""
