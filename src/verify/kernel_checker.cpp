@@ -1,6 +1,7 @@
 #include "verify/kernel_checker.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/cancel.h"
 #include "verify/difference.h"
