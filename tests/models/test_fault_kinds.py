@@ -120,7 +120,7 @@ TYPES = [bool, np.int8, np.uint8, np.int16, np.int32, np.int64, np.float16, np.f
 def test_every_chain_of_two_casts(device, x):
     def is_defined(values, to):
         """ONNX leaves open what a float becomes outside an integer type's range."""
-        return values.dtype.kind != "f" or np.dtype(to).kind not in "iu" or abs(values).max() <= np.iinfo(to).max
+        return values.dtype.kind != "f" or np.dtype(to).kind not in "iu" or float(abs(values).max()) <= np.iinfo(to).max
 
     cases = {
         (first, second): (
