@@ -120,6 +120,15 @@ def test_an_output_feeds_the_next_run(ort, device):
 
 
 @everywhere
+def test_outputs_stay_while_inputs_of_other_shapes_are_bound(ort, device):
+    session, binding = bound(ort, device)
+    binding.bind_output("square", device)
+    session.run_with_iobinding(binding)
+    binding.bind_cpu_input("x", X[:1])
+    assert_array_equal(binding.get_outputs()[0].numpy(), X * X)
+
+
+@everywhere
 def test_an_output_may_be_bound_over_an_input(ort, device):
     session, binding = bound(ort, device)
     value = ort.OrtValue.ortvalue_from_numpy(X.copy(), device, 0)
@@ -200,3 +209,14 @@ def test_values_move_between_devices_without_a_session():
     assert_array_equal(back.numpy(), X)
     with pytest.raises(keelrt.InvalidArgument, match='"x" is on cuda:0, but the session is on cpu'):
         open_session().run(None, FEED | {"x": first})
+
+
+@both_libraries
+def test_strings_and_sequences_come_back_as_values(ort):
+    model = model_bytes("""g (float[2, 3] x) => (seq(float[2, 3]) both, string[2, 3] text) {
+        both = SequenceConstruct(x, x) whole = Cast <to = 7> (x) text = Cast <to = 8> (whole) }""")
+    session = ort.InferenceSession(model, providers=[CPU])
+    both, text = session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+    assert (both.is_tensor_sequence(), both.is_tensor(), both.data_type()) == (True, False, "seq(tensor(float))")
+    assert (text.is_tensor(), text.shape(), text.data_type()) == (True, [2, 3], "tensor(string)")
+    assert text.numpy().tolist() == [["0", "1", "2"], ["3", "4", "5"]]

@@ -150,6 +150,7 @@ def test_the_listed_providers_work_as_a_list():
 
 @pytest.mark.gpu
 @needs_real_gpu
+@pytest.mark.filterwarnings("ignore:no profile")
 @pytest.mark.parametrize("provider", [CUDA, TENSORRT])
 def test_tf32_is_the_default_where_the_card_has_it(provider):
     quick = keelrt.InferenceSession(PRODUCT, providers=[provider])
@@ -175,6 +176,21 @@ def test_the_tensorrt_provider_tunes_once_and_keeps_its_caches(tmp_path):
     assert any((tmp_path / "é n").iterdir()) and (tmp_path / "timings/keelrt.timing").exists()
     assert error_of_product(second) < 1e-2
     assert_allclose(first.run(None, FACTORS)[0], second.run(None, FACTORS)[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_the_tensorrt_provider_needs_no_profile_even_if_size_1_is_invalid(tmp_path, is_fixed):
+    model = model_bytes("""g (float[n] x, float[64, 64] b) => (float[m, 64] y) <int64[2] rows = {-1, 64}> {
+        a = Reshape(x, rows) y = MatMul(a, b) }""")
+    options = keelrt.SessionOptions()
+    if is_fixed:
+        options.add_free_dimension_override_by_name("n", 64 * 64)
+    caching = {"trt_engine_cache_enable": True, "trt_engine_cache_path": tmp_path}
+    session = keelrt.InferenceSession(model, options, [(TENSORRT, caching)])
+    (y,) = session.run(None, {"x": FACTORS["a"].ravel(), "b": FACTORS["b"]})
+    assert_allclose(y, FACTORS["a"] @ FACTORS["b"], atol=0.05)
 
 
 @pytest.mark.gpu

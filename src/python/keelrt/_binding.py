@@ -28,7 +28,9 @@ class IOBinding:
         # A buffer, or else whether the engine allocates on its device rather than on the host.
         self._targets: dict[str, object] = {}
         self._results: dict[str, object] = {}
-        self._changes_shape = False  # so that the last run's outputs cannot serve the next
+        # Either keeps the last run's outputs from serving as the next one's buffers.
+        self._has_new_shapes = False
+        self._values_decide_shapes = False
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         is_numeric = isinstance(arr_on_cpu, np.ndarray) and arr_on_cpu.dtype.kind not in "OSTU"
@@ -112,7 +114,7 @@ class IOBinding:
         if isinstance(value, DeviceTensor) and value._ordinal == CPU_ORDINAL != ordinal:
             value = self._uploaded(name, value, ordinal)
         if _shape_of(value) != _shape_of(self._inputs.get(name)):
-            self._results.clear()
+            self._has_new_shapes = True
         self._inputs[name] = value
 
     def _uploaded(self, name: str, tensor: DeviceTensor, ordinal: int) -> DeviceTensor:
@@ -138,15 +140,15 @@ class IOBinding:
             values = self._run_reusing(engine, kept, run_options)
         except InvalidArgument as error:
             raise InvalidBinding(*error.args) from None
-        self._results = dict(zip(self._targets, values, strict=True))
+        self._results, self._has_new_shapes = dict(zip(self._targets, values, strict=True)), False
 
     def _run_reusing(self, engine: Any, kept: dict[str, DeviceTensor], run_options: RunOptions | None) -> list[object]:
         targets = self._targets | kept
-        if not self._changes_shape and targets != self._targets:
+        if not (self._has_new_shapes or self._values_decide_shapes) and targets != self._targets:
             try:
                 return list(engine.run_bound(targets, self._inputs, run_options))
             except InvalidArgument:
-                self._changes_shape = True  # by the inputs' values; any other fault comes again below
+                self._values_decide_shapes = True  # any other fault comes again below
         return list(engine.run_bound(self._targets, self._inputs, run_options))
 
 
