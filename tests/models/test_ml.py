@@ -168,7 +168,9 @@ FEATURE_OPERATORS = {
     "imputer": lambda g, x: g.Imputer(
         g.Log(x), imputed_value_floats=reals(FEATURES), replaced_value_float=np.nan, **ML
     ),
-    "integer imputer": lambda g, x: g.Imputer(g.Cast(x, to=7), imputed_value_int64s=[9], replaced_value_int64=1, **ML),
+    "integer imputer": lambda g, x: g.Cast(
+        g.Imputer(g.Cast(x, to=7), imputed_value_int64s=[9], replaced_value_int64=1, **ML), to=1
+    ),
     "extractor": lambda g, x: g.ArrayFeatureExtractor(x, [[4], [0]], **ML),
     "vectorizer": lambda g, x: g.Relu(g.FeatureVectorizer(x, g.Neg(x), inputdimensions=[FEATURES, 7], **ML)),
     "one hot": lambda g, x: g.OneHotEncoder(x, cats_int64s=[1, -1, 0], **ML),

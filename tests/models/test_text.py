@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from checking import load_oracle
+from checking import assert_close, load_oracle
 from graphs import Graph
 from onnx import TensorProto
 
@@ -101,7 +101,11 @@ def test_strings_in_control_flow(device):
         after = SequenceInsert(before, t)
       }>
     }"""
-    device.check(model, [{"x": strings(WORDS), "trips": np.array(trips)} for trips in (3, 1, 12)])
+    session = device.load(model)
+    for trips in (3, 1, 12):
+        steps = [strings(WORDS) + "".join(map(str, range(trip))) for trip in range(trips + 1)]
+        got = session.run(None, {"x": strings(WORDS), "trips": np.array(trips)})
+        assert_close(got, [steps[-1], np.stack(steps[:-1]), steps])
 
 
 def test_only_work_on_characters_is_a_host_step(device):
