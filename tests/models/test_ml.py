@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from checking import assert_close
 from graphs import Graph, normal
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import keelrt
 
@@ -53,9 +55,19 @@ def forest(prefix, targets, trees=7, depth=5, modes=MODES, positive=False):
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
 @pytest.mark.parametrize(("depth", "dtype"), [(5, np.float32), (50, np.float32), (9, np.float64)])
 def test_tree_regressor(device, aggregate, depth, dtype):
-    attributes = forest("target", [0, 2], depth=depth) | {"n_targets": 3, "base_values": [1.0, 2.0, 3.0]}
+    attributes = forest("target", [0, 1, 2], depth=depth, modes=MODES[:-1]) | {
+        "n_targets": 3,
+        "base_values": [1.0, 2.0, 3.0],
+    }
     model = model_of(lambda g, x: g.TreeEnsembleRegressor(x, aggregate_function=aggregate, **attributes, **ML), dtype)
     device.check(model, samples(dtype, nans=True))
+
+
+def test_trees_where_onnx_runtime_departs_from_onnx(device):
+    """It takes NaN as unequal whatever the node says, and drops the base value of a target that has no weights."""
+    attributes = forest("target", [0, 2]) | {"n_targets": 3, "base_values": [1.0, 2.0, 3.0]}
+    model, feed = model_of(lambda g, x: g.TreeEnsembleRegressor(x, **attributes, **ML)), samples(nans=True)[0]
+    assert_close(device.load(model).run(None, feed), ReferenceEvaluator(model).run(None, feed))
 
 
 CLASSIFIERS = {

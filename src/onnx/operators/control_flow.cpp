@@ -26,10 +26,6 @@ std::optional<Items> lower_branch(NodeContext& node, Nested& nested, const Graph
   }
 }
 
-bool is_given_size(const Dim& size) {
-  return size.is_constant() || (size.symbol() != nullptr && !size.depends_on_data());
-}
-
 Items branch(NodeContext& node) {
   const auto then_graph = node.required<GraphAttribute>("then_branch");
   const auto else_graph = node.required<GraphAttribute>("else_branch");
@@ -70,12 +66,6 @@ Items branch(NodeContext& node) {
     Type& type = types.emplace_back(then_outputs[i].type());
     for (int axis = 0; axis < then_outputs[i].rank(); ++axis) {
       if (type.shape[axis] == else_outputs[i].dim(axis)) continue;
-      // Sizes that the inputs' shapes choose between stay known as such, since they may decide a rank later.
-      if (is_given_size(type.shape[axis]) && is_given_size(else_outputs[i].dim(axis)) &&
-          !op.condition.depends_on_data()) {
-        type.shape[axis] = max(select(op.condition, type.shape[axis], else_outputs[i].dim(axis)), 0);
-        continue;
-      }
       type.shape[axis] = new_size(node);
       op.sizes.push_back({type.shape[axis].symbol()->id, then_outputs[i].dim(axis), else_outputs[i].dim(axis)});
     }

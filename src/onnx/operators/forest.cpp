@@ -119,8 +119,7 @@ class Slots {
     features_.push_back(test.feature);
     high_.push_back(is_equality && high != test.threshold ? kNever : high);
     low_.push_back(is_equality ? high : -kInfinity);
-    const bool is_true_for_nan = test.is_true_for_nan || test.comparison == Comparison::NotEqual;
-    passes_nan_.push_back(is_true_for_nan != is_negated(test) ? 1 : 0);
+    passes_nan_.push_back(test.is_true_for_nan != is_negated(test) ? 1 : 0);
   }
 
   static Value integers(Builder& builder, const Integers& numbers) {
