@@ -84,7 +84,7 @@ Items loop(NodeContext& node) {
   if (graph->outputs.empty()) fail(ErrorCode::InvalidModel, "its body has no outputs");
   LoopControl control{.most_trips = node.has_input(0) ? node.dim(node.input(0)) : kDimLimit,
                       .enters = node.has_input(1) ? truth(node.scope(), node.input(1)) : 1};
-  const Items initial(node.items().begin() + std::min<int64_t>(std::ssize(node.items()), 2), node.items().end());
+  Items initial(node.items().begin() + std::min<int64_t>(std::ssize(node.items()), 2), node.items().end());
   const bool never_runs = control.enters == 0 || provably_at_most(control.most_trips, 0);
   if (never_runs && graph->outputs.size() == initial.size() + 1) return initial;
   const auto body = [&](Scope& scope, Value iteration, const Items& carried) {
