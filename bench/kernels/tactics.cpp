@@ -40,7 +40,7 @@ operation::Epilogue parse_epilogue(const std::string& letters) {
 }
 
 // As in a quantised network: bytes in and out, rounded before the residual is added, and clipped by saturation alone.
-operation::IntegerProduct as_integers(operation::Conv conv) {
+operation::IntegerProduct as_integers(const operation::Conv& conv) {
   constexpr Grid kGrid{DType::U8, 1.0F / 64};
   return {.conv = conv, .grids = {conv.epilogue.has_residual ? std::optional(kGrid) : std::nullopt, kGrid, kGrid}};
 }

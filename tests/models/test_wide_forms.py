@@ -1,6 +1,7 @@
 """The rewrites that only a GPU gets: each is made where it should be, and keeps the answers."""
 
 import networks
+import numpy as np
 import pytest
 from graphs import Graph, normal
 from networks import conv
@@ -94,6 +95,13 @@ def between_layouts(plan):
     """Without the regions that bring the image into the GPU's layout and type, and the result out."""
     assert plan[0] == plan[-1] == "region"
     return plan[1:-1]
+
+
+def test_an_image_of_bytes_is_normalised_and_rearranged_by_one_kernel(steps):  # noqa: F811
+    g = Graph()
+    x = g.Cast(g.input("image", ("batch", 3, "height", "width"), np.uint8), to=1)
+    x = g.Div(g.Sub(x, g.weights(3, 1, 1, mean=120)), g.weights(3, 1, 1, mean=60))
+    assert between_layouts(steps(g.model(conv(g, x, 3, 32, 7, strides=[2, 2])), GPU)) == ["conv +bias"]
 
 
 def test_small_groups_are_merged(dump):  # noqa: F811
