@@ -73,8 +73,11 @@ class Estimate {
     if (variant_.family != Family::Fma) {
       return soft_max({5.12e-5 * (area_ + (16.8 * edges)), loading, 0.351 / residents_});
     }
-    return soft_max({1.57e-4 * (is_half(problem_.dtype) ? 2 : 1) * (area_ + (27.7 * edges) * variant_.threads / 256),
-                     loading, 0.673 / residents_});
+    // Fewer threads read less of shared memory for each product, but hide its latency only if blocks are plentiful.
+    const bool is_small_block = variant_.threads < 256;
+    const double reading = 27.7 * edges * (is_small_block ? 0.5 : 1);
+    const double slowness = (is_half(problem_.dtype) ? 2 : 1) * (is_small_block && load_ < 2 ? 2 : 1);
+    return soft_max({1.57e-4 * slowness * (area_ + reading), loading, 0.673 / residents_});
   }
 
   [[nodiscard]] double hopper_block() const {
