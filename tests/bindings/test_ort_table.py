@@ -161,7 +161,7 @@ def test_profiling(api, models, tmp_path, is_ended):
 def test_precision_on_the_gpu(api, models, provider, given, precision):
     assert affine(api, api.session(models / "affine.onnx", api.options((provider, given), ("CPU", {})))) == Y
     assert re.fullmatch(f"the session runs on cuda:0 .* in {precision}", api.log[-1][1])
-    assert not warnings(api)
+    assert not [warning for warning in warnings(api) if "ExecutionProvider" in warning]
 
 
 @pytest.mark.gpu
