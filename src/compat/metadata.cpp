@@ -64,8 +64,8 @@ OrtModelMetadata copy_of(const KeelrtMetadata& raw) {
 void add_metadata(Table& table) {
   add_list<keelrt_engine_input, keelrt_engine_input_type, Slot::SessionGetInputCount, Slot::SessionGetInputName,
            Slot::SessionGetInputTypeInfo>(table);
-  add_list<keelrt_engine_output, keelrt_engine_output_type, Slot::SessionGetOutputCount, Slot::SessionGetOutputName,
-           Slot::SessionGetOutputTypeInfo>(table);
+  add_list<keelrt_engine_inferred_output, keelrt_engine_output_type, Slot::SessionGetOutputCount,
+           Slot::SessionGetOutputName, Slot::SessionGetOutputTypeInfo>(table);
   add_list<keelrt_engine_overridable_initializer, no_type, Slot::SessionGetOverridableInitializerCount,
            Slot::SessionGetOverridableInitializerName, Slot::SessionGetOverridableInitializerTypeInfo>(table);
   table.offer<Slot::SessionGetMemoryInfoForInputs, Slot::SessionGetMemoryInfoForOutputs>(

@@ -84,7 +84,7 @@ ONNXType kind_of(int32_t dtype) {
 }
 
 OrtTypeInfo declared_type(const KeelrtTensorInfo& info, const KeelrtValueType* type) {
-  const int32_t dtype = type != nullptr ? type->dtype : info.dtype;
+  const int32_t dtype = type != nullptr && type->dtype != 0 ? type->dtype : info.dtype;
   OrtTypeInfo result{.kind = kind_of(dtype)};
   if (result.kind == ONNX_TYPE_TENSOR) {
     const int rank = std::max(info.rank, 0);

@@ -15,7 +15,7 @@ MODELS = {
             positive = NonZero(clipped)
         }""",
     "scale": """
-        scale (float[n] x, float[1] gain) => (float[n] y) <float[1] gain = {3}> { y = Mul(x, gain) }""",
+        scale (float[n] x, float[1] gain) => (float[?] y) <float[1] gain = {3}> { y = Mul(x, gain) }""",
     "halve": """
         halve (uint8[n, 4] x) => (float[n, 4] y) <float two = {2}> {
             wide = Cast<to = 1>(x)

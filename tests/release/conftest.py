@@ -4,15 +4,13 @@ import os
 import sys
 from pathlib import Path
 
+import networks
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 from release_tools import ROOT, run
-
-sys.path.append(str(ROOT / "tests/models"))
-import networks
 
 
 @pytest.fixture(scope="session")
