@@ -45,11 +45,13 @@ class Process : public ApiTest {
 };
 KEEL_API_SUITE(Process);
 
-TEST_P(Process, ClassifierAllocatesNothingAtASeenShape) {
-  expect_no_allocations("classifier", [&](bool large, int32_t location) {
-    const int64_t side = large ? 200 : 33;
-    return Feed{tensor("image", {2, 3, side, side}, Random().array(DType::F32, 6 * side * side), location)};
-  });
+TEST_P(Process, ClassifiersAllocateNothingAtASeenShape) {
+  for (const char* model : {"classifier", "quantised"}) {
+    expect_no_allocations(model, [&](bool large, int32_t location) {
+      const int64_t side = large ? 200 : 33;
+      return Feed{tensor("image", {2, 3, side, side}, Random().array(DType::F32, 6 * side * side), location)};
+    });
+  }
 }
 
 TEST_P(Process, EncoderAllocatesNothingAtASeenShape) {

@@ -50,6 +50,7 @@ for name, model in {
     "classifier": networks.classifier(),
     "detector": networks.detector_tail(),
     "encoder": networks.Encoder("sdpa").model(),
+    "quantised": networks.quantised(),
     "recurrence": networks.recurrence(),
 }.items():
     onnx.save(model, Path(sys.argv[1], f"{name}.onnx"))

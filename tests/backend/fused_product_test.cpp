@@ -34,6 +34,7 @@ void check(const Backend& backend, const NarrowMatMul& op, bool has_zero_points)
     if (op.epilogue.has_residual) inputs[operation::kResidual] = random.array(DType::F32, rows * op.n);
     const Result result = runner.run({rows}, inputs, {Array(DType::F32, rows * op.n)});
     const auto oracle = [&](int64_t index) { return expected(op, inputs, index); };
+    EXPECT_NE(result.context.find(rows < 13 ? "gemv" : "gemm"), std::string::npos) << "both methods must be reached";
     expect_no(mismatch(result.outputs[0], oracle, 20 * op.k, kTolerance), result.context);
   }
 }

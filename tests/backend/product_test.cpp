@@ -343,11 +343,35 @@ TEST_P(Conv, Groups) {
   });
 }
 
+// The CPU chooses by an estimate, and the cases here must go on reaching each of its methods.
+TEST_P(Conv, EachMethodOfTheCpuIsReached) {
+  if (GetParam().is_gpu) return;
+  for_each_mode([](const Mode& mode) {
+    const auto method = [&](const operation::Conv& op, const Sizes& sizes) {
+      const std::string name = mode.backend->make_target()->make_kernel(op, nullptr)->bind(sizes)->name();
+      return name.substr(0, name.find(' '));
+    };
+    EXPECT_EQ(method(conv(mode, 72, 100, square(1)), {3, 13, 18}), "gemm");
+    EXPECT_EQ(method(conv(mode, 72, 100, square(3, 2)), {3, 13, 18}), "conv");
+    EXPECT_EQ(method(conv(mode, 133, 75, square(3), 2), {2, 21, 18}), "winograd");
+    EXPECT_EQ(method(conv(mode, 67, 130, square(3, 1, 0)), {1, 42, 39}), "winograd");
+  });
+}
+
 // Enough channels for Winograd's method, in chunks and panels that do not come out even.
 TEST_P(Conv, RaggedWideThreeByThree) {
   for_each_mode([](const Mode& mode) {
     check(mode, conv(mode, 133, 75, square(3), 2), {{1, 8, 8}, {2, 21, 18}});
     check(mode, conv(mode, 67, 130, square(3, 1, 0)), {{1, 42, 39}});
+  });
+}
+
+// Rows long enough for several strips of pixels to pass through the weights together.
+TEST_P(Conv, WideRows) {
+  for_each_mode([](const Mode& mode) {
+    for (const Window& window : unusual_windows()) check(mode, conv(mode, 3, 7, window), {{2, 5, 131}});
+    check(mode, conv(mode, 40, 13, square(3, 2)), {{1, 5, 201}});
+    check(mode, conv(mode, 5, 70, square(3), 2), {{1, 5, 77}});
   });
 }
 
@@ -388,6 +412,14 @@ TEST_P(DepthwiseConv, CommonWindows) {
         check(mode, depthwise(mode, channels, window), images());
       }
     }
+  });
+}
+
+// Rows long enough for runs of pixels, with a last run that overlaps.
+TEST_P(DepthwiseConv, WideRows) {
+  for_each_mode([](const Mode& mode) {
+    for (const Window& window : {square(3), square(3, 2), square(5), square(5, 2), square(3, 1, 9), square(5, 1, 0)})
+      check(mode, depthwise(mode, 21, window), {{1, 5, 13}, {2, 6, 53}, {1, 5, 531}});
   });
 }
 

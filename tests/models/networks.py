@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import onnx
-from graphs import Graph, normal
+from graphs import Graph, codes, normal
 
 
 def conv(g, x, channels, out, size=3, group=1, bias=True, **attributes):
@@ -72,6 +72,23 @@ def modulated_generator():
             x = g.Reshape(g.Conv(x, g.Reshape(weights, [16, 8, 3, 3]), group=2, pads=[1, 1, 1, 1]), [2, 8, 6, 6])
         x = g.Mul(g.LeakyRelu(g.Add(x, g.weights(1, 8, 1, 1)), alpha=0.2), math.sqrt(2))
     return g.model(x)
+
+
+def quantised():
+    """In QDQ form: a convolution, a depthwise one, a max pool and a product; then a product with 4-bit weights."""
+    g = Graph(19)
+
+    def rounded(x):
+        return g.DequantizeLinear(g.QuantizeLinear(x, 0.05, np.uint8(128)), 0.05, np.uint8(128))
+
+    def weights(*shape):
+        return g.DequantizeLinear(codes(np.int8, *shape), 0.002, np.int8(0))
+
+    x = rounded(g.Conv(rounded(g.input("image", ("batch", 3, "height", "width"))), weights(32, 3, 3, 3)))
+    x = rounded(g.Conv(x, weights(32, 1, 3, 3), group=32, pads=[1, 1, 1, 1]))
+    x = g.MatMul(g.Transpose(rounded(g.MaxPool(x, kernel_shape=[2, 2])), perm=[0, 2, 3, 1]), weights(32, 32))
+    narrow = codes(np.uint8, 8, 1, 16), g.weights(8)
+    return g.model(g.MatMulNBits(x, *narrow, K=32, N=8, block_size=32, domain="com.microsoft"))
 
 
 def images(*shapes):

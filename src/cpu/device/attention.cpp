@@ -66,10 +66,9 @@ class Attention {
 
   void multiply(const float* input, int64_t input_stride, const float* panels, BlockProduct product) const {
     product.depth_block = weight_blocking(machine_, product.columns, product.depth).depth;
-    Piece piece{};
     multiply_block(
         *machine_.kernels, product, [&](Interval depth) { return WeightBlock{{panels, product.depth}, depth.first}; },
-        [&](Interval rows, Interval depth) { return dense_piece(input, input_stride, rows, depth, piece); });
+        DenseRows(input, input_stride));
   }
 
   void attend(const Call& call, int64_t scratch, int64_t head, Interval rows) const {

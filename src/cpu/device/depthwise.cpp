@@ -115,7 +115,6 @@ class Expanded {
       panels = packed;
     }
     const float* input = call.operand<float>(operation::kInput) + (pixels.first * depth);
-    Piece piece{};
     multiply_block(
         *machine_.kernels,
         {.rows = pixels.count,
@@ -126,7 +125,7 @@ class Expanded {
          .output_stride = channels.count,
          .finish = finish_of(op_.expansion, call, channels.first, 0, 0)},
         [&](Interval part) { return WeightBlock{{panels, depth}, part.first, channels.count * depth}; },
-        [&](Interval rows, Interval part) { return dense_piece(input, depth, rows, part, piece); });
+        DenseRows(input, depth));
   }
 
   void run_task(const Call& call, const TaskGrid::Task& task, int64_t scratch) const {

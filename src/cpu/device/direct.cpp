@@ -57,7 +57,7 @@ class Direct {
     const int64_t stride = product_.output_row_stride;
     const int64_t offset = (matrix * product_.output_batch_stride) + (rows.first * stride) + columns.first;
     const int64_t channel = (matrix * product_.bias_batch_stride) + columns.first;
-    Piece piece{};
+    const DenseRows dense(input, product_.input_row_stride);
     multiply_block(
         *kernels_,
         {.rows = rows.count,
@@ -71,10 +71,9 @@ class Direct {
         [&](Interval depth) {
           return weights_for(call, matrix, columns, depth, reinterpret_cast<float*>(scratch + panels_offset_));
         },
-        [&](Interval strip, Interval depth) {
-          strip.first += rows.first;
-          return patches_ ? patches_->pieces(input, strip, depth, scratch)
-                          : dense_piece(input, product_.input_row_stride, strip, depth, piece);
+        [&](int64_t row, Interval depth, Strip& strip) {
+          patches_ ? patches_->find(input, rows.first + row, depth, scratch, strip)
+                   : dense(rows.first + row, depth, strip);
         });
   }
 

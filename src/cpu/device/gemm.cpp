@@ -7,6 +7,8 @@
 namespace keel::cpu {
 namespace {
 
+constexpr int64_t kShallowDepth = 64;
+constexpr int64_t kStripsTogether = 8;
 constexpr int64_t kMaxDepthBlock = 768;
 static_assert(kMaxDepthBlock * sizeof(float) <= kZeroBytes);
 
@@ -59,8 +61,10 @@ void TaskGrid::share(int threads, int64_t strip, int64_t panel) {
 TaskGrid::Task TaskGrid::task(int64_t index) const {
   const int64_t across = ceil_div(columns, block_columns);
   const int64_t down = ceil_div(rows, block_rows);
-  return {index / across / down, part_of(rows, block_rows, index / across % down),
-          part_of(columns, block_columns, index % across)};
+  // A thread takes neighbouring tasks, so those share the larger operand and it is read only once.
+  const bool by_columns = columns > rows;
+  return {index / across / down, part_of(rows, block_rows, (by_columns ? index : index / across) % down),
+          part_of(columns, block_columns, (by_columns ? index / down : index) % across)};
 }
 
 void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input) {
@@ -88,13 +92,18 @@ void multiply_block(const KernelTable& kernels, const BlockProduct& product, Wei
     }
     if (index + 1 < blocks) strip.finish.activation = {};
     const float* addend = strip.finish.addend;
-    for (int64_t row = 0; row < product.rows; row += strip.rows) {
-      strip.rows = next_strip_rows(product.rows - row);
-      strip.pieces = input({row, strip.rows}, depth);
+    // Strips go through a panel together if it stays in the first-level cache, or is the only one.
+    const int64_t together =
+        product.columns <= kernels.panel_columns || depth.count <= kShallowDepth ? kStripsTogether : 1;
+    for (int64_t row = 0; row < product.rows; row += strip.rows * strip.repeats) {
+      const int64_t left = product.rows - row;
+      strip.rows = next_strip_rows(left);
+      strip.repeats = std::clamp<int64_t>((left / kStripRows) - 1, 1, together);
+      input(row, depth, strip);
       strip.output = product.output + (row * product.output_stride);
       strip.finish.addend = advanced(addend, row * strip.finish.addend_stride);
       kernels.multiply(strip);
-      strip.prefetch_distance += strip.prefetch_step * depth.count / 4;
+      strip.prefetch_distance += strip.repeats * strip.prefetch_step * depth.count / 4;
     }
   }
 }

@@ -61,19 +61,28 @@ struct WeightBlock {
 
 // The weights for a stretch of the summed axis.
 using WeightSource = FunctionRef<WeightBlock(Interval depth)>;
-// The input for up to kStripRows rows and such a stretch.
-using PieceSource = FunctionRef<std::span<const Piece>(Interval rows, Interval depth)>;
+// Makes `strip.pieces` the input for `strip.rows` rows from `row` on and such a stretch. It lowers `strip.repeats` to
+// the strips that follow at an even step, and sets that step.
+using PieceSource = FunctionRef<void(int64_t row, Interval depth, Strip& strip)>;
 
 void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input);
 
-// The one piece of a matrix that is dense along the summed axis. The result lives in `piece`.
-inline std::span<const Piece> dense_piece(const float* matrix, int64_t row_stride, Interval rows, Interval depth,
-                                          Piece& piece) {
-  piece.length = depth.count;
-  for (int64_t row = 0; row < rows.count; ++row) {
-    piece.rows[row] = matrix + ((rows.first + row) * row_stride) + depth.first;
+// The PieceSource of a matrix that is dense along the summed axis.
+class DenseRows {
+ public:
+  DenseRows(const float* matrix, int64_t row_stride) : matrix_(matrix), row_stride_(row_stride) {}
+
+  void operator()(int64_t row, Interval depth, Strip& strip) const {
+    piece_.length = depth.count;
+    for (int64_t i = 0; i < strip.rows; ++i) piece_.rows[i] = matrix_ + ((row + i) * row_stride_) + depth.first;
+    strip.pieces = {&piece_, 1};
+    strip.input_step = strip.rows * row_stride_;
   }
-  return {&piece, 1};
-}
+
+ private:
+  const float* matrix_;
+  int64_t row_stride_;
+  mutable Piece piece_;
+};
 
 }  // namespace keel::cpu

@@ -101,7 +101,6 @@ class IntegerGemm {
     const int64_t depth = weights_.padded_depth;
     const Interval channels{(group * weights_.columns) + columns.first, columns.count};
     const ByteImages images = problem_.images_at(call, group * problem_.images.channels);
-    const int32_t* offsets = offsets_for(call, packed, channels, scratch);
     GatheredRows gathered{
         .depth = depth,
         .data = call.scratch<uint8_t>(scratch + rows_offset_),
@@ -114,6 +113,8 @@ class IntegerGemm {
                        .weights = packed + (group * weights_.group_bytes) + (columns.first * depth),
                        .sums = call.scratch<int32_t>(scratch),
                        .sums_stride = sums_stride_};
+    IntegerFinish finish = problem_.finish_of(call, channels, strip.sums, sums_stride_);
+    finish.offsets = offsets_for(call, packed, channels, scratch);
     // Between them, the strips fetch the block of weights that comes next.
     const int64_t strips = ceil_div(rows.count, kernels_->strip_rows);
     const bool has_next = columns.end() < weights_.columns;
@@ -131,10 +132,7 @@ class IntegerGemm {
       }
       kernels_->multiply(strip);
       strip.prefetch += strip.prefetch_step * (depth / 4) * ceil_div(columns.count, kernels_->panel_columns);
-      IntegerFinish finish = problem_.finish_at(call, {row, strip.rows}, channels);
-      finish.sums = strip.sums;
-      finish.sums_stride = sums_stride_;
-      finish.offsets = offsets;
+      problem_.aim(finish, call, {row, strip.rows}, channels.first);
       if (problem_.has_zero_points)
         kernels_->centre(finish, gathered.totals,
                          call.operand<int8_t>(IntegerProduct::kWeightZeroPoints) + channels.first);
@@ -179,21 +177,25 @@ ByteImages IntegerProblem::images_at(const Call& call, int64_t channel) const {
   return placed;
 }
 
-IntegerFinish IntegerProblem::finish_at(const Call& call, Interval rows, Interval columns) const {
-  const auto element = [&](size_t operand, const Grid& grid) {
-    return call.operand<std::byte>(operand) +
-           (((rows.first * channels) + columns.first) * (grid.is_quantised() ? 1 : 4));
-  };
-  return {.rows = rows.count,
-          .columns = columns.count,
+IntegerFinish IntegerProblem::finish_of(const Call& call, Interval columns, int32_t* sums, int64_t sums_stride) const {
+  return {.columns = columns.count,
+          .sums = sums,
+          .sums_stride = sums_stride,
           .offsets = call.operand<int32_t>(IntegerProduct::kOffsets) + columns.first,
           .scales = advanced(call.operand<float>(IntegerProduct::kScales), columns.first),
           .bias = advanced(call.operand<float>(operation::kBias), columns.first),
-          .residual = epilogue.has_residual ? element(operation::kResidual, grids.residual) : nullptr,
-          .output = element(IntegerProduct::kOutput, grids.output),
           .stride = channels,
           .grids = grids,
           .activation = epilogue.activation};
+}
+
+void IntegerProblem::aim(IntegerFinish& finish, const Call& call, Interval rows, int64_t column) const {
+  const auto element = [&](size_t operand, const Grid& grid) {
+    return call.operand<std::byte>(operand) + (((rows.first * channels) + column) * (grid.is_quantised() ? 1 : 4));
+  };
+  finish.rows = rows.count;
+  finish.residual = epilogue.has_residual ? element(operation::kResidual, grids.residual) : nullptr;
+  finish.output = element(IntegerProduct::kOutput, grids.output);
 }
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const IntegerProduct& op, const int8_t* weights) {

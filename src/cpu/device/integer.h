@@ -12,8 +12,9 @@ struct IntegerProblem {
 
   // The input from `channel` on.
   [[nodiscard]] ByteImages images_at(const Call& call, int64_t channel) const;
-  // Without the sums.
-  [[nodiscard]] IntegerFinish finish_at(const Call& call, Interval rows, Interval columns) const;
+  // The epilogue of some channels, which `aim` then points at some of their rows.
+  [[nodiscard]] IntegerFinish finish_of(const Call& call, Interval columns, int32_t* sums, int64_t sums_stride) const;
+  void aim(IntegerFinish& finish, const Call& call, Interval rows, int64_t column) const;
 
   ByteImages images;  // without addresses
   int64_t input_bytes = 0;

@@ -53,13 +53,12 @@ std::unique_ptr<Kernel> make_depthwise_kernel(const Machine& machine, const Inte
       }
       split.run(call.team, [&](int64_t first, int64_t end, int seat) {
         int32_t* sums = call.scratch<int32_t>(sums_offset) + (seat * round_up(run * width, 16));
+        IntegerFinish finish = problem.finish_of(call, {0, channels}, sums, width);
         for (int64_t item = first; item < end; ++item) {
           const Interval pixels = part_of(problem.pixels, run, item);
           kernels.depthwise({problem.images_at(call, 0), pixels.first, pixels.count,
                              widened->empty() ? call.scratch<int32_t>(0) : widened->data(), sums});
-          IntegerFinish finish = problem.finish_at(call, pixels, {0, channels});
-          finish.sums = sums;
-          finish.sums_stride = width;
+          problem.aim(finish, call, pixels, 0);
           kernels.finish(finish);
         }
       });

@@ -73,7 +73,6 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMat
     const Interval columns = task.columns;
     const int64_t offset = (task.rows.first * op.n) + columns.first;
     const float* input = call.operand<float>(operation::kInput) + (task.rows.first * op.k);
-    Piece piece{};
     multiply_block(
         kernels,
         {.rows = task.rows.count,
@@ -92,7 +91,7 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMat
           }
           return WeightBlock{{panels, depth.count}};
         },
-        [&](Interval strip, Interval depth) { return dense_piece(input, op.k, strip, depth, piece); });
+        DenseRows(input, op.k));
   };
   return launch_of(
       formatted("int{} gemm {}x{}x{}", op.bits, rows, op.n, op.k), threads * layout.bytes(), [=](const Call& call) {

@@ -26,6 +26,13 @@ bool fits(const Product& product) {
          });
 }
 
+// With few tiles the weights are most of the traffic, and short chunks keep a row of their points in the first-level
+// cache.
+int64_t longest_chunk(const Machine& machine, int64_t tiles) {
+  const int64_t channel_bytes = kTileInputs * machine.kernels->panel_columns * int64_t{sizeof(float)};
+  return tiles <= kStripRows ? std::clamp<int64_t>(machine.level1_bytes / 2 / channel_bytes, 16, 32) : 128;
+}
+
 class Winograd {
  public:
   Winograd(const Machine& machine, const Product& product)
@@ -35,8 +42,7 @@ class Winograd {
         tiles_down_(ceil_div(image_.window[0].output, kTileOutputs)),
         tiles_across_(ceil_div(image_.window[1].output, kTileOutputs)),
         tiles_(product.rows / (image_.window[0].output * image_.window[1].output) * tiles_down_ * tiles_across_),
-        // With few tiles the weights are most of the traffic, and short chunks keep them in the first-level cache.
-        chunk_(even_part(image_.channels, tiles_ <= kStripRows ? 32 : 128, kernels_->lanes)),
+        chunk_(even_part(image_.channels, longest_chunk(machine, tiles_), kernels_->lanes)),
         chunks_(ceil_div(image_.channels, chunk_)),
         threads_(machine.threads_for(direct_cycles() / 4)) {
     plan_tasks();

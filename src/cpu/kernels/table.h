@@ -53,6 +53,9 @@ struct Strip {
   int64_t rows = 0;
   int64_t columns = 0;
   std::span<const Piece> pieces;
+  // That many strips are made, each below the one before and from input that lies `input_step` further on.
+  int64_t repeats = 1;
+  int64_t input_step = 0;
   Panels weights;
   int64_t first_depth = 0;  // where in the panels the first piece begins
   float* output = nullptr;

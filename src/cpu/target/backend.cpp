@@ -47,7 +47,7 @@ InstructionSet choose_instruction_set(const std::string& forced) {
   const std::vector<InstructionSet> sets = instruction_sets();
   if (forced.empty()) {
     return *std::find_if(sets.rbegin(), sets.rend(), [](const InstructionSet& set) {
-      return set.supported && set.kernels != nullptr && set.name != "amx";
+      return set.supported && set.kernels != nullptr && (set.name != "amx" || os::enable_amx());
     });
   }
   const std::string name = lower_case(forced);

@@ -83,9 +83,8 @@ class Frame {
   }
 
   [[nodiscard]] Rows view(const Use& use) const {
-    Rows rows = views_[use.value];
-    rows.uniform = use.uniform;
-    return rows;
+    const Rows& rows = views_[use.value];
+    return {rows.base, rows.stride, rows.table, use.uniform};
   }
 
   // Where a step's tile lies in its tensor, without the terms.
@@ -134,9 +133,13 @@ class Frame {
   }
 
   void map(const Step& step) const {
-    Tile tile{size_on(step.sweep.row_axis), size_on(step.sweep.lane_axis), step.op, view(step.result)};
-    for (size_t i = 0; i < step.operands.size(); ++i) tile.inputs[i] = view(step.operands[i]);
-    step.function(tile);
+    // Every field is given, since clearing the tile first would cost more than a short step.
+    const std::vector<Use>& operands = step.operands;
+    step.function({size_on(step.sweep.row_axis),
+                   size_on(step.sweep.lane_axis),
+                   step.op,
+                   view(step.result),
+                   {view(operands[0]), view(operands[1]), view(operands.back())}});
   }
 
   void check(const Step& step) const {
@@ -164,7 +167,8 @@ class Frame {
   void borrow(const Step& step) {
     const Place place = place_of(step);
     const auto start_of = [&](int64_t row) {
-      return row_is_masked(step, row) ? read_only(zeros()) : address(step, row_offset<int64_t>(step, place, row));
+      return row_is_masked(step, row) ? read_only(step.masked_row())
+                                      : address(step, row_offset<int64_t>(step, place, row));
     };
     Rows& result = views_[step.result.value];
     if (step.sweep.row_axis == kNoAxis) {
@@ -189,7 +193,7 @@ class Frame {
     for (int64_t row = 0; row < place.rows; ++row) {
       void* registers = result.row<void>(row);
       if (row_is_masked(step, row)) {
-        std::memset(registers, 0, place.lanes * register_bytes(register_type(step.storage)));
+        std::memcpy(registers, step.masked_row(), place.lanes * register_bytes(register_type(step.storage)));
       } else if (step.gathers) {
         element_offsets(step, place, row, offsets_);
         const Flag* guards = step.guard && !step.guard->uniform ? views_[step.guard->value].row<Flag>(row) : nullptr;

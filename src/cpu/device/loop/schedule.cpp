@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "base/overloaded.h"
 #include "base/scalar_math.h"
@@ -79,7 +80,8 @@ class Scheduler {
     for (size_t i = needed.size(); i-- > 0;) {
       const bool is_reduce = std::holds_alternative<loop::Reduce>(program_.code[i].op);
       if (!needed[i] || (is_reduce && schedule_.reduced_tiles == 0)) continue;
-      for (const Register operand : loop::operands_of(program_.code[i])) needed[operand] = true;
+      const Register source = padded_load(static_cast<Register>(i)).value_or(i);
+      for (const Register operand : loop::operands_of(program_.code[source])) needed[operand] = true;
     }
     return needed;
   }
@@ -144,8 +146,55 @@ class Scheduler {
     return step;
   }
 
+  [[nodiscard]] const std::vector<Register>* operands_if(MapOp op, Register value) const {
+    const auto* apply = std::get_if<loop::Apply>(&program_.code[value].op);
+    return apply != nullptr && apply->op == op ? &apply->operands : nullptr;
+  }
+
+  // The flags whose conjunction is that of `flags`, and which are none themselves.
+  [[nodiscard]] std::set<Register> conditions_of(std::set<Register> flags) const {
+    std::set<Register> conditions;
+    while (!flags.empty()) {
+      const Register last = flags.extract(std::prev(flags.end())).value();
+      const auto* both = operands_if(MapOp::And, last);
+      if (both == nullptr) conditions.insert(last);
+      if (both != nullptr) flags.insert(both->begin(), both->end());
+    }
+    return conditions;
+  }
+
+  // Padding is a choice, for each padded axis, between a guarded load and a literal. If it is made by rows, the load
+  // can make it.
+  [[nodiscard]] std::optional<Register> padded_load(Register i) const {
+    const auto* outermost = operands_if(MapOp::Select, i);
+    if (outermost == nullptr || !std::holds_alternative<loop::Literal>(program_.code[outermost->back()].op))
+      return std::nullopt;
+    std::set<Register> flags;
+    for (const auto* choice = outermost; choice != nullptr && choice->back() == outermost->back();
+         choice = operands_if(MapOp::Select, i)) {
+      flags.insert(choice->front());
+      i = (*choice)[1];
+    }
+    const auto* load = std::get_if<loop::Load>(&program_.code[i].op);
+    if (load == nullptr || !load->guard || offset_step(i, load->offset, load).gathers) return std::nullopt;
+    return conditions_of(flags) == conditions_of({*load->guard}) ? std::optional(i) : std::nullopt;
+  }
+
+  [[nodiscard]] Step padded_step(Register i, Register source) const {
+    const auto& load = std::get<loop::Load>(program_.code[source].op);
+    const Register fill = std::get<loop::Apply>(program_.code[i].op).operands[2];
+    Step step = offset_step(source, load.offset, &load);
+    step.result.value = i;
+    const int64_t bytes = register_bytes(type_of(i));
+    step.filler.resize(tiling_.step(step.sweep.lane_axis) * bytes);
+    for (size_t at = 0; at < step.filler.size(); at += bytes)
+      std::memcpy(&step.filler[at], &std::get<loop::Literal>(program_.code[fill].op).bits, bytes);
+    return step;
+  }
+
   [[nodiscard]] Step step_of(Register i) const {
     const loop::Instruction& instruction = program_.code[i];
+    if (const std::optional<Register> load = padded_load(i)) return padded_step(i, *load);
     if (const loop::Offset* offset = loop::offset_of(instruction)) {
       return offset_step(i, *offset, std::get_if<loop::Load>(&instruction.op));
     }

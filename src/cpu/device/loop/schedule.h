@@ -47,8 +47,11 @@ struct Step {
   DType storage = DType::F32;
   int64_t element_bytes = 0;
   Mover mover{};
-  bool gathers = false;     // a term or the guard varies along the lanes
-  bool transposes = false;  // 4-byte elements that are adjacent from row to row
+  bool gathers = false;           // a term or the guard varies along the lanes
+  bool transposes = false;        // 4-byte elements that are adjacent from row to row
+  std::vector<std::byte> filler;  // for a load whose guard holds for whole rows, a row to use in place of zeros
+
+  [[nodiscard]] const std::byte* masked_row() const { return filler.empty() ? zeros() : filler.data(); }
 };
 
 struct Slot {

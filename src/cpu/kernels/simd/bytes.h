@@ -29,7 +29,11 @@ HWY_INLINE Integers widen(const Byte* from, Partial access) {
 template <class Access>
 HWY_INLINE void narrow(Integers value, uint8_t* to, Access access) {
   constexpr hn::Rebind<uint8_t, Floats> kTag;
+#if HWY_TARGET <= HWY_AVX3
+  const hn::Vec<decltype(kTag)> bytes{_mm512_maskz_cvtepi32_epi8(0xffff, value.raw)};  // Highway takes two shuffles
+#else
   const auto bytes = hn::TruncateTo(kTag, hn::BitCast(hn::RebindToUnsigned<Floats>(), value));
+#endif
   if constexpr (std::is_same_v<Access, Whole>) {
     hn::StoreU(bytes, kTag, to);
   } else {
@@ -70,16 +74,12 @@ class PixelWalk {
   int64_t x_, y_, image_;
 };
 
-// These two write up to a vector past the end.
+// These two go up to a vector past the end.
 HWY_INLINE void fill_bytes(uint8_t value, int64_t count, uint8_t* to) {
   for (int64_t i = 0; i < count; i += kVectorBytes) hn::StoreU(hn::Set(kBytes, value), kBytes, to + i);
 }
 
-HWY_INLINE void copy_flipped(const uint8_t* from, const uint8_t* end, uint8_t flip, int64_t count, uint8_t* to) {
-  if (end - from < count + kVectorBytes) {
-    for (int64_t i = 0; i < count; ++i) to[i] = from[i] ^ flip;
-    return;
-  }
+HWY_INLINE void copy_vectors(const uint8_t* from, uint8_t flip, int64_t count, uint8_t* to) {
   for (int64_t i = 0; i < count; i += kVectorBytes)
     hn::StoreU(hn::LoadU(kBytes, from + i) ^ hn::Set(kBytes, flip), kBytes, to + i);
 }
@@ -105,6 +105,26 @@ HWY_INLINE void split_row(uint8_t* row, int64_t depth) {
   }
 }
 
+// Any window, a tap at a time. Returns the end of its row.
+HWY_INLINE uint8_t* gather_taps(const ByteImages& images, const PixelWalk& walk, uint8_t* to) {
+  const auto& [down, across] = images.window;
+  const uint8_t flip = images.is_signed ? 0x80 : 0;
+  const int64_t count = images.channels;
+  for (int64_t tap_y = 0, y = walk.top(); tap_y < down.taps; ++tap_y, y += down.dilation) {
+    for (int64_t tap_x = 0, x = walk.left(); tap_x < across.taps; ++tap_x, x += across.dilation, to += count) {
+      if (!walk.has_row(y) || !walk.has_columns(x, 1)) {
+        fill_bytes(images.padding ^ flip, count, to);
+        continue;
+      }
+      const uint8_t* from = images.data + (walk.pixel_at(y, x) * images.pixel_stride);
+      const int64_t whole = images.end - from >= count + kVectorBytes ? count : count / kVectorBytes * kVectorBytes;
+      copy_vectors(from, flip, whole, to);
+      for (int64_t i = whole; i < count; ++i) to[i] = from[i] ^ flip;
+    }
+  }
+  return to;
+}
+
 template <bool kSplits>
 HWY_FLATTEN void gather(const ByteImages& shared, const GatheredRows& shared_rows) {
   const ByteImages images = shared;  // copies, which no store can alias
@@ -113,20 +133,23 @@ HWY_FLATTEN void gather(const ByteImages& shared, const GatheredRows& shared_row
   const uint8_t flip = images.is_signed ? 0x80 : 0;
   const bool taps_adjoin = across.dilation == 1 && images.channels == images.pixel_stride;
   const int64_t depth = down.taps * across.taps * images.channels;
+  const int64_t run_bytes = across.taps * images.channels;
+  const int64_t last_tap_y = (down.taps - 1) * down.dilation;
+  const int64_t tap_row_step = down.dilation * across.input * images.pixel_stride;
+  // From here on a window's last vector would reach past the tensor.
+  const int64_t last_corner = (images.end - images.data) - ((down.taps - 1) * tap_row_step) - run_bytes - kVectorBytes;
   PixelWalk walk(images.window, rows.first_pixel);
   for (int64_t row = 0; row < rows.rows; ++row, walk.advance()) {
     uint8_t* const start = rows.data + (row * rows.stride);
     uint8_t* to = start;
-    const int64_t run = taps_adjoin && walk.has_columns(walk.left(), across.taps) ? across.taps : 1;
-    const int64_t count = run * images.channels;
-    for (int64_t tap_y = 0, y = walk.top(); tap_y < down.taps; ++tap_y, y += down.dilation) {
-      for (int64_t tap_x = 0, x = walk.left(); tap_x < across.taps; tap_x += run, x += across.dilation, to += count) {
-        if (walk.has_row(y) && walk.has_columns(x, 1)) {
-          copy_flipped(images.data + (walk.pixel_at(y, x) * images.pixel_stride), images.end, flip, count, to);
-        } else {
-          fill_bytes(images.padding ^ flip, count, to);
-        }
-      }
+    const int64_t corner = walk.pixel_at(walk.top(), walk.left()) * images.pixel_stride;
+    if (taps_adjoin && walk.has_columns(walk.left(), across.taps) && walk.top() >= 0 &&
+        walk.has_row(walk.top() + last_tap_y) && corner < last_corner) {
+      const uint8_t* from = images.data + corner;
+      for (int64_t tap_y = 0; tap_y < down.taps; ++tap_y, from += tap_row_step, to += run_bytes)
+        copy_vectors(from, flip, run_bytes, to);
+    } else {
+      to = gather_taps(images, walk, to);
     }
     if (rows.totals != nullptr) {
       fill_bytes(0, 1, to);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <numbers>
+#include <utility>
 
 #include "cpu/kernels/simd/math.h"
 #include "cpu/kernels/table.h"
@@ -24,10 +25,14 @@ HWY_INLINE void for_each_sum(const Body& body) {
   }
 }
 
-// Finishes the sums for `first_row` and `column` onwards, and stores them there.
+// Finishes the sums for `first_row` and `column` onwards, and stores them there. `last` is for each row's last
+// vector; the others are whole.
 template <size_t RowCount, size_t VectorCount, class Access>
 HWY_INLINE void finish_sums(Sums<RowCount, VectorCount>& sums, const Finish& finish, int64_t first_row, int64_t column,
-                            float* output, int64_t output_stride, Access access) {
+                            float* output, int64_t output_stride, Access last) {
+  const auto read = [=](const float* row, int64_t v) {
+    return v + 1 < int64_t{VectorCount} ? load(row + (v * kLanes)) : last.read(row + (v * kLanes));
+  };
   const auto each = [](const auto& body) HWY_ATTR { for_each_sum<RowCount, VectorCount>(body); };
   if (finish.scale != 1) {
     const Vector scale = splat(finish.scale);
@@ -35,12 +40,12 @@ HWY_INLINE void finish_sums(Sums<RowCount, VectorCount>& sums, const Finish& fin
   }
   if (finish.bias != nullptr) {
     const float* bias = finish.bias + column;
-    each([&](int64_t r, int64_t v) { sums[r][v] = sums[r][v] + access.read(bias + (v * kLanes)); });
+    each([&](int64_t r, int64_t v) { sums[r][v] = sums[r][v] + read(bias, v); });
   }
   if (finish.addend != nullptr) {
     const int64_t stride = finish.addend_stride;
     const float* addend = finish.addend + (first_row * stride) + column;
-    each([&](int64_t r, int64_t v) { sums[r][v] = sums[r][v] + access.read(addend + (r * stride) + (v * kLanes)); });
+    each([&](int64_t r, int64_t v) { sums[r][v] = sums[r][v] + read(addend + (r * stride), v); });
   }
   if (finish.activation.kind == ActivationKind::Clip) {
     const Vector low = splat(finish.activation.alpha);
@@ -52,12 +57,16 @@ HWY_INLINE void finish_sums(Sums<RowCount, VectorCount>& sums, const Finish& fin
         [&](int64_t r, int64_t v) { sums[r][v] = hn::IfNegativeThenElse(sums[r][v], sums[r][v] * slope, sums[r][v]); });
   }
   float* to = output + (first_row * output_stride) + column;
-  each([&](int64_t r, int64_t v) { access.write(sums[r][v], to + (r * output_stride) + (v * kLanes)); });
+  each([&](int64_t r, int64_t v) {
+    float* vector = to + (r * output_stride) + (v * kLanes);
+    v + 1 < int64_t{VectorCount} ? store(sums[r][v], vector) : last.write(sums[r][v], vector);
+  });
 }
 
 // Applies in place any activation that finish_sums() leaves out.
 inline KEEL_INTERLEAVED void activate(const Activation& activation, float* first, int64_t rows, int64_t stride,
                                       int64_t columns) {
+  if (stride == columns) columns *= std::exchange(rows, 1);
   const auto apply = [=](const auto& function) {
     for (int64_t row = 0; row < rows; ++row)
       transform_row(first + (row * stride), first + (row * stride), columns, function);

@@ -39,46 +39,64 @@ HWY_INLINE void prefetch_outputs(const float* first, int64_t stride) {
 }
 
 // For the last panel of a row that does not end on a whole vector.
-inline HWY_NOINLINE void finish_ragged(const Strip& strip, int64_t column, const float* spilled) {
+inline HWY_NOINLINE void finish_ragged(const Strip& strip, int64_t first_row, int64_t column, const float* spilled) {
   for (int64_t row = 0; row < strip.rows; ++row) {
     for_each_vector(strip.columns - column, [&](int64_t i, auto access) {
       Sums<1, 1> sum{{{load(spilled + (row * kPanelColumns) + i)}}};
-      finish_sums(sum, strip.finish, row, column + i, strip.output, strip.output_stride, access);
+      finish_sums(sum, strip.finish, first_row + row, column + i, strip.output, strip.output_stride, access);
     });
   }
 }
 
 template <size_t RowCount, size_t VectorCount>
-HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, int64_t column) {
-  constexpr int64_t kWidth = VectorCount * kLanes;
-  const float* line = strip.weights.data + (column * strip.weights.depth) + (strip.first_depth * kWidth);
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(line) + strip.prefetch_distance;
-  const int64_t ahead_step = strip.prefetch_step;
-  Sums<RowCount, VectorCount> sums;
-  for_each_sum<RowCount, VectorCount>([&](int64_t r, int64_t v) { sums[r][v] = splat(0); });
-  // Each panel fetches two rows of the next strip's input.
-  const size_t fetched_row = 2 * (static_cast<size_t>(column) / kPanelColumns) % RowCount;
-  prefetch_outputs<RowCount, VectorCount>(strip.output + column, strip.output_stride);
-  if (strip.finish.addend != nullptr)
-    prefetch_outputs<RowCount, VectorCount>(strip.finish.addend + column, strip.finish.addend_stride);
-  for (const Piece& piece : strip.pieces) {
-    const uintptr_t first = reinterpret_cast<uintptr_t>(piece.rows[fetched_row]) + strip.next_input_bytes;
-    const uintptr_t second =
-        reinterpret_cast<uintptr_t>(piece.rows[(fetched_row + 1) % RowCount]) + strip.next_input_bytes;
-    add_products(sums, piece.rows, piece.length, line, [&](int64_t k) {
-      prefetch(first + (k * sizeof(float)));
-      prefetch(second + (k * sizeof(float)));
-      prefetch(ahead);
-      ahead += ahead_step;
-    });
-  }
-  if (column + kWidth <= strip.columns) {
-    finish_sums(sums, strip.finish, 0, column, strip.output, strip.output_stride, Whole{});
+HWY_INLINE void finish_panel(Sums<RowCount, VectorCount>& sums, const Strip& strip, int64_t row, int64_t column) {
+  const int64_t in_last_vector = std::min(strip.columns - column - (int64_t{VectorCount - 1} * kLanes), kLanes);
+  if constexpr (kHasMasks) {
+    finish_sums(sums, strip.finish, row, column, strip.output, strip.output_stride, Partial{in_last_vector});
+  } else if (in_last_vector == kLanes) {
+    finish_sums(sums, strip.finish, row, column, strip.output, strip.output_stride, Whole{});
   } else {
     std::array<float, RowCount * kPanelColumns> spilled;
     for_each_sum<RowCount, VectorCount>(
         [&](int64_t r, int64_t v) { store(sums[r][v], &spilled[(r * kPanelColumns) + (v * kLanes)]); });
-    finish_ragged(strip, column, spilled.data());
+    finish_ragged(strip, row, column, spilled.data());
+  }
+}
+
+template <size_t RowCount, size_t VectorCount>
+HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, int64_t column) {
+  const float* const panel =
+      strip.weights.data + (column * strip.weights.depth) + (strip.first_depth * VectorCount * kLanes);
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(panel) + strip.prefetch_distance;
+  const int64_t ahead_step = strip.prefetch_step;
+  // Each panel fetches two rows of the next strip's input.
+  const size_t fetched_row = 2 * (static_cast<size_t>(column) / kPanelColumns) % RowCount;
+  for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
+    const int64_t row = repeat * RowCount;
+    const int64_t shift = repeat * strip.input_step;
+    const float* line = panel;
+    Sums<RowCount, VectorCount> sums;
+    for_each_sum<RowCount, VectorCount>([&](int64_t r, int64_t v) { sums[r][v] = splat(0); });
+    prefetch_outputs<RowCount, VectorCount>(strip.output + (row * strip.output_stride) + column, strip.output_stride);
+    if (const float* addend = strip.finish.addend)
+      prefetch_outputs<RowCount, VectorCount>(addend + (row * strip.finish.addend_stride) + column,
+                                              strip.finish.addend_stride);
+    for (const Piece& piece : strip.pieces) {
+      std::array<const float*, RowCount> rows;
+      for_each_sum<RowCount, 1>([&](int64_t r, int64_t /*v*/) { rows[r] = piece.rows[r] + shift; });
+      const auto below = [&](size_t r) {
+        return reinterpret_cast<uintptr_t>(piece.rows[r] + shift) + strip.next_input_bytes;
+      };
+      const uintptr_t first = below(fetched_row);
+      const uintptr_t second = below((fetched_row + 1) % RowCount);
+      add_products(sums, rows, piece.length, line, [&](int64_t k) {
+        prefetch(first + (k * sizeof(float)));
+        prefetch(second + (k * sizeof(float)));
+        prefetch(ahead);
+        ahead += ahead_step;
+      });
+    }
+    finish_panel(sums, strip, row, column);
   }
 }
 
@@ -103,7 +121,7 @@ inline void multiply(const Strip& strip) {
     });
   }
   if (needs_pass(strip.finish.activation)) {
-    activate(strip.finish.activation, strip.output, strip.rows, strip.output_stride, strip.columns);
+    activate(strip.finish.activation, strip.output, strip.rows * strip.repeats, strip.output_stride, strip.columns);
   }
 }
 

@@ -4,15 +4,16 @@
 #include <limits>
 
 #include "cpu/kernels/simd/bytes.h"
-#include "cpu/kernels/simd/finish.h"
+#include "cpu/kernels/simd/multiply.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 
-// Sums wrap.
+constexpr int64_t kFinishedRows = 8;
+
 template <class Access>
-HWY_INLINE Integers offset_sums(const int32_t* sums, const int32_t* offsets, Access access) {
-  return hn::LoadU(kIntegers, sums) + hn::BitCast(kIntegers, access.read(reinterpret_cast<const float*>(offsets)));
+HWY_INLINE Integers read_integers(const int32_t* from, Access access) {
+  return hn::BitCast(kIntegers, access.read(reinterpret_cast<const float*>(from)));
 }
 
 // Clips values, which count in steps of the output's grid, and stores them.
@@ -51,29 +52,35 @@ HWY_NOINLINE HWY_FLATTEN void finish_rows(const IntegerFinish& shared, const Gri
   const IntegerFinish job = shared;  // a copy, which no store can alias
   const Grid rounding = job.grids.rounding.value_or(Grid{});
   const Writer<Element> writer(output, job.activation);
-  const Vector to_rounding = splat(1 / rounding.scale);
+  const Vector to_steps = splat(1 / (kRounds ? rounding.scale : output.scale));
   const Vector rounding_low = splat(static_cast<float>(rounding.least() - rounding.zero_point));
   const Vector rounding_high = splat(static_cast<float>(rounding.greatest() - rounding.zero_point));
-  const Vector to_output = splat(rounding.scale / output.scale);
+  const Vector rounding_scale = splat(rounding.scale / output.scale);
   const Vector residual_scale = splat(job.grids.residual.scale / output.scale);
   const Integers residual_zero = hn::Set(kIntegers, job.grids.residual.zero_point);
-  for (int64_t row = 0; row < job.rows; ++row, to += to_stride) {
-    const int32_t* sums = job.sums + (row * job.sums_stride);
+  // A few rows at a time share the loads of each channel's parameters.
+  for (int64_t first = 0; first < job.rows; first += kFinishedRows) {
+    const int64_t end = std::min(first + kFinishedRows, job.rows);
     for_each_vector(job.columns, [&](int64_t i, auto access) {
-      const Vector bias = job.bias != nullptr ? access.read(job.bias + i) : splat(0);
-      Vector v = hn::MulAdd(hn::ConvertTo(kFloats, offset_sums(sums + i, job.offsets + i, access)),
-                            access.read(job.scales + i), bias);
-      if constexpr (kRounds) v = hn::Round(clip(v * to_rounding, rounding_low, rounding_high));
-      v = v * to_output;
-      if constexpr (!std::is_void_v<Residual>) {
-        const Residual* from = static_cast<const Residual*>(job.residual) + (row * job.stride) + i;
-        if constexpr (std::is_same_v<Residual, float>) {
-          v = hn::MulAdd(access.read(from), residual_scale, v);
-        } else {
-          v = hn::MulAdd(hn::ConvertTo(kFloats, widen(from, access) - residual_zero), residual_scale, v);
+      const Integers offsets = read_integers(job.offsets + i, access);
+      const Vector scales = access.read(job.scales + i) * to_steps;
+      const Vector bias = job.bias != nullptr ? access.read(job.bias + i) * to_steps : splat(0);
+      for (int64_t row = first; row < end; ++row) {
+        const Integers sums = hn::LoadU(kIntegers, job.sums + (row * job.sums_stride) + i) + offsets;
+        Vector v = hn::MulAdd(hn::ConvertTo(kFloats, sums), scales, bias);
+        if constexpr (kRounds) v = hn::Round(clip(v, rounding_low, rounding_high)) * rounding_scale;
+        if constexpr (!std::is_void_v<Residual>) {
+          const Residual* from = static_cast<const Residual*>(job.residual) + (row * job.stride) + i;
+          prefetch(reinterpret_cast<uintptr_t>(from) +
+                   (job.rows * job.stride * sizeof(Residual)));  // for the next strip
+          if constexpr (std::is_same_v<Residual, float>) {
+            v = hn::MulAdd(access.read(from), residual_scale, v);
+          } else {
+            v = hn::MulAdd(hn::ConvertTo(kFloats, widen(from, access) - residual_zero), residual_scale, v);
+          }
         }
+        writer.write(v, to + (row * to_stride) + i, access);
       }
-      writer.write(v, to + i, access);
     });
   }
 }
@@ -98,7 +105,8 @@ inline HWY_FLATTEN void finish_integers(const IntegerFinish& job) {
   };
   if (output.dtype == DType::I32) {
     return each_vector([&](int64_t row, int64_t i, auto access) {
-      const Integers sums = offset_sums(job.sums + (row * job.sums_stride) + i, job.offsets + i, access);
+      const Integers sums =
+          hn::LoadU(kIntegers, job.sums + (row * job.sums_stride) + i) + read_integers(job.offsets + i, access);
       access.write(hn::BitCast(kFloats, sums), static_cast<float*>(job.output) + (row * job.stride) + i);
     });
   }

@@ -88,10 +88,12 @@ inline KEEL_INTERLEAVED void softmax(const SoftmaxRows& shared, const float* x, 
     }
     for (int64_t r = 0, at = first * stride; r < count; ++r, at += stride) {
       const Vector shift = splat(zero_masked_rows && values[r] == kMasked ? 0 : values[r]);
-      transform_row(x + at, y + at, columns, [=](Vector score) { return exp_of_negative(score - shift); });
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      const float total = sum(y + ((first + r) * stride), columns);
+      const auto power = [=](int64_t i, auto access) {
+        const Vector value = exp_of_negative(access.read(x + at + i) - shift);
+        access.write(value, y + at + i);
+        return value;
+      };
+      const auto total = static_cast<float>(sum_terms(columns, power));
       values[r] = total == 0 ? 0 : 1 / total;  // only a masked row sums to 0
     }
     for (int64_t r = 0, at = first * stride; r < count; ++r, at += stride) {

@@ -32,11 +32,15 @@ HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
 
-// Out of line: without masked moves these are long, and they run once a row.
-inline HWY_NOINLINE Vector load_partial(const float* from, int64_t count) { return hn::LoadN(kFloats, from, count); }
-inline HWY_NOINLINE void store_partial(Vector value, float* to, int64_t count) {
-  hn::StoreN(value, kFloats, to, count);
-}
+// Without masked moves these are long, so they are kept out of line; they run once a row.
+constexpr bool kHasMasks = HWY_TARGET <= HWY_AVX3;
+#if HWY_TARGET <= HWY_AVX3
+#define KEEL_PARTIAL HWY_INLINE
+#else
+#define KEEL_PARTIAL inline HWY_NOINLINE
+#endif
+KEEL_PARTIAL Vector load_partial(const float* from, int64_t count) { return hn::LoadN(kFloats, from, count); }
+KEEL_PARTIAL void store_partial(Vector value, float* to, int64_t count) { hn::StoreN(value, kFloats, to, count); }
 
 // The two kinds of access to a row: kLanes elements, or the few at its end. The other lanes load as 0.
 struct Whole {
