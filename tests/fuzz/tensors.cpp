@@ -11,7 +11,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   try {
     for (const cli::HostTensor& tensor : cli::decode_tensors({data, size})) {
       const TensorView view = tensor.view();
-      if (view.raw().bytes != view.size() * size_of(view.dtype())) std::abort();
+      const bool is_whole = tensor.strings ? tensor.strings->size() == view.size()
+                                           : view.raw().bytes == view.size() * size_of(view.dtype());
+      if (!is_whole) std::abort();
     }
   } catch (const keel::Error& error) {
     if (error.code() != keel::ErrorCode::InvalidArgument) throw;
