@@ -82,7 +82,7 @@ nb::list run(Session& session, nb::handle names, nb::handle feed, nb::handle run
   if (nb::isinstance<nb::str>(names)) slow_path("as_names")(names);
   const nb::tuple wanted = names.is_none() ? nb::tuple() : nb::tuple(names);
   const std::span<const TensorInfo> declared = session.engine->outputs();
-  const bool wants_all = wanted.size() == 0;
+  const bool wants_all = wanted.empty();
   Results results(wants_all ? declared.size() : wanted.size());
   for (size_t i = 0; i < results.size(); ++i)
     results[i].name = wants_all ? declared[i].name.c_str() : c_string(wanted[i]);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <thread>
+#include <utility>
 
 namespace keelrt::python {
 namespace {
@@ -12,7 +13,29 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kSignalInterval{100};
 
 unsigned long main_thread = 0;
-Clock::time_point next_signal_check;  // only the main thread uses it
+
+// Says when to look for signals. Only the main thread uses it.
+class SignalTimer {
+ public:
+  // Reading the clock before each of a tiny model's kernels would take a tenth of its run, so while questions come in
+  // quick succession most are answered without it.
+  bool is_due() {
+    if (skips_-- > 0) return false;
+    const Clock::time_point now = Clock::now();
+    skips_ = now - std::exchange(last_reading_, now) < kQuick ? kMostSkips : 0;
+    return now >= due_;
+  }
+
+  void restart() { due_ = Clock::now() + kSignalInterval; }
+
+ private:
+  static constexpr std::chrono::microseconds kQuick{100};
+  static constexpr int kMostSkips = 15;
+
+  int skips_ = 0;
+  Clock::time_point last_reading_;
+  Clock::time_point due_;
+} signal_timer;
 
 // The module has its own copy of the unwinder, which sets itself up at its first exception and aborts if the C library
 // unwinds a thread through it before that; see ~Unlocked.
@@ -43,10 +66,10 @@ KeelrtRunOptions Watch::run_options() {
 
 bool Watch::should_stop() {
   if (interrupted_ || (flag_ != nullptr && flag_->terminate.load(std::memory_order_relaxed))) return true;
-  if (!on_main_thread_ || Clock::now() < next_signal_check) return false;
+  if (!on_main_thread_ || !signal_timer.is_due()) return false;
   const nb::gil_scoped_acquire locked;
   interrupted_ = PyErr_CheckSignals() != 0;
-  next_signal_check = Clock::now() + kSignalInterval;
+  signal_timer.restart();
   return interrupted_;
 }
 
