@@ -11,6 +11,8 @@ from checking import assert_close
 from graphs import Graph, normal
 from onnx import helper
 
+import keelrt
+
 
 def check(device, feed, cases, opset=19, floor=1e-6):
     """Each case maps a label to `(build, wanted)`, where `build(g, *operands)` gives one output.
@@ -287,3 +289,38 @@ def test_rows_of_the_softmax_family(device, opset):
         axes = tuple(range((1 if axis is None else axis) % 3, 3)) if opset < 13 else -1 if axis is None else axis
         cases[op, axis] = (lambda g, x, op=op, axis=axis: getattr(g, op)(x, axis=axis), function(x, axes))
     check(device, {"x": x}, cases, opset)
+
+
+def scatter_at(g, index):
+    return g.TensorScatter(normal(1, 4, 2), normal(1, 2, 2), g.Cast(index, to=onnx_type(np.int64)))
+
+
+def attend_up_to(g, last):
+    new, past = [normal(1, 1, 8)] * 3, [normal(1, 1, 4, 8)] * 2
+    settings = {"num_heads": 1, "kv_num_heads": 1, "domain": "com.microsoft"}
+    return g.GroupQueryAttention(*new, *past, last, np.int32(5), outputs=3, **settings)[0]
+
+
+def recur_for(g, length):
+    return g.RNN(normal(3, 1, 2), normal(1, 4, 2), normal(1, 4, 4), "", length, hidden_size=4)
+
+
+@pytest.mark.parametrize(("build", "most"), [(scatter_at, 2), (attend_up_to, 4), (recur_for, 3)])
+def test_a_position_or_length_out_of_range_is_an_error(device, build, most):
+    g = Graph(24)
+    session = device.load(g.model(build(g, g.input("n", [1], np.int32))))
+    for n in (-1, most + 1):
+        with pytest.raises(keelrt.InvalidArgument, match="out of range"):
+            session.run(None, {"n": np.int32([n])})
+    for n in (0, most):
+        assert np.isfinite(session.run(None, {"n": np.int32([n])})[0]).all()
+
+
+def test_capped_attention_keeps_a_nan_and_zeroes_a_row_without_keys(device):
+    g = Graph(23)
+    q, kv = normal(1, 1, 3, 4), normal(1, 1, 2, 4)
+    q[0, 0, 0, 0] = np.nan
+    mask = np.array([[True, True], [False, False], [True, False]])
+    model = g.model(g.Attention(g.input("q", q.shape), kv, kv, mask, softcap=2.0))
+    (y,) = device.load(model).run(None, {"q": q})
+    assert_close(y[0, 0], np.float32([[np.nan] * 4, [0] * 4, kv[0, 0, 0]]))

@@ -236,3 +236,10 @@ def test_maps_as_inputs(device, key_type, operator, attributes, given):
     session = device.check(g.model(getattr(g, operator)("m", **attributes, **ML)), [{"m": given}])
     with pytest.raises(keelrt.InvalidArgument, match="dictionary"):
         session.run(None, {"m": normal(3)})
+
+
+def test_nan_is_an_unknown_category(device):
+    g = Graph()
+    model = g.model(g.OneHotEncoder(g.input("x", [3]), cats_int64s=[0, 1], **ML))
+    (y,) = device.load(model).run(None, {"x": np.float32([1, np.nan, 0])})
+    assert y.tolist() == [[0, 1], [0, 0], [1, 0]]

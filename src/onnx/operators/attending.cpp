@@ -12,6 +12,12 @@ Value softmax_with_sink(Value scores, Value sink) {
   return slice(softmax(concat({scores, extra}, 3)), 3, 0, scores.dim(3));
 }
 
+// Whether each row of scores is -inf throughout.
+Value sees_no_key(Value scores) {
+  const Value is_seen = map(MapOp::Not, {equal(scores, -std::numeric_limits<double>::infinity())});
+  return equal(reduce(ReduceOp::Sum, cast(is_seen, DType::F32), {3}), 0.0);
+}
+
 }  // namespace
 
 Value split_heads(Value x, int64_t heads) {
@@ -53,7 +59,11 @@ AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, floa
   steps.biased = caps_bias ? where(equal(bias, -std::numeric_limits<double>::infinity()), bias, steps.capped)
                            : plus_optional(steps.capped, bias);
   steps.weights = mask.sink ? softmax_with_sink(steps.biased, mask.sink) : softmax(steps.biased);
-  if (mask.bias()) steps.weights = where(is_nan(steps.weights), 0.0, steps.weights);
+  if (mask.bias()) {
+    // Recognition knows only the test for NaN, which also hides a NaN that came from q or k.
+    const bool may_fuse = softcap == 0 && !mask.sink && q.dtype() != DType::F64;
+    steps.weights = where(may_fuse ? is_nan(steps.weights) : sees_no_key(steps.biased), 0.0, steps.weights);
+  }
   steps.result = dot(cast(steps.weights, v.dtype()), transposed(for_each_head(v)));
   return steps;
 }

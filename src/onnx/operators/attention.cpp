@@ -77,9 +77,15 @@ Values tensor_scatter(NodeContext& node) {
   const Value cache = node.input(0, 2);
   const int axis = to_axis(node.integer("axis", -2), cache.rank());
   if (axis == 0) fail(ErrorCode::InvalidModel, "the first axis is the batch");
-  const Value start = node.has_input(2) ? node.input(2) : node.builder().size(0);
-  return {written_at(cache, node.input(1, cache.rank()), axis, start,
-                     node.choice("mode", {"linear", "circular"}) == "circular")};
+  const Value update = node.input(1, cache.rank());
+  const bool circular = node.choice("mode", {"linear", "circular"}) == "circular";
+  Value start = node.has_input(2) ? cast(node.input(2), DType::I64) : node.builder().size(0);
+  if (!circular) {
+    // A negative index does not count from the end here.
+    const Dim starts = max(cache.dim(axis) - update.dim(axis) + 1, Dim(0));
+    start = checked_positions(where(less(start, 0.0), node.builder().size(starts), start), starts);
+  }
+  return {written_at(cache, update, axis, start, circular)};
 }
 
 }  // namespace

@@ -153,8 +153,12 @@ Values group_query_attention(NodeContext& node) {
   const Dim total = node.as_size(node.dim(node.input(6)));
   // A prompt starts at 0 and is padded on the right. Later steps end at each sample's length.
   const Value lengths = per_sample(node.input(5)) + 1.0;
-  const Value first_query =
+  const Value start =
       where(builder.sizes({is_equal(total, queries)}, {}, DType::Bool), 0.0, lengths - builder.size(queries));
+  // The new positions must lie within the cache.
+  const Dim room = node.has_input(3) ? max(node.input(3, 4).dim(2), total) : total;
+  const Dim starts = max(room - queries + 1, Dim(0));
+  const Value first_query = checked_positions(where(less(start, 0.0), builder.size(starts), start), starts);
   const bool interleaved = node.flag("rotary_interleaved");
   for (size_t i = 0; i < 2 && node.flag("do_rotary"); ++i) {
     const Value positions = node.has_input(9) ? node.input(9) : along_axis(first_query, 0, 2) + builder.iota(queries);

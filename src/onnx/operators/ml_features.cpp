@@ -68,8 +68,9 @@ Value position_of_keys(const NamedTensor& keys, Value x, bool is_text) {
 Items one_hot_encode(NodeContext& node) {
   const NamedTensor categories = required_table(node, {"cats_strings", "cats_int64s"});
   const int64_t count = categories.tensor.size();
-  const Value positions =
-      position_of_keys(categories, cast(node.item(0).tensor(), DType::I64), node.item(0).form.is_text);
+  const Value x = node.item(0).tensor();
+  Value positions = position_of_keys(categories, cast(x, DType::I64), node.item(0).form.is_text);
+  if (is_float(x.dtype())) positions = where(is_nan(x), node.builder().size(count), positions);
   if (!node.flag("zeros", true)) {
     node.builder().require(is_less(node.dim(reduce_all(ReduceOp::Max, positions)), count),
                            "its input holds an unknown category");

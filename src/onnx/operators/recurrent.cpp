@@ -136,10 +136,14 @@ class Network {
     const Value bias = slice(biases, 0, width, width);
     const Value peepholes = node_.has_input(kPeepholes) ? part(kPeepholes, direction, {3 * hidden_}) : Value();
     Value lengths;
-    if (node_.has_input(kLengths))
+    if (node_.has_input(kLengths)) {
       lengths =
           cast(expect_shape(node_.input(kLengths), {x_.dim(1)}, "the lengths have shape {}, but the batch needs {}"),
                DType::I64);
+      // From 0 to the number of steps.
+      const Dim bound = x_.dim(0) + 1;
+      lengths = checked_positions(where(less(lengths, 0.0), node_.builder().size(bound), lengths), bound);
+    }
 
     Values outputs = repeat(node_, x_.dim(0), initial, [&](Scope& scope, Value iteration, const Values& state) {
       cell.weights = scope.capture(weights);
