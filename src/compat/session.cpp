@@ -217,7 +217,15 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
   const KeelrtEngineInfo& info = *keelrt_engine_info(engine.get());
   logger.log(ORT_LOGGING_LEVEL_INFO,
              formatted("the session runs on {} ({}) in {}", info.device, info.device_name, info.precision));
-  if (!options.saved_model_path.empty()) save(engine.get(), options.saved_model_path);
+  if (!options.saved_model_path.empty()) {
+    if (overrides.dims.empty() && overrides.initializers.empty()) {
+      save(engine.get(), options.saved_model_path);
+    } else {
+      logger.log(ORT_LOGGING_LEVEL_WARNING,
+                 formatted("{} is not written: a model whose sizes or initializers were replaced cannot be saved",
+                           options.saved_model_path));
+    }
+  }
   if (options.profile_prefix) profile = std::make_unique<Profile>(*options.profile_prefix, logger);
 }
 

@@ -133,6 +133,15 @@ def test_a_replaced_initializer_and_a_saved_model(api, models, tmp_path):
     assert affine(api, api.session(models / "affine.onnx", options)) == [[11, 22], [13, 24]]
 
 
+def test_a_model_with_a_replaced_size_runs_but_is_not_saved(api, models, tmp_path):
+    options = api.options()
+    api.call("SetOptimizedModelFilePath", options, tmp_path / "saved.onnx")
+    api.call("AddFreeDimensionOverrideByName", options, "n", c_int64(2))
+    assert affine(api, api.session(models / "affine.onnx", options)) == Y
+    assert any(severity == WARNING and "saved.onnx is not written" in text for severity, text in api.log)
+    assert not (tmp_path / "saved.onnx").exists()
+
+
 @pytest.mark.parametrize("is_ended", [True, False])
 def test_profiling(api, models, tmp_path, is_ended):
     options = api.options()

@@ -170,7 +170,6 @@ def test_bad_calls(session):
         (model_bytes("g (float[2] x) => (float[2] y) { y = Relu(nowhere) }"), {}, keelrt.InvalidModel),
         (model_bytes("g (float[2] x) => (float[2] y) { y = Frobnicate(x) }"), {}, keelrt.Unsupported),
         (MODEL, {"precision": "fp12"}, keelrt.InvalidArgument),
-        (MODEL, {"intra_op_num_threads": -1}, keelrt.InvalidArgument),
         (MODEL, {"intra_op_num_threads": "two"}, keelrt.InvalidArgument),
         (MODEL, {"device": "cuda:999"}, keelrt.DeviceUnavailable),
     ],

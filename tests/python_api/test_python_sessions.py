@@ -315,3 +315,31 @@ def test_set_seed_makes_random_operators_repeat():
         a, b = draw(1)
         assert a != b and [a, b] == draw(1) != draw(2)
     """)
+
+
+@both_libraries
+def test_a_negative_thread_count_is_the_default(ort):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = -1
+    assert on_cpu(ort, options=options).run(["minus"], FEED) == [-5]
+
+
+@both_libraries
+def test_changing_a_returned_shape_changes_no_later_answer(ort):
+    session = on_cpu(ort)
+    for ask in (session.get_inputs, session.get_outputs):
+        ask()[0].shape[0] = 1
+        assert ask()[0].shape == ["batch", 3]
+
+
+def test_a_subclass_keeps_its_own_info():
+    class WithMethod(keelrt.InferenceSession):
+        def info(self):
+            return "mine"
+
+    class WithAttribute(keelrt.InferenceSession):
+        def __init__(self):
+            self.info = "mine"
+            super().__init__(MODEL, providers=[CPU])
+
+    assert WithMethod(MODEL, providers=[CPU]).info() == WithAttribute().info == "mine"

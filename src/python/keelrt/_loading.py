@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from keelrt import _native
 from keelrt._arrays import encoded_path
 from keelrt._errors import DeviceUnavailable, Unsupported, notify
@@ -71,10 +73,11 @@ class Settings:
         for (key, value), reason in _REFUSED_ENTRIES.items():
             if options._config.get(key) == value:
                 raise Unsupported(f"KeelRT refuses the configuration entry {key}={value}: {reason}")
+        threads = options.intra_op_num_threads
         return cls(
             options.device,
             options.precision,
-            options.intra_op_num_threads,
+            max(threads, 0) if isinstance(threads, int | np.integer) else threads,  # _native reports other types
             options.cpu_isa,
             options.gpu_tier,
             options._dims,

@@ -26,12 +26,25 @@ from keelrt._values import OrtValue, over_array
 type Feed = Mapping[str, Any]  # arrays, lists, numbers, OrtValues, DeviceTensors, or tensors that have DLPack
 
 
+class _Overridable[T]:
+    """Reads another attribute. Unlike a property, it lets a subclass assign its own value to the name."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        return cast(T, self if instance is None else getattr(instance, self._source))
+
+
 class InferenceSession:
     """A loaded model. Many threads may run it at once.
 
     Without providers it uses a GPU if there is one. With them it uses the first that works, and says why it passed
     over the others: the CPU stands in for a GPU only if it is listed too.
     """
+
+    info = _Overridable[EngineInfo]("_engine_info")
+    build_info = _Overridable[BuildInfo]("_engine_build_info")
 
     _default_device = "auto"
     _engine: _native.Engine
@@ -113,10 +126,10 @@ class InferenceSession:
         iobinding._run(self._runner, run_options)
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(self._inputs)
+        return _copies(self._inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(self._outputs)
+        return _copies(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default. The first run that feeds a particular set of them compiles again."""
@@ -218,8 +231,8 @@ class InferenceSession:
         self._engine = engine = loaded.engine
         self._runner = engine
         self._inputs, self._outputs = _node_args(engine.inputs()), _node_args(engine.outputs())
-        self.info = EngineInfo(*engine.info())
-        self.build_info = BuildInfo(*engine.build_info())
+        self._engine_info = EngineInfo(*engine.info())
+        self._engine_build_info = BuildInfo(*engine.build_info())
         if self._trace:
             self._trace.add("Session", "session_initialization", start, time.perf_counter() - start, {})
             self._runner = TracedEngine(engine, self._trace, self._providers[0])
@@ -264,6 +277,10 @@ def _node_args(declarations: list[tuple[str, int | str, list[int | str | None]]]
         NodeArg(name, kind if isinstance(kind, str) else _dtypes.tensor_text(kind), shape)
         for name, kind, shape in declarations
     ]
+
+
+def _copies(arguments: list[NodeArg]) -> list[NodeArg]:
+    return [NodeArg(each.name, each.type, copy.copy(each.shape)) for each in arguments]
 
 
 def _ordered(value: object) -> object:
