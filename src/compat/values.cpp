@@ -25,12 +25,12 @@ bool is_packed(int32_t dtype) {
 
 const OrtValue& as_tensor(const OrtValue& value) {
   if (!value.is_tensor()) refuse(ORT_INVALID_ARGUMENT, "the value is not a tensor");
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): the caller owns every OrtValue
 }
 
 const OrtValue& as_numbers(const OrtValue& value) {
   if (!value.is_numeric()) refuse(ORT_INVALID_ARGUMENT, "the value is not a tensor of numbers");
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): the caller owns every OrtValue
 }
 
 void attach(OrtValue& value, std::shared_ptr<void> memory) {

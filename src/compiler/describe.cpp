@@ -62,7 +62,7 @@ struct Describer {
   }
 
   Operation operator()(const op::Conv& conv) const {
-    const operation::Conv op = convolution(conv);
+    operation::Conv op = convolution(conv);
     if (!conv.depthwise) return op;
     return operation::DepthwiseConv{op.dtype, op.batch, op.groups, op.window, op.epilogue};
   }

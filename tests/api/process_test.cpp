@@ -21,7 +21,7 @@ class Process : public ApiTest {
       load(model, on_gpu() && location == KEELRT_DEVICE ? "fp16" : "fp32");
       const std::array feeds = {make_feed(false, location), make_feed(true, location)};
       Feed outputs(keelrt_engine_info(engine())->output_count);
-      for (KeelrtTensor& output : outputs) output = buffer(nullptr, 1 << 20, location);
+      for (KeelrtTensor& output : outputs) output = buffer(nullptr, 4 << 20, location);
       const auto allocations_of = [&](std::initializer_list<int> turns) {
         return count_allocations([&] {
           for (const int turn : turns) {

@@ -40,7 +40,7 @@ std::unique_ptr<Kernel> make_depthwise_kernel(const Machine& machine, const Inte
     problem.images.channels = channels;
     const int64_t run = std::max<int64_t>(kRunSums / width, 1);
     const Split split(machine, ceil_div(problem.pixels, run),
-                      static_cast<double>(run * width / machine.kernels->lanes * (taps + 4)));
+                      static_cast<double>(run * width * (taps + 4)) / static_cast<double>(machine.kernels->lanes));
     ScratchLayout layout;
     layout.add<int32_t>(widened->empty() ? taps * width : 0);
     const int64_t sums_offset = layout.add<int32_t>(split.threads() * round_up(run * width, 16));

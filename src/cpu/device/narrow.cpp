@@ -24,8 +24,9 @@ NarrowWeights weights_at(const NarrowMatMul& op, const Call& call, Interval colu
 std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const NarrowMatMul& op, int64_t rows) {
   constexpr int64_t kColumns = 32;
   const int64_t depth = round_up(op.k, op.block);
-  const Split split(machine, ceil_div(op.n, kColumns),
-                    static_cast<double>(kColumns * depth * (rows + 3) / machine.kernels->lanes) / 2);
+  const Split split(
+      machine, ceil_div(op.n, kColumns),
+      static_cast<double>(kColumns * depth * (rows + 3)) / static_cast<double>(2 * machine.kernels->lanes));
   const auto run = [=, &kernels = *machine.integers](const Call& call) {
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
     auto* input = call.scratch<float>(0);
@@ -55,7 +56,8 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMat
   const int64_t panel = kernels.panel_columns;
   const WeightBlocking blocking = weight_blocking(machine, op.n, op.k);
   const int64_t block_depth = round_up(blocking.depth, 16);
-  const int threads = machine.threads_for(static_cast<double>((rows + 8) * op.n * op.k / (2 * kernels.lanes)));
+  const int threads =
+      machine.threads_for(static_cast<double>((rows + 8) * op.n * op.k) / static_cast<double>(2 * kernels.lanes));
   TaskGrid grid{.batch = 1,
                 .rows = rows,
                 .columns = op.n,
