@@ -148,10 +148,10 @@ def test_a_model_past_a_limit_is_refused(name, tmp_path, build_dir):
 
 
 def test_an_engine_works_after_a_run_that_did_not_fit(device):
-    """800 products of 6.4 GB, each small enough for a GPU to index, are alive at once."""
+    """800 tensors of 6.4 GB, each small enough for a GPU to index, are alive at once."""
     g = Graph()
     x = g.input("x", ["n", 1])
-    squares = [g.MatMul(g.Add(x, float(shift)), g.Transpose(x)) for shift in range(800)]
+    squares = [g.Softmax(g.MatMul(g.Add(x, float(shift)), g.Transpose(x))) for shift in range(800)]
     y = x
     for each in squares:
         y = g.Tanh(g.MatMul(each, y))
