@@ -134,7 +134,8 @@ bool chooses_dequantised(Ref value, int& budget) {
   if (value.scalar() || as_dequantised(value)) return true;
   const size_t count = chosen_operands(value);
   for (size_t i = 0; i < count; ++i) {
-    if (--budget < 0 || !chooses_dequantised(value.input(i), budget)) return false;
+    --budget;
+    if (budget < 0 || !chooses_dequantised(value.input(i), budget)) return false;
   }
   return count > 0;
 }

@@ -1,6 +1,7 @@
 #include "runtime/arena.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <vector>
 
@@ -36,7 +37,8 @@ class FreeSpace {
   void give_back(int64_t start, int64_t bytes) {
     int64_t end = start + bytes;
     if (const auto above = gaps_.extract(end)) end = above.mapped();
-    if (auto below = gaps_.lower_bound(start); below != gaps_.begin() && (--below)->second == start) {
+    if (auto below = gaps_.lower_bound(start); below != gaps_.begin() && std::prev(below)->second == start) {
+      --below;
       start = below->first;
       gaps_.erase(below);
     }

@@ -184,8 +184,8 @@ TEST_P(Attention, Masks) {
 
 // Rows and columns.
 std::vector<Sizes> matrices() {
-  return {{1, 1},      {3, 2},   {1000, 3}, {5, 17},   {7, 64},   {9, 255},
-          {1500, 384}, {5, 768}, {3, 1025}, {2, 4104}, {2, 50001}};
+  return {{1, 1},      {3, 2},   {1000, 3}, {5, 17},   {7, 64},    {9, 255},
+          {1500, 384}, {5, 768}, {3, 1025}, {2, 4104}, {2, 50001}, {3, 50008}};
 }
 
 // With the sizes as symbols, then as constants.
@@ -263,8 +263,12 @@ Array expected_groups(const operation::Norm& op, const Inputs& inputs) {
 TEST_P(Norm, Groups) {
   if (!traits().group_norms) GTEST_SKIP() << "this target has no group norms";
   for_each_mode([](const Mode& mode) {
-    for (const auto& [images, pixels, columns, groups] :
-         {std::array<int64_t, 4>{2, 1, 8, 1}, {3, 35, 40, 4}, {2, 77, 15, 5}, {1, 4099, 16, 1}, {2, 9, 1032, 1032}}) {
+    for (const auto& [images, pixels, columns, groups] : {std::array<int64_t, 4>{2, 1, 8, 1},
+                                                          {3, 35, 40, 4},
+                                                          {2, 77, 15, 5},
+                                                          {2, 35, 15, 3},
+                                                          {1, 4099, 16, 1},
+                                                          {2, 9, 1032, 1032}}) {
       const operation::Norm op{pixels == 35 ? DType::F32 : mode.dtype,
                                mode.dtype,
                                images * pixels,

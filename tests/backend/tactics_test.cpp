@@ -225,6 +225,18 @@ TEST_P(Tactics, Conv) {
   });
 }
 
+// The tiers without tensor cores for bfloat16 have no such mode, but have kernels for the type.
+TEST_P(Tactics, BFloat16OnEveryTier) {
+  for_each_mode([&](const Mode& mode) {
+    if (mode.precision != Precision::Fp32 || machine(mode).tier >= cuda::Tier::Mma) return;
+    Mode stored = mode;
+    stored.dtype = DType::BF16;
+    check_matmul(stored, 2, 131, 43, 136, kFull);
+    check_conv(stored, 3, 1, 72, 136, {.input = 11, .pad = 1, .taps = 3}, kFull);
+    expect_every_variant(stored, DType::BF16);
+  });
+}
+
 TEST_P(Tactics, Depthwise) {
   for_each_mode([&](const Mode& mode) {
     for (const auto& [taps, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}}) {
