@@ -51,6 +51,7 @@ runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t>
     tensor.owner = nullptr;
     allocated_.push_back(&tensor);
     allocate(tensor, device_);
+    return {tensor.data, is_on_device(tensor)};
   }
   check_buffer(tensor, bytes_needed(tensor), "output", name);
   if (std::ranges::any_of(inputs_, [&](const KeelrtTensor& input) { return overlaps(tensor, input); })) {
