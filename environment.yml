@@ -14,6 +14,8 @@ dependencies:
   - cuda-version=12.9
   - cuda-nvcc=12.9.86
   - cuda-driver-dev=12.9.79
+  - cuda-nvml-dev=12.9.79
+  - cuda-nvtx-dev=12.9.79
   # Libraries
   - cutlass=4.3.5
   - libhwy=1.4.0
@@ -21,10 +23,17 @@ dependencies:
   - nlohmann_json=3.12.0
   - zlib=1.3.2
   - xxhash=0.8.3
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
   - dlpack=1.3
   - nanobind=2.12.0
   - python=3.12
   - numpy=2.5.4
+  # The server's libraries
+  - libboost-headers=1.91.0
+  - libgrpc=1.80.0
+  - libprotobuf=6.33.5
+  - openssl=3.6.5
   # Packaging
   - scikit-build-core=1.1.1
   - auditwheel=6.6.0
@@ -36,6 +45,10 @@ dependencies:
   - onnx=1.21.0
   - onnxruntime=1.24.2
   - huggingface_hub=1.32.0
+  - pillow=12.3.0
+  - grpcio=1.80.0
+  - pyyaml=6.0.3
+  - cuda-cuobjdump=12.9.82
   - clang-format=22.1.0
   - clang-tools=22.1.0
   - clang-22=22.1.0  # the built-in headers that clang-tidy reads

@@ -15,17 +15,24 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # Without this it passes over files that use a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 # The binaries must run on machines whose C++ library is older than the compiler's.
 add_link_options(-static-libstdc++ -static-libgcc LINKER:--gc-sections LINKER:--as-needed)
 
-# keel_layer(NAME SOURCES file... [USES target...]) declares the static library keel_NAME.
+include(${CMAKE_CURRENT_LIST_DIR}/Effort.cmake)
+
+# keel_layer(NAME [EFFORT kind] SOURCES file... [USES target...]) declares the static library keel_NAME.
 function(keel_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EFFORT" "SOURCES;USES")
+  if(NOT arg_EFFORT)
+    set(arg_EFFORT hot)
+  endif()
   add_library(keel_${name} STATIC ${arg_SOURCES})
   target_include_directories(keel_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(keel_${name} PUBLIC ${arg_USES})
+  keel_effort(keel_${name} ${arg_EFFORT})
 endfunction()

@@ -16,7 +16,11 @@ clang_format() {
 }
 # Headers are checked through the files that include them. tests/bindings is not part of the build.
 clang_tidy() {
-  git ls-files -z '*.c' '*.cpp' ':!tests/bindings' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "build/$1" 2>&1 |
+  # Clang cannot read GCC's precompiled headers, and without them a missing include shows.
+  local commands=build/$1/tidy
+  mkdir -p "$commands"
+  sed -E 's/-include [^ ]*cmake_pch\.hxx//' "build/$1/compile_commands.json" >"$commands/compile_commands.json"
+  git ls-files -z '*.c' '*.cpp' ':!tests/bindings' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 

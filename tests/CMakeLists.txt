@@ -30,7 +30,7 @@ target_link_libraries(keel_test_support PUBLIC keel_base)
 function(keel_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
   add_executable(keel_${name}_test ${arg_SOURCES})
-  target_compile_options(keel_${name}_test PRIVATE -O0)
+  keel_effort(keel_${name}_test test)
   target_link_libraries(keel_${name}_test PRIVATE ${arg_USES} keel_test_support GTest::gtest_main)
 endfunction()
 

@@ -31,3 +31,4 @@ target_link_options(keelrt PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURC
 if(NOT KEELRT_SANITIZE)
   target_link_options(keelrt PRIVATE LINKER:--no-undefined)
 endif()
+keel_effort(keelrt hot)

@@ -23,4 +23,5 @@ keel_layer(base
 
 # Used as a header, so nothing of it is needed at run time. Checksums cover whole models, so even a debug build optimises it.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-set_source_files_properties(hash.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR} COMPILE_OPTIONS -O3)
+set_source_files_properties(hash.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR} COMPILE_OPTIONS -O3
+                            SKIP_PRECOMPILE_HEADERS ON)

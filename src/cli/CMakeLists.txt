@@ -25,5 +25,6 @@ add_executable(keelrt_cli
   verify.cpp)
 target_link_libraries(keelrt_cli PRIVATE keel_tensor_files CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)
+keel_effort(keelrt_cli client)
 # Parsing arguments is not worth the optimiser's time.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

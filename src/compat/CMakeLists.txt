@@ -17,6 +17,7 @@ add_library(keelrt_onnxruntime SHARED
   types.cpp
   values.cpp)
 target_link_libraries(keelrt_onnxruntime PRIVATE keelrt keel_base nlohmann_json::nlohmann_json)
+keel_effort(keelrt_onnxruntime client)
 set_target_properties(keelrt_onnxruntime PROPERTIES
   OUTPUT_NAME onnxruntime SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime)
 

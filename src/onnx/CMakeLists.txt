@@ -10,52 +10,6 @@ keel_layer(onnx
     model_size.cpp
     node_context.cpp
     node_order.cpp
-    operators/activation.cpp
-    operators/attending.cpp
-    operators/attention.cpp
-    operators/coded_types.cpp
-    operators/contrib_attention.cpp
-    operators/contrib_quantised.cpp
-    operators/control_flow.cpp
-    operators/convolution.cpp
-    operators/creation.cpp
-    operators/einsum.cpp
-    operators/elementwise.cpp
-    operators/forest.cpp
-    operators/fused.cpp
-    operators/indexing.cpp
-    operators/interpolation.cpp
-    operators/item_loop.cpp
-    operators/loss.cpp
-    operators/matrix.cpp
-    operators/ml_features.cpp
-    operators/ml_linear.cpp
-    operators/ml_trees.cpp
-    operators/ml_values.cpp
-    operators/n_grams.cpp
-    operators/named_activation.cpp
-    operators/nested.cpp
-    operators/normalisation.cpp
-    operators/pooling.cpp
-    operators/quantisation.cpp
-    operators/quantised_values.cpp
-    operators/random.cpp
-    operators/recurrent.cpp
-    operators/reduction.cpp
-    operators/regex_compile.cpp
-    operators/regex_match.cpp
-    operators/reshaping.cpp
-    operators/resize.cpp
-    operators/sampling.cpp
-    operators/selecting.cpp
-    operators/selection.cpp
-    operators/sequence.cpp
-    operators/signal.cpp
-    operators/slicing.cpp
-    operators/sliding_window.cpp
-    operators/text.cpp
-    operators/text_values.cpp
-    operators/unique.cpp
     other_formats.cpp
     packed_sequence.cpp
     random_seed.cpp
@@ -67,3 +21,54 @@ keel_layer(onnx
     text_movement.cpp
     wire.cpp
   USES keel_reference)
+
+add_library(keel_onnx_operators OBJECT
+  operators/activation.cpp
+  operators/attending.cpp
+  operators/attention.cpp
+  operators/coded_types.cpp
+  operators/contrib_attention.cpp
+  operators/contrib_quantised.cpp
+  operators/control_flow.cpp
+  operators/convolution.cpp
+  operators/creation.cpp
+  operators/einsum.cpp
+  operators/elementwise.cpp
+  operators/forest.cpp
+  operators/fused.cpp
+  operators/indexing.cpp
+  operators/interpolation.cpp
+  operators/item_loop.cpp
+  operators/loss.cpp
+  operators/matrix.cpp
+  operators/ml_features.cpp
+  operators/ml_linear.cpp
+  operators/ml_trees.cpp
+  operators/ml_values.cpp
+  operators/n_grams.cpp
+  operators/named_activation.cpp
+  operators/nested.cpp
+  operators/normalisation.cpp
+  operators/pooling.cpp
+  operators/quantisation.cpp
+  operators/quantised_values.cpp
+  operators/random.cpp
+  operators/recurrent.cpp
+  operators/reduction.cpp
+  operators/regex_compile.cpp
+  operators/regex_match.cpp
+  operators/reshaping.cpp
+  operators/resize.cpp
+  operators/sampling.cpp
+  operators/selecting.cpp
+  operators/selection.cpp
+  operators/sequence.cpp
+  operators/signal.cpp
+  operators/slicing.cpp
+  operators/sliding_window.cpp
+  operators/text.cpp
+  operators/text_values.cpp
+  operators/unique.cpp)
+target_link_libraries(keel_onnx_operators PRIVATE keel_reference)
+keel_effort(keel_onnx_operators cold)
+target_sources(keel_onnx PRIVATE $<TARGET_OBJECTS:keel_onnx_operators>)
