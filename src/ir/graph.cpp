@@ -8,9 +8,7 @@ namespace keel {
 void merge_origins(Origins& into, const Origins& more) {
   Origins both;
   std::ranges::set_union(into, more, std::back_inserter(both));
-  // Without a bound, a long chain that folds into one node would take quadratic time and memory.
-  constexpr int64_t kKeptAtEachEnd = 64;
-  if (std::ssize(both) > 2 * kKeptAtEachEnd) both.erase(both.begin() + kKeptAtEachEnd, both.end() - kKeptAtEachEnd);
+  if (both.size() > 2 * kOriginsAtEachEnd) both.erase(both.begin() + kOriginsAtEachEnd, both.end() - kOriginsAtEachEnd);
   into = std::move(both);
 }
 

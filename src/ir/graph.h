@@ -16,6 +16,8 @@ constexpr ValueId kAbsent = -1;  // an optional operand that was left out
 
 // Indices into Module::origins, ascending.
 using Origins = std::vector<int>;
+// Only the ends of a long list are kept, or a long chain that folds into one node would take quadratic time and memory.
+constexpr size_t kOriginsAtEachEnd = 64;
 void merge_origins(Origins& into, const Origins& more);
 
 struct Node {

@@ -34,6 +34,11 @@ std::optional<Precision> Precisions::asked_for(const Origins& origins) const {
   for (const int origin : origins) {
     if (asked_[origin] && (!best || *asked_[origin] < *best)) best = asked_[origin];
   }
+  // Any node between the ends of a shortened list may have been on it, so one that asks for more digits gets them.
+  if (origins.size() < 2 * kOriginsAtEachEnd) return best;
+  for (int origin = origins[kOriginsAtEachEnd - 1]; origin < origins[kOriginsAtEachEnd]; ++origin) {
+    if (asked_[origin] && *asked_[origin] < best.value_or(general_)) best = asked_[origin];
+  }
   return best;
 }
 
