@@ -67,6 +67,17 @@ struct Describer {
     return operation::DepthwiseConv{op.dtype, op.batch, op.groups, op.window, op.epilogue};
   }
 
+  Operation operator()(const op::ImageConv& image) const {
+    operation::Conv conv = convolution(image.conv);
+    conv.dtype = y.dtype();
+    conv.in_channels = y.input(0).dim(3).value();
+    return operation::ImageConv{conv,
+                                y.input(0).dtype(),
+                                {stride(0, 0), stride(0, 1), stride(0, 2), stride(0, 3)},
+                                image.factors,
+                                image.offsets};
+  }
+
   Operation operator()(const op::ExpandedDepthwise& pair) const {
     using Pair = operation::ExpandedDepthwise;
     const op::Conv& conv = pair.depthwise;
@@ -167,6 +178,7 @@ Dim count_flops(const Operation& operation) {
                         [](const loop::Program& program) { return program_flops(program); },
                         [](const MatMul& op) { return 2 * op.batch * op.m * op.n * op.k; },
                         [](const Conv& op) { return flops_of(op); },
+                        [](const ImageConv& op) { return flops_of(op.conv); },
                         [](const DepthwiseConv& op) { return flops_of(op); },
                         [](const ExpandedDepthwise& op) {
                           const DepthwiseConv& last = op.depthwise;

@@ -19,6 +19,9 @@ struct TargetTraits {
   bool narrow_matmul = false;       // whether it has a kernel for operation::NarrowMatMul
   bool expanded_depthwise = false;  // and for operation::ExpandedDepthwise
   bool group_norms = false;         // and for operation::Norm::Grouping
+  bool image_convs = false;         // and for operation::ImageConv
+  bool folds_neighbours =
+      false;  // whether its Conv and Norm take in the joins, repeats and sums that their fields name
 };
 
 // Makes the kernels of one plan. They outlive it.

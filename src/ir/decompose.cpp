@@ -79,6 +79,15 @@ struct Decomposer {
     return finish_product(conv.epilogue, reshape(transpose(sums, {1, 0, 2}), type.shape));
   }
 
+  Value operator()(const op::ImageConv& image) const {
+    const Value pixels = cast(inputs[0], DType::F32);
+    Values planes;
+    for (int64_t i = 0; i < pixels.dim(3).value(); ++i)
+      planes.push_back(slice(pixels, 3, i, 1) * image.factors.at(i) + image.offsets.at(i));
+    const Value x = cast(concat(planes, 3), type.dtype);
+    return x.builder().add(image.conv, {x, slice(inputs[1], 3, 0, x.dim(3)), inputs[2], {}}, type);
+  }
+
   Value operator()(const op::ExpandedDepthwise& pair) const {
     Builder& builder = inputs[0].builder();
     const Value expanded = builder.add(op::MatMul{pair.expansion}, {inputs[0], inputs[1], inputs[2], {}},

@@ -8,6 +8,7 @@ namespace {
 template <class AnyOp>
 auto* find_conv(AnyOp& op) {
   if (auto* integer = std::get_if<op::IntegerProduct>(&op)) return &integer->conv;
+  if (auto* image = std::get_if<op::ImageConv>(&op)) return &image->conv;
   if (auto* expanded = std::get_if<op::ExpandedDepthwise>(&op)) return &expanded->depthwise;
   return std::get_if<op::Conv>(&op);
 }

@@ -2,6 +2,7 @@
 // Axes are never negative.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -153,7 +154,15 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
-// The next three have the operands of their namesakes in plan/operations.h, which defines them.
+// The next four have the operands of their namesakes in plan/operations.h, which defines them.
+
+struct ImageConv {
+  static constexpr int64_t kChannels = 4;
+
+  Conv conv;
+  std::array<float, kChannels> factors{}, offsets{};
+  bool operator==(const ImageConv&) const = default;
+};
 
 struct ExpandedDepthwise {
   Epilogue expansion;
@@ -281,9 +290,9 @@ namespace keel {
 
 using Op = std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape,
                         op::Transpose, op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather,
-                        op::Reduce, op::MatMul, op::Conv, op::ExpandedDepthwise, op::IntegerProduct, op::NarrowMatMul,
-                        op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress, op::Softmax, op::Norm,
-                        op::Attention, op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
+                        op::Reduce, op::MatMul, op::Conv, op::ImageConv, op::ExpandedDepthwise, op::IntegerProduct,
+                        op::NarrowMatMul, op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress, op::Softmax,
+                        op::Norm, op::Attention, op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
 
 template <class... Ops>
 bool is(const Op& op) {

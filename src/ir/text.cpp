@@ -52,6 +52,10 @@ struct OpText {
     }
     return text + text_of(conv.epilogue);
   }
+  Text operator()(const op::ImageConv& op) const {
+    return formatted("image_{} factors={} offsets={}", (*this)(op.conv), joined(op.factors, ","),
+                     joined(op.offsets, ","));
+  }
   Text operator()(const op::ExpandedDepthwise& op) const {
     return formatted("expand{}, {}", text_of(op.expansion), (*this)(op.depthwise));
   }

@@ -18,6 +18,9 @@ struct KernelLimits {
   bool narrow_matmul = false;
   bool expanded_depthwise = false;
   bool group_norms = false;
+  bool image_convs = false;
+  bool folds_neighbours = false;
+  bool strided_weights = false;  // a MatMul reads its weights through any strides
 };
 
 // Finds attention and norms that were written out as simpler operators.
@@ -50,5 +53,8 @@ Graph legalise(const Graph& graph, const KernelLimits& limits);
 
 // Joins each depthwise convolution to the pointwise one before it.
 Graph fuse_depthwise(const Graph& graph);
+
+// Makes each first layer read its image, and normalise it, without a kernel before it.
+Graph read_images_directly(const Graph& graph);
 
 }  // namespace keel::passes

@@ -68,6 +68,23 @@ struct Conv {
   std::array<WindowAxis, 2> window;
   Epilogue epilogue;
   bool constant_weights = false;  // as for MatMul
+  // The rest is only for TargetTraits::folds_neighbours, and for one group.
+  int64_t joined_channels = 0;  // if y is a run of the channels of a wider image, how many that has; no residual then
+  // How many of y's rows and columns each pixel of a smaller residual stands for. They divide y's sizes.
+  std::array<int64_t, 2> residual_repeats{1, 1};
+};
+
+// A first layer, which reads an image as the model takes it: x[batch, H, W, in_channels] has any strides and is U8, F32
+// or of the convolution's type, which is F16 or BF16. Each element becomes x * factor + offset, rounded to that type,
+// before the padding. The weights are constant, w[out_channels, taps H, taps W, kChannels], and zero past in_channels.
+// There is one group and no residual, and out_channels is a multiple of 8.
+struct ImageConv {
+  static constexpr int64_t kChannels = 4;
+
+  Conv conv;
+  DType input = DType::F32;
+  std::array<Dim, 4> strides;
+  std::array<float, kChannels> factors{}, offsets{};
 };
 
 // x[batch, H, W, channels] with w[taps H, taps W, channels] gives y[batch, H', W', channels], for any channel count.
@@ -147,7 +164,7 @@ struct Attention {
 
 // y = (x - mean) / sqrt(variance + epsilon) * scale[column] + shift[column] along each row; without `centred` the
 // mean is taken as 0. Accurate when the mean dwarfs the spread. x and y have the same type, or x is float32.
-// Operands: x, optional float32 scale, optional float32 shift, y.
+// Operands: x, optional float32 scale, optional float32 shift, then with `adds` the addend and the optional sum, y.
 struct Norm {
   // Each `pixels` rows are an image, over all of which each group of columns is normalised and then activated. It is
   // centred, and only for TargetTraits::group_norms.
@@ -163,6 +180,8 @@ struct Norm {
   float epsilon = 0;
   bool centred = true;
   std::optional<Grouping> grouping;
+  // What is normalised is x + addend, rounded to the type of both. Only for TargetTraits::folds_neighbours, ungrouped.
+  bool adds = false;
 };
 
 // Along each row. Operands: x, y.
@@ -213,9 +232,10 @@ struct Suppress {
 
 namespace keel {
 
-using Operation = std::variant<loop::Program, operation::MatMul, operation::Conv, operation::DepthwiseConv,
-                               operation::ExpandedDepthwise, operation::IntegerProduct, operation::NarrowMatMul,
-                               operation::Attention, operation::Norm, operation::Softmax, operation::Sort,
-                               operation::CumSum, operation::Compact, operation::Scatter, operation::Suppress>;
+using Operation =
+    std::variant<loop::Program, operation::MatMul, operation::Conv, operation::DepthwiseConv, operation::ImageConv,
+                 operation::ExpandedDepthwise, operation::IntegerProduct, operation::NarrowMatMul, operation::Attention,
+                 operation::Norm, operation::Softmax, operation::Sort, operation::CumSum, operation::Compact,
+                 operation::Scatter, operation::Suppress>;
 
 }  // namespace keel

@@ -40,7 +40,12 @@ Text text_of(const Operation& operation) {
             return formatted("matmul {} batch={} m={} n={} k={}{}", op.dtype, op.batch, op.m, op.n, op.k,
                              text_of(op.epilogue));
           },
-          [](const Conv& op) { return text_of(op); },
+          [](const Conv& op) {
+            const auto [down, across] = op.residual_repeats;
+            return text_of(op) + (down * across > 1 ? formatted(" +resize={}x{}", down, across) : "") +
+                   (op.joined_channels > 0 ? formatted(" +concat={}", op.joined_channels) : "");
+          },
+          [](const ImageConv& op) { return formatted("image_{} from {}", text_of(op.conv), op.input); },
           [](const DepthwiseConv& op) { return text_of(op); },
           [](const ExpandedDepthwise& op) {
             return formatted("expanded_{} from in={}{}", text_of(op.depthwise), op.in_channels, text_of(op.expansion));
@@ -58,7 +63,7 @@ Text text_of(const Operation& operation) {
                              op.heads, op.queries, op.keys, op.depth, op.bias ? " +bias" : "");
           },
           [](const Norm& op) {
-            return formatted("norm {} {}x{}{}", op.output, op.rows, op.columns,
+            return formatted("norm {} {}x{}{}{}", op.output, op.rows, op.columns, op.adds ? " +residual" : "",
                              op.grouping ? formatted(" groups={}{}", op.grouping->groups,
                                                      text_of(Epilogue{.activation = op.grouping->activation}))
                                          : "");

@@ -87,11 +87,13 @@ class CpuTarget final : public Target {
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
     return std::visit(
-        [&]<class Op>(const Op& op) {
+        [&]<class Op>(const Op& op) -> std::unique_ptr<Kernel> {
           if constexpr (std::is_same_v<Op, operation::IntegerProduct>) {
             return cpu::make_kernel(machine_, op, static_cast<const int8_t*>(weights));
           } else if constexpr (requires { cpu::make_kernel(machine_, op); }) {
             return cpu::make_kernel(machine_, op);
+          } else if constexpr (std::is_same_v<Op, operation::ImageConv>) {
+            fail(ErrorCode::Internal, "internal error: the CPU was given an operation that its traits do not offer");
           } else {
             return cpu::make_kernel(machine_, op, static_cast<const float*>(weights));
           }
