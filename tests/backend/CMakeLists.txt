@@ -1,7 +1,6 @@
 # The harness and the oracles.
 add_library(keel_conformance STATIC harness.cpp loop_builder.cpp loop_interpreter.cpp oracles.cpp runner.cpp)
-target_compile_options(keel_conformance PRIVATE -O1)
-keel_effort(keel_conformance hot)
+keel_effort(keel_conformance cold)
 target_link_libraries(keel_conformance PUBLIC keel_cpu keel_cuda keel_plan keel_test_support GTest::gtest)
 
 keel_test(backend

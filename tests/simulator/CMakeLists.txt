@@ -7,8 +7,7 @@ add_library(keelrt_simulated SHARED backend.cpp device.cpp gpus.cpp planted_faul
                                     $<TARGET_OBJECTS:keelrt>)
 target_include_directories(keelrt_simulated PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(keelrt_simulated PRIVATE KEEL_REPLACED_SYMBOL="${open_backend}" KEEL_WRAPPED_PASS="${merge_products}")
-target_compile_options(keelrt_simulated PRIVATE -O1)
-keel_effort(keelrt_simulated hot)
+keel_effort(keelrt_simulated cold)
 target_link_libraries(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_LIBRARIES>)
 target_link_options(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_OPTIONS> LINKER:--wrap=${open_backend}
                                              LINKER:--wrap=${merge_products})

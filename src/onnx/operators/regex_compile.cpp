@@ -132,12 +132,12 @@ class Parser {
     if (skip(U"+")) return {{1, kUnbounded}};
     if (skip(U"?")) return {{0, 1}};
     const std::u32string_view before = rest_;
-    if (const std::optional<int64_t> least = skip(U"{") ? number(10, rest_.size()) : std::nullopt) {
-      const int64_t most = skip(U",") ? number(10, rest_.size()).value_or(kUnbounded) : *least;
+    if (const int64_t least = skip(U"{") ? number(10, rest_.size()).value_or(-1) : -1; least >= 0) {
+      const int64_t most = skip(U",") ? number(10, rest_.size()).value_or(kUnbounded) : least;
       if (skip(U"}")) {
-        if (std::max(*least, most) > kMostRepeats || (most != kUnbounded && most < *least))
+        if (std::max(least, most) > kMostRepeats || (most != kUnbounded && most < least))
           refuse("the counts of a repetition must ascend and be at most 1000");
-        return {{*least, most}};
+        return {{least, most}};
       }
     }
     rest_ = before;  // a brace like any other character
