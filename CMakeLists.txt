@@ -17,6 +17,11 @@ foreach(folder base shape ir reference onnx passes plan compiler runtime tuning 
   add_subdirectory(src/${folder})
 endforeach()
 
+include(cmake/Network.cmake)
+if(KEELRT_SERVER)
+  add_subdirectory(src/protocol)
+endif()
+
 if(KEELRT_PYTHON)
   add_subdirectory(src/python)
 endif()

@@ -30,6 +30,7 @@ USES: dict[str, tuple[str, ...]] = {
     "cli": (PUBLIC, "base"),
     "python": (PUBLIC, "base"),
     "compat": (PUBLIC, "base"),
+    "server": (PUBLIC, "base"),
 }
 
 SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}

@@ -14,6 +14,7 @@ keel_layer(base
     os_library.cpp
     os_mapped_file.cpp
     os_memory.cpp
+    os_program.cpp
     os_terminal.cpp
     scalar_names.cpp
     tensor.cpp

@@ -4,6 +4,7 @@
 
 #include "cli/build.h"
 #include "cli/commands.h"
+#include "cli/companions.h"
 #include "cli/text.h"
 #include "cli/trtexec/command.h"
 
@@ -126,6 +127,7 @@ void define(CLI::App& app, Arguments& given) {
 
   // Only for the help: its flags are not CLI11's to parse.
   app.add_subcommand("trtexec", "Build and time an engine, with the flags and the output of TensorRT's trtexec");
+  for (const Companion& companion : kCompanions) app.add_subcommand(companion.command, companion.help);
 
   CLI::App& verify =
       add_command(app, "verify", "Compare a device and precision with the reference evaluator", given.model);
@@ -145,6 +147,10 @@ void define(CLI::App& app, Arguments& given) {
 int execute(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "trtexec")
     return trtexec::command(std::vector<std::string>(argv + 2, argv + argc));
+  for (const Companion& companion : kCompanions) {
+    if (argc > 1 && std::string_view(argv[1]) == companion.command)
+      companion.start(std::vector<std::string>(argv + 2, argv + argc));
+  }
   CLI::App app("Runs ONNX models on NVIDIA GPUs and on CPUs.", "keelrt");
   Arguments given;
   define(app, given);

@@ -1,0 +1,37 @@
+// The commands that are programs of their own, beside `keelrt`, so that it and the library link no network code.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/os_program.h"
+#include "cli/text.h"
+
+namespace keelrt::cli {
+
+struct Companion {
+  const char* command;
+  const char* program;
+  const char* target;  // CMake's
+  const char* help;
+
+  [[noreturn]] void start(std::span<const std::string> arguments) const {
+    const std::filesystem::path path = keel::os::own_program().replace_filename(program);
+    if (!std::filesystem::exists(path)) {
+      reject(
+          "`keelrt {}` needs the program {}, which is not there. The wheel and the tarball hold it; in a checkout, "
+          "build it with `scripts/build.sh release {}`.",
+          command, path.string(), target);
+    }
+    keel::os::become(path, arguments);
+  }
+};
+
+inline constexpr std::array kCompanions{
+    Companion{"serve", "keelrt-server", "keelrt_server", "Serve models to Triton's clients, over HTTP and gRPC"},
+};
+
+}  // namespace keelrt::cli
