@@ -15,6 +15,7 @@ add_library(keelrt SHARED
   output_parts.cpp
   overrides.cpp
   session.cpp
+  sharing_api.cpp
   signature.cpp
   source.cpp
   tune_session.cpp

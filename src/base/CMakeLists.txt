@@ -15,6 +15,7 @@ keel_layer(base
     os_mapped_file.cpp
     os_memory.cpp
     os_program.cpp
+    os_shared_memory.cpp
     os_terminal.cpp
     scalar_names.cpp
     tensor.cpp

@@ -26,6 +26,7 @@ keel_layer(cuda
     device/staging.cpp
     device/stream.cpp
     gpus.cpp
+    sharing.cpp
     target/depthwise.cpp
     target/group_norm.cpp
     target/loops/arguments.cpp

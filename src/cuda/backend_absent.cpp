@@ -1,6 +1,7 @@
 // The CUDA back end of a build made without the CUDA toolkit.
 #include "cuda/backend.h"
 #include "cuda/gpus.h"
+#include "cuda/sharing.h"
 
 namespace keel::cuda {
 namespace {
@@ -23,5 +24,11 @@ bool has_gpu() { return false; }
 int count_gpus() { fail_absent(); }
 
 void wait_for(int /*ordinal*/, std::optional<void*> /*stream*/) { fail_absent(); }
+
+void export_memory(int /*ordinal*/, void* /*memory*/, std::span<char, kMemoryHandleBytes> /*handle*/) { fail_absent(); }
+
+ImportedMemory import_memory(int /*ordinal*/, std::span<const char, kMemoryHandleBytes> /*handle*/) { fail_absent(); }
+
+std::shared_ptr<void> pin_memory(int /*ordinal*/, void* /*memory*/, size_t /*bytes*/) { fail_absent(); }
 
 }  // namespace keel::cuda
