@@ -23,6 +23,9 @@ keel_layer(base
     unicode.cpp
   USES Threads::Threads ${CMAKE_DL_LIBS})
 
+# What only diagnostics ask of the system. The library does not link it.
+keel_layer(os_probes EFFORT cold SOURCES os_child.cpp os_host.cpp os_proc_files.cpp os_processes.cpp USES keel_base)
+
 # Used as a header, so nothing of it is needed at run time. Checksums cover whole models, so even a debug build optimises it.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 set_source_files_properties(hash.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR} COMPILE_OPTIONS -O3

@@ -3,10 +3,11 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <string>
 
-#include "base/checked.h"
+#include "base/os_cpu_quota.h"
 
 namespace keel::os {
 namespace {
@@ -34,7 +35,7 @@ std::optional<Limit> tightest(const fs::path& membership, const fs::path& mount,
   return least;
 }
 
-std::optional<int> quota_of(const fs::path& group) {
+std::optional<CpuQuota> quota_of(const fs::path& group) {
   int64_t quota = 0;  // stays 0 for version 2's "max"; version 1 writes -1
   int64_t period = 0;
   if (std::ifstream unified(group / "cpu.max"); unified) {
@@ -44,7 +45,7 @@ std::optional<int> quota_of(const fs::path& group) {
     std::ifstream(group / "cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), CPU_SETSIZE));
+  return CpuQuota{static_cast<double>(quota) / static_cast<double>(period), group};
 }
 
 std::optional<int64_t> memory_of(const fs::path& group) {
@@ -56,8 +57,14 @@ std::optional<int64_t> memory_of(const fs::path& group) {
 
 }  // namespace
 
-std::optional<int> cgroup_quota(const fs::path& membership, const fs::path& mount) {
+std::optional<CpuQuota> tightest_cpu_quota(const fs::path& membership, const fs::path& mount) {
   return tightest(membership, mount, "cpu", quota_of);
+}
+
+std::optional<int> cgroup_quota(const fs::path& membership, const fs::path& mount) {
+  const std::optional<CpuQuota> quota = tightest_cpu_quota(membership, mount);
+  if (!quota) return std::nullopt;
+  return static_cast<int>(std::min<double>(std::ceil(quota->cores), CPU_SETSIZE));
 }
 
 std::optional<int64_t> cgroup_memory(const fs::path& membership, const fs::path& mount) {

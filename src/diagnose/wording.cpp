@@ -61,7 +61,8 @@ std::string paragraph(std::string_view text, std::string_view lead) {
   for (std::string_view rest = clean; !rest.empty();) {
     size_t end = rest.size() <= room ? rest.size() : rest.rfind(' ', room);
     if (end == std::string_view::npos) end = std::min(rest.find(' '), rest.size());
-    lines += formatted("{}{}\n", lines.empty() ? std::string(lead) : std::string(lead.size(), ' '), rest.substr(0, end));
+    lines +=
+        formatted("{}{}\n", lines.empty() ? std::string(lead) : std::string(lead.size(), ' '), rest.substr(0, end));
     rest.remove_prefix(std::min(end + 1, rest.size()));
   }
   return lines;

@@ -1,0 +1,91 @@
+#include "diagnose/probe/machine.h"
+
+#include <algorithm>
+
+#include "base/os_cpu.h"
+#include "base/os_proc_files.h"
+#include "base/os_processes.h"
+#include "diagnose/probe/nvml.h"
+#include "diagnose/probe/recorded.h"
+
+namespace keel::os {
+
+KEEL_JSON(Host, kernel_release, wsl, in_container, in_virtual_machine, online_cpus, allowed_cpus, efficiency_cpus,
+          memory_nodes, quota_cores)
+KEEL_JSON(Storage, path, mount_point, file_system, is_windows, is_remote)
+
+}  // namespace keel::os
+
+namespace keelrt::diagnose {
+namespace {
+
+namespace fs = std::filesystem;
+namespace os = keel::os;
+
+// As the driver reads CUDA_VISIBLE_DEVICES: up to the first entry that names no GPU.
+std::vector<const GpuFacts*> listed_gpus(const std::vector<GpuFacts>& gpus, std::string_view list) {
+  std::vector<const GpuFacts*> listed;
+  for (const std::string_view entry : os::split(list, ", ")) {
+    const auto gpu = std::ranges::find_if(gpus, [&](const GpuFacts& each) {
+      if (entry.starts_with("MIG-")) return each.is_partitioned.value_or(false);
+      return entry.starts_with("GPU-") ? each.uuid.starts_with(entry) : entry == std::to_string(each.index);
+    });
+    if (gpu == gpus.end()) break;
+    listed.push_back(&*gpu);
+  }
+  return listed;
+}
+
+}  // namespace
+
+KEEL_JSON(GpuProcess, id, name, memory_bytes)
+KEEL_JSON(GpuFacts, index, name, uuid, architecture, memory_bytes, used_memory_bytes, power_limit_watts,
+          default_power_limit_watts, max_sm_mhz, max_memory_mhz, slowdown_celsius, max_pcie_generation, max_pcie_width,
+          is_partitioned, busy_percent, processes)
+KEEL_JSON(Machine, host, cpu_name, has_avx2, driver_version, cuda_version, nvml_failure, gpus, environment,
+          jit_cache_is_writable, storage)
+
+const GpuFacts* Machine::gpu_of(std::string_view device, std::string_view name) const {
+  if (!device.starts_with("cuda")) return nullptr;
+  std::vector<const GpuFacts*> visible;
+  for (const GpuFacts& gpu : gpus) visible.push_back(&gpu);
+  if (const auto list = environment.find("CUDA_VISIBLE_DEVICES"); list != environment.end())
+    visible = listed_gpus(gpus, list->second);
+  const auto ordinal = static_cast<size_t>(os::number_in(device.substr(device.find(':') + 1)));
+  const GpuFacts* numbered = ordinal < visible.size() ? visible[ordinal] : nullptr;
+  if (numbered != nullptr && (name.empty() || numbered->name == name)) return numbered;
+  const auto named = std::ranges::find(gpus, name, &GpuFacts::name);
+  return name.empty() || named == gpus.end() ? numbered : &*named;
+}
+
+void take_environment(Machine& machine, const std::map<std::string, std::string>& variables) {
+  machine.environment.clear();
+  for (const char* name : {"CUDA_CACHE_DISABLE", "CUDA_CACHE_MAXSIZE", "CUDA_CACHE_PATH", "CUDA_DEVICE_ORDER",
+                           "CUDA_FORCE_PTX_JIT", "CUDA_LAUNCH_BLOCKING", "CUDA_VISIBLE_DEVICES"}) {
+    if (const auto found = variables.find(name); found != variables.end()) machine.environment.insert(*found);
+  }
+  const auto cache = variables.find("CUDA_CACHE_PATH");
+  const auto home = variables.find("HOME");
+  if (cache != variables.end()) {
+    machine.jit_cache_is_writable = os::can_write_in(cache->second);
+  } else {
+    machine.jit_cache_is_writable = home != variables.end() && os::can_write_in(home->second + "/.nv/ComputeCache");
+  }
+}
+
+Machine probe_machine(const std::vector<std::string>& files) {
+  if (std::optional<Machine> machine = recorded<Machine>("machine")) return *machine;
+  Machine machine{.host = os::read_host(), .cpu_name = os::processor().name, .has_avx2 = os::processor().has_avx2};
+  describe_gpus(machine);
+  take_environment(machine, os::process_environment(os::own_process_id()));
+  std::vector<std::string> paths;
+  for (const std::string& file : files) {
+    std::error_code error;
+    const fs::path path = fs::canonical(file, error);
+    if (!error) paths.push_back(path.string());
+  }
+  machine.storage = os::read_storage(paths);
+  return machine;
+}
+
+}  // namespace keelrt::diagnose
