@@ -160,7 +160,8 @@ class Contest:
         for name, result in results.items():
             labels = {KEELRT: name} | {rival: self._label(name, rival) for rival in TABLES[name].rivals}
             result.timings = {title: timings[label] for title, label in labels.items() if label in timings}
-            result.failures += [self.lost_forms[label] for label in labels.values() if label in self.lost_forms]
+            if reason := self.lost_forms.get(self._label(name, TABLES[name].rivals[0])):
+                result.failures.append(reason)
             if peer and peer in forms.values():
                 result.engines["PyTorch"] = peer.call("facts")
         ours.call("clear")

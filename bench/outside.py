@@ -51,13 +51,21 @@ def cases_named(text: str) -> list[Case]:
 def build(case: OutsideCase) -> Any:
     import suite
 
-    return suite.fitted(lambda: _make(case), case.side)
+    return suite.fitted(lambda: _without_zero_weights(_make(case)), case.side)
 
 
 def export(case: OutsideCase, model: Any, path: Path) -> None:
     import suite
 
     suite.write_onnx(model, case.feed(), path, axes=None)
+
+
+def _without_zero_weights(model: Any) -> Any:
+    """Some architectures start their last layer at 0, and then have no output to measure an error against."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("weight") and parameter.dim() > 1 and not parameter.any():
+            parameter.data.normal_(std=parameter[0].numel() ** -0.5)
+    return model
 
 
 def _make(case: OutsideCase) -> Any:
