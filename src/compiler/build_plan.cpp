@@ -6,6 +6,7 @@
 #include "compiler/arrange_constants.h"
 #include "compiler/constant_budget.h"
 #include "compiler/describe.h"
+#include "compiler/limits.h"
 #include "compiler/lower_region.h"
 #include "compiler/segment_symbols.h"
 #include "ir/text.h"
@@ -23,6 +24,7 @@ struct Setting {
   Device* device;
   std::unique_ptr<Stream> stream;
   std::vector<std::string> faults;
+  passes::Fusions fusions{limits_of(target)};
 
   [[nodiscard]] std::shared_ptr<void> upload(const Tensor& tensor) const {
     if (device->info().is_host) return {std::make_shared<Tensor>(tensor), tensor.data()};
@@ -39,7 +41,7 @@ class PlanBuilder {
       : graph_(graph),
         setting_(setting),
         traits_(setting.target.traits()),
-        fusion_(passes::fuse(graph, traits_.alignment, traits_.packs_weights)),
+        fusion_(setting.fusions.of(graph)),
         buffers_(graph.values.size(), kNoBuffer) {}
 
   Plan build() {
@@ -103,6 +105,11 @@ class PlanBuilder {
     return buffers_[value];
   }
 
+  // The buffer that the next step writes, perhaps after others that wrote other parts of it.
+  BufferId written(ValueId value) {
+    return buffers_[value] == kNoBuffer ? define(value, Buffer::Kind::Scratch) : used(value);
+  }
+
   // The buffer of a value that is needed after its segment's steps.
   BufferId kept(ValueId value) {
     const BufferId id = used(Ref(graph_, value).unreshaped().id());
@@ -119,7 +126,8 @@ class PlanBuilder {
       end_segment(node);
     } else if (!is_fusable(node.op)) {
       add_kernel(node);
-    } else if (fusion_.stored[node.outputs[0]] && !graph_.values[node.outputs[0]].constant) {
+    } else if (fusion_.stored[node.outputs[0]] && !graph_.values[node.outputs[0]].constant &&
+               !fusion_.sums_in_norms.contains(node.outputs[0])) {
       add_regions({graph_, node.outputs[0]});
     }
   }
@@ -156,9 +164,9 @@ class PlanBuilder {
   void add_kernel(const Node& node) {
     const Ref result(graph_, node.outputs[0]);
     const std::vector<View>& views = fusion_.operands.at(result.id());
-    Step step{.operation = describe(result, views),
+    Step step{.operation = describe(result, fusion_),
               .results = is<op::Compact>(node.op) ? 1 : result.size(),
-              .nodes = text_of(node.origins)};
+              .nodes = text_of(origins_of(result))};
     Tensor weights;
     const char* weights_to_pack = nullptr;
     for (size_t i = 0; i < views.size(); ++i) {
@@ -166,7 +174,8 @@ class PlanBuilder {
       const Ref base(graph_, views[i].base);
       if (!base) continue;
       const Dim offset = views[i].layout.offset * size_of(base.dtype());
-      step.bytes = step.bytes + min(byte_size(result.input(i).type()), byte_size(base.type()));
+      const Ref seen = i < node.inputs.size() ? result.input(i) : base;
+      step.bytes = step.bytes + min(byte_size(seen.type()), byte_size(base.type()));
       if (i == operation::kWeights && is_packed(result, views[i])) {
         weights = reference::evaluate_constant(base);
         weights_to_pack = weights.data() + offset.value();
@@ -174,12 +183,31 @@ class PlanBuilder {
         operand = {used(base.id()), offset};
       }
     }
-    for (const ValueId output : node.outputs) {
-      step.operands.push_back({define(output, Buffer::Kind::Scratch), 0});
-      step.bytes = step.bytes + byte_size(graph_.values[output].type);
-    }
+    if (const auto* norm = std::get_if<operation::Norm>(&step.operation); norm != nullptr && norm->adds)
+      add_result(step, result.input(0).unreshaped());
+    for (const ValueId output : node.outputs) add_result(step, {graph_, output});
     setting_.target.use_precision(setting_.precisions.of(node.origins));
     finish_step(std::move(step), weights_to_pack);
+  }
+
+  void add_result(Step& step, Ref result) {
+    StepOperand& operand = step.operands.emplace_back();
+    if (!fusion_.stored[result.id()]) return;
+    const auto join = fusion_.joins.find(result.id());
+    const auto [whole, first] = join != fusion_.joins.end() ? join->second : passes::Join{result.id(), 0};
+    operand = {written(whole), first * size_of(result.dtype())};
+    step.bytes = step.bytes + byte_size(result.type());
+  }
+
+  // With those of the neighbours that its kernel takes in.
+  [[nodiscard]] Origins origins_of(Ref result) const {
+    Origins origins = result.node()->origins;
+    const auto include = [&](Ref value) { merge_origins(origins, value.unreshaped().node()->origins); };
+    if (const auto join = fusion_.joins.find(result.id()); join != fusion_.joins.end())
+      include({graph_, join->second.concat});
+    if (fusion_.residual_repeats.contains(result.id())) include(result.input(operation::kResidual));
+    if (fusion_.operands.at(result.id()).size() > result.node()->inputs.size()) include(result.input(0));
+    return origins;
   }
 
   [[nodiscard]] bool is_packed(Ref result, const View& weights) const {
@@ -190,22 +218,21 @@ class PlanBuilder {
   }
 
   void add_regions(Ref root) {
-    const BufferId output = define(root.id(), Buffer::Kind::Scratch);
     Layout destination = dense_layout(root.shape());
     const auto* concat = root.as<op::Concat>();
     if (!fusion_.by_parts[root.id()]) {
-      add_region(root, root, destination, output);
+      add_region(root, root, destination);
       return;
     }
     for (const ValueId id : root.node()->inputs) {
       const Ref part(graph_, id);
-      add_region(root, part, destination, output);
+      if (!fusion_.joins.contains(part.unreshaped().id())) add_region(root, part, destination);
       destination.offset = destination.offset + part.dim(concat->axis) * destination.strides[concat->axis];
     }
   }
 
   // `part` is the root, or one part of a root that concatenates.
-  void add_region(Ref root, Ref part, const Layout& destination, BufferId output) {
+  void add_region(Ref root, Ref part, const Layout& destination) {
     const auto fault_of = [&](const Node& check) {
       setting_.faults.push_back(formatted("{}: an index is out of range for its axis of size {}",
                                           text_of(check.origins), std::get<op::CheckIndex>(check.op).size));
@@ -229,8 +256,7 @@ class PlanBuilder {
       step.operands.push_back({used(region.inputs[i], arrangements[i]), 0});
       step.bytes = step.bytes + min(product(type.shape), points) * size_of(type.dtype);
     }
-    step.operands.push_back({output, 0});
-    plan_.buffers[output].last_step = next_step();
+    step.operands.push_back({written(root.id()), 0});
     finish_step(std::move(step), nullptr);
   }
 
@@ -244,7 +270,7 @@ class PlanBuilder {
   const Graph& graph_;
   Setting& setting_;
   TargetTraits traits_;
-  passes::Fusion fusion_;
+  const passes::Fusion& fusion_;
   std::vector<BufferId> buffers_;
   std::map<std::pair<ValueId, std::optional<Arrangement>>, BufferId> constants_;
   BufferId first_buffer_of_segment_ = 0;
@@ -263,8 +289,8 @@ void let_outputs_be_placed(Plan& plan) {
 }  // namespace
 
 ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device) {
-  if (device != nullptr) check_constants(module.graph, target.traits(), device->info().is_host);
   Setting setting{module.origins, precisions, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
+  if (device != nullptr) check_constants(module.graph, setting.fusions, device->info().is_host);
   Plan plan = PlanBuilder(module.graph, setting).build();
   let_outputs_be_placed(plan);
   if (device != nullptr) {

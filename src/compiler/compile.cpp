@@ -4,6 +4,7 @@
 #include <array>
 
 #include "compiler/build_plan.h"
+#include "compiler/limits.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/near_matches.h"
@@ -42,12 +43,7 @@ constexpr auto kGraphStages = std::to_array<Stage>({
 
 // Runs up to the stage `last`, and returns whether there is one of that name.
 bool run_graph_stages(Graph& graph, const passes::Precisions& precision, const Target& target, std::string_view last) {
-  const TargetTraits traits = target.traits();
-  const Options options{
-      precision,
-      {traits.alignment, traits.half_kernels,
-       [&](DType dtype, int64_t depth, int64_t value_depth) { return target.has_attention(dtype, depth, value_depth); },
-       traits.integer_kernels, traits.narrow_matmul, traits.expanded_depthwise, traits.group_norms}};
+  const Options options{precision, limits_of(target)};
   for (const Stage& stage : kGraphStages) {
     if (stage.run != nullptr) graph = stage.run(graph, options);
     verify(graph, stage.name);

@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 #include "base/os_memory.h"
-#include "passes/fuse.h"
 #include "reference/folding_limit.h"
 
 namespace keel::compiler {
@@ -12,13 +11,13 @@ struct ConstantBytes {
   int64_t in_model = 0;
   int64_t in_plan = 0;
 
-  void add(const Graph& graph, const TargetTraits& traits) {
-    const std::vector<bool> stored = passes::fuse(graph, traits.alignment, traits.packs_weights).stored;
+  void add(const Graph& graph, passes::Fusions& fusions) {
+    const std::vector<bool>& stored = fusions.of(graph).stored;
     // A constant on the way to another is dropped as soon as that one is made.
     std::vector<bool> read_by_a_run(graph.values.size());
     for (const ValueId output : graph.outputs) read_by_a_run[output] = true;
     for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-      for (const auto* nested : nested_graphs(node->op)) add(**nested, traits);
+      for (const auto* nested : nested_graphs(node->op)) add(**nested, fusions);
       const Ref value(graph, node->outputs.empty() ? kAbsent : node->outputs[0]);
       if (value && value.is_constant()) {
         if (is<op::Constant>(node->op)) in_model += reference::constant_bytes(value);
@@ -37,9 +36,9 @@ struct ConstantBytes {
 
 }  // namespace
 
-void check_constants(const Graph& graph, const TargetTraits& traits, bool on_host) {
+void check_constants(const Graph& graph, passes::Fusions& fusions, bool on_host) {
   ConstantBytes bytes;
-  bytes.add(graph, traits);
+  bytes.add(graph, fusions);
   reference::check_folded_bytes(bytes.in_plan, bytes.in_model);
   if (on_host) os::check_room(bytes.in_plan);
 }

@@ -10,7 +10,8 @@ namespace {
 
 struct Describer {
   Ref y;
-  const std::vector<View>& views;
+  const passes::Fusion& fusion;
+  const std::vector<View>& views = fusion.operands.at(y.id());
 
   [[nodiscard]] const Dim& stride(size_t operand, size_t axis) const { return views[operand].layout.strides[axis]; }
   [[nodiscard]] Dim rows() const { return product(subshape(y.shape(), 0, y.rank() - 1)); }
@@ -63,6 +64,10 @@ struct Describer {
 
   Operation operator()(const op::Conv& conv) const {
     operation::Conv op = convolution(conv);
+    if (const auto join = fusion.joins.find(y.id()); join != fusion.joins.end())
+      op.joined_channels = Ref(y.graph(), join->second.concat).dim(-1).value();
+    if (const auto repeats = fusion.residual_repeats.find(y.id()); repeats != fusion.residual_repeats.end())
+      op.residual_repeats = repeats->second;
     if (!conv.depthwise) return op;
     return operation::DepthwiseConv{op.dtype, op.batch, op.groups, op.window, op.epilogue};
   }
@@ -125,6 +130,7 @@ struct Describer {
     operation::Norm described{y.input(0).dtype(), y.dtype(), rows(), y.dim(-1), norm.epsilon, norm.centred};
     if (norm.groups > 0)
       described.grouping = {product(subshape(y.shape(), 1, y.rank() - 1)), norm.groups, norm.activation};
+    described.adds = views.size() > y.node()->inputs.size();
     return described;
   }
   Operation operator()(const op::Softmax& /*softmax*/) const {
@@ -168,8 +174,8 @@ Dim program_flops(const loop::Program& program) {
 
 }  // namespace
 
-Operation describe(Ref result, const std::vector<View>& operands) {
-  return std::visit(Describer{result, operands}, result.node()->op);
+Operation describe(Ref result, const passes::Fusion& fusion) {
+  return std::visit(Describer{result, fusion}, result.node()->op);
 }
 
 Dim count_flops(const Operation& operation) {
@@ -190,7 +196,7 @@ Dim count_flops(const Operation& operation) {
                         [](const Attention& op) {
                           return 2 * op.batch * op.heads * op.queries * op.keys * (op.depth + op.value_depth);
                         },
-                        [](const Norm& op) { return 7 * op.rows * op.columns; },
+                        [](const Norm& op) { return (op.adds ? 8 : 7) * op.rows * op.columns; },
                         [](const Softmax& op) { return 5 * op.rows * op.columns; },
                         [](const auto&) { return Dim(0); },
                     },

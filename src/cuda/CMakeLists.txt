@@ -55,6 +55,7 @@ keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 # Matmul, convolution and attention.
 target_sources(keel_cuda PRIVATE
   target/attention.cpp
+  target/image_conv.cpp
   target/product.cpp
   target/product_cost.cpp
   target/product_maps.cpp
@@ -65,6 +66,7 @@ keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
 keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(product SOURCE kernels/product/mma.cu TIERS mma CUTLASS)
 keel_cuda_kernels(product_int8 SOURCE kernels/product/mma_i8.cu TIERS mma CUTLASS)
+keel_cuda_kernels(image_conv SOURCE kernels/image_conv.cu TIERS mma CUTLASS)
 keel_cuda_kernels(triple SOURCE kernels/product/triple.cu TIERS mma CUTLASS)
 keel_cuda_kernels(split_int8 SOURCE kernels/product/split_i8.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(split SOURCE kernels/product/split.cu TIERS hopper CUTLASS)

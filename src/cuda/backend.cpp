@@ -20,7 +20,9 @@ class CudaTarget final : public Target {
             .half_kernels = true,
             .packs_weights = false,
             .integer_kernels = {.dense = true, .grouped = true},
-            .group_norms = true};
+            .group_norms = true,
+            .image_convs = workshop_.machine().tier >= Tier::Mma,
+            .folds_neighbours = true};
   }
 
   [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {

@@ -4,6 +4,7 @@ keel_layer(passes
     fix_precision.cpp
     fold_epilogues.cpp
     fold_integer_epilogues.cpp
+    fold_neighbours.cpp
     fuse.cpp
     fuse_depthwise.cpp
     group_norms.cpp
@@ -14,6 +15,7 @@ keel_layer(passes
     near_matches.cpp
     precisions.cpp
     quantised_forms.cpp
+    read_images.cpp
     recognise.cpp
     recognise_attention.cpp
     recognise_norm.cpp

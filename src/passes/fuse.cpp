@@ -106,6 +106,7 @@ class Fuser {
   [[nodiscard]] bool is_readable(const Op& op, size_t index, Ref operand, const Layout& layout) const {
     const int64_t multiple = std::max<int64_t>(alignment_ / size_of(operand.dtype()), 1);
     if (!layout.offset.divisible_by(multiple)) return false;
+    if (is<op::ImageConv>(op) && index == 0) return true;
     const bool is_matrix = is<op::MatMul>(op) && index < 2;
     if (!is_matrix && !is<op::Attention>(op)) return is_dense(layout, operand.shape());
     if (is_matrix && index == 1 && strided_weights_) return true;
@@ -196,8 +197,11 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const Graph& graph, int64_t alignment, bool strided_weights) {
-  return Fuser(graph, alignment, strided_weights).run();
+const Fusion& Fusions::of(const Graph& graph) {
+  if (const auto found = known_.find(&graph); found != known_.end()) return found->second;
+  Fusion fusion = Fuser(graph, limits_.alignment, limits_.strided_weights).run();
+  if (limits_.folds_neighbours) fold_neighbours(graph, limits_.alignment, fusion);
+  return known_[&graph] = std::move(fusion);
 }
 
 }  // namespace keel::passes

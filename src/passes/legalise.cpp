@@ -149,6 +149,8 @@ Graph legalise(const Graph& graph, const KernelLimits& limits) {
   Graph supported = rewrite(graph, decompose_unsupported);
   while (std::exchange(changed, false)) supported = rewrite(supported, decompose_unsupported);
 
+  if (limits.image_convs) supported = read_images_directly(supported);
+
   const Graph fitted = rewrite(supported, [&](Rewriter& rewriter, Ref old) {
     const Op& op = old.node()->op;
     if (!is<op::MatMul, op::Conv, op::IntegerProduct>(op)) return Value();

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "base/cancel.h"
+#include "ir/build.h"
+#include "ir/view.h"
 #include "verify/difference.h"
 #include "verify/kernel_oracle.h"
 
@@ -14,6 +16,27 @@ namespace {
 double rounding_in(Precision precision) {
   if (precision == Precision::Fp32) return 0x1p-21;
   return precision == Precision::Bf16 ? 0x1p-8 : 0x1p-10;
+}
+
+bool joins(const Step& step) {
+  const auto* conv = std::get_if<operation::Conv>(&step.operation);
+  return conv != nullptr && conv->joined_channels > 0;
+}
+
+// The values that a step computes.
+std::vector<Ref> results_of(const Step& step, const Plan& plan, const Graph& graph) {
+  const auto value_in = [&](const StepOperand& operand) { return Ref(graph, plan.buffers[operand.buffer].value); };
+  const Ref last = value_in(step.operands.back());
+  if (joins(step)) {
+    size_t part = 0;
+    for (Dim offset; offset != step.operands.back().offset || last.input(part).dim(-1) == 0; ++part)
+      offset = offset + last.input(part).dim(-1) * size_of(last.dtype());
+    return {last.input(part).unreshaped()};
+  }
+  const auto* norm = std::get_if<operation::Norm>(&step.operation);
+  const StepOperand* sum = norm != nullptr && norm->adds ? &step.operands[step.operands.size() - 2] : nullptr;
+  if (sum != nullptr && sum->buffer != kNoBuffer) return {value_in(*sum), last};
+  return {last};
 }
 
 // Without the part that a kernel leaves undefined. `wanted` is all the reference's results.
@@ -62,6 +85,14 @@ class KernelChecker::Memory {
     return tensor;
   }
 
+  // Some of the channels of a buffer that has the type `whole`.
+  [[nodiscard]] Tensor read_part(const StepOperand& place, const Type& whole, const Type& part) const {
+    const std::vector<int64_t> sizes = evaluate(part.shape, symbols_);
+    const Layout layout = dense_layout(with_dim(part.shape, static_cast<int>(sizes.size()) - 1, whole.shape.back()));
+    return reference::strided_copy(read(place.buffer, whole), sizes, evaluate(layout.strides, symbols_),
+                                   place.offset.evaluate(symbols_) / size_of(part.dtype));
+  }
+
   void free_after(int step) {
     std::erase_if(scratch_, [&](const auto& entry) { return plan_.buffers[entry.first].last_step <= step; });
   }
@@ -93,9 +124,12 @@ void KernelChecker::visit(const Plan& plan, const Segment& segment, SymbolValues
     if (steps[index].results.evaluate(symbols) != 0) latest = memory.run(steps[index]);
     // A concatenation takes a step for each part.
     const BufferId result = steps[index].operands.back().buffer;
-    if (index + 1 < steps.size() && steps[index + 1].operands.back().buffer == result) continue;
+    if (!joins(steps[index]) && index + 1 < steps.size() && steps[index + 1].operands.back().buffer == result) continue;
     try {
-      if (latest) check(plan, steps[index], *latest, memory, symbols);
+      if (latest) ++kernels_checked_;
+      for (const Ref& root : results_of(steps[index], plan, *sources_.at(&plan).graph)) {
+        if (latest && finding_.verdict == Verdict::Agrees) check(plan, steps[index], root, *latest, memory, symbols);
+      }
     } catch (const Error& error) {
       throw error.at_node(steps[index].nodes);
     }
@@ -127,6 +161,9 @@ void KernelChecker::match(const Plan& plan, const Graph& graph) {
   }
   std::vector<const Plan*> plans;
   for (const Segment& segment : plan.segments) {
+    for (const Step& step : segment.steps) {
+      if (joins(step)) source.parts[results_of(step, plan, graph)[0].id()] = step.operands.back();
+    }
     if (const auto* branch = std::get_if<Branch>(&segment.ending))
       plans.insert(plans.end(), {branch->then_plan.get(), branch->else_plan.get()});
     if (const auto* repeat = std::get_if<Repeat>(&segment.ending)) plans.push_back(repeat->body.get());
@@ -137,15 +174,17 @@ void KernelChecker::match(const Plan& plan, const Graph& graph) {
   }
 }
 
-void KernelChecker::check(const Plan& plan, const Step& step, const Launch& launch, const Memory& memory,
+void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const Launch& launch, const Memory& memory,
                           SymbolValues symbols) {
-  ++kernels_checked_;
   const Source& source = sources_.at(&plan);
   const auto read = [&](Ref value) -> std::optional<Tensor> {
+    if (const auto part = source.parts.find(value.id()); part != source.parts.end())
+      return memory.read_part(part->second, Ref(*source.graph, plan.buffers[part->second.buffer].value).type(),
+                              value.type());
     const auto found = source.buffers.find(value.id());
     return found != source.buffers.end() ? std::optional(memory.read(found->second, value.type())) : std::nullopt;
   };
-  const Ref root(*source.graph, plan.buffers[step.operands.back().buffer].value);
+
   const Node& node = *root.node();
   const KernelOracle oracle(root, symbols, read);
   const std::optional<Precision> precision = oracle.precision(subject_.precision());

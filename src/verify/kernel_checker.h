@@ -37,12 +37,15 @@ class KernelChecker final : public runtime::SegmentProbe {
   struct Source {
     const Graph* graph = nullptr;
     std::unordered_map<ValueId, BufferId> buffers;
+    // The convolutions that write into a concatenation, and where.
+    std::unordered_map<ValueId, StepOperand> parts;
   };
   class Memory;
 
   void start(Module module, const Plan& plan, const Memory& memory, SymbolValues symbols);
   void match(const Plan& plan, const Graph& graph);
-  void check(const Plan& plan, const Step& step, const Launch& launch, const Memory& memory, SymbolValues symbols);
+  void check(const Plan& plan, const Step& step, Ref root, const Launch& launch, const Memory& memory,
+             SymbolValues symbols);
 
   Subject& subject_;
   bool checks_ = true;

@@ -239,6 +239,29 @@ TEST_P(Norm, Variants) {
   });
 }
 
+TEST_P(Norm, AddsItsOperands) {
+  if (!traits().folds_neighbours) GTEST_SKIP() << "this target adds in a kernel of its own";
+  for_each_mode([](const Mode& mode) {
+    for (const auto& [rows, columns] : {std::pair{5, 64}, {1500, 392}, {7, 77}, {2, 30000}, {2, 9001}}) {
+      operation::Norm op{columns == 64 ? DType::F32 : mode.dtype, mode.dtype, rows, columns, 1e-3F};
+      Random random;
+      const Array x = random.array(op.input, rows * columns, -1, 3);
+      const Array scale = random.array(DType::F32, columns);
+      const Array addend = random.array(op.input, x.size());
+      Array sum(op.input, x.size());
+      for (int64_t i = 0; i < x.size(); ++i) sum.set(i, x.at(i) + addend.at(i));
+      const Array wanted = expected(op, {}, {sum, scale, {}});
+      op.adds = true;
+      const Runner runner(*mode.backend, op);
+      const Array y(op.output, x.size());
+      const Result both = runner.run({}, {x, scale, {}, addend}, {Array(op.input, x.size()), y});
+      expect_no(mismatch(both.outputs[0], sum), both.context);
+      expect_no(mismatch(both.outputs[1], wanted, row_tolerance(op.output, 2e-5)), both.context);
+      EXPECT_TRUE(runner.run({}, {x, scale, {}, addend, {}}, {y}).outputs[0] == both.outputs[1]) << both.context;
+    }
+  });
+}
+
 // `x` is [images, pixels, columns].
 Array expected_groups(const operation::Norm& op, const Inputs& inputs) {
   const Array& x = *inputs[0];

@@ -41,6 +41,18 @@ int64_t pixels(const operation::Conv& op, Dim operation::WindowAxis::* side) {
 
 int64_t depth_of(const operation::Conv& op) { return op.window[0].taps * op.window[1].taps * op.in_channels; }
 
+// Of one group, and without a residual.
+Inputs inputs_of(const operation::Conv& op) {
+  Random random;
+  const double limit = std::sqrt(6.0 / static_cast<double>(depth_of(op)));
+  Inputs inputs{random.array(op.dtype, pixels(op, &operation::WindowAxis::input) * op.in_channels),
+                random.array(op.dtype, op.out_channels * depth_of(op), -limit, limit),
+                {},
+                {}};
+  if (op.epilogue.has_bias) inputs[operation::kBias] = random.array(DType::F32, op.out_channels);
+  return inputs;
+}
+
 // Runs launches on one set of inputs.
 class Bench {
  public:
@@ -186,6 +198,71 @@ class Tactics : public BackendTest {
                   groups * out, pixels(op, &operation::WindowAxis::output) * groups * out, depth_of(op));
   }
 
+  // The other channels of the wider image must keep their poison.
+  void check_joined(const Mode& mode, const operation::Conv& plain, int64_t channels) {
+    operation::Conv op = plain;
+    op.joined_channels = channels;
+    const Inputs inputs = inputs_of(plain);
+    Array wanted(op.dtype, pixels(op, &operation::WindowAxis::output) * channels);
+    for (int64_t i = 0; i < wanted.size() / channels * op.out_channels; ++i)
+      wanted.set((i / op.out_channels * channels) + (i % op.out_channels), expected(plain, {}, inputs, i));
+    check_all(mode, op, inputs, wanted, mode.tolerance(2),
+              [&](const Array& body) { return mismatch(body, wanted, mode.tolerance(2)); });
+  }
+
+  void check_enlarged(const Mode& mode, int64_t batch, int64_t rows, int64_t columns, int64_t out,
+                      std::array<int64_t, 2> repeats) {
+    const int64_t height = rows * repeats[0];
+    const int64_t width = columns * repeats[1];
+    const operation::Conv plain{mode.dtype, batch, 1, 40, out, {{{height, height}, {width, width}}}, kFull, true};
+    operation::Conv op = plain;
+    op.residual_repeats = repeats;
+    Inputs inputs = inputs_of(plain);
+    const Array small = Random(2).array(op.dtype, batch * rows * columns * out);
+    Array large(op.dtype, batch * height * width * out);
+    for (int64_t i = 0; i < large.size(); ++i) {
+      const int64_t pixel = (i / out / width / repeats[0] * columns) + (i / out % width / repeats[1]);
+      large.copy_element(i, small, (pixel * out) + (i % out));
+    }
+    Inputs enlarged = inputs;
+    inputs[operation::kResidual] = small;
+    enlarged[operation::kResidual] = large;
+    check_all(mode, op, inputs, large.size(), op.in_channels,
+              [&](int64_t index) { return expected(plain, {}, enlarged, index); });
+  }
+
+  void check_image(const Mode& mode, const operation::Conv& conv, DType dtype, bool planar) {
+    const Dim& height = conv.window[0].input;
+    const Dim& width = conv.window[1].input;
+    const int64_t channels = conv.in_channels;
+    const int64_t plane = (height * width).value();
+    const float factor = dtype == DType::U8 ? 0x1p-7F : 1;
+    const operation::ImageConv op{
+        conv,
+        dtype,
+        {plane * channels, width * (planar ? 1 : channels), planar ? 1 : channels, planar ? plane : 1},
+        {factor, -factor, factor / 2, factor},
+        {-1, 0.5F, 0, 0.25F}};
+    Inputs plain = inputs_of(conv);
+    Inputs inputs = plain;
+    const Array image =
+        dtype == DType::U8 ? Random().array(dtype, plain[0]->size(), 0, 256) : Random().array(dtype, plain[0]->size());
+    for (int64_t i = 0; i < image.size(); ++i) {
+      const int64_t place =
+          planar ? (((i / channels / plane * channels) + (i % channels)) * plane) + (i / channels % plane) : i;
+      plain[0]->set(i,
+                    static_cast<float>((image.at(place) * op.factors.at(i % channels)) + op.offsets.at(i % channels)));
+    }
+    Array weights(conv.dtype, plain[1]->size() / channels * op.kChannels);
+    for (int64_t i = 0; i < weights.size(); ++i)
+      weights.set(i,
+                  i % op.kChannels < channels ? plain[1]->at((i / op.kChannels * channels) + (i % op.kChannels)) : 0);
+    inputs[0] = image;
+    inputs[1] = weights;
+    check_all(mode, op, inputs, pixels(conv, &operation::WindowAxis::output) * conv.out_channels, depth_of(conv),
+              [&](int64_t index) { return expected(conv, {}, plain, index); });
+  }
+
   void expect_every_variant(const Mode& mode, DType dtype) const {
     for (const auto* variant : cuda::product::variants_for(machine(mode), dtype)) {
       const bool fits = int64_t{variant->rows} * variant->columns * 4 <= machine(mode).gpu.shared_bytes_per_block;
@@ -222,6 +299,40 @@ TEST_P(Tactics, Conv) {
     check_conv(mode, 1, 3, 40, 3, {.input = 13}, kFull);
     check_conv(mode, 2, 2, 200, 48, {.input = 17, .pad = 1, .taps = 2, .dilation = 2}, kGelu);
     expect_every_variant(mode, mode.dtype);
+  });
+}
+
+TEST_P(Tactics, ConvIntoConcatenation) {
+  for_each_mode([&](const Mode& mode) {
+    check_joined(mode, conv_of(mode.dtype, 2, 1, 24, 72, {.input = 11, .pad = 1, .taps = 3}, kGelu), 120);
+    check_joined(mode, conv_of(mode.dtype, 1, 1, 520, 13, {.input = 9}, {}), 24);
+  });
+}
+
+TEST_P(Tactics, ConvWithEnlargedResidual) {
+  for_each_mode([&](const Mode& mode) {
+    check_enlarged(mode, 2, 5, 16, 136, {2, 2});
+    check_enlarged(mode, 3, 7, 7, 72, {2, 2});
+    check_enlarged(mode, 2, 3, 5, 40, {3, 4});
+    check_enlarged(mode, 1, 4, 3, 13, {1, 16});
+    check_enlarged(mode, 1, 4, 5, 16, {2, 3});
+  });
+}
+
+TEST_P(Tactics, FirstLayers) {
+  if (!traits().image_convs) GTEST_SKIP() << "this tier copies the image first";
+  for_each_mode([&](const Mode& mode) {
+    if (!is_half(mode.dtype)) return;
+    const DType half = mode.dtype;
+    check_image(mode, conv_of(half, 3, 1, 3, 64, {.input = 61, .pad = 3, .taps = 7, .stride = 2}, kGelu), DType::F32,
+                true);
+    check_image(mode, conv_of(half, 2, 1, 3, 24, {.input = 37, .pad = 1, .taps = 3, .stride = 2}, {}), DType::U8,
+                false);
+    check_image(mode, conv_of(half, 2, 1, 1, 104, {.input = 19, .pad = 9, .taps = 3, .dilation = 7}, kGelu), DType::U8,
+                true);
+    check_image(mode, conv_of(half, 1, 1, 4, 40, {.input = 77, .taps = 8, .stride = 4, .dilation = 2}, kGelu), half,
+                false);
+    check_image(mode, conv_of(half, 5, 1, 2, 8, {.input = 1}, {.scale = 2}), half, true);
   });
 }
 

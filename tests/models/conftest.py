@@ -1,5 +1,9 @@
-"""Runs a test on each device, or on each device at each of its precisions."""
+"""Runs a test on each device, or on each device at each of its precisions; and shows what the compiler makes."""
 
+import re
+import subprocess
+
+import onnx
 import pytest
 
 pytest.register_assert_rewrite("checking")
@@ -26,3 +30,39 @@ def setting(request):
 @pytest.fixture(params=[CPU, *map(on_gpu, ["fp32", "tf32", "fp16", "bf16"])])
 def every_setting(request):
     return request.param
+
+
+@pytest.fixture
+def dump(build_dir, tmp_path):
+    def run(model, stage, device, precision, *flags):
+        onnx.save(model, path := tmp_path / "model.onnx")
+        command = [
+            build_dir / "bin/keelrt",
+            "dump",
+            path,
+            "--after",
+            stage,
+            "--device",
+            device,
+            "--precision",
+            precision,
+            *flags,
+        ]
+        result = subprocess.run(command, capture_output=True, text=True)
+        if "no CUDA back end" in result.stderr:
+            pytest.skip(result.stderr)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def steps(dump):
+    """The kernels of a model's plan, as their kinds and what was fused into them: "conv +bias +clip"."""
+
+    def run(model, target):
+        lines = re.findall(r"^ +\(.*?\) (\w+)(.*)", dump(model, "plan", *target), re.MULTILINE)
+        return [kind + "".join(re.findall(r" \+[a-z_]+", rest)) for kind, rest in lines]
+
+    return run

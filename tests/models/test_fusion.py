@@ -1,52 +1,14 @@
 """What the compiler makes of the test networks, read from `keelrt dump`. Needs no GPU."""
 
-import re
 import shutil
 import subprocess
 
 import networks
-import onnx
 import pytest
 import test_near_misses
 from random_graphs import RandomGraph
 
 TARGETS = pytest.mark.parametrize("target", [("cpu", "fp32"), ("cuda", "fp16")], ids="-".join)
-
-
-@pytest.fixture
-def dump(build_dir, tmp_path):
-    def run(model, stage, device, precision, *flags):
-        onnx.save(model, path := tmp_path / "model.onnx")
-        command = [
-            build_dir / "bin/keelrt",
-            "dump",
-            path,
-            "--after",
-            stage,
-            "--device",
-            device,
-            "--precision",
-            precision,
-            *flags,
-        ]
-        result = subprocess.run(command, capture_output=True, text=True)
-        if "no CUDA back end" in result.stderr:
-            pytest.skip(result.stderr)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    return run
-
-
-@pytest.fixture
-def steps(dump):
-    """The kernels of a model's plan, as their kinds and what was fused into them: "conv +bias +clip"."""
-
-    def run(model, target):
-        lines = re.findall(r"^ +\(.*?\) (\w+)(.*)", dump(model, "plan", *target), re.MULTILINE)
-        return [kind + "".join(re.findall(r" \+[a-z_]+", rest)) for kind, rest in lines]
-
-    return run
 
 
 @TARGETS

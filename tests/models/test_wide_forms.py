@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from graphs import Graph, normal
 from networks import conv
-from test_fusion import dump, steps  # noqa: F401
 
 GPU = ("cuda", "fp16")
 
@@ -97,34 +96,34 @@ def between_layouts(plan):
     return plan[1:-1]
 
 
-def test_an_image_of_bytes_is_normalised_and_rearranged_by_one_kernel(steps):  # noqa: F811
+def test_an_image_under_a_large_window_is_normalised_and_rearranged_by_one_kernel(steps):
     g = Graph()
     x = g.Cast(g.input("image", ("batch", 3, "height", "width"), np.uint8), to=1)
     x = g.Div(g.Sub(x, g.weights(3, 1, 1, mean=120)), g.weights(3, 1, 1, mean=60))
-    assert between_layouts(steps(g.model(conv(g, x, 3, 32, 7, strides=[2, 2])), GPU)) == ["conv +bias"]
+    assert between_layouts(steps(g.model(conv(g, x, 3, 32, 11, strides=[4, 4])), GPU)) == ["conv +bias"]
 
 
-def test_small_groups_are_merged(dump):  # noqa: F811
+def test_small_groups_are_merged(dump):
     assert "groups=1 in=64 out=128" in dump(small_groups(), "plan", *GPU)
 
 
 @pytest.mark.parametrize(
     ("name", "regions"), [("odd_channels", 0), ("gated", 2), ("rolled", 1), ("dense_block", 13 + 2 + 1)]
 )
-def test_copies_are_spared(steps, name, regions):  # noqa: F811
+def test_copies_are_spared(steps, name, regions):
     assert between_layouts(steps(MODELS[name](), GPU)).count("region") == regions
 
 
-def test_a_gate_scales_the_weights_only_if_they_are_smaller(steps):  # noqa: F811
+def test_a_gate_scales_the_weights_only_if_they_are_smaller(steps):
     assert "matmul +bias +residual +clip" in steps(gated(), GPU)
     assert "conv +bias +residual +clip" in steps(gated((4, 4)), GPU)
 
 
-def test_odd_heads_keep_the_fused_kernel(steps):  # noqa: F811
+def test_odd_heads_keep_the_fused_kernel(steps):
     assert "attention" in steps(odd_heads(), GPU)
 
 
 @pytest.mark.parametrize("spelling", ["operator", "instance", "exported"])
-def test_group_norms_stay_channels_last(steps, spelling):  # noqa: F811
+def test_group_norms_stay_channels_last(steps, spelling):
     plan = between_layouts(steps(group_norm(spelling), GPU))
     assert plan == ["conv +bias +clip", "norm +silu", "region", "conv +bias"]

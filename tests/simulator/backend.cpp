@@ -19,25 +19,63 @@ namespace {
 
 constexpr int64_t kAlignment = 16;
 
-template <class Half>
-void convert(void* halves, float* floats, int64_t size, bool widen) {
-  auto* narrow = static_cast<Half*>(halves);
-  if (widen) {
-    std::transform(narrow, narrow + size, floats, [](Half x) { return static_cast<float>(x); });
-  } else {
-    std::transform(floats, floats + size, narrow, [](float x) { return Half(x); });
+// A StagedOperand with its sizes fixed.
+class Copy {
+ public:
+  Copy(StagedOperand operand, SymbolValues symbols) : operand_(std::move(operand)) {
+    for (const auto& [extent, stride] : operand_.axes) {
+      axes_.emplace_back(extent.evaluate(symbols), stride.evaluate(symbols));
+      size_ *= axes_.back().first;
+    }
   }
-}
 
-// The workspace holds the CPU kernel's own, then a float32 copy of each half operand.
+  [[nodiscard]] size_t index() const { return operand_.index; }
+  [[nodiscard]] int64_t size() const { return size_; }
+
+  void load(void* memory, float* floats) const {
+    const size_t period = operand_.factors.size();
+    for_each(memory, [&](const auto& element, int64_t i) {
+      floats[i] = (static_cast<float>(element) * operand_.factors[i % period]) + operand_.offsets[i % period];
+    });
+  }
+
+  void store(void* memory, const float* floats) const {
+    for_each(memory, [&]<class T>(T& element, int64_t i) { element = static_cast<T>(floats[i]); });
+  }
+
+ private:
+  template <class Visit>
+  void for_each(void* memory, const Visit& visit) const {
+    const auto walk = [&](auto* elements) {
+      const auto [length, stride] = axes_.back();
+      for (int64_t first = 0; first < size_; first += length) {
+        int64_t place = 0;
+        int64_t rest = first;
+        for (auto axis = axes_.rbegin(); axis != axes_.rend(); rest /= axis++->first)
+          place += rest % axis->first * axis->second;
+        for (int64_t i = 0; i < length; ++i) visit(elements[place + (i * stride)], first + i);
+      }
+    };
+    switch (operand_.dtype) {
+      case DType::F16: return walk(static_cast<Float16*>(memory));
+      case DType::BF16: return walk(static_cast<BFloat16*>(memory));
+      case DType::U8: return walk(static_cast<uint8_t*>(memory));
+      default: return walk(static_cast<float*>(memory));
+    }
+  }
+
+  StagedOperand operand_;
+  std::vector<std::pair<int64_t, int64_t>> axes_;
+  int64_t size_ = 1;
+};
+
+// The workspace holds the CPU kernel's own, then a float32 copy of each staged operand.
 class CpuWork final : public Work {
  public:
-  CpuWork(std::unique_ptr<Launch> launch, std::vector<HalfOperand> halves, SymbolValues symbols)
-      : launch_(std::move(launch)), halves_(std::move(halves)), offsets_{round_up(launch_->workspace_bytes(), 64)} {
-    for (HalfOperand& half : halves_) {
-      half.size = half.size.evaluate(symbols);
-      offsets_.push_back(offsets_.back() + round_up(half.size.value() * 4, 64));
-    }
+  CpuWork(std::unique_ptr<Launch> launch, const Translation& translation, SymbolValues symbols)
+      : launch_(std::move(launch)), adds_(translation.adds), offsets_{round_up(launch_->workspace_bytes(), 64)} {
+    for (const StagedOperand& operand : translation.staged)
+      offsets_.push_back(offsets_.back() + round_up(copies_.emplace_back(operand, symbols).size() * 4, 64));
     operands_.reserve(256);
   }
 
@@ -51,25 +89,33 @@ class CpuWork final : public Work {
       operands_.push_back(host_address(operand));
     }
     auto* scratch = static_cast<char*>(host_address(workspace));
-    const auto convert_halves = [&](bool inputs) {
-      for (size_t i = 0; i < halves_.size(); ++i) {
-        const auto& [index, dtype, size] = halves_[i];
-        if (operands[index] == nullptr) continue;
-        operands_[index] = scratch + offsets_[i];
-        if (inputs == (index + 1 == operands.size())) continue;
-        (dtype == DType::F16 ? convert<Float16> : convert<BFloat16>)(host_address(operands[index]),
-                                                                     static_cast<float*>(operands_[index]),
-                                                                     size.value(), inputs);
+    const size_t first_output = operands.size() - (adds_ ? 2 : 1);
+    const auto transfer = [&](bool inputs) {
+      for (size_t i = 0; i < copies_.size(); ++i) {
+        const size_t index = copies_[i].index();
+        auto* floats = reinterpret_cast<float*>(scratch + offsets_[i]);
+        if (inputs && (operands[index] != nullptr || index >= first_output)) operands_[index] = floats;
+        if (operands[index] == nullptr || inputs != (index < first_output)) continue;
+        inputs ? copies_[i].load(host_address(operands[index]), floats)
+               : copies_[i].store(host_address(operands[index]), floats);
       }
     };
-    convert_halves(true);
+    transfer(true);
+    if (adds_) add_for_norm();
     launch_->run(cpu, operands_, scratch);
-    convert_halves(false);
+    transfer(false);
   }
 
  private:
+  void add_for_norm() {
+    const auto floats = [&](size_t index) { return static_cast<float*>(operands_[index]); };
+    std::transform(floats(0), floats(0) + copies_.front().size(), floats(3), floats(4), std::plus());
+    operands_ = {operands_[4], operands_[1], operands_[2], operands_[5]};
+  }
+
   std::unique_ptr<Launch> launch_;
-  std::vector<HalfOperand> halves_;
+  bool adds_;
+  std::vector<Copy> copies_;
   std::vector<int64_t> offsets_;
   std::vector<void*> operands_;
 };
@@ -111,7 +157,7 @@ class SimulatedKernel final : public TunableKernel {
     for (const Dim& bytes : translation_.aligned_bytes) {
       ensure(bytes.evaluate(symbols) % kAlignment == 0, "a size or a stride is not aligned for the GPU");
     }
-    const auto work = std::make_shared<CpuWork>(kernel_->bind(symbols), translation_.halves, symbols);
+    const auto work = std::make_shared<CpuWork>(kernel_->bind(symbols), translation_, symbols);
     std::vector<std::unique_ptr<Launch>> launches;
     for (size_t tactic = 0; tactic < std::min(most, tactics_); ++tactic)
       launches.push_back(std::make_unique<SimulatedLaunch>(work, tactic * 4096));

@@ -1,5 +1,6 @@
 #include "simulator/translation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/overloaded.h"
@@ -73,9 +74,15 @@ class Translator {
   void widen(DType& dtype, const std::vector<Dim>& sizes, const std::vector<Dim>& aligned = {}) {
     for (const Dim& elements : aligned) result_.aligned_bytes.push_back(elements * size_of(dtype));
     for (size_t i = 0; i < sizes.size(); ++i) {
-      if (is_half(dtype) && sizes[i] != 0) result_.halves.push_back({i, dtype, sizes[i]});
+      if (is_half(dtype) && sizes[i] != 0) stage({i, dtype, {{sizes[i], 1}}});
     }
     dtype = DType::F32;
+  }
+
+  // The first way given for an operand stands.
+  void stage(StagedOperand operand) {
+    if (std::ranges::count(result_.staged, operand.index, &StagedOperand::index) == 0)
+      result_.staged.push_back(std::move(operand));
   }
 
   template <class Op>
@@ -108,17 +115,51 @@ class Translator {
 
   void visit(operation::Norm& op) {
     ensure(op.input == op.output || op.input == DType::F32, "a norm's types do not go together");
-    widen(op.input, {op.rows * op.columns});
-    widen(op.output, {0, 0, 0, op.rows * op.columns});
+    const Dim size = op.rows * op.columns;
+    result_.adds = std::exchange(op.adds, false);
+    if (result_.adds) {
+      for (const size_t index : {0, 3, 4}) stage({index, op.input, {{size, 1}}});
+    }
+    widen(op.input, {size});
+    widen(op.output, result_.adds ? std::vector<Dim>{0, 0, 0, 0, 0, size} : std::vector<Dim>{0, 0, 0, size});
   }
 
   void visit(operation::Conv& op) {
+    const Dim lines = op.batch * op.window[0].output;
+    const Dim& width = op.window[1].output;
+    const int64_t channels = op.out_channels;
+    if (const int64_t pitch = std::exchange(op.joined_channels, 0); pitch > 0) {
+      stage({operation::kProduct, op.dtype, {{lines * width, pitch}, {channels, 1}}});
+      result_.aligned_bytes.emplace_back(pitch * size_of(op.dtype));
+    }
+    if (const auto [down, across] = std::exchange(op.residual_repeats, {1, 1}); down * across > 1) {
+      const Dim pixels = floor_div(width, across);
+      stage({operation::kResidual,
+             op.dtype,
+             {{floor_div(lines, down), pixels * channels}, {down, 0}, {pixels, channels}, {across, 0}, {channels, 1}}});
+    }
     widen_convolution(op, op.groups, op.in_channels, op.out_channels, {op.in_channels});
+  }
+
+  void visit(const operation::ImageConv& image) {
+    operation::Conv op = image.conv;
+    const auto& [images, rows, columns, channels] = image.strides;
+    stage({operation::kInput,
+           image.input,
+           {{op.batch, images}, {op.window[0].input, rows}, {op.window[1].input, columns}, {op.in_channels, channels}},
+           {image.factors.begin(), image.factors.begin() + op.in_channels},
+           {image.offsets.begin(), image.offsets.begin() + op.in_channels}});
+    const int64_t taps = op.out_channels * op.window[0].taps * op.window[1].taps;
+    stage({operation::kWeights, op.dtype, {{taps, operation::ImageConv::kChannels}, {op.in_channels, 1}}});
+    widen_convolution(op, 1, op.in_channels, op.out_channels, {op.out_channels});
+    result_.operation = op;
   }
   void visit(operation::DepthwiseConv& op) { widen_convolution(op, op.channels, 1, 1, {}); }
   void visit(operation::Softmax& op) { widen(op.dtype, {op.rows * op.columns, op.rows * op.columns}); }
   static void visit(loop::Program& program) { program = with_wide_offsets(program); }
-  static void visit(auto& /*the same on both*/) {}
+  template <class Op>
+    requires(!std::is_same_v<Op, operation::ImageConv>)
+  static void visit(Op& /*the same on both*/) {}
 
   Translation result_;
 };

@@ -7,16 +7,23 @@
 
 namespace keel::simulator {
 
-// An operand that the CPU needs as float32.
-struct HalfOperand {
+// One axis of the CPU's dense copy of an operand.
+struct Walk {
+  Dim extent, stride;
+};
+
+// An operand that the CPU needs as dense float32.
+struct StagedOperand {
   size_t index = 0;
   DType dtype = DType::F16;
-  Dim size;
+  std::vector<Walk> axes;
+  std::vector<float> factors{1}, offsets{0};  // applied to an input's elements in turn
 };
 
 struct Translation {
   Operation operation;
-  std::vector<HalfOperand> halves;
+  std::vector<StagedOperand> staged;
+  bool adds = false;               // a norm's addend and sum are left to the simulator
   std::vector<Dim> aligned_bytes;  // the sizes and strides that must be multiples of the GPU's alignment
 };
 

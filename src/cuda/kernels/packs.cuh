@@ -18,7 +18,7 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
 
   static KEEL_DEVICE Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
 
-  static KEEL_DEVICE void store(T* to, const float* values) {
+  static KEEL_DEVICE Pack of(const float* values) {
     Pack pack;
 #pragma unroll
     for (int i = 0; i < kCount; i += kPaired ? 2 : 1) {
@@ -28,8 +28,10 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
         pack.items[i] = static_cast<T>(values[i]);
       }
     }
-    *reinterpret_cast<Pack*>(to) = pack;
+    return pack;
   }
+
+  static KEEL_DEVICE void store(T* to, const float* values) { *reinterpret_cast<Pack*>(to) = of(values); }
 
   KEEL_DEVICE float operator[](int i) const {
     if constexpr (kPaired) {

@@ -34,7 +34,7 @@ KEEL_DEVICE void across_team(float (&values)[kCount], Combine combine) {
 }
 
 // A thread's share of its row. Teams beyond the last row have no columns, but still take part in reductions.
-template <class T, int kLanes, int kPacks>
+template <class T, int kLanes, int kPacks, bool kMayAdd = false>
 class Share {
  public:
   KEEL_DEVICE explicit Share(const RowParams& p) {
@@ -42,6 +42,7 @@ class Share {
     columns_ = row < p.rows ? p.columns : 0;
     start_ = row * columns_;
     x_ = static_cast<const T*>(p.x) + start_;
+    addend_ = kMayAdd && p.addend != nullptr ? static_cast<const T*>(p.addend) + start_ : nullptr;
     begin_kernel();
     if constexpr (kPacks > 0) {
       Pack<T, kLanes> packs[kPacks] = {};
@@ -49,9 +50,17 @@ class Share {
       for (int pack = 0; pack < kPacks; ++pack) {
         if (column(pack) < columns_) packs[pack] = Pack<T, kLanes>::load(x_ + column(pack));
       }
+      if (addend_ != nullptr) {
+#pragma unroll
+        for (int pack = 0; pack < kPacks; ++pack) {
+          if (column(pack) < columns_) packs[pack] = with_addend(packs[pack], column(pack));
+        }
+      }
 #pragma unroll
       for (int i = 0; i < kPacks * kLanes; ++i) held_[i / kLanes][i % kLanes] = packs[i / kLanes][i % kLanes];
     }
+    if (kMayAdd && p.sum != nullptr)
+      for_each_pack([&](unsigned column, const float* values) { store<T>(p.sum, column, values); });
   }
 
   // Calls `visit(column, values)` for each pack. Changes to the values last only if the row is held.
@@ -65,7 +74,8 @@ class Share {
     } else {
 #pragma unroll 2
       for (int pack = 0; column(pack) < columns_; ++pack) {
-        const auto elements = Pack<T, kLanes>::load(x_ + column(pack));
+        auto elements = Pack<T, kLanes>::load(x_ + column(pack));
+        if (addend_ != nullptr) elements = with_addend(elements, column(pack));
 #pragma unroll
         for (int i = 0; i < kLanes; ++i) held_[0][i] = elements[i];
         visit(column(pack), held_[0]);
@@ -89,7 +99,16 @@ class Share {
   static KEEL_DEVICE unsigned column(int pack) { return (pack * blockDim.x + threadIdx.x) * kLanes; }
 
  private:
+  KEEL_DEVICE Pack<T, kLanes> with_addend(const Pack<T, kLanes>& x, unsigned column) const {
+    const auto addend = Pack<T, kLanes>::load(addend_ + column);
+    float sums[kLanes];
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) sums[i] = x[i] + addend[i];
+    return Pack<T, kLanes>::of(sums);
+  }
+
   const T* x_;
+  const T* addend_;
   unsigned start_, columns_;
   float held_[kPacks > 0 ? kPacks : 1][kLanes];
 };
@@ -112,7 +131,7 @@ struct Affine {
 
 template <class In, class Out, int kLanes, int kPacks>
 KEEL_DEVICE void normalise(const RowParams& p) {
-  using Row = Share<In, kLanes, kPacks>;
+  using Row = Share<In, kLanes, kPacks, true>;
   // In a large model the scale and shift have left the cache since the last run.
   for (int pack = 0; blockIdx.x == 0 && pack < kPacks && Row::column(pack) < p.columns; ++pack) {
     if (p.scale != nullptr) prefetch_to_l2(p.scale + Row::column(pack));

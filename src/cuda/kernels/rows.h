@@ -23,6 +23,8 @@ struct RowParams {
   int rows = 0;
   int columns = 0;
   // The rest is for Norm.
+  const void* addend = nullptr;
+  void* sum = nullptr;
   const float* scale = nullptr;
   const float* shift = nullptr;
   float epsilon = 0;

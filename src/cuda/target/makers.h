@@ -23,6 +23,7 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Suppres
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv);
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::ImageConv& image);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::IntegerProduct& integers);
 
 bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth);

@@ -146,7 +146,8 @@ class HopperLaunch final : public SharedMemoryLaunch {
       const auto map_results = variant.family == Family::Patch ? map_output_patches : map_output;
       map_results(params_.y, problem_, operands.back(), variant.chunk);
       if (problem_.epilogue.has_residual) {
-        map_results(params_.residual, problem_, operands[operation::kResidual], variant.chunk);
+        const auto map_residual = problem_.enlargement.source_width > 0 ? map_enlarged : map_results;
+        map_residual(params_.residual, problem_, operands[operation::kResidual], variant.chunk);
       }
     }
     std::ranges::copy(operands, mapped_.begin());

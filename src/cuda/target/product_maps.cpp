@@ -99,11 +99,14 @@ bool maps_patches(const Problem& problem) {
   const bool is_filled = problem.images * problem.height.patches() * problem.width.patches() < (1 << 24) &&
                          std::min(problem.height.output, problem.width.output) >= kPatchSide / 2;
   return problem.taps() >= 3 && problem.taps() <= kMaxPatchTaps && fits(problem.height) && fits(problem.width) &&
-         is_filled;
+         is_filled && problem.enlargement.source_width == 0;
 }
 
 bool maps_output(const Problem& problem) {
   const bool is_one_size = problem.quantisation.stored == Stored::Bytes && !problem.quantisation.float_residual;
+  // A transfer of an enlarged residual holds whole repeats, and starts at a multiple of 128 bytes.
+  const Enlargement& enlargement = problem.enlargement;
+  if (enlargement.run % 2 != 0 || enlargement.run % enlargement.across.value != 0) return false;
   return (problem.dtype != DType::I8 || is_one_size) && problem.n * size_of(problem.dtype) % 16 == 0;
 }
 
@@ -145,6 +148,14 @@ void map_output(TensorMap& map, const Problem& problem, void* address, int colum
   const Shape shape(problem.dtype, problem.n,
                     {{problem.m(), problem.y_row_stride}, {problem.groups, problem.y_group_stride}});
   map_boxes(map, problem.dtype, address, shape, columns, 16, 1, Role::Result);
+}
+
+void map_enlarged(TensorMap& map, const Problem& problem, void* address, int columns) {
+  const int across = problem.enlargement.across.value;
+  Shape shape(problem.dtype, problem.n, {{1, 0}, {problem.m() / problem.enlargement.down.value / across, problem.n}});
+  shape.sizes[1] = across;
+  shape.strides[0] = 0;
+  map_boxes(map, problem.dtype, address, shape, columns, across, problem.enlargement.run / across, Role::Result);
 }
 
 void map_tensor(TensorMap& map, DType dtype, void* address, int64_t dense, std::initializer_list<Dimension> others,

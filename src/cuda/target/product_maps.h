@@ -14,6 +14,7 @@ bool maps_output(const Problem& problem);
 void map_input(TensorMap& map, const Problem& problem, void* address, int rows);
 void map_weights(TensorMap& map, const Problem& problem, void* address, int rows);
 void map_output(TensorMap& map, const Problem& problem, void* address, int columns);
+void map_enlarged(TensorMap& map, const Problem& problem, void* address, int columns);
 
 // The same in patches: one slab, or two lines of a patch.
 void map_slabs(TensorMap& map, const Problem& problem, void* address);

@@ -1,5 +1,8 @@
 #include "cuda/target/product_problem.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "cuda/target/product_quantisation.h"
 #include "cuda/target/workshop.h"
 
@@ -8,21 +11,6 @@ namespace {
 
 // Tiles overhang the problem by less than this.
 constexpr int64_t kOverhang = 1024;
-
-Window window_of(const operation::WindowAxis& axis, SymbolValues symbols) {
-  Window window{.input = axis.input.evaluate(symbols),
-                .output = axis.output.evaluate(symbols),
-                .pad = axis.pad.evaluate(symbols),
-                .taps = axis.taps,
-                .stride = axis.stride,
-                .dilation = axis.dilation};
-  if (window.output == 1) window.stride = 1;
-  if (window.taps == 1) window.dilation = 1;
-  const int64_t reach =
-      checked_add(checked_mul(window.output, window.stride), checked_mul(window.taps, window.dilation));
-  index_sized(checked_add(reach, window.pad), "positions in a padded image");
-  return window;
-}
 
 void make_matrix(Problem& problem, int64_t m) {
   problem.images = 1;
@@ -49,6 +37,21 @@ Problem checked(const Problem& problem) {
 }
 
 }  // namespace
+
+Window window_of(const operation::WindowAxis& axis, SymbolValues symbols) {
+  Window window{.input = axis.input.evaluate(symbols),
+                .output = axis.output.evaluate(symbols),
+                .pad = axis.pad.evaluate(symbols),
+                .taps = axis.taps,
+                .stride = axis.stride,
+                .dilation = axis.dilation};
+  if (window.output == 1) window.stride = 1;
+  if (window.taps == 1) window.dilation = 1;
+  const int64_t reach =
+      checked_add(checked_mul(window.output, window.stride), checked_mul(window.taps, window.dilation));
+  index_sized(checked_add(reach, window.pad), "positions in a padded image");
+  return window;
+}
 
 Problem problem_of(const operation::MatMul& matmul, SymbolValues symbols) {
   const operation::MatMulSizes sizes = sizes_of(matmul, symbols);
@@ -79,12 +82,17 @@ Problem problem_of(const operation::Conv& conv, SymbolValues symbols) {
                   .a_group_stride = conv.in_channels,
                   .a_pixel_stride = conv.groups * conv.in_channels,
                   .y_group_stride = conv.out_channels,
-                  .y_row_stride = conv.groups * conv.out_channels,
+                  .y_row_stride = std::max(conv.groups * conv.out_channels, conv.joined_channels),
                   .bias_group_stride = conv.out_channels,
                   .epilogue = conv.epilogue,
                   .constant_weights = conv.constant_weights};
   problem.b_row_stride = problem.k();
   problem.b_group_stride = problem.n * problem.k();
+  if (const auto [down, across] = conv.residual_repeats; down * across > 1) {
+    problem.enlargement = {make_divisor(problem.width.output), make_divisor(down), make_divisor(across),
+                           static_cast<int>(problem.width.output / across),
+                           static_cast<int>(std::gcd(problem.width.output, 16))};
+  }
   if (problem.height.is_identity() && problem.width.is_identity()) make_matrix(problem, problem.m());
   join_narrow_taps(problem);
   return checked(problem);
@@ -114,7 +122,8 @@ Output output_of(const Problem& problem) {
           .n = static_cast<int>(problem.n),
           .scale = problem.epilogue.scale,
           .activation = problem.epilogue.activation,
-          .quantisation = problem.quantisation};
+          .quantisation = problem.quantisation,
+          .enlargement = problem.enlargement};
 }
 
 void set_addresses(Output& output, std::span<void* const> operands) {

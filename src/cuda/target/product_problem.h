@@ -45,6 +45,7 @@ struct Problem {
   operation::Epilogue epilogue;
   bool constant_weights = false;
   Quantisation quantisation;
+  Enlargement enlargement;
 
   [[nodiscard]] int64_t m() const { return images * height.output * width.output; }
   [[nodiscard]] int64_t taps() const { return height.taps * width.taps; }
@@ -61,6 +62,7 @@ struct Problem {
 };
 
 // These fail with Unsupported if a size passes what the kernels can index.
+Window window_of(const operation::WindowAxis& axis, SymbolValues symbols);
 Problem problem_of(const operation::MatMul& matmul, SymbolValues symbols);
 Problem problem_of(const operation::Conv& conv, SymbolValues symbols);
 Problem problem_of(const operation::IntegerProduct& product, SymbolValues symbols);

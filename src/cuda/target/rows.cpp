@@ -78,11 +78,14 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Norm& n
     choice.params.epsilon = norm.epsilon;
     choice.params.inverse_columns = 1 / static_cast<float>(choice.params.columns);
     choice.params.centred = norm.centred;
-    return {.name = choice.name, .run = [choice](CudaStream& stream, Addresses operands, void*) mutable {
+    return {.name = choice.name,
+            .run = [choice, adds = norm.adds](CudaStream& stream, Addresses operands, void*) mutable {
               choice.params.x = operands[0];
               choice.params.scale = static_cast<const float*>(operands[1]);
               choice.params.shift = static_cast<const float*>(operands[2]);
-              choice.params.y = operands[3];
+              choice.params.addend = adds ? operands[3] : nullptr;
+              choice.params.sum = adds ? operands[4] : nullptr;
+              choice.params.y = operands.back();
               stream.launch(*choice.function, choice.shape, choice.params);
             }};
   });

@@ -70,7 +70,19 @@ std::vector<Tap> widened_taps(const Method& method, Value coordinate, Value scal
   return taps;
 }
 
+// Whether each element is simply repeated, which convolutions can do to a residual as they read it.
+bool only_repeats(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
+  const double scale = resized.scale.scalar().value_or(0);
+  const bool takes_own = method.coordinates == "asymmetric"
+                             ? method.rounding == "floor" || method.rounding == "by scale"
+                             : method.coordinates.ends_with("half_pixel") && method.rounding.starts_with("round");
+  return method.mode == "nearest" && takes_own && scale >= 2 && scale <= 64 && scale == std::floor(scale) &&
+         resized.size == input_size * static_cast<int64_t>(scale);
+}
+
 std::vector<Tap> taps_along(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
+  if (only_repeats(method, resized, input_size))
+    return {{resized.scale.builder().iota(resized.size) / *resized.scale.scalar(), {}}};
   const Value last = resized.scale.builder().size(input_size - 1);
   const Value coordinate = source_coordinates(method, resized, input_size);
   if (method.mode == "nearest")

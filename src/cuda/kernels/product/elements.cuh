@@ -117,6 +117,12 @@ KEEL_DEVICE Corner window_corner(int row, const Axis& height, const Axis& width)
   return {image, y * height.stride - height.pad, x * width.stride - width.pad};
 }
 
+// The row of an enlarged residual that goes with a row of the output.
+KEEL_DEVICE int source_row(int row, const Enlargement& enlargement) {
+  const auto [line, x] = divide(row, enlargement.width);
+  return divide(line, enlargement.down).quotient * enlargement.source_width + divide(x, enlargement.across).quotient;
+}
+
 // The offset of the 16-byte `piece` of a row in a shared block of k. Eight rows of one piece touch every bank once.
 KEEL_DEVICE int swizzled(int row, int piece) { return row * kBlockBytes + ((piece ^ (row & 7)) << 4); }
 

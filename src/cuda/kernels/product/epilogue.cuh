@@ -40,6 +40,7 @@ class Epilogue {
       : output_(output),
         column_(threadIdx.x % kQuads * 4),
         row_(begin + threadIdx.x / kQuads),
+        top_(tile.row),
         finish_{output, {output.n - tile.column - column_, output.n % 4 == 0}},
         end_(finish_.extent.count > 0 ? min(end, output.m - tile.row) : 0),
         origin_(tile.group * output.group_stride + tile.row * output.row_stride + tile.column + column_) {
@@ -73,17 +74,22 @@ class Epilogue {
 
   KEEL_DEVICE int64_t offset(int row) const { return origin_ + row * output_.row_stride; }
 
+  KEEL_DEVICE int residual_row(int row) const {
+    return sizeof(T) > 1 && output_.enlargement.source_width > 0 ? source_row(top_ + row, output_.enlargement) - top_
+                                                                 : row;
+  }
+
   KEEL_DEVICE void fetch_residual(int row) {
     if (output_.residual == nullptr) return;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (row + i * kStep >= end_) break;
-      residual_[i] = finish_.fetch(offset(row + i * kStep));
+      residual_[i] = finish_.fetch(offset(residual_row(row + i * kStep)));
     }
   }
 
   const Output& output_;
-  int column_, row_;
+  int column_, row_, top_;
   Finish<T> finish_;
   int end_;
   int64_t origin_;

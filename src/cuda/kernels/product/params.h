@@ -69,6 +69,13 @@ struct Quantisation {
   bool signed_output = false;
 };
 
+// Of a residual whose pixels each stand for down x across of the output's.
+struct Enlargement {
+  Divisor width, down, across;  // the width is the output's
+  int source_width = 0;         // 0 if the residual has the output's size
+  int run = 0;                  // the rows of a chunk lie in one line of the image in runs of this many
+};
+
 struct Output {
   void* y = nullptr;
   const void* residual = nullptr;
@@ -81,6 +88,7 @@ struct Output {
   float scale = 1;
   Activation activation;
   Quantisation quantisation;
+  Enlargement enlargement;
 };
 
 // The 32-bit sums of each part of k, as [parts, groups, m, row_stride].
@@ -146,10 +154,10 @@ struct Slabs {
 
 // In patches, the maps of a and y are [channels, width, height, batch, groups], and the axes step from patch to patch.
 struct HopperParams {
-  TensorMap a;  // [channels, m, groups], or with im2col [all channels, width, height, batch]
-  TensorMap b;  // [channels, n, taps, groups]
-  TensorMap y;  // [n, m, groups], as is the residual; only for streaming kernels
-  TensorMap residual;
+  TensorMap a;         // [channels, m, groups], or with im2col [all channels, width, height, batch]
+  TensorMap b;         // [channels, n, taps, groups]
+  TensorMap y;         // [n, m, groups], as is the residual; both only for streaming kernels
+  TensorMap residual;  // if it is enlarged, [n, repeats across, pixels] with a stride of 0 between the repeats
   Axis height, width;
   Divisor blocks_per_tap;
   int blocks = 0;

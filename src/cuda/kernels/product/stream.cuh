@@ -30,6 +30,7 @@ class ChunkWriter {
     chunks_.prepare(corner);
     if (!has_residual() || !cute::elect_one_sync()) return;
     request_residual(0);
+    if (is_enlarged()) return;
 #pragma unroll 1
     for (int chunk = params_.slots; chunk < kChunks; ++chunk) {
       locate_chunk(chunk, [&](auto... at) { cute::SM90_TMA_LOAD::PREFETCH::copy(&params_.residual, at...); });
@@ -82,6 +83,9 @@ class ChunkWriter {
   static constexpr int kChunkBytes = 16 * kWidth * sizeof(T);
 
   KEEL_DEVICE bool has_residual() const { return params_.output.residual != nullptr; }
+  KEEL_DEVICE bool is_enlarged() const {
+    return sizeof(T) > 1 && !kPatches && params_.output.enlargement.source_width > 0;
+  }
 
   // Calls `transfer` with the chunk's coordinates in the maps of y and the residual.
   template <class Transfer>
@@ -103,10 +107,26 @@ class ChunkWriter {
     Barrier::arrive_and_expect_tx(arrived_, count * kChunkBytes);
 #pragma unroll 1
     for (int slot = 0; slot < count; ++slot) {
+      if (is_enlarged()) {
+        request_enlarged(first + slot, slots_ + slot * kChunkBytes);
+        continue;
+      }
       locate_chunk(first + slot, [&](auto... at) {
         cute::SM90_TMA_LOAD::copy(&params_.residual, arrived_, kLastUse, slots_ + slot * kChunkBytes, at...);
       });
     }
+  }
+
+  KEEL_DEVICE void request_enlarged(int chunk, char* slot) const {
+    constexpr auto kUsedAgain = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
+    const Enlargement& enlargement = params_.output.enlargement;
+    locate_chunk(chunk, [&](int column, int row, auto...) {
+#pragma unroll 1
+      for (int i = 0; i < 16; i += enlargement.run) {
+        cute::SM90_TMA_LOAD::copy(&params_.residual, arrived_, kUsedAgain, slot + i * (kChunkBytes / 16), column, 0,
+                                  source_row(row + i, enlargement));
+      }
+    });
   }
 
   // Scales the sums of one step and adds the bias. Branching on the step keeps the sums in registers without a copy of
