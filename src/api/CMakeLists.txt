@@ -7,6 +7,9 @@ add_library(keelrt SHARED
   call.cpp
   copier.cpp
   device_api.cpp
+  device_limits.cpp
+  explain_api.cpp
+  import_alone.cpp
   inferred_outputs.cpp
   input_parts.cpp
   input_specs.cpp

@@ -4,6 +4,7 @@
 
 #include "api/boundary.h"
 #include "api/building.h"
+#include "api/import_alone.h"
 #include "base/cancel.h"
 #include "base/os_memory.h"
 #include "compiler/compile.h"
@@ -14,19 +15,8 @@
 namespace keel::api {
 namespace {
 
-InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor> inputs) {
-  const Declarations declared(graph.inputs, "input");
-  declared.check_inputs(inputs);
-  return specs_for(graph, [&](size_t index) { return shape_of(*declared.find(inputs, index)); }, true);
-}
-
 std::string dump(Source source, Options options, const char* stage, std::span<const KeelrtTensor> inputs) {
-  source.agree_with(options);
-  const onnx::Model model = overridden(std::move(source.model), options.overrides);
-  onnx::check_operators(model);
-  const std::optional<InputSpecs> specs = inputs.empty() ? declared_specs(model.graph) : specs_of(model.graph, inputs);
-  if (!specs) fail(ErrorCode::Unsupported, "an input has no declared rank, so its shape must be given");
-  Module module = onnx::import_model(model, specs->inputs, specs->symbol_count);
+  auto [model, module] = import_alone(std::move(source), options, inputs);
   const auto dump_for = [&](Precision precision, Target& target) {
     const passes::Precisions precisions(precision, options.node_precisions, module.origins);
     return compiler::dump(std::move(module), precisions, target, stage);

@@ -35,6 +35,7 @@ class Session {
   [[nodiscard]] const Declarations& overridable() const { return defaults_.declared(); }
   [[nodiscard]] const KeelrtMetadata& metadata() const { return metadata_.raw(); }
   [[nodiscard]] Device& device() const { return *device_; }
+  [[nodiscard]] const Backend& backend() const { return *chosen_.backend; }
   [[nodiscard]] Precision precision() const { return chosen_.precision; }
   [[nodiscard]] const onnx::Model& model() const { return model_; }
   [[nodiscard]] const Options& options() const { return options_; }

@@ -17,6 +17,7 @@ keel_layer(base
     os_program.cpp
     os_shared_memory.cpp
     os_terminal.cpp
+    os_trace.cpp
     scalar_names.cpp
     tensor.cpp
     thread_pool.cpp
@@ -30,3 +31,8 @@ keel_layer(os_probes EFFORT cold SOURCES os_child.cpp os_host.cpp os_proc_files.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 set_source_files_properties(hash.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR} COMPILE_OPTIONS -O3
                             SKIP_PRECOMPILE_HEADERS ON)
+
+# NVTX is a header too: a profiler brings the code.
+find_path(NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h REQUIRED HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+          PATH_SUFFIXES include targets/x86_64-linux/include)
+set_source_files_properties(os_trace.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${NVTX_INCLUDE_DIR}")

@@ -60,6 +60,11 @@ ModelPlan compile(Module module, const passes::Precisions& precision, const Back
   return build_plan(module, precision, *target, backend.device().get());
 }
 
+ModelPlan outline(Module module, const passes::Precisions& precision, Target& target) {
+  run_graph_stages(module.graph, precision, target, {});
+  return build_plan(module, precision, target, nullptr);
+}
+
 Graph legalised(Graph graph, const passes::Precisions& precision, const Backend& backend) {
   run_graph_stages(graph, precision, *backend.make_target(), {});
   return graph;

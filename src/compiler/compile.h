@@ -13,6 +13,9 @@ namespace keel::compiler {
 
 ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend);
 
+// The same plan for a target without a device. It has no weights, and its kernels cannot be bound.
+ModelPlan outline(Module module, const passes::Precisions& precision, Target& target);
+
 // The graph that compile() makes its plan from.
 Graph legalised(Graph graph, const passes::Precisions& precision, const Backend& backend);
 

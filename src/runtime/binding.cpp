@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/cancel.h"
+#include "base/os_trace.h"
 #include "runtime/arena.h"
 
 namespace keel::runtime {
@@ -28,7 +29,8 @@ double time_launch(Stream& stream, bool records, FunctionRef<void()> launch) {
 
 }  // namespace
 
-Binding::Binding(const Plan& plan, const Segment& segment, SymbolValues symbols) : segment_(segment) {
+Binding::Binding(const Plan& plan, const Segment& segment, SymbolValues symbols)
+    : segment_(segment), names_steps_(os::wants_trace_ranges()) {
   for (const SymbolId symbol : segment.symbols) key_.push_back(symbols[symbol]);
   for (const auto& [guard, node] : segment.guards) {
     if (guard.condition.evaluate(symbols) != 0) continue;
@@ -90,9 +92,10 @@ bool Binding::is_for(SymbolValues symbols) const {
   return std::ranges::equal(segment_.symbols, key_, {}, [&](SymbolId symbol) { return symbols[symbol]; });
 }
 
-void Binding::set_bases(std::span<char* const> addresses, char* scratch) {
+const std::vector<char*>& Binding::set_bases(std::span<char* const> addresses, char* scratch) {
   bases_[kScratchBase] = scratch;
   std::ranges::transform(base_buffers_, bases_.begin() + kFirstBufferBase, [&](BufferId id) { return addresses[id]; });
+  return bases_;
 }
 
 void Binding::launch(Stream& stream, BoundStep& bound) {
@@ -101,8 +104,18 @@ void Binding::launch(Stream& stream, BoundStep& bound) {
   bound.launch->run(stream, std::span(pointers_).first(bound.operands.size()), address(bound.workspace));
 }
 
+// Without a recording, since a profiler ties a kernel to the range in which it was launched.
+void Binding::run_in_ranges(Stream& stream) {
+  for (BoundStep& bound : steps_) {
+    check_cancelled();
+    const os::TraceRange range(formatted("{}: {}", bound.launch->name(), bound.step->nodes));
+    launch(stream, bound);
+  }
+}
+
 void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records) {
   set_bases(addresses, scratch);
+  if (names_steps_) return run_in_ranges(stream);
   const auto launch_all = [&] {
     for (BoundStep& bound : steps_) {
       if (!records) check_cancelled();

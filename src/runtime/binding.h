@@ -41,6 +41,15 @@ class Binding {
   void profile(Stream& stream, std::span<char* const> addresses, char* scratch, bool records, SymbolValues symbols,
                std::vector<StepTiming>& timings);
 
+  // For running it in parts. The steps are those of the segment that have results at these sizes.
+  [[nodiscard]] const Segment& segment() const { return segment_; }
+  [[nodiscard]] size_t step_count() const { return steps_.size(); }
+  [[nodiscard]] const Step& step(size_t index) const { return *steps_[index].step; }
+  [[nodiscard]] std::string kernel_name(size_t index) const { return steps_[index].launch->name(); }
+  // Gives the addresses that the launches will use, which a recording of them depends on.
+  const std::vector<char*>& set_bases(std::span<char* const> addresses, char* scratch);
+  void launch(Stream& stream, size_t index) { launch(stream, steps_[index]); }
+
  private:
   // An offset from one of `bases_`; base 0 is always null, and base 1 is the scratch memory.
   struct Place {
@@ -62,8 +71,8 @@ class Binding {
   };
 
   void bind_steps(const Plan& plan, SymbolValues symbols);
-  void set_bases(std::span<char* const> addresses, char* scratch);
   void launch(Stream& stream, BoundStep& bound);
+  void run_in_ranges(Stream& stream);
 
   const Segment& segment_;
   std::vector<int64_t> key_;
@@ -77,6 +86,7 @@ class Binding {
   // A loop's carried values come from three places, and callers alternate between two or three buffers.
   std::array<Replay, 4> replays_;
   uint64_t runs_ = 0;
+  bool names_steps_;
 };
 
 }  // namespace keel::runtime

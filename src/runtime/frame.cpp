@@ -68,7 +68,8 @@ bool Frame::run(RunState& state, OutputPlacer place_output) {
     char* scratch = state.reserve(state.scratch, binding.scratch_bytes());
     if (state.timings != nullptr) {
       binding.profile(*state.stream, addresses_, scratch, records, state.symbols, *state.timings);
-    } else {
+    } else if (state.probe == nullptr ||
+               !state.probe->run(binding, addresses_, scratch, state.symbols, *state.stream)) {
       binding.run(*state.stream, addresses_, scratch, records);
     }
     if (!std::visit([&](const auto& ending) { return this->finish(state, ending, segments_[index]); },

@@ -1,4 +1,4 @@
-// Lets the tuner experiment with each segment of a run, on that run's data.
+// Lets the tuner and the step timer experiment with each segment of a run, on that run's data.
 #pragma once
 
 #include <span>
@@ -6,6 +6,8 @@
 #include "plan/plan.h"
 
 namespace keel::runtime {
+
+class Binding;
 
 class SegmentProbe {
  public:
@@ -15,6 +17,11 @@ class SegmentProbe {
   // that the segment writes may be overwritten.
   virtual void visit(const Plan& plan, const Segment& segment, SymbolValues symbols, std::span<char* const> addresses,
                      Stream& stream) = 0;
+  // Called next. Returns whether it has launched all the steps itself.
+  virtual bool run(Binding& /*binding*/, std::span<char* const> /*addresses*/, char* /*scratch*/,
+                   SymbolValues /*symbols*/, Stream& /*stream*/) {
+    return false;
+  }
 };
 
 }  // namespace keel::runtime
