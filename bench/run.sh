@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
 # Builds KeelRT, sets up its peers in $KEELRT_PEERS, and runs compare.py with the given arguments, or gpu_targets.py if
-# the first is `targets`.
+# the first is `targets`, or explain_accuracy.py if it is `explain`.
 set -euo pipefail
 . "$(dirname "$0")/../scripts/env.sh"
 
 script=compare.py
 if [[ ${1:-} == targets ]]; then
   script=gpu_targets.py
+  shift
+elif [[ ${1:-} == explain ]]; then
+  script=explain_accuracy.py
   shift
 fi
 

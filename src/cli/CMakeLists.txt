@@ -11,6 +11,7 @@ add_executable(keelrt_cli
   build.cpp
   build_support.cpp
   commands.cpp
+  explain.cpp
   inputs.cpp
   main.cpp
   random_tensor.cpp
@@ -24,6 +25,7 @@ add_executable(keelrt_cli
   trtexec/summary.cpp
   verify.cpp)
 target_link_libraries(keelrt_cli PRIVATE keel_tensor_files CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(keelrt_cli PRIVATE keel_explain)
 set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)
 keel_effort(keelrt_cli client)
 # Parsing arguments is not worth the optimiser's time.

@@ -5,6 +5,7 @@
 #include "cli/build.h"
 #include "cli/commands.h"
 #include "cli/companions.h"
+#include "cli/explain.h"
 #include "cli/text.h"
 #include "cli/trtexec/command.h"
 
@@ -20,6 +21,8 @@ struct Arguments {
   InputArguments inputs;
   BenchArguments bench;
   BuildArguments build;
+  ExplainArguments explain;
+  CompareArguments compare;
   std::string output;
   std::string stage = "plan";
   double tolerance = 0;
@@ -106,6 +109,39 @@ void add_build_flags(CLI::App& command, BuildArguments& build) {
   command.add_flag("--progress,!--no-progress", build.progress, "Show a progress bar (default: on a terminal)");
 }
 
+void define_explain(CLI::App& app, Arguments& given) {
+  ExplainArguments& explain = given.explain;
+  CLI::App& command = add_command(app, "explain", "Say what limits a model's speed, and what to do", given.model);
+  command.get_option("model")->description("An ONNX model, an engine file, or a report that --json saved");
+  add_input_flags(command, given.inputs);
+  command.add_option("--seconds", explain.seconds, "How long to time runs and steps")
+      ->check(number_from(0, 3600))
+      ->capture_default_str();
+  command.add_flag("--copies", explain.copies, "Your inputs and outputs are in ordinary host memory");
+  command.add_flag("--pinned", explain.pinned, "They are in pinned host memory");
+  command.add_option("--gap", explain.gap_seconds, "Your runs come this many seconds apart")->check(number_from(0, 60));
+  CLI::Option* on = command.add_option("--on", explain.cards, "Run nothing, and estimate for cards such as a30,a40");
+  on->type_name("CARDS")->allow_extra_args(false);
+  const std::vector<CLI::Option*> measuring = command.get_options();
+  command.add_flag("--steps", explain.all_steps, "List every step, not only the longest");
+  command.add_flag("--json", explain.json, "Print the report as JSON");
+  command.add_option("--html", explain.html, "Also write the report as one page")->type_name("FILE");
+  command.add_option("--trace", explain.trace, "Also write a trace for Perfetto")->type_name("FILE");
+  for (const char* flag : {"--device", "--threads", "--cpu-isa", "--gpu-tier", "--seconds", "--copies", "--pinned",
+                           "--gap", "--steps", "--html", "--trace"})
+    on->excludes(flag);
+  command.callback([&given, measuring] {
+    for (const CLI::Option* option : measuring) given.explain.measures |= option->nonpositional() && !option->empty();
+    explain_command(given.model, given.inputs, given.explain);
+  });
+
+  CLI::App& compare = *app.add_subcommand("compare", "Split the difference between two reports into causes");
+  compare.add_option("a", given.compare.first, "From explain --json")->required()->type_name("FILE");
+  compare.add_option("b", given.compare.second, "Another")->required()->type_name("FILE");
+  compare.add_flag("--json", given.compare.json, "Print the comparison as JSON");
+  compare.callback([&] { compare_command(given.compare); });
+}
+
 void define(CLI::App& app, Arguments& given) {
   app.set_version_flag("--version", formatted("keelrt {}\n{}", version(), trimmed(build_info())),
                        "Print the version and the kernels that this build holds");
@@ -120,6 +156,8 @@ void define(CLI::App& app, Arguments& given) {
   add_input_flags(bench, given.inputs);
   add_bench_flags(bench, given.bench);
   bench.callback([&] { bench_command(given.model, given.inputs, given.bench); });
+
+  define_explain(app, given);
 
   CLI::App& build = add_command(app, "build", "Tune a model and save it as an engine file", given.model);
   add_build_flags(build, given.build);

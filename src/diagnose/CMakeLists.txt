@@ -14,3 +14,5 @@ keel_layer(diagnose EFFORT client
     probe/samples.cpp
     wording.cpp
   USES keel_os_probes nlohmann_json::nlohmann_json)
+
+add_subdirectory(explain)

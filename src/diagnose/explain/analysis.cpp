@@ -1,0 +1,136 @@
+#include "diagnose/explain/analysis.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "base/format.h"
+#include "diagnose/wording.h"
+
+namespace keelrt::diagnose {
+namespace {
+
+using keel::formatted;
+
+constexpr auto kPartLabels = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"arithmetic", "Steps bound by arithmetic"},
+    {"memory", "Steps bound by memory"},
+    {"launch", "Steps too small to fill a launch"},
+    {"host", "Host steps and waits"},
+    {"copies", "Copies to and from the GPU"},
+    {"waking", "Waking after a pause"},
+    {"outside", "Outside the steps"},
+});
+
+void set_bound(const Report& report, StepReport& step) {
+  const double arithmetic = step.flops / arithmetic_ceiling(report, step);
+  const double memory = step.bytes / report.ceilings.bytes_per_second;
+  step.roofline_seconds = std::max(arithmetic, memory);
+  step.bound = arithmetic > memory ? "arithmetic" : "memory";
+  if (step.roofline_seconds < report.ceilings.launch_seconds * static_cast<double>(step.calls)) step.bound = "launch";
+  if (!step.is_kernel()) step.bound = "host";
+}
+
+Totals bound_by(const Report& report, std::string_view bound) {
+  return total_of(report, [&](const StepReport& step) { return step.bound == bound; });
+}
+
+std::vector<Part> break_down(const Report& report) {
+  std::vector<Part> parts;
+  for (const char* bound : {"arithmetic", "memory", "launch", "host"})
+    parts.push_back({bound, bound_by(report, bound).seconds});
+  parts.push_back({"copies", report.busy_seconds() - report.seconds.resident});
+  parts.push_back({"waking", report.run_seconds - report.busy_seconds()});
+  parts.push_back({"outside", report.seconds.resident - report.step_sum_seconds});
+  std::erase_if(parts, [](const Part& part) { return part.seconds <= 0; });
+  return parts;
+}
+
+std::string limit_sentence(const Report& report) {
+  const Part& largest = *std::ranges::max_element(report.breakdown, {}, &Part::seconds);
+  const std::string share = percent_text(std::min(largest.seconds / report.run_seconds, 1.0));
+  const Totals steps = bound_by(report, largest.name);
+  const char* machine = report.is_gpu() ? "card" : "processor";
+  if (largest.name == "arithmetic") {
+    return formatted(
+        "Arithmetic limits it most: {} of the time goes to steps that it bounds, and they reach {}, {} of the ceiling. "
+        "A {} with more memory bandwidth alone would not speed those up.",
+        share, amount_text(steps.flops / steps.seconds, "FLOP/s"), percent_text(steps.roofline_seconds / steps.seconds),
+        machine);
+  }
+  if (largest.name == "memory") {
+    return formatted(
+        "Memory bandwidth limits it most: {} of the time goes to steps that it bounds, and they move {}, {} of the "
+        "ceiling. A {} with more FLOP/s alone would not speed those up.",
+        share, amount_text(steps.bytes / steps.seconds, "B/s"), percent_text(steps.roofline_seconds / steps.seconds),
+        machine);
+  }
+  if (largest.name == "launch") {
+    return formatted("The cost of starting kernels limits it most: {} of the time goes to {} with less work than that.",
+                     share, counted(steps.calls, "step"));
+  }
+  if (largest.name == "host")
+    return formatted("The host limits it most: its steps and waits take {} of the time.", share);
+  if (largest.name == "copies") return formatted("Copies limit it most: they take {} of the time.", share);
+  if (largest.name == "waking") return formatted("Pauses limit it most: waking up takes {} of the time.", share);
+  return formatted("{} of the time is outside its steps, in starting the run, waiting for it, or being interrupted.",
+                   share);
+}
+
+std::string verdict(const Report& report) {
+  if (report.healthy) return "Nothing is wrong.";
+  const auto count = static_cast<size_t>(
+      std::ranges::count_if(report.findings, [](const Finding& each) { return each.severity != Severity::Note; }));
+  return count == 1 ? "One thing can be put right."
+                    : formatted("{} things can be put right, the costliest first.", count);
+}
+
+}  // namespace
+
+double arithmetic_ceiling(const Report& report, const StepReport& step) {
+  const CeilingReport& ceilings = report.ceilings;
+  const double plain = ceilings.float32_flops_per_second;
+  const double half = std::max(ceilings.half_flops_per_second, plain);
+  if (step.operands == "f32") return std::max(ceilings.tf32_flops_per_second, plain);
+  if (step.operands != "i8") return step.operands.empty() ? plain : half;
+  // No probe multiplies bytes, so this is the nominal ratio.
+  return (report.kernels.ends_with("vnni") || report.kernels == "amx" ? 4 : 2) * half;
+}
+
+Totals total_of(const Report& report, keel::FunctionRef<bool(const StepReport&)> counts) {
+  Totals totals;
+  for (const StepReport& step : report.steps) {
+    if (!counts(step)) continue;
+    totals.seconds += step.seconds;
+    totals.roofline_seconds += step.roofline_seconds;
+    totals.flops += step.flops;
+    totals.bytes += step.bytes;
+    totals.calls += static_cast<size_t>(step.calls);
+    if (totals.longest == nullptr || step.seconds > totals.longest->seconds) totals.longest = &step;
+  }
+  return totals;
+}
+
+std::string_view part_label(std::string_view name) {
+  const auto* found = std::ranges::find_if(kPartLabels, [&](const auto& entry) { return entry.first == name; });
+  return found != kPartLabels.end() ? found->second : name;
+}
+
+void analyse(Report& report) {
+  for (StepReport& step : report.steps) set_bound(report, step);
+  report.run_seconds = report.has_gaps ? report.seconds.after_pause : report.busy_seconds();
+  report.step_sum_seconds = total_of(report, [](const StepReport&) { return true; }).seconds;
+  report.breakdown = break_down(report);
+
+  report.findings = report.machine_findings;
+  for (const auto& rules : {run_findings, model_findings})
+    std::ranges::move(rules(report), back_inserter(report.findings));
+  for (Finding& finding : report.findings) finding.lost_share = std::clamp(finding.lost_share, 0.0, 1.0);
+  rank(report.findings);
+  report.healthy = is_healthy(report.findings);
+  report.summary = {formatted("{} takes {} a run in {} on {}.", std::filesystem::path(report.model).filename().string(),
+                              duration_text(report.run_seconds), report.precision, report.device_name),
+                    limit_sentence(report), verdict(report)};
+}
+
+}  // namespace keelrt::diagnose
