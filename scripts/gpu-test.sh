@@ -51,7 +51,9 @@ grep -qrE '^\[  PASSED  \] [1-9]' "$logs" || failed+=("(no C++ test passed)")
 echo "== pytest"
 parallel=()
 ! "$python" -c 'import xdist' 2>/dev/null || parallel=(-n "$jobs")
-"$python" -m pytest -q -m gpu "${parallel[@]}" "$@" || failed+=(pytest)
+"$python" -m pytest -q -m 'gpu and not alone' "${parallel[@]}" "$@" || failed+=(pytest)
+# 5 means that the arguments select none of these.
+"$python" -m pytest -q -m 'gpu and alone' "$@" || (($? == 5)) || failed+=(pytest)
 
 if ((${#failed[@]} > 0)); then
   echo "GPU tests failed: $(printf '%s\n' "${failed[@]}" | uniq | paste -sd ' ')" >&2
