@@ -10,6 +10,7 @@ add_library(keelrt SHARED
   device_limits.cpp
   explain_api.cpp
   import_alone.cpp
+  image_api.cpp
   inferred_outputs.cpp
   input_parts.cpp
   input_specs.cpp

@@ -1,0 +1,130 @@
+// The function of image.h: it puts ONNX nodes before the model's input, so every stage treats them as the model's own.
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "api/boundary.h"
+#include "api/building.h"
+#include "base/text.h"
+#include "keelrt/image.h"
+
+namespace keel::api {
+namespace {
+
+constexpr std::string_view kPixels = "keelrt.pixels";
+constexpr std::array kImageNetMean{0.485F, 0.456F, 0.406F};
+constexpr std::array kImageNetStd{0.229F, 0.224F, 0.225F};
+
+using Axes = std::vector<onnx::DeclaredDim>;
+
+onnx::Declaration& image_input(onnx::GraphProto& graph) {
+  if (graph.inputs.size() != 1)
+    fail(ErrorCode::InvalidArgument, "it has {} inputs, but images must be its only one", graph.inputs.size());
+  onnx::Declaration& input = graph.inputs.front();
+  if (!input.shape || input.shape->size() != 4 || input.whole) {
+    fail(ErrorCode::InvalidArgument, "its input \"{}\" is not declared with the four axes of a batch of images",
+         input.name);
+  }
+  return input;
+}
+
+bool may_be_channels(const onnx::DeclaredDim& axis) { return axis.size < 0 || axis.size == 1 || axis.size == 3; }
+
+int32_t layout_of(const Axes& axes) {
+  const auto likelihood = [](const onnx::DeclaredDim& axis) {
+    if (!may_be_channels(axis)) return 0;
+    return axis.size > 0 || lower_case(axis.name).find("channel") != std::string::npos ? 2 : 1;
+  };
+  return likelihood(axes[3]) > likelihood(axes[1]) ? KEELRT_LAYOUT_NHWC : KEELRT_LAYOUT_NCHW;
+}
+
+void complete(std::span<float, 3> values, int32_t& count, int32_t channels, const std::array<float, 3>& fallback,
+              std::string_view name) {
+  if (count != 0 && count != 1 && count != channels)
+    fail(ErrorCode::InvalidArgument, "the {} has {} values, but the model takes {} channels", name, count, channels);
+  if (count == 0) std::ranges::copy(fallback, values.begin());
+  if (count == 1) values[1] = values[2] = values[0];
+  count = channels;
+}
+
+// Returns the factor and the offset of each channel.
+std::array<Tensor, 2> normalisation(KeelrtImageInput& image, int32_t channels) {
+  const auto fallback = [&](std::array<float, 3> imagenet, float plain) {
+    if (image.is_bgr != 0) std::ranges::reverse(imagenet);
+    return channels == 3 && image.scale == 0 ? imagenet : std::array{plain, plain, plain};
+  };
+  complete(image.mean, image.mean_count, channels, fallback(kImageNetMean, 0), "mean");
+  complete(image.std, image.std_count, channels, fallback(kImageNetStd, 1), "std");
+  if (image.scale == 0) image.scale = 1.F / 255;
+  std::vector<float> factors;
+  std::vector<float> offsets;
+  for (int32_t channel = 0; channel < channels; ++channel) {
+    factors.push_back(image.scale / image.std[channel]);
+    offsets.push_back(-image.mean[channel] / image.std[channel]);
+    if (!std::isnormal(factors.back()) || !std::isfinite(offsets.back())) {
+      fail(ErrorCode::InvalidArgument, "a scale of {}, a mean of {} and a std of {} give no usable numbers",
+           image.scale, image.mean[channel], image.std[channel]);
+    }
+  }
+  return {Tensor::of(DType::F32, {channels}, factors), Tensor::of(DType::F32, {channels}, offsets)};
+}
+
+void take_pixels(onnx::GraphProto& graph, KeelrtImageInput& image) {
+  onnx::Declaration& input = image_input(graph);
+  Axes& axes = *input.shape;
+  if (image.layout == KEELRT_LAYOUT_FROM_SHAPE) image.layout = layout_of(axes);
+  if (image.layout != KEELRT_LAYOUT_NCHW && image.layout != KEELRT_LAYOUT_NHWC)
+    fail(ErrorCode::InvalidArgument, "the layout {} is unknown", image.layout);
+  const bool is_planar = image.layout == KEELRT_LAYOUT_NCHW;
+  if (is_planar) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  if (!may_be_channels(axes[3])) {
+    fail(ErrorCode::InvalidArgument, "as {}, its input \"{}\" has {} channels, but an image has 1 or 3",
+         is_planar ? "NCHW" : "NHWC", input.name, axes[3].size);
+  }
+  if (axes[3].size < 0) axes[3] = {.size = 3};
+
+  std::vector<onnx::NodeProto> nodes;
+  const auto add = [&](std::string_view name, std::string_view type) -> onnx::NodeProto& {
+    const std::string_view operand = nodes.empty() ? kPixels : nodes.back().name;
+    return nodes.emplace_back(onnx::NodeProto{.name = name, .op_type = type, .inputs = {operand}, .outputs = {name}});
+  };
+  const DType dtype = onnx::element_type(input.element_type);
+  if (is_float(dtype)) {
+    const auto [factors, offsets] = normalisation(image, static_cast<int32_t>(axes[3].size));
+    add("keelrt.floats", "Cast").attributes = {{"to", int64_t{KEELRT_FLOAT32}}};
+    add("keelrt.scaled", "Mul").inputs.push_back(graph.initializers.emplace_back("keelrt.factors", factors).name);
+    add("keelrt.normalised", "Add").inputs.push_back(graph.initializers.emplace_back("keelrt.offsets", offsets).name);
+    if (dtype != DType::F32) add("keelrt.converted", "Cast").attributes = {{"to", input.element_type}};
+  } else if (dtype != DType::U8) {
+    fail(ErrorCode::InvalidArgument, "its input \"{}\" is {}, but images are given as floats or uint8", input.name,
+         dtype);
+  } else if (image.scale != 0 || image.mean_count != 0 || image.std_count != 0) {
+    fail(ErrorCode::InvalidArgument, "its input \"{}\" is uint8, so no scale, mean or std can be applied", input.name);
+  }
+  if (is_planar) add("keelrt.planes", "Transpose").attributes = {{"perm", std::vector<int64_t>{0, 3, 1, 2}}};
+  if (nodes.empty()) add("keelrt.bytes", "Identity");
+  nodes.back().outputs = {input.name};
+  graph.nodes.insert(graph.nodes.begin(), nodes.begin(), nodes.end());
+  input.name = kPixels;
+  input.element_type = KEELRT_UINT8;
+}
+
+}  // namespace
+}  // namespace keel::api
+
+KeelrtStatus keelrt_engine_for_images(const char* path, const KeelrtEngineOptions* options, KeelrtImageInput* image,
+                                      KeelrtEngine** engine) {
+  using namespace keel::api;
+  return guarded(
+      [&] {
+        given(engine, "engine") = nullptr;
+        KeelrtImageInput chosen = in_this_version(&given(image, "image"));
+        Source source = read_source(&given(path, "path"));
+        take_pixels(source.model.graph, chosen);
+        *engine = load_engine(std::move(source), Options(options)).release();
+        (*engine)->provenance.is_overridden = true;
+        chosen.struct_size = image->struct_size;
+        std::memcpy(image, &chosen, std::min(chosen.struct_size, sizeof(chosen)));
+      },
+      path);
+}
