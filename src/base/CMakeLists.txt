@@ -11,6 +11,7 @@ keel_layer(base
     os_cgroup.cpp
     os_cpu.cpp
     os_file.cpp
+    os_job_files.cpp
     os_library.cpp
     os_mapped_file.cpp
     os_memory.cpp
@@ -18,6 +19,7 @@ keel_layer(base
     os_shared_memory.cpp
     os_terminal.cpp
     os_trace.cpp
+    os_threads.cpp
     scalar_names.cpp
     tensor.cpp
     thread_pool.cpp

@@ -30,3 +30,5 @@ set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)
 keel_effort(keelrt_cli client)
 # Parsing arguments is not worth the optimiser's time.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+
+add_subdirectory(images)

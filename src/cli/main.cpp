@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/companions.h"
 #include "cli/explain.h"
+#include "cli/images/command.h"
 #include "cli/text.h"
 #include "cli/trtexec/command.h"
 
@@ -23,6 +24,7 @@ struct Arguments {
   BuildArguments build;
   ExplainArguments explain;
   CompareArguments compare;
+  ImageArguments images;
   std::string output;
   std::string stage = "plan";
   double tolerance = 0;
@@ -72,6 +74,41 @@ void add_input_flags(CLI::App& command, InputArguments& inputs) {
   add_shapes_flag(command, inputs);
   command.add_flag("--random", inputs.random, "Make up the inputs that --input leaves out");
   command.add_option("--seed", inputs.seed, "Of random inputs (default: 0)");
+}
+
+void add_image_flags(CLI::App& command, ImageArguments& images) {
+  constexpr const char* kGroup = "A folder of images";
+  CLI::Option* folder = command.add_option("--images", images.folder, "Run every JPEG and PNG file under this folder");
+  folder->type_name("DIR")->group(kGroup)->excludes("--input", "--shapes", "--random", "--seed");
+  const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
+    return command.add_option(flag, value, help)
+        ->type_name(type)
+        ->allow_extra_args(false)
+        ->group(kGroup)
+        ->needs(folder);
+  };
+  const auto add_word = [&](const char* flag, std::string& value, std::vector<std::string> words, const char* help) {
+    add(flag, value, "NAME", help)->transform(CLI::IsMember(std::move(words), CLI::ignore_case));
+  };
+  add_word("--format", images.format, {"csv", "jsonl", "npy"}, "Of the rows (default: by --output's name, else csv)");
+  add("--output-name", images.output_names, "NAME", "Keep only this output; repeatable");
+  add("--top", images.top, "K", "Keep only the K largest values, as classes and scores")
+      ->check(number_from(1, 1 << 30));
+  add("--size", images.size, "HxW", "Of the model's input, if the model leaves it open");
+  add("--resize", images.resize, "N|HxW", "The shorter side before the crop, or both (default: 256 for 224)");
+  add_word("--interpolation", images.interpolation, {"bilinear", "bicubic", "lanczos"}, "Default: bilinear");
+  add_word("--channel-order", images.channel_order, {"rgb", "bgr"}, "Default: rgb");
+  add_word("--layout", images.layout, {"nchw", "nhwc"}, "Default: by the input's shape");
+  add("--scale", images.scale, "X", "A byte's factor, before the mean (default: 1/255)")->check(CLI::PositiveNumber);
+  add("--mean", images.mean, "X,X,X", "Default: ImageNet's, or 0 with --scale or one channel")->delimiter(',');
+  add("--std", images.deviation, "X,X,X", "Default: ImageNet's, or 1 with --scale or one channel")->delimiter(',');
+  add("--max-pixels", images.max_pixels, "N", "Larger images are reported, not read")->check(number_from(1, INT_MAX));
+  add("--batch", images.batch, "N", "Images in each run of the model")->check(number_from(1, 65536));
+  add("--workers", images.workers, "N", "Threads that read and decode (default: all)")->check(number_from(1, 1024));
+  command.add_flag("--restart", images.restart, "Begin an unfinished job again")->group(kGroup)->needs(folder);
+  command.add_flag("--progress,!--no-progress", images.progress, "Show a progress bar (default: on a terminal)")
+      ->group(kGroup)
+      ->needs(folder);
 }
 
 void add_bench_flags(CLI::App& command, BenchArguments& bench) {
@@ -147,10 +184,15 @@ void define(CLI::App& app, Arguments& given) {
                        "Print the version and the kernels that this build holds");
   app.require_subcommand(0, 1);
 
-  CLI::App& run = add_command(app, "run", "Run a model once and summarise its outputs", given.model);
+  CLI::App& run = add_command(app, "run", "Run a model once, or on a folder of images", given.model);
   add_input_flags(run, given.inputs);
-  run.add_option("-o,--output", given.output, "Save the outputs in this .npz file")->type_name("FILE");
-  run.callback([&] { run_command(given.model, given.inputs, given.output); });
+  run.add_option("-o,--output", given.output, "Save the outputs: in .npz, or with --images in .csv, .jsonl or .npy")
+      ->type_name("FILE");
+  add_image_flags(run, given.images);
+  run.callback([&] {
+    if (given.images.folder) return images_command(given.model, given.images, given.output);
+    run_command(given.model, given.inputs, given.output);
+  });
 
   CLI::App& bench = add_command(app, "bench", "Time a model's load, first run and steady state", given.model);
   add_input_flags(bench, given.inputs);

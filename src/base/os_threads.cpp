@@ -1,0 +1,27 @@
+#include "base/os_threads.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/os_cgroup.h"
+#include "base/os_cpu.h"
+
+namespace keel::os {
+
+int usable_threads() {
+  cpu_set_t mask;
+  if (sched_getaffinity(getpid(), sizeof(mask), &mask) != 0) return usable_cores();
+  const int threads = std::max(CPU_COUNT(&mask), 1);
+  return std::min(threads, cgroup_quota(kOwnCgroups, kCgroupMount).value_or(threads));
+}
+
+double thread_cpu_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+}  // namespace keel::os

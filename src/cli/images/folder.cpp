@@ -1,0 +1,64 @@
+#include "cli/images/folder.h"
+
+#include <array>
+
+#include "cli/text.h"
+
+namespace keelrt::cli::images {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<std::string_view, 5> kExtensions{".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
+
+// `ancestors` are the real paths of the folders above, to which a link may lead back.
+void search(Folder& folder, const std::string& prefix, std::vector<fs::path> ancestors) {
+  const fs::path path = folder.root / prefix;
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  if (std::ranges::count(ancestors, real) != 0) return;
+  ancestors.push_back(real);
+  for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    const std::string name = entry->path().filename().string();
+    const std::string extension = lower_case(entry->path().extension().string());
+    std::error_code ignored;  // A broken link is reported in its row.
+    if (name.starts_with('.')) {
+      ++folder.strays["hidden"];
+    } else if (entry->is_directory(ignored)) {
+      search(folder, prefix + name + '/', ancestors);
+    } else if (std::ranges::count(kExtensions, extension) != 0) {
+      folder.names.push_back(prefix + name);
+    } else {
+      ++folder.strays[extension.empty() ? "without an extension" : extension];
+    }
+  }
+  if (error == std::errc::permission_denied && !prefix.empty()) {
+    tell("Passed over the folder {}: {}", path.string(), error.message());
+  } else if (error) {
+    reject("cannot list the folder {}: {}", (prefix.empty() ? folder.root : path).string(), error.message());
+  }
+}
+
+}  // namespace
+
+Folder::Folder(fs::path path) : root(std::move(path)) {
+  search(*this, "", {});
+  if (names.empty()) {
+    reject("there is no JPEG or PNG file in {}{}{}", root.string(), strays.empty() ? "" : ", only ", strays_text());
+  }
+  std::ranges::sort(names);
+}
+
+std::string Folder::strays_text() const {
+  constexpr size_t kMostKinds = 8;
+  int64_t total = 0;
+  std::vector<std::string> kinds;
+  for (const auto& [kind, count] : strays) {
+    total += count;
+    if (kinds.size() <= kMostKinds)
+      kinds.push_back(kinds.size() < kMostKinds ? formatted("{} {}", count, kind) : "...");
+  }
+  return total == 0 ? "" : formatted("{} other {} ({})", total, total == 1 ? "file" : "files", joined(kinds, ", "));
+}
+
+}  // namespace keelrt::cli::images

@@ -1,0 +1,62 @@
+// Pixels in memory. Each has four bytes, which suits SIMD: red, green, blue, and one that means nothing.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/os_memory.h"
+
+namespace keelrt::cli::images {
+
+constexpr int64_t kPixelBytes = 4;
+
+struct Size {
+  int64_t height = 0;
+  int64_t width = 0;
+
+  bool operator==(const Size&) const = default;
+};
+
+struct Region {
+  int64_t top = 0;
+  int64_t left = 0;
+  Size size;
+};
+
+// A view.
+struct Picture {
+  uint8_t* first = nullptr;
+  int64_t row_bytes = 0;
+  Size size;
+
+  [[nodiscard]] uint8_t* row(int64_t y) const { return first + y * row_bytes; }
+  [[nodiscard]] Picture part(const Region& region) const {
+    return {row(region.top) + region.left * kPixelBytes, row_bytes, region.size};
+  }
+};
+
+// Holds one picture at a time. A little past the end of each row may be read.
+class Canvas {
+ public:
+  // Uninitialised.
+  Picture make(Size size) {
+    const int64_t bytes = size.height * size.width * kPixelBytes + kSlackBytes;
+    if (bytes > capacity_ || capacity_ > kMostKeptBytes) {
+      memory_.reset();
+      capacity_ = 0;
+      memory_ = keel::os::allocate(bytes);
+      capacity_ = bytes;
+    }
+    return {static_cast<uint8_t*>(memory_.get()), size.width * kPixelBytes, size};
+  }
+
+ private:
+  static constexpr int64_t kSlackBytes = 64;
+  // So that a few huge images do not leave every thread holding room for one.
+  static constexpr int64_t kMostKeptBytes = int64_t{64} << 20;
+
+  std::shared_ptr<void> memory_;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace keelrt::cli::images

@@ -1,0 +1,28 @@
+// The threads of a job. Workers prepare images straight into a ring of pinned batches; runners each take a full batch
+// through the model, on a stream of their own, so one's copies overlap another's kernels; a writer stores the rows in
+// order and frees the batch. So memory is that of the ring, however many images there are.
+#pragma once
+
+#include "base/function_ref.h"
+#include "cli/images/preparer.h"
+#include "cli/images/results.h"
+#include "cli/images/verdict.h"
+
+namespace keelrt::cli::images {
+
+struct Job {
+  const Engine& engine;
+  const Folder& folder;
+  Preparation preparation;
+  RowFormat format;
+  std::vector<const char*> outputs;
+  int64_t batch = 1;
+  int workers = 1;
+  bool is_on_gpu = false;
+};
+
+// Does the images that `results` lacks. Meanwhile it calls `watch` on this thread, several times a second and at the
+// end, with the images that have failed since the last call.
+StageTimes run_pipeline(const Job& job, Results& results, keel::FunctionRef<void(std::span<const ImageOutcome>)> watch);
+
+}  // namespace keelrt::cli::images

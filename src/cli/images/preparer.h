@@ -1,0 +1,46 @@
+// From an image file's bytes to the model's: decoding, turning upright, resizing and cropping at the centre, with the
+// sizes and offsets of torchvision's Resize and CenterCrop.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "cli/images/resize.h"
+
+namespace keelrt::cli::images {
+
+struct Preparation {
+  Size crop;                 // the model's input
+  int64_t channels = 3;      // or 1, for grey
+  int64_t shorter_side = 0;  // of the resized picture, which keeps its proportions; or 0 if it is given `stretched`
+  Size stretched;
+  Filter filter = Filter::Bilinear;
+  bool is_bgr = false;
+  int64_t most_pixels = 0;
+
+  [[nodiscard]] int64_t bytes() const { return crop.height * crop.width * channels; }
+};
+
+// Each thread has its own, which keeps its memory from image to image.
+class Preparer {
+ public:
+  explicit Preparer(const Preparation& preparation) : preparation_(preparation) {}
+
+  // The format is told by the contents. Fails with the reason if the file is damaged or too large.
+  void decode(std::string_view file);
+  // Writes the picture that was decoded last: rows, columns, channels.
+  void resize_into(uint8_t* pixels);
+
+ private:
+  // The region of the upright picture that the crop is made from.
+  Region region_for(Size upright);
+
+  Preparation preparation_;
+  Size planned_;  // what the taps are for
+  Taps down_;
+  Taps across_;
+  Picture decoded_;
+  std::array<Canvas, 4> canvases_;
+};
+
+}  // namespace keelrt::cli::images

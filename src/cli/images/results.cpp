@@ -1,0 +1,141 @@
+#include "cli/images/results.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/hash.h"
+#include "cli/files.h"
+#include "cli/text.h"
+
+namespace keelrt::cli::images {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, rows, failures, images_hash, bytes, layout)
+
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> paths_for(const fs::path& path, Format format) {
+  if (path.empty()) return {};
+  if (format != Format::Npy) return {path};
+  return {path, fs::path(path).replace_extension(".files.csv")};
+}
+
+// Beside the file itself if `path` is a link, which then stays one.
+fs::path beside(const fs::path& path, const char* suffix) { return fs::weakly_canonical(path).concat(suffix); }
+fs::path partial(const fs::path& path) { return beside(path, ".partial"); }
+
+uint64_t chained(uint64_t hash, std::string_view name, keel::os::FileStamp stamp) {
+  return keel::hash_of(formatted("{} {} {} {}", hash, stamp.bytes, stamp.modified_seconds, name));
+}
+
+}  // namespace
+
+void Results::check_path(const fs::path& path, Format format) {
+  for (const fs::path& each : paths_for(path, format)) concerning(each.string(), [&] { check_replaceable(each); });
+}
+
+Results::Results(const fs::path& path, const Folder& folder, RowFormat format, std::string job, bool restarts)
+    : folder_(folder), format_(format), job_(std::move(job)), paths_(paths_for(path, format.format)) {
+  if (paths_.empty()) return;
+  record_ = beside(path, ".resume");
+  // An array's header holds the number of its rows.
+  if (format.format == Format::Npy) job_ += formatted(" {}", folder.names.size());
+  for (const fs::path& each : paths_) concerning(each.string(), [&] { files_.emplace_back(partial(each)); });
+  if (restarts) fs::remove(record_);
+  if (fs::exists(record_)) resume();
+  recorded_rows_ = progress_.rows;
+  for (size_t index = 0; index < files_.size(); ++index) files_[index].cut_to(progress_.bytes[index]);
+}
+
+Results::~Results() {
+  std::error_code ignored;
+  for (const fs::path& path : paths_) {
+    if (recorded_rows_ == 0) fs::remove(partial(path), ignored);
+  }
+}
+
+void Results::resume() {
+  const auto refuse = [&](std::string_view reason) {
+    reject("{} is unfinished, but cannot be continued: {}. Give --restart to begin it again", paths_[0].string(),
+           reason);
+  };
+  Progress recorded;
+  try {
+    const auto record = nlohmann::json::parse(concerning(record_.string(), [&] { return read_file(record_); }));
+    if (record.at("job") != job_) refuse("it was begun with another model, other settings or other images");
+    recorded = record.at("progress").get<Progress>();
+  } catch (const nlohmann::json::exception&) {
+    refuse(formatted("{} is damaged", record_.string()));
+  }
+  for (size_t index = 0; index < files_.size(); ++index) {
+    if (files_[index].size() >= recorded.bytes[index]) continue;
+    tell("The rows of an earlier run are gone from {}, so the job begins again", partial(paths_[index]).string());
+    fs::remove(record_);
+    return;
+  }
+  uint64_t hash = 0;
+  for (int64_t row = 0; row < std::min(recorded.rows, std::ssize(folder_.names)); ++row)
+    hash = chained(hash, folder_.names[row], keel::os::stamp_of(folder_.root / folder_.names[row]));
+  if (hash != recorded.images_hash || recorded.rows < 0 || recorded.rows > std::ssize(folder_.names))
+    refuse(formatted("images were changed, added or removed among the {} that are done", recorded.rows));
+  progress_ = recorded;
+  tell("Resuming after {} of {} images", progress_.rows, folder_.names.size());
+}
+
+Progress Results::progress() const {
+  const std::scoped_lock lock(mutex_);
+  return progress_;
+}
+
+void Results::write(const Texts& texts, Progress& progress) {
+  if (files_.empty() &&
+      (std::fwrite(texts[0].data(), 1, texts[0].size(), stdout) != texts[0].size() || std::fflush(stdout) != 0)) {
+    reject("cannot write to standard output");
+  }
+  for (size_t index = 0; index < files_.size(); ++index) {
+    concerning(paths_[index].string(), [&] { files_[index].append(texts[index]); });
+    progress.bytes[index] += std::ssize(texts[index]);
+  }
+}
+
+void Results::add(std::span<const ImageOutcome> images, const Rows& rows) {
+  Progress next = progress();
+  const std::string layout = format_.layout(rows.columns);
+  if (next.rows == 0) {
+    next.layout = layout;
+    write(format_.headers(rows.columns, std::ssize(folder_.names)), next);
+  } else if (layout != next.layout) {
+    reject("the outputs' shapes are {} for {}, but were {} before; only JSON Lines can hold rows of several shapes",
+           layout, images.front().name, next.layout);
+  }
+  write(rows.texts, next);
+  for (const ImageOutcome& image : images) {
+    ++next.rows;
+    next.failures += image.error.empty() ? 0 : 1;
+    next.images_hash = chained(next.images_hash, image.name, image.stamp);
+  }
+  const std::scoped_lock lock(mutex_);
+  progress_ = std::move(next);
+}
+
+void Results::record_progress() {
+  const Progress now = progress();
+  if (files_.empty() || now.rows == recorded_rows_) return;
+  concerning(paths_[0].string(), [&] {
+    for (const keel::os::GrowingFile& file : files_) file.make_durable();
+    replace_file(record_, [&](std::ostream& out) { out << nlohmann::json{{"job", job_}, {"progress", now}} << '\n'; });
+  });
+  recorded_rows_ = now.rows;
+}
+
+void Results::finish() {
+  // The results go last, so that whoever waits for them finds the list too.
+  for (size_t index = files_.size(); index-- > 0;) {
+    concerning(paths_[index].string(), [&] { files_[index].make_durable(); });
+    fs::rename(partial(paths_[index]), fs::weakly_canonical(paths_[index]));
+  }
+  if (!files_.empty()) fs::remove(record_);
+  paths_.clear();
+}
+
+}  // namespace keelrt::cli::images

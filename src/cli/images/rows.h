@@ -1,0 +1,42 @@
+// A batch's outputs as rows of CSV, JSON Lines or .npy, one for each image, whether or not it could be read.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/os_job_files.h"
+#include "cli/host_tensor.h"
+
+namespace keelrt::cli::images {
+
+enum class Format : std::uint8_t { Csv, JsonLines, Npy };
+
+struct ImageOutcome {
+  std::string_view name;
+  std::string error;  // empty if the image was read
+  keel::os::FileStamp stamp;
+};
+
+// For each of a job's files: the results, and beside an array the list of its images.
+using Texts = std::array<std::string, 2>;
+
+struct Rows {
+  Texts texts;
+  std::vector<HostTensor> columns;  // the outputs of one image, without data
+};
+
+struct RowFormat {
+  Format format = Format::Csv;
+  int64_t top = 0;  // if not 0, a row holds only that many of the largest values and their places
+
+  // The model ran on `batch` images, of which the first are `images`. Reuses the memory of `rows`.
+  void fill(Rows& rows, std::span<const ImageOutcome> images, std::span<const Tensor> outputs, int64_t batch) const;
+  // What comes before the first of `count` rows.
+  [[nodiscard]] Texts headers(std::span<const HostTensor> columns, int64_t count) const;
+  // The same for all rows that can share a file.
+  [[nodiscard]] std::string layout(std::span<const HostTensor> columns) const;
+};
+
+}  // namespace keelrt::cli::images

@@ -1,0 +1,247 @@
+"""`run --images` as a job: its files, its rows, bad images, and going on after a kill."""
+
+import csv
+import io
+import json
+import os
+import random
+import resource
+import signal
+
+import numpy as np
+import pytest
+from cli_support import FAILURE, MISUSE, keelrt, refusal, save_model
+from images_support import Lease, array_of, colours_model, picture, save_pictures, started, wait_until
+
+TWO_OUTPUTS = """two (uint8[batch, 2, 2, 3] image) => (uint8[batch, 2, 2, 3] same, float[batch] infinite) {
+    same = Identity(image)
+    floats = Cast <to = 1> (image)
+    sum = ReduceMax <axes = [1, 2, 3], keepdims = 0> (floats)
+    huge = Exp(sum)
+    infinite = Mul(huge, huge)
+}"""
+BRIGHT_PLACES = """bright (uint8[1, 4, 4, 3] image) => (int64[4, found] places) <uint8 limit = {127}> {
+    is_bright = Greater(image, limit)
+    places = NonZero(is_bright)
+}"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    path = tmp_path / "mes clichés"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def job(tmp_path, folder):
+    return ["run", colours_model(tmp_path), "--device", "cpu", "--images", folder]
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_the_formats_agree_and_the_order_is_stable(tmp_path, folder, job):
+    save_pictures(folder, 37)
+    save_pictures(folder / "0017", 2)
+    (folder / "0005.jpg").write_bytes(b"")
+    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.jpg"))
+    array = array_of(job[1], folder, "--workers", 1, "--batch", 39)
+    assert np.isnan(array).any(1).tolist() == [name == "0005.jpg" for name in names]
+    errors = ["the file is empty" if name == "0005.jpg" else "" for name in names]
+    assert table((tmp_path / "rows.files.csv").read_text()) == [
+        {"file": name, "error": error} for name, error in zip(names, errors, strict=True)
+    ]
+
+    rows = table(keelrt(*job, "--workers", 7, "--batch", 2).stdout)
+    assert [(row["file"], row["error"]) for row in rows] == list(zip(names, errors, strict=True))
+    np.testing.assert_allclose([[float(row[f"mean_{i}"] or "nan") for i in range(3)] for row in rows], array, atol=1e-5)
+
+    keelrt(*job, "-o", tmp_path / "ROWS.JSONL", "--workers", 3, "--batch", 5)
+    lines = [json.loads(line) for line in (tmp_path / "ROWS.JSONL").read_text().splitlines()]
+    assert lines.pop(5) == {"file": "0005.jpg", "error": "the file is empty"}
+    np.testing.assert_allclose([line["outputs"]["mean"] for line in lines], np.delete(array, 5, 0), atol=1e-5)
+
+    leaders = table(keelrt(*job, "--top", 2).stdout)[7]
+    assert [int(leaders["class_0"]), int(leaders["class_1"])] == np.argsort(-array[7])[:2].tolist()
+    assert float(leaders["score_0"]) == pytest.approx(array[7].max(), abs=1e-5)
+    assert not [path for path in tmp_path.iterdir() if path.suffix in (".partial", ".resume")]
+
+
+def test_several_outputs(tmp_path, folder):
+    save_pictures(folder, 2)
+    job = ["run", save_model(tmp_path / "two.onnx", TWO_OUTPUTS), "--device", "cpu", "--images", folder]
+    same = array_of(job[1], folder, "--output-name", "same")
+    line = keelrt(*job, "--format", "jsonl").stdout.splitlines()[1]
+    assert json.loads(line)["outputs"] == {"same": same[1].tolist(), "infinite": None}
+    assert list(table(keelrt(*job).stdout)[1].values()) == ["0001.jpg", *map(str, same[1].flat), "inf", ""]
+    assert 'choose among "same", "infinite"' in refusal(*job, "-o", tmp_path / "both.npy")
+    assert 'no output "other"' in refusal(*job, "--output-name", "other")
+
+
+def test_rows_of_several_shapes_need_json_lines(tmp_path, folder):
+    for name, level in (("dark", 0), ("light", 255)):
+        picture(4, 4).point(lambda _, level=level: level).save(folder / f"{name}.png")
+    job = ["run", save_model(tmp_path / "bright.onnx", BRIGHT_PLACES), "--device", "cpu", "--images", folder]
+    lines = keelrt(*job, "--format", "jsonl").stdout.splitlines()
+    assert [np.shape(json.loads(line)["outputs"]["places"]) for line in lines] == [(4, 0), (4, 48)]
+    assert "only JSON Lines" in refusal(*job, "-o", tmp_path / "places.csv")
+    assert not (tmp_path / "places.csv").exists()
+
+
+def test_names_stay_text(folder, job):
+    names = ['a "b", c.jpg', "=1+1.jpg", "line\nbreak.jpg", "été \\.JPG"]
+    for name in names:
+        picture(9, 9).save(folder / name)
+    assert [row["file"] for row in table(keelrt(*job).stdout)] == ["./=1+1.jpg", *sorted(names)[1:]]
+    picture(9, 9).save(folder / os.fsdecode(b"\xff.jpg"))
+    lines = keelrt(*job, "--format", "jsonl").stdout.splitlines()
+    assert [json.loads(line)["file"] for line in lines] == [*sorted(names), "\ufffd.jpg"]
+
+
+def test_strays_are_counted_and_links_followed(tmp_path, folder, job):
+    save_pictures(folder, 1)
+    save_pictures(tmp_path / "elsewhere", 1)
+    save_pictures(folder / ".thumbnails", 1)
+    (folder / "linked").symlink_to(tmp_path / "elsewhere")
+    (folder / "loop").symlink_to(folder)
+    for name in ("Thumbs.db", "._0000.jpg", "a.webp", "b.WEBP"):
+        (folder / name).write_text("stray")
+    result = keelrt(*job)
+    assert [row["file"] for row in table(result.stdout)] == ["0000.jpg", "linked/0000.jpg"]
+    assert "Passed over 5 other files (1 .db, 2 .webp, 2 hidden)" in result.stderr
+
+
+def encoded(kind, size=(64, 64), **options):
+    file = io.BytesIO()
+    picture(*size).save(file, kind, **options)
+    return file.getvalue()
+
+
+def test_bad_images_are_reported_and_the_job_goes_on(folder, job):
+    jpeg, png, tall = encoded("JPEG"), encoded("PNG"), encoded("JPEG", (400, 32))
+    progressive = encoded("JPEG", progressive=True)
+    sizes = jpeg.index(b"\xff\xc0") + 5
+    files = {
+        "good.jpg": (jpeg, ""),
+        "no last marker.jpg": (jpeg[:-2], ""),
+        "trailer.jpg": (jpeg + b"a phone's video", ""),
+        "half.jpg": (jpeg[: len(jpeg) // 2], "truncated"),
+        "cut below the crop.jpg": (tall[:-300], "truncated"),
+        "lost scans.jpg": (progressive[: progressive.rindex(b"\xff\xda")], "truncated"),
+        "hole.jpg": (jpeg[:900] + jpeg[1500:], "premature end"),
+        "bomb.jpg": (jpeg[:sizes] + b"\xff\x00\xff\x00" + jpeg[sizes + 4 :], "too large: 65280x65280"),
+        "page.jpg": (b"<html>404</html>", "neither a JPEG nor a PNG"),
+        "half.png": (png[: len(png) // 2], "truncated"),
+        "flipped.png": (png[:99] + bytes([png[99] ^ 1]) + png[100:], "cannot be decoded"),
+    }
+    for name, (data, _) in files.items():
+        (folder / name).write_bytes(data)
+    os.mkfifo(folder / "pipe.jpg")
+    (folder / "dangling.jpg").symlink_to("nothing")
+    with (folder / "vast.jpg").open("wb") as sparse:
+        sparse.truncate(3 << 30)
+    reasons = {name: reason for name, (_, reason) in files.items()}
+    reasons |= {"pipe.jpg": "not a plain file", "dangling.jpg": "No such file", "vast.jpg": "too large: 3.0 GiB"}
+
+    result = keelrt(*job)
+    rows = {row["file"]: row for row in table(result.stdout)}
+    assert rows.keys() == reasons.keys()
+    for name, reason in reasons.items():
+        if reason:
+            assert reason in rows[name]["error"] and rows[name]["mean_0"] == "", name
+            assert f"{name}: {rows[name]['error']}" in result.stderr
+        else:
+            assert rows[name] == rows["good.jpg"] | {"file": name}
+    assert "11 of 14 images could not be read" in result.stderr
+    assert "no image could be read" in keelrt(*job, "--max-pixels", 100, status=FAILURE).stderr
+
+
+def test_damaged_files_each_get_a_row(folder, job):
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0"
+    seeds = [encoded("JPEG", (20, 37), exif=exif, progressive=kind) for kind in (False, True)] + [
+        encoded("PNG", (9, 9))
+    ]
+    chance = random.Random(0)
+    for number in range(900):
+        data = bytearray(seeds[number % 3])
+        for _ in range(chance.randint(1, 4)):
+            data[chance.randrange(chance.choice([60, 250, len(data)])) % len(data)] = chance.randrange(256)
+        (folder / f"{number}.jpg").write_bytes(data)
+    rows = table(keelrt(*job, "--max-pixels", 1_000_000).stdout)
+    assert len(rows) == 900
+    assert all(bool(row["error"]) != bool(row["mean_0"]) for row in rows)
+    assert {bool(row["error"]) for row in rows} == {False, True}
+
+
+def kill_at(job, output, image, rows):
+    """Holds the job up at an image, and kills it once that many rows are recorded."""
+    record = output.with_name(output.name + ".resume")
+    lease = Lease(image)
+    with started(*job, "-o", output) as process:
+        wait_until(lambda: record.exists() and json.loads(record.read_text())["progress"]["rows"] == rows)
+        assert "another process is writing it" in refusal(*job, "-o", output)
+        process.kill()
+    lease.release()
+    assert not output.exists()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "npy"])
+def test_kills_lose_and_repeat_no_row(tmp_path, folder, job, suffix):
+    paths = save_pictures(folder, 30)
+    paths[2].write_bytes(b"")
+    job += ["--batch", 4]
+    keelrt(*job, "-o", tmp_path / f"whole.{suffix}")
+    output = tmp_path / f"killed.{suffix}"
+    for image, rows in ((9, 8), (22, 20)):
+        kill_at(job, output, paths[image], rows)
+        for partial in tmp_path.glob("*.partial"):
+            partial.write_bytes(partial.read_bytes() + b"half a row, written after the record")
+    log = keelrt(*job, "-o", output).stderr
+    assert "Resuming after 20 of 30" in log and "Ran 10 images" in log and "1 of 30 images could not be read" in log
+    assert [path.read_bytes() for path in sorted(tmp_path.glob("killed*"))] == [
+        path.read_bytes() for path in sorted(tmp_path.glob("whole*"))
+    ]
+
+
+def test_another_job_is_not_resumed(tmp_path, folder, job):
+    paths = save_pictures(folder, 12)
+    job += ["--batch", 4]
+    output = tmp_path / "rows.csv"
+    kill_at(job, output, paths[9], 8)
+    assert "other settings" in refusal(*job, "-o", output, "--mean", 0)
+    picture(40, 40).save(paths[3])
+    assert "images were changed, added or removed among the 8" in refusal(*job, "-o", output)
+    assert len(table((tmp_path / "rows.csv.partial").read_text())) == 8
+    keelrt(*job, "-o", output, "--restart")
+    assert output.read_text() == keelrt(*job).stdout
+
+
+def test_a_full_disk_leaves_no_half_of_a_file(tmp_path, folder, job):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+    save_pictures(folder, 40)
+    output = tmp_path / "rows.csv"
+    output.write_text("earlier results")
+    assert "cannot write it" in refusal(*job, "-o", output, preexec_fn=limit_files)
+    assert output.read_text() == "earlier results"
+
+
+def test_progress_bar(tmp_path, folder, job):
+    save_pictures(folder, 3)
+    assert "100% 3/3" in keelrt(*job, "-o", tmp_path / "rows.csv", "--progress").stderr
+    assert "100% 3/3" not in keelrt(*job, "-o", tmp_path / "rows.csv").stderr
+
+
+def test_mistakes(tmp_path, folder, job):
+    (folder / "notes.txt").touch()
+    assert "no JPEG or PNG file" in refusal(*job) and "1 .txt" in refusal(*job)
+    assert "cannot list the folder" in refusal(*job[:-1], tmp_path / "missing")
+    assert "must end in .csv, .jsonl or .npy" in refusal(*job, "-o", "rows.npz")
+    assert "there is no folder" in refusal(*job, "-o", tmp_path / "missing/rows.csv")
+    assert "requires --images" in refusal(*job[:-2], "--top", 5, status=MISUSE)
+    save_pictures(folder, 1)
+    assert "--top is 4" in refusal(*job, "--top", 4)
