@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds KeelRT, sets up its peers in $KEELRT_PEERS, and runs compare.py with the given arguments, or gpu_targets.py if
-# the first is `targets`, or explain_accuracy.py if it is `explain`.
+# the first is `targets`, or explain_accuracy.py if it is `explain`, or image_job.py if it is `images`.
 set -euo pipefail
 . "$(dirname "$0")/../scripts/env.sh"
 
@@ -10,6 +10,9 @@ if [[ ${1:-} == targets ]]; then
   shift
 elif [[ ${1:-} == explain ]]; then
   script=explain_accuracy.py
+  shift
+elif [[ ${1:-} == images ]]; then
+  script=image_job.py
   shift
 fi
 
