@@ -1,5 +1,6 @@
 """What is measured: the cases, their inputs, and the settings of one comparison."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,15 @@ type Array = NDArray[Any]
 
 MODELS = ("resnet50", "mobilenetv2", "vit_b16", "bert_base", "minilm", "seg1024", "stylegan2", "tiny")
 INT8_MODELS = ("resnet50_int8", "minilm_int8", "tiny_int8")
+# Published models, which tests/real/timed.py fetches or exports.
+REAL_SETS = {
+    "real": (
+        *("minilm", "minilm_quantized", "piper", "kokoro", "silero"),
+        *("ocr_detector", "ocr_classifier", "ocr_recogniser"),
+        *("whisper_encoder", "whisper_decoder", "gpt2_prompt", "gpt2_step", "detr"),
+    ),
+    "q4": ("minilm_q4", "gpt2_prompt_q4", "gpt2_step_q4"),
+}
 STYLEGAN_BATCH = 6  # its group count is its batch size, so the export fixes it
 SEQUENCE = 128
 
@@ -53,20 +63,47 @@ class FileCase(Case):
 
     file: Path
     inputs: Path
+    before_quantising: "FileCase | None" = None
 
     def __str__(self) -> str:
         return self.model
+
+    @property
+    def unquantised(self) -> Case:
+        return self.before_quantising or self
 
     def feed(self) -> dict[str, Array]:
         return dict(np.load(self.inputs))
 
 
+class RealCase(FileCase):
+    """One whose files are made when they are missing."""
+
+
 def _file_case(text: str) -> FileCase:
-    file, _, inputs = text.rpartition("=")
-    for path in (file, inputs):
-        if not Path(path).is_file():
+    quantised = re.fullmatch(r"(.*)=(.*\.npz)=(.*)", text)
+    paths = [Path(part) for part in (quantised.groups() if quantised else text.rsplit("=", 1))]
+    for path in paths:
+        if not path.is_file():
             raise ValueError(f"{text}: there is no file {path}")
-    return FileCase(Path(inputs).stem, 1, Path(file), Path(inputs))
+    file, inputs = paths[:2]
+    return FileCase(inputs.stem, 1, file, inputs, FileCase(paths[2].stem, 1, paths[2], inputs) if quantised else None)
+
+
+def _real_case(name: str, models: Path) -> RealCase:
+    source = re.sub(r"_(quantized|q4)$", "", name)
+    file = models / "real" / f"{name}.onnx"
+    return RealCase(
+        f"real/{name}", 1, file, file.with_suffix(".npz"), _real_case(source, models) if source != name else None
+    )
+
+
+def _real_cases(text: str, models: Path) -> list[RealCase]:
+    known = [name for names in REAL_SETS.values() for name in names]
+    names = REAL_SETS.get(text.lower(), (text.lower().removeprefix("real/"),))
+    if names[0] not in known:
+        raise ValueError(f"{text}: the real models are {', '.join(known)}")
+    return [_real_case(name, models) for name in names]
 
 
 def _cases(**batches: tuple[int, ...]) -> list[Case]:
@@ -77,12 +114,15 @@ CPU_CASES = _cases(minilm=(1, 32), stylegan2=(STYLEGAN_BATCH,)) + [Case(model, 1
 GPU_CASES = _cases(**dict.fromkeys(MODELS[:5], (1, 32)), seg1024=(1, 4), stylegan2=(STYLEGAN_BATCH,))
 
 
-def select(defaults: list[Case], wanted: list[str]) -> list[Case]:
-    """MODEL stands for its default cases; MODEL:BATCH is any batch size; FILE=INPUTS is a FileCase."""
+def select(defaults: list[Case], wanted: list[str], models: Path = Path()) -> list[Case]:
+    """Reads the cases as compare.py's help describes them. MODEL stands for its default cases."""
     chosen: list[Case] = []
     for text in wanted:
         if "=" in text:
             chosen.append(_file_case(text))
+            continue
+        if text.lower() in REAL_SETS or text.lower().startswith("real/"):
+            chosen += _real_cases(text, models)
             continue
         model, colon, batch = text.lower().partition(":")
         if model not in MODELS + INT8_MODELS:
@@ -105,6 +145,7 @@ class Settings:
     seconds: float  # of each engine's turn in a round
     timeout: float
     models: Path
+    side_by_side: bool = False
 
     def path(self, case: Case) -> Path:
         return case.file if isinstance(case, FileCase) else self.models / f"{case.model}.onnx"

@@ -28,10 +28,13 @@ def make_parser() -> argparse.ArgumentParser:
         "cases",
         nargs="*",
         metavar="CASE",
-        help="MODEL, MODEL:BATCH or FILE.onnx=INPUTS.npz (default: the device's whole suite)",
+        help="MODEL or MODEL:BATCH of the suite (default: all of the device's); on the CPU also real (published "
+        "models), q4 (some with 4-bit weights), real/NAME, FILE.onnx=INPUTS.npz, or "
+        "QUANTISED.onnx=INPUTS.npz=FLOAT.onnx",
     )
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     add("--threads", type=int, default=2, help="of each engine on the CPU (default: 2)")
+    add("--side-by-side", action="store_true", help="on the CPU, run cases at once, each on cores of its own")
     add("--precision", choices=PRECISIONS, help="what is timed on a GPU (default: fp16); fp32 is always checked")
     add("--check", choices=PRECISIONS, action="append", default=[], help="also check this precision on a GPU")
     add("--compile", action="store_true", help="put torch.compile under the peer's CUDA graph")
@@ -56,7 +59,7 @@ def read_arguments(arguments: argparse.Namespace) -> tuple[list[Case], Settings]
         raise ValueError(f"{arguments.build} holds no Python package; run scripts/build.sh, or give --build")
     if arguments.json and not arguments.json.parent.is_dir():
         raise ValueError(f"there is no folder {arguments.json.parent} for --json")
-    return select(CPU_CASES if cpu else GPU_CASES, arguments.cases), Settings(
+    return select(CPU_CASES if cpu else GPU_CASES, arguments.cases, arguments.models), Settings(
         device=arguments.device,
         precision=arguments.precision or ("fp32" if cpu else "fp16"),
         also_checked=tuple(arguments.check),
@@ -66,6 +69,7 @@ def read_arguments(arguments: argparse.Namespace) -> tuple[list[Case], Settings]
         seconds=arguments.seconds or (0.5 if cpu else 0.1),
         timeout=arguments.timeout,
         models=arguments.models,
+        side_by_side=arguments.side_by_side,
     )
 
 

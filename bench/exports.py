@@ -1,13 +1,17 @@
 """Exports the models that are missing, side by side."""
 
 import os
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
-from cases import Case, Settings
+from cases import Case, RealCase, Settings
 from remote import Remote
 from report import progress
+
+REAL_TESTS = Path(__file__).resolve().parent.parent / "tests/real"
 
 
 @contextmanager
@@ -15,15 +19,19 @@ def exporting(cases: list[Case], settings: Settings) -> Iterator[dict[str, Futur
     """A future for each model, which raises RemoteError if its export failed."""
 
     futures: dict[str, Future[None]] = {}
+    sys.path.append(str(REAL_TESTS))  # The exporting processes inherit it.
 
     def export(case: Case) -> None:
         path, source, timeout = settings.path(case), case.unquantised, 5 * settings.timeout
         if path.exists():
             return
-        if source == case:
+        if source != case:
+            futures[source.model].result()
+        if isinstance(case, RealCase):
+            Remote("export", "timed.prepare", path, case.inputs, timeout=timeout).close()
+        elif source == case:
             Remote("export", "suite.export", case.model, path, timeout=timeout).close()
         else:
-            futures[source.model].result()
             Remote("export", "quantise.quantise", source.model, settings.path(source), path, timeout=timeout).close()
         progress(f"exported {path}")
 

@@ -1,8 +1,10 @@
-"""The comparison on the CPU: KeelRT, ONNX Runtime and, if it is installed, OpenVINO. One thing runs at a time."""
+"""The comparison on the CPU: KeelRT, ONNX Runtime and, if installed, OpenVINO. A core does one thing at a time."""
 
 import importlib.util
+import os
+import queue
 from collections.abc import Iterator
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 from cases import Array, Case, Settings
@@ -21,12 +23,31 @@ def compare(cases: list[Case], settings: Settings) -> Iterator[Result]:
     if importlib.util.find_spec("openvino"):
         factories["OpenVINO"] = "engines.OpenVino"
     ceilings: dict[str, float] = {}
-    for case in cases:
+
+    def measured(case: Case) -> Result:
         result = Result(case, ceilings=ceilings)
         with result.noting_failure():
             exports[case.model].result()
             _measure(result, settings, factories)
-        yield result
+        return result
+
+    if not settings.side_by_side:
+        yield from map(measured, cases)
+        return
+    shares: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
+    for share in core_shares(sorted(os.sched_getaffinity(0)), settings.threads):
+        shares.put(share)
+    # The engines' processes inherit the affinity of the thread that starts them.
+    pool = ThreadPoolExecutor(shares.qsize(), initializer=lambda: os.sched_setaffinity(0, shares.get()))
+    try:
+        yield from pool.map(measured, cases)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def core_shares(cores: list[int], threads: int) -> list[list[int]]:
+    """As many whole sets of `threads` cores as there are, and at least one."""
+    return [cores[first : first + threads] for first in range(0, len(cores) - threads + 1, threads)] or [cores]
 
 
 def _judge(result: Result, settings: Settings, ours: list[Array], theirs: Array) -> None:

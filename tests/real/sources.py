@@ -7,8 +7,7 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
-
-import pytest
+from unittest import SkipTest
 
 FOLDER = Path(
     os.environ.get("KEELRT_REAL_MODELS")
@@ -59,13 +58,14 @@ def skipping_if_unreachable(what):
     try:
         yield
     except Exception as error:  # the hub's client passes on the errors of several HTTP libraries
-        pytest.skip(f"{what} cannot be downloaded: {str(error).splitlines()[0]}")
+        raise SkipTest(f"{what} cannot be downloaded: {str(error).splitlines()[0]}") from error
 
 
 def hub_file(repository, file):
-    hub = pytest.importorskip("huggingface_hub")
     with skipping_if_unreachable(f"{file} of {repository}"):
-        return Path(hub.hf_hub_download(repository, file, revision=REVISIONS[repository]))
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(repository, file, revision=REVISIONS[repository]))
 
 
 def wheel_file(requirement, file):

@@ -14,6 +14,7 @@ from cases import CPU_CASES, GPU_CASES, Case, select
 from check_includes import faults
 from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
 from list_operators import page
+from on_cpu import core_shares
 from remote import Remote, RemoteError
 from results import BEST_PEER, KEELRT, Result, mean_speedups, relative_error
 from timing import Timing
@@ -30,9 +31,28 @@ def test_cases():
         "seg1024:4",
         "resnet50:8",
     ]
-    for wrong in ("resnet", "resnet50:0", "resnet50:", "absent.onnx=absent.npz"):
+    for wrong in ("resnet", "resnet50:0", "resnet50:", "absent.onnx=absent.npz", "real/resnet50"):
         with pytest.raises(ValueError, match=wrong):
             select(CPU_CASES, [wrong])
+
+
+def test_quantised_files_are_judged_against_their_source(tmp_path):
+    small, inputs, source = (tmp_path / name for name in ("a=b.onnx", "inputs.npz", "float.onnx"))
+    for file in (small, inputs, source):
+        file.touch()
+    plain, quantised = select(CPU_CASES, [f"{small}={inputs}", f"{small}={inputs}={source}"])
+    assert (plain.file, plain.unquantised) == (small, plain)
+    assert (quantised.file, quantised.unquantised.file, quantised.unquantised.inputs) == (small, source, inputs)
+    sources = {
+        str(case): str(case.unquantised) for case in select(CPU_CASES, ["Real", "q4"]) if case.unquantised != case
+    }
+    assert sources["real/minilm_quantized"] == sources["real/minilm_q4"] == "real/minilm"
+    assert len(sources) == 4
+
+
+def test_cases_side_by_side_share_no_core():
+    assert core_shares([0, 2, 3, 5, 7], 2) == [[0, 2], [3, 5]]
+    assert core_shares([0, 1], 8) == [[0, 1]]
 
 
 def test_relative_error():
