@@ -24,6 +24,7 @@ add_library(keelrt SHARED
   source.cpp
   tune_session.cpp
   value_signature.cpp
+  variants.cpp
   verify_api.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(keelrt PRIVATE KEELRT_VERSION="${PROJECT_VERSION}")

@@ -7,9 +7,12 @@
 namespace keel::api {
 namespace {
 
-bool overlaps(const KeelrtTensor& a, const KeelrtTensor& b) {
-  const auto start = [](const KeelrtTensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data); };
-  return std::max(start(a), start(b)) < std::min(start(a) + bytes_needed(a), start(b) + bytes_needed(b));
+bool overlaps(const KeelrtTensor& input, const void* data, int64_t bytes) {
+  const auto start = reinterpret_cast<uintptr_t>(data);
+  const auto input_start = reinterpret_cast<uintptr_t>(input.data);
+  // Most buffers lie apart, which shows without the input's shape.
+  if (input_start >= start + bytes || (start >= input_start && start - input_start >= input.bytes)) return false;
+  return std::max(start, input_start) < std::min(start + bytes, input_start + bytes_needed(input));
 }
 
 }  // namespace
@@ -29,10 +32,9 @@ Call::Call(const Declarations& declared_inputs, std::span<const KeelrtTensor> in
       inputs_(inputs),
       declared_outputs_(declared_outputs),
       outputs_(outputs),
-      device_(device) {
-  declared_inputs.check_inputs(inputs);
-  declared_outputs.check_names(outputs);
-}
+      device_(device),
+      inputs_in_order_(declared_inputs.check_inputs(inputs)),
+      outputs_in_order_(declared_outputs.check_names(outputs)) {}
 
 Call::~Call() {
   for (KeelrtTensor* tensor : allocated_) {
@@ -43,8 +45,15 @@ Call::~Call() {
   }
 }
 
+std::string Call::input_shapes_text() const {
+  std::vector<std::string> parts;
+  for (size_t index = 0; index < declared_inputs_.size(); ++index)
+    parts.push_back(formatted("\"{}\" {}", declared_inputs_.all()[index].name, shape_text(input_shape(index))));
+  return joined(parts, ", ");
+}
+
 runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t> shape) {
-  KeelrtTensor& tensor = *declared_outputs_.find(outputs_, index);
+  KeelrtTensor& tensor = outputs_in_order_ ? outputs_[index] : *declared_outputs_.find(outputs_, index);
   const char* name = declared_outputs_.all()[index].name;
   describe(tensor, dtype, shape);
   if (tensor.data == nullptr) {
@@ -53,13 +62,14 @@ runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t>
     allocate(tensor, device_);
     return {tensor.data, is_on_device(tensor)};
   }
-  check_buffer(tensor, bytes_needed(tensor), "output", name);
-  if (std::ranges::any_of(inputs_, [&](const KeelrtTensor& input) { return overlaps(tensor, input); })) {
+  const int64_t bytes = bytes_needed(tensor);
+  check_buffer(tensor, bytes, "output", name);
+  if (std::ranges::any_of(inputs_, [&](const KeelrtTensor& input) { return overlaps(input, tensor.data, bytes); })) {
     fail(ErrorCode::InvalidArgument, "the buffer of the output \"{}\" overlaps an input", name);
   }
   if (std::ranges::any_of(outputs_,
                           [&](const KeelrtTensor& other) { return &other != &tensor && other.data == tensor.data; }) &&
-      bytes_needed(tensor) > 0) {
+      bytes > 0) {
     fail(ErrorCode::InvalidArgument, "the output \"{}\" is given the same buffer as another", name);
   }
   return {tensor.data, is_on_device(tensor)};

@@ -42,14 +42,22 @@ class Call final : public runtime::Request {
   [[nodiscard]] const Watchers& watchers() const { return watchers_; }
   void commit() { allocated_.clear(); }
 
-  [[nodiscard]] const KeelrtTensor& tensor(size_t index) const { return *declared_inputs_.find(inputs_, index); }
+  [[nodiscard]] const KeelrtTensor& tensor(size_t index) const {
+    return inputs_in_order_ ? inputs_[index] : *declared_inputs_.find(inputs_, index);
+  }
+  // For messages.
+  [[nodiscard]] std::string input_shapes_text() const;
 
-  [[nodiscard]] std::span<const int64_t> input_shape(size_t index) const override { return shape_of(tensor(index)); }
+  [[nodiscard]] std::span<const int64_t> input_shape(size_t index) const override {
+    const KeelrtTensor& checked = tensor(index);
+    return {checked.shape, static_cast<size_t>(checked.rank)};
+  }
   [[nodiscard]] runtime::Memory input(size_t index) const override {
-    return {tensor(index).data, is_on_device(tensor(index))};
+    const KeelrtTensor& given = tensor(index);
+    return {given.data, is_on_device(given)};
   }
   [[nodiscard]] bool wants_output(size_t index) const override {
-    return declared_outputs_.find(outputs_, index) != nullptr;
+    return outputs_in_order_ || declared_outputs_.find(outputs_, index) != nullptr;
   }
   runtime::Memory output(size_t index, DType dtype, std::span<const int64_t> shape) override;
   [[nodiscard]] runtime::SegmentProbe* probe() override { return watchers_.probe; }
@@ -64,6 +72,8 @@ class Call final : public runtime::Request {
   const Declarations& declared_outputs_;
   std::span<KeelrtTensor> outputs_;
   Device& device_;
+  // Whether each is given, at its place in the model. No name is then looked up.
+  bool inputs_in_order_, outputs_in_order_;
   std::optional<onnx::RankGuesses> rank_guesses_;
   std::vector<KeelrtTensor*> allocated_;
   Watchers watchers_;

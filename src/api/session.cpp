@@ -1,7 +1,5 @@
 #include "api/session.h"
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "api/inferred_outputs.h"
@@ -12,24 +10,6 @@
 #include "tuning/recorded_kernel.h"
 
 namespace keel::api {
-namespace {
-
-// Each holds its own copy of the weights.
-constexpr size_t kMostVariants = 8;
-// Each costs a compilation.
-constexpr int kMostWrongGuesses = 16;
-// Inputs that decide axes or scales are tiny.
-constexpr int64_t kMostValueBytes = 4096;
-
-std::string shapes_of(const Call& call, const Declarations& inputs) {
-  std::vector<std::string> parts;
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    parts.push_back(formatted("\"{}\" {}", inputs.all()[index].name, shape_text(call.input_shape(index))));
-  }
-  return joined(parts, ", ");
-}
-
-}  // namespace
 
 Session::Session(onnx::Model model, Options options)
     : model_(overridden(std::move(model), std::exchange(options.overrides, nullptr))),
@@ -80,7 +60,7 @@ Module Session::imported(const InputSpecs& specs) const {
 
 void Session::forget_bindings() {
   if (general_) general_->forget_bindings();
-  for (const auto& variant : *variants_) variant->engine->forget_bindings();
+  variants_.forget_bindings();
 }
 
 void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
@@ -99,91 +79,14 @@ void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTe
   Call call(inputs_, inputs, outputs_, outputs, *device_);
   call.watch(watchers);
   try {
-    if (!general_ || !general_->run(call, timings)) run_variant(call, timings);
+    if (!general_ || !general_->run(call, timings)) variants_.run(call, timings);
   } catch (const Error& error) {
     // The model loaded, so a node that objects now objects to these inputs.
     if (!error.names_node() || (error.code() != ErrorCode::InvalidModel && error.code() != ErrorCode::InvalidArgument))
       throw;
-    fail(ErrorCode::InvalidArgument, "{}. The inputs' shapes are: {}", error.what(), shapes_of(call, inputs_));
+    fail(ErrorCode::InvalidArgument, "{}. The inputs' shapes are: {}", error.what(), call.input_shapes_text());
   }
   call.commit();
-}
-
-void Session::run_variant(Call& call, std::vector<runtime::StepTiming>* timings) {
-  const auto serves = [&](const Variant& variant) {
-    if (timings != nullptr) timings->clear();
-    if (!has_values_of(variant, call)) return false;
-    if (call.watchers().variant_specs != nullptr) *call.watchers().variant_specs = variant.specs;
-    return variant.engine->run(call, timings);
-  };
-  const std::shared_ptr<const Variants> known = [&] {
-    const std::scoped_lock lock(variants_mutex_);
-    return variants_;
-  }();
-  if (std::ranges::any_of(*known, [&](const auto& variant) { return serves(*variant); })) return;
-  for (const bool fixes_all : {false, true}) {
-    std::optional<onnx::RankGuesses> guesses = onnx::RankGuesses();
-    for (int wrong = 0; guesses && wrong <= kMostWrongGuesses; ++wrong) {
-      const std::shared_ptr<const Variant> variant = compile_variant(call, fixes_all, *guesses);
-      if (!variant) break;
-      call.take_rank_guesses();
-      if (!serves(*variant)) {
-        guesses = call.take_rank_guesses();
-        continue;
-      }
-      remember(variant);
-      options_.notify(formatted("this run compiled a plan for its inputs ({}), because {}", shapes_of(call, inputs_),
-                                wrong > 0 ? "their values give a tensor another rank" : why_not_general_));
-      return;
-    }
-    if (guesses && !guesses->empty())
-      fail(ErrorCode::Unsupported, "the data decides more than {} ranks, or changes one within a loop",
-           kMostWrongGuesses);
-  }
-  fail(ErrorCode::Unsupported, "no plan serves these inputs: {}", why_not_general_);
-}
-
-std::shared_ptr<const Session::Variant> Session::compile_variant(const Call& call, bool fixes_all,
-                                                                 const onnx::RankGuesses& guesses) {
-  onnx::check_files_unchanged(model_);
-  InputSpecs specs = specs_for(model_.graph, [&](size_t index) { return call.input_shape(index); }, fixes_all);
-  specs.rank_guesses = guesses;
-  Variant variant;
-  while (!variant.engine) {
-    try {
-      variant.engine = compile(specs);
-    } catch (const onnx::NeedsInputValues& need) {
-      if (need.inputs.empty() && !fixes_all) return nullptr;
-      const auto is_too_large = [&](int index) { return bytes_needed(call.tensor(index)) > kMostValueBytes; };
-      if (need.inputs.empty() || std::ranges::any_of(need.inputs, is_too_large)) throw;
-      for (const int index : need.inputs) {
-        const std::span<const int64_t> shape = call.input_shape(index);
-        const Tensor value(specs.inputs[index].type.dtype, {shape.begin(), shape.end()});
-        copier_.copy(*device_, {value.data(), false}, call.input(index), std::ssize(value.bytes()));
-        specs.inputs[index] = {{value.dtype(), Shape(shape.begin(), shape.end())}, value};
-        variant.values.emplace_back(index, value);
-      }
-    }
-  }
-  variant.specs = std::move(specs);
-  return std::make_shared<const Variant>(std::move(variant));
-}
-
-bool Session::has_values_of(const Variant& variant, const Call& call) {
-  return std::ranges::all_of(variant.values, [&](const auto& entry) {
-    const auto& [index, value] = entry;
-    if (!std::ranges::equal(call.input_shape(index), value.shape())) return false;
-    std::array<char, kMostValueBytes> given{};
-    copier_.copy(*device_, {given.data(), false}, call.input(index), std::ssize(value.bytes()));
-    return value.bytes() == std::string_view(given.data(), value.bytes().size());
-  });
-}
-
-void Session::remember(const std::shared_ptr<const Variant>& variant) {
-  const std::scoped_lock lock(variants_mutex_);
-  Variants newest_first{variant};
-  std::copy_n(variants_->begin(), std::min(variants_->size(), kMostVariants - 1), std::back_inserter(newest_first));
-  variants_ = std::make_shared<const Variants>(std::move(newest_first));
 }
 
 }  // namespace keel::api

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "api/call.h"
@@ -15,6 +14,7 @@
 #include "api/overrides.h"
 #include "api/provenance.h"
 #include "api/value_signature.h"
+#include "api/variants.h"
 
 namespace keel::verify {
 struct Report;
@@ -56,22 +56,12 @@ class Session {
 
  private:
   class Verified;
-  struct Variant {
-    std::vector<std::pair<size_t, Tensor>> values;  // of the inputs that it was compiled with
-    InputSpecs specs;
-    std::unique_ptr<runtime::Engine> engine;
-  };
-  using Variants = std::vector<std::shared_ptr<const Variant>>;
+  friend class Variants;
 
   [[nodiscard]] Module imported(const InputSpecs& specs) const;
   [[nodiscard]] std::unique_ptr<runtime::Engine> compile(const InputSpecs& specs) const;
-  // Null if it takes a plan with all sizes fixed.
-  std::shared_ptr<const Variant> compile_variant(const Call& call, bool fixes_all, const onnx::RankGuesses& guesses);
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
-  void run_variant(Call& call, std::vector<runtime::StepTiming>* timings);
-  bool has_values_of(const Variant& variant, const Call& call);
-  void remember(const std::shared_ptr<const Variant>& variant);
 
   onnx::Model model_;
   Options options_;
@@ -88,9 +78,7 @@ class Session {
   std::unique_ptr<runtime::Engine> general_;
   mutable std::atomic<bool> has_tactics_ = false;
   std::string why_not_general_;
-
-  std::mutex variants_mutex_;
-  std::shared_ptr<const Variants> variants_ = std::make_shared<const Variants>();
+  Variants variants_{*this};
   Copier copier_;
 };
 

@@ -62,8 +62,10 @@ std::string Declarations::shape_text(size_t index) const {
   return dims.empty() ? "a scalar" : joined(dims, "x");
 }
 
-void Declarations::check_names(std::span<const KeelrtTensor> given) const {
-  for (size_t place = 0; place < given.size(); ++place) {
+bool Declarations::check_names(std::span<const KeelrtTensor> given) const {
+  size_t in_place = 0;
+  while (in_place < std::min(given.size(), size()) && matches(given[in_place], in_place, in_place)) ++in_place;
+  for (size_t place = in_place; place < given.size(); ++place) {
     size_t index = place;
     if (index >= size() || !matches(given[place], place, index)) {
       for (index = 0; index < size() && !matches(given[place], place, index);) ++index;
@@ -76,13 +78,14 @@ void Declarations::check_names(std::span<const KeelrtTensor> given) const {
     if (find(given, index) != &given[place])
       fail(ErrorCode::InvalidArgument, "the {} \"{}\" is given twice", role_, infos_[index].name);
   }
+  return in_place == size();
 }
 
-void Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
-  check_names(given);
+bool Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
+  const bool in_order = check_names(given);
   for (size_t index = 0; index < size(); ++index) {
     const KeelrtTensorInfo& info = infos_[index];
-    const KeelrtTensor* tensor = find(given, index);
+    const KeelrtTensor* tensor = in_order ? &given[index] : find(given, index);
     if (tensor == nullptr)
       fail(ErrorCode::InvalidArgument, "the input \"{}\" is missing from the run; {}", info.name, names());
     if (tensor->dtype != info.dtype) {
@@ -90,12 +93,13 @@ void Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
            given_type(*tensor), static_cast<DType>(info.dtype));
     }
     const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
-    if (info.rank >= 0 && !std::ranges::equal(storage_[index].shape, shape_of(*tensor), fits)) {
+    if (info.rank >= 0 && !std::ranges::equal(std::span(info.shape, info.rank), shape_of(*tensor), fits)) {
       fail(ErrorCode::InvalidArgument, "the input \"{}\" was given shape {}; the model declares {}", info.name,
            keel::shape_text(shape_of(*tensor)), shape_text(index));
     }
     check_buffer(*tensor, bytes_needed(*tensor), role_, info.name);
   }
+  return in_order;
 }
 
 DType dtype_of(const KeelrtTensor& tensor) {

@@ -36,10 +36,10 @@ class Declarations {
     return nullptr;
   }
 
-  // Fails if a tensor belongs to no declaration, or two to the same.
-  void check_names(std::span<const KeelrtTensor> given) const;
+  // Fails if a tensor belongs to no declaration, or two to the same. Returns whether all are given, in order.
+  bool check_names(std::span<const KeelrtTensor> given) const;
   // Also fails if one is missing or has the wrong type or shape.
-  void check_inputs(std::span<const KeelrtTensor> given) const;
+  bool check_inputs(std::span<const KeelrtTensor> given) const;
 
   // "Nx3x224x224"
   [[nodiscard]] std::string shape_text(size_t index) const;

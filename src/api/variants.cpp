@@ -1,0 +1,114 @@
+#include "api/variants.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "api/session.h"
+
+namespace keel::api {
+namespace {
+
+// Each holds its own copy of the weights.
+constexpr size_t kMostVariants = 8;
+// Each costs a compilation.
+constexpr int kMostWrongGuesses = 16;
+// Inputs that decide axes or scales are tiny.
+constexpr int64_t kMostValueBytes = 4096;
+
+}  // namespace
+
+struct Variants::Variant {
+  std::vector<std::pair<size_t, Tensor>> values;  // of the inputs that it was compiled with
+  InputSpecs specs;
+  std::unique_ptr<runtime::Engine> engine;
+};
+
+void Variants::run(Call& call, std::vector<runtime::StepTiming>* timings) {
+  const std::shared_ptr<const List> variants = known();
+  if (std::ranges::any_of(*variants, [&](const auto& variant) { return serves(*variant, call, timings); })) return;
+  if (!run_new(call, false, timings) && !run_new(call, true, timings))
+    fail(ErrorCode::Unsupported, "no plan serves these inputs: {}", session_.why_not_general_);
+}
+
+void Variants::forget_bindings() {
+  for (const auto& variant : *newest_first_) variant->engine->forget_bindings();
+}
+
+bool Variants::serves(const Variant& variant, Call& call, std::vector<runtime::StepTiming>* timings) {
+  if (timings != nullptr) timings->clear();
+  for (const auto& [index, value] : variant.values) {
+    if (!std::ranges::equal(call.input_shape(index), value.shape())) return false;
+    std::array<char, kMostValueBytes> given{};
+    copy_input(call, index, given.data(), std::ssize(value.bytes()));
+    if (value.bytes() != std::string_view(given.data(), value.bytes().size())) return false;
+  }
+  if (call.watchers().variant_specs != nullptr) *call.watchers().variant_specs = variant.specs;
+  return variant.engine->run(call, timings);
+}
+
+bool Variants::run_new(Call& call, bool fixes_all, std::vector<runtime::StepTiming>* timings) {
+  std::optional<onnx::RankGuesses> guesses = onnx::RankGuesses();
+  for (int wrong = 0; guesses && wrong <= kMostWrongGuesses; ++wrong) {
+    const std::shared_ptr<const Variant> variant = compile(call, fixes_all, *guesses);
+    if (!variant) break;
+    call.take_rank_guesses();
+    if (serves(*variant, call, timings)) {
+      remember(variant);
+      session_.options().notify(
+          formatted("this run compiled a plan for its inputs ({}), because {}", call.input_shapes_text(),
+                    wrong > 0 ? "their values give a tensor another rank" : session_.why_not_general_));
+      return true;
+    }
+    guesses = call.take_rank_guesses();
+  }
+  if (guesses && !guesses->empty())
+    fail(ErrorCode::Unsupported, "the data decides more than {} ranks, or changes one within a loop",
+         kMostWrongGuesses);
+  return false;
+}
+
+std::shared_ptr<const Variants::Variant> Variants::compile(const Call& call, bool fixes_all,
+                                                           const onnx::RankGuesses& guesses) {
+  onnx::check_files_unchanged(session_.model());
+  InputSpecs specs =
+      specs_for(session_.model().graph, [&](size_t index) { return call.input_shape(index); }, fixes_all);
+  specs.rank_guesses = guesses;
+  Variant variant;
+  while (!variant.engine) {
+    try {
+      variant.engine = session_.compile(specs);
+    } catch (const onnx::NeedsInputValues& need) {
+      if (need.inputs.empty() && !fixes_all) return nullptr;
+      const auto is_too_large = [&](int index) { return bytes_needed(call.tensor(index)) > kMostValueBytes; };
+      if (need.inputs.empty() || std::ranges::any_of(need.inputs, is_too_large)) throw;
+      for (const int index : need.inputs) {
+        const std::span<const int64_t> shape = call.input_shape(index);
+        const Tensor value(specs.inputs[index].type.dtype, {shape.begin(), shape.end()});
+        copy_input(call, index, value.data(), std::ssize(value.bytes()));
+        specs.inputs[index] = {{value.dtype(), Shape(shape.begin(), shape.end())}, value};
+        variant.values.emplace_back(index, value);
+      }
+    }
+  }
+  variant.specs = std::move(specs);
+  return std::make_shared<const Variant>(std::move(variant));
+}
+
+void Variants::copy_input(const Call& call, size_t index, void* to, int64_t bytes) {
+  session_.copier_.copy(session_.device(), {to, false}, call.input(index), bytes);
+}
+
+std::shared_ptr<const Variants::List> Variants::known() {
+  const std::scoped_lock lock(mutex_);
+  return newest_first_;
+}
+
+void Variants::remember(const std::shared_ptr<const Variant>& variant) {
+  const std::scoped_lock lock(mutex_);
+  List list{variant};
+  std::copy_n(newest_first_->begin(), std::min(newest_first_->size(), kMostVariants - 1), std::back_inserter(list));
+  newest_first_ = std::make_shared<const List>(std::move(list));
+}
+
+}  // namespace keel::api

@@ -1,0 +1,42 @@
+// The plans of a session for requests that its general plan cannot serve. Each is compiled by the first such request
+// and kept for the next like it. Thread-safe.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "api/call.h"
+
+namespace keel::api {
+
+class Session;
+
+class Variants {
+ public:
+  explicit Variants(Session& session) : session_(session) {}
+
+  void run(Call& call, std::vector<runtime::StepTiming>* timings);
+  // No run may be in progress.
+  void forget_bindings();
+
+ private:
+  struct Variant;
+  using List = std::vector<std::shared_ptr<const Variant>>;
+
+  // Runs the call if the variant is for it.
+  bool serves(const Variant& variant, Call& call, std::vector<runtime::StepTiming>* timings);
+  // Compiles and runs until the data refutes no guess of a rank. False if no such plan serves the call.
+  bool run_new(Call& call, bool fixes_all, std::vector<runtime::StepTiming>* timings);
+  // Null if it takes a plan with all sizes fixed.
+  std::shared_ptr<const Variant> compile(const Call& call, bool fixes_all, const onnx::RankGuesses& guesses);
+  void copy_input(const Call& call, size_t index, void* to, int64_t bytes);
+  std::shared_ptr<const List> known();
+  void remember(const std::shared_ptr<const Variant>& variant);
+
+  Session& session_;
+  std::mutex mutex_;
+  std::shared_ptr<const List> newest_first_ = std::make_shared<const List>();
+};
+
+}  // namespace keel::api
