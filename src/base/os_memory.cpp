@@ -61,10 +61,18 @@ void check_fits(int64_t bytes, int64_t in_use, int64_t limit, const char* owner)
        size_text(bytes), size_text(in_use), size_text(limit), owner);
 }
 
+// A large block starts on a huge page, so that all of it but the end can have them.
 void* map(int64_t bytes) {
-  void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (block == MAP_FAILED) return nullptr;
-  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
+  const int64_t spare = bytes >= kHugePage ? kHugePage : 0;
+  const int64_t length = round_up(bytes, sysconf(_SC_PAGESIZE));
+  void* mapped = mmap(nullptr, length + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  if (spare == 0) return mapped;
+  const auto before = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(mapped) % kHugePage);
+  char* block = static_cast<char*>(mapped) + before;
+  if (before > 0) munmap(mapped, before);
+  munmap(block + length, spare - before);
+  madvise(block, bytes, MADV_HUGEPAGE);
   return block;
 }
 
