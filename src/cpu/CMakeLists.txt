@@ -13,6 +13,7 @@ keel_layer(cpu
     device/indexing.cpp
     device/integer.cpp
     device/integer_depthwise.cpp
+    device/loop/byte_table.cpp
     device/loop/interpreter.cpp
     device/loop/nest.cpp
     device/loop/schedule.cpp
@@ -48,3 +49,7 @@ foreach(isa baseline ${KEELRT_CPU_ISAS})
   string(TOUPPER ${isa} upper)
   set_property(SOURCE target/backend.cpp APPEND PROPERTY COMPILE_DEFINITIONS KEEL_HAS_${upper})
 endforeach()
+
+add_executable(keel_calls EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/calls.c)
+target_include_directories(keel_calls PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(keel_calls PRIVATE ${CMAKE_DL_LIBS})

@@ -50,6 +50,52 @@ TEST_P(Cpu, StreamRestoresTheCallersFloatMode) {
   EXPECT_EQ(os::float_mode(), os::FloatMode::FlushSubnormals);
 }
 
+// Arithmetic on them is many times slower on some processors.
+TEST_P(Cpu, ProductsAndNormsTakeSubnormalsAsZero) {
+  const auto filled = [](int64_t size, double value) {
+    Array array(F32, size);
+    for (int64_t i = 0; i < size; ++i) array.set(i, value);
+    return array;
+  };
+  const auto expect_zeros = [&](const Operation& op, const Inputs& inputs, int64_t size) {
+    const Result result = Runner(backend(), op).run({}, inputs, {Array(F32, size)});
+    expect_no(mismatch(result.outputs[0], filled(size, 0)), result.context);
+  };
+  // Large enough for the pool's threads.
+  constexpr int64_t kSide = 128;
+  constexpr int64_t kSize = kSide * kSide;
+  const operation::MatMul product{F32, 1, kSide, kSide, kSide, 0, kSide, 0, kSide, 1};
+  expect_zeros(product, {filled(kSize, 1e-39), filled(kSize, 1e30), {}, {}}, kSize);
+  expect_zeros(product, {filled(kSize, 1e30), filled(kSize, 1e-39), {}, {}}, kSize);
+  expect_zeros(operation::Norm{.rows = kSide, .columns = kSide, .epsilon = 1e-5F, .centred = false},
+               {filled(kSize, 1e-39), {}, {}}, kSize);
+}
+
+TEST_P(Cpu, FunctionsOfAByteRunAsTables) {
+  const auto check = [&](DType input, DType output, double factor, bool is_table) {
+    LoopBuilder b("bytes", {symbol(0)});
+    loop::Register x = b.convert(b.input(input, input == U8 ? uniform(0, 256) : uniform(-128, 128)), F32);
+    x = b.apply(RoundEven, {b.apply(Mul, {x, b.literal(F32, factor)})});
+    if (!is_table) x = b.apply(Add, {x, b.convert(b.index(I32, at({1})), F32)});
+    x = b.apply(Min,
+                {b.apply(Max, {x, b.literal(F32, input == U8 ? 0 : -128)}), b.literal(F32, input == U8 ? 255 : 127)});
+    if (output != F32) b.convert(x, I32);
+    const LoopCase loop = b.finish(output);
+    for (const int64_t count : {1, 13, 30'000}) {
+      const Inputs inputs = loop.make_inputs({count});
+      const Result result = Runner(backend(), loop.program).run({count}, inputs, {Array(output, count)});
+      expect_no(mismatch(result.outputs[0], interpret(loop, {count}, inputs).outputs[0]), result.context);
+      EXPECT_EQ(result.context.find("table") != std::string::npos, is_table) << result.context;
+    }
+  };
+  for (const DType bytes : {U8, I8}) {
+    check(bytes, bytes, 1, true);
+    check(bytes, bytes, 1.37, true);
+    check(bytes, F32, 0.6, true);
+    check(bytes, bytes, 1, false);
+  }
+}
+
 TEST_P(Cpu, FunctionsKeepTheirStatedError) {
   constexpr int64_t kCount = 20'000;
   for (const auto& [op, error] :

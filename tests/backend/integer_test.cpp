@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "backend/harness.h"
@@ -89,9 +90,11 @@ class IntegerTest : public BackendTest {
     if (!IsSkipped() && !traits().integer_kernels.dense) GTEST_SKIP() << "this target has no integer kernels";
   }
 
-  // With run-time weights, then constant ones. `fill` replaces the random input and weights by one value each.
-  void check(IntegerProduct op, const std::vector<Sizes>& all_sizes = {{}},
-             std::optional<std::pair<int, int>> fill = {}) const {
+  // Replaces the random elements of the input or the weights.
+  using Refill = std::function<void(Array& elements, bool is_input)>;
+
+  // With run-time weights, then constant ones.
+  void check(IntegerProduct op, const std::vector<Sizes>& all_sizes = {{}}, const Refill& refill = {}) const {
     const IntegerKernels offered = traits().integer_kernels;
     if (op.depthwise ? !offered.depthwise : op.conv.groups > 1 && !offered.grouped) return;
     op.has_weight_zero_points = op.has_weight_zero_points && offered.weight_zero_points;
@@ -100,7 +103,7 @@ class IntegerTest : public BackendTest {
     const int64_t channels = op.conv.groups * op.conv.out_channels;
     Random random(2);
     Array weights = random_elements(random, DType::I8, channels * depth_of(op.conv));
-    if (fill) std::fill_n(weights.data(), weights.size(), fill->second);
+    if (refill) refill(weights, false);
     for (const bool constant : {false, true}) {
       op.conv.constant_weights = constant;
       const bool packed = constant && traits().packs_weights;
@@ -109,8 +112,7 @@ class IntegerTest : public BackendTest {
         const auto& [rows, columns] = op.conv.window;
         const int64_t results = (op.conv.batch * rows.output * columns.output).evaluate(sizes) * channels;
         Inputs inputs = inputs_of(op, sizes, results);
-        if (std::optional<Array>& x = inputs[operation::kInput]; x && fill)
-          std::fill_n(x->data(), x->size(), fill->first);
+        if (std::optional<Array>& x = inputs[operation::kInput]; x && refill) refill(*x, true);
         if (!packed) inputs[operation::kWeights] = weights;
         const Result result = runner.run(sizes, inputs, {Array(op.grids.output.dtype, results)});
         inputs[operation::kWeights] = weights;
@@ -181,14 +183,39 @@ TEST_P(Integer, LargeMatrices) {
 
 // Pairs of these products overflow 16 bits, and their sums pass 2^24.
 TEST_P(Integer, ExtremesAreExact) {
-  for (IntegerProduct op : {matmul(19, 40, 4099), depthwise(1, 40, axis(7, 5, 1, 2), axis(7, 5, 1, 2))}) {
+  for (IntegerProduct op :
+       {matmul(19, 40, 4099), matmul(1, 40, 4099), depthwise(1, 40, axis(7, 5, 1, 2), axis(7, 5, 1, 2))}) {
     op = with_sums(op);
     for (const int weight : {-128, 127}) {
-      op.conv.dtype = DType::U8;
-      check(op, {{}}, {{255, weight}});
-      op.conv.dtype = DType::I8;
-      check(op, {{}}, {{-128, weight}});
+      for (const auto& [dtype, input] : {std::pair{DType::U8, 255}, {DType::I8, -128}}) {
+        op.conv.dtype = dtype;
+        check(op, {{}}, [&](Array& elements, bool is_input) {
+          std::fill_n(elements.data(), elements.size(), is_input ? input : weight);
+        });
+      }
     }
+  }
+}
+
+// Without VNNI, what is done about a pair that overflows 16 bits depends on how many there are. Each operand in turn
+// has a few pairs that lie just past the safe sum, or further, while all of the other's are extreme.
+TEST_P(Integer, RareLargePairsAreExact) {
+  for (const bool rare_in_input : {true, false}) {
+    const auto refill = [&](Array& elements, bool is_input) {
+      const std::array<std::array<int, 2>, 4> pairs =
+          is_input ? std::array<std::array<int, 2>, 4>{{{255, 255}, {255, 255}, {128, 129}, {2, 255}}}
+                   : std::array<std::array<int, 2>, 4>{{{-128, -128}, {127, 127}, {64, 65}, {-1, -128}}};
+      const bool is_rare = is_input == rare_in_input;
+      Random random;
+      for (int64_t i = 0; i < elements.size(); i += 2) {
+        const bool is_large = !is_rare || random.integer(0, 250) == 0;
+        const std::array<int, 2>& pair = pairs.at(random.integer(0, is_rare ? 3 : 1));
+        for (const int64_t at : {0, 1})
+          elements.set(i + at, static_cast<double>(is_large ? pair.at(at) : random.integer(0, 64)));
+      }
+    };
+    for (const int64_t depth : {128, 300}) check(with_sums(matmul(symbol(0), 21, depth)), {{2}, {11}}, refill);
+    check(with_sums(conv(1, 32, 70, axis(3, 3, 1, 1), axis(2, 3, 1, 1), 2)), {{}}, refill);
   }
 }
 

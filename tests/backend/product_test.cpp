@@ -179,6 +179,7 @@ TEST_P(MatMul, Epilogues) {
     check_epilogues(mode, matmul(mode, 1, 37, 43, 24));
     check_epilogues(mode, matmul(mode, 1, 70, 64, 64));
     check_epilogues(mode, matmul(mode, 1, 1, 40, 520));
+    check_epilogues(mode, matmul(mode, 1, 1, 300, 16));
   });
 }
 
@@ -232,6 +233,7 @@ TEST_P(MatMul, NanStaysInItsRow) {
 TEST_P(MatMul, LongSums) {
   for_each_mode([](const Mode& mode) {
     check(mode, matmul(mode, 1, symbol(0), 72, 8200), {{1}, {3}, {49}});
+    check(mode, matmul(mode, 1, 1, 700, 1600));
     check(mode, matmul(mode, 2, 130, 131, 3000));
   });
 }

@@ -20,11 +20,12 @@ class CpuStream final : public Stream {
   explicit CpuStream(const Machine& machine) : machine_(machine), team_(machine.threads) {}
 
   void enter() override {
-    if (depth_++ == 0) callers_mode_ = os::float_mode();
-    os::set_float_mode(os::FloatMode::Standard);
+    if (depth_++ > 0) return;
+    callers_mode_ = os::float_mode();
+    if (callers_mode_ != os::FloatMode::Standard) os::set_float_mode(os::FloatMode::Standard);
   }
   void leave() noexcept override {
-    if (--depth_ == 0) os::set_float_mode(callers_mode_);
+    if (--depth_ == 0 && callers_mode_ != os::FloatMode::Standard) os::set_float_mode(callers_mode_);
   }
 
   void upload(void* device, const void* host, int64_t bytes) override { copy(device, host, bytes); }
@@ -164,6 +165,7 @@ Split::Split(const Machine& machine, int64_t items, double cycles_per_item)
 }
 
 void Split::run(ThreadTeam& team, FunctionRef<void(int64_t, int64_t, int)> work) const {
+  if (range_ == items_) return work(0, items_, 0);
   team.run(ceil_div(items_, range_), threads_,
            [&](int64_t task, int seat) { work(task * range_, std::min(items_, (task + 1) * range_), seat); });
 }

@@ -27,12 +27,19 @@ class Direct {
 
  private:
   void plan_tasks(const Machine& machine) {
-    const int64_t panel = kernels_->panel_columns;
+    int64_t panel = kernels_->panel_columns;
     // Few rows are bound by reading the weights.
     const double cycles = static_cast<double>(product_.batch * std::max<int64_t>(product_.rows, 4)) *
                           static_cast<double>(packed_size(machine, product_.columns, product_.depth + 8)) /
                           static_cast<double>(2 * kernels_->lanes);
     threads_ = machine.threads_for(cycles);
+    // One row uses each weight once, so blocks need not fit a cache.
+    const int64_t row_columns = kRowVectors * kernels_->lanes;
+    if (product_.rows == 1 && product_.packed != nullptr && product_.columns >= threads_ * row_columns) {
+      panel = row_columns;
+      block_.columns = round_up(block_.columns, panel);
+      if (!product_.image) block_.depth = std::max(block_.depth, product_.depth);
+    }
     grid_ = {product_.batch, product_.rows, product_.columns,
              even_part(product_.rows, product_.packed != nullptr ? 240 : 480, kStripRows), block_.columns};
     grid_.share(threads_, kStripRows, panel);

@@ -59,6 +59,8 @@ void TaskGrid::share(int threads, int64_t strip, int64_t panel) {
 }
 
 TaskGrid::Task TaskGrid::task(int64_t index) const {
+  // A small model feels the divisions.
+  if (rows <= block_rows && columns <= block_columns) return {index, {0, rows}, {0, columns}};
   const int64_t across = ceil_div(columns, block_columns);
   const int64_t down = ceil_div(rows, block_rows);
   // A thread takes neighbouring tasks, so those share the larger operand and it is read only once.

@@ -3,7 +3,7 @@
 #include "cpu/device/integer.h"
 
 #include <numeric>
-#include <vector>
+#include <optional>
 
 #include "base/os_memory.h"
 #include "cpu/device/gemm.h"
@@ -13,7 +13,8 @@ namespace {
 
 using operation::IntegerProduct;
 
-// The packed weights of all groups, followed for a signed input by each channel's sum.
+// The packed weights of all groups, then the marks of their panels if the kernels want any, then for a signed input
+// each channel's sum.
 struct PackedLayout {
   PackedLayout(const Machine& machine, const operation::Conv& conv)
       : groups(conv.groups),
@@ -21,20 +22,28 @@ struct PackedLayout {
         depth(conv.window[0].taps * conv.window[1].taps * conv.in_channels),
         padded_depth(round_up(depth, machine.integers->depth_multiple)),
         group_bytes(checked_mul(round_up(columns, machine.kernels->lanes), padded_depth)),
+        panel_marks(machine.integers->mark_weights != nullptr ? mark_words(padded_depth) : 0),
+        group_marks(ceil_div(columns, machine.integers->panel_columns) * panel_marks),
         has_sums(conv.dtype == DType::I8) {}
 
-  [[nodiscard]] int64_t sums_offset() const { return checked_mul(groups, group_bytes); }
+  [[nodiscard]] int64_t marks_offset() const { return checked_mul(groups, group_bytes); }
+  [[nodiscard]] int64_t sums_offset() const { return marks_offset() + (groups * group_marks * 8); }
   [[nodiscard]] int64_t bytes() const { return sums_offset() + (has_sums ? groups * columns * 4 : 0); }
 
   void pack(const IntegerTable& kernels, const int8_t* weights, int8_t* to) const {
-    for (int64_t group = 0; group < groups; ++group)
-      kernels.pack(weights + (group * columns * depth), columns, depth, padded_depth, to + (group * group_bytes));
+    auto* marks = reinterpret_cast<uint64_t*>(to + marks_offset());
+    for (int64_t group = 0; group < groups; ++group) {
+      int8_t* panels = to + (group * group_bytes);
+      kernels.pack(weights + (group * columns * depth), columns, depth, padded_depth, panels);
+      if (panel_marks > 0) kernels.mark_weights(panels, columns, padded_depth, marks + (group * group_marks));
+    }
     auto* sums = reinterpret_cast<uint32_t*>(to + sums_offset());
     for (int64_t channel = 0; has_sums && channel < groups * columns; ++channel, weights += depth)
       sums[channel] = std::accumulate(weights, weights + depth, uint32_t{0});
   }
 
   int64_t groups, columns, depth, padded_depth, group_bytes;
+  int64_t panel_marks, group_marks;  // in words
   bool has_sums;
 };
 
@@ -61,6 +70,8 @@ class IntegerGemm {
     sums_stride_ = grid_.block_columns + 16;  // keeps rows out of each other's cache sets
     layout_.add<int32_t>(strip * sums_stride_);
     rows_offset_ = layout_.add<uint8_t>(gathers_ ? strip * gathered_bytes(depth) : 0);
+    split_offset_ = layout_.add<uint8_t>(kernels_->splits_input ? strip * split_bytes(depth) : 0);
+    marks_offset_ = layout_.add<uint64_t>(weights.panel_marks);
     totals_offset_ = layout_.add<int32_t>(strip);
     offsets_offset_ = layout_.add<int32_t>(weights.has_sums ? grid_.block_columns : 0);
   }
@@ -77,9 +88,9 @@ class IntegerGemm {
       packed = scratch;
     }
     // No sum is subnormal, but a residual or an activation's result may be.
-    const bool meets_subnormals =
-        problem_.epilogue.has_residual || problem_.epilogue.activation.kind > ActivationKind::Clip;
-    const os::FloatModeScope mode(meets_subnormals ? os::FloatMode::FlushSubnormals : os::float_mode());
+    std::optional<os::FloatModeScope> mode;
+    if (problem_.epilogue.has_residual || problem_.epilogue.activation.kind > ActivationKind::Clip)
+      mode.emplace(os::FloatMode::FlushSubnormals);
     call.team.run(grid_.tasks(), threads_,
                   [&](int64_t task, int seat) { run_task(call, packed, grid_.task(task), seat); });
   }
@@ -102,7 +113,6 @@ class IntegerGemm {
     const Interval channels{(group * weights_.columns) + columns.first, columns.count};
     const ByteImages images = problem_.images_at(call, group * problem_.images.channels);
     GatheredRows gathered{
-        .depth = depth,
         .data = call.scratch<uint8_t>(scratch + rows_offset_),
         .stride = gathered_bytes(depth),
         .totals = problem_.has_zero_points ? call.scratch<int32_t>(scratch + totals_offset_) : nullptr};
@@ -112,7 +122,12 @@ class IntegerGemm {
                        .input_stride = gathers_ ? gathered.stride : images.pixel_stride,
                        .weights = packed + (group * weights_.group_bytes) + (columns.first * depth),
                        .sums = call.scratch<int32_t>(scratch),
-                       .sums_stride = sums_stride_};
+                       .sums_stride = sums_stride_,
+                       .weight_marks = reinterpret_cast<const uint64_t*>(packed + weights_.marks_offset()) +
+                                       (group * weights_.group_marks) +
+                                       (columns.first / kernels_->panel_columns * weights_.panel_marks),
+                       .input_marks = call.scratch<uint64_t>(scratch + marks_offset_),
+                       .split_input = call.scratch<uint8_t>(scratch + split_offset_)};
     IntegerFinish finish = problem_.finish_of(call, channels, strip.sums, sums_stride_);
     finish.offsets = offsets_for(call, packed, channels, scratch);
     // Between them, the strips fetch the block of weights that comes next.
@@ -149,7 +164,7 @@ class IntegerGemm {
   TaskGrid grid_;
   int64_t sums_stride_ = 0;
   ScratchLayout layout_;  // of one thread
-  int64_t rows_offset_ = 0, totals_offset_ = 0, offsets_offset_ = 0;
+  int64_t rows_offset_ = 0, split_offset_ = 0, marks_offset_ = 0, totals_offset_ = 0, offsets_offset_ = 0;
 };
 
 }  // namespace

@@ -67,11 +67,11 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMat
   grid.share(threads, 16 * kStripRows, panel);
   ScratchLayout layout;
   layout.add<float>(grid.block_columns * block_depth);
-  const int64_t expanded_offset = layout.add<float>(panel * block_depth);
+  const int64_t transposed_offset = layout.add<float>(panel * block_depth);
   const auto run_task = [=, &kernels, &integers = *machine.integers](const Call& call, const TaskGrid::Task& task,
                                                                      int seat) {
     auto* panels = call.scratch<float>(seat * layout.bytes());
-    auto* expanded = call.scratch<float>((seat * layout.bytes()) + expanded_offset);
+    auto* transposed = call.scratch<float>((seat * layout.bytes()) + transposed_offset);
     const Interval columns = task.columns;
     const int64_t offset = (task.rows.first * op.n) + columns.first;
     const float* input = call.operand<float>(operation::kInput) + (task.rows.first * op.k);
@@ -88,10 +88,10 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMat
           const int64_t length = round_up(depth.count, 16);
           for (int64_t column = 0; column < columns.count; column += panel) {
             const int64_t count = std::min(panel, columns.count - column);
-            integers.expand(weights_at(op, call, {columns.first + column, count}), depth.first, length, expanded);
-            kernels.pack({expanded, length, 1}, count, depth.count, panels + (column * depth.count));
+            integers.expand(weights_at(op, call, {columns.first + column, count}), depth.first, length,
+                            panels + (column * length), transposed);
           }
-          return WeightBlock{{panels, depth.count}};
+          return WeightBlock{{panels, length}};
         },
         DenseRows(input, op.k));
   };

@@ -26,6 +26,9 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Com
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Scatter& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Suppress& op);
 
+// Without the table that make_kernel() may use in its place.
+std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::Program& program, SymbolValues symbols);
+
 inline void ensure_float32(DType dtype) { ensure(dtype == DType::F32, "this CPU kernel takes only float32"); }
 
 inline Window evaluate(const operation::WindowAxis& axis, SymbolValues symbols) {

@@ -10,6 +10,8 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Nor
     const int64_t columns = op.columns.evaluate(symbols);
     const Split split(machine, op.rows.evaluate(symbols), static_cast<double>(columns + 100));
     return launch_of("norm", 0, [=](const Call& call) {
+      // Beside such an epsilon a subnormal variance counts for nothing.
+      const os::FloatModeScope mode(op.epsilon > 1e-30F ? os::FloatMode::FlushSubnormals : os::FloatMode::Standard);
       const NormRow norm{columns, call.operand<float>(1), call.operand<float>(2), op.epsilon, op.centred};
       split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
         for (int64_t at = first * columns; at < end * columns; at += columns) {

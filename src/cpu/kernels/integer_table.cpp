@@ -4,6 +4,9 @@
 #include "cpu/kernels/simd/integer_depthwise.h"
 #include "cpu/kernels/simd/narrow.h"
 #include "cpu/kernels/simd/requantise.h"
+#if HWY_TARGET <= HWY_AVX2
+#include "cpu/kernels/simd/integer_pairs.h"
+#endif
 #if HWY_TARGET == HWY_AVX3
 #include "cpu/kernels/simd/amx.h"
 #endif
@@ -13,36 +16,48 @@ namespace {
 
 namespace simd = HWY_NAMESPACE;
 
-template <class Method>
-constexpr IntegerTable table_of() {
-  constexpr bool kWidens = std::is_same_v<Method, simd::Widening>;
-  return {.panel_columns = simd::kPanelColumns,
-          .strip_rows = kStripRows,
-          .depth_multiple = 4,
-          .products_per_cycle = (kWidens ? 3 : 8) * simd::kLanes,
-          .reads_in_place = !kWidens,
-          .pack = simd::pack_integers,
-          .gather = simd::gather<kWidens>,
-          .multiply = simd::multiply_integers<Method>,
-          .depthwise = simd::integer_depthwise,
-          .centre = simd::centre,
-          .finish = simd::finish_integers,
-          .expand = simd::expand,
-          .narrow_multiply = simd::narrow_multiply};
-}
+constexpr IntegerTable kWidening{.panel_columns = simd::kPanelColumns,
+                                 .strip_rows = kStripRows,
+                                 .depth_multiple = 4,
+                                 .products_per_cycle = 3 * simd::kLanes,
+                                 .reads_in_place = true,
+                                 .splits_input = true,
+                                 .pack = simd::pack_integers,
+                                 .gather = simd::gather,
+                                 .multiply = simd::multiply_widened,
+                                 .depthwise = simd::integer_depthwise,
+                                 .centre = simd::centre,
+                                 .finish = simd::finish_integers,
+                                 .expand = simd::expand,
+                                 .narrow_multiply = simd::narrow_multiply};
 
-template <class Method>
-constexpr IntegerTable kTable = table_of<Method>();
+#if HWY_TARGET <= HWY_AVX2
+constexpr IntegerTable kPairs = [] {
+  IntegerTable table = kWidening;
+  table.products_per_cycle = 4 * simd::kLanes;
+  table.mark_weights = simd::mark_weights;
+  table.multiply = simd::multiply_in_pairs;
+  return table;
+}();
+
+constexpr IntegerTable kVnni = [] {
+  IntegerTable table = kWidening;
+  table.products_per_cycle = 8 * simd::kLanes;
+  table.splits_input = false;
+  table.multiply = simd::multiply_integers<simd::Vnni>;
+  return table;
+}();
+#endif
 
 }  // namespace
 
 #if HWY_TARGET == HWY_AVX3
-const IntegerTable& avx512_integers() { return kTable<simd::Widening>; }
-const IntegerTable& avx512_vnni_integers() { return kTable<simd::Vnni>; }
+const IntegerTable& avx512_integers() { return kPairs; }
+const IntegerTable& avx512_vnni_integers() { return kVnni; }
 
 const IntegerTable& amx_integers() {
   static constexpr IntegerTable kAmx = [] {
-    IntegerTable table = kTable<simd::Vnni>;
+    IntegerTable table = kVnni;
     table.strip_rows = 2 * simd::amx::kTileRows;
     table.depth_multiple = simd::amx::kTileBytes;
     table.products_per_cycle = 400;
@@ -53,10 +68,10 @@ const IntegerTable& amx_integers() {
   return kAmx;
 }
 #elif HWY_TARGET == HWY_AVX2
-const IntegerTable& avx2_integers() { return kTable<simd::Widening>; }
-const IntegerTable& avx_vnni_integers() { return kTable<simd::Vnni>; }
+const IntegerTable& avx2_integers() { return kPairs; }
+const IntegerTable& avx_vnni_integers() { return kVnni; }
 #else
-const IntegerTable& baseline_integers() { return kTable<simd::Widening>; }
+const IntegerTable& baseline_integers() { return kWidening; }
 #endif
 
 }  // namespace keel::cpu

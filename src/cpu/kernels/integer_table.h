@@ -22,7 +22,17 @@ struct IntegerStrip {
   // Memory from this address on is fetched, at `prefetch_step` bytes for each line of a panel.
   uintptr_t prefetch = 0;
   int64_t prefetch_step = 0;
+  // The rest is for the tables that have `mark_weights` or `splits_input`.
+  const uint64_t* weight_marks = nullptr;  // mark_words(depth) for each panel
+  uint64_t* input_marks = nullptr;         // room for as many
+  uint8_t* split_input = nullptr;          // room for split_bytes(depth) in each row
 };
+
+// A bit for each line of a panel.
+constexpr int64_t mark_words(int64_t depth) { return ((depth / 4) + 63) / 64; }
+
+// Each byte widened; an odd number of cache lines keeps rows out of each other's sets.
+constexpr int64_t split_bytes(int64_t depth) { return (((depth + 63) / 64 * 2) + 1) * 64; }
 
 // Images of [height, width, pixel_stride] bytes, of which `channels` are read.
 struct ByteImages {
@@ -35,13 +45,12 @@ struct ByteImages {
   bool is_signed = false;
 };
 
-// With room for each byte widened and a vector's overrun; an odd number of cache lines keeps rows out of each other's
-// sets.
-constexpr int64_t gathered_bytes(int64_t depth) { return (((depth + 63) / 64 * 2) + 1) * 64; }
+// With room for a vector's overrun, in an odd number of cache lines.
+constexpr int64_t gathered_bytes(int64_t depth) { return ((((depth + 63) / 64) + 1) | 1) * 64; }
 
 // The windows of some output pixels as the rows of a strip, made unsigned by adding 128 if need be.
 struct GatheredRows {
-  int64_t first_pixel = 0, rows = 0, depth = 0;
+  int64_t first_pixel = 0, rows = 0;
   uint8_t* data = nullptr;
   int64_t stride = 0;         // at least gathered_bytes(depth)
   int32_t* totals = nullptr;  // if set, receives the sum of each row's original values
@@ -89,8 +98,11 @@ struct IntegerTable {
   int64_t depth_multiple;
   int64_t products_per_cycle;  // roughly
   bool reads_in_place;         // whether a strip's input may be any unsigned rows, not only gathered ones
+  bool splits_input;
 
   void (*pack)(const int8_t* weights, int64_t columns, int64_t depth, int64_t padded_depth, int8_t* panels);
+  // Null if the products need no marks. `depth` is the padded one.
+  void (*mark_weights)(const int8_t* panels, int64_t columns, int64_t depth, uint64_t* marks);
   void (*gather)(const ByteImages& images, const GatheredRows& rows);
   void (*multiply)(const IntegerStrip& strip);
   void (*depthwise)(const IntegerDepthwise& pixels);
@@ -98,8 +110,9 @@ struct IntegerTable {
   void (*centre)(const IntegerFinish& sums, const int32_t* totals, const int8_t* zero_points);
   void (*finish)(const IntegerFinish& finish);
 
-  // to[row, depth] = the reals that the weights from `first` on stand for. Both are multiples of 16.
-  void (*expand)(const NarrowWeights& weights, int64_t first, int64_t depth, float* to);
+  // A float32 panel of the reals that up to a panel's rows of weights stand for, from `first` on. That and `depth` are
+  // multiples of 16, and `scratch` has room for a panel.
+  void (*expand)(const NarrowWeights& weights, int64_t first, int64_t depth, float* panel, float* scratch);
   // output[i, row] = finish(input[i, :] . weights[row, :]) for up to kNarrowInputRows input rows of whole blocks.
   void (*narrow_multiply)(const NarrowWeights& weights, const float* input, int64_t input_rows, const Finish& finish,
                           float* output, int64_t output_stride);

@@ -35,6 +35,8 @@ struct Panels {
 };
 
 constexpr int kStripRows = 6;
+// A strip of one row takes this many vectors of columns at once, from several panels.
+constexpr int kRowVectors = 8;
 
 // A strip of few rows waits on the latency of its sums, so the last two strips share their rows evenly.
 constexpr int64_t next_strip_rows(int64_t left) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/device/loop/byte_table.h"
 #include "cpu/device/loop/schedule.h"
 #include "cpu/device/operations.h"
 
@@ -46,7 +47,7 @@ class Frame {
   void run_tiles(int64_t first, int64_t end) {
     const Nest& nest = schedule_.nest;
     int64_t rest = first;
-    for (int axis = nest.output_rank - 1; axis >= 0; --axis) {
+    for (int axis = nest.output_rank - 1; rest > 0; --axis) {
       const int64_t count = schedule_.tiling.count(nest, axis, axis + 1);
       position_[axis] = rest % count * schedule_.tiling.step(axis);
       rest /= count;
@@ -250,20 +251,29 @@ class Frame {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const loop::Program& program) {
-  return kernel_of([=](SymbolValues symbols) {
-    const auto schedule = std::make_shared<const Schedule>(machine, program, symbols);
-    const Tiling& tiling = schedule->tiling;
-    const FrameLayout layout(*schedule);
-    const int64_t tiles = tiling.count(schedule->nest, 0, schedule->nest.output_rank);
-    const Split split(machine, tiles, tiling.cycles / static_cast<double>(std::max<int64_t>(tiles, 1)));
-    return launch_of(
-        formatted("{} {}x{}", program.reduced_extents.empty() ? "map" : "reduce", tiling.rows, tiling.columns),
-        split.threads() * layout.all.bytes(), [=, kernels = machine.kernels](const Call& call) {
-          split.run(call.team, [&](int64_t first, int64_t end, int seat) {
-            Frame(*kernels, *schedule, layout, call, seat).run_tiles(first, end);
-          });
+std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::Program& program, SymbolValues symbols) {
+  const auto schedule = std::make_shared<const Schedule>(machine, program, symbols);
+  const Tiling& tiling = schedule->tiling;
+  const FrameLayout layout(*schedule);
+  const int64_t tiles = tiling.count(schedule->nest, 0, schedule->nest.output_rank);
+  const Split split(machine, tiles, tiling.cycles / static_cast<double>(std::max<int64_t>(tiles, 1)));
+  return launch_of(
+      formatted("{} {}x{}", program.reduced_extents.empty() ? "map" : "reduce", tiling.rows, tiling.columns),
+      split.threads() * layout.all.bytes(), [=, kernels = machine.kernels](const Call& call) {
+        split.run(call.team, [&](int64_t first, int64_t end, int seat) {
+          Frame(*kernels, *schedule, layout, call, seat).run_tiles(first, end);
         });
+      });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const loop::Program& program) {
+  return kernel_of([=, table = ByteTable::of(machine, program)](SymbolValues symbols) {
+    std::unique_ptr<Launch> launch;
+    if (table) {
+      const Nest nest(program, symbols);
+      launch = table->launch(machine, nest.extents[0], choose_tiling(machine, program, nest).cycles);
+    }
+    return launch != nullptr ? std::move(launch) : launch_interpreter(machine, program, symbols);
   });
 }
 

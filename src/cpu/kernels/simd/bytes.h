@@ -92,17 +92,25 @@ HWY_INLINE int32_t total_of(const uint8_t* row, int64_t count) {
   return static_cast<int32_t>(hn::ReduceSum(kTag, totals));
 }
 
-// Where the odd bytes of a split row begin.
+// Where the second half of a split row begins.
 HWY_INLINE int64_t odd_half(int64_t depth) { return (depth + 63) / 64 * 64; }
 
-// Turns a row into its even bytes and then its odd bytes, each widened to 16 bits.
-HWY_INLINE void split_row(uint8_t* row, int64_t depth) {
+// Calls `body(position, vector)` over a row of bytes. Lanes past its end are 0.
+template <class Body>
+HWY_INLINE void for_each_byte_vector(const uint8_t* row, int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + kVectorBytes <= count; i += kVectorBytes) body(i, hn::LoadU(kBytes, row + i));
+  if (i < count) body(i, hn::LoadN(kBytes, row + i, count - i));
+}
+
+// Writes a row's even bytes and then its odd bytes, each widened to 16 bits.
+HWY_INLINE void split_row(const uint8_t* row, int64_t depth, uint8_t* to) {
   constexpr hn::Repartition<uint16_t, Floats> kTag;
-  for (int64_t i = 0; i < depth; i += kVectorBytes) {
-    const auto pairs = hn::BitCast(kTag, hn::LoadU(kBytes, row + i));
-    hn::StoreU(hn::BitCast(kBytes, pairs & hn::Set(kTag, 0xff)), kBytes, row + i);
-    hn::StoreU(hn::BitCast(kBytes, hn::ShiftRight<8>(pairs)), kBytes, row + odd_half(depth) + i);
-  }
+  for_each_byte_vector(row, depth, [&](int64_t i, auto bytes) {
+    const auto pairs = hn::BitCast(kTag, bytes);
+    hn::StoreU(hn::BitCast(kBytes, pairs & hn::Set(kTag, 0xff)), kBytes, to + i);
+    hn::StoreU(hn::BitCast(kBytes, hn::ShiftRight<8>(pairs)), kBytes, to + odd_half(depth) + i);
+  });
 }
 
 // Any window, a tap at a time. Returns the end of its row.
@@ -125,8 +133,7 @@ HWY_INLINE uint8_t* gather_taps(const ByteImages& images, const PixelWalk& walk,
   return to;
 }
 
-template <bool kSplits>
-HWY_FLATTEN void gather(const ByteImages& shared, const GatheredRows& shared_rows) {
+inline HWY_FLATTEN void gather(const ByteImages& shared, const GatheredRows& shared_rows) {
   const ByteImages images = shared;  // copies, which no store can alias
   const GatheredRows rows = shared_rows;
   const auto& [down, across] = images.window;
@@ -155,7 +162,6 @@ HWY_FLATTEN void gather(const ByteImages& shared, const GatheredRows& shared_row
       fill_bytes(0, 1, to);
       rows.totals[row] = static_cast<int32_t>(total_of(start, depth) - (flip * depth));
     }
-    if constexpr (kSplits) split_row(start, rows.depth);
   }
 }
 

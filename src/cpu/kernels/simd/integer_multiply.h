@@ -1,5 +1,5 @@
-// Sums of unsigned bytes times signed bytes. None of these uses the instruction that adds pairs of such products in 16
-// bits, since it saturates. VNNI and AMX are written as assembly, so that they need no compiler target of their own.
+// Sums of unsigned bytes times signed bytes. VNNI and AMX are written as assembly, so that they need no compiler target
+// of their own.
 #pragma once
 
 #include "cpu/kernels/simd/bytes.h"
@@ -90,14 +90,31 @@ HWY_NOINLINE HWY_FLATTEN void multiply_integer_panel(const IntegerStrip& strip, 
       [&](int64_t r, int64_t v) { hn::StoreU(sums[r][v], kIntegers, to + (r * to_stride) + (v * kLanes)); });
 }
 
+// The panel at `column`.
+template <class Method>
+HWY_INLINE void multiply_integer_columns(const IntegerStrip& strip, int64_t column) {
+  with_strip_size(strip.rows, strip.columns - column, [&]<size_t RowCount, size_t VectorCount>() {
+    multiply_integer_panel<Method, RowCount, VectorCount>(strip, column);
+  });
+}
+
 template <class Method>
 void multiply_integers(const IntegerStrip& strip) {
-  for (int64_t column = 0; column < strip.columns; column += kPanelColumns) {
-    with_strip_size(strip.rows, strip.columns - column, [&]<size_t RowCount, size_t VectorCount>() {
-      multiply_integer_panel<Method, RowCount, VectorCount>(strip, column);
-    });
-  }
+  for (int64_t column = 0; column < strip.columns; column += kPanelColumns)
+    multiply_integer_columns<Method>(strip, column);
 }
+
+// As Widening reads it.
+inline HWY_NOINLINE HWY_FLATTEN IntegerStrip with_split_input(const IntegerStrip& strip) {
+  IntegerStrip split = strip;
+  split.input = strip.split_input;
+  split.input_stride = split_bytes(strip.depth);
+  for (int64_t row = 0; row < strip.rows; ++row)
+    split_row(strip.input + (row * strip.input_stride), strip.depth, strip.split_input + (row * split.input_stride));
+  return split;
+}
+
+inline void multiply_widened(const IntegerStrip& strip) { multiply_integers<Widening>(with_split_input(strip)); }
 
 inline void pack_integers(const int8_t* weights, int64_t columns, int64_t depth, int64_t padded_depth, int8_t* panels) {
   for (int64_t first = 0; first < columns; first += kPanelColumns) {
@@ -106,7 +123,7 @@ inline void pack_integers(const int8_t* weights, int64_t columns, int64_t depth,
     const int8_t* from = weights + (first * depth);
     int8_t* panel = panels + (first * padded_depth);
     if (count < width || depth < padded_depth) std::memset(panel, 0, width * padded_depth);
-    if (depth % 4 == 0 && reinterpret_cast<uintptr_t>(from) % 4 == 0) {
+    if (depth % 4 == 0) {
       transpose(reinterpret_cast<const float*>(from), depth / 4, reinterpret_cast<float*>(panel), width, count,
                 depth / 4);
       continue;

@@ -3,6 +3,7 @@
 
 #include "cpu/kernels/simd/bytes.h"
 #include "cpu/kernels/simd/finish.h"
+#include "cpu/kernels/simd/pack.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
@@ -60,20 +61,39 @@ HWY_INLINE void with_bits(int64_t bits, const Body& body) {
   body.template operator()<8>();
 }
 
-inline HWY_FLATTEN void expand(const NarrowWeights& shared, int64_t first, int64_t depth, float* to) {
+// The fields are transposed while they are still packed in words, which is several times less work.
+inline HWY_FLATTEN void expand(const NarrowWeights& shared, int64_t first, int64_t depth, float* panel,
+                               float* scratch) {
   const NarrowWeights weights = shared;
+  const int64_t width = panel_width(weights.rows);
+  const int64_t words = depth * weights.bits / 32;
+  const int64_t first_block = first / weights.block;
+  const int64_t blocks = ((first + depth - 1) / weights.block) - first_block + 1;
+  float* const scales = scratch + (words * width);
+  float* const zero_points = scales + (blocks * width);
+  if (weights.rows < width) std::fill(scratch, zero_points + (blocks * width), 0.0F);
+  transpose(reinterpret_cast<const float*>(weights.fields + (first * weights.bits / 8)),
+            weights.blocks * weights.block * weights.bits / 32, scratch, width, weights.rows, words);
+  transpose(weights.scales + first_block, weights.blocks, scales, width, weights.rows, blocks);
+  if (weights.zero_points != nullptr)
+    transpose(weights.zero_points + first_block, weights.blocks, zero_points, width, weights.rows, blocks);
   with_bits(weights.bits, [&]<int64_t kBits>() {
-    const FieldReader<kBits> reader;
-    const int64_t first_block = first / weights.block;
-    for (int64_t row = 0; row < weights.rows; ++row) {
-      int64_t block = (row * weights.blocks) + first_block;
-      const int64_t start = (row * weights.blocks * weights.block) + first;
-      for (int64_t at = start; at < start + depth; ++block) {
-        const FieldScaling scaling = reader.scaling(weights, block);
-        for (const int64_t end = std::min((block + 1) * weights.block, start + depth); at < end;
-             at += kLanes, to += kLanes)
-          store(reader.read(weights.fields, at, scaling), to);
+    constexpr int64_t kFields = 32 / kBits;
+    for (int64_t block = 0, k = 0; block < blocks; ++block) {
+      const int64_t end = std::min(((first_block + block + 1) * weights.block) - first, depth);
+      for (int64_t i = 0; i < width; i += kLanes) {
+        const Vector scale = load(scales + (block * width) + i);
+        const Vector shift = scale * (weights.zero_points != nullptr ? load(zero_points + (block * width) + i)
+                                                                     : splat(1 << (kBits - 1)));
+        float* to = panel + (k * width) + i;
+        for (int64_t word = k / kFields; word < end / kFields; ++word) {
+          Integers fields = hn::BitCast(kIntegers, load(scratch + (word * width) + i));
+#pragma GCC unroll 16
+          for (int64_t field = 0; field < kFields; ++field, to += width, fields = hn::ShiftRight<kBits>(fields))
+            store(hn::MulSub(hn::ConvertTo(kFloats, fields & hn::Set(kIntegers, (1 << kBits) - 1)), scale, shift), to);
+        }
       }
+      k = end;
     }
   });
 }

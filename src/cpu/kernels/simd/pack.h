@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/kernels/simd/vector.h"
 #include "cpu/kernels/table.h"
@@ -54,13 +55,15 @@ inline void transpose(const float* from, int64_t from_stride, float* to, int64_t
       transpose_block(from + (row * from_stride) + column, from_stride, to + (column * to_stride) + row, to_stride);
     }
   }
+  // Words of packed integers come through here too, and those need not be aligned.
+  const auto move = [=](int64_t row, int64_t column) {
+    std::memcpy(to + (column * to_stride) + row, from + (row * from_stride) + column, sizeof(float));
+  };
   for (int64_t column = block_columns; column < columns; ++column) {
-    for (int64_t row = 0; row < block_rows; ++row) to[(column * to_stride) + row] = from[(row * from_stride) + column];
+    for (int64_t row = 0; row < block_rows; ++row) move(row, column);
   }
   for (int64_t row = block_rows; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      to[(column * to_stride) + row] = from[(row * from_stride) + column];
-    }
+    for (int64_t column = 0; column < columns; ++column) move(row, column);
   }
 }
 
