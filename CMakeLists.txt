@@ -20,6 +20,7 @@ endforeach()
 include(cmake/Network.cmake)
 if(KEELRT_SERVER)
   add_subdirectory(src/protocol)
+  add_subdirectory(src/server)
 endif()
 
 if(KEELRT_PYTHON)

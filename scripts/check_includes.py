@@ -31,7 +31,7 @@ USES: dict[str, tuple[str, ...]] = {
     "cli": ("diagnose",),
     "python": (PUBLIC, "base"),
     "compat": (PUBLIC, "base"),
-    "server": (PUBLIC, "base"),
+    "server": (PUBLIC, "base", "diagnose"),
 }
 
 SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}

@@ -1,0 +1,66 @@
+// Why the server does not do what a request asks. Each transport has a status code for each kind.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "base/format.h"
+
+namespace keelrt::server {
+
+using keel::formatted;
+using keel::joined;
+
+enum class Fault : std::uint8_t {
+  Invalid,
+  NotFound,
+  WrongMethod,
+  Exists,
+  Unauthenticated,
+  Forbidden,
+  TooSlow,  // the client
+  TooLarge,
+  Unsupported,
+  Unavailable,
+  Expired,  // in the queue
+  Cancelled,
+  Internal,
+};
+
+class Refusal : public std::runtime_error {
+ public:
+  // Messages quote what clients send, so this one is made valid UTF-8 of a bounded length.
+  Refusal(Fault fault, std::string_view message);
+
+  [[nodiscard]] Fault fault() const { return fault_; }
+
+ private:
+  Fault fault_;
+};
+
+template <class... Args>
+[[noreturn]] void refuse(Fault fault, std::format_string<const Args&...> pattern, const Args&... args) {
+  throw Refusal(fault, formatted(pattern, args...));
+}
+
+// For the commonest kind.
+template <class... Args>
+[[noreturn]] void reject(std::format_string<const Args&...> pattern, const Args&... args) {
+  refuse(Fault::Invalid, pattern, args...);
+}
+
+// The exception that is being handled, of whatever type.
+Refusal current_refusal();
+
+// With each byte that is not valid UTF-8 replaced.
+std::string as_utf8(std::string_view bytes);
+
+// The same, quoted and escaped for JSON.
+std::string json_string(std::string_view bytes);
+
+// Fails for the byte order marks of UTF-16 and UTF-32, and drops that of UTF-8.
+std::string_view without_byte_order_mark(std::string_view text);
+
+}  // namespace keelrt::server
