@@ -6,16 +6,23 @@ MODELS is a folder with the suite's models, as bench/run.sh exports them.
 import argparse
 import contextlib
 import csv
+import ctypes
 import json
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
+
+from cases import Array
 
 MISSED = 3
 SIDES = {"seg1024": 1024, "resnet50": 224}
@@ -138,18 +145,50 @@ def shares(bench: Bench) -> None:
 
 
 def overlap(bench: Bench) -> None:
-    """Without the server: runs of one engine from several threads, with copies from and to pinned memory."""
-    print_head("Engine", "Without copies, runs/s", "With, on 1 stream", "On 2", "On 3")
+    """Without the server: runs of one engine from several threads, each with its own pinned inputs and outputs."""
+    sys.path.insert(0, str(bench.options.build / "python"))
+    import keelrt
+
+    library, gpu = ctypes.CDLL(str(bench.options.build / "lib/libkeelrt.so")), ctypes.c_void_p()
+    library.keelrt_device_open(b"cuda:0", ctypes.byref(gpu))
+
+    @contextlib.contextmanager
+    def pinned(shape: Sequence[int]) -> Iterator[Array]:
+        array, owner = np.random.default_rng(0).standard_normal(shape, np.float32), ctypes.c_void_p()
+        memory = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
+        if library.keelrt_device_pin_memory(gpu, *memory, ctypes.byref(owner)) != 0:
+            print("The memory cannot be pinned.", file=sys.stderr)
+        yield array
+        library.keelrt_release(owner)
+
+    def rate(session: keelrt.InferenceSession, model: str, ready: threading.Barrier) -> float:
+        with (
+            pinned((MAX_BATCH[model], 3, SIDES[model], SIDES[model])) as x,
+            pinned(np.shape(session.run(None, {"input": x})[0])) as y,
+        ):
+            binding = session.io_binding()
+            binding.bind_input("input", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+            binding.bind_output(session.get_outputs()[0].name, "cpu", 0, np.float32, y.shape, y.ctypes.data)
+            for seconds in (0.1, bench.options.window / 1000):  # the first round warms up
+                ready.wait(60)
+                runs, start = 0, time.perf_counter()
+                while (took := time.perf_counter() - start) < seconds:
+                    session.run_with_iobinding(binding)
+                    runs += 1
+            ready.wait(60)
+            return runs * MAX_BATCH[model] / took
+
+    print_head("Engine", "Without copies, images/s", "With copies, from 1 thread", "From 2", "From 3")
     for model, batch in MAX_BATCH.items():
-        common = [
-            f"--loadEngine={bench.plan(model)}",
-            f"--shapes={shape(model, batch)}",
-            "--warmUp=100",
-            "--duration=0.5",
-        ]
-        cases = [["--noDataTransfers"], *([f"--infStreams={streams}"] for streams in (1, 2, 3))]
-        rates = [re.findall(r"Throughput: ([\d.]+)", bench.keelrt("trtexec", *common, *flags))[0] for flags in cases]
-        print_row(f"{model}:{batch}", *(f"{float(rate):.0f}" for rate in rates))
+        session = keelrt.InferenceSession(bench.plan(model), keelrt.SessionOptions(device="cuda"))
+        rates = [bench.engine_rate(model, batch)]
+        for threads in (1, 2, 3):
+            with ThreadPoolExecutor(threads) as pool:
+                ready = threading.Barrier(threads)
+                rates.append(
+                    sum(each.result() for each in [pool.submit(rate, session, model, ready) for _ in range(threads)])
+                )
+        print_row(f"{model}:{batch}", *(f"{each:.0f}" for each in rates))
 
 
 def tiny(bench: Bench) -> None:

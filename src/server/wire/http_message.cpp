@@ -168,7 +168,7 @@ size_t HttpParser::feed(std::string_view bytes) {
   Code code;
   const size_t used = parser.put(boost::asio::const_buffer(bytes.data(), bytes.size()), code);
   if (code == http::error::body_limit) refuse_size(state_->most_body_bytes);
-  // The second case is the endless header of a chunk.
+  // The second case makes sure that the caller's buffer never fills with what cannot be used yet.
   if (code == http::error::header_limit || (code == http::error::need_more && bytes.size() - used > kMostHeaderBytes))
     refuse(Fault::TooLarge, "the request's header is larger than {} bytes", kMostHeaderBytes);
   if (code && code != http::error::need_more) reject("this is not a valid HTTP/1.1 request: {}", code.message());
