@@ -14,6 +14,7 @@ add_library(keelrt SHARED
   inferred_outputs.cpp
   input_parts.cpp
   input_specs.cpp
+  inspect_api.cpp
   model_api.cpp
   options.cpp
   output_parts.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "api/raw_range.h"
 #include "api/tune_session.h"
 #include "archive/timing_cache.h"
 #include "base/hash.h"
@@ -41,15 +42,7 @@ std::unique_ptr<KeelrtEngine> open(Source source, Options options) {
 void publish(Session& session, const TuningEffort& effort) {
   auto& [recipe, is_overridden, info, shapes] = session.provenance;
   shapes.clear();
-  for (const tuning::ShapeRange& range : recipe.shapes) {
-    KeelrtShapeRange& raw = shapes.emplace_back();
-    raw.input = range.input.c_str();
-    raw.profile = range.profile;
-    raw.rank = static_cast<int32_t>(range.opt.size());
-    std::ranges::copy(range.min, raw.min);
-    std::ranges::copy(range.opt, raw.opt);
-    std::ranges::copy(range.max, raw.max);
-  }
+  for (const tuning::ShapeRange& range : recipe.shapes) shapes.push_back(raw_range(range));
   const tuning::Records& records = session.options().choices->records;
   info.level = recipe.level;
   info.shapes = shapes.data();

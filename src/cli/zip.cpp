@@ -38,7 +38,7 @@ uint64_t crc(std::string_view bytes, uint64_t so_far = 0) {
   return bytes.empty() ? so_far : crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-std::string inflated(std::string_view packed, uint64_t size) {
+std::string inflated(std::string_view packed, uint64_t size, bool to_the_end) {
   if (size / kGreatestDeflateRatio > packed.size()) reject("its stated size of {} bytes is impossible", size);
   std::string bytes(size, '\0');
   z_stream stream{};
@@ -51,10 +51,15 @@ std::string inflated(std::string_view packed, uint64_t size) {
     stream.avail_out = std::min<uint64_t>(size - stream.total_out, UINT_MAX);
     status = inflate(&stream, Z_NO_FLUSH);
   }
-  const bool whole = status == Z_STREAM_END && stream.total_out == size;
+  const bool whole = (status == Z_STREAM_END || !to_the_end) && stream.total_out == size;
   inflateEnd(&stream);
   if (!whole) reject("its compressed data is damaged");
   return bytes;
+}
+
+bool is_stored(uint64_t method) {
+  if (method != kStored && method != kDeflated) reject("it is compressed by method {}, not by deflate", method);
+  return method == kStored;
 }
 
 // The directory's entries and their number.
@@ -111,9 +116,12 @@ std::string u64(uint64_t value) { return little_endian(value, 8); }
 
 }  // namespace
 
+std::string ZipMember::start(uint64_t count) const {
+  return is_stored(method) ? std::string(packed.substr(0, count)) : inflated(packed, std::min(count, size), false);
+}
+
 std::string ZipMember::unpack() const {
-  if (method != kStored && method != kDeflated) reject("it is compressed by method {}, not by deflate", method);
-  std::string bytes = method == kStored ? std::string(packed) : inflated(packed, size);
+  std::string bytes = is_stored(method) ? std::string(packed) : inflated(packed, size, true);
   if (crc(bytes) != checksum) reject("its checksum is wrong, so the archive is damaged");
   return bytes;
 }

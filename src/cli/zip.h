@@ -1,4 +1,4 @@
-// As much of the zip format as .npz files use: stored and deflated members, and the 64-bit extension.
+// As much of the zip format as .npz files and wheels use: stored and deflated members, and the 64-bit extension.
 // zlib does the inflating and the checksums; no whole zip library is packaged for static linking.
 #pragma once
 
@@ -19,6 +19,8 @@ struct ZipMember {
   uint64_t method = 0;
 
   [[nodiscard]] std::string unpack() const;
+  // Its first bytes, without a check.
+  [[nodiscard]] std::string start(uint64_t count) const;
 };
 
 bool is_zip(std::string_view file);

@@ -13,5 +13,6 @@ function(keel_fuzzer name)
 endfunction()
 
 keel_fuzzer(archives SOURCES archives.cpp USES keel_archive)
+keel_fuzzer(gpu_code SOURCES gpu_code.cpp USES keel_gpu_code)
 keel_fuzzer(model SOURCES model.cpp USES keelrt)
 keel_fuzzer(tensors SOURCES tensors.cpp USES keel_tensor_files)

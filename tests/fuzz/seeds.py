@@ -1,13 +1,15 @@
-"""Writes the first inputs of a fuzzer: `seeds.py model|tensors|archives FOLDER`."""
+"""Writes the first inputs of a fuzzer: `seeds.py model|tensors|archives|gpu_code FOLDER`."""
 
 import io
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "models"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "cli"))
 
 LARGEST = 4096
 NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
@@ -58,8 +60,26 @@ def archives():
         yield path.read_bytes()[header_bytes:]
 
 
+def gpu_code():
+    from gpu_binaries import archive, binary, fatbin, image
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        paths = [image(folder, "sm_90a")]
+        for mode in ("none", "speed", "size"):
+            paths.append(fatbin(folder / f"{mode}.fatbin", "sm_75", "compute_90a", mode=mode))
+        for section in (".nv_fatbin", "__nv_relfatbin", ".rodata"):
+            paths.append(binary(folder / f"{section}.o", paths[2], section=section))
+        paths.append(archive(folder / "objects.a", paths[4]))
+        compact = ["-Wl,-z,noseparate-code,-z,norelro,--no-as-needed", "-s", "-lm"]
+        paths.append(binary(folder / "library.so", paths[3], options=compact))
+        yield from (path.read_bytes() for path in paths)
+
+
 if __name__ == "__main__":
     kind, folder = sys.argv[1:]
-    for number, seed in enumerate({"model": models, "tensors": tensors, "archives": archives}[kind]()):
+    for number, seed in enumerate(
+        {"model": models, "tensors": tensors, "archives": archives, "gpu_code": gpu_code}[kind]()
+    ):
         if len(seed) <= LARGEST:
             Path(folder, f"seed{number}").write_bytes(seed)
