@@ -38,7 +38,7 @@ class HeldSignals {
   sigset_t before{};
 };
 
-int spawn(const std::vector<std::string>& command, const sigset_t& mask, pid_t& child) {
+int spawn(const std::vector<std::string>& command, ChildOutput output, const sigset_t& mask, pid_t& child) {
   std::vector<char*> arguments;
   for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
   arguments.push_back(nullptr);
@@ -46,7 +46,11 @@ int spawn(const std::vector<std::string>& command, const sigset_t& mask, pid_t& 
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &mask);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  const int error = posix_spawnp(&child, arguments[0], nullptr, &attributes, arguments.data(), environ);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (output == ChildOutput::ToErrors) posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  const int error = posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   return error;
 }
@@ -69,13 +73,13 @@ Ending wait_for(pid_t child, const sigset_t& signals) {
 
 }  // namespace
 
-Ending run_child(const std::vector<std::string>& command, FunctionRef<void()> prepare) {
+Ending run_child(const std::vector<std::string>& command, ChildOutput output, FunctionRef<void()> prepare) {
   std::signal(SIGCHLD, SIG_DFL);  // While it is ignored, a child leaves no status.
   const HeldSignals signals;
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prepare();
   pid_t child = 0;
-  if (const int error = spawn(command, signals.before, child); error != 0)
+  if (const int error = spawn(command, output, signals.before, child); error != 0)
     return {error == ENOENT ? kNotFound : kCannotStart, 0, std::generic_category().message(error)};
   return wait_for(child, signals.held);
 }

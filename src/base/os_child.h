@@ -1,12 +1,15 @@
 // Runs another program in the place of this one, as far as its user can tell: with the same terminal, signals and end.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "base/function_ref.h"
 
 namespace keel::os {
+
+enum class ChildOutput : std::uint8_t { Same, ToErrors };
 
 struct Ending {
   int status = 0;       // as a shell gives it: 128 plus a signal, 127 if it was not found, 126 if it could not start
@@ -17,7 +20,7 @@ struct Ending {
 // Searches the PATH, and waits for the program. Signals that are sent to this process meanwhile go to it, and its
 // orphans become this process's children. Call it before any thread starts; `prepare` may start threads, and runs just
 // before the program.
-Ending run_child(const std::vector<std::string>& command, FunctionRef<void()> prepare);
+Ending run_child(const std::vector<std::string>& command, ChildOutput output, FunctionRef<void()> prepare);
 
 // Kills this process with the signal, without a core dump, so that its parent sees what the child's would have.
 void end_by_signal(int signal);

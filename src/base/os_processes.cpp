@@ -74,7 +74,9 @@ std::vector<ProcessState> read_process_tree(int64_t id) {
     const Status status = read_status(folder);
     if (status.state == 0) continue;
     ProcessState& process = tree.emplace_back(current, status.name, status.running_seconds, status.children_seconds);
-    process.storage_bytes = static_cast<int64_t>(number_in(value_of(read_text(folder / "io"), "read_bytes:")));
+    const std::string traffic = read_text(folder / "io");
+    process.storage_bytes = static_cast<int64_t>(number_in(value_of(traffic, "read_bytes:")));
+    process.read_bytes = static_cast<int64_t>(number_in(value_of(traffic, "rchar:")));
     for (const fs::path& thread : entries_of(folder / "task")) {
       ThreadState state = read_thread(thread);
       if (!state.name.empty()) process.threads.push_back(std::move(state));

@@ -24,6 +24,7 @@ struct ProcessState {
   double running_seconds = 0;   // of all its threads, those that have ended too
   double children_seconds = 0;  // of its children that have ended
   int64_t storage_bytes = 0;    // read from a disk, and not from the cache
+  int64_t read_bytes = 0;       // from any file or pipe
   std::vector<ThreadState> threads;
 };
 

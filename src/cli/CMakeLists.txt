@@ -12,7 +12,12 @@ add_executable(keelrt_cli
   build_support.cpp
   commands.cpp
   explain.cpp
+  doctor.cpp
   inputs.cpp
+  inspect/binary.cpp
+  inspect/binary_text.cpp
+  inspect/command.cpp
+  inspect/model.cpp
   main.cpp
   random_tensor.cpp
   run.cpp
@@ -26,6 +31,7 @@ add_executable(keelrt_cli
   verify.cpp)
 target_link_libraries(keelrt_cli PRIVATE keel_tensor_files CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_link_libraries(keelrt_cli PRIVATE keel_explain)
+target_link_libraries(keelrt_cli PRIVATE keel_doctor)
 set_target_properties(keelrt_cli PROPERTIES OUTPUT_NAME keelrt)
 keel_effort(keelrt_cli client)
 # Parsing arguments is not worth the optimiser's time.

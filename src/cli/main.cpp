@@ -1,12 +1,14 @@
 // The command line of `keelrt`. It exits with 0, with 1 after a failure, with 2 after a mistake in its flags, or with
-// 3 if `verify` finds a departure. Only this file includes CLI11, which is slow to compile.
+// 3 if `verify` finds a departure or `doctor` a broken link. Only this file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
 #include "cli/build.h"
 #include "cli/commands.h"
 #include "cli/companions.h"
+#include "cli/doctor.h"
 #include "cli/explain.h"
 #include "cli/images/command.h"
+#include "cli/inspect/command.h"
 #include "cli/text.h"
 #include "cli/trtexec/command.h"
 
@@ -29,6 +31,9 @@ struct Arguments {
   std::string stage = "plan";
   double tolerance = 0;
   bool departs = false;  // the result of `verify`
+  DoctorArguments doctor;
+  InspectArguments inspect;
+  int status = 0;  // the result of `doctor`
 };
 
 // CLI11's own ranges let NaN through, and print their limits to six decimal places.
@@ -179,6 +184,34 @@ void define_explain(CLI::App& app, Arguments& given) {
   compare.callback([&] { compare_command(given.compare); });
 }
 
+void define_doctor(CLI::App& app, Arguments& given) {
+  DoctorArguments& arguments = given.doctor;
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Check the GPU and the machine, or watch a program: doctor -- COMMAND");
+  doctor.usage("keelrt doctor [OPTIONS] [-- COMMAND [ARGUMENT...]]");
+  doctor
+      .add_option("--data", arguments.data, "A file or folder whose mount to check; repeatable (default: this folder)")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  doctor.add_flag("--json", arguments.json, "Give the report as JSON");
+  doctor.add_option("-o,--output", arguments.output, "Save the report in this file")->type_name("FILE");
+  doctor.callback([&] { given.status = doctor_command(arguments); });
+}
+
+void define_inspect(CLI::App& app, InspectArguments& arguments) {
+  CLI::App& inspect =
+      *app.add_subcommand("inspect", "Describe a model, or the GPU code in a library, program or wheel");
+  inspect.add_option("file", arguments.path, "A model, engine file, library, program, archive, fatbin or wheel")
+      ->required()
+      ->type_name("FILE");
+  inspect
+      .add_option("--on", arguments.gpus,
+                  "Cards to judge GPU code by, such as a30,rtx3090,sm_120 (default: this machine's)")
+      ->type_name("GPUS");
+  inspect.add_flag("--json", arguments.json, "Print the report as JSON");
+  inspect.callback([&] { inspect_command(arguments); });
+}
+
 void define(CLI::App& app, Arguments& given) {
   app.set_version_flag("--version", formatted("keelrt {}\n{}", version(), trimmed(build_info())),
                        "Print the version and the kernels that this build holds");
@@ -222,6 +255,9 @@ void define(CLI::App& app, Arguments& given) {
   add_choice(dump, "--after", given.stage, formatted("One of {}", joined(stages(), ", ")))->capture_default_str();
   add_shapes_flag(dump, given.inputs);
   dump.callback([&] { dump_command(given.model, given.inputs, given.stage); });
+
+  define_doctor(app, given);
+  define_inspect(app, given.inspect);
 }
 
 int execute(int argc, char** argv) {
@@ -234,6 +270,16 @@ int execute(int argc, char** argv) {
   CLI::App app("Runs ONNX models on NVIDIA GPUs and on CPUs.", "keelrt");
   Arguments given;
   define(app, given);
+  // CLI11 would read brackets and the like in the command that `doctor` watches.
+  if (char** mark = std::find(argv, argv + argc, std::string_view("--"));
+      argc > 1 && argv[1] == std::string_view("doctor") && mark != argv + argc) {
+    given.doctor.command.assign(mark + 1, argv + argc);
+    argc = static_cast<int>(mark - argv);
+    if (given.doctor.command.empty()) {
+      tell("A command to watch must follow --");
+      return kMisuse;
+    }
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -244,7 +290,7 @@ int execute(int argc, char** argv) {
     return kMisuse;
   }
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) reject("cannot write to standard output");
-  return given.departs ? kDeparture : 0;
+  return given.departs ? kDeparture : given.status;
 }
 
 }  // namespace

@@ -16,3 +16,5 @@ keel_layer(diagnose EFFORT client
   USES keel_os_probes nlohmann_json::nlohmann_json)
 
 add_subdirectory(explain)
+add_subdirectory(doctor)
+add_subdirectory(gpu_code)

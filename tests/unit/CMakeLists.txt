@@ -7,3 +7,6 @@ if(KEELRT_CUDA)
   target_sources(keel_unit_test PRIVATE cuda_target_test.cpp driver_versions_test.cpp)
   target_link_libraries(keel_unit_test PRIVATE keel_cuda)
 endif()
+
+keel_test(probes SOURCES host_test.cpp USES keel_diagnose)
+add_test(NAME probes COMMAND keel_probes_test)

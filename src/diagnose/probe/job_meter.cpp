@@ -44,12 +44,16 @@ JobSample JobMeter::add(const std::vector<ProcessState>& tree) {
     running += process.running_seconds + process.children_seconds;
     totals_.storage_bytes += growth(process.storage_bytes, was.storage_bytes);
     const bool has_context = uses_gpu(process);
-    if (has_context) gpu_processes_seconds_ += growth(process.running_seconds, was.running_seconds);
+    if (has_context) {
+      gpu_processes_seconds_ += growth(process.running_seconds, was.running_seconds);
+      totals_.own_read_bytes += growth(process.read_bytes, was.read_bytes);
+    }
     for (const ThreadState& thread : process.threads) {
       const ThreadState& before = threads_[thread.id];
+      const double queued = growth(thread.queued_seconds, before.queued_seconds);
       if (has_context && launches(process, thread))
-        totals_.launching_seconds += growth(thread.running_seconds, before.running_seconds);
-      totals_.queued_seconds += growth(thread.queued_seconds, before.queued_seconds);
+        totals_.launching_seconds += growth(thread.running_seconds, before.running_seconds) + queued;
+      totals_.queued_seconds += queued;
       waits = waits || thread.waits_for_storage;
       threads[thread.id] = thread;
     }

@@ -23,7 +23,11 @@ void with_recorded(const char* key, keel::FunctionRef<void(const Json&)> take) {
   try {
     const Json report = Json::parse(keel::os::map_file(path).bytes, refuse_depth);
     if (!report.is_object()) keel::fail(keel::ErrorCode::InvalidArgument, "it is not a report of keelrt doctor --json");
-    if (const auto part = report.find(key); part != report.end()) take(*part);
+    const auto part = report.find(key);
+    if (part == report.end()) return;
+    if (!part->is_structured())
+      keel::fail(keel::ErrorCode::InvalidArgument, "its \"{}\" is not an object or a list", key);
+    take(*part);
   } catch (const std::exception& error) {
     keel::fail(keel::ErrorCode::InvalidArgument, "KEELRT_PROBE_DATA, {}: {}", path, error.what());
   }

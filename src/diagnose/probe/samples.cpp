@@ -42,13 +42,14 @@ double ratio(double part, double whole) { return whole > 0 ? std::max(part, 0.0)
 
 KEEL_JSON(GpuSample, index, busy_percent, memory_busy_percent, watts, sm_mhz, memory_mhz, celsius, performance_state,
           clock_reasons, pcie_generation, pcie_width, used_memory_bytes, process_count)
-KEEL_JSON(JobSample, running_seconds, launching_seconds, helping_seconds, queued_seconds, storage_bytes, threads,
-          processes, gpu_processes, waits_for_storage)
+KEEL_JSON(JobSample, running_seconds, launching_seconds, helping_seconds, queued_seconds, storage_bytes, own_read_bytes,
+          threads, processes, gpu_processes, waits_for_storage)
 KEEL_JSON(Sample, seconds, gpus, host, job)
 KEEL_JSON(GpuSummary, busy_share, memory_busy_share, watts, sm_mhz, memory_mhz, most_celsius, most_pcie_generation,
           most_pcie_width, most_used_memory_bytes, power_capped_share, overheated_share, clock_set_share)
 KEEL_JSON(HostSummary, seconds, job_cores, launching_cores, helping_cores, queued_cores, other_cores, stolen_share,
-          throttled_share, throttled_seconds, storage_wait_share, storage_bytes_per_second, most_threads)
+          throttled_share, throttled_seconds, storage_wait_share, storage_bytes_per_second, own_read_bytes_per_second,
+          most_threads)
 
 const GpuSample* Sample::gpu(int index) const {
   const auto found = std::ranges::find(gpus, index, &GpuSample::index);
@@ -115,7 +116,8 @@ HostSummary summarise_host(std::span<const Sample> samples) {
       .throttled_share = ratio(host(&HostCounters::throttled_periods), host(&HostCounters::quota_periods)),
       .throttled_seconds = host(&HostCounters::throttled_seconds),
       .storage_wait_share = ratio(static_cast<double>(waits), static_cast<double>(samples.size())),
-      .storage_bytes_per_second = ratio(job(&JobSample::storage_bytes), seconds)};
+      .storage_bytes_per_second = ratio(job(&JobSample::storage_bytes), seconds),
+      .own_read_bytes_per_second = ratio(job(&JobSample::own_read_bytes), seconds)};
   for (const Sample& sample : samples) summary.most_threads = std::max(summary.most_threads, sample.job.threads);
   return summary;
 }

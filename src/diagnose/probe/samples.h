@@ -37,10 +37,11 @@ struct GpuSample {
 // The job is a process and its descendants. The times and the bytes are totals since the first sample.
 struct JobSample {
   double running_seconds = 0;
-  double launching_seconds = 0;  // of those, in the threads that launch kernels
-  double helping_seconds = 0;    // of those, in processes that do not use the GPU
+  double launching_seconds = 0;  // for which the threads that launch kernels ran, or were ready to
+  double helping_seconds = 0;    // of the running time, that in processes that do not use the GPU
   double queued_seconds = 0;     // ready to run, but without a CPU
   int64_t storage_bytes = 0;
+  int64_t own_read_bytes = 0;  // by the processes that use the GPU
   int threads = 0;
   int processes = 0;
   int gpu_processes = 0;  // those with a CUDA context
@@ -87,6 +88,7 @@ struct HostSummary {
   double throttled_seconds = 0;
   double storage_wait_share = 0;
   double storage_bytes_per_second = 0;
+  double own_read_bytes_per_second = 0;
   int most_threads = 0;
 };
 
