@@ -14,10 +14,7 @@ pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(os.environ.get("KEELRT_SIMULATE_GPU") == "1", reason="needs a real driver"),
 ]
-needs_loops = pytest.mark.skipif(
-    importlib.util.find_spec("torch") is None or "PYTEST_XDIST_WORKER" in os.environ,
-    reason="needs PyTorch, and no other test on the card",
-)
+needs_torch = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs PyTorch")
 LOOPS = [sys.executable, Path(__file__).parents[2] / "bench/training_loops.py"]
 
 
@@ -31,7 +28,8 @@ def test_a_hidden_card():
     assert causes(doctor(env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, status=BROKEN))["gpu-hidden"] == "broken"
 
 
-@needs_loops
+@pytest.mark.alone
+@needs_torch
 @pytest.mark.parametrize(
     ("loop", "verdict", "slow"),
     [
@@ -51,7 +49,8 @@ def test_training_loops_are_told_apart(loop, verdict, slow):
     )
 
 
-@needs_loops
+@pytest.mark.alone
+@needs_torch
 def test_a_second_process_on_the_card():
     source = "import torch\nx = torch.ones(8192, 8192, device='cuda')\n(x @ x).sum().item()\nprint(flush=True)\n"
     with subprocess.Popen([sys.executable, "-c", source + "while True: (x @ x).sum().item()"], stdout=-1) as rival:

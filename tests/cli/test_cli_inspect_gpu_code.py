@@ -131,6 +131,19 @@ def test_fatbins_among_ordinary_data(folder):
     ]
 
 
+@pytest.mark.parametrize(("section", "runs"), [(".nv_fatbin", "jit"), (".rodata", "native")])
+def test_ptx_that_a_library_compiles_on_every_card_does_not_count_against_it(folder, section, runs):
+    native, ptx = fatbin(folder / "native.fatbin", "sm_90"), fatbin(folder / "only_ptx.fatbin", "compute_75")
+    library = binary(folder / "mixed.so", native, ptx, ptx, section=section)
+    assert [gpu["runs"] for gpu in inspect(library, "--on", "h100,a30")["gpus"]] == [runs, "jit"]
+
+
+def test_a_library_without_kernels_runs_on_any_card(folder):
+    (folder / "empty.ptx").write_text(".version 8.0\n.target sm_75\n.address_size 64\n")
+    tool("ptxas", "-arch=sm_75", folder / "empty.ptx", "-o", folder / "empty.cubin")
+    assert inspect(folder / "empty.cubin", "--on", "h100")["gpus"][0]["runs"] == "native"
+
+
 def test_keelrts_own_library_and_a_program_without_gpu_code():
     built = set(re.findall(r"sm_\d+", keelrt("--version").stdout))
     assert {name.rstrip("a") for name in targets(inspect(BUILD / "lib/libkeelrt.so")) if "sm" in name} == built

@@ -14,10 +14,24 @@ using keel::formatted;
 
 constexpr int kZstandardCuda = 12040;
 
+// Since CUDA 11 a cubin runs on any driver of its toolkit's major version. PTX has no such leave.
+int cuda_for_code(const GpuImage& image) {
+  return image.kind == ImageKind::Cubin && image.toolkit >= 11000 ? image.toolkit / 1000 * 1000 : image.toolkit;
+}
+
+// The host code beside a cubin is of the same toolkit, whichever image the driver takes.
+int cuda_for_host(std::span<const Fatbin> fatbins) {
+  int least = 0;
+  for (const Fatbin& fatbin : fatbins) {
+    for (const GpuImage& image : fatbin.images) {
+      if (image.kind == ImageKind::Cubin) least = std::max(least, cuda_for_code(image));
+    }
+  }
+  return least;
+}
+
 int cuda_needed(const GpuImage& image) {
-  // Since CUDA 11 a cubin runs on any driver of its toolkit's major version. PTX has no such leave.
-  const bool is_lenient = image.kind == ImageKind::Cubin && image.toolkit >= 11000;
-  const int for_code = is_lenient ? image.toolkit / 1000 * 1000 : image.toolkit;
+  const int for_code = cuda_for_code(image);
   return image.compression == Compression::Zstandard ? std::max(for_code, kZstandardCuda) : for_code;
 }
 
@@ -57,23 +71,37 @@ std::optional<int> cheapest(const Fatbin& fatbin, ImageKind kind, int architectu
   return least;
 }
 
+// nvcc's link step leaves a cubin without kernels, which nothing ever loads. No kernel fits in so few bytes.
+bool is_stub(const Fatbin& fatbin) {
+  return std::ranges::all_of(
+      fatbin.images, [](const GpuImage& image) { return image.kind == ImageKind::Cubin && image.bytes < 2000; });
+}
+
 Support support_with(std::span<const Fatbin> fatbins, int architecture, int driver) {
   Support support;
-  int for_cubins = first_cuda_of(architecture);
+  const int for_host = cuda_for_host(fatbins);
+  if (driver < for_host) return {.lacking = std::ssize(fatbins)};
+  if (std::ranges::all_of(fatbins, is_stub))
+    return {.runs = Runs::Natively, .native = std::ssize(fatbins), .least_cuda = for_host};
+  int for_cubins = std::max(for_host, first_cuda_of(architecture));
   int for_ptx = 0;
+  int64_t by_design = 0;
   for (const Fatbin& fatbin : fatbins) {
     if (const std::optional<int> cubin = cheapest(fatbin, ImageKind::Cubin, architecture, driver)) {
       ++support.native;
       for_cubins = std::max(for_cubins, *cubin);
     } else if (const std::optional<int> ptx = cheapest(fatbin, ImageKind::Ptx, architecture, driver)) {
       ++support.by_jit;
+      // cuFFT, for one, compiles most of its kernels when they are needed, on every card.
+      by_design +=
+          fatbin.is_embedded && std::ranges::count(fatbin.images, ImageKind::Cubin, &GpuImage::kind) == 0 ? 1 : 0;
       for_ptx = std::max(for_ptx, *ptx);
     } else {
       ++support.lacking;
     }
   }
   if (support.native + support.by_jit == 0) return support;
-  support.runs = support.native >= support.by_jit ? Runs::Natively : Runs::ByJit;
+  support.runs = support.native > 0 && support.native >= support.by_jit - by_design ? Runs::Natively : Runs::ByJit;
   support.least_cuda = support.runs == Runs::Natively ? for_cubins : std::max(for_cubins, for_ptx);
   return support;
 }
