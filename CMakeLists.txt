@@ -21,6 +21,7 @@ include(cmake/Network.cmake)
 if(KEELRT_SERVER)
   add_subdirectory(src/protocol)
   add_subdirectory(src/server)
+  add_subdirectory(src/perf)
 endif()
 
 if(KEELRT_PYTHON)

@@ -32,6 +32,7 @@ USES: dict[str, tuple[str, ...]] = {
     "python": (PUBLIC, "base"),
     "compat": (PUBLIC, "base"),
     "server": (PUBLIC, "base", "diagnose"),
+    "perf": ("cli", "server"),
 }
 
 SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}

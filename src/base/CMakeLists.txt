@@ -17,6 +17,7 @@ keel_layer(base
     os_memory.cpp
     os_program.cpp
     os_shared_memory.cpp
+    os_shared_name.cpp
     os_terminal.cpp
     os_trace.cpp
     os_threads.cpp

@@ -3,7 +3,7 @@ find_package(ZLIB REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
-keel_layer(tensor_files SOURCES files.cpp host_tensor.cpp npy.cpp tensor_files.cpp values.cpp zip.cpp
+keel_layer(tensor_files SOURCES files.cpp host_tensor.cpp npy.cpp random_tensor.cpp tensor_files.cpp values.cpp zip.cpp
            USES keelrt keel_base ZLIB::ZLIB)
 
 add_executable(keelrt_cli
@@ -19,7 +19,6 @@ add_executable(keelrt_cli
   inspect/command.cpp
   inspect/model.cpp
   main.cpp
-  random_tensor.cpp
   run.cpp
   shapes.cpp
   trtexec/command.cpp

@@ -32,6 +32,7 @@ struct Companion {
 
 inline constexpr std::array kCompanions{
     Companion{"serve", "keelrt-server", "keelrt_server", "Serve models to Triton's clients, over HTTP and gRPC"},
+    Companion{"perf", "keelrt-perf", "keelrt_perf", "Measure a KServe v2 server under load, as perf_analyzer does"},
 };
 
 }  // namespace keelrt::cli
