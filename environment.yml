@@ -48,6 +48,7 @@ dependencies:
   - pillow=12.3.0
   - grpcio=1.80.0
   - pyyaml=6.0.3
+  - jsonschema=4.26.0
   - psutil=7.2.2
   - cuda-cuobjdump=12.9.82
   - clang-format=22.1.0

@@ -1,0 +1,59 @@
+"""Batch inference on a Ray cluster, from Parquet files to Parquet files.
+
+The input has a column for each of the model's inputs. The output has its other columns, one for each of the model's
+outputs, and `node`, which says where the row ran. Every node needs the keelrt package, and must see the three paths.
+"""
+
+import argparse
+from typing import Any
+
+import numpy as np
+import ray
+
+import keelrt
+
+Batch = dict[str, np.ndarray[Any, Any]]
+
+
+class Predictor:
+    """Each actor loads the model once. Ray shows it only its own GPU."""
+
+    def __init__(self, model: str, device: str, precision: str, threads: int) -> None:
+        options = keelrt.SessionOptions(device=device, precision=precision, intra_op_num_threads=threads)
+        self.session = keelrt.InferenceSession(model, options)
+
+    def __call__(self, batch: Batch) -> Batch:
+        rows = len(next(iter(batch.values())))
+        # A column of Parquet lists comes as an array of arrays.
+        feed = {each.name: np.stack(list(batch.pop(each.name))) for each in self.session.get_inputs()}
+        names = [each.name for each in self.session.get_outputs()]
+        results = dict(zip(names, self.session.run(names, feed), strict=True))
+        return batch | results | {"node": np.full(rows, ray.get_runtime_context().get_node_id())}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="an ONNX model or an engine file")
+    parser.add_argument("input")
+    parser.add_argument("output")
+    parser.add_argument("--address", required=True, help="of the cluster; `auto` on one of its nodes")
+    parser.add_argument("--actors", type=int, default=2)
+    parser.add_argument("--cpus", type=int, default=1, help="for each actor")
+    parser.add_argument("--gpus", type=float, default=0, help="for each actor: 0, a fraction or 1")
+    parser.add_argument("--precision", default="", help="the default is an engine file's, else fp32")
+    parser.add_argument("--batch", type=int, default=64)
+    options = parser.parse_args()
+
+    ray.init(options.address)
+    ray.data.read_parquet(options.input).map_batches(
+        Predictor,
+        fn_constructor_args=(options.model, "cuda" if options.gpus else "cpu", options.precision, options.cpus),
+        compute=ray.data.ActorPoolStrategy(size=options.actors),
+        batch_size=options.batch,
+        num_cpus=options.cpus,
+        num_gpus=options.gpus,
+    ).write_parquet(options.output)
+
+
+if __name__ == "__main__":
+    main()
