@@ -1,5 +1,6 @@
 // The type rules of maps, reductions and products.
 #include <algorithm>
+#include <limits>
 
 #include "base/scalar_names.h"
 #include "ir/build.h"
@@ -93,9 +94,12 @@ Value position_of_extreme(ReduceOp op, Value x, int axis, bool takes_last) {
   const Value wide = cast(x, register_type(x.dtype()));
   Value is_best = equal(wide, reduce(op, wide, {axis}));
   if (is_float(x.dtype())) is_best = binary(MapOp::Or, is_best, is_nan(x));
-  const Value positions = along_axis(builder.iota(x.dim(axis)), axis, x.rank());
-  return takes_last ? reduce(ReduceOp::Max, where(is_best, positions, 0.0), {axis})
-                    : reduce(ReduceOp::Min, where(is_best, positions, builder.size(x.dim(axis))), {axis});
+  // Narrow positions fill twice as many lanes.
+  const DType narrow = provably_at_most(x.dim(axis), std::numeric_limits<int32_t>::max()) ? DType::I32 : DType::I64;
+  const Value positions = cast(along_axis(builder.iota(x.dim(axis)), axis, x.rank()), narrow);
+  const Value otherwise = size_as(builder, takes_last ? Dim(0) : x.dim(axis), narrow);
+  return cast(reduce(takes_last ? ReduceOp::Max : ReduceOp::Min, where(is_best, positions, otherwise), {axis}),
+              DType::I64);
 }
 
 Value dot(Value a, Value b, float scale) {
