@@ -17,6 +17,7 @@ add_library(keelrt SHARED
   inspect_api.cpp
   model_api.cpp
   options.cpp
+  output_memory.cpp
   output_parts.cpp
   overrides.cpp
   session.cpp

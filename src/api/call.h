@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "api/input_specs.h"
+#include "api/output_memory.h"
 #include "api/signature.h"
 #include "onnx/rank_guesser.h"
 #include "runtime/engine.h"
@@ -33,7 +34,7 @@ struct Watchers {
 class Call final : public runtime::Request {
  public:
   Call(const Declarations& declared_inputs, std::span<const KeelrtTensor> inputs, const Declarations& declared_outputs,
-       std::span<KeelrtTensor> outputs, Device& device);
+       std::span<KeelrtTensor> outputs, Device& device, const OutputMemory& host_memory);
   ~Call() override;
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -72,6 +73,7 @@ class Call final : public runtime::Request {
   const Declarations& declared_outputs_;
   std::span<KeelrtTensor> outputs_;
   Device& device_;
+  const OutputMemory& host_memory_;
   // Whether each is given, at its place in the model. No name is then looked up.
   bool inputs_in_order_, outputs_in_order_;
   std::optional<onnx::RankGuesses> rank_guesses_;

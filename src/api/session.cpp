@@ -76,7 +76,7 @@ void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> 
 
 void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                         std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
-  Call call(inputs_, inputs, outputs_, outputs, *device_);
+  Call call(inputs_, inputs, outputs_, outputs, *device_, output_memory_);
   call.watch(watchers);
   try {
     if (!general_ || !general_->run(call, timings)) variants_.run(call, timings);

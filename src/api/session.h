@@ -80,6 +80,7 @@ class Session {
   std::string why_not_general_;
   Variants variants_{*this};
   Copier copier_;
+  OutputMemory output_memory_;
 };
 
 }  // namespace keel::api
