@@ -17,10 +17,12 @@ keel_layer(cpu
     device/loop/interpreter.cpp
     device/loop/nest.cpp
     device/loop/schedule.cpp
+    device/loop/subnormals.cpp
     device/narrow.cpp
     device/patches.cpp
     device/product.cpp
     device/rows.cpp
+    device/weight_pool.cpp
     device/winograd.cpp
     target/backend.cpp
   USES keel_plan)

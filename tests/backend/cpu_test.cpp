@@ -71,6 +71,23 @@ TEST_P(Cpu, ProductsAndNormsTakeSubnormalsAsZero) {
                {filled(kSize, 1e-39), {}, {}}, kSize);
 }
 
+TEST_P(Cpu, LoopsKeepSubnormalsWhereTheyMatter) {
+  // Of op(x * 2), where x is 2^-140.
+  const auto result_of = [&](const std::function<void(LoopBuilder&, loop::Register)>& op, DType output = F32) {
+    LoopBuilder b("subnormal", {20});
+    op(b, b.apply(Mul, {b.input(F32), b.literal(F32, 2)}));
+    Array x(F32, 20);
+    for (int64_t i = 0; i < x.size(); ++i) x.set(i, 0x1p-140);
+    return Runner(backend(), b.finish(output).program).run({}, {x}, {Array(output, 20)}).outputs[0].at(19);
+  };
+  EXPECT_EQ(result_of([](LoopBuilder& b, auto x) { b.apply(Tanh, {x}); }), 0);
+  EXPECT_EQ(result_of([](LoopBuilder& b, auto x) { b.apply(Div, {x, x}); }), 1);
+  EXPECT_EQ(result_of([](LoopBuilder& b, auto x) { b.apply(Mul, {x, b.literal(F32, 0x1p120)}); }), 0x1p-19);
+  EXPECT_EQ(result_of([](LoopBuilder& b, auto x) { b.apply(Less, {b.literal(F32, 0), x}); }, Bool), 1);
+  EXPECT_EQ(result_of([](LoopBuilder& b, auto x) { b.convert(x, F64); }, F64), 0x1p-139);
+  EXPECT_NEAR(result_of([](LoopBuilder& b, auto x) { b.apply(Log, {x}); }), std::log(0x1p-139), 1e-4);
+}
+
 TEST_P(Cpu, FunctionsOfAByteRunAsTables) {
   const auto check = [&](DType input, DType output, double factor, bool is_table) {
     LoopBuilder b("bytes", {symbol(0)});

@@ -47,6 +47,7 @@ TEST_P(Fused, NarrowWeights) {
     check(backend(), {symbol(0), 70, 88, bits, 32, full}, true);
   }
   check(backend(), {symbol(0), 37, 1000, 4, 128, full}, false);
+  check(backend(), {symbol(0), 130, 900, 4, 48, {}}, true);
 }
 
 WindowAxis axis(const Dim& input, int64_t taps, int64_t stride, int64_t pad, int64_t dilation = 1) {

@@ -17,6 +17,7 @@ namespace keel::cpu {
 
 struct ElementTable;
 struct IntegerTable;
+class WeightPool;
 
 // What a kernel is planned for.
 struct Machine {
@@ -26,6 +27,7 @@ struct Machine {
   int threads = 1;
   int64_t level1_bytes = 0;
   int64_t level2_bytes = 0;
+  WeightPool* weights = nullptr;  // only while kernels are made
 
   // How many threads a job of about that many cycles keeps busy for longer than it takes to reach them.
   [[nodiscard]] int threads_for(double cycles) const;

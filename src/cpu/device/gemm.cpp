@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/os_memory.h"
+#include "cpu/device/weight_pool.h"
 
 namespace keel::cpu {
 namespace {
@@ -27,7 +28,8 @@ std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& we
                                     int64_t depth) {
   if (weights.data == nullptr) return nullptr;
   const int64_t size = packed_size(machine, columns, depth);
-  auto packed = std::static_pointer_cast<float>(os::allocate(checked_mul(checked_mul(batch, size), sizeof(float))));
+  const int64_t bytes = checked_mul(checked_mul(batch, size), sizeof(float));
+  const auto packed = std::static_pointer_cast<float>(os::allocate(bytes));
   const int64_t panel = machine.kernels->panel_columns;
   const int64_t panels = ceil_div(columns, panel);
   const Split split(machine, batch * panels, static_cast<double>(panel * depth));
@@ -41,7 +43,7 @@ std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& we
       machine.kernels->pack(view, part.count, depth, packed.get() + (matrix * size) + (part.first * depth));
     }
   });
-  return packed;
+  return std::static_pointer_cast<float>(machine.weights->share(packed, bytes));
 }
 
 void TaskGrid::share(int threads, int64_t strip, int64_t panel) {

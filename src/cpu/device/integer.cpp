@@ -7,6 +7,7 @@
 
 #include "base/os_memory.h"
 #include "cpu/device/gemm.h"
+#include "cpu/device/weight_pool.h"
 
 namespace keel::cpu {
 namespace {
@@ -220,6 +221,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const IntegerProduct
   if (weights != nullptr) {
     packed = std::static_pointer_cast<int8_t>(os::allocate(layout.bytes()));
     layout.pack(*machine.integers, weights, packed.get());
+    packed = std::static_pointer_cast<int8_t>(machine.weights->share(packed, layout.bytes()));
   }
   return kernel_of([=](SymbolValues symbols) {
     const IntegerProblem problem(op, symbols);

@@ -1,5 +1,8 @@
 // A product with weights of 2, 4 or 8 bits, which stay as the model has them. Few rows are multiplied as the weights
 // are read. For more, each thread expands one block of weights at a time into panels for the float32 kernel.
+#include <cmath>
+#include <vector>
+
 #include "cpu/device/gemm.h"
 #include "cpu/device/operations.h"
 #include "cpu/kernels/integer_table.h"
@@ -21,34 +24,76 @@ NarrowWeights weights_at(const NarrowMatMul& op, const Call& call, Interval colu
           .rows = columns.count};
 }
 
+// Makes a NarrowInput.
+class InputArranger {
+ public:
+  InputArranger(const NarrowMatMul& op, int64_t lanes)
+      : depth_(op.k), lanes_(lanes), fields_(32 / op.bits), words_(round_up(op.k, op.block) / fields_) {
+    for (int64_t field = 0; field < fields_; ++field)
+      factors_.push_back(std::ldexp(1.0F, -static_cast<int>(field * op.bits % 16)));
+    for (int64_t word = 0; word < round_up(words_, lanes); ++word) {
+      const auto block = static_cast<int32_t>(std::min(word, words_ - 1) * fields_ / op.block);
+      if (word % lanes == 0) first_blocks_.push_back(block);
+      lane_blocks_.push_back(block - first_blocks_.back());
+    }
+  }
+
+  [[nodiscard]] int64_t stride() const { return std::ssize(lane_blocks_) * (fields_ + 1); }
+
+  void arrange(const float* row, float* to) const {
+    for (int64_t k = 0, step = 0; step < std::ssize(first_blocks_); ++step, to += (fields_ + 1) * lanes_) {
+      for (int64_t lane = 0; lane < lanes_; ++lane) {
+        float total = 0;
+        for (int64_t field = 0; field < fields_; ++field, ++k) {
+          const float element = k < depth_ ? row[k] : 0;
+          to[(field * lanes_) + lane] = element * factors_[field];
+          total += element;
+        }
+        to[(fields_ * lanes_) + lane] = total;
+      }
+    }
+  }
+
+  [[nodiscard]] NarrowInput input(const float* arranged, Interval rows) const {
+    return {arranged + (rows.first * stride()), rows.count, stride(), first_blocks_.data(), lane_blocks_.data()};
+  }
+
+ private:
+  int64_t depth_, lanes_;
+  int64_t fields_;  // in a word
+  int64_t words_;   // in a row of weights
+  std::vector<float> factors_;
+  std::vector<int32_t> first_blocks_, lane_blocks_;
+};
+
 std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const NarrowMatMul& op, int64_t rows) {
-  constexpr int64_t kColumns = 32;
-  const int64_t depth = round_up(op.k, op.block);
+  constexpr int64_t kColumns = 64;
+  const InputArranger arranger(op, machine.kernels->lanes);
   const Split split(
       machine, ceil_div(op.n, kColumns),
-      static_cast<double>(kColumns * depth * (rows + 3)) / static_cast<double>(2 * machine.kernels->lanes));
+      static_cast<double>(kColumns * op.k * (rows + 2)) / static_cast<double>(2 * machine.kernels->lanes));
   const auto run = [=, &kernels = *machine.integers](const Call& call) {
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
-    auto* input = call.scratch<float>(0);
-    for (int64_t row = 0; row < rows; ++row) {
-      float* end = std::copy_n(call.operand<float>(operation::kInput) + (row * op.k), op.k, input + (row * depth));
-      std::fill_n(end, depth - op.k, 0.0F);
-    }
+    auto* arranged = call.scratch<float>(0);
+    for (int64_t row = 0; row < rows; ++row)
+      arranger.arrange(call.operand<float>(operation::kInput) + (row * op.k), arranged + (row * arranger.stride()));
     split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
-      for (int64_t item = first; item < end; ++item) {
-        const Interval columns = part_of(op.n, kColumns, item);
+      const Interval columns{first * kColumns, std::min(end * kColumns, op.n) - (first * kColumns)};
+      // Several rows take turns over weights that stay in the cache.
+      const int64_t together = rows <= kNarrowInputRows ? columns.count : kColumns;
+      for (int64_t column = columns.first; column < columns.end(); column += together) {
         for (int64_t row = 0; row < rows; row += kNarrowInputRows) {
-          const int64_t offset = (row * op.n) + columns.first;
-          kernels.narrow_multiply(weights_at(op, call, columns), input + (row * depth),
-                                  std::min(kNarrowInputRows, rows - row),
-                                  finish_of(op.epilogue, call, columns.first, offset, op.n),
+          const int64_t offset = (row * op.n) + column;
+          kernels.narrow_multiply(weights_at(op, call, {column, std::min(together, columns.end() - column)}),
+                                  arranger.input(arranged, {row, std::min(kNarrowInputRows, rows - row)}),
+                                  finish_of(op.epilogue, call, column, offset, op.n),
                                   call.operand<float>(NarrowMatMul::kOutput) + offset, op.n);
         }
       }
     });
   };
-  return launch_of(formatted("int{} gemv {}x{}x{}", op.bits, rows, op.n, op.k), rows * depth * int64_t{sizeof(float)},
-                   run);
+  return launch_of(formatted("int{} gemv {}x{}x{}", op.bits, rows, op.n, op.k),
+                   rows * arranger.stride() * int64_t{sizeof(float)}, run);
 }
 
 std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMatMul& op, int64_t rows) {

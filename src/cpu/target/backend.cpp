@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cpu/device/operations.h"
+#include "cpu/device/weight_pool.h"
 #include "cpu/kernels/element_table.h"
 #include "cpu/kernels/integer_table.h"
 
@@ -72,7 +73,10 @@ InstructionSet choose_instruction_set(const std::string& forced) {
 
 class CpuTarget final : public Target {
  public:
-  explicit CpuTarget(const Machine& machine) : machine_(machine) {}
+  CpuTarget(const Machine& machine, std::shared_ptr<WeightPool> weights)
+      : machine_(machine), weights_(std::move(weights)) {
+    machine_.weights = weights_.get();
+  }
 
   [[nodiscard]] TargetTraits traits() const override {
     return {.packs_weights = true,
@@ -103,6 +107,7 @@ class CpuTarget final : public Target {
 
  private:
   Machine machine_;
+  std::shared_ptr<WeightPool> weights_;
 };
 
 class CpuBackend final : public Backend {
@@ -117,11 +122,14 @@ class CpuBackend final : public Backend {
         device_(make_device(machine_, set.name)) {}
 
   [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
-  [[nodiscard]] std::unique_ptr<Target> make_target() const override { return std::make_unique<CpuTarget>(machine_); }
+  [[nodiscard]] std::unique_ptr<Target> make_target() const override {
+    return std::make_unique<CpuTarget>(machine_, weights_);
+  }
 
  private:
   Machine machine_;
   std::shared_ptr<Device> device_;
+  std::shared_ptr<WeightPool> weights_ = std::make_shared<WeightPool>();
 };
 
 }  // namespace

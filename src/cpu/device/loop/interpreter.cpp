@@ -4,6 +4,7 @@
 
 #include "cpu/device/loop/byte_table.h"
 #include "cpu/device/loop/schedule.h"
+#include "cpu/device/loop/subnormals.h"
 #include "cpu/device/operations.h"
 
 namespace keel::cpu {
@@ -257,9 +258,12 @@ std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::P
   const FrameLayout layout(*schedule);
   const int64_t tiles = tiling.count(schedule->nest, 0, schedule->nest.output_rank);
   const Split split(machine, tiles, tiling.cycles / static_cast<double>(std::max<int64_t>(tiles, 1)));
+  const bool flushes = gains_from_flushing(program);
   return launch_of(
       formatted("{} {}x{}", program.reduced_extents.empty() ? "map" : "reduce", tiling.rows, tiling.columns),
       split.threads() * layout.all.bytes(), [=, kernels = machine.kernels](const Call& call) {
+        std::optional<os::FloatModeScope> mode;
+        if (flushes) mode.emplace(os::FloatMode::FlushSubnormals);
         split.run(call.team, [&](int64_t first, int64_t end, int seat) {
           Frame(*kernels, *schedule, layout, call, seat).run_tiles(first, end);
         });

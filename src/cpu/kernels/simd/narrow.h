@@ -8,52 +8,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 
-struct FieldScaling {
-  Vector factor, shift;
-};
-
-// Each lane takes its field where it lies in its byte, and the scale makes up for that place.
-template <int64_t kBits>
-class FieldReader {
- public:
-  HWY_INLINE FieldReader() {
-    const Integers bit = hn::Iota(kIntegers, 0) * hn::Set(kIntegers, kBits);
-    const Integers place = kIsShort ? bit : bit & hn::Set(kIntegers, 7);
-    byte_of_lane_ = hn::ShiftRight<3>(bit);
-    mask_ = hn::ConvertTo(kIntegers, power_of_two(place) * splat((1 << kBits) - 1));
-    weight_ = power_of_two(hn::Neg(place));
-  }
-
-  [[nodiscard]] HWY_INLINE FieldScaling scaling(const NarrowWeights& weights, int64_t block) const {
-    const Vector scale = splat(weights.scales[block]);
-    return {scale * weight_,
-            scale * splat(weights.zero_points != nullptr ? weights.zero_points[block] : 1 << (kBits - 1))};
-  }
-
-  // kLanes weights from that position of all the fields.
-  [[nodiscard]] HWY_INLINE Vector read(const uint8_t* fields, uint64_t position, const FieldScaling& scaling) const {
-    return hn::MulSub(hn::ConvertTo(kFloats, spread(fields + (position / (8 / kBits)))), scaling.factor, scaling.shift);
-  }
-
- private:
-  static constexpr int64_t kReadBytes = kLanes * kBits / 8;
-  static constexpr bool kIsShort = kReadBytes <= 2;  // each lane can hold them all
-
-  [[nodiscard]] HWY_INLINE Integers spread(const uint8_t* from) const {
-    if constexpr (kBits == 8) {
-      return widen(from, Whole{});
-    } else {
-      std::conditional_t<kReadBytes == 8, uint64_t, uint32_t> word = 0;
-      std::memcpy(&word, from, kReadBytes);
-      const Integers copies = hn::BitCast(kIntegers, hn::Set(hn::Repartition<decltype(word), Floats>(), word));
-      return (kIsShort ? copies : hn::TableLookupBytes(copies, byte_of_lane_)) & mask_;
-    }
-  }
-
-  Integers byte_of_lane_, mask_;
-  Vector weight_;
-};
-
 template <class Body>
 HWY_INLINE void with_bits(int64_t bits, const Body& body) {
   if (bits == 2) return body.template operator()<2>();
@@ -98,57 +52,89 @@ inline HWY_FLATTEN void expand(const NarrowWeights& shared, int64_t first, int64
   });
 }
 
-// Several rows of weights at once share the loads of the input, and hide the latency of their sums.
-template <int64_t kBits, size_t InputCount, size_t WeightCount>
-HWY_INLINE void narrow_dots(const NarrowWeights& weights, int64_t row, const float* input, float* output,
-                            int64_t stride) {
-  const int64_t depth = weights.blocks * weights.block;
-  const uint8_t* fields = weights.fields + (row * depth * kBits / 8);
-  const int64_t row_bytes = depth * kBits / 8;
-  const FieldReader<kBits> reader;
-  std::array<FieldScaling, WeightCount> scalings;
-  Sums<WeightCount, InputCount> sums;
-  for_each_sum<WeightCount, InputCount>([&](int64_t w, int64_t i) { sums[w][i] = splat(0); });
-  for (int64_t block = 0, k = 0; block < weights.blocks; ++block) {
-    for_each_sum<WeightCount, 1>([&](int64_t w, int64_t /*input*/) {
-      scalings[w] = reader.scaling(weights, ((row + w) * weights.blocks) + block);
+HWY_INLINE Integers read_words(const uint8_t* from, Whole /*access*/) {
+  return hn::BitCast(kIntegers, hn::LoadU(kBytes, from));
+}
+
+inline HWY_NOINLINE Integers read_words(const uint8_t* from, Partial access) {
+  return hn::BitCast(kIntegers, hn::LoadN(kBytes, from, 4 * access.count));
+}
+
+// Adds one step of NarrowInput times one row of weights. The products are summed first, and scaled once.
+template <int64_t kBits, size_t InputCount, class WordAccess, class BlockAccess>
+HWY_INLINE void add_step(Sums<InputCount, 1>& sums, const NarrowWeights& row, const NarrowInput& input, int64_t step,
+                         WordAccess of_words, BlockAccess of_blocks) {
+  constexpr int64_t kInHalf = 16 / kBits;
+  // A lone row has two chains, to hide their latency.
+  constexpr size_t kChains = InputCount <= 2 ? 2 : 1;
+  const float* x = input.data + (step * ((2 * kInHalf) + 1) * kLanes);
+  const auto blocks = hn::IndicesFromVec(kFloats, hn::LoadU(kIntegers, input.lane_blocks + (step * kLanes)));
+  const auto of_lanes = [&](const float* by_block) {
+    return hn::TableLookupLanes(of_blocks.read(by_block + input.first_blocks[step]), blocks);
+  };
+  const Vector zero_points = row.zero_points != nullptr ? of_lanes(row.zero_points) : splat(1 << (kBits - 1));
+  const Integers words = read_words(row.fields + (step * kVectorBytes), of_words);
+  Sums<InputCount, kChains> parts;
+  for_each_sum<2, kInHalf>([&](int64_t half, int64_t field) {
+    const Integers mask = hn::Set(kIntegers, ((1 << kBits) - 1) << (field * kBits));
+    const Vector weights = hn::ConvertTo(kFloats, (half == 0 ? words : hn::ShiftRight<16>(words)) & mask);
+    for_each_sum<InputCount, 1>([&](int64_t i, int64_t /*v*/) {
+      const Vector elements = load(x + (i * input.stride) + (((half * kInHalf) + field) * kLanes));
+      Vector& part = parts[i][half % kChains];
+      part = field == 0 && half < int64_t{kChains} ? weights * elements : hn::MulAdd(weights, elements, part);
     });
-    for (const int64_t end = k + weights.block; k < end; k += kLanes) {
-      for_each_sum<WeightCount, InputCount>([&](int64_t w, int64_t i) {
-        sums[w][i] = hn::MulAdd(reader.read(fields + (w * row_bytes), k, scalings[w]), load(input + (i * depth) + k),
-                                sums[w][i]);
-      });
-    }
-  }
-  for_each_sum<WeightCount, InputCount>(
-      [&](int64_t w, int64_t i) { output[(i * stride) + row + w] = hn::ReduceSum(kFloats, sums[w][i]); });
+  });
+  const Vector scales = of_lanes(row.scales);
+  for_each_sum<InputCount, 1>([&](int64_t i, int64_t v) {
+    const Vector products = kChains == 2 ? parts[i].front() + parts[i].back() : parts[i].front();
+    const Vector totals = load(x + (i * input.stride) + (2 * kInHalf * kLanes));
+    sums[i][v] = hn::MulAdd(hn::NegMulAdd(zero_points, totals, products), scales, sums[i][v]);
+  });
 }
 
 template <int64_t kBits, size_t InputCount = kNarrowInputRows>
-HWY_NOINLINE HWY_FLATTEN void narrow_rows(const NarrowWeights& shared, const float* input, int64_t input_rows,
-                                          float* output, int64_t stride) {
+HWY_NOINLINE HWY_FLATTEN void narrow_rows(const NarrowWeights& shared, const NarrowInput& shared_input, float* output,
+                                          int64_t stride) {
   if constexpr (InputCount > 1) {
-    if (input_rows < int64_t{InputCount})
-      return narrow_rows<kBits, InputCount - 1>(shared, input, input_rows, output, stride);
+    if (shared_input.rows < int64_t{InputCount})
+      return narrow_rows<kBits, InputCount - 1>(shared, shared_input, output, stride);
   }
-  constexpr size_t kTogether = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
-  const NarrowWeights weights = shared;
-  int64_t row = 0;
-  for (; row + int64_t{kTogether} <= weights.rows; row += kTogether)
-    narrow_dots<kBits, InputCount, kTogether>(weights, row, input, output, stride);
-  for (; row < weights.rows; ++row) narrow_dots<kBits, InputCount, 1>(weights, row, input, output, stride);
+  constexpr uintptr_t kAhead = 2048;
+  const NarrowInput input = shared_input;
+  NarrowWeights row = shared;
+  const int64_t words = row.blocks * row.block * kBits / 32;
+  for (; row.rows > 0; --row.rows, ++output) {
+    Sums<InputCount, 1> sums;
+    for_each_sum<InputCount, 1>([&](int64_t i, int64_t v) { sums[i][v] = splat(0); });
+    // A vector of scales may run on into the next row, but not past the last.
+    const int64_t blocks_left = row.rows * row.blocks;
+    int64_t step = 0;
+    for (; (step + 1) * kLanes <= words && input.first_blocks[step] + kLanes <= blocks_left; ++step) {
+      __builtin_prefetch(
+          reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row.fields) + (step * kVectorBytes) + kAhead));
+      add_step<kBits>(sums, row, input, step, Whole{}, Whole{});
+    }
+    for (; step * kLanes < words; ++step) {
+      add_step<kBits>(sums, row, input, step, Partial{std::min(words - (step * kLanes), kLanes)},
+                      Partial{std::min(blocks_left - input.first_blocks[step], kLanes)});
+    }
+    for_each_sum<InputCount, 1>([&](int64_t i, int64_t v) { output[i * stride] = hn::ReduceSum(kFloats, sums[i][v]); });
+    row.fields += 4 * words;
+    row.scales += row.blocks;
+    if (row.zero_points != nullptr) row.zero_points += row.blocks;
+  }
 }
 
-inline void narrow_multiply(const NarrowWeights& weights, const float* input, int64_t input_rows, const Finish& finish,
-                            float* output, int64_t stride) {
-  with_bits(weights.bits, [&]<int64_t kBits>() { narrow_rows<kBits>(weights, input, input_rows, output, stride); });
-  for (int64_t row = 0; row < input_rows; ++row) {
+inline void narrow_multiply(const NarrowWeights& weights, const NarrowInput& input, const Finish& finish, float* output,
+                            int64_t stride) {
+  with_bits(weights.bits, [&]<int64_t kBits>() { narrow_rows<kBits>(weights, input, output, stride); });
+  for (int64_t row = 0; row < input.rows; ++row) {
     for_each_vector(weights.rows, [&](int64_t i, auto access) {
       Sums<1, 1> sum{{{access.read(output + (row * stride) + i)}}};
       finish_sums(sum, finish, row, i, output, stride, access);
     });
   }
-  activate(finish.activation, output, input_rows, stride, weights.rows);
+  activate(finish.activation, output, input.rows, stride, weights.rows);
 }
 
 }  // namespace keel::cpu::HWY_NAMESPACE
