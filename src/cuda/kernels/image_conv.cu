@@ -11,205 +11,159 @@ namespace {
 using product::divide;
 using product::Tile;
 
-// A thread takes one column of the patch, in every few rows. Its first pixels wait in registers while the tile before
-// is computed.
-template <class T>
-class PatchLoader {
- public:
-  KEEL_DEVICE explicit PatchLoader(const ImageConvParams& params) : p_(params) {
-    const auto [row, column] = divide(threadIdx.x, params.patch_width);
-    row_ = row < params.rows_at_once ? row : params.patch_rows;
-    column_ = column;
-  }
+// Loads, normalises and pads the image under a tile. A thread takes one column, in every few rows. Outside the image it
+// loads the nearest pixel and drops it, which takes fewer instructions than to guard each load.
+template <class T, class Pixel, int kChannels>
+KEEL_DEVICE void load_patch(const ImageConvParams& p, const Tile& tile, uint2* patch) {
+  constexpr int kBatch = 7;  // pixels in flight; enough for a 7 x 7 window of stride 2
+  const auto [first_row, column] = divide(threadIdx.x, p.patch_width);
+  const int top = tile.row * p.height.stride - p.height.pad;
+  const int x = tile.column * p.width.stride - p.width.pad + column;
+  const uint32_t rows_inside = static_cast<uint32_t>(x) < p.width.input ? p.height.input : 0;
+  const int start = tile.group * p.image_stride + min(max(x, 0), p.width.input - 1) * p.pixel_stride;
+  const Pixel* planes[kChannels];
+#pragma unroll
+  for (int c = 0; c < kChannels; ++c)
+    planes[c] = static_cast<const Pixel*>(p.x) + (start + min(c, p.in_channels - 1) * p.channel_stride);
+  // Absent channels hold zeros, even beside an infinity.
+  const uint2 present{p.in_channels > 1 ? ~0U : 0xffffU, p.in_channels > 2 ? ~0U : 0};
 
-  // Starts the loads of kBatch pixels, from the patch's row `first` on.
-  KEEL_DEVICE void fetch(const Tile& tile, int first) {
-    if (p_.type == PixelType::Float) return fetch_as<uint32_t>(tile, first);
-    if (p_.type == PixelType::Byte) return fetch_as<uint8_t>(tile, first);
-    fetch_as<uint16_t>(tile, first);
-  }
-
-  // After fetch(tile, 0).
-  KEEL_DEVICE void complete(const Tile& tile, uint2* patch) {
 #pragma unroll 1
-    for (int first = 0;;) {
-      if (p_.type == PixelType::Byte) convert([](uint32_t bits) { return __uint2float_rn(bits); });
-      if (p_.type == PixelType::Half) convert([](uint32_t bits) { return product::unpack<T>(bits).x; });
-      put(patch, first);
-      first += kBatch * p_.rows_at_once;
-      if (first >= p_.patch_rows) return;
-      fetch(tile, first);
-    }
-  }
-
- private:
-  static constexpr int kBatch = 8;
-
-  template <class Bits>
-  KEEL_DEVICE void fetch_as(const Tile& tile, int first) {
-    const int top = tile.row * p_.height.stride - p_.height.pad;
-    const int x = tile.column * p_.width.stride - p_.width.pad + column_;
-    const int end = static_cast<uint32_t>(x) < p_.width.input ? max(min(top + p_.patch_rows, p_.height.input), 0) : 0;
-    int y = top + first + row_;
-    // It may wrap where the pixel is outside the image.
-    uint32_t offset = static_cast<uint32_t>(y) * p_.row_stride + static_cast<uint32_t>(x) * p_.pixel_stride +
-                      tile.group * p_.image_stride;
-    inside_ = 0;
-#pragma unroll
-    for (int i = 0; i < kBatch;
-         ++i, y += p_.rows_at_once, offset += static_cast<uint32_t>(p_.rows_at_once) * p_.row_stride) {
-      const bool is_inside = static_cast<uint32_t>(y) < end;
-      inside_ |= is_inside << i;
-#pragma unroll
-      for (int c = 0; c < kImageChannels; ++c)
-        bits_[i][c] = is_inside && c < p_.in_channels
-                          ? static_cast<const Bits*>(p_.x)[static_cast<int>(offset + c * p_.channel_stride)]
-                          : 0;
-    }
-  }
-
-  template <class ToFloat>
-  KEEL_DEVICE void convert(ToFloat to_float) {
-#pragma unroll
-    for (int i = 0; i < kBatch * kImageChannels; ++i) {
-      uint32_t& bits = bits_[i / kImageChannels][i % kImageChannels];
-      bits = __float_as_uint(to_float(bits));
-    }
-  }
-
-  KEEL_DEVICE void put(uint2* patch, int first) const {
+  for (int row = first_row; row < p.patch_rows && first_row < p.rows_at_once; row += kBatch * p.rows_at_once) {
+    Pixel elements[kBatch][kChannels];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int row = first + row_ + i * p_.rows_at_once;
-      float values[kImageChannels];
+      const int y = min(max(top + min(row + i * p.rows_at_once, p.patch_rows - 1), 0), p.height.input - 1);
 #pragma unroll
-      for (int c = 0; c < kImageChannels; ++c)
-        values[c] = fmaf(__uint_as_float(bits_[i][c]), p_.factors[c], p_.offsets[c]);
-      if (row < p_.patch_rows)
-        patch[row * p_.patch_width.value + column_] = inside_ >> i & 1 ? product::narrow<T>(values) : uint2{};
+      for (int c = 0; c < kChannels; ++c) elements[i][c] = planes[c][y * p.row_stride];
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int down = min(row + i * p.rows_at_once, p.patch_rows - 1);
+      float values[kImageChannels] = {};
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c)
+        values[c] = fmaf(static_cast<float>(elements[i][c]), p.factors[c], p.offsets[c]);
+      const uint2 pixel = product::narrow<T>(values);
+      const uint32_t inside = static_cast<uint32_t>(top + down) < rows_inside ? ~0U : 0;
+      if (down == row + i * p.rows_at_once)
+        patch[down * p.patch_width.value + column] = {pixel.x & present.x & inside, pixel.y & present.y & inside};
     }
   }
+}
 
-  const ImageConvParams& p_;
-  int row_, column_;
-  uint32_t inside_;
-  uint32_t bits_[kBatch][kImageChannels];
-};
-
-// Channels go in groups of 32, as four products of 8 columns. Column n of product j is channel 4n + j, which leaves
-// eight neighbouring channels in each lane.
-template <class T, int kGroups>
+// The filters are the rows of the tensor cores' products and the pixels their columns. Rows g and g + 8 of each of the
+// kBands products are neighbouring filters, all of which one lane stores at once.
+template <class T, int kBands>
 class ImageBlock {
  public:
   KEEL_DEVICE ImageBlock(const ImageConvParams& params, char* shared)
       : p_(params),
         tap_offsets_(reinterpret_cast<int*>(shared)),
         weights_(reinterpret_cast<uint4*>(shared + kImageTableBytes)),
-        patches_(reinterpret_cast<uint2*>(weights_ + params.steps * kGroups * 64)) {}
+        patches_(reinterpret_cast<uint2*>(weights_ + params.steps * kBands * 32)) {}
 
-  KEEL_DEVICE void run() {
+  KEEL_DEVICE void run() const {
     start_weights();
     begin_kernel();
-    PatchLoader<T> loader(p_);
-    Tile tile = locate(blockIdx.x);
-    loader.fetch(tile, 0);
+    const int filter = first_filter(threadIdx.x % 32);
+    Pack<float, kFilters> bias = {};
+    if (p_.bias != nullptr && filter < p_.out_channels) bias = bias.load(p_.bias + filter);
     // With two patches in turn, one barrier keeps a warp from writing the one that others still read.
 #pragma unroll 1
-    for (int index = blockIdx.x, turn = 0; index < p_.tiles; turn ^= 1) {
+    for (int index = blockIdx.x, turn = 0; index < p_.tiles; index += gridDim.x, turn ^= 1) {
+      const Tile tile = product::locate(index, p_.grid, kImageTileRows, kImageTileColumns);
       uint2* patch = patches_ + turn * p_.patch_rows * p_.patch_width.value;
-      loader.complete(tile, patch);
+      if (p_.type == PixelType::Float) load<float>(tile, patch);
+      if (p_.type == PixelType::Byte) load<uint8_t>(tile, patch);
+      if (p_.type == PixelType::Half) load<T>(tile, patch);
       cute::cp_async_wait<0>();
       __syncthreads();
-      index += gridDim.x;
-      if (index < p_.tiles) loader.fetch(locate(index), 0);
-      float sums[2][4 * kGroups][4] = {};
+      Sums sums = {};
       multiply(patch, sums);
-      finish(tile, sums);
-      tile = locate(index);
+      if (filter < p_.out_channels) finish(tile, sums, bias);
     }
   }
 
  private:
-  KEEL_DEVICE Tile locate(int index) const {
-    return product::locate(index, p_.grid, kImageTileRows, kImageTileColumns);
+  static constexpr int kFilters = 2 * kBands;  // of one lane
+  // A warp takes two rows of the tile, as four runs of 8 pixels.
+  using Sums = float[4][kBands][4];
+
+  KEEL_DEVICE static int first_filter(int lane) { return (blockIdx.y * 8 + lane / 4) * kFilters; }
+
+  template <class Pixel>
+  KEEL_DEVICE void load(const Tile& tile, uint2* patch) const {
+    if (p_.in_channels == kImageChannels) return load_patch<T, Pixel, kImageChannels>(p_, tile, patch);
+    load_patch<T, Pixel, kImageChannels - 1>(p_, tile, patch);
   }
 
-  KEEL_DEVICE static int first_channel() { return blockIdx.y * 32 * kGroups; }
-
-  // In the order in which lanes read them: [step, group, pair of products, lane, product]. Past the last tap they are
-  // 0.
+  // As the lanes read them: [step, band, lane, pair of channels, filter]. Past the last tap they are 0.
   KEEL_DEVICE void start_weights() const {
     const int taps = p_.height.taps.value * p_.width.taps.value;
     if (threadIdx.x < kImageMostTaps) {
       const auto [down, across] = divide(threadIdx.x < taps ? threadIdx.x : 0, p_.width.taps);
       tap_offsets_[threadIdx.x] = down * p_.height.dilation * p_.patch_width.value + across * p_.width.dilation;
     }
-    const int channel = threadIdx.x / 4;
-    uint2* to =
-        reinterpret_cast<uint2*>(weights_ + channel / 2 % 2 * 32 + channel / 4 * 4 + threadIdx.x % 4) + channel % 2;
+    const int lane = threadIdx.x / 4;
+    const int filter = first_filter(lane) + threadIdx.x % 2;
+    uint32_t* to = reinterpret_cast<uint32_t*>(weights_) + threadIdx.x;
 #pragma unroll 1
-    for (int tap = threadIdx.x % 4; tap < p_.steps * kImageStepTaps; tap += kImageStepTaps) {
+    for (int tap = lane % 4; tap < p_.steps * kImageStepTaps; tap += kImageStepTaps) {
+      const bool exists = filter < p_.out_channels && tap < taps;
+      const uint32_t* from =
+          static_cast<const uint32_t*>(p_.weights) + (exists ? 2 * (filter * taps + tap) + threadIdx.x / 2 % 2 : 0);
 #pragma unroll
-      for (int group = 0; group < kGroups; ++group, to += 128) {
-        const int row = first_channel() + 32 * group + channel;
-        const bool exists = row < p_.out_channels && tap < taps;
-        cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<uint2>::copy(
-            static_cast<const uint2*>(p_.weights)[exists ? row * taps + tap : 0], *to, exists);
-      }
+      for (int band = 0; band < kBands; ++band, to += kImageThreads)
+        cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<uint32_t>::copy(from[4 * band * taps], *to, exists);
     }
     cute::cp_async_fence();
   }
 
-  // Each warp takes two rows of the tile.
-  KEEL_DEVICE void multiply(const uint2* patch, float (&sums)[2][4 * kGroups][4]) const {
+  KEEL_DEVICE void multiply(const uint2* patch, Sums& sums) const {
     const int lane = threadIdx.x % 32;
     const int row_pitch = p_.height.stride * p_.patch_width.value;
     const uint2* corner = patch + threadIdx.x / 32 * 2 * row_pitch + lane / 4 * p_.width.stride;
-#pragma unroll 2
-    for (int step = 0; step < p_.steps; ++step) {
-      const uint2* tap = corner + tap_offsets_[step * kImageStepTaps + lane % 4];
-      uint32_t a[2][4];
+    const int* tap_offset = tap_offsets_ + lane % 4;
+    const uint4* weights = weights_ + lane;
+    const uint2* tap = corner + *tap_offset;
+#pragma unroll 1
+    for (unsigned step = 0; step < p_.steps; ++step, weights += 32 * kBands) {
+      uint2 pixels[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint2 pixel = tap[i / 2 * row_pitch + i % 2 * 8 * p_.width.stride];
-        a[i / 2][i % 2] = pixel.x;
-        a[i / 2][i % 2 + 2] = pixel.y;
-      }
+      for (int run = 0; run < 4; ++run) pixels[run] = tap[run / 2 * row_pitch + run % 2 * 8 * p_.width.stride];
+      tap = corner + tap_offset[(step + 1) * kImageStepTaps % kImageMostTaps];
 #pragma unroll
-      for (int pair = 0; pair < 2 * kGroups; ++pair) {
-        const uint4 b = weights_[(step * 2 * kGroups + pair) * 32 + lane];
+      for (int band = 0; band < kBands; ++band) {
+        const uint4 w = weights[32 * band];
 #pragma unroll
-        for (int row = 0; row < 2; ++row)
-          product::multiply_add_wide<T, false>(sums[row] + 2 * pair, a[row], {b.x, b.y, b.z, b.w});
+        for (int run = 0; run < 4; ++run)
+          product::multiply_add<T, false>(sums[run][band], {w.x, w.y, w.z, w.w}, pixels[run].x, pixels[run].y);
       }
     }
   }
 
-  KEEL_DEVICE void finish(const Tile& tile, const float (&sums)[2][4 * kGroups][4]) const {
-    const int channel = first_channel() + threadIdx.x % 4 * 8;
-    float values[kGroups * 32];  // [group, row, half of the row, channel]
+  KEEL_DEVICE void finish(const Tile& tile, const Sums& sums, const Pack<float, kFilters>& bias) const {
+    float values[8 * kFilters];  // [run, pixel of the lane's two, filter]
 #pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      Pack<float, 8> bias = {};
-      if (p_.bias != nullptr && channel + 32 * group < p_.out_channels)
-        bias = bias.load(p_.bias + channel + 32 * group);
-#pragma unroll
-      for (int i = 0; i < 32; ++i)
-        values[32 * group + i] = fmaf(sums[i / 16][4 * group + i % 4][i / 4 % 4], p_.scale, bias[i % 8]);
+    for (int i = 0; i < 8 * kFilters; ++i) {
+      const int pixel = i / kFilters;
+      const int filter = i % kFilters;
+      values[i] = fmaf(sums[pixel / 2][filter / 2][filter % 2 * 2 + pixel % 2], p_.scale, bias[filter]);
     }
     product::activate<T>(p_.activation, values);
+    const int height = p_.height.output.value;
+    const int width = p_.width.output.value;
+    const int row = tile.row + threadIdx.x / 32 * 2;
+    const int column = tile.column + threadIdx.x % 4 * 2;
+    T* corner = static_cast<T*>(p_.y) + (int64_t{tile.group * height + row} * width + column) * p_.out_channels +
+                first_filter(threadIdx.x % 32);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = tile.row + threadIdx.x / 32 * 2 + i / 2;
-      const int column = tile.column + threadIdx.x % 32 / 4 + i % 2 * 8;
-      if (row >= p_.height.output.value || column >= p_.width.output.value) continue;
-      T* pixel = static_cast<T*>(p_.y) +
-                 ((tile.group * p_.height.output.value + row) * p_.width.output.value + column) * p_.out_channels;
-#pragma unroll
-      for (int group = 0; group < kGroups; ++group) {
-        if (channel + 32 * group < p_.out_channels)
-          Pack<T, 8>::store(pixel + channel + 32 * group, values + 32 * group + 8 * i);
-      }
+    for (int pixel = 0; pixel < 8; ++pixel) {
+      const int down = pixel / 4;
+      const int across = pixel / 2 % 2 * 8 + pixel % 2;
+      if (row + down < height && column + across < width)
+        Pack<T, kFilters>::store(corner + (down * width + across) * p_.out_channels, values + pixel * kFilters);
     }
   }
 
@@ -225,7 +179,7 @@ class ImageBlock {
   extern "C" __global__ void __launch_bounds__(kImageThreads, image_residents(channels)) \
       image_conv_##T##_##channels(const __grid_constant__ ImageConvParams params) {      \
     extern __shared__ __align__(16) char shared[];                                       \
-    ImageBlock<T, channels / 32>(params, shared).run();                                  \
+    ImageBlock<T, channels / 16>(params, shared).run();                                  \
   }
 KEEL_IMAGE_CONV(F16, 32)
 KEEL_IMAGE_CONV(F16, 64)

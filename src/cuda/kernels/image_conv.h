@@ -18,7 +18,7 @@ constexpr int kImageMostTaps = 64;
 constexpr int kImageTableBytes = kImageMostTaps * 4;
 
 // How many blocks the registers of one multiprocessor must hold.
-constexpr int image_residents(int channels) { return channels > 32 ? 3 : 4; }
+constexpr int image_residents(int channels) { return channels > 32 ? 4 : 6; }
 
 enum class PixelType : std::uint8_t { Byte, Float, Half };
 

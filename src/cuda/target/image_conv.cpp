@@ -34,7 +34,8 @@ ImageConvParams params_of(const operation::ImageConv& image, SymbolValues symbol
   std::array<int, 4> strides{};
   int64_t reach = 0;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    const int64_t stride = sizes.at(axis) > 1 ? image.strides.at(axis).evaluate(symbols) : 0;
+    const int64_t stride =
+        sizes.at(axis) > 1 && height.input * width.input > 0 ? image.strides.at(axis).evaluate(symbols) : 0;
     reach = index_sized(checked_add(reach, checked_mul(std::abs(stride), sizes.at(axis) - 1)), "input elements");
     strides.at(axis) = static_cast<int>(stride);
   }
@@ -76,7 +77,9 @@ BoundWork bind_variant(const Variant& variant, ImageConvParams params, const Gpu
   const LaunchShape shape{.blocks = {blocks, groups}, .threads = {kImageThreads}, .shared_bytes = shared_bytes};
   return {.name = formatted("image_conv {}", variant.channels),
           .run = [params, shape, function = variant.function](CudaStream& stream, Addresses operands, void*) mutable {
-            params.x = operands[operation::kInput];
+            // The kernel loads a pixel for each place in the padding too, and an empty image has none.
+            params.x =
+                operands[params.height.input == 0 || params.width.input == 0 ? operation::kWeights : operation::kInput];
             params.weights = operands[operation::kWeights];
             params.bias = static_cast<const float*>(operands[operation::kBias]);
             params.y = operands[operation::kProduct];
