@@ -3,7 +3,24 @@
 
 include(CMakePackageConfigHelpers)
 
-set_target_properties(keelrt_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+get_property(programs GLOBAL PROPERTY KEEL_NETWORK_PROGRAMS)
+list(PREPEND programs keelrt_cli)
+
+# install_programs(PREFIX [OPTION...]) installs them, and the shared libraries of the toolchain that they need.
+function(install_programs prefix)
+  install(TARGETS ${programs} DESTINATION ${prefix}bin ${ARGN})
+  if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR CMAKE_CROSSCOMPILING)
+    return()
+  endif()
+  list(TRANSFORM programs REPLACE ".+" "[[$<TARGET_FILE:\\0>]]" OUTPUT_VARIABLE files)
+  list(JOIN files " " files)
+  install(CODE "set(keel_strip [[${CMAKE_STRIP}]])
+                set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])
+                include([[${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake]])
+                keel_bundle(${prefix}lib/keelrt-bundled ${files})" ${ARGN})
+endfunction()
+
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib:$ORIGIN/../lib/keelrt-bundled")
 set_target_properties(keelrt_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN:$ORIGIN/..")
 set_target_properties(keelrt PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 
@@ -12,7 +29,7 @@ configure_file(cmake/keelrt.pc.in ${generated}/keelrt.pc @ONLY)
 write_basic_package_version_file(${generated}/keelrt-config-version.cmake COMPATIBILITY SameMajorVersion)
 
 install(TARGETS keelrt EXPORT keelrt DESTINATION lib INCLUDES DESTINATION include)
-install(TARGETS keelrt_cli DESTINATION bin)
+install_programs("")
 install(TARGETS keelrt_onnxruntime DESTINATION lib/keelrt-onnxruntime)
 # Some releases of Microsoft's C# binding ask for this name on every system.
 file(CREATE_LINK libonnxruntime.so.1 ${generated}/onnxruntime.dll SYMBOLIC)
@@ -23,7 +40,7 @@ install(FILES ${generated}/keelrt-config-version.cmake DESTINATION lib/cmake/kee
 install(FILES ${generated}/keelrt.pc DESTINATION lib/pkgconfig)
 install(FILES LICENSE DESTINATION share/doc/keelrt)
 
-add_custom_target(keelrt_installed DEPENDS keelrt keelrt_cli keelrt_onnxruntime)
+add_custom_target(keelrt_installed DEPENDS keelrt ${programs} keelrt_onnxruntime)
 
 if(NOT KEELRT_PYTHON)
   return()
@@ -43,7 +60,7 @@ install(TARGETS keelrt_native DESTINATION keelrt ${in_wheel})
 install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
 # A wheel cannot hold links.
 install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP)
-install(TARGETS keelrt_cli DESTINATION keelrt/bin ${in_wheel})
+install_programs(keelrt/ ${in_wheel})
 
 get_property(gpu_images GLOBAL PROPERTY KEEL_CUDA_IMAGES)
 if(SKBUILD AND NOT gpu_images)

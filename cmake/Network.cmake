@@ -28,6 +28,6 @@ endfunction()
 # keel_network_program(TARGET NAME) makes an executable bin/NAME, and has it installed with the libraries that it needs.
 function(keel_network_program target name)
   keel_share_cxx_library(${target})
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} INSTALL_RPATH "$ORIGIN/../lib:$ORIGIN/../lib/keelrt-network")
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
   set_property(GLOBAL APPEND PROPERTY KEEL_NETWORK_PROGRAMS ${target})
 endfunction()

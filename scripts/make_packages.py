@@ -6,15 +6,19 @@ The packages appear in the output folder only once all of them are whole and hav
 import argparse
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import notices
 from release_tools import ROOT, ReleaseError, dotnet, run
 
 PLATFORM = "manylinux_2_28_x86_64"
 GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux-x86-64)\.so\.\d")
+GLIBC_VERSION = (2, 28)
+BUNDLED = "lib/keelrt-bundled"  # as in cmake/Install.cmake
 PROVIDERS = ("CPU", "CUDA", "Tensorrt")
 
 
@@ -44,9 +48,16 @@ def api_of(library: Path) -> set[str]:
 
 def check_binary(binary: Path) -> None:
     needed = run("patchelf", "--print-needed", binary).split()
-    if foreign := [name for name in needed if name != "libkeelrt.so" and not GLIBC.fullmatch(name)]:
+    # The programs may use the bundled libraries. Our libraries may not, since other programs load them.
+    is_bundled = binary.parent.match(BUNDLED)
+    bundle = binary.parent if is_bundled else binary.parent.parent / BUNDLED
+    allowed = {"libkeelrt.so", *(each.name for each in bundle.glob("*") if is_bundled or binary.parent.name == "bin")}
+    if foreign := [name for name in needed if name not in allowed and not GLIBC.fullmatch(name)]:
         raise ReleaseError(f"{binary.name} needs {', '.join(foreign)}, but may need only glibc")
-    if ".so" in binary.suffixes and (found := exported(binary)) != (api := api_of(binary)):
+    versions = re.findall(r"Name: GLIBC_(\d+)\.(\d+)\S* +Flags", run("x86_64-conda-linux-gnu-readelf", "-V", binary))
+    if (newest := max(((int(major), int(minor)) for major, minor in versions), default=(0, 0))) > GLIBC_VERSION:
+        raise ReleaseError(f"{binary.name} needs glibc {newest[0]}.{newest[1]}, which is newer than {PLATFORM} has")
+    if ".so" in binary.suffixes and not is_bundled and (found := exported(binary)) != (api := api_of(binary)):
         raise ReleaseError(
             f"{binary.name} does not export just its API. Extra: {sorted(found - api)}. Missing: {sorted(api - found)}"
         )
@@ -63,13 +74,14 @@ def install(build: Path, tree: Path, component: str) -> None:
         # The compiler adds its own folder. RUNPATH, unlike RPATH, also lets LD_LIBRARY_PATH choose a library.
         folders = run("patchelf", "--print-rpath", binary).strip().split(":")
         relative = ":".join(folder for folder in folders if folder.startswith("$ORIGIN"))
-        run("patchelf", "--remove-rpath", binary)
-        if relative:
-            run("patchelf", "--set-rpath", relative, binary)
+        if not binary.parent.match(BUNDLED) or relative != ":".join(folders):
+            run("patchelf", "--remove-rpath", binary)
+            if relative:
+                run("patchelf", "--set-rpath", relative, binary)
         check_binary(binary)
 
 
-def make_wheel(build: Path, work: Path, output: Path) -> Path:
+def make_wheel(build: Path, licences: Path, work: Path, output: Path) -> Path:
     """The same files and metadata as `pip wheel` gives, without configuring the build again."""
     tree = work / "wheel"
     install(build, tree, "wheel")
@@ -77,9 +89,18 @@ def make_wheel(build: Path, work: Path, output: Path) -> Path:
         raise ReleaseError(f"{build} has no Python module for the stable ABI. Configure it with -DKEELRT_PYTHON=ON.")
     metadata = "import sys, scikit_build_core.build as backend; backend.prepare_metadata_for_build_wheel(sys.argv[1])"
     run(sys.executable, "-c", metadata, tree, cwd=ROOT)
+    # auditwheel holds every file to the system's C++ library, though the programs bring their own. So they stand aside
+    # while it checks and tags the rest, and check_binary() answers for them.
+    aside = {name: (tree / "keelrt" / name).rename(work / Path(name).name) for name in ("bin", BUNDLED)}
     run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", work)
-    repair = ("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", output, *work.glob("*.whl"))
-    run(sys.executable, "-m", "auditwheel", *repair)
+    repair = ("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", work / "tagged", *work.glob("*.whl"))
+    run(sys.executable, "-m", "auditwheel", *repair, "--zip-compression-level", 0)
+    run(sys.executable, "-m", "wheel", "unpack", *work.glob("tagged/*.whl"), "--dest", work / "tagged")
+    (tree,) = work.glob("tagged/*/")
+    for name, folder in aside.items():
+        folder.rename(tree / "keelrt" / name)
+    shutil.copy(licences, next(tree.glob("*.dist-info/licenses")))
+    run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", output)
     return next(output.glob("*.whl"))
 
 
@@ -88,9 +109,10 @@ def make_tarball(tree: Path, name: str, output: Path) -> None:
     run("tar", "czf", output / f"{name}.tar.gz", "--sort=name", "--owner=0", "--group=0", "-C", tree.parent, name)
 
 
-def make_nuget_package(library: Path, version: str, work: Path, output: Path) -> None:
+def make_nuget_package(library: Path, licences: Path, version: str, work: Path, output: Path) -> None:
     # Through the environment, since MSBuild would split a property on the command line at a comma in a path.
     settings = {"NativeLibrary": str(library), "Version": version, "PackageOutputPath": str(output)}
+    settings["Notices"] = str(licences)
     dotnet("pack", ROOT / "bindings/csharp/KeelRT", env={**settings, "ArtifactsPath": str(work / "dotnet")})
 
 
@@ -105,10 +127,12 @@ def make_packages(build: Path, output: Path, library_limit: float, wheel_limit: 
         install(build, tree, "Unspecified")
         library = tree / "lib/libkeelrt.so"
         check_size(library, library_limit)
-        wheel = make_wheel(build, work, pending)
+        licences = tree / "share/doc/keelrt" / notices.FILE_NAME
+        licences.write_text(notices.notices(each.name for each in (tree / BUNDLED).iterdir()))
+        wheel = make_wheel(build, licences, work, pending)
         check_size(wheel, wheel_limit)
         version = wheel.name.split("-")[1]
-        make_nuget_package(library, version, work, pending)
+        make_nuget_package(library, licences, version, work, pending)
         print(run(tree / "bin/keelrt", "--version").strip())
         print(f"{library.stat().st_size / 1e6:6.2f} MB  {library.name}")
         make_tarball(tree, f"keelrt-{version}-linux-x86_64", pending)
@@ -122,7 +146,7 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--library-limit", type=float, default=20, metavar="MB")
-    parser.add_argument("--wheel-limit", type=float, default=25, metavar="MB")
+    parser.add_argument("--wheel-limit", type=float, default=40, metavar="MB")
     options = parser.parse_args()
     try:
         make_packages(options.build.absolute(), options.output.absolute(), options.library_limit, options.wheel_limit)

@@ -1,6 +1,8 @@
-"""Writes the first inputs of a fuzzer: `seeds.py model|tensors|archives|gpu_code FOLDER`."""
+"""Writes the first inputs of a fuzzer: `seeds.py model|tensors|archives|gpu_code|requests FOLDER`."""
 
+import gzip
 import io
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -76,10 +78,42 @@ def gpu_code():
         yield from (path.read_bytes() for path in paths)
 
 
+def requests():
+    """The first byte says what the rest is; see requests.cpp."""
+
+    def field(number, payload):
+        return bytes([number << 3 | 2, len(payload)]) + payload
+
+    def post(body, *headers):
+        return "\r\n".join(["hPOST /v2/models/a%20b/versions/1/infer?x HTTP/1.1", *headers, "", ""]).encode() + body
+
+    shared = {"shared_memory_region": "r", "shared_memory_offset": 8, "shared_memory_byte_size": 4}
+    outputs = [{"name": "y", "parameters": {"binary_data": False, "classification": 2, **shared}}]
+    typed = {"BOOL": True, "UINT8": 255, "INT16": -3, "UINT64": 2**64 - 1, "FP16": 0.5, "FP32": 1e-3, "BYTES": "é"}
+    for name, value in typed.items():
+        x = {"name": "x", "datatype": name, "shape": [2, 1], "data": [[value], [value]]}
+        request = {"id": "a", "inputs": [x], "outputs": outputs, "parameters": {"priority": 1, "timeout": 5}}
+        text = json.dumps(request, sort_keys=len(name) == 4).encode()
+        yield b"j\xef\xbb\xbf/* a */" + text
+        tensor = field(1, b"x") + field(2, name.encode()) + field(3, b"\1")
+        parameter = field(4, field(1, b"shared_memory_offset") + field(2, b"\x10\x08"))
+        yield b"g" + field(1, b"m") + field(5, tensor) + field(6, field(1, b"y")) + field(7, bytes(4))
+        yield b"g" + field(5, tensor + parameter + field(5, field(2, b"\1") + field(6, bytes(4))))
+    yield post(b"%x\r\n%s\r\n0\r\nA: b\r\n\r\n" % (len(text), text), "Transfer-Encoding: chunked", "Origin: null")
+    yield post(packed := gzip.compress(text), f"Content-Length: {len(packed)}", "Content-Encoding: gzip")
+    head = b'{"inputs":[{"name":"x","datatype":"BYTES","shape":[1],"parameters":{"binary_data_size":5}}]}'
+    lengths = f"Content-Length: {len(head) + 5}", f"Inference-Header-Content-Length: {len(head)}"
+    yield post(head + b"\1\0\0\0a", *lengths, "Authorization: Bearer a", "Expect: 100-continue")
+    yield b'c{"name": "r", "raw_handle": "AAAA", "device_id": 0, "byte_size": 8}'
+    yield b"""pname: 'm' # a\r\n input [{name: "x" data_type: TYPE_FP32 dims: [-1, 3] reshape {shape: []}}]
+        dynamic_batching {priority_queue_policy {key: 1 value {timeout_action: DELAY}}} instance_group {kind: 1}
+        parameters {key: "a" value {string_value: "b"}} version_policy {all {}}"""
+
+
 if __name__ == "__main__":
     kind, folder = sys.argv[1:]
     for number, seed in enumerate(
-        {"model": models, "tensors": tensors, "archives": archives, "gpu_code": gpu_code}[kind]()
+        {"model": models, "tensors": tensors, "archives": archives, "gpu_code": gpu_code, "requests": requests}[kind]()
     ):
         if len(seed) <= LARGEST:
             Path(folder, f"seed{number}").write_bytes(seed)

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from make_packages import binaries, check_binary
+from notices import notices
 from release_tools import ROOT, ReleaseError, dotnet, run, tools
 
 HALVE = """<ir_version: 9, opset_import: ["" : 17]>
@@ -91,6 +92,21 @@ def test_binaries_stand_alone_and_export_only_the_api(prefix, wheel, version, tm
     assert run(prefix / "bin/keelrt", "--version").startswith(f"keelrt {version}")
     for name in ("libonnxruntime.so", "onnxruntime.dll"):
         assert (prefix / "lib/keelrt-onnxruntime" / name).resolve().name == "libonnxruntime.so.1"
+
+
+def test_every_package_holds_the_licences_of_what_is_in_it(prefix, wheel, dist, version):
+    text = (prefix / "share/doc/keelrt/THIRD-PARTY-NOTICES.txt").read_text()
+    shared = ["libgrpc", "libprotobuf", "libabseil", "openssl", "c-ares", "libjpeg-turbo", "libstdcxx"]
+    for name in ["cutlass", "libhwy", "nanobind", "libboost-headers", *shared]:
+        assert f"\n{name} " in text
+    assert "GNU GENERAL PUBLIC LICENSE" in text and "GCC RUNTIME LIBRARY EXCEPTION" in text
+    for package, folder in [(wheel, f"keelrt-{version}.dist-info/licenses/"), (dist / f"KeelRT.{version}.nupkg", "")]:
+        assert zipfile.ZipFile(package).read(folder + "THIRD-PARTY-NOTICES.txt").decode() == text
+
+
+def test_a_library_of_unknown_origin_fails_the_release():
+    with pytest.raises(ReleaseError, match=r"gives the licence of libstray\.so"):
+        notices(["libssl.so.3", "libstray.so"])
 
 
 def test_the_csharp_example(dist, model, tmp_path):

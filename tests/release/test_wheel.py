@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import server_support
 
 from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
 from release_tools import run
@@ -73,6 +74,16 @@ def test_the_command(clean, cases, tmp_path):
     run(clean / "bin/keelrt", "run", cases / "encoder.onnx", "--device", "cpu", *files, cwd=tmp_path)
     found = next(iter(np.load(tmp_path / "result.npz").values()))
     np.testing.assert_allclose(found, np.load(cases / "encoder.npy"), atol=1e-4)
+
+
+def test_the_server_needs_nothing_outside_the_wheel(clean, tmp_path, monkeypatch):
+    monkeypatch.setattr(server_support, "BUILD", clean)
+    with server_support.Server(server_support.add_model(tmp_path, "m", server_support.scaled(2))) as server:
+        assert server.infer("m", server_support.x_request()) == [2, 4, 6]
+        libraries = re.findall(r" (/.*\.so\S*)$", Path(f"/proc/{server.process.pid}/maps").read_text(), re.MULTILINE)
+    outside = {Path(each).name for each in libraries if not Path(each).is_relative_to(clean)}
+    assert any("libgrpc" in each for each in libraries)
+    assert all(re.match(r"(ld|lib(c|dl|m|pthread|rt|nss_\w+))[-.]", name) for name in outside), outside
 
 
 def test_onnx_runtimes_c_api_finds_the_core_library(clean):

@@ -2,7 +2,7 @@ add_library(keel_held_engine MODULE held_engine.c)
 target_link_libraries(keel_held_engine PRIVATE keelrt ${CMAKE_DL_LIBS})
 set_target_properties(keel_held_engine PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${runtime_folder})
 
-# The server's own code under ThreadSanitizer, over the ordinary library and the prebuilt gRPC. run.sh builds it.
+# The server's own code under ThreadSanitizer, over the ordinary library and the prebuilt gRPC. tsan.sh builds it.
 find_package(CLI11 CONFIG REQUIRED)
 get_target_property(server_sources keelrt_server SOURCES)
 get_target_property(wire_sources keel_wire SOURCES)

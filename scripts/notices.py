@@ -1,0 +1,73 @@
+"""Gathers the licences of the third-party code in the packages, from the conda packages that it came from."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from release_tools import ReleaseError
+
+FILE_NAME = "THIRD-PARTY-NOTICES.txt"
+ENVIRONMENT = Path(sys.prefix)
+
+# Headers and static libraries. The shared ones are found from the files that a package holds.
+COMPILED_IN = (
+    "cli11",
+    "cuda-cccl_linux-64",
+    "cuda-driver-dev",
+    "cuda-nvml-dev",
+    "cuda-nvtx-dev",
+    "cuda-nvvm-impl",
+    "cutlass",
+    "dlpack",
+    "libboost-headers",
+    "libhwy",
+    "libpng",
+    "libstdcxx-devel_linux-64",
+    "nanobind",
+    "nlohmann_json",
+    "xxhash",
+    "zlib",
+)
+
+PREFACE = """\
+KeelRT's packages hold code of the projects below, as conda-forge built it. The recipe of each, with the address of
+its source, is at https://github.com/conda-forge. The source of GCC's libraries is at https://gcc.gnu.org.
+
+This software is based in part on the work of the Independent JPEG Group.
+"""
+
+type Record = dict[str, Any]
+
+
+def licence_files(record: Record, records: dict[str, Record]) -> list[Path]:
+    if "GCC-exception" in record["license"]:
+        # GCC's packages hold only the exception, so the GPL itself is taken from Python's readline.
+        return [
+            ENVIRONMENT / "share/licenses/gcc/RUNTIME.LIBRARY.EXCEPTION",
+            *licence_files(records["readline"], records),
+        ]
+    folder = Path(record.get("extracted_package_dir") or record["link"]["source"]) / "info/licenses"
+    if files := sorted(path for path in folder.rglob("*") if path.is_file()):
+        return files
+    raise ReleaseError(
+        f"the licence of {record['name']} is not in {folder}. If conda's package cache was cleaned, remove "
+        f"{ENVIRONMENT} and run this again."
+    )
+
+
+def notices(libraries: Iterable[str]) -> str:
+    """`libraries` are the names of the shared libraries that come from the environment."""
+    found = (json.loads(path.read_text()) for path in (ENVIRONMENT / "conda-meta").glob("*.json"))
+    records: dict[str, Record] = {record["name"]: record for record in found}
+    owners = {file: name for name, record in records.items() for file in record["files"]}
+    names = {*COMPILED_IN, *(owners.get(f"lib/{library}", library) for library in libraries)}
+    if unknown := names - records.keys():
+        raise ReleaseError(f"no package of {ENVIRONMENT} gives the licence of {', '.join(sorted(unknown))}")
+    titles: dict[str, list[str]] = {}  # Packages may share one text.
+    for record in (records[name] for name in sorted(names)):
+        text = "\n".join(path.read_text(errors="replace") for path in licence_files(record, records))
+        titles.setdefault(text, []).append(f"{record['name']} {record['version']} ({record['license']})")
+    rule = "=" * 100
+    return PREFACE + "".join(f"\n{rule}\n{'\n'.join(lines)}\n{rule}\n\n{text}" for text, lines in titles.items())
