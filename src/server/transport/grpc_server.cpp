@@ -165,7 +165,6 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
   };
 
   void OnReadDone(bool has_message) override {
-    const std::shared_ptr<Exchange> self = shared_from_this();
     grpc::ByteBuffer message;
     Answer* answer = nullptr;
     {
@@ -212,12 +211,16 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
     advance();
   }
 
-  void OnCancel() override { is_cancelled_ = true; }
+  void OnCancel() override {
+    const std::scoped_lock lock(mutex_);
+    is_cancelled_ = true;
+  }
 
   void OnDone() override {
-    const std::shared_ptr<Exchange> self = shared_from_this();
+    std::shared_ptr<Exchange> self;
     {
       const std::scoped_lock lock(mutex_);
+      self = shared_from_this();
       is_done_ = true;
     }
     const std::scoped_lock lock(commons_.mutex);
