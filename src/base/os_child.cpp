@@ -78,6 +78,9 @@ Ending run_child(const std::vector<std::string>& command, ChildOutput output, Fu
   const HeldSignals signals;
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prepare();
+  // A key that was pressed meanwhile would never reach the child.
+  if (sigset_t pending; sigpending(&pending) == 0 && sigismember(&pending, SIGINT) == 1)
+    return {kFirstSignalStatus + SIGINT, SIGINT, "interrupted"};
   pid_t child = 0;
   if (const int error = spawn(command, output, signals.before, child); error != 0)
     return {error == ENOENT ? kNotFound : kCannotStart, 0, std::generic_category().message(error)};
