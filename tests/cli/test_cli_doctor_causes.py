@@ -1,5 +1,9 @@
 """Each cause that `doctor` finds in probe data is planted, beside the nearest case that must raise no alarm."""
 
+import gzip
+import json
+from pathlib import Path
+
 import pytest
 from cli_support import keelrt
 from doctor_support import AT_WORK, H100, causes, doctor, finding, machine, recording, samples
@@ -193,6 +197,37 @@ def test_a_slow_start_does_not_decide(tmp_path):
         sample["gpus"][0]["busy_percent"] = 0 if sample["seconds"] < 10 else 3
     report = watch(tmp_path, {}, load)
     assert (report["verdict"], report["start_seconds"], report["findings"]) == ("gpu", 10, [])
+
+
+def test_pauses_that_recur_are_not_start_up(tmp_path):
+    load = samples(job=WORKERS, seconds=31)
+    for tenth, sample in enumerate(load):
+        sample["gpus"][0]["busy_percent"] = 90 if tenth % 20 == 0 else 0
+    report = watch(tmp_path, {}, load)
+    assert (report["verdict"], report["start_seconds"]) == ("input", 0)
+
+
+@pytest.mark.parametrize(
+    ("loop", "verdict", "slow"),
+    [
+        ("healthy", "gpu", []),
+        ("starved", "input", ["input-bound"]),
+        ("launches", "cpu", ["launch-bound"]),
+        ("narrow", "gpu", ["poor-kernels"]),
+    ],
+)
+def test_recordings_of_the_training_loops(tmp_path, loop, verdict, slow):
+    """Of bench/training_loops.py on an H100. Each imports for four seconds after its first use of the GPU."""
+    parts = json.loads(gzip.decompress((Path(__file__).parent / f"fixtures/h100_{loop}.json.gz").read_bytes()))
+    report = doctor("--", "true", env=recording(tmp_path, **parts))
+    assert (report["verdict"], list(causes(report))) == (verdict, slow)
+
+
+@pytest.mark.parametrize(("size", "severity"), [(300_000_000, "slow"), (300_000, "note")])
+def test_ptx_matters_by_its_share_of_the_loaded_code(tmp_path, size, severity):
+    loaded = [{"runs": "native", "gpu_code_bytes": 500_000_000}, {"runs": "jit", "gpu_code_bytes": size}]
+    env = recording(tmp_path, machine=machine(), samples=samples(), libraries={"with_gpu_code": loaded})
+    assert causes(doctor("--", "true", env=env)) == {"ptx-jit": severity}
 
 
 def test_the_card_in_use_is_found_among_others(tmp_path):

@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-from doctor_support import BROKEN, causes, doctor
+from cli_support import keelrt
+from doctor_support import BROKEN, causes, doctor, recording
 
 pytestmark = [
     pytest.mark.gpu,
@@ -40,8 +41,9 @@ def test_a_hidden_card():
         ("narrow", "gpu", ["poor-kernels"]),
     ],
 )
-def test_training_loops_are_told_apart(loop, verdict, slow):
+def test_training_loops_are_told_apart(tmp_path, loop, verdict, slow):
     report = doctor("--", *LOOPS, loop, "--seconds", 3)
+    print(keelrt("doctor", "--", "true", env=recording(tmp_path, **report)).stderr)
     assert report["verdict"] == verdict
     assert [cause for cause, severity in causes(report).items() if severity != "note"] == slow
     assert any(

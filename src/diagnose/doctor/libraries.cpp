@@ -48,7 +48,10 @@ std::optional<GpuLibrary> check_library(const std::string& path, const Machine& 
     library.runs = to_string(support.runs);
     library.newer_cuda = support.driver_is_too_old ? support.least_cuda : 0;
   }
-  for (const ImageTotal& total : totals_of(code.fatbins)) library.targets.push_back(total.name);
+  for (const ImageTotal& total : totals_of(code.fatbins)) {
+    library.targets.push_back(total.name);
+    library.gpu_code_bytes += total.stored_bytes;
+  }
   return library;
 }
 
@@ -95,6 +98,17 @@ std::string list_of(const Libraries& libraries, std::string_view runs) {
   return joined(entries, " ");
 }
 
+// Frameworks load libraries that they seldom call, such as cuFile, and the driver compiles only what is used.
+bool is_much_by_jit(const Libraries& libraries) {
+  uint64_t all = 0;
+  uint64_t by_jit = 0;
+  for (const GpuLibrary& library : libraries.with_gpu_code) {
+    all += library.gpu_code_bytes;
+    by_jit += library.runs == "jit" ? library.gpu_code_bytes : 0;
+  }
+  return by_jit >= all / 20;
+}
+
 void add_code_findings(const Libraries& libraries, const Machine& machine, const GpuFacts& gpu, Outcome outcome,
                        std::vector<Finding>& findings) {
   const int architecture = gpu.architecture.value_or(0);
@@ -112,17 +126,18 @@ void add_code_findings(const Libraries& libraries, const Machine& machine, const
   }
   if (const std::string list = list_of(libraries, "jit"); !list.empty()) {
     const std::string not_kept = why_jit_is_not_kept(machine);
-    findings.push_back({"ptx-jit", Severity::Slow,
-                        formatted("A loaded library has no native code for the {} (sm_{}), so the driver compiles its "
-                                  "PTX {}, and the kernels are those of an older card.",
-                                  gpu.name, architecture, not_kept.empty() ? "on first use" : "at every start"),
-                        not_kept.empty() ? list : list + " " + not_kept, rebuild});
+    findings.push_back(
+        {"ptx-jit", is_much_by_jit(libraries) ? Severity::Slow : Severity::Note,
+         formatted("A loaded library has no native code for the {} (sm_{}). If its kernels are used, the driver "
+                   "compiles them from PTX {}, and they are those of an older card.",
+                   gpu.name, architecture, not_kept.empty() ? "once" : "at every start"),
+         not_kept.empty() ? list : list + " " + not_kept, rebuild});
   }
 }
 
 }  // namespace
 
-KEEL_JSON(GpuLibrary, path, targets, runs, newer_cuda)
+KEEL_JSON(GpuLibrary, path, targets, gpu_code_bytes, runs, newer_cuda)
 KEEL_JSON(BrokenPlugin, path, missing)
 KEEL_JSON(Libraries, with_gpu_code, has_driver, broken_plugins, clashing_packages)
 

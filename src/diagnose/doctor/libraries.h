@@ -11,8 +11,9 @@ namespace keelrt::diagnose {
 struct GpuLibrary {
   std::string path;
   std::vector<std::string> targets;  // such as "sm_80" and "compute_90"
-  std::string runs;                  // on the card: "native", "jit" or "no"; empty if no card is known
-  int newer_cuda = 0;                // set if a driver for this version would do better
+  uint64_t gpu_code_bytes = 0;
+  std::string runs;    // on the card: "native", "jit" or "no"; empty if no card is known
+  int newer_cuda = 0;  // set if a driver for this version would do better
 };
 
 // A plug-in for CUDA that lies beside a loaded library, and cannot be loaded.

@@ -16,8 +16,9 @@ constexpr double kWindowSeconds = 0.5;
 constexpr double kLeastSeconds = 1;
 constexpr double kFullyBusy = 0.8;
 constexpr double kBusyCores = 0.6;
-// More than logs and imports bring, and less than one core decodes.
-constexpr double kLoadingBytesPerSecond = 4e6;
+// Python's imports read about 5 MB/s, and one core decodes about 20 MB/s of JPEGs.
+constexpr double kLoadingBytesPerSecond = 8e6;
+constexpr double kOftenOnStorage = 0.3;
 
 enum class Wait : std::uint8_t { Gpu, Cpu, Input, Unknown };
 
@@ -40,7 +41,7 @@ std::optional<double> power_share(const GpuSummary& load, const GpuFacts& gpu) {
 Wait idle_cause(const HostSummary& host, int gpu_processes, double idle) {
   const double asleep = 1 - (host.launching_cores / gpu_processes);
   if (asleep < idle / 2) return host.own_read_bytes_per_second >= kLoadingBytesPerSecond ? Wait::Input : Wait::Cpu;
-  if (host.helping_cores >= kBusyCores / 2 || host.storage_wait_share >= 0.3 ||
+  if (host.helping_cores >= kBusyCores / 2 || host.storage_wait_share >= kOftenOnStorage ||
       host.own_read_bytes_per_second >= kLoadingBytesPerSecond) {
     return Wait::Input;
   }
@@ -60,6 +61,35 @@ Window judge_window(Span samples, const GpuFacts* gpu) {
   if (gpu != nullptr && power_share(load, *gpu).value_or(0) >= 0.6) return {Wait::Gpu, 1};
   // A thread that waits for the GPU spins, and so looks like one at work.
   return {idle_cause(host, gpu_processes, 1) == Wait::Input ? Wait::Input : Wait::Unknown};
+}
+
+int busy_percent(const Sample& sample, const GpuFacts* gpu) {
+  const GpuSample* reading = gpu != nullptr && has_context(sample) ? sample.gpu(gpu->index) : nullptr;
+  return reading != nullptr ? reading->busy_percent.value_or(0) : 0;
+}
+
+// A program touches the GPU early, to place its weights, and may then import or compile for a long time. Such a pause
+// comes before nearly all of the GPU's work, and is far longer than any later one.
+Span without_start_up(Span samples, const GpuFacts* gpu) {
+  double all_work = 0;
+  for (const Sample& sample : samples) all_work += busy_percent(sample, gpu);
+  std::vector<std::pair<size_t, double>> early;  // the sample that ends each pause, and its length
+  double longest_later = 0;
+  double work = 0;
+  for (size_t previous = 0, index = 0; index < samples.size(); ++index) {
+    const int busy = busy_percent(samples[index], gpu);
+    if (busy == 0) continue;
+    const double pause = samples[index].seconds - samples[std::exchange(previous, index)].seconds;
+    if (work <= 0.1 * all_work) {
+      early.emplace_back(index, pause);
+    } else {
+      longest_later = std::max(longest_later, pause);
+    }
+    work += busy;
+  }
+  size_t start = 0;
+  for (const auto& [end, pause] : early) start = pause > std::max(kLeastSeconds, 2 * longest_later) ? end : start;
+  return samples.subspan(start);
 }
 
 std::string busy_text(const GpuSummary& load) {
@@ -149,10 +179,8 @@ Span working_span(Span samples, const GpuFacts* gpu) {
     return first == samples.end() ? Span()
                                   : Span(first, std::find_if(samples.rbegin(), samples.rend(), is_wanted).base());
   };
-  const Span with_kernels = between([&](const Sample& sample) {
-    const GpuSample* reading = gpu != nullptr ? sample.gpu(gpu->index) : nullptr;
-    return has_context(sample) && reading != nullptr && reading->busy_percent.value_or(0) > 0;
-  });
+  const Span with_kernels =
+      without_start_up(between([&](const Sample& sample) { return busy_percent(sample, gpu) > 0; }), gpu);
   if (summarise_host(with_kernels).seconds >= kLeastSeconds) return with_kernels;
   const Span with_context = between(has_context);
   return with_context.empty() ? samples : with_context;
@@ -188,7 +216,7 @@ std::vector<Finding> waiting_findings(const Waiting& waiting, Span working, cons
   };
   std::vector<Finding> findings;
   if (matters("input", waiting.input_share)) {
-    if (host.storage_wait_share >= 0.5) {
+    if (host.storage_wait_share >= kOftenOnStorage) {
       findings.push_back(slow_storage(host, load, waiting.input_share));
     } else if (gpu_processes > 0) {
       findings.push_back(input_bound(host, load, gpu_processes, waiting.input_share));

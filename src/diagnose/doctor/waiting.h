@@ -24,7 +24,7 @@ const GpuFacts* gpu_in_use(const Machine& machine, std::span<const Sample> sampl
 
 bool has_context(const Sample& sample);
 
-// From its first kernel to its last. Failing that, while it had a CUDA context, or else all.
+// From the end of its start-up to its last kernel. Failing that, while it had a CUDA context, or else all.
 std::span<const Sample> working_span(std::span<const Sample> samples, const GpuFacts* gpu);
 
 Waiting judge_waiting(std::span<const Sample> working, const GpuFacts* gpu);

@@ -84,7 +84,7 @@ void judge(Watch& watch, const GpuFacts* gpu, const GpuFacts* likely_gpu) {
   const auto add = [&](std::vector<Finding> more) { std::ranges::move(more, std::back_inserter(watch.findings)); };
   add(host_findings(watch.machine, watch.used_gpu, working));
   add(waiting_findings(watch.waiting, working, gpu));
-  add(library_findings(watch.libraries, watch.machine, likely_gpu, {watch.used_gpu, watch.ending.status != 0}));
+  add(library_findings(watch.libraries, watch.machine, likely_gpu, {watch.used_gpu, watch.failed()}));
   if (gpu != nullptr) {
     watch.gpu = *gpu;
     watch.gpu_load = summarise_gpu(working, gpu->index);

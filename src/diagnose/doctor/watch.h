@@ -1,6 +1,8 @@
 // `keelrt doctor -- COMMAND`: runs any program, samples it and its children from outside, and says what it waits for.
 #pragma once
 
+#include <csignal>
+
 #include "base/os_child.h"
 #include "diagnose/doctor/libraries.h"
 #include "diagnose/doctor/waiting.h"
@@ -24,6 +26,11 @@ struct Watch {
   Waiting waiting;
   std::string verdict;  // that of `waiting`, or "throttled"
   std::vector<Finding> findings;
+
+  // A program that was told to stop has not failed.
+  [[nodiscard]] bool failed() const {
+    return ending.status != 0 && ending.status != 128 + SIGINT && ending.status != 128 + SIGTERM;
+  }
 };
 
 // `files` are its input, beside those that it names or opens. If it does not start, only `ending` means anything.

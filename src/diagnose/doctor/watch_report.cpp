@@ -68,7 +68,7 @@ std::string to_text(const Watch& watch) {
                          duration_text(watch.host_load.seconds), watch.gpu ? watch.gpu->name : "GPU",
                          duration_text(watch.start_seconds));
   }
-  const bool is_well = is_healthy(watch.findings) && watch.verdict == "gpu" && watch.ending.status == 0;
+  const bool is_well = is_healthy(watch.findings) && watch.verdict == "gpu" && !watch.failed();
   const std::string text = paragraph(opening) + "\n" +
                            paragraph(verdict_text(watch) + (is_well ? " Nothing is wrong." : "")) + "\n" +
                            figures_text(watch);
