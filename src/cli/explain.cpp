@@ -16,7 +16,7 @@ namespace {
 using diagnose::json_text;
 using diagnose::Report;
 
-bool holds_json(const std::string& path) {
+bool holds_json(const std::filesystem::path& path) {
   std::error_code error;
   if (!std::filesystem::is_regular_file(path, error)) return false;
   std::array<char, 256> start{};

@@ -22,15 +22,6 @@ constexpr auto kPartLabels = std::to_array<std::pair<std::string_view, std::stri
     {"outside", "Outside the steps"},
 });
 
-void set_bound(const Report& report, StepReport& step) {
-  const double arithmetic = step.flops / arithmetic_ceiling(report, step);
-  const double memory = step.bytes / report.ceilings.bytes_per_second;
-  step.roofline_seconds = std::max(arithmetic, memory);
-  step.bound = arithmetic > memory ? "arithmetic" : "memory";
-  if (step.roofline_seconds < report.ceilings.launch_seconds * static_cast<double>(step.calls)) step.bound = "launch";
-  if (!step.is_kernel()) step.bound = "host";
-}
-
 Totals bound_by(const Report& report, std::string_view bound) {
   return total_of(report, [&](const StepReport& step) { return step.bound == bound; });
 }
@@ -53,14 +44,14 @@ std::string limit_sentence(const Report& report) {
   const char* machine = report.is_gpu() ? "card" : "processor";
   if (largest.name == "arithmetic") {
     return formatted(
-        "Arithmetic limits it most: {} of the time goes to steps that it bounds, and they reach {}, {} of the ceiling. "
+        "Arithmetic limits it most: {} of the time goes to steps bound by it, which reach {}, {} of the ceiling. "
         "A {} with more memory bandwidth alone would not speed those up.",
         share, amount_text(steps.flops / steps.seconds, "FLOP/s"), percent_text(steps.roofline_seconds / steps.seconds),
         machine);
   }
   if (largest.name == "memory") {
     return formatted(
-        "Memory bandwidth limits it most: {} of the time goes to steps that it bounds, and they move {}, {} of the "
+        "Memory bandwidth limits it most: {} of the time goes to steps bound by it, which move {}, {} of the "
         "ceiling. A {} with more FLOP/s alone would not speed those up.",
         share, amount_text(steps.bytes / steps.seconds, "B/s"), percent_text(steps.roofline_seconds / steps.seconds),
         machine);
@@ -97,6 +88,15 @@ double arithmetic_ceiling(const Report& report, const StepReport& step) {
   return (report.kernels.ends_with("vnni") || report.kernels == "amx" ? 4 : 2) * half;
 }
 
+void set_roofline(StepReport& step, double flops_per_second, double bytes_per_second, double launch_seconds) {
+  const double arithmetic = step.flops / flops_per_second;
+  const double memory = step.bytes / bytes_per_second;
+  step.roofline_seconds = std::max(arithmetic, memory);
+  step.bound = arithmetic > memory ? "arithmetic" : "memory";
+  if (step.roofline_seconds < launch_seconds * static_cast<double>(step.calls)) step.bound = "launch";
+  if (!step.is_kernel()) step.bound = "host";
+}
+
 Totals total_of(const Report& report, keel::FunctionRef<bool(const StepReport&)> counts) {
   Totals totals;
   for (const StepReport& step : report.steps) {
@@ -117,7 +117,9 @@ std::string_view part_label(std::string_view name) {
 }
 
 void analyse(Report& report) {
-  for (StepReport& step : report.steps) set_bound(report, step);
+  for (StepReport& step : report.steps)
+    set_roofline(step, arithmetic_ceiling(report, step), report.ceilings.bytes_per_second,
+                 report.ceilings.launch_seconds);
   report.run_seconds = report.has_gaps ? report.seconds.after_pause : report.busy_seconds();
   report.step_sum_seconds = total_of(report, [](const StepReport&) { return true; }).seconds;
   report.breakdown = break_down(report);

@@ -12,6 +12,9 @@ void analyse(Report& report);
 // The ceiling of the arithmetic that the step does, in operations a second.
 double arithmetic_ceiling(const Report& report, const StepReport& step);
 
+// Sets its `roofline_seconds` and its `bound`, under these ceilings.
+void set_roofline(StepReport& step, double flops_per_second, double bytes_per_second, double launch_seconds);
+
 struct Totals {
   double seconds = 0;
   double roofline_seconds = 0;

@@ -1,7 +1,7 @@
 #include "diagnose/explain/estimate.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
@@ -50,26 +50,31 @@ CardEstimate estimate_on(const Card& card, const PlannedSteps& plan) {
   return result;
 }
 
-// A card that leads in the figure that is most often quoted, but not in the one that this model needs.
+// The card that leads furthest in the figure that is most often quoted, and keeps less than the square root of its
+// lead.
 std::optional<Finding> misleading_figure(const Estimate& estimate) {
-  for (const CardEstimate& grand : estimate.cards) {
-    for (const CardEstimate& modest : estimate.cards) {
-      const Card& a = *grand.card;
-      const Card& b = *modest.card;
-      if (a.float32_teraflops < 1.2 * b.float32_teraflops || grand.seconds < modest.seconds) continue;
-      return Finding{
-          "card-strengths", Severity::Note,
-          formatted("The {} has the higher fp32 rate, but should be no faster than the {} on this model.", a.name,
-                    b.name),
-          formatted(
-              "It has {:.3g} against {:.3g} TFLOP/s in fp32, but {:.3g} against {:.3g} on tensor cores, and {:.0f} "
-              "against {:.0f} GB/s. {} of its time should go to steps bound by {}.",
-              a.float32_teraflops, b.float32_teraflops, a.half_teraflops, b.half_teraflops, a.gigabytes_per_second,
-              b.gigabytes_per_second, percent_text(grand.bound_share), grand.bound),
-          "Nothing is broken. Choose a card by the figure that bounds the model."};
+  const CardEstimate* grand = nullptr;
+  const CardEstimate* modest = nullptr;
+  double greatest_lead = 1.2;
+  for (const CardEstimate& one : estimate.cards) {
+    for (const CardEstimate& other : estimate.cards) {
+      const double lead = one.card->float32_teraflops / other.card->float32_teraflops;
+      if (lead <= greatest_lead || one.seconds * std::sqrt(lead) < other.seconds) continue;
+      std::tie(grand, modest, greatest_lead) = std::tuple(&one, &other, lead);
     }
   }
-  return {};
+  if (grand == nullptr) return {};
+  const Card& a = *grand->card;
+  const Card& b = *modest->card;
+  return Finding{
+      "card-strengths", Severity::Note,
+      formatted("The {} has {:.1f} times the fp32 rate of the {}, but should run this model at {:.2f} times its speed.",
+                a.name, greatest_lead, b.name, modest->seconds / grand->seconds),
+      formatted("It has {:.0f} against {:.0f} TFLOP/s on tensor cores, and {:.0f} against {:.0f} GB/s. {} of its time "
+                "should go to steps bound by {}.",
+                a.half_teraflops, b.half_teraflops, a.gigabytes_per_second, b.gigabytes_per_second,
+                percent_text(grand->bound_share), grand->bound),
+      "Nothing is broken. Choose a card by the figure that bounds the model."};
 }
 
 }  // namespace

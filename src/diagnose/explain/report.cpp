@@ -1,5 +1,7 @@
 #include "diagnose/explain/report.h"
 
+#include <cstring>
+
 #include "base/error.h"
 #include "diagnose/explain/analysis.h"
 #include "diagnose/json_fields.h"
@@ -29,25 +31,17 @@ template <class... Args>
 }
 
 // PowerShell's `>` writes UTF-16.
+constexpr std::string_view kUtf16Mark = "\xff\xfe";
+
 Json parse_json(std::string_view text) {
-  const bool is_little_endian = text.starts_with("\xff\xfe");
-  const auto parse = [](std::string_view utf8) {
-    return Json::parse(utf8, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-      if (depth > 16) refuse("this JSON is nested too deeply to be a report");
-      return true;
-    });
+  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth > 16) refuse("this JSON is nested too deeply to be a report");
+    return true;
   };
-  if (!is_little_endian && !text.starts_with("\xfe\xff")) return parse(text);
-  std::u16string units;
-  for (size_t at = 2; at + 1 < text.size(); at += 2) {
-    const auto byte = [&](bool second) { return static_cast<unsigned char>(text[at + (second ? 1 : 0)]); };
-    units += static_cast<char16_t>(byte(is_little_endian) << 8 | byte(!is_little_endian));
-  }
-  // JSON spells the same units in ASCII.
-  std::string escaped;
-  for (const char16_t unit : units)
-    escaped += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : keel::formatted("\\u{:04x}", int{unit});
-  return parse(escaped);
+  if (!text.starts_with(kUtf16Mark)) return Json::parse(text, limit_depth);
+  std::u16string units(text.size() / 2, 0);
+  std::memcpy(units.data(), text.data(), 2 * units.size());
+  return Json::parse(units, limit_depth);
 }
 
 // Everything else divides by these, or adds them up.
@@ -57,7 +51,8 @@ void check_figures(const Report& report) {
     if (!is_sound(figure, 1e-30)) refuse("the report's {} is missing or not a positive number", name);
   };
   require(report.seconds.resident, "seconds.resident");
-  require(report.busy_seconds(), "time with copies");
+  if (report.copies == "pageable") require(report.seconds.pageable, "seconds.pageable");
+  if (report.copies == "pinned") require(report.seconds.pinned, "seconds.pinned");
   if (report.has_gaps) require(report.seconds.after_pause, "seconds.after_pause");
   require(report.ceilings.float32_flops_per_second, "ceilings.float32_flops_per_second");
   require(report.ceilings.bytes_per_second, "ceilings.bytes_per_second");
@@ -101,7 +96,7 @@ Json report_json(const Report& report) {
 }
 
 bool looks_like_json(std::string_view start) {
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) return true;
+  if (start.starts_with(kUtf16Mark)) return true;
   if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
   const size_t first = start.find_first_not_of(" \t\r\n");
   return first != std::string_view::npos && start[first] == '{';

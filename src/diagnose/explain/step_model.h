@@ -6,10 +6,11 @@
 
 namespace keelrt::diagnose {
 
-// Sets the step's `seconds` and `bound`.
+// Sets the step's time and its roofline.
 void estimate_step(StepReport& step, const Card& card, std::string_view precision);
 
-// What a run costs beyond its steps: starting it, and waiting for its end.
-constexpr double kRunOverheadSeconds = 8e-6;
+// What a run costs beyond its steps, and what a wait in mid-run does.
+constexpr double kRunOverheadSeconds = 4e-6;
+constexpr double kRoundTripSeconds = 15e-6;
 
 }  // namespace keelrt::diagnose
