@@ -25,6 +25,9 @@ add_library(keel_test_support STATIC support/array.cpp)
 target_include_directories(keel_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(keel_test_support PUBLIC keel_base)
 
+add_library(keel_nvtx_listener MODULE support/nvtx_listener.c)
+target_include_directories(keel_nvtx_listener SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
+
 # keel_test(NAME SOURCES file... [USES target...]) declares the program keel_NAME_test. Its files hold only cases, which
 # take far longer to optimise than to run.
 function(keel_test name)
