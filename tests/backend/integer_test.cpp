@@ -244,6 +244,21 @@ TEST_P(Integer, Depthwise) {
   }
 }
 
+// Their sums pass what float32 holds exactly, or only just do not.
+TEST_P(Integer, LargeDepthwiseWindowsAreExact) {
+  for (IntegerProduct op :
+       {depthwise(1, 19, axis(9, 8), axis(12, 8, 1, 1)), depthwise(2, 5, axis(9, 9, 2, 4), axis(11, 9, 1, 4)),
+        depthwise(1, 9, axis(1), axis(620, 300, 3, 20, 2))}) {
+    check_operands(op);
+    op = with_sums(op);
+    op.has_weight_zero_points = true;
+    check(op, {{}},
+          [](Array& elements, bool is_input) { std::fill_n(elements.data(), elements.size(), is_input ? 255 : 127); });
+  }
+}
+
+TEST_P(Integer, DepthwiseInBandsAndBlocks) { check_operands(depthwise(2, 100, axis(90, 3, 1, 1), axis(70, 3, 2, 1))); }
+
 TEST_P(Integer, Epilogues) { check_epilogues(matmul(9, 37, 32)); }
 TEST_P(Integer, DepthwiseEpilogues) { check_epilogues(depthwise(1, 21, axis(3, 3, 1, 1), axis(5, 3, 1, 1))); }
 

@@ -1,6 +1,7 @@
 // Depthwise convolution, alone or with the pointwise convolution before it.
+#include "cpu/device/depthwise.h"
+
 #include "base/os_memory.h"
-#include "cpu/device/gemm.h"
 #include "cpu/device/operations.h"
 
 namespace keel::cpu {
@@ -14,20 +15,9 @@ Interval taps_inside(const Window& axis, int64_t position) {
   return {first, end - first};
 }
 
-// Output row `y`, from an input whose first row is the image's row `first_row`. The rest is the caller's to fill in.
-DepthwiseRow row_at(const std::array<Window, 2>& window, int64_t y, const float* input, int64_t first_row,
-                    int64_t channels, const float* weights, int64_t stride) {
-  const auto& [down, across] = window;
-  const Interval taps = taps_inside(down, y);
-  const int64_t input_y = taps.count > 0 ? (y * down.stride) - down.pad + (taps.first * down.dilation) - first_row : 0;
-  return {.input = input + (input_y * across.input * channels),
-          .weights = weights + (taps.first * across.taps * stride),
-          .tap_rows = taps.count,
-          .input_row_step = down.dilation * across.input * channels,
-          .channels = channels,
-          .stride = stride,
-          .window = across,
-          .end = across.output};
+// The input rows under that many output rows.
+int64_t reach(const Window& down, int64_t rows) {
+  return ((rows - 1) * down.stride) + ((down.taps - 1) * down.dilation) + 1;
 }
 
 std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation::DepthwiseConv& op,
@@ -79,13 +69,8 @@ class Expanded {
         machine.threads_for(static_cast<double>(batch * pixels * packed_size(machine, channels, op.in_channels + 16)) /
                             static_cast<double>(2 * machine.kernels->lanes));
     const int64_t columns = std::min(channels, std::max<int64_t>(panel, 32));
-    const int64_t fitting =
-        machine.level2_bytes / 3 / int64_t{sizeof(float)} / columns / std::max<int64_t>(across.input, 1);
-    int64_t band = even_part(down.output, std::max((fitting - reach(1)) / down.stride + 1, reach(1)));
-    grid_ = {batch, down.output, channels, band, columns};
-    while (grid_.tasks() < int64_t{4} * threads_ && grid_.tasks() % threads_ != 0 && band > 2 * reach(1))
-      grid_.block_rows = band = ceil_div(band, 2);
-    layout_.add<float>(std::min(reach(band), down.input) * across.input * columns);
+    bands_ = Bands(machine, threads_, window_, batch, channels, columns);
+    layout_.add<float>(bands_.input_pixels * columns);
     panels_offset_ = layout_.add<float>(packed != nullptr ? 0 : packed_size(machine, columns, op.in_channels));
   }
 
@@ -93,17 +78,12 @@ class Expanded {
 
   void operator()(const Call& call) const {
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
-    call.team.run(grid_.tasks(), threads_,
-                  [&](int64_t task, int seat) { run_task(call, grid_.task(task), seat * layout_.bytes()); });
+    call.team.run(bands_.grid.tasks(), threads_,
+                  [&](int64_t task, int seat) { run_task(call, bands_.grid.task(task), seat * layout_.bytes()); });
   }
 
  private:
   using Op = operation::ExpandedDepthwise;
-
-  // The input rows under that many output rows.
-  [[nodiscard]] int64_t reach(int64_t rows) const {
-    return ((rows - 1) * window_[0].stride) + ((window_[0].taps - 1) * window_[0].dilation) + 1;
-  }
 
   void expand(const Call& call, Interval pixels, Interval channels, int64_t scratch) const {
     const int64_t depth = op_.in_channels;
@@ -131,14 +111,11 @@ class Expanded {
   void run_task(const Call& call, const TaskGrid::Task& task, int64_t scratch) const {
     const auto& [down, across] = window_;
     const auto& [image, rows, channels] = task;
-    const int64_t top = (rows.first * down.stride) - down.pad;
-    const int64_t first_row = std::clamp<int64_t>(top, 0, down.input);
-    const int64_t end_row = std::clamp<int64_t>(top + reach(rows.count), 0, down.input);
-    expand(call, {((image * down.input) + first_row) * across.input, (end_row - first_row) * across.input}, channels,
-           scratch);
+    const Interval read = rows_under(down, rows);
+    expand(call, {((image * down.input) + read.first) * across.input, read.count * across.input}, channels, scratch);
     const operation::DepthwiseConv& last = op_.depthwise;
     for (int64_t y = rows.first; y < rows.end(); ++y) {
-      DepthwiseRow row = row_at(window_, y, call.scratch<float>(scratch), first_row, channels.count,
+      DepthwiseRow row = row_at(window_, y, call.scratch<float>(scratch), read.first, channels.count,
                                 call.operand<float>(Op::kDepthwiseWeights) + channels.first, last.channels);
       row.output = call.operand<float>(Op::kOutput) + (((image * down.output) + y) * across.output * last.channels) +
                    channels.first;
@@ -154,12 +131,46 @@ class Expanded {
   std::array<Window, 2> window_;
   const float* packed_;  // null if the weights come with each run
   int threads_ = 1;
-  TaskGrid grid_;
+  Bands bands_;
   ScratchLayout layout_;  // of one thread; the expanded rows come first
   int64_t panels_offset_ = 0;
 };
 
 }  // namespace
+
+DepthwiseRow row_at(const std::array<Window, 2>& window, int64_t y, const float* input, int64_t first_row,
+                    int64_t channels, const float* weights, int64_t stride) {
+  const auto& [down, across] = window;
+  const Interval taps = taps_inside(down, y);
+  const int64_t input_y = taps.count > 0 ? (y * down.stride) - down.pad + (taps.first * down.dilation) - first_row : 0;
+  return {.input = input + (input_y * across.input * channels),
+          .weights = weights + (taps.first * across.taps * stride),
+          .tap_rows = taps.count,
+          .input_row_step = down.dilation * across.input * channels,
+          .channels = channels,
+          .stride = stride,
+          .window = across,
+          .end = across.output};
+}
+
+Interval rows_under(const Window& down, Interval rows) {
+  const int64_t top = (rows.first * down.stride) - down.pad;
+  const int64_t first = std::clamp<int64_t>(top, 0, down.input);
+  return {first, std::clamp<int64_t>(top + reach(down, rows.count), 0, down.input) - first};
+}
+
+Bands::Bands(const Machine& machine, int threads, const std::array<Window, 2>& window, int64_t batch, int64_t channels,
+             int64_t columns) {
+  const auto& [down, across] = window;
+  const int64_t least = reach(down, 1);
+  const int64_t fitting =
+      machine.level2_bytes / 3 / int64_t{sizeof(float)} / columns / std::max<int64_t>(across.input, 1);
+  int64_t band = even_part(down.output, std::max(((fitting - least) / down.stride) + 1, least));
+  grid = {batch, down.output, channels, band, columns};
+  while (grid.tasks() < int64_t{4} * threads && grid.tasks() % threads != 0 && band > 2 * least)
+    grid.block_rows = band = ceil_div(band, 2);
+  input_pixels = std::min(reach(down, band), down.input) * across.input;
+}
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights) {
   ensure_float32(op.dtype);

@@ -1,7 +1,7 @@
 // Compiled once for each vector width, as table.cpp is. Each defines the tables of the sets that have that width.
 #include "cpu/kernels/integer_table.h"
 
-#include "cpu/kernels/simd/integer_depthwise.h"
+#include "cpu/kernels/simd/integer_multiply.h"
 #include "cpu/kernels/simd/narrow.h"
 #include "cpu/kernels/simd/requantise.h"
 #if HWY_TARGET <= HWY_AVX2
@@ -25,7 +25,7 @@ constexpr IntegerTable kWidening{.panel_columns = simd::kPanelColumns,
                                  .pack = simd::pack_integers,
                                  .gather = simd::gather,
                                  .multiply = simd::multiply_widened,
-                                 .depthwise = simd::integer_depthwise,
+                                 .widen = simd::widen_pixels,
                                  .centre = simd::centre,
                                  .finish = simd::finish_integers,
                                  .expand = simd::expand,

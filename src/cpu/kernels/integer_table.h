@@ -71,13 +71,11 @@ struct IntegerFinish {
   Activation activation;
 };
 
-// The sums of some output pixels of a depthwise convolution. The weights less their zero points are the low 16 bits of
-// [taps, channels in whole vectors].
-struct IntegerDepthwise {
-  ByteImages images;
-  int64_t first_pixel = 0, pixels = 0;
-  const int32_t* weights = nullptr;
-  int32_t* sums = nullptr;  // [pixels, channels in whole vectors]
+// Some pixels of the images as floats, less the padding value. Finite values fill the rest of each.
+struct WidenedPixels {
+  int64_t first = 0, count = 0;
+  float* data = nullptr;
+  int64_t stride = 0;  // in whole vectors
 };
 
 // Rows of the weights of an operation::NarrowMatMul.
@@ -117,7 +115,7 @@ struct IntegerTable {
   void (*mark_weights)(const int8_t* panels, int64_t columns, int64_t depth, uint64_t* marks);
   void (*gather)(const ByteImages& images, const GatheredRows& rows);
   void (*multiply)(const IntegerStrip& strip);
-  void (*depthwise)(const IntegerDepthwise& pixels);
+  void (*widen)(const ByteImages& images, const WidenedPixels& pixels);
   // sums[row, column] -= totals[row] * zero_points[column]
   void (*centre)(const IntegerFinish& sums, const int32_t* totals, const int8_t* zero_points);
   void (*finish)(const IntegerFinish& finish);

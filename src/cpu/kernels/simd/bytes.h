@@ -41,6 +41,26 @@ HWY_INLINE void narrow(Integers value, uint8_t* to, Access access) {
   }
 }
 
+inline HWY_FLATTEN void widen_pixels(const ByteImages& images, const WidenedPixels& shared) {
+  const WidenedPixels pixels = shared;  // a copy, which no store can alias
+  const auto widen_all = [&]<class Byte>(const Byte* from, int64_t channels, int64_t pixel_stride) {
+    const Vector padding = splat(static_cast<Byte>(images.padding));
+    from += pixels.first * pixel_stride;
+    float* const end = pixels.data + (pixels.count * pixels.stride);
+    for (float* to = pixels.data; to < end; to += pixels.stride, from += pixel_stride) {
+      for_each_vector(channels, [&](int64_t i, auto access) {
+        store(hn::ConvertTo(kFloats, widen(from + i, access)) - padding, to + i);
+      });
+      for (int64_t i = pixels.stride - kLanes; i >= channels; i -= kLanes) store(splat(0), to + i);
+    }
+  };
+  if (images.is_signed) {
+    widen_all(reinterpret_cast<const int8_t*>(images.data), images.channels, images.pixel_stride);
+  } else {
+    widen_all(images.data, images.channels, images.pixel_stride);
+  }
+}
+
 // Walks over output pixels, and says where each one's window begins; that may lie outside the image.
 class PixelWalk {
  public:
