@@ -13,8 +13,8 @@ status=0
 
 # Each shard's tests have a few threads of their own.
 shards=$((($(nproc) + 1) / 2))
-seq 0 $((shards - 1)) | GTEST_TOTAL_SHARDS=$shards xargs -P 0 -I SHARD \
-  sh -c 'GTEST_SHARD_INDEX=SHARD "$0" --gtest_filter="*/cpu*" > "$1/SHARD"' "$build/bin/keel_backend_test" "$logs" || {
+seq 0 $((shards - 1)) | GTEST_TOTAL_SHARDS=$shards xargs -P 0 -I {} \
+  sh -c 'GTEST_SHARD_INDEX={} "$0" --gtest_filter="*/cpu*" > "$1/{}"' "$build/bin/keel_backend_test" "$logs" || {
   status=1
   grep -h -A 4 ': Failure' "$logs"/* || tail -n 3 "$logs"/*
 }
