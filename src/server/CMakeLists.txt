@@ -20,7 +20,8 @@ target_include_directories(keel_wire SYSTEM PUBLIC ${KEELRT_BOOST_INCLUDE})
 # The sanitizer presets use Clang, which needs an option for the prebuilt libraries that the precompiled header lacks.
 # They build no server: tests/server has one of its own for ThreadSanitizer.
 if(KEELRT_SANITIZE)
-  set_target_properties(keel_wire PROPERTIES DISABLE_PRECOMPILE_HEADERS ON PRECOMPILE_HEADERS_REUSE_FROM "")
+  get_target_property(wire_sources keel_wire SOURCES)
+  set_source_files_properties(${wire_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   return()
 endif()
 

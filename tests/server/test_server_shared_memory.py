@@ -74,7 +74,7 @@ def test_strings(server, memory):
     request = shared_request(place("r", 0, 6), place("r", 8))
     request["inputs"][0] |= {"datatype": "BYTES", "shape": [1, 1]}
     (y,) = server.ok("/v2/models/text/infer", request)["outputs"]
-    assert (y["parameters"]["shared_memory_byte_size"], bytes(memory.buf[8:14])) == (6, b"\2\0\0\0hi")
+    assert (y["shape"], bytes(memory.buf[8:14])) == ([1, 1], b"\2\0\0\0hi")
 
 
 def test_nothing_is_touched_outside_a_region(server, memory):

@@ -1,36 +1,52 @@
-"""NVIDIA's tritonclient, unchanged. It is installed from requirements.txt on first use, unless Python has it."""
+"""NVIDIA's clients, unchanged. Each is installed on first use, unless the machine has it."""
 
 import functools
 import hashlib
 import importlib.util
 import os
+import platform
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from release_tools import run
+from release_tools import ROOT, run
+
+HERE = Path(__file__).parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keelrt"
 
 
-@functools.cache
-def install():
-    if importlib.util.find_spec("tritonclient"):
-        return
-    requirements = Path(__file__).with_name("requirements.txt")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keelrt"
-    folder = cache / f"tritonclient-{hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]}"
+def installed(name, *pip_arguments):
+    folder = CACHE / f"{name}-{hashlib.sha256(repr((pip_arguments, sys.version)).encode()).hexdigest()[:12]}"
     if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{scratch}/new", "-r", requirements)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{scratch}/new", *pip_arguments)
             if not folder.exists():  # another process may have been quicker
                 os.rename(f"{scratch}/new", folder)
-    sys.path.append(str(folder))
+    return folder
 
 
 def triton(name):
     """The module tritonclient.NAME."""
-    install()
+    if not importlib.util.find_spec("tritonclient"):
+        lines = (HERE / "requirements.txt").read_text().splitlines()
+        sys.path.append(str(installed("tritonclient", *(line for line in lines if not line.startswith("#")))))
     return importlib.import_module(f"tritonclient.{name}")
+
+
+@functools.cache
+def perf_analyzer():
+    """Its command. It needs glibc 2.38, and on an older system pip would choose an empty release of that name."""
+    if program := shutil.which("perf_analyzer"):
+        return [program]
+    wheel = ["--platform", "manylinux_2_38_x86_64", "--only-binary", ":all:", "perf-analyzer==2.60.0"]
+    program = installed("perf-analyzer", *wheel) / "perf_analyzer/bin/perf_analyzer"
+    if tuple(map(int, platform.libc_ver()[1].split("."))) >= (2, 38):
+        return [program]
+    run(ROOT / "scripts/conda-env.sh", HERE / "newer-glibc.yml", CACHE / "newer-glibc")
+    glibc = CACHE / "newer-glibc/x86_64-conda-linux-gnu/sysroot/lib64"
+    return [glibc / "ld-linux-x86-64.so.2", "--library-path", f"{glibc}:{sys.prefix}/lib", program]
 
 
 class Client:

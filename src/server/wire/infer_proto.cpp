@@ -77,16 +77,14 @@ void write_proto_response(const InferRequest& request, std::span<Output> outputs
   message.set_model_name(request.model);
   message.set_model_version(request.version);
   message.set_id(request.id);
-  // Clients find an output's contents by its position, so one in shared memory holds its place unless all are there.
-  const bool has_contents =
-      !std::ranges::all_of(request.outputs, [](const auto& each) { return each.shared.has_value(); });
   for (size_t index = 0; index < outputs.size(); ++index) {
     Output& output = outputs[index];
     auto& tensor = *message.add_outputs();
     tensor.set_name(request.outputs[index].name);
     tensor.set_datatype(output.type->name);
     for (const int64_t size : output.shape) tensor.add_shape(size);
-    if (has_contents) message.add_raw_output_contents(std::move(output.contents));
+    // Also for one in shared memory: Triton's C++ client reads an entry for each output without looking.
+    message.add_raw_output_contents(std::move(output.contents));
     if (const std::optional<SharedPart>& shared = request.outputs[index].shared) {
       auto& parameters = *tensor.mutable_parameters();
       parameters["shared_memory_region"].set_string_param(shared->region);

@@ -63,14 +63,11 @@ HttpResponse write_json_response(const InferRequest& request, std::span<Output> 
     Output& output = outputs[index];
     json.append("{\"name\":").append(json_string(wanted.name)).append(",\"datatype\":\"").append(output.type->name);
     json.append("\",\"shape\":").append(shape_text(output.shape));
-    if (wanted.shared) {
-      json.append(R"(,"parameters":{"shared_memory_region":)").append(json_string(wanted.shared->region));
-      json.append(",\"shared_memory_offset\":").append(std::to_string(wanted.shared->offset));
-      json.append(",\"shared_memory_byte_size\":").append(std::to_string(output.bytes)) += '}';
-    } else if (wanted.binary.value_or(request.binary_outputs)) {
+    // One in shared memory gets no parameters: Triton's C++ client takes any as the promise of a binary_data_size.
+    if (!wanted.shared && wanted.binary.value_or(request.binary_outputs)) {
       json.append(R"(,"parameters":{"binary_data_size":)").append(std::to_string(output.bytes)) += '}';
       response.tensors.push_back(std::move(output.contents));
-    } else {
+    } else if (!wanted.shared) {
       json += ",\"data\":[";
       append_elements(json, output);
       close_array(json);
