@@ -14,13 +14,14 @@ check() {
 clang_format() {
   git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 }
-# Headers are checked through the files that include them. tests/bindings is not part of the build.
+# Headers are checked through the files that include them. Those left out are not part of the build.
 clang_tidy() {
   # Clang cannot read GCC's precompiled headers, and without them a missing include shows.
   local commands=build/$1/tidy
   mkdir -p "$commands"
   sed -E 's/-include [^ ]*cmake_pch\.hxx//' "build/$1/compile_commands.json" >"$commands/compile_commands.json"
-  git ls-files -z '*.c' '*.cpp' ':!tests/bindings' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" 2>&1 |
+  git ls-files -z '*.c' '*.cpp' ':!tests/bindings' ':!tests/cli' |
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 

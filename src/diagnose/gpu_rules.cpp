@@ -1,6 +1,7 @@
 // The rules of machine_rules.h that concern one card.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/format.h"
 #include "diagnose/machine_rules.h"

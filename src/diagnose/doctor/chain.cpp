@@ -1,5 +1,7 @@
 #include "diagnose/doctor/chain.h"
 
+#include <utility>
+
 #include "base/format.h"
 #include "diagnose/gpu_code/support.h"
 #include "diagnose/json_fields.h"

@@ -1,6 +1,8 @@
 #include "diagnose/doctor/waiting.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "base/format.h"
 #include "diagnose/wording.h"

@@ -1,6 +1,7 @@
 #include "diagnose/doctor/watch.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/format.h"
 #include "diagnose/machine_rules.h"

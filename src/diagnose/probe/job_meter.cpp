@@ -1,6 +1,7 @@
 #include "diagnose/probe/job_meter.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace keelrt::diagnose {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <thread>
+#include <utility>
 
 #include "base/os_library.h"
 #include "base/os_processes.h"
