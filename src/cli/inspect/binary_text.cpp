@@ -10,7 +10,9 @@ namespace {
 using diagnose::counted;
 using diagnose::paragraph;
 
-std::string size_text(const Json& bytes) { return bytes < 1000 ? bytes.dump() + " B" : diagnose::amount_text(bytes, "B"); }
+std::string size_text(const Json& bytes) {
+  return bytes < 1000 ? bytes.dump() + " B" : diagnose::amount_text(bytes, "B");
+}
 std::string driver_text(const Json& least) { return diagnose::driver_text(least["cuda"]); }
 
 std::string targets_text(const Json& targets) {
