@@ -11,6 +11,7 @@ keel_layer(wire EFFORT client
     wire/inference.cpp
     wire/json_request.cpp
     wire/json_response.cpp
+    wire/message_bounds.cpp
     wire/message_json.cpp
     wire/refusal.cpp
   USES keel_base keel_protocol nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -1,11 +1,14 @@
 // Takes any bytes as what a client or a repository gives the server; the first byte says which. The only failure
 // allowed is a refusal that blames them, and where the network cuts a request must make no difference.
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "protocol/grpc_service.pb.h"
 #include "server/wire/infer_json.h"
 #include "server/wire/infer_proto.h"
+#include "server/wire/message_bounds.h"
 #include "server/wire/message_json.h"
 
 namespace keelrt::server {
@@ -75,7 +78,11 @@ void take_http(std::string_view bytes) {
 
 void take_grpc(std::string_view bytes) {
   inference::ModelInferRequest message;
+  constexpr int kMostParts = 40;
+  google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()), 7);
+  check_parts(stream, *message.GetDescriptor(), kMostParts);
   if (!message.ParseFromString(bytes)) return;
+  require(message.inputs_size() + message.outputs_size() + message.raw_input_contents_size() <= kMostParts);
   InferRequest request = read_proto_request(message);
   std::vector<Output> outputs = echo(request);
   inference::ModelInferResponse response;

@@ -1,5 +1,6 @@
 """The queue and the batcher. A run is held, or the delay is long, so that nothing depends on the machine's speed."""
 
+import os
 import re
 import signal
 
@@ -126,6 +127,19 @@ def test_each_instance_runs_a_batch_of_its_own(tmp_path):
         assert (data_of(first), data_of(second)) == ([2, 4, 6], [8, 10, 12])
 
 
+@pytest.mark.gpu
+def test_instances_on_a_gpu_and_on_the_cpu_share_a_queue(tmp_path):
+    groups = "instance_group [{ count: 2 kind: KIND_GPU gpus: [0] }, { kind: KIND_CPU }]"
+    repository = add_model(tmp_path / "models", "m", scaled(2), f"max_batch_size: 1 {groups}")
+    with Server(repository, switches=tmp_path, device="cuda") as server:
+        assert "Instances: 1 on cpu in fp32, 2 on cuda:0 in fp32" in server.log
+        with server.busy("m", x_request()):
+            # The CPU takes one, and each instance on the GPU two, so all three are at work once one is left over.
+            sent = [server.send("m", x_request([k, 0, 0])) for k in range(5)]
+            wait_until(lambda: server.waiting() == 1)
+        assert [data_of(each)[0] for each in sent] == [0, 2, 4, 6, 8]
+
+
 def test_a_reload_serves_what_the_old_version_had_accepted(tmp_path):
     repository = add_model(tmp_path, "m", scaled(2), f"dynamic_batching {{ {FOR_EVER} }}")
     with Server(repository, "--model-control-mode", "explicit", "--load-model", "m") as server:
@@ -160,9 +174,20 @@ def test_draining_has_a_time_limit(tmp_path):
         assert "--exit-timeout-secs" in server.log
 
 
-def test_a_fatal_gpu_fault_reports_not_ready_and_exits(tmp_path):
+def test_a_gpu_error_that_passes_fails_only_its_request(tmp_path):
     with start(tmp_path, "eager") as server:
-        (tmp_path / "fault").touch()
+        (tmp_path / "glitch").touch()
+        assert "was planted" in server.error(500, "/v2/models/eager/infer", ids([1]))
+        (tmp_path / "glitch").unlink()
+        assert server.infer("eager", ids([1])) == [11]
+
+
+@pytest.mark.parametrize(("device", "switch"), [("cpu", "fault"), pytest.param("cuda", "stray", marks=pytest.mark.gpu)])
+def test_a_fatal_gpu_fault_reports_not_ready_and_exits(tmp_path, device, switch):
+    if device == "cuda" and os.environ.get("KEELRT_SIMULATE_GPU") == "1":
+        pytest.skip("the simulated GPU does not fail for good")
+    with start(tmp_path, "eager", device=device) as server:
+        (tmp_path / switch).touch()
         with server.connect() as connection:
             # Sent together, so that the probe is answered however slow this process is.
             body = b'{"inputs": [{"name": "ids", "datatype": "INT64", "shape": [1, 1], "data": [0]}]}'
@@ -172,7 +197,7 @@ def test_a_fatal_gpu_fault_reports_not_ready_and_exits(tmp_path):
         assert re.findall(r"HTTP/1.1 (\d+)", answers) == ["500", "400"]
         assert "not ready: the GPU has failed" in answers
         assert server.process.wait(PATIENCE) == 1
-        assert "an illegal memory access was planted" in server.log
+        assert "an illegal memory access" in server.log
 
 
 @pytest.mark.parametrize("source", ["zero_data: true", "random_data: true", 'input_data_file: "sample"'])

@@ -177,6 +177,15 @@ def test_bad_grpc(server):
         wait_until(lambda: channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01")
 
 
+def test_a_grpc_message_of_countless_fields_is_not_parsed(models):
+    with (
+        Server(models) as server,
+        grpc.insecure_channel(server.grpc) as channel,
+        pytest.raises(grpc.RpcError, match="more than 1000000 fields"),
+    ):
+        channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(b"\x2a\x00" * 1_000_001)
+
+
 def test_slow_and_silent_clients_are_let_go(models):
     with Server(models, "--transfer-timeout-secs", 0.5) as server, server.connect() as slow, server.connect() as silent:
         slow.sendall(post(BODY.encode())[:-5])

@@ -91,7 +91,10 @@ int64_t rows_of(const std::vector<Input>& inputs, int64_t most_rows) {
     }
   }
   if (rows < 1 || rows > most_rows)
-    reject("the batch size is {}, but must be from 1 to {}, the model's max_batch_size", rows, most_rows);
+    reject(
+        "the batch size is {}, but must be from 1 to {}, the max_batch_size that the model's config or the "
+        "server's --default-max-batch-size sets",
+        rows, most_rows);
   return rows;
 }
 

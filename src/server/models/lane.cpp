@@ -237,6 +237,11 @@ void Lane::scatter(Jobs jobs, int64_t rows) {
   allocated_outputs_.clear();
 }
 
+bool Lane::device_answers() const {
+  KeelrtDevice* device = nullptr;
+  return keelrt_device_open(engine_.info().device, &device) == KEELRT_OK && keelrt_device_wait(device) == KEELRT_OK;
+}
+
 RunTimes Lane::run(Jobs jobs) {
   int64_t rows = 0;
   for (const auto& job : jobs) rows += job->rows;

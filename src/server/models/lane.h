@@ -26,6 +26,8 @@ class Lane {
 
   // Sets each job's outputs, or its failure if the fault is its own. Fails if the batch as a whole does.
   RunTimes run(std::span<const std::shared_ptr<Job>> jobs);
+  // After some faults a GPU fails every call of the process.
+  [[nodiscard]] bool device_answers() const;
 
  private:
   using Jobs = std::span<const std::shared_ptr<Job>>;

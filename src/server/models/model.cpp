@@ -7,12 +7,12 @@
 namespace keelrt::server {
 namespace {
 
-// Whether the exception that is being handled came from a GPU that has failed.
-bool is_device_failure() {
+// Whether the exception that is being handled has left the lane's GPU unusable. Not every failure of one does.
+bool is_fatal_for(const Lane& lane) {
   try {
     throw;
   } catch (const Error& error) {
-    return error.status() == KEELRT_DEVICE_FAILURE;
+    return error.status() == KEELRT_DEVICE_FAILURE && !lane.device_answers();
   } catch (const std::exception&) {
     return false;
   }
@@ -68,8 +68,9 @@ void Model::warm_up(Lane& lane) const {
       for (uint32_t run = 0; run < sample.count; ++run) lane.run({&job, 1});
       if (job->failure) throw Refusal(*job->failure);
     } catch (const std::exception& error) {
-      if (is_device_failure()) on_fatal_(error.what());
-      if (!sample.may_fail || is_device_failure()) reject("the warm-up \"{}\" failed: {}", sample.name, error.what());
+      const bool is_fatal = is_fatal_for(lane);
+      if (is_fatal) on_fatal_(error.what());
+      if (!sample.may_fail || is_fatal) reject("the warm-up \"{}\" failed: {}", sample.name, error.what());
       log("{}: it does not run on zeros, so give it a model_warmup if first requests are slow", spec_.name);
       return;
     }
@@ -115,7 +116,7 @@ void Model::serve(Lane& lane, std::span<const std::shared_ptr<Job>> jobs) {
     times = lane.run(jobs);
   } catch (const std::exception&) {
     refusal = current_refusal();
-    is_fatal = is_device_failure();
+    is_fatal = is_fatal_for(lane);
   }
   if (is_fatal) on_fatal_(refusal->what());
   if (!refusal) {

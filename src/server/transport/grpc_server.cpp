@@ -14,6 +14,7 @@
 #include "server/log.h"
 #include "server/service.h"
 #include "server/wire/infer_proto.h"
+#include "server/wire/message_bounds.h"
 
 namespace keelrt::server {
 namespace {
@@ -41,6 +42,10 @@ grpc::Status status_of(const Refusal& refusal) {
 }
 
 void decode(grpc::ByteBuffer& bytes, Message& message) {
+  if (bytes.Length() > kMostMessageParts) {
+    grpc::ProtoBufferReader reader(&bytes);
+    if (reader.status().ok()) check_parts(reader, *message.GetDescriptor());
+  }
   if (!grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok())
     reject("the request is not a valid {}", std::string_view(message.GetTypeName()));
 }
