@@ -21,12 +21,14 @@ def check_folder(folder, crop, resize, *arguments, channels=3, **oracle):
         assert_like_pillow(actual, as_pillow_does(path, crop, resize, **oracle), path.name)
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize(
+    ("interpolation", "isa"), [("bilinear", ""), ("bicubic", ""), ("bicubic", "baseline"), ("lanczos", "")]
+)
 @pytest.mark.parametrize(
     ("crop", "resize", "flag"),
     [((56, 56), 64, None), ((17, 30), 31, "31"), ((21, 33), (21, 33), None), ((9, 10), (40, 13), "40X13")],
 )
-def test_resizing_and_cropping(tmp_path, interpolation, crop, resize, flag):
+def test_resizing_and_cropping(tmp_path, interpolation, isa, crop, resize, flag):
     sizes = [
         (1, 1),
         (2, 90),
@@ -39,7 +41,7 @@ def test_resizing_and_cropping(tmp_path, interpolation, crop, resize, flag):
     for number, (height, width) in enumerate(sizes):
         picture(height, width).save(tmp_path / f"{number:02}.jpg", subsampling=number % 3, progressive=number % 5 == 0)
         picture(height, width).save(tmp_path / f"{number:02}.png", compress_level=1)
-    flags = ["--interpolation", interpolation, *(["--resize", flag] if flag else [])]
+    flags = ["--interpolation", interpolation, "--cpu-isa", isa, *(["--resize", flag] if flag else [])]
     check_folder(tmp_path, crop, resize, *flags, interpolation=interpolation)
 
 

@@ -1,7 +1,6 @@
 #include "cli/images/preparer.h"
 
 #include <cmath>
-#include <cstring>
 
 #include "cli/images/decoders.h"
 
@@ -28,33 +27,24 @@ void make_grey(const Picture& picture) {
   }
 }
 
-void pack_colours(const uint8_t* from, int64_t width, bool is_bgr, uint8_t* to) {
-  const auto pixel = [&](int64_t x) {
-    uint32_t word = 0;
-    std::memcpy(&word, from + x * kPixelBytes, kPixelBytes);
-    return is_bgr ? __builtin_bswap32(word) >> 8 : word;
-  };
-  // Each pixel's spare byte is overwritten by the next.
-  for (int64_t x = 0; x + 1 < width; ++x) {
-    const uint32_t word = pixel(x);
-    std::memcpy(to + 3 * x, &word, kPixelBytes);
-  }
-  const uint32_t last = pixel(width - 1);
-  std::memcpy(to + 3 * (width - 1), &last, 3);
-}
-
 }  // namespace
+
+Preparer::Preparer(const Preparation& preparation)
+    : preparation_(preparation), resizer_{.channels = preparation.channels, .uses_avx2 = preparation.uses_avx2} {
+  if (preparation.is_bgr && preparation.channels == 3) resizer_.order = {2, 1, 0};
+}
 
 Region Preparer::region_for(Size upright) {
   if (upright != planned_) {
     const auto [height, width] = resized_size(preparation_, upright);
     const Size crop = preparation_.crop;
     planned_ = {};
-    down_ = Taps(preparation_.filter, upright.height, height, centred(height, crop.height), crop.height);
-    across_ = Taps(preparation_.filter, upright.width, width, centred(width, crop.width), crop.width);
+    resizer_.down = Taps(preparation_.filter, upright.height, height, centred(height, crop.height), crop.height);
+    resizer_.across =
+        SpreadTaps(Taps(preparation_.filter, upright.width, width, centred(width, crop.width), crop.width));
     planned_ = upright;
   }
-  return {down_.first, across_.first, {down_.length, across_.length}};
+  return {resizer_.down.first, resizer_.across.first, {resizer_.down.length, resizer_.across.length}};
 }
 
 void Preparer::decode(std::string_view file) {
@@ -69,18 +59,6 @@ void Preparer::decode(std::string_view file) {
   const Picture stored = (is_jpeg ? decode_jpeg : decode_png)(file, {preparation_.most_pixels, choose}, canvases_[0]);
   decoded_ = orientation.upright(stored, canvases_[1]);
   if (preparation_.channels == 1) make_grey(decoded_);
-}
-
-void Preparer::resize_into(uint8_t* pixels) {
-  const Picture crop = resize_down(resize_across(decoded_, across_, canvases_[2]), down_, canvases_[3]);
-  const int64_t width = crop.size.width;
-  for (int64_t y = 0; y < crop.size.height; ++y) {
-    if (preparation_.channels == 3) {
-      pack_colours(crop.row(y), width, preparation_.is_bgr, pixels + 3 * y * width);
-    } else {
-      for (int64_t x = 0; x < width; ++x) pixels[y * width + x] = crop.row(y)[x * kPixelBytes];
-    }
-  }
 }
 
 }  // namespace keelrt::cli::images

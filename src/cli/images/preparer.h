@@ -17,6 +17,7 @@ struct Preparation {
   Filter filter = Filter::Bilinear;
   bool is_bgr = false;
   int64_t most_pixels = 0;
+  bool uses_avx2 = false;
 
   [[nodiscard]] int64_t bytes() const { return crop.height * crop.width * channels; }
 };
@@ -24,12 +25,12 @@ struct Preparation {
 // Each thread has its own, which keeps its memory from image to image.
 class Preparer {
  public:
-  explicit Preparer(const Preparation& preparation) : preparation_(preparation) {}
+  explicit Preparer(const Preparation& preparation);
 
   // The format is told by the contents. Fails with the reason if the file is damaged or too large.
   void decode(std::string_view file);
   // Writes the picture that was decoded last: rows, columns, channels.
-  void resize_into(uint8_t* pixels);
+  void resize_into(uint8_t* pixels) { resizer_(decoded_, canvases_[2], pixels); }
 
  private:
   // The region of the upright picture that the crop is made from.
@@ -37,10 +38,9 @@ class Preparer {
 
   Preparation preparation_;
   Size planned_;  // what the taps are for
-  Taps down_;
-  Taps across_;
+  Resizer resizer_;
   Picture decoded_;
-  std::array<Canvas, 4> canvases_;
+  std::array<Canvas, 3> canvases_;
 };
 
 }  // namespace keelrt::cli::images

@@ -1,149 +1,148 @@
-// SSE2 is enough here, and needs no dispatch: decoding a picture takes several times as long as resizing it.
+// Compiled twice by Highway: for the baseline, and on x86 for AVX2. Everything works within blocks of 16 bytes.
 #include "cli/images/resize.h"
 
-#include <emmintrin.h>
-
 #include <algorithm>
-#include <cmath>
-#include <numbers>
-#include <numeric>
+#include <cstring>
 
-#include "base/checked.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cli/images/resize.cpp"
+#define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128))
+#include <hwy/foreach_target.h>  // before highway.h
+#include <hwy/highway.h>
 
-namespace keelrt::cli::images {
+HWY_BEFORE_NAMESPACE();
+namespace keelrt::cli::images::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kGroup = 4;  // the pixels in a vector
-// Sums of bytes times weights must fit 31 bits, with room for a filter's overshoot.
-constexpr int kMostShift = 22;
+namespace hn = hwy::HWY_NAMESPACE;
 
-double radius_of(Filter filter) { return filter == Filter::Bilinear ? 1 : filter == Filter::Bicubic ? 2 : 3; }
+constexpr hn::CappedTag<uint8_t, 32> kBytes;
+constexpr hn::Repartition<int16_t, decltype(kBytes)> kShorts;
+constexpr hn::Repartition<int32_t, decltype(kBytes)> kSums;
+constexpr hn::Full128<uint8_t> kBlock;
+using Bytes = hn::Vec<decltype(kBytes)>;
+using Shorts = hn::Vec<decltype(kShorts)>;
+using Sums = hn::Vec<decltype(kSums)>;
+constexpr int64_t kVectorBytes = hn::MaxLanes(kBytes);
+constexpr int64_t kBlockShorts = 8;
 
-double weight_at(Filter filter, double x) {
-  const auto sinc = [](double t) { return t == 0 ? 1 : std::sin(t * std::numbers::pi) / (t * std::numbers::pi); };
-  if (x >= radius_of(filter)) return 0;
-  if (filter == Filter::Bilinear) return 1 - x;
-  if (filter == Filter::Lanczos) return sinc(x) * sinc(x / 3);
-  // Catmull-Rom
-  return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((-0.5 * x + 2.5) * x - 4) * x + 2;
+#if HWY_TARGET == HWY_AVX2
+HWY_INLINE Bytes load_blocks(const uint8_t* row, const int32_t* starts) {
+  return hn::Combine(kBytes, hn::LoadU(kBlock, row + starts[kBlockPixels] * kPixelBytes),
+                     hn::LoadU(kBlock, row + starts[0] * kPixelBytes));
 }
 
-__m128i load(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
-
-// Each is the four sums of a pixel.
-__m128i to_bytes(__m128i a, __m128i b, __m128i c, __m128i d, __m128i shift) {
-  return _mm_packus_epi16(_mm_packs_epi32(_mm_sra_epi32(a, shift), _mm_sra_epi32(b, shift)),
-                          _mm_packs_epi32(_mm_sra_epi32(c, shift), _mm_sra_epi32(d, shift)));
+HWY_INLINE void store_blocks(Bytes bytes, uint8_t* to, int64_t stride) {
+  hn::StoreU(hn::LowerHalf(bytes), kBlock, to);
+  hn::StoreU(hn::UpperHalf(kBlock, bytes), kBlock, to + stride);
+}
+#else
+HWY_INLINE Bytes load_blocks(const uint8_t* row, const int32_t* starts) {
+  return hn::LoadU(kBlock, row + starts[0] * kPixelBytes);
 }
 
-// Adds two pixels of each half of `pairs`, whose channels alternate, with the weights of `low` and `high`.
-void add_pairs(__m128i pairs, __m128i low, __m128i high, __m128i& low_sum, __m128i& high_sum) {
-  low_sum = _mm_add_epi32(low_sum, _mm_madd_epi16(_mm_unpacklo_epi8(pairs, _mm_setzero_si128()), low));
-  high_sum = _mm_add_epi32(high_sum, _mm_madd_epi16(_mm_unpackhi_epi8(pairs, _mm_setzero_si128()), high));
+HWY_INLINE void store_blocks(Bytes bytes, uint8_t* to, int64_t /*stride*/) { hn::StoreU(bytes, kBlock, to); }
+#endif
+
+// In each half of a block, the channels of two pixels alternate.
+HWY_INLINE void add_pairs(Bytes pairs, Shorts low_weights, Shorts high_weights, Sums& low, Sums& high) {
+  const Bytes zero = hn::Zero(kBytes);
+  low =
+      hn::Add(low, hn::WidenMulPairwiseAdd(kSums, hn::BitCast(kShorts, hn::InterleaveLower(pairs, zero)), low_weights));
+  high = hn::Add(high, hn::WidenMulPairwiseAdd(kSums, hn::BitCast(kShorts, hn::InterleaveUpper(kBytes, pairs, zero)),
+                                               high_weights));
 }
 
-// Rows end on a whole vector.
-Picture make_padded(Canvas& canvas, Size size) {
-  return canvas.make({size.height, keel::round_up(size.width, kGroup)}).part({0, 0, size});
+// On these targets the reordering keeps to blocks, so each block of the result has those of all four, in order.
+HWY_INLINE Bytes to_bytes(const Sums (&sums)[4], int shift) {
+  const Shorts low =
+      hn::ReorderDemote2To(kShorts, hn::ShiftRightSame(sums[0], shift), hn::ShiftRightSame(sums[1], shift));
+  const Shorts high =
+      hn::ReorderDemote2To(kShorts, hn::ShiftRightSame(sums[2], shift), hn::ShiftRightSame(sums[3], shift));
+  return hn::ReorderDemote2To(kBytes, low, high);
+}
+
+// The result has only the wanted channels.
+void resize_across(const Resizer& resizer, const Picture source, const Picture result) {
+  constexpr int64_t kGroup = SpreadTaps::kGroup;
+  const int32_t* starts = resizer.across.starts.data();
+  const int16_t* all_weights = resizer.across.weights.data();
+  const int64_t count = resizer.across.count;
+  const int64_t per_pixel = resizer.across.per_pixel;
+  const int64_t channels = resizer.channels;
+  const int shift = resizer.across.shift;
+  const Sums half = hn::Set(kSums, 1 << (shift - 1));
+  alignas(16) uint8_t places[16]{};
+  for (int64_t byte = 0; byte < kBlockPixels * channels; ++byte)
+    places[byte] = byte / channels * kPixelBytes + resizer.order[byte % channels];
+  const Bytes wanted = hn::LoadDup128(kBytes, places);
+
+  for (int64_t y = 0; y < source.size.height; ++y) {
+    for (int64_t x = 0; x < count; x += kVectorBytes / kPixelBytes) {
+      const int16_t* weights =
+          all_weights + (x & -kGroup) * per_pixel * kBlockPixels + (x & kBlockPixels) / kBlockPixels * kBlockShorts;
+      Sums sums[kBlockPixels] = {half, half, half, half};
+      for (int64_t tap = 0; tap < per_pixel; tap += kBlockPixels) {
+        HWY_UNROLL(4)
+        for (int64_t i = 0; i < kBlockPixels; ++i, weights += 4 * kBlockShorts) {
+          const Bytes pixels = load_blocks(source.row(y) + tap * kPixelBytes, starts + x + i);
+          add_pairs(hn::InterleaveLower(pixels, hn::ShiftRightBytes<8>(kBytes, pixels)), hn::LoadU(kShorts, weights),
+                    hn::LoadU(kShorts, weights + 2 * kBlockShorts), sums[i], sums[i]);
+        }
+      }
+      store_blocks(hn::TableLookupBytes(to_bytes(sums, shift), wanted), result.row(y) + x * channels,
+                   kBlockPixels * channels);
+    }
+  }
+}
+
+void resize_down(const Taps& taps, const Picture source, int64_t row_bytes, uint8_t* to) {
+  const int64_t last_row = source.size.height - 1;
+  const int64_t per_pixel = taps.per_pixel;
+  const int shift = taps.shift;
+  const Sums half = hn::Set(kSums, 1 << (shift - 1));
+  const int16_t* weights = taps.weights.data();
+  for (const int64_t start : taps.starts) {
+    for (int64_t byte = 0; byte < row_bytes; byte += kVectorBytes) {
+      Sums sums[4] = {half, half, half, half};
+      for (int64_t tap = 0; tap < per_pixel; tap += 2) {
+        int32_t pair = 0;
+        std::memcpy(&pair, weights + tap, sizeof(pair));
+        const Shorts both = hn::BitCast(kShorts, hn::Set(kSums, pair));
+        const Bytes upper = hn::LoadU(kBytes, source.row(std::min(start + tap, last_row)) + byte);
+        const Bytes lower = hn::LoadU(kBytes, source.row(std::min(start + tap + 1, last_row)) + byte);
+        add_pairs(hn::InterleaveLower(upper, lower), both, both, sums[0], sums[1]);
+        add_pairs(hn::InterleaveUpper(kBytes, upper, lower), both, both, sums[2], sums[3]);
+      }
+      // What follows the last row is another thread's image.
+      hn::StoreN(to_bytes(sums, shift), kBytes, to + byte, row_bytes - byte);
+    }
+    to += row_bytes;
+    weights += per_pixel;
+  }
 }
 
 }  // namespace
 
-Taps::Taps(Filter filter, int64_t from, int64_t to, int64_t offset, int64_t count) {
-  const double step = static_cast<double>(from) / static_cast<double>(to);
-  const double stretch = std::max(step, 1.0);
-  const double radius = radius_of(filter) * stretch;
-  const auto centre = [&](int64_t pixel) { return (static_cast<double>(offset + pixel) + 0.5) * step; };
-  const auto edge = [&](double at) { return std::clamp<int64_t>(static_cast<int64_t>(std::floor(at + 0.5)), 0, from); };
-  first = edge(centre(0) - radius);
-  length = edge(centre(count - 1) + radius) - first;
-  for (int64_t pixel = 0; pixel < count; ++pixel)
-    per_pixel = std::max(per_pixel, edge(centre(pixel) + radius) - edge(centre(pixel) - radius));
-  per_pixel = keel::round_up(per_pixel, kGroup);
-
-  std::vector<double> exact(count * per_pixel);
-  for (int64_t pixel = 0; pixel < count; ++pixel) {
-    const int64_t begin = edge(centre(pixel) - radius);
-    const int64_t end = edge(centre(pixel) + radius);
-    // At the end of the span the spare weights go first, so that less than a vector is read past it.
-    const int64_t start = std::max(first, std::min(begin, first + length - per_pixel));
-    const std::span own = std::span(exact).subspan(pixel * per_pixel + begin - start, end - begin);
-    for (int64_t x = begin; x < end; ++x)
-      own[x - begin] = weight_at(filter, std::abs(static_cast<double>(x) + 0.5 - centre(pixel)) / stretch);
-    const double sum = std::accumulate(own.begin(), own.end(), 0.0);
-    for (double& weight : own) weight /= sum;
-    starts.push_back(static_cast<int32_t>(start - first));
-  }
-  const double largest = std::ranges::max(exact);
-  for (shift = kMostShift; std::ldexp(largest, shift) > INT16_MAX;) --shift;
-  const double one = std::ldexp(1.0, shift);
-  weights.reserve(exact.size());
-  for (const double weight : exact) weights.push_back(static_cast<int16_t>(_mm_cvtsd_si32(_mm_set_sd(weight * one))));
+void resize(const Resizer& resizer, const Picture& source, const Picture& scratch, uint8_t* result) {
+  resize_across(resizer, source, scratch);
+  resize_down(resizer.down, scratch, resizer.across.count * resizer.channels, result);
 }
 
-Picture resize_across(const Picture& source, const Taps& taps, Canvas& canvas) {
-  const int64_t width = std::ssize(taps.starts);
-  const Picture result = make_padded(canvas, {source.size.height, width});
-  const __m128i half = _mm_set1_epi32(1 << (taps.shift - 1));
-  const __m128i shift = _mm_cvtsi32_si128(taps.shift);
-  // Four rows at a time share their weights.
-  for (int64_t top = 0; top < source.size.height; top += kGroup) {
-    const uint8_t* from[kGroup];
-    uint8_t* to[kGroup];
-    for (int64_t i = 0; i < kGroup; ++i) {
-      from[i] = source.row(std::min(top + i, source.size.height - 1));
-      to[i] = result.row(std::min(top + i, source.size.height - 1));
-    }
-    const int16_t* weights = taps.weights.data();
-    const int32_t* starts = taps.starts.data();
-    const int64_t per_pixel = taps.per_pixel;
-    for (int64_t x = 0; x < width; ++x) {
-      __m128i sums[kGroup] = {half, half, half, half};
-      for (int64_t tap = starts[x], end = tap + per_pixel; tap < end; tap += kGroup, weights += kGroup) {
-        // Unpacking a vector with its own upper half pairs pixel 0 with 2, and 1 with 3.
-        const __m128i four = _mm_shufflelo_epi16(_mm_loadu_si64(weights), _MM_SHUFFLE(3, 1, 2, 0));
-        const __m128i even = _mm_shuffle_epi32(four, 0);
-        const __m128i odd = _mm_shuffle_epi32(four, 0x55);
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < kGroup; ++i) {
-          const uint8_t* pixels = from[i] + tap * kPixelBytes;
-          add_pairs(_mm_unpacklo_epi8(_mm_loadu_si64(pixels), _mm_loadu_si64(pixels + 8)), even, odd, sums[i], sums[i]);
-        }
-      }
-      __m128i bytes = to_bytes(sums[0], sums[1], sums[2], sums[3], shift);
-#pragma GCC unroll 4
-      for (uint8_t* row : to) {
-        _mm_storeu_si32(row + x * kPixelBytes, bytes);
-        bytes = _mm_srli_si128(bytes, kPixelBytes);
-      }
-    }
-  }
-  return result;
-}
+}  // namespace keelrt::cli::images::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 
-Picture resize_down(const Picture& source, const Taps& taps, Canvas& canvas) {
-  const Picture result = make_padded(canvas, {std::ssize(taps.starts), source.size.width});
-  const __m128i half = _mm_set1_epi32(1 << (taps.shift - 1));
-  const __m128i shift = _mm_cvtsi32_si128(taps.shift);
-  const int64_t last_row = source.size.height - 1;
-  const int64_t per_pixel = taps.per_pixel;
-  for (int64_t y = 0; y < result.size.height; ++y) {
-    const int16_t* weights = &taps.weights[y * per_pixel];
-    const int64_t start = taps.starts[y];
-    uint8_t* to = result.row(y);
-    for (int64_t byte = 0; byte < result.row_bytes; byte += sizeof(__m128i)) {
-      __m128i sums[kGroup] = {half, half, half, half};
-      for (int64_t tap = 0; tap < per_pixel; tap += 2) {
-        const __m128i both = _mm_shuffle_epi32(_mm_loadu_si32(weights + tap), 0);
-        const __m128i upper = load(source.row(std::min(start + tap, last_row)) + byte);
-        const __m128i lower = load(source.row(std::min(start + tap + 1, last_row)) + byte);
-        add_pairs(_mm_unpacklo_epi8(upper, lower), both, both, sums[0], sums[1]);
-        add_pairs(_mm_unpackhi_epi8(upper, lower), both, both, sums[2], sums[3]);
-      }
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + byte), to_bytes(sums[0], sums[1], sums[2], sums[3], shift));
-    }
-  }
-  return result;
+#if HWY_ONCE
+namespace keelrt::cli::images {
+
+void Resizer::operator()(const Picture& source, Canvas& scratch, uint8_t* result) const {
+  // Its rows have room for whole vectors.
+  const Picture between = scratch.make({source.size.height, std::ssize(across.starts)});
+#if HWY_TARGETS & HWY_AVX2
+  if (uses_avx2) return N_AVX2::resize(*this, source, between, result);
+#endif
+  HWY_STATIC_DISPATCH(resize)(*this, source, between, result);
 }
 
 }  // namespace keelrt::cli::images
+#endif

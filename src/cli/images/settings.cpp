@@ -1,5 +1,6 @@
 #include "cli/images/settings.h"
 
+#include "base/os_cpu.h"
 #include "base/os_threads.h"
 
 namespace keelrt::cli::images {
@@ -113,13 +114,15 @@ Job job_for(const ImageArguments& arguments, RowFormat format, const Engine& eng
             const Folder& folder) {
   const std::vector<TensorInfo::Axis>& axes = *engine.inputs().front().shape;
   const Shape tuned = tuned_shape(engine, image);
-  Preparation preparation{.crop = crop_for(arguments, axes, tuned),
-                          .channels = axes[3].size,
-                          .filter = arguments.interpolation == "bilinear"  ? Filter::Bilinear
-                                    : arguments.interpolation == "bicubic" ? Filter::Bicubic
-                                                                           : Filter::Lanczos,
-                          .is_bgr = arguments.channel_order == "bgr",
-                          .most_pixels = arguments.max_pixels};
+  Preparation preparation{
+      .crop = crop_for(arguments, axes, tuned),
+      .channels = axes[3].size,
+      .filter = arguments.interpolation == "bilinear"  ? Filter::Bilinear
+                : arguments.interpolation == "bicubic" ? Filter::Bicubic
+                                                       : Filter::Lanczos,
+      .is_bgr = arguments.channel_order == "bgr",
+      .most_pixels = arguments.max_pixels,
+      .uses_avx2 = keel::os::processor().has_avx2 && std::string_view(engine.info().kernels) != "baseline"};
   choose_resize(arguments.resize, preparation);
 
   const bool is_on_gpu = std::string_view(engine.info().device) != "cpu";
