@@ -1,7 +1,7 @@
 """Times `keelrt run --images` beside PyTorch's DataLoader: photo-like JPEGs through resnet50, into a .npy file.
 
 Both get every hardware thread, the same precision, and files in the page cache. Neither's time includes loading the
-model. The exit code is 1 if their results differ.
+model. The exit code is 1 if their results differ. The files go to $TMPDIR.
 """
 
 import argparse
@@ -19,8 +19,8 @@ import numpy as np
 from photos import make_photos
 from remote import Remote
 
-# Relative L2 error. The peers' resizes differ by a grey level, which a network with random weights magnifies.
-MOST_ERROR = 0.05
+# Relative L2 error, as for any model in fp16.
+MOST_ERROR = 0.01
 
 
 @dataclass
@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=build)
     parser.add_argument("--models", type=Path, default=Path.home() / ".cache/keelrt/models")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--precision", default="fp16", choices=("fp32", "fp16", "bf16"))
+    parser.add_argument("--precision", default="fp16", choices=("fp32", "fp16"))
     parser.add_argument("--images", type=int, default=20_000)
     parser.add_argument("--batch", type=int, default=64, help="of the peers")
     parser.add_argument("--rounds", type=int, default=2, help="the best counts")

@@ -50,7 +50,7 @@ class Peer:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False
         self.device, self.is_on_gpu = device, device != "cpu"
-        self.dtype = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}[precision]
+        self.dtype = {"fp32": torch.float32, "fp16": torch.float16}[precision]
         self.model = suite.build("resnet50").to(device, self.dtype, memory_format=torch.channels_last)
         self.mean, self.std = (255 * torch.tensor(each, device=device) for each in (MEAN, STD))
 

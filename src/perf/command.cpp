@@ -117,7 +117,7 @@ bool perf_command(const Arguments& arguments) {
   }
   if (!results.empty()) {
     print_summary(results, arguments);
-    const std::string csv = csv_of(results, report.verbose_csv);
+    const std::string csv = csv_of(results, arguments);
     if (!report.csv.empty()) save(report.csv, csv);
     curves.emplace(curves.begin(), report.csv.empty() ? arguments.server.model : report.csv, csv, percentile);
   }

@@ -67,6 +67,8 @@ Curve::Curve(std::string label, std::string_view csv, int percentile) : name(std
       reject("line {} has {} cells, but the header has {}", number, cells.size(), width);
     concerning(formatted("line {}", number), [&] {
       const auto at = [&](size_t index) { return number_in(cells[columns[index]], separator); };
+      // A point in a latency is a spreadsheet's mark for thousands.
+      if (at(2) != std::floor(at(2))) reject("\"{}\" is not a whole number of microseconds", cells[columns[2]]);
       points.push_back({at(0), at(1), at(2) / 1e3});
     });
   }

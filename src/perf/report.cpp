@@ -46,7 +46,8 @@ void print_server(const ServerTotals& totals) {
 
 using Cells = std::vector<std::pair<std::string, std::string>>;
 
-Cells cells_of(const Measurement& result, bool is_verbose) {
+Cells cells_of(const Measurement& result, const Arguments& arguments) {
+  const bool is_verbose = arguments.report.verbose_csv;
   Cells cells{{result.level.is_rate ? "Request Rate" : "Concurrency", formatted("{:.10g}", result.level.value)},
               {"Inferences/Second", formatted("{:g}", result.throughput)}};
   const auto add = [&](std::string name, int64_t value) { cells.emplace_back(std::move(name), std::to_string(value)); };
@@ -64,7 +65,7 @@ Cells cells_of(const Measurement& result, bool is_verbose) {
   for (const auto& [percent, seconds] : result.percentiles)
     add(formatted("p{} latency", percent), microseconds(seconds));
   if (is_verbose) {
-    add("Avg latency", microseconds(result.mean));
+    if (!arguments.window.percentile) add("Avg latency", microseconds(result.mean));
     add("request/response", microseconds(result.sending + result.receiving));
     add("response wait", waiting);
   }
@@ -144,11 +145,11 @@ void print_summary(std::span<const Measurement> results, const Arguments& argume
   }
 }
 
-std::string csv_of(std::vector<Measurement> results, bool is_verbose) {
+std::string csv_of(std::vector<Measurement> results, const Arguments& arguments) {
   std::ranges::stable_sort(results, {}, &Measurement::throughput);
-  std::string text = joined(cells_of(results.front(), is_verbose) | std::views::keys, ",") + '\n';
+  std::string text = joined(cells_of(results.front(), arguments) | std::views::keys, ",") + '\n';
   for (const Measurement& result : results)
-    text += joined(cells_of(result, is_verbose) | std::views::values, ",") + '\n';
+    text += joined(cells_of(result, arguments) | std::views::values, ",") + '\n';
   return text;
 }
 

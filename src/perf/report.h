@@ -11,6 +11,6 @@ void print_measurement(const Measurement& result, const Arguments& arguments);
 void print_summary(std::span<const Measurement> results, const Arguments& arguments);
 
 // `results` is not empty.
-std::string csv_of(std::vector<Measurement> results, bool is_verbose);
+std::string csv_of(std::vector<Measurement> results, const Arguments& arguments);
 
 }  // namespace keelrt::perf

@@ -27,12 +27,13 @@ def test_the_report_and_its_csv(stand_in, tmp_path):
     assert ",".join(rows[0]) == (
         "Concurrency,Inferences/Second,Client Send,Network+Server Send/Recv,Server Queue,Server Compute Input,"
         "Server Compute Infer,Server Compute Output,Client Recv,p50 latency,p75 latency,p90 latency,p95 latency,"
-        "p99 latency,Avg latency,request/response,response wait"
+        "p99 latency,request/response,response wait"
     )
     assert [float(row["Inferences/Second"]) for row in rows] == sorted(figures(text, "Throughput"))
     for row in rows:
         assert int(row["p50 latency"]) >= 10_000
-        assert sum(int(cell) for cell in list(row.values())[2:9]) == pytest.approx(int(row["Avg latency"]), abs=3)
+        mean = int(row["request/response"]) + int(row["response wait"])
+        assert sum(int(cell) for cell in list(row.values())[2:9]) == pytest.approx(mean, abs=3)
 
 
 def test_throughput_counts_each_item_of_a_batch(stand_in):

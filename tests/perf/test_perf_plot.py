@@ -1,8 +1,10 @@
 """The plot of `keelrt perf --html`."""
 
+import contextlib
 import re
 
 import pytest
+from browser import CHROMIUM, Browser
 from perf_support import FAILURE, perf
 
 RUN = "Concurrency,Inferences/Second,p50 latency,p95 latency\n2,150.5,1,4000\n1,100,1,1000\n"
@@ -51,6 +53,7 @@ def test_files_as_spreadsheets_save_them(tmp_path, text):
         ("", "it has no rows"),
         (RUN.replace("p95", "p90"), 'line 1 has no column "p95 latency"'),
         (RUN.replace("150.5", "nan"), 'line 2: "nan" is not a plain number'),
+        (RUN.replace("4000", "4.001"), 'line 2: "4.001" is not a whole number'),
         (RUN.replace("4000", "4,000"), "line 2 has 5 cells"),
     ],
 )
@@ -58,3 +61,17 @@ def test_bad_files(tmp_path, text, message):
     (tmp_path / "run.csv").write_text(text)
     assert message in perf("--html", tmp_path / "a.html", "--overlay", tmp_path / "run.csv", status=FAILURE).stderr
     assert not (tmp_path / "a.html").exists()
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium; scripts/install-browser.sh installs it")
+def test_chromium_draws_two_runs_and_shows_names_as_text(tmp_path):
+    runs = [tmp_path / "<img src=x onerror=alert(1)>.csv", tmp_path / "après.csv"]
+    runs[0].write_text(RUN)
+    runs[1].write_text(RUN.replace("150.5", "900"))
+    perf("--html", tmp_path / "plot.html", "--overlay", *runs)
+    with contextlib.closing(Browser(tmp_path / "profile")) as browser:
+        browser.open(tmp_path / "plot.html")
+        assert browser.texts("caption") == [f"● {run}" for run in runs]
+        lines = browser.value("[...document.querySelectorAll('polyline')].map((line) => line.getBBox().width)")
+        assert lines[1] / lines[0] == pytest.approx(800 / 50.5, rel=0.01)
+        assert len(browser.seen("Network.requestWillBeSent")) == 1

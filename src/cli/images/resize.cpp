@@ -114,8 +114,12 @@ void resize_down(const Taps& taps, const Picture source, int64_t row_bytes, uint
         add_pairs(hn::InterleaveLower(upper, lower), both, both, sums[0], sums[1]);
         add_pairs(hn::InterleaveUpper(kBytes, upper, lower), both, both, sums[2], sums[3]);
       }
-      // What follows the last row is another thread's image.
-      hn::StoreN(to_bytes(sums, shift), kBytes, to + byte, row_bytes - byte);
+      if (byte + kVectorBytes <= row_bytes) {
+        hn::StoreU(to_bytes(sums, shift), kBytes, to + byte);
+      } else {
+        // What follows the last row is another thread's image.
+        hn::StoreN(to_bytes(sums, shift), kBytes, to + byte, row_bytes - byte);
+      }
     }
     to += row_bytes;
     weights += per_pixel;
