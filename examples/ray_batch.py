@@ -45,6 +45,8 @@ def main() -> None:
     options = parser.parse_args()
 
     ray.init(options.address)
+    # So that a cluster without room for every actor is an error, and not a slow job.
+    ray.data.DataContext.get_current().wait_for_min_actors_s = 600
     ray.data.read_parquet(options.input).map_batches(
         Predictor,
         fn_constructor_args=(options.model, "cuda" if options.gpus else "cpu", options.precision, options.cpus),

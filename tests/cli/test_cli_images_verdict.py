@@ -1,5 +1,6 @@
 """Each limit of `run --images`, planted for real. A job names only one, so each test would show a false alarm."""
 
+import os
 import subprocess
 import time
 
@@ -13,9 +14,11 @@ def limit_in(log):
     return log.split("The limit was ")[1]
 
 
-def copies(path, count):
-    for number in range(count):
-        path.with_stem(str(number)).hardlink_to(path)
+def large_job(folder):
+    picture(900, 900).save(folder / "large.jpg", quality=95, progressive=True)
+    for number in range(15):
+        (folder / f"{number}.jpg").hardlink_to(folder / "large.jpg")
+    return ["run", colours_model(folder), "--device", "cpu", "--images", folder]
 
 
 def test_slow_storage(tmp_path):
@@ -29,10 +32,14 @@ def test_slow_storage(tmp_path):
 
 
 def test_large_images(tmp_path):
-    picture(900, 900).save(tmp_path / "large.jpg", quality=95, progressive=True)
-    copies(tmp_path / "large.jpg", 15)
-    log = keelrt("run", colours_model(tmp_path), "--device", "cpu", "--images", tmp_path, "--workers", 1).stderr
+    log = keelrt(*large_job(tmp_path), "--workers", 1).stderr
     assert limit_in(log).startswith("decoding the images")
+
+
+def test_workers_that_compete_for_a_core(tmp_path):
+    job = [*large_job(tmp_path), "--workers", 4]
+    log = keelrt(*job, preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])).stderr
+    assert "they compete for the processor" in limit_in(log)
 
 
 def test_a_heavy_model(tmp_path):

@@ -15,7 +15,7 @@ constexpr double kStarvedShare = 0.7;
 
 std::string percent(double share) { return formatted("{:.0f}%", 100 * share); }
 
-std::string input_limit(const StageTimes& times, bool is_on_gpu) {
+std::string input_limit(const StageTimes& times) {
   const double computing = times.decoding + times.resizing;
   if (times.reading > computing) {
     return formatted(
@@ -25,7 +25,7 @@ std::string input_limit(const StageTimes& times, bool is_on_gpu) {
   }
   const std::string limit = times.decoding >= times.resizing ? "decoding the images" : "resizing the images";
   const double on_core = times.preparing_on_cpu / computing;
-  if (is_on_gpu && on_core < kStarvedShare) {
+  if (on_core < kStarvedShare) {
     return formatted("{}. The workers were on a core for only {} of that time, so they compete for the processor.",
                      limit, percent(on_core));
   }
@@ -48,7 +48,7 @@ std::string verdict_of(const StageTimes& times, bool is_on_gpu) {
                 ? "the model, so the GPU was kept fed. A lower --precision or an engine tuned for this batch may help."
                 : "the model, on the CPU. A GPU would help.";
   } else if (busiest == input) {
-    limit = input_limit(times, is_on_gpu);
+    limit = input_limit(times);
   } else if (busiest == formatting) {
     limit = "formatting the rows. Write .npy, or fewer values with --top or --output-name.";
   } else {
