@@ -47,7 +47,9 @@ def main() -> None:
     ray.init(options.address)
     # So that a cluster without room for every actor is an error, and not a slow job.
     ray.data.DataContext.get_current().wait_for_min_actors_s = 600
-    ray.data.read_parquet(options.input).map_batches(
+    # A block goes to one actor, and the reader may put many files in one.
+    rows = ray.data.read_parquet(options.input).repartition(target_num_rows_per_block=8 * options.batch)
+    rows.map_batches(
         Predictor,
         fn_constructor_args=(options.model, "cuda" if options.gpus else "cpu", options.precision, options.cpus),
         compute=ray.data.ActorPoolStrategy(size=options.actors),

@@ -11,7 +11,7 @@ import pytest
 from graphs import Graph, normal
 
 pytestmark = pytest.mark.skipif(os.environ.get("KEELRT_TEST_RAY") != "1", reason="tests/on_ray/run.sh runs it")
-ROWS, FILES = 8000, 40
+ROWS, FILES = 8000, 4
 
 
 @pytest.fixture
