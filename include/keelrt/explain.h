@@ -33,6 +33,7 @@ typedef struct KeelrtStepRecords {
   const KeelrtStepRecord* steps;
   size_t step_count;
   size_t unknown_count;        /* the steps left out of a plan that was not run, since the data decides them */
+  int64_t least_bytes;         /* the device memory that such a plan needs at least */
   int32_t compiled_for_inputs; /* whether these inputs needed a plan of their own */
 } KeelrtStepRecords;
 

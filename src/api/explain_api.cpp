@@ -27,7 +27,7 @@ void hand_over(std::vector<runtime::StepRecord> records, KeelrtStepRecords rest,
     held->steps.push_back({each.kind, each.kernel.c_str(), each.nodes.c_str(), each.operands, each.calls, each.batches,
                            each.m, each.n, each.k, each.flops, each.bytes, each.seconds, each.least_seconds});
   }
-  held->all = {held->steps.data(), held->steps.size(), rest.unknown_count, rest.compiled_for_inputs};
+  held->all = {held->steps.data(), held->steps.size(), rest.unknown_count, rest.least_bytes, rest.compiled_for_inputs};
   *owner = new KeelrtOwner{held, {}};
   *result = &held->all;
 }
@@ -128,9 +128,10 @@ KeelrtStatus keelrt_plan_steps(const char* path, const KeelrtEngineOptions* opti
             import_alone(read_source(&given(path, "path")), chosen, given(inputs, input_count, "inputs"));
         const passes::Precisions precisions(chosen.gpu.precision, chosen.node_precisions, module.origins);
         const std::unique_ptr<Target> target = cuda::make_offline_target(chosen.gpu);
-        auto [steps, unknown] = runtime::planned_steps(compiler::outline(std::move(module), precisions, *target).plan);
+        auto [steps, unknown, bytes] =
+            runtime::planned_steps(compiler::outline(std::move(module), precisions, *target).plan);
         if (precision != nullptr) *precision = to_string(chosen.gpu.precision).data();
-        hand_over(std::move(steps), {.unknown_count = unknown}, records, owner);
+        hand_over(std::move(steps), {.unknown_count = unknown, .least_bytes = bytes}, records, owner);
       },
       path);
 }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/overloaded.h"
+#include "runtime/arena.h"
 
 namespace keel::runtime {
 namespace {
@@ -90,6 +91,23 @@ void add_planned(const Plan& plan, std::optional<int64_t> calls, PlannedSteps& p
   }
 }
 
+int64_t least_bytes(const Plan& plan) {
+  const auto bytes_of = [](const Buffer& buffer) { return buffer.bytes.is_constant() ? buffer.bytes.value() : 0; };
+  int64_t scratch = 0;
+  for (const Segment& segment : plan.segments) {
+    std::vector<ArenaBlock> blocks;
+    for (const BufferId id : segment.buffers) {
+      const Buffer& buffer = plan.buffers[id];
+      if (buffer.kind == Buffer::Kind::Scratch)
+        blocks.push_back({bytes_of(buffer), buffer.first_step, buffer.last_step});
+    }
+    scratch = std::max(scratch, lay_out(blocks));
+  }
+  int64_t total = scratch;
+  for (const Buffer& buffer : plan.buffers) total += buffer.kind != Buffer::Kind::Scratch ? bytes_of(buffer) : 0;
+  return total;
+}
+
 }  // namespace
 
 StepRecord record_of(const Step& step, SymbolValues symbols) {
@@ -113,7 +131,7 @@ StepRecord record_of_ending(const Segment& segment) {
 }
 
 PlannedSteps planned_steps(const Plan& plan) {
-  PlannedSteps planned;
+  PlannedSteps planned{.least_bytes = least_bytes(plan)};
   add_planned(plan, 1, planned);
   return planned;
 }

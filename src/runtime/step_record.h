@@ -29,7 +29,8 @@ StepRecord record_of_ending(const Segment& segment);
 
 struct PlannedSteps {
   std::vector<StepRecord> steps;
-  size_t unknown = 0;  // those whose sizes, or whether they run, only the data can tell
+  size_t unknown = 0;       // those whose sizes, or whether they run, only the data can tell
+  int64_t least_bytes = 0;  // of memory, leaving out nested plans and workspaces
 };
 
 // For a plan whose inputs have fixed sizes.

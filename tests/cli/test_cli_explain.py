@@ -185,3 +185,22 @@ def test_mistakes_show_before_anything_is_run_or_lost(tmp_path):
     assert "nowhere" in refusal("explain", model, "--trace", tmp_path / "nowhere/trace.json", "--seconds", 3600)
     assert "is a saved report" in refusal("explain", RECORDED, "--precision", "fp32")
     assert "--gap" in refusal("explain", model, "--gap", -1, status=MISUSE)
+
+
+@pytest.mark.parametrize(
+    ("bytes_share", "opening"),
+    [(0.01, "Its kernels limit it more"), (1, "Memory bandwidth limits it most"), (2, "It runs from the caches")],
+)
+def test_a_ceiling_is_named_only_if_it_is_near(tmp_path, bytes_share, opening):
+    report = recorded()
+    report["steps"] = [{"kind": "region", "seconds": 1e-3, "bytes": bytes_share * 2.5e9}]
+    assert reread(tmp_path, report)["summary"][1].startswith(opening)
+
+
+def test_short_kernels_are_bound_by_latency_and_are_no_fault(tmp_path):
+    """As the products of bert_base at batch 1 on an H100."""
+    report = recorded()
+    report["steps"] = [{"kind": "product", "operands": "f16", "seconds": 5e-6, "flops": 6e8, "bytes": 5.7e6}] * 48
+    report["seconds"] |= {"resident": 250e-6, "first": 0}
+    report = reread(tmp_path, report)
+    assert report["summary"][1].startswith("Latency limits it most") and report["healthy"]

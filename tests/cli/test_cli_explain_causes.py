@@ -203,7 +203,7 @@ def test_recorded_waits(tmp_path):
 def test_small_kernels(tmp_path, device):
     chain = "\n".join(f"s{i + 1} = Softmax(s{i})" for i in range(200))
     model = save_model(tmp_path / "g.onnx", f"g (float[4] s0) => (float[4] s200) {{ {chain} }}")
-    assert "200 kernels" in planted(explain(model, device=device), "small-kernels")["evidence"]
+    assert "200 kernels" in planted(explain(model, device=device), "small-kernels", "note")["evidence"]
 
 
 def test_a_poor_kernel(tmp_path):

@@ -32,7 +32,7 @@ def bound_by(bound):
     report = recorded()
     report["steps"] = [step | {"bytes" if bound == "arithmetic" else "flops": 0} for step in report["steps"]]
     key, ceiling = ("flops", "half_flops_per_second") if bound == "arithmetic" else ("bytes", "bytes_per_second")
-    least = 2 * report["ceilings"]["launch_seconds"] * report["ceilings"][ceiling]
+    least = 8 * report["ceilings"]["launch_seconds"] * report["ceilings"][ceiling]
     report["steps"] = [step for step in report["steps"] if step[key] > least and step["operands"]]
     return report
 
@@ -95,10 +95,40 @@ def test_a_larger_input(tmp_path):
     only(compared(tmp_path, bound_by("memory"), other), "input", added)
 
 
+def test_a_slightly_larger_input_does_not_excuse_a_much_longer_run(tmp_path):
+    other = recorded()
+    other["inputs"][0]["shape"][0] += 1
+    for step in other["steps"]:
+        step |= {"flops": step["flops"] * 33 / 32, "bytes": step["bytes"] * 33 / 32}
+    added = slow_down(other, 3, bool)
+    causes = compared(tmp_path, recorded(), other)
+    assert 0 < causes["input"] < 0.03 * added and causes["unexplained"] > 0.97 * added
+    assert "1.03 times the size" in keelrt("compare", tmp_path / "a.json", tmp_path / "b.json").stdout
+
+
+def test_another_model(tmp_path):
+    other = recorded()
+    other["traits"]["weights"] //= 4
+    for step in other["steps"]:
+        step["nodes"] += "_quant"
+    added = slow_down(other, 0.5, bool)
+    only(compared(tmp_path, recorded(), other), "model", added)
+
+
+def test_causes_that_oppose_are_both_named(tmp_path):
+    first, second = bound_by("memory"), bound_by("memory") | {"device_name": "another card", "copies": "pinned"}
+    second["ceilings"]["bytes_per_second"] *= 2
+    saved = -slow_down(second, 0.5, bool)
+    second["seconds"]["pinned"] = second["seconds"]["resident"] + 1.5 * saved
+    compared(tmp_path, first, second)
+    text = " ".join(keelrt("compare", tmp_path / "a.json", tmp_path / "b.json").stdout.split())
+    assert "The largest cause is copies (" in text and "and bandwidth works against it" in text
+
+
 def test_real_runs_at_two_sizes(tmp_path):
     model = save_layers(tmp_path / "layers.onnx", "rows")
     causes = compared(tmp_path, *(explain(model, "--shapes", f"x:{rows}x256") for rows in (16, 1024)))
-    assert max(causes, key=causes.get) == "input"
+    assert causes["input"] > 0 and causes["kernels"] == causes["copies"] == 0
 
 
 def test_the_text(tmp_path):

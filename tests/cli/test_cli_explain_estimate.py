@@ -71,6 +71,15 @@ def test_work_that_the_data_decides_is_said_to_be_left_out(tmp_path):
     assert " or more" in keelrt("explain", model, "--on", "a30").stdout
 
 
+def test_a_card_that_is_too_small(tmp_path):
+    graph = "g (float[1, 1] x) => (float[1000, 1000000] a, float[1000, 1000000] b, float[1000, 1000000] c) {"
+    graph += """ shape = Constant <value = int64[2] {1000, 1000000}> ()
+        a = Expand(x, shape)\n b = Softmax(a)\n c = Softmax(b) }"""
+    found = estimate(save_model(tmp_path / "g.onnx", graph), "gtx1070,t4")["findings"]
+    (finding,) = (each for each in found if each["cause"] == "does-not-fit")
+    assert "GTX 1070" in finding["title"] and "at least 12.0 GB" in finding["evidence"]
+
+
 def test_refusals(tmp_path):
     model = save_layers(tmp_path / "layers.onnx")
     assert 'the card "a31" is unknown; the table has gtx1070, t4, a30' in refusal("explain", model, "--on", "a30,a31")

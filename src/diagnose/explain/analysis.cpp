@@ -15,7 +15,7 @@ using keel::formatted;
 constexpr auto kPartLabels = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"arithmetic", "Steps bound by arithmetic"},
     {"memory", "Steps bound by memory"},
-    {"launch", "Steps too small to fill a launch"},
+    {"launch", "Steps too short to fill the device"},
     {"host", "Host steps and waits"},
     {"copies", "Copies to and from the GPU"},
     {"waking", "Waking after a pause"},
@@ -37,28 +37,32 @@ std::vector<Part> break_down(const Report& report) {
   return parts;
 }
 
+std::string ceiling_sentence(const Report& report, bool is_memory, const std::string& share) {
+  const Totals steps = bound_by(report, is_memory ? "memory" : "arithmetic");
+  const double reached = steps.roofline_seconds / steps.seconds;
+  const std::string rate = is_memory ? "move " + amount_text(steps.bytes / steps.seconds, "B/s")
+                                     : "reach " + amount_text(steps.flops / steps.seconds, "FLOP/s");
+  const std::string figures = formatted("{} of the time goes to steps bound by {}, which {}, {} of the ceiling.", share,
+                                        is_memory ? "memory" : "arithmetic", rate, percent_text(reached));
+  if (reached < 0.35) return "Its kernels limit it more than any ceiling does: " + figures;
+  if (!is_memory && reached > 1.05)
+    return "Arithmetic limits it most: " + figures + " Winograd's method, which saves multiplications, can pass it.";
+  if (is_memory && reached > 1.2) return "It runs from the caches: " + figures;
+  return formatted("{} limits it most: {} A {} with more {} alone would not speed those up.",
+                   is_memory ? "Memory bandwidth" : "Arithmetic", figures, report.is_gpu() ? "card" : "processor",
+                   is_memory ? "FLOP/s" : "memory bandwidth");
+}
+
 std::string limit_sentence(const Report& report) {
   const Part& largest = *std::ranges::max_element(report.breakdown, {}, &Part::seconds);
   const std::string share = percent_text(std::min(largest.seconds / report.run_seconds, 1.0));
-  const Totals steps = bound_by(report, largest.name);
-  const char* machine = report.is_gpu() ? "card" : "processor";
-  if (largest.name == "arithmetic") {
-    return formatted(
-        "Arithmetic limits it most: {} of the time goes to steps bound by it, which reach {}, {} of the ceiling. "
-        "A {} with more memory bandwidth alone would not speed those up.",
-        share, amount_text(steps.flops / steps.seconds, "FLOP/s"), percent_text(steps.roofline_seconds / steps.seconds),
-        machine);
-  }
-  if (largest.name == "memory") {
-    return formatted(
-        "Memory bandwidth limits it most: {} of the time goes to steps bound by it, which move {}, {} of the "
-        "ceiling. A {} with more FLOP/s alone would not speed those up.",
-        share, amount_text(steps.bytes / steps.seconds, "B/s"), percent_text(steps.roofline_seconds / steps.seconds),
-        machine);
-  }
+  if (largest.name == "arithmetic" || largest.name == "memory")
+    return ceiling_sentence(report, largest.name == "memory", share);
   if (largest.name == "launch") {
-    return formatted("The cost of starting kernels limits it most: {} of the time goes to {} with less work than that.",
-                     share, counted(steps.calls, "step"));
+    return formatted(
+        "Latency limits it most: {} of the time goes to {} too short to fill the device, which more FLOP/s or "
+        "bandwidth would hardly speed up.",
+        share, counted(bound_by(report, "launch").calls, "kernel"));
   }
   if (largest.name == "host")
     return formatted("The host limits it most: its steps and waits take {} of the time.", share);
@@ -93,7 +97,9 @@ void set_roofline(StepReport& step, double flops_per_second, double bytes_per_se
   const double memory = step.bytes / bytes_per_second;
   step.roofline_seconds = std::max(arithmetic, memory);
   step.bound = arithmetic > memory ? "arithmetic" : "memory";
-  if (step.roofline_seconds < launch_seconds * static_cast<double>(step.calls)) step.bound = "launch";
+  // A kernel that loads, computes and stores anything at all takes about four times as long as an empty one.
+  const double latency = 4 * launch_seconds * static_cast<double>(step.calls);
+  if (step.roofline_seconds < latency && step.seconds < 4 * latency) step.bound = "launch";
   if (!step.is_kernel()) step.bound = "host";
 }
 

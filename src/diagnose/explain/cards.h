@@ -16,6 +16,7 @@ struct Card {
   double int8_teraops = 0;
   double gigabytes_per_second = 0;
   double cache_mebibytes = 0;
+  double memory_gibibytes = 0;
 
   // Of the kernels that it gets.
   [[nodiscard]] const char* tier() const;

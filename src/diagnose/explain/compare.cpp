@@ -7,6 +7,8 @@
 #include <cmath>
 #include <deque>
 #include <map>
+#include <ranges>
+#include <utility>
 
 #include "base/format.h"
 #include "diagnose/explain/analysis.h"
@@ -44,7 +46,16 @@ double clock_of(const Report& report) {
 // The ceilings are measured in bursts, at the highest clock.
 double sustained_share(const Report& report) {
   const int most = report.clocks.most_sm_mhz.value_or(0);
-  return most > 0 && clock_of(report) > 0 ? clock_of(report) / most : 1;
+  return most > 0 ? clock_of(report) / most : 1;
+}
+
+// Without the sizes that the CPU's kernels have in their names.
+std::string plain_name(std::string_view kernel) {
+  std::string plain;
+  for (const auto word : std::views::split(kernel, ' ')) {
+    if (!word.empty() && (word.front() < '0' || word.front() > '9')) plain.append(word.begin(), word.end());
+  }
+  return plain;
 }
 
 bool is_same_model(const Report& a, const Report& b) {
@@ -57,10 +68,12 @@ class Splitter {
   Splitter(const Report& first, const Report& second)
       : first_(first),
         second_(second),
-        has_same_input_(first.inputs == second.inputs && is_same_model(first, second)),
-        has_same_card_(first.device_name == second.device_name && clock_of(first) > 0 && clock_of(second) > 0),
-        clock_ratio_(has_same_card_ ? clock_of(second) / clock_of(first)
-                                    : sustained_share(second) / sustained_share(first)) {}
+        has_same_model_(is_same_model(first, second)),
+        has_clocks_(clock_of(first) > 0 && clock_of(second) > 0),
+        has_same_card_(has_clocks_ && first.device_name == second.device_name) {
+    if (has_clocks_) clock_ratio_ = sustained_share(second) / sustained_share(first);
+    if (has_same_card_) clock_ratio_ = clock_of(second) / clock_of(first);
+  }
 
   std::map<std::string, double> split() {
     std::map<std::string, std::deque<const StepReport*>> partners;
@@ -74,7 +87,7 @@ class Splitter {
       if (!waiting.empty()) waiting.pop_front();
     }
     for (const auto& [nodes, unpaired] : partners) {
-      for (const StepReport* step : unpaired) other_work() += step->seconds;
+      for (const StepReport* step : unpaired) unpaired_work() += step->seconds;
       changed_kernels_ += unpaired.size();
     }
     const auto growth = [&](const auto& figure) { return figure(second_) - figure(first_); };
@@ -90,18 +103,22 @@ class Splitter {
   [[nodiscard]] size_t changed_kernels() const { return changed_kernels_; }
 
  private:
-  // Kernels and fusions are chosen by size, so with other inputs it is those that are the cause.
-  double& other_work() { return seconds_[has_same_input_ ? "kernels" : "input"]; }
+  double& unpaired_work() { return seconds_[has_same_model_ ? "kernels" : "model"]; }
+  // With equal inputs, a step's FLOPs and bytes change only with its types and what is fused into it.
+  double& changed_work() {
+    return has_same_model_ && first_.inputs != second_.inputs ? seconds_["input"] : unpaired_work();
+  }
 
   // A step without a partner is taken to the second machine all the same, where its time is saved.
   void charge(const StepReport& step, const StepReport* partner) {
     Conditions now(first_, step);
     const Conditions goal(second_, partner != nullptr ? *partner : step);
-    // A step that is too small to fill a launch is all latency. Any other keeps its share of the roofline.
-    const bool is_latency = step.bound == "launch" || step.seconds <= now.launches();
-    const double slack = is_latency ? 0 : (step.seconds - now.launches()) / now.roofline();
-    const double latency = is_latency ? std::max(step.seconds - now.launches(), 0.0) / now.calls : 0;
-    const double launch_share = std::min(step.seconds / now.launches(), 1.0);
+    // A step that is too short to fill the device keeps its latency. Any other keeps its share of the roofline.
+    const bool is_short = step.bound == "launch" || step.seconds <= now.launches() || now.roofline() == 0;
+    const double least = now.launches() + now.roofline();
+    const double launch_share = is_short ? std::min(step.seconds / least, 1.0) : 1;
+    const double slack = is_short ? launch_share : (step.seconds - now.launches()) / now.roofline();
+    const double latency = is_short ? std::max(step.seconds - least, 0.0) / now.calls : 0;
     double time = step.seconds;
     const auto settle = [&](double& cause) {
       const double before =
@@ -111,7 +128,7 @@ class Splitter {
     now.flops = goal.flops;
     now.bytes = goal.bytes;
     now.calls = goal.calls;
-    settle(other_work());
+    settle(changed_work());
     now.arithmetic_rate *= clock_ratio_;
     settle(seconds_["clocks"]);
     // On one card, with the same kind of arithmetic, the rate differs by the clock alone.
@@ -126,17 +143,19 @@ class Splitter {
     settle(seconds_["bandwidth"]);
     now.launch_seconds = goal.launch_seconds;
     settle(seconds_["launches"]);
-    const bool is_changed = partner == nullptr || partner->kernel != step.kernel || first_.kernels != second_.kernels;
-    changed_kernels_ += is_changed ? 1 : 0;
-    if (is_changed || goal.flops != step.flops || goal.bytes != step.bytes)
-      other_work() += (partner != nullptr ? partner->seconds : 0) - time;
+    if (partner != nullptr && plain_name(partner->kernel) == plain_name(step.kernel) &&
+        first_.kernels == second_.kernels && partner->operands == step.operands)
+      return;
+    ++changed_kernels_;
+    (partner != nullptr ? seconds_["kernels"] : unpaired_work()) += (partner != nullptr ? partner->seconds : 0) - time;
   }
 
   const Report& first_;
   const Report& second_;
-  bool has_same_input_;
+  bool has_same_model_;
+  bool has_clocks_;
   bool has_same_card_;
-  double clock_ratio_;
+  double clock_ratio_ = 1;
   size_t changed_kernels_ = 0;
   std::map<std::string, double> seconds_;
 };
@@ -153,6 +172,7 @@ std::string side_of(std::string_view cause, const Report& report) {
   if (cause == "launches") return duration_text(report.ceilings.launch_seconds) + " each";
   if (cause == "kernels") return formatted("{} in {}", report.kernels, report.precision);
   if (cause == "input") return to_text(report.inputs);
+  if (cause == "model") return formatted("{} in {}", report.model, counted(report.steps.size(), "step"));
   if (cause == "copies") {
     return report.copies == "none" ? "none"
                                    : formatted("{} {}", amount_text(report.traits.copied_bytes, "B"), report.copies);
@@ -167,13 +187,15 @@ Comparison compare(const Report& first, const Report& second) {
   Comparison comparison{first, second, {}, second.run_seconds - first.run_seconds};
   Splitter splitter(first, second);
   std::map<std::string, double> seconds = splitter.split();
-  for (const char* name : {"arithmetic", "bandwidth", "clocks", "copies", "launches", "kernels", "input"}) {
+  for (const char* name : {"arithmetic", "bandwidth", "clocks", "copies", "launches", "kernels", "input", "model"}) {
     const std::string_view cause = name;
+    if (cause == "model" && is_same_model(first, second)) continue;
     const std::string before = side_of(cause, first);
     const std::string after = side_of(cause, second);
     std::string evidence = before == after ? before + " in both" : formatted("{} -> {}", before, after);
-    if (cause == "kernels") evidence += formatted("; {} changed", counted(splitter.changed_kernels(), "step"));
-    if (cause == "input" && !is_same_model(first, second)) evidence += "; another model";
+    if (cause == "kernels" && seconds[name] != 0 && splitter.changed_kernels() > 0)
+      evidence += formatted("; what remains of {} with other kernels", counted(splitter.changed_kernels(), "step"));
+    if (cause == "model") evidence += "; steps with other nodes cannot be paired";
     comparison.causes.push_back({name, seconds[name], std::move(evidence)});
     comparison.unexplained_seconds -= seconds[name];
   }

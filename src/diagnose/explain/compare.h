@@ -6,7 +6,7 @@
 namespace keelrt::diagnose {
 
 struct Cause {
-  std::string name;    // "arithmetic", "bandwidth", "clocks", "copies", "launches", "kernels" or "input"
+  std::string name;    // "arithmetic", "bandwidth", "clocks", "copies", "launches", "kernels", "input" or "model"
   double seconds = 0;  // that it adds to the second run; negative if it saves them
   std::string evidence;
 };

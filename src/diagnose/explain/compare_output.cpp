@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <numeric>
 
 #include "base/format.h"
 #include "diagnose/explain/compare.h"
@@ -27,20 +27,44 @@ std::vector<Finding> only_in(const Report& report, const Report& other) {
   return own;
 }
 
+std::string ratio_text(double first, double second) {
+  return formatted("{:.2f} times as {}", std::max(first / second, second / first), second > first ? "slow" : "fast");
+}
+
+double input_elements(const Report& report) {
+  double total = 0;
+  for (const InputReport& input : report.inputs)
+    total += std::accumulate(input.shape.begin(), input.shape.end(), 1.0, std::multiplies());
+  return total;
+}
+
+std::string cause_sentence(const Comparison& comparison, double difference) {
+  std::vector<Cause> all = comparison.causes;
+  all.push_back({"something unexplained", comparison.unexplained_seconds, {}});
+  const auto [against, largest] =
+      std::ranges::minmax(all, {}, [&](const Cause& each) { return each.seconds / difference; });
+  if (against.seconds / difference > -0.1) {
+    return formatted("The largest cause is {}, with {} of that.", label_of(largest),
+                     percent_text(std::min(largest.seconds / difference, 1.0)));
+  }
+  return formatted("The largest cause is {} ({}), and {} works against it ({}).", label_of(largest),
+                   duration_text(std::abs(largest.seconds)), label_of(against),
+                   duration_text(std::abs(against.seconds)));
+}
+
 std::string summary_of(const Comparison& comparison) {
   const double first = comparison.first.run_seconds;
   const double second = comparison.second.run_seconds;
-  if (std::abs(second - first) < 0.02 * first) return "A and B take the same time, to within 2%.";
-  const Cause& largest = *std::ranges::max_element(
-      comparison.causes, {}, [&](const Cause& cause) { return cause.seconds / (second - first); });
-  const double share = largest.seconds / (second - first);
-  const double unexplained = comparison.unexplained_seconds / (second - first);
-  return formatted(
-      "B is {:.2f} times as {} as A: {} {} a run. {}", std::max(first / second, second / first),
-      second > first ? "slow" : "fast", duration_text(std::abs(second - first)), second > first ? "more" : "less",
-      unexplained > share
-          ? formatted("{} of that is unexplained.", percent_text(unexplained))
-          : formatted("The largest cause is {}, with {} of that.", label_of(largest), percent_text(share)));
+  const double growth = input_elements(comparison.second) / input_elements(comparison.first);
+  const std::string scale =
+      std::isnormal(growth) && growth > 0 && growth != 1
+          ? formatted("B's inputs are {:.3g} times the size of A's, and for each element it is {}. ", growth,
+                      ratio_text(first, second / growth))
+          : "";
+  if (std::abs(second - first) < 0.02 * first) return scale + "A and B take the same time, to within 2%.";
+  return formatted("{}A run of B is {} as one of A: {} {}. {}", scale, ratio_text(first, second),
+                   duration_text(std::abs(second - first)), second > first ? "more" : "less",
+                   cause_sentence(comparison, second - first));
 }
 
 Json side_json(const Report& report, const Report& other) {

@@ -16,6 +16,7 @@ using keel::formatted;
 struct PlannedSteps {
   std::vector<StepReport> steps;
   size_t unknown = 0;
+  double least_bytes = 0;
   std::string precision;
 };
 
@@ -27,7 +28,7 @@ PlannedSteps plan_for(const std::string& path, Options options, std::span<const 
   detail::check(
       keelrt_plan_steps(path.c_str(), &raw, detail::raw(inputs.data()), inputs.size(), &precision, &records, &owner));
   const detail::Owner held(owner);
-  return {step_reports(*records), records->unknown_count, precision};
+  return {step_reports(*records), records->unknown_count, static_cast<double>(records->least_bytes), precision};
 }
 
 CardEstimate estimate_on(const Card& card, const PlannedSteps& plan) {
@@ -43,11 +44,20 @@ CardEstimate estimate_on(const Card& card, const PlannedSteps& plan) {
   const auto& [bound, seconds] = *std::ranges::max_element(by_bound, {}, [](const auto& each) { return each.second; });
   result.bound = bound;
   result.bound_share = seconds / result.seconds;
-  // The model of a step was checked only on Hopper, and smaller cards often cannot hold their boost clock.
+  // The model of a step was checked only on the H100, whose chip the H200 shares, and smaller cards often cannot hold
+  // their boost clock.
   const bool was_checked = card.architecture == 90;
   result.low_seconds = result.seconds * (was_checked ? 0.8 : 0.7);
   if (plan.unknown == 0) result.high_seconds = result.seconds * (was_checked ? 1.3 : 1.7);
   return result;
+}
+
+std::optional<Finding> lack_of_memory(const Card& card, const PlannedSteps& plan) {
+  if (plan.least_bytes <= card.memory_gibibytes * (1 << 30)) return {};
+  return Finding{"does-not-fit", Severity::Broken, formatted("The {} has too little memory for this run.", card.name),
+                 formatted("Weights, inputs and working memory need at least {}, and it has {:.0f} GiB.",
+                           amount_text(plan.least_bytes, "B"), card.memory_gibibytes),
+                 "Use a smaller batch, or fp16."};
 }
 
 // The card that leads furthest in the figure that is most often quoted, and keeps less than the square root of its
@@ -88,6 +98,8 @@ Estimate estimate(const std::string& path, const Options& options, std::span<con
     if (is_new) plan->second = plan_for(path, {.precision = options.precision, .gpu_tier = card->tier()}, inputs);
     result.precision = plan->second.precision;
     result.cards.push_back(estimate_on(*card, plan->second));
+    if (std::optional<Finding> found = lack_of_memory(*card, plan->second))
+      result.findings.push_back(std::move(*found));
   }
   if (std::optional<Finding> found = misleading_figure(result)) result.findings.push_back(std::move(*found));
   return result;
@@ -95,7 +107,8 @@ Estimate estimate(const std::string& path, const Options& options, std::span<con
 
 std::string estimate_text(const Estimate& estimate) {
   std::string text =
-      paragraph(formatted("This is an estimate, from the plan and the makers' figures; nothing was run. It is for one "
+      paragraph(formatted("This is an estimate, from the plan, the makers' figures and kernels timed on an H100; "
+                          "nothing was run. It is for one "
                           "run of {} in {} at {}, "
                           "untuned, with inputs and outputs on the GPU.",
                           estimate.model, estimate.precision, to_text(estimate.inputs)));

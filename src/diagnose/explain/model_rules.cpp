@@ -48,14 +48,10 @@ Found waits(const Report& report) {
 Found small_kernels(const Report& report) {
   const Totals steps = total_of(report, [](const StepReport& step) { return step.bound == "launch"; });
   if (steps.calls < 16 || steps.seconds < 0.5 * report.run_seconds) return {};
-  return Finding{"small-kernels",
-                 Severity::Slow,
-                 "The inputs are too small to keep the device busy.",
-                 formatted("{} took {} for work that needs {} at the ceilings. An empty kernel takes {}.",
-                           counted(steps.calls, "kernel"), duration_text(steps.seconds),
-                           duration_text(steps.roofline_seconds), duration_text(report.ceilings.launch_seconds)),
-                 "Use a larger batch, or run several requests at once. Neither shortens a single request.",
-                 (steps.seconds - steps.roofline_seconds) / report.run_seconds};
+  return Finding{"small-kernels", Severity::Note, "The device has room for more work than these inputs give it.",
+                 formatted("{} took {} for work that needs {} at the ceilings.", counted(steps.calls, "kernel"),
+                           duration_text(steps.seconds), duration_text(steps.roofline_seconds)),
+                 "For more results a second, use a larger batch or run several requests at once."};
 }
 
 Found poor_kernels(const Report& report) {
@@ -112,7 +108,7 @@ Found subnormals(const Report& report) {
   const Traits& traits = report.traits;
   if (report.is_gpu() || traits.subnormal_weights == 0 || traits.subnormal_weights < traits.weights / 100) return {};
   return Finding{"subnormal-weights", Severity::Note, "Many weights are subnormal numbers.",
-                 formatted("About {} of {} are. Products treat them as zero, but element-wise steps do not, and some "
+                 formatted("About {} of {} are. Products treat them as zero, but some other steps do not, and some "
                            "processors are many times slower on them.",
                            traits.subnormal_weights, traits.weights),
                  "Set weights of a size under 1e-38 to zero before exporting."};

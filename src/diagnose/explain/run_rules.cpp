@@ -63,7 +63,7 @@ Found copies(const Report& report) {
       copies ? Severity::Slow : Severity::Note,
       copies ? "Moving inputs and outputs across the bus takes much of each run."
              : "With inputs and outputs on the host, copies would take longer than the model.",
-      formatted("They are {}. A run takes {} with them on the GPU, and {} with them in {} host memory.",
+      formatted("Inputs and outputs are {}. A run takes {} with them on the GPU, and {} with them in {} host memory.",
                 amount_text(report.traits.copied_bytes, "B"), duration_text(times.resident), duration_text(with_copies),
                 copies && times.pinned > 0 ? "pinned" : "pageable"),
       "Keep tensors on the GPU between models, send images as uint8, ask only for the outputs that you need, or run "

@@ -2,7 +2,8 @@
 // bandwidth, and that of the cycles in which the multiprocessors multiply and finish its results.
 //
 // The constants belong to kinds of kernel, and none to a model or a card. They were fitted to steps that were timed on
-// an H100, in each tier, and are in cycles so that they carry over to cards with other clocks and multiprocessors.
+// an H100, in each tier (bench/fit_step_model.py), and are in cycles so that they carry over to cards with other clocks
+// and multiprocessors.
 #include "diagnose/explain/step_model.h"
 
 #include <algorithm>

@@ -54,7 +54,7 @@ std::string breakdown_text(const Report& report) {
   for (const auto& [name, seconds] : report.breakdown) {
     const double share = seconds / report.run_seconds;
     const auto bar = static_cast<size_t>(std::lround(std::min(share, 1.0) * kBarWidth));
-    text += formatted("  {:33}{:>9}{:>6}{}{}\n", part_label(name), duration_text(seconds), percent_text(share),
+    text += formatted("  {:35}{:>9}{:>6}{}{}\n", part_label(name), duration_text(seconds), percent_text(share),
                       bar > 0 ? "  " : "", std::string(bar, '#'));
   }
   return text;
