@@ -24,25 +24,12 @@ FAMILIES = ("hopper", "mma", "triple", "fma")
 
 # The search starts from the present values. The families after mma share its constants, but for their operand bytes.
 START: Constants = {
-    **{f"{family} operand bytes": rate for family, rate in zip(FAMILIES, (4700, 1300, 440, 250), strict=True)},
-    "hopper latency": 4950,
-    "hopper depth": 0.34,
-    "hopper outputs": 5.6,
-    "hopper overlap": 4.8,
-    "mma latency": 4750,
-    "mma depth": 3.4,
-    "mma outputs": 3.7,
-    "mma overlap": 1.8,
-    "attention latency": 5750,
-    "depthwise latency": 3750,
-    "rows latency": 2550,
-    "region latency": 3350,
-    "attention outputs": 5.7,
-    "depthwise rate": 45,
-    "rows rate": 20,
-    "region rate": 79,
-    "cache share": 0.45,
-    "cache rate": 17,
+    **{f"{family} operand bytes": rate for family, rate in zip(FAMILIES, (5650, 1480, 440, 250), strict=True)},
+    "hopper latency": 4120, "hopper depth": 0.23, "hopper outputs": 5.6, "hopper overlap": 3.3,
+    "mma latency": 3470, "mma depth": 3.7, "mma outputs": 3.1, "mma overlap": 2.1,
+    "attention latency": 5750, "depthwise latency": 2310, "rows latency": 2550, "region latency": 3170,
+    "attention outputs": 5.7, "depthwise rate": 156, "depthwise bytes": 10.3, "rows rate": 24, "region rate": 79,
+    "cache share": 0.72, "cache rate": 14.2, "first weight bytes": 4.8e6,
 }
 
 
@@ -78,13 +65,16 @@ def estimates(steps: dict[str, Array], c: Constants) -> Array:
     feed = np.array([c[f"{family} operand bytes"] for family in FAMILIES])[steps["family"]]
     multiplying = overlapped(sums * steps["width"] / feed, 2 * sums / steps["peak"] * CYCLES, 4)
     products = [multiplying + outputs / tiered("outputs"), multiplying + outputs / c["attention outputs"]]
-    others = [flops / c["depthwise rate"], flops / c["rows rate"], steps["m"] * depth / c["region rate"]]
+    depthwise = flops / c["depthwise rate"] + steps["bytes"] / c["depthwise bytes"]
+    others = [depthwise, flops / c["rows rate"], steps["m"] * depth / c["region rate"]]
     work = np.choose(steps["kind"], [*products, *others])
     chained = tiered("latency") + tiered("depth") * np.minimum(depth * steps["width"], 4096)
     latency = np.where(is_product, chained, np.array([c.get(f"{kind} latency", 0) for kind in KINDS])[steps["kind"]])
-    cached = np.minimum(steps["bytes"], c["cache share"] * CACHE)
+    weights = np.minimum(is_product * steps["batches"] * steps["n"] * depth * steps["width"], steps["bytes"])
+    cached = np.minimum(steps["bytes"] - weights, c["cache share"] * CACHE)
     moving = (steps["bytes"] - cached) / BANDWIDTH + cached / max(c["cache rate"] * CYCLES, BANDWIDTH)
-    return latency / HERTZ + overlapped(moving, work / CYCLES, np.where(is_product, tiered("overlap"), 4))
+    waiting = latency / HERTZ + np.minimum(weights, c["first weight bytes"]) / BANDWIDTH
+    return np.asarray(waiting + overlapped(moving, work / CYCLES, np.where(is_product, tiered("overlap"), 4)))
 
 
 def fit(steps: dict[str, Array]) -> Constants:

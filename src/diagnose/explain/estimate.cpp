@@ -47,8 +47,8 @@ CardEstimate estimate_on(const Card& card, const PlannedSteps& plan) {
   // The model of a step was checked only on the H100, whose chip the H200 shares, and smaller cards often cannot hold
   // their boost clock.
   const bool was_checked = card.architecture == 90;
-  result.low_seconds = result.seconds * (was_checked ? 0.8 : 0.7);
-  if (plan.unknown == 0) result.high_seconds = result.seconds * (was_checked ? 1.3 : 1.7);
+  result.low_seconds = result.seconds * (was_checked ? 0.75 : 0.65);
+  if (plan.unknown == 0) result.high_seconds = result.seconds * (was_checked ? 1.4 : 1.8);
   return result;
 }
 

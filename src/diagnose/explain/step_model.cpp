@@ -18,8 +18,10 @@ namespace {
 constexpr double kArithmeticShare = 0.8;
 constexpr double kBandwidthShare = 0.9;
 // This much of the cache holds what the step before has written.
-constexpr double kCacheShare = 0.45;
-constexpr double kCacheBytesPerCycle = 17;  // for each multiprocessor
+constexpr double kCacheShare = 0.72;
+constexpr double kCacheBytesPerCycle = 14.2;  // for each multiprocessor
+// Weights come from memory, and the first of them are waited for.
+constexpr double kFirstWeightBytes = 4.8e6;
 // A step with less work than this is bound by its launch, as in a measured report.
 constexpr double kLaunchCycles = 1400;
 
@@ -32,10 +34,10 @@ struct Family {
   double overlap;  // see overlapped()
 };
 
-constexpr Family kHopper{4950, 0.34, 4700, 5.6, 4.8};
-constexpr Family kMma{4750, 3.4, 1300, 3.7, 1.8};
-constexpr Family kTriple{4750, 3.4, 440, 3.7, 1.8};  // float32 as three products of tf32
-constexpr Family kFma{4750, 3.4, 250, 3.7, 1.8};
+constexpr Family kHopper{4120, 0.23, 5650, 5.6, 3.3};
+constexpr Family kMma{3470, 3.7, 1480, 3.1, 2.1};
+constexpr Family kTriple{3470, 3.7, 440, 3.1, 2.1};  // float32 as three products of tf32
+constexpr Family kFma{3470, 3.7, 250, 3.1, 2.1};
 
 // Of one call.
 struct Cost {
@@ -43,6 +45,7 @@ struct Cost {
   double work_cycles = 0;  // of all the multiprocessors together
   double overlap = 4;
   double teraflops = 0;  // its ceiling, unless that is plain float32's
+  double weight_bytes = 0;
 };
 
 // The sum at an `overlap` of 1, and nearer the longer one as that grows.
@@ -86,15 +89,16 @@ Cost product_cost(const StepReport& step, const Card& card, std::string_view pre
   if (is_attention) return {5750, multiplying + (outputs / 5.7), 4, teraflops};
   // Past this depth, a product with few tiles is split among the multiprocessors.
   const double chain = family.cycles_per_byte_of_depth * std::min(depth * operand_bytes, 4096.0);
-  return {family.latency_cycles + chain, multiplying + (outputs / family.outputs), family.overlap, teraflops};
+  return {family.latency_cycles + chain, multiplying + (outputs / family.outputs), family.overlap, teraflops,
+          static_cast<double>(step.batches) * static_cast<double>(step.n) * depth * operand_bytes};
 }
 
 Cost cost_of(const StepReport& step, const Card& card, std::string_view precision) {
   if (!step.operands.empty()) return product_cost(step, card, precision);
   const auto calls = static_cast<double>(step.calls);
-  if (step.kind == "depthwise") return {3750, step.flops / calls / 45};
-  if (step.kind == "rows") return {2550, step.flops / calls / 20};
-  if (step.kind == "region") return {3350, static_cast<double>(step.m) * static_cast<double>(step.k) / 79};
+  if (step.kind == "depthwise") return {2310, ((step.flops / 156) + (step.bytes / 10.3)) / calls};
+  if (step.kind == "rows") return {2550, step.flops / calls / 24};
+  if (step.kind == "region") return {3170, static_cast<double>(step.m) * static_cast<double>(step.k) / 79};
   // No timing lies behind this one: sorts and scans are taken to pass over their data a few times.
   return {10'000, step.bytes / calls / 4};
 }
@@ -108,9 +112,11 @@ void estimate_step(StepReport& step, const Card& card, std::string_view precisio
   const double hertz = cycles / card.multiprocessors;
   const double bandwidth = kBandwidthShare * card.gigabytes_per_second * 1e9;
   const double bytes = step.bytes / calls;
-  const double cached = std::min(bytes, kCacheShare * card.cache_mebibytes * (1 << 20));
+  const double weights = std::min(cost.weight_bytes, bytes);
+  const double cached = std::min(bytes - weights, kCacheShare * card.cache_mebibytes * (1 << 20));
   const double moving = ((bytes - cached) / bandwidth) + (cached / std::max(kCacheBytesPerCycle * cycles, bandwidth));
-  step.seconds = calls * ((cost.latency_cycles / hertz) + overlapped(moving, cost.work_cycles / cycles, cost.overlap));
+  const double latency = (cost.latency_cycles / hertz) + (std::min(weights, kFirstWeightBytes) / bandwidth);
+  step.seconds = calls * (latency + overlapped(moving, cost.work_cycles / cycles, cost.overlap));
   if (!step.is_kernel()) step.seconds = calls * kRoundTripSeconds;
   set_roofline(step, (cost.teraflops > 0 ? cost.teraflops : card.float32_teraflops) * 1e12,
                card.gigabytes_per_second * 1e9, kLaunchCycles / hertz);
