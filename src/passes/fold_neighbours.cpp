@@ -130,6 +130,7 @@ class NeighbourFolder {
         !std::ranges::all_of(sum.node()->inputs, is_addend))
       return;
     std::vector<View>& operands = fusion_.operands.at(norm.id());
+    if (std::ranges::count(operands, sum.id(), &View::base) > 1) return;
     operands[0] = dense_view(sum.input(0));
     operands.push_back(dense_view(sum.input(1)));
     fusion_.stored[sum.id()] = !has_one_reader(sum);

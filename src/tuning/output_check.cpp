@@ -52,10 +52,13 @@ bool agree(const T* expected, const T* actual, size_t count, DType dtype) {
   for (size_t i = 0; i < count; ++i) {
     const double a = value(expected[i]);
     const double b = value(actual[i]);
-    if (!is_float(dtype)) {
+    if (is_float(dtype) && is_poison(expected[i])) {
+      // The default did not write here: the place belongs to another step.
+      if (!is_poison(actual[i])) return false;
+    } else if (!is_float(dtype)) {
       // Requantised sums may round the other way.
       if (std::abs(a - b) > (dtype == DType::U8 || dtype == DType::I8 ? 1 : 0)) return false;
-    } else if (std::isfinite(a) && !(a == b && is_poison(expected[i]))) {
+    } else if (std::isfinite(a)) {
       error += (a - b) * (a - b);
       norm += a * a;
     }

@@ -60,6 +60,13 @@ void expect_all_within(const cuda::Machine& machine, const Card& card, DType dty
       expect_within(machine, card, operation::IntegerProduct{.conv = conv, .grids = {{}, {DType::U8}, {DType::U8}}});
     }
   }
+  if (machine.tier >= Tier::Mma && is_half(dtype)) {
+    // The most taps of a first layer, and its longest window.
+    for (const auto& [taps, dilation] : {std::pair{8, 2}, {6, 3}}) {
+      const operation::WindowAxis axis{224, 50, 0, taps, 4, dilation};
+      expect_within(machine, card, operation::ImageConv{{dtype, 8, 1, 4, 256, {axis, axis}}});
+    }
+  }
   for (int64_t depth = 8; cuda::has_attention(machine, dtype, depth, depth); depth += 8) {
     const operation::HeadStrides strides{depth * 4 * 512, 4 * depth, depth};
     expect_within(machine, card, operation::Attention{dtype, 2, 4, 512, 512, depth, depth, strides, strides, strides});

@@ -6,6 +6,7 @@ import networks
 import numpy as np
 import pytest
 from checking import assert_close, load_oracle, serialized
+from graphs import Graph
 
 import keelrt
 
@@ -161,3 +162,15 @@ def test_bad_options_are_named(options, message, tmp_path, monkeypatch):
     with pytest.raises(keelrt.InvalidArgument, match=message):
         keelrt.build(serialized(SQUARE), **{"device": "cpu"} | options)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.gpu
+def test_a_node_keeps_its_precision_in_the_middle_of_a_long_chain():
+    g = Graph()
+    chain = [g.MatMul(g.input("x", [4, 8]), np.full((8, 8), 100, np.float32))]
+    for index in range(200):
+        chain.append(g.Mul(chain[-1], 0.5 if index % 2 else 2.0))
+    model, feed = serialized(g.model(chain[-1])), {"x": np.full((4, 8), 100, np.float32)}
+    for overrides, wanted in [({}, np.inf), ({f"/{chain[100]}": "fp32"}, 80000)]:
+        session = keelrt.build(model, device="cuda", precision="fp16", level=0, node_precisions=overrides)
+        assert session.run(None, feed)[0].max() == wanted

@@ -156,3 +156,10 @@ def test_norm_adds_the_residual(steps, other_use):
 @pytest.mark.parametrize("other_use", ["none", "after", "before"])
 def test_norm_of_a_sum_is_right(setting, other_use):
     check(setting, added_then_normalised(other_use), [{"x": normal(n, 24)} for n in (7, 1)])
+
+
+def test_norm_whose_scale_is_the_sum(setting):
+    g = Graph()
+    total = g.Add(g.input("x", [1, 40]), g.input("y", [1, 40]))
+    model = g.model(g.LayerNormalization(total, g.Reshape(total, [40])))
+    check(setting, model, [{"x": normal(1, 40), "y": normal(1, 40, seed=1)}])

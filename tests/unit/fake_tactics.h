@@ -123,6 +123,7 @@ class FakeKernel final : public TunableKernel {
 struct FakeStep {
   int kind = 0;  // steps of one kind share a site
   FakeTactics tactics;
+  DType dtype = DType::F32;  // that the tuner reads its output as
 };
 
 // Each step adds 1 to a vector of any size.
@@ -142,7 +143,7 @@ inline ModelPlan fake_chain(FakeDevice& device, const std::vector<FakeStep>& ste
                             .bytes = size * 4,
                             .first_step = index,
                             .last_step = index + 1,
-                            .dtype = DType::F32});
+                            .dtype = steps[index].dtype});
     segment.buffers.push_back(input + 2);
     segment.steps.push_back({.operation = operation::Softmax{DType::F32, size, steps[index].kind},
                              .kernel = std::make_unique<FakeKernel>(device.world, steps[index].tactics),

@@ -124,6 +124,16 @@ TEST(Tuner, RefusesAWinnerWithOtherResults) {
   }
 }
 
+// In float16 the poison is a NaN, and those are not compared.
+TEST(Tuner, RefusesAWinnerThatWritesBesideItsPart) {
+  FakeStep part = step(3, {{.name = "right", .fault = Fault::LastUnwritten}, {"spills", 1}});
+  part.dtype = DType::F16;
+  Chain chain({part});
+  chain.tune();
+  EXPECT_EQ(chain.notices,
+            Names{"step 0: the tactic spills is not used, since its results differ from those of right"});
+}
+
 TEST(Tuner, ChecksTheEndOfALargeOutput) {
   Chain chain({step(3, {{"right", 1000}, {.name = "wrong", .microseconds = 500, .fault = Fault::LastUnwritten}})});
   chain.tune({300'001}, 1);

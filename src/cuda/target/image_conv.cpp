@@ -75,8 +75,10 @@ BoundWork bind_variant(const Variant& variant, ImageConvParams params, const Gpu
                         gpu.shared_bytes_per_multiprocessor / (shared_bytes + product::kReservedBytes));
   const int64_t blocks = std::clamp<int64_t>(residents * gpu.multiprocessors / groups, 1, params.tiles);
   const LaunchShape shape{.blocks = {blocks, groups}, .threads = {kImageThreads}, .shared_bytes = shared_bytes};
-  return {.name = formatted("image_conv {}", variant.channels),
-          .run = [params, shape, function = variant.function](CudaStream& stream, Addresses operands, void*) mutable {
+  return {
+      .name = formatted("image_conv {}", variant.channels),
+      .run =
+          [params, shape, function = variant.function](CudaStream& stream, Addresses operands, void*) mutable {
             // The kernel loads a pixel for each place in the padding too, and an empty image has none.
             params.x =
                 operands[params.height.input == 0 || params.width.input == 0 ? operation::kWeights : operation::kInput];
@@ -84,7 +86,8 @@ BoundWork bind_variant(const Variant& variant, ImageConvParams params, const Gpu
             params.bias = static_cast<const float*>(operands[operation::kBias]);
             params.y = operands[operation::kProduct];
             stream.launch(*function, shape, params);
-          }};
+          },
+      .shared_bytes = shared_bytes};
 }
 
 }  // namespace

@@ -2,17 +2,19 @@
 
 #include <utility>
 
+#include "cuda/target/shared_launch.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
 namespace {
 
-class SimpleLaunch final : public Launch {
+class SimpleLaunch final : public SharedMemoryLaunch {
  public:
   explicit SimpleLaunch(BoundWork work) : work_(std::move(work)) {}
 
   [[nodiscard]] std::string name() const override { return work_.name; }
   [[nodiscard]] int64_t workspace_bytes() const override { return work_.workspace_bytes; }
+  [[nodiscard]] int64_t shared_bytes() const override { return work_.shared_bytes; }
   void run(Stream& stream, Addresses operands, void* workspace) override {
     work_.run(CudaStream::of(stream), operands, workspace);
   }

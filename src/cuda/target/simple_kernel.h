@@ -17,6 +17,7 @@ struct BoundWork {
   std::string name;
   int64_t workspace_bytes = 0;
   std::function<void(CudaStream& stream, Addresses operands, void* workspace)> run;
+  int64_t shared_bytes = 0;  // dynamic, of one block
 };
 
 std::unique_ptr<Kernel> simple_kernel(std::function<BoundWork(SymbolValues)> bind);
