@@ -15,11 +15,11 @@ from serving import MISSED, Bench, print_head, print_row
 LIMIT = 0.10
 FIGURES = ("Inferences/Second", "p50 latency")
 LOADS = (
-    ("http", "--concurrency-range 1"),
-    ("http", "--concurrency-range 4 -b 4"),
-    ("grpc", "--concurrency-range 4"),
-    ("grpc", "--concurrency-range 8 -b 4 --shared-memory system"),
-    ("http", "--request-rate-range {rate}"),
+    "http --concurrency-range 1",
+    "http --concurrency-range 4 -b 4",
+    "grpc --concurrency-range 4",
+    "grpc --concurrency-range 8 -b 4 --shared-memory system",
+    "http --request-rate-range {rate}",
 )
 
 
@@ -37,8 +37,8 @@ def compare(bench: Bench) -> bool:
     options, agrees, rate = bench.options, True, 0.0
     clients = [[str(options.build / "bin/keelrt"), "perf"], shlex.split(options.perf_analyzer)]
     print_head("Load", "Inferences/s", "perf_analyzer's", "Ratio", "p50, us", "perf_analyzer's", "Ratio")
-    for protocol, pattern in LOADS:
-        load = pattern.format(rate=max(round(rate), 1))
+    for pattern in options.loads:
+        protocol, load = pattern.format(rate=max(round(rate), 1)).split(maxsplit=1)
         flags = ["-m", options.model.stem, "-i", protocol, "-u", bench.addresses[protocol], "-p", str(options.window)]
         rounds = [
             [measure([*client, *flags, *load.split()], bench.work / "run.csv") for client in clients]
@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path(os.environ.get("KEELRT_BUILD_DIR", "build/release")))
     parser.add_argument("--perf-analyzer", default="perf_analyzer", metavar="COMMAND")
     parser.add_argument("--server-flags", default="", help="such as '--device cuda --precision fp16'")
+    parser.add_argument("--loads", nargs="+", default=LOADS, help="each a protocol, and flags for one level of load")
     parser.add_argument("--window", type=int, default=1000, metavar="MS")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

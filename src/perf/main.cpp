@@ -33,6 +33,8 @@ void add_server_flags(CLI::App& app, ServerArguments& server) {
   app.add_option("--ssl-https-ca-certificates-file,--ssl-grpc-root-certifications-file", server.authorities,
                  "The certificates to trust (default: the system's)");
   add_count(app, "--timeout", server.timeout_seconds, 1, 86400, "Seconds to wait for a reply (default: 60)");
+  app.add_option("--service-kind", "Only triton, which stands for KServe v2")
+      ->check(CLI::IsMember({"triton"}, CLI::ignore_case));
   app.add_flag("-a,--async,--sync", "Accepted; they change nothing");
 }
 
@@ -73,7 +75,7 @@ void add_window_flags(CLI::App& app, WindowArguments& window) {
   app.add_option("-s,--stability-percentage", window.stability_percent, "How far 3 windows may differ (default: 10)")
       ->check(CLI::NonNegativeNumber);
   add_count(app, "-r,--max-trials", window.most_trials, 3, kLargest, "The most windows for a level (default: 10)");
-  add_count(app, "--percentile", window.percentile, 1, 99, "The latency that counts (default: the mean)");
+  add_count(app, "--percentile", window.percentile, -1, 99, "The latency that counts (default: the mean)");
   add_count(app, "--request-count", window.request_count, 0, kLargest, "Measure exactly this many, without windows");
   add_count(app, "--warmup-request-count", window.warm_up_count, 0, kLargest, "Unmeasured, before each level");
 }
@@ -99,6 +101,7 @@ int execute(int argc, char** argv) {
   add_report_flags(app, given.report);
   try {
     app.parse(argc, argv);
+    if (given.window.percentile < 0) given.window.percentile.reset();
     if (given.server.model.empty() && given.report.overlays.empty()) throw CLI::RequiredError("-m");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kMisuse;

@@ -69,11 +69,14 @@ bool is_stable(const std::deque<Trial>& trials, double percent) {
 }
 
 void wait_for_window(const Load& load, const WindowArguments& window, bool has_count) {
-  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(window.interval_ms);
   const bool counts = window.mode == "count_windows";
+  // perf_analyzer looks at the count once a second.
+  const Clock::time_point end =
+      Clock::now() +
+      std::chrono::milliseconds(counts ? std::min<int64_t>(window.interval_ms, 1000) : window.interval_ms);
   wait_until([&] {
     if (load.has_ended() || has_count) return load.has_ended();
-    return counts ? std::cmp_greater_equal(load.replies_in_window(), window.window_requests) : Clock::now() >= end;
+    return Clock::now() >= end && (!counts || std::cmp_greater_equal(load.replies_in_window(), window.window_requests));
   });
 }
 
@@ -87,6 +90,8 @@ void catch_interrupts() {
 Measurement measure(Client& client, const ServedModel& model, const LoadPlan& plan, const Arguments& arguments,
                     Level level) {
   const WindowArguments& window = arguments.window;
+  if (!level.is_rate && window.request_count > 0 && static_cast<double>(window.request_count) < level.value)
+    reject("--request-count is {}, too few to reach a concurrency of {}", window.request_count, level.value);
   if (window.warm_up_count > 0) wait_for_window(Load(plan, level, window.warm_up_count), window, true);
 
   std::optional<ServerTotals> server = model.totals(client);
@@ -111,6 +116,9 @@ Measurement measure(Client& client, const ServedModel& model, const LoadPlan& pl
   Window merged;
   for (const Trial& trial : trials) merged.add(trial.window);
   if (merged.replies.empty()) reject("no reply came within a window; raise --measurement-interval");
+  // The last of N requests leaves after only N - 1 gaps.
+  if (level.is_rate && arguments.load.distribution == "constant")
+    merged.seconds = std::max(merged.seconds, static_cast<double>(window.request_count) / level.value);
   Measurement result = summary_of(merged, arguments);
   result.level = level;
   result.is_stable = has_settled;

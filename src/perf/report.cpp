@@ -127,8 +127,8 @@ void print_measurement(const Measurement& result, const Arguments& arguments) {
   if (!result.is_stable) {
     tell(
         "Failed to obtain stable measurement within {} measurement windows; the figures are those of the last three. "
-        "Raise --measurement-interval or --stability-percentage.",
-        arguments.window.most_trials);
+        "Raise --measurement-{} or --stability-percentage.",
+        arguments.window.most_trials, arguments.window.mode == "time_windows" ? "interval" : "request-count");
   }
   if (result.generator_share > kSaturated && result.requests > 1000) {
     tell("A thread of the load generator was {:.0f}% busy, so it may be the limit; raise --max-threads.",

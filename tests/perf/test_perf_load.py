@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from perf_support import FAILURE, MISUSE, UNSTABLE, command, figures, perf, rows_of
 
-ANY_SPREAD = ["-s", 1e9, "--measurement-mode", "count_windows", "--measurement-request-count", 4]
+ANY_SPREAD = ["-s", 1e9, "-p", 1, "--measurement-mode", "count_windows", "--measurement-request-count", 4]
 
 
 def test_the_report_and_its_csv(stand_in, tmp_path):
@@ -63,15 +63,38 @@ def test_exactly_that_many_requests_are_in_flight(stand_in, concurrency, threads
 @pytest.mark.parametrize("percent", [10, 1e9])
 def test_the_rule_of_stability(stand_in, percent):
     stand_in.on_request = lambda number: time.sleep(0.01 * 2.2**number)
-    flags = ["--measurement-mode", "count_windows", "--measurement-request-count", 1, "-r", 4, "-s", percent, "-v"]
+    flags = [
+        "--measurement-mode",
+        "count_windows",
+        "--measurement-request-count",
+        1,
+        "-p",
+        1,
+        "-r",
+        4,
+        "-s",
+        percent,
+        "-v",
+    ]
     result = stand_in.perf(*flags, status=UNSTABLE if percent == 10 else 0)
     assert result.stdout.count("Pass [") == (4 if percent == 10 else 3)
     assert ("Failed to obtain stable measurement" in result.stderr) == (percent == 10)
 
 
-def test_time_windows(stand_in):
+@pytest.mark.parametrize("mode", ["time_windows", "count_windows"])
+def test_windows_have_a_least_length(stand_in, mode):
     start = time.monotonic()
-    assert stand_in.perf("-p", 200, "-s", 1e9, "-v").stdout.count("Pass [") >= 3
+    flags = [
+        "--measurement-mode",
+        mode,
+        "--measurement-request-count",
+        1,
+        "--service-kind",
+        "triton",
+        "--percentile",
+        -1,
+    ]
+    assert stand_in.perf(*flags, "-p", 200, "-s", 1e9, "-v").stdout.count("Pass [") >= 3
     assert time.monotonic() - start > 0.6
 
 
@@ -80,7 +103,7 @@ def test_a_rate_does_not_wait_for_replies(stand_in):
     stand_in.on_request = lambda _: everyone.wait() and None
     text = stand_in.perf("--request-rate-range", 100, "--request-count", 20).stdout
     assert "Request Rate: 100 inference requests per second" in text
-    assert figures(text, "Throughput")[0] <= 20 / 0.19
+    assert figures(text, "Throughput")[0] <= 100
 
 
 def test_late_sends_are_counted(stand_in, tmp_path):
@@ -108,8 +131,8 @@ def test_poisson_gaps_vary(stand_in):
     ids=["sweep", "search"],
 )
 def test_a_latency_threshold(stand_in, flags, levels):
-    stand_in.on_request = lambda number: time.sleep(0.8 if levels[number] >= 5 else 0)
-    text = stand_in.perf("--concurrency-range", *flags, "-l", 750, "--request-count", 1).stdout
+    stand_in.on_request = lambda number: time.sleep(0.8 if levels[number // 9] >= 5 and number % 9 == 0 else 0)
+    text = stand_in.perf("--concurrency-range", *flags, "-l", 750, "--request-count", 9, "--percentile", 99).stdout
     assert figures(text, "Request concurrency") == levels
 
 
@@ -150,6 +173,7 @@ def test_mistakes(stand_in, tmp_path):
     for text in ("0", "4:1", "1:2:0", "1.5", "1:x", "1:2:3:4"):
         assert "is not a range" in stand_in.refusal("--concurrency-range", text)
     assert "needs --latency-threshold" in stand_in.refusal("--concurrency-range", "1:0")
+    assert "too few to reach" in stand_in.refusal("--concurrency-range", 64, "--request-count", 5)
     assert "there is no folder" in stand_in.refusal("-f", tmp_path / "missing/run.csv")
     assert "only printable ASCII" in stand_in.refusal("-H", "a:b\r\nc:d")
     url = stand_in.flags[:2]
