@@ -29,9 +29,12 @@ spec:
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 5
+        timeoutSeconds: 5
+      # A server at its limit of connections refuses HTTP requests, but must not be killed for that.
       livenessProbe:
-        httpGet: {path: /v2/health/live, port: 8080}
+        tcpSocket: {port: 8080}
         periodSeconds: 10
+        timeoutSeconds: 5
       securityContext:
         runAsNonRoot: true
         allowPrivilegeEscalation: false

@@ -15,6 +15,19 @@ import keelrt
 Batch = dict[str, np.ndarray[Any, Any]]
 
 
+def as_tensor(column: Any) -> np.ndarray[Any, Any]:
+    """Parquet's nested lists come as arrays of arrays."""
+    array = np.asarray(column)
+    is_nested = array.dtype == object and isinstance(array[0], np.ndarray | list)
+    return np.stack([as_tensor(each) for each in array]) if is_nested else array
+
+
+def as_declared(array: np.ndarray[Any, Any], onnx_type: str) -> np.ndarray[Any, Any]:
+    """Python's floats and integers are saved with 64 bits."""
+    name = onnx_type.removeprefix("tensor(").removesuffix(")")
+    return array if name == "string" else array.astype("float32" if name == "float" else name, casting="same_kind")
+
+
 class Predictor:
     """Each actor loads the model once. Ray shows it only its own GPU."""
 
@@ -24,9 +37,12 @@ class Predictor:
 
     def __call__(self, batch: Batch) -> Batch:
         rows = len(next(iter(batch.values())))
-        # A column of Parquet lists comes as an array of arrays.
-        feed = {each.name: np.stack(list(batch.pop(each.name))) for each in self.session.get_inputs()}
+        feed = {
+            each.name: as_declared(as_tensor(batch.pop(each.name)), each.type) for each in self.session.get_inputs()
+        }
         names = [each.name for each in self.session.get_outputs()]
+        if clashes := batch.keys() & {*names, "node"}:
+            raise ValueError(f"The results would replace the input's columns {sorted(clashes)}; rename those.")
         results = dict(zip(names, self.session.run(names, feed), strict=True))
         return batch | results | {"node": np.full(rows, ray.get_runtime_context().get_node_id())}
 
@@ -35,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="an ONNX model or an engine file")
     parser.add_argument("input")
-    parser.add_argument("output")
+    parser.add_argument("output", help="a folder that does not exist yet")
     parser.add_argument("--address", required=True, help="of the cluster; `auto` on one of its nodes")
     parser.add_argument("--actors", type=int, default=2)
     parser.add_argument("--cpus", type=int, default=1, help="for each actor")
@@ -56,7 +72,7 @@ def main() -> None:
         batch_size=options.batch,
         num_cpus=options.cpus,
         num_gpus=options.gpus,
-    ).write_parquet(options.output)
+    ).write_parquet(options.output, mode=ray.data.SaveMode.ERROR)
 
 
 if __name__ == "__main__":

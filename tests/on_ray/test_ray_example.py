@@ -49,19 +49,21 @@ def test_two_workers_give_the_rows_of_one_process(cluster, tmp_path):
     import keelrt
 
     g = Graph()
-    hidden = g.Relu(g.MatMul(g.input("features", ["batch", 32]), g.weights(32, 256, scale=0.2)))
+    hidden = g.Relu(g.MatMul(g.Flatten(g.input("features", ["batch", 4, 8])), g.weights(32, 256, scale=0.2)))
     scores = g.Softmax(g.MatMul(hidden, g.weights(256, 10, scale=0.1)))
     model, source, results = tmp_path / "model.onnx", tmp_path / "input", tmp_path / "output"
     model.write_bytes(g.model(scores).SerializeToString())
-    features = normal(ROWS, 32)
+    features = normal(ROWS, 4, 8)
     source.mkdir()
     for ids in np.split(np.arange(ROWS), FILES):
-        pq.write_table(pa.table({"id": ids, "features": list(features[ids])}), source / f"{ids[0]}.parquet")
+        pq.write_table(pa.table({"id": ids, "features": features[ids].tolist()}), source / f"{ids[0]}.parquet")
 
     # No node has room for two actors of two CPUs.
     example = Path(__file__).parents[2] / "examples/ray_batch.py"
     flags = ["--address", cluster.address, "--actors", "2", "--cpus", "2"]
-    subprocess.run([sys.executable, example, model, source, results, *flags], check=True, timeout=300)
+    command = [sys.executable, example, model, source, results, *flags]
+    subprocess.run(command, check=True, timeout=300)
+    assert "already exists" in subprocess.run(command, capture_output=True, text=True, timeout=300).stderr
 
     table = pq.read_table(results).sort_by("id")
     (expected,) = keelrt.InferenceSession(model, keelrt.SessionOptions(device="cpu")).run(None, {"features": features})

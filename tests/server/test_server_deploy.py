@@ -36,6 +36,6 @@ def test_the_serving_runtime(models):
     with Server(*on_loopback(container["args"], models)) as server:
         assert server.infer("triple", x_request()) == [3, 6, 9]
         assert "nv_inference_count" in server.ok(runtime["annotations"]["prometheus.kserve.io/path"])
-        for probe in (container["readinessProbe"]["httpGet"], container["livenessProbe"]["httpGet"]):
-            assert f"--http-port={probe['port']}" in container["args"]
-            assert server.call(probe["path"])[0] == 200
+        ready, live = container["readinessProbe"]["httpGet"], container["livenessProbe"]["tcpSocket"]
+        assert server.call(ready["path"])[0] == 200
+        assert {f"--http-port={probe['port']}" for probe in (ready, live)} <= set(container["args"])
