@@ -27,11 +27,13 @@ typedef struct KeelrtImageInput {
   int32_t std_count;
   float mean[3];
   float std[3];
+  uint64_t model_hash; /* only filled in: of the ONNX model and its external data */
 } KeelrtImageInput;
 
 /* Like keelrt_engine_from_file, for a model or engine file whose only input is a batch of images with one or three
  * channels. The engine's input is "keelrt.pixels": uint8, [batch, height, width, channels]. Such an engine cannot be
- * saved. `*image` is filled in with what was chosen; its counts stay 0 for a model that takes uint8. */
+ * saved. `*image` is filled in with what was chosen; its counts stay 0 for a model that takes uint8.
+ * In keelrt_engine_inferred_output(), a first axis has the name of the batch's only if compiling proves them equal. */
 KEELRT_API KeelrtStatus keelrt_engine_for_images(const char* path, const KeelrtEngineOptions* options,
                                                  KeelrtImageInput* image, KeelrtEngine** engine);
 

@@ -6,7 +6,6 @@
 #include "api/raw_range.h"
 #include "api/tune_session.h"
 #include "archive/timing_cache.h"
-#include "base/hash.h"
 #include "base/os_file.h"
 
 namespace keel::api {
@@ -60,9 +59,7 @@ class CachedEngine {
     std::error_code error;
     fs::create_directories(folder, error);
     if (error) fail(ErrorCode::NoSuchFile, "cannot make the engine cache {}: {}", folder.string(), error.message());
-    std::vector<SharedBytes> pieces{session.model().source};
-    for (const auto& [location, bytes] : session.model().data_files) pieces.push_back(bytes);
-    path_ = folder / formatted("keelrt-{:016x}.plan", hash_of(pieces));
+    path_ = folder / formatted("keelrt-{:016x}.plan", hash_of_model(session.model()));
     try {
       if (fs::exists(path_, error)) recipe_ = read();
     } catch (const Error& fault) {

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <future>
 
 #include "api/boundary.h"
 #include "api/building.h"
@@ -69,6 +70,13 @@ std::array<Tensor, 2> normalisation(KeelrtImageInput& image, int32_t channels) {
   return {Tensor::of(DType::F32, {channels}, factors), Tensor::of(DType::F32, {channels}, offsets)};
 }
 
+// So that the outputs' first axes are inferred: exporters call anything the batch, even a list of detections.
+void forget_first_axes(onnx::GraphProto& graph) {
+  for (onnx::Declaration& output : graph.outputs) {
+    if (output.shape && !output.shape->empty() && !output.whole) output.shape->front() = {};
+  }
+}
+
 void take_pixels(onnx::GraphProto& graph, KeelrtImageInput& image) {
   onnx::Declaration& input = image_input(graph);
   Axes& axes = *input.shape;
@@ -82,6 +90,7 @@ void take_pixels(onnx::GraphProto& graph, KeelrtImageInput& image) {
          is_planar ? "NCHW" : "NHWC", input.name, axes[3].size);
   }
   if (axes[3].size < 0) axes[3] = {.size = 3};
+  if (axes[0].size < 0 && axes[0].name.empty()) axes[0].name = "keelrt.batch";
 
   std::vector<onnx::NodeProto> nodes;
   const auto add = [&](std::string_view name, std::string_view type) -> onnx::NodeProto& {
@@ -121,8 +130,13 @@ KeelrtStatus keelrt_engine_for_images(const char* path, const KeelrtEngineOption
         KeelrtImageInput chosen = in_this_version(&given(image, "image"));
         Source source = read_source(&given(path, "path"));
         take_pixels(source.model.graph, chosen);
-        *engine = load_engine(std::move(source), Options(options)).release();
-        (*engine)->provenance.is_overridden = true;
+        forget_first_axes(source.model.graph);
+        std::future<uint64_t> hash = std::async(std::launch::async, hash_of_model, source.model);
+        std::unique_ptr<KeelrtEngine> loaded = load_engine(std::move(source), Options(options));
+        loaded->provenance.is_overridden = true;
+        chosen.model_hash = hash.get();
+        *engine = loaded.release();
+
         chosen.struct_size = image->struct_size;
         std::memcpy(image, &chosen, std::min(chosen.struct_size, sizeof(chosen)));
       },

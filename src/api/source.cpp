@@ -1,6 +1,7 @@
 #include "api/source.h"
 
 #include "api/boundary.h"
+#include "base/hash.h"
 
 namespace keel::api {
 
@@ -18,6 +19,12 @@ Source read_source(SharedBytes bytes, const std::filesystem::path& path) {
 }
 
 Source read_source(const std::filesystem::path& path) { return read_source(os::map_file(path), path); }
+
+uint64_t hash_of_model(const onnx::Model& model) {
+  std::vector<SharedBytes> pieces{model.source};
+  for (const auto& [location, bytes] : model.data_files) pieces.push_back(bytes);
+  return hash_of(pieces);
+}
 
 SharedBytes copy_of(const void* data, size_t bytes, const char* name) {
   const auto span = given(static_cast<const char*>(data), bytes, name);

@@ -21,6 +21,9 @@ struct Source {
 Source read_source(SharedBytes bytes, const std::filesystem::path& path);
 Source read_source(const std::filesystem::path& path);
 
+// Of the ONNX model and its external data.
+uint64_t hash_of_model(const onnx::Model& model);
+
 // Of a caller's memory; `name` is the argument's.
 SharedBytes copy_of(const void* data, size_t bytes, const char* name);
 

@@ -13,7 +13,10 @@ namespace keel::os {
 namespace {
 
 [[noreturn]] void cannot(std::string_view action) {
-  fail(ErrorCode::NoSuchFile, "cannot {} it: {}", action, std::generic_category().message(errno));
+  const bool is_about_file = errno == ENOENT || errno == EACCES || errno == EPERM || errno == ELOOP ||
+                             errno == ENOTDIR || errno == ENAMETOOLONG;
+  fail(is_about_file ? ErrorCode::NoSuchFile : ErrorCode::DeviceFailure, "cannot {} it: {}", action,
+       std::generic_category().message(errno));
 }
 
 FileStamp stamp_from(const struct stat& status) { return {status.st_size, status.st_mtime}; }

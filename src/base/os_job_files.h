@@ -18,6 +18,7 @@ struct FileStamp {
 FileStamp stamp_of(const std::filesystem::path& path);
 
 // Reuses the memory of `bytes`. It never opens a pipe or a device. `stamp` is set even if it fails.
+// It fails with DeviceFailure where the storage or the system is at fault, and not this file.
 void read_plain_file(const std::filesystem::path& path, int64_t most_bytes, std::string& bytes, FileStamp& stamp);
 
 // A file that is only added to, and by one process at a time. It is made if it is missing.

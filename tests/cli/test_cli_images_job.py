@@ -9,9 +9,12 @@ import resource
 import signal
 
 import numpy as np
+import onnx
 import pytest
 from cli_support import FAILURE, MISUSE, keelrt, refusal, save_model
+from graphs import Graph
 from images_support import Lease, array_of, colours_model, picture, save_pictures, started, wait_until
+from PIL import Image
 
 TWO_OUTPUTS = """two (uint8[batch, 2, 2, 3] image) => (uint8[batch, 2, 2, 3] same, float[batch] infinite) {
     same = Identity(image)
@@ -90,6 +93,20 @@ def test_rows_of_several_shapes_need_json_lines(tmp_path, folder):
     assert not (tmp_path / "places.csv").exists()
 
 
+def test_a_list_of_detections_is_not_taken_for_rows(tmp_path, folder):
+    """Its length is that of the batch here, and it is even declared so."""
+    graph = BRIGHT_PLACES.replace("[1, 4", "[n, 4").replace("[4, found] places", "[n, 4] found")
+    model = save_model(tmp_path / "list.onnx", graph.replace("(is_bright)", "(is_bright) found = Transpose(places)"))
+    for name, bright in (("a", 2), ("b", 0), ("c", 1)):
+        Image.fromarray(np.uint8(255 * (np.arange(48) < bright)).reshape(4, 4, 3)).save(folder / f"{name}.png")
+    job = ["run", model, "--device", "cpu", "--images", folder, "--format", "jsonl"]
+    result = keelrt(*job)
+    found = [json.loads(line)["outputs"]["found"] for line in result.stdout.splitlines()]
+    assert found == [[[0, 0, 0, 0], [0, 0, 0, 1]], [], [[0, 0, 0, 0]]]
+    assert "one at a time" in result.stderr and "--resize 4x4 keeps them" in result.stderr
+    assert "the batch must be 1" in refusal(*job, "--batch", 3)
+
+
 def test_names_stay_text(folder, job):
     names = ['a "b", c.jpg', "=1+1.jpg", "line\nbreak.jpg", "été \\.JPG"]
     for name in names:
@@ -97,7 +114,7 @@ def test_names_stay_text(folder, job):
     assert [row["file"] for row in table(keelrt(*job).stdout)] == ["./=1+1.jpg", *sorted(names)[1:]]
     picture(9, 9).save(folder / os.fsdecode(b"\xff.jpg"))
     lines = keelrt(*job, "--format", "jsonl").stdout.splitlines()
-    assert [json.loads(line)["file"] for line in lines] == [*sorted(names), "\ufffd.jpg"]
+    assert [json.loads(line)["file"] for line in lines] == [*sorted(names), "\udcff.jpg"]
 
 
 def test_strays_are_counted_and_links_followed(tmp_path, folder, job):
@@ -155,7 +172,10 @@ def test_bad_images_are_reported_and_the_job_goes_on(folder, job):
         else:
             assert rows[name] == rows["good.jpg"] | {"file": name}
     assert "11 of 14 images could not be read" in result.stderr
-    assert "no image could be read" in keelrt(*job, "--max-pixels", 100, status=FAILURE).stderr
+    earlier = folder / "rows.csv"
+    earlier.write_text("earlier results")
+    assert "no image could be read" in refusal(*job, "--max-pixels", 100, "-o", earlier)
+    assert [path.read_text() for path in folder.glob("rows*")] == ["earlier results"]
 
 
 def test_damaged_files_each_get_a_row(folder, job):
@@ -218,6 +238,43 @@ def test_another_job_is_not_resumed(tmp_path, folder, job):
     assert output.read_text() == keelrt(*job).stdout
 
 
+def test_new_external_weights_are_another_job(tmp_path, folder):
+    paths = save_pictures(folder, 12)
+    g = Graph()
+    model = g.model(g.Flatten(g.Conv(g.input("image", [None, 3, 16, 16]), g.weights(2, 3, 16, 16))))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    job = ["run", tmp_path / "m.onnx", "--device", "cpu", "--images", folder, "--batch", 4]
+    kill_at(job, tmp_path / "rows.csv", paths[9], 8)
+    (tmp_path / "weights").write_bytes(bytes((tmp_path / "weights").stat().st_size))
+    assert "another model" in refusal(*job, "-o", tmp_path / "rows.csv")
+
+
+def test_a_lost_disk_stops_the_job_and_blames_no_image(tmp_path, folder, job):
+    lease = Lease(save_pictures(folder, 12)[5])
+    output = tmp_path / "rows.csv"
+    with started(*job, "-o", output, "--batch", 2, "--workers", 1) as process:
+        lease.wait_for_reader()
+        wait_until((tmp_path / "rows.csv.resume").exists)
+        folder.rename(tmp_path / "away")
+        lease.release()
+        assert "0006.jpg: cannot open it" in process.stderr.read() and process.wait() == FAILURE
+    (tmp_path / "away").rename(folder)
+    assert "Resuming after" in keelrt(*job, "-o", output).stderr
+    assert [row["error"] for row in table(output.read_text())] == [""] * 12
+
+
+def test_large_images_take_turns(folder, job):
+    """Four claim 100 megapixels each, of which two fit at once; each must give its share back, though it fails."""
+    jpeg = encoded("JPEG")
+    sizes = jpeg.index(b"\xff\xc0") + 5
+    for number in range(4):
+        (folder / f"{number}.jpg").write_bytes(jpeg[:sizes] + 2 * (10_000).to_bytes(2) + jpeg[sizes + 4 :])
+    Image.new("L", (4200, 4200), 255).save(folder / "white.jpg")
+    rows = table(keelrt(*job, "--workers", 3, "--mean", 0, "--std", 1).stdout)
+    assert [bool(row["error"]) for row in rows] == [True] * 4 + [False]
+    assert float(rows[4]["mean_0"]) == pytest.approx(1)
+
+
 def test_a_full_disk_leaves_no_half_of_a_file(tmp_path, folder, job):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -244,4 +301,5 @@ def test_mistakes(tmp_path, folder, job):
     assert "there is no folder" in refusal(*job, "-o", tmp_path / "missing/rows.csv")
     assert "requires --images" in refusal(*job[:-2], "--top", 5, status=MISUSE)
     save_pictures(folder, 1)
+    assert "would overwrite the model" in refusal(*job, "-o", job[1], "--format", "csv")
     assert "--top is 4" in refusal(*job, "--top", 4)

@@ -16,7 +16,7 @@ def limit_in(log):
 
 def large_job(folder):
     picture(900, 900).save(folder / "large.jpg", quality=95, progressive=True)
-    for number in range(15):
+    for number in range(39):
         (folder / f"{number}.jpg").hardlink_to(folder / "large.jpg")
     return ["run", colours_model(folder), "--device", "cpu", "--images", folder]
 
@@ -48,7 +48,7 @@ def test_a_heavy_model(tmp_path):
     for _ in range(4):
         x = g.Tanh(g.Conv(x, g.weights(128, 128, 5, 5, scale=0.02), pads=[2] * 4))
     (tmp_path / "heavy.onnx").write_bytes(g.model(g.GlobalAveragePool(x)).SerializeToString())
-    save_pictures(tmp_path, 3)
+    save_pictures(tmp_path, 4)
     log = keelrt("run", tmp_path / "heavy.onnx", "--device", "cpu", "--threads", 1, "--images", tmp_path).stderr
     assert limit_in(log).startswith("the model")
 

@@ -1,11 +1,10 @@
 #include "cli/images/command.h"
 
-#include <future>
-
 #include "base/hash.h"
 #include "base/os_terminal.h"
 #include "cli/build_support.h"
 #include "cli/images/settings.h"
+#include "diagnose/wording.h"
 
 namespace keelrt::cli {
 namespace {
@@ -14,13 +13,6 @@ using namespace images;
 
 // The most work that a kill can cost.
 constexpr double kMillisecondsBetweenRecords = 500;
-
-// A file's name may hold escapes for the terminal.
-std::string without_controls(std::string_view text) {
-  std::string plain(text);
-  std::ranges::replace_if(plain, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
-  return plain;
-}
 
 std::string activity_text(int64_t done, int64_t total, double rate) {
   if (rate == 0) return formatted("{}/{}", done, total);
@@ -37,7 +29,7 @@ StageTimes run_and_watch(const Job& job, Results& results, bool shows_progress) 
   const auto watch = [&](std::span<const ImageOutcome> failed) {
     for (const ImageOutcome& image : failed) {
       bar.clear();
-      tell("{}: {}", without_controls(image.name), image.error);
+      tell("{}: {}", diagnose::printable(image.name), image.error);
     }
     const int64_t done = results.progress().rows;
     const double rate = 1e3 * static_cast<double>(done - resumed) / since_start.milliseconds();
@@ -47,7 +39,12 @@ StageTimes run_and_watch(const Job& job, Results& results, bool shows_progress) 
     results.record_progress();
     since_record = {};
   };
-  return run_pipeline(job, results, watch);
+  try {
+    return run_pipeline(job, results, watch);
+  } catch (const JobStopped&) {
+    results.record_progress();
+    throw;
+  }
 }
 
 }  // namespace
@@ -55,11 +52,8 @@ StageTimes run_and_watch(const Job& job, Results& results, bool shows_progress) 
 void images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output) {
   const RowFormat format = row_format_for(arguments, output);
   KeelrtImageInput image = image_input_for(arguments);
-  Results::check_path(output, format.format);
+  Results::check_path(output, format.format, model.path);
   const Folder folder(*arguments.folder);
-  std::future<uint64_t> model_hash = std::async(output.empty() ? std::launch::deferred : std::launch::async, [&] {
-    return keel::hash_of(std::array{keel::os::map_file(model.path)});
-  });
   const Engine engine(model.options, [&](const KeelrtEngineOptions* options, KeelrtEngine** loaded) {
     return keelrt_engine_for_images(model.path.c_str(), options, &image, loaded);
   });
@@ -67,23 +61,26 @@ void images_command(const ModelArguments& model, const ImageArguments& arguments
   const Job job = job_for(arguments, format, engine, image, folder);
   const std::string preparation = preparation_text(arguments, job.preparation, image);
   tell("Images: {}, in batches of {} with {} workers; {}", folder.names.size(), job.batch, job.workers, preparation);
-  if (!folder.strays.empty()) tell("Passed over {}", without_controls(folder.strays_text()));
+  if (!folder.strays.empty()) tell("Passed over {}", diagnose::printable(folder.strays_text()));
 
   const std::string settings =
-      formatted("{} {} {} {} {} {} {}", output.empty() ? 0 : model_hash.get(), engine.info().precision, preparation,
-                arguments.max_pixels, static_cast<int>(format.format), format.top, joined(job.outputs, ","));
-  Results results(output, folder, format, formatted("{:016x}", keel::hash_of(settings)), arguments.restart);
+      formatted("{} {} {} {} {} {} {}", image.model_hash, engine.info().precision, preparation, arguments.max_pixels,
+                static_cast<int>(format.format), format.top, joined(job.outputs, ","));
+  Results results(output, folder, job.format, formatted("{:016x}", keel::hash_of(settings)), arguments.restart);
   const int64_t resumed = results.progress().rows;
   const StageTimes times =
       run_and_watch(job, results, arguments.progress.value_or(keel::os::errors_go_to_terminal() && !output.empty()));
   const Progress progress = results.progress();
-  results.finish();
+  if (progress.failures == progress.rows) {
+    results.discard();
+    reject("no image could be read");
+  }
+  const std::vector<std::string> saved = results.finish();
 
   const int64_t done = progress.rows - resumed;
-  tell("Ran {} images in {:.2f} s: {:.0f} images/s", done, times.whole_job,
+  tell("Ran {} in {:.2f} s: {:.0f} images/s", diagnose::counted(done, "image"), times.whole_job,
        static_cast<double>(done) / times.whole_job);
-  if (!output.empty()) tell("Saved {} rows in {}", progress.rows, output);
-  if (progress.failures == progress.rows) reject("no image could be read");
+  if (!saved.empty()) tell("Saved {} in {}", diagnose::counted(progress.rows, "row"), joined(saved, " and "));
   if (progress.failures > 0)
     tell("{} of {} images could not be read; their rows say why", progress.failures, progress.rows);
   if (done > 0) tell("{}", verdict_of(times, job.is_on_gpu));

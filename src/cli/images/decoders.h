@@ -10,16 +10,10 @@
 namespace keelrt::cli::images {
 
 struct DecodeRequest {
-  int64_t most_pixels;
+  // Called first, before any memory is taken for the picture. It may wait, or fail.
+  keel::FunctionRef<void(Size)> admit;
   // Called once. Gives the region of the stored picture that the decoder is to return.
   keel::FunctionRef<Region(Size, Orientation)> choose;
-
-  // Before any memory is taken for the picture.
-  void check(Size size) const {
-    if (size.height > most_pixels / size.width) {
-      reject("it is too large: {}x{} pixels, and --max-pixels is {}", size.width, size.height, most_pixels);
-    }
-  }
 };
 
 Picture decode_jpeg(std::string_view file, const DecodeRequest& request, Canvas& canvas);

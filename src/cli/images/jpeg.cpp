@@ -36,7 +36,10 @@ class Decoder {
 
   // The library leaves by longjmp after an error, so `work` must hold nothing that has a destructor.
   void call(keel::FunctionRef<void()> work) {
-    if (setjmp(escape_) != 0) reject("{}", has_ended_ ? "the JPEG is truncated" : failure_);
+    if (setjmp(escape_) != 0) {
+      if (errors_.msg_code == JERR_OUT_OF_MEMORY) keel::fail(keel::ErrorCode::OutOfMemory, "{}", failure_);
+      reject("{}", has_ended_ ? "the JPEG is truncated" : failure_);
+    }
     work();
   }
 
@@ -121,7 +124,7 @@ Picture decode_jpeg(std::string_view file, const DecodeRequest& request, Canvas&
     jpeg_read_header(&state, TRUE);
   });
   const Size size{state.image_height, state.image_width};
-  request.check(size);
+  request.admit(size);
   const Region wanted = request.choose(size, orientation_of(state));
   const bool has_inks = state.jpeg_color_space == JCS_CMYK || state.jpeg_color_space == JCS_YCCK;
   state.out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGBX;

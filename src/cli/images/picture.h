@@ -41,7 +41,7 @@ class Canvas {
   // Uninitialised.
   Picture make(Size size) {
     const int64_t bytes = size.height * size.width * kPixelBytes + kSlackBytes;
-    if (bytes > capacity_ || capacity_ > kMostKeptBytes) {
+    if (bytes > capacity_) {
       memory_.reset();
       capacity_ = 0;
       memory_ = keel::os::allocate(bytes);
@@ -52,8 +52,6 @@ class Canvas {
 
  private:
   static constexpr int64_t kSlackBytes = 64;
-  // So that a few huge images do not leave every thread holding room for one.
-  static constexpr int64_t kMostKeptBytes = int64_t{64} << 20;
 
   std::shared_ptr<void> memory_;
   int64_t capacity_ = 0;

@@ -38,6 +38,13 @@ class Timed {
   Stopwatch watch_;
 };
 
+bool is_machines_fault(const keel::Error& error, const std::filesystem::path& image) {
+  if (error.code() != keel::ErrorCode::NoSuchFile) return error.code() != keel::ErrorCode::InvalidArgument;
+  // An unmounted disk leaves no folder, or an empty one.
+  std::error_code is_gone;
+  return std::filesystem::is_empty(image.parent_path(), is_gone) || is_gone;
+}
+
 // Images and batches are counted from where the job resumes.
 class Pipeline {
  public:
@@ -127,13 +134,18 @@ class Pipeline {
       timed.emplace(times.resizing);
       preparer.resize_into(pixels);
     } catch (const keel::Error& error) {
+      if (is_machines_fault(error, job_.folder.root / image.name)) {
+        throw JobStopped(formatted("{}: {}. The job has stopped; once that is mended, run it again to go on",
+                                   (job_.folder.root / image.name).string(), error.what()));
+      }
       image.error = error.what();
       std::memset(pixels, 0, job_.preparation.bytes());
     }
+    preparer.release();
   }
 
   void prepare() {
-    Preparer preparer(job_.preparation);
+    Preparer preparer(job_.preparation, budget_);
     std::string file;
     StageTimes own;
     std::unique_lock lock(mutex_);
@@ -209,6 +221,7 @@ class Pipeline {
   std::span<const std::string> names_;
   int64_t batch_count_;
   std::vector<Batch> ring_;
+  PixelBudget budget_;
 
   std::mutex mutex_;
   std::condition_variable freed_, filled_, formatted_, ended_;

@@ -21,6 +21,12 @@ struct Job {
   bool is_on_gpu = false;
 };
 
+// An image could not be read for a fault of the machine, which no row must be blamed for.
+class JobStopped : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // Does the images that `results` lacks. Meanwhile it calls `watch` on this thread, several times a second and at the
 // end, with the images that have failed since the last call.
 StageTimes run_pipeline(const Job& job, Results& results, keel::FunctionRef<void(std::span<const ImageOutcome>)> watch);

@@ -69,7 +69,7 @@ Picture decode_png(std::string_view file, const DecodeRequest& request, Canvas& 
     png_read_info(png, reader.info);
   });
   const Size size{png_get_image_height(png, reader.info), png_get_image_width(png, reader.info)};
-  request.check(size);
+  request.admit(size);
   const Picture picture = canvas.make(size);
   reader.call([&] {
     png_set_expand(png);

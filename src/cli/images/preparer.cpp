@@ -7,6 +7,10 @@
 namespace keelrt::cli::images {
 namespace {
 
+// Up to this, as for a phone's photos, a thread keeps its memory and asks no one.
+constexpr int64_t kLargePixels = int64_t{16} << 20;
+constexpr int64_t kBudgetPixels = int64_t{256} << 20;
+
 Size resized_size(const Preparation& preparation, Size from) {
   const int64_t side = preparation.shorter_side;
   if (side == 0) return preparation.stretched;
@@ -29,9 +33,35 @@ void make_grey(const Picture& picture) {
 
 }  // namespace
 
-Preparer::Preparer(const Preparation& preparation)
-    : preparation_(preparation), resizer_{.channels = preparation.channels, .uses_avx2 = preparation.uses_avx2} {
+std::shared_ptr<void> PixelBudget::take(int64_t pixels) {
+  std::unique_lock lock(mutex_);
+  returned_.wait(lock, [&] { return taken_ == 0 || taken_ + pixels <= kBudgetPixels; });
+  taken_ += pixels;
+  lock.unlock();
+  return {this, [pixels](PixelBudget* budget) {
+            const std::scoped_lock held(budget->mutex_);
+            budget->taken_ -= pixels;
+            budget->returned_.notify_all();
+          }};
+}
+
+Preparer::Preparer(const Preparation& preparation, PixelBudget& budget)
+    : preparation_(preparation),
+      budget_(budget),
+      resizer_{.channels = preparation.channels, .uses_avx2 = preparation.uses_avx2} {
   if (preparation.is_bgr && preparation.channels == 3) resizer_.order = {2, 1, 0};
+}
+
+void Preparer::admit(Size size) {
+  const int64_t pixels = size.height * size.width;
+  if (pixels > preparation_.most_pixels)
+    reject("it is too large: {}x{} pixels, and --max-pixels is {}", size.width, size.height, preparation_.most_pixels);
+  if (pixels > kLargePixels) share_ = budget_.take(pixels);
+}
+
+void Preparer::release() {
+  if (share_) canvases_ = {};
+  share_.reset();
 }
 
 Region Preparer::region_for(Size upright) {
@@ -56,7 +86,8 @@ void Preparer::decode(std::string_view file) {
     orientation = found;
     return found.stored_region(region_for(found.upright_size(stored)), stored);
   };
-  const Picture stored = (is_jpeg ? decode_jpeg : decode_png)(file, {preparation_.most_pixels, choose}, canvases_[0]);
+  const Picture stored =
+      (is_jpeg ? decode_jpeg : decode_png)(file, {[&](Size size) { admit(size); }, choose}, canvases_[0]);
   decoded_ = orientation.upright(stored, canvases_[1]);
   if (preparation_.channels == 1) make_grey(decoded_);
 }

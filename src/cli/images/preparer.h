@@ -3,6 +3,8 @@
 #pragma once
 
 #include <array>
+#include <condition_variable>
+#include <mutex>
 #include <string_view>
 
 #include "cli/images/resize.h"
@@ -22,22 +24,39 @@ struct Preparation {
   [[nodiscard]] int64_t bytes() const { return crop.height * crop.width * channels; }
 };
 
+// Bounds the pixels that all threads hold of large images. A single image may exceed it, alone.
+class PixelBudget {
+ public:
+  // Waits for room, which is given back when the result goes.
+  std::shared_ptr<void> take(int64_t pixels);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  int64_t taken_ = 0;
+};
+
 // Each thread has its own, which keeps its memory from image to image.
 class Preparer {
  public:
-  explicit Preparer(const Preparation& preparation);
+  Preparer(const Preparation& preparation, PixelBudget& budget);
 
   // The format is told by the contents. Fails with the reason if the file is damaged or too large.
   void decode(std::string_view file);
   // Writes the picture that was decoded last: rows, columns, channels.
   void resize_into(uint8_t* pixels) { resizer_(decoded_, canvases_[2], pixels); }
+  // After each image, even one that failed.
+  void release();
 
  private:
+  void admit(Size size);
   // The region of the upright picture that the crop is made from.
   Region region_for(Size upright);
 
   Preparation preparation_;
-  Size planned_;  // what the taps are for
+  PixelBudget& budget_;
+  std::shared_ptr<void> share_;  // of the budget, while a large image is held
+  Size planned_;                 // what the taps are for
   Resizer resizer_;
   Picture decoded_;
   std::array<Canvas, 3> canvases_;

@@ -30,16 +30,20 @@ uint64_t chained(uint64_t hash, std::string_view name, keel::os::FileStamp stamp
 
 }  // namespace
 
-void Results::check_path(const fs::path& path, Format format) {
-  for (const fs::path& each : paths_for(path, format)) concerning(each.string(), [&] { check_replaceable(each); });
+void Results::check_path(const fs::path& path, Format format, const fs::path& model) {
+  for (const fs::path& each : paths_for(path, format)) {
+    concerning(each.string(), [&] { check_replaceable(each); });
+    std::error_code ignored;
+    if (fs::equivalent(each, model, ignored)) reject("{}: the rows would overwrite the model", each.string());
+  }
 }
 
 Results::Results(const fs::path& path, const Folder& folder, RowFormat format, std::string job, bool restarts)
-    : folder_(folder), format_(format), job_(std::move(job)), paths_(paths_for(path, format.format)) {
+    : folder_(folder), format_(std::move(format)), job_(std::move(job)), paths_(paths_for(path, format_.format)) {
   if (paths_.empty()) return;
   record_ = beside(path, ".resume");
   // An array's header holds the number of its rows.
-  if (format.format == Format::Npy) job_ += formatted(" {}", folder.names.size());
+  if (format_.format == Format::Npy) job_ += formatted(" {}", folder.names.size());
   for (const fs::path& each : paths_) concerning(each.string(), [&] { files_.emplace_back(partial(each)); });
   if (restarts) fs::remove(record_);
   if (fs::exists(record_)) resume();
@@ -128,14 +132,21 @@ void Results::record_progress() {
   recorded_rows_ = now.rows;
 }
 
-void Results::finish() {
+void Results::discard() {
+  if (!files_.empty()) fs::remove(record_);
+  recorded_rows_ = 0;
+}
+
+std::vector<std::string> Results::finish() {
   // The results go last, so that whoever waits for them finds the list too.
   for (size_t index = files_.size(); index-- > 0;) {
     concerning(paths_[index].string(), [&] { files_[index].make_durable(); });
     fs::rename(partial(paths_[index]), fs::weakly_canonical(paths_[index]));
   }
   if (!files_.empty()) fs::remove(record_);
-  paths_.clear();
+  std::vector<std::string> names;
+  for (const fs::path& path : std::exchange(paths_, {})) names.push_back(path.string());
+  return names;
 }
 
 }  // namespace keelrt::cli::images

@@ -23,7 +23,7 @@ struct Progress {
 class Results {
  public:
   // Fails for the common reasons that writing would, so that no model is loaded in vain.
-  static void check_path(const std::filesystem::path& path, Format format);
+  static void check_path(const std::filesystem::path& path, Format format, const std::filesystem::path& model);
 
   // Without a path the rows go to standard output. An unfinished job is continued if it has the same `job`, which
   // stands for all but the images that decides a row.
@@ -37,7 +37,10 @@ class Results {
   void add(std::span<const ImageOutcome> images, const Rows& rows);
   // Another thread may be adding.
   void record_progress();
-  void finish();
+  // Gives the files their names, and returns those.
+  std::vector<std::string> finish();
+  // Leaves nothing to resume.
+  void discard();
 
  private:
   void resume();

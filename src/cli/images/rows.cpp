@@ -2,10 +2,10 @@
 
 #include <cmath>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/checked.h"
+#include "base/unicode.h"
 #include "cli/npy.h"
 #include "cli/text.h"
 
@@ -19,8 +19,14 @@ std::string csv_field(std::string_view text, std::string_view guard) {
   return field.find_first_of(",\"\r\n") == std::string::npos ? field : '"' + field + '"';
 }
 
+// A byte that is not UTF-8 becomes a lone surrogate, as in Python, which can then open the file by that name.
 std::string json_string(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string json = "\"";
+  for (const char32_t letter : keel::decoded_text(text)) {
+    const bool is_plain = letter >= ' ' && letter != '"' && letter != '\\' && (letter < 0xd800 || letter > 0xdfff);
+    json += is_plain ? keel::encoded_text({&letter, 1}) : formatted("\\u{:04x}", uint32_t{letter});
+  }
+  return json + '"';
 }
 
 // Half types are widened, which loses nothing.
@@ -59,12 +65,9 @@ void append_json(std::string& text, const T*& next, std::span<const int64_t> sha
   text += ']';
 }
 
-TensorView row_of(const TensorView& output, int64_t row, int64_t batch) {
-  const bool has_batch_axis = !output.shape().empty() && output.shape()[0] == batch;
-  if (!has_batch_axis && batch != 1) {
-    reject("for {} images the output {} has no row for each; give --batch 1, or choose others with --output-name",
-           batch, describe(output));
-  }
+TensorView row_of(const TensorView& output, bool has_batch_axis, int64_t row, int64_t batch) {
+  if (has_batch_axis && (output.shape().empty() || output.shape()[0] != batch))
+    reject("for {} images the model gave the output {}, which has no row for each", batch, describe(output));
   const std::span<const int64_t> shape = output.shape().subspan(has_batch_axis ? 1 : 0);
   const size_t bytes = byte_count(output.dtype(), shape);
   return {output.raw().name, output.dtype(), shape, static_cast<const char*>(output.data()) + row * bytes, bytes};
@@ -152,7 +155,8 @@ void RowFormat::fill(Rows& rows, std::span<const ImageOutcome> images, std::span
   std::vector<TensorView> row;
   for (int64_t index = 0; index < std::ssize(images); ++index) {
     row.clear();
-    for (const Tensor& output : outputs) row.push_back(row_of(output, index, batch));
+    for (size_t output = 0; output < outputs.size(); ++output)
+      row.push_back(row_of(outputs[output], has_batch_axis[output], index, batch));
     if (top > 0) row = leaders.of(row.front(), top);
     switch (format) {
       case Format::Csv: append_csv_row(rows.texts[0], images[index], row); break;

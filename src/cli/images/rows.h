@@ -31,6 +31,8 @@ struct RowFormat {
   Format format = Format::Csv;
   int64_t top = 0;  // if not 0, a row holds only that many of the largest values and their places
 
+  std::vector<bool> has_batch_axis;  // of each output; one without is wholly the row of a batch of 1
+
   // The model ran on `batch` images, of which the first are `images`. Reuses the memory of `rows`.
   void fill(Rows& rows, std::span<const ImageOutcome> images, std::span<const Tensor> outputs, int64_t batch) const;
   // What comes before the first of `count` rows.

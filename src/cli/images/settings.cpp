@@ -2,6 +2,7 @@
 
 #include "base/os_cpu.h"
 #include "base/os_threads.h"
+#include "keelrt/model.h"
 
 namespace keelrt::cli::images {
 namespace {
@@ -60,7 +61,7 @@ void choose_resize(const std::string& resize, Preparation& preparation) {
     reject("--resize is {}, which does not cover the model's input of {}", resize, size_text(crop));
 }
 
-std::vector<const char*> outputs_for(const ImageArguments& arguments, RowFormat format, const Engine& engine) {
+std::vector<const char*> outputs_for(const ImageArguments& arguments, const RowFormat& format, const Engine& engine) {
   std::vector<const char*> all;
   std::vector<const char*> chosen;
   for (const TensorInfo& output : engine.outputs()) {
@@ -80,6 +81,37 @@ std::vector<const char*> outputs_for(const ImageArguments& arguments, RowFormat 
            joined(chosen, "\", \""));
   }
   return chosen;
+}
+
+const KeelrtTensorInfo& inferred_output(const Engine& engine, std::string_view name) {
+  const auto found = std::ranges::find(engine.outputs(), name, &TensorInfo::name);
+  return *keelrt_engine_inferred_output(engine.raw(), found - engine.outputs().begin());
+}
+
+bool starts_with_axis(const KeelrtTensorInfo& output, const TensorInfo::Axis& batch) {
+  if (output.rank < 1) return false;
+  return batch.size >= 0 ? output.shape[0] == batch.size : output.shape[0] < 0 && output.dim_names[0] == batch.name;
+}
+
+int64_t batch_for(const ImageArguments& arguments, const Job& job, const Shape& tuned) {
+  const int64_t fixed = job.engine.inputs().front().shape->front().size;
+  if (fixed == 0 || (fixed > 0 && arguments.batch > 0 && arguments.batch != fixed))
+    reject("the model takes only batches of {}", fixed);
+  const int64_t asked = std::max(fixed, arguments.batch);
+  for (size_t index = 0; index < job.outputs.size() && asked != 1; ++index) {
+    if (job.format.has_batch_axis[index]) continue;
+    const std::string fault =
+        formatted("the output \"{}\" is not known to have a row for each image", job.outputs[index]);
+    if (asked > 1) reject("{}, so the batch must be 1; or choose others with --output-name", fault);
+    tell("The images run one at a time, since {}", fault);
+    return 1;
+  }
+  if (fixed > 0) return fixed;
+  const int64_t pixels = job.preparation.crop.height * job.preparation.crop.width;
+  int64_t batch =
+      std::clamp<int64_t>((job.is_on_gpu ? kGpuBatchPixels : kCpuBatchPixels) / pixels, 1, kLargestDefaultBatch);
+  if (!tuned.empty() && tuned[0] > 1) batch = tuned[0];
+  return std::min(asked > 0 ? asked : batch, std::ssize(job.folder.names));
 }
 
 int32_t copy_figures(const std::vector<float>& given, std::span<float, 3> to, std::string_view flag) {
@@ -110,8 +142,8 @@ KeelrtImageInput image_input_for(const ImageArguments& arguments) {
   return image;
 }
 
-Job job_for(const ImageArguments& arguments, RowFormat format, const Engine& engine, const KeelrtImageInput& image,
-            const Folder& folder) {
+Job job_for(const ImageArguments& arguments, const RowFormat& format, const Engine& engine,
+            const KeelrtImageInput& image, const Folder& folder) {
   const std::vector<TensorInfo::Axis>& axes = *engine.inputs().front().shape;
   const Shape tuned = tuned_shape(engine, image);
   Preparation preparation{
@@ -125,27 +157,24 @@ Job job_for(const ImageArguments& arguments, RowFormat format, const Engine& eng
       .uses_avx2 = keel::os::processor().has_avx2 && std::string_view(engine.info().kernels) != "baseline"};
   choose_resize(arguments.resize, preparation);
 
-  const bool is_on_gpu = std::string_view(engine.info().device) != "cpu";
-  const int64_t pixels = preparation.crop.height * preparation.crop.width;
-  int64_t batch =
-      std::clamp<int64_t>((is_on_gpu ? kGpuBatchPixels : kCpuBatchPixels) / pixels, 1, kLargestDefaultBatch);
-  if (!tuned.empty() && tuned[0] > 1) batch = tuned[0];
-  if (arguments.batch > 0) batch = arguments.batch;
-  if (axes[0].size >= 0) {
-    if (axes[0].size == 0 || (arguments.batch > 0 && arguments.batch != axes[0].size))
-      reject("the model takes only batches of {}", axes[0].size);
-    batch = axes[0].size;
-  } else {
-    batch = std::min(batch, std::ssize(folder.names));
+  Job job{.engine = engine,
+          .folder = folder,
+          .preparation = preparation,
+          .format = format,
+          .outputs = outputs_for(arguments, format, engine),
+          .workers = arguments.workers > 0 ? arguments.workers : keel::os::usable_threads(),
+          .is_on_gpu = std::string_view(engine.info().device) != "cpu"};
+  bool gives_vectors = true;
+  for (const char* name : job.outputs) {
+    const KeelrtTensorInfo& output = inferred_output(engine, name);
+    job.format.has_batch_axis.push_back(starts_with_axis(output, axes[0]));
+    gives_vectors = gives_vectors && output.rank <= 2 && job.format.has_batch_axis.back();
   }
-  return {engine,
-          folder,
-          preparation,
-          format,
-          outputs_for(arguments, format, engine),
-          batch,
-          arguments.workers > 0 ? arguments.workers : keel::os::usable_threads(),
-          is_on_gpu};
+  job.batch = batch_for(arguments, job, tuned);
+  if (!gives_vectors && arguments.resize.empty() && preparation.shorter_side > 0) {
+    tell("The pictures' edges are cropped, as for a classifier; --resize {} keeps them", size_text(preparation.crop));
+  }
+  return job;
 }
 
 std::string preparation_text(const ImageArguments& arguments, const Preparation& preparation,

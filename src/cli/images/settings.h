@@ -11,8 +11,8 @@ RowFormat row_format_for(const ImageArguments& arguments, const std::filesystem:
 KeelrtImageInput image_input_for(const ImageArguments& arguments);
 
 // `image` is as the library filled it in. The job points into the other arguments.
-Job job_for(const ImageArguments& arguments, RowFormat format, const Engine& engine, const KeelrtImageInput& image,
-            const Folder& folder);
+Job job_for(const ImageArguments& arguments, const RowFormat& format, const Engine& engine,
+            const KeelrtImageInput& image, const Folder& folder);
 
 // All that is done to an image, in a line.
 std::string preparation_text(const ImageArguments& arguments, const Preparation& preparation,

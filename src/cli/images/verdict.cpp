@@ -4,16 +4,20 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "diagnose/wording.h"
 
 namespace keelrt::cli::images {
 namespace {
 
+using diagnose::percent_text;
 using keel::formatted;
 
 // Below this share of its time on a core, a thread that never sleeps is being kept from one.
 constexpr double kStarvedShare = 0.7;
 
-std::string percent(double share) { return formatted("{:.0f}%", 100 * share); }
+// Short of these, a job's time went to starting and to filling the ring.
+constexpr double kShortestSeconds = 0.1;
+constexpr double kLeastShare = 0.5;
 
 std::string input_limit(const StageTimes& times) {
   const double computing = times.decoding + times.resizing;
@@ -27,7 +31,7 @@ std::string input_limit(const StageTimes& times) {
   const double on_core = times.preparing_on_cpu / computing;
   if (on_core < kStarvedShare) {
     return formatted("{}. The workers were on a core for only {} of that time, so they compete for the processor.",
-                     limit, percent(on_core));
+                     limit, percent_text(on_core));
   }
   return limit + ". More cores would help, as would images that are stored nearer to the model's size.";
 }
@@ -42,6 +46,8 @@ std::string verdict_of(const StageTimes& times, bool is_on_gpu) {
   const double writing = times.writing / times.whole_job;
   const double busiest = std::max({input, model, formatting, writing});
 
+  if (times.whole_job < kShortestSeconds || busiest < kLeastShare)
+    return "The job was too short to tell which stage was the limit.";
   std::string limit;
   if (busiest == model) {
     limit = is_on_gpu
@@ -55,9 +61,9 @@ std::string verdict_of(const StageTimes& times, bool is_on_gpu) {
     limit = "writing the rows. Write to a faster disk or reader, or fewer values with --top or --output-name.";
   }
   return formatted("Busy: workers {} (read {}, decode {}, resize {}), model {}, format {}, write {}\nThe limit was {}",
-                   percent(input), percent(times.reading / workers_time), percent(times.decoding / workers_time),
-                   percent(times.resizing / workers_time), percent(model), percent(formatting), percent(writing),
-                   limit);
+                   percent_text(input), percent_text(times.reading / workers_time),
+                   percent_text(times.decoding / workers_time), percent_text(times.resizing / workers_time),
+                   percent_text(model), percent_text(formatting), percent_text(writing), limit);
 }
 
 }  // namespace keelrt::cli::images
