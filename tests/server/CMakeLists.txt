@@ -1,3 +1,5 @@
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+
 add_library(keel_held_engine MODULE held_engine.c)
 target_link_libraries(keel_held_engine PRIVATE keelrt ${CMAKE_DL_LIBS})
 set_target_properties(keel_held_engine PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${runtime_folder})

@@ -5,7 +5,6 @@
  *   glitch  they fail as on a GPU, which still works
  *   fault   they fail, and so does the device
  *   stray   they get a wild address for their input, which makes a real GPU fail */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,5 +1,4 @@
 /* Tells ThreadSanitizer of the locks inside the prebuilt gRPC, which are Abseil's. The names are those of its Mutex. */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 
 #define MUTEX(member) "_ZN4absl12" KEEL_ABSEIL_RELEASE "5Mutex" member "Ev"
