@@ -15,18 +15,17 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from cases import Array
-
 MISSED = 3
 SIDES = {"seg1024": 1024, "resnet50": 224}
 MAX_BATCH = {"seg1024": 4, "resnet50": 32}
+REQUEST_ROWS = {"seg1024": 1, "resnet50": 8}
 OUTPUT_ROW_BYTES = {"seg1024": 4 << 20, "resnet50": 4000}
 
 type Row = dict[str, float]
@@ -129,66 +128,81 @@ def sweep(bench: Bench) -> None:
             print_row(name, int(row["Concurrency"]), f"{row['Inferences/Second']:.0f}", *times, steps)
 
 
-def shares(bench: Bench) -> None:
-    print_head("Requests", "Shared memory", "Concurrency", "Images/s", "`keelrt bench`, images/s", "Share", "Target")
-    for model, batch, memory, concurrency, engine_batch, flags, target in [
-        ("seg1024", 1, "system", 8, 4, ["--copies"], 0.85),
-        ("resnet50", 8, "system", 8, 32, ["--copies"], 0.85),
-        ("resnet50", 1, "cuda", 128, 32, [], 0.60),
-    ]:
-        batches = {batch, engine_batch} if flags else {engine_batch}
-        engine, best = max((bench.engine_rate(model, each, *flags), each) for each in batches)
-        served = bench.load(model, str(concurrency), batch=batch, memory=memory)[0]["Inferences/Second"]
-        baseline = f"{engine:.0f} (batch {best}{', with copies' if flags else ''})"
-        share = f"{served / engine:.0%}{bench.verdict(served / engine, target)}"
-        print_row(f"{model}:{batch}", memory, concurrency, f"{served:.0f}", baseline, share, f"{target:.0%}")
+class CTensor(ctypes.Structure):
+    """KeelrtTensor. The Python package would upload a bound input only once."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("dtype", ctypes.c_int32),
+        ("location", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_int64 * 12),
+        ("data", ctypes.c_void_p),
+        ("bytes", ctypes.c_size_t),
+        ("owner", ctypes.c_void_p),
+    )
 
 
-def overlap(bench: Bench) -> None:
-    """Without the server: runs of one engine from several threads, each with its own pinned inputs and outputs."""
-    sys.path.insert(0, str(bench.options.build / "python"))
-    import keelrt
+def pinned_rates(bench: Bench, model: str) -> list[float]:
+    """Images a second from 1, 2 and 3 threads that run one engine, each with its own pinned input and output."""
+    library = ctypes.CDLL(str(bench.options.build / "lib/libkeelrt.so"))
+    library.keelrt_last_error.restype = ctypes.c_char_p
+    engine, one = ctypes.c_void_p(), ctypes.c_size_t(1)
 
-    library, gpu = ctypes.CDLL(str(bench.options.build / "lib/libkeelrt.so")), ctypes.c_void_p()
-    library.keelrt_device_open(b"cuda:0", ctypes.byref(gpu))
+    def check(status: int) -> None:
+        if status != 0:
+            raise RuntimeError(library.keelrt_last_error().decode())
 
-    @contextlib.contextmanager
-    def pinned(shape: Sequence[int]) -> Iterator[Array]:
-        array, owner = np.random.default_rng(0).standard_normal(shape, np.float32), ctypes.c_void_p()
-        memory = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
-        if library.keelrt_device_pin_memory(gpu, *memory, ctypes.byref(owner)) != 0:
-            print("The memory cannot be pinned.", file=sys.stderr)
-        yield array
-        library.keelrt_release(owner)
+    def pinned(*sizes: int) -> CTensor:
+        tensor = CTensor(dtype=1, rank=len(sizes), shape=sizes)
+        check(library.keelrt_tensor_allocate_pinned(engine, ctypes.byref(tensor)))
+        values = np.random.default_rng(0).standard_normal(sizes, np.float32)
+        ctypes.memmove(tensor.data, values.ctypes.data, values.nbytes)
+        return tensor
 
-    def rate(session: keelrt.InferenceSession, model: str, ready: threading.Barrier) -> float:
-        with (
-            pinned((MAX_BATCH[model], 3, SIDES[model], SIDES[model])) as x,
-            pinned(np.shape(session.run(None, {"input": x})[0])) as y,
-        ):
-            binding = session.io_binding()
-            binding.bind_input("input", "cpu", 0, np.float32, x.shape, x.ctypes.data)
-            binding.bind_output(session.get_outputs()[0].name, "cpu", 0, np.float32, y.shape, y.ctypes.data)
-            for seconds in (0.1, bench.options.window / 1000):  # the first round warms up
-                ready.wait(60)
-                runs, start = 0, time.perf_counter()
-                while (took := time.perf_counter() - start) < seconds:
-                    session.run_with_iobinding(binding)
-                    runs += 1
+    def rate(x: CTensor, y: CTensor, ready: threading.Barrier) -> float:
+        for seconds in (0.1, bench.options.window / 1000):  # the first round warms up
             ready.wait(60)
-            return runs * MAX_BATCH[model] / took
+            runs, start = 0, time.perf_counter()
+            while (took := time.perf_counter() - start) < seconds:
+                check(library.keelrt_run(engine, ctypes.byref(x), one, ctypes.byref(y), one))
+                runs += 1
+        return runs / took
 
-    print_head("Engine", "Without copies, images/s", "With copies, from 1 thread", "From 2", "From 3")
+    batch, rates = MAX_BATCH[model], []
+    check(library.keelrt_engine_from_file(bytes(bench.plan(model)), None, ctypes.byref(engine)))
+    inputs = [pinned(batch, 3, SIDES[model], SIDES[model]) for _ in range(3)]
+    outputs = [pinned(batch, OUTPUT_ROW_BYTES[model] // 4) for _ in range(3)]
+    for threads in (1, 2, 3):
+        with ThreadPoolExecutor(threads) as pool:
+            rates.append(batch * sum(pool.map(rate, inputs, outputs, [threading.Barrier(threads)] * threads)))
+    library.keelrt_engine_destroy(engine)
+    return rates
+
+
+def shares(bench: Bench) -> None:
+    """The engines alone, and then behind the server."""
+    pinned = ("Pinned copies, 1 thread", "2 threads", "3 threads")
+    print_head("Engine, images/s", "`keelrt bench`", "`keelrt bench --copies`", *pinned)
+    baselines = {}
     for model, batch in MAX_BATCH.items():
-        session = keelrt.InferenceSession(bench.plan(model), keelrt.SessionOptions(device="cuda"))
-        rates = [bench.engine_rate(model, batch)]
-        for threads in (1, 2, 3):
-            with ThreadPoolExecutor(threads) as pool:
-                ready = threading.Barrier(threads)
-                rates.append(
-                    sum(each.result() for each in [pool.submit(rate, session, model, ready) for _ in range(threads)])
-                )
-        print_row(f"{model}:{batch}", *(f"{each:.0f}" for each in rates))
+        alone, rates = bench.engine_rate(model, batch), pinned_rates(bench, model)
+        copying = max(bench.engine_rate(model, each, "--copies") for each in (REQUEST_ROWS[model], batch))
+        baselines[model] = alone, copying, max(rates)
+        print_row(f"{model}:{batch}", *(f"{each:.0f}" for each in (alone, copying, *rates)))
+
+    columns = ("Images/s", "Of `keelrt bench`", "Of `--copies`", "Of the best with pinned copies")
+    print_head("Requests", "Shared memory", "Concurrency", *columns)
+    cases = [(model, rows, "system", 8) for model, rows in REQUEST_ROWS.items()]
+    for model, rows, memory, concurrency in [*cases, ("resnet50", 1, "cuda", 128)]:
+        served = bench.load(model, str(concurrency), batch=rows, memory=memory)[0]["Inferences/Second"]
+        ratios = [served / each for each in baselines[model]]
+        cells = [f"{ratio:.0%}" for ratio in ratios]
+        if memory == "system":
+            cells[1] += " (target 85%)" + bench.verdict(ratios[1], 0.85)
+        else:
+            cells = [cells[0] + " (target 60%)" + bench.verdict(ratios[0], 0.60), "", ""]
+        print_row(f"{model}:{rows}", memory, concurrency, f"{served:.0f}", *cells)
 
 
 def tiny(bench: Bench) -> None:
@@ -202,7 +216,7 @@ def tiny(bench: Bench) -> None:
             print_row(protocol, concurrency, f"{rate:.0f}{note}", int(row["p50 latency"]), int(row["p99 latency"]))
 
 
-PARTS = {"shares": shares, "sweep": sweep, "overlap": overlap, "tiny": tiny}
+PARTS = {"shares": shares, "sweep": sweep, "tiny": tiny}
 
 
 def main() -> None:

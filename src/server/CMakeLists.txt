@@ -50,3 +50,4 @@ target_link_libraries(keelrt_server PRIVATE keel_wire keel_diagnose keelrt CLI11
 keel_effort(keelrt_server client)
 keel_network_program(keelrt_server keelrt-server)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(transport/http_server.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)

@@ -7,9 +7,10 @@ import socket
 import struct
 import threading
 
-import grpc
 import pytest
 from server_support import Server, add_model, receive, scaled, tensor, wait_until, x_request
+
+grpc = pytest.importorskip("grpc")
 
 INFER = "/v2/models/m/infer"
 BODY = """{
@@ -72,6 +73,8 @@ def test_a_body_as_people_save_it(server, body):
         ("6]", "1e999]", "line 7 .*overflow"),
         ("6]", "1e39]", "line 7 .*FP32, which cannot hold 1e"),
         ("6]", '"6"]', 'line 7 .*has the string "6"'),
+        ("6]", "NaN]", "line 7 .*no NaN or Infinity"),
+        ("6]", "-Infinity]", "line 7 .*no NaN or Infinity"),
         ("6]", "null]", "line 7 .*holds a null"),
         (", 6]", "]", r"line 8 .*has 5 values, but its shape \[2,3\] needs 6"),
         (ROWS, "[[1, 2], [3, 4], [5, 6]]", r"line 8 .*nested as \[3,2\]"),

@@ -7,10 +7,11 @@ import subprocess
 import sys
 
 import numpy as np
-import psutil
 import pytest
 from server_support import FREE_PORTS, Server, add_model, decoded, refusal, scaled, x_request
 from triton_clients import Client
+
+psutil = pytest.importorskip("psutil")
 
 X = np.ones((1, 3), np.float32)
 BEARER = {"authorization": "Bearer s3cret"}

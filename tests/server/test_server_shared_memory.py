@@ -1,5 +1,6 @@
 """System and CUDA shared memory, through tritonclient."""
 
+import base64
 import os
 import uuid
 from multiprocessing.shared_memory import SharedMemory
@@ -85,8 +86,9 @@ def test_nothing_is_touched_outside_a_region(server, memory):
     assert f"it has {memory.size} bytes" in registering(byte_size=8, offset=2**64 - 4)
     assert "No such file" in registering(key=memory.name + "-absent", byte_size=8)
     assert "not the name of a shared memory object" in registering(key=f"../shm/{memory.name}", byte_size=8)
-    assert "a CUDA IPC handle has 64" in server.error(
-        400, "/v2/cudasharedmemory/region/r/register", {"raw_handle": {"b64": "AAAA"}}
+    handle = {"raw_handle": {"b64": base64.encodebytes(bytes(61)).decode()}}  # in lines, as from Triton's C++ client
+    assert "61 bytes, but a CUDA IPC handle has 64" in server.error(
+        400, "/v2/cudasharedmemory/region/r/register", handle
     )
     register(server, memory)
     for source, message in [

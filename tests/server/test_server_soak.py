@@ -13,10 +13,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
-import psutil
+import pytest
 from server_support import PATIENCE, Server, add_model
 from triton_clients import triton
+
+grpc = pytest.importorskip("grpc")
+psutil = pytest.importorskip("psutil")
 
 REQUESTS = int(os.environ.get("KEELRT_SOAK_REQUESTS", "12000"))
 CONNECTIONS, BURST = 8, 20

@@ -10,6 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+from server_support import BUILD
+
 from release_tools import ROOT, run
 
 HERE = Path(__file__).parent
@@ -19,6 +22,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keel
 def installed(name, *pip_arguments):
     folder = CACHE / f"{name}-{hashlib.sha256(repr((pip_arguments, sys.version)).encode()).hexdigest()[:12]}"
     if not folder.exists():
+        if (BUILD / ".keelrt-pack").exists():
+            pytest.skip(f"{name} is not installed, and the tests of a packed build install nothing")
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{scratch}/new", *pip_arguments)

@@ -127,7 +127,8 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
     void start(grpc::ByteBuffer& received) {
       Commons& commons = exchange_->commons_;
       try {
-        if (const size_t most = commons.service.settings.most_buffered_bytes; (commons.buffered_bytes += bytes_) > most)
+        const size_t held = commons.buffered_bytes += bytes_;
+        if (const size_t most = commons.service.settings.most_buffered_bytes; held > most)
           refuse(Fault::Unavailable, "the server holds {} bytes of requests, which is its --max-buffered-bytes", most);
         decode(received, message_);
         request = read_proto_request(message_);

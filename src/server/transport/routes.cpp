@@ -107,8 +107,12 @@ class HttpJob final : public Job, public std::enable_shared_from_this<HttpJob> {
 // The JSON of HTTP is that of the gRPC message, but for two members.
 json request_fields(const HttpRequest& request, const Match& match) {
   json fields = parse_json_object(request.body);
-  if (fields.contains("raw_handle") && fields["raw_handle"].is_object())
-    fields["raw_handle"] = json(fields["raw_handle"]["b64"]);
+  if (const json::json_pointer handle("/raw_handle/b64"); fields.contains(handle) && fields[handle].is_string()) {
+    // Triton's C++ client breaks its base64 into lines.
+    std::string text = fields[handle];
+    std::erase_if(text, [](unsigned char letter) { return letter <= ' '; });
+    fields["raw_handle"] = text;
+  }
   if (fields.contains("parameters") && fields["parameters"].is_object()) {
     for (json& value : fields["parameters"]) value = json::object();
   }

@@ -160,7 +160,9 @@ class Reader {
     return true;
   }
 
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const nlohmann::json::exception& error) {
+  bool parse_error(size_t /*position*/, const std::string& token, const nlohmann::json::exception& error) {
+    if (data_depth_ > 0 && (token.ends_with('N') || token.ends_with('I')))
+      reject("JSON has no NaN or Infinity; send such values as binary data");
     reject("{}", cause_of_json_error(error.what()));
   }
 
