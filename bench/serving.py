@@ -120,8 +120,8 @@ class Bench:
 
 
 def sweep(bench: Bench) -> None:
-    print_head("seg1024 over", "Concurrency", "Images/s", "p50, ms", "p95, ms", "Queue, ms", "In, run, out, ms")
-    for name, memory in (("HTTP", "none"), ("system shared memory", "system")):
+    print_head("Tensors in", "Concurrency", "Images/s", "p50, ms", "p95, ms", "Queue, ms", "In, run, out, ms")
+    for name, memory in (("the body", "none"), ("system shared memory", "system")):
         for row in bench.load("seg1024", "1:4", memory=memory):
             times = [f"{row[column] / 1000:.2f}" for column in ("p50 latency", "p95 latency", "Server Queue")]
             steps = ", ".join(f"{row[f'Server Compute {step}'] / 1000:.2f}" for step in ("Input", "Infer", "Output"))
@@ -206,7 +206,7 @@ def shares(bench: Bench) -> None:
 
 
 def tiny(bench: Bench) -> None:
-    print_head("tiny_int8 over", "Concurrency", "Requests/s", "p50, us", "p99, us")
+    print_head("Protocol", "Concurrency", "Requests/s", "p50, us", "p99, us")
     model = shutil.copy(bench.options.models / "tiny_int8.onnx", bench.work)
     with bench.serving(model, "--device", "cpu"):
         for protocol, concurrency in (("http", 1), ("http", 8), ("http", 32), ("grpc", 32)):
