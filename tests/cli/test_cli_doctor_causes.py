@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -197,6 +198,40 @@ def test_a_slow_start_does_not_decide(tmp_path):
         sample["gpus"][0]["busy_percent"] = 0 if sample["seconds"] < 10 else 3
     report = watch(tmp_path, {}, load)
     assert (report["verdict"], report["start_seconds"], report["findings"]) == ("gpu", 10, [])
+
+
+@pytest.mark.parametrize(("cause", "working"), [("slow-start", range(570, 601)), ("slow-end", range(30))])
+@pytest.mark.parametrize(
+    ("load", "fix"),
+    [({}, "computed"), ({"job": ASLEEP}, "slept"), ({"job": ASLEEP, "state": {"waits_for_storage": True}}, "storage")],
+)
+def test_a_long_idle_end_is_not_healthy(tmp_path, cause, working, load, fix):
+    load = samples(seconds=60, **load)
+    for tenth, sample in enumerate(load):
+        sample["gpus"][0]["busy_percent"] = 99 if tenth in working else 2 * (tenth == 0)
+    report = watch(tmp_path, {}, load)
+    assert causes(report) == {cause: "slow"}
+    assert fix in finding(report, cause)["fix"]
+    assert finding(report, cause)["lost_share"] == pytest.approx(0.95, abs=0.01)
+
+
+def test_each_wait_has_its_own_evidence(tmp_path):
+    load = samples(IDLE_GPU, ASLEEP, seconds=30)
+    for sample in load[150:]:
+        for key in ASLEEP:
+            sample["job"][key] += 0.9 * (sample["seconds"] - 15)
+    report = watch(tmp_path, {}, load)
+    assert re.search(r"slept for (89|90)%", finding(report, "input-bound")["evidence"])
+    assert "kept 1.0 CPUs busy" in finding(report, "launch-bound")["evidence"]
+
+
+def test_a_context_that_does_not_show(tmp_path):
+    load = samples(state={"gpu_processes": 0})
+    report = doctor(
+        "--", "true", env=recording(tmp_path, machine=machine(), samples=load, libraries={"has_driver": True})
+    )
+    assert (report["verdict"], report["findings"]) == ("unknown", [])
+    assert report["gpu_load"]["busy_share"] == pytest.approx(0.99)
 
 
 def test_pauses_that_recur_are_not_start_up(tmp_path):

@@ -81,6 +81,8 @@ def test_names_of_cards(folder):
         "NVIDIA RTX 6000 Ada Generation": 89,
         "Quadro RTX 6000": 75,
         "Tesla T4": 75,
+        "RTX 4000 SFF Ada": 89,
+        "Quadro P4000": 61,
         "12.0": 120,
         "SM_90a": 90,
     }
@@ -142,6 +144,15 @@ def test_a_library_without_kernels_runs_on_any_card(folder):
     (folder / "empty.ptx").write_text(".version 8.0\n.target sm_75\n.address_size 64\n")
     tool("ptxas", "-arch=sm_75", folder / "empty.ptx", "-o", folder / "empty.cubin")
     assert inspect(folder / "empty.cubin", "--on", "h100")["gpus"][0]["runs"] == "native"
+
+
+@pytest.mark.parametrize(
+    ("count", "runs"), [(2, ["native", "native"]), (9, ["partly", "native"]), (30, ["partly", "partly"])]
+)
+def test_a_few_objects_for_the_card_do_not_make_a_library_run(folder, count, runs):
+    own, linked = fatbin(folder / "own.fatbin", "sm_80"), fatbin(folder / "linked.fatbin", "sm_75", "sm_80", "sm_90")
+    library = binary(folder / "partly.so", *[own] * count, linked)
+    assert [gpu["runs"] for gpu in inspect(library, "--on", "h100,t4")["gpus"]] == runs
 
 
 def test_keelrts_own_library_and_a_program_without_gpu_code():

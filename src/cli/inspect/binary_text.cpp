@@ -55,6 +55,9 @@ std::string verdict_of(const Json& gpu) {
   if (gpu["runs"] == "no")
     return is_old ? "does not run with this driver; it needs " + needs
                   : "does not run: there is no kernel image for it";
+  if (gpu["runs"] == "partly")
+    return is_old ? "runs only in part with this driver; it needs " + needs
+                  : "runs only in part: most of it has no kernel image for the card";
   const std::string verdict =
       gpu["runs"] == "native" ? "runs natively" : "runs by JIT, after the driver has compiled its PTX";
   if (is_old) return formatted("{}; with {} it would run natively", verdict, needs);
@@ -65,10 +68,13 @@ std::string gpu_text(const Json& report, size_t index) {
   const Json& gpu = report["gpus"][index];
   std::string text =
       formatted("On {} (sm_{}) it {}.", gpu["name"].get<std::string>(), gpu["architecture"].dump(), verdict_of(gpu));
-  if (gpu["runs"] != "no" && gpu[gpu["runs"] == "native" ? "native_fatbins" : "jit_fatbins"] != report["fatbins"]) {
-    text += formatted(" Of its fatbins {} are native, {} need JIT and {} have no code for the card.",
-                      gpu["native_fatbins"].dump(), gpu["jit_fatbins"].dump(), gpu["lacking_fatbins"].dump());
+  if (gpu["runs"] != "no" && gpu["native_fatbins"] != report["fatbins"] && gpu["jit_fatbins"] != report["fatbins"]) {
+    text += formatted(" Fatbins: {} native, {} by JIT, {} without code for the card.", gpu["native_fatbins"].dump(),
+                      gpu["jit_fatbins"].dump(), gpu["lacking_fatbins"].dump());
   }
+  if ((gpu["runs"] == "no" || gpu["runs"] == "partly") && gpu["driver_is_too_old"] == false)
+    text +=
+        formatted(" It needs a build with nvcc's -gencode arch=compute_{0},code=sm_{0}.", gpu["architecture"].dump());
   text = paragraph(text);
   for (const Json& file : report.value("files", Json::array())) {
     if (file["fatbins"] != 0 && file["gpus"][index]["runs"] != gpu["runs"])

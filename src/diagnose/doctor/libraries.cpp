@@ -88,11 +88,12 @@ void check_onnx_runtime(const fs::path& folder, const std::set<std::string>& map
 }
 
 // The libraries that run in this way, and what they hold; empty if there is none.
-std::string list_of(const Libraries& libraries, std::string_view runs) {
+std::string list_of(const Libraries& libraries, std::initializer_list<std::string_view> runs) {
   std::vector<std::string> entries;
   for (const GpuLibrary& library : libraries.with_gpu_code) {
-    if (library.runs != runs) continue;
-    entries.push_back(formatted("{} holds {}{}.", library.path, joined(library.targets, ", "),
+    if (std::ranges::count(runs, library.runs) == 0) continue;
+    entries.push_back(formatted("{} holds {}{}{}.", library.path, joined(library.targets, ", "),
+                                library.runs == "partly" ? ", of which only a small part suits the card" : "",
                                 library.newer_cuda != 0 ? ", and needs " + driver_text(library.newer_cuda) : ""));
   }
   return joined(entries, " ");
@@ -115,16 +116,16 @@ void add_code_findings(const Libraries& libraries, const Machine& machine, const
   const std::string rebuild =
       formatted("Install a build for sm_{}, or compile one (for PyTorch's extensions, TORCH_CUDA_ARCH_LIST={}.{}).",
                 architecture, architecture / 10, architecture % 10);
-  if (const std::string list = list_of(libraries, "no"); !list.empty()) {
+  if (const std::string list = list_of(libraries, {"no", "partly"}); !list.empty()) {
     const bool is_driver =
         std::ranges::any_of(libraries.with_gpu_code, [](const auto& each) { return each.newer_cuda != 0; });
     findings.push_back({"no-kernel-image", outcome.failed ? Severity::Broken : Severity::Note,
-                        formatted("A loaded library has no code that the {} (sm_{}) can run, so any use of its kernels "
+                        formatted("A loaded library has kernels that the {} (sm_{}) cannot run, so any use of them "
                                   "fails with \"no kernel image\".",
                                   gpu.name, architecture),
                         list, (is_driver ? "Update the driver. Or: " : "") + rebuild});
   }
-  if (const std::string list = list_of(libraries, "jit"); !list.empty()) {
+  if (const std::string list = list_of(libraries, {"jit"}); !list.empty()) {
     const std::string not_kept = why_jit_is_not_kept(machine);
     findings.push_back(
         {"ptx-jit", is_much_by_jit(libraries) ? Severity::Slow : Severity::Note,

@@ -12,7 +12,7 @@ struct GpuLibrary {
   std::string path;
   std::vector<std::string> targets;  // such as "sm_80" and "compute_90"
   uint64_t gpu_code_bytes = 0;
-  std::string runs;    // on the card: "native", "jit" or "no"; empty if no card is known
+  std::string runs;    // on the card: "native", "jit", "partly" or "no"; empty if no card is known
   int newer_cuda = 0;  // set if a driver for this version would do better
 };
 

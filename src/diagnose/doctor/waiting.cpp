@@ -4,23 +4,15 @@
 #include <array>
 #include <utility>
 
-#include "base/format.h"
-#include "diagnose/wording.h"
-
 namespace keelrt::diagnose {
 namespace {
 
-using keel::formatted;
 using Span = std::span<const Sample>;
 
 // NVML's figures are means over as much as a second.
 constexpr double kWindowSeconds = 0.5;
 constexpr double kLeastSeconds = 1;
 constexpr double kFullyBusy = 0.8;
-constexpr double kBusyCores = 0.6;
-// Python's imports read about 5 MB/s, and one core decodes about 20 MB/s of JPEGs.
-constexpr double kLoadingBytesPerSecond = 8e6;
-constexpr double kOftenOnStorage = 0.3;
 
 enum class Wait : std::uint8_t { Gpu, Cpu, Input, Unknown };
 
@@ -28,17 +20,6 @@ struct Window {
   Wait wait = Wait::Unknown;
   double busy = 0;
 };
-
-int gpu_processes_in(Span samples) {
-  int most = 0;
-  for (const Sample& sample : samples) most = std::max(most, sample.job.gpu_processes);
-  return most;
-}
-
-std::optional<double> power_share(const GpuSummary& load, const GpuFacts& gpu) {
-  if (!load.watts || gpu.power_limit_watts.value_or(0) <= 0) return std::nullopt;
-  return *load.watts / *gpu.power_limit_watts;
-}
 
 Wait idle_cause(const HostSummary& host, int gpu_processes, double idle) {
   const double asleep = 1 - (host.launching_cores / gpu_processes);
@@ -94,73 +75,24 @@ Span without_start_up(Span samples, const GpuFacts* gpu) {
   return samples.subspan(start);
 }
 
-std::string busy_text(const GpuSummary& load) {
-  return load.busy_share ? formatted("Kernels ran {} of the time. ", percent_text(*load.busy_share)) : "";
-}
-
-Finding slow_storage(const HostSummary& host, const GpuSummary& load, double lost) {
-  return {"slow-storage",
-          Severity::Slow,
-          "The program waits for storage.",
-          formatted("{}A thread was waiting for a disk in {} of the samples, and {} came from it.", busy_text(load),
-                    percent_text(host.storage_wait_share), amount_text(host.storage_bytes_per_second, "B/s")),
-          "Move the data to a local SSD, pack small files into large ones, or read with more workers.",
-          lost};
-}
-
-Finding input_bound(const HostSummary& host, const GpuSummary& load, int gpu_processes, double lost) {
-  const double launching = std::min(host.launching_cores / gpu_processes, 1.0);
-  Finding finding{
-      .cause = "input-bound", .title = "The GPU stands idle while its input is prepared.", .lost_share = lost};
-  if (launching >= kBusyCores && host.own_read_bytes_per_second >= kLoadingBytesPerSecond) {
-    finding.evidence = formatted("{}The process that launches them was busy, and read {} itself.", busy_text(load),
-                                 amount_text(host.own_read_bytes_per_second, "B/s"));
-    finding.fix = "Load and decode in other processes, ahead of the GPU (in PyTorch, num_workers and pin_memory).";
-    return finding;
-  }
-  finding.evidence = formatted(
-      "{}The threads that launch them slept for {} of it, and other processes of the program "
-      "kept {:.1f} CPUs busy.",
-      busy_text(load), percent_text(1 - launching), host.helping_cores);
-  finding.fix = host.helping_cores >= kBusyCores / 2
-                    ? "Add workers (in PyTorch, num_workers), resize the data once beforehand, or move decoding and "
-                      "augmentation to the GPU."
-                    : "Nothing was computing, so look for a wait on the network, a pipe, a lock or a timer, and fetch "
-                      "ahead of the GPU.";
-  return finding;
-}
-
-Finding launch_bound(const HostSummary& host, const GpuSummary& load, int gpu_processes, double lost) {
-  return {"launch-bound",
-          Severity::Slow,
-          "The GPU finishes each kernel before the CPU has launched the next.",
-          formatted("{}The process that launches them kept {:.1f} CPUs busy, and did not wait for input.",
-                    busy_text(load), (host.job_cores - host.helping_cores) / gpu_processes),
-          "Use larger batches, CUDA graphs or torch.compile, and fused optimisers; take .item(), .cpu() and other work "
-          "on the CPU out of the loop.",
-          lost};
-}
-
-std::optional<Finding> poor_kernels(const GpuSummary& load, const GpuFacts& gpu) {
-  const std::optional<double> power = power_share(load, gpu);
-  if (!power || !load.memory_busy_share || *power >= 0.42 || *load.memory_busy_share >= 0.15) return std::nullopt;
-  return Finding{
-      "poor-kernels", Severity::Slow, "Kernels are always running, but they use little of the GPU.",
-      formatted("{}Yet the memory was busy for only {} of it, and the card drew {:.0f} of {:.0f} W. \"100%\" "
-                "says only that some kernel is running, however small.",
-                busy_text(load), percent_text(*load.memory_busy_share), *load.watts, *gpu.power_limit_watts),
-      "Use larger batches and half precision, and libraries that are newer than the card. For an ONNX model, "
-      "keelrt explain shows which layers fall short."};
-}
-
 }  // namespace
+
+int gpu_processes_in(Span samples) {
+  int most = 0;
+  for (const Sample& sample : samples) most = std::max(most, sample.job.gpu_processes);
+  return most;
+}
+
+std::optional<double> power_share(const GpuSummary& load, const GpuFacts& gpu) {
+  if (!load.watts || gpu.power_limit_watts.value_or(0) <= 0) return std::nullopt;
+  return *load.watts / *gpu.power_limit_watts;
+}
 
 bool has_context(const Sample& sample) { return sample.job.gpu_processes > 0; }
 
-const GpuFacts* gpu_in_use(const Machine& machine, Span samples) {
+const GpuFacts* woken_gpu(const Machine& machine, Span samples) {
   constexpr double kLeastContextBytes = 50e6;
-  if (std::ranges::none_of(samples, has_context)) return nullptr;
-  const GpuFacts* best = machine.gpu_of("cuda:0");
+  const GpuFacts* best = nullptr;
   double best_busy = -1;
   for (const GpuFacts& gpu : machine.gpus) {
     const GpuSummary load = summarise_gpu(samples, gpu.index);
@@ -193,43 +125,27 @@ Waiting judge_waiting(Span working, const GpuFacts* gpu) {
   if (total < kLeastSeconds) return {};
   Waiting waiting;
   std::array<double, 4> votes{};
+  std::array<Span, 4> longest{};
+  size_t stretch_start = 0;
+  Wait previous = Wait::Unknown;
   for (size_t first = 0, last = 1; last < working.size(); ++last) {
     const double seconds = working[last].seconds - working[first].seconds;
     if (seconds < kWindowSeconds && last + 1 < working.size()) continue;
     const Window window = judge_window(working.subspan(first, last + 1 - first), gpu);
     const double share = seconds / total;
     votes[static_cast<size_t>(window.wait)] += share;
+    if (std::exchange(previous, window.wait) != window.wait) stretch_start = first;
+    Span& best = longest[static_cast<size_t>(window.wait)];
+    if (last + 1 - stretch_start > best.size()) best = working.subspan(stretch_start, last + 1 - stretch_start);
     waiting.gpu_share += share * window.busy;
     if (window.wait == Wait::Cpu) waiting.cpu_share += share * (1 - window.busy);
     if (window.wait == Wait::Input) waiting.input_share += share * (1 - window.busy);
     first = last;
   }
+  waiting.cpu_stretch = longest[static_cast<size_t>(Wait::Cpu)];
+  waiting.input_stretch = longest[static_cast<size_t>(Wait::Input)];
   waiting.verdict = std::array{"gpu", "cpu", "input", "unknown"}[std::ranges::max_element(votes) - votes.begin()];
   return waiting;
-}
-
-std::vector<Finding> waiting_findings(const Waiting& waiting, Span working, const GpuFacts* gpu) {
-  const HostSummary host = summarise_host(working);
-  const GpuSummary load = gpu != nullptr ? summarise_gpu(working, gpu->index) : GpuSummary();
-  const int gpu_processes = gpu_processes_in(working);
-  // A lesser wait counts only if it is too long to be the warm-up.
-  const auto matters = [&](std::string_view verdict, double share) {
-    return waiting.verdict == verdict || (share >= 0.2 && share * host.seconds >= 10);
-  };
-  std::vector<Finding> findings;
-  if (matters("input", waiting.input_share)) {
-    if (host.storage_wait_share >= kOftenOnStorage) {
-      findings.push_back(slow_storage(host, load, waiting.input_share));
-    } else if (gpu_processes > 0) {
-      findings.push_back(input_bound(host, load, gpu_processes, waiting.input_share));
-    }
-  }
-  if (gpu_processes > 0 && matters("cpu", waiting.cpu_share))
-    findings.push_back(launch_bound(host, load, gpu_processes, waiting.cpu_share));
-  if (gpu != nullptr && waiting.verdict == "gpu") {
-    if (std::optional<Finding> finding = poor_kernels(load, *gpu)) findings.push_back(std::move(*finding));
-  }
-  return findings;
 }
 
 }  // namespace keelrt::diagnose

@@ -77,14 +77,16 @@ bool throttles(const Finding& finding) {
 
 void judge(Watch& watch, const GpuFacts* gpu, const GpuFacts* likely_gpu) {
   const std::span<const Sample> working = working_span(watch.samples, gpu);
-  watch.used_gpu = std::ranges::any_of(watch.samples, has_context);
+  const bool saw_context = std::ranges::any_of(watch.samples, has_context);
+  watch.used_gpu = saw_context || gpu != nullptr;
   watch.start_seconds = working.empty() ? 0 : working.front().seconds;
   watch.host_load = summarise_host(working);
-  watch.waiting = judge_waiting(working, gpu);
+  if (saw_context || gpu == nullptr) watch.waiting = judge_waiting(working, gpu);
 
   const auto add = [&](std::vector<Finding> more) { std::ranges::move(more, std::back_inserter(watch.findings)); };
   add(host_findings(watch.machine, watch.used_gpu, working));
   add(waiting_findings(watch.waiting, working, gpu));
+  add(idle_end_findings(watch.samples, working));
   add(library_findings(watch.libraries, watch.machine, likely_gpu, {watch.used_gpu, watch.failed()}));
   if (gpu != nullptr) {
     watch.gpu = *gpu;
@@ -122,10 +124,13 @@ Watch watch_command(const std::vector<std::string>& command, std::vector<std::st
     if (!traces.variables.empty()) take_environment(watch.machine, traces.variables);
     add_storage(traces.folders, watch.machine.storage);
   }
-  const GpuFacts* gpu = gpu_in_use(watch.machine, watch.samples);
-  const GpuFacts* likely_gpu = gpu != nullptr ? gpu : watch.machine.gpu_of("cuda:0");
+  const GpuFacts* woken = woken_gpu(watch.machine, watch.samples);
+  const GpuFacts* likely_gpu = woken != nullptr ? woken : watch.machine.gpu_of("cuda:0");
   watch.libraries = check_libraries(traces.mapped, traces.variables["LD_LIBRARY_PATH"], watch.machine, likely_gpu);
-  judge(watch, gpu, likely_gpu);
+  // Another driver may not show its contexts in the same way.
+  const bool seems_its =
+      watch.libraries.has_driver && woken != nullptr && woken->busy_percent.value_or(0) < kIdleBusyPercent;
+  judge(watch, seems_its || std::ranges::any_of(watch.samples, has_context) ? likely_gpu : nullptr, likely_gpu);
   return watch;
 }
 

@@ -22,6 +22,9 @@ std::string verdict_text(const Watch& watch) {
   if (watch.verdict == "input")
     return watch.used_gpu ? "It waits on its input." : "It mostly sleeps, waiting on its input or a timer.";
   if (watch.host_load.seconds < 1) return "It worked for too short a time to tell what it waits on.";
+  if (std::ranges::none_of(watch.samples, has_context))
+    return "It loaded the driver and the GPU woke, but none of its processes showed a CUDA context, so its waits "
+           "cannot be told apart.";
   return "NVML gives no figure for the GPU's use here, so work on the CPU cannot be told from a wait on the GPU.";
 }
 

@@ -19,10 +19,10 @@ constexpr auto kFamilies = std::to_array<Family>({
     {37, "k80"},
     {52, "m40 m60 gtx9?0"},
     {60, "p100"},
-    {61, "p4 p40 gtx10?0 titanxp"},
+    {61, "p4 p40 quadrop?000 gtx10?0 titanxp"},
     {70, "v100 v100s titanv"},
-    {89, "l4 l20 l40 l40s rtx??00ada rtx4050 rtx4060 rtx4070 rtx4080 rtx4090"},
-    {75, "t4 t4g gtx16?0 rtx2060 rtx2070 rtx2080 titanrtx quadrortx?000"},
+    {89, "l4 l20 l40 l40s rtx???0ada rtx??00sffada rtx4050 rtx4060 rtx4070 rtx4080 rtx4090"},
+    {75, "t4 t4g gtx16?0 rtx2050 rtx2060 rtx2070 rtx2080 titanrtx quadrortx?000"},
     {80, "a30 a100 a800"},
     {86, "a2 a10 a10g a16 a40 rtx3050 rtx3060 rtx3070 rtx3080 rtx3090 rtxa??00 a4000 a5000 a6000"},
     {87, "orin"},
@@ -81,7 +81,7 @@ std::optional<int> architecture_named(std::string_view name) {
   for (auto first = words.begin(); first != words.end(); ++first) {
     whole += *first;
     std::string run;
-    for (auto last = first; last != words.end() && last - first < 3; ++last) {
+    for (auto last = first; last != words.end() && last - first < 4; ++last) {
       if (const std::optional<int> architecture = of_card(run += *last)) return architecture;
     }
   }

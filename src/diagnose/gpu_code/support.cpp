@@ -4,6 +4,7 @@
 #include <array>
 #include <climits>
 #include <map>
+#include <set>
 
 #include "base/format.h"
 
@@ -77,6 +78,25 @@ bool is_stub(const Fatbin& fatbin) {
       fatbin.images, [](const GpuImage& image) { return image.kind == ImageKind::Cubin && image.bytes < 2000; });
 }
 
+// As when a library for older cards links one object that suits this one. The bounds leave room for cuBLASLt, which has
+// nine times as many fatbins for some cards as for others.
+bool are_few(int64_t served, std::span<const Fatbin> fatbins, int architecture) {
+  std::map<int, int64_t> fatbins_for;
+  int64_t left_behind = 0;
+  for (const Fatbin& fatbin : fatbins) {
+    std::set<int> cubins;
+    bool is_served = false;
+    for (const GpuImage& image : fatbin.images) {
+      if (image.kind == ImageKind::Cubin) cubins.insert(image.architecture);
+      is_served = is_served || suits(image, architecture);
+    }
+    for (const int each : cubins) ++fatbins_for[each];
+    left_behind += !is_served && !cubins.empty() && *cubins.rbegin() < architecture ? 1 : 0;
+  }
+  return 4 * served < left_behind ||
+         std::ranges::any_of(fatbins_for, [&](const auto& each) { return 20 * served < each.second; });
+}
+
 Support support_with(std::span<const Fatbin> fatbins, int architecture, int driver) {
   Support support;
   const int for_host = cuda_for_host(fatbins);
@@ -103,6 +123,7 @@ Support support_with(std::span<const Fatbin> fatbins, int architecture, int driv
   if (support.native + support.by_jit == 0) return support;
   support.runs = support.native > 0 && support.native >= support.by_jit - by_design ? Runs::Natively : Runs::ByJit;
   support.least_cuda = support.runs == Runs::Natively ? for_cubins : std::max(for_cubins, for_ptx);
+  if (are_few(support.native + support.by_jit, fatbins, architecture)) support.runs = Runs::InPart;
   return support;
 }
 
@@ -173,7 +194,7 @@ std::string_view to_string(Compression compression) {
   return std::array{"none", "lz4", "zstd", "other"}[static_cast<size_t>(compression)];
 }
 
-std::string_view to_string(Runs runs) { return std::array{"native", "jit", "no"}[static_cast<size_t>(runs)]; }
+std::string_view to_string(Runs runs) { return std::array{"native", "jit", "partly", "no"}[static_cast<size_t>(runs)]; }
 
 std::string cuda_text(int cuda) { return formatted("{}.{}", cuda / 1000, cuda % 1000 / 10); }
 

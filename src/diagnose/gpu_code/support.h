@@ -27,10 +27,10 @@ std::vector<ImageTotal> totals_of(std::span<const Fatbin> fatbins);
 // The CUDA version that a driver must support to load every image of the kind; 0 if there is none, or none tells.
 int least_cuda(std::span<const Fatbin> fatbins, ImageKind kind);
 
-enum class Runs : std::uint8_t { Natively, ByJit, Not };
+enum class Runs : std::uint8_t { Natively, ByJit, InPart, Not };
 
 // Libraries hold fatbins for single architectures and choose among them, so one that is lacking need not matter. The
-// verdict goes by the majority of the others.
+// verdict goes by the majority of the others, unless they are very few.
 struct Support {
   Runs runs = Runs::Not;
   int64_t native = 0;  // fatbins
