@@ -13,6 +13,7 @@ keel_layer(cpu
     device/indexing.cpp
     device/integer.cpp
     device/integer_depthwise.cpp
+    device/integer_winograd.cpp
     device/loop/byte_table.cpp
     device/loop/interpreter.cpp
     device/loop/nest.cpp

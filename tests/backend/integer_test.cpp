@@ -183,8 +183,8 @@ TEST_P(Integer, LargeMatrices) {
 
 // Pairs of these products overflow 16 bits, and their sums pass 2^24.
 TEST_P(Integer, ExtremesAreExact) {
-  for (IntegerProduct op :
-       {matmul(19, 40, 4099), matmul(1, 40, 4099), depthwise(1, 40, axis(7, 5, 1, 2), axis(7, 5, 1, 2))}) {
+  for (IntegerProduct op : {matmul(19, 40, 4099), matmul(1, 40, 4099), conv(1, 1024, 3, axis(4, 3), axis(5, 3)),
+                            depthwise(1, 40, axis(7, 5, 1, 2), axis(7, 5, 1, 2))}) {
     op = with_sums(op);
     for (const int weight : {-128, 127}) {
       for (const auto& [dtype, input] : {std::pair{DType::U8, 255}, {DType::I8, -128}}) {
@@ -229,6 +229,17 @@ TEST_P(Integer, Windows) {
   check_operands(conv(batch, 160, 24, axis(height, 1, 2), axis(width, 1, 2)), sizes);
   check_operands(conv(batch, 20, 9, axis(height, 3, 1, 2, 2), axis(width, 2, 3, 4, 3)), sizes);
   check_operands(conv(batch, 16, 16, axis(height, 1, 1, 2), axis(width, 5)), sizes);
+}
+
+// Some of these take Winograd's method on some instruction sets.
+TEST_P(Integer, ThreeByThree) {
+  const std::vector<Sizes> sizes{{1, 3, 3}, {2, 4, 5}, {1, 14, 14}, {1, 33, 21}, {1, 5, 130}};
+  check_operands(conv(symbol(0), 32, 150, axis(symbol(1), 3, 1, 1), axis(symbol(2), 3)), sizes);
+  check_operands(conv(symbol(0), 96, 7, axis(symbol(1), 3), axis(symbol(2), 3, 1, 4)), sizes);
+  IntegerProduct op = conv(2, 32, 21, axis(5, 3, 1, 1), axis(7, 3, 1, 1));
+  op.conv.epilogue = {.has_bias = true, .has_residual = true, .activation = {ActivationKind::Silu}};
+  op.grids = {kSigned, kUnsigned, kSigned};
+  check(op);
 }
 
 TEST_P(Integer, Groups) {

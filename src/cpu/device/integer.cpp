@@ -216,6 +216,7 @@ void IntegerProblem::aim(IntegerFinish& finish, const Call& call, Interval rows,
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const IntegerProduct& op, const int8_t* weights) {
   if (op.depthwise) return make_depthwise_kernel(machine, op, weights);
+  if (std::unique_ptr<Kernel> winograd = make_winograd_kernel(machine, op, weights)) return winograd;
   const PackedLayout layout(machine, op.conv);
   std::shared_ptr<int8_t> packed;
   if (weights != nullptr) {

@@ -26,5 +26,8 @@ struct IntegerProblem {
 
 std::unique_ptr<Kernel> make_depthwise_kernel(const Machine& machine, const operation::IntegerProduct& op,
                                               const int8_t* weights);
+// Null unless the product is a 3x3 convolution that this makes faster.
+std::unique_ptr<Kernel> make_winograd_kernel(const Machine& machine, const operation::IntegerProduct& op,
+                                             const int8_t* weights);
 
 }  // namespace keel::cpu

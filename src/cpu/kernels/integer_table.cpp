@@ -1,7 +1,7 @@
 // Compiled once for each vector width, as table.cpp is. Each defines the tables of the sets that have that width.
 #include "cpu/kernels/integer_table.h"
 
-#include "cpu/kernels/simd/integer_multiply.h"
+#include "cpu/kernels/simd/integer_winograd.h"
 #include "cpu/kernels/simd/narrow.h"
 #include "cpu/kernels/simd/requantise.h"
 #if HWY_TARGET <= HWY_AVX2
@@ -28,6 +28,9 @@ constexpr IntegerTable kWidening{.panel_columns = simd::kPanelColumns,
                                  .widen = simd::widen_pixels,
                                  .centre = simd::centre,
                                  .finish = simd::finish_integers,
+                                 .transform_bytes = simd::transform_byte_tile,
+                                 .multiply_shorts = simd::multiply_integers<simd::ShortPairs>,
+                                 .transform_sums = simd::transform_sum_tiles,
                                  .expand = simd::expand,
                                  .narrow_multiply = simd::narrow_multiply};
 
@@ -44,6 +47,7 @@ constexpr IntegerTable kVnni = [] {
   IntegerTable table = kWidening;
   table.products_per_cycle = 8 * simd::kLanes;
   table.splits_input = false;
+  table.multiply_shorts = nullptr;
   table.multiply = simd::multiply_integers<simd::Vnni>;
   return table;
 }();

@@ -78,6 +78,24 @@ struct WidenedPixels {
   int64_t stride = 0;  // in whole vectors
 };
 
+// The 4x4 pixels under 2x2 outputs, whose channels fill whole vectors of 16-bit values, and where their 16 points go.
+struct ByteTile {
+  std::array<const uint8_t*, 16> pixels;
+  int64_t channels = 0;
+  bool is_signed = false;
+  int16_t* points = nullptr;
+  int64_t point_stride = 0;
+};
+
+// From a row of tiles, points[16, tiles, one panel] at four times their value, to sums[2, width, one panel].
+struct SumTiles {
+  const int32_t* points = nullptr;
+  int64_t point_stride = 0;
+  int64_t tiles = 0, columns = 0;
+  int32_t* sums = nullptr;
+  int64_t width = 0;
+};
+
 // Rows of the weights of an operation::NarrowMatMul.
 struct NarrowWeights {
   const uint8_t* fields = nullptr;
@@ -119,6 +137,11 @@ struct IntegerTable {
   // sums[row, column] -= totals[row] * zero_points[column]
   void (*centre)(const IntegerFinish& sums, const int32_t* totals, const int8_t* zero_points);
   void (*finish)(const IntegerFinish& finish);
+
+  // For Winograd's method. The product is null where that does not pay; each two bytes of its operands are one value.
+  void (*transform_bytes)(const ByteTile& tile);
+  void (*multiply_shorts)(const IntegerStrip& strip);
+  void (*transform_sums)(const SumTiles& tiles);
 
   // A float32 panel of the reals that up to a panel's rows of weights stand for, from `first` on. That and `depth` are
   // multiples of 16, and `scratch` has room for a panel.

@@ -26,6 +26,15 @@ HWY_INLINE Integers pair_products(Integers a, Integers b) {
   return hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(kShorts, a), hn::BitCast(kShorts, b));
 }
 
+// As assembly, or GCC reorders the additions of a line, and then copies or spills the sums.
+HWY_INLINE void accumulate(Integers& sum, Integers terms) {
+#if HWY_TARGET <= HWY_AVX2
+  asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(terms.raw));
+#else
+  asm volatile("paddd %1, %0" : "+x"(sum.raw) : "x"(terms.raw));
+#endif
+}
+
 // Each way to add a line of a panel times four bytes of each row.
 
 // For split rows: the even bytes and then the odd ones are multiplied as 16-bit pairs.
@@ -39,8 +48,7 @@ struct Widening {
         weights[v] = hn::BitCast(kIntegers, widened(hn::BitCast(kShorts, load_words(line + (v * kVectorBytes)))));
       });
       for_each_sum<RowCount, VectorCount>([&](int64_t r, int64_t v) {
-        sums[r][v] += pair_products(splat_word(half + (r * stride)), weights[v]);
-        asm volatile("" : "+v"(sums[r][v].raw));  // or GCC adds the two halves first, and spills
+        accumulate(sums[r][v], pair_products(splat_word(half + (r * stride)), weights[v]));
       });
     };
     add_half(input, [](auto pairs) { return hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)); });
@@ -77,13 +85,19 @@ HWY_NOINLINE HWY_FLATTEN void multiply_integer_panel(const IntegerStrip& strip, 
   for_each_sum<RowCount, VectorCount>([&](int64_t r, int64_t v) { sums[r][v] = hn::Zero(kIntegers); });
   const uint8_t* input = strip.input;
   const uint8_t* const end = input + depth;
-  do {
+  const auto add_line = [&] {
     prefetch(ahead);
     Method::add_line(sums, input, stride, depth, line);
     ahead += ahead_step;
     line += VectorCount * kVectorBytes;
     input += 4;
-  } while (input < end);
+  };
+  // A whole strip has so few other instructions that the loop's own count.
+  while (RowCount == kStripRows && end - input >= 8) {
+    add_line();
+    add_line();
+  }
+  while (input < end) add_line();
   int32_t* const to = strip.sums + column;
   const int64_t to_stride = strip.sums_stride;
   for_each_sum<RowCount, VectorCount>(

@@ -31,9 +31,8 @@ struct Pairs {
   static HWY_INLINE void add_line(IntegerSums<RowCount, VectorCount>& sums, const uint8_t* input, int64_t stride,
                                   int64_t /*depth*/, const int8_t* line) {
     for_each_sum<RowCount, VectorCount>([&](int64_t r, int64_t v) {
-      const Integers products =
-          add_halves(saturated_pairs(splat_word(input + (r * stride)), load_words(line + (v * kVectorBytes))));
-      asm volatile("vpaddd %1, %0, %0" : "+v"(sums[r][v].raw) : "v"(products.raw));  // or GCC copies each sum
+      accumulate(sums[r][v],
+                 add_halves(saturated_pairs(splat_word(input + (r * stride)), load_words(line + (v * kVectorBytes)))));
     });
   }
 };
