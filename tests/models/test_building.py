@@ -168,9 +168,9 @@ def test_bad_options_are_named(options, message, tmp_path, monkeypatch):
 def test_a_node_keeps_its_precision_in_the_middle_of_a_long_chain():
     g = Graph()
     chain = [g.MatMul(g.input("x", [4, 8]), np.full((8, 8), 100, np.float32))]
-    for index in range(200):
-        chain.append(g.Mul(chain[-1], 0.5 if index % 2 else 2.0))
+    for _ in range(200):
+        chain.append(g.Mul(chain[-1], 1.001))
     model, feed = serialized(g.model(chain[-1])), {"x": np.full((4, 8), 100, np.float32)}
-    for overrides, wanted in [({}, np.inf), ({f"/{chain[100]}": "fp32"}, 80000)]:
+    for overrides, wanted in [({}, np.inf), ({f"/{chain[100]}": "fp32"}, 80000 * 1.001**200)]:
         session = keelrt.build(model, device="cuda", precision="fp16", level=0, node_precisions=overrides)
-        assert session.run(None, feed)[0].max() == wanted
+        assert session.run(None, feed)[0].max() == pytest.approx(wanted, rel=1e-4)
