@@ -24,6 +24,18 @@ struct SignedWeights {
   [[nodiscard]] bool is_symmetric() const { return std::ranges::count(zero_points, 0) == std::ssize(zero_points); }
 };
 
+// In runs of a fixed length, which the compiler vectorises. Every weight of a model passes through here.
+int64_t sum_of(std::span<const int8_t> row) {
+  constexpr size_t kRun = 64;
+  int64_t total = 0;
+  for (; row.size() >= kRun; row = row.subspan(kRun)) {
+    int16_t sum = 0;
+    for (size_t i = 0; i < kRun; ++i) sum = static_cast<int16_t>(sum + row[i]);
+    total += sum;
+  }
+  return std::accumulate(row.begin(), row.end(), total);
+}
+
 // Nothing unless the elements and the zero points are constants of one range.
 std::optional<SignedWeights> signed_weights(const Affine& w) {
   if (!w.elements.is_constant() || w.elements.size() == 0 || (w.zero_point && !w.zero_point.is_constant()))
@@ -47,7 +59,7 @@ std::optional<SignedWeights> signed_weights(const Affine& w) {
     const int64_t zero_point = given[given.size() == 1 ? 0 : channel] - shift;
     const std::span<const int8_t> row = weights.elements.elements<int8_t>().subspan(channel * depth, depth);
     weights.zero_points.push_back(static_cast<int8_t>(zero_point));
-    weights.sums.push_back(static_cast<int32_t>(std::accumulate(row.begin(), row.end(), -zero_point * depth)));
+    weights.sums.push_back(static_cast<int32_t>(sum_of(row) - (zero_point * depth)));
   }
   return weights;
 }
