@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -74,6 +75,27 @@ def test_a_preferred_size_leaves_early(tmp_path):
         first = server.enqueue("preferring", ids([1]))
         assert (server.infer("preferring", ids([2])), data_of(first)) == ([12], [11])
         assert closings(server, "preferring") == {"preferred_size": 1}
+
+
+def test_a_rare_shape_holds_up_no_other(tmp_path):
+    with start(tmp_path, "patient") as server:
+        rare = server.enqueue("patient", ids([1, 2]))
+        assert (server.infer("patient", ids([0], [1], [2], [3])), data_of(rare)) == ([10, 11, 12, 13], [11, 12])
+        assert closings(server, "patient") == {"other_shapes": 1, "full": 1}
+
+
+def test_a_request_whose_client_has_gone_does_not_run(tmp_path):
+    with start(tmp_path, "brief") as server:
+
+        def is_dropped():
+            with server.busy("brief", ids([0])) as running:
+                server.enqueue("brief", ids([1])).close()
+                time.sleep(0.3)  # the server looks a few times a second; on a slow machine this is tried again
+            data_of(running)
+            server.infer("brief", ids([2]))
+            return 'reason="CANCELED"} 1\n' in server.ok("/metrics")
+
+        wait_until(is_dropped)
 
 
 def test_a_lone_request_leaves_after_the_delay(tmp_path):

@@ -224,13 +224,14 @@ def test_every_field_has_tritons_number_and_type(tmp_path):
         pool.Add(file)
 
     def form(field):
+        is_choice = bool(field.containing_oneof) and not field.containing_oneof.name.startswith("_")  # not `optional`
         kind = field.message_type or field.enum_type
         values = field.enum_type and {value.name: value.number for value in field.enum_type.values}
         return (
             field.number,
             field.type,
             field.is_repeated,
-            bool(field.containing_oneof),
+            is_choice,
             kind and kind.full_name,
             values,
         )

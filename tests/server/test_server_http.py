@@ -1,5 +1,6 @@
 """Request bodies as people write them, and HTTP that is malformed, slow, large or too much."""
 
+import contextlib
 import gzip
 import json
 import re
@@ -107,6 +108,15 @@ def test_numbers_are_never_wrapped_or_cut(server):
     assert "save it as UTF-8" in server.error(400, INFER, BODY.encode("utf-16"))
 
 
+def test_long_json_in_and_out(models):
+    values = [index % 251 for index in range(100_000)]
+    with Server(models) as server:
+        assert server.infer("bytes", {"inputs": [tensor("x", [values], "UINT8")]}) == values
+        assert "cannot hold 256" in server.error(
+            400, "/v2/models/bytes/infer", {"inputs": [tensor("x", [[*values, 256]], "UINT8")]}
+        )
+
+
 def test_the_binary_extension(server):
     def error(size, payload, length=None):
         head = json.dumps(
@@ -200,13 +210,21 @@ def test_slow_and_silent_clients_are_let_go(models):
         assert silent.recv(1) == b""
 
 
+def status_past_the_spare_connections(server):
+    """None if the spare ones had timed out by then."""
+    with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError):
+        return receive([stack.enter_context(server.connect()) for _ in range(65)][-1])[0]
+
+
 def test_too_many_connections_and_bytes(models):
     with Server(models, "--max-connections", 2, "--max-buffered-bytes", 1000) as server:
         with server.connect() as first, server.connect() as second:
             for connection in (first, second):
                 connection.sendall(post(BODY.encode()))
                 assert receive(connection)[0] == 200
-            assert "--max-connections" in server.error(503, "/v2")
+            assert "--max-connections" in server.error(503, INFER, x_request())
+            server.ok("/v2/health/live")
+            wait_until(lambda: status_past_the_spare_connections(server) == 503)
             second.sendall(post(bytes(1001)))
             assert "--max-buffered-bytes" in receive(second)[1]["error"]
             first.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

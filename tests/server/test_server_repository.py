@@ -79,6 +79,12 @@ def server(tmp_path_factory):
     add_model(repository, "fixed", "fixed (float[2] x, float k) => (float[2] y) { y = Mul(x, k) }")
     add_model(repository, "no_batch", "fixed (float[1, 3] x) => (float[1, 3] y) { y = Neg(x) }", "max_batch_size: 2")
     add_model(repository, "vector", "vector (float[n] x) => (float[n] y) { y = Neg(x) }")
+    add_model(
+        repository,
+        "timed",
+        "timed (float[t, 1] x) => (float[t, 1] y) { y = Softmax<axis = 0>(x) }",
+        "max_batch_size: 0",
+    )
     add_model(repository, "whole", scaled(2), 'input { name: "x" dims: [-1, 3] }')
     add_model(repository, "reshaped", LOOKUP, 'input { name: "ids" dims: [1, -1] reshape { shape: -1 } }')
     with Server("--model-repository", repository, *EXPLICIT, "--load-model", "*") as started:
@@ -129,6 +135,12 @@ def test_auto_completion(server):
     assert server.infer("reshaped", {"inputs": [tensor("ids", [[[0, 3]]], "INT64")]}) == [10, 13]
 
 
+def test_a_written_max_batch_size_of_zero_is_kept(server):
+    config = server.ok("/v2/models/timed/config")
+    assert (config["max_batch_size"], "dynamic_batching" in config) == (0, False)
+    assert server.infer("timed", x_request(*[[0]] * 8)) == [0.125] * 8
+
+
 @pytest.mark.parametrize("name", ["..", "..%2Felsewhere%2Fm", "plain%2F..%2Fplain", "plain%00", "%FF"])
 def test_a_name_resolves_only_inside_the_repository(server, name):
     assert "the repository has no model" in server.error(404, f"/v2/repository/models/{name}/load", {})
@@ -172,6 +184,16 @@ def test_polling_follows_the_folder(repository, tmp_path):
         wait_until(lambda: server.infer("m", x_request()) == [3, 6, 9])
         (repository / "m").rename(tmp_path / "gone")
         wait_until(lambda: server.index() == {})
+
+
+def test_polling_looks_behind_a_linked_version(repository):
+    store = add_model(repository / ".store", "m", scaled(2)) / "m/1"
+    (repository / "m").mkdir()
+    (repository / "m/1").symlink_to(store)
+    (store / "loop").symlink_to(store)
+    with Server(repository, "--model-control-mode", "poll", "--repository-poll-secs", 0.01) as server:
+        add_model(repository / ".store", "m", scaled(3))
+        wait_until(lambda: server.infer("m", x_request()) == [3, 6, 9])
 
 
 def test_failures_may_count_against_the_server(repository):

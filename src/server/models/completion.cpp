@@ -69,7 +69,7 @@ void auto_complete(ModelConfig& config, const std::vector<Declared>& inputs, std
       return found != all.end() && found->shape && !each.has_reshape() && std::ssize(*found->shape) == each.dims_size();
     });
   };
-  if (can_batch && config.max_batch_size() == 0 && !has_whole_shape(config.input(), inputs) &&
+  if (can_batch && !config.has_max_batch_size() && !has_whole_shape(config.input(), inputs) &&
       !has_whole_shape(config.output(), outputs)) {
     config.set_max_batch_size(static_cast<int32_t>(default_batch));
   }
@@ -191,6 +191,7 @@ ModelSpec complete(ModelConfig config, const Engine& engine, const Folder& folde
   if (config.max_batch_size() < 0) reject("max_batch_size is {}, but must be 0 or more", config.max_batch_size());
   if (config.input().empty() || config.output().empty())
     auto_complete(config, inputs, outputs, default_max_batch(engine, settings));
+  if (!config.has_max_batch_size()) config.set_max_batch_size(0);
   if (config.max_batch_size() > 0 && inputs.empty()) reject("a model without inputs needs a max_batch_size of 0");
   if (config.output().empty()) refuse(Fault::Unsupported, "the protocol has no form for any of the model's outputs");
 

@@ -123,8 +123,12 @@ std::string Folder::stamp() const {
                               fs::last_write_time(file, ignored).time_since_epoch().count()));
   };
   add(path_);
-  for (fs::recursive_directory_iterator entry(path_, ignored); entry != fs::end(entry); entry.increment(ignored))
+  fs::recursive_directory_iterator entry(path_, fs::directory_options::follow_directory_symlink, ignored);
+  for (; entry != fs::end(entry); entry.increment(ignored)) {
     add(entry->path());
+    // A version's folder may be a link. Deeper ones might loop.
+    if (entry.depth() > 0 && entry->is_symlink(ignored)) entry.disable_recursion_pending();
+  }
   std::ranges::sort(files);
   return joined(files, "\n");
 }

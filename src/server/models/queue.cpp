@@ -87,7 +87,8 @@ std::optional<Closing> Queue::choose(Jobs& jobs) const {
   }
   if (is_full) return Closing::Full;
   if (is_closed_) return Closing::Draining;
-  if (batching_.delay.count() == 0) return passed_over ? Closing::OtherShapes : Closing::NoneWaiting;
+  if (passed_over) return Closing::OtherShapes;  // waiting would hold those up too
+  if (batching_.delay.count() == 0) return Closing::NoneWaiting;
   if (Clock::now() >= first.arrived + batching_.delay) return Closing::Delay;
   return std::nullopt;
 }

@@ -37,7 +37,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
         socket_(std::move(socket)),
         loop_(socket_.get_executor()),
         only_metrics_(only_metrics),
-        is_surplus_(++commons.connections > settings_.most_connections),
+        number_(++commons.connections),
         parser_(settings_.most_request_bytes) {}
 
   [[nodiscard]] bool is_closed() const { return phase_ == Phase::Closed; }
@@ -45,8 +45,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void start() {
     error_code ignored;
     socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
-    if (!commons_.tls) return greet(0);
-    enter(Phase::Handshake, is_surplus_ ? kLingerSeconds : settings_.transfer_seconds);
+    if (!commons_.tls) return resume(&HttpConnection::greet, {}, 0);
+    enter(Phase::Handshake, seconds_to_send());
     tls_.emplace(socket_, *commons_.tls);
     tls_->async_handshake(asio::ssl::stream_base::server, then(&HttpConnection::greet));
   }
@@ -54,7 +54,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   // Called a few times a second, which costs less than a timer for each request.
   void watch(Clock::time_point now) {
     if (phase_ == Phase::Idle && commons_.is_draining) return close();
-    if (phase_ == Phase::Working || now < deadline_) return;
+    if (now < deadline_) return;
+    if (phase_ == Phase::Working) return look_for_client();
     if (phase_ != Phase::Reading) return close();
     is_too_slow_ = true;
     error_code ignored;
@@ -64,6 +65,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  private:
   enum class Phase : std::uint8_t { Handshake, Idle, Reading, Working, Writing, Lingering, Closed };
   static constexpr double kLingerSeconds = 2;
+  static constexpr double kUnwatchedSeconds = 0.1;
+  // Past the limit, these may each make one GET, so that a busy server still answers its probes.
+  static constexpr size_t kSpareConnections = 64;
   static constexpr size_t kBufferBytes = 4 * HttpParser::kMostHeaderBytes;
 
   // One type of handler for every operation, so that Asio's templates are compiled once.
@@ -79,7 +83,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     if (is_closed()) return;
     try {
       if (std::exchange(is_too_slow_, false))
-        refuse(Fault::TooSlow, "the request did not arrive within {:g} s", settings_.transfer_seconds);
+        refuse(Fault::TooSlow, "the request did not arrive within {:g} s", seconds_to_send());
       error ? close() : (this->*step)(bytes);
     } catch (const std::exception&) {
       // What follows in the stream can no longer be told apart from this request.
@@ -93,15 +97,28 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     deadline_ = Clock::now() + duration_of(seconds);
   }
 
+  [[nodiscard]] bool is_surplus() const { return number_ > settings_.most_connections; }
+  [[nodiscard]] double seconds_to_send() const { return is_surplus() ? kLingerSeconds : settings_.transfer_seconds; }
+
+  [[noreturn]] void refuse_surplus() const {
+    refuse(Fault::Unavailable, "the server has {} connections, which is its --max-connections",
+           settings_.most_connections);
+  }
+
   void greet(size_t /*bytes*/) {
-    if (!is_surplus_) {
-      // A new connection that sends nothing gets no more time than a slow one.
-      enter(Phase::Idle, settings_.transfer_seconds);
-      return read();
-    }
-    respond(
-        HttpResponse::of({Fault::Unavailable, formatted("the server has {} connections, which is its --max-connections",
-                                                        settings_.most_connections)}));
+    if (number_ > settings_.most_connections + kSpareConnections) refuse_surplus();
+    // A new connection that sends nothing gets no more time than a slow one.
+    enter(Phase::Idle, seconds_to_send());
+    read();
+  }
+
+  void look_for_client() {
+    char next = 0;
+    error_code error;
+    socket_.non_blocking(true, error);
+    if (error) return;
+    socket_.receive(asio::buffer(&next, 1), Socket::message_peek, error);
+    if (error && error != asio::error::would_block) client_has_gone_ = true;
   }
 
   void read() {
@@ -116,7 +133,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   }
 
   void parse(size_t arrived) {
-    if (phase_ == Phase::Idle) enter(Phase::Reading, settings_.transfer_seconds);
+    if (phase_ == Phase::Idle) enter(Phase::Reading, seconds_to_send());
     std::string_view unread(buffer_.get(), held_ + arrived);
     bool wants_continue = false;
     while (!unread.empty() && !parser_.is_done()) {
@@ -125,6 +142,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
       if (used == 0) break;
       unread.remove_prefix(used);
       if (had_header || !parser_.has_header()) continue;
+      if (is_surplus() && parser_.request().method != "GET") refuse_surplus();
       commons_.routes.screen(parser_.request());
       wants_continue = parser_.request().expects_continue;
     }
@@ -156,14 +174,14 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     HttpRequest& request = parser_.request();
     request.decompress(settings_.most_request_bytes);
     charge(request.body.size());
-    phase_ = Phase::Working;
-    stays_open_ = request.keep_alive;
+    enter(Phase::Working, kUnwatchedSeconds);
+    stays_open_ = request.keep_alive && !is_surplus();
     // Nothing closes it while it is working, so its loop keeps it alive.
     const auto reply = [this](std::function<HttpResponse()> make) {
       asio::post(loop_, [this, make = std::move(make)] { respond_with(make); });
     };
     try {
-      commons_.routes.handle(request, only_metrics_, reply);
+      commons_.routes.handle(request, only_metrics_, client_has_gone_, reply);
     } catch (const std::exception&) {
       respond(HttpResponse::of(current_refusal()));
     }
@@ -222,11 +240,12 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   const Socket::executor_type loop_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
   bool only_metrics_;
-  bool is_surplus_;
+  size_t number_;  // of the connections that were open with it
   Phase phase_ = Phase::Idle;
   Clock::time_point deadline_ = Clock::time_point::max();
   bool is_too_slow_ = false;
   bool stays_open_ = false;
+  std::atomic<bool> client_has_gone_ = false;
 
   std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(kBufferBytes);
   size_t held_ = 0;  // the bytes at its start that the parser has not used

@@ -13,6 +13,9 @@ namespace {
 
 using nlohmann::json;
 
+// JSON of up to this many bytes takes a connection's thread about a millisecond.
+constexpr size_t kShortText = size_t{64} << 10;
+
 struct Route {
   std::string_view verb;
   std::string_view pattern;  // each :name takes one part of the path, for the request's field of that name
@@ -92,16 +95,46 @@ Match route(const HttpRequest& request) {
 
 class HttpJob final : public Job, public std::enable_shared_from_this<HttpJob> {
  public:
-  explicit HttpJob(Reply reply) : reply_(std::move(reply)) {}
+  HttpJob(Reply reply, const std::atomic<bool>& client_has_gone, Errands& long_texts)
+      : reply_(std::move(reply)), client_has_gone_(client_has_gone), long_texts_(long_texts) {}
+
+  void start(const HttpRequest& given, Match match, Service& service) {
+    try {
+      request = read_json_request(given.body, given.json_bytes);
+    } catch (const std::exception&) {
+      failure = current_refusal();
+      return finish();
+    }
+    request.model = std::move(match.name);
+    request.version = std::move(match.version);
+    service.infer(shared_from_this());
+  }
 
   void finish() override {
-    reply_([job = shared_from_this()] {
-      return job->failure ? HttpResponse::of(*job->failure) : write_json_response(job->request, job->outputs);
+    size_t text_bytes = 0;
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      if (!request.outputs[index].binary.value_or(request.binary_outputs)) text_bytes += outputs[index].contents.size();
+    }
+    if (text_bytes <= kShortText) return reply_([job = shared_from_this()] { return job->response(); });
+    long_texts_.add([job = shared_from_this()] {
+      job->reply_([made = std::make_shared<HttpResponse>(job->response())] { return std::move(*made); });
     });
   }
 
+  [[nodiscard]] bool is_abandoned() const override { return client_has_gone_; }
+
  private:
+  HttpResponse response() {
+    try {
+      return failure ? HttpResponse::of(*failure) : write_json_response(request, outputs);
+    } catch (const std::exception&) {
+      return HttpResponse::of(current_refusal());
+    }
+  }
+
   Reply reply_;
+  const std::atomic<bool>& client_has_gone_;
+  Errands& long_texts_;
 };
 
 // The JSON of HTTP is that of the gRPC message, but for two members.
@@ -153,13 +186,17 @@ HttpResponse response_of(const Call& call, const Match& match, const Service& se
 
 }  // namespace
 
+Routes::Routes(Service& service, Metrics& metrics)
+    : service_(service), metrics_(metrics), long_texts_(service.settings.network_threads) {}
+
 void Routes::screen(const HttpRequest& request) const {
   if (service_.settings.token.empty()) return;
   if (request.method != "GET" || !Call::is_open_to_all(route(request).method))
     service_.authorise(request.authorization);
 }
 
-void Routes::handle(HttpRequest& request, bool only_metrics, const Reply& reply) {
+void Routes::handle(HttpRequest& request, bool only_metrics, const std::atomic<bool>& client_has_gone,
+                    const Reply& reply) {
   Match match = route(request);
   if (match.method == "Metrics") {
     return scrapes_.add([this, reply] {
@@ -170,11 +207,10 @@ void Routes::handle(HttpRequest& request, bool only_metrics, const Reply& reply)
   }
   if (only_metrics) refuse(Fault::NotFound, "this port has only /metrics");
   if (match.method == "ModelInfer") {
-    const auto job = std::make_shared<HttpJob>(reply);
-    job->request = read_json_request(request.body, request.json_bytes);
-    job->request.model = std::move(match.name);
-    job->request.version = std::move(match.version);
-    return service_.infer(job);
+    const auto job = std::make_shared<HttpJob>(reply, client_has_gone, long_texts_);
+    if (request.json_bytes.value_or(request.body.size()) <= kShortText)
+      return job->start(request, std::move(match), service_);
+    return long_texts_.add([this, job, &request, match] { job->start(request, match, service_); });
   }
   // Any page that a browser on this machine opens may post to loopback.
   if (request.from_web_page && request.method == "POST" && service_.settings.token.empty())

@@ -1,6 +1,7 @@
 // What each HTTP request means.
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "server/errands.h"
@@ -16,17 +17,18 @@ using Reply = std::function<void(std::function<HttpResponse()>)>;
 
 class Routes {
  public:
-  Routes(Service& service, Metrics& metrics) : service_(service), metrics_(metrics) {}
+  Routes(Service& service, Metrics& metrics);
 
   // Fails for a request whose header shows that its body need not be read.
   void screen(const HttpRequest& request) const;
-  // Either fails or replies. The request lives until its response has been made.
-  void handle(HttpRequest& request, bool only_metrics, const Reply& reply);
+  // Either fails or replies. The request and the flag live until the response has been made.
+  void handle(HttpRequest& request, bool only_metrics, const std::atomic<bool>& client_has_gone, const Reply& reply);
 
  private:
   Service& service_;
   Metrics& metrics_;
   Errands scrapes_{1};
+  Errands long_texts_;  // so that large JSON holds up no other connection
 };
 
 }  // namespace keelrt::server
