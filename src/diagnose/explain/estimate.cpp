@@ -44,8 +44,7 @@ CardEstimate estimate_on(const Card& card, const PlannedSteps& plan) {
   const auto& [bound, seconds] = *std::ranges::max_element(by_bound, {}, [](const auto& each) { return each.second; });
   result.bound = bound;
   result.bound_share = seconds / result.seconds;
-  // The model of a step was checked only on the H100, whose chip the H200 shares, and smaller cards often cannot hold
-  // their boost clock.
+  // The model of a step was checked only on Hopper, and smaller cards often cannot hold their boost clock.
   const bool was_checked = card.architecture == 90;
   result.low_seconds = result.seconds * (was_checked ? 0.75 : 0.65);
   if (plan.unknown == 0) result.high_seconds = result.seconds * (was_checked ? 1.4 : 1.8);
