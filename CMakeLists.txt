@@ -6,6 +6,7 @@ option(KEELRT_PYTHON "Build the Python package" ON)
 set(KEELRT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(cmake/Layers.cmake)
+include(cmake/Platform.cmake)
 
 if(KEELRT_SANITIZE)
   add_compile_options(-O1 -fsanitize=${KEELRT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)

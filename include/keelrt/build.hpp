@@ -57,8 +57,8 @@ Engine build(Options options, const BuildOptions& given, const Load& load) {
   }
   std::vector<KeelrtNodePrecision> precisions;
   for (const auto& [nodes, precision] : given.node_precisions) precisions.push_back({nodes.c_str(), precision.c_str()});
-  const std::string timing_cache = given.timing_cache.string();
-  const std::string engine_cache = given.engine_cache.string();
+  const std::string timing_cache = utf8(given.timing_cache);
+  const std::string engine_cache = utf8(given.engine_cache);
   struct Listener {
     const BuildOptions& given;
     std::exception_ptr thrown;
@@ -95,7 +95,7 @@ Engine build(Options options, const BuildOptions& given, const Load& load) {
 
 inline Engine build(const std::filesystem::path& model, Options options = {}, const BuildOptions& build = {}) {
   return detail::build(std::move(options), build,
-                       [&](auto... rest) { return keelrt_build_from_file(model.string().c_str(), rest...); });
+                       [&](auto... rest) { return keelrt_build_from_file(detail::utf8(model).c_str(), rest...); });
 }
 
 inline Engine build_from_memory(std::span<const std::byte> model, Options options = {},
@@ -105,7 +105,7 @@ inline Engine build_from_memory(std::span<const std::byte> model, Options option
 }
 
 inline void save(const Engine& engine, const std::filesystem::path& path) {
-  detail::check(keelrt_engine_save(engine.raw(), path.string().c_str()));
+  detail::check(keelrt_engine_save(engine.raw(), detail::utf8(path).c_str()));
 }
 
 inline std::vector<std::byte> serialize(const Engine& engine) {

@@ -11,7 +11,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifndef _WIN32
 #define KEELRT_API __attribute__((visibility("default")))
+#elif defined(keelrt_EXPORTS)
+#define KEELRT_API __declspec(dllexport)
+#else
+#define KEELRT_API __declspec(dllimport)
+#endif
 #define KEELRT_MAX_RANK 12
 
 #ifdef __cplusplus
@@ -94,7 +100,7 @@ typedef struct KeelrtEngineOptions {
   const char* device;    /* "auto" (the default), "cpu", "cuda" or "cuda:N" */
   const char* precision; /* "fp32", "tf32", "fp16" or "bf16"; the default is an engine file's, else "fp32" */
   int32_t threads;       /* on the CPU; 0 for as many as the process may use */
-  const char* cpu_isa;   /* forces "baseline", "avx2" or "avx512"; the default is $KEELRT_CPU_ISA, else the best */
+  const char* cpu_isa;   /* forces a set, such as "baseline" or "avx2"; the default is $KEELRT_CPU_ISA, else the best */
   const char* gpu_tier;  /* forces "fma", "mma" or "hopper"; the default is $KEELRT_GPU_TIER, else the best */
   /* Told of anything that departs from what was asked or costs unexpected time. The default prints to stderr. */
   void (*on_notice)(void* user_data, const char* message);

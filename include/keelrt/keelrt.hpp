@@ -240,6 +240,12 @@ struct Ceilings {
 
 namespace detail {
 
+// With Microsoft's library, string() would give the legacy code page.
+inline std::string utf8(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
 // The result points into `options`.
 inline KeelrtEngineOptions raw(Options& options) {
   const auto text = [](const std::string& value) { return value.empty() ? nullptr : value.c_str(); };
@@ -282,7 +288,7 @@ class Engine {
  public:
   explicit Engine(const std::filesystem::path& model, Options options = {})
       : Engine(std::move(options), [&](const KeelrtEngineOptions* raw, KeelrtEngine** engine) {
-          return keelrt_engine_from_file(model.string().c_str(), raw, engine);
+          return keelrt_engine_from_file(detail::utf8(model).c_str(), raw, engine);
         }) {}
 
   static Engine from_memory(std::span<const std::byte> model, Options options = {}) {
@@ -389,7 +395,7 @@ inline std::string dump(const std::filesystem::path& model, const std::string& s
   const KeelrtEngineOptions raw_options = detail::raw(options);
   const char* text = nullptr;
   KeelrtOwner* owner = nullptr;
-  detail::check(keelrt_dump(model.string().c_str(), &raw_options, stage.c_str(), detail::raw(inputs.data()),
+  detail::check(keelrt_dump(detail::utf8(model).c_str(), &raw_options, stage.c_str(), detail::raw(inputs.data()),
                             inputs.size(), &text, &owner));
   const detail::Owner held(owner);
   return text;

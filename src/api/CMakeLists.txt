@@ -34,7 +34,7 @@ target_link_libraries(keelrt PRIVATE keel_archive keel_compiler keel_cpu keel_cu
                                      keel_verify)
 # Only the API is exported, so the static C++ library inside cannot clash with the host program's.
 # The library is never unloaded, since the threads of its pool outlive every engine.
-target_link_options(keelrt PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+keel_resident_library(keelrt ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # A sanitizer's own functions come from the program.
 if(NOT KEELRT_SANITIZE)
   target_link_options(keelrt PRIVATE LINKER:--no-undefined)

@@ -4,14 +4,12 @@
 #include <cstring>
 #include <string>
 
+#include "base/os_thread_text.h"
+
 namespace keel::api {
-namespace {
-
-thread_local std::string last_error;
-
-}  // namespace
 
 KeelrtStatus failed(ErrorCode code, const char* subject, const char* message) noexcept {
+  std::string& last_error = os::thread_text();
   try {
     last_error = subject != nullptr ? formatted("{}: {}", subject, message) : message;
   } catch (const std::exception&) {
@@ -32,4 +30,4 @@ void copy_versioned(void* to, size_t size, const void* from, size_t given_size) 
 
 }  // namespace keel::api
 
-const char* keelrt_last_error() { return keel::api::last_error.c_str(); }
+const char* keelrt_last_error() { return keel::os::thread_text().c_str(); }

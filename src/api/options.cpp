@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "api/boundary.h"
+#include "base/os_library.h"
 #include "base/text.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
@@ -17,8 +18,8 @@ constexpr int kMostThreads = 1024;
 
 // In lower case; from the environment if it is not given.
 std::string word(const char* given, const char* variable = nullptr) {
-  if ((given == nullptr || *given == '\0') && variable != nullptr) given = std::getenv(variable);
-  return lower_case(given != nullptr ? given : "");
+  if (given != nullptr && *given != '\0') return lower_case(given);
+  return variable != nullptr ? lower_case(os::environment_variable(variable).value_or("")) : "";
 }
 
 DeviceKind parse_device(std::string_view text, int& ordinal) {

@@ -14,11 +14,15 @@ keel_layer(base
     os_job_files.cpp
     os_library.cpp
     os_mapped_file.cpp
+    os_main.cpp
     os_memory.cpp
+    os_pages.cpp
+    os_path.cpp
     os_program.cpp
     os_shared_memory.cpp
     os_shared_name.cpp
     os_terminal.cpp
+    os_thread_text.cpp
     os_trace.cpp
     os_threads.cpp
     scalar_names.cpp
@@ -28,7 +32,14 @@ keel_layer(base
   USES Threads::Threads ${CMAKE_DL_LIBS})
 
 # What only diagnostics ask of the system. The library does not link it.
-keel_layer(os_probes EFFORT cold SOURCES os_child.cpp os_host.cpp os_proc_files.cpp os_processes.cpp USES keel_base)
+keel_layer(os_probes EFFORT cold SOURCES os_child.cpp os_host.cpp os_proc_files.cpp os_proc_text.cpp os_processes.cpp
+           USES keel_base)
+
+if(KEEL_ARM64)
+  target_sources(keel_base PRIVATE os_processor_arm64.cpp)
+else()
+  target_sources(keel_base PRIVATE os_processor_x86.cpp)
+endif()
 
 # Used as a header, so nothing of it is needed at run time. Checksums cover whole models, so even a debug build optimises it.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

@@ -192,7 +192,8 @@ bool can_write_in(const fs::path& folder) {
 bool is_system_library(const std::string& name) {
   // The loader's cache holds each name as a C string, at the end of its path.
   return holds(read_text("/etc/ld.so.cache"), "/" + name + '\0') ||
-         std::ranges::any_of(std::initializer_list<fs::path>{"/usr/lib", "/usr/lib64", "/usr/lib/x86_64-linux-gnu"},
+         std::ranges::any_of(std::initializer_list<fs::path>{"/usr/lib", "/usr/lib64", "/usr/lib/x86_64-linux-gnu",
+                                                             "/usr/lib/aarch64-linux-gnu"},
                              [&](const fs::path& folder) { return is_present(folder / name); });
 }
 

@@ -14,6 +14,7 @@
 #include "base/cancel.h"
 #include "base/error.h"
 #include "base/os_cpu.h"
+#include "base/os_processor.h"
 
 namespace keel {
 namespace {
@@ -87,7 +88,8 @@ class alignas(kCacheLine) Worker {
     return mailbox_.compare_exchange_strong(offered, nullptr);
   }
 
-  [[noreturn]] void serve() {
+  [[noreturn]] void serve(int number) {
+    os::place_worker(number);
     for (;;) {
       await_offer();
       Seat* seat = mailbox_;
@@ -138,7 +140,7 @@ class Pool {
     while (started_ < wanted) {
       auto worker = std::make_unique<Worker>();
       try {
-        std::thread(&Worker::serve, worker.get()).detach();
+        std::thread(&Worker::serve, worker.get(), started_ + 1).detach();
       } catch (const std::system_error& error) {
         fail(ErrorCode::OutOfMemory, "could not start thread {} of {}: {}. Ask for fewer threads.", started_ + 2,
              wanted + 1, error.what());

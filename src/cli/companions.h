@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/os_platform.h"
 #include "base/os_program.h"
 #include "cli/text.h"
 
@@ -21,6 +22,8 @@ struct Companion {
   [[noreturn]] void start(std::span<const std::string> arguments) const {
     const std::filesystem::path path = keel::os::own_program().replace_filename(program);
     if (!std::filesystem::exists(path)) {
+      if (keel::os::kIsWindows || keel::os::kIsArm64)
+        reject("`keelrt {}` is only in the packages for Linux on x86-64.", command);
       reject(
           "`keelrt {}` needs the program {}, which is not there. The wheel and the tarball hold it; in a checkout, "
           "build it with `scripts/build.sh release {}`.",

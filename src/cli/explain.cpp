@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "base/os_path.h"
 #include "cli/files.h"
 #include "cli/text.h"
 #include "diagnose/explain/compare.h"
@@ -20,7 +21,7 @@ bool holds_json(const std::filesystem::path& path) {
   std::error_code error;
   if (!std::filesystem::is_regular_file(path, error)) return false;
   std::array<char, 256> start{};
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(std::filesystem::path{path}, std::ios::binary);
   file.read(start.data(), start.size());
   return diagnose::looks_like_json({start.data(), static_cast<size_t>(file.gcount())});
 }
@@ -35,7 +36,7 @@ void check_outputs(const std::string& model, const ExplainArguments& explain) {
   namespace fs = std::filesystem;
   const auto is_same = [](const std::string& a, const std::string& b) {
     std::error_code error;
-    return fs::equivalent(a, b, error) || fs::absolute(a).lexically_normal() == fs::absolute(b).lexically_normal();
+    return fs::equivalent(a, b, error) || keel::os::destination(a) == keel::os::destination(b);
   };
   for (const std::string& path : {explain.html, explain.trace}) {
     if (path.empty()) continue;

@@ -2,6 +2,8 @@
 // 3 if `verify` finds a departure or `doctor` a broken link. Only this file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
+#include "base/os_main.h"
+#include "base/os_platform.h"
 #include "cli/build.h"
 #include "cli/commands.h"
 #include "cli/companions.h"
@@ -61,7 +63,8 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelAr
   command.add_option("--threads", options.threads, "Threads on the CPU (default: all that the process may use)")
       ->check(number_from(0, 4096));
   add_choice(command, "--cpu-isa", options.cpu_isa,
-             "Force an instruction set: baseline, avx2, avx_vnni, avx512, avx512_vnni or amx");
+             keel::os::kIsArm64 ? "Force an instruction set: baseline or neon_dot"
+                                : "Force an instruction set: baseline, avx2, avx_vnni, avx512, avx512_vnni or amx");
   add_choice(command, "--gpu-tier", options.gpu_tier, "Force a tier of GPU kernels: fma, mma75, mma or hopper");
   return command;
 }
@@ -298,6 +301,7 @@ int execute(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
+    keel::os::start_program(argc, argv);
     return keelrt::cli::execute(argc, argv);
   } catch (const std::bad_alloc&) {
     std::fputs("keelrt: error: out of memory\n", stderr);

@@ -19,7 +19,8 @@ add_library(keelrt_onnxruntime SHARED
 target_link_libraries(keelrt_onnxruntime PRIVATE keelrt keel_base nlohmann_json::nlohmann_json)
 keel_effort(keelrt_onnxruntime client)
 set_target_properties(keelrt_onnxruntime PROPERTIES
-  OUTPUT_NAME onnxruntime SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime)
+  OUTPUT_NAME onnxruntime SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime)
 
 # A program that was linked to ONNX Runtime starts only if the library has a version node named after that release.
 # The nodes are empty and the functions have no version, so they serve every release.
@@ -31,5 +32,5 @@ foreach(minor RANGE 0 63)
 endforeach()
 file(CONFIGURE OUTPUT exports.map CONTENT "${version_script}")
 # It is never unloaded, since a thread of RunAsync may outlive the call that reports its result.
-target_link_options(keelrt_onnxruntime PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map
-                    LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:-z,nodelete)
+keel_resident_library(keelrt_onnxruntime ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+target_link_options(keelrt_onnxruntime PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

@@ -7,6 +7,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef _WIN32
+#define KEEL_ORT_EXPORT __declspec(dllexport)
+#else
+#define KEEL_ORT_EXPORT __attribute__((visibility("default")))
+#endif
+
 #ifndef KEEL_USES_ORT_HEADER
 
 struct OrtMemoryInfo;

@@ -26,10 +26,10 @@ void add_settings(Table& table) {
   table.offer<Slot::SetIntraOpNumThreads>([](Options& options, int threads) { options.threads = threads; });
   table.offer<Slot::DisablePerSessionThreads>([](Options& options) { options.has_own_threads = false; });
   table.offer<Slot::EnableProfiling>(
-      [](Options& options, const std::string& prefix) { options.profile_prefix = prefix; });
+      [](Options& options, const Path& prefix) { options.profile_prefix = prefix.string(); });
   table.offer<Slot::DisableProfiling>([](Options& options) { options.profile_prefix.reset(); });
   table.offer<Slot::SetOptimizedModelFilePath>(
-      [](Options& options, const std::string& path) { options.saved_model_path = path; });
+      [](Options& options, const Path& path) { options.saved_model_path = path.string(); });
   table.offer<Slot::SetSessionLogId>([](Options& options, const std::string& id) { options.logger.id = id; });
   table.offer<Slot::SetSessionLogSeverityLevel>(
       [](Options& options, int severity) { options.logger.least_severity = severity; });

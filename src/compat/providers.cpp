@@ -206,16 +206,18 @@ using keel::compat::Provider;
 
 extern "C" {
 
-KEELRT_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionOptions* options, int /*arena*/) noexcept {
+KEEL_ORT_EXPORT OrtStatus* OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionOptions* options,
+                                                                        int /*arena*/) noexcept {
   return append_by_name(options, Provider::Cpu, 0);
 }
 
-KEELRT_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions* options, int device) noexcept {
+KEEL_ORT_EXPORT OrtStatus* OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions* options,
+                                                                         int device) noexcept {
   return append_by_name(options, Provider::Cuda, device);
 }
 
-KEELRT_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(OrtSessionOptions* options,
-                                                                        int device) noexcept {
+KEEL_ORT_EXPORT OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(OrtSessionOptions* options,
+                                                                             int device) noexcept {
   return append_by_name(options, Provider::TensorRt, device);
 }
 }

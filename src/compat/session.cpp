@@ -25,7 +25,7 @@ struct Source {
     std::error_code unreadable;
     if (!std::filesystem::is_regular_file(path, unreadable)) return false;
     std::string start(kMagic.size(), '\0');
-    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    std::ifstream(Path(path), std::ios::binary).read(start.data(), std::ssize(start));
     return start == kMagic;
   }
 };
@@ -131,8 +131,8 @@ KeelrtStatus load(const Source& source, KeelrtEngineOptions options, const Provi
   return keelrt_engine_from_memory(source.bytes.data(), source.bytes.size(), &options, engine);
 }
 
-OrtSession* from_file(const OrtEnv& env, const std::string& path, const OrtSessionOptions* options) {
-  return new OrtSession(env, options != nullptr ? *options : OrtSessionOptions(), path.c_str(), {});
+OrtSession* from_file(const OrtEnv& env, const Path& path, const OrtSessionOptions* options) {
+  return new OrtSession(env, options != nullptr ? *options : OrtSessionOptions(), path.string().c_str(), {});
 }
 
 OrtSession* from_bytes(const OrtEnv& env, const void* bytes, size_t size, const OrtSessionOptions* options) {
@@ -149,11 +149,11 @@ void add_session(Table& table) {
   using Weights = OrtPrepackedWeightsContainer;
   table.offer_create<Slot::CreatePrepackedWeightsContainer, Weights>();
   table.offer_release<Slot::ReleasePrepackedWeightsContainer, Weights>();
-  table.offer<Slot::CreateSession>([](const OrtEnv& env, const std::string& path, Options options, OrtSession*& out) {
+  table.offer<Slot::CreateSession>([](const OrtEnv& env, const Path& path, Options options, OrtSession*& out) {
     out = from_file(env, path, options);
   });
   table.offer<Slot::CreateSessionWithPrepackedWeightsContainer>(
-      [](const OrtEnv& env, const std::string& path, Options options, Weights* /*weights*/, OrtSession*& out) {
+      [](const OrtEnv& env, const Path& path, Options options, Weights* /*weights*/, OrtSession*& out) {
         out = from_file(env, path, options);
       });
   table.offer<Slot::CreateSessionFromArray>([](const OrtEnv& env, const void* bytes, size_t size, Options options,

@@ -159,7 +159,7 @@ const Table& Table::whole() {
 }  // namespace keel::compat
 
 // The table only ever grows at its end, so one serves every version.
-extern "C" KEELRT_API const OrtApiBase* OrtGetApiBase() noexcept {
+extern "C" KEEL_ORT_EXPORT const OrtApiBase* OrtGetApiBase() noexcept {
   static constexpr OrtApiBase kBase{[](uint32_t /*version*/) noexcept {
                                       return reinterpret_cast<const OrtApi*>(keel::compat::Table::whole().functions());
                                     },

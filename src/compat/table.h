@@ -1,10 +1,12 @@
 // ONNX Runtime's table of functions, and what turns a throwing lambda into one of them.
 //
 // A lambda takes a reference where the C function takes a pointer that must not be null, and `const std::string&` for
-// such a C string. Null is then refused before the lambda runs. A plain pointer is passed on as it is.
+// such a C string, or `const Path&` if it is an ORTCHAR_T*, which is wide on Windows. Null is then refused before the
+// lambda runs. A plain pointer is passed on as it is.
 #pragma once
 
 #include <array>
+#include <filesystem>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -15,6 +17,8 @@
 #include "keelrt/keelrt.h"
 
 namespace keel::compat {
+
+using Path = std::filesystem::path;
 
 enum class Slot : int {
 #define STATUS(name) name,
@@ -67,14 +71,15 @@ struct Argument {
 
 template <class T>
 struct Argument<T&> {
-  static constexpr bool kIsText = std::is_same_v<T, const std::string>;
-  using Raw = std::conditional_t<kIsText, const char*, T*>;
+  static constexpr bool kIsPath = std::is_same_v<T, const Path>;
+  static constexpr bool kIsText = kIsPath || std::is_same_v<T, const std::string>;
+  using Raw = std::conditional_t<kIsText, const std::conditional_t<kIsPath, Path::value_type, char>*, T*>;
   static void require(Raw raw, int place) {
     if (raw == nullptr) refuse_null(place);
   }
   static decltype(auto) from(Raw raw) {
     if constexpr (kIsText) {
-      return std::string(raw);
+      return std::remove_const_t<T>(raw);
     } else {
       return *raw;
     }

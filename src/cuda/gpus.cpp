@@ -6,13 +6,14 @@
 
 #include "base/error.h"
 #include "base/os_library.h"
+#include "base/os_platform.h"
 #include "cuda/device/gpu.h"
 
 namespace keel::cuda {
 namespace {
 
 std::optional<int> count_with_nvml() {
-  const os::Library nvml(os::has_wsl_gpu() ? "/usr/lib/wsl/lib/libnvidia-ml.so.1" : "libnvidia-ml.so.1");
+  const os::Library nvml(os::has_wsl_gpu() ? "/usr/lib/wsl/lib/libnvidia-ml.so.1" : os::kNvmlLibrary);
   if (!nvml.is_open()) return std::nullopt;
   const auto start = reinterpret_cast<int (*)()>(nvml.find("nvmlInit_v2"));
   const auto get_count = reinterpret_cast<int (*)(unsigned*)>(nvml.find("nvmlDeviceGetCount_v2"));

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/os_library.h"
+#include "base/os_platform.h"
 #include "cuda/device/gpu.h"
 
 namespace keel::cuda {
@@ -14,7 +15,7 @@ static_assert(sizeof(CUipcMemHandle) == kMemoryHandleBytes);
 // These are not in Driver, so that a driver which lacks them still runs engines. The library is open by now.
 template <class Function>
 Function find_function(const char* symbol) {
-  void* found = os::Library("libcuda.so.1").find(symbol);
+  void* found = os::Library(os::kCudaLibrary).find(symbol);
   if (found == nullptr) fail(ErrorCode::Unsupported, "the NVIDIA driver library lacks {}", symbol);
   return reinterpret_cast<Function>(found);
 }

@@ -97,7 +97,7 @@ std::optional<Finding> stolen_time(const Job& job) {
 }
 
 std::optional<Finding> instruction_set(const Job& job) {
-  if (job.uses_gpu || job.machine.has_avx2) return std::nullopt;
+  if (job.uses_gpu || job.machine.has_avx2 || job.machine.cpu_name.starts_with("Arm64")) return std::nullopt;
   return Finding{"no-avx2", Severity::Slow, "The CPU offers no AVX2, so arithmetic runs several times slower.",
                  formatted("The processor is \"{}\".", job.machine.cpu_name),
                  job.machine.host.in_virtual_machine

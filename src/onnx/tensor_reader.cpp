@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/checked.h"
+#include "base/os_path.h"
 #include "onnx/wire.h"
 
 namespace keel::onnx {
@@ -90,16 +91,18 @@ fs::path find_data_file(const fs::path& model, std::string_view location) {
   if (location.find('\0') != std::string_view::npos)
     fail(ErrorCode::InvalidModel, "the location of its data holds a null character");
   std::error_code error;
-  const fs::path given = fs::canonical(fs::absolute(model).parent_path(), error);
-  const fs::path resolved = fs::canonical(model, error).parent_path();
+  const fs::path given = os::real_path(model.has_parent_path() ? model.parent_path() : ".", error);
+  const fs::path resolved = os::real_path(model, error).parent_path();
   const auto checked = [&](const fs::path& file) {
     if (!is_inside(file, given) && !is_inside(file, resolved))
       fail(ErrorCode::InvalidModel, "its data file \"{}\" lies outside the model's folder", location);
     return file;
   };
+  // On Windows, merely looking at \\server\share would contact that server.
+  if (const fs::path path = location; path.has_root_directory() && !path.is_absolute()) checked({});
   // Only a path with every link resolved is opened.
   for (const fs::path& folder : {given, resolved}) {
-    if (const fs::path file = fs::canonical(folder / location, error); !error) return checked(file);
+    if (const fs::path file = os::real_path(folder / location, error); !error) return checked(file);
   }
   fail(ErrorCode::NoSuchFile, "its data is in \"{}\": cannot open the file: {}",
        checked((given / location).lexically_normal()).string(), error.message());

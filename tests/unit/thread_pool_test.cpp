@@ -81,6 +81,7 @@ TEST(ThreadTeam, CarriesAnExceptionBackAndStillWorks) {
   EXPECT_TRUE(all_meet(team, 3));
 }
 
+#ifndef _WIN32
 TEST(ThreadTeam, WorksInTheChildOfAFork) {
 #ifdef __SANITIZE_THREAD__
   GTEST_SKIP() << "ThreadSanitizer does not allow threads after a fork";
@@ -135,6 +136,7 @@ TEST_F(CgroupQuota, Version1InAContainerThatSeesOnlyItsOwnGroup) {
   write("cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
   EXPECT_EQ(quota(), 1);
 }
+#endif
 
 }  // namespace
 }  // namespace keel

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/os_path.h"
 #include "cli/text.h"
 
 namespace keelrt::cli::images {
@@ -15,7 +16,7 @@ constexpr std::array<std::string_view, 5> kExtensions{".jpg", ".jpeg", ".jpe", "
 void search(Folder& folder, const std::string& prefix, std::vector<fs::path> ancestors) {
   const fs::path path = folder.root / prefix;
   std::error_code error;
-  const fs::path real = fs::canonical(path, error);
+  const fs::path real = keel::os::real_path(path, error);
   if (std::ranges::count(ancestors, real) != 0) return;
   ancestors.push_back(real);
   for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "base/os_path.h"
 #include "cli/files.h"
 #include "cli/text.h"
 
@@ -21,7 +22,7 @@ std::vector<fs::path> paths_for(const fs::path& path, Format format) {
 }
 
 // Beside the file itself if `path` is a link, which then stays one.
-fs::path beside(const fs::path& path, const char* suffix) { return fs::weakly_canonical(path).concat(suffix); }
+fs::path beside(const fs::path& path, const char* suffix) { return keel::os::destination(path).concat(suffix); }
 fs::path partial(const fs::path& path) { return beside(path, ".partial"); }
 
 uint64_t chained(uint64_t hash, std::string_view name, keel::os::FileStamp stamp) {
@@ -141,7 +142,7 @@ std::vector<std::string> Results::finish() {
   // The results go last, so that whoever waits for them finds the list too.
   for (size_t index = files_.size(); index-- > 0;) {
     concerning(paths_[index].string(), [&] { files_[index].make_durable(); });
-    fs::rename(partial(paths_[index]), fs::weakly_canonical(paths_[index]));
+    fs::rename(partial(paths_[index]), keel::os::destination(paths_[index]));
   }
   if (!files_.empty()) fs::remove(record_);
   std::vector<std::string> names;

@@ -2,14 +2,19 @@
 
 #include "base/error.h"
 #include "base/os_library.h"
+#include "base/os_platform.h"
 #include "cuda/device/driver_versions.h"
 
 namespace keel::cuda {
 namespace {
 
 os::Library open_library() {
-  os::Library library("libcuda.so.1");
+  os::Library library(os::kCudaLibrary);
   if (library.is_open()) return library;
+  if (os::kIsWindows) {
+    fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). Install the NVIDIA driver.",
+         library.failure());
+  }
   os::Library from_windows("/usr/lib/wsl/lib/libcuda.so.1");
   if (from_windows.is_open()) return from_windows;
   fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). {}", library.failure(),

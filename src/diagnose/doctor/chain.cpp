@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "base/os_platform.h"
 #include "diagnose/gpu_code/support.h"
 #include "diagnose/json_fields.h"
 #include "diagnose/wording.h"
@@ -72,7 +73,8 @@ Result device_files(const Machine& machine, const keel::os::NvidiaSystem& system
 
 Result driver_library(const Machine& machine, const DriverProbe& probe) {
   if (!probe.start_error) {
-    const char* fix = machine.host.in_container ? kPassItIn
+    const char* fix = keel::os::kIsWindows        ? "Install NVIDIA's driver. Without a GPU, KeelRT runs on the CPU."
+                      : machine.host.in_container ? kPassItIn
                       : machine.host.wsl != 0
                           ? kInstallInWindows
                           : "Install the driver's compute library, such as libnvidia-compute or libcuda1.";
@@ -99,6 +101,10 @@ Result driver_start(const Machine& machine, const DriverProbe& probe) {
       error == kNoDevice && list != machine.environment.end()) {
     return {formatted("{}, and CUDA_VISIBLE_DEVICES is \"{}\"", detail, list->second), "gpu-hidden",
             "Unset it, or list GPUs that exist; they are numbered from 0."};
+  }
+  if (keel::os::kIsWindows) {
+    return {detail, error == kNoDevice ? "no-gpu" : "driver-stuck",
+            "Look at the card in Device Manager, and restart Windows to finish an update of the driver."};
   }
   if (error == kNoDevice) {
     return {
@@ -156,7 +162,7 @@ Chain follow_chain(const Machine& machine, const DriverProbe& probe) {
   const bool reaches_gpu = probe.start_error == 0 || !machine.gpus.empty();
   if (machine.host.wsl != 0) {
     add("WSL device", wsl_device(machine, system), reaches_gpu);
-  } else {
+  } else if (!keel::os::kIsWindows) {
     const bool has_module = reaches_gpu || system.control_device == "ok";
     add("PCI device", pci_device(machine, system), has_module || !system.module_version.empty());
     add("kernel module", kernel_module(system), has_module);

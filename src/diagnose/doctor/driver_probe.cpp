@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/os_library.h"
+#include "base/os_platform.h"
 #include "base/os_processes.h"
 #include "diagnose/probe/recorded.h"
 #include "keelrt/device.h"
@@ -99,16 +100,18 @@ KernelTest test_kernel(int ordinal) {
 }
 
 void start_driver(DriverProbe& probe) {
-  os::Library library("libcuda.so.1");
+  os::Library library(os::kCudaLibrary);
   probe.library_failure = library.failure();
   if (!library.is_open()) library = os::Library("/usr/lib/wsl/lib/libcuda.so.1");
   const auto get_version = reinterpret_cast<int (*)(int*)>(library.find("cuDriverGetVersion"));
   const auto start = reinterpret_cast<int (*)(unsigned)>(library.find("cuInit"));
   const auto get_name = reinterpret_cast<int (*)(int, const char**)>(library.find("cuGetErrorName"));
-  if (library.is_open()) probe.library_failure = start == nullptr ? "libcuda.so.1 lacks cuInit" : "";
+  if (library.is_open())
+    probe.library_failure = start == nullptr ? std::string(os::kCudaLibrary) + " lacks cuInit" : "";
   if (start == nullptr) return;
   for (const std::string& path : os::mapped_files(os::own_process_id())) {
-    if (std::filesystem::path(path).filename().string().starts_with("libcuda.so")) probe.library_path = path;
+    const std::string name = std::filesystem::path(path).filename().string();
+    if (name.starts_with("libcuda.so") || name == os::kCudaLibrary) probe.library_path = path;
   }
   if (int version = 0; get_version != nullptr && get_version(&version) == 0) probe.cuda_version = version;
   probe.start_error = start(0);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/os_cpu.h"
+#include "base/os_path.h"
+#include "base/os_platform.h"
 #include "base/os_proc_files.h"
 #include "base/os_processes.h"
 #include "diagnose/probe/nvml.h"
@@ -65,11 +67,12 @@ void take_environment(Machine& machine, const std::map<std::string, std::string>
     if (const auto found = variables.find(name); found != variables.end()) machine.environment.insert(*found);
   }
   const auto cache = variables.find("CUDA_CACHE_PATH");
-  const auto home = variables.find("HOME");
+  const auto home = variables.find(os::kIsWindows ? "APPDATA" : "HOME");
+  const char* const in_home = os::kIsWindows ? "/NVIDIA/ComputeCache" : "/.nv/ComputeCache";
   if (cache != variables.end()) {
     machine.jit_cache_is_writable = os::can_write_in(cache->second);
   } else {
-    machine.jit_cache_is_writable = home != variables.end() && os::can_write_in(home->second + "/.nv/ComputeCache");
+    machine.jit_cache_is_writable = home != variables.end() && os::can_write_in(home->second + in_home);
   }
 }
 
@@ -81,7 +84,7 @@ Machine probe_machine(const std::vector<std::string>& files) {
   std::vector<std::string> paths;
   for (const std::string& file : files) {
     std::error_code error;
-    const fs::path path = fs::canonical(file, error);
+    const fs::path path = os::real_path(file, error);
     if (!error) paths.push_back(path.string());
   }
   machine.storage = os::read_storage(paths);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/os_library.h"
+#include "base/os_platform.h"
 #include "base/os_processes.h"
 
 namespace keelrt::diagnose {
@@ -34,8 +35,8 @@ constexpr uint64_t kNotAvailable = ~uint64_t{0};
 
 class Nvml {
  public:
-  Nvml() : library_("libnvidia-ml.so.1"), failure_(library_.failure()) {
-    if (!library_.is_open()) library_ = os::Library("/usr/lib/wsl/lib/libnvidia-ml.so.1");
+  Nvml() : library_(os::kNvmlLibrary), failure_(library_.failure()) {
+    if (!library_.is_open() && !os::kIsWindows) library_ = os::Library("/usr/lib/wsl/lib/libnvidia-ml.so.1");
     if (!library_.is_open()) return;
     const auto start = reinterpret_cast<int (*)()>(library_.find("nvmlInit_v2"));
     const auto describe = reinterpret_cast<const char* (*)(int)>(library_.find("nvmlErrorString"));

@@ -1,0 +1,15 @@
+#include "base/os_path.h"
+
+namespace keel::os {
+
+namespace fs = std::filesystem;
+
+fs::path real_path(const fs::path& path, std::error_code& error) { return fs::canonical(path, error); }
+
+fs::path destination(const fs::path& path) {
+  std::error_code error;
+  const fs::path found = fs::weakly_canonical(fs::absolute(path, error), error);
+  return error ? path : found;
+}
+
+}  // namespace keel::os
