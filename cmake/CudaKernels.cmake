@@ -43,6 +43,10 @@ function(keel_cuda_kernels family)
       list(APPEND options -gencode=arch=compute_${KEEL_PTX_${tier}},code=compute_${KEEL_PTX_${tier}})
     endif()
 
+    set_property(GLOBAL APPEND PROPERTY KEEL_CUDA_IMAGES ${family}.${tier})
+    if(KEELRT_FATBINS_FROM)
+      continue()
+    endif()
     set(fatbin ${PROJECT_BINARY_DIR}/fatbins/${family}.${tier}.fatbin)
     add_custom_command(
       OUTPUT ${fatbin}
@@ -52,7 +56,6 @@ function(keel_cuda_kernels family)
       DEPFILE ${fatbin}.d
       COMMENT "Compiling the ${family} kernels (${tier})"
       VERBATIM)
-    set_property(GLOBAL APPEND PROPERTY KEEL_CUDA_IMAGES ${family}.${tier})
   endforeach()
 endfunction()
 
@@ -73,7 +76,11 @@ function(keel_cuda_embed target)
     DEPENDS ${math_source}
     COMMENT "Compiling the math library of generated kernels"
     VERBATIM)
-  keel_embed_file(keel_math_library ${folder}/math_library.ptx)
+  set(compiled ${folder})
+  if(KEELRT_FATBINS_FROM)
+    set(compiled ${KEELRT_FATBINS_FROM}/fatbins)
+  endif()
+  keel_embed_file(keel_math_library ${compiled}/math_library.ptx)
 
   get_property(names GLOBAL PROPERTY KEEL_CUDA_IMAGES)
   foreach(name IN LISTS names)
@@ -81,7 +88,7 @@ function(keel_cuda_embed target)
     string(REGEX MATCH "(.*)\\.(.*)" _ ${name})
     string(TOUPPER ${CMAKE_MATCH_2} tier_macro)
     string(APPEND images "      {\"${CMAKE_MATCH_1}\", Tier{KEEL_TIER_${tier_macro}}, ${symbol}},\n")
-    keel_embed_file(${symbol} ${folder}/${name}.fatbin)
+    keel_embed_file(${symbol} ${compiled}/${name}.fatbin)
   endforeach()
   foreach(tier IN LISTS KEEL_CUDA_TIERS)
     string(TOUPPER ${tier} tier_macro)

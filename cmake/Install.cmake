@@ -9,6 +9,11 @@ list(PREPEND programs keelrt_cli)
 # install_programs(PREFIX [OPTION...]) installs them, and the shared libraries of the toolchain that they need.
 function(install_programs prefix)
   install(TARGETS ${programs} DESTINATION ${prefix}bin ${ARGN})
+  if(KEEL_PORT_LIBRARIES)
+    # A port has no server, so its command needs only this one.
+    file(REAL_PATH ${KEEL_PORT_LIBRARIES}/lib/libjpeg.so.8 jpeg)
+    install(PROGRAMS ${jpeg} DESTINATION ${prefix}lib/keelrt-bundled RENAME libjpeg.so.8 ${ARGN})
+  endif()
   if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR CMAKE_CROSSCOMPILING)
     return()
   endif()

@@ -16,7 +16,7 @@ import notices
 from release_tools import ROOT, ReleaseError, dotnet, run
 
 PLATFORM = "manylinux_2_28_x86_64"
-GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux-x86-64)\.so\.\d")
+GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux-x86-64|ld-linux-aarch64)\.so\.\d")
 GLIBC_VERSION = (2, 28)
 BUNDLED = "lib/keelrt-bundled"  # as in cmake/Install.cmake
 PROVIDERS = ("CPU", "CUDA", "Tensorrt")
@@ -81,7 +81,7 @@ def install(build: Path, tree: Path, component: str) -> None:
         check_binary(binary)
 
 
-def make_wheel(build: Path, licences: Path, work: Path, output: Path) -> Path:
+def make_wheel(build: Path, licences: Path, work: Path, output: Path, platform: str = PLATFORM) -> Path:
     """The same files and metadata as `pip wheel` gives, without configuring the build again."""
     tree = work / "wheel"
     install(build, tree, "wheel")
@@ -93,8 +93,13 @@ def make_wheel(build: Path, licences: Path, work: Path, output: Path) -> Path:
     # while it checks and tags the rest, and check_binary() answers for them.
     aside = {name: (tree / "keelrt" / name).rename(work / Path(name).name) for name in ("bin", BUNDLED)}
     run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", work)
-    repair = ("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", work / "tagged", *work.glob("*.whl"))
-    run(sys.executable, "-m", "auditwheel", *repair, "--zip-compression-level", 0)
+    if platform == PLATFORM:
+        repair = ("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", work / "tagged", *work.glob("*.whl"))
+        run(sys.executable, "-m", "auditwheel", *repair, "--zip-compression-level", 0)
+    else:  # It takes only this machine's platforms, so check_binary() answers for all of a port's files.
+        name = run(sys.executable, "-m", "wheel", "tags", "--platform-tag", platform, *work.glob("*.whl")).strip()
+        (work / "tagged").mkdir()
+        shutil.move(work / name, work / "tagged")
     run(sys.executable, "-m", "wheel", "unpack", *work.glob("tagged/*.whl"), "--dest", work / "tagged")
     (tree,) = work.glob("tagged/*/")
     for name, folder in aside.items():
@@ -133,6 +138,7 @@ def make_packages(build: Path, output: Path, library_limit: float, wheel_limit: 
         check_size(wheel, wheel_limit)
         version = wheel.name.split("-")[1]
         make_nuget_package(library, licences, version, work, pending)
+        check_size(next(pending.glob("*.nupkg")), wheel_limit)
         print(run(tree / "bin/keelrt", "--version").strip())
         print(f"{library.stat().st_size / 1e6:6.2f} MB  {library.name}")
         make_tarball(tree, f"keelrt-{version}-linux-x86_64", pending)
@@ -141,12 +147,16 @@ def make_packages(build: Path, output: Path, library_limit: float, wheel_limit: 
             os.replace(package, output / package.name)
 
 
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--library-limit", type=float, default=20, metavar="MB")
+    parser.add_argument("--wheel-limit", type=float, default=40, metavar="MB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--library-limit", type=float, default=20, metavar="MB")
-    parser.add_argument("--wheel-limit", type=float, default=40, metavar="MB")
+    add_limits(parser)
     options = parser.parse_args()
     try:
         make_packages(options.build.absolute(), options.output.absolute(), options.library_limit, options.wheel_limit)

@@ -1,19 +1,21 @@
 #!/usr/bin/env bash
-# Builds for every supported GPU, then writes the wheel, the tarball and the NuGet package.
+# Builds for every supported GPU and platform, then writes the wheels, the tarballs and the NuGet package.
 #
-#     scripts/release.sh [--build FOLDER] [--output FOLDER] [--library-limit MB] [--wheel-limit MB] [CMAKE_ARGUMENT...]
+#     scripts/release.sh [--build FOLDER] [--output FOLDER] [--no-ports] [--library-limit MB] [--wheel-limit MB]
+#                        [CMAKE_ARGUMENT...]
 #
 # The folders default to build/all and dist. An existing build is reconfigured and brought up to date.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 
-build=$KEELRT_ROOT/build/all output=$KEELRT_ROOT/dist cmake_arguments=() limits=()
+build=$KEELRT_ROOT/build/all output=$KEELRT_ROOT/dist cmake_arguments=() limits=() ports=(linux-arm64)
 while (($# > 0)); do
   case $1 in
     --build) build=$(realpath --canonicalize-missing "${2:?--build needs a folder}") && shift ;;
     --output) output=$(realpath --canonicalize-missing "${2:?--output needs a folder}") && shift ;;
+    --no-ports) ports=() ;;
     --library-limit | --wheel-limit) limits+=("$1" "${2:?$1 needs a number of MB}") && shift ;;
-    -h | --help) sed -nE '2,6 s/^# ?//p' "$0" && exit ;;
+    -h | --help) sed -nE '2,7 s/^# ?//p' "$0" && exit ;;
     *) cmake_arguments+=("$1") ;;
   esac
   shift
@@ -22,4 +24,8 @@ done
 cd "$KEELRT_ROOT"
 cmake --preset all -B "$build" -DKEELRT_CUDA=ON "${cmake_arguments[@]}"
 cmake --build "$build" --parallel "$(scripts/jobs.sh)" --target keelrt_installed
-python scripts/make_packages.py "$build" "$output" "${limits[@]}"
+((${#ports[@]} > 0)) || exec python scripts/make_packages.py "$build" "$output" "${limits[@]}"
+for port in "${ports[@]}"; do
+  scripts/port.sh "$port" "$build-$port" -DKEELRT_TESTS=OFF -DKEELRT_FATBINS_FROM="$build"
+done
+python scripts/port_packages.py "$output" "${ports[@]/#/$build-}" --native "$build" "${limits[@]}"

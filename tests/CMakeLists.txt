@@ -1,25 +1,6 @@
 # The C++ tests. Each is one program in bin/, which runs anywhere together with lib/.
 
-find_package(GTest CONFIG REQUIRED)
-
-# GoogleTest is a shared library, so the tests share its C++ library instead of linking a second one.
-get_directory_property(link_options LINK_OPTIONS)
-list(REMOVE_ITEM link_options -static-libstdc++ -static-libgcc)
-set_directory_properties(PROPERTIES LINK_OPTIONS "${link_options}")
-
-# Copies of those libraries go to lib/tests/, for machines that have a GPU but no toolchain.
-set(runtime_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tests)
-file(MAKE_DIRECTORY ${runtime_folder})
-get_target_property(gtest_library GTest::gtest LOCATION)
-cmake_path(GET gtest_library PARENT_PATH gtest_folder)
-file(GLOB runtime_libraries
-  ${gtest_folder}/libgtest*.so.* ${gtest_folder}/libstdc++.so.6 ${gtest_folder}/libgcc_s.so.1)
-foreach(library IN LISTS runtime_libraries)
-  cmake_path(GET library FILENAME name)
-  execute_process(COMMAND ${CMAKE_STRIP} --strip-debug -o ${runtime_folder}/${name} ${library}
-                  COMMAND_ERROR_IS_FATAL ANY)
-endforeach()
-list(APPEND CMAKE_BUILD_RPATH "$ORIGIN/../lib/tests")
+include(GoogleTest.cmake)
 
 add_library(keel_test_support STATIC support/array.cpp)
 target_include_directories(keel_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -46,10 +27,13 @@ function(keel_gpu_test name)
   set_tests_properties(${name}_cuda PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION ${all_skipped})
 endfunction()
 
-add_subdirectory(api)
 add_subdirectory(backend)
-add_subdirectory(fuzz)
 add_subdirectory(unit)
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+add_subdirectory(api)
+add_subdirectory(fuzz)
 if(KEELRT_CUDA)
   add_subdirectory(simulator)
 endif()

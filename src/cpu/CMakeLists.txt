@@ -36,6 +36,11 @@ set_source_files_properties(kernels/element_table.cpp PROPERTIES COMPILE_OPTIONS
 set(highway_target_baseline HWY_SSE2)
 set(highway_target_avx2 HWY_AVX2)
 set(highway_target_avx512 HWY_AVX3)
+if(KEEL_ARM64)
+  # NEON has one width.
+  set(highway_target_baseline HWY_NEON_WITHOUT_AES)
+  set(KEELRT_CPU_ISAS "")
+endif()
 foreach(isa baseline ${KEELRT_CPU_ISAS})
   if(NOT DEFINED highway_target_${isa})
     message(FATAL_ERROR "KEELRT_CPU_ISAS names \"${isa}\"; the choices are avx2 and avx512")

@@ -12,6 +12,13 @@ if(NOT KEELRT_CUDA)
   return()
 endif()
 
+set(KEELRT_FATBINS_FROM "" CACHE PATH "A finished build of the same source, whose GPU kernels are to be reused")
+if(KEELRT_FATBINS_FROM)
+  load_cache(${KEELRT_FATBINS_FROM} READ_WITH_PREFIX their_ KEELRT_CUDA_ARCHS KEELRT_FATBIN_COMPRESSION)
+  set(KEELRT_CUDA_ARCHS "${their_KEELRT_CUDA_ARCHS}" CACHE STRING "" FORCE)
+  set(KEELRT_FATBIN_COMPRESSION "${their_KEELRT_FATBIN_COMPRESSION}" CACHE STRING "" FORCE)
+endif()
+
 include(${PROJECT_SOURCE_DIR}/cmake/CudaArchitectures.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/CudaKernels.cmake)
 

@@ -29,7 +29,9 @@ bool has_gpu() {
 
 std::vector<Configuration> configurations() {
   std::vector<Configuration> all = integer_configurations();
-  std::erase_if(all, [](const Configuration& each) { return each.name.ends_with("_vnni") || each.name == "cpu_amx"; });
+  std::erase_if(all, [](const Configuration& each) {
+    return each.name.ends_with("_vnni") || each.name.ends_with("_dot") || each.name == "cpu_amx";
+  });
   return all;
 }
 

@@ -1,11 +1,9 @@
 #include "backend/runner.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 
+#include "backend/protected_page.h"
 #include "base/checked.h"
 
 namespace keel::test {
@@ -13,13 +11,6 @@ namespace {
 
 constexpr int64_t kMargin = 4096;
 constexpr int64_t kWorkspaceAlignment = 64;
-
-// `bytes`, a multiple of the page size, followed by a page that may not be touched.
-std::shared_ptr<void> allocate_before_protected_page(int64_t bytes, int64_t page) {
-  void* start = mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  ensure(start != MAP_FAILED && mprotect(static_cast<uint8_t*>(start) + bytes, page, PROT_NONE) == 0, "mmap failed");
-  return {start, [=](void* address) { munmap(address, bytes + page); }};
-}
 
 // A copy of an array on the device, between poisoned margins and no better aligned than it must be.
 class GuardedBuffer {
@@ -29,10 +20,9 @@ class GuardedBuffer {
     alignment = std::max(alignment, size_of(dtype_));
     const int64_t padded = round_up(contents.bytes(), alignment);
     if (device.info().is_host) {
-      const int64_t page = sysconf(_SC_PAGESIZE);
-      total_ = round_up(kMargin + padded, page);
+      total_ = round_up(kMargin + padded, page_bytes());
       offset_ = total_ - padded;
-      memory_ = allocate_before_protected_page(total_, page);
+      memory_ = allocate_before_protected_page(total_);
     } else {
       offset_ = kMargin + alignment;
       total_ = offset_ + padded + kMargin;

@@ -26,7 +26,7 @@ def dist(build_dir, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def wheel(dist):
-    return max(dist.glob("keelrt-*.whl"), key=os.path.getmtime)
+    return max(dist.glob("keelrt-*x86_64.whl"), key=os.path.getmtime)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,9 @@
 #if HWY_TARGET == HWY_AVX3
 #include "cpu/kernels/simd/amx.h"
 #endif
+#if HWY_ARCH_ARM_A64
+#include "cpu/kernels/simd/neon_dot.h"
+#endif
 
 namespace keel::cpu {
 namespace {
@@ -76,6 +79,21 @@ const IntegerTable& avx2_integers() { return kPairs; }
 const IntegerTable& avx_vnni_integers() { return kVnni; }
 #else
 const IntegerTable& baseline_integers() { return kWidening; }
+#endif
+
+#if HWY_ARCH_ARM_A64
+const IntegerTable& neon_dot_integers() {
+  static constexpr IntegerTable kDots = [] {
+    IntegerTable table = kWidening;
+    table.products_per_cycle = 8 * simd::kLanes;
+    table.splits_input = false;
+    table.multiply_shorts = nullptr;
+    table.pack = simd::dot::pack;
+    table.multiply = simd::dot::multiply;
+    return table;
+  }();
+  return kDots;
+}
 #endif
 
 }  // namespace keel::cpu

@@ -158,5 +158,6 @@ const IntegerTable& avx_vnni_integers();
 const IntegerTable& avx512_integers();
 const IntegerTable& avx512_vnni_integers();
 const IntegerTable& amx_integers();
+const IntegerTable& neon_dot_integers();
 
 }  // namespace keel::cpu

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/os_processor.h"
 #include "base/text.h"
 #include "cpu/device/operations.h"
 #include "cpu/device/weight_pool.h"
@@ -35,6 +36,10 @@ struct InstructionSet {
 
 // Lowest first. A set with dot products of bytes differs from the one before it only in its integer products.
 std::vector<InstructionSet> instruction_sets() {
+#ifdef __aarch64__
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers},
+          {"neon_dot", os::has_neon_dot(), baseline_kernels, baseline_elements, neon_dot_integers}};
+#else
   const os::Processor& processor = os::processor();
   return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers},
           {"avx2", processor.has_avx2, KEEL_AVX2_TABLES(avx2_integers)},
@@ -42,6 +47,7 @@ std::vector<InstructionSet> instruction_sets() {
           {"avx512", processor.has_avx512, KEEL_AVX512_TABLES(avx512_integers)},
           {"avx512_vnni", processor.has_avx512_vnni, KEEL_AVX512_TABLES(avx512_vnni_integers)},
           {"amx", processor.has_amx, KEEL_AVX512_TABLES(amx_integers)}};
+#endif
 }
 
 InstructionSet choose_instruction_set(const std::string& forced) {

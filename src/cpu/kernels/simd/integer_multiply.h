@@ -30,6 +30,8 @@ HWY_INLINE Integers pair_products(Integers a, Integers b) {
 HWY_INLINE void accumulate(Integers& sum, Integers terms) {
 #if HWY_TARGET <= HWY_AVX2
   asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(terms.raw));
+#elif HWY_ARCH_ARM_A64
+  asm volatile("add %0.4s, %0.4s, %1.4s" : "+w"(sum.raw) : "w"(terms.raw));
 #else
   asm volatile("paddd %1, %0" : "+x"(sum.raw) : "x"(terms.raw));
 #endif

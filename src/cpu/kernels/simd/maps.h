@@ -34,8 +34,8 @@ HWY_INLINE Vector apply_binary(Vector a, Vector b) {
   if constexpr (Op == MapOp::Sub) return a - b;
   if constexpr (Op == MapOp::Mul) return a * b;
   if constexpr (Op == MapOp::Div) return a / b;
-  if constexpr (Op == MapOp::Min) return hn::IfThenElse(hn::IsNaN(a), a, hn::Min(a, b));
-  if constexpr (Op == MapOp::Max) return hn::IfThenElse(hn::IsNaN(a), a, hn::Max(a, b));
+  if constexpr (Op == MapOp::Min) return hn::IfThenElse(hn::IsNaN(a), a, lesser(a, b));
+  if constexpr (Op == MapOp::Max) return hn::IfThenElse(hn::IsNaN(a), a, greater(a, b));
   if constexpr (Op == MapOp::Equal) return to_flags(a == b);
   if constexpr (Op == MapOp::Less) return to_flags(a < b);
   if constexpr (Op == MapOp::LessEqual) return to_flags(a <= b);

@@ -9,10 +9,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 
-// On x86, Min and Max give their second operand if either is NaN. The order of operands in this folder relies on it.
+// These give NaN if `b` is NaN, which Highway's Min and Max do only on x86.
+#if HWY_ARCH_ARM_A64
+HWY_INLINE Vector lesser(Vector a, Vector b) { return Vector(vminq_f32(a.raw, b.raw)); }
+HWY_INLINE Vector greater(Vector a, Vector b) { return Vector(vmaxq_f32(a.raw, b.raw)); }
+#else
 static_assert(HWY_ARCH_X86);
+HWY_INLINE Vector lesser(Vector a, Vector b) { return hn::Min(a, b); }
+HWY_INLINE Vector greater(Vector a, Vector b) { return hn::Max(a, b); }
+#endif
 
-HWY_INLINE Vector clip(Vector x, Vector low, Vector high) { return hn::Min(high, hn::Max(low, x)); }
+HWY_INLINE Vector clip(Vector x, Vector low, Vector high) { return lesser(high, greater(low, x)); }
 
 // The constant term comes first.
 template <class... Higher>
@@ -59,7 +66,7 @@ HWY_INLINE Vector exp(Vector x) {
 
 // exp() for x <= 0, except that results under 1e-38 may be 0.
 HWY_INLINE Vector exp_of_negative(Vector x) {
-  const SplitExp split = split_exp(hn::Max(splat(-88), x));
+  const SplitExp split = split_exp(greater(splat(-88), x));
   return split.fraction * power_of_two(split.exponent);
 }
 

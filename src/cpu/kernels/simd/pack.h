@@ -11,7 +11,7 @@ HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 
 // A strip's sums fill three quarters of the vector registers.
-constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
+constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
 
 HWY_INLINE int64_t panel_width(int64_t columns_left) {

@@ -1,0 +1,12 @@
+# Packages for Arm64 itself. scripts/port.sh installs them.
+name: keelrt-linux-arm64-libraries
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - zlib=1.3.2
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
+  # For testing the wheel.
+  - python=3.13
+  - numpy=2.4.2

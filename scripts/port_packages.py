@@ -1,0 +1,88 @@
+"""Makes the packages of the ports from their finished builds, and with --native the other packages too.
+
+As with make_packages.py, nothing appears in the output folder until all of them have passed their checks.
+"""
+
+import argparse
+import dataclasses
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import make_packages
+import notices
+from release_tools import ReleaseError
+
+PACKAGE_LIMIT_MB = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class PortBuild:
+    """A folder in which scripts/port.sh has built."""
+
+    folder: Path
+
+    def setting(self, name: str) -> str:
+        cache = self.folder / "CMakeCache.txt"
+        if not (found := re.search(rf"^{name}:\w+=(.*)", cache.read_text() if cache.exists() else "", re.MULTILINE)):
+            raise ReleaseError(f"{self.folder} was not built by scripts/port.sh")
+        return found[1]
+
+    @property
+    def environments(self) -> Path:
+        """Holds tools/ and libraries/."""
+        return Path(self.setting("KEEL_PORT_FOLDER"))
+
+    @property
+    def name(self) -> str:
+        return self.environments.name
+
+    @property
+    def version(self) -> str:
+        return self.setting("CMAKE_PROJECT_VERSION")
+
+
+def package_arm64(build: PortBuild, work: Path, output: Path) -> None:
+    tree = work / "tree"
+    make_packages.install(build.folder, tree, "Unspecified")
+    licences = tree / "share/doc/keelrt" / notices.FILE_NAME
+    licences.write_text(notices.notices(each.name for each in (tree / make_packages.BUNDLED).iterdir()))
+    if build.setting("KEELRT_PYTHON") == "ON":
+        make_packages.make_wheel(build.folder, licences, work, output, "manylinux_2_28_aarch64")
+    make_packages.make_tarball(tree, f"keelrt-{build.version}-linux-aarch64", output)
+
+
+def package_ports(builds: list[PortBuild], output: Path) -> None:
+    for build in builds:
+        with tempfile.TemporaryDirectory() as work:
+            package_arm64(build, Path(work), output)
+    for made in output.iterdir():
+        make_packages.check_size(made, PACKAGE_LIMIT_MB)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("builds", type=Path, nargs="+")
+    parser.add_argument("--native", type=Path, metavar="BUILD")
+    make_packages.add_limits(parser)
+    options = parser.parse_args()
+    output = options.output.absolute()
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output, prefix=".") as pending:
+            package_ports([PortBuild(each.absolute()) for each in options.builds], Path(pending))
+            if options.native:
+                limits = options.library_limit, options.wheel_limit
+                make_packages.make_packages(options.native.absolute(), output, *limits)
+            for package in sorted(Path(pending).iterdir()):
+                print(f"{package.stat().st_size / 1e6:6.2f} MB  {output / package.name}")
+                os.replace(package, output / package.name)
+    except (ReleaseError, OSError) as error:
+        sys.exit(f"The release failed: {error}")
+
+
+if __name__ == "__main__":
+    main()
