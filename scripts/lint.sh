@@ -20,7 +20,7 @@ clang_tidy() {
   local commands=build/$1/tidy
   mkdir -p "$commands"
   sed -E 's/-include [^ ]*cmake_pch\.hxx//' "build/$1/compile_commands.json" >"$commands/compile_commands.json"
-  git ls-files -z '*.c' '*.cpp' ':!tests/bindings' ':!tests/cli' ':!*_arm64.cpp' |
+  git ls-files -z '*.c' '*.cpp' ':!tests/bindings' ':!*_arm64.cpp' |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }

@@ -9,6 +9,10 @@ target_link_libraries(keel_test_support PUBLIC keel_base)
 add_library(keel_nvtx_listener MODULE support/nvtx_listener.c)
 target_include_directories(keel_nvtx_listener SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
 
+# The tests of `doctor` compile this themselves. The target gives clang-tidy its options; nvml.h lies beside NVTX.
+add_library(keel_mock_nvidia OBJECT EXCLUDE_FROM_ALL cli/mock_nvidia.c)
+target_include_directories(keel_mock_nvidia SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
+
 # keel_test(NAME SOURCES file... [USES target...]) declares the program keel_NAME_test. Its files hold only cases, which
 # take far longer to optimise than to run.
 function(keel_test name)

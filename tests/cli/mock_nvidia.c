@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* NOLINTBEGIN(misc-unused-parameters): there is one card, and no flag matters. */
+
 #define VALUE(name) getenv("MOCK_" #name)
 #define ANSWER(name, result)                                \
   if (VALUE(name) == NULL) return NVML_ERROR_NOT_SUPPORTED; \
@@ -15,7 +17,7 @@
     return NVML_SUCCESS;                                     \
   }
 
-int cuInit(unsigned flags) { return VALUE(INIT_ERROR) != NULL ? atoi(VALUE(INIT_ERROR)) : 0; }
+int cuInit(unsigned flags) { return VALUE(INIT_ERROR) != NULL ? (int)strtol(VALUE(INIT_ERROR), NULL, 0) : 0; }
 
 int cuDriverGetVersion(int* version) {
   ANSWER(CUDA, *version);
@@ -80,3 +82,5 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
   for (unsigned i = 0; i < *count; ++i) infos[i] = (nvmlProcessInfo_t){.pid = 9000001 + i, .usedGpuMemory = 2000000000};
   return NVML_SUCCESS;
 }
+
+/* NOLINTEND(misc-unused-parameters) */
