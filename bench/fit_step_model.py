@@ -25,11 +25,26 @@ FAMILIES = ("hopper", "mma", "triple", "fma")
 # The search starts from the present values. The families after mma share its constants, but for their operand bytes.
 START: Constants = {
     **{f"{family} operand bytes": rate for family, rate in zip(FAMILIES, (5650, 1480, 440, 250), strict=True)},
-    "hopper latency": 4120, "hopper depth": 0.23, "hopper outputs": 5.6, "hopper overlap": 3.3,
-    "mma latency": 3470, "mma depth": 3.7, "mma outputs": 3.1, "mma overlap": 2.1,
-    "attention latency": 5750, "depthwise latency": 2310, "rows latency": 2550, "region latency": 3170,
-    "attention outputs": 5.7, "depthwise rate": 156, "depthwise bytes": 10.3, "rows rate": 24, "region rate": 79,
-    "cache share": 0.72, "cache rate": 14.2, "first weight bytes": 4.8e6,
+    "hopper latency": 4120,
+    "hopper depth": 0.23,
+    "hopper outputs": 5.6,
+    "hopper overlap": 3.3,
+    "mma latency": 3470,
+    "mma depth": 3.7,
+    "mma outputs": 3.1,
+    "mma overlap": 2.1,
+    "attention latency": 5750,
+    "depthwise latency": 2310,
+    "rows latency": 2550,
+    "region latency": 3170,
+    "attention outputs": 5.7,
+    "depthwise rate": 156,
+    "depthwise bytes": 10.3,
+    "rows rate": 24,
+    "region rate": 79,
+    "cache share": 0.72,
+    "cache rate": 14.2,
+    "first weight bytes": 4.8e6,
 }
 
 
