@@ -9,7 +9,7 @@ list(PREPEND programs keelrt_cli)
 # install_programs(PREFIX [OPTION...]) installs them, and the shared libraries of the toolchain that they need.
 function(install_programs prefix)
   install(TARGETS ${programs} DESTINATION ${prefix}bin ${ARGN})
-  if(KEEL_PORT_LIBRARIES)
+  if(KEEL_PORT_LIBRARIES AND NOT WIN32)
     # A port has no server, so its command needs only this one.
     file(REAL_PATH ${KEEL_PORT_LIBRARIES}/lib/libjpeg.so.8 jpeg)
     install(PROGRAMS ${jpeg} DESTINATION ${prefix}lib/keelrt-bundled RENAME libjpeg.so.8 ${ARGN})
@@ -33,12 +33,15 @@ set(generated ${PROJECT_BINARY_DIR}/install)
 configure_file(cmake/keelrt.pc.in ${generated}/keelrt.pc @ONLY)
 write_basic_package_version_file(${generated}/keelrt-config-version.cmake COMPATIBILITY SameMajorVersion)
 
-install(TARGETS keelrt EXPORT keelrt DESTINATION lib INCLUDES DESTINATION include)
+install(TARGETS keelrt EXPORT keelrt LIBRARY DESTINATION lib ARCHIVE DESTINATION lib RUNTIME DESTINATION bin
+        INCLUDES DESTINATION include)
 install_programs("")
 install(TARGETS keelrt_onnxruntime DESTINATION lib/keelrt-onnxruntime)
-# Some releases of Microsoft's C# binding ask for this name on every system.
-file(CREATE_LINK libonnxruntime.so.1 ${generated}/onnxruntime.dll SYMBOLIC)
-install(FILES ${generated}/onnxruntime.dll DESTINATION lib/keelrt-onnxruntime)
+if(NOT WIN32)
+  # Some releases of Microsoft's C# binding ask for this name on every system.
+  file(CREATE_LINK libonnxruntime.so.1 ${generated}/onnxruntime.dll SYMBOLIC)
+  install(FILES ${generated}/onnxruntime.dll DESTINATION lib/keelrt-onnxruntime)
+endif()
 install(DIRECTORY include/keelrt DESTINATION include)
 install(EXPORT keelrt NAMESPACE keelrt:: FILE keelrt-config.cmake DESTINATION lib/cmake/keelrt)
 install(FILES ${generated}/keelrt-config-version.cmake DESTINATION lib/cmake/keelrt)

@@ -19,7 +19,11 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# A Windows program keeps every function anyway, for its unwinding tables.
+if(NOT WIN32)
+  add_compile_options(-ffunction-sections -fdata-sections)
+endif()
 # The binaries must run on machines whose C++ library is older than the compiler's.
 add_link_options(-static-libstdc++ -static-libgcc LINKER:--gc-sections LINKER:--as-needed)
 

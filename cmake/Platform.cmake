@@ -1,9 +1,22 @@
-# What Arm64 and cross-compiling need beyond Layers.cmake. It changes nothing for Linux on x86-64.
+# What Arm64, Windows and cross-compiling need beyond Layers.cmake. It changes nothing for Linux on x86-64.
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(KEEL_ARM64 ON)
   # As on x86-64, so that both give the same answers.
   add_compile_options(-fsigned-char -ffp-contract=off -Wno-psabi)
+endif()
+
+if(WIN32)
+  # GCC cannot align the stack for AVX on Windows, yet spills vectors as if it had (its bug 54412). The assembler makes
+  # those moves unaligned ones, which are as fast.
+  add_compile_options(-Wa,-muse-unaligned-vector-move -Wa,-mbig-obj)
+  add_compile_definitions(_WIN32_WINNT=0x0A00 NTDDI_VERSION=0x0A000006)  # Windows 10, 1809
+  add_link_options(-static LINKER:--no-insert-timestamp)
+  # As much stack as under Linux.
+  string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,--stack,8388608")
+  # Import libraries have the names that Microsoft's tools expect, and MinGW finds those too.
+  set(CMAKE_IMPORT_LIBRARY_PREFIX "")
+  set(CMAKE_IMPORT_LIBRARY_SUFFIX .lib)
 endif()
 
 # Compiled libraries come from the port's folder. Those that are only headers come from the native environment.
@@ -14,5 +27,9 @@ endif()
 
 # keel_resident_library(TARGET VERSION_SCRIPT) makes a shared library export only its API, and never be unloaded.
 function(keel_resident_library target version_script)
-  target_link_options(${target} PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
+  if(WIN32)
+    target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src/base/os_windows/resident.cpp)
+  else()
+    target_link_options(${target} PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
+  endif()
 endfunction()

@@ -46,6 +46,13 @@ def api_of(library: Path) -> set[str]:
     return set(re.findall(r"^KEELRT_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
 
 
+def check_exports(library: Path, found: set[str]) -> None:
+    if found != (api := api_of(library)):
+        raise ReleaseError(
+            f"{library.name} does not export just its API. Extra: {sorted(found - api)}. Missing: {sorted(api - found)}"
+        )
+
+
 def check_binary(binary: Path) -> None:
     needed = run("patchelf", "--print-needed", binary).split()
     # The programs may use the bundled libraries. Our libraries may not, since other programs load them.
@@ -57,10 +64,8 @@ def check_binary(binary: Path) -> None:
     versions = re.findall(r"Name: GLIBC_(\d+)\.(\d+)\S* +Flags", run("x86_64-conda-linux-gnu-readelf", "-V", binary))
     if (newest := max(((int(major), int(minor)) for major, minor in versions), default=(0, 0))) > GLIBC_VERSION:
         raise ReleaseError(f"{binary.name} needs glibc {newest[0]}.{newest[1]}, which is newer than {PLATFORM} has")
-    if ".so" in binary.suffixes and not is_bundled and (found := exported(binary)) != (api := api_of(binary)):
-        raise ReleaseError(
-            f"{binary.name} does not export just its API. Extra: {sorted(found - api)}. Missing: {sorted(api - found)}"
-        )
+    if ".so" in binary.suffixes and not is_bundled:
+        check_exports(binary, exported(binary))
 
 
 def check_size(path: Path, limit: float) -> None:
@@ -114,14 +119,17 @@ def make_tarball(tree: Path, name: str, output: Path) -> None:
     run("tar", "czf", output / f"{name}.tar.gz", "--sort=name", "--owner=0", "--group=0", "-C", tree.parent, name)
 
 
-def make_nuget_package(library: Path, licences: Path, version: str, work: Path, output: Path) -> None:
+def make_nuget_package(linux: Path, windows: Path | None, version: str, work: Path, output: Path) -> None:
+    """`linux` and `windows` are installed trees."""
     # Through the environment, since MSBuild would split a property on the command line at a comma in a path.
-    settings = {"NativeLibrary": str(library), "Version": version, "PackageOutputPath": str(output)}
-    settings["Notices"] = str(licences)
+    settings = {"LinuxTree": str(linux), "WindowsTree": str(windows or ""), "Version": version}
+    settings["PackageOutputPath"] = str(output)
     dotnet("pack", ROOT / "bindings/csharp/KeelRT", env={**settings, "ArtifactsPath": str(work / "dotnet")})
 
 
-def make_packages(build: Path, output: Path, library_limit: float, wheel_limit: float) -> None:
+def make_packages(
+    build: Path, output: Path, library_limit: float, wheel_limit: float, windows_tree: Path | None = None
+) -> None:
     if not (build / "cmake_install.cmake").exists():
         raise ReleaseError(f"{build} is not a CMake build folder")
     output.mkdir(parents=True, exist_ok=True)
@@ -132,12 +140,12 @@ def make_packages(build: Path, output: Path, library_limit: float, wheel_limit: 
         install(build, tree, "Unspecified")
         library = tree / "lib/libkeelrt.so"
         check_size(library, library_limit)
-        licences = tree / "share/doc/keelrt" / notices.FILE_NAME
+        licences = tree / notices.PLACE
         licences.write_text(notices.notices(each.name for each in (tree / BUNDLED).iterdir()))
         wheel = make_wheel(build, licences, work, pending)
         check_size(wheel, wheel_limit)
         version = wheel.name.split("-")[1]
-        make_nuget_package(library, licences, version, work, pending)
+        make_nuget_package(tree, windows_tree, version, work, pending)
         check_size(next(pending.glob("*.nupkg")), wheel_limit)
         print(run(tree / "bin/keelrt", "--version").strip())
         print(f"{library.stat().st_size / 1e6:6.2f} MB  {library.name}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from release_tools import ReleaseError
 
-FILE_NAME = "THIRD-PARTY-NOTICES.txt"
+PLACE = "share/doc/keelrt/THIRD-PARTY-NOTICES.txt"
 ENVIRONMENT = Path(sys.prefix)
 
 # Headers and static libraries. The shared ones are found from the files that a package holds.
@@ -21,14 +21,18 @@ COMPILED_IN = (
     "cuda-nvvm-impl",
     "cutlass",
     "dlpack",
-    "libboost-headers",
     "libhwy",
     "libpng",
-    "libstdcxx-devel_linux-64",
-    "nanobind",
     "nlohmann_json",
     "xxhash",
     "zlib",
+)
+FOR_LINUX = ("libboost-headers", "libstdcxx-devel_linux-64", "nanobind")
+FOR_WINDOWS = (
+    "libjpeg-turbo",
+    "libstdcxx-devel_win-64",
+    "mingw-w64-ucrt-x86_64-crt-git",
+    "mingw-w64-ucrt-x86_64-headers-git",
 )
 
 PREFACE = """\
@@ -57,12 +61,12 @@ def licence_files(record: Record, records: dict[str, Record]) -> list[Path]:
     )
 
 
-def notices(libraries: Iterable[str]) -> str:
-    """`libraries` are the names of the shared libraries that come from the environment."""
-    found = (json.loads(path.read_text()) for path in (ENVIRONMENT / "conda-meta").glob("*.json"))
-    records: dict[str, Record] = {record["name"]: record for record in found}
-    owners = {file: name for name, record in records.items() for file in record["files"]}
-    names = {*COMPILED_IN, *(owners.get(f"lib/{library}", library) for library in libraries)}
+def records_in(environment: Path) -> dict[str, Record]:
+    found = (json.loads(path.read_text()) for path in (environment / "conda-meta").glob("*.json"))
+    return {record["name"]: record for record in found}
+
+
+def text_for(names: set[str], records: dict[str, Record]) -> str:
     if unknown := names - records.keys():
         raise ReleaseError(f"no package of {ENVIRONMENT} gives the licence of {', '.join(sorted(unknown))}")
     titles: dict[str, list[str]] = {}  # Packages may share one text.
@@ -71,3 +75,17 @@ def notices(libraries: Iterable[str]) -> str:
         titles.setdefault(text, []).append(f"{record['name']} {record['version']} ({record['license']})")
     rule = "=" * 100
     return PREFACE + "".join(f"\n{rule}\n{'\n'.join(lines)}\n{rule}\n\n{text}" for text, lines in titles.items())
+
+
+def notices(libraries: Iterable[str]) -> str:
+    """`libraries` are the names of the shared libraries that come from the environment."""
+    records = records_in(ENVIRONMENT)
+    owners = {file: name for name, record in records.items() for file in record["files"]}
+    shared = (owners.get(f"lib/{library}", library) for library in libraries)
+    return text_for({*COMPILED_IN, *FOR_LINUX, *shared}, records)
+
+
+def windows_notices(port: Path) -> str:
+    """`port` holds the environments of ports/windows-x64."""
+    records = records_in(port / "tools") | records_in(ENVIRONMENT) | records_in(port / "libraries")
+    return text_for({*COMPILED_IN, *FOR_WINDOWS}, records)

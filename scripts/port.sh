@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the cross compiler of PORT, which is linux-arm64, and builds the port in FOLDER.
+# Installs the cross compiler of PORT, which is linux-arm64 or windows-x64, and builds the port in FOLDER.
 #
 #     scripts/port.sh PORT FOLDER [TARGET...] [-DVARIABLE=VALUE...]
 #
@@ -9,6 +9,7 @@ set -euo pipefail
 
 case ${1:-} in
   linux-arm64) platform=linux-aarch64 ;;
+  windows-x64) platform=win-64 ;;
   *) sed -nE '2,6 s/^# ?//p' "$0" >&2 && exit 2 ;;
 esac
 port=$1 build=$(realpath --canonicalize-missing "${2:?Name the folder to build in}") targets=() settings=()

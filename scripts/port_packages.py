@@ -7,6 +7,7 @@ import argparse
 import dataclasses
 import os
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import make_packages
 import notices
 from release_tools import ReleaseError
+from windows_binaries import WindowsBinary
 
 PACKAGE_LIMIT_MB = 40
 
@@ -47,19 +49,35 @@ class PortBuild:
 def package_arm64(build: PortBuild, work: Path, output: Path) -> None:
     tree = work / "tree"
     make_packages.install(build.folder, tree, "Unspecified")
-    licences = tree / "share/doc/keelrt" / notices.FILE_NAME
+    licences = tree / notices.PLACE
     licences.write_text(notices.notices(each.name for each in (tree / make_packages.BUNDLED).iterdir()))
     if build.setting("KEELRT_PYTHON") == "ON":
         make_packages.make_wheel(build.folder, licences, work, output, "manylinux_2_28_aarch64")
     make_packages.make_tarball(tree, f"keelrt-{build.version}-linux-aarch64", output)
 
 
-def package_ports(builds: list[PortBuild], output: Path) -> None:
+def package_windows(build: PortBuild, work: Path, output: Path) -> Path:
+    """Returns the tree that the zip holds."""
+    tree = work / f"keelrt-{build.version}-windows-x64"
+    make_packages.install(build.folder, tree, "Unspecified")
+    for path in [*tree.rglob("*.exe"), *tree.rglob("*.dll")]:
+        WindowsBinary(path, build.environments / "tools").check()
+    (tree / notices.PLACE).write_text(notices.windows_notices(build.environments))
+    shutil.make_archive(str(output / tree.name), "zip", work, tree.name)
+    return tree
+
+
+def package_ports(builds: list[PortBuild], work: Path, output: Path) -> Path | None:
+    """Returns the tree for Windows, if that is one of them."""
+    windows_tree = None
     for build in builds:
-        with tempfile.TemporaryDirectory() as work:
-            package_arm64(build, Path(work), output)
+        if build.name == "windows-x64":
+            windows_tree = package_windows(build, work / build.name, output)
+        else:
+            package_arm64(build, work / build.name, output)
     for made in output.iterdir():
         make_packages.check_size(made, PACKAGE_LIMIT_MB)
+    return windows_tree
 
 
 def main() -> None:
@@ -72,11 +90,12 @@ def main() -> None:
     output = options.output.absolute()
     try:
         output.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=output, prefix=".") as pending:
-            package_ports([PortBuild(each.absolute()) for each in options.builds], Path(pending))
+        with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory(dir=output, prefix=".") as pending:
+            builds = [PortBuild(each.absolute()) for each in options.builds]
+            windows_tree = package_ports(builds, Path(work), Path(pending))
             if options.native:
                 limits = options.library_limit, options.wheel_limit
-                make_packages.make_packages(options.native.absolute(), output, *limits)
+                make_packages.make_packages(options.native.absolute(), output, *limits, windows_tree)
             for package in sorted(Path(pending).iterdir()):
                 print(f"{package.stat().st_size / 1e6:6.2f} MB  {output / package.name}")
                 os.replace(package, output / package.name)

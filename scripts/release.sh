@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds for every supported GPU and platform, then writes the wheels, the tarballs and the NuGet package.
+# Builds for every supported GPU and platform, then writes the wheels, the archives and the NuGet package.
 #
 #     scripts/release.sh [--build FOLDER] [--output FOLDER] [--no-ports] [--library-limit MB] [--wheel-limit MB]
 #                        [CMAKE_ARGUMENT...]
@@ -8,7 +8,7 @@
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 
-build=$KEELRT_ROOT/build/all output=$KEELRT_ROOT/dist cmake_arguments=() limits=() ports=(linux-arm64)
+build=$KEELRT_ROOT/build/all output=$KEELRT_ROOT/dist cmake_arguments=() limits=() ports=(linux-arm64 windows-x64)
 while (($# > 0)); do
   case $1 in
     --build) build=$(realpath --canonicalize-missing "${2:?--build needs a folder}") && shift ;;

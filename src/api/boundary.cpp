@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <string>
 
 #include "base/os_thread_text.h"
@@ -16,6 +17,14 @@ KeelrtStatus failed(ErrorCode code, const char* subject, const char* message) no
     last_error.clear();
   }
   return static_cast<KeelrtStatus>(code);
+}
+
+KeelrtStatus failed(const std::exception& error, const char* subject) noexcept {
+  // Windows has no file for such bytes. They are usually a path in the program's legacy code page.
+  if (const auto* of_path = dynamic_cast<const std::filesystem::filesystem_error*>(&error);
+      of_path != nullptr && of_path->code() == std::errc::illegal_byte_sequence)
+    return failed(ErrorCode::InvalidArgument, subject, "a path is not valid UTF-8");
+  return failed(ErrorCode::Internal, subject, error.what());
 }
 
 void copy_versioned(void* to, size_t size, const void* from, size_t given_size) {

@@ -15,6 +15,8 @@ namespace keel::api {
 
 // Leaves the message for keelrt_last_error(). `subject`, if given, opens it.
 KeelrtStatus failed(ErrorCode code, const char* subject, const char* message) noexcept;
+// For an exception of the standard library's.
+KeelrtStatus failed(const std::exception& error, const char* subject) noexcept;
 
 template <class Work>
 KeelrtStatus guarded(const Work& work, const char* subject = nullptr) noexcept {
@@ -26,7 +28,7 @@ KeelrtStatus guarded(const Work& work, const char* subject = nullptr) noexcept {
   } catch (const std::bad_alloc&) {
     return failed(ErrorCode::OutOfMemory, subject, "out of host memory");
   } catch (const std::exception& error) {
-    return failed(ErrorCode::Internal, subject, error.what());
+    return failed(error, subject);
   }
 }
 

@@ -8,23 +8,8 @@ keel_layer(base
     dtype.cpp
     format.cpp
     hash.cpp
-    os_cgroup.cpp
-    os_cpu.cpp
-    os_file.cpp
-    os_job_files.cpp
-    os_library.cpp
-    os_mapped_file.cpp
-    os_main.cpp
     os_memory.cpp
-    os_pages.cpp
-    os_path.cpp
-    os_program.cpp
-    os_shared_memory.cpp
-    os_shared_name.cpp
-    os_terminal.cpp
-    os_thread_text.cpp
     os_trace.cpp
-    os_threads.cpp
     scalar_names.cpp
     tensor.cpp
     thread_pool.cpp
@@ -32,8 +17,30 @@ keel_layer(base
   USES Threads::Threads ${CMAKE_DL_LIBS})
 
 # What only diagnostics ask of the system. The library does not link it.
-keel_layer(os_probes EFFORT cold SOURCES os_child.cpp os_host.cpp os_proc_files.cpp os_proc_text.cpp os_processes.cpp
-           USES keel_base)
+keel_layer(os_probes EFFORT cold SOURCES os_proc_text.cpp USES keel_base)
+
+set(system_parts cpu file job_files library main mapped_file pages path terminal thread_text)
+set(probe_parts child host processes)
+if(WIN32)
+  set(prefix os_windows/)
+  list(APPEND system_parts system topology)
+  # As an object, since GoogleTest and the C++ library are linked after this layer and need it too.
+  add_library(keel_clock OBJECT os_windows/clock.cpp)
+  target_include_directories(keel_clock PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  set(steady_clock _ZNSt6chrono3_V212steady_clock3nowEv)
+  target_compile_definitions(keel_clock PRIVATE KEEL_STEADY_CLOCK="${steady_clock}")
+  target_link_libraries(keel_base INTERFACE $<TARGET_OBJECTS:keel_clock>)
+  target_link_options(keel_base INTERFACE LINKER:--wrap=${steady_clock})
+  add_dependencies(keel_base keel_clock)
+else()
+  set(prefix os_)
+  list(APPEND system_parts cgroup program shared_memory shared_name threads)
+  list(APPEND probe_parts proc_files)
+endif()
+list(TRANSFORM system_parts REPLACE ".+" "${prefix}\\0.cpp")
+list(TRANSFORM probe_parts REPLACE ".+" "${prefix}\\0.cpp")
+target_sources(keel_base PRIVATE ${system_parts})
+target_sources(keel_os_probes PRIVATE ${probe_parts})
 
 if(KEEL_ARM64)
   target_sources(keel_base PRIVATE os_processor_arm64.cpp)

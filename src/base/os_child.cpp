@@ -13,10 +13,6 @@
 namespace keel::os {
 namespace {
 
-constexpr int kCannotStart = 126;
-constexpr int kNotFound = 127;
-constexpr int kFirstSignalStatus = 128;
-
 // Blocks the signals that wait_for() takes, in this thread and in those that it starts.
 class HeldSignals {
  public:

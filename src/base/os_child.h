@@ -11,8 +11,13 @@ namespace keel::os {
 
 enum class ChildOutput : std::uint8_t { Same, ToErrors };
 
+// Statuses, as a shell gives them.
+constexpr int kCannotStart = 126;
+constexpr int kNotFound = 127;
+constexpr int kFirstSignalStatus = 128;
+
 struct Ending {
-  int status = 0;       // as a shell gives it: 128 plus a signal, 127 if it was not found, 126 if it could not start
+  int status = 0;
   int signal = 0;       // that killed it
   std::string failure;  // why it did not start
 };

@@ -1,5 +1,5 @@
-// What Linux says about the machine, for diagnostics. Whatever cannot be read is left empty. `root` stands for "/", so
-// that tests can supply a machine as a folder.
+// What the system says about the machine, for diagnostics. Whatever cannot be read is left empty. `root` stands for
+// "/", so that tests can supply a machine as a folder.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +20,8 @@ struct Host {
   int efficiency_cpus = 0;            // of the allowed ones
   int memory_nodes = 0;               // the NUMA nodes that the allowed ones lie on
   std::optional<double> quota_cores;  // the tightest CPU quota of the process's control groups
+
+  [[nodiscard]] bool is_windows() const { return kernel_release.starts_with("Windows "); }
 };
 
 Host read_host(const std::filesystem::path& root = "/");

@@ -56,33 +56,33 @@ void read_plain_file(const std::filesystem::path& path, int64_t most_bytes, std:
 }
 
 GrowingFile::GrowingFile(const std::filesystem::path& path)
-    : number_(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
-  if (number_ < 0) cannot("create");
+    : file_(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+  if (file_ < 0) cannot("create");
   // Other failures mean that the file system has no locks.
-  if (flock(number_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(number_);
+  if (flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(file_);
     fail(ErrorCode::InvalidArgument, "another process is writing it");
   }
 }
 
-GrowingFile::~GrowingFile() { close(number_); }
+GrowingFile::~GrowingFile() { close(file_); }
 
-int64_t GrowingFile::size() const { return lseek(number_, 0, SEEK_END); }
+int64_t GrowingFile::size() const { return lseek(file_, 0, SEEK_END); }
 
 void GrowingFile::cut_to(int64_t bytes) const {
-  if (ftruncate(number_, bytes) != 0) cannot("shorten");
+  if (ftruncate(file_, bytes) != 0) cannot("shorten");
 }
 
 void GrowingFile::append(std::string_view bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count = write(number_, bytes.data(), bytes.size());
+    const ssize_t count = write(file_, bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) cannot("write");
     if (count > 0) bytes.remove_prefix(count);
   }
 }
 
 void GrowingFile::make_durable() const {
-  if (fdatasync(number_) != 0 && errno != EINVAL && errno != EROFS) cannot("write");
+  if (fdatasync(file_) != 0 && errno != EINVAL && errno != EROFS) cannot("write");
 }
 
 }  // namespace keel::os

@@ -36,7 +36,7 @@ class GrowingFile {
   void make_durable() const;
 
  private:
-  int number_;
+  intptr_t file_;  // a descriptor, or a handle of Windows
 };
 
 }  // namespace keel::os

@@ -15,6 +15,8 @@ Library::Library(const std::string& name) : handle_(dlopen(name.c_str(), RTLD_NO
 
 void* Library::find(const char* symbol) const { return is_open() ? dlsym(handle_, symbol) : nullptr; }
 
+bool is_cuda_library(const std::string& name) { return name.starts_with("libcuda.so"); }
+
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr) return std::nullopt;

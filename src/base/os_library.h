@@ -9,7 +9,8 @@ namespace keel::os {
 // A library stays loaded until the process ends.
 class Library {
  public:
-  // `name` is a path, or a file name that is searched for in the system's way.
+  // `name` is a path, or a file name that is searched for in the system's way. On Windows it must be the name of a
+  // file in the system folder.
   explicit Library(const std::string& name);
 
   [[nodiscard]] bool is_open() const { return handle_ != nullptr; }
@@ -22,6 +23,9 @@ class Library {
   void* handle_;
   std::string failure_;
 };
+
+// Whether a loaded file of this name is the CUDA driver's library.
+bool is_cuda_library(const std::string& name);
 
 std::optional<std::string> environment_variable(const char* name);
 

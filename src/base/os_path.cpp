@@ -12,4 +12,9 @@ fs::path destination(const fs::path& path) {
   return error ? path : found;
 }
 
+bool is_same_place(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return fs::equivalent(a, b, ignored) || destination(a) == destination(b);
+}
+
 }  // namespace keel::os

@@ -12,4 +12,7 @@ std::filesystem::path real_path(const std::filesystem::path& path, std::error_co
 // The same for a file that need not exist. If that cannot be worked out, it is the path as given.
 std::filesystem::path destination(const std::filesystem::path& path);
 
+// Whether writing to the one would overwrite the other. Neither need exist.
+bool is_same_place(const std::filesystem::path& a, const std::filesystem::path& b);
+
 }  // namespace keel::os

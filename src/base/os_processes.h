@@ -26,6 +26,7 @@ struct ProcessState {
   int64_t storage_bytes = 0;    // read from a disk, and not from the cache
   int64_t read_bytes = 0;       // from any file or pipe
   std::vector<ThreadState> threads;
+  bool has_loaded_driver = false;  // NVIDIA's; read only on Windows, whose threads do not show a CUDA context
 };
 
 int64_t own_process_id();

@@ -54,7 +54,7 @@ void check_engine_path(const std::filesystem::path& path, const std::filesystem:
   concerning(path.string(), [&] {
     keel::os::check_replaceable(path);
     if (lower_case(path.extension().string()) == ".onnx") reject("an engine file cannot end in .onnx; use .plan");
-    if (!timing_cache.empty() && keel::os::destination(path) == keel::os::destination(timing_cache))
+    if (!timing_cache.empty() && keel::os::is_same_place(path, timing_cache))
       reject("it cannot be both the engine file and the timing cache");
   });
 }

@@ -20,16 +20,17 @@ struct Companion {
   const char* help;
 
   [[noreturn]] void start(std::span<const std::string> arguments) const {
-    const std::filesystem::path path = keel::os::own_program().replace_filename(program);
-    if (!std::filesystem::exists(path)) {
-      if (keel::os::kIsWindows || keel::os::kIsArm64)
-        reject("`keelrt {}` is only in the packages for Linux on x86-64.", command);
-      reject(
-          "`keelrt {}` needs the program {}, which is not there. The wheel and the tarball hold it; in a checkout, "
-          "build it with `scripts/build.sh release {}`.",
-          command, path.string(), target);
+    if constexpr (!keel::os::kIsWindows) {
+      const std::filesystem::path path = keel::os::own_program().replace_filename(program);
+      if (std::filesystem::exists(path)) keel::os::become(path, arguments);
+      if (!keel::os::kIsArm64) {
+        reject(
+            "`keelrt {}` needs the program {}, which is not there. The wheel and the tarball hold it; in a checkout, "
+            "build it with `scripts/build.sh release {}`.",
+            command, path.string(), target);
+      }
     }
-    keel::os::become(path, arguments);
+    reject("`keelrt {}` is only in the packages for Linux on x86-64.", command);
   }
 };
 

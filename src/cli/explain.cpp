@@ -33,17 +33,14 @@ Report read_report(const std::string& path) {
 void print(const std::string& text) { print_line("{}", trimmed(text, "\n")); }
 
 void check_outputs(const std::string& model, const ExplainArguments& explain) {
-  namespace fs = std::filesystem;
-  const auto is_same = [](const std::string& a, const std::string& b) {
-    std::error_code error;
-    return fs::equivalent(a, b, error) || keel::os::destination(a) == keel::os::destination(b);
-  };
+  using keel::os::is_same_place;
   for (const std::string& path : {explain.html, explain.trace}) {
     if (path.empty()) continue;
-    if (!model.empty() && is_same(path, model)) reject("{}: this would overwrite the file that is explained", path);
+    if (!model.empty() && is_same_place(path, model))
+      reject("{}: this would overwrite the file that is explained", path);
     concerning(path, [&] { check_replaceable(path); });
   }
-  if (!explain.html.empty() && !explain.trace.empty() && is_same(explain.html, explain.trace))
+  if (!explain.html.empty() && !explain.trace.empty() && is_same_place(explain.html, explain.trace))
     reject("--html and --trace name the same file");
 }
 

@@ -271,6 +271,7 @@ int execute(int argc, char** argv) {
       companion.start(std::vector<std::string>(argv + 2, argv + argc));
   }
   CLI::App app("Runs ONNX models on NVIDIA GPUs and on CPUs.", "keelrt");
+  app.allow_windows_style_options(false);  // or /models/a.onnx would be a flag there
   Arguments given;
   define(app, given);
   // CLI11 would read brackets and the like in the command that `doctor` watches.

@@ -21,6 +21,9 @@ keel_effort(keelrt_onnxruntime client)
 set_target_properties(keelrt_onnxruntime PROPERTIES
   OUTPUT_NAME onnxruntime SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime)
+if(WIN32)
+  set_target_properties(keelrt_onnxruntime PROPERTIES PREFIX "")
+endif()
 
 # A program that was linked to ONNX Runtime starts only if the library has a version node named after that release.
 # The nodes are empty and the functions have no version, so they serve every release.

@@ -74,7 +74,8 @@ std::optional<Finding> contention(const Job& job) {
                    "Other programs are taking the CPUs that the job needs.",
                    formatted("{}, while others kept {:.1f} of the {} CPUs busy.", waited, load.other_cores,
                              job.machine.host.allowed_cpus),
-                   "Stop them, or give each program CPUs of its own (taskset) and no more threads than that.",
+                   formatted("Stop them, or give each program CPUs of its own ({}) and no more threads than that.",
+                             job.machine.host.is_windows() ? "start /affinity" : "taskset"),
                    lost};
   }
   if (load.queued_cores < 0.4 * wanted) return std::nullopt;
@@ -112,13 +113,16 @@ std::optional<Finding> cpu_layout(const Job& job) {
     return Finding{"cpu-layout", Severity::Note, "The job's CPUs lie on several memory nodes.",
                    formatted("Its {} CPUs span {} NUMA nodes, and memory on another node is slower.", host.allowed_cpus,
                              host.memory_nodes),
-                   "Try one process for each node: numactl --cpunodebind=0 --membind=0 COMMAND"};
+                   formatted("Try one process for each node: {} COMMAND",
+                             host.is_windows() ? "start /node 0" : "numactl --cpunodebind=0 --membind=0")};
   }
   if (host.efficiency_cpus == 0 || host.efficiency_cpus == host.allowed_cpus) return std::nullopt;
-  return Finding{"cpu-layout", Severity::Note, "Some of the job's CPUs are efficiency cores.",
-                 formatted("{} of its {} CPUs are, and the faster ones may wait for them.", host.efficiency_cpus,
-                           host.allowed_cpus),
-                 "Try the others alone: taskset -c $(cat /sys/devices/cpu_core/cpus) COMMAND"};
+  return Finding{
+      "cpu-layout", Severity::Note, "Some of the job's CPUs are efficiency cores.",
+      formatted("{} of its {} CPUs are, and the faster ones may wait for them.", host.efficiency_cpus,
+                host.allowed_cpus),
+      formatted("Try the others alone: {} COMMAND",
+                host.is_windows() ? "start /affinity MASK" : "taskset -c $(cat /sys/devices/cpu_core/cpus)")};
 }
 
 std::optional<Finding> wsl(const Job& job) {
@@ -178,8 +182,8 @@ std::string why_jit_is_not_kept(const Machine& machine) {
   if (is_set(machine, "CUDA_CACHE_DISABLE")) return "CUDA_CACHE_DISABLE is 1.";
   if (machine.jit_cache_is_writable) return {};
   const auto path = machine.environment.find("CUDA_CACHE_PATH");
-  return formatted("Its cache, {}, cannot be written.",
-                   path == machine.environment.end() ? "~/.nv/ComputeCache" : path->second);
+  const char* usual = machine.host.is_windows() ? R"(%APPDATA%\NVIDIA\ComputeCache)" : "~/.nv/ComputeCache";
+  return formatted("Its cache, {}, cannot be written.", path == machine.environment.end() ? usual : path->second);
 }
 
 std::vector<Finding> host_findings(const Machine& machine, bool uses_gpu, std::span<const Sample> under_load) {

@@ -12,10 +12,10 @@ keel_test(backend
     loop_cases.cpp
     loop_test.cpp
     product_test.cpp
-    ptxas_test.cpp
     row_test.cpp
     selection_test.cpp
     stream_test.cpp
+    $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:ptxas_test.cpp>
     $<$<BOOL:${KEELRT_CUDA}>:shared_memory_test.cpp>
     $<$<BOOL:${KEELRT_CUDA}>:tactics_test.cpp>
   USES keel_conformance)

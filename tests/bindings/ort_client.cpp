@@ -1,9 +1,10 @@
 // An ordinary user of ONNX Runtime's C++ API, which knows nothing of KeelRT. It prints all that it is told, so that
-// test_ort_programs.py can compare the two libraries. Its argument is the folder of conftest.py's models.
+// test_ort_programs.py can compare the two libraries. Its argument is the folder of client_models.py's models.
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <fstream>
 #include <future>
 #include <iostream>
@@ -13,7 +14,7 @@
 
 namespace {
 
-std::string folder;
+std::filesystem::path folder;
 
 template <class Range>
 void print(const std::string& label, const Range& items) {
@@ -83,7 +84,7 @@ Ort::Value floats(const std::vector<float>& values, const std::vector<int64_t>& 
 }
 
 Ort::Session open(const Ort::Env& env, const std::string& name, const Ort::SessionOptions& options = {}) {
-  return {env, (folder + "/" + name + ".onnx").c_str(), options};
+  return {env, (folder / (name + ".onnx")).c_str(), options};
 }
 
 std::vector<Ort::Value> run(Ort::Session& session, const std::vector<const char*>& names, const Ort::Value* inputs,
@@ -183,7 +184,7 @@ void use_options(const Ort::Env& env) {
   options.AddConfigEntry("session.intra_op.allow_spinning", "0");
   std::cout << "config: " << options.Clone().GetConfigEntry("session.intra_op.allow_spinning") << " "
             << options.HasConfigEntry("absent") << "\n";
-  std::ifstream file(folder + "/affine.onnx", std::ios::binary);
+  std::ifstream file(folder / "affine.onnx", std::ios::binary);
   const std::string bytes(std::istreambuf_iterator<char>(file), {});
   Ort::Session session(env, bytes.data(), bytes.size(), options);
   describe(session);
@@ -229,7 +230,11 @@ void use_containers(const Ort::Env& env) {
 
 }  // namespace
 
-int main(int count, char** arguments) {
+#ifdef _WIN32
+#define main wmain
+#endif
+
+int main(int count, ORTCHAR_T** arguments) {
   if (count != 2) return 2;
   folder = arguments[1];
   std::cerr << Ort::GetBuildInfoString() << "\n";

@@ -279,3 +279,9 @@ def test_findings_are_ranked_by_their_cost(tmp_path):
     report = watch(tmp_path, {"host": WSL}, load)
     assert list(causes(report)) == ["input-bound", "heat", "wsl"]
     assert report["findings"][0]["lost_share"] == pytest.approx(0.85)
+
+
+@pytest.mark.parametrize(("system", "command"), [("6.8.0", "numactl"), ("Windows 10.0.20348", "start /node 0")])
+def test_advice_names_the_commands_of_the_system(tmp_path, system, command):
+    report = watch(tmp_path, {"host": {"memory_nodes": 2, "kernel_release": system}}, ON_CPU)
+    assert command in finding(report, "cpu-layout")["fix"]

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from platforms import Platform, under_qemu
+from platforms import Platform, under_qemu, under_wine
 
 from port_packages import PortBuild, package_ports
 
@@ -23,9 +23,9 @@ def with_packages(platform, tmp_path_factory):
     """The command comes from the unpacked archive, beside which lies dist/."""
     folder = tmp_path_factory.mktemp("Größe 模型")
     (folder / "dist").mkdir()
-    package_ports([platform.build], folder / "dist")
+    package_ports([platform.build], folder / "work", folder / "dist")
     (archive,) = (each for each in (folder / "dist").iterdir() if each.suffix != ".whl")
-    shutil.unpack_archive(archive, folder, filter="data")
+    shutil.unpack_archive(archive, folder, **({} if archive.suffix == ".zip" else {"filter": "data"}))
     return dataclasses.replace(platform, keelrt_program=next(folder.glob("keelrt-*/bin/keelrt*")))
 
 
@@ -34,7 +34,13 @@ def qemu():
     return under_qemu(build_of("linux-arm64"))
 
 
-@pytest.fixture(scope="session", params=["qemu"])
+@pytest.fixture(scope="session")
+def wine(tmp_path_factory):
+    with under_wine(build_of("windows-x64"), tmp_path_factory.mktemp("wine")) as platform:
+        yield platform
+
+
+@pytest.fixture(scope="session", params=["qemu", "wine"])
 def emulator(request):
     return request.getfixturevalue(request.param)
 
@@ -45,11 +51,16 @@ def arm64(qemu, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def windows(wine, tmp_path_factory):
+    return with_packages(wine, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def native(build_dir):
     return Platform("linux-x64", build_dir / "bin/keelrt")
 
 
-@pytest.fixture(scope="session", params=["arm64"])
+@pytest.fixture(scope="session", params=["arm64", "windows"])
 def port(request):
     return request.getfixturevalue(request.param)
 

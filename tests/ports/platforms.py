@@ -1,13 +1,16 @@
-"""Runs the programs of each platform: this machine's directly, and Arm64's under qemu-user."""
+"""Runs the programs of each platform: this machine's directly, Arm64's under qemu-user, Windows' under Wine."""
 
+import contextlib
 import dataclasses
 import os
+import shutil
 import subprocess
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
 from port_packages import PortBuild
+from release_tools import run
 
 
 @dataclasses.dataclass
@@ -18,12 +21,26 @@ class Platform:
     emulator: tuple = ()
     env: dict = dataclasses.field(default_factory=dict)
 
+    @property
+    def is_windows(self):
+        return self.name == "windows-x64"
+
+    def word(self, argument):
+        """As a user of the platform would type it. Wine's drive Z: is this machine's root."""
+        return str(PureWindowsPath("Z:", argument) if self.is_windows and isinstance(argument, Path) else argument)
+
     def run(self, program, *arguments, status=0, env=None, cwd=None):
-        command = [*self.emulator, program, *map(str, arguments)]
+        command = [*self.emulator, program, *map(self.word, arguments)]
         settings = {**os.environ, **self.env, **(env or {})}
         done = subprocess.run(command, env=settings, cwd=cwd, capture_output=True, encoding="utf-8", timeout=1800)
         assert done.returncode == status, f"{done.args}\n{done.stdout[-6000:]}{done.stderr}"
         return done
+
+    def mingw(self, name):
+        return self.build.environments / f"tools/bin/x86_64-w64-mingw32-{name}"
+
+    def compile(self, compiler, *arguments):
+        run(self.mingw(compiler), *arguments)
 
     def keelrt(self, *arguments, **options):
         return self.run(self.keelrt_program, *arguments, **options)
@@ -41,3 +58,25 @@ def under_qemu(build):
     emulator = (tools / "bin/qemu-execve-aarch64", "-L", tools / "aarch64-conda-linux-gnu/sysroot")
     # As in Graviton2 and Ampere Altra: dot products, and nothing later.
     return Platform(build.name, None, build, emulator, {"QEMU_CPU": "neoverse-n1"})
+
+
+@contextlib.contextmanager
+def under_wine(build, prefix):
+    """In a new Windows of its own, in the folder `prefix`."""
+    assert shutil.which("wine"), "Wine is not installed. In Debian: scripts/install-debian.sh wine wine64"
+    env = {"WINEPREFIX": str(prefix), "WINEDEBUG": "-all", "LC_ALL": "C.UTF-8", "DISPLAY": ""}
+
+    def quietly(*command, **settings):
+        # Windows' services live on, and would hold a pipe open.
+        silence = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        subprocess.run(command, env=os.environ | env | settings, check=True, timeout=600, **silence)
+
+    quietly("wineserver", "--persistent")
+    try:
+        # Without these two it would offer to download Mono and Gecko.
+        quietly("wine", "wineboot", "--init", WINEDLLOVERRIDES="mscoree,mshtml=")
+        # So that a crash ends the program, and does not wait for a debugger.
+        yield Platform(build.name, None, build, ("wine",), env | {"WINEDLLOVERRIDES": "winedbg.exe="})
+    finally:
+        quietly("wineserver", "--kill")
+        shutil.rmtree(prefix, ignore_errors=True)

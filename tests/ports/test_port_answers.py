@@ -92,7 +92,7 @@ def test_a_folder_of_images(port, native, folder):
 def test_without_a_driver_the_cpu_is_used_and_the_reason_given(port, folder):
     onnx.save(networks.classifier((1, 3, 32, 32)), model := folder / "model.onnx")
     done = port.keelrt("run", model, "--device", "auto")
-    library = "libcuda.so.1"
+    library = "nvcuda.dll" if port.is_windows else "libcuda.so.1"
     assert done.stderr.startswith("Device cpu")
     assert re.search(rf"the NVIDIA driver library cannot be opened \(.*{library}", done.stderr)
     assert library in port.keelrt("run", model, "--device", "cuda", status=1).stderr
@@ -102,11 +102,11 @@ def test_the_server_is_said_to_be_elsewhere(port):
     assert "only in the packages for Linux on x86-64" in port.keelrt("serve", status=1).stderr
 
 
-def test_files_of_one_platform_open_on_the_others(native, arm64, folder):
+def test_files_of_one_platform_open_on_the_others(native, arm64, windows, folder):
     network, feed = NETWORKS["encoder"]()
     onnx.save(network, model := folder / "model.onnx")
     expected = native.outputs(model, feed, folder)
-    platforms, shapes = (native, arm64), ("--shapes", "*:2x19")
+    platforms, shapes = (native, arm64, windows), ("--shapes", "*:2x19")
     for writer in platforms:
         engine, report = folder / f"{writer.name}.plan", folder / f"{writer.name}.json"
         built = writer.keelrt("build", model, *shapes, "--level", 1, "-o", engine, "--timing-cache", folder / "timings")

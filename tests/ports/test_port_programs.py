@@ -22,4 +22,4 @@ def test_every_kernel(emulator):
 
 
 def test_the_integer_kernels(emulator):
-    assert passed_cases(emulator, "backend", "Integer*/cpu_neon_dot") > 5
+    assert passed_cases(emulator, "backend", "Integer*/cpu*" if emulator.is_windows else "Integer*/cpu_neon_dot") > 5

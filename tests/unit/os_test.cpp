@@ -13,6 +13,7 @@
 #include "base/os_mapped_file.h"
 #include "base/os_memory.h"
 #include "base/os_path.h"
+#include "base/os_platform.h"
 #include "base/os_thread_text.h"
 #include "base/os_threads.h"
 
@@ -86,6 +87,25 @@ TEST_F(Files, TwoNamesOfOneFileLeadToOnePlace) {
   EXPECT_EQ(error, std::errc::no_such_file_or_directory);
 }
 
+TEST_F(Files, LetterCaseMattersOnlyWhereTheSystemSaysSo) {
+  EXPECT_TRUE(is_same_place(path, folder / "." / path.filename()));
+  EXPECT_FALSE(is_same_place(path, folder / "other"));
+  EXPECT_EQ(is_same_place(path, folder / "É 😀.BIN"), kIsWindows);
+}
+
+TEST_F(Files, ALockedFolderHasOneWriterAtATime) {
+  write(path, "");
+  const auto add_letters = [&] {
+    for (int round = 0; round < 10; ++round)
+      with_folder_locked(path, [&] { write(path, std::string(map_file(path).bytes) + "x"); });
+  };
+  {
+    const std::jthread other(add_letters);
+    add_letters();
+  }
+  EXPECT_EQ(map_file(path).bytes, std::string(20, 'x'));
+}
+
 TEST_F(Files, AGrowingFileHasOneWriterAndCanBeRenamed) {
   write(path, "one");
   const GrowingFile file(path);
@@ -120,6 +140,11 @@ TEST(Threads, EachHasItsOwnText) {
   }).join();
   EXPECT_EQ(thread_text(), "the first thread's");
   EXPECT_LE(usable_cores(), usable_threads());
+}
+
+TEST(SteadyClock, IsNotTheTimeOfDay) {
+  using std::chrono::steady_clock, std::chrono::system_clock, std::chrono::years;
+  EXPECT_GT(system_clock::now().time_since_epoch() - steady_clock::now().time_since_epoch(), years(10));
 }
 
 TEST(FloatModes, FlushAndThenRestoreTheCallersMode) {

@@ -110,7 +110,8 @@ internal sealed class OwnerHandle : SafeHandle
 
 internal static unsafe partial class Native
 {
-    private const string Library = "keelrt";
+    // With its prefix, since on Windows keelrt.dll would be this very assembly.
+    private const string Library = "libkeelrt";
 
     public static string Text(nint utf8) => Marshal.PtrToStringUTF8(utf8) ?? "";
 

@@ -1,6 +1,6 @@
 using KeelRT;
 
-/// <summary>KeelRT's own binding, on the models of tests/bindings/conftest.py.</summary>
+/// <summary>KeelRT's own binding, on the models of tests/bindings/client_models.py.</summary>
 internal sealed class BindingTests(string models, string device)
 {
     private static readonly float[] Shift = [10, 20];

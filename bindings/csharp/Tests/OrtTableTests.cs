@@ -62,7 +62,7 @@ internal sealed unsafe class OrtTableTests(string models, string device)
         Check(device == "cpu"
             ? OrtSessionOptionsAppendExecutionProvider_CPU(options, 1)
             : OrtSessionOptionsAppendExecutionProvider_CUDA(options, 0));
-        nint session = Make(Slot.CreateSession, env, Utf8(Path.Combine(models, "halve.onnx")), options);
+        nint session = Make(Slot.CreateSession, env, PathText(Path.Combine(models, "halve.onnx")), options);
         Expect.Equal(Make(Slot.SessionGetInputCount, session), 1);
         Expect.Equal(Make(Slot.SessionGetOverridableInitializerCount, session), 0);
         Make(Slot.SessionGetProfilingStartTimeNs, session);
@@ -96,6 +96,9 @@ internal sealed unsafe class OrtTableTests(string models, string device)
         Array.ConvertAll(new Span<nint>(table, count).ToArray(), Marshal.GetDelegateForFunctionPointer<Function>);
 
     private static nint Utf8(string text) => Marshal.StringToCoTaskMemUTF8(text);
+
+    private static nint PathText(string path) =>
+        OperatingSystem.IsWindows() ? Marshal.StringToCoTaskMemUni(path) : Utf8(path);
 
     private nint Plain(Slot slot, params nint[] given)
     {

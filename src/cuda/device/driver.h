@@ -1,4 +1,4 @@
-// The CUDA driver's functions, taken from libcuda.so.1 on first use. Nothing links against the library.
+// The CUDA driver's functions, taken from its library on first use. Nothing links against the library.
 #pragma once
 
 #include <cuda.h>

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/format.h"
-#include "base/os_platform.h"
 #include "diagnose/gpu_code/support.h"
 #include "diagnose/json_fields.h"
 #include "diagnose/wording.h"
@@ -73,7 +72,7 @@ Result device_files(const Machine& machine, const keel::os::NvidiaSystem& system
 
 Result driver_library(const Machine& machine, const DriverProbe& probe) {
   if (!probe.start_error) {
-    const char* fix = keel::os::kIsWindows        ? "Install NVIDIA's driver. Without a GPU, KeelRT runs on the CPU."
+    const char* fix = machine.host.is_windows()   ? "Install NVIDIA's driver. Without a GPU, KeelRT runs on the CPU."
                       : machine.host.in_container ? kPassItIn
                       : machine.host.wsl != 0
                           ? kInstallInWindows
@@ -102,7 +101,7 @@ Result driver_start(const Machine& machine, const DriverProbe& probe) {
     return {formatted("{}, and CUDA_VISIBLE_DEVICES is \"{}\"", detail, list->second), "gpu-hidden",
             "Unset it, or list GPUs that exist; they are numbered from 0."};
   }
-  if (keel::os::kIsWindows) {
+  if (machine.host.is_windows()) {
     return {detail, error == kNoDevice ? "no-gpu" : "driver-stuck",
             "Look at the card in Device Manager, and restart Windows to finish an update of the driver."};
   }
@@ -162,7 +161,7 @@ Chain follow_chain(const Machine& machine, const DriverProbe& probe) {
   const bool reaches_gpu = probe.start_error == 0 || !machine.gpus.empty();
   if (machine.host.wsl != 0) {
     add("WSL device", wsl_device(machine, system), reaches_gpu);
-  } else if (!keel::os::kIsWindows) {
+  } else if (!machine.host.is_windows()) {
     const bool has_module = reaches_gpu || system.control_device == "ok";
     add("PCI device", pci_device(machine, system), has_module || !system.module_version.empty());
     add("kernel module", kernel_module(system), has_module);

@@ -1,7 +1,6 @@
 #include "diagnose/doctor/checkup.h"
 
 #include "base/format.h"
-#include "base/os_platform.h"
 #include "diagnose/json_fields.h"
 #include "diagnose/machine_rules.h"
 #include "diagnose/probe/sampler.h"
@@ -16,7 +15,7 @@ std::string row(std::string_view name, std::string_view text) { return paragraph
 
 std::string host_text(const Machine& machine) {
   const keel::os::Host& host = machine.host;
-  std::string text = row("system", formatted("{}{}{}{}", keel::os::kIsWindows ? "" : "Linux ", host.kernel_release,
+  std::string text = row("system", formatted("{}{}{}{}", host.is_windows() ? "" : "Linux ", host.kernel_release,
                                              host.wsl != 0             ? formatted(", under WSL {}", host.wsl)
                                              : host.in_virtual_machine ? ", in a virtual machine"
                                                                        : "",

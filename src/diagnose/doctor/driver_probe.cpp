@@ -110,8 +110,7 @@ void start_driver(DriverProbe& probe) {
     probe.library_failure = start == nullptr ? std::string(os::kCudaLibrary) + " lacks cuInit" : "";
   if (start == nullptr) return;
   for (const std::string& path : os::mapped_files(os::own_process_id())) {
-    const std::string name = std::filesystem::path(path).filename().string();
-    if (name.starts_with("libcuda.so") || name == os::kCudaLibrary) probe.library_path = path;
+    if (os::is_cuda_library(std::filesystem::path(path).filename().string())) probe.library_path = path;
   }
   if (int version = 0; get_version != nullptr && get_version(&version) == 0) probe.cuda_version = version;
   probe.start_error = start(0);

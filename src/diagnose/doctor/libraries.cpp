@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/os_library.h"
 #include "base/os_mapped_file.h"
 #include "base/os_proc_files.h"
 #include "base/text.h"
@@ -17,13 +18,16 @@ namespace fs = std::filesystem;
 namespace os = keel::os;
 using keel::formatted;
 using keel::joined;
+using keel::lower_case;
 
-std::string name_of(const std::string& path) { return fs::path(path).filename().string(); }
+std::string name_of(const fs::path& path) { return path.filename().string(); }
 
-bool is_of_driver(const std::string& name) { return name.starts_with("libcuda.so") || name.starts_with("libnvidia-"); }
+bool is_of_driver(const std::string& name) {
+  return os::is_cuda_library(name) || name.starts_with("libnvidia-") || lower_case(name) == "nvcuda64.dll";
+}
 
 // A program maps all kinds of files, and may have deleted them since.
-GpuCode code_in(const std::string& path, Search search) {
+GpuCode code_in(const fs::path& path, Search search) {
   try {
     std::error_code ignored;
     if (!fs::is_regular_file(path, ignored)) return {};
@@ -75,14 +79,14 @@ void check_onnx_runtime(const fs::path& folder, const std::set<std::string>& map
                         Libraries& libraries) {
   const fs::path plugin = folder / "libonnxruntime_providers_cuda.so";
   if (std::vector<std::string> missing = missing_for(plugin, mapped, library_path);
-      !missing.empty() && !mapped.contains(plugin))
-    libraries.broken_plugins.push_back({plugin, std::move(missing)});
+      !missing.empty() && !mapped.contains(plugin.string()))
+    libraries.broken_plugins.push_back({plugin.string(), std::move(missing)});
   std::vector<std::string> packages;
   for (const fs::path& entry : os::entries_of(folder.parent_path().parent_path())) {
-    const std::string name = keel::lower_case(name_of(entry));
+    const std::string name = lower_case(name_of(entry));
     if (keel::matches_pattern(name, "onnxruntime-*.dist-info") ||
         keel::matches_pattern(name, "onnxruntime_gpu-*.dist-info"))
-      packages.push_back(entry);
+      packages.push_back(entry.string());
   }
   if (packages.size() > 1) libraries.clashing_packages = packages;
 }
@@ -149,7 +153,7 @@ Libraries check_libraries(const std::set<std::string>& mapped, const std::string
   std::set<fs::path> runtime_folders;
   for (const std::string& path : mapped) {
     const std::string name = name_of(path);
-    libraries.has_driver = libraries.has_driver || name.starts_with("libcuda.so");
+    libraries.has_driver = libraries.has_driver || os::is_cuda_library(name);
     if (name.starts_with("onnxruntime_pybind11_state") || name.starts_with("libonnxruntime.so"))
       runtime_folders.insert(fs::path(path).parent_path());
     if (is_of_driver(name)) continue;

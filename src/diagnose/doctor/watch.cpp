@@ -32,7 +32,7 @@ class Traces {
         if (!path.starts_with("/dev/")) mapped.insert(std::move(path));
       }
       for (const std::string& path : os::open_files(process.id)) {
-        if (folders.size() < kMostFolders) folders.insert(std::filesystem::path(path).parent_path());
+        if (folders.size() < kMostFolders) folders.insert(std::filesystem::path(path).parent_path().string());
       }
     }
   }

@@ -22,8 +22,9 @@ T growth(T now, T before) {
 }  // namespace
 
 bool uses_gpu(const ProcessState& process) {
-  return std::ranges::any_of(process.threads,
-                             [](const ThreadState& thread) { return thread.name == "cuda-EvtHandlr"; });
+  return process.has_loaded_driver || std::ranges::any_of(process.threads, [](const ThreadState& thread) {
+           return thread.name == "cuda-EvtHandlr";
+         });
 }
 
 // An ended child's time moves to its parent. A reading in between misses it, so one dip is waited out.

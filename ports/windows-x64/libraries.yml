@@ -1,0 +1,11 @@
+# Packages for Windows itself. scripts/port.sh installs them.
+name: keelrt-windows-x64-libraries
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - zlib=1.3.2
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.58
+  # For testing the C# binding.
+  - dotnet-runtime=8.0.6

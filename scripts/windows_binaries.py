@@ -1,0 +1,41 @@
+"""Checks that a program or library for Windows runs on a machine with nothing installed."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from make_packages import check_exports
+from release_tools import ReleaseError, run
+
+# Parts of every Windows 10. The api-ms-win-crt ones are its Universal C Runtime.
+SYSTEM_LIBRARIES = re.compile(r"(kernel32|advapi32|api-ms-win-crt-[a-z]+-l1-1-0)\.dll")
+ALIGNED_AVX_MOVE = re.compile(r"\tvmov(?:ap[sd]|dqa\d*) +(?=.*%[yz]mm).*\(.*")
+
+
+@dataclasses.dataclass(frozen=True)
+class WindowsBinary:
+    path: Path
+    tools: Path  # the environment of ports/windows-x64/tools.yml
+
+    def dump(self, *options: str) -> str:
+        return run(self.tools / "bin/x86_64-w64-mingw32-objdump", *options, self.path)
+
+    def imports(self) -> list[str]:
+        return [name.lower() for name in re.findall(r"DLL Name: (\S+)", self.dump("-p"))]
+
+    def exports(self) -> list[str]:
+        """In the order of their ordinals."""
+        table = self.dump("-p").partition("[Ordinal/Name Pointer] Table")[2].partition("\n\n")[0]
+        return [name for _, name in sorted((int(n), name) for n, name in re.findall(r"\[ *(\d+)\].* (\w+)", table))]
+
+    def check(self) -> None:
+        name = self.path.name
+        if foreign := [
+            each for each in self.imports() if each != "libkeelrt.dll" and not SYSTEM_LIBRARIES.fullmatch(each)
+        ]:
+            raise ReleaseError(f"{name} needs {', '.join(foreign)}, but may need only parts of Windows")
+        # The command holds libjpeg-turbo's assembly, which aligns its own stack.
+        if self.path.suffix == ".dll":
+            if found := ALIGNED_AVX_MOVE.search(self.dump("-d", "--no-show-raw-insn", "--no-addresses")):
+                raise ReleaseError(f"{name} holds `{found[0].strip()}`, but GCC does not align Windows' stack for AVX")
+            check_exports(self.path, set(self.exports()))

@@ -1,0 +1,50 @@
+// Also stands in for os_threads.cpp.
+#include <cmath>
+
+#include "base/os_cpu.h"
+#include "base/os_processor.h"
+#include "base/os_threads.h"
+#include "base/os_windows/system.h"
+#include "base/os_windows/topology.h"
+
+namespace keel::os {
+namespace {
+
+std::vector<Core> own_cores() { return allowed_cores(topology().cores, own_affinity()); }
+
+int within_quota(int count) {
+  return std::max(std::min(count, static_cast<int>(std::ceil(job_quota_cores().value_or(count)))), 1);
+}
+
+}  // namespace
+
+int64_t reported_cache_bytes(int level) { return topology().cache_bytes.at(level); }
+
+// Windows makes room for the tile registers when a thread first uses them.
+bool enable_amx() { return processor().has_amx; }
+
+int usable_cores() { return within_quota(static_cast<int>(own_cores().size())); }
+
+int usable_threads() { return within_quota(thread_count(own_cores())); }
+
+void place_worker(int number) {
+  constexpr DWORD kFirstBuildThatSpansGroups = 20348;
+  if (GetActiveProcessorGroupCount() < 2 || windows_version().dwBuildNumber >= kFirstBuildThatSpansGroups) return;
+  const std::vector<Core> cores = own_cores();
+  if (cores.empty()) return;
+  const Affinity place = place_of_thread(cores, number);
+  const GROUP_AFFINITY wanted{.Mask = place.mask.value_or(0), .Group = static_cast<WORD>(place.group)};
+  SetThreadGroupAffinity(GetCurrentThread(), &wanted, nullptr);
+}
+
+void on_fork_in_child(void (* /*handler*/)()) {}
+
+double thread_cpu_seconds() {
+  FILETIME unused{};
+  FILETIME kernel{};
+  FILETIME user{};
+  GetThreadTimes(GetCurrentThread(), &unused, &unused, &kernel, &user);
+  return seconds_of(ticks_of(kernel) + ticks_of(user));
+}
+
+}  // namespace keel::os

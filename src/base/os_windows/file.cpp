@@ -1,0 +1,123 @@
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <random>
+#include <vector>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/os_file.h"
+#include "base/os_path.h"
+#include "base/os_windows/system.h"
+
+namespace keel::os {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_to(std::string_view action, std::string_view reason) {
+  fail(ErrorCode::NoSuchFile, "cannot {} it: {}", action, reason);
+}
+
+fs::path spare_name_beside(const fs::path& file, std::string_view ending) {
+  std::random_device random;
+  return system_path(file.parent_path() / formatted(".keelrt-{:08x}{:08x}.{}", random(), random(), ending));
+}
+
+// In one step, even if `to` is open. Only NTFS and ReFS can.
+bool rename_as_posix_does(const fs::path& from, const fs::path& to) {
+  const size_t name_bytes = to.native().size() * sizeof(wchar_t);
+  std::vector<std::byte> memory(sizeof(FILE_RENAME_INFO) + name_bytes);
+  auto* request = reinterpret_cast<FILE_RENAME_INFO*>(memory.data());
+  request->Flags = FILE_RENAME_FLAG_REPLACE_IF_EXISTS | FILE_RENAME_FLAG_POSIX_SEMANTICS;
+  request->FileNameLength = static_cast<DWORD>(name_bytes);
+  std::memcpy(memory.data() + offsetof(FILE_RENAME_INFO, FileName), to.c_str(), name_bytes);
+  const Handle file = open_existing(from, DELETE);
+  return SetFileInformationByHandle(file.get(), FileRenameInfoEx, request, static_cast<DWORD>(memory.size())) != 0;
+}
+
+// Elsewhere a file that an engine has mapped cannot be replaced, but it can be renamed. It then goes with its last
+// handle.
+bool rename_after_moving_aside(const fs::path& from, const fs::path& to) {
+  const fs::path aside = spare_name_beside(to, "old");
+  if (MoveFileExW(to.c_str(), aside.c_str(), 0) == 0) return false;
+  if (MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_WRITE_THROUGH) == 0) {
+    const DWORD code = GetLastError();
+    MoveFileExW(aside.c_str(), to.c_str(), 0);
+    SetLastError(code);
+    return false;
+  }
+  open_existing(aside, DELETE, FILE_FLAG_DELETE_ON_CLOSE);
+  return true;
+}
+
+void rename_over(const fs::path& from, const fs::path& to) {
+  // Virus scanners and the indexer hold a new file for a moment.
+  constexpr DWORD kLongestPause = 512;
+  for (DWORD pause = 1;; pause *= 2) {
+    if (MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0) return;
+    const DWORD code = GetLastError();
+    if (code != ERROR_ACCESS_DENIED && code != ERROR_SHARING_VIOLATION) fail_to("replace", reason_for(code));
+    if (rename_as_posix_does(from, to) || rename_after_moving_aside(from, to)) return;
+    if (const DWORD last = GetLastError(); pause > kLongestPause)
+      fail_to("replace", last == ERROR_SHARING_VIOLATION ? "another program has it open" : reason_for(code));
+    Sleep(pause);
+  }
+}
+
+// Windows would refuse these names, or take "a:b" for a hidden stream of the file "a".
+void check_name(const fs::path& path) {
+  const std::string name = path.filename().string();
+  if (const size_t at = name.find_first_of("<>:\"|?*"); at != std::string::npos)
+    fail(ErrorCode::InvalidArgument, "Windows allows no {} in a file's name", name[at]);
+}
+
+}  // namespace
+
+void check_replaceable(const fs::path& path) {
+  if (path.empty()) fail(ErrorCode::InvalidArgument, "the file's name is empty");
+  check_name(path);
+  const fs::path target = destination(path);
+  const DWORD attributes = GetFileAttributesW(system_path(target).c_str());
+  const bool exists = attributes != INVALID_FILE_ATTRIBUTES;
+  const bool is_device = full_path(path).native().starts_with(LR"(\\.\)");
+  if (is_device || (exists && (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0))
+    fail(ErrorCode::InvalidArgument, "it exists and is not a plain file");
+  if (exists && (attributes & FILE_ATTRIBUTE_READONLY) != 0) fail(ErrorCode::InvalidArgument, "it is read-only");
+  const fs::path folder = target.parent_path();
+  if (BY_HANDLE_FILE_INFORMATION facts{}; !read_facts(open_existing(folder / "", 0), facts) || !is_folder(facts))
+    fail(ErrorCode::NoSuchFile, "there is no folder {}", folder.string());
+}
+
+void replace_file(const fs::path& path, FunctionRef<void(std::ostream&)> write) {
+  check_replaceable(path);
+  const fs::path target = system_path(destination(path));
+  const fs::path partial = spare_name_beside(target, "partial");
+  try {
+    std::ofstream file(partial, std::ios::binary);
+    if (!file) fail_to("create", std::generic_category().message(errno));
+    write(file);
+    file.close();
+    if (!file) fail_to("write", std::generic_category().message(errno));
+    if (const Handle written = open_existing(partial, GENERIC_WRITE); written && FlushFileBuffers(written.get()) == 0) {
+      const DWORD code = GetLastError();
+      if (code != ERROR_INVALID_FUNCTION && code != ERROR_NOT_SUPPORTED) fail_to("write", reason_for(code));
+    }
+    rename_over(partial, target);
+  } catch (...) {
+    DeleteFileW(partial.c_str());
+    throw;
+  }
+}
+
+// A folder cannot be locked, so a mutex of the whole machine is named after it. It is freed if its holder dies.
+void with_folder_locked(const fs::path& file, FunctionRef<void()> work) {
+  const std::wstring name =
+      wide(formatted(R"(Global\keelrt-{:016x})", hash_of(destination(file).parent_path().string())));
+  const Handle mutex(CreateMutexExW(nullptr, name.c_str(), 0, SYNCHRONIZE | MUTEX_MODIFY_STATE));
+  const bool is_held = mutex && WaitForSingleObject(mutex.get(), INFINITE) != WAIT_FAILED;
+  const std::unique_ptr<void, decltype(&ReleaseMutex)> held(is_held ? mutex.get() : nullptr, ReleaseMutex);
+  work();
+}
+
+}  // namespace keel::os
