@@ -245,4 +245,5 @@ int main(int count, ORTCHAR_T** arguments) {
   use_options(env);
   override_a_default(env);
   use_containers(env);
+  return 0;
 }

@@ -75,6 +75,7 @@ def under_wine(build, prefix):
     try:
         # Without these two it would offer to download Mono and Gecko.
         quietly("wine", "wineboot", "--init", WINEDLLOVERRIDES="mscoree,mshtml=")
+        quietly("wine", "winecfg", "-v", "win10")
         # So that a crash ends the program, and does not wait for a debugger.
         yield Platform(build.name, None, build, ("wine",), env | {"WINEDLLOVERRIDES": "winedbg.exe="})
     finally:

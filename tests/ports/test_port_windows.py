@@ -81,7 +81,7 @@ def test_doctor_passes_on_the_arguments_and_status_of_a_command(windows, folder)
     words = ["模型 😀", "", 'a "b" \\"', "C:\\two words\\", "*.c"]
     done = windows.keelrt("doctor", "--", folder / "echo.exe", *words, cwd=folder, status=7)
     assert (folder / "words").read_bytes().decode("utf-16-le").split("\0")[:-1] == words
-    assert "Windows 10" in done.stdout + done.stderr
+    assert "ended with status 7" in " ".join(done.stderr.split())
 
 
 def test_the_zip_holds_the_licences(windows):
@@ -91,15 +91,15 @@ def test_the_zip_holds_the_licences(windows):
 
 
 @pytest.mark.parametrize(
-    ("source", "options", "cause"),
+    ("source", "cause"),
     [
-        ("#include <windows.h>\nvoid f(void) { MessageBeep(0); }", [], "needs user32.dll"),
-        ("#include <immintrin.h>\nvoid f(__m256* x) { *x += *x; }", ["-mavx"], "holds `vmovaps"),
-        ("int stray(void) { return 0; }", [], r"Extra: \['stray'\]"),
+        ("#include <windows.h>\nvoid f(void) { MessageBeep(0); }", "needs user32.dll"),
+        ('asm(".byte 0xc5, 0xfc, 0x29, 0x04, 0x24");', r"holds `vmovaps %ymm0,\(%rsp\)`"),
+        ("int stray(void) { return 0; }", r"Extra: \['stray'\]"),
     ],
 )
-def test_a_library_that_could_fail_elsewhere_fails_the_release(wine, tmp_path, source, options, cause):
+def test_a_library_that_could_fail_elsewhere_fails_the_release(wine, tmp_path, source, cause):
     (tmp_path / "library.c").write_text(source)
-    wine.compile("gcc", "-shared", *options, tmp_path / "library.c", "-o", library := tmp_path / "libkeelrt.dll")
+    wine.compile("gcc", "-shared", tmp_path / "library.c", "-o", library := tmp_path / "libkeelrt.dll")
     with pytest.raises(ReleaseError, match=cause):
         WindowsBinary(library, wine.build.environments / "tools").check()

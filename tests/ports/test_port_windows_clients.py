@@ -31,6 +31,7 @@ int wmain(int, wchar_t** arguments) {
   KeelrtEngine* engine = nullptr;
   if (keelrt_engine_from_file("mod\\xe8le.onnx", nullptr, &engine) == KEELRT_INVALID_ARGUMENT)
     std::printf("%s", std::string_view(keelrt_last_error()).ends_with("not valid UTF-8") ? "refused" : "unclear");
+  return 0;
 }
 """
 
@@ -89,7 +90,14 @@ def test_the_csharp_tests(windows, prefix, models, tmp_path):
 
 
 def test_one_build_of_the_csharp_example_runs_on_both_systems(windows, build_dir, models, tmp_path):
-    run(sys.executable, ROOT / "scripts/port_packages.py", tmp_path / "dist", windows.build.folder, "--native", build_dir)
+    run(
+        sys.executable,
+        ROOT / "scripts/port_packages.py",
+        tmp_path / "dist",
+        windows.build.folder,
+        "--native",
+        build_dir,
+    )
     project = shutil.copytree(ROOT / "bindings/csharp/Example", tmp_path / "Example")
     settings = {"NUGET_PACKAGES": str(tmp_path / "packages"), "RestoreSources": str(tmp_path / "dist")}
     dotnet("build", project, "--configuration", "Release", env=settings)

@@ -33,14 +33,22 @@ internal static class Expect
 
     public static TError Throws<TError>(string part, Action action) where TError : Exception
     {
-        try
+        // On a thread of its own, since under Wine 8 no .NET 8 program survives a thread's second exception.
+        Exception? thrown = null;
+        var thread = new Thread(() =>
         {
-            action();
-        }
-        catch (TError error) when (error.Message.Contains(part))
-        {
-            return error;
-        }
-        throw new Exception($"nothing was thrown; expected \"{part}\"");
+            try
+            {
+                action();
+            }
+            catch (Exception error)
+            {
+                thrown = error;
+            }
+        });
+        thread.Start();
+        thread.Join();
+        if (thrown is TError expected && expected.Message.Contains(part)) return expected;
+        throw new Exception($"{thrown?.ToString() ?? "nothing"} was thrown; expected \"{part}\"");
     }
 }
