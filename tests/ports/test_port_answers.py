@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import networks
+import node_cases
 import numpy as np
 import onnx
 import pytest
@@ -15,6 +16,7 @@ from PIL import Image
 from cases import Case
 
 KNOWN_FAULTS = json.loads((Path(networks.__file__).with_name("known_faults.json")).read_text())
+NODE_FAILURES = Path(networks.__file__).with_name("node_failures.txt").read_text().split()
 SUITE = Path(os.environ.get("KEELRT_MODELS") or Path.home() / ".cache/keelrt/models")
 
 
@@ -36,6 +38,31 @@ def test_known_fault(port, case, folder):
     onnx.save(onnx.parser.parse_model(case["model"]), model := folder / "model.onnx")
     feed = {name: array(value) for name, value in case["inputs"].items()}
     assert_same(port.outputs(model, feed, folder), [array(each) for each in case["outputs"]])
+
+
+def is_plain(value):
+    """NumPy's files hold it."""
+    return isinstance(value, np.ndarray) and value.dtype.isbuiltin == 1 and value.dtype.kind in "fiub"
+
+
+@pytest.mark.long
+def test_the_node_tests_of_onnx(port, native, folder):
+    """They reach the functions that each platform takes from its own C library."""
+    model, compared, failures = folder / "model.onnx", 0, {}
+    for name in node_cases.names():
+        case = node_cases.load(name)
+        if name in NODE_FAILURES or not all(map(is_plain, case.inputs + case.outputs)):
+            continue
+        onnx.save(case.model, model)
+        feed = {value.name: given for value, given in zip(case.model.graph.input, case.inputs, strict=True)}
+        expected = native.outputs(model, feed, folder)
+        try:
+            assert_same(port.outputs(model, feed, folder), expected)
+        except AssertionError as error:
+            failures[name] = str(error)[:500]
+        compared += 1
+    assert failures == {}
+    assert compared > 1000
 
 
 NETWORKS = {

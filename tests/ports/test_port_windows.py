@@ -47,6 +47,13 @@ def test_paths_as_people_type_them(windows, model, folder):
         assert windows.outputs(name, FEED, folder, cwd=folder)[0].tolist() == [[9, 12]]
 
 
+def test_the_colon_of_a_drive_does_not_end_the_name_of_an_input(windows, model, folder):
+    FEED["x"].tofile(data := folder / "ones.bin")
+    flags = (f"--onnx={windows.word(model)}", f"--loadInputs=x:{windows.word(data)},'shift':{windows.word(data)}")
+    windows.keelrt("trtexec", *flags, "--device=cpu", "--duration=0", "--exportOutput=out.json", cwd=folder)
+    assert json.loads((folder / "out.json").read_text())[0]["values"] == [18, 24]
+
+
 def test_a_path_of_more_than_260_letters(windows, model, folder):
     (deep := folder.joinpath(*["a folder with a long name"] * 12)).mkdir(parents=True)
     windows.keelrt("build", shutil.copy(model, deep / "model.onnx"), "--level", 0, "-o", deep / "model.plan")

@@ -1,7 +1,9 @@
 #include "cli/trtexec/flags.h"
 
+#include <filesystem>
 #include <map>
 
+#include "base/os_platform.h"
 #include "cli/text.h"
 #include "cli/trtexec/other_flags.h"
 
@@ -32,9 +34,17 @@ int64_t parse_whole(std::string_view text, int64_t least, int64_t most) {
   return *value;
 }
 
+// The last colon, unless it is that of a drive, as in input:C:\data.bin.
+size_t colon_before_path(std::string_view item) {
+  const size_t last = item.rfind(':');
+  const bool is_of_drive = keel::os::kIsWindows && last != std::string::npos && last >= 2 && item[last - 2] == ':' &&
+                           std::filesystem::path(item.substr(last - 1)).is_absolute();
+  return is_of_drive ? last - 2 : last;
+}
+
 // A name in quotes may hold colons, and so may the path after it.
 std::pair<std::string, std::string> name_and_file(const std::string& item) {
-  const size_t colon = item.starts_with('\'') ? item.find(':', item.find('\'', 1)) : item.rfind(':');
+  const size_t colon = item.starts_with('\'') ? item.find(':', item.find('\'', 1)) : colon_before_path(item);
   if (colon == std::string::npos) reject("\"{}\" names no input; write it as in input:data.bin", item);
   return {std::string(trimmed(item.substr(0, colon), "'")), item.substr(colon + 1)};
 }
