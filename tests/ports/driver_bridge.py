@@ -31,8 +31,8 @@ __attribute__((constructor)) static void publish(void) {
 WINDOWS_SIDE = r"""
 #include <stdlib.h>
 #define EACH(T) T a, T b, T c, T d, T e, T f, T g, T h, T i, T j, T k, T l, T m, T n, T o, T p
-typedef size_t __attribute__((sysv_abi)) Function(EACH(size_t));
-typedef Function* __attribute__((sysv_abi)) Find(const char* library, const char* name);
+__attribute__((sysv_abi)) typedef size_t Function(EACH(size_t));
+__attribute__((sysv_abi)) typedef Function* Find(const char* library, const char* name);
 enum { UNKNOWN_ERROR = 999 };
 #define PASS_ON(library, name)                                                                         \
   size_t name(EACH(size_t)) {                                                                          \

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
 #include "base/format.h"
 #include "diagnose/wording.h"
@@ -136,8 +135,10 @@ void analyse(Report& report) {
   for (Finding& finding : report.findings) finding.lost_share = std::clamp(finding.lost_share, 0.0, 1.0);
   rank(report.findings);
   report.healthy = is_healthy(report.findings);
-  report.summary = {formatted("{} takes {} a run in {} on {}.", std::filesystem::path(report.model).filename().string(),
-                              duration_text(report.run_seconds), report.precision, report.device_name),
+  // The report may be from another system, with its own kind of path.
+  const std::string file_name = report.model.substr(report.model.find_last_of("/\\") + 1);
+  report.summary = {formatted("{} takes {} a run in {} on {}.", file_name, duration_text(report.run_seconds),
+                              report.precision, report.device_name),
                     limit_sentence(report), verdict(report)};
 }
 
