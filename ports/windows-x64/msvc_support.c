@@ -1,11 +1,10 @@
 /* What code from Microsoft's compiler expects of its static runtime. conda-forge's zlib, libpng and libjpeg-turbo are
  * such code. Their DLLs would need Microsoft's redistributable on every machine; with this their static libraries need
  * nothing. */
+/* NOLINTBEGIN(bugprone-reserved-identifier): the names are Microsoft's. */
 #define _CRT_RAND_S
 #include <stdint.h>
 #include <stdlib.h>
-
-/* NOLINTBEGIN(bugprone-reserved-identifier): the names are Microsoft's. */
 
 /* The stack protector: a function with an array keeps this value below its return address. */
 uintptr_t __security_cookie;

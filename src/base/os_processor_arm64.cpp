@@ -36,7 +36,8 @@ bool has_neon_dot() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 void relax() { asm volatile("isb"); }
 
 FloatMode float_mode() {
-  const uint32_t control = __builtin_aarch64_get_fpcr();
+  uint64_t control = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
   if (control == 0) return FloatMode::Standard;
   return control == kFlushToZero ? FloatMode::FlushSubnormals : static_cast<FloatMode>(control | kUnnamedMode);
 }
@@ -45,7 +46,8 @@ void set_float_mode(FloatMode mode) {
   if (mode == float_mode()) return;
   const uint32_t named = mode == FloatMode::FlushSubnormals ? kFlushToZero : 0;
   const auto bits = static_cast<uint32_t>(mode);
-  __builtin_aarch64_set_fpcr((bits & kUnnamedMode) != 0 ? bits & ~kUnnamedMode : named);
+  const uint64_t control = (bits & kUnnamedMode) != 0 ? bits & ~kUnnamedMode : named;
+  asm volatile("msr fpcr, %0" : : "r"(control) : "memory");
 }
 
 }  // namespace keel::os

@@ -57,7 +57,7 @@ std::vector<Storage> read_storage(const std::vector<std::string>& paths, const f
     if (GetVolumePathNameW(wide(path).c_str(), volume.data(), static_cast<DWORD>(volume.size())) == 0) continue;
     std::array<wchar_t, MAX_PATH + 1> kind{};
     GetVolumeInformationW(volume.c_str(), nullptr, 0, nullptr, nullptr, nullptr, kind.data(), kind.size());
-    place.mount_point = narrow(volume.c_str());
+    place.mount_point = narrow(volume.substr(0, volume.find(L'\0')));
     place.file_system = narrow(kind.data());
     place.is_remote = GetDriveTypeW(volume.c_str()) == DRIVE_REMOTE;
   }

@@ -45,7 +45,7 @@ fs::path full_path(const fs::path& path) {
 
 fs::path system_path(const fs::path& path) {
   constexpr size_t kLongestFolder = MAX_PATH - 13;
-  const std::wstring full = full_path(path).native();
+  std::wstring full = full_path(path).native();
   if (full.size() <= kLongestFolder || full.starts_with(LR"(\\?\)") || full.starts_with(LR"(\\.\)")) return full;
   return full.starts_with(LR"(\\)") ? LR"(\\?\UNC)" + full.substr(1) : LR"(\\?\)" + full;
 }

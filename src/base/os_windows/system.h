@@ -72,7 +72,8 @@ inline double seconds_of(int64_t ticks) { return static_cast<double>(ticks) / kT
 // A function that has no import library, or null.
 template <class Function>
 Function* find_in_ntdll(const char* name) {
-  return reinterpret_cast<Function*>(reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), name)));
+  return reinterpret_cast<Function*>(
+      reinterpret_cast<void (*)()>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), name)));
 }
 
 // The true one, whatever the program's manifest says.
