@@ -122,7 +122,7 @@ inline const KeelrtBuildInfo& build_info(const Engine& engine) { return *keelrt_
 inline std::vector<Profile> profiles(const Engine& engine) {
   std::vector<Profile> all;
   for (const KeelrtShapeRange& each : std::span(build_info(engine).shapes, build_info(engine).shape_count)) {
-    all.resize(std::max(all.size(), static_cast<size_t>(each.profile) + 1));
+    all.resize(std::max<size_t>(all.size(), each.profile + 1));
     all[each.profile][each.input] = {
         {each.min, each.min + each.rank}, {each.opt, each.opt + each.rank}, {each.max, each.max + each.rank}};
   }

@@ -7,6 +7,7 @@
 #include "api/tune_session.h"
 #include "archive/timing_cache.h"
 #include "base/os_file.h"
+#include "base/os_path.h"
 
 namespace keel::api {
 namespace {
@@ -57,11 +58,11 @@ class CachedEngine {
  public:
   CachedEngine(const fs::path& folder, const Session& session) : session_(session) {
     std::error_code error;
-    fs::create_directories(folder, error);
+    fs::create_directories(os::system_path(folder), error);
     if (error) fail(ErrorCode::NoSuchFile, "cannot make the engine cache {}: {}", folder.string(), error.message());
     path_ = folder / formatted("keelrt-{:016x}.plan", hash_of_model(session.model()));
     try {
-      if (fs::exists(path_, error)) recipe_ = read();
+      if (fs::exists(os::system_path(path_), error)) recipe_ = read();
     } catch (const Error& fault) {
       session.options().notify(formatted("{}: {}; it is being rebuilt", path_.string(), fault.what()));
     }

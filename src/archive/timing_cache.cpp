@@ -5,6 +5,7 @@
 #include "archive/engine_file.h"
 #include "archive/record_sets.h"
 #include "base/os_file.h"
+#include "base/os_path.h"
 #include "base/text.h"
 #include "onnx/wire.h"
 
@@ -18,15 +19,16 @@ constexpr Format kFormat{"\x89KEELTIM", "timing cache", 1};
 // Of a missing file too.
 SharedBytes contents_of(const fs::path& path) {
   std::error_code ignored;
-  return fs::exists(path, ignored) ? os::map_file(path) : SharedBytes();
+  return fs::exists(os::system_path(path), ignored) ? os::map_file(path) : SharedBytes();
 }
 
 // It may be TensorRT's own cache, or any file that was named by mistake.
 void set_aside(const fs::path& path, Notify notify) {
   std::error_code error;
   fs::path kept = path.string() + ".old";
-  for (int number = 2; fs::exists(kept, error); ++number) kept = formatted("{}.old{}", path.string(), number);
-  fs::copy_file(path, kept, error);
+  for (int number = 2; fs::exists(os::system_path(kept), error); ++number)
+    kept = formatted("{}.old{}", path.string(), number);
+  fs::copy_file(os::system_path(path), os::system_path(kept), error);
   if (error) fail(ErrorCode::NoSuchFile, "cannot keep a copy of it: {}", error.message());
   notify(formatted("{}: its old contents are kept as {}", path.string(), kept.string()));
 }

@@ -19,7 +19,7 @@ keel_layer(base
 # What only diagnostics ask of the system. The library does not link it.
 keel_layer(os_probes EFFORT cold SOURCES os_proc_text.cpp USES keel_base)
 
-set(system_parts cpu file job_files library main mapped_file pages path terminal thread_text)
+set(system_parts cpu file folder job_files library main mapped_file pages path terminal thread_text)
 set(probe_parts child host processes)
 if(WIN32)
   set(prefix os_windows/)

@@ -38,6 +38,12 @@ void check_replaceable(const fs::path& path) {
   if (!fs::is_directory(folder, ignored)) fail(ErrorCode::NoSuchFile, "there is no folder {}", folder.string());
 }
 
+void move_file(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) fail_to("replace", error.value());
+}
+
 void replace_file(const fs::path& path, FunctionRef<void(std::ostream&)> write) {
   check_replaceable(path);
   const fs::path target = target_of(path);
@@ -51,8 +57,7 @@ void replace_file(const fs::path& path, FunctionRef<void(std::ostream&)> write) 
     file.close();
     if (!file) fail_to("write");
     if (fsync(Descriptor(partial.c_str()).number()) != 0 && (errno == EIO || errno == ENOSPC)) fail_to("write");
-    fs::rename(partial, target, error);
-    if (error) fail_to("replace", error.value());
+    move_file(partial, target);
   } catch (...) {
     fs::remove(partial, error);
     throw;

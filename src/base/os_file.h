@@ -15,6 +15,9 @@ void check_replaceable(const std::filesystem::path& path);
 // one's file stays.
 void replace_file(const std::filesystem::path& path, FunctionRef<void(std::ostream&)> write);
 
+// Within one file system, and over any file that is there.
+void move_file(const std::filesystem::path& from, const std::filesystem::path& to);
+
 // Calls `work` while no other thread or process is in this function for a file of the same folder. Where the file
 // system has no locks, it calls it at once.
 void with_folder_locked(const std::filesystem::path& file, FunctionRef<void()> work);

@@ -12,6 +12,8 @@ fs::path destination(const fs::path& path) {
   return error ? path : found;
 }
 
+fs::path system_path(const fs::path& path) { return path; }
+
 bool is_same_place(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
   return fs::equivalent(a, b, ignored) || destination(a) == destination(b);

@@ -12,6 +12,9 @@ std::filesystem::path real_path(const std::filesystem::path& path, std::error_co
 // The same for a file that need not exist. If that cannot be worked out, it is the path as given.
 std::filesystem::path destination(const std::filesystem::path& path);
 
+// What to hand to the standard library or the system. Windows takes a long path only if it is marked with \\?\ first.
+std::filesystem::path system_path(const std::filesystem::path& path);
+
 // Whether writing to the one would overwrite the other. Neither need exist.
 bool is_same_place(const std::filesystem::path& a, const std::filesystem::path& b);
 

@@ -9,4 +9,7 @@ int usable_threads();
 // The processor time of the calling thread.
 double thread_cpu_seconds();
 
+// Windows would round the standard library's sleep up to 16 ms.
+void sleep_seconds(double seconds);
+
 }  // namespace keel::os

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/os_path.h"
 #include "base/os_terminal.h"
 #include "cli/build_support.h"
 #include "cli/text.h"
@@ -62,7 +63,8 @@ void build_command(const ModelArguments& model, const BuildArguments& arguments)
   tell("{}", tuning_summary(build_info(engine)));
   save(engine, output);
   print_line("Built {} ({:.1f} MiB) in {:.2f} s", output.string(),
-             static_cast<double>(fs::file_size(output)) / (1 << 20), building.milliseconds() / 1e3);
+             static_cast<double>(fs::file_size(keel::os::system_path(output))) / (1 << 20),
+             building.milliseconds() / 1e3);
 }
 
 }  // namespace keelrt::cli

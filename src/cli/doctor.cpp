@@ -1,5 +1,6 @@
 #include "cli/doctor.h"
 
+#include "base/os_path.h"
 #include "cli/files.h"
 #include "cli/text.h"
 #include "diagnose/doctor/checkup.h"
@@ -52,7 +53,7 @@ int watch_command(const DoctorArguments& arguments) {
 int doctor_command(const DoctorArguments& arguments) {
   if (!arguments.output.empty()) concerning(arguments.output, [&] { check_replaceable(arguments.output); });
   for (const std::string& path : arguments.data) {
-    if (!std::filesystem::exists(path)) reject("{}: there is no such file or folder", path);
+    if (!std::filesystem::exists(keel::os::system_path(path))) reject("{}: there is no such file or folder", path);
   }
   return arguments.command.empty() ? check_machine(arguments) : watch_command(arguments);
 }

@@ -17,11 +17,12 @@ namespace {
 using diagnose::json_text;
 using diagnose::Report;
 
-bool holds_json(const std::filesystem::path& path) {
+bool holds_json(const std::filesystem::path& given) {
+  const std::filesystem::path path = keel::os::system_path(given);
   std::error_code error;
   if (!std::filesystem::is_regular_file(path, error)) return false;
   std::array<char, 256> start{};
-  std::ifstream file(std::filesystem::path{path}, std::ios::binary);
+  std::ifstream file(path, std::ios::binary);
   file.read(start.data(), start.size());
   return diagnose::looks_like_json({start.data(), static_cast<size_t>(file.gcount())});
 }

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <fstream>
 
+#include "base/os_path.h"
 #include "cli/text.h"
 
 namespace keelrt::cli {
@@ -15,7 +16,8 @@ std::string system_reason() { return std::generic_category().message(errno); }
 
 }  // namespace
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const fs::path& given) {
+  const fs::path path = keel::os::system_path(given);
   if (fs::is_directory(path)) reject("it is a folder, not a file");
   if (fs::is_character_file(path)) reject("it is a device, not a file");
   std::ifstream file(path, std::ios::binary);

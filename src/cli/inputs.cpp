@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/os_path.h"
 #include "cli/random_tensor.h"
 #include "cli/tensor_files.h"
 #include "cli/text.h"
@@ -13,7 +14,8 @@ namespace {
 std::pair<std::string, std::string> name_and_path(const std::string& argument) {
   const size_t sign = argument.find('=');
   std::error_code ignored;
-  if (sign == std::string::npos || std::filesystem::exists(argument, ignored)) return {"", argument};
+  if (sign == std::string::npos || std::filesystem::exists(keel::os::system_path(argument), ignored))
+    return {"", argument};
   return {argument.substr(0, sign), argument.substr(sign + 1)};
 }
 

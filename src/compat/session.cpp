@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "base/os_file.h"
+#include "base/os_path.h"
 #include "compat/table.h"
 #include "keelrt/build.h"
 #include "keelrt/model.h"
@@ -23,9 +24,10 @@ struct Source {
     if (path == nullptr) return bytes.starts_with(kMagic);
     // Reading a pipe here would take its first bytes away.
     std::error_code unreadable;
-    if (!std::filesystem::is_regular_file(path, unreadable)) return false;
+    const Path file = os::system_path(path);
+    if (!std::filesystem::is_regular_file(file, unreadable)) return false;
     std::string start(kMagic.size(), '\0');
-    std::ifstream(Path(path), std::ios::binary).read(start.data(), std::ssize(start));
+    std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
     return start == kMagic;
   }
 };
@@ -96,7 +98,7 @@ KeelrtStatus tune(const Source& source, const KeelrtEngineOptions& options, cons
     std::ranges::copy(shapes.max, std::begin(range.max));
   }
   if (!choice.timing_cache.empty()) {
-    std::filesystem::create_directories(std::filesystem::path(choice.timing_cache).parent_path());
+    std::filesystem::create_directories(os::system_path(Path(choice.timing_cache).parent_path()));
   }
   const KeelrtBuildOptions build{.struct_size = sizeof(KeelrtBuildOptions),
                                  .shapes = ranges.data(),
@@ -179,7 +181,7 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
     : logger(logger_for(env, options.logger)) {
   if (is_on(options, "ep.context_enable")) refuse(ORT_NOT_IMPLEMENTED, "KeelRT does not write ep.context models");
   // The engine file would take the place of a model that other programs can read.
-  if (std::error_code absent; path != nullptr && std::filesystem::equivalent(path, options.saved_model_path, absent)) {
+  if (path != nullptr && !options.saved_model_path.empty() && os::is_same_place(path, options.saved_model_path)) {
     refuse(ORT_INVALID_ARGUMENT, "the optimised model's path is that of the model, {}; choose another", path);
   }
   const Overrides overrides(options);

@@ -285,3 +285,10 @@ def test_findings_are_ranked_by_their_cost(tmp_path):
 def test_advice_names_the_commands_of_the_system(tmp_path, system, command):
     report = watch(tmp_path, {"host": {"memory_nodes": 2, "kernel_release": system}}, ON_CPU)
     assert command in finding(report, "cpu-layout")["fix"]
+
+
+@pytest.mark.parametrize(("used_bytes", "is_used"), [(H100["used_memory_bytes"], False), (9_000_000_000, True)])
+def test_on_windows_a_loaded_driver_is_not_yet_use_of_the_gpu(tmp_path, used_bytes, is_used):
+    load = {"gpu": {"busy_percent": 0, "used_memory_bytes": used_bytes}}
+    report = watch(tmp_path, {"host": {"kernel_release": "Windows 10.0.26100"}}, load)
+    assert (report["used_gpu"], "gpu-unused" in causes(report)) == (is_used, not is_used)

@@ -263,6 +263,19 @@ def test_a_lost_disk_stops_the_job_and_blames_no_image(tmp_path, folder, job):
     assert [row["error"] for row in table(output.read_text())] == [""] * 12
 
 
+def test_results_that_cannot_take_their_place_are_kept_for_the_next_run(tmp_path, folder, job):
+    lease = Lease(save_pictures(folder, 3)[0])
+    output = tmp_path / "rows.csv"
+    with started(*job, "-o", output) as process:
+        lease.wait_for_reader()
+        output.mkdir()
+        lease.release()
+        assert "not a plain file" in process.stderr.read() and process.wait() == FAILURE
+    output.rmdir()
+    assert "Resuming after 3 of 3" in keelrt(*job, "-o", output).stderr
+    assert [row["error"] for row in table(output.read_text())] == [""] * 3
+
+
 def test_large_images_take_turns(folder, job):
     """Four claim 100 megapixels each, of which two fit at once; each must give its share back, though it fails."""
     jpeg = encoded("JPEG")

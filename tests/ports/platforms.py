@@ -76,8 +76,10 @@ def under_wine(build, prefix):
         # Without these two it would offer to download Mono and Gecko.
         quietly("wine", "wineboot", "--init", WINEDLLOVERRIDES="mscoree,mshtml=")
         quietly("wine", "winecfg", "-v", "win10")
-        # So that a crash ends the program, and does not wait for a debugger.
-        yield Platform(build.name, None, build, ("wine",), env | {"WINEDLLOVERRIDES": "winedbg.exe="})
+        (runtime := prefix / "drive_c/windows/system32/ucrtbase.dll").unlink()
+        shutil.copy(build.environments / "libraries/ucrtbase.dll", runtime)
+        # Microsoft's C runtime, not Wine's. Without a debugger, a crash ends the program.
+        yield Platform(build.name, None, build, ("wine",), env | {"WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe="})
     finally:
         quietly("wineserver", "--kill")
         shutil.rmtree(prefix, ignore_errors=True)

@@ -5,10 +5,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import networks
 import numpy as np
+import onnx
 import pytest
 from cli_support import AFFINE, save_model
 from doctor_support import BROKEN, causes
+from PIL import Image
 
 from release_tools import ROOT, ReleaseError
 from windows_binaries import WindowsBinary
@@ -62,7 +65,12 @@ def test_a_path_of_more_than_260_letters(windows, model, folder):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("a:b.plan", "allows no :"), ("what?.plan", "allows no ?"), ("NUL", "not a plain file")],
+    [
+        ("a:b.plan", "allows no :"),
+        ("what?.plan", "allows no ?"),
+        ("NUL", "not a plain file"),
+        ("model.onnx.", "no dot or space"),
+    ],
 )
 def test_names_that_are_no_files(windows, model, folder, name, cause):
     assert cause in windows.keelrt("build", model, "-o", f".\\{name}", cwd=folder, status=1).stderr
@@ -74,19 +82,69 @@ def test_names_that_differ_in_case_are_one_file(windows, model, folder):
     assert "cannot be both" in windows.keelrt("build", model, *flags, status=1).stderr
 
 
+def program_of(windows, folder, body):
+    headers = "".join(f"#include <{name}.h>\n" for name in ("process", "stdio", "wchar", "windows"))
+    (folder / "program.c").write_text(
+        f"{headers}int _dowildcard = 0;\nint wmain(int count, wchar_t** words) {{ {body} }}"
+    )
+    windows.compile("gcc", "-municode", folder / "program.c", "-o", folder / "program.exe")
+    return folder / "program.exe"
+
+
+def image_job(folder, *names):
+    onnx.save(networks.classifier(("batch", 3, 32, 32)), folder / "classifier.onnx")
+    for path in (folder / "images" / name for name in names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (40, 40)).save(path)
+    return "run", "classifier.onnx", "--images", "images"
+
+
+def test_images_in_deep_folders_are_found_and_those_in_hidden_ones_are_not(windows, folder):
+    deep = "a folder with a long name/" * 12 + "deep.png"
+    job = image_job(folder, deep, "$RECYCLE.BIN/deleted.png", "../beside.png")
+    hide = r'return !SetFileAttributesA("images\\$RECYCLE.BIN", FILE_ATTRIBUTE_HIDDEN);'
+    windows.run(program_of(windows, folder, hide), cwd=folder)
+    windows.keelrt(*job, "--output", "rows.jsonl", cwd=folder)
+    (row,) = map(json.loads, (folder / "rows.jsonl").read_text().splitlines())
+    assert row["file"] == deep and not row.get("error")
+
+
+def test_results_that_are_open_in_another_program_stop_the_job_at_its_start(windows, folder):
+    (folder / "rows.csv").write_text("old")
+    hold = 'fopen("rows.csv", "r"); return _wspawnv(_P_WAIT, words[1], (const wchar_t**)words + 1);'
+    job = (*image_job(folder, "a.png"), "--output", "rows.csv")
+    shutil.copytree(windows.keelrt_program.parent, folder / "bin")
+    said = windows.run(program_of(windows, folder, hold), r"bin\keelrt.exe", *job, cwd=folder, status=1).stderr
+    assert said == "keelrt: error: rows.csv: cannot replace it: another program has it open\n"
+    assert (folder / "rows.csv").read_text() == "old"
+
+
+def test_doctor_counts_the_time_of_children_that_have_ended(windows, folder):
+    body = """
+        if (count > 1) for (ULONGLONG end = GetTickCount64() + 400; GetTickCount64() < end;);
+        else for (int child = 0; child < 5; ++child) _spawnl(_P_WAIT, "program.exe", "program", "spin", NULL);
+        return 0;"""
+    done = windows.keelrt("doctor", "--json", "--", program_of(windows, folder, body), cwd=folder)
+    samples = json.loads(done.stdout)["samples"]
+    # More than any one of them can have had.
+    assert samples[-1]["job"]["running_seconds"] > 0.55
+
+
+def test_doctor_names_a_fault_and_keeps_arguments_from_cmd(windows, folder):
+    said = windows.keelrt("doctor", "--", program_of(windows, folder, "return 0xC0000135;"), status=0x35).stderr
+    assert "0xC0000135 (a DLL was not found)" in " ".join(said.split())
+    (folder / "job.cmd").write_text("@exit /b 3")
+    windows.keelrt("doctor", "--", "job.cmd", "a b", cwd=folder, status=3)
+    assert "cannot hold" in windows.keelrt("doctor", "--", "job.cmd", "a&b", cwd=folder, status=126).stderr
+
+
 def test_doctor_passes_on_the_arguments_and_status_of_a_command(windows, folder):
-    source = r"""
-        #include <stdio.h>
-        #include <wchar.h>
-        int wmain(int count, wchar_t** words) {
-          FILE* file = fopen("words", "wb");
-          for (int i = 1; i < count; ++i) fwrite(words[i], 2, wcslen(words[i]) + 1, file);
-          return 7;
-        }"""
-    (folder / "echo.c").write_text(source)
-    windows.compile("gcc", "-municode", folder / "echo.c", "-o", folder / "echo.exe")
+    echo = """
+        FILE* file = fopen("words", "wb");
+        for (int i = 1; i < count; ++i) fwrite(words[i], 2, wcslen(words[i]) + 1, file);
+        return 7;"""
     words = ["模型 😀", "", 'a "b" \\"', "C:\\two words\\", "*.c"]
-    done = windows.keelrt("doctor", "--", folder / "echo.exe", *words, cwd=folder, status=7)
+    done = windows.keelrt("doctor", "--", program_of(windows, folder, echo), *words, cwd=folder, status=7)
     assert (folder / "words").read_bytes().decode("utf-16-le").split("\0")[:-1] == words
     assert "ended with status 7" in " ".join(done.stderr.split())
 

@@ -21,8 +21,11 @@ add_custom_command(TARGET user POST_BUILD COMMAND ${CMAKE_COMMAND} -E copy $<TAR
 """
 
 CPP_PROGRAM = """
-#include <cstdio>
-#include <filesystem>
+#include <bits/stdc++.h>
+#include <windows.h>
+#define min(a, b) as Microsoft has it
+#define max(a, b) as Microsoft has it
+#include <keelrt/build.hpp>
 #include <keelrt/keelrt.hpp>
 int wmain(int, wchar_t** arguments) {
   const std::vector<uint8_t> x{3, 8, 0, 1};

@@ -142,6 +142,12 @@ TEST(Threads, EachHasItsOwnText) {
   EXPECT_LE(usable_cores(), usable_threads());
 }
 
+TEST(Threads, SleepAtLeastAsLongAsAsked) {
+  const auto start = std::chrono::steady_clock::now();
+  sleep_seconds(0.02);
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(19));
+}
+
 TEST(SteadyClock, IsNotTheTimeOfDay) {
   using std::chrono::steady_clock, std::chrono::system_clock, std::chrono::years;
   EXPECT_GT(system_clock::now().time_since_epoch() - steady_clock::now().time_since_epoch(), years(10));

@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
 #include "base/os_child.h"
 #include "base/os_windows/system.h"
+#include "base/text.h"
 
 namespace keel::os {
 namespace {
@@ -18,6 +20,14 @@ std::string quoted(const std::string& word) {
     text += letter;
   }
   return text.append(backslashes, '\\') + '"';
+}
+
+// Windows hands a batch file's command line to cmd, which has rules of its own.
+bool would_cmd_misread(const std::vector<std::string>& command) {
+  const std::string name = lower_case(full_path(command.front()).string());
+  return (name.ends_with(".bat") || name.ends_with(".cmd")) &&
+         std::ranges::any_of(
+             command, [](const std::string& word) { return word.find_first_of("&|<>^%\"\r\n") != std::string::npos; });
 }
 
 // The console sends its keys to the child too.
@@ -36,6 +46,8 @@ Ending run_child(const std::vector<std::string>& command, ChildOutput output, Fu
                      .hStdOutput = GetStdHandle(output == ChildOutput::Same ? STD_OUTPUT_HANDLE : STD_ERROR_HANDLE),
                      .hStdError = GetStdHandle(STD_ERROR_HANDLE)};
   prepare();
+  if (would_cmd_misread(command))
+    return {kCannotStart, 0, "a batch file's arguments cannot hold any of & | < > ^ % \""};
   PROCESS_INFORMATION child{};
   if (CreateProcessW(nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr, nullptr, &start, &child) == 0) {
     const DWORD code = GetLastError();

@@ -47,4 +47,14 @@ double thread_cpu_seconds() {
   return seconds_of(ticks_of(kernel) + ticks_of(user));
 }
 
+void sleep_seconds(double seconds) {
+  const Handle timer(CreateWaitableTimerExW(nullptr, nullptr, CREATE_WAITABLE_TIMER_HIGH_RESOLUTION, TIMER_ALL_ACCESS));
+  const LARGE_INTEGER from_now{.QuadPart = -std::llround(seconds * kTicksPerSecond)};
+  if (timer && SetWaitableTimer(timer.get(), &from_now, 0, nullptr, nullptr, FALSE) != 0) {
+    WaitForSingleObject(timer.get(), INFINITE);
+  } else {
+    Sleep(static_cast<DWORD>(std::ceil(seconds * 1e3)));
+  }
+}
+
 }  // namespace keel::os

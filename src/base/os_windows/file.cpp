@@ -15,6 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// In milliseconds. Virus scanners and the indexer hold a new file for a moment.
+constexpr DWORD kLongestPause = 512;
+constexpr std::string_view kInUse = "another program has it open";
+
 [[noreturn]] void fail_to(std::string_view action, std::string_view reason) {
   fail(ErrorCode::NoSuchFile, "cannot {} it: {}", action, reason);
 }
@@ -52,24 +56,31 @@ bool rename_after_moving_aside(const fs::path& from, const fs::path& to) {
 }
 
 void rename_over(const fs::path& from, const fs::path& to) {
-  // Virus scanners and the indexer hold a new file for a moment.
-  constexpr DWORD kLongestPause = 512;
   for (DWORD pause = 1;; pause *= 2) {
     if (MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0) return;
     const DWORD code = GetLastError();
     if (code != ERROR_ACCESS_DENIED && code != ERROR_SHARING_VIOLATION) fail_to("replace", reason_for(code));
     if (rename_as_posix_does(from, to) || rename_after_moving_aside(from, to)) return;
     if (const DWORD last = GetLastError(); pause > kLongestPause)
-      fail_to("replace", last == ERROR_SHARING_VIOLATION ? "another program has it open" : reason_for(code));
+      fail_to("replace", last == ERROR_SHARING_VIOLATION ? std::string(kInUse) : reason_for(code));
     Sleep(pause);
   }
 }
 
-// Windows would refuse these names, or take "a:b" for a hidden stream of the file "a".
+void check_not_in_use(const fs::path& path) {
+  for (DWORD pause = 1; !open_existing(path, DELETE) && GetLastError() == ERROR_SHARING_VIOLATION; pause *= 2) {
+    if (pause > kLongestPause) fail_to("replace", kInUse);
+    Sleep(pause);
+  }
+}
+
+// Windows would refuse these names, or take "a:b" for a hidden stream of the file "a", and "a." for "a" itself.
 void check_name(const fs::path& path) {
   const std::string name = path.filename().string();
   if (const size_t at = name.find_first_of("<>:\"|?*"); at != std::string::npos)
     fail(ErrorCode::InvalidArgument, "Windows allows no {} in a file's name", name[at]);
+  if (name.ends_with('.') || name.ends_with(' '))
+    fail(ErrorCode::InvalidArgument, "Windows allows no dot or space at the end of a file's name");
 }
 
 }  // namespace
@@ -87,7 +98,10 @@ void check_replaceable(const fs::path& path) {
   const fs::path folder = target.parent_path();
   if (BY_HANDLE_FILE_INFORMATION facts{}; !read_facts(open_existing(folder / "", 0), facts) || !is_folder(facts))
     fail(ErrorCode::NoSuchFile, "there is no folder {}", folder.string());
+  check_not_in_use(target);
 }
+
+void move_file(const fs::path& from, const fs::path& to) { rename_over(system_path(from), system_path(to)); }
 
 void replace_file(const fs::path& path, FunctionRef<void(std::ostream&)> write) {
   check_replaceable(path);

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/os_job_files.h"
 #include "base/os_memory.h"
+#include "base/os_path.h"
 #include "base/os_windows/system.h"
 
 namespace keel::os {

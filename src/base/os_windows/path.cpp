@@ -27,9 +27,16 @@ fs::path destination(const fs::path& path) {
   return error ? full : folder / full.filename();
 }
 
+fs::path system_path(const fs::path& path) {
+  constexpr size_t kLongestFolder = MAX_PATH - 13;
+  std::wstring full = full_path(path).native();
+  if (full.size() <= kLongestFolder || full.starts_with(LR"(\\?\)") || full.starts_with(LR"(\\.\)")) return full;
+  return full.starts_with(LR"(\\)") ? LR"(\\?\UNC)" + full.substr(1) : LR"(\\?\)" + full;
+}
+
 bool is_same_place(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
-  return fs::equivalent(a, b, ignored) ||
+  return fs::equivalent(system_path(a), system_path(b), ignored) ||
          CompareStringOrdinal(destination(a).c_str(), -1, destination(b).c_str(), -1, TRUE) == CSTR_EQUAL;
 }
 

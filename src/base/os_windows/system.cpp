@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/format.h"
+#include "base/os_path.h"
 
 namespace keel::os {
 
@@ -41,13 +42,6 @@ fs::path full_path(const fs::path& path) {
   const std::wstring full =
       filled_text([&](wchar_t* text, DWORD size) { return GetFullPathNameW(path.c_str(), size, text, nullptr); });
   return full.empty() ? path : fs::path(full);
-}
-
-fs::path system_path(const fs::path& path) {
-  constexpr size_t kLongestFolder = MAX_PATH - 13;
-  std::wstring full = full_path(path).native();
-  if (full.size() <= kLongestFolder || full.starts_with(LR"(\\?\)") || full.starts_with(LR"(\\.\)")) return full;
-  return full.starts_with(LR"(\\)") ? LR"(\\?\UNC)" + full.substr(1) : LR"(\\?\)" + full;
 }
 
 fs::path system_folder() { return filled_text(GetSystemDirectoryW); }

@@ -49,8 +49,6 @@ std::wstring filled_text(const Fill& fill) {
 
 // Absolute, with backslashes, and without "." and "..". It reads no file.
 std::filesystem::path full_path(const std::filesystem::path& path);
-// The same, and marked with \\?\ if it is too long for a program that has not asked for long paths.
-std::filesystem::path system_path(const std::filesystem::path& path);
 std::filesystem::path system_folder();
 
 // Of a file or a folder, which others may still read, write, rename and delete.

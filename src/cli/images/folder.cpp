@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/os_folder.h"
 #include "base/os_path.h"
 #include "cli/text.h"
 
@@ -19,13 +20,11 @@ void search(Folder& folder, const std::string& prefix, std::vector<fs::path> anc
   const fs::path real = keel::os::real_path(path, error);
   if (std::ranges::count(ancestors, real) != 0) return;
   ancestors.push_back(real);
-  for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    const std::string name = entry->path().filename().string();
-    const std::string extension = lower_case(entry->path().extension().string());
-    std::error_code ignored;  // A broken link is reported in its row.
-    if (name.starts_with('.')) {
+  for (const auto& [name, is_folder, is_hidden] : keel::os::list_folder(path, error)) {
+    const std::string extension = lower_case(fs::path(name).extension().string());
+    if (is_hidden) {
       ++folder.strays["hidden"];
-    } else if (entry->is_directory(ignored)) {
+    } else if (is_folder) {
       search(folder, prefix + name + '/', ancestors);
     } else if (std::ranges::count(kExtensions, extension) != 0) {
       folder.names.push_back(prefix + name);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/checked.h"
+#include "base/os_path.h"
 #include "base/os_threads.h"
 #include "cli/commands.h"
 
@@ -42,7 +43,7 @@ bool is_machines_fault(const keel::Error& error, const std::filesystem::path& im
   if (error.code() != keel::ErrorCode::NoSuchFile) return error.code() != keel::ErrorCode::InvalidArgument;
   // An unmounted disk leaves no folder, or an empty one.
   std::error_code is_gone;
-  return std::filesystem::is_empty(image.parent_path(), is_gone) || is_gone;
+  return std::filesystem::is_empty(keel::os::system_path(image.parent_path()), is_gone) || is_gone;
 }
 
 // Images and batches are counted from where the job resumes.

@@ -1,6 +1,7 @@
 #include "cli/images/results.h"
 
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/hash.h"
 #include "base/os_path.h"
@@ -22,7 +23,9 @@ std::vector<fs::path> paths_for(const fs::path& path, Format format) {
 }
 
 // Beside the file itself if `path` is a link, which then stays one.
-fs::path beside(const fs::path& path, const char* suffix) { return keel::os::destination(path).concat(suffix); }
+fs::path beside(const fs::path& path, const char* suffix) {
+  return keel::os::system_path(keel::os::destination(path).concat(suffix));
+}
 fs::path partial(const fs::path& path) { return beside(path, ".partial"); }
 
 uint64_t chained(uint64_t hash, std::string_view name, keel::os::FileStamp stamp) {
@@ -34,8 +37,7 @@ uint64_t chained(uint64_t hash, std::string_view name, keel::os::FileStamp stamp
 void Results::check_path(const fs::path& path, Format format, const fs::path& model) {
   for (const fs::path& each : paths_for(path, format)) {
     concerning(each.string(), [&] { check_replaceable(each); });
-    std::error_code ignored;
-    if (fs::equivalent(each, model, ignored)) reject("{}: the rows would overwrite the model", each.string());
+    if (keel::os::is_same_place(each, model)) reject("{}: the rows would overwrite the model", each.string());
   }
 }
 
@@ -139,11 +141,12 @@ void Results::discard() {
 }
 
 std::vector<std::string> Results::finish() {
+  // An old file may have been opened in another program by now. The next run then has only to finish.
+  record_progress();
+  for (const fs::path& path : paths_) concerning(path.string(), [&] { check_replaceable(path); });
   // The results go last, so that whoever waits for them finds the list too.
-  for (size_t index = files_.size(); index-- > 0;) {
-    concerning(paths_[index].string(), [&] { files_[index].make_durable(); });
-    fs::rename(partial(paths_[index]), keel::os::destination(paths_[index]));
-  }
+  for (const fs::path& path : paths_ | std::views::reverse)
+    concerning(path.string(), [&] { keel::os::move_file(partial(path), keel::os::destination(path)); });
   if (!files_.empty()) fs::remove(record_);
   std::vector<std::string> names;
   for (const fs::path& path : std::exchange(paths_, {})) names.push_back(path.string());

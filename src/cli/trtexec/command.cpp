@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/os_path.h"
 #include "base/os_terminal.h"
 #include "cli/commands.h"
 #include "cli/files.h"
@@ -152,7 +153,7 @@ void execute(const Flags& flags) {
   if (!flags.save_engine.empty()) {
     save(engine, flags.save_engine);
     inform("Created engine with size: {:.6g} MiB",
-           static_cast<double>(std::filesystem::file_size(flags.save_engine)) / (1 << 20));
+           static_cast<double>(std::filesystem::file_size(keel::os::system_path(flags.save_engine))) / (1 << 20));
   }
   const Reports& reports = flags.reports;
   if (flags.skip_inference) inform("Skipped inference phase since --skipInference is added.");

@@ -5,6 +5,7 @@
 #include <exception>
 #include <thread>
 
+#include "base/os_threads.h"
 #include "cli/commands.h"
 
 namespace keelrt::cli::trtexec {
@@ -14,7 +15,7 @@ namespace {
 constexpr int kSettlingRuns = 3;
 
 void pause(double milliseconds) {
-  if (milliseconds > 0) std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(milliseconds));
+  if (milliseconds > 0) keel::os::sleep_seconds(milliseconds / 1e3);
 }
 
 struct StreamState {

@@ -125,6 +125,10 @@ Watch watch_command(const std::vector<std::string>& command, std::vector<std::st
     add_storage(traces.folders, watch.machine.storage);
   }
   const GpuFacts* woken = woken_gpu(watch.machine, watch.samples);
+  // Windows shows only that the driver is loaded, as it also is in a program that then falls back to the CPU.
+  if (watch.machine.host.is_windows() && !watch.machine.gpus.empty() && woken == nullptr) {
+    for (Sample& sample : watch.samples) sample.job.gpu_processes = 0;
+  }
   const GpuFacts* likely_gpu = woken != nullptr ? woken : watch.machine.gpu_of("cuda:0");
   watch.libraries = check_libraries(traces.mapped, traces.variables["LD_LIBRARY_PATH"], watch.machine, likely_gpu);
   // Another driver may not show its contexts in the same way.

@@ -47,7 +47,7 @@ std::string figures_text(const Watch& watch) {
   add("CPUs busy",
       formatted("{:.1f} of {}{}", host.job_cores, watch.machine.host.allowed_cpus,
                 watch.used_gpu ? formatted(", {:.1f} of them in processes without a GPU", host.helping_cores) : ""));
-  add("read from storage", amount_text(host.storage_bytes_per_second, "B/s"));
+  if (!watch.machine.host.is_windows()) add("read from storage", amount_text(host.storage_bytes_per_second, "B/s"));
   if (const auto& libraries = watch.libraries.with_gpu_code; !libraries.empty()) {
     const auto native = std::ranges::count(libraries, "native", &GpuLibrary::runs);
     add("CUDA libraries", libraries.front().runs.empty()
@@ -57,15 +57,26 @@ std::string figures_text(const Watch& watch) {
   return text;
 }
 
+std::string ending_text(const keel::os::Ending& ending) {
+  if (ending.signal != 0) return formatted("was killed by signal {}", ending.signal);
+  if (ending.status >= 0) return formatted("ended with status {}", ending.status);
+  // Windows ends a program with the code of its fault.
+  const auto code = static_cast<uint32_t>(ending.status);
+  const char* meaning = code == 0xC0000005   ? " (an access violation)"
+                        : code == 0xC000001D ? " (an instruction that this processor lacks)"
+                        : code == 0xC0000135 ? " (a DLL was not found)"
+                        : code == 0xC0000139 ? " (a DLL lacks a function)"
+                                             : "";
+  return formatted("ended with status 0x{:X}{}", code, meaning);
+}
+
 }  // namespace
 
 KEEL_TO_JSON(Waiting, verdict, gpu_share, cpu_share, input_share)
 
 std::string to_text(const Watch& watch) {
-  const std::string ending = watch.ending.signal != 0 ? formatted("was killed by signal {}", watch.ending.signal)
-                                                      : formatted("ended with status {}", watch.ending.status);
-  std::string opening = formatted("{} {} after {}.", shortened(keel::joined(watch.command, " "), 60), ending,
-                                  duration_text(seconds_of(watch)));
+  std::string opening = formatted("{} {} after {}.", shortened(keel::joined(watch.command, " "), 60),
+                                  ending_text(watch.ending), duration_text(seconds_of(watch)));
   if (watch.used_gpu) {
     opening += formatted(" The figures are for its {} on the {}, which began after {}.",
                          duration_text(watch.host_load.seconds), watch.gpu ? watch.gpu->name : "GPU",

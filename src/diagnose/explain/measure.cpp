@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/format.h"
+#include "base/os_threads.h"
 #include "diagnose/explain/analysis.h"
 #include "diagnose/explain/runner.h"
 #include "diagnose/machine_rules.h"
@@ -141,7 +142,7 @@ void measure_pauses(Runner& runner, const GpuFacts* gpu, const MeasureOptions& o
   // Unless the user's runs have pauses, this is only worth a note.
   if (!report.has_gaps && affordable < 2) return;
   std::vector<double> times(static_cast<size_t>(std::clamp(affordable, 3.0, 50.0)));
-  const auto wait = [&] { std::this_thread::sleep_for(std::chrono::duration<double>(pause)); };
+  const auto wait = [&] { keel::os::sleep_seconds(pause); };
   for (double& seconds : times) {
     wait();
     seconds = runner.run();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/os_platform.h"
+
 namespace keelrt::diagnose {
 namespace {
 
@@ -61,7 +63,11 @@ JobSample JobMeter::add(const std::vector<ProcessState>& tree) {
     }
     processes[process.id] = process;
   }
-  add_running(running);
+  // Windows gives an ended child's time to nobody, so its last reading stands.
+  for (const auto& [id, was] : processes_) {
+    if (keel::os::kIsWindows && !processes.contains(id)) ended_seconds_ += was.running_seconds;
+  }
+  add_running(running + ended_seconds_);
   if (!std::exchange(has_started_, true)) {
     totals_ = {};
     gpu_processes_seconds_ = 0;

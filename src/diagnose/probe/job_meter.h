@@ -22,6 +22,7 @@ class JobMeter {
   JobSample totals_;
   bool has_started_ = false;
   double running_ = 0;  // of the whole tree, at the last reading
+  double ended_seconds_ = 0;
   bool has_dipped_ = false;
   double gpu_processes_seconds_ = 0;
   std::map<int64_t, keel::os::ProcessState> processes_;
