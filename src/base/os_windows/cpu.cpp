@@ -20,8 +20,11 @@ int within_quota(int count) {
 
 int64_t reported_cache_bytes(int level) { return topology().cache_bytes.at(level); }
 
-// Windows makes room for the tile registers when a thread first uses them.
-bool enable_amx() { return processor().has_amx; }
+// Windows makes room for the tile registers when a thread first uses them. Wine does not, though the processor says so.
+bool enable_amx() {
+  constexpr DWORD64 kTileData = DWORD64{1} << 18;
+  return processor().has_amx && (GetEnabledXStateFeatures() & kTileData) != 0;
+}
 
 int usable_cores() { return within_quota(static_cast<int>(own_cores().size())); }
 
