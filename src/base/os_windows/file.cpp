@@ -55,18 +55,6 @@ bool rename_after_moving_aside(const fs::path& from, const fs::path& to) {
   return true;
 }
 
-void rename_over(const fs::path& from, const fs::path& to) {
-  for (DWORD pause = 1;; pause *= 2) {
-    if (MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0) return;
-    const DWORD code = GetLastError();
-    if (code != ERROR_ACCESS_DENIED && code != ERROR_SHARING_VIOLATION) fail_to("replace", reason_for(code));
-    if (rename_as_posix_does(from, to) || rename_after_moving_aside(from, to)) return;
-    if (const DWORD last = GetLastError(); pause > kLongestPause)
-      fail_to("replace", last == ERROR_SHARING_VIOLATION ? std::string(kInUse) : reason_for(code));
-    Sleep(pause);
-  }
-}
-
 void check_not_in_use(const fs::path& path) {
   for (DWORD pause = 1; !open_existing(path, DELETE) && GetLastError() == ERROR_SHARING_VIOLATION; pause *= 2) {
     if (pause > kLongestPause) fail_to("replace", kInUse);
@@ -101,11 +89,23 @@ void check_replaceable(const fs::path& path) {
   check_not_in_use(target);
 }
 
-void move_file(const fs::path& from, const fs::path& to) { rename_over(system_path(from), system_path(to)); }
+void move_file(const fs::path& given_from, const fs::path& given_to) {
+  const fs::path from = system_path(given_from);
+  const fs::path to = system_path(given_to);
+  for (DWORD pause = 1;; pause *= 2) {
+    if (MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0) return;
+    const DWORD code = GetLastError();
+    if (code != ERROR_ACCESS_DENIED && code != ERROR_SHARING_VIOLATION) fail_to("replace", reason_for(code));
+    if (rename_as_posix_does(from, to) || rename_after_moving_aside(from, to)) return;
+    if (const DWORD last = GetLastError(); pause > kLongestPause)
+      fail_to("replace", last == ERROR_SHARING_VIOLATION ? std::string(kInUse) : reason_for(code));
+    Sleep(pause);
+  }
+}
 
 void replace_file(const fs::path& path, FunctionRef<void(std::ostream&)> write) {
   check_replaceable(path);
-  const fs::path target = system_path(destination(path));
+  const fs::path target = destination(path);
   const fs::path partial = spare_name_beside(target, "partial");
   try {
     std::ofstream file(partial, std::ios::binary);
@@ -113,11 +113,9 @@ void replace_file(const fs::path& path, FunctionRef<void(std::ostream&)> write) 
     write(file);
     file.close();
     if (!file) fail_to("write", std::generic_category().message(errno));
-    if (const Handle written = open_existing(partial, GENERIC_WRITE); written && FlushFileBuffers(written.get()) == 0) {
-      const DWORD code = GetLastError();
-      if (code != ERROR_INVALID_FUNCTION && code != ERROR_NOT_SUPPORTED) fail_to("write", reason_for(code));
-    }
-    rename_over(partial, target);
+    if (const Handle written = open_existing(partial, GENERIC_WRITE); written && !flush_to_disk(written.get()))
+      fail_to("write", reason_for(GetLastError()));
+    move_file(partial, target);
   } catch (...) {
     DeleteFileW(partial.c_str());
     throw;

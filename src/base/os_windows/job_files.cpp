@@ -90,8 +90,7 @@ void GrowingFile::append(std::string_view bytes) const {
 }
 
 void GrowingFile::make_durable() const {
-  if (FlushFileBuffers(handle_of(file_)) != 0) return;
-  if (GetLastError() != ERROR_INVALID_FUNCTION && GetLastError() != ERROR_NOT_SUPPORTED) cannot("write");
+  if (!flush_to_disk(handle_of(file_))) cannot("write");
 }
 
 }  // namespace keel::os

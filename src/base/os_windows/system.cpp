@@ -55,6 +55,11 @@ bool read_facts(const Handle& file, BY_HANDLE_FILE_INFORMATION& facts) {
   return GetFileType(file.get()) == FILE_TYPE_DISK && GetFileInformationByHandle(file.get(), &facts) != 0;
 }
 
+bool flush_to_disk(HANDLE file) {
+  return FlushFileBuffers(file) != 0 || GetLastError() == ERROR_INVALID_FUNCTION ||
+         GetLastError() == ERROR_NOT_SUPPORTED;
+}
+
 OSVERSIONINFOW windows_version() {
   OSVERSIONINFOW version{.dwOSVersionInfoSize = sizeof(version)};
   if (auto* read = find_in_ntdll<LONG(OSVERSIONINFOW*)>("RtlGetVersion")) read(&version);

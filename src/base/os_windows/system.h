@@ -63,6 +63,9 @@ inline int64_t size_in(const BY_HANDLE_FILE_INFORMATION& facts) {
   return (int64_t{facts.nFileSizeHigh} << 32) | facts.nFileSizeLow;
 }
 
+// Also true where the file system has no way to flush.
+bool flush_to_disk(HANDLE file);
+
 constexpr int64_t kTicksPerSecond = 10'000'000;
 inline int64_t ticks_of(FILETIME time) { return (int64_t{time.dwHighDateTime} << 32) | time.dwLowDateTime; }
 inline double seconds_of(int64_t ticks) { return static_cast<double>(ticks) / kTicksPerSecond; }

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <exception>
 #include <numeric>
-#include <thread>
 
 #include "base/format.h"
 #include "base/os_threads.h"
