@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Format kFormat{"\x89KEELTIM", "timing cache", 1};
+constexpr Format kCacheFormat{"\x89KEELTIM", "timing cache", 1};
 
 // Of a missing file too.
 SharedBytes contents_of(const fs::path& path) {
@@ -36,8 +36,9 @@ void set_aside(const fs::path& path, Notify notify) {
 }  // namespace
 
 tuning::RecordSets read_timing_cache(SharedBytes bytes) {
-  if (!bytes.bytes.starts_with(kFormat.magic)) fail_damaged(kFormat, "it does not start as one of KeelRT's does");
-  return read_timing_cache_body(unseal(kFormat, std::move(bytes)).body.bytes);
+  if (!bytes.bytes.starts_with(kCacheFormat.magic))
+    fail_damaged(kCacheFormat, "it does not start as one of KeelRT's does");
+  return read_timing_cache_body(unseal(kCacheFormat, std::move(bytes)).body.bytes);
 }
 
 tuning::RecordSets read_timing_cache_body(std::string_view body) {
@@ -48,7 +49,7 @@ tuning::RecordSets read_timing_cache_body(std::string_view body) {
     }
   } catch (const Error& error) {
     if (error.code() != ErrorCode::NotOnnx) throw;
-    fail_damaged(kFormat, error.what());
+    fail_damaged(kCacheFormat, error.what());
   }
   return sets;
 }
@@ -81,7 +82,7 @@ void add_to_timing_cache(const fs::path& path, const tuning::Conditions& conditi
       old = read_timing_cache(bytes);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::Unsupported) return;
-      if (!bytes.bytes.empty() && !bytes.bytes.starts_with(kFormat.magic)) set_aside(path, notify);
+      if (!bytes.bytes.empty() && !bytes.bytes.starts_with(kCacheFormat.magic)) set_aside(path, notify);
     }
     tuning::RecordSets sets = old.value_or(tuning::RecordSets());
     if (!records.empty()) tuning::merge(sets[conditions], records);
@@ -89,7 +90,7 @@ void add_to_timing_cache(const fs::path& path, const tuning::Conditions& conditi
     WireWriter wire;
     write_record_sets(wire, 1, sets);
     os::replace_file(path,
-                     [&](std::ostream& out) { write_sealed(out, kFormat, std::array{SharedBytes{wire.text()}}); });
+                     [&](std::ostream& out) { write_sealed(out, kCacheFormat, std::array{SharedBytes{wire.text()}}); });
   };
   try {
     os::with_folder_locked(path, update);

@@ -12,8 +12,8 @@
 namespace keel::compat {
 namespace {
 
-constexpr std::array<const char*, 3> kNames{"CPUExecutionProvider", "CUDAExecutionProvider",
-                                            "TensorrtExecutionProvider"};
+constexpr std::array<const char*, 3> kProviderNames{"CPUExecutionProvider", "CUDAExecutionProvider",
+                                                    "TensorrtExecutionProvider"};
 
 // These steer parts of ONNX Runtime that KeelRT does not have, or ask for what it always does.
 constexpr auto kMootOptions = std::to_array<std::string_view>(
@@ -148,14 +148,14 @@ void read_tensorrt(Reader& reader, ProviderChoice& choice, bool is_final) {
 
 }  // namespace
 
-const char* name_of(Provider provider) { return kNames[static_cast<size_t>(provider)]; }
+const char* name_of(Provider provider) { return kProviderNames[static_cast<size_t>(provider)]; }
 
 Provider provider_named(const std::string& name) {
   for (const Provider provider : {Provider::Cpu, Provider::Cuda, Provider::TensorRt}) {
     const std::string whole = lower_case(name_of(provider));
     if (whole == lower_case(name) || whole == lower_case(name) + "executionprovider") return provider;
   }
-  refuse(ORT_NOT_IMPLEMENTED, "KeelRT has no provider \"{}\"; it has {}", name, joined(kNames, ", "));
+  refuse(ORT_NOT_IMPLEMENTED, "KeelRT has no provider \"{}\"; it has {}", name, joined(kProviderNames, ", "));
 }
 
 ProviderChoice read_provider(Provider provider, const Entries& entries, bool is_final) {

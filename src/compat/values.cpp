@@ -76,7 +76,7 @@ void* element_at(const OrtValue& value, std::span<const int64_t> place) {
   return static_cast<char*>(value.tensor.data) + (offset * keelrt_dtype_size(value.tensor.dtype));
 }
 
-void add_creation(Table& table) {
+void add_value_creation(Table& table) {
   table.offer<Slot::CreateTensorAsOrtValue>(
       [](OrtAllocator& allocator, const int64_t* shape, size_t rank, Element dtype, OrtValue*& out) {
         OrtValue value = describe_tensor(dtype, items(shape, rank), memory_of(allocator));
@@ -181,7 +181,7 @@ void copy_elements(const OrtValue& from, const OrtValue& to) {
 }
 
 void add_values(Table& table) {
-  add_creation(table);
+  add_value_creation(table);
   add_questions(table);
   add_elements(table);
 }

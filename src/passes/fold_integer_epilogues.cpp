@@ -69,7 +69,7 @@ bool fold_factor(IntegerAnchor& anchor, Value other) {
   return true;
 }
 
-Value fold_binary(Rewriter& rewriter, Ref old) {
+Value fold_integer_binary(Rewriter& rewriter, Ref old) {
   const auto [scaled, factor] = as_scaled(old);
   if (!old.is_map(MapOp::Add) && !old.is_map(MapOp::Mul) && !scaled) return {};
   for (size_t side = 0; side < 2; ++side) {
@@ -86,7 +86,7 @@ Value fold_binary(Rewriter& rewriter, Ref old) {
   return {};
 }
 
-Value fold_activation(Rewriter& rewriter, Ref old) {
+Value fold_integer_activation(Rewriter& rewriter, Ref old) {
   for (const Ref& source : sole_sources(rewriter, old)) {
     std::optional<IntegerAnchor> anchor = source.type() == old.type() ? anchor_of(rewriter, source) : std::nullopt;
     if (!anchor || anchor->is_activated()) continue;
@@ -115,8 +115,8 @@ Value fold_cast(Rewriter& rewriter, Ref old) {
 Value fold_into_integer_product(Rewriter& rewriter, Ref old) {
   if (old.as<op::Cast>() != nullptr) return fold_cast(rewriter, old);
   if (old.as<op::Map>() == nullptr) return {};
-  const Value activated = old.dtype() == DType::F32 ? fold_activation(rewriter, old) : Value();
-  return activated ? activated : fold_binary(rewriter, old);
+  const Value activated = old.dtype() == DType::F32 ? fold_integer_activation(rewriter, old) : Value();
+  return activated ? activated : fold_integer_binary(rewriter, old);
 }
 
 }  // namespace keel::passes

@@ -10,7 +10,7 @@
 namespace keel::passes {
 namespace {
 
-constexpr int kDeepest = 12;
+constexpr int kLongestPreparation = 12;
 // Larger windows and more channels make an ordinary product, beside which a copy of the image costs little.
 constexpr int64_t kMostTaps = 64;
 constexpr int64_t kLongestSpan = 16;
@@ -109,7 +109,7 @@ bool is_first_layer(Ref value) {
 Graph read_images_directly(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, Ref old) {
     if (!is_first_layer(old)) return Value();
-    const Image image = ImageFinder(rewriter, old.dtype()).find(old.input(0), 3, kDeepest).value();
+    const Image image = ImageFinder(rewriter, old.dtype()).find(old.input(0), 3, kLongestPreparation).value();
     op::ImageConv conv{*old.as<op::Conv>()};
     std::ranges::copy(image.factors, conv.factors.begin());
     std::ranges::copy(image.offsets, conv.offsets.begin());

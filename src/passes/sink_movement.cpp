@@ -10,7 +10,7 @@ namespace keel::passes {
 namespace {
 
 // Chains of movement are short; the bound keeps the recursion so in any graph.
-constexpr int kDeepest = 8;
+constexpr int kLongestMovement = 8;
 
 // Whether this is a channels-last tensor, seen with its channels first.
 bool is_channels_first(const Value& x) {
@@ -94,7 +94,7 @@ std::optional<Op> on_channels_last(const Op& op, const Values& operands) {
 Value sink(Rewriter& rewriter, Ref old) {
   const Op& op = old.node()->op;
   const Values operands = rewriter.inputs(old);
-  if (is<op::Map, op::Cast>(op)) return elementwise(op, operands, old.type(), kDeepest);
+  if (is<op::Map, op::Cast>(op)) return elementwise(op, operands, old.type(), kLongestMovement);
   const bool applies = is<op::Concat>(op) ? std::ranges::any_of(operands, is_channels_first)
                                           : !operands.empty() && is_channels_first(operands[0]);
   const std::optional<Op> renumbered = applies ? on_channels_last(op, operands) : std::nullopt;

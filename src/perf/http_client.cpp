@@ -6,12 +6,10 @@
 namespace keelrt::perf {
 namespace {
 
-constexpr int kOk = 200;
-
 std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 void check(const HttpReply& reply) {
-  if (reply.status == kOk) return;
+  if (reply.status == kHttpOk) return;
   constexpr size_t kMostShown = 500;
   const Json body = Json::parse(reply.body, nullptr, false);
   const bool has_reason = body.is_object() && body.contains("error") && body["error"].is_string();

@@ -19,7 +19,6 @@ using Text = boost::beast::string_view;
 
 constexpr size_t kReadBytes = size_t{64} << 10;
 constexpr size_t kMostKeptBytes = size_t{16} << 20;
-constexpr int kOk = 200;
 
 // Stores no header, and no tensor.
 class ReplyParser final : public http::basic_parser<false> {
@@ -37,7 +36,7 @@ class ReplyParser final : public http::basic_parser<false> {
     reply.status = status;
   }
   size_t on_body_impl(Text piece, error_code& /*error*/) override {
-    if ((keeps_body_ || reply.status != kOk) && reply.body.size() < kMostKeptBytes) reply.body.append(piece);
+    if ((keeps_body_ || reply.status != kHttpOk) && reply.body.size() < kMostKeptBytes) reply.body.append(piece);
     return piece.size();
   }
   size_t on_chunk_body_impl(uint64_t /*rest*/, Text piece, error_code& error) override {

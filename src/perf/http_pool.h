@@ -5,6 +5,8 @@
 
 namespace keelrt::perf {
 
+constexpr int kHttpOk = 200;
+
 struct HttpReply {
   int status = 0;
   std::string body;  // of a success, only if bodies are kept

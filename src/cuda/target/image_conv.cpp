@@ -14,7 +14,7 @@ namespace {
 
 static_assert(kImageChannels == operation::ImageConv::kChannels);
 
-struct Variant {
+struct ImageVariant {
   int channels = 0;
   FunctionSlot function;
 };
@@ -64,7 +64,7 @@ ImageConvParams params_of(const operation::ImageConv& image, SymbolValues symbol
   return params;
 }
 
-BoundWork bind_variant(const Variant& variant, ImageConvParams params, const GpuProperties& gpu) {
+BoundWork bind_variant(const ImageVariant& variant, ImageConvParams params, const GpuProperties& gpu) {
   const int64_t groups = ceil_div(params.out_channels, variant.channels);
   const int64_t shared_bytes =
       kImageTableBytes + (kImagePixelBytes * ((params.steps * kImageStepTaps * variant.channels) +
@@ -95,8 +95,9 @@ BoundWork bind_variant(const Variant& variant, ImageConvParams params, const Gpu
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::ImageConv& image) {
   ensure(image.conv.window[0].taps * image.conv.window[1].taps <= kImageMostTaps, "a first layer has too many taps");
   const auto variant = [&](int channels) {
-    return Variant{channels, workshop.precompiled("image_conv", Tier::Mma,
-                                                  formatted("image_conv_{}_{}", type_tag(image.conv.dtype), channels))};
+    return ImageVariant{channels,
+                        workshop.precompiled("image_conv", Tier::Mma,
+                                             formatted("image_conv_{}_{}", type_tag(image.conv.dtype), channels))};
   };
   return tunable_kernel(
       [image, narrow = variant(32), wide = variant(64), gpu = workshop.machine().gpu](SymbolValues symbols) {

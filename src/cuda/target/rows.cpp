@@ -14,16 +14,16 @@ namespace {
 
 constexpr int64_t kWarp = 32;
 
-struct Variant {
+struct RowVariant {
   std::string_view name;
   int64_t lanes, packs;
 };
 
-#define KEEL_ENTRY(name, ...) Variant{#name, __VA_ARGS__},
+#define KEEL_ENTRY(name, ...) RowVariant{#name, __VA_ARGS__},
 constexpr std::array kVariants{KEEL_ROW_VARIANTS(KEEL_ENTRY)};
 #undef KEEL_ENTRY
 
-int64_t team_size(const Variant& variant, int64_t columns) {
+int64_t team_size(const RowVariant& variant, int64_t columns) {
   if (variant.packs == 0) return kLargestRowTeam;
   const int64_t least = ceil_div(columns, variant.lanes * variant.packs);
   return least > kWarp ? round_up(least, kWarp) : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(least)));
@@ -40,14 +40,14 @@ class RowKernels {
 
   RowKernels(Workshop& workshop, std::string_view kind, std::string_view types)
       : kind_(kind), multiprocessors_(workshop.machine().gpu.multiprocessors) {
-    for (const Variant& variant : kVariants) {
+    for (const RowVariant& variant : kVariants) {
       functions_.push_back(workshop.precompiled("rows", Tier::Fma, formatted("{}_{}_{}", kind, variant.name, types)));
     }
   }
 
   [[nodiscard]] Choice choose(int64_t rows, int64_t columns) const {
     index_sized(checked_mul(rows, columns), "elements");
-    const auto suits = [&](const Variant& variant) {
+    const auto suits = [&](const RowVariant& variant) {
       const int64_t team = team_size(variant, columns);
       // A pack for each thread has the least latency, but costs more in reductions once the GPU is full.
       const bool too_spread = variant.packs == 1 && columns > 2 * variant.lanes && rows * team > 512 * multiprocessors_;

@@ -71,7 +71,7 @@ Value grouped_norm(NodeContext& node, Value x) {
   return cast(node.flag("activation") ? activate({ActivationKind::Silu}, y) : y, x.dtype());
 }
 
-Values group_norm(NodeContext& node) {
+Values fused_group_norm(NodeContext& node) {
   const Value x = node.input(0, 3);
   return {node.flag("channels_last", true) ? channels_last(grouped_norm(node, channels_first(x)))
                                            : grouped_norm(node, x)};
@@ -125,7 +125,7 @@ Operators fused_operators() {
       {"com.microsoft.FusedGemm", fused_gemm},
       {"com.microsoft.FusedConv", fused_conv},
       {"com.microsoft.NhwcConv", channels_last_conv},
-      {"com.microsoft.GroupNorm", group_norm},
+      {"com.microsoft.GroupNorm", fused_group_norm},
       {"com.microsoft.SkipGroupNorm", skip_group_norm},
       {"SimplifiedLayerNormalization", simplified_norm},
       {"com.microsoft.SkipLayerNormalization", skip_norm<true>},

@@ -56,7 +56,7 @@ Values lstm_step(const Cell& cell, Value x, const Values& state) {
   return {gate(1, memory) * cell.activations[2](memory), memory};
 }
 
-struct Kind {
+struct CellKind {
   int64_t gates;
   size_t states;
   std::array<std::string_view, 3> activations;
@@ -65,15 +65,15 @@ struct Kind {
   Values (*step)(const Cell& cell, Value x, const Values& state);
 };
 
-constexpr Kind kRnn{1, 1, {"Tanh"}, 1, "", rnn_step};
-constexpr Kind kGru{3, 1, {"Sigmoid", "Tanh"}, 2, "linear_before_reset", gru_step};
-constexpr Kind kLstm{4, 2, {"Sigmoid", "Tanh", "Tanh"}, 3, "input_forget", lstm_step};
+constexpr CellKind kRnn{1, 1, {"Tanh"}, 1, "", rnn_step};
+constexpr CellKind kGru{3, 1, {"Sigmoid", "Tanh"}, 2, "linear_before_reset", gru_step};
+constexpr CellKind kLstm{4, 2, {"Sigmoid", "Tanh", "Tanh"}, 3, "input_forget", lstm_step};
 
 enum Input : std::uint8_t { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7 };
 
 class Network {
  public:
-  Network(NodeContext& node, const Kind& kind)
+  Network(NodeContext& node, const CellKind& kind)
       : node_(node),
         kind_(kind),
         batch_first_(node.flag("layout")),
@@ -164,7 +164,7 @@ class Network {
   }
 
   NodeContext& node_;
-  const Kind& kind_;
+  const CellKind& kind_;
   bool batch_first_;
   std::string_view direction_;
   int64_t directions_;
@@ -173,7 +173,7 @@ class Network {
   std::vector<float> alphas_, betas_;
 };
 
-template <const Kind& kKind>
+template <const CellKind& kKind>
 Values recurrent(NodeContext& node) {
   return Network(node, kKind).lower();
 }

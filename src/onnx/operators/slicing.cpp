@@ -60,7 +60,7 @@ Values slice_axes(NodeContext& node) {
   return {x};
 }
 
-Values split(NodeContext& node) {
+Values split_axis(NodeContext& node) {
   const Value x = node.input(0);
   const int axis = to_axis(node.integer("axis", 0), x.rank());
   const auto parts = static_cast<int64_t>(node.output_count());
@@ -75,7 +75,7 @@ Values split(NodeContext& node) {
   return split_into(node, x, axis, sizes);
 }
 
-Values join(NodeContext& node) {
+Values join_axis(NodeContext& node) {
   Values parts = node.inputs();
   const int axis = to_axis(node.required<int64_t>("axis"), parts[0].rank());
   // Exporters start lists from empty tensors of any shape.
@@ -141,8 +141,8 @@ Values centre_crop_pad(NodeContext& node) {
 Operators slicing_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"Slice", slice_axes},
-      {"Split", split},
-      {"Concat", join},
+      {"Split", split_axis},
+      {"Concat", join_axis},
       {"Pad", pad_axes},
       {"Trilu", triangle},
       {"CenterCropPad", centre_crop_pad},
