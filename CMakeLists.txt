@@ -3,6 +3,7 @@ project(keelrt VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KEELRT_TESTS "Build the tests" OFF)
 option(KEELRT_PYTHON "Build the Python package" ON)
+option(KEELRT_UNITY "Compile each target as one file: quicker from nothing, slower after an edit" OFF)
 set(KEELRT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(cmake/Layers.cmake)

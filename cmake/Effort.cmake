@@ -13,6 +13,10 @@ set(keel_headers_client <fstream> <thread> <nlohmann/json.hpp>)
 set(keel_options_test -O0)
 set(keel_headers_test <random> <gtest/gtest.h>)
 
+# KEELRT_UNITY leaves these out. The system's macros must stay in the files that ask for them, and the files of CPU
+# kernels and of their tests repeat one set of names.
+set(keel_compiled_apart keel_base keel_cpu keel_backend_test)
+
 # keel_effort(TARGET KIND), where KIND is `hot`, `cold` (runs once), `client` (cold, and uses JSON) or `test`.
 # A file with an -O option of its own needs SKIP_PRECOMPILE_HEADERS.
 function(keel_effort target kind)
@@ -32,4 +36,10 @@ function(keel_effort target kind)
   endif()
   target_compile_options(${target} PRIVATE ${options})
   target_precompile_headers(${target} REUSE_FROM ${headers})
+  if(KEELRT_UNITY AND NOT target IN_LIST keel_compiled_apart)
+    # All files at once: in batches, a new file would bring others together and make their names clash.
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    # GCC takes the included files for headers, whose classes should hold no private type.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  endif()
 endfunction()

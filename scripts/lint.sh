@@ -22,11 +22,8 @@ clang_format() {
 }
 # clang_tidy BUILD PATHSPEC... Headers are checked through the files that include them.
 clang_tidy() {
-  # Clang cannot read GCC's precompiled headers, and without them a missing include shows.
   local commands=build/$1/tidy
-  mkdir -p "$commands"
-  sed -E 's/-include [^ ]*cmake_pch\.hxx//; s/ (-Wa,[^ ]*|-fno-keep-inline-dllexport)//g' \
-    "build/$1/compile_commands.json" >"$commands/compile_commands.json" || return
+  python scripts/tidy_commands.py "build/$1" "$commands" || return
   git ls-files -z "${@:2}" |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'

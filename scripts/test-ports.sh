@@ -3,7 +3,7 @@
 #
 #     scripts/test-ports.sh [--short] [PRESET [PYTEST_ARGUMENT...]]
 #
-# The short form leaves out the long tests, and of the Arm64 port builds only the tests of the units and the kernels.
+# The short form compiles each target as one file, and leaves out the long tests.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 cd "$KEELRT_ROOT"
@@ -13,9 +13,11 @@ is_short=0
 export KEELRT_BUILD_DIR=$KEELRT_ROOT/build/${1:-release}
 scripts/build.sh "${1:-release}" keelrt_installed
 
-programs=(keel_unit_test keel_backend_test -DKEELRT_TESTS=ON -DKEELRT_FATBINS_FROM="$KEELRT_BUILD_DIR")
-packages=(keelrt_installed) selection=()
-((!is_short)) || packages=() selection=(-m "not long" -k "not arm64 and not one_platform")
-scripts/port.sh windows-x64 build/windows-x64 "${programs[@]}" keelrt_installed
-scripts/port.sh linux-arm64 build/linux-arm64 "${programs[@]}" "${packages[@]}"
+for port in windows-x64 linux-arm64; do
+  scripts/port.sh $port build/$port keel_unit_test keel_backend_test keelrt_installed \
+    -DKEELRT_TESTS=ON -DKEELRT_UNITY=$is_short -DKEELRT_FATBINS_FROM="$KEELRT_BUILD_DIR"
+done
+
+selection=()
+((!is_short)) || selection=(-m "not long")
 KEELRT_PORT_BUILDS=build/windows-x64:build/linux-arm64 python -m pytest -q tests/ports "${selection[@]}" "${@:2}"

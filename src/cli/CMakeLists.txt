@@ -39,7 +39,8 @@ if(WIN32)
   enable_language(RC)
   set(port ${PROJECT_SOURCE_DIR}/ports/windows-x64)
   target_sources(keelrt_cli PRIVATE ${port}/program.rc ${port}/msvc_support.c)
-  set_source_files_properties(${port}/msvc_support.c PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(${port}/msvc_support.c PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                              SKIP_UNITY_BUILD_INCLUSION ON)
   # GNU ld drops parts of the image libraries, which Microsoft's compiler made. They also ask for its static runtime.
   target_link_options(keelrt_cli PRIVATE -fuse-ld=lld -B${KEEL_PORT_FOLDER}/tools/bin/ LINKER:-Xlink=-nodefaultlib)
 endif()
