@@ -7,6 +7,7 @@ set(keel_standard_headers
 list(TRANSFORM keel_standard_headers REPLACE ".+" "<\\0>")
 
 # For each kind of code: its options, and the headers that are precompiled with them beside the standard ones.
+set(keel_options_kernels $<$<CONFIG:Dev>:-O2>)
 set(keel_options_cold $<$<CONFIG:Release>:-Os>)
 set(keel_options_client ${keel_options_cold})
 set(keel_headers_client <fstream> <thread> <nlohmann/json.hpp>)
@@ -17,7 +18,8 @@ set(keel_headers_test <random> <gtest/gtest.h>)
 # kernels and of their tests repeat one set of names.
 set(keel_compiled_apart keel_base keel_cpu keel_backend_test)
 
-# keel_effort(TARGET KIND), where KIND is `hot`, `cold` (runs once), `client` (cold, and uses JSON) or `test`.
+# keel_effort(TARGET KIND), where KIND is `hot`, `kernels` (hot, and optimised in the `dev` preset too), `cold` (runs
+# once), `client` (cold, and uses JSON) or `test`.
 # A file with an -O option of its own needs SKIP_PRECOMPILE_HEADERS.
 function(keel_effort target kind)
   set(headers keel_precompiled_${kind})

@@ -2,7 +2,7 @@
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
-keel_layer(base
+keel_layer(base EFFORT kernels
   SOURCES
     cancel.cpp
     dtype.cpp

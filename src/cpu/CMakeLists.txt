@@ -3,7 +3,7 @@ set(KEELRT_CPU_ISAS "avx2;avx512" CACHE STRING "The instruction sets to build CP
 # Only Highway's headers are used, so the library is not needed at run time.
 find_path(KEELRT_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
 
-keel_layer(cpu
+keel_layer(cpu EFFORT kernels
   SOURCES
     device/attention.cpp
     device/depthwise.cpp
@@ -52,7 +52,7 @@ foreach(isa baseline ${KEELRT_CPU_ISAS})
   target_compile_definitions(keel_cpu_${isa} PRIVATE
     HWY_BASELINE_TARGETS=${highway_target_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
     HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels KEEL_ELEMENTS=${isa}_elements)
-  target_compile_options(keel_cpu_${isa} PRIVATE -ffp-contract=off)
+  target_compile_options(keel_cpu_${isa} PRIVATE ${keel_options_kernels} -ffp-contract=off)
   target_sources(keel_cpu PRIVATE $<TARGET_OBJECTS:keel_cpu_${isa}>)
   string(TOUPPER ${isa} upper)
   set_property(SOURCE target/backend.cpp APPEND PROPERTY COMPILE_DEFINITIONS KEEL_HAS_${upper})

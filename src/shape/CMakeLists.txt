@@ -1,1 +1,1 @@
-keel_layer(shape SOURCES dim.cpp shape.cpp USES keel_base)
+keel_layer(shape EFFORT kernels SOURCES dim.cpp shape.cpp USES keel_base)

@@ -4,7 +4,7 @@ find_library(KEELRT_PNG_LIBRARY libpng16.a REQUIRED)
 add_library(keel_png UNKNOWN IMPORTED GLOBAL)
 set_target_properties(keel_png PROPERTIES IMPORTED_LOCATION ${KEELRT_PNG_LIBRARY} INTERFACE_LINK_LIBRARIES ZLIB::ZLIB)
 
-keel_layer(pictures SOURCES jpeg.cpp orientation.cpp png.cpp preparer.cpp resize.cpp taps.cpp
+keel_layer(pictures EFFORT kernels SOURCES jpeg.cpp orientation.cpp png.cpp preparer.cpp resize.cpp taps.cpp
            USES keel_base JPEG::JPEG keel_png)
 target_include_directories(keel_pictures SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
 # It includes itself once for each instruction set.
