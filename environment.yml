@@ -42,8 +42,6 @@ dependencies:
   - gtest=1.18.0
   - pytest=9.1.1
   - pytest-xdist=3.8.0
-  - onnx=1.21.0
-  - onnxruntime=1.24.2
   - huggingface_hub=1.32.0
   - pillow=12.3.0
   - grpcio=1.80.0
@@ -56,3 +54,7 @@ dependencies:
   - clang-22=22.1.0  # the built-in headers that clang-tidy reads
   - ruff=0.16.9
   - mypy=1.20.0
+  # conda-forge trails the newest releases, which the importer follows.
+  - pip:
+      - onnx==1.24.0
+      - onnxruntime==1.32.0

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Makes the conda environment in the folder PREFIX hold FILE's packages from conda-forge, unless it already does.
+# A `pip:` list must come last in FILE.
 #
 #     scripts/conda-env.sh FILE PREFIX
 #
@@ -48,9 +49,14 @@ else
 fi
 
 # The three tools read an environment file each in its own way, but agree on a list of packages.
-mapfile -t packages < <(sed -nE '/^dependencies:/,$ s/^ *- ([^[:space:]]+).*/\1/p' "$file")
+mapfile -t packages < <(sed -nE '/- pip:/q; /^dependencies:/,$ s/^ *- ([^[:space:]]+).*/\1/p' "$file")
+mapfile -t wheels < <(sed -nE '1,/- pip:/d; s/^ *- ([^[:space:]]+).*/\1/p' "$file")
 if ! "$tool" $action --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2; then
   echo "$(basename "$tool") could not install the packages of $file. Its reason is above." >&2
+  exit 1
+fi
+if ((${#wheels[@]} > 0)) && ! "$prefix/bin/python" -s -m pip install --quiet --root-user-action=ignore "${wheels[@]}" >&2; then
+  echo "pip could not install the packages of $file. Its reason is above." >&2
   exit 1
 fi
 rm -f "$unfinished"
