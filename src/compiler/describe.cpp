@@ -64,6 +64,8 @@ struct Describer {
 
   Operation operator()(const op::Conv& conv) const {
     operation::Conv op = convolution(conv);
+    op.merged_groups = conv.merged_groups;
+    op.merged_channels = conv.merged_channels;
     if (const auto join = fusion.joins.find(y.id()); join != fusion.joins.end())
       op.joined_channels = Ref(y.graph(), join->second.concat).dim(-1).value();
     if (const auto repeats = fusion.residual_repeats.find(y.id()); repeats != fusion.residual_repeats.end())
@@ -123,7 +125,7 @@ struct Describer {
                                 .v = strides(2),
                                 .bias = y.input(3) ? std::optional(strides(3)) : std::nullopt,
                                 .scale = attention.scale,
-                                .zero_masked_rows = attention.zero_masked_rows};
+                                .zeroed = attention.zeroed};
   }
 
   Operation operator()(const op::Norm& norm) const {

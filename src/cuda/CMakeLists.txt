@@ -54,7 +54,7 @@ keel_layer(cuda
   USES keel_plan)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
-foreach(family depthwise depthwise_tiles group_norm rows scan scatter sort suppress)
+foreach(family depthwise depthwise_tiles group_norm merged_groups rows scan scatter sort suppress)
   keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
 endforeach()
 keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
@@ -63,6 +63,7 @@ keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 target_sources(keel_cuda PRIVATE
   target/attention.cpp
   target/image_conv.cpp
+  target/merged_groups.cpp
   target/product.cpp
   target/product_cost.cpp
   target/product_maps.cpp

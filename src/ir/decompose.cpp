@@ -2,11 +2,37 @@
 
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "ir/build.h"
 
 namespace keel {
 namespace {
+
+// The smaller value behind a broadcast, even one that has been transposed since.
+Value unbroadcast(Value x) {
+  if (const auto* moved = x.as<op::Transpose>()) return transpose(unbroadcast(x.operand(0)), moved->order);
+  return x.as<op::Broadcast>() != nullptr ? x.operand(0) : x;
+}
+
+// The convolution whose groups were merged.
+Value with_separate_groups(op::Conv conv, Values operands, const Type& type) {
+  const int64_t count = std::exchange(conv.merged_groups, 1);
+  const int64_t in = std::exchange(conv.merged_channels, 0);
+  Value& x = operands[0];
+  Value& w = operands[1];
+  const int last = x.rank() - 1;
+  const Shape input_shape = with_dim(x.shape(), last, conv.groups * count * in);
+  x = reshape(slice(reshape(x, spliced(x.shape(), last, last + 1, {conv.groups, w.dim(-1)})), last + 1, 0, count * in),
+              input_shape);
+  const Value blocks =
+      reshape(w, {conv.groups, count, floor_div(w.size(), conv.groups * count * w.dim(-1)), w.dim(-1)});
+  Values diagonal;
+  for (int64_t i = 0; i < count; ++i) diagonal.push_back(slice(slice(blocks, 1, i, 1), 3, i * in, in));
+  w = reshape(concat(diagonal, 1), with_dim(w.shape(), last, in));
+  conv.groups *= count;
+  return x.builder().add(conv, operands, type);
+}
 
 struct Decomposer {
   const Values& inputs;
@@ -42,11 +68,12 @@ struct Decomposer {
 
   Value operator()(const op::Attention& attention) const {
     const auto by_head = [](Value x) { return transpose(x, {0, 2, 1, 3}); };
-    Value scores = widened(dot(by_head(inputs[0]), by_head(inputs[1]), attention.scale));
-    if (inputs[3]) scores = scores + cast(by_head(inputs[3]), scores.dtype());
+    const Value bias = inputs[3] ? by_head(unbroadcast(inputs[3])) : Value();
+    const Value scores = biased_scores(widened(dot(by_head(inputs[0]), by_head(inputs[1]), attention.scale)), bias);
     Value weights = softmax(scores);
-    if (attention.zero_masked_rows) weights = where(is_nan(weights), 0.0, weights);
-    return by_head(dot(cast(weights, type.dtype), transpose(inputs[2], {0, 2, 3, 1})));
+    if (attention.zeroed == ZeroedQueries::Undefined) weights = where(is_nan(weights), 0.0, weights);
+    const Value y = dot(cast(weights, type.dtype), visible_values(transpose(inputs[2], {0, 2, 3, 1}), bias));
+    return by_head(attention.zeroed == ZeroedQueries::Masked ? where(is_all_masked(scores, 3), 0.0, y) : y);
   }
 
   Value operator()(const op::MatMul& matmul) const {
@@ -56,6 +83,7 @@ struct Decomposer {
   }
 
   Value operator()(const op::Conv& conv) const {
+    if (conv.merged_groups > 1) return with_separate_groups(conv, inputs, type);
     const int spatial = static_cast<int>(conv.axes.size());
     Value w = inputs[1];
     if (conv.depthwise) w = move_axis(reshape(w, spliced(w.shape(), spatial + 1, spatial + 1, {1})), spatial, 0);
@@ -170,6 +198,20 @@ Value bit_fields(Value bytes, int64_t bits) {
   const Value fields =
       binary(MapOp::And, binary(MapOp::ShiftRight, with_unit_axis(bytes, bytes.rank()), shifts), (1 << bits) - 1);
   return reshape(fields, with_dim(bytes.shape(), bytes.rank() - 1, bytes.dim(-1) * (8 / bits)));
+}
+
+Value biased_scores(Value scores, Value bias) {
+  if (!bias) return scores;
+  const Value term = cast(bias, scores.dtype());
+  return where(at_most(term, kHidingBias), term, scores + term);
+}
+
+Value visible_values(Value values, Value bias) {
+  return bias ? where(is_all_masked(unbroadcast(bias), 2), 0.0, values) : values;
+}
+
+Value is_all_masked(Value x, int axis) {
+  return equal(reduce(ReduceOp::Max, x, {axis}), -std::numeric_limits<double>::infinity());
 }
 
 Value decompose(const Op& op, const Values& inputs, const Type& type) {

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/attention_rules.h"
 #include "base/quantisation.h"
 #include "base/scalar_ops.h"
 #include "base/tensor.h"
@@ -151,6 +152,8 @@ struct Conv {
   std::vector<ConvAxis> axes;
   bool depthwise = false;
   Epilogue epilogue;
+  int64_t merged_groups = 1;  // see plan/operations.h
+  int64_t merged_channels = 0;
   bool operator==(const Conv&) const = default;
 };
 
@@ -238,7 +241,7 @@ struct Norm {
 // [batch, query, head, key].
 struct Attention {
   float scale = 1;
-  bool zero_masked_rows = false;
+  ZeroedQueries zeroed = ZeroedQueries::None;
   bool operator==(const Attention&) const = default;
 };
 

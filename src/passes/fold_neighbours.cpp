@@ -75,7 +75,7 @@ class NeighbourFolder {
 
   [[nodiscard]] static bool is_plain_conv(Ref value) {
     const auto* conv = value.as<op::Conv>();
-    return conv != nullptr && conv->groups == 1 && !value.is_constant();
+    return conv != nullptr && conv->groups * conv->merged_groups == 1 && !value.is_constant();
   }
 
   void join_parts(Ref concat) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -79,8 +80,11 @@ class ConvFitter {
   }
 
   void align(int64_t channels, int64_t multiple) {
-    if (channels < multiple && conv_.groups == 1 &&
-        std::ranges::all_of(axis_range(0, 2), [&](int axis) { return windows_tile(axis); })) {
+    const bool is_first_layer = channels < multiple && conv_.groups * conv_.merged_groups == 1 &&
+                                std::ranges::all_of(axis_range(0, 2), [&](int axis) { return windows_tile(axis); });
+    if (is_first_layer && block_size(1) == 1 && conv_.axes[1].stride > 1 && 2 * channels <= multiple) {
+      unfold_width(multiple);
+    } else if (is_first_layer) {
       space_to_depth(multiple);
     } else {
       x_ = padded_to_multiple(reshape(x_, spliced(x_.shape(), 3, 4, {conv_.groups, channels})), 4, multiple);
@@ -102,11 +106,27 @@ class ConvFitter {
     return step.dilation == 1 && step.stride <= w_.dim(axis + 1).value();
   }
 
-  // A first layer has too few channels to fill a vector, and padding them would multiply mostly zeros. Each block of
-  // stride x stride pixels becomes one pixel instead. The padding is written out too, so the kernel sees no borders.
+  // Blocks that did not divide the window would bring pixels beside it under zero weights, which only integers survive.
+  [[nodiscard]] int64_t block_size(int axis) const {
+    const int64_t stride = conv_.axes[axis].stride;
+    return is<op::IntegerProduct>(op_) ? stride : std::gcd(stride, w_.dim(axis + 1).value());
+  }
+
+  // For a first layer whose pixels form no blocks: each row of a window becomes one pixel.
+  void unfold_width(int64_t multiple) {
+    const Dim taps = w_.dim(2);
+    const op::ConvAxis across = std::exchange(conv_.axes[1], {});
+    x_ = pad_zeros(x_, 2, across.pad, (shape_[2] - 1) * across.stride + taps);
+    x_ = window(x_, 2, shape_[2], taps, across.stride, 1);
+    x_ = padded_to_multiple(reshape(x_, spliced(x_.shape(), 3, 5, {taps * w_.dim(3)})), 3, multiple);
+    w_ = padded_to_multiple(reshape(w_, spliced(w_.shape(), 2, 4, {1, taps * w_.dim(3)})), 3, multiple);
+  }
+
+  // A first layer has too few channels to fill a vector, and padding them would multiply mostly zeros. Each block of up
+  // to stride x stride pixels becomes one pixel instead. The padding is written out too, so the kernel sees no borders.
   void space_to_depth(int64_t multiple) {
-    const int64_t block_height = conv_.axes[0].stride;
-    const int64_t block_width = conv_.axes[1].stride;
+    const int64_t block_height = block_size(0);
+    const int64_t block_width = block_size(1);
     // Images are usually planar, where a block's row is a whole vector if it is wide enough.
     const bool channels_outermost = block_width % multiple == 0;
     const auto rearranged = [&](Value v, const Shape& before, const Shape& blocks, int32_t padding) {
@@ -120,10 +140,12 @@ class ConvFitter {
     };
     const Shape taps{ceil_div(w_.dim(1), block_height), ceil_div(w_.dim(2), block_width)};
     const auto* integer = std::get_if<op::IntegerProduct>(&op_);
-    x_ = rearranged(x_, {conv_.axes[0].pad, conv_.axes[1].pad}, {shape_[1] + taps[0] - 1, shape_[2] + taps[1] - 1},
+    const std::array strides{conv_.axes[0].stride / block_height, conv_.axes[1].stride / block_width};
+    const auto blocks = [&](int axis) { return (shape_[axis + 1] - 1) * strides.at(axis) + taps[axis]; };
+    x_ = rearranged(x_, {conv_.axes[0].pad, conv_.axes[1].pad}, {blocks(0), blocks(1)},
                     integer != nullptr ? integer->padding : 0);
     w_ = rearranged(w_, {0, 0}, taps, 0);
-    conv_.axes.assign(2, {});
+    conv_.axes = {{.stride = strides[0]}, {.stride = strides[1]}};
   }
 
   Op op_;

@@ -89,7 +89,8 @@ class ImageFinder {
 
 bool is_first_layer(Ref value) {
   const auto* conv = value.as<op::Conv>();
-  if (conv == nullptr || conv->groups != 1 || value.rank() != 4 || !is_half(value.dtype()) || value.input(3))
+  if (conv == nullptr || conv->groups * conv->merged_groups != 1 || value.rank() != 4 || !is_half(value.dtype()) ||
+      value.input(3))
     return false;
   const Ref w = value.input(1);
   if (!w.is_constant() || w.size() == 0 || provably_at_most(value.dim(1), kLeastRows - 1)) return false;

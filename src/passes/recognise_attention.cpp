@@ -62,8 +62,10 @@ class AttentionMatcher {
   static constexpr int kMostNodes = 10;
 
  private:
-  // Adding any score to this leaves it as it is, so putting it in a score's place is the same as adding it.
+  // A bias this low takes the place of its score, even after the least scale.
   static constexpr double kHidesAll = -1e20;
+  static constexpr double kLeastScale = 1e-4;
+  static_assert(kHidesAll * kLeastScale <= kHidingBias);
   // No score is near this, so beside a score it gets no weight, just as kHidesAll does.
   static constexpr double kBelowAll = -1e9;
   static constexpr double kLowestHalf = -65504;
@@ -121,7 +123,7 @@ class AttentionMatcher {
     for (int uses = 1; is_private(weights, uses);) {
       if (weights == softmax()) return true;
       const bool guards = is_nan_guard(weights);
-      attention_.zero_masked_rows |= guards;
+      if (guards) attention_.zeroed = ZeroedQueries::Undefined;
       if (weights.as<op::Reshape>() != nullptr) {
         if (!keeps_matrices(weights)) return false;
       } else if (!guards && !is_float_cast(weights)) {
@@ -141,7 +143,6 @@ class AttentionMatcher {
     if (is_float_cast(value) && value.dtype() == DType::F32) return scores_in(value.input(0), is_last, depth - 1);
     if (const auto [other, scalar] = as_scaled(value); other && other.shape() == value.shape()) {
       Scores inner = scores_in(other, false, depth - 1);
-      constexpr double kLeastScale = 1e-4;
       if (inner.fills && scalar < kLeastScale) return no_scores(value, "scales a filled mask by too little");
       inner.scale *= scalar;
       if (inner.bias) inner.bias = inner.bias * scalar;

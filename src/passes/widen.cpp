@@ -1,6 +1,8 @@
 // Tensor cores and vector loads want wide, aligned operands, and each launch has a fixed cost. These rewrites spend a
-// little arithmetic on zeros, or on weights, to spare whole passes over memory.
+// little arithmetic to spare whole passes over memory. Zero times infinity is NaN, so a zero weight that they add may
+// only meet a zero, unless the kernel is told of it.
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -41,6 +43,8 @@ Value merge_groups(Rewriter& rewriter, Ref old, int64_t multiple) {
   }
   if (best == 1) return {};
   conv.groups /= best;
+  conv.merged_groups = best;
+  conv.merged_channels = in;
   const Shape shape = with_dim(w.shape(), w.rank() - 1, best * in);
   w = reshape(w, {conv.groups, best, floor_div(w.size(), conv.groups * best * in), in});
   Values rows;
@@ -112,7 +116,36 @@ Value reuse_prefix(Rewriter& rewriter, Ref old) {
   return {};
 }
 
-// Gives products with an odd number of channels some more, which the products after them read through zero weights.
+// Lengthens an axis by repeating its elements from the first on.
+Value pad_by_wrapping(Value x, int axis, int64_t size) {
+  const int64_t length = x.dim(axis).value();
+  Values parts;
+  for (int64_t start = 0; start < size; start += length)
+    parts.push_back(slice(x, axis, 0, std::min(length, size - start)));
+  return concat(parts, axis);
+}
+
+// Weights for an input whose channels were padded by wrapping. Each is split among the copies of its channel, into
+// parts of one sign that add up exactly.
+Value split_among_copies(Value w, int64_t size) {
+  const int last = w.rank() - 1;
+  const int64_t length = w.dim(last).value();
+  Values parts{w};
+  for (int64_t start = length; start < size; start += length) {
+    // Halving the parts in this order keeps them within a factor of two of each other.
+    Value& whole = parts[parts.size() - std::bit_floor(parts.size())];
+    const int64_t count = std::min(length, size - start);
+    const Value first = slice(whole, last, 0, count);
+    // An infinite weight is its own half.
+    const Value half = first * 0.5;
+    const Value rest = where(equal(first, half), first, first - half);
+    whole = concat({rest, slice(whole, last, count, length - count)}, last);
+    parts.push_back(half);
+  }
+  return concat(parts, last);
+}
+
+// Gives products with an odd number of channels copies of the first few, which the products after them read too.
 class ChannelPadder {
  public:
   Value padded(Rewriter& rewriter, Ref old, int64_t multiple) {
@@ -122,21 +155,22 @@ class ChannelPadder {
     const Value input = wide_form(old.input(0));
     const int64_t channels = old.dim(-1).value();
     int64_t wide = round_up(channels, multiple);
+    if (conv != nullptr && conv->merged_groups > 1) return {};
     if (conv != nullptr && conv->groups > 1) {
       if (!input || operands[1].dim(-1) != 1 || conv->groups != channels) return {};
       conv->groups = wide;
     } else {
       if (!reads_in_place(rewriter, old, channels > multiple ? kDeepestView : 0)) wide = channels;
       if (!input && wide == channels) return {};
-      if (input) operands[1] = pad_zeros(operands[1], operands[1].rank() - 1, 0, input.dim(-1));
+      if (input) operands[1] = split_among_copies(operands[1], input.dim(-1).value());
     }
     const int last = old.rank() - 1;
     if (input) operands[0] = input;
-    operands[1] = pad_zeros(operands[1], 0, 0, wide);
-    if (operands[2]) operands[2] = pad_zeros(operands[2], 0, 0, wide);
+    operands[1] = pad_by_wrapping(operands[1], 0, wide);
+    if (operands[2]) operands[2] = pad_by_wrapping(operands[2], 0, wide);
     if (operands[3]) {
       const Value residual = wide_form(old.input(3));
-      operands[3] = residual && wide != channels ? residual : pad_zeros(operands[3], last, 0, wide);
+      operands[3] = residual && wide != channels ? residual : pad_by_wrapping(operands[3], last, wide);
     }
     const Value result = rewriter.builder().add(op, operands, {old.dtype(), with_dim(old.shape(), last, wide)});
     if (wide != channels) wide_forms_[{&old.graph(), old.id()}] = result;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <variant>
 
+#include "base/attention_rules.h"
 #include "base/dtype.h"
 #include "base/quantisation.h"
 #include "base/scalar_ops.h"
@@ -72,6 +73,11 @@ struct Conv {
   int64_t joined_channels = 0;  // if y is a run of the channels of a wider image, how many that has; no residual then
   // How many of y's rows and columns each pixel of a smaller residual stands for. They divide y's sizes.
   std::array<int64_t, 2> residual_repeats{1, 1};
+  // Only for a target with an alignment, and without the two above. Each group stands for that many smaller ones, which
+  // share its filters evenly and read `merged_channels` each. The weights between them are zeros, through which no NaN
+  // or infinity may pass.
+  int64_t merged_groups = 1;
+  int64_t merged_channels = 0;
 };
 
 // A first layer, which reads an image as the model takes it: x[batch, H, W, in_channels] has any strides and is U8, F32
@@ -149,8 +155,8 @@ struct HeadStrides {
 // y[batch, queries, heads, value_depth] = softmax(scale * q . k + bias) . v, for q[batch, queries, heads, depth],
 // k[batch, keys, heads, depth] and v[batch, keys, heads, value_depth]. Those three are dense along their last axis,
 // with strides that are multiples of TargetTraits::alignment in bytes. The optional bias[batch, queries, heads, keys]
-// is float32, dense along keys, with any other strides; it may hold -infinity and -FLT_MAX. `keys` may be 0.
-// Operands: q, k, v, bias, y.
+// is float32, dense along keys, with any other strides; base/attention_rules.h says what low values do. `keys` may be
+// 0. Operands: q, k, v, bias, y.
 struct Attention {
   DType dtype = DType::F32;
   Dim batch, heads, queries, keys;
@@ -159,7 +165,7 @@ struct Attention {
   HeadStrides q, k, v;
   std::optional<HeadStrides> bias;
   float scale = 1;
-  bool zero_masked_rows = false;  // a row whose scores are all -infinity gives 0, not NaN
+  ZeroedQueries zeroed = ZeroedQueries::None;
 };
 
 // y = (x - mean) / sqrt(variance + epsilon) * scale[column] + shift[column] along each row; without `centred` the

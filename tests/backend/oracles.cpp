@@ -175,11 +175,13 @@ double expected(const operation::Conv& op, const Sizes& sizes, const Inputs& inp
   const int64_t taps = op.window[0].taps * op.window[1].taps;
   const Array& input = operand(inputs, kInput);
   const Array& weights = operand(inputs, kWeights);
+  const int64_t count = op.merged_groups > 1 ? op.merged_channels : op.in_channels;
+  const int64_t first = channel % op.out_channels / (op.out_channels / op.merged_groups) * count;
   double sum = 0;
   for_each_tap(op.window, sizes, index / channels, [&](int64_t pixel, int64_t tap) {
     const int64_t x = ((pixel * op.groups) + (channel / op.out_channels)) * op.in_channels;
     const int64_t w = ((channel * taps) + tap) * op.in_channels;
-    for (int64_t i = 0; i < op.in_channels; ++i) sum += input.at(x + i) * weights.at(w + i);
+    for (int64_t i = first; i < first + count; ++i) sum += input.at(x + i) * weights.at(w + i);
   });
   return finish(op.epilogue, sum, inputs, channel, index);
 }
@@ -207,16 +209,19 @@ std::vector<double> expected_row(const operation::Attention& op, const Sizes& si
   const Array& k = operand(inputs, 1);
   const Array& v = operand(inputs, 2);
   const int64_t q_start = start(op.q, query);
+  const auto bias_of = [&](int64_t key) { return op.bias ? operand(inputs, 3).at(start(*op.bias, query) + key) : 0; };
   std::vector<double> scores(op.keys.evaluate(sizes));
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
     const int64_t k_start = start(op.k, key);
     for (int64_t i = 0; i < op.depth; ++i) scores[key] += op.scale * q.at(q_start + i) * k.at(k_start + i);
-    if (op.bias) scores[key] += operand(inputs, 3).at(start(*op.bias, query) + key);
+    scores[key] = bias_of(key) + (bias_of(key) <= kHidingBias ? 0 : scores[key]);
   }
   std::vector<double> y(op.value_depth);
-  if (op.zero_masked_rows && std::ranges::count(scores, -kInfinity) == std::ssize(scores)) return y;
+  if (op.zeroed == ZeroedQueries::Masked && std::ranges::count(scores, -kInfinity) == std::ssize(scores)) return y;
   softmax_in_place(scores);
+  if (op.zeroed == ZeroedQueries::Undefined && !scores.empty() && std::isnan(scores[0])) return y;
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
+    if (scores[key] == 0 && bias_of(key) <= kHidingBias) continue;
     const int64_t v_start = start(op.v, key);
     for (int64_t i = 0; i < op.value_depth; ++i) y[i] += scores[key] * v.at(v_start + i);
   }

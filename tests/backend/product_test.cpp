@@ -1,5 +1,6 @@
 // MatMul, Conv and DepthwiseConv. To add a case, call check() with an operation and the sizes to bind it at.
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -365,6 +366,23 @@ TEST_P(Conv, RaggedWideThreeByThree) {
   for_each_mode([](const Mode& mode) {
     check(mode, conv(mode, 133, 75, square(3), 2), {{1, 8, 8}, {2, 21, 18}});
     check(mode, conv(mode, 67, 130, square(3, 1, 0)), {{1, 42, 39}});
+  });
+}
+
+// Each value goes into a few pixels, and must not reach the outputs beside them.
+template <int kIndex>
+void plant_hostile(Inputs& inputs) {
+  constexpr std::array kValues{std::numeric_limits<double>::quiet_NaN(), -std::numeric_limits<double>::infinity()};
+  Array& x = *inputs[operation::kInput];
+  Random random(3);
+  for (int i = 0; i < 6; ++i) x.set(random.integer(0, x.size() - 1), kValues[kIndex]);
+}
+
+TEST_P(Conv, WhatIsNotFiniteStaysInItsWindow) {
+  for_each_mode([](const Mode& mode) {
+    operation::Conv op = conv(mode, 133, 75, square(3), 2);
+    op.epilogue = kFull;
+    for (const auto plant : {plant_hostile<0>, plant_hostile<1>}) check(mode, op, {{1, 9, 10}, {2, 21, 18}}, plant);
   });
 }
 

@@ -14,6 +14,8 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLowest = std::numeric_limits<float>::lowest();
 
+constexpr std::array kAllZeroings{ZeroedQueries::None, ZeroedQueries::Masked, ZeroedQueries::Undefined};
+
 // The bias of a key in a row; rows are numbered in the bias's own storage order.
 using Mask = double (*)(int64_t row, int64_t key, int64_t keys);
 
@@ -41,8 +43,15 @@ bool is_offered(const Mode& mode, const operation::Attention& op) {
   return mode.backend->make_target()->has_attention(op.dtype, op.depth, op.value_depth);
 }
 
+// A value that replaces a few elements of q, k or v.
+struct Planted {
+  size_t operand = 0;
+  double value = 0;
+};
+
 // Returns whether the target has such a kernel.
-bool check(const Mode& mode, const operation::Attention& op, const std::vector<Sizes>& all_sizes, Mask mask = nullptr) {
+bool check(const Mode& mode, const operation::Attention& op, const std::vector<Sizes>& all_sizes, Mask mask = nullptr,
+           std::optional<Planted> planted = {}) {
   if (!is_offered(mode, op)) return false;
   const Runner runner(*mode.backend, op);
   for (const Sizes& sizes : all_sizes) {
@@ -53,6 +62,10 @@ bool check(const Mode& mode, const operation::Attention& op, const std::vector<S
     };
     Inputs inputs = {heads(op.dtype, op.q, op.queries, op.depth), heads(op.dtype, op.k, op.keys, op.depth),
                      heads(op.dtype, op.v, op.keys, op.value_depth), std::nullopt};
+    for (int i = 0; planted && i < 3; ++i) {
+      Array& target = *inputs[planted->operand];
+      target.set(random.integer(target.size() / 2, target.size() - 1), planted->value);
+    }
     const int64_t keys = op.keys.evaluate(sizes);
     if (op.bias) {
       Array bias = heads(DType::F32, *op.bias, op.queries, op.keys);
@@ -170,15 +183,42 @@ TEST_P(Attention, Masks) {
   for_each_offer([&](const Mode& mode) {
     operation::Attention op = attention(mode, 64, 64);
     op.bias = {.batch = op.queries * op.keys, .row = op.keys, .head = 0};
-    for (const bool zero_masked_rows : {false, true}) {
-      op.zero_masked_rows = zero_masked_rows;
+    for (const ZeroedQueries zeroed : kAllZeroings) {
+      op.zeroed = zeroed;
       int number = 0;
       for (const Mask mask : masks) {
-        SCOPED_TRACE(formatted("mask {}, zero_masked_rows {}", number++, zero_masked_rows));
+        SCOPED_TRACE(formatted("mask {}, zeroing {}", number++, static_cast<int>(zeroed)));
         check(mode, op, {{2, 2, 5, 5}, {1, 1, 21, 270}}, mask);
       }
     }
     return is_offered(mode, op);
+  });
+}
+
+TEST_P(Attention, WhatIsNotFiniteReachesOnlyTheQueriesThatSeeIt) {
+  const std::initializer_list<Mask> masks = {
+      [](int64_t row, int64_t key, int64_t) { return key > row ? -kInfinity : 0; },
+      [](int64_t row, int64_t key, int64_t) { return (row + key) % 3 == 0 ? 0 : -1e20; },
+  };
+  for_each_offer([&](const Mode& mode) {
+    for (const int64_t depth : {24, 128}) {
+      operation::Attention op = attention(mode, depth, depth);
+      op.bias = {.batch = 0, .row = op.keys, .head = 0};
+      int number = 0;
+      for (const Mask mask : masks) {
+        for (const Planted planted : std::initializer_list<Planted>{{0, std::nan("")},
+                                                                    {1, std::nan("")},
+                                                                    {2, std::nan("")},
+                                                                    {0, kInfinity},
+                                                                    {1, -kInfinity},
+                                                                    {2, kInfinity}}) {
+          op.zeroed = kAllZeroings.at((number + (number / 3)) % 3);
+          SCOPED_TRACE(formatted("case {}", number++));
+          if (!check(mode, op, {{2, 2, 5, 5}, {1, 2, 75, 75}}, mask, planted)) return false;
+        }
+      }
+    }
+    return true;
   });
 }
 

@@ -28,6 +28,7 @@ class Setting:
     device: str
     precision: str = "fp32"
     least_limit: float = 0  # for a model that computes in a half type itself
+    tier: str = ""
 
     @property
     def limit(self):
@@ -37,6 +38,7 @@ class Setting:
         options = keelrt.SessionOptions()
         options.device = self.device
         options.precision = self.precision
+        options.gpu_tier = self.tier
         options.intra_op_num_threads = 3  # splits unevenly, and leaves cores for other pytest workers
         return options
 
@@ -44,7 +46,8 @@ class Setting:
         try:
             return keelrt.InferenceSession(serialized(model), self.options())
         except keelrt.DeviceUnavailable as error:
-            if self.precision not in ("tf32", "bf16") or self.precision not in str(error):
+            optional = [self.tier] if self.tier else {self.precision} & {"tf32", "bf16"}
+            if not any(name in str(error) for name in optional):
                 raise
             pytest.skip(str(error))
 

@@ -13,8 +13,13 @@ from checking import Setting  # noqa: E402
 CPU = pytest.param(Setting("cpu"), id="cpu")
 
 
-def on_gpu(precision):
-    return pytest.param(Setting("cuda", precision), id=f"cuda-{precision}", marks=pytest.mark.gpu)
+def on_gpu(precision, tier=""):
+    name = "-".join(filter(None, ["cuda", precision, tier]))
+    return pytest.param(Setting("cuda", precision, tier=tier), id=name, marks=pytest.mark.gpu)
+
+
+# The GPU's own tier, and those of older cards.
+TIERS = ["", "mma", "mma75", "fma"]
 
 
 @pytest.fixture(params=[CPU, on_gpu("fp32")])
@@ -29,6 +34,16 @@ def setting(request):
 
 @pytest.fixture(params=[CPU, *map(on_gpu, ["fp32", "tf32", "fp16", "bf16"])])
 def every_setting(request):
+    return request.param
+
+
+@pytest.fixture(params=[CPU, *(on_gpu("fp32", tier) for tier in TIERS)])
+def tier(request):
+    return request.param
+
+
+@pytest.fixture(params=[CPU, *(on_gpu(precision, tier) for tier in TIERS for precision in ("fp32", "fp16"))])
+def every_tier(request):
     return request.param
 
 

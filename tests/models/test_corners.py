@@ -20,8 +20,8 @@ def array(description):
 
 
 @pytest.mark.parametrize("case", KNOWN_FAULTS, ids=lambda case: case["name"])
-def test_known_fault(device, case):
-    outputs = device.load(case["model"]).run(None, {name: array(value) for name, value in case["inputs"].items()})
+def test_known_fault(tier, case):
+    outputs = tier.load(case["model"]).run(None, {name: array(value) for name, value in case["inputs"].items()})
     for got, wanted in zip(outputs, case["outputs"], strict=True):
         assert_close(got, array(wanted))
 

@@ -138,7 +138,27 @@ class Translator {
              op.dtype,
              {{floor_div(lines, down), pixels * channels}, {down, 0}, {pixels, channels}, {across, 0}, {channels, 1}}});
     }
-    widen_convolution(op, op.groups, op.in_channels, op.out_channels, {op.in_channels});
+    const int64_t aligned = op.in_channels;
+    if (op.merged_groups > 1) separate_groups(op);
+    widen_convolution(op, op.groups, op.in_channels, op.out_channels, {aligned});
+  }
+
+  void separate_groups(operation::Conv& op) {
+    const int64_t count = std::exchange(op.merged_groups, 1);
+    const int64_t in = op.merged_channels;
+    const int64_t lines = op.out_channels / count * op.window[0].taps * op.window[1].taps;  // of one block of weights
+    stage({operation::kInput,
+           op.dtype,
+           {{op.batch * op.window[0].input * op.window[1].input * op.groups, op.in_channels}, {count * in, 1}}});
+    stage({operation::kWeights,
+           op.dtype,
+           {{op.groups, count * lines * op.in_channels},
+            {count, (lines * op.in_channels) + in},
+            {lines, op.in_channels},
+            {in, 1}}});
+    op.groups *= count;
+    op.in_channels = in;
+    op.out_channels /= count;
   }
 
   void visit(const operation::ImageConv& image) {

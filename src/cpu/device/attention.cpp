@@ -1,5 +1,7 @@
 // Fused attention. A thread packs one head's keys and values, then takes its queries a few at a time through both
 // products and the softmax, so the scores stay in the cache and memory is linear in the number of keys.
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "cpu/device/gemm.h"
@@ -83,19 +85,40 @@ class Attention {
     const float* bias = op_.bias ? advanced(call.operand<float>(kBias), offset_of(bias_, head, rows.first)) : nullptr;
     multiply(call.operand<float>(kQueries) + offset_of(q_, head, rows.first), q_.row, keys,
              {.rows = rows.count,
-              .columns = op_.bias ? keys_ : score_stride_,  // the padding saves partial stores
+              .columns = score_stride_,  // the padding saves partial stores
               .depth = op_.depth,
               .output = scores,
               .output_stride = score_stride_,
-              .finish = {.scale = op_.scale, .addend = bias, .addend_stride = bias_.row}});
-    kernels.softmax({rows.count, keys_, score_stride_, op_.zero_masked_rows}, scores, scores);
-    const int64_t output_row = (head / heads_ * queries_) + rows.first;
-    multiply(scores, score_stride_, values,
-             {.rows = rows.count,
-              .columns = op_.value_depth,
-              .depth = keys_,
-              .output = call.operand<float>(kOutput) + (((output_row * heads_) + (head % heads_)) * op_.value_depth),
-              .output_stride = heads_ * op_.value_depth});
+              .finish = {.scale = op_.scale}});
+    const SoftmaxRows block{rows.count, keys_, score_stride_, op_.zeroed == ZeroedQueries::Masked};
+    if (bias != nullptr) kernels.bias_scores(block, bias, bias_.row, scores);
+    kernels.softmax(block, scores, scores);
+    for (int64_t row = 0; row < rows.count && op_.zeroed == ZeroedQueries::Undefined && keys_ > 0; ++row) {
+      float* weights = scores + (row * score_stride_);
+      if (std::isnan(weights[0])) std::fill_n(weights, keys_, 0.0F);
+    }
+
+    const int64_t stride = heads_ * op_.value_depth;
+    float* output = call.operand<float>(kOutput) + (((head / heads_ * queries_) + rows.first) * stride) +
+                    (head % heads_ * op_.value_depth);
+    multiply(
+        scores, score_stride_, values,
+        {.rows = rows.count, .columns = op_.value_depth, .depth = keys_, .output = output, .output_stride = stride});
+    // A value that is not finite reaches every row, whatever its weight, so the first row shows it.
+    if (bias == nullptr || std::isfinite(kernels.greatest_magnitude(output, op_.value_depth))) return;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      add_visible_values(scores + (row * score_stride_), bias + (row * bias_.row),
+                         call.operand<float>(kValues) + offset_of(v_, head, 0), output + (row * stride));
+    }
+  }
+
+  // One query's result, without reading the values that are hidden from it.
+  void add_visible_values(const float* weights, const float* bias, const float* values, float* output) const {
+    std::fill_n(output, op_.value_depth, 0.0F);
+    for (int64_t key = 0; key < keys_; ++key, values += v_.row) {
+      if (weights[key] == 0 && bias[key] <= kHidingBias) continue;
+      for (int64_t i = 0; i < op_.value_depth; ++i) output[i] += weights[key] * values[i];
+    }
   }
 
   Machine machine_;

@@ -1,8 +1,12 @@
 // A 3x3 convolution of stride 1 by Winograd's method. A task transforms the input of a block of tiles once, then takes
 // it through the panels of a block of columns, one panel and one chunk of the channels at a time.
+//
+// The transforms mix all the pixels of a tile, so a NaN, an infinity or a huge no-data value would spoil outputs whose
+// windows do not hold it. Such tiles are computed term by term instead.
+#include <bitset>
 #include <limits>
 
-#include "cpu/device/product.h"
+#include "cpu/device/direct.h"
 
 namespace keel::cpu {
 namespace {
@@ -14,6 +18,11 @@ constexpr int64_t kTotalInputBytes = int64_t{64} << 20;
 constexpr int64_t kTaps = 9;
 // Between the points of an array, so that a tile's 36 do not fall in one set of the cache.
 constexpr int64_t kPointPadding = 16;
+
+// A tile's rounding error follows its greatest input, which may be this many times that of a window.
+constexpr float kMostContrast = 128;
+// The transforms of anything greater might overflow.
+constexpr float kGreatestInput = 1e30F;
 
 // Cycles for one vector of channels, in units in which a multiply-add takes half a cycle.
 constexpr double kInputCost = 150;
@@ -38,6 +47,7 @@ class Winograd {
   Winograd(const Machine& machine, const Product& product)
       : kernels_(machine.kernels),
         product_(product),
+        direct_(machine, product),
         image_(product.image.value()),
         tiles_down_(ceil_div(image_.window[0].output, kTileOutputs)),
         tiles_across_(ceil_div(image_.window[1].output, kTileOutputs)),
@@ -53,6 +63,7 @@ class Winograd {
     sums_offset_ = layout_.add<float>(kTilePoints * sums_point_stride_);
     transformed_offset_ = layout_.add<float>(kTileInputs * (chunk_ + 1) * panel);
     taps_offset_ = layout_.add<float>(product.packed != nullptr ? 0 : kTaps * (chunk_ + 1) * panel);
+    direct_offset_ = layout_.add<std::byte>(direct_.scratch_bytes());
   }
 
   [[nodiscard]] bool pays() const { return cycles_ * threads_ < 0.85 * direct_cycles(); }
@@ -126,6 +137,18 @@ class Winograd {
     return {row / tiles_down_, row % tiles_down_ * kTileOutputs, tile % tiles_across_ * kTileOutputs};
   }
 
+  // Of the outputs that lie inside the image.
+  [[nodiscard]] int64_t tile_height(Corner corner) const {
+    return std::min<int64_t>(kTileOutputs, image_.window[0].output - corner.y);
+  }
+  [[nodiscard]] int64_t tile_width(Corner corner) const {
+    return std::min<int64_t>(kTileOutputs, image_.window[1].output - corner.x);
+  }
+
+  [[nodiscard]] int64_t first_pixel(Corner corner) const {
+    return (((corner.image * image_.window[0].output) + corner.y) * image_.window[1].output) + corner.x;
+  }
+
   [[nodiscard]] PointArray input_of(const Task& task, int64_t chunk, int64_t tile) const {
     return {task.call.scratch<float>(task.scratch) + (chunk * kTilePoints * input_point_stride_) + (tile * chunk_),
             input_point_stride_, chunk_};
@@ -136,24 +159,57 @@ class Winograd {
     return {task.call.scratch<float>(task.scratch + sums_offset_) + (tile * panel), sums_point_stride_, panel};
   }
 
-  void transform_input(const Task& task, int64_t tile) const {
+  // The pixels under a tile, from one of the group's channels on. Those in the padding are zeros.
+  [[nodiscard]] std::array<const float*, kTilePoints> pixels_of(const Task& task, Corner corner,
+                                                                int64_t channel) const {
     const auto& [down, across] = image_.window;
+    const float* images = task.call.operand<float>(operation::kInput) + (task.group * image_.channels) + channel;
+    std::array<const float*, kTilePoints> pixels;
+    auto* pixel = pixels.begin();
+    for (int64_t y = corner.y - down.pad; y < corner.y - down.pad + kTileInputs; ++y) {
+      for (int64_t x = corner.x - across.pad; x < corner.x - across.pad + kTileInputs; ++x) {
+        const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
+        const int64_t index = (((corner.image * down.input) + y) * across.input) + x;
+        *pixel++ = inside ? images + (index * image_.pixel_stride) : reinterpret_cast<const float*>(zeros());
+      }
+    }
+    return pixels;
+  }
+
+  // Returns whether the method suits the tile.
+  [[nodiscard]] bool transform_input(const Task& task, int64_t tile) const {
     const Corner corner = corner_of(task.tiles.first + tile);
-    const float* images = task.call.operand<float>(operation::kInput) + (task.group * image_.channels);
+    bool has_huge = false;
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
       const Interval channels = part_of(image_.channels, chunk_, chunk);
-      std::array<const float*, kTilePoints> pixels;
-      auto* pixel = pixels.begin();
-      for (int64_t y = corner.y - down.pad; y < corner.y - down.pad + kTileInputs; ++y) {
-        for (int64_t x = corner.x - across.pad; x < corner.x - across.pad + kTileInputs; ++x) {
-          const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
-          const int64_t index = (((corner.image * down.input) + y) * across.input) + x;
-          *pixel++ = inside ? images + (index * image_.pixel_stride) + channels.first
-                            : reinterpret_cast<const float*>(zeros());
-        }
-      }
-      kernels_->winograd_input(pixels, channels.count, input_of(task, chunk, tile));
+      has_huge |= kernels_->winograd_input(pixels_of(task, corner, channels.first), channels.count,
+                                           input_of(task, chunk, tile));
     }
+    return !has_huge || is_even(task, corner);
+  }
+
+  // Whether every window holds something of about the size of the tile's greatest input.
+  [[nodiscard]] bool is_even(const Task& task, Corner corner) const {
+    std::array<float, kTilePoints> sizes{};
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      const Interval channels = part_of(image_.channels, chunk_, chunk);
+      const auto pixels = pixels_of(task, corner, channels.first);
+      for (size_t i = 0; i < pixels.size(); ++i) {
+        const float size = kernels_->greatest_magnitude(pixels[i], channels.count);
+        if (!(size <= kGreatestInput)) return false;
+        sizes[i] = std::max(sizes[i], size);
+      }
+    }
+    const float least = std::ranges::max(sizes) / kMostContrast;
+    for (int64_t y = 0; y < tile_height(corner); ++y) {
+      for (int64_t x = 0; x < tile_width(corner); ++x) {
+        float greatest = 0;
+        for (int64_t tap = 0; tap < kTaps; ++tap)
+          greatest = std::max(greatest, sizes[((y + (tap / 3)) * kTileInputs) + x + (tap % 3)]);
+        if (greatest < least) return false;
+      }
+    }
+    return true;
   }
 
   void multiply(const Task& task, Interval columns, int64_t chunk) const {
@@ -189,31 +245,41 @@ class Winograd {
   }
 
   void transform_output(const Task& task, Interval columns, int64_t tile) const {
-    const auto& [down, across] = image_.window;
     const Corner corner = corner_of(task.tiles.first + tile);
     const int64_t channel = (task.group * product_.columns) + columns.first;
-    const int64_t pixel = (((corner.image * down.output) + corner.y) * across.output) + corner.x;
-    const int64_t offset = (pixel * product_.output_row_stride) + channel;
-    kernels_->winograd_output(sums_of(task, tile), {.height = std::min<int64_t>(kTileOutputs, down.output - corner.y),
-                                                    .width = std::min<int64_t>(kTileOutputs, across.output - corner.x),
+    const int64_t offset = (first_pixel(corner) * product_.output_row_stride) + channel;
+    kernels_->winograd_output(sums_of(task, tile), {.height = tile_height(corner),
+                                                    .width = tile_width(corner),
                                                     .columns = columns.count,
                                                     .output = task.call.operand<float>(operation::kProduct) + offset,
-                                                    .row_pixels = across.output,
+                                                    .row_pixels = image_.window[1].output,
                                                     .finish = finish_of(product_.epilogue, task.call, channel, offset,
                                                                         product_.output_row_stride)});
   }
 
+  void convolve_directly(const Task& task, Interval columns, int64_t tile) const {
+    const Corner corner = corner_of(task.tiles.first + tile);
+    for (int64_t y = 0; y < tile_height(corner); ++y) {
+      const Interval pixels{first_pixel(corner) + (y * image_.window[1].output), tile_width(corner)};
+      direct_.multiply(task.call, {task.group, pixels, columns},
+                       task.call.scratch<std::byte>(task.scratch + direct_offset_));
+    }
+  }
+
   void run_task(const Task& task) const {
-    for (int64_t tile = 0; tile < task.tiles.count; ++tile) transform_input(task, tile);
+    std::bitset<kMaxTiles> suits;
+    for (int64_t tile = 0; tile < task.tiles.count; ++tile) suits[tile] = transform_input(task, tile);
     for (int64_t first = task.columns.first; first < task.columns.end(); first += kernels_->panel_columns) {
       const Interval columns{first, std::min(kernels_->panel_columns, task.columns.end() - first)};
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk) multiply(task, columns, chunk);
-      for (int64_t tile = 0; tile < task.tiles.count; ++tile) transform_output(task, columns, tile);
+      for (int64_t chunk = 0; chunk < chunks_ && suits.any(); ++chunk) multiply(task, columns, chunk);
+      for (int64_t tile = 0; tile < task.tiles.count; ++tile)
+        suits[tile] ? transform_output(task, columns, tile) : convolve_directly(task, columns, tile);
     }
   }
 
   const KernelTable* kernels_;
   Product product_;
+  Direct direct_;
   ImageShape image_;
   int64_t tiles_down_, tiles_across_, tiles_;
   int64_t chunk_, chunks_;
@@ -222,7 +288,7 @@ class Winograd {
   double cycles_ = std::numeric_limits<double>::infinity();  // of the busiest thread
   int64_t input_point_stride_ = 0, sums_point_stride_ = 0;
   ScratchLayout layout_;  // of one thread; the transformed input comes first
-  int64_t sums_offset_ = 0, transformed_offset_ = 0, taps_offset_ = 0;
+  int64_t sums_offset_ = 0, transformed_offset_ = 0, taps_offset_ = 0, direct_offset_ = 0;
 };
 
 }  // namespace

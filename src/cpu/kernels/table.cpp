@@ -31,12 +31,14 @@ constexpr KernelTable kTable{.lanes = kLanes,
                              .winograd_multiply = winograd_multiply,
                              .winograd_output = winograd_output,
                              .norm = norm,
+                             .bias_scores = bias_scores,
                              .softmax = softmax,
                              .transpose = transpose,
                              .map = map_function,
                              .fold = fold_function,
                              .probe_arithmetic = probe_arithmetic,
-                             .sum = sum};
+                             .sum = sum,
+                             .greatest_magnitude = greatest_magnitude};
 
 }  // namespace
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -144,10 +144,13 @@ struct KernelTable {
   void (*pack)(const WeightView& weights, int64_t columns, int64_t depth, float* panels);
   void (*multiply)(const Strip& strip);
   void (*depthwise)(const DepthwiseRow& row);
-  void (*winograd_input)(const std::array<const float*, kTilePoints>& pixels, int64_t channels, PointArray tile);
+  // Returns whether some input may be huge or not finite.
+  bool (*winograd_input)(const std::array<const float*, kTilePoints>& pixels, int64_t channels, PointArray tile);
   void (*winograd_multiply)(const WinogradProduct& product);
   void (*winograd_output)(PointArray sums, const WinogradOutput& tile);
   void (*norm)(const NormRow& row, const float* x, float* y);
+  // Applies attention's bias, as base/attention_rules.h says.
+  void (*bias_scores)(const SoftmaxRows& rows, const float* bias, int64_t bias_stride, float* scores);
   // x may be y.
   void (*softmax)(const SoftmaxRows& rows, const float* x, float* y);
   // to[column, row] = from[row, column], bit for bit.
@@ -161,6 +164,8 @@ struct KernelTable {
   // Does arithmetic at the peak rate and returns the number of floating-point operations.
   double (*probe_arithmetic)(int64_t rounds);
   float (*sum)(const float* x, int64_t count);
+  // NaN if any element is.
+  float (*greatest_magnitude)(const float* x, int64_t count);
 };
 
 // Each may be called only if the build holds it and the processor has it.

@@ -132,6 +132,11 @@ class ImageBlock {
       uint2 pixels[4];
 #pragma unroll
       for (int run = 0; run < 4; ++run) pixels[run] = tap[run / 2 * row_pitch + run % 2 * 8 * p_.width.stride];
+      // A lane that is past the last tap has read the first, and zero weights would make NaN of an infinity there.
+      if (step + 1 == p_.steps && step * kImageStepTaps + lane % 4 >= p_.height.taps.value * p_.width.taps.value) {
+#pragma unroll
+        for (uint2& pixel : pixels) pixel = {};
+      }
       tap = corner + tap_offset[(step + 1) * kImageStepTaps % kImageMostTaps];
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {

@@ -112,7 +112,7 @@ Problem problem_of(const operation::Attention& attention, SymbolValues symbols) 
            .value_depth = static_cast<int>(attention.value_depth),
            .scale = scales_late ? 1 : attention.scale,
            .exponent = (scales_late ? attention.scale : 1) * std::numbers::log2e_v<float>,
-           .zero_masked_rows = attention.zero_masked_rows}};
+           .zeroed = attention.zeroed}};
 }
 
 class FlashLaunch final : public SharedMemoryLaunch {

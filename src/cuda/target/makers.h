@@ -6,6 +6,7 @@
 #include "cuda/target/workshop.h"
 #include "plan/device.h"
 #include "plan/operations.h"
+#include "plan/tunable.h"
 
 namespace keel::cuda {
 
@@ -23,6 +24,9 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Suppres
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv);
+// For a Conv with merged groups, given the kernel that takes each as one.
+std::unique_ptr<Kernel> with_groups_kept_apart(Workshop& workshop, const operation::Conv& conv,
+                                               std::unique_ptr<TunableKernel> merged);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::ImageConv& image);
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::IntegerProduct& integers);
 

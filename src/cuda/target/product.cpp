@@ -232,7 +232,9 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul&
 }
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv) {
-  return std::make_unique<product::ProductKernel<operation::Conv>>(workshop, conv, conv.dtype);
+  auto kernel = std::make_unique<product::ProductKernel<operation::Conv>>(workshop, conv, conv.dtype);
+  if (conv.merged_groups > 1) return with_groups_kept_apart(workshop, conv, std::move(kernel));
+  return kernel;
 }
 
 std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::IntegerProduct& integers) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/decompose.h"
 #include "onnx/operators/interpolation.h"
 
 namespace keel::onnx {
@@ -12,10 +13,21 @@ Value softmax_with_sink(Value scores, Value sink) {
   return slice(softmax(concat({scores, extra}, 3)), 3, 0, scores.dim(3));
 }
 
-// Whether each row of scores is -inf throughout.
-Value sees_no_key(Value scores) {
-  const Value is_seen = map(MapOp::Not, {equal(scores, -std::numeric_limits<double>::infinity())});
-  return equal(reduce(ReduceOp::Sum, cast(is_seen, DType::F32), {3}), 0.0);
+// All are [batch, head, position, depth], and the bias, which may be absent, broadcasts to the scores.
+Value fused_attention(Value q, Value k, Value v, Value bias, Value factor, const Shape& scores) {
+  const auto by_position = [&](Value x, const Dim& rows, const Dim& columns) {
+    return transpose(broadcast(x, {scores[0], scores[1], rows, columns}), {0, 2, 1, 3});
+  };
+  const DType result = v.dtype();
+  const DType dtype = q.dtype() == v.dtype() ? result : DType::F32;
+  if (!factor.scalar()) q = widened(q) * cast(factor, register_type(q.dtype()));
+  const Values operands{
+      by_position(cast(q, dtype), scores[2], q.dim(3)), by_position(cast(k, dtype), scores[3], q.dim(3)),
+      by_position(cast(v, dtype), scores[3], v.dim(3)), bias ? by_position(bias, scores[2], scores[3]) : Value()};
+  const op::Attention attention{static_cast<float>(factor.scalar().value_or(1)),
+                                bias ? ZeroedQueries::Masked : ZeroedQueries::None};
+  const Value y = q.builder().add(attention, operands, {dtype, with_dim(operands[0].shape(), 3, v.dim(3))});
+  return transpose(cast(y, result), {0, 2, 1, 3});
 }
 
 }  // namespace
@@ -57,14 +69,14 @@ AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, floa
   const bool caps_bias = mask.is_capped && bias && softcap != 0;
   steps.capped = capped(caps_bias ? steps.scores + bias : steps.scores);
   steps.biased = caps_bias ? where(equal(bias, -std::numeric_limits<double>::infinity()), bias, steps.capped)
-                           : plus_optional(steps.capped, bias);
+                           : biased_scores(steps.capped, bias);
   steps.weights = mask.sink ? softmax_with_sink(steps.biased, mask.sink) : softmax(steps.biased);
-  if (mask.bias()) {
-    // Recognition knows only the test for NaN, which also hides a NaN that came from q or k.
-    const bool may_fuse = softcap == 0 && !mask.sink && q.dtype() != DType::F64;
-    steps.weights = where(may_fuse ? is_nan(steps.weights) : sees_no_key(steps.biased), 0.0, steps.weights);
+  if (bias) steps.weights = where(is_all_masked(steps.biased, 3), 0.0, steps.weights);
+  if (softcap == 0 && !mask.sink && q.dtype() != DType::F64 && v.dtype() != DType::F64) {
+    steps.result = fused_attention(q, for_each_head(k), for_each_head(v), mask.bias(), factor, steps.scores.shape());
+  } else {
+    steps.result = dot(cast(steps.weights, v.dtype()), visible_values(transposed(for_each_head(v)), bias));
   }
-  steps.result = dot(cast(steps.weights, v.dtype()), transposed(for_each_head(v)));
   return steps;
 }
 

@@ -1,5 +1,5 @@
-// What the attention operators share. They are written with products and a softmax, as exporters write them, and are
-// then recognised like those.
+// What the attention operators share. Their result is one op::Attention, unless a softcap, sinks or float64 need it
+// written out with products and a softmax.
 #pragma once
 
 #include <limits>

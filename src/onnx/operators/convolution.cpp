@@ -1,5 +1,7 @@
 // Convolution and transposed convolution.
+#include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/checked.h"
 #include "onnx/operators/sliding_window.h"
@@ -70,41 +72,116 @@ Shape transposed_sizes(NodeContext& node, SlidingWindow& window, Value x) {
   return sizes;
 }
 
-// Output position q * stride + phase meets only the taps j * stride + phase, from the input at q - j. So this is an
-// ordinary convolution with one set of output channels for each phase, after which the phases are interleaved.
+// Output position q * stride + phase meets only the taps t with t * dilation = lag * stride + phase, from the input at
+// q - lag. These are neighbouring phases whose taps have the same lags.
+struct PhaseRun {
+  int64_t first = 0, count = 0;
+  int64_t first_tap = 0;  // of the first phase; each further phase begins one tap later
+  int64_t taps = 0;
+};
+
+constexpr int64_t kMostPhaseRuns = 4096;
+
+// The runs that have taps, in order.
+std::vector<PhaseRun> phase_runs(const SlidingAxis& axis) {
+  const int64_t period = axis.stride / std::gcd(axis.stride, axis.dilation);
+  std::vector<PhaseRun> runs;
+  for (int64_t tap = 0; tap < std::min(period, axis.taps); ++tap) {
+    const int64_t taps = ceil_div(axis.taps - tap, period);
+    if (axis.dilation == 1 && tap > 0 && runs.back().taps == taps) {
+      ++runs.back().count;
+    } else {
+      runs.push_back({tap * axis.dilation % axis.stride, 1, tap, taps});
+    }
+  }
+  std::ranges::sort(runs, {}, &PhaseRun::first);
+  return runs;
+}
+
+// Each combination of runs is an ordinary convolution with a set of output channels for each phase. One for all phases
+// would need zero weights, through which a NaN or an infinity would reach outputs that do not depend on it.
+class PhaseConvolver {
+ public:
+  PhaseConvolver(const ConvParts& parts, Shape positions) : parts_(parts), positions_(std::move(positions)) {}
+
+  // [batch, position..., group, phase..., out]
+  [[nodiscard]] Value all_phases() const { return along(0, parts_.w, {parts_.groups}); }
+
+ private:
+  [[nodiscard]] int rank() const { return static_cast<int>(positions_.size()); }
+
+  // The weights' first `index` spatial axes are already split into taps and phases.
+  [[nodiscard]] Value along(int index, Value w, const op::Conv& conv) const {
+    if (index == rank()) return convolved(w, conv);
+    const SlidingAxis& axis = parts_.window.axes[index];
+    const int64_t common = std::gcd(axis.stride, axis.dilation);
+    const int at = 2 + (2 * index);
+    const int phase_axis = rank() + 2 + index;
+    const std::vector<PhaseRun> runs = phase_runs(axis);
+    Values parts;
+    int64_t start = 0;
+    for (const PhaseRun& run : runs) {
+      const int64_t dilation = axis.dilation / common;
+      op::Conv longer = conv;
+      longer.axes.push_back({(run.first_tap * axis.dilation / axis.stride) + ((run.taps - 1) * dilation), 1, dilation});
+      const Value taps = slice(w, at, run.first_tap, w.dim(at) - run.first_tap);
+      const Value y =
+          along(index + 1, reversed(window(taps, at, run.taps, run.count, axis.stride / common, 1), at), longer);
+      const int64_t end = &run == &runs.back() ? axis.stride : run.first + run.count;
+      parts.push_back(pad_zeros(y, phase_axis, run.first - start, end - start));
+      start = end;
+    }
+    return concat(parts, phase_axis);
+  }
+
+  [[nodiscard]] Value convolved(Value w, const op::Conv& conv) const {
+    const Dim inputs = floor_div(w.dim(0), conv.groups);
+    const Dim outputs = w.dim(1);
+    Shape taps;
+    Shape channels{conv.groups};
+    // From [group, in, out, (tap, phase)...] to [group, phase..., out, tap..., in].
+    std::vector<int> order{0};
+    for (int i = 0; i < rank(); ++i) {
+      order.push_back(4 + (2 * i));
+      channels.push_back(w.dim(3 + (2 * i)));
+    }
+    order.push_back(2);
+    channels.push_back(outputs);
+    for (int i = 0; i < rank(); ++i) {
+      order.push_back(3 + (2 * i));
+      taps.push_back(w.dim(2 + (2 * i)));
+    }
+    order.push_back(1);
+    w = transpose(reshape(w, spliced(w.shape(), 0, 1, {conv.groups, inputs})), order);
+    const Value y = add_conv(parts_.x, reshape(w, spliced({product(channels), inputs}, 1, 1, taps)), conv, positions_);
+    return reshape(y, spliced(y.shape(), rank() + 1, rank() + 2, channels));
+  }
+
+  const ConvParts& parts_;
+  Shape positions_;
+};
+
+// The phases are computed apart, and then interleaved.
 Values transposed_convolution(NodeContext& node) {
-  auto [x, w, groups, window] = read_parts(node, node.input(0, 3), node.input(1));
+  ConvParts parts = read_parts(node, node.input(0, 3), node.input(1));
+  auto& [x, w, groups, window] = parts;
   x = with_channels(x, w.dim(0));
   const Shape sizes = transposed_sizes(node, window, x);
   const int count = static_cast<int>(sizes.size());
-  const Dim inputs = floor_div(w.dim(0), groups);
   const Dim outputs = w.dim(1);
-
-  op::Conv conv{groups, std::vector<op::ConvAxis>(count)};
-  Shape positions(count);
-  Shape phases(count);
-  Shape taps(count);
-  for (int i = count - 1; i >= 0; --i) {
-    const SlidingAxis& axis = window.axes[i];
-    const int at = i + 2;
-    phases[i] = axis.stride;
-    taps[i] = ceil_div(axis.span(), axis.stride);
-    positions[i] = ceil_div(sizes[i] + axis.before, axis.stride);
-    conv.axes[i].pad = taps[i] - 1;
-    // Dilation puts zeros between the taps.
-    w = pad_zeros(reshape(w, spliced(w.shape(), at + 1, at + 1, {1})), at + 1, 0, axis.dilation);
-    w = reshape(w, spliced(w.shape(), at, at + 2, {axis.taps * axis.dilation}));
-    w = reshape(pad_zeros(w, at, 0, taps[i] * axis.stride), spliced(w.shape(), at, at + 1, {taps[i], axis.stride}));
-    w = slice(w, at, taps[i] - 1, taps[i], -1);
+  Shape positions;
+  Shape phases;
+  int64_t convolutions = 1;
+  for (int i = 0; i < count; ++i) {
+    convolutions *= std::ssize(phase_runs(window.axes[i]));
+    if (convolutions > kMostPhaseRuns)
+      fail(ErrorCode::Unsupported, "its strides and dilations split it into more than {} convolutions", kMostPhaseRuns);
+    phases.emplace_back(window.axes[i].stride);
+    positions.push_back(ceil_div(sizes[i] + window.axes[i].before, window.axes[i].stride));
   }
-  // From [group, in, out, (tap, phase)...] to [group, phase..., out, tap..., in].
-  std::vector<int> weight_order{0};
-  for (int i = 0; i < count; ++i) weight_order.push_back(4 + (2 * i));
-  weight_order.push_back(2);
-  for (int i = 0; i < count; ++i) weight_order.push_back(3 + (2 * i));
-  weight_order.push_back(1);
-  w = transpose(reshape(w, spliced(w.shape(), 0, 1, {groups, inputs})), weight_order);
-  Value y = add_conv(x, reshape(w, spliced({groups * product(phases) * outputs, inputs}, 1, 1, taps)), conv, positions);
+  Value y = PhaseConvolver(parts, positions).all_phases();
+  // With the channels as one axis, the bias can join the convolution's epilogue.
+  y = reshape(y, spliced(y.shape(), count + 1, y.rank(), {groups * product(phases) * outputs}));
   if (node.has_input(2)) {
     const Value each = reshape(checked_bias(node.input(2), groups * outputs), {groups, 1, outputs});
     y = y + reshape(broadcast(each, {groups, product(phases), outputs}), {y.dim(-1)});

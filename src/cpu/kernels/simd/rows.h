@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/attention_rules.h"
 #include "cpu/kernels/simd/math.h"
 #include "cpu/kernels/table.h"
 
@@ -47,6 +48,25 @@ HWY_INLINE double sum_terms(int64_t count, const Term& term) {
 
 inline HWY_FLATTEN float sum(const float* x, int64_t count) {
   return static_cast<float>(sum_terms(count, [=](int64_t i, auto access) { return access.read(x + i); }));
+}
+
+inline HWY_FLATTEN float greatest_magnitude(const float* x, int64_t count) {
+  // As integers, magnitudes keep their order and NaN comes last.
+  auto greatest = hn::Zero(kIntegers);
+  for_each_vector(count, [&](int64_t i, auto access) {
+    greatest = hn::Max(greatest, hn::BitCast(kIntegers, hn::Abs(access.read(x + i))));
+  });
+  return hwy::BitCastScalar<float>(hn::ReduceMax(kIntegers, greatest));
+}
+
+inline HWY_FLATTEN void bias_scores(const SoftmaxRows& shared, const float* bias, int64_t bias_stride, float* scores) {
+  const SoftmaxRows block = shared;
+  for (int64_t row = 0; row < block.rows; ++row, bias += bias_stride, scores += block.stride) {
+    for_each_vector(block.columns, [=](int64_t i, auto access) {
+      const Vector term = access.read(bias + i);
+      access.write(term + hn::IfThenZeroElse(term <= splat(kHidingBias), access.read(scores + i)), scores + i);
+    });
+  }
 }
 
 inline HWY_FLATTEN void norm(const NormRow& shared, const float* x, float* y) {

@@ -61,19 +61,27 @@ HWY_INLINE void store_line(const Line& line, float* to, int64_t stride) {
   for (int64_t i = 0; i < kTileInputs; ++i) store(line[i], to + (i * stride));
 }
 
-inline HWY_FLATTEN void winograd_input(const std::array<const float*, kTilePoints>& pixels, int64_t channels,
+// Each input counts in one of the four corner points, so those four show a huge one.
+inline HWY_FLATTEN bool winograd_input(const std::array<const float*, kTilePoints>& pixels, int64_t channels,
                                        PointArray tile) {
+  constexpr float kHuge = 2048;
+  auto are_small = hn::SetMask(kFloats, true);
   for_each_vector(channels, [&](int64_t channel, auto access) {
     std::array<Line, kTileInputs> rows;
     for (int64_t y = 0; y < kTileInputs; ++y) {
       rows[y] =
           transform_inputs(line_of([&](int64_t x) { return access.read(pixels[(y * kTileInputs) + x] + channel); }));
     }
+    Vector squares = splat(0);
     for (int64_t x = 0; x < kTileInputs; ++x) {
-      store_line(transform_inputs(line_of([&](int64_t y) { return rows[y][x]; })),
-                 tile.data + (x * tile.point_stride) + channel, kTileInputs * tile.point_stride);
+      const Line points = transform_inputs(line_of([&](int64_t y) { return rows[y][x]; }));
+      store_line(points, tile.data + (x * tile.point_stride) + channel, kTileInputs * tile.point_stride);
+      if (x == 0 || x == kTileInputs - 1)
+        squares = hn::MulAdd(points.front(), points.front(), hn::MulAdd(points.back(), points.back(), squares));
     }
+    are_small = hn::And(are_small, squares < splat(kHuge * kHuge));
   });
+  return !hn::AllTrue(kFloats, are_small);
 }
 
 // The six points of row `y`, each as a panel of `count` floats.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "base/attention_rules.h"
 #include "cuda/kernels/product/params.h"
 
 // Calls X(type, depth) for each kernel. A kernel takes any smaller depth that is a multiple of 8.
@@ -53,7 +54,7 @@ struct Params {
   // A key weighs 2 ^ (exponent * (scale * q . k + bias)). Without a bias the exponent can do all the scaling.
   float scale = 1;
   float exponent = 1;
-  bool zero_masked_rows = false;
+  ZeroedQueries zeroed = ZeroedQueries::None;
 };
 
 // The maps are [depth, rows, heads, batch]; a transfer moves 64 rows of up to 64 elements.

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "cuda/kernels/attention/exact_row.cuh"
 #include "cuda/kernels/attention/params.h"
 #include "cuda/kernels/product/elements.cuh"
 
@@ -105,11 +106,17 @@ class QueryRows {
   // Writes the rows out, through the warp's own `memory` so that the stores coalesce.
   KEEL_DEVICE void store(char* memory) const {
     const int64_t stride = int64_t{params_.heads.value} * params_.value_depth;
+    unsigned doubtful[2];  // four lanes for each query
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float total = total_[row] + __shfl_xor_sync(~0U, total_[row], 1);
       total += __shfl_xor_sync(~0U, total, 2);
-      const bool is_zero = total == 0 && (params_.zero_masked_rows || params_.keys == 0);
+      const bool is_zero = total == 0 && (params_.zeroed != ZeroedQueries::None || params_.keys == 0);
+      float all = total;
+#pragma unroll
+      for (const auto& fragment : sums) all += fragment[2 * row] + fragment[2 * row + 1];
+      // A score may be huge enough to outweigh the bias that hides it.
+      doubtful[row] = __ballot_sync(~0U, !isfinite(all) || greatest_[row] > -kHidingBias / 16);
       const float factor = is_zero ? 0 : __fdividef(1, total);
       char* to = memory + (lane() / 4 + 8 * row) * kRowBytes + lane() % 4 * 2 * sizeof(T);
 #pragma unroll
@@ -132,12 +139,26 @@ class QueryRows {
       *reinterpret_cast<uint4*>(y_ + (first_query_ + row) * stride + column) =
           *reinterpret_cast<const uint4*>(memory + row * kRowBytes + sizeof(T) * column);
     }
+    if ((doubtful[0] | doubtful[1]) != 0) store_exactly(doubtful[0] | uint64_t{doubtful[1]} << 32, stride);
   }
 
  private:
   static constexpr int kRowBytes = row_bytes(kDepth * sizeof(T) / 2);
 
   KEEL_DEVICE static int lane() { return threadIdx.x % 32; }
+
+  KEEL_DEVICE void store_exactly(uint64_t doubtful, int64_t stride) const {
+    const Place place = place_of_block(params_);
+    const auto head = [&](const Operand& operand) { return head_of<T>(operand, place.batch, place.head); };
+    __syncwarp();  // These stores follow those of other lanes.
+#pragma unroll 1
+    for (int query = first_query_; doubtful != 0 && query < params_.queries; ++query, doubtful >>= 4) {
+      if (doubtful % 16 == 0) continue;
+      attend_exactly<T, kDepth>(params_, head(params_.q) + query * params_.q.row_stride, head(params_.k),
+                                head(params_.v), bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
+                                y_ + query * stride);
+    }
+  }
 
   template <int kFragments>
   KEEL_DEVICE void scale_and_bias(float (&scores)[kFragments][4], int first_key, int offset) const {
