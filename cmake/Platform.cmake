@@ -33,3 +33,16 @@ function(keel_resident_library target version_script)
     target_link_options(${target} PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
   endif()
 endfunction()
+
+# keel_survives_fork(TARGET) keeps a shared library's locks from being held in the child of a fork. A sanitizer puts its
+# own functions in the place of those that this wraps.
+function(keel_survives_fork target)
+  if(WIN32 OR KEELRT_SANITIZE)
+    return()
+  endif()
+  target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src/base/os_fork_gate.cpp)
+  set(wrapped pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock __cxa_guard_acquire __cxa_guard_release
+              __cxa_guard_abort dl_iterate_phdr)
+  list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+  target_link_options(${target} PRIVATE ${wrapped})
+endfunction()

@@ -2,7 +2,7 @@
  *
  * Every call of KeelRT returns with its work complete, so the caller's streams never need to wait for it.
  *
- * After fork(), an engine on the CPU works in the child, provided that no other thread was running it at that moment.
+ * After fork(), an engine on the CPU works in the child, whatever other threads were doing at that moment.
  * CUDA cannot be used in the child of a process that has started the driver: such calls fail with
  * KEELRT_DEVICE_UNAVAILABLE and say so. */
 #ifndef KEELRT_DEVICE_H

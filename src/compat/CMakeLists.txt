@@ -37,3 +37,4 @@ file(CONFIGURE OUTPUT exports.map CONTENT "${version_script}")
 # It is never unloaded, since a thread of RunAsync may outlive the call that reports its result.
 keel_resident_library(keelrt_onnxruntime ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 target_link_options(keelrt_onnxruntime PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+keel_survives_fork(keelrt_onnxruntime)

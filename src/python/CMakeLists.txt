@@ -20,6 +20,7 @@ target_include_directories(keelrt_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(keelrt_native PRIVATE keelrt dlpack::dlpack Python::NumPy)
 # Keeps the static C++ library from clashing with that of another extension in the process.
 target_link_options(keelrt_native PRIVATE LINKER:--exclude-libs,ALL)
+keel_survives_fork(keelrt_native)
 set_target_properties(keelrt_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 
 add_custom_target(keelrt_python ALL

@@ -1,5 +1,8 @@
 // An engine keeps giving right answers through cancelled runs, exhausted memory, and many threads.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <cstring>
@@ -128,6 +131,40 @@ TEST_P(Resilience, ARunPastTheHostMemoryLimitSaysHowMuchItNeeded) {
   EXPECT_NE(message.find("of the 1.0 GiB that KeelRT was allowed"), std::string::npos) << message;
   EXPECT_TRUE(outcome(small) == answer);
 }
+
+#ifndef KEEL_SANITIZED
+// The threads take the lock of the contexts, and the loader's while their exceptions unwind.
+TEST(Fork, AChildRunsAnEngineThatOtherThreadsWereRunning) {
+  const Engine engine = open_engine("growing", "cpu");
+  const auto works = [&] {
+    std::array<float, 4> ones{1, 1, 1, 1};
+    const KeelrtTensor input{
+        .dtype = KEELRT_FLOAT32, .rank = 2, .shape = {4, 1}, .data = ones.data(), .bytes = sizeof ones};
+    KeelrtTensor output{};
+    const bool is_right =
+        keelrt_run(engine.get(), &input, 1, &output, 1) == KEELRT_OK && *static_cast<float*>(output.data) == 4;
+    keelrt_release(output.owner);
+    return is_right && keelrt_engine_release_memory(engine.get()) == KEELRT_OK &&
+           keelrt_run(engine.get(), &input, 0, nullptr, 0) == KEELRT_INVALID_ARGUMENT;
+  };
+  std::array<std::jthread, 3> threads;
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) ASSERT_TRUE(works());
+    });
+  }
+  for (int turn = 0; turn < 100; ++turn) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(20);
+      _exit(works() ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
+}
+#endif
 
 TEST_P(Resilience, EightThreadsShareAnEngine) {
   load("classifier");

@@ -177,3 +177,41 @@ def test_a_program_exits_quietly_while_daemon_threads_run():
         kept = session.to_device(1), np.from_dlpack(session.to_device(X))
         time.sleep(0.05)
     """)
+
+
+@pytest.mark.parametrize("parent_does", ["load", "run", "fail"])
+def test_a_child_works_whatever_other_threads_were_doing(parent_does):
+    """Without a GPU each load looks for the driver again, inside the guard of a static, and throws."""
+    program = """
+        import contextlib, os, signal, threading, warnings, keelrt
+        warnings.simplefilter("ignore")
+        feed = dict(x=X, n=np.array(1))
+        session = keelrt.InferenceSession(MODEL, providers=["CPUExecutionProvider"])
+        def fail():
+            with contextlib.suppress(keelrt.InvalidArgument):
+                session.run(None, dict(feed, x=X.T))
+        actions = dict(
+            load=lambda: keelrt.InferenceSession(MODEL),
+            run=lambda: session.run(None, feed),
+            fail=fail,
+        )
+        stop = threading.Event()
+        def repeat():
+            while not stop.is_set():
+                actions[sys.argv[1]]()
+        threads = [threading.Thread(target=repeat) for _ in range(3)]
+        [thread.start() for thread in threads]
+        statuses = set()
+        for _ in range(60):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                [action() for action in actions.values()]
+                os._exit(0)
+            statuses.add(os.waitpid(child, 0)[1])
+            if statuses != {0}:
+                break
+        stop.set()
+        [thread.join() for thread in threads]
+        print(statuses)
+    """
+    assert run_program(program, parent_does, environment={"CUDA_VISIBLE_DEVICES": ""}) == "{0}"
