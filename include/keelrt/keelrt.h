@@ -106,6 +106,9 @@ typedef struct KeelrtEngineOptions {
   void (*on_notice)(void* user_data, const char* message);
   void* user_data;
   const struct KeelrtOverrides* overrides; /* of sizes and initializers: see model.h */
+  /* The most bytes of GPU memory that the engine may hold in weights, working memory, tuning and the tensors that it
+   * allocates; 0 for no limit. Past it a call fails with KEELRT_OUT_OF_MEMORY, and the engine works afterwards. */
+  size_t gpu_memory_limit;
 } KeelrtEngineOptions;
 
 /* Of a run's kernels, without the copies of its inputs and outputs. */
@@ -165,6 +168,8 @@ KEELRT_API KeelrtStatus keelrt_engine_from_memory(const void* model, size_t byte
                                                   KeelrtEngine** engine);
 /* Accepts NULL. No run may be in progress. */
 KEELRT_API void keelrt_engine_destroy(KeelrtEngine* engine);
+/* Gives back the working memory that no run is using. The next run allocates what it needs. */
+KEELRT_API KeelrtStatus keelrt_engine_release_memory(KeelrtEngine* engine);
 
 /* These live as long as the engine. An index out of range gives NULL. */
 KEELRT_API const KeelrtEngineInfo* keelrt_engine_info(const KeelrtEngine* engine);
@@ -177,8 +182,8 @@ KEELRT_API const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engi
  * Ask for any of the outputs, giving each a name and a location. With `data` and `bytes` set, the result is written
  * there; no output may overlap an input. With `data` NULL the library allocates it and sets `data`, `bytes` and
  * `owner`. Either way it sets `dtype`, `rank` and `shape`. A run at a shape already seen, into the caller's buffers,
- * allocates nothing, once a GPU has built its graph in the second such run. After a failure there is nothing to
- * release. */
+ * allocates nothing, once a GPU has built its graph in the second such run, unless the engine has given back a surplus
+ * of 64 MiB or more of working memory in between. After a failure there is nothing to release. */
 KEELRT_API KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
                                    KeelrtTensor* outputs, size_t output_count);
 /* The same, with options, which may be NULL. */

@@ -218,6 +218,7 @@ struct Options {
   std::string gpu_tier{};
   std::function<void(std::string_view)> on_notice{};  // must not throw; called from any thread that runs the engine
   const KeelrtOverrides* overrides = nullptr;         // see model.h; read only while loading
+  size_t gpu_memory_limit = 0;                        // in bytes
 };
 
 struct RunOptions {
@@ -258,6 +259,7 @@ inline KeelrtEngineOptions raw(Options& options) {
   raw.gpu_tier = text(options.gpu_tier);
   raw.user_data = &options;
   raw.overrides = options.overrides;
+  raw.gpu_memory_limit = options.gpu_memory_limit;
   if (options.on_notice) {
     raw.on_notice = [](void* self, const char* message) { static_cast<Options*>(self)->on_notice(message); };
   }
@@ -334,6 +336,9 @@ class Engine {
     detail::check(keelrt_measure_ceilings(raw(), &ceilings.flops_per_second, &ceilings.bytes_per_second));
     return ceilings;
   }
+
+  // Gives back the working memory that no run is using.
+  void release_memory() const { detail::check(keelrt_engine_release_memory(raw())); }
 
   // Uninitialised.
   [[nodiscard]] Tensor allocate(const char* name, DType dtype, List<int64_t> shape, Location location) const {

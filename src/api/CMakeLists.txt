@@ -9,6 +9,7 @@ add_library(keelrt SHARED
   device_api.cpp
   device_limits.cpp
   explain_api.cpp
+  gpu_budget.cpp
   import_alone.cpp
   image_api.cpp
   inferred_outputs.cpp
@@ -35,6 +36,7 @@ target_link_libraries(keelrt PRIVATE keel_archive keel_compiler keel_cpu keel_cu
 # Only the API is exported, so the static C++ library inside cannot clash with the host program's.
 # The library is never unloaded, since the threads of its pool outlive every engine.
 keel_resident_library(keelrt ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+keel_survives_fork(keelrt)
 # A sanitizer's own functions come from the program.
 if(NOT KEELRT_SANITIZE)
   target_link_options(keelrt PRIVATE LINKER:--no-undefined)

@@ -79,6 +79,10 @@ KeelrtStatus keelrt_engine_from_memory(const void* model, size_t bytes, const Ke
 
 void keelrt_engine_destroy(KeelrtEngine* engine) { delete engine; }
 
+KeelrtStatus keelrt_engine_release_memory(KeelrtEngine* engine) {
+  return guarded([&] { given(engine, "engine").release_memory(); });
+}
+
 const KeelrtEngineInfo* keelrt_engine_info(const KeelrtEngine* engine) {
   return engine != nullptr ? &engine->info() : nullptr;
 }

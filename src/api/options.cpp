@@ -4,8 +4,10 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <limits>
 
 #include "api/boundary.h"
+#include "api/gpu_budget.h"
 #include "base/os_library.h"
 #include "base/text.h"
 #include "cpu/backend.h"
@@ -58,6 +60,8 @@ Options::Options(const KeelrtEngineOptions* given) {
   gpu = {.precision = has_precision ? parse_precision(word(raw.precision)) : Precision::Fp32,
          .kernels = word(raw.gpu_tier, "KEELRT_GPU_TIER")};
   device = parse_device(word(raw.device), gpu.ordinal);
+  if (raw.gpu_memory_limit != 0 && raw.gpu_memory_limit < size_t{std::numeric_limits<int64_t>::max()})
+    gpu_budget = std::make_shared<GpuBudget>(static_cast<int64_t>(raw.gpu_memory_limit));
   on_notice = raw.on_notice;
   user_data = raw.user_data;
   overrides = raw.overrides;
@@ -75,8 +79,9 @@ ChosenBackend choose_backend(const Options& options) {
   if (options.device == DeviceKind::Cpu) return choose_cpu(options, "it was asked for");
   const bool was_asked = options.device == DeviceKind::Cuda;
   try {
-    return {cuda::open_backend(options.gpu), options.gpu.precision,
-            was_asked ? "it was asked for" : "a usable GPU was found"};
+    std::unique_ptr<Backend> backend = cuda::open_backend(options.gpu);
+    if (options.gpu_budget) backend = within_budget(std::move(backend), options.gpu_budget);
+    return {std::move(backend), options.gpu.precision, was_asked ? "it was asked for" : "a usable GPU was found"};
   } catch (const Error& error) {
     if (was_asked || error.code() == ErrorCode::InvalidArgument) throw;
     return choose_cpu(options, formatted("no usable GPU: {}", error.what()));

@@ -12,6 +12,8 @@
 
 namespace keel::api {
 
+class GpuBudget;
+
 enum class DeviceKind : std::uint8_t { Auto, Cpu, Cuda };
 
 struct Options {
@@ -23,7 +25,8 @@ struct Options {
   DeviceKind device = DeviceKind::Auto;
   BackendOptions cpu;
   BackendOptions gpu;
-  bool has_precision = false;  // otherwise an engine file's stands
+  std::shared_ptr<GpuBudget> gpu_budget;  // of every plan of the engine; null without a limit
+  bool has_precision = false;             // otherwise an engine file's stands
   std::vector<NodePrecision> node_precisions;
   std::shared_ptr<tuning::Choices> choices = std::make_shared<tuning::Choices>();  // of every plan of the engine
   void (*on_notice)(void* user_data, const char* message) = nullptr;

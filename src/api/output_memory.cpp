@@ -22,7 +22,7 @@ struct Block {
 
 }  // namespace
 
-// A thread that finds it locked does without it. So does the child of a fork, where it may stay locked.
+// A thread that finds it locked does without it.
 class OutputMemory::Shelf {
  public:
   Shelf() { idle_.reserve(kMostIdleBytes / kLeastBytes); }
@@ -42,6 +42,13 @@ class OutputMemory::Shelf {
     idle_.push_back(std::move(block));
   }
 
+  void clear() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return;
+    idle_.clear();
+    idle_bytes_ = 0;
+  }
+
  private:
   std::shared_ptr<void> remove(std::vector<Block>::iterator place) {
     Block block = std::move(*place);
@@ -56,6 +63,8 @@ class OutputMemory::Shelf {
 };
 
 OutputMemory::OutputMemory() : shelf_(std::make_shared<Shelf>()) {}
+
+void OutputMemory::release() const { shelf_->clear(); }
 
 std::shared_ptr<void> OutputMemory::allocate(int64_t bytes) const {
   if (bytes < kLeastBytes || bytes > kMostIdleBytes / 2) return os::allocate(bytes);

@@ -13,6 +13,8 @@ class OutputMemory {
 
   // The block may outlive this.
   [[nodiscard]] std::shared_ptr<void> allocate(int64_t bytes) const;
+  // Frees the blocks that are kept.
+  void release() const;
 
  private:
   class Shelf;

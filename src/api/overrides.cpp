@@ -86,6 +86,16 @@ std::shared_ptr<Session> Defaults::session_for(std::span<const KeelrtTensor> inp
   return session;
 }
 
+void Defaults::release_memory() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [replaced, session] : sessions_) session->release_memory();
+}
+
+void Defaults::forget_sessions() {
+  const std::scoped_lock lock(mutex_);
+  sessions_.clear();
+}
+
 std::shared_ptr<Session> Defaults::compile(const std::vector<size_t>& replaced) const {
   onnx::check_files_unchanged(model_);
   onnx::Model model = model_;

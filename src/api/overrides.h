@@ -30,6 +30,9 @@ class Defaults {
 
   // Null if the inputs replace no default.
   std::shared_ptr<Session> session_for(std::span<const KeelrtTensor> inputs);
+  void release_memory();
+  // A session that a run is using lasts until that ends.
+  void forget_sessions();
 
  private:
   [[nodiscard]] std::shared_ptr<Session> compile(const std::vector<size_t>& replaced) const;

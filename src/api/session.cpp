@@ -63,10 +63,32 @@ void Session::forget_bindings() {
   variants_.forget_bindings();
 }
 
+void Session::release_memory() {
+  if (general_) general_->release_memory();
+  variants_.release_memory();
+  defaults_.release_memory();
+  output_memory_.release();
+}
+
 void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                   std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
+  try {
+    return run_once(inputs, outputs, timings, watchers);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::OutOfMemory || device_->info().is_host || watchers.probe != nullptr) throw;
+  }
+  // What earlier runs left behind must not fail a run that would fit alone.
+  variants_.forget_plans();
+  defaults_.forget_sessions();
+  release_memory();
+  if (timings != nullptr) timings->clear();
+  run_once(inputs, outputs, timings, watchers);
+}
+
+void Session::run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                       std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
   if (const std::shared_ptr<Session> other = defaults_.session_for(inputs))
-    return other->run(inputs, outputs, timings, watchers);
+    return other->run_once(inputs, outputs, timings, watchers);
   const onnx::RunStrings strings(*model_.strings);
   if (input_values_.is_plain() && output_values_.is_plain()) return run_parts(inputs, outputs, timings, watchers);
   OutputParts results(output_values_, outputs_, outputs);

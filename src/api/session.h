@@ -46,6 +46,8 @@ class Session {
   [[nodiscard]] ModelPlan compile(Module module) const;
   // So that kernels are chosen anew. No run may be in progress.
   void forget_bindings();
+  // Gives back the working memory that no run is using.
+  void release_memory();
 
   void run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
            std::vector<runtime::StepTiming>* timings, const Watchers& watchers = {});
@@ -60,6 +62,8 @@ class Session {
 
   [[nodiscard]] Module imported(const InputSpecs& specs) const;
   [[nodiscard]] std::unique_ptr<runtime::Engine> compile(const InputSpecs& specs) const;
+  void run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
 

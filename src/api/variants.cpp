@@ -35,6 +35,16 @@ void Variants::forget_bindings() {
   for (const auto& variant : *newest_first_) variant->engine->forget_bindings();
 }
 
+void Variants::release_memory() {
+  const std::shared_ptr<const List> variants = known();
+  for (const auto& variant : *variants) variant->engine->release_memory();
+}
+
+void Variants::forget_plans() {
+  const std::scoped_lock lock(mutex_);
+  newest_first_ = std::make_shared<const List>();
+}
+
 bool Variants::serves(const Variant& variant, Call& call, std::vector<runtime::StepTiming>* timings) {
   if (timings != nullptr) timings->clear();
   for (const auto& [index, value] : variant.values) {

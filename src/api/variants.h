@@ -19,6 +19,9 @@ class Variants {
   void run(Call& call, std::vector<runtime::StepTiming>* timings);
   // No run may be in progress.
   void forget_bindings();
+  void release_memory();
+  // A plan that a run is using lasts until that ends.
+  void forget_plans();
 
  private:
   struct Variant;

@@ -1,7 +1,6 @@
 #include "cli/build_support.h"
 
-#include <cmath>
-
+#include "base/memory_options.h"
 #include "base/os_file.h"
 #include "base/os_path.h"
 #include "cli/text.h"
@@ -23,20 +22,9 @@ Profile profile_of(const ShapeLists& lists) {
 }
 
 int64_t parse_memory_size(std::string_view text) {
-  const std::string plain = lower_case(trimmed(text));
-  double number = 0;
-  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), number);
-  std::string_view unit = trimmed({end, plain.data() + plain.size()});
-  if (unit.empty()) unit = "m";
-  constexpr std::string_view kUnits = "bkmgt";
-  const size_t power = kUnits.find(unit.front());
-  unit.remove_prefix(1);
-  const bool is_known =
-      power != std::string_view::npos && (unit.empty() || (power > 0 && (unit == "b" || unit == "ib")));
-  const double bytes = is_known ? std::ldexp(number, static_cast<int>(10 * power)) : -1;
-  if (error != std::errc() || !(bytes >= 0 && bytes < 0x1p62))
-    reject("\"{}\" is not a size; write it as in 512M or 1.5G", text);
-  return static_cast<int64_t>(bytes);
+  const std::optional<int64_t> bytes = keel::memory_size(trimmed(text));
+  if (!bytes) reject("\"{}\" is not a size; write it as in 512M or 1.5G", text);
+  return *bytes;
 }
 
 std::vector<NodePrecision> parse_node_precisions(std::string_view text) {

@@ -5,6 +5,7 @@
 #include "base/os_main.h"
 #include "base/os_platform.h"
 #include "cli/build.h"
+#include "cli/build_support.h"
 #include "cli/commands.h"
 #include "cli/companions.h"
 #include "cli/doctor.h"
@@ -66,6 +67,11 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelAr
              keel::os::kIsArm64 ? "Force an instruction set: baseline or neon_dot"
                                 : "Force an instruction set: baseline, avx2, avx_vnni, avx512, avx512_vnni or amx");
   add_choice(command, "--gpu-tier", options.gpu_tier, "Force a tier of GPU kernels: fma, mma75, mma or hopper");
+  const auto set_limit = [&options](const std::string& size) {
+    options.gpu_memory_limit = concerning("--gpu-memory-limit", [&] { return parse_memory_size(size); });
+  };
+  command.add_option_function<std::string>("--gpu-memory-limit", set_limit, "The most GPU memory to use, such as 2G")
+      ->type_name("SIZE");
   return command;
 }
 

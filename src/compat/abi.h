@@ -15,6 +15,7 @@
 
 #ifndef KEEL_USES_ORT_HEADER
 
+struct OrtArenaCfg;
 struct OrtMemoryInfo;
 struct OrtStatus;
 struct OrtValue;
@@ -76,6 +77,7 @@ struct OrtCUDAProviderOptions {
   int do_copy_in_default_stream;
   int has_user_compute_stream;
   void* user_compute_stream;
+  OrtArenaCfg* default_memory_arena_cfg;
 };
 
 struct OrtTensorRTProviderOptions {

@@ -9,8 +9,6 @@
 #include "compat/session.h"
 #include "compat/table.h"
 
-struct OrtArenaCfg {};
-
 namespace keel::compat {
 namespace {
 
@@ -148,9 +146,17 @@ void add_allocators(Table& table) {
 
 // Each engine plans its own working memory, so there is no arena to tune or to share.
 void add_arenas(Table& table) {
-  table.offer<Slot::CreateArenaCfg>([](size_t, int, int, int, OrtArenaCfg*& out) { out = new OrtArenaCfg; });
+  table.offer<Slot::CreateArenaCfg>(
+      [](size_t most_bytes, int, int, int, OrtArenaCfg*& out) { out = new OrtArenaCfg{most_bytes}; });
   table.offer<Slot::CreateArenaCfgV2>(
-      [](const char* const*, const size_t*, size_t, OrtArenaCfg*& out) { out = new OrtArenaCfg; });
+      [](const char* const* keys, const size_t* values, size_t count, OrtArenaCfg*& out) {
+        OrtArenaCfg arena;
+        for (size_t i = 0; i < count; ++i) {
+          if (not_null(items(keys, count)[i], "a key") == std::string_view("max_mem"))
+            arena.most_bytes = items(values, count)[i];
+        }
+        out = new OrtArenaCfg(arena);
+      });
   table.offer_release<Slot::ReleaseArenaCfg, OrtArenaCfg>();
   table.ignore<Slot::CreateAndRegisterAllocator, OrtEnv&, const OrtMemoryInfo&, const OrtArenaCfg*>();
 }

@@ -8,6 +8,10 @@
 #include "compat/abi.h"
 #include "keelrt/device.h"
 
+struct OrtArenaCfg {
+  size_t most_bytes = 0;  // 0 for no limit
+};
+
 struct OrtMemoryInfo {
   enum class Kind { Cpu, Cuda, CudaPinned };  // The last is ordinary host memory here.
 

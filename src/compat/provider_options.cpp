@@ -165,6 +165,7 @@ ProviderChoice read_provider(Provider provider, const Entries& entries, bool is_
     choice.device_id = reader.number<int>("device_id").value_or(0);
     choice.use_tf32 = reader.flag("use_tf32", true) && os::environment_variable("NVIDIA_TF32_OVERRIDE") != "0";
     choice.stream = reinterpret_cast<void*>(reader.number<uintptr_t>("user_compute_stream").value_or(0));
+    choice.gpu_memory_limit = reader.number<size_t>("gpu_mem_limit").value_or(0);
   }
   if (provider == Provider::TensorRt) read_tensorrt(reader, choice, is_final);
   choice.ignored = reader.ignored();

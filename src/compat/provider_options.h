@@ -29,6 +29,7 @@ struct ProviderChoice {
   bool use_tf32 = true;
   std::string half_precision;  // "fp16", "bf16" or nothing
   void* stream = nullptr;      // the caller's, whose work each run follows
+  size_t gpu_memory_limit = 0;
   std::vector<ProfileShapes> shapes;
   std::optional<int> level;
   std::optional<int64_t> workspace_limit;

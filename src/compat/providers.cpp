@@ -56,6 +56,11 @@ Entries entries_of(const OrtTensorRTProviderOptions& given) {
   return entries;
 }
 
+// As in ONNX Runtime, an arena's configuration takes the place of gpu_mem_limit.
+void limit_by_arena(Entries& entries, const OrtArenaCfg* arena) {
+  if (arena != nullptr && arena->most_bytes != 0) entries["gpu_mem_limit"] = std::to_string(arena->most_bytes);
+}
+
 void require_stream_key(const std::string& key) {
   if (key != "user_compute_stream") refuse(ORT_NOT_IMPLEMENTED, "KeelRT has no option \"{}\" that is a pointer", key);
 }
@@ -72,6 +77,7 @@ void add_opaque_options(Table& table) {
     opaque.entries = std::move(entries);
   });
   table.offer<set_pointer>([](Opaque& opaque, const std::string& key, void* value) {
+    if (key == "default_memory_arena_cfg") return limit_by_arena(opaque.entries, static_cast<OrtArenaCfg*>(value));
     require_stream_key(key);
     opaque.entries[key] = address_text(value);
   });
@@ -103,7 +109,8 @@ void add_appending(Table& table) {
   table.offer<Slot::SessionOptionsAppendExecutionProvider_CUDA>(
       [](Options& options, const OrtCUDAProviderOptions& given) {
         Entries entries = common_entries(given);
-        if (given.gpu_mem_limit != SIZE_MAX) entries["gpu_mem_limit"] = std::to_string(given.gpu_mem_limit);
+        entries["gpu_mem_limit"] = std::to_string(given.gpu_mem_limit);
+        limit_by_arena(entries, given.default_memory_arena_cfg);
         append(options, Provider::Cuda, entries);
       });
   table.offer<Slot::SessionOptionsAppendExecutionProvider_TensorRT>(

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/memory_options.h"
 #include "compat/session.h"
 #include "compat/table.h"
 
@@ -33,6 +34,12 @@ void require_fit(const Output& output, const KeelrtTensor& result) {
 }
 
 int should_stop(void* options) { return static_cast<const OrtRunOptions*>(options)->terminate; }
+
+bool asks_to_shrink(const OrtRunOptions* options, const OrtSession& session) {
+  if (options == nullptr || options->config.empty()) return false;
+  const auto entry = options->config.find(kArenaShrinkageKey);
+  return entry != options->config.end() && shrinks_arena(entry->second, session.memory.is_on_gpu());
+}
 
 void run_arrays(OrtSession& session, const OrtRunOptions* options, Names input_names, Values input_values,
                 size_t input_count, Names output_names, size_t output_count, OrtValue** output_values) {
@@ -83,6 +90,7 @@ void run(OrtSession& session, const OrtRunOptions* options, std::span<const Inpu
       options != nullptr && options->terminate
           ? KEELRT_CANCELLED
           : keelrt_run_with(session.engine.get(), given.data(), given.size(), results.data(), results.size(), &raw);
+  if (asks_to_shrink(options, session)) keelrt_engine_release_memory(session.engine.get());
   if (status == KEELRT_CANCELLED) refuse(ORT_FAIL, "the run was stopped, because its terminate flag is set");
   check(status);
 

@@ -50,6 +50,13 @@ std::vector<ProviderChoice> providers_of(const OrtSessionOptions& options) {
   if (choices[0].provider != Provider::Cpu && is_on(options, "session.disable_cpu_ep_fallback")) {
     std::erase_if(choices, [](const ProviderChoice& choice) { return choice.provider == Provider::Cpu; });
   }
+  // Programs list TensorRT first and give the limit to CUDA, which alone has that option in ONNX Runtime.
+  for (ProviderChoice& choice : choices) {
+    for (const ProviderChoice& other : options.providers) {
+      if (choice.gpu_memory_limit == 0 && other.device_id == choice.device_id)
+        choice.gpu_memory_limit = other.gpu_memory_limit;
+    }
+  }
   return choices;
 }
 
@@ -117,6 +124,7 @@ KeelrtStatus load(const Source& source, KeelrtEngineOptions options, const Provi
                   KeelrtEngine** engine) {
   const std::string name = memory_for(choice).device();
   options.device = name.c_str();
+  options.gpu_memory_limit = choice.gpu_memory_limit;
   if (choice.provider != Provider::Cpu) {
     KeelrtDevice* device = nullptr;
     if (const KeelrtStatus status = keelrt_device_open(options.device, &device); status != KEELRT_OK) return status;

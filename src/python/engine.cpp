@@ -31,6 +31,8 @@ class Settings {
                threads,           field("cpu_isa"),
                field("gpu_tier"), [&session](std::string_view message) { session.keep_notice(message); },
                &overrides_};
+    if (!nb::try_cast(from.attr("gpu_memory_limit"), options.gpu_memory_limit))
+      refuse("gpu_memory_limit is not a count of bytes");
     session.callers_stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(from.attr("stream")));
     session.log_severity = nb::cast<int>(from.attr("log_severity"));
   }
@@ -138,6 +140,7 @@ nb::class_<Session> define_engine(nb::module_& module) {
       .def("overridable_initializers",
            [](const Session& self) { return declarations(self, keelrt_engine_overridable_initializer, nullptr); })
       .def("metadata", &metadata)
+      .def("release_memory", [](Session& self) { self.during([&] { self.engine->release_memory(); }); })
       .def("measure_ceilings", [](Session& self) {
         Ceilings ceilings;
         self.during([&] { ceilings = self.engine->measure_ceilings(); });

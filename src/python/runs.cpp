@@ -1,4 +1,5 @@
 // Running a model: into new arrays, or into what the caller has bound.
+#include "base/memory_options.h"
 #include "keelrt/verify.hpp"
 #include "python/arrays.h"
 #include "python/inputs.h"
@@ -64,12 +65,17 @@ void in_order(Session& session, const Work& work) {
 void execute(Session& session, const Inputs& inputs, Results& results, nb::handle run_options) {
   if (!run_options.is_none() && (!nb::isinstance<StopFlag>(run_options) || !nb::inst_ready(run_options)))
     throw nb::type_error("run_options must be a RunOptions or None");
-  Watch watch(run_options.is_none() ? nullptr : nb::inst_ptr<StopFlag>(run_options));
+  const StopFlag* flag = run_options.is_none() ? nullptr : nb::inst_ptr<StopFlag>(run_options);
+  const bool shrinks = flag != nullptr && keel::shrinks_arena(flag->shrunk_arenas, session.ordinal != kCpu);
+  Watch watch(flag);
   const KeelrtRunOptions options = watch.run_options();
   try {
     in_order(session, [&] {
-      detail::check(keelrt_run_with(session.engine->raw(), detail::raw(inputs.views().data()), inputs.views().size(),
-                                    results.size() == 0 ? nullptr : &results[0], results.size(), &options));
+      const KeelrtStatus status =
+          keelrt_run_with(session.engine->raw(), detail::raw(inputs.views().data()), inputs.views().size(),
+                          results.size() == 0 ? nullptr : &results[0], results.size(), &options);
+      if (shrinks) session.engine->release_memory();
+      detail::check(status);
     });
   } catch (const Error& error) {
     watch.finish();

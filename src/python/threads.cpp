@@ -1,5 +1,7 @@
 #include "python/threads.h"
 
+#include <nanobind/stl/string.h>
+
 #include <chrono>
 #include <thread>
 #include <utility>
@@ -77,6 +79,7 @@ void define_threads(nb::module_& module) {
   prepare_unwinder();
   nb::class_<StopFlag>(module, "StopFlag")
       .def(nb::init<>())
+      .def_rw("_shrunk_arenas", &StopFlag::shrunk_arenas)
       .def_prop_rw(
           "terminate", [](const StopFlag& self) { return self.terminate.load(); },
           [](StopFlag& self, nb::handle value) { self.terminate = static_cast<bool>(nb::bool_(value)); });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <string>
 
 #include "python/objects.h"
 
@@ -29,6 +30,7 @@ void call_unlocked(const Call& call) {
 // The base of RunOptions.
 struct StopFlag {
   std::atomic<bool> terminate = false;
+  std::string shrunk_arenas;  // the value of the arena shrinkage entry; guarded by the GIL
 };
 
 // Decides whether one run goes on. On the main thread it lets Python's signal handlers run now and then.

@@ -36,6 +36,8 @@ class Context {
     }
   }
 
+  WorkingMemory& working_memory() { return state_.working_memory; }
+
  private:
   [[nodiscard]] size_t given_inputs() const { return plan_.inputs.size() - (state_.model.counts_runs ? 1 : 0); }
 
@@ -123,6 +125,12 @@ class Context {
   std::vector<int64_t> shape_;
 };
 
+namespace {
+
+bool holds_much(Context& context) { return context.working_memory().held_bytes() >= WorkingMemory::kLeastSurplus; }
+
+}  // namespace
+
 Engine::Engine(ModelPlan model, std::shared_ptr<Device> device) : device_(std::move(device)), model_(std::move(model)) {
   give_back(std::make_unique<Context>(model_, *device_));
 }
@@ -152,19 +160,39 @@ void Engine::give_back(std::unique_ptr<Context> context) {
   std::unique_ptr<Context> displaced(first_idle_.exchange(context.release()));
   if (!displaced) return;
   const std::scoped_lock lock(mutex_);
+  if (holds_much(*displaced)) idle_hold_much_ = true;
   idle_.push_back(std::move(displaced));
+}
+
+// Contexts that a burst of callers left behind may never be borrowed again, so the others' runs count for them too.
+void Engine::end_run(std::unique_ptr<Context> context) {
+  context->working_memory().end_run();
+  if (idle_hold_much_.load(std::memory_order_relaxed)) {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& idle : idle_) idle->working_memory().end_run();
+    idle_hold_much_ = std::ranges::any_of(idle_, [](const auto& idle) { return holds_much(*idle); });
+  }
+  give_back(std::move(context));
+}
+
+void Engine::release_memory() {
+  if (std::unique_ptr<Context> first{first_idle_.exchange(nullptr)}) {
+    first->working_memory().release();
+    give_back(std::move(first));
+  }
+  const std::scoped_lock lock(mutex_);
+  for (const auto& idle : idle_) idle->working_memory().release();
 }
 
 bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
   std::unique_ptr<Context> context = borrow();
   try {
     const bool ran = context->run(request, model_.counts_runs ? runs_++ : 0, timings);
-    give_back(std::move(context));
+    end_run(std::move(context));
     return ran;
   } catch (const Error& error) {
     // After any other failure the context is dropped, and its memory with it.
-    if (error.code() == ErrorCode::InvalidArgument || error.code() == ErrorCode::Cancelled)
-      give_back(std::move(context));
+    if (error.code() == ErrorCode::InvalidArgument || error.code() == ErrorCode::Cancelled) end_run(std::move(context));
     throw;
   }
 }

@@ -57,15 +57,19 @@ class Engine {
   [[nodiscard]] bool run(Request& request, std::vector<StepTiming>* timings = nullptr);
   // Drops the idle contexts with their bindings and memory, so that kernels are chosen anew.
   void forget_bindings();
+  // Gives back the working memory of the idle contexts. Runs may be in progress.
+  void release_memory();
 
  private:
   std::unique_ptr<Context> borrow();
   void give_back(std::unique_ptr<Context> context);
+  void end_run(std::unique_ptr<Context> context);
 
   std::shared_ptr<Device> device_;
   ModelPlan model_;
   std::atomic<int64_t> runs_ = 0;
   std::atomic<Context*> first_idle_ = nullptr;  // owned; with one caller at a time, no lock is taken
+  std::atomic<bool> idle_hold_much_ = false;    // whether one of `idle_` may have memory to give back
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
 };

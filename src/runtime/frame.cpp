@@ -169,8 +169,7 @@ void Frame::keep_iteration(RunState& state, const Repeat& repeat, SegmentState& 
     const int64_t bytes = repeat.body->buffers[repeat.body->outputs[i].buffer].bytes.evaluate(state.symbols);
     const bool carried = i < control.carried;
     const int64_t start = carried ? 0 : checked_mul(iteration, bytes);
-    char* result =
-        memory.results[i].at(carried ? iteration % 2 : 0).extend(state.device, *state.stream, start, start + bytes);
+    char* result = state.extend(memory.results[i].at(carried ? iteration % 2 : 0), start, start + bytes);
     if (bytes > 0) state.stream->copy(result + start, body.output(i), bytes);
     addresses_[repeat.results[i]] = result;
   }

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/binding.h"
-#include "runtime/block.h"
 #include "runtime/probe.h"
+#include "runtime/working_memory.h"
 
 namespace keel::runtime {
 
@@ -17,13 +17,17 @@ struct RunState {
   Device& device;
   std::unique_ptr<Stream> stream;
   std::vector<int64_t> symbols;
+  WorkingMemory working_memory;
   // Nothing in it outlives a segment's steps, so one serves every segment at every depth.
   Block scratch;
   std::vector<StepTiming>* timings = nullptr;  // set while profiling
   SegmentProbe* probe = nullptr;               // set while tuning or verifying
   const Guard* refuted = nullptr;              // the assumption that ended the run
 
-  char* reserve(Block& block, int64_t bytes) { return block.reserve(device, *stream, bytes); }
+  char* reserve(Block& block, int64_t bytes) { return working_memory.reserve(block, device, *stream, bytes); }
+  char* extend(Block& block, int64_t used, int64_t bytes) {
+    return working_memory.extend(block, device, *stream, used, bytes);
+  }
   // Throws if finished work met a bad index.
   void check_faults() const;
 };

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <limits>
 
+#include "base/memory_options.h"
 #include "base/os_cpu.h"
 #include "base/os_library.h"
 #include "base/text.h"
@@ -63,6 +64,14 @@ void add_model_flags(CLI::App& app, Settings& settings, Arguments& given) {
   app.add_option("--precision", settings.precision, "Where a config names none (default: an engine file's, else fp32)")
       ->transform(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}, CLI::ignore_case));
   add_number(app, "--threads", settings.threads, 0, 1024, "For each run on the CPU; 0 is all that the process may use");
+  const auto set_limit = [&settings](const std::string& size) {
+    const std::optional<int64_t> bytes = keel::memory_size(size);
+    if (!bytes) throw CLI::ConversionError(size, "--gpu-memory-limit");
+    settings.gpu_memory_limit = *bytes;
+  };
+  app.add_option_function<std::string>("--gpu-memory-limit", set_limit,
+                                       "For each model on each GPU, such as 2G, where a config sets no gpu_mem_limit")
+      ->type_name("SIZE");
   add_number(app, "--default-max-batch-size", settings.default_max_batch, 0, 1 << 20,
              "For a model that can batch and has no config or profile; 0 turns batching off");
 }

@@ -37,6 +37,7 @@ struct Settings {
   std::string device = "auto";
   std::string precision;
   int threads = 0;
+  size_t gpu_memory_limit = 0;  // for each version of a model, on each GPU
   int default_max_batch = 4;
 
   Endpoint http{.port = 8000};

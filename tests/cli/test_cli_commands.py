@@ -5,8 +5,10 @@ import os
 import re
 
 import numpy as np
+import onnx
 import pytest
 from cli_support import AFFINE, AFFINE_WEIGHTS, MISUSE, assert_same, keelrt, outputs_of, refusal, save_echo, save_model
+from memory_support import GROWING
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
@@ -123,3 +125,12 @@ def test_dump_after_every_stage(model):
     assert all("matmul" in text.lower() for text in dumps.values())
     assert dumps[stages[0]] != dumps["plan"]
     assert stages[0] in refusal("dump", model, "--after", "lunch")
+
+
+@pytest.mark.gpu
+def test_the_gpu_memory_limit(tmp_path):
+    onnx.save(GROWING, model := tmp_path / "growing.onnx")
+    command = ["run", model, "--device", "cuda", "--shapes", "x:2048x1", "--gpu-memory-limit"]
+    assert "10.0 MiB that the GPU memory limit allows" in refusal(*command, "10M")
+    assert '--gpu-memory-limit: "ten" is not a size' in refusal(*command, "ten")
+    keelrt(*command, "0.1 GiB")

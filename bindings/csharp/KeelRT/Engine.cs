@@ -71,6 +71,9 @@ public sealed unsafe class Engine : IDisposable
         return new Tensor(this, "the tensor", raw);
     }
 
+    /// <summary>Gives back the working memory that no run is using.</summary>
+    public void ReleaseMemory() => Native.Check(Native.keelrt_engine_release_memory(Handle));
+
     /// <summary>Runs that are in progress on other threads finish first.</summary>
     public void Dispose() => Handle.Dispose();
 
@@ -98,6 +101,7 @@ public sealed unsafe class Engine : IDisposable
             GpuTier = Marshal.StringToCoTaskMemUTF8(options.GpuTier),
             OnNotice = onNotice.IsAllocated ? &Notify : null,
             UserData = GCHandle.ToIntPtr(onNotice),
+            GpuMemoryLimit = (nuint)options.GpuMemoryLimit,
         };
         try
         {

@@ -77,7 +77,8 @@ internal unsafe struct RawOptions
     public int Threads;
     public nint CpuIsa, GpuTier;
     public delegate* unmanaged<nint, nint, void> OnNotice;
-    public nint UserData;
+    public nint UserData, Overrides;
+    public nuint GpuMemoryLimit;
 }
 
 internal sealed class EngineHandle() : SafeHandle(0, ownsHandle: true)
@@ -141,6 +142,9 @@ internal static unsafe partial class Native
 
     [LibraryImport(Library)]
     public static partial void keelrt_engine_destroy(nint engine);
+
+    [LibraryImport(Library)]
+    public static partial Status keelrt_engine_release_memory(EngineHandle engine);
 
     [LibraryImport(Library)]
     public static partial RawEngineInfo* keelrt_engine_info(EngineHandle engine);

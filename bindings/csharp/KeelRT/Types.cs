@@ -70,6 +70,9 @@ public sealed record EngineOptions
     /// <summary>Forces a tier of GPU kernels.</summary>
     public string? GpuTier { get; init; }
 
+    /// <summary>The most bytes of GPU memory that the engine may hold; 0 for no limit.</summary>
+    public ulong GpuMemoryLimit { get; init; }
+
     /// <summary>Told of anything that departs from what was asked. The default prints to standard error.</summary>
     public Action<string>? OnNotice { get; init; }
 }

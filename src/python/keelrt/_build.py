@@ -27,6 +27,7 @@ def build(
     threads: int = 0,
     cpu_isa: str = "",
     gpu_tier: str = "",
+    gpu_memory_limit: int = 0,
 ) -> InferenceSession:
     """Returns the tuned session, and writes its engine file to `output` if that is given.
 
@@ -56,6 +57,7 @@ def build(
         intra_op_num_threads=threads,
         cpu_isa=cpu_isa,
         gpu_tier=gpu_tier,
+        gpu_memory_limit=gpu_memory_limit,
         build=tuning,
     )
     session = InferenceSession(model, options)

@@ -13,7 +13,7 @@ TIMING_CACHE_NAME = "keelrt.timing"
 # Options that take effect, with their defaults.
 _COMMON = {"device_id": "0", "use_tf32": "1", "has_user_compute_stream": "0", "user_compute_stream": "0"}
 _DEFAULTS = {
-    CUDA: _COMMON,
+    CUDA: _COMMON | {"gpu_mem_limit": str(2**64 - 1)},
     TENSORRT: _COMMON
     | dict.fromkeys(["trt_fp16_enable", "trt_bf16_enable", "trt_engine_cache_enable", "trt_timing_cache_enable"], "0")
     | dict.fromkeys(["trt_engine_cache_path", "trt_timing_cache_path"], "")
@@ -25,7 +25,7 @@ _DEFAULTS = {
 _WITHOUT_EFFECT = {
     CUDA: """arena_extend_strategy cudnn_conv1d_pad_to_nc1d cudnn_conv_algo_search cudnn_conv_use_max_workspace
         do_copy_in_default_stream enable_cuda_graph enable_skip_layer_norm_strict_mode fuse_conv_bias
-        gpu_external_alloc gpu_external_empty_cache gpu_external_free gpu_mem_limit prefer_nhwc sdpa_kernel
+        gpu_external_alloc gpu_external_empty_cache gpu_external_free prefer_nhwc sdpa_kernel
         tunable_op_enable tunable_op_max_tuning_duration_ms tunable_op_tuning_enable use_ep_level_unified_stream""",
     TENSORRT: """trt_auxiliary_streams trt_build_heuristics_enable trt_context_memory_sharing_enable
         trt_cuda_graph_enable trt_detailed_build_log trt_dla_core trt_engine_cache_prefix trt_engine_hw_compatible
@@ -53,6 +53,7 @@ class GpuRequest:
     ordinal: int
     precision: str  # "" for the providers' default: tf32 where the card has it
     stream: int
+    memory_limit: int
     build: BuildOptions | None
     options: dict[str, str]  # as get_provider_options() gives them
 
@@ -67,7 +68,8 @@ def read_gpu_options(provider: str, given: ProviderOptions) -> GpuRequest:
         build = _build_options(options)
     stream = options.count("user_compute_stream")
     options.values["has_user_compute_stream"] = str(int(stream != 0))
-    return GpuRequest(options.count("device_id", 2**31), precision, stream, build, options.values)
+    memory_limit = options.count("gpu_mem_limit", 2**64) if provider == CUDA else 0
+    return GpuRequest(options.count("device_id", 2**31), precision, stream, memory_limit, build, options.values)
 
 
 class _Options:
@@ -93,7 +95,7 @@ class _Options:
 
     def count(self, key: str, limit: int = 2**63) -> int:
         text = self.values[key].strip()
-        if not (text.isdecimal() and len(text) < 20 and int(text) < limit):
+        if not (text.isdecimal() and len(text) <= 20 and int(text) < limit):
             raise self.refusal(key, f"a whole number from 0 to {limit - 1}")
         return int(text)
 

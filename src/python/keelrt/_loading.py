@@ -57,6 +57,7 @@ class Settings:
     threads: int
     cpu_isa: str
     gpu_tier: str
+    gpu_memory_limit: int
     dims: Sequence[tuple[str, bool, int]]
     initializers: Sequence[tuple[str, DeviceTensor]]
     log_severity: int
@@ -80,6 +81,7 @@ class Settings:
             max(threads, 0) if isinstance(threads, int | np.integer) else threads,  # _native reports other types
             options.cpu_isa,
             options.gpu_tier,
+            options.gpu_memory_limit,
             options._dims,
             [(name, over_array(array)) for name, array in options._initializers.items()],
             options.log_severity_level,
@@ -96,11 +98,16 @@ class Loaded:
 def load(source: Source, options: SessionOptions, providers: Mapping[str, ProviderOptions], default: str) -> Loaded:
     """Uses the first provider that works. `default` is the device if neither options nor providers name one."""
     settings = Settings.of(options)
+    if CUDA in providers and not settings.gpu_memory_limit:
+        # Only this provider has the option, and it holds whichever of them runs the model.
+        settings = dataclasses.replace(settings, gpu_memory_limit=read_gpu_options(CUDA, providers[CUDA]).memory_limit)
     if options.device or not providers:
         engine = _open(source, dataclasses.replace(settings, device=options.device or default))
         if engine.ordinal == CPU_ORDINAL:
             return Loaded(engine, {CPU: {}})
         in_effect = {"device_id": engine.ordinal, "use_tf32": engine.info()[4] == "tf32"}
+        if settings.gpu_memory_limit:
+            in_effect["gpu_mem_limit"] = settings.gpu_memory_limit
         return Loaded(engine, {CUDA: read_gpu_options(CUDA, in_effect).options, CPU: {}})
 
     gpus = {name: read_gpu_options(name, given) for name, given in providers.items() if name in (CUDA, TENSORRT)}

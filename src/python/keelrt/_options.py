@@ -59,6 +59,7 @@ class SessionOptions:
     precision: str = ""  # "fp32", "tf32", "fp16" or "bf16"; overrides a provider's
     cpu_isa: str = ""  # forces "baseline", "avx2" or "avx512"
     gpu_tier: str = ""  # forces "fma", "mma75", "mma" or "hopper"
+    gpu_memory_limit: int = 0  # in bytes; overrides a provider's gpu_mem_limit
     build: BuildOptions | None = None
 
     enable_profiling: bool = False
@@ -119,7 +120,10 @@ class SessionOptions:
 
 
 class RunOptions(_native.StopFlag):
-    """Setting `terminate`, from any thread, stops the runs that use this object. The rest changes nothing."""
+    """Setting `terminate`, from any thread, stops the runs that use this object.
+
+    The entry memory.enable_memory_arena_shrinkage frees the working memory after each run. The rest changes nothing.
+    """
 
     __slots__ = ("_config", "log_severity_level", "log_verbosity_level", "logid", "only_execute_path_to_fetches")
 
@@ -133,6 +137,7 @@ class RunOptions(_native.StopFlag):
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         self._config = _with_entry(self._config, key, value)
+        self._shrunk_arenas = self._config.get("memory.enable_memory_arena_shrinkage", "")
 
     def get_run_config_entry(self, key: str, /) -> str:
         return _entry(self._config, key, "RunOptions")
@@ -141,7 +146,8 @@ class RunOptions(_native.StopFlag):
         raise Unsupported("add_active_adapter: KeelRT has no LoRA adapters; feed their weights as inputs")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (), (None, {name: getattr(self, name) for name in (*RunOptions.__slots__, "terminate")})
+        names = (*RunOptions.__slots__, "terminate", "_shrunk_arenas")
+        return type(self), (), (None, {name: getattr(self, name) for name in names})
 
 
 def _with_entry(config: Mapping[str, str], key: str, value: str) -> Mapping[str, str]:

@@ -198,6 +198,10 @@ class InferenceSession:
         checks = [OutputCheck(*output) for output in outputs]
         return Verification(("agrees", "departs", "overflows")[verdict], summary, nodes, kernel, count, checks)
 
+    def release_memory(self) -> None:
+        """Gives back the working memory that no run is using."""
+        self._engine.release_memory()
+
     def measure_ceilings(self) -> Ceilings:
         """The best arithmetic rate of the device at this session's precision, and its memory bandwidth."""
         return Ceilings(*self._engine.measure_ceilings())

@@ -18,8 +18,16 @@ int open_gpu(const std::string& name) {
   return keelrt_device_info(device)->ordinal;
 }
 
+template <class Number>
+void read_parameter(const std::string& key, const std::string& value, Number& number) {
+  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+  if (error != std::errc() || end != value.data() + value.size())
+    reject("the parameter {} is \"{}\", not a number", key, value);
+}
+
 Options options_of(const ModelConfig& config, const Settings& settings) {
-  Options options{.precision = settings.precision, .threads = settings.threads};
+  Options options{
+      .precision = settings.precision, .threads = settings.threads, .gpu_memory_limit = settings.gpu_memory_limit};
   // This is how Triton's users ask for half precision.
   for (const auto& accelerator : config.optimization().execution_accelerators().gpu_execution_accelerator()) {
     const auto mode = accelerator.parameters().find("precision_mode");
@@ -30,9 +38,9 @@ Options options_of(const ModelConfig& config, const Settings& settings) {
     if (key == "precision") {
       options.precision = value;
     } else if (key == "intra_op_thread_count") {
-      const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), options.threads);
-      if (error != std::errc() || end != value.data() + value.size())
-        reject("the parameter intra_op_thread_count is \"{}\", not a number", value);
+      read_parameter(key, value, options.threads);
+    } else if (key == "gpu_mem_limit") {
+      read_parameter(key, value, options.gpu_memory_limit);
     } else {
       log("{}: the parameter \"{}\" has no effect in KeelRT", config.name(), key);
     }
