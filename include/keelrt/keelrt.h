@@ -63,7 +63,9 @@ enum {
   KEELRT_FLOAT4_E2M1FN = 23,
   KEELRT_FLOAT8_E8M0FNU = 24,
   KEELRT_UINT2 = 25,
-  KEELRT_INT2 = 26
+  KEELRT_INT2 = 26,
+  KEELRT_FLOAT6_E2M3FN = 27,
+  KEELRT_FLOAT6_E3M2FN = 28
 };
 
 /* The values of a `location` field. Device memory belongs to the engine's device: on a GPU to its primary CUDA

@@ -56,6 +56,8 @@ enum class DType : int32_t {
   Float8E8M0 = KEELRT_FLOAT8_E8M0FNU,
   UInt2 = KEELRT_UINT2,
   Int2 = KEELRT_INT2,
+  Float6E2M3 = KEELRT_FLOAT6_E2M3FN,
+  Float6E3M2 = KEELRT_FLOAT6_E3M2FN,
 };
 
 enum class Location : int32_t { Host = KEELRT_HOST, Device = KEELRT_DEVICE };

@@ -6,7 +6,7 @@
 namespace keel {
 namespace {
 
-constexpr std::array<std::pair<DType, std::string_view>, 23> kNames{{
+constexpr std::array<std::pair<DType, std::string_view>, 25> kNames{{
     {DType::F32, "float32"},
     {DType::U8, "uint8"},
     {DType::I8, "int8"},
@@ -30,6 +30,8 @@ constexpr std::array<std::pair<DType, std::string_view>, 23> kNames{{
     {DType::F8E8M0, "float8_e8m0fnu"},
     {DType::U2, "uint2"},
     {DType::I2, "int2"},
+    {DType::F6E2M3, "float6_e2m3fn"},
+    {DType::F6E3M2, "float6_e3m2fn"},
 }};
 
 }  // namespace

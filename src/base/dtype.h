@@ -37,6 +37,8 @@ enum class DType : std::uint8_t {
   F8E8M0 = 24,
   U2 = 25,
   I2 = 26,
+  F6E2M3 = 27,
+  F6E3M2 = 28,
 };
 
 std::optional<DType> dtype_from_number(int64_t number);
@@ -79,6 +81,7 @@ constexpr bool is_unsigned(DType dtype) {
 
 constexpr int64_t bits_of(DType dtype) {
   if (dtype == DType::U2 || dtype == DType::I2) return 2;
+  if (dtype == DType::F6E2M3 || dtype == DType::F6E3M2) return 6;
   return dtype == DType::U4 || dtype == DType::I4 || dtype == DType::F4E2M1 ? 4 : 8 * size_of(dtype);
 }
 

@@ -20,7 +20,7 @@ using Element = ONNXTensorElementDataType;
 // ONNX Runtime packs several of these into a byte, and KeelRT does not.
 bool is_packed(int32_t dtype) {
   return dtype == KEELRT_UINT4 || dtype == KEELRT_INT4 || dtype == KEELRT_FLOAT4_E2M1FN || dtype == KEELRT_UINT2 ||
-         dtype == KEELRT_INT2;
+         dtype == KEELRT_INT2 || dtype == KEELRT_FLOAT6_E2M3FN || dtype == KEELRT_FLOAT6_E3M2FN;
 }
 
 const OrtValue& as_tensor(const OrtValue& value) {

@@ -94,10 +94,11 @@ std::vector<Whole> wholes_of(std::span<const Declaration> parts) {
 
 std::string element_type_text(int64_t element_type) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"undefined", "float",      "uint8",      "int8",         "uint16",         "int16",      "int32",
-       "int64",     "string",     "bool",       "float16",      "double",         "uint32",     "uint64",
-       "complex64", "complex128", "bfloat16",   "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
-       "uint4",     "int4",       "float4e2m1", "float8e8m0",   "uint2",          "int2"});
+      {"undefined",      "float",      "uint8",          "int8",       "uint16",    "int16",
+       "int32",          "int64",      "string",         "bool",       "float16",   "double",
+       "uint32",         "uint64",     "complex64",      "complex128", "bfloat16",  "float8e4m3fn",
+       "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
+       "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"});
   return std::string(kNames.at(element_type > 0 && element_type < std::ssize(kNames) ? element_type : 0));
 }
 

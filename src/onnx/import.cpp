@@ -37,6 +37,8 @@ struct Census {
         if (called.insert(function).second) pending.push_back(&function->body);
       } else if (find_operator(full_name(node)) == nullptr) {
         ++counts[full_name(node)];
+      } else {
+        domains.insert(node.domain);
       }
       for (const Attribute& attribute : node.attributes) {
         if (const auto* nested = std::get_if<std::shared_ptr<const GraphProto>>(&attribute.value))
@@ -49,6 +51,7 @@ struct Census {
   std::vector<const GraphProto*> pending;
   std::set<const FunctionProto*> called;
   std::map<std::string, int> counts;
+  std::set<std::string_view> domains;  // of the nodes that have a lowering
   bool needs_opset = false;
 };
 
@@ -87,6 +90,9 @@ void check_operators(const Model& model) {
              ? ""
              : ". ONNX Runtime saved this model for one kind of processor; use the original, or save it at the level "
                "ORT_ENABLE_EXTENDED");
+  }
+  for (const auto& [domain, version] : model.newest_opsets) {
+    if (census.domains.contains(domain)) check_opset_is_known(domain, version);
   }
   if (!model.unread_constant.empty()) throw Error(ErrorCode::Unsupported, model.unread_constant);
   if (census.needs_opset && model.opset < kOldestOpset) {

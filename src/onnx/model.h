@@ -109,8 +109,9 @@ using DataFiles = std::map<std::string_view, SharedBytes>;
 
 struct Model {
   SharedBytes source;
-  int64_t opset = 0;                     // of the default domain
-  GraphProto graph;                      // its inputs leave out those that have an initializer
+  int64_t opset = 0;                                  // of the default domain
+  std::map<std::string_view, int64_t> newest_opsets;  // by domain, over the model and its functions
+  GraphProto graph;                                   // its inputs leave out those that have an initializer
   std::vector<Declaration> overridable;  // the inputs left out, if the model's IR version lets a run give them
   int64_t ir_version = 0;
   Functions functions;

@@ -93,7 +93,7 @@ AttributeValue empty_value(int64_t type) {
 }
 
 // Sets `opset` if the entry is for the default domain.
-void read_opset(std::string_view message, int64_t& opset) {
+void read_opset(std::string_view message, Model& model, int64_t& opset) {
   std::string_view domain;
   int64_t version = 0;
   for (WireReader wire(message); wire.next();) {
@@ -101,6 +101,7 @@ void read_opset(std::string_view message, int64_t& opset) {
     if (wire.field() == 2) version = wire.integer();
   }
   if (domain.empty()) opset = version;
+  model.newest_opsets[domain] = std::max(model.newest_opsets[domain], version);
 }
 
 class GraphReader {
@@ -135,7 +136,7 @@ class GraphReader {
         case 4: function.body.inputs.push_back({wire.bytes()}); break;
         case 5: function.body.outputs.push_back({wire.bytes()}); break;
         case 7: function.body.nodes.push_back(read_node(wire.bytes(), 0)); break;
-        case 9: read_opset(wire.bytes(), function.opset); break;
+        case 9: read_opset(wire.bytes(), model_, function.opset); break;
         case 10: key[0] = domain_name(wire.bytes()); break;
         case 11: function.defaults.push_back(read_attribute(wire.bytes(), 0)); break;
         case 13: key[2] = wire.bytes(); break;
@@ -237,7 +238,7 @@ void read_into(Model& model, const std::filesystem::path& path) {
     if (wire.field() == 7) graph = wire.bytes();
     if (wire.field() == 25) functions.push_back(wire.bytes());
     if (wire.field() == 8) {
-      read_opset(wire.bytes(), model.opset);
+      read_opset(wire.bytes(), model, model.opset);
       has_opsets = true;
     }
   }

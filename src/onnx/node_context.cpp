@@ -1,6 +1,8 @@
 #include "onnx/node_context.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 #include <utility>
 
 #include "onnx/registry.h"
@@ -18,10 +20,35 @@ Value single_element(Value x) {
   return reshape(x, {});
 }
 
+// ONNX Runtime accepts any attribute on these operators of the default domain, so models in use carry stray ones.
+constexpr auto kTakeAnyAttribute =
+    std::to_array<std::string_view>({"Affine", "Constant", "Crop", "DynamicSlice", "ImageScaler", "LayerNormalization",
+                                     "ParametricSoftplus", "Scale", "ScaledTanh", "SimplifiedLayerNormalization"});
+
+// ONNX leaves the names that begin with two underscores to tools, for their own notes.
+bool may_be_ignored(const NodeProto& node, std::string_view attribute) {
+  return attribute.starts_with("__") ||
+         (node.domain.empty() && std::ranges::count(kTakeAnyAttribute, node.op_type) != 0);
+}
+
 }  // namespace
+
+void NodeContext::ignore_input(size_t index) const {
+  if (index < read_inputs_.size()) read_inputs_[index] = true;
+}
+
+bool NodeContext::has_input(size_t index) const {
+  return index < inputs_.size() && !item(index).is(Container::Nothing);
+}
+
+const Items& NodeContext::items() const {
+  read_inputs_.assign(inputs_.size(), true);
+  return inputs_;
+}
 
 const Item& NodeContext::item(size_t index) const {
   if (index >= inputs_.size()) fail(ErrorCode::InvalidModel, "its input {} is missing", index);
+  read_inputs_[index] = true;
   return inputs_[index];
 }
 
@@ -49,8 +76,10 @@ Values NodeContext::inputs(size_t first) const {
 
 Values NodeContext::lower_as(std::string_view name, const Values& inputs) {
   Items own = std::exchange(inputs_, Items(inputs.begin(), inputs.end()));
+  std::vector<bool> read = std::exchange(read_inputs_, std::vector<bool>(inputs.size()));
   Values outputs = find_operator(name)->lower(*this);
   inputs_ = std::move(own);
+  read_inputs_ = std::move(read);
   return outputs;
 }
 
@@ -76,9 +105,15 @@ std::string_view NodeContext::choice(std::string_view name, std::initializer_lis
   return value;
 }
 
-void NodeContext::check_all_attributes_read() const {
+void NodeContext::check_all_read() const {
   for (size_t i = 0; i < read_.size(); ++i) {
-    if (!read_[i]) fail(ErrorCode::Unsupported, "the attribute \"{}\" is not supported", node_.attributes[i].name);
+    const std::string_view name = node_.attributes[i].name;
+    if (!read_[i] && !may_be_ignored(node_, name))
+      fail(ErrorCode::Unsupported, "the attribute \"{}\" is not supported", name);
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!read_inputs_[i] && !inputs_[i].is(Container::Nothing))
+      fail(ErrorCode::Unsupported, "its input {} (\"{}\") is not supported", i, node_.inputs[i]);
   }
 }
 
@@ -133,6 +168,12 @@ std::vector<int> to_axes(const Integers& axes, int rank) {
     result.push_back(to_axis(axis, rank));
   }
   return result;
+}
+
+std::vector<int> to_axis_set(const Integers& axes, int rank) {
+  std::set<int> distinct;
+  for (const int64_t axis : axes) distinct.insert(to_axis(axis, rank));
+  return {distinct.begin(), distinct.end()};
 }
 
 Values split_into(NodeContext& node, Value x, int axis, Dims sizes) {

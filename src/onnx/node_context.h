@@ -17,15 +17,18 @@ using Dims = std::vector<Dim>;
 class NodeContext {
  public:
   NodeContext(const NodeProto& node, Scope& scope, Items inputs)
-      : node_(node), scope_(scope), inputs_(std::move(inputs)), read_(node.attributes.size()) {}
+      : node_(node),
+        scope_(scope),
+        inputs_(std::move(inputs)),
+        read_(node.attributes.size()),
+        read_inputs_(inputs_.size()) {}
 
   [[nodiscard]] int64_t opset() const { return scope_.state().opset; }
   [[nodiscard]] Scope& scope() const { return scope_; }
   [[nodiscard]] Builder& builder() const { return scope_.builder(); }
 
-  [[nodiscard]] bool has_input(size_t index) const {
-    return index < inputs_.size() && !inputs_[index].is(Container::Nothing);
-  }
+  // Asking counts as reading, since the lowering then knows of the input.
+  [[nodiscard]] bool has_input(size_t index) const;
   [[nodiscard]] Value input(size_t index) const;
   [[nodiscard]] Value input(size_t index, int least_rank) const;
   // Absent if it was left out.
@@ -35,7 +38,7 @@ class NodeContext {
   // All from `first` on; none may be left out.
   [[nodiscard]] Values inputs(size_t first = 0) const;
   // For the operators that take more than tensors of numbers. An input that is left out is Nothing.
-  [[nodiscard]] const Items& items() const { return inputs_; }
+  [[nodiscard]] const Items& items() const;
   [[nodiscard]] const Item& item(size_t index) const;
   [[nodiscard]] size_t output_count() const { return node_.outputs.size(); }
   [[nodiscard]] bool wants_output(size_t index) const {
@@ -69,8 +72,10 @@ class NodeContext {
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);
   // For an attribute that cannot change the result of inference.
   void ignore(std::string_view name) { find_value(name); }
-  // An attribute that no one read would be silently disobeyed.
-  void check_all_attributes_read() const;
+  // The same for an input.
+  void ignore_input(size_t index) const;
+  // An input or an attribute that no one read would be silently disobeyed.
+  void check_all_read() const;
 
   // An input that decides ranks or axes, and so must be known while compiling.
   [[nodiscard]] Tensor constant_input(size_t index) const;
@@ -91,12 +96,15 @@ class NodeContext {
   Scope& scope_;
   Items inputs_;
   std::vector<bool> read_;
+  mutable std::vector<bool> read_inputs_;
 };
 
 // ONNX's axes may count from the end.
 int to_axis(int64_t axis, int rank);
 // Distinct, in the order given.
 std::vector<int> to_axes(const Integers& axes, int rank);
+// For operators to which neither the order nor a repetition matters. Ascending.
+std::vector<int> to_axis_set(const Integers& axes, int rank);
 
 // Consecutive parts of an axis, which they must cover.
 Values split_into(NodeContext& node, Value x, int axis, Dims sizes);

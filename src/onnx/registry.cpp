@@ -51,6 +51,16 @@ const Operator* find_operator(std::string_view name) {
   return found != by_name.end() ? found->second : nullptr;
 }
 
+void check_opset_is_known(std::string_view domain, int64_t version) {
+  // tests/models/test_schemas.py holds these, and each operator's definition, to the onnx package.
+  const int64_t newest = domain.empty() ? 29 : domain == "ai.onnx.ml" ? 5 : 1;
+  if (version > newest) {
+    fail(ErrorCode::Unsupported,
+         "the model uses opset {} of {}, and the newest supported is {}. Export it for that opset, or upgrade KeelRT",
+         version, domain.empty() ? "ai.onnx" : domain, newest);
+  }
+}
+
 const FunctionProto* find_function(const Functions& functions, const NodeProto& node) {
   const auto found = functions.find({node.domain, node.op_type, node.overload});
   return found != functions.end() ? &found->second : nullptr;

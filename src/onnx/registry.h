@@ -61,6 +61,9 @@ std::string full_name(const NodeProto& node);
 // Null if the operator has no lowering.
 const Operator* find_operator(std::string_view name);
 
+// Refuses an opset newer than the lowerings follow: it may have changed the meaning of any operator.
+void check_opset_is_known(std::string_view domain, int64_t version);
+
 // Null unless the node calls one of these.
 const FunctionProto* find_function(const Functions& functions, const NodeProto& node);
 

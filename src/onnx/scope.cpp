@@ -1,6 +1,7 @@
 #include "onnx/scope.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "onnx/declared_parts.h"
@@ -64,12 +65,22 @@ void Scope::lower_node(const NodeProto& written) {
     Items inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Item() : find(name));
     const FunctionProto* function = find_function(state_.functions, node);
-    Items outputs =
-        function != nullptr ? call(*function, node, std::move(inputs)) : lower_operator(node, std::move(inputs));
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.outputs[i].empty()) continue;
-      if (i >= outputs.size()) fail(ErrorCode::Unsupported, "its output {} is not supported", i);
-      values_[node.outputs[i]] = std::move(outputs[i]);
+    std::vector<std::optional<Item>> outputs;
+    if (function != nullptr) {
+      std::ranges::move(call(*function, node, std::move(inputs)), std::back_inserter(outputs));
+    } else {
+      outputs = lower_operator(node, std::move(inputs));
+    }
+    outputs.resize(node.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string_view name = node.outputs[i];
+      if (name.empty()) continue;
+      if (std::optional<Item>& output = outputs[i]) {
+        values_[name] = std::move(*output);
+      } else {
+        const Error error(ErrorCode::Unsupported, formatted("its output {} (\"{}\") is not supported", i, name));
+        unsupported_.emplace(name, error.at_node(description));
+      }
     }
   } catch (const NeedsInputValues&) {
     throw;
@@ -80,16 +91,15 @@ void Scope::lower_node(const NodeProto& written) {
   }
 }
 
-Items Scope::lower_operator(const NodeProto& node, Items inputs) {
+std::vector<std::optional<Item>> Scope::lower_operator(const NodeProto& node, Items inputs) {
   const Operator& row = *find_operator(full_name(node));
   const bool is_text = row.lower != nullptr && gives_text(row.name, inputs);
   NodeContext context(node, *this, std::move(inputs));
-  Items outputs = row.lower == nullptr ? row.lower_items(context) : Items();
-  for (const Value& output : row.lower != nullptr ? row.lower(context) : Values()) {
-    if (outputs.size() < node.outputs.size() && !node.outputs[outputs.size()].empty() && !output) break;
-    outputs.emplace_back(output, is_text);
-  }
-  context.check_all_attributes_read();
+  std::vector<std::optional<Item>> outputs;
+  if (row.lower == nullptr) std::ranges::move(row.lower_items(context), std::back_inserter(outputs));
+  for (const Value& output : row.lower != nullptr ? row.lower(context) : Values())
+    outputs.push_back(output ? std::optional(Item(output, is_text)) : std::nullopt);
+  context.check_all_read();
   return outputs;
 }
 
@@ -127,6 +137,7 @@ Values Scope::counters() {
 
 const Item& Scope::find(std::string_view name) {
   if (const auto known = values_.find(name); known != values_.end()) return known->second;
+  if (const auto missing = unsupported_.find(name); missing != unsupported_.end()) throw Error(missing->second);
   if (parent_ == nullptr) fail(ErrorCode::InvalidModel, "no input, initializer or earlier node defines \"{}\"", name);
   return values_[name] = capture(parent_->find(name));
 }

@@ -59,7 +59,8 @@ class Scope {
  private:
   const Item& find(std::string_view name);
   void lower_node(const NodeProto& written);
-  Items lower_operator(const NodeProto& node, Items inputs);
+  // Without a value for each output that the lowering does not give.
+  std::vector<std::optional<Item>> lower_operator(const NodeProto& node, Items inputs);
   Items call(const FunctionProto& function, const NodeProto& node, Items inputs);
   [[nodiscard]] NodeProto with_references_resolved(NodeProto node) const;
 
@@ -67,7 +68,8 @@ class Scope {
   Builder& builder_;
   Scope* parent_;
   std::unordered_map<std::string_view, Item> values_;
-  std::optional<std::vector<Attribute>> arguments_;  // for the body of a function
+  std::unordered_map<std::string_view, Error> unsupported_;  // outputs that are an error only if something uses them
+  std::optional<std::vector<Attribute>> arguments_;          // for the body of a function
   Value iteration_;
   std::unordered_map<ValueId, Value> true_positions_;
   Values captured_;

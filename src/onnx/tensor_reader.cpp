@@ -74,9 +74,12 @@ Tensor from_typed_fields(const TensorFields& fields, DType dtype, int64_t count)
 // Files pack the types narrower than a byte, lowest bits first.
 Tensor unpacked(std::string_view bytes, DType dtype, const std::vector<int64_t>& shape) {
   const int64_t bits = bits_of(dtype);
+  const auto byte_at = [&](int64_t bit) { return static_cast<uint8_t>(bytes[bit / 8]); };
   Tensor tensor(dtype, shape);
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    tensor.elements<uint8_t>()[i] = (static_cast<uint8_t>(bytes[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
+    // An element of six bits may end in the next byte.
+    const int both_bytes = byte_at(i * bits) | (byte_at((i * bits) + bits - 1) << 8);
+    tensor.elements<uint8_t>()[i] = (both_bytes >> (i * bits % 8)) & ((1 << bits) - 1);
   }
   return tensor;
 }
@@ -127,10 +130,12 @@ NamedTensor TensorReader::read(std::string_view message) {
       fail(ErrorCode::InvalidModel, "it has a negative size");
     }
     const int64_t count = checked_product(fields.shape);
-    const bool is_packed = bits_of(dtype) < 8;
+    const bool is_bytes = fields.is_external || fields.raw;
+    // A list of integers holds one element of six bits in each, but packs the narrower types.
+    const bool is_packed = bits_of(dtype) < (is_bytes ? 8 : 6);
     const int64_t stored_count = is_packed ? checked_add(checked_mul(count, bits_of(dtype)), 7) / 8 : count;
-    const Tensor stored = fields.is_external || fields.raw ? from_bytes(fields, dtype, stored_count)
-                                                           : from_typed_fields(fields, dtype, stored_count);
+    const Tensor stored =
+        is_bytes ? from_bytes(fields, dtype, stored_count) : from_typed_fields(fields, dtype, stored_count);
     return {fields.name, is_packed ? unpacked(stored.bytes(), dtype, fields.shape) : stored.reshaped(fields.shape)};
   } catch (const Error& error) {
     throw error.at_node(formatted("tensor \"{}\"", fields.name));

@@ -39,6 +39,16 @@ Value split_heads(Value x, int64_t heads) {
 
 Value merge_heads(Value x) { return reshape(transpose(x, {0, 2, 1, 3}), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
 
+Value for_each_head(Value x, const Dim& heads, int axis) {
+  const Dim sharing = floor_div(heads, x.dim(axis));
+  x.builder().require(is_equal(sharing * x.dim(axis), heads), "{} heads cannot share {}", {{heads}, {x.dim(axis)}});
+  return x.dim(axis) == heads ? x : repeat_each(x, axis, sharing);
+}
+
+Value score_factor(Builder& builder, float scale, const Dim& depth) {
+  return scale != 0 ? builder.scalar(DType::F32, scale) : 1.0 / sqrt(size_as(builder, depth, DType::F32));
+}
+
 void AttentionMask::add(Value mask, double hidden) {
   const Value term =
       mask.dtype() == DType::Bool ? where(mask, mask.builder().scalar(DType::F32, 0), hidden) : cast(mask, DType::F32);
@@ -53,29 +63,20 @@ Value key_distances(Value first_query, const Dim& queries, const Dim& keys) {
 AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, float scale, float softcap) {
   if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4)
     fail(ErrorCode::InvalidModel, "q, k and v must have the same rank, 3 or 4");
-  Builder& builder = q.builder();
-  const auto for_each_head = [&](Value x) {
-    const Dim sharing = floor_div(q.dim(1), x.dim(1));
-    builder.require(is_equal(sharing * x.dim(1), q.dim(1)), "{} heads cannot share {}", {{q.dim(1)}, {x.dim(1)}});
-    return x.dim(1) == q.dim(1) ? x : repeat_each(x, 1, sharing);
-  };
-  const Value factor =
-      scale != 0 ? builder.scalar(DType::F32, scale) : 1.0 / sqrt(cast(builder.size(q.dim(3)), DType::F32));
+  const Value factor = score_factor(q.builder(), scale, q.dim(3));
   AttentionSteps steps;
-  steps.scores = dot(q, for_each_head(k)) * cast(factor, register_type(q.dtype()));
+  steps.scores = dot(q, for_each_head(k, q.dim(1))) * cast(factor, register_type(q.dtype()));
   const Value bias =
       mask.bias() ? broadcast(cast(mask.bias(), register_type(q.dtype())), steps.scores.shape()) : Value();
-  const auto capped = [&](Value x) { return softcap != 0 ? tanh(x / softcap) * softcap : x; };
-  const bool caps_bias = mask.is_capped && bias && softcap != 0;
-  steps.capped = capped(caps_bias ? steps.scores + bias : steps.scores);
-  steps.biased = caps_bias ? where(equal(bias, -std::numeric_limits<double>::infinity()), bias, steps.capped)
-                           : biased_scores(steps.capped, bias);
+  steps.capped = softcap != 0 ? tanh(steps.scores / softcap) * softcap : steps.scores;
+  steps.biased = biased_scores(steps.capped, bias);
   steps.weights = mask.sink ? softmax_with_sink(steps.biased, mask.sink) : softmax(steps.biased);
   if (bias) steps.weights = where(is_all_masked(steps.biased, 3), 0.0, steps.weights);
   if (softcap == 0 && !mask.sink && q.dtype() != DType::F64 && v.dtype() != DType::F64) {
-    steps.result = fused_attention(q, for_each_head(k), for_each_head(v), mask.bias(), factor, steps.scores.shape());
+    steps.result = fused_attention(q, for_each_head(k, q.dim(1)), for_each_head(v, q.dim(1)), mask.bias(), factor,
+                                   steps.scores.shape());
   } else {
-    steps.result = dot(cast(steps.weights, v.dtype()), visible_values(transposed(for_each_head(v)), bias));
+    steps.result = dot(cast(steps.weights, v.dtype()), visible_values(transposed(for_each_head(v, q.dim(1))), bias));
   }
   return steps;
 }
@@ -107,6 +108,11 @@ Value rotated(Value x, Value cosines, Value sines, Value positions, int64_t size
     return with_unit_axis(size > 0 ? slice(table, 2, 0, min(table.dim(2), size / 2)) : table, 1);
   };
   return rotate(x, looked_up(cosines), looked_up(sines), interleaved);
+}
+
+Value checked_starts(Value starts, const Dim& count) {
+  const Dim limit = max(count, Dim(0));
+  return checked_positions(where(less(starts, 0.0), starts.builder().size(limit), starts), limit);
 }
 
 Value written_at(Value cache, Value update, int axis, Value start, bool circular) {

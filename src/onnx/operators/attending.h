@@ -12,6 +12,12 @@ namespace keel::onnx {
 Value split_heads(Value x, int64_t heads);
 Value merge_heads(Value x);
 
+// x with each of its heads, along `axis`, repeated for the consecutive ones of `heads` that share it.
+Value for_each_head(Value x, const Dim& heads, int axis = 1);
+
+// The float32 factor of the scores. A scale of 0 stands for 1 / sqrt(depth).
+Value score_factor(Builder& builder, float scale, const Dim& depth);
+
 // The conditions under which a query may see a key, as one additive float32 bias. Each broadcasts against
 // [batch, head, query, key].
 class AttentionMask {
@@ -20,8 +26,6 @@ class AttentionMask {
   void add(Value mask, double hidden = -std::numeric_limits<double>::infinity());
   [[nodiscard]] Value bias() const { return bias_; }
 
-  // Whether a softcap applies to the bias too. A key that it hides with -infinity stays hidden.
-  bool is_capped = false;
   // One more score for each row, which takes its share of the softmax but has no value. May be absent.
   Value sink;
 
@@ -36,8 +40,7 @@ struct AttentionSteps {
   Value scores, capped, biased, weights, result;
 };
 
-// All are [batch, head, position, depth]; k and v may have fewer heads. A scale of 0 stands for 1 / sqrt(depth), and a
-// softcap of 0 for none.
+// All are [batch, head, position, depth]; k and v may have fewer heads. A softcap of 0 stands for none.
 AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, float scale, float softcap);
 
 // Rotates the leading pairs of each vector. `cosines` and `sines` have one for each pair, and broadcast against x.
@@ -51,6 +54,9 @@ Value per_sample(Value x);
 
 // `past` may be absent.
 Value after_past(Value past, Value x);
+
+// As checked_positions, but a negative one does not count from the end.
+Value checked_starts(Value starts, const Dim& count);
 
 // The cache, with `update` written along `axis` from each sample's `start` on.
 Value written_at(Value cache, Value update, int axis, Value start, bool circular);

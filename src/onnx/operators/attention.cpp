@@ -18,9 +18,7 @@ Values standard_attention(NodeContext& node) {
   const Value k = after_past(node.optional_input(4), by_head(1, "kv_num_heads"));
   const Value v = after_past(node.optional_input(5), by_head(2, "kv_num_heads"));
 
-  // Opsets 23 and 24 add the mask first, and cap the sum.
   AttentionMask mask;
-  mask.is_capped = node.opset() < 25;
   if (node.has_input(3)) {
     const Value given = node.input(3, 1);
     const double hidden = given.dtype() == DType::Bool ? 0 : -std::numeric_limits<double>::infinity();
@@ -39,14 +37,10 @@ Values standard_attention(NodeContext& node) {
     mask.add(at_most(-distances, builder.size(right)));
 
   const AttentionSteps steps = attend(q, k, v, mask, node.real("scale", 0), node.real("softcap", 0));
-  Values shown{steps.scores, steps.capped, steps.biased, steps.weights};
-  if (mask.is_capped) {
-    shown[1] = plus_optional(steps.scores, mask.bias() ? cast(mask.bias(), register_type(q.dtype())) : Value());
-    shown[2] = node.real("softcap", 0) != 0 ? steps.capped : shown[1];
-  }
+  const Values shown{steps.scores, steps.capped, steps.biased, steps.weights};
   const Value result = cast(steps.result, q.dtype());
   return {node.input(0).rank() == 3 ? merge_heads(result) : result, k, v,
-          shown[to_axis(node.integer("qk_matmul_output_mode", 0), 4)]};
+          cast(shown[to_axis(node.integer("qk_matmul_output_mode", 0), 4)], q.dtype())};
 }
 
 Values rotary(NodeContext& node, Value cosines, Value sines, Value positions, int64_t heads) {
@@ -80,11 +74,7 @@ Values tensor_scatter(NodeContext& node) {
   const Value update = node.input(1, cache.rank());
   const bool circular = node.choice("mode", {"linear", "circular"}) == "circular";
   Value start = node.has_input(2) ? cast(node.input(2), DType::I64) : node.builder().size(0);
-  if (!circular) {
-    // A negative index does not count from the end here.
-    const Dim starts = max(cache.dim(axis) - update.dim(axis) + 1, Dim(0));
-    start = checked_positions(where(less(start, 0.0), node.builder().size(starts), start), starts);
-  }
+  if (!circular) start = checked_starts(start, cache.dim(axis) - update.dim(axis) + 1);
   return {written_at(cache, update, axis, start, circular)};
 }
 

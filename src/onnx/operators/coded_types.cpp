@@ -31,7 +31,10 @@ FloatFormat format_of(DType dtype) {
     case DType::F8E4M3FNUZ: return {3, 8, 0x7f, 0x80, 0x80, 0x80};
     case DType::F8E5M2: return {2, 15, 0x7b, 0x80, 0x7e, 0x7c};
     case DType::F8E5M2FNUZ: return {2, 16, 0x7f, 0x80, 0x80, 0x80};
-    case DType::F4E2M1: return {1, 1, 0x7, 0x8, 0x8, 0x7};  // it has no NaN, and ONNX gives -0 for one
+    // These have no NaN, and ONNX gives -0 for one.
+    case DType::F4E2M1: return {1, 1, 0x7, 0x8, 0x8, 0x7};
+    case DType::F6E2M3: return {3, 1, 0x1f, 0x20, 0x20, 0x1f};
+    case DType::F6E3M2: return {2, 3, 0x1f, 0x20, 0x20, 0x1f};
     default: return {0, 127, 0xfe, 0, 0xff, 0xff};
   }
 }
@@ -77,7 +80,7 @@ std::vector<float> thresholds(const FloatFormat& format, std::string_view expone
 Value encode_float(Value x, const FloatFormat& format, const Encoding& encoding) {
   const Value least = table(x.builder(), thresholds(format, encoding.exponent_rounding));
   Value code = x.builder().size(0);
-  for (int step = format.sign == 0x8 ? 4 : 128; step > 0; step /= 2)
+  for (int step = format.sign != 0 && format.sign < 0x80 ? format.sign / 2 : 128; step > 0; step /= 2)
     code = where(at_most(take(least, 0, code + step), abs(x)), code + step, code);
   code = where(less(format.greatest, code), scalar_like(code, encoding.saturates ? format.greatest : format.infinity),
                code);

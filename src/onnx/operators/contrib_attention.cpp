@@ -160,6 +160,7 @@ Values group_query_attention(NodeContext& node) {
   const Dim starts = max(room - queries + 1, Dim(0));
   const Value first_query = checked_positions(where(less(start, 0.0), builder.size(starts), start), starts);
   const bool interleaved = node.flag("rotary_interleaved");
+  for (size_t i = 7; i < 10; ++i) node.ignore_input(i);
   for (size_t i = 0; i < 2 && node.flag("do_rotary"); ++i) {
     const Value positions = node.has_input(9) ? node.input(9) : along_axis(first_query, 0, 2) + builder.iota(queries);
     qkv[i] = rotated(qkv[i], node.input(7, 2), node.input(8, 2), positions, 0, interleaved);

@@ -83,6 +83,9 @@ Values quantised_lstm(NodeContext& node) {
 Values quantised_embed_norm(NodeContext& node) {
   Values inputs{node.input(0), node.optional_input(1)};
   for (size_t index = 2; index < 7; ++index) {
+    // A table that is left out may still have its parameters.
+    node.ignore_input(index + 6);
+    node.ignore_input(index + 11);
     inputs.push_back(node.has_input(index)
                          ? dequantise(node.input(index), {node.scalar_input(index + 6), node.scalar_input(index + 11)})
                          : Value());

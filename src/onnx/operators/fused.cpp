@@ -3,6 +3,7 @@
 
 #include "ir/decompose.h"
 #include "onnx/operators/named_activation.h"
+#include "onnx/operators/norm_statistics.h"
 #include "onnx/operators/sliding_window.h"
 #include "onnx/registry.h"
 
@@ -40,6 +41,7 @@ Values activated(NodeContext& node, Value y, std::span<const float> alphas, std:
 }
 
 Values fused_gemm(NodeContext& node) {
+  node.ignore("activation_gamma");  // no activation here has a third parameter
   const auto parameter = [&](std::string_view name) {
     const std::optional<float> value = node.find<float>(name);
     return value ? std::vector{*value} : std::vector<float>();
@@ -86,16 +88,20 @@ Values skip_group_norm(NodeContext& node) {
   return {channels_last(grouped_norm(node, channels_first(sum))), sum};
 }
 
-Values simplified_norm(NodeContext& node) { return node.lower_as("RMSNormalization", node.inputs()); }
+Values simplified_norm(NodeContext& node) { return node.lower_as("RMSNormalization", {node.input(0), node.input(1)}); }
+
+float small_epsilon(NodeContext& node) { return node.real("epsilon", 1e-12F); }
 
 Value affine_norm(NodeContext& node, Value x, bool centred, Value scale, Value shift) {
-  return plus_optional(normalise(x, node.real("epsilon", 1e-12F), centred) * scale, shift);
+  return plus_optional(normalise(x, small_epsilon(node), centred) * scale, shift);
 }
 
 template <bool kCentred>
 Values skip_norm(NodeContext& node) {
   const Value sum = plus_optional(node.input(0), node.optional_input(kCentred ? 4 : 3)) + node.input(1);
-  return {affine_norm(node, sum, kCentred, node.input(2), kCentred ? node.optional_input(3) : Value()), {}, {}, sum};
+  const Value y = affine_norm(node, sum, kCentred, node.input(2), kCentred ? node.optional_input(3) : Value());
+  const auto [average, inverse_deviation] = norm_statistics(sum, sum.rank() - 1, small_epsilon(node), kCentred);
+  return {y, average, inverse_deviation, sum};
 }
 
 Values embed_norm(NodeContext& node) {
@@ -105,6 +111,7 @@ Values embed_norm(NodeContext& node) {
     return gather(node.input(table, 2), 0, checked_positions(ids, node.input(table).dim(0)));
   };
   Value sum = embedded(2, words) + embedded(3, node.has_input(8) ? node.input(8) : node.builder().iota(words.dim(1)));
+  node.ignore_input(4);  // a table of segments means nothing without their ids
   if (node.has_input(1)) sum = sum + embedded(4, node.input(1));
   const Value lengths = node.has_input(7) ? flat(reduce(ReduceOp::Sum, node.input(7, 2), {1}))
                                           : broadcast(node.builder().scalar(DType::I32, 0), {words.dim(0)});

@@ -1,6 +1,7 @@
 // Softmax and the norms.
 #include <array>
 
+#include "onnx/operators/norm_statistics.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -53,14 +54,18 @@ Values batch_norm(NodeContext& node) {
   };
   Values statistics{parameter(3), parameter(4)};
   Values outputs(1);
-  if (node.flag("training_mode")) {
+  // Before opset 14, training is asked for by naming the statistics as outputs.
+  if (node.flag("training_mode", node.opset() < 14 && node.wants_output(1))) {
     std::vector<int> axes = axis_range(0, x.rank());
     axes.erase(axes.begin() + 1);
     const Value deviations = widened(x) - mean(widened(x), axes);
     statistics = {mean(widened(x), axes), mean(deviations * deviations, axes)};
     for (size_t i = 0; i < 2; ++i)
-      outputs.push_back(
-          cast(flat(parameter(3 + i) * momentum + statistics[i] * (1 - momentum)), node.input(3).dtype()));
+      outputs.push_back(flat(parameter(3 + i) * momentum + statistics[i] * (1 - momentum)));
+    // Of the variance, ONNX Runtime saves the inverse root.
+    outputs.push_back(flat(statistics[0]));
+    outputs.push_back(flat(1.0 / sqrt(statistics[1] + epsilon(node))));
+    for (size_t i = 1; i < outputs.size(); ++i) outputs[i] = cast(outputs[i], node.input(3).dtype());
   }
   const Value scale = parameter(1) / sqrt(statistics[1] + epsilon(node));
   outputs[0] = reshape(x * scale + (parameter(2) - statistics[0] * scale), node.input(0).shape());
@@ -93,13 +98,10 @@ Values trailing_norm(NodeContext& node, bool centred) {
                        same_for_all_rows ? 0 : axis);
   };
   Value y = normalise(merged_from(x, axis), epsilon(node), centred) * parameter(1);
-  if (node.has_input(2)) y = y + parameter(2);
-  if (!centred) return {cast(reshape(y, x.shape()), node.input(1).dtype())};
-
-  const Value wide = cast(x, DType::F32);
-  const Value average = mean(wide, axis_range(axis, x.rank()));
-  const Value variance = mean((wide - average) * (wide - average), axis_range(axis, x.rank()));
-  return {reshape(y, x.shape()), average, 1.0 / sqrt(variance + epsilon(node))};
+  if (centred && node.has_input(2)) y = y + parameter(2);
+  const auto [average, inverse_deviation] = norm_statistics(x, axis, epsilon(node), centred);
+  if (!centred) return {cast(reshape(y, x.shape()), node.input(1).dtype()), inverse_deviation};
+  return {reshape(y, x.shape()), average, inverse_deviation};
 }
 
 Values layer_norm(NodeContext& node) { return trailing_norm(node, true); }
@@ -117,9 +119,11 @@ Values lp_norm(NodeContext& node) {
 
 Values mean_variance_norm(NodeContext& node) {
   const Value x = cast(node.input(0), register_type(node.input(0).dtype()));
-  const std::vector<int> axes = to_axes(node.find<Integers>("axes").value_or(Integers{0, 2, 3}), x.rank());
+  std::vector<int> axes = to_axis_set(node.find<Integers>("axes").value_or(Integers{0, 2, 3}), x.rank());
+  if (axes.empty()) axes = axis_range(0, x.rank());
   const Value deviations = x - mean(x, axes);
-  return {cast(deviations / (sqrt(mean(deviations * deviations, axes)) + 1e-9), node.input(0).dtype())};
+  return {cast(deviations / (sqrt(mean(deviations * deviations, axes)) + node.real("epsilon", 1e-9F)),
+               node.input(0).dtype())};
 }
 
 Values local_response_norm(NodeContext& node) {

@@ -102,6 +102,9 @@ Values dynamic_matmul(NodeContext& node) {
 
 Values matmul_n_bits(NodeContext& node) {
   node.ignore("accuracy_level");  // permits less accuracy
+  if (node.integer("weight_prepacked", 0) != 0)
+    fail(ErrorCode::Unsupported,
+         "its weights are packed for ONNX Runtime's CUDA kernels; export it without weight_prepacked");
   const Value a = node.input(0, 1);
   const auto k = node.required<int64_t>("K");
   const auto n = node.required<int64_t>("N");
@@ -148,6 +151,7 @@ Values quantised_gemm(NodeContext& node) {
   Value sums = integer_product(matrix(0, "transA"), of_a.zero_point, matrix(3, "transB"), of_b.zero_point);
   if (node.has_input(6)) sums = sums + node.input(6);
   const Value y = rescaled(sums, of_a.scale * node.real("alpha", 1), of_b.scale);
+  node.ignore_input(8);  // a zero point means nothing without its scale
   return node.has_input(7) ? requantised(node, y, 7, node.input(0).dtype()) : Values{y};
 }
 

@@ -74,7 +74,9 @@ Values multinomial(NodeContext& node) {
 }
 
 Values dropout(NodeContext& node) {
+  // The ratio matters only in training.
   node.ignore("ratio");
+  node.ignore_input(1);
   const std::optional<int64_t> seed = node.find<int64_t>("seed");
   const Value x = node.input(0);
   if (!node.has_input(2) || node.constant_input(2).integers() == Integers{0})

@@ -21,7 +21,7 @@ Value without_kept_axes(NodeContext& node, Value reduced, const Axes& axes) {
 template <Value (*kReduce)(Value, const Axes&)>
 Values reduction(NodeContext& node) {
   const Value x = node.input(0);
-  Axes axes = to_axes(node.integers("axes", 1).value_or(Integers()), x.rank());
+  Axes axes = to_axis_set(node.integers("axes", 1).value_or(Integers()), x.rank());
   if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
   const Value wide = is_half(x.dtype()) ? cast(x, DType::F32) : x;
   return {without_kept_axes(node, cast(kReduce(wide, axes), x.dtype()), axes)};

@@ -76,7 +76,7 @@ Values flatten(NodeContext& node) {
 Values squeeze(NodeContext& node) {
   const Value x = node.input(0);
   const Integers given = node.integers("axes", 1).value_or(Integers());
-  const std::vector<int> axes = to_axes(given, x.rank());
+  const std::vector<int> axes = to_axis_set(given, x.rank());
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim is_one = is_equal(x.dim(axis), 1);

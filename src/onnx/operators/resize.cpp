@@ -215,6 +215,8 @@ Values resize(NodeContext& node) {
   const std::string_view policy = node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const std::optional<Integers> given = node.find<Integers>("axes");
   const std::vector<int> axes = given ? to_axes(*given, x.rank()) : axis_range(0, x.rank());
+  node.ignore_input(1);  // the region matters only to tf_crop_and_resize
+  node.ignore_input(2);  // exporters give empty scales beside sizes
   const bool has_sizes = node.has_input(3) && node.input(3).size() != 0;
   const Value given_target = node.input(has_sizes ? 3 : 2);
   const Value target = method.antialiases && given_target.as<op::Sizes>() == nullptr

@@ -9,7 +9,14 @@ from keelrt._errors import InvalidArgument
 STRING = 8
 NAMES = {number: name for number in range(64) if (name := _native.dtype_name(number))}  # as NumPy has them
 _NUMBERS = {name: number for number, name in NAMES.items()}
-_ONNX_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
+_ONNX_NAMES = {
+    "float32": "float",
+    "float64": "double",
+    "float4_e2m1fn": "float4e2m1",
+    "float8_e8m0fnu": "float8e8m0",
+    "float6_e2m3fn": "float6e2m3",
+    "float6_e3m2fn": "float6e3m2",
+}
 _known: dict[object, int] = {}  # asking a NumPy type for its name takes microseconds
 
 
