@@ -36,9 +36,12 @@ add_library(keel_onnx_operators OBJECT
   operators/elementwise.cpp
   operators/forest.cpp
   operators/fused.cpp
+  operators/gguf.cpp
+  operators/group_query_attention.cpp
   operators/indexing.cpp
   operators/interpolation.cpp
   operators/item_loop.cpp
+  operators/linear_attention.cpp
   operators/loss.cpp
   operators/matrix.cpp
   operators/ml_features.cpp
@@ -49,6 +52,8 @@ add_library(keel_onnx_operators OBJECT
   operators/named_activation.cpp
   operators/nested.cpp
   operators/normalisation.cpp
+  operators/optimisers.cpp
+  operators/packing.cpp
   operators/pooling.cpp
   operators/quantisation.cpp
   operators/quantised_values.cpp

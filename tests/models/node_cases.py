@@ -17,6 +17,8 @@ class NodeCase:
     model: onnx.ModelProto
     inputs: list
     outputs: list
+    rtol: float = 1e-3
+    atol: float = 1e-7
 
 
 def nodes_of(graph):
@@ -57,6 +59,7 @@ def read_value(path, declared):
 
 
 def load(name):
+    limits = ()
     if (DATA / name / "model.onnx").exists():
         model = onnx.load(DATA / name / "model.onnx")
         data = [
@@ -66,4 +69,5 @@ def load(name):
     else:
         model = onnx.load_from_string(generated()[name].model.SerializeToString())
         data = generated()[name].data_sets[0]
-    return NodeCase(model, *(list(map(as_value, values)) for values in data))
+        limits = generated()[name].rtol, generated()[name].atol
+    return NodeCase(model, *(list(map(as_value, values)) for values in data), *limits)

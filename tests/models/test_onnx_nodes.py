@@ -50,27 +50,27 @@ def with_constant_inputs(case):
     return feed
 
 
-def assert_matches(got, wanted):
+def assert_matches(got, wanted, case):
     if not isinstance(wanted, np.ndarray):
         assert type(got) is type(wanted)
         assert len(got or []) == len(wanted or [])
         for pair in zip(got or [], wanted or [], strict=True):
-            assert_matches(*pair)
+            assert_matches(*pair, case)
         return
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
     if wanted.dtype.kind in "iubO":
         np.testing.assert_array_equal(got, wanted)
     else:
-        # ONNX's own limits. Its 16-bit answers were rounded at every step, and may be two steps away.
+        # The case's own limits. Its 16-bit answers were rounded at every step, and may be two steps away.
         step = {"float16": 2**-9, "bfloat16": 2**-6}.get(wanted.dtype.name, 0)
-        np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), max(1e-3, step), 1e-7)
+        np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), max(case.rtol, step), case.atol)
 
 
 def check(device, name, prepare=as_declared, outputs=None):
     print(prepare.__name__)  # shown if the test fails
     case = node_cases.load(name)
     feed = prepare(case)
-    assert_matches(device.load(case.model).run(None, feed), outputs or case.outputs)
+    assert_matches(device.load(case.model).run(None, feed), outputs or case.outputs, case)
 
 
 @pytest.mark.parametrize("name", NAMES)

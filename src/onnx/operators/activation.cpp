@@ -49,6 +49,17 @@ Values hard_swish(NodeContext& node) { return {activate({ActivationKind::HardSwi
 
 Values swish(NodeContext& node) { return {node.input(0) * sigmoid(node.input(0) * node.real("alpha", 1))}; }
 
+// The first input's activation, times the second.
+Values gated(NodeContext& node, std::string_view activation) {
+  const Value gate = node.input(0);
+  const Value x = expect_shape(node.input(1), gate.shape(), "its second input has shape {}, but the gate has {}");
+  return {cast(node.lower_as(activation, {widened(gate)})[0] * widened(x), gate.dtype())};
+}
+
+Values gated_swish(NodeContext& node) { return gated(node, "Swish"); }
+
+Values gated_gelu(NodeContext& node) { return gated(node, "Gelu"); }
+
 Values softplus(NodeContext& node) { return {soft_plus(node.input(0))}; }
 
 Values softsign(NodeContext& node) { return {node.input(0) / (abs(node.input(0)) + 1.0)}; }
@@ -78,6 +89,8 @@ Operators activation_operators() {
       {"HardSigmoid", hard_sigmoid},
       {"HardSwish", hard_swish},
       {"Swish", swish},
+      {"SwiGLU", gated_swish},
+      {"GeGLU", gated_gelu},
       {"Softplus", softplus},
       {"Softsign", softsign},
       {"Mish", mish},

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "onnx/operators/attending.h"
+#include "onnx/operators/nested.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -41,6 +42,26 @@ Values standard_attention(NodeContext& node) {
   const Value result = cast(steps.result, q.dtype());
   return {node.input(0).rank() == 3 ? merge_heads(result) : result, k, v,
           cast(shown[to_axis(node.integer("qk_matmul_output_mode", 0), 4)], q.dtype())};
+}
+
+// x after the graph in an attribute, if there is one.
+Value modified(NodeContext& node, std::string_view attribute, Value x) {
+  const std::optional<GraphAttribute> graph = node.find<GraphAttribute>(attribute);
+  if (!graph) return x;
+  const Items outputs = Scope(node.scope().state(), node.builder(), &node.scope()).lower(**graph, {x});
+  if (outputs.size() != 1) fail(ErrorCode::InvalidModel, "its {} must have one output", attribute);
+  return expect_shape(cast(outputs[0].tensor(), x.dtype()), x.shape(), "a modifier gives shape {}, but must keep {}");
+}
+
+Values flex_attention(NodeContext& node) {
+  const Value q = node.input(0, 4);
+  const auto shared = [&](size_t index) { return for_each_head(node.input(index, 4), q.dim(1)); };
+  const DType wide = register_type(q.dtype());
+  const DType precision = element_type(node.integer("softmax_precision", static_cast<int64_t>(wide)));
+  const Value factor = cast(score_factor(node.builder(), node.real("scale", 0), q.dim(3)), wide);
+  const Value scores = modified(node, "score_mod", cast(dot(q, shared(1)) * factor, precision));
+  const Value weights = modified(node, "prob_mod", softmax(scores));
+  return {cast(dot(weights, transposed(cast(shared(2), precision))), q.dtype())};
 }
 
 Values rotary(NodeContext& node, Value cosines, Value sines, Value positions, int64_t heads) {
@@ -85,6 +106,7 @@ Operators attention_operators() {
       {"Attention", standard_attention},
       {"RotaryEmbedding", standard_rotary},
       {"TensorScatter", tensor_scatter},
+      {"ai.onnx.preview.FlexAttention", flex_attention},
       {"com.microsoft.RotaryEmbedding", microsoft_rotary},
   });
   return kRows;

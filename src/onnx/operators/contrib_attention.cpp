@@ -1,4 +1,4 @@
-// The attention operators of com.microsoft.
+// The attention operators of com.microsoft, but for GroupQueryAttention.
 #include <array>
 
 #include "onnx/operators/attending.h"
@@ -141,52 +141,6 @@ Values multi_head_attention(NodeContext& node) {
   return {merge_heads(steps.result), keys.kept, values.kept, cast(steps.biased, qkv[0].dtype())};
 }
 
-Values group_query_attention(NodeContext& node) {
-  Builder& builder = node.builder();
-  const auto heads = node.required<int64_t>("num_heads");
-  const auto shared_heads = node.required<int64_t>("kv_num_heads");
-  Values qkv = node.has_input(1) ? Values{split_heads(node.input(0), heads), split_heads(node.input(1), shared_heads),
-                                          split_heads(node.input(2), shared_heads)}
-                                 : split_into(node, split_heads(node.input(0), (Dim(shared_heads) * 2 + heads).value()),
-                                              1, {heads, shared_heads, shared_heads});
-  const Dim queries = qkv[0].dim(2);
-  const Dim total = node.as_size(node.dim(node.input(6)));
-  // A prompt starts at 0 and is padded on the right. Later steps end at each sample's length.
-  const Value lengths = per_sample(node.input(5)) + 1.0;
-  const Value start =
-      where(builder.sizes({is_equal(total, queries)}, {}, DType::Bool), 0.0, lengths - builder.size(queries));
-  // The new positions must lie within the cache.
-  const Dim room = node.has_input(3) ? max(node.input(3, 4).dim(2), total) : total;
-  const Dim starts = max(room - queries + 1, Dim(0));
-  const Value first_query = checked_positions(where(less(start, 0.0), builder.size(starts), start), starts);
-  const bool interleaved = node.flag("rotary_interleaved");
-  for (size_t i = 7; i < 10; ++i) node.ignore_input(i);
-  for (size_t i = 0; i < 2 && node.flag("do_rotary"); ++i) {
-    const Value positions = node.has_input(9) ? node.input(9) : along_axis(first_query, 0, 2) + builder.iota(queries);
-    qkv[i] = rotated(qkv[i], node.input(7, 2), node.input(8, 2), positions, 0, interleaved);
-  }
-  // The cache grows, unless it is a buffer that already has room.
-  for (size_t i = 1; i < 3 && node.has_input(3); ++i) {
-    const Value past = node.input(2 + i, 4);
-    qkv[i] = written_at(pad_zeros(past, 2, 0, max(past.dim(2), total)), qkv[i], 2, first_query, false);
-  }
-
-  const Dim keys = qkv[1].dim(2);
-  const Value distances = key_distances(first_query, queries, keys);
-  AttentionMask mask;
-  mask.add(at_most(0.0, distances));
-  if (const int64_t window = node.integer("local_window_size", -1); window >= 0)
-    mask.add(less(distances, builder.size(window)));
-  if (node.has_input(10)) mask.add(pad_zeros(node.input(10, 4), 3, 0, keys));
-  if (node.integer("smooth_softmax", -1) > 0) mask.sink = builder.scalar(DType::F32, 0);
-  if (node.has_input(11)) mask.sink = along_axis(node.input(11), 1, 4);
-  const AttentionSteps steps = attend(qkv[0], qkv[1], qkv[2], mask, node.real("scale", 0), node.real("softcap", 0));
-  const Value shown =
-      node.integer("qk_output", 0) == 2 ? steps.weights : where(less(distances, 0.0), 0.0, steps.capped);
-  return {merge_heads(steps.result), qkv[1], qkv[2],
-          node.wants_output(3) ? cast(pad_zeros(shown, 3, 0, total), qkv[0].dtype()) : Value()};
-}
-
 }  // namespace
 
 Operators contrib_attention_operators() {
@@ -194,7 +148,6 @@ Operators contrib_attention_operators() {
       {"com.microsoft.Attention", packed_attention},
       {"com.microsoft.QAttention", quantised_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
-      {"com.microsoft.GroupQueryAttention", group_query_attention},
   });
   return kRows;
 }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "onnx/operators/coded_types.h"
+#include "onnx/operators/named_activation.h"
 #include "onnx/operators/text_values.h"
 #include "onnx/registry.h"
 
@@ -36,6 +37,12 @@ Values average(NodeContext& node) {
 }
 
 Values reciprocal(NodeContext& node) { return {1.0 / node.input(0)}; }
+
+Values exponential_minus_one(NodeContext& node) {
+  const Value x = widened(node.input(0));
+  // So near 0 the result is x in every type, and halving x might underflow.
+  return {cast(where(less(abs(x), 0x1p-60), x, exp_minus_one(x)), node.input(0).dtype())};
+}
 
 Values sign(NodeContext& node) {
   const Value x = node.input(0);
@@ -72,7 +79,9 @@ Values modulo(NodeContext& node) {
   if (node.flag("fmod")) return {remainder};
   // The result takes the divisor's sign.
   const Value signs_differ = where(less(divisor, 0.0), less(0.0, remainder), less(remainder, 0.0));
-  return {where(signs_differ, remainder + divisor, remainder)};
+  const Value result = where(signs_differ, remainder + divisor, remainder);
+  if (!is_float(result.dtype())) return {result};
+  return {where(equal(remainder, 0.0), where(less(divisor, 0.0), -abs(remainder), abs(remainder)), result)};
 }
 
 Values bit_shift(NodeContext& node) {
@@ -153,6 +162,7 @@ Operators elementwise_operators() {
       {"Exp", unary<MapOp::Exp>},
       {"Floor", unary<MapOp::Floor>},
       {"Log", unary<MapOp::Log>},
+      {"Log1p", unary<MapOp::Log1p>},
       {"Neg", unary<MapOp::Neg>},
       {"Not", unary<MapOp::Not>},
       {"Sigmoid", unary<MapOp::Sigmoid>},
@@ -183,6 +193,7 @@ Operators elementwise_operators() {
       {"Max", variadic<MapOp::Max>},
       {"Mean", average},
       {"Reciprocal", reciprocal},
+      {"Expm1", exponential_minus_one},
       {"Sign", sign},
       {"Pow", power},
       {"Mod", modulo},

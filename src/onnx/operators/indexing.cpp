@@ -1,6 +1,7 @@
 // Gathers and scatters.
 #include <array>
 
+#include "onnx/operators/selecting.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -72,23 +73,34 @@ Values gather_tuples(NodeContext& node) {
   return {gather(rows, 0, positions)};
 }
 
+// Each row's sum, divided by the number of its updates and one for itself. Integers round down.
+Value averaged_rows(Value sums, Value positions) {
+  const Value ones = broadcast(sums.builder().size(1), {positions.size(), 1});
+  const Value counts = cast(scattered(sums.dim(0), positions, ones, ReduceOp::Sum) + 1.0, sums.dtype());
+  if (is_float(sums.dtype())) return sums / counts;
+  return sums / counts - cast(less(binary(MapOp::Rem, sums, counts), 0.0), sums.dtype());
+}
+
 Values scatter_rows(NodeContext& node, Value rows, Value positions) {
-  const std::string_view reduction = node.choice("reduction", {"none", "add", "mul", "min", "max"});
+  const std::string_view reduction = node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  const bool averages = reduction == "mean";
   op::Scatter scatter;
-  if (reduction == "add" || reduction == "mul")
-    scatter.combine = reduction == "add" ? ReduceOp::Sum : ReduceOp::Product;
+  if (reduction == "add" || averages) scatter.combine = ReduceOp::Sum;
+  if (reduction == "mul") scatter.combine = ReduceOp::Product;
   if (reduction == "min" || reduction == "max") scatter.combine = reduction == "min" ? ReduceOp::Min : ReduceOp::Max;
   Value updates = expect_shape(node.input(2), spliced(rows.shape(), 0, 1, positions.shape()),
                                "the updates have shape {}, but the indices need {}");
   if (updates.dtype() != rows.dtype())
     fail(ErrorCode::InvalidModel, "the updates are {}, but the data is {}", updates.dtype(), rows.dtype());
-  const DType dtype = scatter.combine ? kernel_type(rows.dtype()) : rows.dtype();
+  DType dtype = scatter.combine ? kernel_type(rows.dtype()) : rows.dtype();
+  // A sum may overflow where the mean does not.
+  if (averages) dtype = is_float(dtype) ? DType::F64 : DType::I64;
   const Dim columns = product(subshape(rows.shape(), 1, rows.rank()));
   const Value data = cast(reshape(rows, {rows.dim(0), columns}), dtype);
   updates = cast(reshape(updates, {positions.size(), columns}), dtype);
   const Value result =
       node.builder().add(scatter, {data, reshape(positions, {positions.size()}), updates}, data.type());
-  return {reshape(cast(result, rows.dtype()), node.input(0).shape())};
+  return {reshape(cast(averages ? averaged_rows(result, positions) : result, rows.dtype()), node.input(0).shape())};
 }
 
 Values scatter_elements(NodeContext& node) {

@@ -48,8 +48,10 @@ NamedActivation named_activation(std::string_view name, std::span<const float>& 
   return activation;
 }
 
+Value exp_minus_one(Value x) { return tanh(x * 0.5) * (exp(x) + 1.0); }
+
 Value exponential_unit(Value x, Value exponent, float alpha) {
-  return where(less(x, 0.0), tanh(exponent * 0.5) * (exp(exponent) + 1.0) * alpha, x);
+  return where(less(x, 0.0), exp_minus_one(exponent) * alpha, x);
 }
 
 Value soft_plus(Value x) { return maximum(x, 0.0) + map(MapOp::Log1p, {exp(-abs(x))}); }

@@ -18,7 +18,10 @@ struct NamedActivation {
 // Takes the parameters that the activation has from the front of each list, while they last. Letter case is ignored.
 NamedActivation named_activation(std::string_view name, std::span<const float>& alphas, std::span<const float>& betas);
 
-// x where it is positive, else alpha * (e^exponent - 1), in a form that does not cancel near 0.
+// e^x - 1, in a form that does not cancel near 0.
+Value exp_minus_one(Value x);
+
+// x where it is positive, else alpha * (e^exponent - 1).
 Value exponential_unit(Value x, Value exponent, float alpha);
 
 // log(1 + e^x), without overflow.

@@ -33,9 +33,14 @@ DType output_type(NodeContext& node, DType otherwise) {
 
 Values quantise_linear(NodeContext& node) {
   const int64_t precision = node.integer("precision", 0);
-  const Value x = precision != 0 ? cast(node.input(0), element_type(precision)) : node.input(0);
+  Value x = node.input(0);
+  Quantisation quantisation = laid_over(node, x);
+  if (precision != 0) {
+    x = cast(x, element_type(precision));
+    quantisation.scale = convert_type(quantisation.scale, x.dtype());
+  }
   const DType to = output_type(node, node.has_input(2) ? node.input(2).dtype() : DType::U8);
-  return {quantise(x, laid_over(node, x), to, node.flag("saturate", true))};
+  return {quantise(x, quantisation, to, node.flag("saturate", true))};
 }
 
 Values dequantise_linear(NodeContext& node) {

@@ -25,8 +25,8 @@ Value dequantise(Value x, const Quantisation& quantisation) {
 
 Value quantise(Value x, const Quantisation& quantisation, DType to, bool saturates) {
   Value y = cast(x, DType::F32) / broadcast(convert_type(quantisation.scale, DType::F32), x.shape());
-  // The quotient has the input's precision.
-  if (is_half(x.dtype())) y = cast(cast(y, x.dtype()), DType::F32);
+  // The quotient has the precision of its operands, unless the scale's is greater.
+  if (is_half(x.dtype()) && quantisation.scale.dtype() != DType::F32) y = cast(cast(y, x.dtype()), DType::F32);
   const std::optional<Range> range = integer_range(to);
   if (range) y = map(MapOp::RoundEven, {y});
   if (quantisation.zero_point) y = y + broadcast(convert_type(quantisation.zero_point, DType::F32), x.shape());

@@ -73,6 +73,25 @@ Values cumulative(NodeContext& node) {
   return {cast(reshape(in_order(totals), x.shape()), x.dtype())};
 }
 
+// log(e^a + e^b), also where both are the same infinity.
+Value log_add_exp(Value a, Value b) {
+  return maximum(a, b) + map(MapOp::Log1p, {exp(where(equal(a, b), 0.0, -abs(a - b)))});
+}
+
+// Each round doubles the number of terms behind every element.
+Values cumulative_log_sum_exp(NodeContext& node) {
+  const Value x = node.input(0, 1);
+  const int axis = to_axis(node.integer("axis", 0), x.rank());
+  const Value reaches = binary(MapOp::ShiftLeft, 1.0, node.builder().iota(62));
+  const Value rounds = reduce(ReduceOp::Sum, cast(less(reaches, node.builder().size(x.dim(axis))), DType::I64), {0});
+  const auto doubled = [&](Scope& scope, Value round, const Values& sums) {
+    const Value earlier = scope.builder().iota(x.dim(axis)) - binary(MapOp::ShiftLeft, 1.0, round);
+    return Values{where(along_axis(less(earlier, 0.0), axis, x.rank()), sums[0],
+                        log_add_exp(sums[0], gather(sums[0], axis, earlier)))};
+  };
+  return {cast(repeat(node, node.dim(rounds), {widened(x)}, doubled)[0], x.dtype())};
+}
+
 }  // namespace
 
 Operators reduction_operators() {
@@ -91,6 +110,7 @@ Operators reduction_operators() {
       {"ArgMax", position_of<ReduceOp::Max>},
       {"CumSum", cumulative<ReduceOp::Sum>},
       {"CumProd", cumulative<ReduceOp::Product>},
+      {"LogCumSumExp", cumulative_log_sum_exp},
   });
   return kRows;
 }

@@ -93,7 +93,10 @@ Values cosine_window(NodeContext& node, double a0, double a1, double a2) {
 }
 
 Values hann(NodeContext& node) { return cosine_window(node, 0.5, 0.5, 0); }
-Values hamming(NodeContext& node) { return cosine_window(node, 25.0 / 46, 21.0 / 46, 0); }
+Values hamming(NodeContext& node) {
+  if (node.opset() < 29) return cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(node, node.real("alpha", 0.54F), node.real("beta", 0.46F), 0);
+}
 Values blackman(NodeContext& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
 
 // Triangles between bins that are evenly spaced in mels.
