@@ -31,8 +31,8 @@ add_library(keelrt SHARED
   verify_api.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(keelrt PRIVATE KEELRT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(keelrt PRIVATE keel_archive keel_compiler keel_cpu keel_cuda keel_onnx keel_runtime keel_tuning
-                                     keel_verify)
+target_link_libraries(keelrt PRIVATE keel_archive keel_compiler keel_cpu keel_cuda keel_onnx keel_piecewise keel_runtime
+                                     keel_tuning keel_verify)
 # Only the API is exported, so the static C++ library inside cannot clash with the host program's.
 # The library is never unloaded, since the threads of its pool outlive every engine.
 keel_resident_library(keelrt ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -5,12 +5,11 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "api/input_specs.h"
 #include "api/output_memory.h"
 #include "api/signature.h"
-#include "onnx/rank_guesser.h"
+#include "piecewise/host.h"
 #include "runtime/engine.h"
 
 struct KeelrtOwner {
@@ -28,6 +27,8 @@ struct Watchers {
   runtime::SegmentProbe* probe = nullptr;
   runtime::RunTimes* times = nullptr;
   std::optional<InputSpecs>* variant_specs = nullptr;  // set before each plan but the general one starts
+  void (*before_pieces)() = nullptr;                   // called if no one plan serves the run
+  const piecewise::Inspector* on_piece = nullptr;
 };
 
 // Checks the tensors when it is made. Unless commit() is called, it releases the outputs that it allocated.
@@ -63,9 +64,9 @@ class Call final : public runtime::Request {
   runtime::Memory output(size_t index, DType dtype, std::span<const int64_t> shape) override;
   [[nodiscard]] runtime::SegmentProbe* probe() override { return watchers_.probe; }
   [[nodiscard]] runtime::RunTimes* times() override { return watchers_.times; }
-  void refute(const Guard& assumption) override { rank_guesses_ = onnx::guesses_after(assumption); }
-  // What to compile with next, if a plan has just stopped at a wrong guess of a rank.
-  std::optional<onnx::RankGuesses> take_rank_guesses() { return std::exchange(rank_guesses_, std::nullopt); }
+  void refute(const Guard& assumption) override { is_refuted_by_data_ = assumption.condition.depends_on_data(); }
+  // Whether a plan has stopped at a wrong guess of a rank, which no plan for these input shapes would get right.
+  [[nodiscard]] bool is_refuted_by_data() const { return is_refuted_by_data_; }
 
  private:
   const Declarations& declared_inputs_;
@@ -76,7 +77,7 @@ class Call final : public runtime::Request {
   const OutputMemory& host_memory_;
   // Whether each is given, at its place in the model. No name is then looked up.
   bool inputs_in_order_, outputs_in_order_;
-  std::optional<onnx::RankGuesses> rank_guesses_;
+  bool is_refuted_by_data_ = false;
   std::vector<KeelrtTensor*> allocated_;
   Watchers watchers_;
 };

@@ -11,7 +11,6 @@ namespace keel::api {
 struct InputSpecs {
   std::vector<onnx::InputSpec> inputs;
   int symbol_count = 0;
-  std::vector<bool> rank_guesses;
 };
 
 // As the model declares them: a symbol for each dynamic axis, and one for all that share a name. Nothing if the rank of

@@ -1,5 +1,6 @@
 #include "api/session.h"
 
+#include <tuple>
 #include <utility>
 
 #include "api/inferred_outputs.h"
@@ -34,38 +35,75 @@ Session::Session(onnx::Model model, Options options)
     if (specs) general_ = compile(*specs);
   } catch (const onnx::NeedsInputValues& need) {
     why_not_general_ = need.what();
+    needs_pieces_ = dynamic_cast<const onnx::DecidedByData*>(&need) != nullptr;
   }
+  if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(onnx::describe_nodes(model_));
+  pieces_.emplace(host_of_pieces());
   if (general_ && output_values_.is_plain())
     inferred_.emplace(api::inferred_outputs(model_.graph, general_->plan()), "output");
 }
 
-ModelPlan Session::compile(Module module) const {
-  const passes::Precisions precisions(chosen_.precision, options_.node_precisions, module.origins);
+passes::Precisions Session::precisions_for(const std::vector<std::string>& origins) const {
+  return {chosen_.precision, options_.node_precisions, origins};
+}
+
+passes::Precisions Session::checked_precisions(const std::vector<std::string>& origins) const {
+  passes::Precisions precisions = precisions_for(origins);
   if (!precisions.unmatched().empty()) {
     fail(ErrorCode::InvalidArgument, "a precision is given for \"{}\", but no node has such a name",
          joined(precisions.unmatched(), "\", \""));
   }
+  return precisions;
+}
+
+ModelPlan Session::compile(Module module) const {
+  const passes::Precisions precisions = checked_precisions(module.origins);
+  return compile(std::move(module), precisions);
+}
+
+ModelPlan Session::compile(Module module, const passes::Precisions& precisions) const {
   ModelPlan model = compiler::compile(std::move(module), precisions, *chosen_.backend);
   if (tuning::follow(model.plan, options_.choices)) has_tactics_ = true;
   return model;
 }
 
 std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const {
-  return std::make_unique<runtime::Engine>(compile(imported(specs)), device_);
+  try {
+    return std::make_unique<runtime::Engine>(compile(imported(specs)), device_);
+  } catch (const DimTooLarge& error) {
+    throw onnx::NeedsInputValues(error);
+  }
+}
+
+piecewise::Host Session::host_of_pieces() {
+  const auto compile_piece = [this](const Module& module) {
+    return std::make_unique<runtime::Engine>(compile(module, precisions_for(module.origins)), device_);
+  };
+  const auto copy = [this](const runtime::Memory& to, const runtime::Memory& from, int64_t bytes) {
+    copier_.copy(*device_, to, from, bytes);
+  };
+  return {model_, *device_, compile_piece, copy};
+}
+
+void Session::notify_compiled(const Call& call) const {
+  options_.notify(formatted("this run compiled a plan for its inputs ({}), because {}", call.input_shapes_text(),
+                            call.is_refuted_by_data() ? "their values give a tensor another rank" : why_not_general_));
 }
 
 Module Session::imported(const InputSpecs& specs) const {
-  return onnx::import_model(model_, specs.inputs, specs.symbol_count, specs.rank_guesses);
+  return onnx::import_model(model_, specs.inputs, specs.symbol_count);
 }
 
 void Session::forget_bindings() {
   if (general_) general_->forget_bindings();
   variants_.forget_bindings();
+  pieces_->forget_bindings();
 }
 
 void Session::release_memory() {
   if (general_) general_->release_memory();
   variants_.release_memory();
+  pieces_->release_memory();
   defaults_.release_memory();
   output_memory_.release();
 }
@@ -79,6 +117,7 @@ void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> 
   }
   // What earlier runs left behind must not fail a run that would fit alone.
   variants_.forget_plans();
+  pieces_->forget_pieces();
   defaults_.forget_sessions();
   release_memory();
   if (timings != nullptr) timings->clear();
@@ -96,12 +135,21 @@ void Session::run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTen
   results.deliver();
 }
 
+void Session::run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings) {
+  const Watchers& watchers = call.watchers();
+  if (watchers.before_pieces != nullptr) watchers.before_pieces();
+  if (watchers.variant_specs != nullptr) watchers.variant_specs->emplace();
+  if (pieces_->run(call, timings, watchers.on_piece)) notify_compiled(call);
+}
+
 void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                         std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
   Call call(inputs_, inputs, outputs_, outputs, *device_, output_memory_);
   call.watch(watchers);
   try {
-    if (!general_ || !general_->run(call, timings)) variants_.run(call, timings);
+    const bool has_run = (general_ && general_->run(call, timings)) ||
+                         (!needs_pieces_ && !call.is_refuted_by_data() && variants_.run(call, timings));
+    if (!has_run) run_in_pieces(call, timings);
   } catch (const Error& error) {
     // The model loaded, so a node that objects now objects to these inputs.
     if (!error.names_node() || (error.code() != ErrorCode::InvalidModel && error.code() != ErrorCode::InvalidArgument))

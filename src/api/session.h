@@ -1,5 +1,6 @@
 // A loaded model: what the C API calls an engine. One plan, compiled at load, serves nearly every model at every size.
-// A request that it cannot serve gets a plan of its own, which is kept for the next like it.
+// A request that it cannot serve gets a plan of its own, which is kept for the next like it, or else
+// runs in pieces.
 #pragma once
 
 #include <atomic>
@@ -15,6 +16,8 @@
 #include "api/provenance.h"
 #include "api/value_signature.h"
 #include "api/variants.h"
+#include "passes/precisions.h"
+#include "piecewise/runner.h"
 
 namespace keel::verify {
 struct Report;
@@ -58,12 +61,22 @@ class Session {
 
  private:
   class Verified;
+  class VerifiedWhole;
+  class VerifiedPiece;
   friend class Variants;
 
   [[nodiscard]] Module imported(const InputSpecs& specs) const;
   [[nodiscard]] std::unique_ptr<runtime::Engine> compile(const InputSpecs& specs) const;
   void run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                 std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
+  [[nodiscard]] ModelPlan compile(Module module, const passes::Precisions& precisions) const;
+  [[nodiscard]] passes::Precisions precisions_for(const std::vector<std::string>& origins) const;
+  // Fails if a node's precision names none of these.
+  [[nodiscard]] passes::Precisions checked_precisions(const std::vector<std::string>& origins) const;
+  [[nodiscard]] piecewise::Host host_of_pieces();
+  void notify_compiled(const Call& call) const;
+  void run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings);
+  keel::verify::Report verify_pieces(std::span<const KeelrtTensor> inputs, double tolerance);
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
 
@@ -82,9 +95,11 @@ class Session {
   std::unique_ptr<runtime::Engine> general_;
   mutable std::atomic<bool> has_tactics_ = false;
   std::string why_not_general_;
+  bool needs_pieces_ = false;  // whatever its inputs are
   Variants variants_{*this};
   Copier copier_;
   OutputMemory output_memory_;
+  std::optional<piecewise::Runner> pieces_;
 };
 
 }  // namespace keel::api

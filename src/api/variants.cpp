@@ -11,10 +11,6 @@ namespace {
 
 // Each holds its own copy of the weights.
 constexpr size_t kMostVariants = 8;
-// Each costs a compilation.
-constexpr int kMostWrongGuesses = 16;
-// Inputs that decide axes or scales are tiny.
-constexpr int64_t kMostValueBytes = 4096;
 
 }  // namespace
 
@@ -24,11 +20,19 @@ struct Variants::Variant {
   std::unique_ptr<runtime::Engine> engine;
 };
 
-void Variants::run(Call& call, std::vector<runtime::StepTiming>* timings) {
+bool Variants::run(Call& call, std::vector<runtime::StepTiming>* timings) {
   const std::shared_ptr<const List> variants = known();
-  if (std::ranges::any_of(*variants, [&](const auto& variant) { return serves(*variant, call, timings); })) return;
-  if (!run_new(call, false, timings) && !run_new(call, true, timings))
-    fail(ErrorCode::Unsupported, "no plan serves these inputs: {}", session_.why_not_general_);
+  for (const auto& variant : *variants) {
+    if (serves(*variant, call, timings)) return true;
+    if (call.is_refuted_by_data()) return false;
+  }
+  if (!compiles_more_) return false;
+  for (const bool fixes_all : {false, true}) {
+    if (run_new(call, fixes_all, timings)) return true;
+    if (call.is_refuted_by_data()) return false;
+  }
+  compiles_more_ = false;
+  return false;
 }
 
 void Variants::forget_bindings() {
@@ -43,13 +47,14 @@ void Variants::release_memory() {
 void Variants::forget_plans() {
   const std::scoped_lock lock(mutex_);
   newest_first_ = std::make_shared<const List>();
+  compiles_more_ = true;
 }
 
 bool Variants::serves(const Variant& variant, Call& call, std::vector<runtime::StepTiming>* timings) {
   if (timings != nullptr) timings->clear();
   for (const auto& [index, value] : variant.values) {
     if (!std::ranges::equal(call.input_shape(index), value.shape())) return false;
-    std::array<char, kMostValueBytes> given{};
+    std::array<char, onnx::kMostFixedBytes> given{};
     copy_input(call, index, given.data(), std::ssize(value.bytes()));
     if (value.bytes() != std::string_view(given.data(), value.bytes().size())) return false;
   }
@@ -58,40 +63,25 @@ bool Variants::serves(const Variant& variant, Call& call, std::vector<runtime::S
 }
 
 bool Variants::run_new(Call& call, bool fixes_all, std::vector<runtime::StepTiming>* timings) {
-  std::optional<onnx::RankGuesses> guesses = onnx::RankGuesses();
-  for (int wrong = 0; guesses && wrong <= kMostWrongGuesses; ++wrong) {
-    const std::shared_ptr<const Variant> variant = compile(call, fixes_all, *guesses);
-    if (!variant) break;
-    call.take_rank_guesses();
-    if (serves(*variant, call, timings)) {
-      remember(variant);
-      session_.options().notify(
-          formatted("this run compiled a plan for its inputs ({}), because {}", call.input_shapes_text(),
-                    wrong > 0 ? "their values give a tensor another rank" : session_.why_not_general_));
-      return true;
-    }
-    guesses = call.take_rank_guesses();
-  }
-  if (guesses && !guesses->empty())
-    fail(ErrorCode::Unsupported, "the data decides more than {} ranks, or changes one within a loop",
-         kMostWrongGuesses);
-  return false;
+  const std::shared_ptr<const Variant> variant = compile(call, fixes_all);
+  if (!variant) return false;
+  const bool has_served = serves(*variant, call, timings);
+  if (has_served || call.is_refuted_by_data()) remember(variant);
+  if (has_served) session_.notify_compiled(call);
+  return has_served;
 }
 
-std::shared_ptr<const Variants::Variant> Variants::compile(const Call& call, bool fixes_all,
-                                                           const onnx::RankGuesses& guesses) {
+std::shared_ptr<const Variants::Variant> Variants::compile(const Call& call, bool fixes_all) {
   onnx::check_files_unchanged(session_.model());
   InputSpecs specs =
       specs_for(session_.model().graph, [&](size_t index) { return call.input_shape(index); }, fixes_all);
-  specs.rank_guesses = guesses;
   Variant variant;
   while (!variant.engine) {
     try {
       variant.engine = session_.compile(specs);
     } catch (const onnx::NeedsInputValues& need) {
-      if (need.inputs.empty() && !fixes_all) return nullptr;
-      const auto is_too_large = [&](int index) { return bytes_needed(call.tensor(index)) > kMostValueBytes; };
-      if (need.inputs.empty() || std::ranges::any_of(need.inputs, is_too_large)) throw;
+      const auto is_too_large = [&](int index) { return bytes_needed(call.tensor(index)) > onnx::kMostFixedBytes; };
+      if (need.inputs.empty() || std::ranges::any_of(need.inputs, is_too_large)) return nullptr;
       for (const int index : need.inputs) {
         const std::span<const int64_t> shape = call.input_shape(index);
         const Tensor value(specs.inputs[index].type.dtype, {shape.begin(), shape.end()});
@@ -118,6 +108,7 @@ void Variants::remember(const std::shared_ptr<const Variant>& variant) {
   const std::scoped_lock lock(mutex_);
   List list{variant};
   std::copy_n(newest_first_->begin(), std::min(newest_first_->size(), kMostVariants - 1), std::back_inserter(list));
+  if (list.size() == kMostVariants) compiles_more_ = false;
   newest_first_ = std::make_shared<const List>(std::move(list));
 }
 

@@ -1,7 +1,8 @@
 // The plans of a session for requests that its general plan cannot serve. Each is compiled by the first such request
-// and kept for the next like it. Thread-safe.
+// and kept for the next like it, until there are too many. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -16,7 +17,8 @@ class Variants {
  public:
   explicit Variants(Session& session) : session_(session) {}
 
-  void run(Call& call, std::vector<runtime::StepTiming>* timings);
+  // False if no one plan can serve the call.
+  [[nodiscard]] bool run(Call& call, std::vector<runtime::StepTiming>* timings);
   // No run may be in progress.
   void forget_bindings();
   void release_memory();
@@ -29,15 +31,15 @@ class Variants {
 
   // Runs the call if the variant is for it.
   bool serves(const Variant& variant, Call& call, std::vector<runtime::StepTiming>* timings);
-  // Compiles and runs until the data refutes no guess of a rank. False if no such plan serves the call.
   bool run_new(Call& call, bool fixes_all, std::vector<runtime::StepTiming>* timings);
-  // Null if it takes a plan with all sizes fixed.
-  std::shared_ptr<const Variant> compile(const Call& call, bool fixes_all, const onnx::RankGuesses& guesses);
+  // Null if it takes more than that to be fixed.
+  std::shared_ptr<const Variant> compile(const Call& call, bool fixes_all);
   void copy_input(const Call& call, size_t index, void* to, int64_t bytes);
   std::shared_ptr<const List> known();
   void remember(const std::shared_ptr<const Variant>& variant);
 
   Session& session_;
+  std::atomic<bool> compiles_more_ = true;
   std::mutex mutex_;
   std::shared_ptr<const List> newest_first_ = std::make_shared<const List>();
 };

@@ -51,6 +51,8 @@ class PlanBuilder {
     for (const Node& node : graph_.nodes) {
       try {
         add(node);
+      } catch (const DimTooLarge&) {
+        throw;  // the caller may try again with fewer symbols
       } catch (const Error& error) {
         throw error.at_node(text_of(node.origins));
       }

@@ -58,13 +58,17 @@ void check_type(const Declaration& declared, Value value) {
 
 }  // namespace
 
+Form declared_form(const Declaration& whole) {
+  return {whole.container, whole.element_type == kStringType, whole.key_type == kStringType};
+}
+
 Items input_items(const GraphProto& graph, const Values& parts) {
   Items items;
   for (const Whole& input : wholes_of(graph.inputs)) {
     const Declaration& declared = *input.declared;
     const std::span<const Value> all = std::span(parts).subspan(input.first_part, input.part_count);
     const Values own(all.begin(), all.end() - (declared.is_optional ? 1 : 0));
-    const Form form{declared.container, declared.element_type == kStringType, declared.key_type == kStringType};
+    const Form form = declared_form(declared);
     items.push_back(declared.container == Container::Sequence ? input_sequence(input, form, own) : Item(form, own));
     if (declared.is_optional) items.back().presence = all.back();
   }

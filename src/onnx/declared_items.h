@@ -5,6 +5,9 @@
 
 namespace keel::onnx {
 
+// Without the shape of a sequence's tensors.
+Form declared_form(const Declaration& whole);
+
 // `parts` has a value for each of the graph's inputs.
 Items input_items(const GraphProto& graph, const Values& parts);
 

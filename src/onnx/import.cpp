@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
 #include <map>
 #include <set>
 
@@ -24,9 +23,6 @@ constexpr auto kAgeless = std::to_array<std::string_view>(
      "Floor",      "Gather",    "Identity",  "Log",  "MatMul",    "Neg",      "Not",      "Reciprocal", "ReduceMax",
      "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape",   "Shape",    "Sigmoid",  "Size",       "Slice",
      "Softmax",    "Sqrt",      "Squeeze",   "Tanh", "Transpose", "Unsqueeze"});
-// A loop's body is lowered again until its shapes settle, which nesting could multiply without end.
-constexpr int64_t kMostLoweringsPerNode = 64;
-constexpr int64_t kSpareLowerings = 10'000;
 
 // Counts the nodes without a lowering in a graph, its nested graphs and the functions that they call.
 struct Census {
@@ -55,14 +51,16 @@ struct Census {
   bool needs_opset = false;
 };
 
+Census census_of(const Model& model) {
+  Census census{model.functions, {&model.graph}};
+  for (size_t next = 0; next < census.pending.size(); ++next) census.take(*census.pending[next]);
+  return census;
+}
+
 Module lowered(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count, RankGuesser& guesser) {
-  ImportState state{.functions = model.functions,
-                    .strings = *model.strings,
-                    .opset = model.opset,
-                    .symbol_count = symbol_count,
-                    .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * count_nodes(model)),
-                    .guesser = &guesser,
-                    .next_seed = uint64_t{model.seed} << 32};
+  ImportState state = start_import(model, count_nodes(model));
+  state.symbol_count = symbol_count;
+  state.guesser = &guesser;
   Builder builder(reference::fold);
   Values arguments;
   for (const InputSpec& input : inputs) {
@@ -76,9 +74,17 @@ Module lowered(const Model& model, const std::vector<InputSpec>& inputs, int sym
 
 }  // namespace
 
+std::vector<std::string> describe_nodes(const Model& model) {
+  std::vector<std::string> descriptions;
+  const Census census = census_of(model);
+  for (const GraphProto* graph : census.pending) {
+    for (const NodeProto& node : graph->nodes) descriptions.push_back(describe(node));
+  }
+  return descriptions;
+}
+
 void check_operators(const Model& model) {
-  Census census{model.functions, {&model.graph}};
-  for (size_t next = 0; next < census.pending.size(); ++next) census.take(*census.pending[next]);
+  const Census census = census_of(model);
   std::vector<std::string> entries;
   entries.reserve(census.counts.size());
   for (const auto& [name, count] : census.counts)
@@ -102,21 +108,25 @@ void check_operators(const Model& model) {
   }
 }
 
-Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count,
-                    const std::vector<bool>& rank_guesses) {
+Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count) {
   // The nodes after a squeeze may fit only the rank that the unusual size gives.
-  constexpr int kMostTries = 8;
-  RankGuesser guesser(rank_guesses);
-  std::exception_ptr first_error;
-  for (int tries = 1;; ++tries) {
+  constexpr size_t kMostTries = 8;
+  RankGuesser guesser;
+  std::vector<Error> errors;
+  while (errors.size() <= kMostTries) {
     try {
       return lowered(model, inputs, symbol_count, guesser);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::InvalidModel) throw;
-      if (!first_error) first_error = std::current_exception();
-      if (tries == kMostTries || !guesser.try_another()) std::rethrow_exception(first_error);
+      errors.push_back(error);
     }
+    if (!guesser.try_another() && errors.size() <= kMostTries) throw Error(errors[0]);
+    if (errors.size() == kMostTries) guesser.try_all_unusual();
   }
+  // There are too many guesses to try them all. An error that none of them has changed is the model's own.
+  const auto is_as_first = [&](const Error& error) { return std::string_view(error.what()) == errors[0].what(); };
+  if (std::ranges::all_of(errors, is_as_first)) throw Error(errors[0]);
+  throw DecidedByData("sizes decide the ranks of too many of its values");
 }
 
 }  // namespace keel::onnx

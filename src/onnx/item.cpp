@@ -34,8 +34,17 @@ Item Item::unwrapped() const {
   return {form, parts};
 }
 
-Value Item::tensor() const {
+void Item::expect_tensor() const {
   if (!is(Container::Tensor)) fail(ErrorCode::InvalidModel, "it is given {} where it needs a tensor", description());
+}
+
+void Item::expect_sequence() const {
+  if (!is(Container::Tuple) && !is(Container::Sequence))
+    fail(ErrorCode::InvalidModel, "it is given {} where it needs a sequence", description());
+}
+
+Value Item::tensor() const {
+  expect_tensor();
   return presence ? unwrapped().parts[0] : parts[0];
 }
 

@@ -35,6 +35,9 @@ struct Item {
   [[nodiscard]] Dim is_present() const;
   // Itself, but no longer optional. The run fails if it has no value.
   [[nodiscard]] Item unwrapped() const;
+  // These fail for any other kind of value.
+  void expect_tensor() const;
+  void expect_sequence() const;
   // Fails for anything but a tensor, or an optional one.
   [[nodiscard]] Value tensor() const;
   // "a sequence"

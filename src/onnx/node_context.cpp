@@ -122,8 +122,8 @@ Tensor NodeContext::constant_input(size_t index) const {
   if (x.is_constant()) return reference::evaluate_constant(x);
   const std::string problem = formatted("its input \"{}\" must be known before the model runs", node_.inputs[index]);
   std::vector<int> deciding = scope_.deciding_inputs(x);
-  if (deciding.empty()) throw Error(ErrorCode::Unsupported, problem);
-  throw NeedsInputValues(std::move(deciding), formatted("{}: {}", scope_.state().origins.back(), problem));
+  if (deciding.empty()) throw DecidedByData(problem);
+  throw NeedsInputValues(std::move(deciding), problem);
 }
 
 int64_t NodeContext::constant_integer(size_t index) const {
@@ -193,11 +193,13 @@ Values split_into(NodeContext& node, Value x, int axis, Dims sizes) {
   return outputs;
 }
 
-int64_t fixed_size(Scope& scope, const Dim& size, std::string_view what) {
+int64_t fixed_size(Scope& /*scope*/, const Dim& size, std::string_view what) {
   if (size.is_constant()) return size.value();
   const std::string problem = formatted("{} must be known before the model runs", what);
-  if (size.depends_on_data()) throw Error(ErrorCode::Unsupported, problem);
-  throw NeedsInputValues({}, formatted("{}: {}", scope.state().origins.back(), problem));
+  if (size.depends_on_data()) throw DecidedByData(problem);
+  NeedsInputValues need({}, problem);
+  size.collect_symbols(need.sizes);
+  throw NeedsInputValues(std::move(need));
 }
 
 Dims read_dims(Scope& scope, Value value, Range range) {

@@ -7,17 +7,19 @@
 namespace keel::onnx {
 namespace {
 
-Value shape_row(Builder& builder, const Shape& shape) {
+Value shape_row(Builder& builder, const Shape& shape) { return builder.sizes(table_row(shape), {1, kShapeColumns}); }
+
+}  // namespace
+
+std::vector<Dim> table_row(const Shape& shape) {
   if (std::ssize(shape) > kShapeColumns - kFirstSizeColumn) {
     fail(ErrorCode::Unsupported, "a tensor in a sequence has {} axes, and may have at most {}", shape.size(),
          kShapeColumns - kFirstSizeColumn);
   }
   std::vector<Dim> row = spliced(shape, 0, 0, {std::ssize(shape), product(shape)});
   row.resize(kShapeColumns, 1);
-  return builder.sizes(std::move(row), {1, kShapeColumns});
+  return row;
 }
-
-}  // namespace
 
 std::vector<Type> empty_sequence_types(DType dtype) { return {{dtype, {0}}, {DType::I64, {0, kShapeColumns}}}; }
 

@@ -6,6 +6,9 @@
 
 namespace keel::onnx {
 
+// For a tensor of this shape.
+std::vector<Dim> table_row(const Shape& shape);
+
 std::vector<Type> empty_sequence_types(DType dtype);
 
 // What two element shapes have in common.

@@ -4,35 +4,26 @@
 
 namespace keel::onnx {
 
-std::optional<RankGuesses> guesses_after(const Guard& refuted) {
-  if (refuted.shapes.empty()) return std::nullopt;
-  RankGuesses guesses;
-  for (const Dim& unusual : refuted.shapes[0]) guesses.push_back(unusual != 0);
-  return guesses;
+void assume_of_run(Builder& builder, const Dim& condition) {
+  if (!builder.assume(condition)) builder.append(op::Require{{condition, {}, {}}}, {}, {});
 }
 
-bool RankGuesser::holds(Builder& builder, const Dim& condition, bool usually) {
-  if (condition.is_constant()) return condition != 0;
-  constexpr size_t kMostGuesses = 1024;
+std::optional<bool> RankGuesser::holds(Builder& builder, const Dim& condition, bool usually) {
   const size_t index = std::ranges::find(conditions_, condition) - conditions_.begin();
-  if (index == kMostGuesses) fail(ErrorCode::Unsupported, "more than {} sizes decide ranks", kMostGuesses);
+  if (index == kMostGuesses) return std::nullopt;
+  ++uses_;
   if (index == conditions_.size()) conditions_.push_back(condition);
-  if (index == guesses_.size()) guesses_.push_back(false);
-
-  const bool result = usually != guesses_[index];
-  const Dim assumed = result ? condition : 1 - condition;
-  if (builder.assume(assumed)) return result;
-  Shape next;
-  for (size_t i = 0; i <= index; ++i) next.emplace_back(guesses_[i] != (i == index) ? 1 : 0);
-  builder.append(op::Require{{assumed, {}, {next}}}, {}, {});
+  if (index == is_unusual_.size()) is_unusual_.push_back(false);
+  const bool result = usually != is_unusual_[index];
+  assume_of_run(builder, result ? condition : 1 - condition);
   return result;
 }
 
 bool RankGuesser::try_another() {
   conditions_.clear();
-  while (guesses_.size() > known_ && guesses_.back()) guesses_.pop_back();
-  if (guesses_.size() == known_) return false;
-  guesses_.back() = true;
+  while (!is_unusual_.empty() && is_unusual_.back()) is_unusual_.pop_back();
+  if (is_unusual_.empty()) return false;
+  is_unusual_.back() = true;
   return true;
 }
 

@@ -1,6 +1,5 @@
 // A plan has fixed ranks, but Squeeze without axes, and the If that PyTorch writes for squeeze(), let a size decide
-// one. The importer guesses, and leaves an assumption. Where data decides, that assumption also carries the guesses for
-// the plan that has to follow if it fails.
+// one. So that such a model still has one plan for its usual inputs, the importer guesses, and leaves an assumption.
 #pragma once
 
 #include <optional>
@@ -10,26 +9,25 @@
 
 namespace keel::onnx {
 
-// For each guess in the order of import, whether it is the unusual one. Those past the end are usual.
-using RankGuesses = std::vector<bool>;
-
-// Nothing unless the assumption is such a guess.
-std::optional<RankGuesses> guesses_after(const Guard& refuted);
+// Unlike Builder::assume, it also takes a condition that data decides. If that fails, the model runs in pieces.
+void assume_of_run(Builder& builder, const Dim& condition);
 
 class RankGuesser {
  public:
-  // The given guesses are known to be right.
-  explicit RankGuesser(RankGuesses known) : known_(known.size()), guesses_(std::move(known)) {}
-
-  // Whether to compile for the case that the condition holds.
-  bool holds(Builder& builder, const Dim& condition, bool usually);
+  // Whether to compile for the case that the condition holds. Nothing once there have been too many guesses.
+  std::optional<bool> holds(Builder& builder, const Dim& condition, bool usually);
+  // How often holds() has been called.
+  [[nodiscard]] int64_t uses() const { return uses_; }
   // After an import that failed, perhaps for a guess: changes the latest one that is still open, if there is any.
   bool try_another();
+  void try_all_unusual() { is_unusual_.assign(kMostGuesses, true); }
 
  private:
-  size_t known_;
-  RankGuesses guesses_;
-  std::vector<Dim> conditions_;  // met in this import
+  static constexpr size_t kMostGuesses = 1024;
+
+  std::vector<bool> is_unusual_;  // for each guess in the order of import; those past the end are usual
+  std::vector<Dim> conditions_;   // met in this import
+  int64_t uses_ = 0;
 };
 
 }  // namespace keel::onnx

@@ -6,6 +6,7 @@
 
 #include "onnx/declared_parts.h"
 #include "onnx/model_size.h"
+#include "onnx/rank_guesser.h"
 #include "onnx/registry.h"
 #include "onnx/text_movement.h"
 
@@ -26,17 +27,61 @@ class Override {
   T saved_;
 };
 
+}  // namespace
+
+ImportState start_import(const Model& model, int64_t nodes) {
+  // A loop's body is lowered again until its shapes settle, which nesting could multiply without end.
+  constexpr int64_t kMostLoweringsPerNode = 64;
+  constexpr int64_t kSpareLowerings = 10'000;
+  return {.functions = model.functions,
+          .strings = *model.strings,
+          .opset = model.opset,
+          .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * nodes),
+          .next_seed = uint64_t{model.seed} << 32};
+}
+
 std::string describe(const NodeProto& node) {
   if (!node.name.empty() || node.outputs.empty()) return formatted("node \"{}\" ({})", node.name, node.op_type);
   return formatted("node -> \"{}\" ({})", node.outputs[0], node.op_type);
 }
 
-}  // namespace
+Error undefined_name(std::string_view name) {
+  return {ErrorCode::InvalidModel, formatted("no input, initializer or earlier node defines \"{}\"", name)};
+}
+
+void check_input_count(size_t declared, size_t given) {
+  if (given != declared)
+    fail(ErrorCode::InvalidModel, "the nested graph has {} inputs, but is given {}", declared, given);
+}
+
+std::vector<Attribute> arguments_of(const NodeProto& call, const FunctionProto& function) {
+  std::vector<Attribute> arguments = call.attributes;
+  arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
+  return arguments;
+}
+
+NodeProto with_arguments(NodeProto node, const std::vector<Attribute>& arguments) {
+  for (Attribute& attribute : node.attributes) {
+    const auto argument = std::ranges::find(arguments, attribute.reference, &Attribute::name);
+    if (argument != arguments.end()) attribute = {attribute.name, argument->value, {}};
+  }
+  std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
+  return node;
+}
+
+Value copied_into(Builder& builder, Ref value) {
+  std::unordered_map<ValueId, Value> copies;
+  for (const Node* node : ancestors(value)) {
+    Values inputs;
+    for (const ValueId input : node->inputs) inputs.push_back(copies.at(input));
+    copies[node->outputs[0]] = builder.add(node->op, inputs, value.graph().values[node->outputs[0]].type);
+  }
+  return copies.at(value.id());
+}
 
 Items Scope::lower(const GraphProto& graph, const Items& inputs) {
   const std::vector<Whole> declared = wholes_of(graph.inputs);
-  if (inputs.size() != declared.size())
-    fail(ErrorCode::InvalidModel, "the nested graph has {} inputs, but is given {}", declared.size(), inputs.size());
+  check_input_count(declared.size(), inputs.size());
   const Override depth(state_.depth, state_.depth + 1);
   check_depth(state_.depth);
   const Origins outer_origins = builder_.origins();
@@ -46,6 +91,10 @@ Items Scope::lower(const GraphProto& graph, const Items& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) values_[declared[i].declared->name] = inputs[i];
   for (const NodeProto& node : graph.nodes) lower_node(node);
   builder_.set_origins(outer_origins);
+  return outputs_of(graph);
+}
+
+Items Scope::outputs_of(const GraphProto& graph) {
   Items outputs;
   for (const Whole& output : wholes_of(graph.outputs)) outputs.push_back(find(output.declared->name));
   return outputs;
@@ -82,10 +131,11 @@ void Scope::lower_node(const NodeProto& written) {
         unsupported_.emplace(name, error.at_node(description));
       }
     }
-  } catch (const NeedsInputValues&) {
+  } catch (NeedsInputValues& need) {
+    static_cast<Error&>(need) = need.at_node(description);
     throw;
   } catch (const DimTooLarge& error) {
-    throw NeedsInputValues({}, error.at_node(description).what());
+    throw NeedsInputValues(error.at_node(description));
   } catch (const Error& error) {
     throw error.at_node(description);
   }
@@ -105,8 +155,7 @@ std::vector<std::optional<Item>> Scope::lower_operator(const NodeProto& node, It
 
 Items Scope::call(const FunctionProto& function, const NodeProto& node, Items inputs) {
   Scope body(state_, builder_, this);
-  std::vector<Attribute>& arguments = body.arguments_.emplace(node.attributes);
-  arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
+  body.arguments_ = arguments_of(node, function);
   inputs.resize(std::max(inputs.size(), function.body.inputs.size()));
   const Override opset(state_.opset, function.opset != 0 ? function.opset : state_.opset);
   return body.lower(function.body, inputs);
@@ -115,13 +164,7 @@ Items Scope::call(const FunctionProto& function, const NodeProto& node, Items in
 NodeProto Scope::with_references_resolved(NodeProto node) const {
   const Scope* function = this;
   while (function != nullptr && !function->arguments_) function = function->parent_;
-  if (function == nullptr || !function->arguments_) return node;
-  for (Attribute& attribute : node.attributes) {
-    const auto argument = std::ranges::find(*function->arguments_, attribute.reference, &Attribute::name);
-    if (argument != function->arguments_->end()) attribute = {attribute.name, argument->value, {}};
-  }
-  std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
-  return node;
+  return function != nullptr && function->arguments_ ? with_arguments(std::move(node), *function->arguments_) : node;
 }
 
 Values Scope::counters() {
@@ -138,7 +181,7 @@ Values Scope::counters() {
 const Item& Scope::find(std::string_view name) {
   if (const auto known = values_.find(name); known != values_.end()) return known->second;
   if (const auto missing = unsupported_.find(name); missing != unsupported_.end()) throw Error(missing->second);
-  if (parent_ == nullptr) fail(ErrorCode::InvalidModel, "no input, initializer or earlier node defines \"{}\"", name);
+  if (parent_ == nullptr) throw undefined_name(name);
   return values_[name] = capture(parent_->find(name));
 }
 
@@ -151,15 +194,7 @@ Item Scope::capture(Item outer) {
 Value Scope::capture(Value outer) {
   if (!outer || &outer.builder() == &builder_) return outer;
   // Constants and sizes are copied, so that the nested graph can fold and pack them.
-  if (outer.is_constant() || outer.as<op::Sizes>() != nullptr) {
-    std::unordered_map<ValueId, Value> copies;
-    for (const Node* node : ancestors(outer)) {
-      Values inputs;
-      for (const ValueId input : node->inputs) inputs.push_back(copies.at(input));
-      copies[node->outputs[0]] = builder_.add(node->op, inputs, outer.graph().values[node->outputs[0]].type);
-    }
-    return copies.at(outer.id());
-  }
+  if (outer.is_constant() || outer.as<op::Sizes>() != nullptr) return copied_into(builder_, outer);
   const auto known = std::ranges::find(captured_, outer);
   if (known != captured_.end()) return capturing_inputs_[known - captured_.begin()];
   captured_.push_back(outer);
@@ -191,9 +226,17 @@ std::vector<int> Scope::deciding_inputs(Value value) const {
   return deciding;
 }
 
-Dim Scope::new_symbol(Range range) {
+Dim Scope::new_symbol(Range range, bool from_input_shape) {
   const SymbolId id = state_.symbol_count++;
-  return Dim(Symbol{id, formatted("s{}", id), range, false});
+  return Dim(Symbol{id, formatted("s{}", id), range, from_input_shape});
+}
+
+bool Scope::guess(const Dim& condition, bool usually) {
+  if (condition.is_constant()) return condition != 0;
+  const std::optional<bool> holds =
+      state_.guesser != nullptr ? state_.guesser->holds(builder_, condition, usually) : std::nullopt;
+  if (!holds) throw DecidedByData("a size decides the rank of its result");
+  return *holds;
 }
 
 }  // namespace keel::onnx

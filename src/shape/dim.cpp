@@ -15,6 +15,8 @@ constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
 constexpr int64_t kGreatest = std::numeric_limits<int64_t>::max();
 // Evaluation walks the expression as a tree, so its size is bounded to keep binding quick.
 constexpr int64_t kMostLeaves = 1 << 16;
+// Comparing, evaluating and destroying an expression all recurse, on threads whose stacks may be small.
+constexpr int kDeepestAtom = 200;
 
 int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0) return 0;
@@ -72,6 +74,7 @@ struct DimAtom {
   Range range;
   uint64_t hash = 0;
   int64_t leaves = 1;
+  int depth = 0;
   bool depends_on_data = false;
 };
 
@@ -149,6 +152,14 @@ struct DimAlgebra {
     return count;
   }
 
+  static int depth(const Dim& dim) {
+    int deepest = 0;
+    for (const DimTerm& term : terms(dim)) {
+      for (const Atom& atom : term.factors) deepest = std::max(deepest, atom->depth);
+    }
+    return deepest;
+  }
+
   static Dim from_atom(DimAtom atom) {
     if (atom.range.low == atom.range.high && !is_unbounded(atom.range.low)) return atom.range.low;
     return sum_of({{1, {std::make_shared<const DimAtom>(std::move(atom))}}});
@@ -161,6 +172,8 @@ struct DimAlgebra {
     atom.range = range;
     atom.hash = mix(mix(static_cast<uint64_t>(kind), a.hash()), b.hash());
     atom.leaves = 1 + leaves(a) + leaves(b);
+    atom.depth = 1 + std::max(depth(a), depth(b));
+    if (atom.depth > kDeepestAtom) throw DimTooLarge();
     atom.depends_on_data = a.depends_on_data() || b.depends_on_data();
     atom.a = std::move(a);
     atom.b = std::move(b);
@@ -171,6 +184,24 @@ struct DimAlgebra {
   static const DimAtom* lone_atom(const Dim& dim) {
     const auto all = terms(dim);
     return all.size() == 1 && all[0].coefficient == 1 && all[0].factors.size() == 1 ? all[0].factors[0].get() : nullptr;
+  }
+
+  // x, if the Dim is max(x, c) or min(x, c) for a constant c, once any constant added to it is moved inside.
+  static std::optional<Dim> bounded_operand(const Dim& dim, Kind kind) {
+    const DimAtom* atom = lone_atom(dim);
+    if (atom == nullptr || atom->kind != kind || (!atom->a.is_constant() && !atom->b.is_constant()))
+      return std::nullopt;
+    return (atom->a.is_constant() ? atom->b : atom->a) + dim.constant_;
+  }
+
+  // Neither operand is known to be the greater. So a constant bound is tighter than one of its kind that the other
+  // operand already has, and replaces it, which keeps the size after any number of slices as short as after one.
+  static Dim extreme(Kind kind, const Dim& a, const Dim& b, Range range) {
+    if (a.is_constant() || b.is_constant()) {
+      if (const std::optional<Dim> inner = bounded_operand(a.is_constant() ? b : a, kind))
+        return binary(kind, *inner, a.is_constant() ? a : b, range);
+    }
+    return binary(kind, a, b, range);
   }
 
   static int64_t evaluate(const DimAtom& atom, SymbolValues symbols) {
@@ -374,14 +405,14 @@ Dim min(const Dim& a, const Dim& b) {
   if (provably_at_most(a, b)) return a;
   if (provably_at_most(b, a)) return b;
   const Range range{std::min(a.range().low, b.range().low), std::min(a.range().high, b.range().high)};
-  return DimAlgebra::binary(DimAtom::Kind::Min, a, b, range);
+  return DimAlgebra::extreme(DimAtom::Kind::Min, a, b, range);
 }
 
 Dim max(const Dim& a, const Dim& b) {
   if (provably_at_most(a, b)) return b;
   if (provably_at_most(b, a)) return a;
   const Range range{std::max(a.range().low, b.range().low), std::max(a.range().high, b.range().high)};
-  return DimAlgebra::binary(DimAtom::Kind::Max, a, b, range);
+  return DimAlgebra::extreme(DimAtom::Kind::Max, a, b, range);
 }
 
 Dim clamp(const Dim& x, const Dim& low, const Dim& high) { return min(max(x, low), high); }

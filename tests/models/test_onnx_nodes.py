@@ -78,9 +78,7 @@ def test_node(device, name):
     if name not in FAILURES:
         check(device, name)
         check(device, name, with_constant_inputs)
-        # In these an If would decide the length of a list of sizes, and so a rank.
-        if not re.fullmatch("test_affine_grid.*expanded", name):
-            check(device, name, with_dynamic_axes)
+        check(device, name, with_dynamic_axes)
         return
     how, why = FAILURES[name]
     with pytest.raises(keelrt.Unsupported if how == "refused" else AssertionError):

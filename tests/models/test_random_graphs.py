@@ -5,10 +5,13 @@ KEELRT_RANDOM_GRAPHS=5000 tries more seeds.
 
 import copy
 import os
+import random
 
+import numpy as np
 import onnx
 import pytest
 from checking import assert_close
+from graphs import value_info
 from random_graphs import RandomGraph
 
 SEEDS = range(int(os.environ.get("KEELRT_RANDOM_GRAPHS", "300")))
@@ -30,6 +33,17 @@ def with_nothing_fused(model):
     outputs = {output.name for output in model.graph.output}
     between = [name for node in model.graph.node for name in node.output if name not in outputs]
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, between))
+    return model
+
+
+def in_pieces(model, seed):
+    """With nodes at three places whose axis data decides, so that the model is cut there."""
+    model = copy.deepcopy(model)
+    model.graph.input.append(value_info("cut", [1]))
+    places = random.Random(seed).choices(range(len(model.graph.node) + 1), k=3)
+    for number, place in enumerate(places):
+        model.graph.node.insert(place, onnx.helper.make_node("CumSum", ["cut", "cut_axis"], [f"cut{number}"]))
+    model.graph.node.insert(0, onnx.helper.make_node("ArgMax", ["cut"], ["cut_axis"], keepdims=0))
     return model
 
 
@@ -55,3 +69,11 @@ def test_other_compilations_of_a_random_graph(device, seed):
     # The reference evaluator runs the graph as it was imported, before any pass.
     verification = session.verify(feed)
     assert verification.agrees, verification.summary
+
+
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 10])
+def test_a_random_graph_in_pieces(setting, seed):
+    graph = RandomGraph(seed)
+    feeds = [feed | {"cut": np.ones(1, np.float32)} for feed in graph.feeds]
+    setting.check(in_pieces(graph.model, seed), feeds, FLOOR)

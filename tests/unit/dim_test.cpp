@@ -156,6 +156,18 @@ TEST(Dims, SizesOfLayersReachOneForm) {
   EXPECT_FALSE(provably_at_most(n, n * m));
 }
 
+TEST(Dims, RepeatedBoundsStayShortAndOtherNestingEnds) {
+  const Dim n = size_named(0, "n");
+  Dim sliced = n;
+  for (int step = 0; step < 1000; ++step) sliced = max(sliced - 2, 0);
+  EXPECT_EQ(sliced, max(n - 2000, 0));
+  EXPECT_EQ(min(min(n, 9) + 1, 5), min(n + 1, 5));
+  const auto nest = [&] {
+    for (int step = 0; step < 1000; ++step) sliced = floor_div((3 * sliced) + n, 2);
+  };
+  EXPECT_THROW(nest(), DimTooLarge);
+}
+
 TEST(Dims, KnowTheirSymbols) {
   const Dim n = size_named(0, "n");
   const Dim count(Symbol{.id = 4, .name = "count", .range = {0, 100}});

@@ -15,13 +15,19 @@ Dim truth(Scope& scope, Value condition) {
   return read_dims(scope, cast(reshape(condition, {}), DType::Bool))[0];
 }
 
-// A branch that the sizes do not fit is only wrong if it is taken.
+// A branch that the sizes do not fit is only wrong if it is taken, and not even then if a guess may be at fault.
 std::optional<Items> lower_branch(NodeContext& node, Nested& nested, const GraphProto& graph, const Dim& is_taken) {
+  const RankGuesser* guesser = node.scope().state().guesser;
+  const int64_t guesses = guesser != nullptr ? guesser->uses() : 0;
   try {
     return nested.scope.lower(graph, {});
   } catch (const Error& error) {
     if (error.code() != ErrorCode::InvalidModel) throw;
-    node.builder().require(1 - is_taken, error.what());
+    if (guesser != nullptr && guesser->uses() > guesses) {
+      assume_of_run(node.builder(), 1 - is_taken);
+    } else {
+      node.builder().require(1 - is_taken, error.what());
+    }
     return std::nullopt;
   }
 }
@@ -57,7 +63,7 @@ Items branch(NodeContext& node) {
   if (!std::ranges::equal(then_outputs, else_outputs, {}, &Value::rank, &Value::rank)) {
     constexpr int64_t kOrdinarySize = 7;
     const bool usually = op.condition.evaluate(Integers(node.scope().state().symbol_count, kOrdinarySize)) != 0;
-    return inlined(node.scope().state().guesser->holds(node.builder(), op.condition, usually));
+    return inlined(node.scope().guess(op.condition, usually));
   }
 
   std::vector<Type> types;
@@ -89,16 +95,27 @@ Items loop(NodeContext& node) {
   if (never_runs && graph->outputs.size() == initial.size() + 1) return initial;
   const auto body = [&](Scope& scope, Value iteration, const Items& carried) {
     const Value going = scope.builder().scalar(DType::Bool, 1);
-    Items inputs{iteration, node.has_input(1) ? reshape(going, Shape(node.input(1).rank(), 1)) : going};
+    const auto [counter_rank, condition_rank] = control_ranks(*graph, node.has_input(1) ? node.input(1).rank() : 0);
+    Items inputs{reshape(iteration, Shape(counter_rank, 1)), reshape(going, Shape(condition_rank, 1))};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     const Items outputs = scope.lower(*graph, inputs);
     // A loop that has a trip count and no condition is a plain for loop.
     control.continues = node.has_input(0) && !node.has_input(1) ? 1 : truth(scope, outputs[0].tensor());
-    if (!node.has_input(0) && control.continues == 1 && control.enters != 0)
-      fail(ErrorCode::InvalidModel, "the loop never ends");
     return Items(outputs.begin() + 1, outputs.end());
   };
-  return lower_item_loop(node, control, initial, growing_sequences(*graph, initial.size()), body);
+  Items results;
+  try {
+    results = lower_item_loop(node, control, initial, growing_sequences(*graph, initial.size()), body);
+  } catch (const Error& error) {
+    // A loop around this one is first lowered for its initial values, which this body may never meet.
+    const bool always_runs = control.enters == 1 && provably_at_most(1, control.most_trips);
+    if (error.code() != ErrorCode::InvalidModel || always_runs || !node.scope().is_in_loop()) throw;
+    throw DecidedByData(error.what());
+  }
+  // Only now, since a condition on the shape of a carried value is constant until that shape has settled.
+  if (!node.has_input(0) && control.continues == 1 && control.enters != 0)
+    fail(ErrorCode::InvalidModel, "the loop never ends");
+  return results;
 }
 
 // The axis along which each of Scan's inputs or outputs runs, and whether it runs backwards.

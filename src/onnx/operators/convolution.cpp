@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/checked.h"
+#include "ir/decompose.h"
 #include "onnx/operators/sliding_window.h"
 #include "onnx/registry.h"
 
@@ -21,17 +22,42 @@ ConvParts read_parts(NodeContext& node, Value x, Value w) {
   if (w.rank() != x.rank() || w.dtype() != x.dtype() || (!is_float(x.dtype()) && x.dtype() != DType::I32)) {
     fail(ErrorCode::InvalidModel, "the input is {}, but the weights are {}", x.type(), w.type());
   }
-  // Weights that are computed or fed may have symbolic sizes, which a plan for the actual input shapes settles.
-  if (!is_static(w.shape())) throw NeedsInputValues({}, "its weights must have a fixed shape");
-  const Integers taps = evaluate(subshape(w.shape(), 2, w.rank()), {});
-  if (node.find<Integers>("kernel_shape").value_or(taps) != taps) {
-    fail(ErrorCode::InvalidModel, "kernel_shape differs from the weights, which have shape {}", shape_text(w.shape()));
+  // A kernel is made for weights of one shape, which a plan for the actual input shapes can give it.
+  const bool is_piece = node.scope().state().guesser == nullptr;
+  if (!is_static(w.shape()) && !is_piece && std::ranges::none_of(w.shape(), &Dim::depends_on_data))
+    throw NeedsInputValues({}, "its weights must have a fixed shape");
+  if (const std::optional<Integers> given = node.find<Integers>("kernel_shape")) {
+    w = expect_shape(w, spliced(w.shape(), 2, w.rank(), Shape(given->begin(), given->end())),
+                     "kernel_shape differs from the weights, which have shape {} and not {}");
   }
   const int64_t groups = node.integer("group", 1);
-  if (groups < 1 || !w.dim(0).divisible_by(groups)) {
-    fail(ErrorCode::InvalidModel, "weights of shape {} cannot be split into {} groups", shape_text(w.shape()), groups);
-  }
+  const Dim whole_groups = groups * floor_div(w.dim(0), groups);
+  node.builder().require(groups < 1 ? 0 : is_equal(whole_groups, w.dim(0)),
+                         "weights of shape {} cannot be split into {} groups", {w.shape(), {groups}});
+  w = expect_shape(w, with_dim(w.shape(), 0, whole_groups), "the weights have shape {}, not {}");
+  // The window has one tap along an axis whose taps only the run knows; see positions_for().
+  Integers taps;
+  for (const Dim& size : subshape(w.shape(), 2, w.rank())) taps.push_back(size.is_constant() ? size.value() : 1);
   return {channels_last(x), w, groups, read_window(node, taps)};
+}
+
+// As window_positions(), for weights whose taps may be symbolic.
+Shape positions_for(SlidingWindow& window, Value x, Value w) {
+  const auto further_reach = [&](int i) { return (w.dim(i + 2) - window.axes[i].taps) * window.axes[i].dilation; };
+  for (int i = 0; i < std::ssize(window.axes); ++i) {
+    SlidingAxis& axis = window.axes[i];
+    if (further_reach(i) == 0) continue;
+    const Dim padded = x.dim(i + 1) + axis.before + axis.after;
+    x.builder().require(min(is_less(0, w.dim(i + 2)), window.pads_to_same() ? 1 : is_less(further_reach(i), padded)),
+                        "weights of shape {} do not fit an axis of size {}", {w.shape(), {x.dim(i + 1)}});
+    axis.after = axis.after - further_reach(i);
+  }
+  const Shape positions = window_positions(window, x, false);
+  for (int i = 0; i < std::ssize(window.axes) && window.pads_to_same(); ++i) {
+    const Dim reach = (positions[i] - 1) * window.axes[i].stride + window.axes[i].span() + further_reach(i);
+    window.spread_padding(i, max(reach - x.dim(i + 1), 0));
+  }
+  return positions;
 }
 
 Value with_channels(Value x, const Dim& channels) {
@@ -40,9 +66,11 @@ Value with_channels(Value x, const Dim& channels) {
   return expect_shape(x, with_dim(x.shape(), x.rank() - 1, channels), "the input has shape {}, not {}");
 }
 
-// Both operands have their channels last.
+// Both operands have their channels last. Weights whose sizes only the run knows make a matrix product of patches.
 Value add_conv(Value x, Value w, const op::Conv& conv, const Shape& positions) {
-  return x.builder().add(conv, {x, w, {}, {}}, {x.dtype(), spliced({x.dim(0), w.dim(0)}, 1, 1, positions)});
+  const Type type{x.dtype(), spliced({x.dim(0), w.dim(0)}, 1, 1, positions)};
+  if (!is_static(w.shape())) return cast(decompose(conv, {x, w, {}, {}}, type), type.dtype);
+  return x.builder().add(conv, {x, w, {}, {}}, type);
 }
 
 Value checked_bias(Value bias, const Dim& channels) {
@@ -54,7 +82,8 @@ Values convolution(NodeContext& node) {
 }
 
 // The size of the result along each spatial axis. Settles automatic padding.
-Shape transposed_sizes(NodeContext& node, SlidingWindow& window, Value x) {
+Shape transposed_sizes(NodeContext& node, SlidingWindow& window, Value x, Value w) {
+  for (int axis = 2; axis < w.rank(); ++axis) fixed_size(node.scope(), w.dim(axis), "the kernel's shape");
   const size_t count = window.axes.size();
   const Integers extra = window_attribute(node, "output_padding", count, 0);
   const Integers given = node.find<Integers>("output_shape").value_or(Integers());
@@ -166,7 +195,7 @@ Values transposed_convolution(NodeContext& node) {
   ConvParts parts = read_parts(node, node.input(0, 3), node.input(1));
   auto& [x, w, groups, window] = parts;
   x = with_channels(x, w.dim(0));
-  const Shape sizes = transposed_sizes(node, window, x);
+  const Shape sizes = transposed_sizes(node, window, x, w);
   const int count = static_cast<int>(sizes.size());
   const Dim outputs = w.dim(1);
   Shape positions;
@@ -208,7 +237,7 @@ Values transposed_convolution(NodeContext& node) {
 Value convolve(NodeContext& node, Value input, Value weights, Value bias) {
   auto [x, w, groups, window] = read_parts(node, input, weights);
   x = with_channels(x, w.dim(1) * groups);
-  const Shape positions = window_positions(window, x, false);
+  const Shape positions = positions_for(window, x, w);
   op::Conv conv{groups};
   for (const SlidingAxis& axis : window.axes) conv.axes.push_back({axis.before, axis.stride, axis.dilation});
   const Value y = add_conv(x, channels_last(w), conv, positions);

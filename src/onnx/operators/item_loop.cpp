@@ -101,6 +101,15 @@ Items lower_item_loop(NodeContext& node, LoopControl& control, const Items& init
   }
 }
 
+std::pair<int, int> control_ranks(const GraphProto& body, int given_condition_rank) {
+  const auto rank_of = [&](size_t index, int otherwise) {
+    if (index >= body.inputs.size()) return otherwise;
+    const std::optional<std::vector<DeclaredDim>>& shape = body.inputs[index].shape;
+    return shape ? static_cast<int>(!shape->empty()) : otherwise;
+  };
+  return {rank_of(0, 0), rank_of(1, given_condition_rank)};
+}
+
 std::vector<bool> growing_sequences(const GraphProto& body, size_t carried) {
   std::unordered_map<std::string_view, int> uses;
   std::unordered_map<std::string_view, const NodeProto*> producers;

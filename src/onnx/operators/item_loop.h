@@ -12,6 +12,10 @@ using ItemLoopBody = FunctionRef<Items(Scope& scope, Value iteration, const Item
 Items lower_item_loop(NodeContext& node, LoopControl& control, const Items& initial, std::vector<bool> only_grows,
                       ItemLoopBody body);
 
+// The ranks of the counter and the condition that a Loop gives to its body. As in ONNX Runtime, each is a vector of one
+// element if the body declares it with axes. A condition without a declared shape keeps the rank that it is given.
+std::pair<int, int> control_ranks(const GraphProto& body, int given_condition_rank);
+
 // `only_grows` for the body of a Loop node.
 std::vector<bool> growing_sequences(const GraphProto& body, size_t carried);
 

@@ -70,7 +70,7 @@ Dim new_size(NodeContext& node) { return node.scope().new_symbol({0, kDimLimit})
 void expect_alike(const Type& a, const Type& b, std::string_view where) {
   if (a.dtype != b.dtype) fail(ErrorCode::InvalidModel, "a value is {} and {} in {}", a.dtype, b.dtype, where);
   if (a.shape.size() != b.shape.size())
-    fail(ErrorCode::Unsupported, "a value has different ranks in {}: {} and {}", where, a, b);
+    throw DecidedByData(formatted("a value has different ranks in {}: {} and {}", where, a, b));
 }
 
 Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial, LoopBody body) {

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 
-#include "onnx/rank_guesser.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -81,7 +80,7 @@ Values squeeze(NodeContext& node) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim is_one = is_equal(x.dim(axis), 1);
     if (given.empty()) {
-      if (!node.scope().state().guesser->holds(node.builder(), is_one, false)) shape.push_back(x.dim(axis));
+      if (!node.scope().guess(is_one, false)) shape.push_back(x.dim(axis));
     } else if (std::ranges::find(axes, axis) != axes.end()) {
       node.builder().require(is_one, "the axis {} of shape {} cannot be squeezed", {{axis}, x.shape()});
     } else {

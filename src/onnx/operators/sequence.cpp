@@ -19,7 +19,7 @@ bool is_sequence(const Item& item) { return item.is(Container::Tuple) || item.is
 
 Item sequence_input(const NodeContext& node) {
   Item item = node.item(0).unwrapped();
-  if (!is_sequence(item)) fail(ErrorCode::InvalidModel, "it is given {} where it needs a sequence", item.description());
+  item.expect_sequence();
   return item;
 }
 
@@ -36,7 +36,7 @@ Value stacked(const Item& sequence, const Shape& shape) {
 }
 
 const Shape& element_shape(const Item& sequence) {
-  if (!sequence.form.element_shape) fail(ErrorCode::Unsupported, "the tensors of its sequence differ in rank");
+  if (!sequence.form.element_shape) throw DecidedByData("the tensors of its sequence differ in rank");
   return *sequence.form.element_shape;
 }
 

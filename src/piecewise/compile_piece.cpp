@@ -1,0 +1,196 @@
+#include "piecewise/compile_piece.h"
+
+#include <algorithm>
+
+#include "base/cancel.h"
+#include "onnx/declared_items.h"
+#include "onnx/declared_parts.h"
+#include "onnx/import.h"
+#include "onnx/packed_sequence.h"
+#include "onnx/scope.h"
+#include "piecewise/nested_nodes.h"
+#include "reference/fold.h"
+
+namespace keel::piecewise {
+namespace {
+
+class PieceCompiler {
+ public:
+  PieceCompiler(const Host& host, int64_t model_nodes, Workspace& workspace, const Names& names, size_t start,
+                Fixing fixing)
+      : host_(host),
+        model_nodes_(model_nodes),
+        workspace_(workspace),
+        names_(names),
+        body_(names.body),
+        start_(start),
+        end_(body_.steps()),
+        fixing_(fixing) {}
+
+  std::shared_ptr<const Piece> compile() {
+    while (true) {
+      check_cancelled();
+      try {
+        return attempt();
+      } catch (const DimTooLarge&) {
+        // The passes do not tell which node is at fault.
+        reached_ = start_ + ((end_ - start_) / 2);
+        if (reached_ == start_ && is_drivable()) return nullptr;
+        if (!shorten() && !fix_more(Fixing::AllSizes)) throw;
+      } catch (const Error& error) {
+        const bool is_about_nodes = error.code() == ErrorCode::InvalidModel || error.code() == ErrorCode::Unsupported;
+        if (!is_about_nodes || reached_ == end_) throw;
+        if (reached_ == start_ && is_drivable()) return nullptr;
+        // An error counts only once the run has reached its node, and its message can give the real sizes.
+        const auto* need = dynamic_cast<const onnx::NeedsInputValues*>(&error);
+        if (!shorten() && !(need != nullptr ? fix_for(*need) : fix_more(Fixing::AllSizes))) throw;
+      }
+    }
+  }
+
+ private:
+  // An input of the plan.
+  struct Argument {
+    PartPattern* pattern = nullptr;
+    const Array* array = nullptr;
+    Shape shape;
+  };
+
+  [[nodiscard]] bool is_drivable() const { return can_be_driven(host_.model, body_, start_); }
+
+  // Ends the piece before the node that failed. If that is the first, it leaves that one, and returns false.
+  bool shorten() {
+    end_ = std::max(reached_, start_ + 1);
+    return reached_ > start_;
+  }
+
+  bool fix_more(Fixing most) {
+    if (fixing_ >= most) return false;
+    fixing_ = static_cast<Fixing>(static_cast<int>(fixing_) + 1);
+    return true;
+  }
+
+  void fix_value(PartPattern& pattern, const Array& array) const {
+    if (pattern.constant || pattern.value || array.bytes() > onnx::kMostFixedBytes) return;
+    pattern.sizes = array.shape;
+    pattern.value = workspace_.read(array);
+  }
+
+  bool fix_for(const onnx::NeedsInputValues& need) {
+    bool has_fixed = false;
+    for (int index = 0; index < std::ssize(arguments_); ++index) {
+      auto& [pattern, array, shape] = arguments_[index];
+      if (std::ranges::count(need.inputs, index) != 0) fix_value(*pattern, *array);
+      has_fixed = has_fixed || pattern->value;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis].is_constant() || !need.sizes.contains(shape[axis].symbol()->id)) continue;
+        pattern->sizes[axis] = array->shape[axis];
+        has_fixed = true;
+      }
+    }
+    return has_fixed || fix_more(Fixing::SmallIntegers);
+  }
+
+  void apply_fixing(PartPattern& pattern, const Array& array) const {
+    for (size_t axis = 0; axis < array.shape.size() && fixing_ != Fixing::Nothing; ++axis) {
+      if (pattern.sizes[axis] >= 0) continue;
+      pattern.sizes[axis] = fixing_ >= Fixing::AllSizes || array.shape[axis] < 2 ? array.shape[axis] : kAtLeastTwo;
+    }
+    if (fixing_ == Fixing::SmallIntegers && !is_float(array.dtype)) fix_value(pattern, array);
+  }
+
+  Value part_for(onnx::Scope& scope, PartPattern& pattern, const Array& array) {
+    apply_fixing(pattern, array);
+    if (pattern.constant) return onnx::copied_into(scope.builder(), {*pattern.constant, pattern.constant->outputs[0]});
+    if (pattern.value) return scope.builder().constant(*pattern.value);
+    Shape shape;
+    for (const int64_t size : pattern.sizes)
+      shape.push_back(size >= 0 ? size : scope.new_symbol({size == kAtLeastTwo ? 2 : 0, kDimLimit}, true));
+    arguments_.push_back({&pattern, &array, shape});
+    return scope.builder().input({array.dtype, std::move(shape)});
+  }
+
+  void take_input(onnx::Scope& scope, std::string_view name, Piece& piece) {
+    const Datum* datum = name.empty() || scope.defines(name) ? nullptr : names_.find(name);
+    if (datum == nullptr) return;
+    std::vector<PartPattern>& patterns = patterns_[name];
+    for (size_t part = patterns.size(); part < datum->parts.size(); ++part)
+      patterns.push_back(body_.site(start_).generalised(name, part, datum->parts[part]));
+    Values parts;
+    for (size_t part = 0; part < patterns.size(); ++part)
+      parts.push_back(part_for(scope, patterns[part], datum->parts[part]));
+    scope.define(name, {datum->form, std::move(parts)});
+    piece.inputs.push_back({name, datum->form, patterns});
+  }
+
+  Values model_outputs(onnx::Scope& scope, Piece& piece) const {
+    for (const onnx::Declaration& part : body_.graph().outputs) piece.output_names.emplace_back(part.name);
+    return onnx::output_parts(scope.builder(), body_.graph(), scope.outputs_of(body_.graph()));
+  }
+
+  Values values_used_later(onnx::Scope& scope, Piece& piece) const {
+    Values results;
+    for (const onnx::NodeProto& node : std::span(body_.nodes()).subspan(start_, end_ - start_)) {
+      for (const std::string_view name : node.outputs) {
+        if (!body_.is_used_from(end_, name)) continue;
+        const onnx::Item& whole = scope.find(name);
+        onnx::Item item = whole.is(onnx::Container::Tuple) && !whole.parts.empty() ? onnx::packed(whole) : whole;
+        if (whole.presence) item.parts.push_back(whole.presence);
+        PieceOutput& output = piece.outputs.emplace_back(name, item.form, static_cast<bool>(whole.presence));
+        for (const Value& part : item.parts) {
+          output.parts.push_back(part.is_constant() ? std::optional(constant_array(part)) : std::nullopt);
+          if (part.is_constant()) continue;
+          results.push_back(part);
+          piece.output_names.emplace_back(name);
+        }
+      }
+    }
+    return results;
+  }
+
+  std::shared_ptr<const Piece> attempt() {
+    auto piece = std::make_shared<Piece>(Piece{.end = end_});
+    onnx::ImportState state = onnx::start_import(host_.model, model_nodes_);
+    state.opset = body_.opset();
+    Builder builder(reference::fold);
+    onnx::Scope scope(state, builder);
+    scope.set_arguments(body_.arguments());
+    arguments_.clear();
+    Values results;
+    for (reached_ = start_; reached_ < end_; ++reached_) {
+      body_.for_each_name_used(reached_, [&](std::string_view name) { take_input(scope, name, *piece); });
+      if (reached_ < body_.nodes().size()) {
+        scope.lower_node(body_.nodes()[reached_]);
+      } else {
+        results = model_outputs(scope, *piece);
+      }
+    }
+    if (end_ <= body_.nodes().size()) results = values_used_later(scope, *piece);
+    const std::vector<ValueId>& inputs = builder.graph().inputs;
+    if (state.run_number) piece->run_number = std::ranges::find(inputs, state.run_number.id()) - inputs.begin();
+    piece->module = {builder.finish(results), std::move(state.origins), state.symbol_count};
+    piece->engine = host_.compile(piece->module);
+    return piece;
+  }
+
+  const Host& host_;
+  int64_t model_nodes_;
+  Workspace& workspace_;
+  const Names& names_;
+  Body& body_;
+  size_t start_;
+  size_t end_;
+  size_t reached_ = 0;  // the step that is being lowered, or end_ after the last
+  Fixing fixing_;
+  std::unordered_map<std::string_view, std::vector<PartPattern>> patterns_;
+  std::vector<Argument> arguments_;  // of the latest attempt
+};
+
+}  // namespace
+
+std::shared_ptr<const Piece> compile_piece(const Host& host, int64_t model_nodes, Workspace& workspace,
+                                           const Names& names, size_t start, Fixing fixing) {
+  return PieceCompiler(host, model_nodes, workspace, names, start, fixing).compile();
+}
+
+}  // namespace keel::piecewise

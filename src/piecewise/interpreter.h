@@ -1,0 +1,45 @@
+// One run of a model in pieces: it walks each graph, and at each site runs a piece that fits the values so far.
+#pragma once
+
+#include "piecewise/body.h"
+#include "piecewise/workspace.h"
+
+namespace keel::piecewise {
+
+struct RunSetting {
+  const Host& host;
+  int64_t model_nodes = 0;
+  std::atomic<int64_t>& run_numbers;  // shared by all pieces, so that no two draw the same random numbers
+  runtime::Request& request;          // numbered as the model's inputs and outputs are
+  std::vector<runtime::StepTiming>* timings = nullptr;
+  const Inspector* inspector = nullptr;
+};
+
+class Interpreter {
+ public:
+  Interpreter(const RunSetting& setting, Workspace& workspace) : setting_(setting), workspace_(workspace) {}
+
+  [[nodiscard]] const onnx::Model& model() const { return setting_.host.model; }
+  [[nodiscard]] Workspace& workspace() const { return workspace_; }
+  [[nodiscard]] bool has_compiled() const { return has_compiled_; }
+
+  // Takes the inputs from the request, and gives it the outputs.
+  void run_model(Body& body);
+  Data run_nested(Body& body, Data inputs, const Names& outer);
+
+ private:
+  void run_steps(Names& names);
+  // Returns the step after those that it ran.
+  size_t run_from(Names& names, size_t start);
+  bool fits(const Piece& piece, const Names& names, std::map<const Array*, Tensor>& values_read) const;
+  // Returns false if an assumption of the piece fails.
+  bool run_piece(const Piece& piece, Names& names);
+  void inspect(const Piece& piece, const std::vector<Array>& inputs) const;
+  void keep_outputs(const Piece& piece, std::vector<Array> results, Names& names) const;
+
+  RunSetting setting_;
+  Workspace& workspace_;
+  bool has_compiled_ = false;
+};
+
+}  // namespace keel::piecewise

@@ -1,0 +1,59 @@
+#include "piecewise/runner.h"
+
+#include "onnx/model_size.h"
+#include "piecewise/interpreter.h"
+
+namespace keel::piecewise {
+
+Runner::Runner(Host host) : host_(std::move(host)) {}
+
+Runner::~Runner() = default;
+
+std::shared_ptr<Body> Runner::main_body() {
+  const std::scoped_lock lock(mutex_);
+  if (!body_) {
+    model_nodes_ = onnx::count_nodes(host_.model);
+    body_ = std::make_shared<Body>(host_.model.graph, host_.model.opset, std::nullopt, true);
+  }
+  return body_;
+}
+
+std::unique_ptr<Workspace> Runner::borrow() {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.empty()) return std::make_unique<Workspace>(host_);
+  std::unique_ptr<Workspace> workspace = std::move(idle_.back());
+  idle_.pop_back();
+  return workspace;
+}
+
+bool Runner::run(runtime::Request& request, std::vector<runtime::StepTiming>* timings, const Inspector* inspector) {
+  // The names of values are read in place.
+  onnx::check_files_unchanged(host_.model);
+  if (timings != nullptr) timings->clear();
+  const std::shared_ptr<Body> body = main_body();
+  std::unique_ptr<Workspace> workspace = borrow();
+  Interpreter interpreter({host_, model_nodes_, run_numbers_, request, timings, inspector}, *workspace);
+  interpreter.run_model(*body);
+  workspace->trim();
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(workspace));
+  return interpreter.has_compiled();
+}
+
+void Runner::forget_bindings() {
+  const std::scoped_lock lock(mutex_);
+  if (body_) body_->for_each_engine([](runtime::Engine& engine) { engine.forget_bindings(); });
+}
+
+void Runner::release_memory() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+  if (body_) body_->for_each_engine([](runtime::Engine& engine) { engine.release_memory(); });
+}
+
+void Runner::forget_pieces() {
+  const std::scoped_lock lock(mutex_);
+  body_ = nullptr;
+}
+
+}  // namespace keel::piecewise

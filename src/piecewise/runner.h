@@ -1,0 +1,44 @@
+// Runs a model for which no single plan will do, because its data decides ranks, axes or the sizes of weights. Each
+// graph is cut before such nodes, and each piece is compiled when a run first reaches it with values of those ranks.
+// Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "piecewise/host.h"
+
+namespace keel::piecewise {
+
+class Body;
+class Workspace;
+
+class Runner {
+ public:
+  explicit Runner(Host host);
+  ~Runner();
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  // The request is numbered as the model's inputs and outputs are. Returns whether anything was compiled.
+  bool run(runtime::Request& request, std::vector<runtime::StepTiming>* timings, const Inspector* inspector);
+  // So that kernels are chosen anew. No run may be in progress.
+  void forget_bindings();
+  // Gives back the working memory that no run is using.
+  void release_memory();
+  // A piece that a run is using lasts until that ends.
+  void forget_pieces();
+
+ private:
+  std::shared_ptr<Body> main_body();
+  std::unique_ptr<Workspace> borrow();
+
+  Host host_;
+  std::atomic<int64_t> run_numbers_ = 0;
+  std::mutex mutex_;
+  std::shared_ptr<Body> body_;  // made by the first run, since most models never need it
+  std::atomic<int64_t> model_nodes_ = 0;
+  std::vector<std::unique_ptr<Workspace>> idle_;
+};
+
+}  // namespace keel::piecewise
