@@ -37,7 +37,8 @@ FOR_WINDOWS = (
 
 PREFACE = """\
 KeelRT's packages hold code of the projects below, as conda-forge built it. The recipe of each, with the address of
-its source, is at https://github.com/conda-forge. The source of GCC's libraries is at https://gcc.gnu.org.
+its source, is at https://github.com/conda-forge. The source of GCC's libraries is at https://gcc.gnu.org. The RE2
+that libkeelrt holds is compiled from the copy in gRPC's source distribution.
 
 This software is based in part on the work of the Independent JPEG Group.
 """
@@ -61,6 +62,14 @@ def licence_files(record: Record, records: dict[str, Record]) -> list[Path]:
     )
 
 
+def re2_licence(records: dict[str, Record]) -> str:
+    """The source lacks its licence, which conda's package of RE2 has. Its UTF-8 code has a notice of its own."""
+    utf_notice = (ENVIRONMENT / "share/keelrt-re2/util/utf.h").read_text().partition("*/")
+    return "\n".join(
+        [*(path.read_text() for path in licence_files(records["re2"], records)), "".join(utf_notice[:2]), ""]
+    )
+
+
 def records_in(environment: Path) -> dict[str, Record]:
     found = (json.loads(path.read_text()) for path in (environment / "conda-meta").glob("*.json"))
     return {record["name"]: record for record in found}
@@ -73,6 +82,7 @@ def text_for(names: set[str], records: dict[str, Record]) -> str:
     for record in (records[name] for name in sorted(names)):
         text = "\n".join(path.read_text(errors="replace") for path in licence_files(record, records))
         titles.setdefault(text, []).append(f"{record['name']} {record['version']} ({record['license']})")
+    titles.setdefault(re2_licence(records), []).append("RE2 (BSD-3-Clause)")
     rule = "=" * 100
     return PREFACE + "".join(f"\n{rule}\n{'\n'.join(lines)}\n{rule}\n\n{text}" for text, lines in titles.items())
 

@@ -1,3 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Re2.cmake)
+
 keel_layer(onnx
   SOURCES
     constant_reader.cpp
@@ -60,8 +62,6 @@ add_library(keel_onnx_operators OBJECT
   operators/random.cpp
   operators/recurrent.cpp
   operators/reduction.cpp
-  operators/regex_compile.cpp
-  operators/regex_match.cpp
   operators/reshaping.cpp
   operators/resize.cpp
   operators/sampling.cpp
@@ -74,6 +74,7 @@ add_library(keel_onnx_operators OBJECT
   operators/text.cpp
   operators/text_values.cpp
   operators/unique.cpp)
-target_link_libraries(keel_onnx_operators PRIVATE keel_reference)
+target_link_libraries(keel_onnx_operators PRIVATE keel_reference keel_re2)
+target_link_libraries(keel_onnx PRIVATE keel_re2)
 keel_effort(keel_onnx_operators cold)
 target_sources(keel_onnx PRIVATE $<TARGET_OBJECTS:keel_onnx_operators>)

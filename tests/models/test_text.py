@@ -1,7 +1,4 @@
-"""Strings, against ONNX Runtime and Python's own regular expressions."""
-
-import random
-import re
+"""Strings, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -38,6 +35,9 @@ OPERATORS = {
     "unique unsorted": lambda g, x: g.Unique(x, sorted=0, outputs=4),
     "tokens": lambda g, x: g.Tokenizer(
         x, mark=1, mincharnum=1, pad_value="#", tokenexp="[a-z]+|ß", domain="com.microsoft"
+    ),
+    "letters": lambda g, x: g.Tokenizer(
+        x, mark=0, mincharnum=3, pad_value="#", tokenexp=r"\p{Greek}|\p{L}+", domain="com.microsoft"
     ),
     "separated": lambda g, x: g.Tokenizer(
         x, mark=0, mincharnum=2, pad_value="#", separators=[" ", ","], domain="com.microsoft"
@@ -127,27 +127,27 @@ def matcher(pattern):
     return g.model(g.RegexFullMatch(g.input("x", ["n"], object), pattern=pattern))
 
 
-def random_pattern(rng, depth=0):
-    atoms = ["a", "b", "é", ".", "[ab]", "[^a]", r"\d", r"\W", r"\.", "[a-c1]"]
-    parts = []
-    for _ in range(rng.randint(0, 3)):
-        atom = f"({random_pattern(rng, depth + 1)})" if depth < 2 and rng.random() < 0.3 else rng.choice(atoms)
-        parts.append(atom + rng.choice(["", "", "*", "+", "?", "{2}", "{0,2}", "{1,}", "*?", r"\b", "$"]))
-    return "".join(parts) + (f"|{random_pattern(rng, depth + 1)}" if rng.random() < 0.3 else "")
-
-
-def test_random_patterns_match_as_in_python():
-    rng = random.Random(0)
-    texts = ["".join(rng.choices("aabé1.", k=rng.randint(0, 4))) for _ in range(200)]
-    for pattern in (random_pattern(rng) for _ in range(300)):
-        session = keelrt.InferenceSession(matcher(pattern).SerializeToString(), providers=["CPUExecutionProvider"])
-        wanted = [re.fullmatch(pattern, text, re.ASCII) is not None for text in texts]
-        assert session.run(None, {"x": texts})[0].tolist() == wanted, pattern
+def test_tokens_keep_bytes_that_are_not_utf8(device):
+    g = Graph()
+    y = g.Tokenizer(
+        g.input("x", [1], object), mark=0, mincharnum=1, pad_value="", separators=[""], domain="com.microsoft"
+    )
+    (got,) = device.load(g.model(y)).run(None, {"x": [b"a\xff\xc3\xa9\xc3"]})
+    assert [token.encode(errors="surrogateescape") for token in got[0]] == [b"a", b"\xff", b"\xc3\xa9", b"\xc3"]
 
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"\Qa.\Eb*", "[[:alpha:]][[:^alpha:]]", r"(?s:.)(?P<n>.)", r"(?m)a$\n^b", "[]a-]+", "a{,2}", r"\101\x2e"],
+    [
+        r"\Qa.\Eb*",
+        "[[:alpha:]][[:^alpha:]]",
+        r"(?s:.)(?P<n>.)",
+        r"(?m)a$\n^b",
+        "[]a-]+",
+        "a{,2}",
+        r"\101\x2e",
+        r"\p{Lu}\PL",
+    ],
 )
 def test_syntax_of_re2(device, pattern):
     feed = {"x": strings(["a.", "a.bb", "ax", "\nb", "b\n", "a\nb", "]-a", "a{,2}", "A."])}
@@ -163,7 +163,21 @@ def test_a_pattern_that_would_backtrack_for_ever(device):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["(", "a)", "[a", "*a", "a**", "\\", r"(a)\1", "(?=a)", "[z-a]", "a{1001}", r"\pL", "(" * 9999, "(a{999}){999}"],
+    [
+        "(",
+        "a)",
+        "[a",
+        "*a",
+        "a**",
+        "\\",
+        r"(a)\1",
+        "(?=a)",
+        "[z-a]",
+        "a{1001}",
+        r"\p{Elvish}",
+        "(" * 9999,
+        "(a{999}){999}",
+    ],
     ids=lambda pattern: pattern[:15],
 )
 def test_a_bad_pattern_is_refused_at_load(device, pattern):

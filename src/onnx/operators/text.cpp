@@ -1,11 +1,13 @@
 // The operators that read the characters of strings. Each is a step on the host.
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <set>
 
 #include "base/unicode.h"
 #include "onnx/operators/nested.h"
-#include "onnx/operators/regex.h"
 #include "onnx/operators/text_values.h"
 #include "onnx/registry.h"
 
@@ -14,6 +16,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 using Words = std::vector<std::string>;
+using Regex = std::shared_ptr<const RE2>;
 
 Items join_strings(NodeContext& node) {
   const Shape shape = broadcast_shapes(node.builder(), text_input(node, 0).shape(), text_input(node, 1).shape());
@@ -29,13 +32,21 @@ Items join_strings(NodeContext& node) {
   return {Item(on_host(node, {"join strings", run}, operands, {{DType::I64, shape}})[0], true)};
 }
 
+// A search finds the longest of the matches that begin first, as in ONNX Runtime's Tokenizer.
+Regex compile_regex(std::string_view pattern) {
+  RE2::Options options(RE2::Quiet);
+  options.set_longest_match(true);
+  auto regex = std::make_shared<const RE2>(pattern, options);
+  if (!regex->ok()) {
+    fail(ErrorCode::InvalidModel, "the pattern \"{}\" cannot be used: {}", pattern.substr(0, 100),
+         regex->error().substr(0, 200));
+  }
+  return regex;
+}
+
 Items full_match(NodeContext& node) {
-  const auto matches = [regex = compile_regex(node.required<std::string_view>("pattern"))](StringTable& strings,
-                                                                                           int64_t id) {
-    const std::u32string text = decoded_text(strings.text(id));
-    const std::optional<TextSpan> match = find_match(regex, text, true);
-    return match && match->end == text.size();
-  };
+  const auto matches = [regex = compile_regex(node.required<std::string_view>("pattern"))](
+                           StringTable& strings, int64_t id) { return RE2::FullMatch(strings.text(id), *regex); };
   return {map_on_host<int64_t, uint8_t>(node, "match strings", text_input(node, 0), DType::Bool, matches)};
 }
 
@@ -90,18 +101,20 @@ Items split_strings(NodeContext& node) {
 }
 
 // The matches in the pieces, or what lies between them. The search starts afresh after each match.
-std::vector<std::u32string_view> cut_by(const Regex& regex, const std::vector<std::u32string_view>& pieces,
-                                        bool keeps_matches, size_t shortest) {
-  std::vector<std::u32string_view> kept;
-  for (std::u32string_view rest : pieces) {
+Texts cut_by(const RE2& regex, const Texts& pieces, bool keeps_matches, size_t shortest) {
+  Texts kept;
+  for (std::string_view rest : pieces) {
     while (!rest.empty()) {
-      const TextSpan match = find_match(regex, rest, false).value_or(TextSpan{rest.size(), rest.size()});
-      const std::u32string_view part =
-          keeps_matches ? rest.substr(match.begin, match.end - match.begin) : rest.substr(0, match.begin);
-      const bool is_long_enough = part.size() >= shortest;
+      re2::StringPiece match;
+      const bool is_found = regex.Match(rest, 0, rest.size(), RE2::UNANCHORED, &match, 1);
+      const size_t begin = is_found ? match.data() - rest.data() : rest.size();
+      const size_t length = is_found ? match.size() : 0;
+      const std::string_view part = keeps_matches ? rest.substr(begin, length) : rest.substr(0, begin);
+      const bool is_long_enough = decoded_text(part).size() >= shortest;
       if (is_long_enough) kept.push_back(part);
-      const bool is_stuck = match.begin == match.end || (keeps_matches && !is_long_enough);
-      rest.remove_prefix(std::min(is_stuck ? match.begin + 1 : match.end, rest.size()));
+      rest.remove_prefix(begin);
+      const bool is_stuck = length == 0 || (keeps_matches && !is_long_enough);
+      rest.remove_prefix(is_stuck ? encoded_text(decoded_text(rest.substr(0, 4)).substr(0, 1)).size() : length);
     }
   }
   return kept;
@@ -110,17 +123,17 @@ std::vector<std::u32string_view> cut_by(const Regex& regex, const std::vector<st
 Items tokenise(NodeContext& node) {
   Texts patterns = node.find<Texts>("separators").value_or(Texts());
   const bool keeps_matches = patterns.empty() || patterns == Texts{""};
-  if (keeps_matches) patterns = {patterns.empty() ? node.required<std::string_view>("tokenexp") : "(?s)."};
+  // An empty separator gives each character, and each byte that belongs to none.
+  if (keeps_matches) patterns = {patterns.empty() ? node.required<std::string_view>("tokenexp") : R"((?s).|\C)"};
   node.ignore("tokenexp");
   std::vector<Regex> regexes;
   std::ranges::transform(patterns, std::back_inserter(regexes), compile_regex);
   const auto split = [regexes, keeps_matches, marks = node.flag("mark"),
-                      shortest = std::max<int64_t>(node.integer("mincharnum", 1), 1)](std::string_view bytes) {
-    const std::u32string text = decoded_text(bytes);
-    std::vector<std::u32string_view> pieces{text};
-    for (const Regex& regex : regexes) pieces = cut_by(regex, pieces, keeps_matches, shortest);
+                      shortest = std::max<int64_t>(node.integer("mincharnum", 1), 1)](std::string_view text) {
+    Texts pieces{text};
+    for (const Regex& regex : regexes) pieces = cut_by(*regex, pieces, keeps_matches, shortest);
     Words words(marks ? 1 : 0, "\x02");
-    std::ranges::transform(pieces, std::back_inserter(words), encoded_text);
+    words.insert(words.end(), pieces.begin(), pieces.end());
     if (marks) words.emplace_back("\x03");
     return words;
   };
