@@ -43,6 +43,7 @@ add_library(keel_onnx_operators OBJECT
   operators/indexing.cpp
   operators/interpolation.cpp
   operators/item_loop.cpp
+  operators/joining.cpp
   operators/linear_attention.cpp
   operators/loss.cpp
   operators/matrix.cpp

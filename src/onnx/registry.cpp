@@ -24,6 +24,7 @@ const Operator* find_operator(std::string_view name) {
                                    gguf_operators(),
                                    group_query_attention_operators(),
                                    indexing_operators(),
+                                   joining_operators(),
                                    linear_attention_operators(),
                                    loss_operators(),
                                    matrix_operators(),

@@ -35,6 +35,7 @@ Operators fused_operators();
 Operators gguf_operators();
 Operators group_query_attention_operators();
 Operators indexing_operators();
+Operators joining_operators();
 Operators linear_attention_operators();
 Operators loss_operators();
 Operators matrix_operators();

@@ -194,3 +194,30 @@ def test_last_row_broadcasts_without_another_compilation(device):
     sums = g.CumSum(g.Abs(g.input("x", ("rows", "columns"))), 0)
     model = g.model(g.Div(sums, g.Slice(sums, [-1], [2**63 - 1], [0])))
     device.check(model, [{"x": normal(rows, 3)} for rows in (5, 1, 8)])
+
+
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+@pytest.mark.parametrize("declared", ["[a, b, c]", "[1, b, 0]", "[1, b, 3]"])
+def test_an_empty_part_may_have_any_other_sizes(device, declared):
+    model = (
+        f"g (float{declared} cache, float[d, e, f] x) => (float[?, ?, ?] y) {{ y = Concat<axis = 1>(cache, x, cache) }}"
+    )
+    caches = {"[a, b, c]": [(2, 4, 5), (0, 0, 0), (7, 0, 2)], "[1, b, 0]": [(1, 0, 0)], "[1, b, 3]": [(1, 0, 3)]}[
+        declared
+    ]
+    session = device.check(model, [{"cache": normal(*shape), "x": normal(2, 3, 5)} for shape in caches])
+    with pytest.raises(keelrt.InvalidArgument, match="Concat"):
+        session.run(None, {"cache": normal(1, 2, caches[-1][2]), "x": normal(2, 3, 5)})
+
+
+def test_a_loop_appends_to_a_list_that_starts_with_no_columns(device):
+    model = """g (float[a, b] start, float[n, k] x, int64 trips) => (float[?, ?] y) {
+        y = Loop(trips, "", start) <body = b (int64 i, bool c, float[?, ?] list) => (bool d, float[?, ?] longer) {
+            d = Identity(c)  longer = Concat<axis = 0>(list, x) }>
+    }"""
+    starts = [(0, 0), (2, 3), (0, 5)]
+    session = device.check(
+        model, [{"start": normal(*each), "x": normal(2, 3), "trips": np.array(3)} for each in starts]
+    )
+    with pytest.raises(keelrt.InvalidArgument, match="Concat"):
+        session.run(None, {"start": normal(1, 5), "x": normal(2, 3), "trips": np.array(1)})

@@ -52,7 +52,7 @@ Shape positions_for(SlidingWindow& window, Value x, Value w) {
                         "weights of shape {} do not fit an axis of size {}", {w.shape(), {x.dim(i + 1)}});
     axis.after = axis.after - further_reach(i);
   }
-  const Shape positions = window_positions(window, x, false);
+  const Shape positions = window_positions(window, x);
   for (int i = 0; i < std::ssize(window.axes) && window.pads_to_same(); ++i) {
     const Dim reach = (positions[i] - 1) * window.axes[i].stride + window.axes[i].span() + further_reach(i);
     window.spread_padding(i, max(reach - x.dim(i + 1), 0));

@@ -1,11 +1,25 @@
 #include "onnx/operators/interpolation.h"
 
+#include <cmath>
+
 namespace keel::onnx {
 
+DType interpolation_type(DType dtype) { return size_of(dtype) >= 4 && dtype != DType::F32 ? DType::F64 : DType::F32; }
+
+Value interpolated_as(Value y, DType dtype) {
+  if (!is_integer(dtype) || !is_float(y.dtype())) return cast(y, dtype);
+  const double count = std::ldexp(1, static_cast<int>(bits_of(dtype)));
+  const double least = is_unsigned(dtype) ? 0 : -count / 2;
+  return cast(clip(map(MapOp::RoundEven, {y}), least, least + count - 1), dtype);
+}
+
+Value weighted(Value x, Value weights) { return where(equal(weights, 0.0), 0.0, x * weights); }
+
+// In factors, so that it is exactly 0 at the distances 1 and 2.
 Value cubic_weight(Value distance, double a) {
-  const Value near = (distance * (a + 2) - (a + 3)) * distance * distance + 1.0;
-  return where(at_most(distance, 1.0), near,
-               where(less(distance, 2.0), ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a, 0.0));
+  const Value beyond = minimum(distance, 2.0) - 2.0;
+  return (distance - 1.0) *
+         where(at_most(distance, 1.0), (distance * (a + 2) - 1.0) * distance - 1.0, beyond * beyond * a);
 }
 
 std::vector<Tap> taps_around(Value coordinates, std::optional<double> cubic_coefficient) {

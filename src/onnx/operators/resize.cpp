@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "onnx/operators/interpolation.h"
 #include "onnx/registry.h"
@@ -14,6 +15,7 @@ struct ResizedAxis {
   int axis = 0;
   Dim size;
   Value scale;                     // a float32 scalar
+  bool is_ratio = false;           // the scale is the ratio of the two sizes, rounded to float32
   Value region_start, region_end;  // for tf_crop_and_resize
 };
 
@@ -33,14 +35,21 @@ Value source_coordinates(const Method& method, const ResizedAxis& resized, const
   const Value i = cast(builder.iota(resized.size), DType::F32);
   const Value from = size_as(builder, input_size, DType::F32);
   const Value to = size_as(builder, resized.size, DType::F32);
-  if (method.coordinates == "asymmetric") return i / resized.scale;
-  if (method.coordinates == "tf_half_pixel_for_nn") return (i + 0.5) / resized.scale;
+  const auto unscaled = [&](Value place) {
+    const Value quotient = place / resized.scale;
+    if (!resized.is_ratio || method.mode == "nearest") return quotient;
+    // Where an element lies exactly on one of the input's, the scale's rounding must give no weight to a neighbour.
+    const Value halves = place * 2.0 * from / to;
+    return where(equal(halves, floor(halves)), halves * 0.5, quotient);
+  };
+  if (method.coordinates == "asymmetric") return unscaled(i);
+  if (method.coordinates == "tf_half_pixel_for_nn") return unscaled(i + 0.5);
   if (method.coordinates == "align_corners") return i * (from - 1.0) / maximum(to - 1.0, 1.0);
   if (resized.region_start) {
     const Value along = where(less(1.0, to), i / (to - 1.0), 0.5);
     return (resized.region_start + along * (resized.region_end - resized.region_start)) * (from - 1.0);
   }
-  const Value centre = (i + 0.5) / resized.scale - 0.5;
+  const Value centre = unscaled(i + 0.5) - 0.5;
   if (method.coordinates == "pytorch_half_pixel") return where(less(1.0, to), centre, 0.0);
   if (method.coordinates == "half_pixel_symmetric") return centre + from / 2.0 * (1.0 - to / (resized.scale * from));
   return centre;
@@ -53,23 +62,6 @@ Value nearest(std::string_view rounding, Value coordinate, Value scale) {
   return map(MapOp::Ceil, {rounding == "ceil" ? coordinate : coordinate - 0.5});
 }
 
-// Shrinking widens the kernel by the scale, so that every input element counts.
-std::vector<Tap> widened_taps(const Method& method, Value coordinate, Value scale) {
-  constexpr int kWidest = 128;
-  if (!scale.scalar()) throw NeedsInputValues({}, "antialiasing needs scales that are known before the model runs");
-  const double factor = std::min(scale.scalar().value_or(1), 1.0);
-  const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) / factor);
-  if (!(reach <= kWidest)) fail(ErrorCode::Unsupported, "antialiasing by a scale of {} is not supported", factor);
-  std::vector<Tap> taps;
-  for (int offset = 1 - static_cast<int>(reach); offset <= reach; ++offset) {
-    const Value point = floor(coordinate) + offset;
-    const Value distance = abs(coordinate - point) * factor;
-    taps.push_back({cast(point, DType::I64), method.mode == "cubic" ? cubic_weight(distance, method.cubic_coefficient)
-                                                                    : maximum(1.0 - distance, 0.0)});
-  }
-  return taps;
-}
-
 // Whether each element is simply repeated, which convolutions can do to a residual as they read it.
 bool only_repeats(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
   const double scale = resized.scale.scalar().value_or(0);
@@ -80,40 +72,83 @@ bool only_repeats(const Method& method, const ResizedAxis& resized, const Dim& i
          resized.size == input_size * static_cast<int64_t>(scale);
 }
 
-std::vector<Tap> taps_along(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
-  if (only_repeats(method, resized, input_size))
-    return {{resized.scale.builder().iota(resized.size) / *resized.scale.scalar(), {}}};
-  const Value last = resized.scale.builder().size(input_size - 1);
+Value nearest_positions(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
+  Builder& builder = resized.scale.builder();
+  if (only_repeats(method, resized, input_size)) return builder.iota(resized.size) / *resized.scale.scalar();
   const Value coordinate = source_coordinates(method, resized, input_size);
-  if (method.mode == "nearest")
-    return {{clip(cast(nearest(method.rounding, coordinate, resized.scale), DType::I64), 0.0, last), {}}};
-  std::vector<Tap> taps =
-      method.antialiases
-          ? widened_taps(method, coordinate, resized.scale)
-          : taps_around(coordinate,
-                        method.mode == "cubic" ? std::optional<double>(method.cubic_coefficient) : std::nullopt);
-  Value total;
-  for (Tap& tap : taps) {
-    const Value inside = clip(tap.positions, 0.0, last);
-    tap = {inside, method.excludes_outside ? where(equal(inside, tap.positions), tap.weights, 0.0) : tap.weights};
-    total = total ? total + tap.weights : tap.weights;
-  }
-  for (Tap& tap : taps) {
-    if (method.excludes_outside || method.antialiases) tap.weights = tap.weights / total;
-  }
+  return clip(cast(nearest(method.rounding, coordinate, resized.scale), DType::I64), 0.0, builder.size(input_size - 1));
+}
+
+// No weight is 0: a coordinate that lies on an element takes half of it twice, which costs less than a selection.
+std::vector<Tap> linear_taps(Value coordinate, const Dim& input_size) {
+  const Value last = coordinate.builder().size(input_size - 1);
+  coordinate = clip(coordinate, 0.0, cast(last, coordinate.dtype()));
+  const Value below = floor(coordinate);
+  const Value share = where(equal(coordinate, below), 0.5, coordinate - below);
+  // In float32, the last position of a long axis may have been rounded up.
+  const auto position = [&](Value point) { return minimum(cast(point, DType::I64), last); };
+  return {{position(below), 1.0 - share}, {position(map(MapOp::Ceil, {coordinate})), share}};
+}
+
+// How many taps the kernel needs on each side. Antialiasing widens it as the axis shrinks, so that every element
+// counts.
+Dim kernel_reach(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
+  constexpr double kLeastFixedScale = 0x1p-10;
+  const int64_t support = method.mode == "cubic" ? 2 : 1;
+  if (!method.antialiases) return support;
+  if (const double scale = resized.scale.scalar().value_or(0); scale >= kLeastFixedScale)
+    return static_cast<int64_t>(std::ceil(static_cast<double>(support) / std::min(scale, 1.0)));
+  // The sizes bound any other scale, since rounding has added at most a half to the result's.
+  const Dim halves = 2 * resized.size - (resized.is_ratio ? 0 : 1);
+  return max(ceil_div(2 * support * input_size, max(halves, 1)), support);
+}
+
+// The positions and weights of a cubic or an antialiasing kernel, as [element, tap].
+Tap kernel_table(const Method& method, const ResizedAxis& resized, Value coordinate, const Dim& input_size) {
+  Builder& builder = coordinate.builder();
+  const DType dtype = coordinate.dtype();
+  const Dim reach = kernel_reach(method, resized, input_size);
+  coordinate = with_unit_axis(coordinate, 1);
+  const Value points = floor(coordinate) + cast(builder.iota(2 * reach) - builder.size(reach - 1), dtype);
+  Value distance = abs(coordinate - points);
+  if (method.antialiases) distance = distance * cast(minimum(resized.scale, 1.0), dtype);
+  Value weights =
+      method.mode == "cubic" ? cubic_weight(distance, method.cubic_coefficient) : maximum(1.0 - distance, 0.0);
+  const Value positions = clip(cast(points, DType::I64), 0.0, builder.size(input_size - 1));
+  if (method.excludes_outside) weights = where(equal(positions, cast(points, DType::I64)), weights, 0.0);
+  if (method.excludes_outside || method.antialiases) weights = weights / reduce(ReduceOp::Sum, weights, {1});
+  return {positions, weights};
+}
+
+std::vector<Tap> columns_of(const Tap& table) {
+  std::vector<Tap> taps;
+  for (int64_t column = 0; column < table.positions.dim(1).value(); ++column)
+    taps.push_back({flat(slice(table.positions, 1, column, 1)), flat(slice(table.weights, 1, column, 1))});
   return taps;
 }
 
+// For a kernel whose taps are too many, or not known well enough, for a gather each.
+Value reduce_over_taps(Value x, int axis, const Tap& table) {
+  const Value weights = reshape(table.weights, spliced(Shape(x.rank(), 1), axis, axis + 1, table.weights.shape()));
+  return reshape(reduce(ReduceOp::Sum, weighted(take(x, axis, table.positions), weights), {axis + 1}),
+                 with_dim(x.shape(), axis, table.positions.dim(0)));
+}
+
+struct AxisTaps {
+  int axis = 0;
+  std::vector<Tap> taps;
+  bool has_zero_weights = false;
+};
+
 // Later axes gather from x itself, not from a partly resized copy, so nothing between is stored.
-Value interpolate(Value x, std::span<const ResizedAxis> axes, std::span<const std::vector<Tap>> taps) {
+Value interpolate(Value x, std::span<const AxisTaps> axes) {
   if (axes.empty()) return x;
   Value sum;
-  for (const Tap& tap : taps[0]) {
-    Value term = interpolate(take(x, axes[0].axis, tap.positions), axes.subspan(1), taps.subspan(1));
+  for (const Tap& tap : axes[0].taps) {
+    Value term = interpolate(take(x, axes[0].axis, tap.positions), axes.subspan(1));
     if (tap.weights) {
-      const Value weights = along_axis(cast(tap.weights, register_type(x.dtype())), axes[0].axis, x.rank());
-      // Batch and channels are resized only in name, and an infinity in one image must not reach the next.
-      term = axes[0].axis < 2 ? where(equal(weights, 0.0), 0.0, term * weights) : term * weights;
+      const Value weights = along_axis(tap.weights, axes[0].axis, x.rank());
+      term = axes[0].has_zero_weights ? weighted(term, weights) : term * weights;
     }
     sum = sum ? sum + term : term;
   }
@@ -121,29 +156,39 @@ Value interpolate(Value x, std::span<const ResizedAxis> axes, std::span<const st
 }
 
 Values resample(Value x, const Method& method, std::vector<ResizedAxis> axes) {
+  constexpr int64_t kMostGathers = 16;
   std::erase_if(axes, [&](const ResizedAxis& resized) {
     return resized.size == x.dim(resized.axis) && resized.scale.scalar() == 1.0 && !resized.region_start;
   });
-  std::vector<std::vector<Tap>> taps;
-  for (const ResizedAxis& resized : axes) {
-    x.builder().require(max(is_less(0, x.dim(resized.axis)), is_equal(resized.size, 0)),
-                        "an empty axis cannot be resized");
-    taps.push_back(taps_along(method, resized, x.dim(resized.axis)));
-  }
-  Value y = method.mode == "nearest" || is_float(x.dtype()) ? x : cast(x, DType::F32);
+  const DType dtype = interpolation_type(x.dtype());
+  Value y = method.mode == "nearest" || is_float(x.dtype()) ? x : cast(x, dtype);
   // Two axes at a time bounds the number of gathers, as long as each has only a few.
   const size_t together = method.antialiases ? 1 : 2;
-  for (size_t first = 0; first < axes.size(); first += together) {
-    y = interpolate(y, std::span(axes).subspan(first, std::min(together, axes.size() - first)),
-                    std::span(taps).subspan(first));
+  std::vector<AxisTaps> pending;
+  for (const ResizedAxis& resized : axes) {
+    const Dim size = x.dim(resized.axis);
+    x.builder().require(max(is_less(0, size), is_equal(resized.size, 0)), "an empty axis cannot be resized");
+    const auto coordinates = [&] { return cast(source_coordinates(method, resized, size), dtype); };
+    if (method.mode == "nearest") {
+      pending.push_back({resized.axis, {{nearest_positions(method, resized, size), {}}}});
+    } else if (method.mode != "cubic" && !method.antialiases) {
+      pending.push_back({resized.axis, linear_taps(coordinates(), size)});
+    } else if (const Tap table = kernel_table(method, resized, coordinates(), size);
+               table.positions.dim(1).is_constant() && table.positions.dim(1).value() <= kMostGathers) {
+      pending.push_back({resized.axis, columns_of(table), true});
+    } else {
+      y = reduce_over_taps(y, resized.axis, table);
+    }
+    if (pending.size() == together) y = interpolate(y, std::exchange(pending, {}));
   }
+  y = interpolate(y, pending);
   for (const ResizedAxis& resized : axes) {
     if (!resized.region_start) break;
     const Value at = along_axis(source_coordinates(method, resized, x.dim(resized.axis)), resized.axis, x.rank());
     y = where(equal(at, clip(at, 0.0, size_as(x.builder(), x.dim(resized.axis) - 1, DType::F32))), y,
               method.extrapolation);
   }
-  return {cast(y, x.dtype())};
+  return {interpolated_as(y, x.dtype())};
 }
 
 Dim scaled_size(NodeContext& node, const Dim& size, Value scale) {
@@ -178,7 +223,7 @@ std::vector<ResizedAxis> by_sizes(NodeContext& node, const std::vector<int>& axe
     const Dim& size = node.input(0).dim(axes[i]);
     const Value scale = size == sizes[i] ? builder.scalar(DType::F32, 1)
                                          : size_as(builder, sizes[i], DType::F32) / size_as(builder, size, DType::F32);
-    resized.push_back({axes[i], node.as_size(sizes[i]), scale});
+    resized.push_back({axes[i], node.as_size(sizes[i]), scale, policy == "stretch"});
     common = common ? binary(policy == "not_larger" ? MapOp::Min : MapOp::Max, common, scale) : scale;
   }
   for (ResizedAxis& each : resized) {
@@ -218,10 +263,7 @@ Values resize(NodeContext& node) {
   node.ignore_input(1);  // the region matters only to tf_crop_and_resize
   node.ignore_input(2);  // exporters give empty scales beside sizes
   const bool has_sizes = node.has_input(3) && node.input(3).size() != 0;
-  const Value given_target = node.input(has_sizes ? 3 : 2);
-  const Value target = method.antialiases && given_target.as<op::Sizes>() == nullptr
-                           ? node.builder().constant(node.constant_input(has_sizes ? 3 : 2))
-                           : given_target;
+  const Value target = node.input(has_sizes ? 3 : 2);
   std::vector<ResizedAxis> resized =
       has_sizes ? by_sizes(node, axes, node.dims(target), policy) : by_scales(node, axes, target);
   for (int64_t i = 0; i < std::ssize(axes) && method.coordinates == "tf_crop_and_resize"; ++i) {

@@ -1,4 +1,5 @@
 // Operators that read images at computed coordinates.
+#include <algorithm>
 #include <array>
 #include <limits>
 
@@ -16,10 +17,7 @@ Value weighted_sum(Value pixels, const Shape& sizes, const std::vector<std::vect
                    Value weights, MapOp combine) {
   if (axis == taps.size()) {
     const Value picked = gather(pixels, 0, rows);
-    // A point outside the image must not bring in an infinite neighbour as NaN.
-    return weights ? where(equal(with_unit_axis(weights, weights.rank()), 0.0), 0.0,
-                           picked * with_unit_axis(weights, weights.rank()))
-                   : picked;
+    return weights ? weighted(picked, with_unit_axis(weights, weights.rank())) : picked;
   }
   Value sum;
   for (const Tap& tap : taps[axis]) {
@@ -41,7 +39,7 @@ Value sample(Value x, Value images, const std::vector<std::vector<Tap>>& taps, M
 Values grid_sample(NodeContext& node) {
   Builder& builder = node.builder();
   const Value x = node.input(0, 3);
-  const DType dtype = x.dtype() == DType::F64 ? DType::F64 : DType::F32;
+  const DType dtype = interpolation_type(x.dtype());
   const int axes = x.rank() - 2;
   const std::string_view mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
@@ -55,12 +53,14 @@ Values grid_sample(NodeContext& node) {
   for (int axis = 0; axis < axes; ++axis) {
     const Dim& size = x.dim(axis + 2);
     const Value unit = take(grid, axes + 1, builder.size(axes - 1 - axis)) + 1.0;
-    const Value coordinates =
+    Value coordinates =
         corners ? unit / 2.0 * size_as(builder, size - 1, dtype) : (unit * size_as(builder, size, dtype) - 1.0) / 2.0;
-    taps.push_back(
-        mode == "nearest"
-            ? std::vector<Tap>{{cast(map(MapOp::RoundEven, {coordinates}), DType::I64), builder.scalar(dtype, 1)}}
-            : taps_around(coordinates, mode.ends_with("cubic") ? std::optional(-0.75) : std::nullopt));
+    // Further out every tap is padding, and an infinite coordinate would make the weights NaN.
+    if (padding != "reflection") coordinates = clip(coordinates, -2.0, size_as(builder, size + 1, dtype));
+    taps.push_back(mode == "nearest"
+                       ? std::vector<Tap>{{cast(map(MapOp::RoundEven, {coordinates}), DType::I64),
+                                           where(is_nan(coordinates), coordinates, 1.0)}}
+                       : taps_around(coordinates, mode.ends_with("cubic") ? std::optional(-0.75) : std::nullopt));
     for (Tap& tap : taps.back()) {
       const Value inside = padding == "reflection" ? mirrored(tap.positions, size, !corners)
                                                    : clip(tap.positions, 0.0, builder.size(size - 1));
@@ -68,8 +68,8 @@ Values grid_sample(NodeContext& node) {
       tap.positions = inside;
     }
   }
-  return {
-      cast(channels_first(sample(cast(x, dtype), along_axis(builder.iota(x.dim(0)), 0, axes + 1), taps)), x.dtype())};
+  const Value y = sample(cast(x, dtype), along_axis(builder.iota(x.dim(0)), 0, axes + 1), taps);
+  return {interpolated_as(channels_first(y), x.dtype())};
 }
 
 Values affine_grid(NodeContext& node) {
@@ -115,10 +115,17 @@ BoxSamples box_samples(NodeContext& node, Value boxes, int coordinate, const Dim
   const int64_t ratio = node.integer("sampling_ratio", 0);
   const Value counts =
       ratio > 0 ? broadcast(scalar_like(bin, static_cast<double>(ratio)), bin.shape()) : map(MapOp::Ceil, {bin});
-  const Dim most = ratio > 0 ? ratio : max(node.dim(cast(reduce(ReduceOp::Max, counts, {0}), DType::I64)), 1);
-  const Value sample = cast(builder.iota(most), bin.dtype());
-  const Value at = edge(coordinate) + along_axis(cast(builder.iota(bins), bin.dtype()), 1, 3) * bin +
-                   (sample + 0.5) * bin / maximum(counts, 1.0);
+  Value sample = cast(builder.iota(std::max<int64_t>(ratio, 0)), bin.dtype());
+  const Value starts = edge(coordinate) + along_axis(cast(builder.iota(bins), bin.dtype()), 1, 3) * bin;
+  if (ratio <= 0) {
+    // Several samples in a bin are at least half a pixel apart. So however large a box is, only so many lie in the
+    // image or beside it, and one box can neither exhaust memory nor, with a NaN, cut the samples of the others.
+    const Value longest = reduce(ReduceOp::Max, where(is_nan(counts), 1.0, counts), {0});
+    const Dim most = clamp(node.dim(cast(longest, DType::I64)), 1, 2 * size + 8);
+    const Value skipped = minimum(floor((-1.0 - starts) * counts / bin) - 2.0, counts - 1.0);
+    sample = cast(builder.iota(most), bin.dtype()) + where(less(0.0, skipped), skipped, 0.0);
+  }
+  const Value at = starts + (sample + 0.5) * bin / maximum(counts, 1.0);
   const Value is_used = less(sample, counts);
   const Value is_read = binary(MapOp::And, is_used,
                                binary(MapOp::And, at_most(-1.0, at), at_most(at, size_as(builder, size, bin.dtype()))));
@@ -144,6 +151,12 @@ Value greatest_used(Value samples, Value is_used) {
   return where(over_samples(ReduceOp::Max, mask), greatest, 0.0);
 }
 
+// The image that each box lies in.
+Value image_numbers(NodeContext& node, const Dim& boxes) {
+  return checked_positions(expect_shape(node.input(2), {boxes}, "the batch indices have shape {}, not {}"),
+                           node.input(0).dim(0));
+}
+
 Values roi_align(NodeContext& node) {
   const ReduceOp op = node.choice("mode", {"avg", "max"}) == "max" ? ReduceOp::Max : ReduceOp::Sum;
   const Value x = cast(node.input(0, 4), register_type(node.input(0).dtype()));
@@ -162,12 +175,40 @@ Values roi_align(NodeContext& node) {
     taps.push_back(along.taps);
     samples = samples * along_axis(maximum(along.counts, 1.0), 0, 4);
   }
-  const Value images =
-      checked_positions(expect_shape(node.input(2), {count}, "the batch indices have shape {}, not {}"), x.dim(0));
   // As ONNX defines the mode max, it also takes the place of the interpolation's sum.
-  const Value values = sample(x, along_axis(images, 0, 5), taps, combiner(op));
+  const Value values = sample(x, along_axis(image_numbers(node, count), 0, 5), taps, combiner(op));
   const Value y = op == ReduceOp::Max ? greatest_used(values, is_used) : over_samples(op, values) / samples;
   return {cast(channels_first(y), node.input(0).dtype())};
+}
+
+// TensorFlow's operator. The boxes are (top, left, bottom, right), as fractions of the image.
+Values crop_and_resize(NodeContext& node) {
+  Builder& builder = node.builder();
+  const bool is_nearest = node.choice("mode", {"bilinear", "nearest"}) == "nearest";
+  const Value x = widened(node.input(0, 4));
+  const Dim count = node.input(1, 2).dim(0);
+  const Value boxes = cast(expect_shape(node.input(1), {count, 4}, "the boxes have shape {}, not {}"), x.dtype());
+  const Dims crop = node.dims(node.input(3));
+  if (x.rank() != 4 || crop.size() != 2) fail(ErrorCode::InvalidModel, "it needs an input with 4 axes and two sizes");
+  std::vector<std::vector<Tap>> taps;
+  Value is_outside = builder.scalar(DType::Bool, 0);
+  for (int axis = 0; axis < 2; ++axis) {
+    const Dim size = node.as_size(crop[axis]);
+    const Value last = size_as(builder, x.dim(axis + 2) - 1, x.dtype());
+    const Value start = along_axis(slice(boxes, 1, axis, 1), 0, 3);
+    const Value end = along_axis(slice(boxes, 1, axis + 2, 1), 0, 3);
+    const Value steps = size_as(builder, size - 1, x.dtype());
+    const Value step = along_axis(cast(builder.iota(size), x.dtype()), axis + 1, 3);
+    // Rounding must not carry the last sample of a box that ends at the image's edge past it.
+    const Value spaced = where(equal(step, steps), end * last, start * last + step * ((end - start) * last / steps));
+    const Value at = where(less(0.0, steps), spaced, (start + end) * 0.5 * last);
+    is_outside = either(is_outside, either(less(at, 0.0), less(last, at)));
+    taps.push_back(taps_around(clip(is_nearest ? floor(at + 0.5) : at, 0.0, last), std::nullopt));
+    taps.back().resize(is_nearest ? 1 : 2);
+  }
+  const Value y = sample(x, along_axis(image_numbers(node, count), 0, 3), taps);
+  return {cast(channels_first(where(with_unit_axis(is_outside, 3), node.real("extrapolation_value", 0), y)),
+               node.input(0).dtype())};
 }
 
 Values max_roi_pool(NodeContext& node) {
@@ -214,7 +255,7 @@ Values deformable_convolution(NodeContext& node) {
   Integers kernel;
   for (int i = 0; i < axes; ++i) kernel.push_back(fixed_size(node.scope(), w.dim(i + 2), "the kernel's shape"));
   SlidingWindow window = read_window(node, kernel);
-  const Shape positions = window_positions(window, channels_last(x), false);
+  const Shape positions = window_positions(window, channels_last(x));
   const Shape kernel_shape(kernel.begin(), kernel.end());
   const Dim parts = node.integer("offset_group", 1);
   const Dim groups = node.integer("group", 1);
@@ -265,6 +306,7 @@ Operators sampling_operators() {
       {"com.microsoft.GridSample", grid_sample},
       {"AffineGrid", affine_grid},
       {"RoiAlign", roi_align},
+      {"com.microsoft.CropAndResize", crop_and_resize},
       {"MaxRoiPool", max_roi_pool},
       {"DeformConv", deformable_convolution},
   });

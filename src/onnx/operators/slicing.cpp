@@ -1,4 +1,4 @@
-// Operators that cut, join or pad along axes.
+// Operators that cut or pad along axes.
 #include <algorithm>
 #include <array>
 
@@ -75,15 +75,6 @@ Values split_axis(NodeContext& node) {
   return split_into(node, x, axis, sizes);
 }
 
-Values join_axis(NodeContext& node) {
-  Values parts = node.inputs();
-  const int axis = to_axis(node.required<int64_t>("axis"), parts[0].rank());
-  // Exporters start lists from empty tensors of any shape.
-  const auto adds_nothing = [&](const Value& part) { return part.rank() > axis && part.dim(axis) == 0; };
-  if (!std::ranges::all_of(parts, adds_nothing)) std::erase_if(parts, adds_nothing);
-  return {concat(parts, to_axis(axis, parts[0].rank()))};
-}
-
 // Where each of `size` padded positions reads from, in an axis of `length` elements.
 Value source_positions(Builder& builder, std::string_view mode, const Dim& before, const Dim& size, const Dim& length) {
   builder.require(max(is_less(0, length), is_equal(size, 0)), "an empty axis can only be padded with a constant");
@@ -142,7 +133,6 @@ Operators slicing_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"Slice", slice_axes},
       {"Split", split_axis},
-      {"Concat", join_axis},
       {"Pad", pad_axes},
       {"Trilu", triangle},
       {"CenterCropPad", centre_crop_pad},

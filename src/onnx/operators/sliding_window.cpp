@@ -17,6 +17,10 @@ void check_numbers(const Integers& numbers, std::string_view name, int64_t least
 
 }  // namespace
 
+void SlidingAxis::require_fit(Builder& builder, const Dim& fits, const Dim& size) const {
+  builder.require(fits, "an axis of size {} is too small for a window of {}", {{size}, {span()}});
+}
+
 void SlidingWindow::spread_padding(size_t axis, const Dim& total) {
   axes[axis].before = auto_pad == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2);
   axes[axis].after = total - axes[axis].before;
@@ -44,7 +48,7 @@ SlidingWindow read_window(NodeContext& node, const Integers& taps) {
   return window;
 }
 
-Shape window_positions(SlidingWindow& window, Value x, bool round_up) {
+Shape window_positions(SlidingWindow& window, Value x) {
   Shape positions;
   for (int i = 0; i < std::ssize(window.axes); ++i) {
     const SlidingAxis& axis = window.axes[i];
@@ -53,12 +57,8 @@ Shape window_positions(SlidingWindow& window, Value x, bool round_up) {
     if (window.pads_to_same()) {
       window.spread_padding(i, max((count - 1) * axis.stride + axis.span() - size, 0));
     } else {
-      const Dim room = size + axis.before + axis.after - axis.span();
-      // Rounding up may add a window, but not one that starts in the padding.
-      count = round_up ? min(ceil_div(room, axis.stride) + 1, ceil_div(size + axis.before, axis.stride))
-                       : floor_div(room, axis.stride) + 1;
-      x.builder().require(is_less(0, count), "an axis of size {} is too small for a window of {}",
-                          {{size}, {axis.span()}});
+      count = floor_div(axis.room_in(size), axis.stride) + 1;
+      axis.require_fit(x.builder(), is_less(0, count), size);
     }
     positions.push_back(max(count, 0));
   }

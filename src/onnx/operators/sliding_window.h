@@ -14,6 +14,9 @@ struct SlidingAxis {
 
   // From the first tap to the last.
   [[nodiscard]] int64_t span() const { return ((taps - 1) * dilation) + 1; }
+  // How far a window can slide along the padded axis.
+  [[nodiscard]] Dim room_in(const Dim& size) const { return size + before + after - span(); }
+  void require_fit(Builder& builder, const Dim& fits, const Dim& size) const;
 };
 
 struct SlidingWindow {
@@ -31,7 +34,7 @@ Integers window_attribute(NodeContext& node, std::string_view name, size_t count
 SlidingWindow read_window(NodeContext& node, const Integers& taps);
 
 // The number of windows along each spatial axis of the channels-last x. Settles automatic padding.
-Shape window_positions(SlidingWindow& window, Value x, bool round_up);
+Shape window_positions(SlidingWindow& window, Value x);
 
 // As Conv, with the node's attributes. The bias may be absent.
 Value convolve(NodeContext& node, Value input, Value weights, Value bias);
