@@ -37,6 +37,7 @@ add_library(keel_onnx_operators OBJECT
   operators/einsum.cpp
   operators/elementwise.cpp
   operators/forest.cpp
+  operators/fourier.cpp
   operators/fused.cpp
   operators/gguf.cpp
   operators/group_query_attention.cpp

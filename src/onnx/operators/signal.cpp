@@ -1,43 +1,14 @@
-// Fourier transforms, as products with a table of sines and cosines, window functions, and mel filters.
+// Fourier transforms, window functions, and mel filters.
 #include <array>
 #include <numbers>
 
+#include "onnx/operators/fourier.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-
-// [frequency, time]. The product is reduced as an integer, so that the angle is exact however long the signal.
-Value angles(Builder& builder, const Dim& frequencies, const Dim& times, const Dim& length) {
-  const Value phase =
-      binary(MapOp::Rem, along_axis(builder.iota(frequencies), 0, 2) * builder.iota(times), builder.size(length));
-  return cast(phase, DType::F64) * kTurn / cast(builder.size(length), DType::F64);
-}
-
-// x is [..., time, 1 or 2]; the result is [..., frequency, 2]. `factors` scales each time.
-Value transform(Value x, const Dim& frequencies, const Dim& length, bool inverse, Value factors) {
-  Builder& builder = x.builder();
-  const int64_t parts = x.dim(-1).is_constant() ? x.dim(-1).value() : 0;
-  if (parts != 1 && parts != 2) fail(ErrorCode::InvalidModel, "the last axis must have size 1 or 2, not {}", x.dim(-1));
-  const Value angle = angles(builder, frequencies, x.dim(-2), length) * (inverse ? 1.0 : -1.0);
-  const Value cosines = map(MapOp::Cos, {angle}) * factors;
-  Value sines = map(MapOp::Sin, {angle}) * factors;
-  // The mean of a real signal has no imaginary part. Exporters write its phase as `imaginary > 0 ? pi : -pi` where it
-  // is negative, but the model was trained with pi, which ONNX Runtime's rounding happens to give as well. So the
-  // imaginary part is a vanishing share of the real one, with the other sign.
-  constexpr double kVanishing = -0x1p-60;
-  if (parts == 1 && !inverse)
-    sines = where(equal(along_axis(builder.iota(frequencies), 0, 2), 0.0), factors * kVanishing, sines);
-  // [frequency, part of the result, time, part of x]
-  const Value table =
-      parts == 1 ? stack({cosines, sines}, 1) : stack({stack({cosines, -sines}, 2), stack({sines, cosines}, 2)}, 1);
-  const Shape leading = subshape(x.shape(), 0, x.rank() - 2);
-  const Dim depth = x.dim(-2) * parts;
-  const Value y = dot(reshape(x, {product(leading), depth}), cast(reshape(table, {frequencies * 2, depth}), x.dtype()));
-  return reshape(y, spliced({frequencies, 2}, 0, 0, leading));
-}
 
 Value with_fixed_parts(NodeContext& node, Value x) {
   fixed_size(node.scope(), x.dim(-1), "whether the signal is complex");
@@ -62,7 +33,7 @@ Values fourier(NodeContext& node) {
     factors = where(equal(binary(MapOp::Rem, builder.iota(x.dim(-2)) * 2.0, builder.size(length)), 0.0), factors,
                     factors * 2.0);
   }
-  const Value y = transform(x, one_sided && !inverse ? half : length, length, inverse, factors);
+  const Value y = fourier_transform(node, x, {length, one_sided && !inverse ? half : length, inverse}, factors);
   return {move_axis(inverse && one_sided ? slice(y, rank - 1, 0, 1) : y, rank - 2, axis)};
 }
 
@@ -79,8 +50,8 @@ Values short_time_fourier(NodeContext& node) {
   if (node.has_input(2))
     frames =
         frames * along_axis(expect_shape(node.input(2), {length}, "the window has shape {}, but a frame has {}"), 0, 2);
-  return {transform(frames, node.flag("onesided", true) ? floor_div(length, 2) + 1 : length, length, false,
-                    node.builder().scalar(DType::F64, 1))};
+  const Dim frequencies = node.flag("onesided", true) ? floor_div(length, 2) + 1 : length;
+  return {fourier_transform(node, frames, {length, frequencies}, node.builder().scalar(DType::F64, 1))};
 }
 
 // a0 - a1 cos(x) + a2 cos(2 x)
