@@ -12,6 +12,7 @@ keel_layer(onnx
     model_size.cpp
     node_context.cpp
     node_order.cpp
+    old_opsets.cpp
     other_formats.cpp
     packed_sequence.cpp
     random_seed.cpp
@@ -36,6 +37,7 @@ add_library(keel_onnx_operators OBJECT
   operators/creation.cpp
   operators/einsum.cpp
   operators/elementwise.cpp
+  operators/experimental.cpp
   operators/forest.cpp
   operators/fourier.cpp
   operators/fused.cpp

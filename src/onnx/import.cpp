@@ -1,7 +1,6 @@
 #include "onnx/import.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
@@ -14,21 +13,10 @@
 namespace keel::onnx {
 namespace {
 
-constexpr int64_t kOldestOpset = 7;
-
-// Converters name the oldest opset that has their operators. These meant the same before opset 7, or else had an
-// attribute that is refused.
-constexpr auto kAgeless = std::to_array<std::string_view>(
-    {"Abs",        "ArgMax",    "ArgMin",    "Cast", "Ceil",      "Concat",   "Constant", "Exp",        "Flatten",
-     "Floor",      "Gather",    "Identity",  "Log",  "MatMul",    "Neg",      "Not",      "Reciprocal", "ReduceMax",
-     "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape",   "Shape",    "Sigmoid",  "Size",       "Slice",
-     "Softmax",    "Sqrt",      "Squeeze",   "Tanh", "Transpose", "Unsqueeze"});
-
 // Counts the nodes without a lowering in a graph, its nested graphs and the functions that they call.
 struct Census {
   void take(const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) {
-      needs_opset = needs_opset || (node.domain.empty() && std::ranges::count(kAgeless, node.op_type) == 0);
       if (const FunctionProto* function = find_function(functions, node)) {
         if (called.insert(function).second) pending.push_back(&function->body);
       } else if (find_operator(full_name(node)) == nullptr) {
@@ -48,7 +36,6 @@ struct Census {
   std::set<const FunctionProto*> called;
   std::map<std::string, int> counts;
   std::set<std::string_view> domains;  // of the nodes that have a lowering
-  bool needs_opset = false;
 };
 
 Census census_of(const Model& model) {
@@ -101,11 +88,6 @@ void check_operators(const Model& model) {
     if (census.domains.contains(domain)) check_opset_is_known(domain, version);
   }
   if (!model.unread_constant.empty()) throw Error(ErrorCode::Unsupported, model.unread_constant);
-  if (census.needs_opset && model.opset < kOldestOpset) {
-    fail(ErrorCode::Unsupported,
-         "the model uses opset {}, and the oldest supported is {}. Convert it with onnx.version_converter", model.opset,
-         kOldestOpset);
-  }
 }
 
 Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count) {

@@ -20,6 +20,7 @@ const Operator* find_operator(std::string_view name) {
                                    creation_operators(),
                                    einsum_operators(),
                                    elementwise_operators(),
+                                   experimental_operators(),
                                    fused_operators(),
                                    gguf_operators(),
                                    group_query_attention_operators(),

@@ -31,6 +31,7 @@ Operators convolution_operators();
 Operators creation_operators();
 Operators einsum_operators();
 Operators elementwise_operators();
+Operators experimental_operators();
 Operators fused_operators();
 Operators gguf_operators();
 Operators group_query_attention_operators();

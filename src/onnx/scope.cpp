@@ -6,6 +6,7 @@
 
 #include "onnx/declared_parts.h"
 #include "onnx/model_size.h"
+#include "onnx/old_opsets.h"
 #include "onnx/rank_guesser.h"
 #include "onnx/registry.h"
 #include "onnx/text_movement.h"
@@ -35,7 +36,7 @@ ImportState start_import(const Model& model, int64_t nodes) {
   constexpr int64_t kSpareLowerings = 10'000;
   return {.functions = model.functions,
           .strings = *model.strings,
-          .opset = model.opset,
+          .opset = opset_in_force(model),
           .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * nodes),
           .next_seed = uint64_t{model.seed} << 32};
 }
@@ -105,14 +106,16 @@ void Scope::lower_node(const NodeProto& written) {
     fail(ErrorCode::Unsupported, "loops are nested so deeply that the shapes of their values do not settle");
   const auto is_reference = [](const Attribute& attribute) { return !attribute.reference.empty(); };
   const bool has_references = std::ranges::any_of(written.attributes, is_reference);
-  const NodeProto resolved = has_references ? with_references_resolved(written) : NodeProto();
-  const NodeProto& node = has_references ? resolved : written;
+  const bool is_old = state_.opset < kFirstModernOpset && written.domain.empty();
+  NodeProto rewritten = has_references || is_old ? with_references_resolved(written) : NodeProto();
+  const NodeProto& node = has_references || is_old ? rewritten : written;
   const std::string description = describe(node);
   builder_.set_origins({static_cast<int>(state_.origins.size())});
   state_.origins.push_back(description);
   try {
     Items inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Item() : find(name));
+    if (is_old) upgrade_old_node(rewritten, inputs, state_.opset, builder_);
     const FunctionProto* function = find_function(state_.functions, node);
     std::vector<std::optional<Item>> outputs;
     if (function != nullptr) {

@@ -1,6 +1,7 @@
 #include "piecewise/runner.h"
 
 #include "onnx/model_size.h"
+#include "onnx/old_opsets.h"
 #include "piecewise/interpreter.h"
 
 namespace keel::piecewise {
@@ -13,7 +14,7 @@ std::shared_ptr<Body> Runner::main_body() {
   const std::scoped_lock lock(mutex_);
   if (!body_) {
     model_nodes_ = onnx::count_nodes(host_.model);
-    body_ = std::make_shared<Body>(host_.model.graph, host_.model.opset, std::nullopt, true);
+    body_ = std::make_shared<Body>(host_.model.graph, onnx::opset_in_force(host_.model), std::nullopt, true);
   }
   return body_;
 }

@@ -142,13 +142,6 @@ def test_an_unsupported_initializer_is_named(device):
         device.load(g.model(g.Shape(np.complex64([1]))))
 
 
-def test_an_old_opset_serves_for_operators_that_never_changed(device):
-    header = '<ir_version: 4, opset_import: ["" : 1]> g (float[2] x) => (float[2] y)'
-    assert device.load(header + "{ y = Identity(x) }").run(None, {"x": [1, 2]})[0].tolist() == [1, 2]
-    with pytest.raises(keelrt.Unsupported, match="oldest supported is 7"):
-        device.load(header + "{ y = PRelu(x, x) }")
-
-
 def test_a_softcap_reveals_no_hidden_key(device):
     g = Graph(opset=23)
     q, v = g.input("q", [1, 1, 4, 8]), g.input("v", [1, 1, 4, 8])

@@ -119,9 +119,12 @@ Values lp_norm(NodeContext& node) {
 
 Values mean_variance_norm(NodeContext& node) {
   const Value x = cast(node.input(0), register_type(node.input(0).dtype()));
-  std::vector<int> axes = to_axis_set(node.find<Integers>("axes").value_or(Integers{0, 2, 3}), x.rank());
+  // The two flags belong to the experimental form, before opset 9.
+  const Integers usual = node.flag("across_channels") ? Integers() : Integers{0, 2, 3};
+  std::vector<int> axes = to_axis_set(node.find<Integers>("axes").value_or(usual), x.rank());
   if (axes.empty()) axes = axis_range(0, x.rank());
   const Value deviations = x - mean(x, axes);
+  if (!node.flag("normalize_variance", true)) return {cast(deviations, node.input(0).dtype())};
   return {cast(deviations / (sqrt(mean(deviations * deviations, axes)) + node.real("epsilon", 1e-9F)),
                node.input(0).dtype())};
 }

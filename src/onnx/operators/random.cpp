@@ -79,12 +79,13 @@ Values dropout(NodeContext& node) {
   node.ignore_input(1);
   const std::optional<int64_t> seed = node.find<int64_t>("seed");
   const Value x = node.input(0);
+  const DType mask_type = node.opset() < 10 ? x.dtype() : DType::Bool;
   if (!node.has_input(2) || node.constant_input(2).integers() == Integers{0})
-    return {x, broadcast(node.builder().scalar(node.opset() < 10 ? x.dtype() : DType::Bool, 1), x.shape())};
+    return {x, broadcast(node.builder().scalar(mask_type, 1), x.shape())};
   const Value ratio =
       node.has_input(1) ? cast(node.scalar_input(1), DType::F32) : node.builder().scalar(DType::F32, 0.5);
   const Value is_kept = at_most(ratio, fraction(random_bits(node, x.shape(), seed), 0));
-  return {where(is_kept, x / cast(1.0 - ratio, register_type(x.dtype())), 0.0), is_kept};
+  return {where(is_kept, x / cast(1.0 - ratio, register_type(x.dtype())), 0.0), cast(is_kept, mask_type)};
 }
 
 }  // namespace
