@@ -31,7 +31,9 @@ add_library(keel_onnx_operators OBJECT
   operators/attention.cpp
   operators/coded_types.cpp
   operators/contrib_attention.cpp
+  operators/contrib_host.cpp
   operators/contrib_quantised.cpp
+  operators/contrib_tensors.cpp
   operators/control_flow.cpp
   operators/convolution.cpp
   operators/creation.cpp

@@ -19,6 +19,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {"Compress"},
     {"Concat", kAll},
     {"DepthToSpace"},
+    {"DynamicSlice"},
     {"Equal", 0b11, false},
     {"Expand"},
     {"Flatten"},
@@ -46,6 +47,8 @@ constexpr auto kRules = std::to_array<Rule>({
     {"Unsqueeze"},
     {"Where", 0b110},
     {"ai.onnx.ml.ArrayFeatureExtractor"},
+    {"com.microsoft.ExpandDims"},
+    {"com.microsoft.GatherND"},
 });
 
 }  // namespace

@@ -205,6 +205,8 @@ Operators elementwise_operators() {
       {"Cast", convert},
       {"CastLike", convert_like},
       {"Identity", identity},
+      {"MemcpyFromHost", identity},
+      {"MemcpyToHost", identity},
       {"BitCast", reinterpret},
   });
   return kRows;

@@ -17,6 +17,32 @@ Values biased_gelu(NodeContext& node) {
 
 Values quick_gelu(NodeContext& node) { return {node.input(0) * sigmoid(node.input(0) * node.real("alpha", 1.702F))}; }
 
+Values scaled_silu(NodeContext& node) {
+  const Value x = node.input(0);
+  const float alpha = node.real("alpha", 1);
+  const Value scale = node.has_input(1) ? cast(node.scalar_input(1), DType::F32) : scalar_like(x, alpha);
+  return {activate({ActivationKind::Silu}, x * scale)};
+}
+
+Values gated_add(NodeContext& node) {
+  const Value gate = node.has_input(3) ? sigmoid(matrix_product(node.input(2, 1), node.input(3, 2))) : node.input(2);
+  return {node.input(0) + node.input(1) * gate};
+}
+
+// Each run of as many elements as the scale has is normalised alone.
+Values gated_rms_norm(NodeContext& node) {
+  const Value x = node.input(0, 1);
+  const Value scale = flat(node.input(1));
+  const Dim runs = floor_div(x.dim(-1), scale.dim(0));
+  node.builder().require(is_equal(runs * scale.dim(0), x.dim(-1)), "rows of {} are no multiple of the scale's {}",
+                         {{x.dim(-1)}, scale.shape()});
+  const Value rows = reshape(x, spliced(x.shape(), x.rank() - 1, x.rank(), {runs, scale.dim(0)}));
+  const bool is_sigmoid = node.choice("activation", {"silu", "swish", "sigmoid"}) == "sigmoid";
+  const Value gate = activate({is_sigmoid ? ActivationKind::Sigmoid : ActivationKind::Silu},
+                              expect_shape(node.input(2), x.shape(), "the gate has shape {}, but the input has {}"));
+  return {reshape(normalise(rows, node.real("epsilon", 1e-5F), false) * scale, x.shape()) * gate};
+}
+
 Values bias_add(NodeContext& node) { return {node.input(0) + node.input(1) + node.input(2)}; }
 
 Values bias_split_gelu(NodeContext& node) {
@@ -126,9 +152,13 @@ Operators fused_operators() {
       {"com.microsoft.BiasGelu", biased_gelu<ActivationKind::Gelu>},
       {"com.microsoft.FastGelu", biased_gelu<ActivationKind::GeluTanh>},
       {"com.microsoft.QuickGelu", quick_gelu},
+      {"com.microsoft.ScaledSiLU", scaled_silu},
+      {"com.microsoft.GatedAdd", gated_add},
+      {"com.microsoft.GatedRMSNorm", gated_rms_norm},
       {"com.microsoft.BiasAdd", bias_add},
       {"com.microsoft.BiasSplitGelu", bias_split_gelu},
       {"com.microsoft.FusedMatMul", fused_matmul},
+      {"com.microsoft.TransposeMatMul", fused_matmul},
       {"com.microsoft.FusedGemm", fused_gemm},
       {"com.microsoft.FusedConv", fused_conv},
       {"com.microsoft.NhwcConv", channels_last_conv},

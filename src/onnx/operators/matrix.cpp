@@ -1,4 +1,4 @@
-// Matrix products and determinants.
+// Matrix products, determinants and inverses.
 #include <array>
 
 #include "onnx/operators/nested.h"
@@ -43,8 +43,7 @@ Values grouped_product(NodeContext& node) {
   return {cast(y, x.dtype())};
 }
 
-// One step of Gaussian elimination with partial pivoting, on [matrix, row, column] and the determinants so far. The
-// rows up to `step` are left meaningless.
+// One step of Gauss-Jordan elimination with partial pivoting, on [matrix, row, column] and the determinants so far.
 Values eliminate(Scope& scope, Value step, const Values& carried) {
   const Value rows = along_axis(scope.builder().iota(carried[0].dim(1)), 1, 3);
   const auto column_of = [&](Value matrices) { return take(matrices, 2, flat(step)); };
@@ -54,17 +53,37 @@ Values eliminate(Scope& scope, Value step, const Values& carried) {
   const Value pivot = column_of(pivot_row);
   const Value swapped = where(equal(rows, best), take(carried[0], 1, flat(step)), carried[0]);
   const Value factors = where(equal(pivot, 0.0), 0.0, column_of(swapped) / pivot);
-  return {swapped - factors * pivot_row, carried[1] * flat(where(equal(best, step), pivot, -pivot))};
+  return {where(equal(rows, step), pivot_row / pivot, swapped - factors * pivot_row),
+          carried[1] * flat(where(equal(best, step), pivot, -pivot))};
+}
+
+// The input as [matrix, row, column].
+Value square_matrices(NodeContext& node) {
+  const Value x = node.input(0, 2);
+  const Dim size = x.dim(-1);
+  const Value square = expect_shape(x, with_dim(x.shape(), x.rank() - 2, size), "its input has shape {}, but needs {}");
+  return reshape(widened(square), {product(subshape(x.shape(), 0, x.rank() - 2)), size, size});
+}
+
+// The matrices, which may have further columns, in reduced row echelon form; and their determinants.
+Values eliminated(NodeContext& node, Value matrices) {
+  const Values start{matrices, broadcast(scalar_like(matrices, 1), {matrices.dim(0)})};
+  return matrices.dim(1) == 0 ? start : repeat(node, matrices.dim(1), start, &eliminate);
 }
 
 Values determinant(NodeContext& node) {
-  const Value x = node.input(0, 2);
-  const Shape batch = subshape(x.shape(), 0, x.rank() - 2);
-  const Dim size = x.dim(-1);
-  const Value square = expect_shape(x, with_dim(x.shape(), x.rank() - 2, size), "its input has shape {}, but needs {}");
-  const Value matrices = reshape(cast(square, register_type(x.dtype())), {product(batch), size, size});
-  const Value ones = broadcast(scalar_like(matrices, 1), {product(batch)});
-  return {cast(reshape(size == 0 ? ones : repeat(node, size, {matrices, ones}, &eliminate)[1], batch), x.dtype())};
+  const Value determinants = eliminated(node, square_matrices(node))[1];
+  const Value x = node.input(0);
+  return {cast(reshape(determinants, subshape(x.shape(), 0, x.rank() - 2)), x.dtype())};
+}
+
+Values matrix_inverse(NodeContext& node) {
+  const Value matrices = square_matrices(node);
+  const Dim size = matrices.dim(1);
+  const Value numbers = node.builder().iota(size);
+  const Value unit = broadcast(cast(equal(numbers, along_axis(numbers, 0, 2)), matrices.dtype()), matrices.shape());
+  const Value inverses = slice(eliminated(node, concat({matrices, unit}, 2))[0], 2, size, size);
+  return {cast(reshape(inverses, node.input(0).shape()), node.input(0).dtype())};
 }
 
 }  // namespace
@@ -75,6 +94,7 @@ Operators matrix_operators() {
       {"Gemm", general_product},
       {"GroupedMatMul", grouped_product},
       {"Det", determinant},
+      {"com.microsoft.Inverse", matrix_inverse},
   });
   return kRows;
 }

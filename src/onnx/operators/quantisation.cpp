@@ -88,9 +88,13 @@ Values conv_integer(NodeContext& node) {
 Values quantised_conv(NodeContext& node) {
   const Quantisation of_x = quantisation_at(node, 1);
   const Quantisation of_w = quantisation_at(node, 4);
-  const Value sums = integer_convolution(node, node.input(0, 3), of_x.zero_point, node.input(3, 3), of_w.zero_point,
-                                         node.optional_input(8));
-  return requantised(node, rescaled(sums, of_x.scale, along_axis(of_w.scale, 1, sums.rank())), 6, DType::U8);
+  const bool is_channels_last = node.flag("channels_last");  // only in ONNX Runtime's own form
+  const Value x = is_channels_last ? channels_first(node.input(0, 3)) : node.input(0, 3);
+  const Value sums =
+      integer_convolution(node, x, of_x.zero_point, node.input(3, 3), of_w.zero_point, node.optional_input(8));
+  const Value y =
+      requantised(node, rescaled(sums, of_x.scale, along_axis(of_w.scale, 1, sums.rank())), 6, DType::U8)[0];
+  return {is_channels_last ? channels_last(y) : y};
 }
 
 Values matmul_integer_to_float(NodeContext& node) {
@@ -213,6 +217,7 @@ Operators quantisation_operators() {
       {"QLinearMatMul", quantised_matmul},
       {"ConvInteger", conv_integer},
       {"QLinearConv", quantised_conv},
+      {"com.microsoft.QLinearConv", quantised_conv},
       {"com.microsoft.QuantizeLinear", quantise_linear},
       {"com.microsoft.DequantizeLinear", dequantise_linear},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},

@@ -18,10 +18,10 @@ Value row_order(NodeContext& node, Value rows) {
   return repeat(node, rows.dim(1), {node.builder().iota(rows.dim(0))}, refine)[0];
 }
 
-Items unique(NodeContext& node) {
+// The values, their first positions, the value at each position, and their counts.
+Items distinct_values(NodeContext& node, bool is_sorted) {
   Builder& builder = node.builder();
   const bool is_text = node.item(0).form.is_text;
-  const bool is_sorted = node.flag("sorted", true);
   const std::optional<int64_t> given = node.find<int64_t>("axis");
   const Value x = given ? node.item(0).tensor() : flat(node.item(0).tensor());
   const int axis = to_axis(given.value_or(0), x.rank());
@@ -46,11 +46,19 @@ Items unique(NodeContext& node) {
   return {Item(take(x, axis, firsts), is_text), firsts, scattered(count, order, groups), counts};
 }
 
+Items unique(NodeContext& node) { return distinct_values(node, node.flag("sorted", true)); }
+
+Items contrib_unique(NodeContext& node) {
+  const Items found = distinct_values(node, false);
+  return {found[0], found[2], found[3]};
+}
+
 }  // namespace
 
 Operators unique_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"Unique", unique},
+      {"com.microsoft.Unique", contrib_unique},
   });
   return kRows;
 }
