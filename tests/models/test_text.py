@@ -128,11 +128,10 @@ def matcher(pattern):
 
 
 def test_tokens_keep_bytes_that_are_not_utf8(device):
-    g = Graph()
-    y = g.Tokenizer(
-        g.input("x", [1], object), mark=0, mincharnum=1, pad_value="", separators=[""], domain="com.microsoft"
-    )
-    (got,) = device.load(g.model(y)).run(None, {"x": [b"a\xff\xc3\xa9\xc3"]})
+    model = """<ir_version: 9, opset_import: ["com.microsoft" : 1]> g (string[1] x) => (string[1, n] y) {
+      y = com.microsoft.Tokenizer<mark = 0, mincharnum = 1, pad_value = "#", separators = [""]>(x)
+    }"""
+    (got,) = device.load(model).run(None, {"x": [b"a\xff\xc3\xa9\xc3"]})
     assert [token.encode(errors="surrogateescape") for token in got[0]] == [b"a", b"\xff", b"\xc3\xa9", b"\xc3"]
 
 

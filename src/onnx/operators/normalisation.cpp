@@ -130,13 +130,13 @@ Values mean_variance_norm(NodeContext& node) {
 }
 
 Values local_response_norm(NodeContext& node) {
-  const Value x = node.input(0, 2);
+  const Value x = widened(node.input(0, 2));
   const auto size = node.required<int64_t>("size");
   if (size < 1) fail(ErrorCode::InvalidModel, "its size is {}", size);
   const Value squares = window(pad_zeros(x * x, 1, (size - 1) / 2, x.dim(1) + (size - 1)), 1, x.dim(1), size, 1, 1);
   const Value sums = reshape(reduce(ReduceOp::Sum, squares, {2}), x.shape());
-  return {x / binary(MapOp::Pow, sums * (node.real("alpha", 1e-4F) / static_cast<double>(size)) + node.real("bias", 1),
-                     node.real("beta", 0.75F))};
+  const Value base = sums * (node.real("alpha", 1e-4F) / static_cast<double>(size)) + node.real("bias", 1);
+  return {cast(x / binary(MapOp::Pow, base, node.real("beta", 0.75F)), node.input(0).dtype())};
 }
 
 }  // namespace
