@@ -13,10 +13,11 @@ DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 
 OPENING = """# Operators
 
-KeelRT reads the default domain from opset 7 on, `ai.onnx.ml`, the `com.microsoft` operators below, and functions that a
-model defines itself. Every operator here works with the CPU and with the GPU. Those of the family "text", and Cast and
-Unique on strings, are [steps on the host](values.md#strings); all others run on the device. A model with any other
-operator is refused with one message that lists them all; so is an attribute that an operator does not support.
+KeelRT reads the default domain from opset 1 on, `ai.onnx.ml`, the `com.microsoft` operators below, and functions that a
+model defines itself. Every operator here works with the CPU and with the GPU. Those of the families "text" and "contrib
+host", and Cast and Unique on strings, are [steps on the host](values.md#strings); all others run on the device. A model
+with any other operator is refused with one message that lists them all; so is an attribute that an operator does not
+support.
 [Limits](limits.md) has the exceptions. `scripts/list_operators.py` writes this page.
 """
 
