@@ -36,9 +36,11 @@ Session::Session(onnx::Model model, Options options)
   } catch (const onnx::NeedsInputValues& need) {
     why_not_general_ = need.what();
     needs_pieces_ = dynamic_cast<const onnx::DecidedByData*>(&need) != nullptr;
+    // Such a model needs a whole plan for each size, whereas its pieces serve every size.
+    if (dynamic_cast<const onnx::SizeTooComplex*>(&need) != nullptr) variants_.keep_at_most(1);
   }
   if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(onnx::describe_nodes(model_));
-  pieces_.emplace(host_of_pieces());
+  pieces_ = std::make_unique<piecewise::Runner>(host_of_pieces());
   if (general_ && output_values_.is_plain())
     inferred_.emplace(api::inferred_outputs(model_.graph, general_->plan()), "output");
 }
@@ -71,7 +73,7 @@ std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const
   try {
     return std::make_unique<runtime::Engine>(compile(imported(specs)), device_);
   } catch (const DimTooLarge& error) {
-    throw onnx::NeedsInputValues(error);
+    throw onnx::SizeTooComplex(error);
   }
 }
 

@@ -99,7 +99,7 @@ class Session {
   Variants variants_{*this};
   Copier copier_;
   OutputMemory output_memory_;
-  std::optional<piecewise::Runner> pieces_;
+  std::unique_ptr<piecewise::Runner> pieces_;
 };
 
 }  // namespace keel::api

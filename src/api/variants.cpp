@@ -7,12 +7,6 @@
 #include "api/session.h"
 
 namespace keel::api {
-namespace {
-
-// Each holds its own copy of the weights.
-constexpr size_t kMostVariants = 8;
-
-}  // namespace
 
 struct Variants::Variant {
   std::vector<std::pair<size_t, Tensor>> values;  // of the inputs that it was compiled with
@@ -107,8 +101,8 @@ std::shared_ptr<const Variants::List> Variants::known() {
 void Variants::remember(const std::shared_ptr<const Variant>& variant) {
   const std::scoped_lock lock(mutex_);
   List list{variant};
-  std::copy_n(newest_first_->begin(), std::min(newest_first_->size(), kMostVariants - 1), std::back_inserter(list));
-  if (list.size() == kMostVariants) compiles_more_ = false;
+  std::copy_n(newest_first_->begin(), std::min(newest_first_->size(), most_ - 1), std::back_inserter(list));
+  if (list.size() == most_) compiles_more_ = false;
   newest_first_ = std::make_shared<const List>(std::move(list));
 }
 

@@ -17,6 +17,8 @@ class Variants {
  public:
   explicit Variants(Session& session) : session_(session) {}
 
+  // Before the first run.
+  void keep_at_most(size_t count) { most_ = count; }
   // False if no one plan can serve the call.
   [[nodiscard]] bool run(Call& call, std::vector<runtime::StepTiming>* timings);
   // No run may be in progress.
@@ -39,6 +41,7 @@ class Variants {
   void remember(const std::shared_ptr<const Variant>& variant);
 
   Session& session_;
+  size_t most_ = 8;  // each holds its own copy of the weights
   std::atomic<bool> compiles_more_ = true;
   std::mutex mutex_;
   std::shared_ptr<const List> newest_first_ = std::make_shared<const List>();

@@ -24,13 +24,17 @@ constexpr int64_t kMostFixedBytes = 4096;
 struct NeedsInputValues : Error {
   NeedsInputValues(std::vector<int> which, const std::string& message)
       : Error(ErrorCode::Unsupported, message), inputs(std::move(which)) {}
-  explicit NeedsInputValues(const Error& cause) : Error(cause) {}
 
   std::vector<int> inputs;
   std::set<SymbolId> sizes;
 };
 
-// Thrown instead where what it needs is known only in the middle of a run, so that the model has to run in pieces.
+// Thrown where the expression for a size grows too large, which fixed sizes prevent.
+struct SizeTooComplex : NeedsInputValues {
+  explicit SizeTooComplex(const Error& cause) : NeedsInputValues({}, {}) { Error::operator=(cause); }
+};
+
+// Thrown where what an operator needs is known only in the middle of a run, so that the model has to run in pieces.
 struct DecidedByData : NeedsInputValues {
   explicit DecidedByData(const std::string& message) : NeedsInputValues({}, message) {}
 };

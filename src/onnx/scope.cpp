@@ -138,7 +138,7 @@ void Scope::lower_node(const NodeProto& written) {
     static_cast<Error&>(need) = need.at_node(description);
     throw;
   } catch (const DimTooLarge& error) {
-    throw NeedsInputValues(error.at_node(description));
+    throw SizeTooComplex(error.at_node(description));
   } catch (const Error& error) {
     throw error.at_node(description);
   }

@@ -88,7 +88,8 @@ class ScanOutput {
       shape.push_back(std::max<int64_t>(axis.size, 0));
     const int64_t type = declared_.element_type;
     const bool is_text = type == onnx::kStringType;
-    const DType dtype = is_text ? DType::I64 : type == 0 ? DType::F32 : onnx::element_type(type);
+    DType dtype = is_text ? DType::I64 : DType::F32;
+    if (!is_text && type != 0) dtype = onnx::element_type(type);
     return tensor_datum(workspace.allocate(dtype, std::move(shape)), is_text);
   }
 

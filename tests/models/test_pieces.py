@@ -1,5 +1,6 @@
 """Models whose data decides ranks, axes or the sizes of weights, and which therefore run in pieces."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -355,6 +356,23 @@ def test_sizes_stop_compiling_whole_plans(device):
     feeds = [feed(x=normal(1, 2, 5), w=normal(n, 2, 3)) for n in range(2, 30)]
     session = device.check(model, feeds[:12])
     assert compiling_runs(session, feeds) == 0
+
+
+def test_sizes_too_complex_for_one_plan_stop_compiling(device):
+    g = Graph()
+    x = g.input("x", ["n"])
+    for _ in range(24):
+        x = g.Slice(g.Concat(x, x, axis=0), g.Div(g.Shape(x), [3]), g.Add(g.Shape(x), [7]))
+    feeds = [feed(x=normal(n)) for n in range(20, 32)]
+    assert compiling_runs(device.check(g.model(x), feeds[:2]), feeds) == 0
+
+
+def test_pieces_from_an_engine_file(device, tmp_path):
+    keelrt.build(AXIS_OF_GREATEST.SerializeToString(), device=device.device, level=1).save(tmp_path / "model.keel")
+    session, oracle = device.load(tmp_path / "model.keel"), load_oracle(AXIS_OF_GREATEST)
+    for each in AXES:
+        assert_close(session.run(None, each)[0], oracle.run(None, each)[0])
+    assert {"Exp", "ReduceSum", "Softmax"} <= set(re.findall(r"\((\w+)\)", str(session.profile(AXES[0]))))
 
 
 def test_invalid_inputs_name_the_node_and_pass(device):

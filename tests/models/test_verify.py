@@ -125,6 +125,17 @@ def test_a_fault_in_a_branch_of_a_late_iteration(monkeypatch):
 
 
 @pytest.mark.gpu
+@simulated
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+def test_a_fault_in_a_piece_of_a_model(monkeypatch):
+    monkeypatch.setenv("KEELRT_PLANTED_FAULT", "norm")
+    cut = "two = Constant<value_int = 2>()  axis = Mod(i, two)  v = CumSum(s, axis)  [grow] t = MatMul(v, w)"
+    session = Setting("cuda").load(NESTED.replace("[grow] t = MatMul(s, w)", cut))
+    assert session.verify(nested_feed(5, 1)).agrees
+    assert session.verify(nested_feed(7, 1)).nodes == 'node "settle" (LayerNormalization)'
+
+
+@pytest.mark.gpu
 def test_an_overflow_in_a_late_iteration():
     session = HALF.load(NESTED)
     assert session.verify(nested_feed(2, 30)).agrees
