@@ -1,6 +1,5 @@
 // The function of verify.h, and a session as the subject of a verification.
 #include <cmath>
-#include <set>
 #include <utility>
 
 #include "api/boundary.h"
@@ -103,14 +102,13 @@ class Session::VerifiedPiece final : public Verified {
   bool has_started_ = false;
 };
 
-// Each piece is checked on the first values that it meets. The report is that of the first piece that departs, or else
-// of the last, which gives the model's outputs.
+// Each piece is checked whenever it runs. The report is that of the first one that departs, or else of the last, which
+// gives the model's outputs.
 keel::verify::Report Session::verify_pieces(std::span<const KeelrtTensor> inputs, double tolerance) {
   keel::verify::Report report;
-  std::set<const Module*> checked;
   const auto agrees = [&] { return report.finding.verdict == keel::verify::Verdict::Agrees; };
   const piecewise::Inspector check = [&](const piecewise::RanPiece& piece) {
-    if (!agrees() || !checked.insert(&piece.module).second) return;
+    if (!agrees()) return;
     VerifiedPiece subject(*this, piece);
     const int64_t kernels_before = report.kernels_checked;
     report = keel::verify::verify(subject, tolerance);
