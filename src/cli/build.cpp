@@ -6,6 +6,7 @@
 #include "base/os_path.h"
 #include "base/os_terminal.h"
 #include "cli/build_support.h"
+#include "cli/files.h"
 #include "cli/text.h"
 
 namespace keelrt::cli {
@@ -40,6 +41,11 @@ void build_command(const ModelArguments& model, const BuildArguments& arguments)
   const fs::path output =
       arguments.output.empty() ? fs::path(model.path).replace_extension(".plan") : fs::path(arguments.output);
   check_engine_path(output, arguments.timing_cache);
+  // Triton and TensorRT's own tools use the same default name.
+  const auto check_default_output = [&] {
+    if (arguments.output.empty()) check_is_ours(output, "\x89KEELENG", "Name the engine file with --output");
+  };
+  check_default_output();
   BuildOptions wanted{
       .profiles = profiles_of(arguments),
       .node_precisions =
@@ -61,6 +67,7 @@ void build_command(const ModelArguments& model, const BuildArguments& arguments)
   bar.clear();
   tell_device(engine, model.options);
   tell("{}", tuning_summary(build_info(engine)));
+  check_default_output();
   save(engine, output);
   print_line("Built {} ({:.1f} MiB) in {:.2f} s", output.string(),
              static_cast<double>(fs::file_size(keel::os::system_path(output))) / (1 << 20),

@@ -30,4 +30,14 @@ std::string read_file(const fs::path& given) {
   return bytes;
 }
 
+void check_is_ours(const fs::path& path, std::string_view opening, std::string_view advice) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(keel::os::system_path(path), ignored)) return;
+  std::ifstream file(keel::os::system_path(path), std::ios::binary);
+  std::string start(opening.size(), '\0');
+  start.resize(file.read(start.data(), std::ssize(start)).gcount());
+  if (!file.is_open() || !opening.starts_with(start))
+    reject("{} exists and was not written by KeelRT, so it is left alone. {}", path.string(), advice);
+}
+
 }  // namespace keelrt::cli

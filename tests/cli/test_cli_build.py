@@ -37,6 +37,18 @@ def counts(log):
     return int(match[1]), int(match[2])
 
 
+@pytest.mark.parametrize("contents", [b"ftrt" + bytes(99), b"x"])
+def test_the_default_output_replaces_only_our_own_file(model, contents):
+    engine = model.with_suffix(".plan")
+    engine.write_bytes(contents)
+    assert "was not written by KeelRT" in refusal("build", model, "--device", "cpu")
+    assert engine.read_bytes() == contents
+    build(model, name=engine.name)
+    for source in (model, engine):
+        keelrt("build", source, "--device", "cpu")
+    assert_affine(engine, 2)
+
+
 def test_an_engine_runs_inside_and_outside_its_profile_without_its_model(model):
     engine, _ = build(model, *PROFILE)
     model.unlink()
