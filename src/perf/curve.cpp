@@ -39,13 +39,11 @@ double number_in(std::string cell, char separator) {
 }  // namespace
 
 Curve::Curve(std::string label, std::string_view csv, int percentile) : name(std::move(label)) {
-  csv = server::without_byte_order_mark(csv);
-  const std::string_view line_end = csv.find('\n') != std::string_view::npos ? "\n" : "\r";
   char separator = 0;
   std::array<size_t, 3> columns{};
   size_t width = 0;
-  for (int number = 1; !csv.empty(); ++number) {
-    const std::string_view line = cli::take_until(csv, line_end);
+  for (int number = 0; const std::string_view line : server::lines_of(csv)) {
+    ++number;
     if (separator == 0) {
       if (keel::lower_case(line).find("inferences/second") == std::string::npos) continue;
       separator = line[std::min(line.find_first_of(",;\t|"), line.size() - 1)];

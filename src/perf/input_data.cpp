@@ -62,9 +62,11 @@ Item item_in_folder(std::span<const TensorSpec> inputs, const fs::path& folder) 
     if (spec.is_optional && !fs::exists(folder / spec.name)) continue;
     Input& input = item.emplace_back(empty_input(spec, spec.shape));
     const std::string file = concerning(spec.name, [&] { return cli::read_file(folder / spec.name); });
-    if (!spec.type->is_bytes()) input.decoded = file;
-    for (std::string_view rest = spec.type->is_bytes() ? server::without_byte_order_mark(file) : ""; !rest.empty();)
-      server::append_element(*input.decoded, cli::trimmed(cli::take_until(rest, "\n"), "\r"));
+    if (spec.type->is_bytes()) {
+      for (const std::string& line : server::lines_of(file)) server::append_element(*input.decoded, line);
+    } else {
+      input.decoded = file;
+    }
     check_count(input);
   }
   return item;

@@ -134,14 +134,6 @@ TensorSpec spec_of(Listed& listed, const std::vector<Declared>& all, const char*
   return tensor;
 }
 
-std::vector<std::string> lines_of(std::string_view text) {
-  std::vector<std::string> lines;
-  for (const auto line : without_byte_order_mark(text) | std::views::split('\n')) {
-    if (lines.emplace_back(line.begin(), line.end()).ends_with('\r')) lines.back().pop_back();
-  }
-  return lines;
-}
-
 // No clock overflows at a year, and no client can tell it from for ever.
 microseconds bounded(uint64_t count) {
   return microseconds(std::min<uint64_t>(count, microseconds(std::chrono::years(1)).count()));

@@ -104,9 +104,8 @@ json parse_json_object(std::string_view text) {
 }
 
 void parse_text_format(std::string_view text, Message& message) {
-  std::string clean(without_byte_order_mark(text));
-  // Where lines end with a carriage return alone, the first comment would swallow the rest.
-  if (clean.find('\n') == std::string::npos) std::ranges::replace(clean, '\r', '\n');
+  // After a carriage return alone, a comment would swallow the rest.
+  const std::string clean = joined(lines_of(text), "\n");
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);

@@ -69,4 +69,13 @@ std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
+std::vector<std::string> lines_of(std::string_view file) {
+  std::vector<std::string> lines;
+  for (std::string_view rest = without_byte_order_mark(file); !rest.empty();) {
+    rest.remove_prefix(lines.emplace_back(rest.substr(0, rest.find_first_of("\r\n"))).size());
+    if (!rest.empty()) rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
+  }
+  return lines;
+}
+
 }  // namespace keelrt::server

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/format.h"
 
@@ -62,5 +63,8 @@ std::string json_string(std::string_view bytes);
 
 // Fails for the byte order marks of UTF-16 and UTF-32, and drops that of UTF-8.
 std::string_view without_byte_order_mark(std::string_view text);
+
+// The lines of a text file that a user wrote, without their ends: LF, CR LF or a lone CR.
+std::vector<std::string> lines_of(std::string_view file);
 
 }  // namespace keelrt::server
