@@ -57,8 +57,12 @@ if(choice STREQUAL "auto")
     endif()
   endforeach()
 elseif(choice STREQUAL "all")
-  # A cubin also serves the later cards of its major version.
+  # A cubin also serves the later cards of its major version, but no Jetson, so Orin needs its own. Kernels that are
+  # taken from another build are those of x86-64.
   set(architectures 61 70 75 80 90 100 120)
+  if(KEEL_ARM64 AND NOT KEELRT_FATBINS_FROM)
+    list(APPEND architectures 87)
+  endif()
   set(with_ptx TRUE)
 elseif(NOT choice STREQUAL "none")
   string(REGEX REPLACE "sm_|\\." "" choice "${choice}")

@@ -26,6 +26,9 @@ cmake --preset all -B "$build" -DKEELRT_CUDA=ON "${cmake_arguments[@]}"
 cmake --build "$build" --parallel "$(scripts/jobs.sh)" --target keelrt_installed
 ((${#ports[@]} > 0)) || exec python scripts/make_packages.py "$build" "$output" "${limits[@]}"
 for port in "${ports[@]}"; do
-  scripts/port.sh "$port" "$build-$port" -DKEELRT_TESTS=OFF -DKEELRT_FATBINS_FROM="$build"
+  # Arm64 compiles its own kernels, which include those for Jetson Orin.
+  kernels=(-DKEELRT_FATBINS_FROM="$build")
+  [[ $port != linux-arm64 ]] || kernels=(-DKEELRT_FATBINS_FROM= -DKEELRT_CUDA_ARCHS=all "${cmake_arguments[@]}")
+  scripts/port.sh "$port" "$build-$port" -DKEELRT_TESTS=OFF "${kernels[@]}"
 done
 python scripts/port_packages.py "$output" "${ports[@]/#/$build-}" --native "$build" "${limits[@]}"

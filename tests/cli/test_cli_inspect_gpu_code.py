@@ -60,6 +60,10 @@ def test_the_toolkit_is_told_from_a_cubin_alone(folder, toolkit, mode, target):
     ("holds", "runs"),
     [
         (["sm_80"], {"t4": "no", "a30": "native", "A40": "native", "RTX 4090": "native", "h100": "no"}),
+        (["sm_70", "sm_80", "sm_86"], {"Jetson AGX Orin": "no", "sm_87": "no", "xavier": "no", "l4": "native"}),
+        (["sm_80", "compute_80"], {"orin": "jit"}),
+        (["sm_87"], {"Orin Nano": "native", "l4": "no"}),
+        (["sm_100", "compute_100f"], {"sm_101": "no", "thor": "no", "b300": "native"}),
         (["sm_86"], {"a100": "no", "rtx3090": "native"}),
         (["sm_75", "compute_80"], {"gtx1070": "no", "7.5": "native", "sm_86": "jit", "rtx5090": "jit"}),
         (["sm_90a", "compute_90a"], {"h200": "native", "b200": "no"}),

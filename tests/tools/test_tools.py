@@ -217,3 +217,16 @@ def test_clang_tidy_reads_each_file_of_a_unity_build_alone(tmp_path):
     kept = ["g++", '-DV="1"', "-include", "mine.h", "-c"]
     assert rewritten(str(unity)) == {file: [*kept, file] for file in ("/a b/one.cpp", "/a b/twö.cpp")}
     assert rewritten("/a b/apart.cpp") == {"/a b/apart.cpp": [*kept, "/a b/apart.cpp"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_orin"),
+    [([], False), (["KEEL_ARM64=ON"], True), (["KEEL_ARM64=ON", "KEELRT_FATBINS_FROM=x"], False)],
+)
+def test_arm64_has_kernels_for_jetson_orin(settings, has_orin):
+    if not (nvcc := shutil.which("nvcc")):
+        pytest.skip("needs nvcc")
+    settings = [f"-D{each}" for each in (*settings, f"KEELRT_NVCC={nvcc}", "KEELRT_CUDA_ARCHS=all")]
+    script = Path(__file__).parents[2] / "cmake/CudaArchitectures.cmake"
+    said = subprocess.run(["cmake", *settings, "-P", script], capture_output=True, text=True, check=True).stdout
+    assert ("mma (sm_80 sm_87 " in said, "mma (sm_80 sm_90 " in said) == (has_orin, not has_orin)

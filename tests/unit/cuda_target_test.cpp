@@ -53,6 +53,13 @@ TEST(TierChoice, ForcedTierHasItsOldestCardsLimits) {
   EXPECT_EQ(machine.oldest_served, 61);
 }
 
+TEST(TierChoice, ATegraTakesOnlyItsOwnCubinOrPtx) {
+  for (const auto& [gpu, cubin] : {std::pair{87, 80}, {87, 86}, {72, 70}, {62, 61}, {101, 100}, {89, 87}})
+    expect_refusal(gpu, {}, {{Tier::Fma, {cubin}}}, formatted("-DKEELRT_CUDA_ARCHS={}", gpu));
+  EXPECT_EQ(choose_machine(card(87), {}, {{Tier::Fma, {87}}, {Tier::Mma, {80}}}).tier, Tier::Fma);
+  EXPECT_EQ(choose_machine(card(87), {}, all_architectures()).tier, Tier::Mma);
+}
+
 TEST(TierChoice, RefusalsNameTheCause) {
   expect_refusal(52, {}, all_architectures(), "need 6.1 or later");
   expect_refusal(86, {}, {}, "holds no GPU kernels. Rebuild with -DKEELRT_CUDA_ARCHS=86");

@@ -6,6 +6,8 @@
 #include <ranges>
 #include <utility>
 
+#include "base/gpu_architectures.h"
+
 namespace keel::cuda {
 namespace {
 
@@ -42,7 +44,7 @@ bool can_run(Tier tier, int architecture) {
 }
 
 bool has_code(const BuiltTier& built, int architecture) {
-  const auto serves = [&](int cubin) { return cubin / 10 == architecture / 10 && cubin <= architecture; };
+  const auto serves = [&](int cubin) { return cubin_serves(cubin, architecture); };
   return std::ranges::any_of(built.cubins, serves) || (built.ptx != 0 && built.ptx <= architecture);
 }
 

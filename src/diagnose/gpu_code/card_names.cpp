@@ -18,9 +18,12 @@ struct Family {
 constexpr auto kFamilies = std::to_array<Family>({
     {37, "k80"},
     {52, "m40 m60 gtx9?0"},
+    {53, "tx1 tegrax1"},
     {60, "p100"},
     {61, "p4 p40 quadrop?000 gtx10?0 titanxp"},
+    {62, "tx2 tegrax2"},
     {70, "v100 v100s titanv"},
+    {72, "xavier"},
     {89, "l4 l20 l40 l40s rtx???0ada rtx??00sffada rtx4050 rtx4060 rtx4070 rtx4080 rtx4090"},
     {75, "t4 t4g gtx16?0 rtx2050 rtx2060 rtx2070 rtx2080 titanrtx quadrortx?000"},
     {80, "a30 a100 a800"},

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/format.h"
+#include "base/gpu_architectures.h"
 
 namespace keelrt::diagnose {
 namespace {
@@ -39,6 +40,7 @@ int cuda_needed(const GpuImage& image) {
 // The first CUDA whose driver knows the architecture.
 int first_cuda_of(int architecture) {
   constexpr auto kFirst = std::to_array<std::pair<int, int>>({{70, 9000},
+                                                              {72, 9010},
                                                               {75, 10000},
                                                               {80, 11000},
                                                               {86, 11010},
@@ -46,6 +48,7 @@ int first_cuda_of(int architecture) {
                                                               {89, 11080},
                                                               {90, 11080},
                                                               {100, 12080},
+                                                              {101, 12080},
                                                               {103, 12090},
                                                               {110, 13000},
                                                               {120, 12080},
@@ -57,8 +60,7 @@ int first_cuda_of(int architecture) {
 bool suits(const GpuImage& image, int architecture) {
   if (image.kind == ImageKind::Other || image.architecture > architecture) return false;
   if (image.variant == 'a') return image.architecture == architecture;
-  const bool is_same_major = image.architecture / 10 == architecture / 10;
-  return is_same_major || (image.kind == ImageKind::Ptx && image.variant == 0);
+  return keel::cubin_serves(image.architecture, architecture) || (image.kind == ImageKind::Ptx && image.variant == 0);
 }
 
 // The least that any suitable image of the kind needs.
