@@ -23,6 +23,10 @@ std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
+void set_environment_variable(const char* name, const char* value) {
+  value != nullptr ? setenv(name, value, 1) : unsetenv(name);
+}
+
 bool has_wsl_gpu() { return access("/dev/dxg", F_OK) == 0; }
 
 }  // namespace keel::os

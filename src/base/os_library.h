@@ -28,6 +28,8 @@ class Library {
 bool is_cuda_library(const std::string& name);
 
 std::optional<std::string> environment_variable(const char* name);
+// Null removes it. No other thread may be reading the environment.
+void set_environment_variable(const char* name, const char* value);
 
 // Whether this is Linux under WSL2 with a GPU passed through from Windows.
 bool has_wsl_gpu();

@@ -10,6 +10,7 @@
 #include "diagnose/explain/measure.h"
 #include "diagnose/explain/output.h"
 #include "diagnose/json_fields.h"
+#include "diagnose/probe/cuda_order.h"
 
 namespace keelrt::cli {
 namespace {
@@ -52,10 +53,11 @@ void save(const std::string& path, const std::string& text) {
 
 Report measured(const ModelArguments& model, const InputArguments& input_arguments, const ExplainArguments& explain) {
   Inputs sources(input_arguments);
-  const diagnose::Machine machine = diagnose::probe_machine({model.path});
+  diagnose::Machine machine = diagnose::probe_machine({model.path});
   const Stopwatch loading;
   const Engine engine = load_engine(model);
   const double load_seconds = loading.milliseconds() / 1e3;
+  if (engine.info().device != std::string_view("cpu")) diagnose::find_cuda_order(machine);
   sources.fall_back_on(engine);
   const std::vector<TensorView> inputs = sources.complete(engine.inputs());
   const char* copies = explain.pinned ? "pinned" : explain.copies ? "pageable" : "none";

@@ -6,6 +6,7 @@ keel_layer(diagnose EFFORT client
     finding.cpp
     gpu_rules.cpp
     host_rules.cpp
+    probe/cuda_order.cpp
     probe/job_meter.cpp
     probe/machine.cpp
     probe/nvml.cpp

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "diagnose/probe/cuda_order.h"
 #include "diagnose/probe/nvml.h"
 
 namespace keelrt::server {
@@ -93,7 +94,8 @@ void add_gpus(Page& page, const std::vector<diagnose::GpuFacts>& gpus) {
 
 Metrics::Metrics(const Repository& repository) : repository_(repository) {
   if (repository.gpus().empty()) return;
-  const diagnose::Machine machine = diagnose::probe_machine();
+  diagnose::Machine machine = diagnose::probe_machine();
+  diagnose::find_cuda_order(machine);
   for (const int ordinal : repository.gpus()) {
     if (const diagnose::GpuFacts* gpu = machine.gpu_of(formatted("cuda:{}", ordinal))) gpus_.push_back(*gpu);
   }

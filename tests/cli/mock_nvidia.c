@@ -1,11 +1,15 @@
-/* libcuda.so.1 and libnvidia-ml.so.1 for one H100, as far as `doctor` uses them. Each answer is the environment
+/* libcuda.so.1 and libnvidia-ml.so.1 for H100s, as far as `doctor` uses them. Each answer is the environment
  * variable MOCK_name, and a query whose variable is not set is not supported. It is compiled against NVIDIA's own
- * nvml.h, so it also checks the declarations that KeelRT makes for itself. */
+ * nvml.h, so it also checks the declarations that KeelRT makes for itself.
+ *
+ * There is one card, or MOCK_CARDS of them, which CUDA numbers from the last. */
 #include <nvml.h>
+#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* NOLINTBEGIN(misc-unused-parameters): there is one card, and no flag matters. */
+/* NOLINTBEGIN(misc-unused-parameters): the cards are alike, and no flag matters. */
 
 #define VALUE(name) getenv("MOCK_" #name)
 #define ANSWER(name, result)                                \
@@ -26,11 +30,63 @@ int cuDriverGetVersion(int* version) {
 
 nvmlReturn_t nvmlInit_v2(void) { return VALUE(NO_NVML) != NULL ? NVML_ERROR_DRIVER_NOT_LOADED : NVML_SUCCESS; }
 const char* nvmlErrorString(nvmlReturn_t error) { return "Driver Not Loaded"; }
-nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) { return NVML_SUCCESS; }
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) { return cuDriverGetVersion(version); }
 
+static int card_count(void) { return VALUE(CARDS) != NULL ? (int)strtol(VALUE(CARDS), NULL, 0) : 1; }
+static char cards[8]; /* a card's handle points into this */
+static int index_of(nvmlDevice_t device) { return (int)((char*)device - cards); }
+
+int cuDeviceGetCount(int* count) {
+  *count = card_count();
+  return 0;
+}
+
+/* CUDA_VISIBLE_DEVICES may be the number that comes first. */
+int cuDeviceGet(int* device, int ordinal) {
+  const char* first = getenv("CUDA_VISIBLE_DEVICES");
+  *device = card_count() - 1 - ordinal - (first != NULL ? (int)strtol(first, NULL, 10) : 0);
+  return 0;
+}
+
+int cuDeviceGetUuid(uint8_t* uuid, int device) {
+  for (int i = 0; i < 16; ++i) uuid[i] = VALUE(MIG) != NULL ? 0 : 0xa0 + i;
+  uuid[15] = device;
+  return 0;
+}
+
+int cuDeviceGetPCIBusId(char* address, int length, int device) {
+  snprintf(address, length, "0000:%02d:00.0", device);
+  return VALUE(MIG) != NULL ? 0 : 1;
+}
+
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
-  *count = 1;
+  *count = card_count();
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
+  *device = (nvmlDevice_t)&cards[index];
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* address, nvmlDevice_t* device) {
+  return nvmlDeviceGetHandleByIndex_v2(strtol(address + strlen("0000:"), NULL, 10), device);
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  *index = index_of(device);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length) {
+  snprintf(uuid, length, "GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae%02x", index_of(device));
+  return NVML_SUCCESS;
+}
+
+/* Each card's is a watt more than that of the one before, so that they can be told apart. */
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned* limit) {
+  ANSWER(LIMIT_MILLIWATTS, *limit);
+  *limit += 1000 * index_of(device);
   return NVML_SUCCESS;
 }
 
@@ -39,7 +95,6 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length)
   return NVML_SUCCESS;
 }
 
-QUERY(nvmlDeviceGetEnforcedPowerLimit, unsigned, LIMIT_MILLIWATTS)
 QUERY(nvmlDeviceGetPowerManagementDefaultLimit, unsigned, DEFAULT_MILLIWATTS)
 QUERY(nvmlDeviceGetPowerUsage, unsigned, MILLIWATTS)
 QUERY(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, MAX_GENERATION)

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from cli_support import BUILD, MISUSE, keelrt, refusal
+from cli_support import AFFINE, BUILD, MISUSE, keelrt, refusal, save_model
 from doctor_support import BROKEN, causes, doctor, finding, machine, mock_driver, recording, samples
 
 SYSTEM = {
@@ -140,6 +140,23 @@ def test_what_nvml_answers_reaches_the_rules(mock, simulated):
     assert "990 of 1980 MHz. The limit is 200 W" in finding(report, "power-cap")["evidence"]
     assert "generation 3 x4" in finding(report, "pcie-link")["evidence"]
     assert "process 9000002 with 2.00 GB" in finding(report, "shared-gpu")["evidence"]
+
+
+@pytest.mark.parametrize("by_address", [{}, {"mig": 1}])
+def test_cuda_and_nvml_number_the_cards_differently(mock, simulated, by_address, tmp_path):
+    link = {"max_generation": 4, "generation": 3, "max_width": 16, "width": 4}
+    env = mock(cards=3, limit_milliwatts=700_000, **link, **by_address) | simulated
+    report = doctor(env=env)
+    assert report["machine"]["cuda_order"] == [2, 1, 0]
+    # The simulated GPU is cuda:0 alone, and a link is judged only where a test kept it busy.
+    assert [each["title"][:6] for each in report["findings"] if each["cause"] == "pcie-link"] == ["GPU 2:"]
+
+    watched = doctor("--", "env", "CUDA_VISIBLE_DEVICES=1", "sleep", 0.5, env=env)
+    assert watched["machine"]["cuda_order"][0] == 1
+
+    model = save_model(tmp_path / "affine.onnx", AFFINE)
+    explained = keelrt("explain", model, "--device", "cuda", "--seconds", 0.05, "--json", env=env)
+    assert json.loads(explained.stdout)["clocks"]["power_limit_watts"] == 702
 
 
 def test_the_report_in_a_file(tmp_path, mock):

@@ -135,17 +135,14 @@ TEST(JobMeter, AnEndedChildCountsOnce) {
 
 TEST(Machine, CardsAreNumberedAsCudaDoes) {
   keelrt::diagnose::Machine machine{.gpus = {{0, "T4", "GPU-aa"}, {1, "A30", "GPU-bb"}}};
-  const auto index_of = [&](const char* device, const char* name = "") {
-    const auto* gpu = machine.gpu_of(device, name);
+  const auto index_of = [&](const char* device) {
+    const auto* gpu = machine.gpu_of(device);
     return gpu != nullptr ? gpu->index : -1;
   };
-  EXPECT_EQ(index_of("cpu"), -1);
-  EXPECT_EQ(index_of("cuda:1"), 1);
-  EXPECT_EQ(index_of("cuda:0", "A30"), 1);
-  for (const auto& [list, first] : {std::pair{"1,0", 1}, {"GPU-b", 1}, {"", -1}, {"5,0", -1}}) {
-    machine.environment["CUDA_VISIBLE_DEVICES"] = list;
-    EXPECT_EQ(index_of("cuda"), first) << list;
-  }
+  EXPECT_EQ(index_of("cuda:0"), -1) << "the order of several cards is not to be guessed";
+  machine.cuda_order = {1, -1, 0};
+  for (const auto& [device, index] : {std::pair{"cpu", -1}, {"cuda", 1}, {"cuda:1", -1}, {"cuda:2", 0}, {"cuda:3", -1}})
+    EXPECT_EQ(index_of(device), index) << device;
 }
 
 }  // namespace

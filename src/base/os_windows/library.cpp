@@ -36,6 +36,10 @@ std::optional<std::string> environment_variable(const char* name) {
       filled_text([&](wchar_t* text, DWORD size) { return GetEnvironmentVariableW(key.c_str(), text, size); }));
 }
 
+void set_environment_variable(const char* name, const char* value) {
+  SetEnvironmentVariableW(wide(name).c_str(), value != nullptr ? wide(value).c_str() : nullptr);
+}
+
 bool has_wsl_gpu() { return false; }
 
 }  // namespace keel::os

@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "diagnose/json_fields.h"
 #include "diagnose/machine_rules.h"
+#include "diagnose/probe/cuda_order.h"
 #include "diagnose/probe/sampler.h"
 #include "diagnose/wording.h"
 
@@ -52,6 +53,7 @@ Checkup check_machine(const std::vector<std::string>& files) {
   Sampler sampler(options);
   checkup.driver = probe_driver();
   checkup.samples = sampler.stop();
+  if (checkup.driver.start_error == 0) find_cuda_order(checkup.machine);
 
   Chain chain = follow_chain(machine, checkup.driver);
   checkup.chain = std::move(chain.links);
@@ -61,7 +63,7 @@ Checkup check_machine(const std::vector<std::string>& files) {
   for (const GpuFacts& gpu : machine.gpus) {
     // A card that was not tested has slept, with its link slowed down.
     const bool was_tested = std::ranges::any_of(checkup.driver.tests, [&](const KernelTest& test) {
-      return test.failure.empty() && machine.gpu_of(test.device, test.name) == &gpu;
+      return test.failure.empty() && machine.gpu_of(test.device) == &gpu;
     });
     for (Finding& finding : gpu_findings(machine, gpu, was_tested ? checkup.samples : Samples())) {
       if (machine.gpus.size() > 1) finding.title = formatted("GPU {}: {}", gpu.index, finding.title);

@@ -7,6 +7,7 @@
 #include "base/os_library.h"
 #include "base/os_platform.h"
 #include "base/os_processes.h"
+#include "diagnose/probe/cuda_order.h"
 #include "diagnose/probe/recorded.h"
 #include "keelrt/device.h"
 #include "keelrt/keelrt.hpp"
@@ -100,9 +101,8 @@ KernelTest test_kernel(int ordinal) {
 }
 
 void start_driver(DriverProbe& probe) {
-  os::Library library(os::kCudaLibrary);
+  const os::Library library = open_cuda_library();
   probe.library_failure = library.failure();
-  if (!library.is_open()) library = os::Library("/usr/lib/wsl/lib/libcuda.so.1");
   const auto get_version = reinterpret_cast<int (*)(int*)>(library.find("cuDriverGetVersion"));
   const auto start = reinterpret_cast<int (*)(unsigned)>(library.find("cuInit"));
   const auto get_name = reinterpret_cast<int (*)(int, const char**)>(library.find("cuGetErrorName"));

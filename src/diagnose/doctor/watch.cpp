@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "diagnose/machine_rules.h"
+#include "diagnose/probe/cuda_order.h"
 #include "diagnose/probe/job_meter.h"
 #include "diagnose/probe/recorded.h"
 #include "diagnose/probe/sampler.h"
@@ -129,6 +130,7 @@ Watch watch_command(const std::vector<std::string>& command, std::vector<std::st
   if (watch.machine.host.is_windows() && !watch.machine.gpus.empty() && woken == nullptr) {
     for (Sample& sample : watch.samples) sample.job.gpu_processes = 0;
   }
+  if (woken == nullptr) find_cuda_order_of_program(watch.machine);
   const GpuFacts* likely_gpu = woken != nullptr ? woken : watch.machine.gpu_of("cuda:0");
   watch.libraries = check_libraries(traces.mapped, traces.variables["LD_LIBRARY_PATH"], watch.machine, likely_gpu);
   // Another driver may not show its contexts in the same way.

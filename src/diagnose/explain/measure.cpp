@@ -120,7 +120,7 @@ class Turns {
 
 void measure_under_load(const Subject& subject, const Machine& machine, Runner& runner, double seconds,
                         Report& report) {
-  const GpuFacts* gpu = machine.gpu_of(report.device, report.device_name);
+  const GpuFacts* gpu = machine.gpu_of(report.device);
   Sampler sampler({.gpus = gpu != nullptr ? std::vector{gpu->index} : std::vector<int>()});
   Turns(subject.engine, runner, seconds).measure(report);
   const Samples samples = sampler.stop();
@@ -197,8 +197,7 @@ Report measure(const Subject& subject, const Machine& machine, const MeasureOpti
     report.seconds.pageable = time_from(Placement::Pageable);
     if (report.copies == "pinned") report.seconds.pinned = time_from(Placement::Pinned);
   }
-  measure_pauses(report.copies == "none" ? resident : *copying, machine.gpu_of(report.device, report.device_name),
-                 options, report);
+  measure_pauses(report.copies == "none" ? resident : *copying, machine.gpu_of(report.device), options, report);
   if (report.traits.best_kernels != report.kernels)
     report.seconds.best_kernels = time_best_kernels(subject, report, 2 * short_while);
   analyse(report);

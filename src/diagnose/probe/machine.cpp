@@ -24,40 +24,22 @@ namespace {
 namespace fs = std::filesystem;
 namespace os = keel::os;
 
-// As the driver reads CUDA_VISIBLE_DEVICES: up to the first entry that names no GPU.
-std::vector<const GpuFacts*> listed_gpus(const std::vector<GpuFacts>& gpus, std::string_view list) {
-  std::vector<const GpuFacts*> listed;
-  for (const std::string_view entry : os::split(list, ", ")) {
-    const auto gpu = std::ranges::find_if(gpus, [&](const GpuFacts& each) {
-      if (entry.starts_with("MIG-")) return each.is_partitioned.value_or(false);
-      return entry.starts_with("GPU-") ? each.uuid.starts_with(entry) : entry == std::to_string(each.index);
-    });
-    if (gpu == gpus.end()) break;
-    listed.push_back(&*gpu);
-  }
-  return listed;
-}
-
 }  // namespace
 
 KEEL_JSON(GpuProcess, id, name, memory_bytes)
 KEEL_JSON(GpuFacts, index, name, uuid, architecture, memory_bytes, used_memory_bytes, power_limit_watts,
           default_power_limit_watts, max_sm_mhz, max_memory_mhz, slowdown_celsius, max_pcie_generation, max_pcie_width,
           is_partitioned, busy_percent, processes)
-KEEL_JSON(Machine, host, cpu_name, has_avx2, driver_version, cuda_version, nvml_failure, gpus, environment,
+KEEL_JSON(Machine, host, cpu_name, has_avx2, driver_version, cuda_version, nvml_failure, gpus, cuda_order, environment,
           jit_cache_is_writable, storage)
 
-const GpuFacts* Machine::gpu_of(std::string_view device, std::string_view name) const {
+const GpuFacts* Machine::gpu_of(std::string_view device) const {
   if (!device.starts_with("cuda")) return nullptr;
-  std::vector<const GpuFacts*> visible;
-  for (const GpuFacts& gpu : gpus) visible.push_back(&gpu);
-  if (const auto list = environment.find("CUDA_VISIBLE_DEVICES"); list != environment.end())
-    visible = listed_gpus(gpus, list->second);
+  if (!cuda_order) return gpus.size() == 1 ? &gpus.front() : nullptr;
   const auto ordinal = static_cast<size_t>(os::number_in(device.substr(device.find(':') + 1)));
-  const GpuFacts* numbered = ordinal < visible.size() ? visible[ordinal] : nullptr;
-  if (numbered != nullptr && (name.empty() || numbered->name == name)) return numbered;
-  const auto named = std::ranges::find(gpus, name, &GpuFacts::name);
-  return name.empty() || named == gpus.end() ? numbered : &*named;
+  const auto gpu =
+      std::ranges::find(gpus, ordinal < cuda_order->size() ? (*cuda_order)[ordinal] : -1, &GpuFacts::index);
+  return gpu != gpus.end() ? &*gpu : nullptr;
 }
 
 void take_environment(Machine& machine, const std::map<std::string, std::string>& variables) {

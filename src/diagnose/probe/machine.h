@@ -50,13 +50,14 @@ struct Machine {
   std::optional<int> cuda_version;  // the newest that the driver supports: 12040 is 12.4
   std::string nvml_failure;         // why `gpus` could not be listed
   std::vector<GpuFacts> gpus;
+  // For each of CUDA's ordinals, the index of its card, or -1. See find_cuda_order().
+  std::optional<std::vector<int>> cuda_order;
   std::map<std::string, std::string> environment;  // the CUDA_ variables that affect speed
   bool jit_cache_is_writable = true;
   std::vector<keel::os::Storage> storage;  // of the files that matter to the job
 
-  // The card behind "cuda:N" under `environment`. Null for "cpu", or if NVML does not list it. Where cards differ, CUDA
-  // numbers them in an order of its own, which `name` settles if it is given.
-  [[nodiscard]] const GpuFacts* gpu_of(std::string_view device, std::string_view name = {}) const;
+  // The card behind "cuda:N". Null for "cpu", if NVML does not list it, or if there are several and no `cuda_order`.
+  [[nodiscard]] const GpuFacts* gpu_of(std::string_view device) const;
 };
 
 // `files` are the model, the inputs and so on.

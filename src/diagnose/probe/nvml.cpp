@@ -163,6 +163,11 @@ void describe_gpus(Machine& machine) {
   }
 }
 
+std::optional<int> index_at_address(const char* address) {
+  const std::optional<Handle> gpu = ask<Handle>("nvmlDeviceGetHandleByPciBusId_v2", address);
+  return gpu ? ask("nvmlDeviceGetIndex", *gpu) : std::nullopt;
+}
+
 GpuSample sample_gpu(int index, bool full) {
   GpuSample sample{.index = index};
   const std::optional<Handle> handle = handle_of(index);
