@@ -25,6 +25,8 @@ dependencies:
   - xxhash=0.8.3
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
+  - libtiff=4.7.2
+  - libwebp-base=1.6.0
   - dlpack=1.3
   - nanobind=2.12.0
   - python=3.12

@@ -87,15 +87,18 @@ def text_for(names: set[str], records: dict[str, Record]) -> str:
     return PREFACE + "".join(f"\n{rule}\n{'\n'.join(lines)}\n{rule}\n\n{text}" for text, lines in titles.items())
 
 
+def owners_of(libraries: Iterable[str], folder: str, records: dict[str, Record]) -> set[str]:
+    owners = {file.replace("\\", "/"): name for name, record in records.items() for file in record["files"]}
+    return {owners.get(f"{folder}/{library}", library) for library in libraries}
+
+
 def notices(libraries: Iterable[str]) -> str:
     """`libraries` are the names of the shared libraries that come from the environment."""
     records = records_in(ENVIRONMENT)
-    owners = {file: name for name, record in records.items() for file in record["files"]}
-    shared = (owners.get(f"lib/{library}", library) for library in libraries)
-    return text_for({*COMPILED_IN, *FOR_LINUX, *shared}, records)
+    return text_for({*COMPILED_IN, *FOR_LINUX, *owners_of(libraries, "lib", records)}, records)
 
 
-def windows_notices(port: Path) -> str:
-    """`port` holds the environments of ports/windows-x64."""
+def windows_notices(port: Path, libraries: Iterable[str]) -> str:
+    """`port` holds the environments of ports/windows-x64, and `libraries` are the names of the DLLs from there."""
     records = records_in(port / "tools") | records_in(ENVIRONMENT) | records_in(port / "libraries")
-    return text_for({*COMPILED_IN, *FOR_WINDOWS}, records)
+    return text_for({*COMPILED_IN, *FOR_WINDOWS, *owners_of(libraries, "Library/bin", records)}, records)

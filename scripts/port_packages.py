@@ -60,9 +60,12 @@ def package_windows(build: PortBuild, work: Path, output: Path) -> Path:
     """Returns the tree that the zip holds."""
     tree = work / f"keelrt-{build.version}-windows-x64"
     make_packages.install(build.folder, tree, "Unspecified")
-    for path in [*tree.rglob("*.exe"), *tree.rglob("*.dll")]:
-        WindowsBinary(path, build.environments / "tools").check()
-    (tree / notices.PLACE).write_text(notices.windows_notices(build.environments))
+    paths = [*tree.rglob("*.exe"), *tree.rglob("*.dll")]
+    binaries = [WindowsBinary(path, build.environments / "tools") for path in paths]
+    for binary in binaries:
+        binary.check()
+    bundled = [binary.path.name for binary in binaries if not binary.is_ours]
+    (tree / notices.PLACE).write_text(notices.windows_notices(build.environments, bundled))
     shutil.make_archive(str(output / tree.name), "zip", work, tree.name)
     return tree
 

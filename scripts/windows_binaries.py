@@ -28,14 +28,19 @@ class WindowsBinary:
         table = self.dump("-p").partition("[Ordinal/Name Pointer] Table")[2].partition("\n\n")[0]
         return [name for _, name in sorted((int(n), name) for n, name in re.findall(r"\[ *(\d+)\].* (\w+)", table))]
 
+    @property
+    def is_ours(self) -> bool:
+        return self.path.name in ("keelrt.exe", "libkeelrt.dll", "onnxruntime.dll")
+
     def check(self) -> None:
         name = self.path.name
-        if foreign := [
-            each for each in self.imports() if each != "libkeelrt.dll" and not SYSTEM_LIBRARIES.fullmatch(each)
-        ]:
+        # The command may use the libraries beside it. Our libraries may not, since other programs load them.
+        beside = self.path.parent.glob("*.dll") if self.path.suffix == ".exe" or not self.is_ours else ()
+        allowed = {"libkeelrt.dll", *(each.name.lower() for each in beside)}
+        if foreign := [each for each in self.imports() if each not in allowed and not SYSTEM_LIBRARIES.fullmatch(each)]:
             raise ReleaseError(f"{name} needs {', '.join(foreign)}, but may need only parts of Windows")
         # The command holds libjpeg-turbo's assembly, which aligns its own stack.
-        if self.path.suffix == ".dll":
+        if self.path.suffix == ".dll" and self.is_ours:
             if found := ALIGNED_AVX_MOVE.search(self.dump("-d", "--no-show-raw-insn", "--no-addresses")):
                 raise ReleaseError(f"{name} holds `{found[0].strip()}`, but GCC does not align Windows' stack for AVX")
             check_exports(self.path, set(self.exports()))

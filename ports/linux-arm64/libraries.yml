@@ -7,6 +7,8 @@ dependencies:
   - zlib=1.3.2
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
+  - libtiff=4.7.2
+  - libwebp-base=1.6.0
   # For testing the wheel.
   - python=3.13
   - numpy=2.4.2

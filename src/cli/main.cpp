@@ -1,5 +1,6 @@
 // The command line of `keelrt`. It exits with 0, with 1 after a failure, with 2 after a mistake in its flags, or with
-// 3 if `verify` finds a departure or `doctor` a broken link. Only this file includes CLI11, which is slow to compile.
+// 3 if `verify` finds a departure, `doctor` a broken link, or `run --images` an image that it cannot read. Only this
+// file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
 #include "base/os_main.h"
@@ -33,7 +34,7 @@ struct Arguments {
   std::string output;
   std::string stage = "plan";
   double tolerance = 0;
-  bool departs = false;  // the result of `verify`
+  bool departs = false;  // the result of `verify`, or of a job with an image that failed
   DoctorArguments doctor;
   InspectArguments inspect;
   int status = 0;  // the result of `doctor`
@@ -92,7 +93,7 @@ void add_input_flags(CLI::App& command, InputArguments& inputs) {
 
 void add_image_flags(CLI::App& command, ImageArguments& images) {
   constexpr const char* kGroup = "A folder of images";
-  CLI::Option* folder = command.add_option("--images", images.folder, "Run every JPEG and PNG file under this folder");
+  CLI::Option* folder = command.add_option("--images", images.folder, "Run every image under this folder");
   folder->type_name("DIR")->group(kGroup)->excludes("--input", "--shapes", "--random", "--seed");
   const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
     return command.add_option(flag, value, help)
@@ -232,8 +233,8 @@ void define(CLI::App& app, Arguments& given) {
       ->type_name("FILE");
   add_image_flags(run, given.images);
   run.callback([&] {
-    if (given.images.folder) return images_command(given.model, given.images, given.output);
-    run_command(given.model, given.inputs, given.output);
+    if (!given.images.folder) return run_command(given.model, given.inputs, given.output);
+    given.departs = !images_command(given.model, given.images, given.output);
   });
 
   CLI::App& bench = add_command(app, "bench", "Time a model's load, first run and steady state", given.model);

@@ -13,8 +13,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::string_view kMark = "\x93NUMPY";
-
 struct TypeCode {
   std::string_view code;
   DType dtype;
@@ -103,10 +101,10 @@ std::string header_for(std::string_view code, std::span<const int64_t> shape) {
   std::string header = formatted("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
                                  joined(shape, ", "), shape.size() == 1 ? "," : "");
   // The elements start at a multiple of 64 bytes.
-  constexpr int64_t kPrefixBytes = kMark.size() + 4;
+  constexpr int64_t kPrefixBytes = kNpyMark.size() + 4;
   header.resize(keel::round_up(kPrefixBytes + std::ssize(header) + 1, 64) - kPrefixBytes, ' ');
   header.back() = '\n';
-  return std::string(kMark) + little_endian(1, 2) + little_endian(header.size(), 2) + header;
+  return std::string(kNpyMark) + little_endian(1, 2) + little_endian(header.size(), 2) + header;
 }
 
 void copy_from_column_major(const char* source, HostTensor& tensor, size_t width) {
@@ -128,20 +126,32 @@ void swap_bytes(HostTensor& tensor, size_t width) {
   }
 }
 
-}  // namespace
-
-bool is_npy(std::string_view file) { return file.starts_with(kMark); }
-
-HostTensor read_npy(std::string_view file) {
+std::string_view take_dictionary(std::string_view& file) {
   if (!is_npy(file)) reject("it is not in NumPy's format");
-  ByteReader reader(file, kMark.size());
+  ByteReader reader(file, kNpyMark.size());
   const uint64_t version = reader.number(2) & 0xff;
   if (version < 1 || version > 3) reject("it has version {} of NumPy's format, which is not supported", version);
   const std::string_view header = reader.take(reader.number(version == 1 ? 2 : 4));
-  const std::string_view type = type_text(header);
-  HostTensor tensor{.dtype = parse_type(type), .shape = parse_shape(header)};
+  file = reader.rest();
+  return header;
+}
 
-  const std::string_view elements = reader.rest();
+HostTensor described_by(std::string_view header) {
+  return {.dtype = parse_type(type_text(header)), .shape = parse_shape(header)};
+}
+
+}  // namespace
+
+bool is_npy(std::string_view file) { return file.starts_with(kNpyMark); }
+
+HostTensor take_npy_header(std::string_view& file) { return described_by(take_dictionary(file)); }
+
+HostTensor read_npy(std::string_view file) {
+  std::string_view elements = file;
+  const std::string_view header = take_dictionary(elements);
+  const std::string_view type = type_text(header);
+  HostTensor tensor = described_by(header);
+
   const bool is_text = tensor.dtype == kString;
   const size_t width = element_bytes(tensor.dtype, type);
   const size_t bytes = keel::checked_mul(keel::checked_product(tensor.shape), width);

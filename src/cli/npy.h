@@ -8,7 +8,12 @@
 
 namespace keelrt::cli {
 
+constexpr std::string_view kNpyMark = "\x93NUMPY";
+
 bool is_npy(std::string_view file);
+
+// Removes the header from the start of `file`, and gives the type and shape that it states.
+HostTensor take_npy_header(std::string_view& file);
 
 // The result has no name, and is in row-major order and this machine's byte order.
 HostTensor read_npy(std::string_view file);

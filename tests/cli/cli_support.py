@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 BUILD = Path(os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).parents[2] / "build/release").resolve()
-FAILURE, MISUSE = 1, 2
+FAILURE, MISUSE, BAD_IMAGES = 1, 2, 3
 
 AFFINE = """affine (float[batch, 3] x, float[batch, 3] shift) => (float[batch, 2] y, float[batch, 3] moved)
     <float[3, 2] w = {1, 2, 3, 4, 5, 6}> {

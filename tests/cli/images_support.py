@@ -47,9 +47,9 @@ def as_pillow_does(path, crop, resize, interpolation="bilinear", mode="RGB"):
     return np.atleast_3d(image)[top : top + crop[0], left : left + crop[1]]
 
 
-def array_of(model, folder, *arguments, device="cpu"):
+def array_of(model, folder, *arguments, device="cpu", status=0):
     output = model.with_name("rows.npy")
-    keelrt("run", model, "--device", device, "--images", folder, "--output", output, *arguments)
+    keelrt("run", model, "--device", device, "--images", folder, "--output", output, *arguments, status=status)
     return np.load(output)
 
 

@@ -11,7 +11,7 @@ import signal
 import numpy as np
 import onnx
 import pytest
-from cli_support import FAILURE, MISUSE, keelrt, refusal, save_model
+from cli_support import BAD_IMAGES, FAILURE, MISUSE, assert_same, keelrt, refusal, save_model
 from graphs import Graph
 from images_support import Lease, array_of, colours_model, picture, save_pictures, started, wait_until
 from PIL import Image
@@ -50,23 +50,23 @@ def test_the_formats_agree_and_the_order_is_stable(tmp_path, folder, job):
     save_pictures(folder / "0017", 2)
     (folder / "0005.jpg").write_bytes(b"")
     names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.jpg"))
-    array = array_of(job[1], folder, "--workers", 1, "--batch", 39)
+    array = array_of(job[1], folder, "--workers", 1, "--batch", 39, status=BAD_IMAGES)
     assert np.isnan(array).any(1).tolist() == [name == "0005.jpg" for name in names]
     errors = ["the file is empty" if name == "0005.jpg" else "" for name in names]
     assert table((tmp_path / "rows.files.csv").read_text()) == [
         {"file": name, "error": error} for name, error in zip(names, errors, strict=True)
     ]
 
-    rows = table(keelrt(*job, "--workers", 7, "--batch", 2).stdout)
+    rows = table(keelrt(*job, "--workers", 7, "--batch", 2, status=BAD_IMAGES).stdout)
     assert [(row["file"], row["error"]) for row in rows] == list(zip(names, errors, strict=True))
     np.testing.assert_allclose([[float(row[f"mean_{i}"] or "nan") for i in range(3)] for row in rows], array, atol=1e-5)
 
-    keelrt(*job, "-o", tmp_path / "ROWS.JSONL", "--workers", 3, "--batch", 5)
+    keelrt(*job, "-o", tmp_path / "ROWS.JSONL", "--workers", 3, "--batch", 5, status=BAD_IMAGES)
     lines = [json.loads(line) for line in (tmp_path / "ROWS.JSONL").read_text().splitlines()]
     assert lines.pop(5) == {"file": "0005.jpg", "error": "the file is empty"}
     np.testing.assert_allclose([line["outputs"]["mean"] for line in lines], np.delete(array, 5, 0), atol=1e-5)
 
-    leaders = table(keelrt(*job, "--top", 2).stdout)[7]
+    leaders = table(keelrt(*job, "--top", 2, status=BAD_IMAGES).stdout)[7]
     assert [int(leaders["class_0"]), int(leaders["class_1"])] == np.argsort(-array[7])[:2].tolist()
     assert float(leaders["score_0"]) == pytest.approx(array[7].max(), abs=1e-5)
     assert not [path for path in tmp_path.iterdir() if path.suffix in (".partial", ".resume")]
@@ -123,11 +123,11 @@ def test_strays_are_counted_and_links_followed(tmp_path, folder, job):
     save_pictures(folder / ".thumbnails", 1)
     (folder / "linked").symlink_to(tmp_path / "elsewhere")
     (folder / "loop").symlink_to(folder)
-    for name in ("Thumbs.db", "._0000.jpg", "a.webp", "b.WEBP"):
+    for name in ("Thumbs.db", "._0000.jpg", "a.heic", "b.HEIC"):
         (folder / name).write_text("stray")
     result = keelrt(*job)
     assert [row["file"] for row in table(result.stdout)] == ["0000.jpg", "linked/0000.jpg"]
-    assert "Passed over 5 other files (1 .db, 2 .webp, 2 hidden)" in result.stderr
+    assert "Passed over 5 other files (1 .db, 2 .heic, 2 hidden)" in result.stderr
 
 
 def encoded(kind, size=(64, 64), **options):
@@ -149,7 +149,7 @@ def test_bad_images_are_reported_and_the_job_goes_on(folder, job):
         "lost scans.jpg": (progressive[: progressive.rindex(b"\xff\xda")], "truncated"),
         "hole.jpg": (jpeg[:900] + jpeg[1500:], "premature end"),
         "bomb.jpg": (jpeg[:sizes] + b"\xff\x00\xff\x00" + jpeg[sizes + 4 :], "too large: 65280x65280"),
-        "page.jpg": (b"<html>404</html>", "neither a JPEG nor a PNG"),
+        "page.jpg": (b"<html>404</html>", "not a JPEG, PNG, WebP, TIFF or BMP"),
         "half.png": (png[: len(png) // 2], "truncated"),
         "flipped.png": (png[:99] + bytes([png[99] ^ 1]) + png[100:], "cannot be decoded"),
     }
@@ -162,7 +162,7 @@ def test_bad_images_are_reported_and_the_job_goes_on(folder, job):
     reasons = {name: reason for name, (_, reason) in files.items()}
     reasons |= {"pipe.jpg": "not a plain file", "dangling.jpg": "No such file", "vast.jpg": "too large: 3.0 GiB"}
 
-    result = keelrt(*job)
+    result = keelrt(*job, status=BAD_IMAGES)
     rows = {row["file"]: row for row in table(result.stdout)}
     assert rows.keys() == reasons.keys()
     for name, reason in reasons.items():
@@ -189,7 +189,7 @@ def test_damaged_files_each_get_a_row(folder, job):
         for _ in range(chance.randint(1, 4)):
             data[chance.randrange(chance.choice([60, 250, len(data)])) % len(data)] = chance.randrange(256)
         (folder / f"{number}.jpg").write_bytes(data)
-    rows = table(keelrt(*job, "--max-pixels", 1_000_000).stdout)
+    rows = table(keelrt(*job, "--max-pixels", 1_000_000, status=BAD_IMAGES).stdout)
     assert len(rows) == 900
     assert all(bool(row["error"]) != bool(row["mean_0"]) for row in rows)
     assert {bool(row["error"]) for row in rows} == {False, True}
@@ -212,17 +212,84 @@ def test_kills_lose_and_repeat_no_row(tmp_path, folder, job, suffix):
     paths = save_pictures(folder, 30)
     paths[2].write_bytes(b"")
     job += ["--batch", 4]
-    keelrt(*job, "-o", tmp_path / f"whole.{suffix}")
+    keelrt(*job, "-o", tmp_path / f"whole.{suffix}", status=BAD_IMAGES)
     output = tmp_path / f"killed.{suffix}"
     for image, rows in ((9, 8), (22, 20)):
         kill_at(job, output, paths[image], rows)
         for partial in tmp_path.glob("*.partial"):
             partial.write_bytes(partial.read_bytes() + b"half a row, written after the record")
-    log = keelrt(*job, "-o", output).stderr
+    log = keelrt(*job, "-o", output, status=BAD_IMAGES).stderr
     assert "Resuming after 20 of 30" in log and "Ran 10 images" in log and "1 of 30 images could not be read" in log
     assert [path.read_bytes() for path in sorted(tmp_path.glob("killed*"))] == [
         path.read_bytes() for path in sorted(tmp_path.glob("whole*"))
     ]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "npy"])
+@pytest.mark.parametrize("added", [["zz.jpg"], ["0003 b.webp", '!"a",\n.jpg', "=z.jpg"]], ids=["after", "among"])
+def test_photos_that_are_added_meanwhile_get_their_rows_in_order(tmp_path, folder, job, suffix, added):
+    paths = save_pictures(folder, 20)
+    picture(9, 9).save(folder / '0001, "b"\n.jpg')
+    job += ["--batch", 1, "--workers", 1]
+    output = tmp_path / f"killed.{suffix}"
+    kill_at(job, output, paths[6], 7)
+    for seed, name in enumerate(added):
+        picture(20, 20, seed).save(folder / name)
+    kill_at(job, output, paths[12], 13 + sum(name < "0012" for name in added))
+    paths[-1].unlink()
+    save_pictures(folder / "0000", len(added) - 1)
+    assert "Resuming after" in keelrt(*job, "-o", output).stderr
+    keelrt(*job, "-o", tmp_path / f"whole.{suffix}")
+    assert [path.read_bytes() for path in sorted(tmp_path.glob("killed*"))] == [
+        path.read_bytes() for path in sorted(tmp_path.glob("whole*"))
+    ]
+
+
+def classes_model(folder, name, number):
+    return save_model(
+        folder / "classes.onnx",
+        f"""classes (float[batch, 3, 16, 16] image) => ({name}[batch, 1] class) {{
+            mean = ReduceMean <axes = [2, 3], keepdims = 0> (image)
+            best = ArgMax <axis = 1> (mean)
+            class = Cast <to = {number}> (best)
+        }}""",
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "saved", "mark"),
+    [("int64", 7, "i8", -(2**63)), ("int32", 6, "i4", -(2**31)), ("uint8", 2, "u1", 255), ("bool", 9, "i1", -128)],
+)
+def test_a_failed_image_is_no_class(tmp_path, folder, name, number, saved, mark):
+    for file, colour in (("a.png", "red"), ("c.png", "lime")):
+        Image.new("RGB", (20, 20), colour).save(folder / file)
+    model = classes_model(tmp_path, name, number)
+    assert array_of(model, folder).dtype == name
+    (folder / "b.png").write_bytes(b"damaged")
+    assert_same(array_of(model, folder, status=BAD_IMAGES), np.array([[0], [mark], [1]], saved))
+
+
+def test_an_array_that_the_first_release_left_unfinished(tmp_path, folder):
+    """It counted the images in its record, passed over WebP files, and wrote zeros for an image that failed."""
+    paths = save_pictures(folder, 12)
+    paths[2].write_bytes(b"")
+    job = ["run", classes_model(tmp_path, "int64", 7), "--device", "cpu", "--images", folder, "--batch", 4]
+    kill_at(job, output := tmp_path / "old.npy", paths[9], 8)
+    record, partial = tmp_path / "old.npy.resume", tmp_path / "old.npy.partial"
+    job_hash = json.loads(record.read_text())["job"]
+    record.write_text(record.read_text().replace(job_hash, f"{job_hash} 12"))
+    partial.write_bytes(partial.read_bytes().replace(np.int64(-(2**63)).tobytes(), bytes(8)))
+    picture(20, 20).save(folder / "0004.webp")
+    assert "Resuming after 8 of 13" in keelrt(*job, "-o", output, status=BAD_IMAGES).stderr
+    assert_same(np.load(output), array_of(job[1], folder, status=BAD_IMAGES))
+
+
+@pytest.mark.parametrize("name", ["rows.files.csv", "rows.files.csv.partial", "rows.npy.partial", "rows.npy.resume"])
+def test_a_side_file_that_is_not_ours_is_left_alone(tmp_path, folder, job, name):
+    save_pictures(folder, 1)
+    (tmp_path / name).write_text("file,label\ncat.jpg,3\n")
+    assert f"{name} exists and was not written by KeelRT" in refusal(*job, "-o", tmp_path / "rows.npy", "--restart")
+    assert [path.read_text() for path in tmp_path.glob("rows*")] == ["file,label\ncat.jpg,3\n"]
 
 
 def test_another_job_is_not_resumed(tmp_path, folder, job):
@@ -232,7 +299,9 @@ def test_another_job_is_not_resumed(tmp_path, folder, job):
     kill_at(job, output, paths[9], 8)
     assert "other settings" in refusal(*job, "-o", output, "--mean", 0)
     picture(40, 40).save(paths[3])
-    assert "images were changed, added or removed among the 8" in refusal(*job, "-o", output)
+    assert "images were changed among the 8" in refusal(*job, "-o", output)
+    paths[3].unlink()
+    assert "images were removed among the 8" in refusal(*job, "-o", output)
     assert len(table((tmp_path / "rows.csv.partial").read_text())) == 8
     keelrt(*job, "-o", output, "--restart")
     assert output.read_text() == keelrt(*job).stdout
@@ -283,7 +352,7 @@ def test_large_images_take_turns(folder, job):
     for number in range(4):
         (folder / f"{number}.jpg").write_bytes(jpeg[:sizes] + 2 * (10_000).to_bytes(2) + jpeg[sizes + 4 :])
     Image.new("L", (4200, 4200), 255).save(folder / "white.jpg")
-    rows = table(keelrt(*job, "--workers", 3, "--mean", 0, "--std", 1).stdout)
+    rows = table(keelrt(*job, "--workers", 3, "--mean", 0, "--std", 1, status=BAD_IMAGES).stdout)
     assert [bool(row["error"]) for row in rows] == [True] * 4 + [False]
     assert float(rows[4]["mean_0"]) == pytest.approx(1)
 
@@ -308,7 +377,7 @@ def test_progress_bar(tmp_path, folder, job):
 
 def test_mistakes(tmp_path, folder, job):
     (folder / "notes.txt").touch()
-    assert "no JPEG or PNG file" in refusal(*job) and "1 .txt" in refusal(*job)
+    assert "no JPEG, PNG, WebP, TIFF or BMP file" in refusal(*job) and "1 .txt" in refusal(*job)
     assert "cannot list the folder" in refusal(*job[:-1], tmp_path / "missing")
     assert "must end in .csv, .jsonl or .npy" in refusal(*job, "-o", "rows.npz")
     assert "there is no folder" in refusal(*job, "-o", tmp_path / "missing/rows.csv")

@@ -14,6 +14,7 @@ endfunction()
 
 keel_fuzzer(archives SOURCES archives.cpp USES keel_archive)
 keel_fuzzer(gpu_code SOURCES gpu_code.cpp USES keel_gpu_code)
+keel_fuzzer(images SOURCES images.cpp USES keel_pictures)
 keel_fuzzer(model SOURCES model.cpp USES keelrt)
 if(TARGET keel_wire)
   keel_fuzzer(requests SOURCES requests.cpp USES keel_wire)

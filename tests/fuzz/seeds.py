@@ -1,4 +1,4 @@
-"""Writes the first inputs of a fuzzer: `seeds.py model|tensors|archives|gpu_code|requests FOLDER`."""
+"""Writes the first inputs of a fuzzer: `seeds.py model|tensors|archives|gpu_code|images|requests FOLDER`."""
 
 import gzip
 import io
@@ -110,10 +110,20 @@ def requests():
         parameters {key: "a" value {string_value: "b"}} version_policy {all {}}"""
 
 
+def images():
+    from image_files import other_bmps, tiff
+    from PIL import Image
+
+    pixels = np.arange(12 * 12 * 4, dtype=np.uint8).reshape(12, 12, 4)
+    yield from (*other_bmps(3, 12).values(), tiff(pixels, tile=16), tiff(pixels, ">", planar=True))
+    for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP"):
+        Image.fromarray(pixels[..., :3]).save(file := io.BytesIO(), kind)
+        yield file.getvalue()
+
+
 if __name__ == "__main__":
     kind, folder = sys.argv[1:]
-    for number, seed in enumerate(
-        {"model": models, "tensors": tensors, "archives": archives, "gpu_code": gpu_code, "requests": requests}[kind]()
-    ):
+    makers = {maker.__name__: maker for maker in (tensors, archives, gpu_code, images, requests)} | {"model": models}
+    for number, seed in enumerate(makers[kind]()):
         if len(seed) <= LARGEST:
             Path(folder, f"seed{number}").write_bytes(seed)

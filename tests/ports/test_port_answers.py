@@ -103,16 +103,19 @@ def assert_alike(got, wanted):
 def test_a_folder_of_images(port, native, folder):
     onnx.save(networks.classifier(("batch", 3, 32, 32)), model := folder / "model.onnx")
     (images := folder / "images/été").mkdir(parents=True)
-    for seed, name in enumerate(["猫.png", "b c.JPG"]):
-        Image.fromarray((normal(40, 50, 3, seed=seed) * 40 + 128).clip(0, 255).astype(np.uint8)).save(images / name)
+    for seed, name in enumerate(["猫.png", "b c.JPG", "d.webp", "e.tif", "f.bmp"]):
+        Image.fromarray((normal(40, 50, 3, seed=seed) * 40 + 128).clip(0, 255).astype(np.uint8)).save(
+            images / name, **({"compression": "tiff_adobe_deflate"} if name == "e.tif" else {})
+        )
     for name in ("cut.png", "cut.jpg"):
         (images / name).write_bytes((images / ("猫.png" if name == "cut.png" else "b c.JPG")).read_bytes()[:150])
     rows = {}
     for platform in (port, native):
         results = folder / f"{platform.name}.jsonl"
-        platform.keelrt("run", model, "--images", images.parent, "--output", results)
+        platform.keelrt("run", model, "--images", images.parent, "--output", results, status=3)
         rows[platform.name] = [json.loads(line) for line in results.read_text().splitlines()]
-    assert [row["file"] for row in rows[port.name]] == ["été/b c.JPG", "été/cut.jpg", "été/cut.png", "été/猫.png"]
+    assert [row["file"] for row in rows[port.name]] == sorted(f"été/{path.name}" for path in images.iterdir())
+    assert [row["file"] for row in rows[port.name] if "error" in row] == ["été/cut.jpg", "été/cut.png"]
     assert_alike(rows[port.name], rows[native.name])
 
 

@@ -151,7 +151,14 @@ def test_doctor_passes_on_the_arguments_and_status_of_a_command(windows, folder)
 
 def test_the_zip_holds_the_licences(windows):
     text = (windows.keelrt_program.parents[1] / "share/doc/keelrt/THIRD-PARTY-NOTICES.txt").read_text()
-    for name in ("cutlass", "libjpeg-turbo", "libstdcxx-devel_win-64", "mingw-w64-ucrt-x86_64-crt-git"):
+    for name in (
+        "cutlass",
+        "libjpeg-turbo",
+        "libtiff",
+        "vc14_runtime",
+        "libstdcxx-devel_win-64",
+        "mingw-w64-ucrt-x86_64-crt-git",
+    ):
         assert f"\n{name} " in text
 
 

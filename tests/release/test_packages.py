@@ -96,7 +96,7 @@ def test_binaries_stand_alone_and_export_only_the_api(prefix, wheel, version, tm
 
 def test_every_package_holds_the_licences_of_what_is_in_it(prefix, wheel, dist, version):
     text = (prefix / "share/doc/keelrt/THIRD-PARTY-NOTICES.txt").read_text()
-    shared = ["libgrpc", "libprotobuf", "libabseil", "openssl", "c-ares", "libjpeg-turbo", "libstdcxx"]
+    shared = ["libgrpc", "libprotobuf", "libabseil", "openssl", "c-ares", "libjpeg-turbo", "libtiff", "libstdcxx"]
     for name in ["cutlass", "libhwy", "nanobind", "libboost-headers", *shared]:
         assert f"\n{name} " in text
     assert "GNU GENERAL PUBLIC LICENSE" in text and "GCC RUNTIME LIBRARY EXCEPTION" in text

@@ -4,11 +4,24 @@ find_library(KEELRT_PNG_LIBRARY libpng16.a REQUIRED)
 add_library(keel_png UNKNOWN IMPORTED GLOBAL)
 set_target_properties(keel_png PROPERTIES IMPORTED_LOCATION ${KEELRT_PNG_LIBRARY} INTERFACE_LINK_LIBRARIES ZLIB::ZLIB)
 
-keel_layer(pictures EFFORT kernels SOURCES jpeg.cpp orientation.cpp png.cpp preparer.cpp resize.cpp taps.cpp
-           USES keel_base JPEG::JPEG keel_png)
+# conda-forge has these only as shared libraries, which the packages bundle.
+find_library(KEELRT_TIFF_LIBRARY tiff REQUIRED)
+find_library(KEELRT_WEBP_LIBRARY webp REQUIRED)
+find_library(KEELRT_WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
+
+keel_layer(pictures EFFORT kernels
+  SOURCES bmp.cpp decoders.cpp jpeg.cpp orientation.cpp png.cpp preparer.cpp resize.cpp taps.cpp tiff.cpp webp.cpp
+  USES keel_base JPEG::JPEG keel_png ${KEELRT_TIFF_LIBRARY} ${KEELRT_WEBP_DEMUX_LIBRARY} ${KEELRT_WEBP_LIBRARY})
 target_include_directories(keel_pictures SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
 # It includes itself once for each instruction set.
 set_source_files_properties(resize.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-target_sources(keelrt_cli PRIVATE command.cpp folder.cpp pipeline.cpp results.cpp rows.cpp settings.cpp verdict.cpp)
+target_sources(keelrt_cli PRIVATE command.cpp final_order.cpp folder.cpp pipeline.cpp results.cpp rows.cpp settings.cpp
+                                  verdict.cpp)
 target_link_libraries(keelrt_cli PRIVATE keel_pictures)
+if(WIN32)
+  file(COPY ${KEEL_PORT_BUNDLE} DESTINATION ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+else()
+  # One of libtiff's codecs uses the shared C++ library, which must not meet parts of the command's static one.
+  target_link_options(keelrt_cli PRIVATE LINKER:--exclude-libs,libstdc++.a)
+endif()

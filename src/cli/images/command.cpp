@@ -49,10 +49,10 @@ StageTimes run_and_watch(const Job& job, Results& results, bool shows_progress) 
 
 }  // namespace
 
-void images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output) {
+bool images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output) {
   const RowFormat format = row_format_for(arguments, output);
   KeelrtImageInput image = image_input_for(arguments);
-  Results::check_path(output, format.format, model.path);
+  Results::check_path(output, format, model.path);
   const Folder folder(*arguments.folder);
   const Engine engine(model.options, [&](const KeelrtEngineOptions* options, KeelrtEngine** loaded) {
     return keelrt_engine_for_images(model.path.c_str(), options, &image, loaded);
@@ -81,9 +81,10 @@ void images_command(const ModelArguments& model, const ImageArguments& arguments
   tell("Ran {} in {:.2f} s: {:.0f} images/s", diagnose::counted(done, "image"), times.whole_job,
        static_cast<double>(done) / times.whole_job);
   if (!saved.empty()) tell("Saved {} in {}", diagnose::counted(progress.rows, "row"), joined(saved, " and "));
+  if (done > 0) tell("{}", verdict_of(times, job.is_on_gpu));
   if (progress.failures > 0)
     tell("{} of {} images could not be read; their rows say why", progress.failures, progress.rows);
-  if (done > 0) tell("{}", verdict_of(times, job.is_on_gpu));
+  return progress.failures == 0;
 }
 
 }  // namespace keelrt::cli

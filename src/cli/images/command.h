@@ -30,7 +30,7 @@ struct ImageArguments {
   std::optional<bool> progress;
 };
 
-// Without `output` the rows go to standard output.
-void images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output);
+// Without `output` the rows go to standard output. Returns whether every image could be read.
+bool images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output);
 
 }  // namespace keelrt::cli

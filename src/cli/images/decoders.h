@@ -1,4 +1,4 @@
-// JPEG and PNG files as the colours that Pillow's convert("RGB") gives. A damaged or oversized file is an error.
+// Image files as the colours that Pillow's convert("RGB") gives. A damaged or oversized file is an error.
 #pragma once
 
 #include <string_view>
@@ -16,7 +16,16 @@ struct DecodeRequest {
   keel::FunctionRef<Region(Size, Orientation)> choose;
 };
 
+// The format is told by the contents.
+Picture decode_image(std::string_view file, const DecodeRequest& request, Canvas& canvas);
+
 Picture decode_jpeg(std::string_view file, const DecodeRequest& request, Canvas& canvas);
 Picture decode_png(std::string_view file, const DecodeRequest& request, Canvas& canvas);
+Picture decode_webp(std::string_view file, const DecodeRequest& request, Canvas& canvas);
+Picture decode_tiff(std::string_view file, const DecodeRequest& request, Canvas& canvas);
+Picture decode_bmp(std::string_view file, const DecodeRequest& request, Canvas& canvas);
+
+// From cyan, magenta, yellow and black, in which 255 is no ink.
+void inks_to_colours(const Picture& picture);
 
 }  // namespace keelrt::cli::images

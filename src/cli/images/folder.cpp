@@ -11,7 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 5> kExtensions{".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
+constexpr auto kExtensions =
+    std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"});
 
 // `ancestors` are the real paths of the folders above, to which a link may lead back.
 void search(Folder& folder, const std::string& prefix, std::vector<fs::path> ancestors) {
@@ -44,7 +45,8 @@ void search(Folder& folder, const std::string& prefix, std::vector<fs::path> anc
 Folder::Folder(fs::path path) : root(std::move(path)) {
   search(*this, "", {});
   if (names.empty()) {
-    reject("there is no JPEG or PNG file in {}{}{}", root.string(), strays.empty() ? "" : ", only ", strays_text());
+    reject("there is no JPEG, PNG, WebP, TIFF or BMP file in {}{}{}", root.string(), strays.empty() ? "" : ", only ",
+           strays_text());
   }
   std::ranges::sort(names);
 }

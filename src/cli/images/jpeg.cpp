@@ -85,22 +85,11 @@ class Decoder {
 };
 
 Orientation orientation_of(const jpeg_decompress_struct& state) {
-  constexpr std::string_view kMark("Exif\0\0", 6);
   for (const jpeg_marker_struct* marker = state.marker_list; marker != nullptr; marker = marker->next) {
     const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (data.starts_with(kMark)) return Orientation(data.substr(kMark.size()));
+    if (data.starts_with(kExifMark)) return Orientation(data);
   }
   return {};
-}
-
-// The inks are stored inverted, as Adobe's programs write them.
-void inks_to_colours(const Picture& picture) {
-  for (int64_t y = 0; y < picture.size.height; ++y) {
-    for (uint8_t* pixel = picture.row(y); pixel < picture.row(y) + picture.size.width * kPixelBytes;
-         pixel += kPixelBytes) {
-      for (int channel = 0; channel < 3; ++channel) pixel[channel] = (pixel[channel] * pixel[3] + 127) / 255;
-    }
-  }
 }
 
 void read_rows(jpeg_decompress_struct& state, const Picture& picture) {
@@ -145,7 +134,7 @@ Picture decode_jpeg(std::string_view file, const DecodeRequest& request, Canvas&
     read_rows(state, strip.part({wanted.size.height, 0, {1, width}}));
   });
   const Picture picture = strip.part({0, wanted.left - left, wanted.size});
-  if (has_inks) inks_to_colours(picture);
+  if (has_inks) inks_to_colours(picture);  // They are stored inverted, as Adobe's programs write them.
   return picture;
 }
 

@@ -29,12 +29,13 @@ uint64_t orientation_tag(std::string_view exif) {
 
 }  // namespace
 
-Orientation::Orientation(std::string_view exif) {
-  const uint64_t tag = orientation_tag(exif);
-  reverses_rows_ = tag == 3 || tag == 4 || tag == 6 || tag == 7;
-  reverses_columns_ = tag == 2 || tag == 3 || tag == 7 || tag == 8;
-  swaps_ = tag >= 5 && tag <= 8;
-}
+Orientation::Orientation(uint64_t tag)
+    : reverses_rows_(tag == 3 || tag == 4 || tag == 6 || tag == 7),
+      reverses_columns_(tag == 2 || tag == 3 || tag == 7 || tag == 8),
+      swaps_(tag >= 5 && tag <= 8) {}
+
+Orientation::Orientation(std::string_view exif)
+    : Orientation(orientation_tag(exif.substr(exif.starts_with(kExifMark) ? kExifMark.size() : 0))) {}
 
 Region Orientation::stored_region(Region upright, Size stored) const {
   Region region = swaps_ ? Region{upright.left, upright.top, upright_size(upright.size)} : upright;

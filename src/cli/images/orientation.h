@@ -7,10 +7,14 @@
 
 namespace keelrt::cli::images {
 
+constexpr std::string_view kExifMark("Exif\0\0", 6);
+
 class Orientation {
  public:
   Orientation() = default;
-  // `exif` starts with its TIFF header. Where it is damaged or says nothing, the picture is upright as it is.
+  explicit Orientation(uint64_t tag);
+  // `exif` starts with its mark or its TIFF header. Where it is damaged or says nothing, the picture is upright as it
+  // is.
   explicit Orientation(std::string_view exif);
 
   [[nodiscard]] Size upright_size(Size stored) const { return swaps_ ? Size{stored.width, stored.height} : stored; }

@@ -33,6 +33,12 @@ struct Picture {
   [[nodiscard]] Picture part(const Region& region) const {
     return {row(region.top) + region.left * kPixelBytes, row_bytes, region.size};
   }
+  template <class Visit>
+  void for_each_pixel(const Visit& visit) const {
+    for (int64_t y = 0; y < size.height; ++y) {
+      for (int64_t x = 0; x < size.width; ++x) visit(row(y) + x * kPixelBytes);
+    }
+  }
 };
 
 // Holds one picture at a time. A little past the end of each row may be read.

@@ -52,7 +52,7 @@ class Pipeline {
   Pipeline(const Job& job, Results& results)
       : job_(job),
         results_(results),
-        names_(std::span(job.folder.names).subspan(results.progress().rows)),
+        names_(results.remaining()),
         batch_count_(keel::ceil_div(std::ssize(names_), job.batch)),
         // One for each runner and the writer, and enough that no worker waits for a slow image of another.
         ring_(std::min(batch_count_, runners_for(job) + 2 + keel::ceil_div(2 * job.workers, job.batch))) {
@@ -219,7 +219,7 @@ class Pipeline {
 
   const Job& job_;
   Results& results_;
-  std::span<const std::string> names_;
+  std::span<const std::string_view> names_;
   int64_t batch_count_;
   std::vector<Batch> ring_;
   PixelBudget budget_;

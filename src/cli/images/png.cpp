@@ -55,7 +55,7 @@ Orientation orientation_of(const Reader& reader) {
   png_bytep exif = nullptr;
   png_uint_32 bytes = 0;
   if (png_get_eXIf_1(reader.png, reader.info, &bytes, &exif) == 0) return {};
-  return Orientation({reinterpret_cast<const char*>(exif), bytes});
+  return Orientation(std::string_view(reinterpret_cast<const char*>(exif), bytes));
 }
 
 }  // namespace

@@ -23,12 +23,8 @@ int64_t centred(int64_t whole, int64_t part) { return std::llrint(static_cast<do
 
 // ITU-R 601 luma, in the first channel.
 void make_grey(const Picture& picture) {
-  for (int64_t y = 0; y < picture.size.height; ++y) {
-    for (int64_t x = 0; x < picture.size.width; ++x) {
-      uint8_t* pixel = picture.row(y) + x * kPixelBytes;
-      pixel[0] = (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16;
-    }
-  }
+  picture.for_each_pixel(
+      [](uint8_t* pixel) { pixel[0] = (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16; });
 }
 
 }  // namespace
@@ -78,16 +74,12 @@ Region Preparer::region_for(Size upright) {
 }
 
 void Preparer::decode(std::string_view file) {
-  const bool is_jpeg = file.starts_with("\xff\xd8");
-  if (file.empty()) reject("the file is empty");
-  if (!is_jpeg && !file.starts_with("\x89PNG")) reject("it is neither a JPEG nor a PNG file");
   Orientation orientation;
   const auto choose = [&](Size stored, Orientation found) {
     orientation = found;
     return found.stored_region(region_for(found.upright_size(stored)), stored);
   };
-  const Picture stored =
-      (is_jpeg ? decode_jpeg : decode_png)(file, {[&](Size size) { admit(size); }, choose}, canvases_[0]);
+  const Picture stored = decode_image(file, {[&](Size size) { admit(size); }, choose}, canvases_[0]);
   decoded_ = orientation.upright(stored, canvases_[1]);
   if (preparation_.channels == 1) make_grey(decoded_);
 }

@@ -2,10 +2,13 @@
 
 #include <nlohmann/json.hpp>
 #include <ranges>
+#include <unordered_map>
 
 #include "base/hash.h"
+#include "base/os_mapped_file.h"
 #include "base/os_path.h"
 #include "cli/files.h"
+#include "cli/images/final_order.h"
 #include "cli/text.h"
 
 namespace keelrt::cli::images {
@@ -34,23 +37,30 @@ uint64_t chained(uint64_t hash, std::string_view name, keel::os::FileStamp stamp
 
 }  // namespace
 
-void Results::check_path(const fs::path& path, Format format, const fs::path& model) {
-  for (const fs::path& each : paths_for(path, format)) {
+void Results::check_path(const fs::path& path, const RowFormat& format, const fs::path& model) {
+  constexpr const char* kAdvice = "Move it, or choose another --output";
+  const Texts openings = format.openings();
+  for (size_t index = 0; const fs::path& each : paths_for(path, format.format)) {
     concerning(each.string(), [&] { check_replaceable(each); });
     if (keel::os::is_same_place(each, model)) reject("{}: the rows would overwrite the model", each.string());
+    // The user has named only the first file.
+    check_is_ours(index == 0 ? beside(path, ".resume") : each, index == 0 ? "{\"job\":" : openings[index], kAdvice);
+    check_is_ours(partial(each), openings[index++], kAdvice);
   }
 }
 
 Results::Results(const fs::path& path, const Folder& folder, RowFormat format, std::string job, bool restarts)
-    : folder_(folder), format_(std::move(format)), job_(std::move(job)), paths_(paths_for(path, format_.format)) {
+    : folder_(folder),
+      format_(std::move(format)),
+      job_(std::move(job)),
+      paths_(paths_for(path, format_.format)),
+      names_(folder.names.begin(), folder.names.end()) {
   if (paths_.empty()) return;
   record_ = beside(path, ".resume");
-  // An array's header holds the number of its rows.
-  if (format_.format == Format::Npy) job_ += formatted(" {}", folder.names.size());
   for (const fs::path& each : paths_) concerning(each.string(), [&] { files_.emplace_back(partial(each)); });
   if (restarts) fs::remove(record_);
   if (fs::exists(record_)) resume();
-  recorded_rows_ = progress_.rows;
+  resumed_rows_ = recorded_rows_ = progress_.rows;
   for (size_t index = 0; index < files_.size(); ++index) files_[index].cut_to(progress_.bytes[index]);
 }
 
@@ -69,7 +79,9 @@ void Results::resume() {
   Progress recorded;
   try {
     const auto record = nlohmann::json::parse(concerning(record_.string(), [&] { return read_file(record_); }));
-    if (record.at("job") != job_) refuse("it was begun with another model, other settings or other images");
+    // The record of an array may have the count of its images after the job.
+    if (!record.at("job").get<std::string>().starts_with(job_))
+      refuse("it was begun with another model or other settings");
     recorded = record.at("progress").get<Progress>();
   } catch (const nlohmann::json::exception&) {
     refuse(formatted("{} is damaged", record_.string()));
@@ -80,13 +92,31 @@ void Results::resume() {
     fs::remove(record_);
     return;
   }
-  uint64_t hash = 0;
-  for (int64_t row = 0; row < std::min(recorded.rows, std::ssize(folder_.names)); ++row)
-    hash = chained(hash, folder_.names[row], keel::os::stamp_of(folder_.root / folder_.names[row]));
-  if (hash != recorded.images_hash || recorded.rows < 0 || recorded.rows > std::ssize(folder_.names))
-    refuse(formatted("images were changed, added or removed among the {} that are done", recorded.rows));
+  if (const std::string_view reason = take_done_images(recorded); !reason.empty())
+    refuse(formatted("{} among the {} that are done", reason, recorded.rows));
   progress_ = recorded;
   tell("Resuming after {} of {} images", progress_.rows, folder_.names.size());
+}
+
+std::string_view Results::take_done_images(const Progress& recorded) {
+  const size_t naming = format_.naming_file();
+  const keel::SharedBytes text = keel::os::map_file(partial(paths_[naming]));
+  const std::vector<WrittenRow> rows = format_.rows_in(text.bytes.substr(0, recorded.bytes[naming]));
+  if (std::ssize(rows) != recorded.rows) return "rows are damaged";
+  std::unordered_map<std::string, std::string_view> without_row;
+  for (const std::string_view name : names_) without_row.emplace(format_.label(name), name);
+  names_.clear();
+  uint64_t hash = 0;
+  for (const WrittenRow& row : rows) {
+    const auto image = without_row.extract(std::string(row.label));
+    if (!image) return "images were removed";
+    names_.push_back(image.mapped());
+    hash = chained(hash, image.mapped(), keel::os::stamp_of(folder_.root / image.mapped()));
+  }
+  if (hash != recorded.images_hash) return "images were changed";
+  for (const auto& [label, name] : without_row) names_.push_back(name);
+  std::sort(names_.begin() + recorded.rows, names_.end());
+  return {};
 }
 
 Progress Results::progress() const {
@@ -140,14 +170,28 @@ void Results::discard() {
   recorded_rows_ = 0;
 }
 
+// The results go last, so that whoever waits for them finds the list too.
+void Results::move_into_place() {
+  const bool is_unfit = format_.format == Format::Npy &&
+                        is_unfit_array(partial(paths_[0]), progress_.rows, progress_.failures > 0, resumed_rows_ > 0);
+  if (is_unfit || !std::ranges::is_sorted(names_)) {
+    std::vector<fs::path> partials;
+    std::ranges::transform(paths_, std::back_inserter(partials), partial);
+    concerning(paths_[0].string(), [&] { write_in_order(format_, names_, partials, paths_); });
+    for (const fs::path& path : partials) fs::remove(path);
+    return;
+  }
+  for (const fs::path& path : paths_ | std::views::reverse)
+    concerning(path.string(), [&] { keel::os::move_file(partial(path), keel::os::destination(path)); });
+}
+
 std::vector<std::string> Results::finish() {
+  if (paths_.empty()) return {};
   // An old file may have been opened in another program by now. The next run then has only to finish.
   record_progress();
   for (const fs::path& path : paths_) concerning(path.string(), [&] { check_replaceable(path); });
-  // The results go last, so that whoever waits for them finds the list too.
-  for (const fs::path& path : paths_ | std::views::reverse)
-    concerning(path.string(), [&] { keel::os::move_file(partial(path), keel::os::destination(path)); });
-  if (!files_.empty()) fs::remove(record_);
+  move_into_place();
+  fs::remove(record_);
   std::vector<std::string> names;
   for (const fs::path& path : std::exchange(paths_, {})) names.push_back(path.string());
   return names;

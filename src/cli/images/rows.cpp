@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <numeric>
 
 #include "base/checked.h"
@@ -12,11 +13,26 @@
 namespace keelrt::cli::images {
 namespace {
 
+constexpr std::string_view kJsonOpening = "{\"file\":";
+constexpr const char* kListHeader = "file,error\n";
+
 // `guard` goes before a text that a spreadsheet would take for a formula.
 std::string csv_field(std::string_view text, std::string_view guard) {
   std::string field(text.find_first_of("=+-@\t\r") == 0 ? guard : "");
   for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
   return field.find_first_of(",\"\r\n") == std::string::npos ? field : '"' + field + '"';
+}
+
+std::string csv_label(std::string_view name) { return csv_field(name, "./"); }
+
+// The length up to the first `mark` that is not within quotes.
+size_t length_before(std::string_view text, char mark) {
+  bool is_quoted = false;
+  const auto is_mark = [&](char letter) {
+    is_quoted ^= letter == '"';
+    return letter == mark && !is_quoted;
+  };
+  return std::ranges::find_if(text, is_mark) - text.begin();
 }
 
 // A byte that is not UTF-8 becomes a lone surrogate, as in Python, which can then open the file by that name.
@@ -28,6 +44,8 @@ std::string json_string(std::string_view text) {
   }
   return json + '"';
 }
+
+std::string json_label(std::string_view name) { return std::string(kJsonOpening) + json_string(name); }
 
 // Half types are widened, which loses nothing.
 template <class T>
@@ -100,7 +118,7 @@ class Leaders {
 };
 
 void append_csv_row(std::string& text, const ImageOutcome& image, std::span<const TensorView> row) {
-  text += csv_field(image.name, "./");
+  text += csv_label(image.name);
   for (const TensorView& output : row) {
     with_elements(output, [&](auto elements) {
       for (const auto element : elements) {
@@ -113,7 +131,7 @@ void append_csv_row(std::string& text, const ImageOutcome& image, std::span<cons
 }
 
 void append_json_row(std::string& text, const ImageOutcome& image, std::span<const TensorView> row) {
-  text += "{\"file\":" + json_string(image.name);
+  text += json_label(image.name);
   if (!image.error.empty()) {
     text += ",\"error\":" + json_string(image.error) + "}\n";
     return;
@@ -129,7 +147,9 @@ void append_json_row(std::string& text, const ImageOutcome& image, std::span<con
   text += "}}\n";
 }
 
-// An image that was not read gets NaN, or zeros in an array of integers.
+// NumPy has no bfloat16.
+DType saved_type(DType dtype) { return dtype == DType::BFloat16 ? DType::Float32 : dtype; }
+
 void append_npy_row(std::string& bytes, const ImageOutcome& image, const TensorView& row) {
   with_elements(row, [&]<class T>(std::span<T> elements) {
     const auto append = [&](const auto& values) {
@@ -137,7 +157,8 @@ void append_npy_row(std::string& bytes, const ImageOutcome& image, const TensorV
     };
     using Saved = std::conditional_t<std::is_same_v<T, keel::BFloat16>, float, T>;
     if (!image.error.empty()) {
-      append(std::vector(elements.size(), static_cast<Saved>(std::is_integral_v<T> ? 0.F : NAN)));
+      const std::string mark = failure_mark(saved_type(row.dtype()));
+      for (size_t index = 0; index < elements.size(); ++index) bytes += mark;
     } else if constexpr (std::is_same_v<Saved, T>) {
       append(elements);
     } else {
@@ -147,6 +168,23 @@ void append_npy_row(std::string& bytes, const ImageOutcome& image, const TensorV
 }
 
 }  // namespace
+
+std::string failure_mark(DType dtype) {
+  // An array of booleans with such a row is saved as one of int8.
+  std::string mark(size_of(dtype), '\0');
+  with_elements(TensorView(nullptr, dtype == DType::Bool ? DType::Int8 : dtype, {1}, mark.data(), mark.size()),
+                [&]<class T>(std::span<T> /*elements*/) {
+                  using Limits = std::numeric_limits<std::remove_const_t<T>>;
+                  std::remove_const_t<T> value{};
+                  if constexpr (Limits::is_integer) {
+                    value = Limits::is_signed ? Limits::min() : Limits::max();
+                  } else {
+                    value = static_cast<T>(NAN);
+                  }
+                  std::memcpy(mark.data(), &value, sizeof(value));
+                });
+  return mark;
+}
 
 void RowFormat::fill(Rows& rows, std::span<const ImageOutcome> images, std::span<const Tensor> outputs,
                      int64_t batch) const {
@@ -179,7 +217,7 @@ Texts RowFormat::headers(std::span<const HostTensor> columns, int64_t count) con
     const HostTensor& only = columns.front();
     Shape shape = only.shape;
     shape.insert(shape.begin(), count);
-    return {npy_header(only.dtype == DType::BFloat16 ? DType::Float32 : only.dtype, shape), "file,error\n"};
+    return {npy_header(saved_type(only.dtype), shape), kListHeader};
   }
   std::string header = "file";
   for (const HostTensor& column : columns) {
@@ -194,6 +232,26 @@ std::string RowFormat::layout(std::span<const HostTensor> columns) const {
   std::vector<std::string> shapes;
   for (const HostTensor& column : columns) shapes.push_back(shape_text(column.shape));
   return format == Format::JsonLines ? "" : joined(shapes, ", ");
+}
+
+Texts RowFormat::openings() const {
+  if (format == Format::Npy) return {std::string(kNpyMark), kListHeader};
+  return {std::string(format == Format::Csv ? "file," : kJsonOpening)};
+}
+
+std::string RowFormat::label(std::string_view name) const {
+  return format == Format::JsonLines ? json_label(name) : csv_label(name);
+}
+
+// Both formats write a quote within a text in a way that keeps the quotes paired.
+std::vector<WrittenRow> RowFormat::rows_in(std::string_view text) const {
+  std::vector<WrittenRow> rows;
+  for (bool is_header = format != Format::JsonLines; !text.empty(); is_header = false) {
+    const std::string_view row = text.substr(0, length_before(text, '\n') + 1);
+    if (!is_header) rows.push_back({row.substr(0, length_before(row, ',')), row});
+    text.remove_prefix(row.size());
+  }
+  return rows;
 }
 
 }  // namespace keelrt::cli::images

@@ -27,6 +27,18 @@ struct Rows {
   std::vector<HostTensor> columns;  // the outputs of one image, without data
 };
 
+// What each element of an array holds for an image that could not be read: NaN, or the integer that is furthest from 0.
+std::string failure_mark(DType dtype);
+
+// A row of a text file that a job has written.
+struct WrittenRow {
+  std::string_view label;  // as RowFormat::label() gives it
+  std::string_view text;   // with its line end
+
+  // Only for CSV, whose last field is the error.
+  [[nodiscard]] bool has_failed() const { return !text.ends_with(",\n"); }
+};
+
 struct RowFormat {
   Format format = Format::Csv;
   int64_t top = 0;  // if not 0, a row holds only that many of the largest values and their places
@@ -39,6 +51,15 @@ struct RowFormat {
   [[nodiscard]] Texts headers(std::span<const HostTensor> columns, int64_t count) const;
   // The same for all rows that can share a file.
   [[nodiscard]] std::string layout(std::span<const HostTensor> columns) const;
+
+  // How each of the job's files begins.
+  [[nodiscard]] Texts openings() const;
+  // The rest is about the file that names the images: the results, or the list beside an array.
+  [[nodiscard]] size_t naming_file() const { return format == Format::Npy ? 1 : 0; }
+  // How the row of an image begins.
+  [[nodiscard]] std::string label(std::string_view name) const;
+  // `text` starts with the header, if the format has one.
+  [[nodiscard]] std::vector<WrittenRow> rows_in(std::string_view text) const;
 };
 
 }  // namespace keelrt::cli::images
