@@ -132,6 +132,7 @@ def test_bad_files_say_why(tmp_path):
         "half the runs": (runs[:-100], "the BMP is truncated"),
         "vast tiff": (tiff(rgb, tags={256: [60000], 257: [60000]}), "too large: 60000x60000"),
         "vast bmp": (bmp((2**31 - 1, 2**31 - 1), 24, b""), "too large"),
+        "thin bmp": (bmp((1, 10**8), 8, b"\0\1", 1, bytes(1024)), "a side may have 1000000"),
         "vast tiles": (tiff(rgb, tile=48, tags={322: [32768], 323: [32768]}), "far larger than its picture"),
         "floats": (tiff(rgb.astype(np.float32), tags={339: [3] * 3}), "floating-point"),
         "png within": (bmp((1, 1), 24, b"", packing=5), "compression 5"),

@@ -7,6 +7,7 @@ from doctor_support import mock_driver
 from memory_support import GROWING, MIB, mebibytes_held, rows_for
 from server_support import BUILD, Server, add_model, scaled, tensor, x_request
 
+UNBATCHED = ["--default-max-batch-size", 0]
 LABELLED = '# a comment{0}output {{ name: "y" dims: 3 label_filename: "labels.txt" }}{1}'
 
 
@@ -31,7 +32,7 @@ def test_the_gpu_memory_limit(tmp_path):
     add_model(
         tmp_path, "by_config", GROWING, f'parameters {{ key: "gpu_mem_limit" value {{ string_value: "{MIB * 9}" }} }}'
     )
-    with Server("--model-repository", tmp_path, "--gpu-memory-limit", "20M", device="cuda") as server:
+    with Server("--model-repository", tmp_path, "--gpu-memory-limit", "20M", *UNBATCHED, device="cuda") as server:
         for name, limit in (("by_flag", 20), ("by_config", 9)):
             status, answer = server.call(f"/v2/models/{name}/infer", rows(limit + 2))
             assert status != 200 and f"{limit}.0 MiB that the GPU memory limit allows" in answer["error"]
@@ -41,7 +42,7 @@ def test_the_gpu_memory_limit(tmp_path):
 @pytest.mark.alone
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_working_memory_goes_back_after_one_large_request(tmp_path, device):
-    with Server("--model-repository", add_model(tmp_path, "growing", GROWING), device=device) as server:
+    with Server("--model-repository", add_model(tmp_path, "growing", GROWING), *UNBATCHED, device=device) as server:
         server.infer("growing", rows(1))
         before = mebibytes_held(device, server.process.pid)
         server.infer("growing", rows(200))

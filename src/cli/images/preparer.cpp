@@ -1,5 +1,6 @@
 #include "cli/images/preparer.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "cli/images/decoders.h"
@@ -10,6 +11,8 @@ namespace {
 // Up to this, as for a phone's photos, a thread keeps its memory and asks no one.
 constexpr int64_t kLargePixels = int64_t{16} << 20;
 constexpr int64_t kBudgetPixels = int64_t{256} << 20;
+// As libpng has it. The filter's weights take far more memory for each pixel of a side than the picture does.
+constexpr int64_t kLongestSide = 1'000'000;
 
 Size resized_size(const Preparation& preparation, Size from) {
   const int64_t side = preparation.shorter_side;
@@ -52,6 +55,8 @@ void Preparer::admit(Size size) {
   const int64_t pixels = size.height * size.width;
   if (pixels > preparation_.most_pixels)
     reject("it is too large: {}x{} pixels, and --max-pixels is {}", size.width, size.height, preparation_.most_pixels);
+  if (std::max(size.height, size.width) > kLongestSide)
+    reject("it is too large: {}x{} pixels, and a side may have {}", size.width, size.height, kLongestSide);
   if (pixels > kLargePixels) share_ = budget_.take(pixels);
 }
 
