@@ -105,7 +105,7 @@ json parse_json_object(std::string_view text) {
 
 void parse_text_format(std::string_view text, Message& message) {
   // After a carriage return alone, a comment would swallow the rest.
-  const std::string clean = joined(lines_of(text), "\n") + "\n";
+  const std::string clean = joined(lines_of(text), "\n") + (text.ends_with('\n') || text.ends_with('\r') ? "\n" : "");
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
