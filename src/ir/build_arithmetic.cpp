@@ -4,6 +4,7 @@
 
 #include "base/scalar_names.h"
 #include "ir/build.h"
+#include "ir/log_sum.h"
 
 namespace keel {
 namespace {
@@ -134,11 +135,7 @@ Value log_softmax(Value x) {
   expect_rows(x);
   const Value wide = cast(x, register_type(x.dtype()));
   const Value shifted = wide - reduce(ReduceOp::Max, wide, {x.rank() - 1});
-  // The greatest element's term, 1, stays out of the sum. It would round away the loss of a confident prediction.
-  const Value is_greatest = equal(shifted, 0.0);
-  const auto total = [&](Value terms) { return reduce(ReduceOp::Sum, terms, {x.rank() - 1}); };
-  const Value others = total(where(is_greatest, 0.0, exp(shifted))) + (total(cast(is_greatest, wide.dtype())) - 1.0);
-  return cast(shifted - map(MapOp::Log1p, {others}), x.dtype());
+  return cast(shifted - log_sum_of_shifted(shifted, {x.rank() - 1}), x.dtype());
 }
 
 Value softmax(Value x) {

@@ -189,3 +189,101 @@ def test_group_query_attention_on_packed_input(device, form):
 
     past = (2, 2, 12 if form == "roomy buffer" else 4, DEPTH)
     check(device, build, {"x": normal(2, 1, WIDTH + 4 * DEPTH), "keys": normal(*past), "values": normal(*past, seed=1)})
+
+
+ONE_TOKEN = [normal(4, 1, 16, seed=seed) for seed in range(3)]
+BUFFERS = [normal(4, 2, 6, 8), normal(4, 2, 6, 8, seed=1), np.int32([3])]
+BEAMS = codes(2, 2, 6, high=2, dtype=np.int32)
+TABLES = [normal(9, 8), normal(9, 8, seed=1)]
+RECURRENCE = [normal(2, 6, 8), normal(2, 6, 8, seed=1) / 3, normal(2, 6, 12), normal(2, 4, 4, 3), -abs(normal(2, 6, 4))]
+# The operator, its inputs, its number of outputs and its attributes.
+NODES = {
+    "beams": ("MultiHeadAttention", [*ONE_TOKEN, "", "", "", *BUFFERS, BEAMS], 3, {"num_heads": 2}),
+    "causal over more keys": (
+        "MultiHeadAttention",
+        [normal(2, 3, 16), normal(2, 5, 16), normal(2, 5, 16, seed=1)],
+        1,
+        {"num_heads": 2, "unidirectional": 1},
+    ),
+    "a decoder's beams": (
+        "DecoderMaskedMultiHeadAttention",
+        [*ONE_TOKEN, "", "", *BUFFERS, np.int32([2]), BEAMS, normal(48)],
+        3,
+        {"num_heads": 2, "past_present_share_buffer": 1},
+    ),
+    "a decoder's cross attention": (
+        "DecoderMaskedMultiHeadAttention",
+        [ONE_TOKEN[0], *BUFFERS[:2], np.int32(normal(4, 6) > -0.5)],
+        1,
+        {"num_heads": 2},
+    ),
+    "a rotation's idle scale": (
+        "RotaryEmbedding",
+        [normal(1, 3, 32), np.int64([[4, 1, 2]]), *TABLES],
+        1,
+        {"scale": 2.0},
+    ),
+    **{
+        f"three positions in layout {layout}": (
+            "MRotaryEmbedding",
+            [normal(2, 3, 32), codes(3, 2, 3, high=9, dtype=np.int64), *TABLES],
+            1,
+            {"num_heads": 2, "mrope_section": [4, 3, 1], "mrope_layout": layout, "interleaved": layout, "scale": 2.0},
+        )
+        for layout in (0, 1)
+    },
+    **{
+        f"{rule} with shared keys": (
+            "LinearAttention",
+            [*RECURRENCE, abs(normal(2, 6, 1))],
+            2,
+            {"q_num_heads": 2, "kv_num_heads": 4, "update_rule": rule},
+        )
+        for rule in ("linear", "gated_delta")
+    },
+    "gates": ("LinearAttentionGate", [normal(2, 3, 4), normal(4), normal(4, seed=1), normal(2, 3, 4, seed=1)], 2, {}),
+    "causal convolution": (
+        "CausalConvWithState",
+        [normal(2, 5, 3, 2), normal(6, 1, 3), normal(6), normal(2, 4, 3, 2)],
+        2,
+        {"channels_last": 1, "dilation": 2, "activation": "silu"},
+    ),
+    "omitted weights": (
+        "MatMulNBits",
+        [normal(2, 32), codes(0, 1, 16), normal(0), "", "", normal(3)],
+        1,
+        {"K": 32, "N": 3, "block_size": 32, "weight_prepacked": 0},
+    ),
+    "rows out of range": (
+        "GatherBlockQuantized",
+        [codes(4, 16), np.int64([-1, 4, -5]), normal(4, 2)],
+        1,
+        {"block_size": 16},
+    ),
+    "one scale for a float8 table": (
+        "GatherBlockQuantized",
+        [normal(4, 20).astype(ml_dtypes.float8_e4m3fn), np.int64([3, 0]), normal(1, 1)],
+        1,
+        {"block_size": 0},
+    ),
+    **{
+        f"a softmax of opset {opset}": (
+            "QLinearSoftmax",
+            [codes(2, 3, 4), np.float32(0.02), np.uint8(0), np.float32(1 / 256), np.uint8(0)],
+            1,
+            {"opset": opset, "axis": 1},
+        )
+        for opset in (11, 13)
+    },
+}
+
+
+@pytest.mark.parametrize("name", NODES)
+def test_node(device, name):
+    op, inputs, outputs, attributes = NODES[name]
+    fed = int(op == "GatherBlockQuantized")
+
+    def build(g, x):
+        return getattr(g, op)(*inputs[:fed], x, *inputs[fed + 1 :], outputs=outputs, **attributes, **MICROSOFT)
+
+    check(device, build, {"x": inputs[fed]})

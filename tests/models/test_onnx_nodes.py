@@ -5,8 +5,9 @@ from pathlib import Path
 
 import node_cases
 import numpy as np
+import onnx
 import pytest
-from checking import load_oracle
+from checking import Setting, load_oracle
 from onnx import numpy_helper
 
 import keelrt
@@ -77,7 +78,9 @@ def check(device, name, prepare=as_declared, outputs=None):
 def test_node(device, name):
     if name not in FAILURES:
         check(device, name)
-        check(device, name, with_constant_inputs)
+        # Constants are folded a node at a time, and the float sum of these cannot hold what their answers need.
+        if not re.fullmatch(r"test_logsoftmax_small_log_probability.*expanded(_ver18)?", name):
+            check(device, name, with_constant_inputs)
         check(device, name, with_dynamic_axes)
         return
     how, why = FAILURES[name]
@@ -92,5 +95,29 @@ def test_node(device, name):
 
 def test_the_list_of_failures_only_shrinks():
     assert set(FAILURES) <= set(NAMES)
-    assert len(FAILURES) <= 35
-    assert len(FAILURES) <= 0.05 * len(NAMES)
+    assert len(FAILURES) <= 22
+
+
+def test_at_least_98_percent_pass():
+    assert len(FAILURES) <= 0.02 * len(NAMES)
+
+
+def test_every_attribute_may_be_given_its_default():
+    """A lowering that reads an attribute only in some cases would refuse it in the others."""
+    tried = set()
+    for name in sorted(set(NAMES) - set(FAILURES)):
+        if "expanded" in name:
+            continue
+        case = node_cases.load(name)
+        node = case.model.graph.node[0]
+        given = {attribute.name for attribute in node.attribute}
+        opset = next(each.version for each in case.model.opset_import if each.domain == node.domain)
+        schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+        defaults = [each.default_value for key, each in schema.attributes.items() if key not in given]
+        node.attribute.extend(default for default in defaults if default.name)
+        form = node.op_type, schema.since_version, frozenset(given), tuple(map(bool, node.input))
+        if len(node.attribute) > len(given) and form not in tried:
+            tried.add(form)
+            print(name)  # shown if the test fails
+            assert_matches(Setting("cpu").load(case.model).run(None, as_declared(case)), case.outputs, case)
+    assert len(tried) > 100

@@ -75,17 +75,48 @@ Values standard_rotary(NodeContext& node) {
   return rotary(node, node.input(1, 2), node.input(2, 2), node.optional_input(3), node.integer("num_heads", 0));
 }
 
-Values microsoft_rotary(NodeContext& node) {
+int64_t microsoft_rotary_heads(NodeContext& node) {
   node.ignore("is_packed_batching");  // such a batch is one long sample, whose positions start again
-  if (node.real("scale", 1) != 1) fail(ErrorCode::Unsupported, "a scale is not supported");
+  const Value x = node.input(0, 3);
+  const int64_t heads = node.integer("num_heads", 0);
+  if (heads != 0 || x.rank() != 3) return heads;
+  return fixed_size(node.scope(), floor_div(x.dim(2), 2 * node.input(2, 2).dim(1)), "the number of heads");
+}
+
+Values microsoft_rotary(NodeContext& node) {
+  node.ignore("scale");  // as ONNX Runtime does
   const Value x = node.input(0, 3);
   Value positions = node.input(1);
   // A single number is the position of the first.
   if (positions.rank() < 2) positions = node.scalar_input(1) + along_axis(node.builder().iota(x.dim(-2)), 1, 2);
-  int64_t heads = node.integer("num_heads", 0);
-  if (heads == 0 && x.rank() == 3)
-    heads = fixed_size(node.scope(), floor_div(x.dim(2), 2 * node.input(2, 2).dim(1)), "the number of heads");
-  return rotary(node, node.input(2, 2), node.input(3, 2), positions, heads);
+  return rotary(node, node.input(2, 2), node.input(3, 2), positions, microsoft_rotary_heads(node));
+}
+
+// A token has a position in time, height and width, and each pair turns by one of the three.
+Values multimodal_rotary(NodeContext& node) {
+  Builder& builder = node.builder();
+  const auto given = node.required<Integers>("mrope_section");
+  if (given.size() != 3) fail(ErrorCode::InvalidModel, "mrope_section needs 3 sizes");
+  const Dims sections{node.as_size(given[0]), node.as_size(given[1]), node.as_size(given[2])};
+  const Value pairs = builder.iota(sections[0] + sections[1] + sections[2]);
+  const auto is_below = [&](const Dim& end) { return less(pairs, builder.size(end)); };
+  const bool alternates = to_axis(node.integer("mrope_layout", 0), 2) == 1;
+  const auto turns_by = [&](int which) {
+    if (!alternates) return map(MapOp::Not, {is_below(sections[0] + (which == 2 ? sections[1] : 0))});
+    return both(equal(binary(MapOp::Rem, pairs, 3.0), which), is_below(3 * sections[which]));
+  };
+  const Value positions =
+      expect_shape(node.input(1), with_dim(node.input(1, 3).shape(), 0, 3), "the positions have shape {}, but need {}");
+  const auto angles = [&](size_t index) {
+    const Value table = node.input(index, 2);
+    builder.require(is_at_most(pairs.dim(0), table.dim(1)), "{} pairs do not fit a table of shape {}",
+                    {pairs.shape(), table.shape()});
+    const Value all =
+        gather(slice(table, 1, 0, pairs.dim(0)), 0, checked_starts(cast(positions, DType::I64), table.dim(0)));
+    const auto by = [&](int64_t which) { return take(all, 0, builder.size(which)); };
+    return where(turns_by(2), by(2), where(turns_by(1), by(1), by(0))) * node.real("scale", 1);
+  };
+  return rotary(node, angles(2), angles(3), {}, microsoft_rotary_heads(node));
 }
 
 Values tensor_scatter(NodeContext& node) {
@@ -108,6 +139,7 @@ Operators attention_operators() {
       {"TensorScatter", tensor_scatter},
       {"ai.onnx.preview.FlexAttention", flex_attention},
       {"com.microsoft.RotaryEmbedding", microsoft_rotary},
+      {"com.microsoft.MRotaryEmbedding", multimodal_rotary},
   });
   return kRows;
 }

@@ -96,6 +96,11 @@ Value convert_type(Value x, DType to, const Encoding& encoding) {
   if (is_coded(x.dtype())) x = decode(x);
   if (!is_coded(to)) return cast(x, to);
   const std::optional<Range> range = integer_range(to);
+  if (range && is_float(x.dtype())) {
+    // ONNX leaves a float that does not fit undefined, and its reference and tests give 0.
+    x = where(both(less(static_cast<double>(range->low - 1), x), less(x, static_cast<double>(range->high + 1))), x,
+              0.0);
+  }
   const Value codes = range ? binary(MapOp::And, cast(x, DType::I32), static_cast<double>(range->high - range->low))
                             : encode_float(cast(x, DType::F32), format_of(to), encoding);
   return cast(cast(codes, DType::U8), to);

@@ -13,16 +13,35 @@ struct Cache {
   // `past` may be absent. With `used`, it is a buffer of fixed length, of which that many positions are filled.
   Cache(NodeContext& node, Value past, Value x, Value used) {
     if (!past || !used) {
+      start = past ? past.dim(2) : 0;
       seen = kept = after_past(past, x);
       return;
     }
-    const Dim start = node.as_size(node.dim(used));
+    start = node.as_size(node.dim(used));
     node.builder().require(is_at_most(start + x.dim(2), past.dim(2)), "{} positions do not fit a cache of {}",
                            {{start + x.dim(2)}, {past.dim(2)}});
     kept = written_at(past, x, 2, node.builder().size(start), false);
     seen = slice(kept, 2, 0, start + x.dim(2));
   }
 
+  // In a beam search, `origins` [input, beam, position] names the beam in whose cache each earlier position lies.
+  void follow_beams(Value origins) {
+    Builder& builder = origins.builder();
+    const Dim samples = seen.dim(0);
+    const Dim length = seen.dim(2);
+    const Dim beams = origins.dim(1);
+    builder.require(min(is_equal(origins.size(), samples * origins.dim(2)), is_at_most(start, origins.dim(2))),
+                    "cache_indirection of shape {} does not fit a cache of shape {}", {origins.shape(), seen.shape()});
+    const Value earlier = slice(reshape(cast(origins, DType::I64), {samples, origins.dim(2)}), 1, 0, start);
+    const Value own = along_axis(builder.iota(samples), 0, 2);
+    const Value sources = concat({own / builder.size(beams) * builder.size(beams) + checked_starts(earlier, beams),
+                                  broadcast(own, {samples, length - start})},
+                                 1);
+    const Value rows = reshape(move_axis(seen, 2, 1), {samples * length, seen.dim(1), seen.dim(3)});
+    seen = move_axis(gather(rows, 0, sources * builder.size(length) + builder.iota(length)), 1, 2);
+  }
+
+  Dim start;  // of the new positions
   Value seen;
   Value kept;
 };
@@ -47,16 +66,23 @@ Value visible_keys(Value padding, const Dim& batch, const Dim& queries, const Di
               less(builder.iota(keys), per_sample(slice(flat(padding), 0, 0, batch))));
 }
 
-AttentionSteps attend_with_padding(NodeContext& node, Value q, Value k, Value v, Value padding, Value bias) {
+AttentionSteps attend_with_padding(NodeContext& node, Value q, const Cache& k, const Cache& v, Value padding,
+                                   Value bias) {
   const Dim queries = q.dim(2);
-  const Dim keys = k.dim(2);
+  const Dim keys = k.seen.dim(2);
   const float hidden = node.real("mask_filter_value", -10000);
   AttentionMask mask;
   if (padding) mask.add(visible_keys(padding, q.dim(0), queries, keys), hidden);
   if (bias) mask.add(bias);
-  if (node.flag("unidirectional"))
-    mask.add(at_most(0.0, key_distances(node.builder().size(keys - queries), queries, keys)));
-  return attend(q, k, v, mask, node.real("scale", 0), 0);
+  if (node.flag("unidirectional")) {
+    Value is_seen = at_most(0.0, key_distances(node.builder().size(k.start), queries, keys));
+    // Where there are more new keys than queries, ONNX Runtime shows them all to the last query.
+    if (keys != k.start + queries)
+      is_seen =
+          either(is_seen, equal(along_axis(node.builder().iota(queries), 0, 2), node.builder().size(queries - 1)));
+    mask.add(is_seen);
+  }
+  return attend(q, k.seen, v.seen, mask, node.real("scale", 0), 0);
 }
 
 // As in GPT-NeoX.
@@ -93,7 +119,7 @@ Values attend_packed(NodeContext& node, Value all, const PackedInputs& given) {
   };
   const Cache keys = cached(0);
   const Cache values = cached(1);
-  return {merge_heads(attend_with_padding(node, qkv[0], keys.seen, values.seen, given.padding, given.bias).result),
+  return {merge_heads(attend_with_padding(node, qkv[0], keys, values, given.padding, given.bias).result),
           node.wants_output(1) ? stack({keys.kept, values.kept}, 0) : Value()};
 }
 
@@ -118,7 +144,6 @@ void append_unpacked(NodeContext& node, Value packed, size_t parts, Values& qkv)
 }
 
 Values multi_head_attention(NodeContext& node) {
-  if (node.has_input(9)) fail(ErrorCode::Unsupported, "cache_indirection is not supported");
   Values qkv;
   while (qkv.size() < 3) {
     const Value x = node.input(qkv.size(), 3);
@@ -134,11 +159,26 @@ Values multi_head_attention(NodeContext& node) {
     start = start + width;
     qkv[i] = split_heads(qkv[i], node.required<int64_t>("num_heads"));
   }
-  const Cache keys(node, node.optional_input(6), qkv[1], node.optional_input(8));
-  const Cache values(node, node.optional_input(7), qkv[2], node.optional_input(8));
+  Cache keys(node, node.optional_input(6), qkv[1], node.optional_input(8));
+  Cache values(node, node.optional_input(7), qkv[2], node.optional_input(8));
+  if (node.has_input(9)) {
+    keys.follow_beams(node.input(9, 3));
+    values.follow_beams(node.input(9, 3));
+  }
   const AttentionSteps steps =
-      attend_with_padding(node, qkv[0], keys.seen, values.seen, node.optional_input(4), node.optional_input(5));
+      attend_with_padding(node, qkv[0], keys, values, node.optional_input(4), node.optional_input(5));
   return {merge_heads(steps.result), keys.kept, values.kept, cast(steps.biased, qkv[0].dtype())};
+}
+
+// One step of decoding, with MultiHeadAttention's inputs in another order.
+Values decoder_attention(NodeContext& node) {
+  node.ignore("output_qk");  // naming the output is enough
+  node.ignore_input(8);      // cache_indirection's shape gives the number of beams
+  const Value used = node.optional_input(7);
+  return node.lower_as("com.microsoft.MultiHeadAttention",
+                       {node.input(0), node.input(1), node.input(2), node.optional_input(10), node.optional_input(3),
+                        node.optional_input(4), node.optional_input(5), node.optional_input(6),
+                        node.flag("past_present_share_buffer") ? used : Value(), node.optional_input(9)});
 }
 
 }  // namespace
@@ -148,6 +188,7 @@ Operators contrib_attention_operators() {
       {"com.microsoft.Attention", packed_attention},
       {"com.microsoft.QAttention", quantised_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
+      {"com.microsoft.DecoderMaskedMultiHeadAttention", decoder_attention},
   });
   return kRows;
 }

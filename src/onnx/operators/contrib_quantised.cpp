@@ -1,4 +1,5 @@
 // The com.microsoft operators whose weights are quantised, and which compute in floats.
+#include <algorithm>
 #include <array>
 
 #include "onnx/operators/quantised_values.h"
@@ -38,16 +39,22 @@ Values gather_block_quantised(NodeContext& node) {
   const Value data = node.input(0, 1);
   const int axis = to_axis(node.integer("gather_axis", 0), data.rank());
   const int blocked = to_axis(node.integer("quantize_axis", 1), data.rank());
-  const int64_t block = node.integer("block_size", 128);
+  int64_t block = node.integer("block_size", 128);
+  if (block == 0)
+    block = std::max<int64_t>(fixed_size(node.scope(), data.dim(blocked), "the quantised axis's size"), 1);
   const int64_t bits = node.integer("bits", 4);
   const bool is_packed = data.dtype() == DType::U8;
-  if (block < 1 || (bits != 2 && bits != 4 && bits != 8))
+  if (block < 1 || (is_packed && bits != 2 && bits != 4 && bits != 8))
     fail(ErrorCode::InvalidModel, "it has blocks of {} with {} bits", block, bits);
   if (is_packed && (axis == blocked || blocked != data.rank() - 1))
     fail(ErrorCode::Unsupported, "uint8 data must be quantised along its last axis and gathered along another");
   const Dim length = data.dim(blocked) * (is_packed ? 8 / bits : 1);
   const Shape blocks = with_dim(data.shape(), blocked, ceil_div(length, block));
-  const Value positions = checked_positions(node.input(1), data.dim(axis));
+  // An index out of range gathers a scale of 0, and so gives zeros, as the operator's definition says.
+  const Value indices = cast(node.input(1), DType::I64);
+  const Value from_start = where(less(indices, 0.0), indices + builder.size(data.dim(axis)), indices);
+  const Value positions = where(both(at_most(0.0, from_start), less(from_start, builder.size(data.dim(axis)))),
+                                from_start, builder.size(-block));
   const auto fields = [&](Value rows, const Dim& count) {
     const int last = rows.rank() - 1;
     return reshape(unpacked(rows, product(subshape(rows.shape(), 0, last)), bits, count),
@@ -55,7 +62,7 @@ Values gather_block_quantised(NodeContext& node) {
   };
   const auto per_element = [&](size_t index, bool has_fields) {
     const Shape shape = has_fields ? with_dim(blocks, blocked, ceil_div(blocks[blocked] * bits, 8)) : blocks;
-    const Value all = expect_shape(node.input(index), shape, "a parameter has shape {}, but the blocks need {}");
+    const Value all = broadcast(node.input(index, data.rank()), shape);
     if (axis == blocked) return gather(all, axis, positions / builder.size(block));
     const Value rows = gather(all, axis, positions);
     return repeated_in_blocks(has_fields ? fields(rows, blocks[blocked]) : rows,

@@ -2,6 +2,7 @@
 #include <array>
 #include <limits>
 
+#include "ir/log_sum.h"
 #include "onnx/operators/coded_types.h"
 #include "onnx/operators/named_activation.h"
 #include "onnx/operators/text_values.h"
@@ -37,6 +38,30 @@ Values average(NodeContext& node) {
 }
 
 Values reciprocal(NodeContext& node) { return {1.0 / node.input(0)}; }
+
+Value without_float_cast(Value x) {
+  return x.as<op::Cast>() != nullptr && is_float(x.operand(0).dtype()) ? x.operand(0) : x;
+}
+
+// The operand of a reduction, but for the casts that a half type puts around one. Absent if x is anything else.
+Value operand_of_reduction(Value x, const op::Reduce& wanted) {
+  const op::Reduce* reduction = without_float_cast(x).as<op::Reduce>();
+  return reduction != nullptr && *reduction == wanted ? without_float_cast(without_float_cast(x).operand(0)) : Value();
+}
+
+// A log-softmax that is written out, as ONNX's own function for it is, gets the operator's accuracy.
+Values logarithm(NodeContext& node) {
+  const Value x = node.input(0);
+  if (const op::Reduce* sum = without_float_cast(x).as<op::Reduce>()) {
+    const std::vector<int> axes = sum->axes;
+    const Value terms = operand_of_reduction(x, {ReduceOp::Sum, axes});
+    const Value shifted = terms && terms.is_map(MapOp::Exp) ? terms.operand(0) : Value();
+    if (shifted && shifted.is_map(MapOp::Sub) &&
+        operand_of_reduction(shifted.operand(1), {ReduceOp::Max, axes}) == shifted.operand(0))
+      return {cast(log_sum_of_shifted(widened(shifted), axes), x.dtype())};
+  }
+  return {log(x)};
+}
 
 Values exponential_minus_one(NodeContext& node) {
   const Value x = widened(node.input(0));
@@ -161,7 +186,7 @@ Operators elementwise_operators() {
       {"Erf", unary<MapOp::Erf>},
       {"Exp", unary<MapOp::Exp>},
       {"Floor", unary<MapOp::Floor>},
-      {"Log", unary<MapOp::Log>},
+      {"Log", logarithm},
       {"Log1p", unary<MapOp::Log1p>},
       {"Neg", unary<MapOp::Neg>},
       {"Not", unary<MapOp::Not>},

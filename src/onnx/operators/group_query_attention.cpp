@@ -70,6 +70,7 @@ class CacheCoding {
 // Where a step's tokens lie. Each value has one number for each sample, along the first of four axes.
 struct CachePlaces {
   Value before, after;  // the numbers of tokens before the step, and after it
+  Dim is_prompt;        // a condition
   Dim rows;             // of the cache while the step runs
   // Only for a window-sized cache: the position that its first row holds, before the step and after it.
   Value oldest_before, oldest_after;
@@ -79,17 +80,18 @@ struct CachePlaces {
 
 CachePlaces cache_places(NodeContext& node, const Dim& queries, const Dim& total, int64_t window) {
   Builder& builder = node.builder();
-  CachePlaces places{.after = per_sample(node.input(kGqaLastPositions)) + 1.0};
   // Without lengths of their own, a prompt starts at 0 and is padded on the right, and later steps have no padding.
-  const Value before = node.has_input(kGqaQueryLengths)
-                           ? places.after - checked_starts(per_sample(node.input(kGqaQueryLengths)), queries + 1)
-                           : where(builder.sizes({is_equal(total, queries)}, {}, DType::Bool), 0.0,
-                                   places.after - builder.size(queries));
+  CachePlaces places{.after = per_sample(node.input(kGqaLastPositions)) + 1.0,
+                     .is_prompt = node.has_input(kGqaQueryLengths) ? 0 : is_equal(total, queries)};
+  const Value before =
+      node.has_input(kGqaQueryLengths)
+          ? places.after - checked_starts(per_sample(node.input(kGqaQueryLengths)), queries + 1)
+          : where(builder.sizes({places.is_prompt}, {}, DType::Bool), 0.0, places.after - builder.size(queries));
   const Dim capacity = node.has_input(kGqaPastKey) ? node.input(kGqaPastKey, 4).dim(2) : 0;
   if (!node.flag("sliding_window_cache")) {
     // The cache grows, unless it is a buffer that already has room.
     places.rows = max(capacity, total);
-    places.before = checked_starts(before, places.rows - queries + 1);
+    places.before = checked_starts(before, min(places.rows - queries, capacity) + 1);
     return places;
   }
   if (window < 1) fail(ErrorCode::InvalidModel, "sliding_window_cache needs a positive local_window_size");
@@ -118,6 +120,10 @@ Values queries_keys_and_values(NodeContext& node) {
                                           split_heads(node.input(2), shared_heads)}
                                  : split_into(node, split_heads(node.input(0), (Dim(shared_heads) * 2 + heads).value()),
                                               1, {heads, shared_heads, shared_heads});
+  const Dim new_keys = qkv[1].dim(2);
+  // A layer that shares another's cache brings no keys.
+  node.builder().require(max(is_equal(new_keys, qkv[0].dim(2)), is_equal(new_keys, 0)),
+                         "it has {} new keys for {} queries", {{new_keys}, {qkv[0].dim(2)}});
   const bool has_norms = node.has_input(kGqaQueryNorm) || node.has_input(kGqaQueryNorm + 1);
   for (size_t i = 0; i < 2; ++i) {
     const float epsilon = node.real(i == 0 ? "q_norm_epsilon" : "k_norm_epsilon", node.real("qk_norm_epsilon", 1e-6F));
@@ -132,12 +138,17 @@ void rotate_queries_and_keys(NodeContext& node, Values& qkv, const CachePlaces& 
   const bool interleaved = node.flag("rotary_interleaved");
   for (const size_t input : {kGqaCosines, kGqaSines, kGqaPositions}) node.ignore_input(input);
   if (!node.flag("do_rotary")) return;
-  const Value positions = node.has_input(kGqaPositions)
-                              ? node.input(kGqaPositions, 2)
-                              : along_axis(places.before, 0, 2) + node.builder().iota(qkv[0].dim(2));
+  const Value steps = node.builder().iota(qkv[0].dim(2));
+  Value positions = along_axis(places.before, 0, 2) + steps;
+  if (node.has_input(kGqaPositions)) {
+    const Value given = pad_zeros(node.input(kGqaPositions, 2), 1, 0, steps.dim(0));
+    node.builder().require(is_at_most(steps.dim(0), node.input(kGqaPositions).dim(1)), "it has too few position_ids");
+    // The operator's definition counts a whole prompt on from the first of them.
+    positions = where(node.builder().sizes({places.is_prompt}, {}, DType::Bool),
+                      pad_zeros(flat(given), 0, 0, 1) + steps, given);
+  }
   for (size_t i = 0; i < 2; ++i) {
-    // A layer that shares another's cache brings no keys.
-    const Value own = slice(positions, 1, 0, min(positions.dim(1), qkv[i].dim(2)));
+    const Value own = pad_zeros(positions, 1, 0, qkv[i].dim(2));
     qkv[i] = rotated(qkv[i], node.input(kGqaCosines, 2), node.input(kGqaSines, 2), own, 0, interleaved);
   }
 }
@@ -152,26 +163,31 @@ Values group_query_attention(NodeContext& node) {
   rotate_queries_and_keys(node, qkv, places);
 
   const Value first_row = places.row_of(places.before);
+  const Value filled = places.row_of(places.after);
+  // ONNX Runtime stores a prompt's padding, and clears the rest of the cache.
+  const Value written = node.has_input(kGqaQueryLengths) ? filled : first_row + builder.size(queries);
   Values present;
   for (size_t i = 0; i < 2; ++i) {
     const CacheCoding coding(node, i, qkv[i + 1]);
     Value cache = coding.encoded(qkv[i + 1]);
     if (node.has_input(kGqaPastKey + i))
       cache = written_at(pad_zeros(node.input(kGqaPastKey + i, 4), 2, 0, places.rows), cache, 2, first_row, false);
+    cache = where(less(along_axis(builder.iota(cache.dim(2)), 2, 4), written), cache, blank(builder, cache.type()));
     qkv[i + 1] = coding.decoded(cache);
     present.push_back(
         places.oldest_after ? read_from(cache, 2, places.row_of(places.oldest_after), places.rows - queries) : cache);
   }
 
   const Dim keys = qkv[1].dim(2);
-  const Value distances = key_distances(first_row, queries, keys);
-  const Value is_filled = less(builder.iota(keys), places.row_of(places.after));
+  // A query in the padding sees what the last real one does.
+  const Value from_last = filled - 1.0 - builder.iota(keys);
+  const Value distances = minimum(key_distances(first_row, queries, keys), from_last);
   const bool is_causal = node.flag("causal", true);
   if (!is_causal && window >= 0) fail(ErrorCode::InvalidModel, "local_window_size needs causal attention");
-  const Value is_seen = is_causal ? at_most(0.0, distances) : is_filled;
+  Value is_seen = at_most(0.0, is_causal ? distances : from_last);
+  if (window >= 0) is_seen = both(is_seen, less(distances, builder.size(window)));
   AttentionMask mask;
   mask.add(is_seen);
-  if (window >= 0) mask.add(less(distances, builder.size(window)));
   if (node.has_input(kGqaBias)) {
     const Value bias = node.input(kGqaBias, 4);
     mask.add(places.oldest_before
@@ -181,7 +197,7 @@ Values group_query_attention(NodeContext& node) {
   if (node.integer("smooth_softmax", -1) > 0) mask.sink = builder.scalar(DType::F32, 0);
   if (node.has_input(kGqaSinks)) mask.sink = along_axis(node.input(kGqaSinks), 1, 4);
   const AttentionSteps steps = attend(qkv[0], qkv[1], qkv[2], mask, node.real("scale", 0), node.real("softcap", 0));
-  const Value shown = node.integer("qk_output", 0) == 2 ? steps.weights : where(is_seen, steps.capped, 0.0);
+  const Value shown = node.integer("qk_output", 0) == 2 ? steps.weights : where(is_seen, steps.biased, 0.0);
   const bool shows = node.wants_output(3) && !places.oldest_before;
   return {merge_heads(steps.result), present[0], present[1],
           shows ? cast(pad_zeros(shown, 3, 0, total), qkv[0].dtype()) : Value()};

@@ -3,6 +3,7 @@
 
 #include "ir/decompose.h"
 #include "onnx/operators/attending.h"
+#include "onnx/operators/named_activation.h"
 #include "onnx/operators/nested.h"
 #include "onnx/registry.h"
 
@@ -85,9 +86,18 @@ Values linear_attention(NodeContext& node) {
 // ONNX Runtime counts the values' heads, and lets the keys' width say how many they have.
 Values microsoft_linear_attention(NodeContext& node) {
   if (node.integer("state_window", 0) != 0) fail(ErrorCode::Unsupported, "state_window is not supported");
+  // It accepts gates that the update rule has no use for.
+  node.ignore_input(4);
+  node.ignore_input(5);
   const Dim key_heads = floor_div(node.input(1, 3).dim(2) * head_count(node, "q_num_heads"), node.input(0, 3).dim(2));
   return recur_over_tokens(node, fixed_size(node.scope(), key_heads, "the number of heads"),
                            head_count(node, "kv_num_heads"));
+}
+
+// The decay and the rate of a gated delta rule, from their projections.
+Values linear_attention_gates(NodeContext& node) {
+  const Value decay = node.input(2) * soft_plus(widened(node.input(0)) + node.input(1));
+  return {cast(decay, node.input(0).dtype()), node.has_input(3) ? sigmoid(node.input(3)) : Value()};
 }
 
 // x and the past are [batch, channel, time]. Gives the result and the next state.
@@ -141,6 +151,7 @@ Operators linear_attention_operators() {
       {"LinearAttention", linear_attention},
       {"CausalConvWithState", causal_conv},
       {"com.microsoft.LinearAttention", microsoft_linear_attention},
+      {"com.microsoft.LinearAttentionGate", linear_attention_gates},
       {"com.microsoft.CausalConvWithState", microsoft_causal_conv},
   });
   return kRows;

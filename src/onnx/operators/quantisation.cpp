@@ -122,6 +122,13 @@ Values matmul_n_bits(NodeContext& node) {
   if (bits != 2 && bits != 4 && bits != 8) fail(ErrorCode::Unsupported, "only 2, 4 and 8 bits are supported");
   if (k < 1 || n < 1 || block < 1) fail(ErrorCode::InvalidModel, "K, N and block_size must be positive");
   if (block % 16 != 0) fail(ErrorCode::InvalidModel, "block_size is {}, not a multiple of 16", block);
+  // Empty weights stand for a projection that is left out, as a LoRA adapter's is until one is given.
+  if (const Dim is_omitted = is_equal(node.input(1).size(), 0);
+      !node.builder().assume(1 - is_omitted) && is_omitted == 1) {
+    for (size_t parameter = 2; parameter < 5; ++parameter) node.ignore_input(parameter);
+    return {plus_optional(blank(node.builder(), {a.dtype(), with_dim(a.shape(), a.rank() - 1, n)}),
+                          node.optional_input(5))};
+  }
   const Dim blocks = ceil_div(Dim(k), Dim(block));
   const auto per_block = [&](Value x) {
     x = expect_shape(flat(x), {blocks * n}, "a parameter has {} elements, but the blocks need {}");
@@ -190,9 +197,13 @@ Values quantised_average_pool(NodeContext& node) { return like_float_operator(no
 Values quantised_global_average_pool(NodeContext& node) { return like_float_operator(node, "GlobalAveragePool"); }
 
 Values quantised_softmax(NodeContext& node) {
-  if (node.required<int64_t>("opset") != node.opset())
-    fail(ErrorCode::Unsupported, "its opset differs from the model's");
-  return like_float_operator(node, "Softmax");
+  const Value x = dequantised_input(node, 0);
+  const int axis = to_axis(node.integer("axis", -1), x.rank());
+  // Softmax before opset 13 takes all the axes from `axis` on.
+  const int end = node.required<int64_t>("opset") < 13 ? x.rank() : axis + 1;
+  const Value rows = reshape(x, {product(subshape(x.shape(), 0, axis)), product(subshape(x.shape(), axis, end)),
+                                 product(subshape(x.shape(), end, x.rank()))});
+  return requantised(node, reshape(transposed(softmax(transposed(rows))), x.shape()), 3, node.input(0).dtype());
 }
 
 Values quantised_concat(NodeContext& node) {

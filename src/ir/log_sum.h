@@ -1,0 +1,16 @@
+// The normaliser of a log-softmax.
+#pragma once
+
+#include "ir/build.h"
+
+namespace keel {
+
+// log(sum(exp(shifted))), where the greatest element along the axes is 0. Its term, 1, stays out of the sum, since it
+// would round away the loss of a confident prediction.
+inline Value log_sum_of_shifted(Value shifted, const std::vector<int>& axes) {
+  const Value is_greatest = equal(shifted, 0.0);
+  const Value ties = reduce(ReduceOp::Sum, cast(is_greatest, shifted.dtype()), axes) - 1.0;
+  return map(MapOp::Log1p, {reduce(ReduceOp::Sum, where(is_greatest, 0.0, exp(shifted)), axes) + ties});
+}
+
+}  // namespace keel
