@@ -58,5 +58,6 @@ dependencies:
   - mypy=1.20.0
   # conda-forge trails the newest releases, which the importer follows.
   - pip:
+      - ml_dtypes==0.7.0  # it computes the answers of onnx's tests of narrow types
       - onnx==1.24.0
       - onnxruntime==1.32.0

@@ -63,6 +63,14 @@ def test_enumerations(name):
     assert {key: int(value) for key, value in ours} == {key: int(value) for key, value in theirs}
 
 
+# The parameters of the release whose API KeelRT has, from those of the installed one.
+AS_IN_1_24 = {
+    "update_inplace": lambda theirs: [theirs[0], ("np_arr", theirs[1][1])],
+    "ortvalue_from_shape_and_type": lambda theirs: theirs[:-1],
+    "from_dlpack": lambda theirs: [*theirs, ("is_bool_tensor", False)],
+}
+
+
 @pytest.mark.parametrize(
     ("name", "absent"),
     [
@@ -71,7 +79,8 @@ def test_enumerations(name):
         (
             "InferenceSession",
             """get_input_epdevices get_input_memory_infos get_output_memory_infos get_provider_graph_assignment_info
-            get_tuning_results run_with_ortvaluevector set_ep_dynamic_options set_tuning_results""",
+            get_tuning_results run_with_ortvaluevector set_ep_dynamic_options set_tuning_results
+            create_ortvalue_from_shape_and_type release_captured_graph""",
         ),
     ],
     ids=lambda text: text.split()[0],
@@ -86,7 +95,8 @@ def test_methods_have_the_same_parameters(name, absent):
     methods = {each for each in dir(getattr(onnxruntime, name)) if not each.startswith("_")} | {"__init__"}
     assert {each for each in methods if not hasattr(getattr(keelrt, name), each)} == set(absent.split())
     for method in methods - set(absent.split()) - ({"__init__"} if name == "OrtValue" else set()):
-        assert parameters(keelrt, method) == parameters(onnxruntime, method), method
+        theirs = parameters(onnxruntime, method)
+        assert parameters(keelrt, method) == AS_IN_1_24.get(method, lambda same: same)(theirs), method
 
 
 def test_every_exception_class_exists():
