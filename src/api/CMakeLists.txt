@@ -21,6 +21,7 @@ add_library(keelrt SHARED
   output_memory.cpp
   output_parts.cpp
   overrides.cpp
+  row_proofs.cpp
   session.cpp
   sharing_api.cpp
   signature.cpp

@@ -7,6 +7,8 @@ namespace {
 
 class SpecWriter {
  public:
+  explicit SpecWriter(Range range = {0, kDimLimit}) : range_(range) {}
+
   Shape& start(const onnx::Declaration& input) {
     try {
       if (input.element_type == 0)
@@ -24,12 +26,13 @@ class SpecWriter {
     if (known != named_.end() && !name.empty()) return known->second;
     const SymbolId id = specs_.symbol_count++;
     return named_[{name, size}] =
-               Dim(Symbol{id, name.empty() ? formatted("s{}", id) : std::string(name), {0, kDimLimit}, true});
+               Dim(Symbol{id, name.empty() ? formatted("s{}", id) : std::string(name), range_, true});
   }
 
   InputSpecs finish() { return std::move(specs_); }
 
  private:
+  Range range_;
   InputSpecs specs_;
   std::map<std::pair<std::string_view, int64_t>, Dim> named_;
 };
@@ -61,6 +64,20 @@ InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool f
       const onnx::DeclaredDim declared = input.shape ? (*input.shape)[shape.size()] : onnx::DeclaredDim();
       shape.push_back(fixes_all || size <= 1 || declared.size >= 0 ? size
                                                                    : writer.symbol(meaningful(declared.name), size));
+    }
+  }
+  return writer.finish();
+}
+
+InputSpecs batched_specs(const onnx::GraphProto& graph, std::span<const std::vector<int64_t>> shapes, Range range) {
+  SpecWriter writer(range);
+  const Dim batch = writer.symbol("", 0);
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    const onnx::Declaration& input = graph.inputs[index];
+    Shape& shape = writer.start(input) = {batch};
+    for (const int64_t size : std::span(shapes[index]).subspan(1)) {
+      const std::string_view name = input.shape ? (*input.shape)[shape.size()].name : "";
+      shape.push_back(size >= 0 ? size : writer.symbol(meaningful(name), 0));
     }
   }
   return writer.finish();

@@ -14,6 +14,7 @@
 #include "api/options.h"
 #include "api/overrides.h"
 #include "api/provenance.h"
+#include "api/row_proofs.h"
 #include "api/value_signature.h"
 #include "api/variants.h"
 #include "passes/precisions.h"
@@ -42,6 +43,7 @@ class Session {
   [[nodiscard]] Precision precision() const { return chosen_.precision; }
   [[nodiscard]] const onnx::Model& model() const { return model_; }
   [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] RowProofs& row_proofs() { return row_proofs_; }
   [[nodiscard]] bool has_general_plan() const { return general_ != nullptr; }
   [[nodiscard]] bool may_have_tactics() const { return has_tactics_ || !general_; }
 
@@ -89,6 +91,7 @@ class Session {
   std::optional<Declarations> inferred_;
   Defaults defaults_{model_, options_};
   Metadata metadata_{model_};
+  RowProofs row_proofs_{model_, input_values_, output_values_};
   ChosenBackend chosen_;
   std::shared_ptr<Device> device_;
   KeelrtEngineInfo info_{};

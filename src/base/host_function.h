@@ -14,6 +14,7 @@ struct HostFunction {
   std::string name;
   // Also sets the sizes of its results that depend on the data. Called from many threads at once.
   std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs, std::span<int64_t> sizes)> run;
+  bool is_elementwise = false;  // each element of the result depends only on the inputs' elements in its place
 };
 
 }  // namespace keel

@@ -8,6 +8,7 @@ keel_layer(passes
     fuse.cpp
     fuse_depthwise.cpp
     group_norms.cpp
+    index_facts.cpp
     integer_products.cpp
     legalise.cpp
     match.cpp
@@ -20,6 +21,7 @@ keel_layer(passes
     recognise_attention.cpp
     recognise_norm.cpp
     rewrite.cpp
+    row_independence.cpp
     sink_movement.cpp
     widen.cpp
   USES keel_reference)

@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "keelrt/batching.hpp"
 #include "keelrt/model.h"
 #include "python/building.h"
 #include "python/values.h"
@@ -103,6 +104,22 @@ nb::tuple metadata(const Session& session) {
                         text(model.domain), text(model.description), model.version, properties);
 }
 
+// `shapes` holds pairs of a name and its sizes. Both tuples keep their texts alive while the GIL is released.
+nb::tuple batching_facts(Session& session, const nb::tuple& shapes, const nb::tuple& output_names) {
+  std::vector<TensorView> inputs;
+  for (const nb::handle named : shapes) {
+    std::vector<int64_t> shape;
+    for (const nb::handle size : named[1]) shape.push_back(nb::cast<int64_t>(size));
+    inputs.emplace_back(c_string(named[0]), DType{}, shape, nullptr, 0);
+  }
+  std::vector<const char*> outputs;
+  for (const nb::handle name : output_names) outputs.push_back(c_string(name));
+  KeelrtBatching facts{};
+  session.during([&] { facts = batching(*session.engine, inputs, outputs); });
+  return nb::make_tuple(facts.rows_are_independent != 0, facts.outputs_have_batch_axis != 0,
+                        text(facts.why_not_independent), text(facts.why_no_batch_axis));
+}
+
 }  // namespace
 
 void Session::keep_notice(std::string_view message) {
@@ -141,6 +158,7 @@ nb::class_<Session> define_engine(nb::module_& module) {
            [](const Session& self) { return declarations(self, keelrt_engine_overridable_initializer, nullptr); })
       .def("metadata", &metadata)
       .def("release_memory", [](Session& self) { self.during([&] { self.engine->release_memory(); }); })
+      .def("batching", &batching_facts)
       .def("measure_ceilings", [](Session& self) {
         Ceilings ceilings;
         self.during([&] { ceilings = self.engine->measure_ceilings(); });

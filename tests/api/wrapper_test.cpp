@@ -2,6 +2,7 @@
 
 #include <array>
 #include <fstream>
+#include <keelrt/batching.hpp>
 #include <keelrt/keelrt.hpp>
 
 #include "api/fixture.h"
@@ -95,6 +96,14 @@ TEST_F(Wrapper, FailuresCarryTheirStatus) {
   EXPECT_EQ(status_of([&] { return TensorView("x", x, {5}).values<float>(); }), KEELRT_INVALID_ARGUMENT);
   const std::vector<int64_t> too_many(KEELRT_MAX_RANK + 1, 1);
   EXPECT_EQ(status_of([&] { return TensorView("x", x, too_many); }), KEELRT_INVALID_ARGUMENT);
+}
+
+TEST_F(Wrapper, SaysWhetherRowsMayShareARun) {
+  EXPECT_EQ(keelrt::batching(keelrt::Engine(model_path("encoder"), {.device = "cpu"})).rows_are_independent, 1);
+  const keelrt::Engine mixing(model_path("growing"), {.device = "cpu"});
+  const KeelrtBatching facts = keelrt::batching(mixing, {{"x", x, {4, 1}}}, {"y"});
+  EXPECT_EQ(std::pair(facts.rows_are_independent, facts.outputs_have_batch_axis), std::pair(0, 1));
+  EXPECT_NE(std::string_view(facts.why_not_independent).find("MatMul"), std::string::npos);
 }
 
 TEST_F(Wrapper, PassesNoticesOn) {

@@ -53,10 +53,7 @@ class RandomGraph:
     """Each method in STEPS makes a value from `x`, or returns None if it does not apply. No size is ever 0."""
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.g = Graph(18, seed)
-        self.feeds = [{} for _ in range(RUNS)]
-        self.dynamic = seed % 2 == 1
+        self.begin(seed)
         self.values = [self.input([self.size() for _ in range(self.pick(2, 3, 3, 4, 4, 4))])]
         length = self.random.randint(3, 14)
         while len(self.values) < length:
@@ -67,6 +64,12 @@ class RandomGraph:
                 self.values.append(value)
         outputs = [value.name for value in self.values[1:-1] if self.chance(0.2)]
         self.model = self.g.model(*outputs, self.values[-1].name)
+
+    def begin(self, seed):
+        self.random = random.Random(seed)
+        self.g = Graph(18, seed)
+        self.feeds = [{} for _ in range(RUNS)]
+        self.dynamic = seed % 2 == 1
 
     def pick(self, *choices):
         return self.random.choice(choices)

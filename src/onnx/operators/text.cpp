@@ -29,7 +29,7 @@ Items join_strings(NodeContext& node) {
     return Tensors{result};
   };
   const Values operands{broadcast(text_input(node, 0), shape), broadcast(text_input(node, 1), shape)};
-  return {Item(on_host(node, {"join strings", run}, operands, {{DType::I64, shape}})[0], true)};
+  return {Item(on_host(node, {"join strings", run, true}, operands, {{DType::I64, shape}})[0], true)};
 }
 
 // A search finds the longest of the matches that begin first, as in ONNX Runtime's Tokenizer.

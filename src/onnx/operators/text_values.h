@@ -31,7 +31,7 @@ Value map_on_host(NodeContext& node, std::string name, Value x, DType dtype, Fun
                            [&](From element) { return function(strings, element); });
     return std::vector{result};
   };
-  return on_host(node, {std::move(name), run}, {x}, {{dtype, x.shape()}})[0];
+  return on_host(node, {std::move(name), run, true}, {x}, {{dtype, x.shape()}})[0];
 }
 
 Value numbers_to_text(NodeContext& node, Value x);

@@ -46,6 +46,7 @@ from keelrt._options import (
 )
 from keelrt._providers import get_all_providers, get_available_providers, get_device
 from keelrt._records import (
+    Batching,
     BuildInfo,
     Ceilings,
     DeviceInfo,
@@ -62,6 +63,7 @@ from keelrt._values import OrtDevice, OrtValue, copy_tensors
 __version__ = get_version_string()
 
 __all__ = [
+    "Batching",
     "BuildInfo",
     "BuildOptions",
     "Cancelled",

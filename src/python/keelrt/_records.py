@@ -55,6 +55,16 @@ class BuildInfo:
 
 
 @dataclass(frozen=True)
+class Batching:
+    """The fields are those of KeelrtBatching in keelrt/batching.h."""
+
+    rows_are_independent: bool
+    outputs_have_batch_axis: bool
+    why_not_independent: str
+    why_no_batch_axis: str
+
+
+@dataclass(frozen=True)
 class Step:
     """One kernel of a run."""
 

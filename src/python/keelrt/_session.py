@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import operator
 import os
 import time
 import traceback
@@ -20,7 +21,17 @@ from keelrt._native import DeviceTensor
 from keelrt._options import Provider, ProviderOptions, RunOptions, SessionOptions
 from keelrt._profiling import Trace, TracedEngine
 from keelrt._providers import paired
-from keelrt._records import BuildInfo, Ceilings, EngineInfo, ModelMetadata, NodeArg, OutputCheck, Step, Verification
+from keelrt._records import (
+    Batching,
+    BuildInfo,
+    Ceilings,
+    EngineInfo,
+    ModelMetadata,
+    NodeArg,
+    OutputCheck,
+    Step,
+    Verification,
+)
 from keelrt._values import OrtValue, over_array
 
 type Feed = Mapping[str, Any]  # arrays, lists, numbers, OrtValues, DeviceTensors, or tensors that have DLPack
@@ -201,6 +212,13 @@ class InferenceSession:
     def release_memory(self) -> None:
         """Gives back the working memory that no run is using."""
         self._engine.release_memory()
+
+    def batching(
+        self, shapes: Mapping[str, Sequence[int]] | None = None, output_names: Sequence[str] | None = None
+    ) -> Batching:
+        """Whether rows of these shapes, or of the declared ones, may share a run. -1 is any ordinary size."""
+        sizes = tuple((name, [operator.index(size) for size in shape]) for name, shape in (shapes or {}).items())
+        return Batching(*self._engine.batching(sizes, tuple(output_names or ())))
 
     def measure_ceilings(self) -> Ceilings:
         """The best arithmetic rate of the device at this session's precision, and its memory bandwidth."""
