@@ -5,6 +5,7 @@ outputs, and `node`, which says where the row ran. Every node needs the keelrt p
 """
 
 import argparse
+import warnings
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,11 @@ def as_declared(array: np.ndarray[Any, Any], onnx_type: str) -> np.ndarray[Any, 
     return array if name == "string" else array.astype("float32" if name == "float" else name, casting="same_kind")
 
 
+def as_column(rows: list[Any]) -> Any:
+    """Rows of different shapes, such as the boxes that a detector found, stay a list."""
+    return np.stack(rows) if len({np.shape(row) for row in rows}) == 1 else rows
+
+
 class Predictor:
     """Each actor loads the model once. Ray shows it only its own GPU."""
 
@@ -43,8 +49,20 @@ class Predictor:
         names = [each.name for each in self.session.get_outputs()]
         if clashes := batch.keys() & {*names, "node"}:
             raise ValueError(f"The results would replace the input's columns {sorted(clashes)}; rename those.")
-        results = dict(zip(names, self.session.run(names, feed), strict=True))
+        results = dict(zip(names, self.run(feed, rows), strict=True))
         return batch | results | {"node": np.full(rows, ray.get_runtime_context().get_node_id())}
+
+    def run(self, feed: Batch, rows: int) -> list[Any]:
+        """Rows share a run only where the compiler proves that this changes none of them."""
+        facts = self.session.batching({name: column.shape for name, column in feed.items()})
+        if facts.rows_are_independent:
+            return self.session.run(None, feed)
+        warnings.warn(f"The rows run one at a time, since {facts.why_not_independent}.", stacklevel=1)
+        alone = [self.session.run(None, {name: feed[name][row : row + 1] for name in feed}) for row in range(rows)]
+        return [
+            as_column([each[0] if facts.outputs_have_batch_axis else each for each in results])
+            for results in zip(*alone, strict=True)
+        ]
 
 
 def main() -> None:

@@ -107,6 +107,20 @@ def test_a_list_of_detections_is_not_taken_for_rows(tmp_path, folder):
     assert "the batch must be 1" in refusal(*job, "--batch", 3)
 
 
+@pytest.mark.parametrize(
+    ("step", "culprit"), [("scores = Softmax<axis = 0>(mean)", "Softmax"), ("scores = Squeeze(mean)", "Squeeze")]
+)
+def test_the_batch_never_changes_a_row(tmp_path, folder, step, culprit):
+    body = f"floats = Cast<to = 1>(image) mean = ReduceMean<axes = [1, 2], keepdims = 0>(floats) {step}"
+    model = save_model(
+        tmp_path / "mixing.onnx", f"mixing (uint8[n, 4, 4, 3] image) => (float[n, 3] scores) {{ {body} }}"
+    )
+    save_pictures(folder, 5)
+    alone, together = (keelrt("run", model, "--device", "cpu", "--images", folder, "--batch", n) for n in (1, 4))
+    assert len(table(alone.stdout)) == 5 and together.stdout == alone.stdout
+    assert "one at a time" in together.stderr and culprit in together.stderr
+
+
 def test_names_stay_text(folder, job):
     names = ['a "b", c.jpg', "=1+1.jpg", "line\nbreak.jpg", "été \\.JPG"]
     for name in names:
