@@ -1,5 +1,5 @@
-/* For programs that gather requests from other processes: memory that those share, and many copies at the cost of one
- * wait. The conventions are those of keelrt.h. */
+/* For programs that gather requests from other processes: models that those may overwrite, memory that they share,
+ * and many copies at the cost of one wait. The conventions are those of keelrt.h. */
 #ifndef KEELRT_SHARING_H
 #define KEELRT_SHARING_H
 
@@ -10,6 +10,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* As keelrt_engine_from_file(), which maps the model and its external data and so needs them left as they are. This
+ * keeps a copy of them in memory instead, for the life of the engine. It fails if one changes while it is read. */
+KEELRT_API KeelrtStatus keelrt_engine_from_file_copy(const char* path, const KeelrtEngineOptions* options,
+                                                     KeelrtEngine** engine);
 
 /* The bytes of a cudaIpcMemHandle_t. */
 typedef struct KeelrtMemoryHandle {

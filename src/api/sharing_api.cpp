@@ -2,6 +2,8 @@
 #include <cstring>
 
 #include "api/boundary.h"
+#include "api/building.h"
+#include "base/os_file_copy.h"
 #include "cuda/sharing.h"
 #include "keelrt/sharing.h"
 
@@ -54,6 +56,16 @@ void check_copy(const KeelrtCopy& copy) {
 }
 
 }  // namespace
+
+KeelrtStatus keelrt_engine_from_file_copy(const char* path, const KeelrtEngineOptions* options, KeelrtEngine** engine) {
+  return guarded(
+      [&] {
+        given(engine, "engine") = nullptr;
+        const std::filesystem::path file = &given(path, "path");
+        *engine = load_engine(read_source(os::copy_of_file(file), file), Options(options)).release();
+      },
+      path);
+}
 
 KeelrtStatus keelrt_device_export_memory(KeelrtDevice* device, void* data, KeelrtMemoryHandle* handle) {
   return guarded([&] { cuda::export_memory(gpu_ordinal(device), data, given(handle, "handle").bytes); });

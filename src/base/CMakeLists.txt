@@ -8,6 +8,7 @@ keel_layer(base EFFORT kernels
     dtype.cpp
     format.cpp
     hash.cpp
+    os_file_copy.cpp
     os_memory.cpp
     os_trace.cpp
     scalar_names.cpp
@@ -34,7 +35,7 @@ if(WIN32)
   add_dependencies(keel_base keel_clock)
 else()
   set(prefix os_)
-  list(APPEND system_parts cgroup program shared_memory shared_name threads)
+  list(APPEND system_parts cgroup program serving shared_memory shared_name threads)
   list(APPEND probe_parts proc_files)
 endif()
 list(TRANSFORM system_parts REPLACE ".+" "${prefix}\\0.cpp")

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/checked.h"
+#include "base/os_file_copy.h"
 #include "base/os_path.h"
 #include "onnx/wire.h"
 
@@ -182,7 +183,8 @@ const SharedBytes& TensorReader::external_file(std::string_view location) {
     fail(ErrorCode::InvalidArgument, "its data is in another file, so load the model by its path");
   const fs::path file = find_data_file(model_path_, location);
   try {
-    return files_[location] = os::map_file(file);
+    // A model that was copied so as not to depend on its file does not depend on these either.
+    return files_[location] = source_.file != nullptr ? os::map_file(file) : os::copy_of_file(file);
   } catch (const Error& error) {
     fail(error.code(), "its data is in \"{}\": {}", file.string(), error.what());
   }

@@ -36,6 +36,8 @@ add_executable(keelrt_server
   models/job.cpp
   models/lane.cpp
   models/loader.cpp
+  models/map_rows.cpp
+  models/merging.cpp
   models/model.cpp
   models/queue.cpp
   models/regions.cpp

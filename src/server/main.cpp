@@ -73,7 +73,7 @@ void add_model_flags(CLI::App& app, Settings& settings, Arguments& given) {
                                        "For each model on each GPU, such as 2G, where a config sets no gpu_mem_limit")
       ->type_name("SIZE");
   add_number(app, "--default-max-batch-size", settings.default_max_batch, 0, 1 << 20,
-             "For a model that can batch and has no config or profile; 0 turns batching off");
+             "The most rows to merge where no config or profile says; 0 turns batching off");
 }
 
 void add_network_flags(CLI::App& app, Settings& settings, Arguments& given) {
@@ -103,6 +103,8 @@ void add_limit_flags(CLI::App& app, Settings& settings) {
   add_number(app, "--max-connections", settings.most_connections, 1, 1e6, "For each protocol");
   add_number(app, "--max-queue-size", settings.most_queued, 1, 1e6, "For each model whose config sets none");
   add_number(app, "--queue-timeout-secs", settings.queue_seconds, 0.001, kDay, "The same, for the wait in the queue");
+  add_number(app, "--run-timeout-secs", settings.run_seconds, 0, kDay,
+             "For one run; 0 is no limit (default: --queue-timeout-secs, if that is given)");
   add_number(app, "--transfer-timeout-secs", settings.transfer_seconds, 0.01, kDay,
              "To send a request or read a response");
   add_number(app, "--idle-timeout-secs", settings.idle_seconds, 0.01, kDay, "For a connection between requests");
@@ -161,6 +163,8 @@ int execute(int argc, char** argv) {
   for (const std::string& path : given.models)
     (std::filesystem::is_directory(path) ? settings.repositories : settings.model_files).emplace_back(path);
   if (given.control != "none") settings.control = given.control == "poll" ? ControlMode::Poll : ControlMode::Explicit;
+  if (app.count("--queue-timeout-secs") > 0 && app.count("--run-timeout-secs") == 0)
+    settings.run_seconds = settings.queue_seconds;
   settle_network(settings, given);
   return serve(settings);
 }

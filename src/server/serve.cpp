@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <future>
 
+#include "base/os_serving.h"
 #include "server/log.h"
 #include "server/metrics.h"
 #include "server/service.h"
@@ -16,6 +17,8 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr std::chrono::milliseconds kTick{50};
+// What one large request left in the heap goes back this soon. Under steady load it costs a few page faults.
+constexpr int kTicksBetweenTrims = 40;
 // Long enough for the clients that are connected, and a quick probe, to learn why the server goes.
 constexpr std::chrono::seconds kTimeToReportFailure{1};
 
@@ -96,8 +99,9 @@ int serve(const Settings& settings) {
     }
     poll(service);
   });
-  for (; signals_seen == 0 && !service.why_stopping(); std::this_thread::sleep_for(kTick)) {
+  for (int64_t ticks = 1; signals_seen == 0 && !service.why_stopping(); std::this_thread::sleep_for(kTick)) {
     if (grpc) grpc->watch();
+    if (ticks++ % kTicksBetweenTrims == 0) keel::os::trim_heap();
   }
 
   // The ports stay open for now, so that new requests and probes are told why.

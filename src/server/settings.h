@@ -54,6 +54,7 @@ struct Settings {
   size_t most_connections = 900;  // below the usual limit on open files
   size_t most_queued = 1024;
   double queue_seconds = 60;
+  double run_seconds = 0;  // 0 is no limit
   double transfer_seconds = 30;
   double idle_seconds = 300;
   double exit_seconds = 30;

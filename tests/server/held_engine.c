@@ -21,14 +21,15 @@ static int open_switch(const char* name, int flags) {
 
 static int is_on(const char* name) { return open_switch(name, O_RDONLY); }
 
-KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count, KeelrtTensor* outputs,
-                        size_t output_count) {
+KeelrtStatus keelrt_run_with(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
+                             KeelrtTensor* outputs, size_t output_count, const KeelrtRunOptions* options) {
   if (is_on("hold")) open_switch("held", O_CREAT | O_WRONLY);
   while (is_on("hold")) usleep(2000);
   if (is_on("glitch") || is_on("fault")) return KEELRT_DEVICE_FAILURE;
   KeelrtTensor stray = inputs[0];
   stray.data = (void*)4096;
-  return keelrt_run_with(engine, is_on("stray") ? &stray : inputs, input_count, outputs, output_count, NULL);
+  __typeof__(&keelrt_run_with) run = (__typeof__(run))dlsym(RTLD_NEXT, "keelrt_run_with");
+  return run(engine, is_on("stray") ? &stray : inputs, input_count, outputs, output_count, options);
 }
 
 KeelrtStatus keelrt_device_wait(KeelrtDevice* device) {

@@ -162,12 +162,12 @@ class Server:
         return connection
 
     @contextlib.contextmanager
-    def busy(self, model, body):
+    def busy(self, model, body, send=send):
         """The model runs this request until the block ends."""
         (self.switches / "held").unlink(missing_ok=True)
         (self.switches / "hold").touch()
         try:
-            connection = self.send(model, body)
+            connection = send(self, model, body)
             wait_until((self.switches / "held").exists)
             yield connection
         finally:

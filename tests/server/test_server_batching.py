@@ -65,7 +65,7 @@ def test_a_bad_request_fails_alone(tmp_path, device_name):
 def test_outputs_without_a_batch_axis_are_not_split(tmp_path):
     graph = "places (float[n, 3] x) => (int64[m, 2] y) { at = NonZero(x) y = Transpose(at) }"
     with Server(add_model(tmp_path, "places", graph, f"max_batch_size: 2 dynamic_batching {{ {FOR_EVER} }}")) as server:
-        first = server.enqueue("places", x_request([1, 1, 0]))
+        first = server.send("places", x_request([1, 1, 0]))
         assert server.infer("places", x_request([0, 0, 1])) == [0, 2]
         assert data_of(first) == [0, 0, 0, 1]
 

@@ -153,7 +153,6 @@ def test_errors_name_their_cause(client):
         ("scaled", {"z": X}, 'no input "z"; its inputs are x'),
         ("scaled", {"x": X.astype(np.float64)}, "is FP64, but the model takes FP32"),
         ("scaled", {"x": X.T.copy()}, r"has the shape \[3,2\], but the model takes \[-1,3\]"),
-        ("scaled", {"x": np.zeros((5, 3), np.float32)}, "batch size is 5, but must be from 1 to 4"),
         ("lookup", {"ids": np.array([[4]])}, "Gather"),
     ]:
         with pytest.raises(client.Error, match=message):

@@ -29,7 +29,7 @@ Output best_classes(const Output& scores, bool has_batch_axis, size_t count, std
   std::vector<size_t> order(values.size() / std::max<size_t>(rows, 1));
   const auto kept = static_cast<int64_t>(std::min(count, order.size()));
   Output best{&datatype_named("BYTES"), has_batch_axis ? Shape{scores.shape.front(), kept} : Shape{kept}};
-  for (size_t row = 0; row < rows; ++row) {
+  for (size_t row = 0; row < rows && kept > 0; ++row) {
     const double* of_row = values.data() + (row * order.size());
     const auto rank = [&](size_t index) {
       return std::pair(std::isnan(of_row[index]) ? INFINITY : -of_row[index], index);

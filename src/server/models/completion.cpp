@@ -6,31 +6,64 @@
 #include "keelrt/model.h"
 #include "server/log.h"
 #include "server/models/config.h"
+#include "server/models/map_rows.h"
+#include "server/models/merging.h"
 
 namespace keelrt::server {
 namespace {
 
 using inference::ModelConfig;
-using std::chrono::microseconds;
 
 // A tensor of the engine.
 struct Declared {
   std::string name;
-  const Datatype* type = nullptr;  // null for a sequence, a map, or a type that the protocol lacks
+  const Datatype* type = nullptr;  // null for a type that the protocol has no form for
   std::optional<Shape> shape;
+  bool is_maps = false;
 
   [[nodiscard]] bool can_batch() const { return shape && !shape->empty() && shape->front() < 0; }
 };
+
+const Datatype* datatype_of(int32_t dtype) {
+  const auto type = std::ranges::find(datatypes(), dtype, &Datatype::dtype);
+  return type != datatypes().end() ? &*type : nullptr;
+}
 
 std::vector<Declared> declared_by(const Engine& engine,
                                   const KeelrtTensorInfo* (*info_at)(const KeelrtEngine*, size_t)) {
   std::vector<Declared> all;
   while (const KeelrtTensorInfo* info = info_at(engine.raw(), all.size())) {
-    const auto type = std::ranges::find(datatypes(), info->dtype, &Datatype::dtype);
-    Declared& tensor = all.emplace_back(Declared{info->name, type != datatypes().end() ? &*type : nullptr});
+    Declared& tensor = all.emplace_back(Declared{info->name, datatype_of(info->dtype)});
     if (info->rank >= 0) tensor.shape.emplace(info->shape, info->shape + info->rank);
   }
   return all;
+}
+
+std::vector<Declared> declared_outputs(const Engine& engine) {
+  std::vector<Declared> all = declared_by(engine, keelrt_engine_inferred_output);
+  for (size_t index = 0; index < all.size(); ++index) {
+    if (const int32_t dtype = map_rows_dtype(*keelrt_engine_output_type(engine.raw(), index)); dtype != 0)
+      all[index] = {all[index].name, datatype_of(dtype), Shape{-1, -1}, true};
+  }
+  return all;
+}
+
+void log_unmerged(const std::string& model, const KeelrtBatching& facts) {
+  log("{}: requests are not merged, since {}", model, facts.why_not_independent);
+}
+
+// Whether the outputs' variable first axes are the batch, and not, say, the number of objects that a detector found.
+bool has_batch_axis(const std::string& name, const Engine& engine, const std::vector<Declared>& inputs,
+                    const std::vector<Declared>& outputs) {
+  const auto as_declared = [](const std::vector<Declared>& all) {
+    std::vector<TensorSpec> tensors;
+    tensors.reserve(all.size());
+    for (const Declared& each : all) tensors.push_back({each.name, each.type, each.shape.value_or(Shape())});
+    return tensors;
+  };
+  const KeelrtBatching facts = usual_batching(engine, as_declared(inputs), as_declared(outputs));
+  if (facts.outputs_have_batch_axis == 0) log_unmerged(name, facts);
+  return facts.outputs_have_batch_axis != 0;
 }
 
 // That of an engine file's profiles, if it has any.
@@ -53,15 +86,14 @@ void list_tensor(Listed& listed, const Declared& tensor, bool batches) {
   }
 }
 
-void auto_complete(ModelConfig& config, const std::vector<Declared>& inputs, std::vector<Declared> outputs,
-                   int64_t default_batch) {
+void auto_complete(ModelConfig& config, const Engine& engine, const std::vector<Declared>& inputs,
+                   std::vector<Declared> outputs, int64_t default_batch) {
   std::erase_if(outputs, [&](const Declared& output) {
     if (output.type == nullptr && config.output().empty())
       log("{}: the output \"{}\" is left out, since the protocol has no form for its type", config.name(), output.name);
     return output.type == nullptr;
   });
-  const bool can_batch = !inputs.empty() && std::ranges::all_of(inputs, &Declared::can_batch) &&
-                         std::ranges::all_of(outputs, &Declared::can_batch);
+  const bool takes_batches = !inputs.empty() && std::ranges::all_of(inputs, &Declared::can_batch);
   // Tensors that are listed with their first axis show that the config's author wants no batching.
   const auto has_whole_shape = [](const auto& listed, const std::vector<Declared>& all) {
     return std::ranges::any_of(listed, [&](const auto& each) {
@@ -69,11 +101,15 @@ void auto_complete(ModelConfig& config, const std::vector<Declared>& inputs, std
       return found != all.end() && found->shape && !each.has_reshape() && std::ssize(*found->shape) == each.dims_size();
     });
   };
-  if (can_batch && !config.has_max_batch_size() && !has_whole_shape(config.input(), inputs) &&
+  if (takes_batches && default_batch > 0 && !config.has_max_batch_size() && !has_whole_shape(config.input(), inputs) &&
       !has_whole_shape(config.output(), outputs)) {
-    config.set_max_batch_size(static_cast<int32_t>(default_batch));
+    // These parts of a config are written without the batch axis, or for it.
+    const bool expects_batches = !config.input().empty() || !config.output().empty() || config.has_dynamic_batching() ||
+                                 !config.model_warmup().empty();
+    if ((expects_batches || has_batch_axis(config.name(), engine, inputs, outputs)) &&
+        std::ranges::all_of(outputs, &Declared::can_batch))
+      config.set_max_batch_size(static_cast<int32_t>(default_batch));
   }
-  if (config.max_batch_size() > 1) config.mutable_dynamic_batching();
   const bool batches = config.max_batch_size() > 0;
   if (config.input().empty()) {
     for (const Declared& input : inputs) {
@@ -123,6 +159,7 @@ TensorSpec spec_of(Listed& listed, const std::vector<Declared>& all, const char*
     return shape;
   };
   TensorSpec tensor{declared->name, declared->type, with_batch(listed.dims())};
+  tensor.is_maps = declared->is_maps;
   if (listed.has_reshape()) tensor.model_shape = with_batch(listed.reshape().shape());
   check_reshape(tensor);
   const Shape& given = tensor.model_shape ? *tensor.model_shape : tensor.shape;
@@ -132,11 +169,6 @@ TensorSpec spec_of(Listed& listed, const std::vector<Declared>& all, const char*
            max_batch > 0 ? " with its batch axis" : "", shape_text(*declared->shape));
   }
   return tensor;
-}
-
-// No clock overflows at a year, and no client can tell it from for ever.
-microseconds bounded(uint64_t count) {
-  return microseconds(std::min<uint64_t>(count, microseconds(std::chrono::years(1)).count()));
 }
 
 QueueRules rules_of(const inference::ModelQueuePolicy& policy, const Settings& settings) {
@@ -155,7 +187,6 @@ Batching batching_of(ModelConfig& config, const Settings& settings) {
     if (size < 1 || size > most) reject("the preferred_batch_size {} is not from 1 to max_batch_size, {}", size, most);
   }
   Batching batching{.most_rows = most,
-                    .merges = config.has_dynamic_batching() && most > 0,
                     .preferred = {given.preferred_batch_size().begin(), given.preferred_batch_size().end()},
                     .delay = bounded(given.max_queue_delay_microseconds()),
                     .levels = given.priority_levels(),
@@ -166,6 +197,13 @@ Batching batching_of(ModelConfig& config, const Settings& settings) {
   for (const auto& [level, policy] : given.priority_queue_policy())
     batching.rules_of_level[level] = rules_of(policy, settings);
   return batching;
+}
+
+// No config can make it right to merge requests that would affect each other, so none is asked.
+bool is_proved_to_merge(const ModelSpec& model, const Engine& engine) {
+  const KeelrtBatching facts = usual_batching(engine, model.inputs, model.outputs);
+  if (facts.rows_are_independent == 0) log_unmerged(model.name, facts);
+  return facts.rows_are_independent != 0;
 }
 
 void check_once_each(const std::vector<TensorSpec>& tensors) {
@@ -179,10 +217,11 @@ void check_once_each(const std::vector<TensorSpec>& tensors) {
 
 ModelSpec complete(ModelConfig config, const Engine& engine, const Folder& folder, const Settings& settings) {
   const std::vector<Declared> inputs = declared_by(engine, keelrt_engine_input);
-  const std::vector<Declared> outputs = declared_by(engine, keelrt_engine_inferred_output);
+  const std::vector<Declared> outputs = declared_outputs(engine);
   if (config.max_batch_size() < 0) reject("max_batch_size is {}, but must be 0 or more", config.max_batch_size());
-  if (config.input().empty() || config.output().empty())
-    auto_complete(config, inputs, outputs, default_max_batch(engine, settings));
+  const bool has_own_limit = config.has_max_batch_size();
+  const bool is_incomplete = config.input().empty() || config.output().empty();
+  if (is_incomplete) auto_complete(config, engine, inputs, outputs, default_max_batch(engine, settings));
   if (!config.has_max_batch_size()) config.set_max_batch_size(0);
   if (config.max_batch_size() > 0 && inputs.empty()) reject("a model without inputs needs a max_batch_size of 0");
   if (config.output().empty()) refuse(Fault::Unsupported, "the protocol has no form for any of the model's outputs");
@@ -200,7 +239,14 @@ ModelSpec complete(ModelConfig config, const Engine& engine, const Folder& folde
   }
   check_once_each(model.inputs);
   check_once_each(model.outputs);
+  const bool wants_merging =
+      config.has_dynamic_batching() ? config.max_batch_size() > 0 : is_incomplete && config.max_batch_size() > 1;
+  const bool merges = wants_merging && is_proved_to_merge(model, engine);
+  if (merges) config.mutable_dynamic_batching();
   model.batching = batching_of(config, settings);
+  model.batching.merges = merges;
+  model.batching.takes_any_rows = !has_own_limit;
+  model.run_seconds = settings.run_seconds;
   model.config = std::make_shared<const ModelConfig>(std::move(config));
   return model;
 }

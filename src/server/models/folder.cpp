@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/os_mapped_file.h"
+#include "base/os_file_copy.h"
 #include "base/text.h"
 #include "server/wire/refusal.h"
 
@@ -41,7 +41,7 @@ std::optional<fs::path> entry_named(const fs::path& folder, const std::string& n
 
 std::string read_whole(const fs::path& file) {
   try {
-    return std::string(keel::os::map_file(file).bytes);
+    return std::string(keel::os::copy_of_file(file).bytes);
   } catch (const std::runtime_error& error) {
     reject("{}: {}", file.string(), error.what());
   }
@@ -115,15 +115,16 @@ fs::path Folder::model_file(int64_t version, const std::vector<std::string>& nam
   reject("{} has no {}", (path_ / folder).string(), joined(names, " or "));
 }
 
-std::string Folder::stamp() const {
+std::string Folder::stamp(std::optional<int64_t> version) const {
+  const fs::path root = version && !is_file_ ? path_ / std::to_string(*version) : path_;
   std::vector<std::string> files;
   std::error_code ignored;
   const auto add = [&](const fs::path& file) {
     files.push_back(formatted("{} {} {}", file.string(), fs::file_size(file, ignored),
                               fs::last_write_time(file, ignored).time_since_epoch().count()));
   };
-  add(path_);
-  fs::recursive_directory_iterator entry(path_, fs::directory_options::follow_directory_symlink, ignored);
+  add(root);
+  fs::recursive_directory_iterator entry(root, fs::directory_options::follow_directory_symlink, ignored);
   for (; entry != fs::end(entry); entry.increment(ignored)) {
     add(entry->path());
     // A version's folder may be a link. Deeper ones might loop.

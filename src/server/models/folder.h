@@ -27,8 +27,8 @@ class Folder {
   [[nodiscard]] std::vector<int64_t> versions() const;
   // The first of `names` that the version has.
   [[nodiscard]] std::filesystem::path model_file(int64_t version, const std::vector<std::string>& names) const;
-  // Changes when any of its files does.
-  [[nodiscard]] std::string stamp() const;
+  // Changes when any of its files does, or any of one version's.
+  [[nodiscard]] std::string stamp(std::optional<int64_t> version = {}) const;
 
  private:
   Folder(std::string name, std::filesystem::path path, std::filesystem::path boundary, bool is_file);

@@ -81,21 +81,19 @@ void admit_inputs(Job& job, const ModelSpec& model, const Regions& regions) {
   }
 }
 
-int64_t rows_of(const std::vector<Input>& inputs, int64_t most_rows) {
-  if (most_rows == 0) return 1;
-  const int64_t rows = inputs.front().shape.front();
-  for (const Input& input : inputs) {
-    if (input.shape.front() != rows) {
-      reject("the input \"{}\" has a batch of {}, but \"{}\" has one of {}", input.name, input.shape.front(),
-             inputs.front().name, rows);
-    }
+void admit_rows(Job& job, const Batching& batching) {
+  if (batching.most_rows == 0) return;
+  const std::vector<Input>& inputs = job.request.inputs;
+  job.rows = inputs.front().shape.front();
+  const auto odd = std::ranges::find_if(inputs, [&](const Input& input) { return input.shape.front() != job.rows; });
+  job.fits_batch = odd == inputs.end() && job.rows >= 1 && job.rows <= batching.most_rows;
+  if (job.fits_batch || batching.takes_any_rows) return;
+  if (odd != inputs.end()) {
+    reject("the input \"{}\" has a batch of {}, but \"{}\" has one of {}", odd->name, odd->shape.front(),
+           inputs.front().name, job.rows);
   }
-  if (rows < 1 || rows > most_rows)
-    reject(
-        "the batch size is {}, but must be from 1 to {}, the max_batch_size that the model's config or the "
-        "server's --default-max-batch-size sets",
-        rows, most_rows);
-  return rows;
+  reject("the batch size is {}, but must be from 1 to {}, the max_batch_size of the model's config", job.rows,
+         batching.most_rows);
 }
 
 void admit_outputs(Job& job, const ModelSpec& model, const Regions& regions) {
@@ -131,7 +129,8 @@ Shape reshaped(std::span<const int64_t> shape, std::span<const int64_t> from, Sh
 void admit(Job& job, const ModelSpec& model, const Regions& regions) {
   if (std::exchange(job.request.is_raw, false)) describe_raw(job.request.inputs.front(), model);
   admit_inputs(job, model, regions);
-  job.rows = rows_of(job.request.inputs, model.batching.most_rows);
+  job.rows = 1;
+  admit_rows(job, model.batching);
   admit_outputs(job, model, regions);
 }
 

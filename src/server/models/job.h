@@ -19,6 +19,10 @@ class Job {
   virtual void finish() {}
   // Whether the client is known to have gone.
   [[nodiscard]] virtual bool is_abandoned() const { return false; }
+  // Whether anyone still waits for the answer. It is quick, since a run asks between its kernels.
+  [[nodiscard]] bool is_awaited() const {
+    return !is_abandoned() && (answer_by == Clock::time_point::max() || Clock::now() < answer_by);
+  }
 
   InferRequest request;
   std::vector<Output> outputs;
@@ -36,10 +40,12 @@ class Job {
   std::vector<Source> sources;  // in the model's order
   std::vector<Destination> destinations;
   int64_t rows = 1;
+  bool fits_batch = false;  // otherwise it runs alone
 
   // Set by the queue.
   Clock::time_point arrived;
-  Clock::time_point deadline;
+  Clock::time_point deadline;  // for leaving the queue
+  Clock::time_point answer_by = Clock::time_point::max();
   uint64_t level = 0;
   bool is_late = false;
 };

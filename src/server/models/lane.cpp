@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "server/models/classes.h"
+#include "server/models/merging.h"
 
 namespace keelrt::server {
 namespace {
 
 // Each copy from a GPU to the host waits for its end, so an output up to this size comes over whole and is split there.
 constexpr size_t kSmallOutput = size_t{1} << 20;
+// Buffers are freed only if they exceed the first size, and the usual need by the factor. Growing again is slow.
+constexpr size_t kLeastSurplus = size_t{8} << 20;
+constexpr size_t kSurplusFactor = 4;
 
 std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
   return {tensor.shape, static_cast<size_t>(tensor.rank)};
@@ -16,6 +20,12 @@ std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
 
 size_t bytes_of(const KeelrtTensor& tensor) {
   return element_count(shape_of(tensor)) * keelrt_dtype_size(tensor.dtype);
+}
+
+int64_t rows_in(std::span<const std::shared_ptr<Job>> jobs) {
+  int64_t rows = 0;
+  for (const auto& job : jobs) rows += job->rows;
+  return rows;
 }
 
 bool are_numbers(std::span<const TensorInfo> tensors) {
@@ -43,10 +53,31 @@ Lane::Lane(const ModelSpec& model, const Engine& engine, std::mutex& turn)
       input_strings_(model.inputs.size()),
       outputs_(model.outputs.size()),
       output_buffers_(model.outputs.size()),
-      host_outputs_(model.outputs.size()) {
+      host_outputs_(model.outputs.size()),
+      map_rows_(model.outputs.size()) {
   KeelrtCopier* copier = nullptr;
   detail::check(keelrt_copier_create(engine.raw(), &copier));
   copier_.reset(copier);
+}
+
+size_t Lane::held_bytes() const {
+  size_t bytes = 0;
+  for (const auto* buffers : {&input_buffers_, &output_buffers_}) {
+    for (const std::optional<Tensor>& buffer : *buffers) bytes += buffer ? buffer->raw().bytes : 0;
+  }
+  for (const std::vector<KeelrtString>& strings : input_strings_) bytes += strings.capacity() * sizeof(KeelrtString);
+  return bytes;
+}
+
+void Lane::release_surplus() {
+  const size_t held = held_bytes();
+  if (held <= kept_bytes_ + kLeastSurplus) return;
+  const auto needs_much = [&](size_t need) { return need >= held / kSurplusFactor; };
+  if (std::ranges::count_if(recent_needs_, needs_much) > 1) return;
+  for (auto* buffers : {&input_buffers_, &output_buffers_}) {
+    for (std::optional<Tensor>& buffer : *buffers) buffer.reset();
+  }
+  for (std::vector<KeelrtString>& strings : input_strings_) std::exchange(strings, {});
 }
 
 void Lane::reserve(std::optional<Tensor>& buffer, size_t bytes) {
@@ -86,8 +117,8 @@ void Lane::gather(Jobs jobs, int64_t rows) {
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const TensorSpec& declared = model_.inputs[index];
     Shape shape = jobs.front()->sources[index].input->shape;
-    if (model_.batching.most_rows > 0) shape.front() = rows;
-    if (declared.model_shape) shape = reshaped(shape, declared.shape, *declared.model_shape);
+    if (jobs.size() > 1) shape.front() = rows;
+    shape = shape_for_model(declared, std::move(shape));
     const auto describe = [&](const void* data, size_t bytes, Location location) {
       inputs_[index] =
           TensorView(declared.name.c_str(), static_cast<DType>(declared.type->dtype), shape, data, bytes, location)
@@ -130,7 +161,11 @@ bool Lane::grow_outputs() {
   return grew;
 }
 
-void Lane::compute(Jobs jobs) {
+void Lane::compute(Jobs jobs, double most_seconds) {
+  const Clock::time_point limit = Clock::now() + duration_of(most_seconds);
+  const RunOptions cancellable{
+      [&] { return std::ranges::none_of(jobs, &Job::is_awaited) || (most_seconds > 0 && Clock::now() >= limit); }};
+  const KeelrtRunOptions options = detail::raw(cancellable);
   std::ranges::fill(outputs_, KeelrtTensor{});
   for (const auto& job : jobs) {
     for (const Job::Destination& each : job->destinations)
@@ -147,7 +182,8 @@ void Lane::compute(Jobs jobs) {
       output.data = output_buffers_[index]->data();
       output.bytes = output_buffers_[index]->raw().bytes;
     }
-    const KeelrtStatus status = keelrt_run(engine_.raw(), inputs_.data(), inputs_.size(), wanted.data(), wanted.size());
+    const KeelrtStatus status =
+        keelrt_run_with(engine_.raw(), inputs_.data(), inputs_.size(), wanted.data(), wanted.size(), &options);
     auto result = wanted.begin();
     for (KeelrtTensor& output : outputs_) {
       if (output.name != nullptr) output = *result++;
@@ -164,7 +200,7 @@ void Lane::hand_out(Job& job, size_t index, int64_t first_row, int64_t rows) {
   const TensorSpec& declared = model_.outputs[destination.output];
   const KeelrtTensor& whole = outputs_[destination.output];
   Output& output = job.outputs[index] = {declared.type, {whole.shape, whole.shape + whole.rank}};
-  const size_t first = element_count(output.shape) / rows * first_row;
+  const size_t first = first_row > 0 ? element_count(output.shape) / rows * first_row : 0;
   if (job.rows != rows) output.shape.front() = job.rows;
   if (declared.model_shape) {
     if (!fits(output.shape, *declared.model_shape)) {
@@ -204,8 +240,11 @@ void Lane::deliver_text(Job& job, size_t index) {
   const Job::Destination& destination = job.destinations[index];
   const TensorSpec& declared = model_.outputs[destination.output];
   Output& output = job.outputs[index];
-  if (const size_t classes = job.request.outputs[index].classes; classes > 0)
-    output = best_classes(output, model_.batching.most_rows > 0, classes, declared.labels);
+  if (const size_t classes = job.request.outputs[index].classes; classes > 0) {
+    const std::optional<MapRows>& maps = map_rows_[destination.output];
+    output = best_classes(output, model_.batching.most_rows > 0 || maps, classes,
+                          maps && declared.labels.empty() ? maps->keys() : declared.labels);
+  }
   if (!output.type->is_bytes() || !destination.place) return;
   check_room(*destination.place, declared.name, output.bytes);
   add_copy({destination.place->data, destination.place->gpu()}, {output.contents.data()}, output.bytes);
@@ -214,7 +253,11 @@ void Lane::deliver_text(Job& job, size_t index) {
 }
 
 void Lane::scatter(Jobs jobs, int64_t rows) {
-  for (const KeelrtTensor& output : outputs_) {
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    KeelrtTensor& output = outputs_[index];
+    const TensorSpec& declared = model_.outputs[index];
+    if (output.name != nullptr && declared.is_maps)
+      output = map_rows_[index].emplace(output, declared.type->dtype).matrix();
     if (output.name != nullptr && jobs.size() > 1 && (output.rank == 0 || output.shape[0] != rows))
       reject("the output \"{}\" has no row for each row of the batch", output.name);
   }
@@ -235,6 +278,7 @@ void Lane::scatter(Jobs jobs, int64_t rows) {
   finish_copies();
   for (const auto& job : jobs) for_each_output(*job, [&](size_t index) { deliver_text(*job, index); });
   allocated_outputs_.clear();
+  for (std::optional<MapRows>& maps : map_rows_) maps.reset();
 }
 
 bool Lane::device_answers() const {
@@ -242,19 +286,33 @@ bool Lane::device_answers() const {
   return keelrt_device_open(engine_.info().device, &device) == KEELRT_OK && keelrt_device_wait(device) == KEELRT_OK;
 }
 
-RunTimes Lane::run(Jobs jobs) {
-  int64_t rows = 0;
-  for (const auto& job : jobs) rows += job->rows;
+bool Lane::may_merge(Jobs jobs) const {
+  std::vector<Shape> shapes;
+  shapes.reserve(inputs_.size());
+  for (const Job::Source& source : jobs.front()->sources)
+    shapes.emplace_back(source.input->shape).front() = rows_in(jobs);
+  try {
+    return are_rows_independent(engine_, model_, shapes);
+  } catch (const std::exception&) {
+    return false;  // each job then meets the cause in its own run
+  }
+}
+
+RunTimes Lane::run(Jobs jobs, double most_seconds) {
+  const int64_t rows = rows_in(jobs);
+  size_t& need = recent_needs_[runs_++ % recent_needs_.size()] = 0;
   const auto time = [](const auto& step) {
     const Clock::time_point start = Clock::now();
     step();
     return Clock::now() - start;
   };
   RunTimes times{.input = time([&] { gather(jobs, rows); })};
+  for (const KeelrtTensor& input : inputs_) need += input.bytes;
   {
     const std::scoped_lock lock(turn_);
-    times.infer = time([&] { compute(jobs); });
+    times.infer = time([&] { compute(jobs, most_seconds); });
   }
+  for (const KeelrtTensor& output : outputs_) need += bytes_of(output);
   times.output = time([&] { scatter(jobs, rows); });
   return times;
 }

@@ -5,6 +5,7 @@
 // the engine replay its CUDA graphs.
 #pragma once
 
+#include <array>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -13,6 +14,7 @@
 #include "keelrt/sharing.h"
 #include "keelrt/values.h"
 #include "server/models/job.h"
+#include "server/models/map_rows.h"
 #include "server/models/statistics.h"
 
 namespace keelrt::server {
@@ -24,8 +26,14 @@ class Lane {
   // `turn` is the instance's.
   Lane(const ModelSpec& model, const Engine& engine, std::mutex& turn);
 
-  // Sets each job's outputs, or its failure if the fault is its own. Fails if the batch as a whole does.
-  RunTimes run(std::span<const std::shared_ptr<Job>> jobs);
+  // Whether the compiler proves that one run of these jobs gives each its own answer.
+  [[nodiscard]] bool may_merge(std::span<const std::shared_ptr<Job>> jobs) const;
+  // Sets each job's outputs, or its failure if the fault is its own. Fails if the batch as a whole does: with
+  // KEELRT_CANCELLED once no job is awaited, or after `most_seconds` unless that is 0.
+  RunTimes run(std::span<const std::shared_ptr<Job>> jobs, double most_seconds = 0);
+  // Frees the buffers if only a rare run needs so much, and they have grown since keep_present_buffers().
+  void release_surplus();
+  void keep_present_buffers() { kept_bytes_ = held_bytes(); }
   // After some faults a GPU fails every call of the process.
   [[nodiscard]] bool device_answers() const;
 
@@ -37,12 +45,13 @@ class Lane {
     bool is_own = false;  // in this lane's memory on the engine's device
   };
 
+  [[nodiscard]] size_t held_bytes() const;
   void reserve(std::optional<Tensor>& buffer, size_t bytes);
   void add_copy(const Side& to, const Side& from, size_t bytes);
   void finish_copies();
 
   void gather(Jobs jobs, int64_t rows);
-  void compute(Jobs jobs);
+  void compute(Jobs jobs, double most_seconds);
   bool grow_outputs();
   void scatter(Jobs jobs, int64_t rows);
   void hand_out(Job& job, size_t index, int64_t first_row, int64_t rows);
@@ -63,7 +72,12 @@ class Lane {
   std::vector<KeelrtTensor> outputs_;
   std::vector<std::optional<Tensor>> output_buffers_;
   std::vector<std::string> host_outputs_;
+  std::vector<std::optional<MapRows>> map_rows_;
   std::vector<detail::Owner> allocated_outputs_;
+
+  size_t kept_bytes_ = 0;
+  std::array<size_t, 64> recent_needs_{};  // the bytes that the last runs used, as a ring
+  size_t runs_ = 0;
 };
 
 }  // namespace keelrt::server

@@ -56,6 +56,13 @@ std::vector<std::string> file_names(const ModelConfig& config) {
   return {"model.plan", "model.onnx"};
 }
 
+// Anyone may write over a model's files, and a mapping of a file that is cut short would end the process.
+Engine engine_from_copy(const std::filesystem::path& file, const Options& options) {
+  return {options, [&](const KeelrtEngineOptions* raw, KeelrtEngine** engine) {
+            return keelrt_engine_from_file_copy(detail::utf8(file).c_str(), raw, engine);
+          }};
+}
+
 }  // namespace
 
 Loader::Loader(const Settings& settings, FatalHandler on_fatal) : settings_(settings), on_fatal_(std::move(on_fatal)) {
@@ -104,15 +111,18 @@ std::map<std::string, int> Loader::place(ModelConfig& config) const {
 }
 
 std::shared_ptr<Model> Loader::load(ModelConfig config, const Folder& folder, int64_t version) const {
+  const std::string stamp = folder.stamp(version);
   const std::filesystem::path file = folder.model_file(version, file_names(config));
   Options options = options_of(config, settings_);
   std::vector<Placement> placements;
   std::vector<std::string> places;
   for (const auto& [device, instances] : place(config)) {
     options.device = device;
-    const Engine& engine = placements.emplace_back(Placement{Engine(file, options), instances}).engine;
+    const Engine& engine = placements.emplace_back(Placement{engine_from_copy(file, options), instances}).engine;
     places.push_back(formatted("{} on {} in {}", instances, device, engine.info().precision));
   }
+  // Otherwise the graph and the weights, or the engines of two devices, might be of different models.
+  if (folder.stamp(version) != stamp) reject("the files of version {} changed while it was loading", version);
   // Clients choose their defaults by these, so they are Triton's names for the two kinds of file.
   const bool is_plan = keel::lower_case(file.extension().string()) != ".onnx";
   if (config.platform().empty()) config.set_platform(is_plan ? "tensorrt_plan" : "onnxruntime_onnx");

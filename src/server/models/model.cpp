@@ -18,6 +18,20 @@ bool is_fatal_for(const Lane& lane) {
   }
 }
 
+// Whether the exception that is being handled ended a run that no one awaited.
+bool was_cancelled() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error.status() == KEELRT_CANCELLED;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+// Clients choose the sizes of batches, so those past the usual ones get only so many lines of statistics.
+constexpr size_t kMostBatchSizes = 256;
+
 }  // namespace
 
 Model::Model(ModelSpec spec, std::vector<Placement> placements, FatalHandler on_fatal)
@@ -41,6 +55,7 @@ Model::Model(ModelSpec spec, std::vector<Placement> placements, FatalHandler on_
   std::vector<std::future<void>> warmed;
   for (Lane& lane : lanes_) warmed.push_back(std::async(std::launch::async, [&] { warm_up(lane); }));
   for (std::future<void>& each : warmed) each.get();
+  for (Lane& lane : lanes_) lane.keep_present_buffers();
   spec_.warm_ups.clear();
   try {
     for (Lane& lane : lanes_) workers_.emplace_back([this, &lane] { work(lane); });
@@ -93,18 +108,24 @@ void Model::work(Lane& lane) {
     if (batch.jobs.empty()) return;
     Jobs wanted;
     for (std::shared_ptr<Job>& job : batch.jobs) {
-      if (job->is_abandoned()) {
-        fail(*job, Failing::Cancelled, {Fault::Cancelled, "the client cancelled the request"});
-      } else {
+      if (job->is_awaited()) {
         wanted.push_back(std::move(job));
+      } else {
+        drop(*job);
       }
     }
     if (wanted.empty()) continue;
+    const bool is_one_run = wanted.size() == 1 || lane.may_merge(wanted);
     {
       const std::scoped_lock lock(statistics_mutex_);
-      ++statistics_.closings[static_cast<size_t>(batch.closing)];
+      statistics_.closings[static_cast<size_t>(is_one_run ? batch.closing : Closing::Unbatched)] +=
+          is_one_run ? 1 : wanted.size();
     }
-    serve(lane, wanted);
+    const size_t step = is_one_run ? wanted.size() : 1;
+    for (size_t first = 0; first < wanted.size(); first += step) {
+      serve(lane, std::span(wanted).subspan(first, step));
+      lane.release_surplus();
+    }
   }
 }
 
@@ -113,8 +134,12 @@ void Model::serve(Lane& lane, std::span<const std::shared_ptr<Job>> jobs) {
   bool is_fatal = false;
   RunTimes times;
   try {
-    times = lane.run(jobs);
+    times = lane.run(jobs, spec_.run_seconds);
   } catch (const std::exception&) {
+    if (was_cancelled()) {
+      for (const auto& job : jobs) drop(*job);
+      return;
+    }
     refusal = current_refusal();
     is_fatal = is_fatal_for(lane);
   }
@@ -146,7 +171,9 @@ void Model::succeed(std::span<const std::shared_ptr<Job>> jobs, const RunTimes& 
       statistics_.compute.add(times);
     }
     ++statistics_.runs;
-    statistics_.by_batch_size[rows].add(times);
+    auto& sizes = statistics_.by_batch_size;
+    if (rows <= spec_.batching.most_rows || sizes.size() < kMostBatchSizes || sizes.contains(rows))
+      sizes[rows].add(times);
     statistics_.last_inference_ms = std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count();
   }
   for (const auto& job : jobs) {
@@ -154,6 +181,17 @@ void Model::succeed(std::span<const std::shared_ptr<Job>> jobs, const RunTimes& 
     job->request.version = spec_.version;
     job->finish();
   }
+}
+
+void Model::drop(Job& job) {
+  if (job.is_abandoned()) return fail(job, Failing::Cancelled, {Fault::Cancelled, "the client cancelled the request"});
+  const bool is_own_limit = Clock::now() >= job.answer_by;
+  fail(job, Failing::Rejected,
+       {Fault::Expired, is_own_limit
+                            ? formatted("the request timed out after {:g} ms, before the model \"{}\" had answered",
+                                        static_cast<double>(job.request.timeout_microseconds) / 1e3, spec_.name)
+                            : formatted("the run timed out after {:g} s, which is the server's --run-timeout-secs",
+                                        spec_.run_seconds)});
 }
 
 void Model::count_failure(const Job& job, Failing failing) {

@@ -41,6 +41,8 @@ class Model {
   void work(Lane& lane);
   void serve(Lane& lane, std::span<const std::shared_ptr<Job>> jobs);
   void succeed(std::span<const std::shared_ptr<Job>> jobs, const RunTimes& times);
+  // For a job that is no longer awaited, or whose run took too long.
+  void drop(Job& job);
   void count_failure(const Job& job, Failing failing);
   void fail(Job& job, Failing failing, const Refusal& refusal);
 

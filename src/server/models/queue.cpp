@@ -7,9 +7,11 @@ namespace keelrt::server {
 namespace {
 
 bool have_like_rows(const Job& a, const Job& b) {
-  return std::ranges::equal(a.sources, b.sources, [](const Job::Source& first, const Job::Source& second) {
-    return std::ranges::equal(first.input->shape | std::views::drop(1), second.input->shape | std::views::drop(1));
-  });
+  return b.fits_batch &&
+         std::ranges::equal(a.sources, b.sources, [](const Job::Source& first, const Job::Source& second) {
+           return std::ranges::equal(first.input->shape | std::views::drop(1),
+                                     second.input->shape | std::views::drop(1));
+         });
 }
 
 }  // namespace
@@ -42,6 +44,8 @@ bool Queue::push(const std::shared_ptr<Job>& job) {
   const bool is_sooner =
       request.timeout_microseconds > 0 && std::cmp_less(request.timeout_microseconds, rules.timeout.count());
   job->deadline = job->arrived + (is_sooner ? std::chrono::microseconds(request.timeout_microseconds) : rules.timeout);
+  if (request.timeout_microseconds > 0 && !rules.keeps_late)
+    job->answer_by = job->arrived + bounded(request.timeout_microseconds);
   {
     const std::scoped_lock lock(mutex_);
     if (is_closed_) return false;
@@ -64,6 +68,7 @@ std::optional<Closing> Queue::choose(Jobs& jobs) const {
   const Job& first = *waiting_.front();
   jobs = {waiting_.front()};
   if (!batching_.merges) return Closing::Unbatched;
+  if (!first.fits_batch) return first.rows > batching_.most_rows ? Closing::Full : Closing::OtherShapes;
   const auto is_preferred = [&](int64_t rows) { return std::ranges::count(batching_.preferred, rows) > 0; };
   int64_t rows = first.rows;
   size_t preferred_jobs = is_preferred(rows) ? 1 : 0;

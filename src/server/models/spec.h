@@ -1,6 +1,7 @@
 // A model's configuration as the serving of requests needs it: complete, checked, and free of protobuf.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <memory>
@@ -23,7 +24,14 @@ struct TensorSpec {
   Shape shape;                       // what clients see
   std::optional<Shape> model_shape;  // what the model sees, if that differs
   std::vector<std::string> labels;
+  bool is_maps = false;  // see map_rows.h
 };
+
+// No clock overflows at a year, and no client can tell it from for ever.
+inline std::chrono::microseconds bounded(uint64_t microseconds) {
+  constexpr std::chrono::microseconds kYear = std::chrono::years(1);
+  return std::chrono::microseconds(std::min<uint64_t>(microseconds, kYear.count()));
+}
 
 struct QueueRules {
   size_t most_waiting = 0;
@@ -32,7 +40,8 @@ struct QueueRules {
 };
 
 struct Batching {
-  int64_t most_rows = 0;  // 0 if the model has no batch axis
+  int64_t most_rows = 0;        // 0 if the model has no batch axis
+  bool takes_any_rows = false;  // no config has set that limit, so it only bounds what is merged
   bool merges = false;
   std::vector<int64_t> preferred;
   std::chrono::microseconds delay{};
@@ -55,6 +64,7 @@ struct ModelSpec {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   Batching batching;
+  double run_seconds = 0;  // the most that a run may take; 0 is no limit
   std::vector<WarmUp> warm_ups;
   std::shared_ptr<const inference::ModelConfig> config;
 };

@@ -9,6 +9,7 @@
 #include <boost/asio/write.hpp>
 #include <cstring>
 
+#include "base/os_serving.h"
 #include "server/settings.h"
 #include "server/transport/routes.h"
 
@@ -113,12 +114,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   }
 
   void look_for_client() {
-    char next = 0;
-    error_code error;
-    socket_.non_blocking(true, error);
-    if (error) return;
-    socket_.receive(asio::buffer(&next, 1), Socket::message_peek, error);
-    if (error && error != asio::error::would_block) client_has_gone_ = true;
+    if (keel::os::has_peer_closed(socket_.native_handle())) client_has_gone_ = true;
   }
 
   void read() {
