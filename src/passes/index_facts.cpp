@@ -54,6 +54,7 @@ class IndexRules {
   Facts operator()(const op::Map& map) const {
     if (map.op == MapOp::Add) return sum(operands_[0], operands_[1]);
     if (map.op == MapOp::Sub) return sum(operands_[0], scaled(operands_[1], -1));
+    if (map.op == MapOp::Min) return clipped();
     for (size_t side = 0; side < 2 && map.op == MapOp::Mul; ++side) {
       const IndexFacts& factor = operands_[side];
       if (!factor.counts_rows() && factor.bounds && factor.bounds->low == factor.bounds->high)
@@ -67,6 +68,17 @@ class IndexRules {
  private:
   [[nodiscard]] std::optional<Dim> size_per_row(const Dim& size) const {
     return size == 0 ? std::nullopt : exact_div(size, batch_);
+  }
+
+  // For min(max(x, 0), last), which keeps a computed position within its axis.
+  [[nodiscard]] Facts clipped() const {
+    const Ref raised = result_.input(0);
+    const Ref last = result_.input(1);
+    const bool is_clip = result_.dtype() == DType::I64 && raised.is_map(MapOp::Max) &&
+                         raised.input(1).scalar() == 0.0 &&
+                         (last.as<op::Constant>() != nullptr || last.as<op::Sizes>() != nullptr);
+    const auto& limit = operands_[1].bounds;
+    return is_clip && limit ? IndexFacts{0, {{min(limit->low, 0), limit->high}}} : unknown();
   }
 
   static IndexFacts sum(const IndexFacts& a, const IndexFacts& b) {

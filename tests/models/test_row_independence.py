@@ -1,12 +1,15 @@
 """The proof that rows are independent. ONNX Runtime is the judge: it runs each row alone, and then all together."""
 
+import itertools
+
 import networks
+import node_cases
 import numpy as np
 import pytest
 from batched_graphs import BatchedGraph, model_of, rows_of
 from checking import Setting, assert_close, load_oracle
 from graphs import Graph, normal
-from onnx import TensorProto
+from onnx import TensorProto, helper, numpy_helper
 
 import keelrt
 
@@ -41,6 +44,8 @@ APART = {
     "two batches joined": "m = Neg(x) c = Concat<axis = 0>(x, m) r = Relu(c) "
     "a, b = Split<num_outputs = 2>(r) y = Sub(a, b)",
     "a constant for each row": "s = Shape(x) c = Expand(half, s) y = Add(x, c)",
+    "sampled on a grid": "s = Constant<value_ints = [-1, 1, 2, 2]>() i = Reshape(x, s) g = GridSample(i, i) "
+    "f = Flatten(g) y = Concat<axis = 1>(f, f)",
     "a loop": loop("d = Identity(c) m = Softmax(h) k = Add(m, x)"),
     "through strings": "t = Cast<to = 8>(x) y = Cast<to = 1>(t)",
 }
@@ -137,6 +142,41 @@ def test_random_graphs(block):
             mixed += not holds
     assert proved > 0.85 * independent
     assert min(proved, mixed) > 50
+
+
+def with_variable_batch(case, takes_all):
+    """The first input, or all that are as long, with any number of rows. The others become constants."""
+    graph, feed = case.model.graph, {}
+    are_tensors = case.inputs and all(each.type.HasField("tensor_type") for each in graph.input)
+    if not are_tensors or case.inputs[0].shape[:1] < (2,) or (takes_all and len(case.inputs) == 1):
+        return None
+    for declared, value in zip(list(graph.input), case.inputs, strict=True):
+        graph.input.remove(declared)
+        if not feed or (takes_all and value.shape[:1] == case.inputs[0].shape[:1]):
+            dtype = declared.type.tensor_type.elem_type
+            graph.input.append(helper.make_tensor_value_info(declared.name, dtype, ["batch", *value.shape[1:]]))
+            feed[declared.name] = value
+        else:
+            graph.initializer.append(numpy_helper.from_array(value, declared.name))
+    return feed
+
+
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+def test_every_operator():
+    """Over ONNX's node tests. ONNX Runtime lacks some of their operators, so KeelRT runs the rows."""
+    proved = set()
+    for name, takes_all in itertools.product(node_cases.names(), (False, True)):
+        case = node_cases.load(name)
+        if "_expanded" in name or not (feed := with_variable_batch(case, takes_all)):
+            continue
+        try:
+            session = CPU.load(case.model)
+        except keelrt.Error:
+            continue
+        if session.batching().rows_are_independent:
+            assert are_rows_independent_in(session, feed), name
+            proved.add(case.model.graph.node[0].op_type)
+    assert proved >= {"ArgMax", "Attention", "GatherElements", "GroupNormalization", "LSTM", "MatMul", "TopK"}
 
 
 def encoder_with_indexed_mask(as_tuples):
