@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/host_function.h"
+#include "ir/text.h"
 #include "passes/index_facts.h"
 
 namespace keel::passes {
@@ -371,8 +372,8 @@ void collect_assumptions(const Graph& graph, const Dim& batch, std::vector<Dim>&
   }
 }
 
-std::string name_in(const Module& module, const Node* node) {
-  return node == nullptr || node->origins.empty() ? "the graph" : module.origins[node->origins.back()];
+std::string culprit_text(const Module& module, const Node* node) {
+  return node == nullptr || node->origins.empty() ? "the graph" : origin_text(node->origins, module.origins);
 }
 
 std::string why_no_batch_axis(const Module& module, const Dim& batch, std::span<const std::string> output_names) {
@@ -380,7 +381,7 @@ std::string why_no_batch_axis(const Module& module, const Dim& batch, std::span<
     const Ref output(module.graph, module.graph.outputs[index]);
     if (output.rank() > 0 && output.dim(0) == batch) continue;
     return formatted("{} gives the output \"{}\", whose first axis is not known to be the batch",
-                     name_in(module, output.node()), output_names[index]);
+                     culprit_text(module, output.node()), output_names[index]);
   }
   return {};
 }
@@ -391,7 +392,7 @@ RowProof prove_rows_independent(const Module& module, const Dim& batch, std::spa
   const Graph& graph = module.graph;
   RowProof proof;
   const auto text_of = [&](const RowObstacle& obstacle) {
-    return formatted("{} {}", name_in(module, obstacle.node), obstacle.does);
+    return formatted("{} {}", culprit_text(module, obstacle.node), obstacle.does);
   };
   try {
     collect_assumptions(graph, batch, proof.assumptions);

@@ -53,8 +53,8 @@ void log_unmerged(const std::string& model, const KeelrtBatching& facts) {
 }
 
 // Whether the outputs' variable first axes are the batch, and not, say, the number of objects that a detector found.
-bool has_batch_axis(const std::string& name, const Engine& engine, const std::vector<Declared>& inputs,
-                    const std::vector<Declared>& outputs) {
+bool outputs_follow_batch(const std::string& name, const Engine& engine, const std::vector<Declared>& inputs,
+                          const std::vector<Declared>& outputs) {
   const auto as_declared = [](const std::vector<Declared>& all) {
     std::vector<TensorSpec> tensors;
     tensors.reserve(all.size());
@@ -106,7 +106,7 @@ void auto_complete(ModelConfig& config, const Engine& engine, const std::vector<
     // These parts of a config are written without the batch axis, or for it.
     const bool expects_batches = !config.input().empty() || !config.output().empty() || config.has_dynamic_batching() ||
                                  !config.model_warmup().empty();
-    if ((expects_batches || has_batch_axis(config.name(), engine, inputs, outputs)) &&
+    if ((expects_batches || outputs_follow_batch(config.name(), engine, inputs, outputs)) &&
         std::ranges::all_of(outputs, &Declared::can_batch))
       config.set_max_batch_size(static_cast<int32_t>(default_batch));
   }
@@ -199,7 +199,7 @@ Batching batching_of(ModelConfig& config, const Settings& settings) {
   return batching;
 }
 
-// No config can make it right to merge requests that would affect each other, so none is asked.
+// Merging needs the proof even where a config asks for it, since no config makes it right to mix the rows of clients.
 bool is_proved_to_merge(const ModelSpec& model, const Engine& engine) {
   const KeelrtBatching facts = usual_batching(engine, model.inputs, model.outputs);
   if (facts.rows_are_independent == 0) log_unmerged(model.name, facts);
