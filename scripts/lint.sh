@@ -1,15 +1,26 @@
 #!/usr/bin/env bash
 # Checks formatting, types and the direction of includes, then runs clang-tidy over a built preset.
 #
-#     scripts/lint.sh [--ports] [PRESET]
+#     scripts/lint.sh [--no-tidy | --tidy-only] [--ports] [--unity] [PRESET]
 #
-# With --ports, clang-tidy also reads the files that only the ports compile, as scripts/test-ports.sh has built them.
+# With --no-tidy it needs no build. With --ports, clang-tidy also reads the files that only the ports compile, as
+# scripts/test-ports.sh has built them. With --unity it reads each target as one file, as the build did: that is much
+# quicker, but shows no missing or repeated include and no unused using-declaration.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 cd "$KEELRT_ROOT"
 
-with_ports=0
-[[ ${1:-} != --ports ]] || { with_ports=1 && shift; }
+with_text=1 with_tidy=1 with_ports=0 unity=()
+while [[ ${1:-} == --* ]]; do
+  case $1 in
+    --no-tidy) with_tidy=0 ;;
+    --tidy-only) with_text=0 ;;
+    --ports) with_ports=1 ;;
+    --unity) unity=(--unity) ;;
+    *) sed -nE '2,8 s/^# ?//p' "$0" >&2 && exit 2 ;;
+  esac
+  shift
+done
 only_windows=(src/base/os_windows/'*.cpp' 'ports/windows-x64/*.c') only_arm64=('*_arm64.cpp')
 
 status=0
@@ -23,20 +34,24 @@ clang_format() {
 # clang_tidy BUILD PATHSPEC... Headers are checked through the files that include them.
 clang_tidy() {
   local commands=build/$1/tidy
-  python scripts/tidy_commands.py "build/$1" "$commands" || return
-  git ls-files -z "${@:2}" |
-    xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" 2>&1 |
+  git ls-files -z "${@:2}" | xargs -0 python scripts/tidy_commands.py "${unity[@]}" "build/$1" "$commands" |
+    xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" \
+      "${unity[@]/*/--checks=-bugprone-suspicious-include}" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
-check clang-format clang_format
-check "ruff check" ruff check
-check "ruff format" ruff format --check
-check mypy mypy
-check includes python scripts/check_includes.py
+if ((with_text)); then
+  check clang-format clang_format
+  check "ruff check" ruff check
+  check "ruff format" ruff format --check
+  check mypy mypy
+  check includes python scripts/check_includes.py
+fi
+((with_tidy)) || exit $status
 # tests/bindings is not part of the build.
 check clang-tidy clang_tidy "${1:-release}" '*.c' '*.cpp' ':!tests/bindings' "${only_windows[@]/#/:!}" "${only_arm64[@]/#/:!}"
 if ((with_ports)); then
+  unity=()  # These few files share their targets with others.
   check "clang-tidy, Windows" clang_tidy windows-x64 "${only_windows[@]}"
   check "clang-tidy, Arm64" clang_tidy linux-arm64 "${only_arm64[@]}"
 fi

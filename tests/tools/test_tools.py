@@ -17,7 +17,7 @@ from list_operators import page
 from on_cpu import core_shares
 from remote import Remote, RemoteError
 from results import BEST_PEER, KEELRT, Result, mean_speedups, relative_error
-from tidy_commands import for_clang
+from tidy_commands import for_clang, holders
 from timing import Timing
 
 
@@ -215,8 +215,11 @@ def test_clang_tidy_reads_each_file_of_a_unity_build_alone(tmp_path):
         return {entry["file"]: entry["arguments"] for entry in entries}
 
     kept = ["g++", '-DV="1"', "-include", "mine.h", "-c"]
-    assert rewritten(str(unity)) == {file: [*kept, file] for file in ("/a b/one.cpp", "/a b/twö.cpp")}
+    assert rewritten(str(unity)) == {file: [*kept, file] for file in (str(unity), "/a b/one.cpp", "/a b/twö.cpp")}
     assert rewritten("/a b/apart.cpp") == {"/a b/apart.cpp": [*kept, "/a b/apart.cpp"]}
+    sources = ["/a b/unbuilt.cpp", "/a b/one.cpp", "/a b/twö.cpp"]
+    assert holders(sources, [str(unity), "/a b/apart.cpp"]) == [str(unity), "/a b/unbuilt.cpp"]
+    assert holders(sources, []) == sources
 
 
 @pytest.mark.parametrize(
