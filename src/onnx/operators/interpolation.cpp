@@ -13,8 +13,6 @@ Value interpolated_as(Value y, DType dtype) {
   return cast(clip(map(MapOp::RoundEven, {y}), least, least + count - 1), dtype);
 }
 
-Value weighted(Value x, Value weights) { return where(equal(weights, 0.0), 0.0, x * weights); }
-
 // In factors, so that it is exactly 0 at the distances 1 and 2.
 Value cubic_weight(Value distance, double a) {
   const Value beyond = minimum(distance, 2.0) - 2.0;

@@ -15,9 +15,6 @@ DType interpolation_type(DType dtype);
 // To an integer type, this rounds to the nearest value and saturates.
 Value interpolated_as(Value y, DType dtype);
 
-// A weight of 0 reads nothing, so it gives 0 even for an infinity or a NaN.
-Value weighted(Value x, Value weights);
-
 // Keys' kernel, with its coefficient `a`.
 Value cubic_weight(Value distance, double a);
 

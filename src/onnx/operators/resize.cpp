@@ -114,10 +114,14 @@ Tap kernel_table(const Method& method, const ResizedAxis& resized, Value coordin
   if (method.antialiases) distance = distance * cast(minimum(resized.scale, 1.0), dtype);
   Value weights =
       method.mode == "cubic" ? cubic_weight(distance, method.cubic_coefficient) : maximum(1.0 - distance, 0.0);
-  const Value positions = clip(cast(points, DType::I64), 0.0, builder.size(input_size - 1));
-  if (method.excludes_outside) weights = where(equal(positions, cast(points, DType::I64)), weights, 0.0);
+  const auto inside = [&](Value at) { return clip(cast(at, DType::I64), 0.0, builder.size(input_size - 1)); };
+  if (method.excludes_outside) weights = where(equal(inside(points), cast(points, DType::I64)), weights, 0.0);
   if (method.excludes_outside || method.antialiases) weights = weights / reduce(ReduceOp::Sum, weights, {1});
-  return {positions, weights};
+  // A tap without weight takes a share of the nearest element that is lost in rounding. So no infinity or NaN is
+  // multiplied by 0, and no selection is made for each element of the result.
+  const Value is_idle = equal(weights, 0.0);
+  return {inside(where(is_idle, coordinate + 0.5, points)),
+          where(is_idle, dtype == DType::F64 ? 0x1p-80 : 0x1p-48, weights)};
 }
 
 std::vector<Tap> columns_of(const Tap& table) {
@@ -130,14 +134,13 @@ std::vector<Tap> columns_of(const Tap& table) {
 // For a kernel whose taps are too many, or not known well enough, for a gather each.
 Value reduce_over_taps(Value x, int axis, const Tap& table) {
   const Value weights = reshape(table.weights, spliced(Shape(x.rank(), 1), axis, axis + 1, table.weights.shape()));
-  return reshape(reduce(ReduceOp::Sum, weighted(take(x, axis, table.positions), weights), {axis + 1}),
+  return reshape(reduce(ReduceOp::Sum, take(x, axis, table.positions) * weights, {axis + 1}),
                  with_dim(x.shape(), axis, table.positions.dim(0)));
 }
 
 struct AxisTaps {
   int axis = 0;
   std::vector<Tap> taps;
-  bool has_zero_weights = false;
 };
 
 // Later axes gather from x itself, not from a partly resized copy, so nothing between is stored.
@@ -146,10 +149,7 @@ Value interpolate(Value x, std::span<const AxisTaps> axes) {
   Value sum;
   for (const Tap& tap : axes[0].taps) {
     Value term = interpolate(take(x, axes[0].axis, tap.positions), axes.subspan(1));
-    if (tap.weights) {
-      const Value weights = along_axis(tap.weights, axes[0].axis, x.rank());
-      term = axes[0].has_zero_weights ? weighted(term, weights) : term * weights;
-    }
+    if (tap.weights) term = term * along_axis(tap.weights, axes[0].axis, x.rank());
     sum = sum ? sum + term : term;
   }
   return sum;
@@ -175,7 +175,7 @@ Values resample(Value x, const Method& method, std::vector<ResizedAxis> axes) {
       pending.push_back({resized.axis, linear_taps(coordinates(), size)});
     } else if (const Tap table = kernel_table(method, resized, coordinates(), size);
                table.positions.dim(1).is_constant() && table.positions.dim(1).value() <= kMostGathers) {
-      pending.push_back({resized.axis, columns_of(table), true});
+      pending.push_back({resized.axis, columns_of(table)});
     } else {
       y = reduce_over_taps(y, resized.axis, table);
     }

@@ -17,7 +17,10 @@ Value weighted_sum(Value pixels, const Shape& sizes, const std::vector<std::vect
                    Value weights, MapOp combine) {
   if (axis == taps.size()) {
     const Value picked = gather(pixels, 0, rows);
-    return weights ? weighted(picked, with_unit_axis(weights, weights.rank())) : picked;
+    if (!weights) return picked;
+    // A point without weight must not bring in an infinity or a NaN.
+    weights = with_unit_axis(weights, weights.rank());
+    return where(equal(weights, 0.0), 0.0, picked * weights);
   }
   Value sum;
   for (const Tap& tap : taps[axis]) {
