@@ -72,7 +72,13 @@ void upgrade_recurrence(OldNode& node) { node.take<int64_t>("output_sequence"); 
 
 // Here and for Dropout, a node without is_test is for inference, as ONNX's version converter takes it.
 void upgrade_batch_norm(OldNode& node) {
-  if (const auto is_test = node.take<int64_t>("is_test")) node.set_default("training_mode", int64_t{*is_test == 0});
+  const std::optional<int64_t> is_test = node.take<int64_t>("is_test");
+  if (is_test) node.set_default("training_mode", int64_t{*is_test == 0});
+  // Where the parameters are per channel, `spatial` concerns only the statistics of training.
+  const Value x = node.input(0);
+  const Value scale = node.input(1);
+  if (is_test != 0 && x.rank() > 1 && scale.rank() == 1 && is_equal(scale.dim(0), x.dim(1)) != 0)
+    node.take<int64_t>("spatial");
 }
 
 void upgrade_dropout(OldNode& node) {
@@ -130,6 +136,11 @@ void upgrade_upsample(OldNode& node) {
   const std::optional<float> height = node.take<float>("height_scale");
   const std::optional<float> width = node.take<float>("width_scale");
   if (height && width) node.set_default("scales", std::vector<float>{1, 1, *height, *width});
+  // Core ML conversions write the mode in capitals.
+  if (const auto mode = node.take<std::string_view>("mode"))
+    node.set_default("mode", *mode == "NEAREST"                         ? "nearest"
+                             : *mode == "BILINEAR" || *mode == "LINEAR" ? "linear"
+                                                                        : *mode);
 }
 
 struct Upgrade {

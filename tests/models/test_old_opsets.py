@@ -63,6 +63,11 @@ FORMS = {
         np.pad(X, [(0, 0), (0, 0), (1, 0), (0, 2)], constant_values=7),
     ),
     "Upsample": (6, lambda g, x: g.Upsample(x, height_scale=2.0, width_scale=3.0), X.repeat(2, 2).repeat(3, 3)),
+    "Upsample in capitals": (
+        6,
+        lambda g, x: g.Upsample(x, height_scale=2.0, width_scale=1.0, mode="NEAREST"),
+        X.repeat(2, 2),
+    ),
     "Cast": (5, lambda g, x: g.Cast(x, to="DOUBLE"), np.float64(X)),
     "Cast in its later form": (1, lambda g, x: g.Cast(x, to=TensorProto.INT32), np.int32(X)),
     "Concat": (3, lambda g, x: g.Concat(x, x), np.concatenate([X, X], 1)),
@@ -80,6 +85,11 @@ FORMS = {
     "BatchNormalization": (
         1,
         lambda g, x: g.BatchNormalization(x, *[CHANNELS] * 4, is_test=1, spatial=1, consumed_inputs=[0, 0, 0, 1, 1]),
+        normalised(PER_CHANNEL, PER_CHANNEL),
+    ),
+    "BatchNormalization that is not spatial": (
+        6,
+        lambda g, x: g.BatchNormalization(x, *[CHANNELS] * 4, spatial=0),
         normalised(PER_CHANNEL, PER_CHANNEL),
     ),
     "BatchNormalization in training": (
