@@ -204,6 +204,30 @@ class TestEnvironment:
         assert "needs micromamba, mamba or conda" in self.set_up(status=1)
 
 
+def test_re2_is_fetched_once_and_only_with_its_checksum(tmp_path):
+    """The environment's Python is a stand-in, which notes what pip is asked and hands over an archive."""
+    source = tmp_path / "grpcio-1/third_party/re2"
+    for name in ("re2/re2.cc", "util/utf.h", "../zlib/zlib.h"):
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).touch()
+    python = tmp_path / "my env/bin/python"
+    python.parent.mkdir(parents=True)
+    python.write_text('#!/bin/bash\necho "$@"\ncp grpcio-1.tar.gz "${@: -1}"\n')
+    python.chmod(0o755)
+
+    def fetch():
+        command = [Path(__file__).parents[2] / "scripts/fetch-re2.sh", tmp_path / "my env"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+
+    failed = fetch()
+    assert failed.returncode == 1 and "could not download" in failed.stderr
+    shutil.make_archive(tmp_path / "grpcio-1", "gztar", tmp_path, "grpcio-1")
+    assert "--require-hashes" in fetch().stderr
+    files = sorted(path.name for path in (tmp_path / "my env/share/keelrt-re2").rglob("*.*"))
+    assert files == ["re2.cc", "requirement.txt", "utf.h"]
+    assert fetch().stderr == ""
+
+
 def test_clang_tidy_reads_each_file_of_a_unity_build_alone(tmp_path):
     unity = tmp_path / "my büild" / "Unity" / "unity_0_cxx.cxx"
     unity.parent.mkdir(parents=True)
