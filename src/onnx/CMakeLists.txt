@@ -45,6 +45,7 @@ add_library(keel_onnx_operators OBJECT
   operators/fused.cpp
   operators/gguf.cpp
   operators/group_query_attention.cpp
+  operators/hyper_connections.cpp
   operators/indexing.cpp
   operators/interpolation.cpp
   operators/item_loop.cpp

@@ -26,6 +26,7 @@ const Operator* find_operator(std::string_view name) {
                                    fused_operators(),
                                    gguf_operators(),
                                    group_query_attention_operators(),
+                                   hyper_connection_operators(),
                                    indexing_operators(),
                                    joining_operators(),
                                    linear_attention_operators(),

@@ -37,6 +37,7 @@ Operators experimental_operators();
 Operators fused_operators();
 Operators gguf_operators();
 Operators group_query_attention_operators();
+Operators hyper_connection_operators();
 Operators indexing_operators();
 Operators joining_operators();
 Operators linear_attention_operators();

@@ -8,6 +8,7 @@ TOKENS = np.int64([[1, 2, 3, 1, 2, 4, 1, 2], [0, 0, 0, 0, 1, 0, 0, 0]])
 BOXES = np.float32([[0, 0, 1, 1], [0.1, 0.9, 0.7, 0.2], [-0.3, 0.4, 0.8, 1.5]])
 CROPS = [normal(2, 3, 7, 5), BOXES, np.int32([1, 0, 1])]
 GRID = [np.float32(0.02), np.uint8(128)]
+STREAMS, GATES = normal(2, 3, 4), [normal(2, 3), normal(2, 3, 1), normal(2, 3, 4, seed=1)]
 WORDS = np.array(["", "a", "abc", "four", "naïve text"], object)
 
 # The operator, its inputs and its attributes.
@@ -44,6 +45,22 @@ CASES = [
     *(("NGramRepeatBlock", [TOKENS, normal(2, 6)], {"ngram_size": size}) for size in (1, 2, 3, 9)),
     ("DynamicTimeWarping", [normal(1, 6, 11)], {}),
     ("DynamicTimeWarping", [np.round(normal(9, 7))], {}),
+    (
+        "WordConvEmbedding",
+        [np.int32([[1, 2, 3, 4], [3, 0, 0, 0], [2, 2, 1, 0]]), normal(5, 1, 2, 3), normal(5), normal(6, 3)],
+        {"conv_window_size": 2},
+    ),
+    *(("BranchwiseRMSNorm", [STREAMS, *scale], {}) for scale in ([], [normal(4)], [normal(3, 4)])),
+    ("BranchwiseRMSNorm", [normal(2, 12), normal(12)], {"num_branches": 3}),
+    *(("HyperConnectionPreMix", [STREAMS, gates], {"reduction_scale": 0.5}) for gates in GATES),
+    ("HyperConnectionPreMix", [normal(2, 12), normal(2, 12, seed=1)], {"num_branches": 3}),
+    *(("HyperConnectionPostMix", [STREAMS, normal(2, 4), gates], {}) for gates in GATES),
+    ("HyperConnectionPostMix", [normal(2, 12), normal(2, 4), normal(2, 3), normal(2, 3, 3)], {"num_branches": 3}),
+    (
+        "EngramGate",
+        [STREAMS[None], normal(1, 2, 3, 4), normal(1, 2, 4), *(normal(3, 4, seed=seed) for seed in range(3))],
+        {"outputs": 2},
+    ),
     ("ScaledSiLU", [normal(2, 5)], {"alpha": 0.5}),
     ("ScaledSiLU", [normal(2, 5), np.float32(3)], {"alpha": 0.5}),
     ("GatedAdd", [normal(2, 3, 4), normal(2, 3, 4, seed=1), normal(2, 3, 1)], {}),

@@ -79,6 +79,31 @@ Values block_repeated_n_grams(NodeContext& node) {
   return {where(equal(reshape(bans, scores.shape()), 0.0), scores, -std::numeric_limits<double>::infinity())};
 }
 
+// For each word, the greatest response of each filter along its characters' embeddings. The character 0 pads a word.
+Values embed_words(NodeContext& node) {
+  Builder& builder = node.builder();
+  for (const char* size : {"char_embedding_size", "conv_window_size", "embedding_size"})
+    node.ignore(size);  // the weights have them
+  const Value words = node.input(0);
+  const Value filters = node.input(1, 4);
+  const Value table = node.input(3);
+  if (words.rank() != 2 || table.rank() != 2) fail(ErrorCode::InvalidModel, "its words and its table must be matrices");
+  const Dim width = filters.dim(2);
+  builder.require(is_at_most(width, words.dim(1)), "words of {} are shorter than the filters' {}",
+                  {{words.dim(1)}, {width}});
+  const Dim places = max(words.dim(1) - width + 1, 0);
+  const Value characters = gather(table, 0, checked_positions(words, table.dim(0)));
+  const Value patches =
+      reshape(window(characters, 1, places, width, 1, 1), {words.dim(0), places, width * table.dim(1)});
+  const Value rows = reshape(filters, {filters.dim(0), product(subshape(filters.shape(), 1, filters.rank()))});
+  const Value responses = tanh(dot(patches, rows) + flat(node.input(2)));
+  const Value lengths = reduce(ReduceOp::Sum, cast(less(0.0, words), DType::I64), {1});
+  const Value is_within = at_most(builder.iota(places), maximum(lengths - builder.size(width), 0.0));
+  const Value greatest = reduce(ReduceOp::Max, where(with_unit_axis(is_within, 2), responses, -1.0), {1});
+  const Value is_word = less(0.0, pad_zeros(words, 1, 0, 1));
+  return {where(is_word, reshape(greatest, {words.dim(0), filters.dim(0)}), 0.0)};
+}
+
 }  // namespace
 
 Operators contrib_tensor_operators() {
@@ -92,6 +117,7 @@ Operators contrib_tensor_operators() {
       {"com.microsoft.Range", contrib_range},
       {"com.microsoft.Trilu", contrib_trilu},
       {"com.microsoft.UnfoldTensor", unfold_tensor},
+      {"com.microsoft.WordConvEmbedding", embed_words},
   });
   return kRows;
 }
