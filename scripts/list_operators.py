@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx.defs
 
 TABLES = Path(__file__).resolve().parent.parent / "src/onnx/operators"
-ROW = re.compile(r'^ +\{"([\w.]+)", [\w<>:]+\},$', re.MULTILINE)
+ROW = re.compile(r'^ +\{"([\w.]+)", [a-z][\w<>:]+\},$', re.MULTILINE)
 # The domains of each column.
 COLUMNS = (("",), ("ai.onnx.ml",), ("ai.onnx.preview", "ai.onnx.preview.training"), ("com.microsoft",))
 
