@@ -42,7 +42,7 @@ function(keel_survives_fork target)
   endif()
   target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src/base/os_fork_gate.cpp)
   set(wrapped pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock __cxa_guard_acquire __cxa_guard_release
-              __cxa_guard_abort dl_iterate_phdr)
+              __cxa_guard_abort dl_iterate_phdr pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_rwlock_unlock)
   list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
   target_link_options(${target} PRIVATE ${wrapped})
 endfunction()

@@ -1,9 +1,9 @@
 // Makes fork() wait until no other thread is inside a lock of this binary, so that the child inherits none that is
 // held.
 //
-// The linker sends here every call that takes one: mutexes, the guards of function-local statics, and the loader's
-// lock, which is held while an exception looks for its handler. That covers the C++ library too, which is linked
-// statically. See keel_survives_fork() in cmake/Platform.cmake.
+// The linker sends here every call that takes one: mutexes, RE2's read-write locks, the guards of function-local
+// statics, and the loader's lock, which is held while an exception looks for its handler. That covers the C++ library
+// too, which is linked statically. See keel_survives_fork() in cmake/Platform.cmake.
 #include <link.h>
 #include <pthread.h>
 
@@ -101,6 +101,9 @@ using HeaderVisitor = int (*)(dl_phdr_info*, size_t, void*);
 int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
 int __real_pthread_mutex_trylock(pthread_mutex_t* mutex);
 int __real_pthread_mutex_unlock(pthread_mutex_t* mutex);
+int __real_pthread_rwlock_rdlock(pthread_rwlock_t* lock);
+int __real_pthread_rwlock_wrlock(pthread_rwlock_t* lock);
+int __real_pthread_rwlock_unlock(pthread_rwlock_t* lock);
 int __real___cxa_guard_acquire(int64_t* guard);
 void __real___cxa_guard_release(int64_t* guard);
 void __real___cxa_guard_abort(int64_t* guard);
@@ -116,6 +119,20 @@ int __wrap_pthread_mutex_trylock(pthread_mutex_t* mutex) {
 
 int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
   const int error = __real_pthread_mutex_unlock(mutex);
+  fork_gate.leave();
+  return error;
+}
+
+int __wrap_pthread_rwlock_rdlock(pthread_rwlock_t* lock) {
+  return take_inside_gate([=] { return __real_pthread_rwlock_rdlock(lock); }, [](int error) { return error == 0; });
+}
+
+int __wrap_pthread_rwlock_wrlock(pthread_rwlock_t* lock) {
+  return take_inside_gate([=] { return __real_pthread_rwlock_wrlock(lock); }, [](int error) { return error == 0; });
+}
+
+int __wrap_pthread_rwlock_unlock(pthread_rwlock_t* lock) {
+  const int error = __real_pthread_rwlock_unlock(lock);
   fork_gate.leave();
   return error;
 }
