@@ -1,4 +1,4 @@
-/* Values other than tensors of numbers: strings, sequences, maps and optionals.
+/* Values that a plain KeelrtTensor cannot describe: strings, sequences, maps, optionals, and tensors of many axes.
  *
  * Each travels in a KeelrtTensor, through keelrt_run and keelrt_profile, and `dtype` says what `data` points at:
  *
@@ -29,6 +29,12 @@ enum {
   KEELRT_OPTIONAL = 66, /* only in declarations */
   KEELRT_NONE = 67      /* only in values */
 };
+
+/* A tensor of numbers with more than KEELRT_MAX_RANK axes has the `rank` KEELRT_LONG_SHAPE. Then shape[0] is the number
+ * of its axes, at most KEELRT_MAX_LONG_RANK, and shape[1] is the address of their sizes, as int64_t.
+ * To accept such an output, give it that `rank`, and in shape[1] the address of room for KEELRT_MAX_LONG_RANK sizes. An
+ * output of fewer axes is described as usual. */
+enum { KEELRT_LONG_SHAPE = -64, KEELRT_MAX_LONG_RANK = 64 };
 
 /* Any bytes, as a rule UTF-8. In an output a null character follows them. */
 typedef struct KeelrtString {

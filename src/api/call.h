@@ -51,8 +51,7 @@ class Call final : public runtime::Request {
   [[nodiscard]] std::string input_shapes_text() const;
 
   [[nodiscard]] std::span<const int64_t> input_shape(size_t index) const override {
-    const KeelrtTensor& checked = tensor(index);
-    return {checked.shape, static_cast<size_t>(checked.rank)};
+    return checked_shape_of(tensor(index));
   }
   [[nodiscard]] runtime::Memory input(size_t index) const override {
     const KeelrtTensor& given = tensor(index);

@@ -127,6 +127,7 @@ void InputParts::add_sequence(const Declaration& declared, std::span<const Keelr
   int64_t total = 0;
   int64_t rank = onnx::kNoTensors;
   for (const KeelrtTensor& tensor : tensors) {
+    if (tensor.rank == KEELRT_LONG_SHAPE) refuse(declared, "a sequence with a long shape in it");
     const std::span<int64_t> row = table.elements<int64_t>().subspan(elements.size() * onnx::kShapeColumns);
     const Tensor& element = elements.emplace_back(elements_of(declared, tensor, declared.element_type));
     const auto fits = [](const onnx::DeclaredDim& axis, int64_t size) { return axis.size < 0 || axis.size == size; };

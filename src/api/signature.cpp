@@ -1,6 +1,7 @@
 #include "api/signature.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/checked.h"
@@ -22,6 +23,11 @@ std::string_view given_type(const KeelrtTensor& tensor) {
     case KEELRT_NONE: return "none";
     default: return to_string(dtype_of(tensor));
   }
+}
+
+// Null unless the tensor's sizes lie outside it.
+int64_t* long_sizes(const KeelrtTensor& tensor) {
+  return tensor.rank == KEELRT_LONG_SHAPE ? std::bit_cast<int64_t*>(tensor.shape[1]) : nullptr;
 }
 
 }  // namespace
@@ -108,12 +114,18 @@ DType dtype_of(const KeelrtTensor& tensor) {
   return *dtype;
 }
 
+std::span<const int64_t> checked_shape_of(const KeelrtTensor& tensor) {
+  if (const int64_t* sizes = long_sizes(tensor)) return {sizes, static_cast<size_t>(tensor.shape[0])};
+  return {tensor.shape, static_cast<size_t>(tensor.rank)};
+}
+
 std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
-  if (tensor.rank < 0 || tensor.rank > KEELRT_MAX_RANK) {
-    fail(ErrorCode::InvalidArgument, "{} has rank {}, but it must be from 0 to {}", label(tensor), tensor.rank,
-         KEELRT_MAX_RANK);
-  }
-  const std::span<const int64_t> shape(tensor.shape, tensor.rank);
+  const bool is_long = long_sizes(tensor) != nullptr;
+  const int64_t rank = is_long ? tensor.shape[0] : tensor.rank;
+  const int most = is_long ? KEELRT_MAX_LONG_RANK : KEELRT_MAX_RANK;
+  if (rank < 0 || rank > most)
+    fail(ErrorCode::InvalidArgument, "{} has rank {}, but it must be from 0 to {}", label(tensor), rank, most);
+  const std::span<const int64_t> shape = checked_shape_of(tensor);
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0 || size > kDimLimit; })) {
     fail(ErrorCode::InvalidArgument, "{} has the shape {}, with a negative or impossibly large size", label(tensor),
          shape_text(shape));
@@ -142,9 +154,15 @@ void check_buffer(const KeelrtTensor& tensor, int64_t bytes, const char* role, c
 }
 
 void describe(KeelrtTensor& tensor, DType dtype, std::span<const int64_t> shape) {
-  if (shape.size() > KEELRT_MAX_RANK)
-    fail(ErrorCode::Unsupported, "a tensor has {} axes, and the API carries at most {}", shape.size(), KEELRT_MAX_RANK);
+  const int most = long_sizes(tensor) != nullptr ? KEELRT_MAX_LONG_RANK : KEELRT_MAX_RANK;
+  if (std::ssize(shape) > most)
+    fail(ErrorCode::Unsupported, "a tensor has {} axes, and the API carries at most {}", shape.size(), most);
   tensor.dtype = static_cast<int32_t>(dtype);
+  if (shape.size() > KEELRT_MAX_RANK) {
+    tensor.shape[0] = std::ssize(shape);
+    std::ranges::copy(shape, long_sizes(tensor));
+    return;
+  }
   tensor.rank = static_cast<int32_t>(shape.size());
   std::ranges::copy(shape, std::begin(tensor.shape));
 }

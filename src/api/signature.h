@@ -60,6 +60,9 @@ class Declarations {
   std::vector<KeelrtTensorInfo> infos_;
 };
 
+// For a tensor that shape_of has accepted.
+std::span<const int64_t> checked_shape_of(const KeelrtTensor& tensor);
+
 // These check what they read.
 DType dtype_of(const KeelrtTensor& tensor);
 std::span<const int64_t> shape_of(const KeelrtTensor& tensor);

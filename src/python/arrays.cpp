@@ -49,13 +49,18 @@ void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
+std::span<const int64_t> shape_of_array(nb::handle value) {
+  if (!PyArray_Check(value.ptr())) return {};
+  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+  return {PyArray_DIMS(array), static_cast<size_t>(PyArray_NDIM(array))};
+}
+
 std::optional<TensorView> view_of_array(const char* name, nb::handle value, bool writable) {
   if (!PyArray_Check(value.ptr())) return std::nullopt;
   auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
   const std::optional<DType> dtype = dtype_of_array(array);
   if (!dtype || !PyArray_ISCARRAY_RO(array) || (writable && !PyArray_ISWRITEABLE(array))) return std::nullopt;
-  const std::span<const int64_t> shape(PyArray_DIMS(array), PyArray_NDIM(array));
-  return TensorView(name, *dtype, shape, PyArray_DATA(array), PyArray_NBYTES(array));
+  return TensorView(name, *dtype, shape_of_array(value), PyArray_DATA(array), PyArray_NBYTES(array));
 }
 
 nb::object numpy_dtype(DType dtype) {

@@ -10,6 +10,9 @@ namespace keelrt::python {
 // Call once, before the rest.
 void import_numpy();
 
+// Empty for anything but an array.
+std::span<const int64_t> shape_of_array(nb::handle value);
+
 // Nothing, unless `value` is an array that the engine can use as it lies in memory.
 std::optional<TensorView> view_of_array(const char* name, nb::handle value, bool writable = false);
 

@@ -1,5 +1,7 @@
 #include "python/inputs.h"
 
+#include <bit>
+
 #include "keelrt/model.h"
 #include "python/arrays.h"
 #include "python/values.h"
@@ -53,6 +55,18 @@ Inputs::Inputs(const Session& session, nb::handle feed) {
   }
 }
 
+std::optional<TensorView> Inputs::view_of(const Session& session, const char* name, nb::handle value) {
+  const std::span<const int64_t> shape = shape_of_array(value);
+  if (shape.size() <= KEELRT_MAX_RANK) return view_for(session, name, value, false);
+  std::optional<TensorView> view = view_of_array(name, held_.emplace_back(value.attr("ravel")()));
+  if (!view) return view;
+  KeelrtTensor& tensor = *detail::raw(&*view);
+  tensor.rank = KEELRT_LONG_SHAPE;
+  tensor.shape[0] = std::ssize(shape);
+  tensor.shape[1] = std::bit_cast<int64_t>(long_shapes_.emplace_back(shape.begin(), shape.end()).data());
+  return view;
+}
+
 void Inputs::add(const Session& session, nb::handle name, nb::handle value) {
   const char* label = c_string(name);
   if (const KeelrtValueType* type = other_type(session, label)) {
@@ -60,10 +74,10 @@ void Inputs::add(const Session& session, nb::handle name, nb::handle value) {
     views_.push_back(values_.emplace_back(value_of(label, object, *type, held_)));
     return;
   }
-  std::optional<TensorView> view = view_for(session, label, value, false);
+  std::optional<TensorView> view = view_of(session, label, value);
   if (!view) {
     const nb::handle usable = held_.emplace_back(slow_path("as_input")(name, value, declared_dtype(session, label)));
-    view = view_for(session, label, usable, false);
+    view = view_of(session, label, usable);
     if (!view) {
       refuse("input " + in_quotes(label) + " has the type " + printed(usable.attr("dtype")) +
              ", which KeelRT does not support");

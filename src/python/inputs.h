@@ -21,8 +21,10 @@ class Inputs {
 
  private:
   void add(const Session& session, nb::handle name, nb::handle value);
+  std::optional<TensorView> view_of(const Session& session, const char* name, nb::handle value);
 
   std::vector<TensorView> views_;
+  std::vector<std::vector<int64_t>> long_shapes_;  // of the arrays that have too many axes for a view
   std::vector<nb::object> held_;
   std::vector<Value> values_;  // those that are not tensors of numbers
 };

@@ -1,4 +1,8 @@
 // Running a model: into new arrays, or into what the caller has bound.
+#include <array>
+#include <bit>
+#include <memory>
+
 #include "base/memory_options.h"
 #include "keelrt/verify.hpp"
 #include "python/arrays.h"
@@ -33,8 +37,18 @@ class Results {
             static_cast<Location>(tensor.location)};
   }
 
+  // Lets the outputs have more axes than a view does. Only take() then knows their shapes.
+  void accept_long_shapes() {
+    long_shapes_ = std::make_unique_for_overwrite<LongShape[]>(size());
+    for (size_t i = 0; i < size(); ++i) {
+      tensors_[i].rank = KEELRT_LONG_SHAPE;
+      tensors_[i].shape[1] = std::bit_cast<int64_t>(long_shapes_[i].data());
+    }
+  }
+
   // As the object that InferenceSession.run gives.
   nb::object take(size_t index) {
+    if (tensors_[index].rank == KEELRT_LONG_SHAPE) return take_long(index);
     nb::object owner = take_owner(tensors_[index]);
     return is_plain(tensors_[index].dtype) ? array_over(view(index), std::move(owner))
                                            : to_object(view(index), std::move(owner));
@@ -49,7 +63,24 @@ class Results {
   }
 
  private:
+  using LongShape = std::array<int64_t, KEELRT_MAX_LONG_RANK>;
+
+  nb::object take_long(size_t index) {
+    KeelrtTensor& tensor = tensors_[index];
+    nb::list shape;
+    int64_t count = 1;
+    for (const int64_t size : std::span(long_shapes_[index]).first(tensor.shape[0])) {
+      shape.append(size);
+      count *= size;
+    }
+    tensor.rank = 1;
+    tensor.shape[0] = count;
+    const TensorView elements = view(index);
+    return array_over(elements, take_owner(tensor)).attr("reshape")(shape);
+  }
+
   std::vector<KeelrtTensor> tensors_;
+  std::unique_ptr<LongShape[]> long_shapes_;
 };
 
 // Calls `work` without the GIL, once the caller's stream has done its part.
@@ -92,6 +123,7 @@ nb::list run(Session& session, nb::handle names, nb::handle feed, nb::handle run
   Results results(wants_all ? declared.size() : wanted.size());
   for (size_t i = 0; i < results.size(); ++i)
     results[i].name = wants_all ? declared[i].name.c_str() : c_string(wanted[i]);
+  results.accept_long_shapes();
   execute(session, Inputs(session, feed), results, run_options);
   nb::list values;
   for (size_t i = 0; i < results.size(); ++i) values.append(results.take(i));

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from checking import assert_close
 from graphs import Graph, normal
 
 import keelrt
@@ -80,3 +81,28 @@ def test_naming_the_statistics_of_an_old_batch_norm_asks_for_training(device, us
     wanted = y, 0.9 * feed["m"] + 0.1 * mean, 0.9 * feed["v"] + 0.1 * variance, mean, inverse
     for pair in zip(got, wanted[:used], strict=True):
         np.testing.assert_allclose(*pair, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("rank", [12, 13, 31, 63])
+def test_inputs_and_outputs_of_many_axes(device, rank, declared):
+    g = Graph()
+    x = g.input("x", ["n", *[1] * (rank - 3), 3, 2] if declared else None)
+    session = device.load(g.model(g.Transpose(x), g.Unsqueeze(g.Neg(x), [0]), g.Flatten(x)))
+    for n in (4, 0, 4, 4):
+        x = normal(2, 3, n).reshape(2, 3, *[1] * (rank - 3), n).T
+        assert_close(session.run(None, {"x": x}), [x.T, -x[None], x.reshape(n, 6)])
+
+
+def test_many_axes_beside_other_kinds_of_values(device):
+    g = Graph()
+    x = g.input("x", [2, *[1] * 12, 3])
+    device.check(g.model(g.Neg(x), g.SplitToSequence(g.Flatten(x))), [{"x": normal(2, *[1] * 12, 3)}])
+
+
+def test_many_axes_are_refused_where_only_twelve_fit(device):
+    g = Graph()
+    session = device.load(g.model(g.Reshape(g.input("x", [2]), [1] * 12 + [2])))
+    with pytest.raises(keelrt.Unsupported, match="13 axes, and the API carries at most 12"):
+        session.run_on_device(None, {"x": normal(2)})
