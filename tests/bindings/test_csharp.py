@@ -17,6 +17,12 @@ def test_the_binding(program, models, build_dir):
     assert "passed RunsAllocateNothing" in said
 
 
+def test_the_gpu_memory_limit(program, models, build_dir):
+    if not (simulated := build_dir / "lib/tests/simulated").is_dir():
+        pytest.skip("needs the simulated GPU")
+    assert "passed" in dotnet(program, "GpuMemoryTests", models, "cuda", env={"LD_LIBRARY_PATH": str(simulated)})
+
+
 def test_the_calls_of_microsofts_binding(program, models, ort_library, build_dir):
     """On ONNX Runtime too, which shows that the calls are right."""
     beside_program = program.with_name("libonnxruntime.so")

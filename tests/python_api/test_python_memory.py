@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -31,6 +31,12 @@ def warm(session):
     device = session.info.device
     before = mebibytes_held(device)
     return lambda: mebibytes_held(device) - before
+
+
+def in_threads(count, work):
+    with ThreadPoolExecutor(count) as pool:
+        for result in [pool.submit(work) for _ in range(count)]:
+            result.result()
 
 
 def with_weights(graph, mebibytes):
@@ -110,10 +116,7 @@ def test_threads_share_the_limit_and_leave_room_for_a_run_that_fits_alone():
             except Exception as error:
                 outcomes.append(type(error))
 
-    threads = [threading.Thread(target=work) for _ in range(6)]
-    for action in (threading.Thread.start, threading.Thread.join):
-        for thread in threads:
-            action(thread)
+    in_threads(6, work)
     assert None in outcomes and set(outcomes) <= {None, keelrt.OutOfMemory}
     assert growth() < 100 + SLACK
     run(session, 80)
@@ -137,10 +140,7 @@ def test_memory_goes_back_after_large_runs_but_not_between_them(device):
 def test_the_contexts_of_a_burst_of_threads_give_their_memory_back(device):
     session = open_session(MODEL, device)
     growth = warm(session)
-    threads = [threading.Thread(target=lambda: [run(session, 100) for _ in range(3)]) for _ in range(3)]
-    for action in (threading.Thread.start, threading.Thread.join):
-        for thread in threads:
-            action(thread)
+    in_threads(3, lambda: [run(session, 100) for _ in range(3)])
     for _ in range(40):
         run(session, 1)
     assert growth() < SLACK

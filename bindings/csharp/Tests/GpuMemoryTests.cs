@@ -1,0 +1,16 @@
+using KeelRT;
+
+/// <summary>Needs a GPU, or the simulated one.</summary>
+internal sealed class GpuMemoryTests(string models, string device)
+{
+    public void TheLimitHoldsAndMemoryGoesBack()
+    {
+        const int Limit = 1 << 20, Rows = 40_000;
+        var options = new EngineOptions { Device = device, GpuMemoryLimit = Limit };
+        using var engine = new Engine(Path.Combine(models, "halve.onnx"), options);
+        engine.Run<byte, float>(new byte[4 * Rows], [Rows, 4], new float[4 * Rows]);
+        Expect.Throws<KeelException>("GPU memory limit", () => engine.Allocate(DType.UInt8, [Limit / 2]));
+        engine.ReleaseMemory();
+        engine.Allocate(DType.UInt8, [Limit / 2]).Dispose();
+    }
+}
