@@ -27,6 +27,9 @@ typedef struct KeelrtBatching {
  * change what the model means, such as a 1 that is broadcast or squeezed: ask with the real sizes before merging.
  * Only the `outputs` that are named count, or all if there are none.
  *
+ * A model that fixes its batch is proved only if `inputs` give that size, and then only in that no row of an output
+ * depends on another row of the inputs.
+ *
  * The first call imports the model again. Later ones are quick if an earlier answer covers their shapes. */
 KEELRT_API KeelrtStatus keelrt_engine_batching(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
                                                const char* const* outputs, size_t output_count,

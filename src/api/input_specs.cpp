@@ -71,7 +71,7 @@ InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool f
 
 InputSpecs batched_specs(const onnx::GraphProto& graph, std::span<const std::vector<int64_t>> shapes, Range range) {
   SpecWriter writer(range);
-  const Dim batch = writer.symbol("", 0);
+  const Dim batch = shapes[0][0] >= 0 ? shapes[0][0] : writer.symbol("", 0);
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
     const onnx::Declaration& input = graph.inputs[index];
     Shape& shape = writer.start(input) = {batch};

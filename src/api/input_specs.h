@@ -23,8 +23,8 @@ using InputShapes = FunctionRef<std::span<const int64_t>(size_t input)>;
 // mean, are fixed; with `fixes_all`, every size is.
 InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool fixes_all);
 
-// With one symbol for the first axis of every input, and symbols as declared for the other sizes that are -1. Each
-// symbol is within `range`.
+// With the first input's first size, or one symbol if that is -1, for the first axis of every input, and symbols as
+// declared for the other sizes that are -1. Each symbol is within `range`.
 InputSpecs batched_specs(const onnx::GraphProto& graph, std::span<const std::vector<int64_t>> shapes, Range range);
 
 }  // namespace keel::api

@@ -27,7 +27,7 @@ std::optional<size_t> part_with_rows(const onnx::Whole& output, const Graph& gra
 }  // namespace
 
 struct RowProofs::Question {
-  std::vector<std::vector<int64_t>> shapes;  // -1 for the batch, and for any ordinary size
+  std::vector<std::vector<int64_t>> shapes;  // -1 for a variable batch, and for any ordinary size
   std::vector<size_t> outputs;
 
   bool operator==(const Question&) const = default;
@@ -69,7 +69,10 @@ std::string RowProofs::fill_in_shapes(std::span<const KeelrtTensor> inputs, Ques
     if (given == nullptr && declared.rank < 0) return fault("has no declared rank");
     std::vector<int64_t>& shape =
         question.shapes.emplace_back(declared.shape, declared.shape + std::max(declared.rank, 0));
-    if (!shape.empty() && shape.front() >= 0) return fault("has a first axis of fixed size");
+    const int64_t fixed_rows = shape.empty() ? -1 : shape.front();
+    // Only a caller that names the fixed size knows not to bring other batches.
+    const bool is_named = fixed_rows > 1 && given != nullptr && given->rank > 0 && given->shape[0] == fixed_rows;
+    if (fixed_rows >= 0 && !is_named) return fault("has a first axis of fixed size");
     if (given != nullptr) {
       const auto misfit = [&] {
         fail(ErrorCode::InvalidArgument, "the input \"{}\" was given a shape that does not fit; the model declares {}",
@@ -85,7 +88,8 @@ std::string RowProofs::fill_in_shapes(std::span<const KeelrtTensor> inputs, Ques
       }
     }
     if (shape.empty()) return fault("is a scalar");
-    if (std::exchange(shape.front(), -1) > kProvedSizes.high) return fault("has more rows than a proof covers");
+    if (std::exchange(shape.front(), fixed_rows) > kProvedSizes.high) return fault("has more rows than a proof covers");
+    if (fixed_rows != question.shapes[0][0]) return fault("does not share the first input's fixed or variable batch");
   }
   return {};
 }
@@ -101,10 +105,18 @@ std::vector<size_t> RowProofs::places_of(std::span<const char* const> outputs) c
   return places;
 }
 
-RowProofs::Proof RowProofs::prove(Question question) const {
+// A symbol lets the proof follow indices that count the rows, but fails where the model has its fixed size written in.
+RowProofs::Proof RowProofs::prove(const Question& question) const {
   onnx::check_files_unchanged(model_);
-  Proof proof{std::move(question)};
-  proof.specs = batched_specs(model_.graph, proof.question.shapes, kProvedSizes);
+  std::vector<std::vector<int64_t>> any_batch = question.shapes;
+  for (std::vector<int64_t>& shape : any_batch) shape.front() = -1;
+  Proof proof = prove_at(question, any_batch);
+  if (proof.facts.why_not_independent.empty() || any_batch == question.shapes) return proof;
+  return prove_at(question, question.shapes);
+}
+
+RowProofs::Proof RowProofs::prove_at(const Question& question, std::span<const std::vector<int64_t>> shapes) const {
+  Proof proof{question, batched_specs(model_.graph, shapes, kProvedSizes)};
   const auto unproved = [&](const std::string& reason) {
     proof.facts = {reason, reason};
     return proof;
@@ -148,7 +160,7 @@ KeelrtBatching RowProofs::find(std::span<const KeelrtTensor> inputs, std::span<c
     last_used_first_.splice(last_used_first_.begin(), last_used_first_, known);
   } else {
     lock.unlock();
-    auto proof = std::make_shared<const Proof>(prove(std::move(question)));
+    auto proof = std::make_shared<const Proof>(prove(question));
     lock.lock();
     last_used_first_.push_front(std::move(proof));
     if (last_used_first_.size() > kMostProofs) last_used_first_.pop_back();

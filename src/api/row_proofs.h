@@ -30,7 +30,8 @@ class RowProofs {
   // Empty if every input may have a batch axis.
   [[nodiscard]] std::string fill_in_shapes(std::span<const KeelrtTensor> inputs, Question& question) const;
   [[nodiscard]] std::vector<size_t> places_of(std::span<const char* const> outputs) const;
-  [[nodiscard]] Proof prove(Question question) const;
+  [[nodiscard]] Proof prove(const Question& question) const;
+  [[nodiscard]] Proof prove_at(const Question& question, std::span<const std::vector<int64_t>> shapes) const;
   KeelrtBatching answer(const std::string& why_not_independent, const std::string& why_no_batch_axis);
 
   const onnx::Model& model_;

@@ -67,7 +67,7 @@ class IndexRules {
 
  private:
   [[nodiscard]] std::optional<Dim> size_per_row(const Dim& size) const {
-    return size == 0 ? std::nullopt : exact_div(size, batch_);
+    return size == 0 || batch_.is_constant() ? std::nullopt : exact_div(size, batch_);
   }
 
   // For min(max(x, 0), last), which keeps a computed position within its axis.

@@ -1,6 +1,8 @@
 // Each value is shown to be one of two kinds. A shared value depends neither on the inputs' elements nor on the batch's
 // size. A batched value has one axis that carries the batch, and its part for each row is the whole value of a run of
 // that row alone, but for the shift that IndexFacts allows. The batch's size may appear nowhere else.
+//
+// A fixed batch has no smaller run to agree with, so its size is a number like any other and nothing counts its rows.
 #include "passes/row_independence.h"
 
 #include <algorithm>
@@ -45,7 +47,7 @@ constexpr const char* kSizeFromData = "makes a size or a branch depend on the va
 constexpr const char* kHasNoRule = "is not known to keep rows apart";
 
 bool mentions(const Dim& dim, const Dim& batch) {
-  if (dim.is_constant()) return false;
+  if (dim.is_constant() || batch.is_constant()) return false;
   std::set<SymbolId> symbols;
   dim.collect_symbols(symbols);
   return symbols.contains(batch.symbol()->id);
@@ -107,12 +109,13 @@ class LayoutRules {
     if (!x || reshape.keeps_axes) return x;
     const std::span<const Dim> from = operand(0).shape();
     const std::span<const Dim> to = result().shape();
-    const int axis = first_axis_with_batch();
-    if (axis == std::ssize(to)) refuse(kUsesBatchSize);
-    const std::optional<Dim> outer = exact_div(product(from.first(x->axis)) * x->outer, product(to.first(axis)));
-    const std::optional<Dim> inner = outer ? exact_div(to[axis], *outer * batch_) : std::nullopt;
-    if (!inner) refuse("regroups the elements of different rows");
-    return BatchLayout{axis, *outer, *inner};
+    const Dim before = product(from.first(x->axis)) * x->outer;
+    for (int axis = 0; axis < std::ssize(to); ++axis) {
+      const std::optional<Dim> outer = exact_div(before, product(to.first(axis)));
+      const std::optional<Dim> inner = outer ? exact_div(to[axis], *outer * batch_) : std::nullopt;
+      if (inner && (batch_.is_constant() || mentions(to[axis], batch_))) return BatchLayout{axis, *outer, *inner};
+    }
+    refuse("regroups the elements of different rows");
   }
 
   // Whole batches may be joined and cut apart again, as in a Siamese network.
@@ -376,12 +379,16 @@ std::string culprit_text(const Module& module, const Node* node) {
   return node == nullptr || node->origins.empty() ? "the graph" : origin_text(node->origins, module.origins);
 }
 
+std::string no_batch_axis_text(const Module& module, const Node* producer, std::string_view output) {
+  return formatted("{} gives the output \"{}\", whose first axis is not known to be the batch",
+                   culprit_text(module, producer), output);
+}
+
 std::string why_no_batch_axis(const Module& module, const Dim& batch, std::span<const std::string> output_names) {
   for (size_t index = 0; index < output_names.size(); ++index) {
     const Ref output(module.graph, module.graph.outputs[index]);
     if (output.rank() > 0 && output.dim(0) == batch) continue;
-    return formatted("{} gives the output \"{}\", whose first axis is not known to be the batch",
-                     culprit_text(module, output.node()), output_names[index]);
+    return no_batch_axis_text(module, output.node(), output_names[index]);
   }
   return {};
 }
@@ -406,8 +413,12 @@ RowProof prove_rows_independent(const Module& module, const Dim& batch, std::spa
   try {
     const std::vector<RowFacts> outputs = RowTracker(batch).follow(graph, inputs);
     for (size_t index = 0; index < outputs.size(); ++index) {
-      if (outputs[index].index.counts_rows())
-        throw RowObstacle{Ref(graph, graph.outputs[index]).node(), kUsesRowNumber};
+      const Node* producer = Ref(graph, graph.outputs[index]).node();
+      if (outputs[index].index.counts_rows()) throw RowObstacle{producer, kUsesRowNumber};
+      // Another axis may be as long as a fixed batch.
+      if (proof.why_no_batch_axis.empty() && outputs[index].layout.value_or(BatchLayout()) != BatchLayout()) {
+        proof.why_no_batch_axis = proof.why_not_independent = no_batch_axis_text(module, producer, output_names[index]);
+      }
     }
   } catch (const RowObstacle& obstacle) {
     proof.why_not_independent = text_of(obstacle);

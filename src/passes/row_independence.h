@@ -18,8 +18,8 @@ struct RowProof {
   std::vector<Dim> assumptions;
 };
 
-// `batch` is a symbol: the first size of each input of the model, and none of their other sizes. `output_names` follow
-// the graph's outputs.
+// `batch` is the first size of each input of the model: a symbol that is none of their other sizes, or a number
+// above 1. `output_names` follow the graph's outputs.
 RowProof prove_rows_independent(const Module& module, const Dim& batch, std::span<const std::string> output_names);
 
 }  // namespace keel::passes

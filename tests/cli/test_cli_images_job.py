@@ -121,6 +121,28 @@ def test_the_batch_never_changes_a_row(tmp_path, folder, step, culprit):
     assert "one at a time" in together.stderr and culprit in together.stderr
 
 
+@pytest.mark.parametrize(
+    ("step", "culprit"),
+    [
+        ("q, s, z = DynamicQuantizeLinear(mean) scores = DequantizeLinear(q, s, z)", "DynamicQuantizeLinear"),
+        ("least = ReduceMin<keepdims = 0>(mean) scores = Sub(mean, least)", "ReduceMin"),
+        ("shape = Constant<value_ints = [ROWS, -1]>() scores = Reshape(mean, shape)", None),
+    ],
+    ids=["a scale", "a minimum", "apart"],
+)
+def test_a_fixed_batch_gives_the_rows_of_a_batch_of_one(tmp_path, folder, step, culprit):
+    def run(rows):
+        body = f"floats = Cast<to = 1>(image) mean = ReduceMax<axes = [1, 2], keepdims = 0>(floats) {step}"
+        text = f"fixed (uint8[ROWS, 4, 4, 3] image) => (float[ROWS, 3] scores) {{ {body} }}"
+        model = save_model(tmp_path / "fixed.onnx", text.replace("ROWS", str(rows)))
+        return keelrt("run", model, "--device", "cpu", "--images", folder)
+
+    save_pictures(folder, 5)
+    alone, together = run(1), run(3)
+    assert len(table(alone.stdout)) == 5 and together.stdout == alone.stdout
+    assert (f"({culprit})" if culprit else "in batches of 3") in together.stderr
+
+
 def test_names_stay_text(folder, job):
     names = ['a "b", c.jpg', "=1+1.jpg", "line\nbreak.jpg", "été \\.JPG"]
     for name in names:

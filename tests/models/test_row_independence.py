@@ -279,6 +279,57 @@ def test_an_input_without_rows(inputs, reason):
     assert not facts.rows_are_independent and reason in facts.why_not_independent
 
 
+def depends_on_other_rows(session, feed):
+    together = session.run(None, feed)[0]
+    for row in range(len(together)):
+        others = {name: np.roll(value, 1, axis=0) for name, value in feed.items()}
+        for name, value in feed.items():
+            others[name][row] = value[row]
+        if not np.allclose(session.run(None, others)[0][row], together[row], rtol=1e-4, atol=1e-4, equal_nan=True):
+            return True
+    return False
+
+
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+def test_random_graphs_of_a_fixed_batch():
+    proved = mixed = 0
+    for seed in range(400, 520):
+        graph = BatchedGraph(seed)
+        feed = graph.feeds[0]
+        # With the size written in, no proof for a variable batch applies.
+        for declared in graph.model.graph.input:
+            shape, name = feed[declared.name].shape, declared.name
+            declared.CopyFrom(helper.make_tensor_value_info(name, declared.type.tensor_type.elem_type, shape))
+            graph.model.graph.initializer.append(numpy_helper.from_array(np.int64(shape), f"{name} shape"))
+            for node in graph.model.graph.node:
+                node.input[:] = [f"{name} fixed" if each == name else each for each in node.input]
+            graph.model.graph.node.insert(0, helper.make_node("Reshape", [name, f"{name} shape"], [f"{name} fixed"]))
+        session = CPU.load(graph.model)
+        facts = session.batching(shapes_of(feed))
+        assert not (facts.rows_are_independent and depends_on_other_rows(session, feed)), f"seed {seed}"
+        proved += facts.rows_are_independent
+        mixed += not facts.rows_are_independent
+    assert min(proved, mixed) > 20
+
+
+@pytest.mark.parametrize(
+    ("body", "holds"),
+    [
+        ("s = Constant<value_ints = [8, 2]>() r = Reshape(x, s) m = Softmax(r) t = Shape(x) y = Reshape(m, t)", True),
+        (APART["gathered elements"], True),
+        ("s = Constant<value_ints = [2, 8]>() r = Reshape(x, s) m = Softmax(r) t = Shape(x) y = Reshape(m, t)", False),
+        ("y = Transpose(x)", False),
+        ("t = Transpose(x) y = Add(x, t)", False),
+        ("m = ReduceSum<keepdims = 0>(x, second) y = Add(x, m)", False),
+    ],
+)
+def test_a_fixed_batch_as_long_as_another_axis(body, holds):
+    session = CPU.load(model_of("(float[4, 4] x) => (float[4, 4] y)", body))
+    assert session.batching({"x": (4, 4)}).rows_are_independent == holds
+    assert depends_on_other_rows(session, {"x": normal(4, 4)}) != holds
+    assert "fixed size" in session.batching().why_not_independent
+
+
 def test_an_undeclared_rank_is_proved_once_it_is_given():
     session = CPU.load(model_of("(float[] x) => (float[] y)", "y = Softmax(x)"))
     assert "no declared rank" in session.batching().why_not_independent

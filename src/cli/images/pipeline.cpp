@@ -57,7 +57,7 @@ class Pipeline {
         // One for each runner and the writer, and enough that no worker waits for a slow image of another.
         ring_(std::min(batch_count_, runners_for(job) + 2 + keel::ceil_div(2 * job.workers, job.batch))) {
     for (Batch& batch : ring_) {
-      KeelrtTensor tensor = view_of(nullptr, job.batch).raw();
+      KeelrtTensor tensor = view_of(nullptr, std::max(job.batch, job.fixed_batch)).raw();
       tensor.data = nullptr;
       detail::check(keelrt_tensor_allocate_pinned(job.engine.raw(), &tensor));
       batch.pixels.emplace(tensor);
@@ -168,17 +168,18 @@ class Pipeline {
 
   std::vector<Tensor> run_model(const Batch& batch, int64_t images, int64_t count) {
     auto* pixels = static_cast<uint8_t*>(batch.pixels->data());
-    std::memset(pixels + images * job_.preparation.bytes(), 0, (count - images) * job_.preparation.bytes());
+    // Copies leave a scale or a mean over the batch as the image has it alone, which zeros would not.
+    const int64_t bytes = job_.preparation.bytes();
+    for (int64_t row = images; row < count; ++row) std::memcpy(pixels + row * bytes, pixels, bytes);
     return job_.engine.run({view_of(pixels, count)}, job_.outputs);
   }
 
   void infer() {
-    const bool is_batch_fixed = job_.engine.inputs()[0].shape->front().size >= 0;
     std::unique_lock lock(mutex_);
     while (next_batch_ < batch_count_) {
       const int64_t number = next_batch_++;
       const int64_t images = size_at(number);
-      const int64_t count = is_batch_fixed ? job_.batch : images;
+      const int64_t count = std::max(images, job_.fixed_batch);
       Batch& batch = batch_at(number);
       if (!wait(filled_, lock, [&] { return is_in_ring(number) && batch.prepared == images; })) return;
       if (runs_under_way_++ == 0) running_.emplace(times_.running);

@@ -16,7 +16,8 @@ struct Job {
   Preparation preparation;
   RowFormat format;
   std::vector<const char*> outputs;
-  int64_t batch = 1;
+  int64_t batch = 1;         // the most images in a run
+  int64_t fixed_batch = -1;  // the rows that the model needs in every run, if it fixes them
   int workers = 1;
   bool is_on_gpu = false;
 };

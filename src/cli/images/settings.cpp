@@ -97,14 +97,20 @@ bool starts_with_axis(const KeelrtTensorInfo& output, const TensorInfo::Axis& ba
   return batch.size >= 0 ? output.shape[0] == batch.size : output.shape[0] < 0 && output.dim_names[0] == batch.name;
 }
 
-// So that --batch never changes a row, images share a run only if the compiler proves that they stay apart.
+// So that no image changes another's row, they share a run only if the compiler proves that they stay apart.
 void keep_images_apart(Job& job) {
   const Preparation& each = job.preparation;
-  const TensorView pixels(nullptr, DType::UInt8, {-1, each.crop.height, each.crop.width, each.channels}, nullptr, 0);
+  const TensorView pixels(nullptr, DType::UInt8, {job.fixed_batch, each.crop.height, each.crop.width, each.channels},
+                          nullptr, 0);
   const KeelrtBatching facts = batching(job.engine, {pixels}, job.outputs);
   if (facts.rows_are_independent != 0) return;
-  if (std::exchange(job.batch, 1) > 1)
-    tell("The images run one at a time, since {}", diagnose::printable(facts.why_not_independent));
+  const std::string cause = diagnose::printable(facts.why_not_independent);
+  const int64_t asked = std::exchange(job.batch, 1);
+  if (job.fixed_batch > 0) {
+    tell("The images run one at a time, each in a batch of {} copies, since {}", job.fixed_batch, cause);
+    return;
+  }
+  if (asked > 1) tell("The images run one at a time, since {}", cause);
   // A batch of one may be squeezed away.
   for (size_t index = 0; index < job.outputs.size() && facts.outputs_have_batch_axis == 0; ++index) {
     if (batching(job.engine, {pixels}, {job.outputs[index]}).outputs_have_batch_axis == 0)
@@ -113,7 +119,7 @@ void keep_images_apart(Job& job) {
 }
 
 int64_t batch_for(const ImageArguments& arguments, const Job& job, const Shape& tuned) {
-  const int64_t fixed = job.engine.inputs().front().shape->front().size;
+  const int64_t fixed = job.fixed_batch;
   if (fixed == 0 || (fixed > 0 && arguments.batch > 0 && arguments.batch != fixed))
     reject("the model takes only batches of {}", fixed);
   const int64_t asked = std::max(fixed, arguments.batch);
@@ -181,6 +187,7 @@ Job job_for(const ImageArguments& arguments, const RowFormat& format, const Engi
           .preparation = preparation,
           .format = format,
           .outputs = outputs_for(arguments, format, engine),
+          .fixed_batch = axes[0].size,
           .workers = arguments.workers > 0 ? arguments.workers : keel::os::usable_threads(),
           .is_on_gpu = std::string_view(engine.info().device) != "cpu"};
   bool gives_vectors = true;
@@ -190,7 +197,7 @@ Job job_for(const ImageArguments& arguments, const RowFormat& format, const Engi
     gives_vectors = gives_vectors && output.rank <= 2 && job.format.has_batch_axis.back();
   }
   job.batch = batch_for(arguments, job, tuned);
-  if (axes[0].size < 0) keep_images_apart(job);
+  if (job.fixed_batch != 1) keep_images_apart(job);
   if (!gives_vectors && arguments.resize.empty() && preparation.shorter_side > 0) {
     tell("The pictures' edges are cropped, as for a classifier; --resize {} keeps them", size_text(preparation.crop));
   }
