@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checked.h"
+#include "base/os_memory.h"
 #include "cli/files.h"
 #include "cli/random_tensor.h"
 #include "server/wire/elements.h"
@@ -138,13 +139,22 @@ std::vector<Item> items_in_json(std::span<const TensorSpec> inputs, std::string_
 
 }  // namespace
 
+void check_room_for_batch(const Item& item, int64_t size) {
+  size_t bytes = sizeof(Item);
+  for (const Input& input : item) bytes += sizeof(Input) + input.contents().size();
+  concerning(formatted("-b {}", size),
+             [&] { keel::os::check_room(keel::checked_mul(static_cast<int64_t>(bytes), size)); });
+}
+
 std::vector<Item> items_for(std::span<const TensorSpec> inputs, const RequestArguments& arguments) {
   if (const std::string kind = keel::lower_case(arguments.data); kind == "random" || kind == "zero") {
-    std::vector<Item> items(arguments.batch);
-    for (size_t index = 0; index < items.size(); ++index) {
+    std::vector<Item> items;
+    for (int64_t index = 0; index < arguments.batch; ++index) {
+      Item& item = items.emplace_back();
       for (const TensorSpec& spec : inputs) {
-        if (!spec.is_optional) items[index].push_back(made_up(spec, kind == "zero", arguments.string_length, index));
+        if (!spec.is_optional) item.push_back(made_up(spec, kind == "zero", arguments.string_length, index));
       }
+      if (index == 0) check_room_for_batch(item, arguments.batch);
     }
     return items;
   }

@@ -60,9 +60,9 @@ ServedModel::ServedModel(Client& client, const ServerArguments& server) : name(s
     const Json metadata = client.call(Call::ModelMetadata, which);
     extensions = list_at(client.call(Call::ServerMetadata, Json::object()), "extensions");
     const Json config = server_has("model_configuration") ? client.call(Call::ModelConfig, which) : Json::object();
-    largest_batch = static_cast<int64_t>(number_at(config, "/max_batch_size"));
-    inputs = specs_of(list_at(metadata, "inputs"), largest_batch > 0, list_at(config, "input"));
-    outputs = specs_of(list_at(metadata, "outputs"), largest_batch > 0, Json::array());
+    batches = number_at(config, "/max_batch_size") > 0;
+    inputs = specs_of(list_at(metadata, "inputs"), batches, list_at(config, "input"));
+    outputs = specs_of(list_at(metadata, "outputs"), batches, Json::array());
   });
 }
 

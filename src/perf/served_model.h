@@ -38,7 +38,7 @@ struct ServedModel {
   std::string name;
   std::string version;
   std::vector<std::string> extensions;
-  int64_t largest_batch = 0;  // 0 if it does not batch
+  bool batches = false;  // only the server knows whether its max_batch_size is a limit, or just bounds what it merges
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
 };

@@ -28,6 +28,7 @@ void give_shape(std::span<TensorSpec> inputs, std::string_view text, bool batche
 
 // The items from `first` on, going round if there are too few.
 Item batch_of(std::span<const Item> items, size_t first, int64_t size) {
+  check_room_for_batch(items[first], size);
   Item batch = items[first];
   const auto is_alike = [](const server::Input& a, const server::Input& b) {
     return a.name == b.name && a.shape == b.shape;
@@ -45,10 +46,8 @@ Item batch_of(std::span<const Item> items, size_t first, int64_t size) {
 }  // namespace
 
 Workload workload_for(const ServedModel& model, const RequestArguments& arguments, bool is_http) {
-  const bool batches = model.largest_batch > 0;
+  const bool batches = model.batches;
   if (!batches && arguments.batch > 1) reject("-b is {}, but the model does not batch; use --shape", arguments.batch);
-  if (batches && arguments.batch > model.largest_batch)
-    reject("-b is {}, but the model's max_batch_size is {}", arguments.batch, model.largest_batch);
   const auto is_binary = [&](const std::string& format) {
     if (!is_http && format == "json") reject("gRPC has no JSON form of tensors");
     return format.empty() ? !is_http || model.server_has("binary_tensor_data") : format == "binary";

@@ -15,6 +15,7 @@ both_protocols = pytest.mark.parametrize("protocol", ["http", "grpc"])
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
+    add_model(folder, "bounded", scaled(3), "max_batch_size: 4")
     return ["--model-repository", add_model(add_model(folder, "triple", scaled(3)), "lookup", LOOKUP)]
 
 
@@ -35,6 +36,13 @@ def test_both_sides_count_alike(server, protocol, load):
     assert figures(text, "Request count") == figures(text, "Successful request count") == [400]
     assert figures(text, "Inference count") == [800]
     assert 0 < figures(text, "Avg request latency")[0] < figures(text, "Avg latency")[0]
+
+
+@both_protocols
+def test_the_server_decides_how_large_a_batch_may_be(server, protocol):
+    flags = [*at(server, protocol), "-b", 8, "--request-count", 5]
+    assert figures(perf(*flags, "-m", "triple").stdout, "Inference count") == [40]
+    assert "must be from 1 to 4" in perf(*flags, "-m", "bounded", status=FAILURE).stderr
 
 
 def check_shared_memory(server, protocol, kind, folder):

@@ -75,9 +75,9 @@ def test_bad_files(stand_in, tmp_path, text, message):
 
 
 def test_flags_that_do_not_fit_the_model(stand_in):
-    assert "max_batch_size is 8" in stand_in.refusal("-b", 9)
     assert "the model takes [2] for each item" in stand_in.refusal("--shape", "x:1,2")
     assert "no such input" in stand_in.refusal("--shape", "y:2")
     stand_in.inputs = [tensor("x", "FP16", -1, -1)]
     assert 'the input "x" has the open shape [-1]' in stand_in.refusal()
+    assert "-b 1000000000: out of host memory" in stand_in.refusal("-b", 10**9, "--shape", "x:100000")
     assert "JSON cannot carry" in stand_in.refusal("--shape", "x:1", "--input-tensor-format", "json")
