@@ -9,6 +9,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import ray
 
 import keelrt
@@ -30,8 +31,13 @@ def as_declared(array: np.ndarray[Any, Any], onnx_type: str) -> np.ndarray[Any, 
 
 
 def as_column(rows: list[Any]) -> Any:
-    """Rows of different shapes, such as the boxes that a detector found, stay a list."""
-    return np.stack(rows) if len({np.shape(row) for row in rows}) == 1 else rows
+    """Nested lists, whose type is the same in every file however many boxes, say, a detector found in each row."""
+    if not isinstance(rows[0], np.ndarray):
+        return rows
+    kind = pa.string() if rows[0].dtype == object else pa.from_numpy_dtype(rows[0].dtype)
+    for _ in rows[0].shape:
+        kind = pa.list_(kind)
+    return pa.array([row.tolist() for row in rows], kind)
 
 
 class Predictor:

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from batched_graphs import model_of
 from graphs import Graph, normal
 
 pytestmark = pytest.mark.skipif(os.environ.get("KEELRT_TEST_RAY") != "1", reason="tests/on_ray/run.sh runs it")
 ROWS, FILES = 8000, 4
+EXAMPLE = Path(__file__).parents[2] / "examples/ray_batch.py"
 
 
 @pytest.fixture
@@ -59,9 +61,8 @@ def test_two_workers_give_the_rows_of_one_process(cluster, tmp_path):
         pq.write_table(pa.table({"id": ids, "features": features[ids].tolist()}), source / f"{ids[0]}.parquet")
 
     # No node has room for two actors of two CPUs.
-    example = Path(__file__).parents[2] / "examples/ray_batch.py"
     flags = ["--address", cluster.address, "--actors", "2", "--cpus", "2"]
-    command = [sys.executable, example, model, source, results, *flags]
+    command = [sys.executable, EXAMPLE, model, source, results, *flags]
     subprocess.run(command, check=True, timeout=300)
     assert "already exists" in subprocess.run(command, capture_output=True, text=True, timeout=300).stderr
 
@@ -70,3 +71,19 @@ def test_two_workers_give_the_rows_of_one_process(cluster, tmp_path):
     assert table["id"].to_pylist() == list(range(ROWS))
     np.testing.assert_array_equal(np.array(table[scores].to_pylist(), np.float32), expected)
     assert set(table["node"].to_pylist()) == {node.node_id for node in cluster.worker_nodes}
+
+
+def test_the_files_of_a_detector_can_be_read_together(cluster, tmp_path):
+    """One file's rows find nothing, one's find two each, and one's differ."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    body = "all = Reshape(x, last) keep = Greater(all, half) y = Compress(all, keep)"
+    model, source, results = tmp_path / "model.onnx", tmp_path / "input.parquet", tmp_path / "output"
+    model.write_bytes(model_of("(float[n, 2] x) => (float[found] y)", body).SerializeToString())
+    rows = [[0.0, 0.0]] * 16 + [[1.0, 2.0]] * 16 + [[0.0, 3.0], [4.0, 5.0]] * 8
+    pq.write_table(pa.table({"id": range(len(rows)), "x": rows}), source)
+    flags = ["--address", cluster.address, "--actors", "1", "--batch", "2"]
+    subprocess.run([sys.executable, EXAMPLE, model, source, results, *flags], check=True, timeout=300)
+    assert len(list(results.iterdir())) > 1
+    assert pq.read_table(results).sort_by("id")["y"].to_pylist() == [[each for each in row if each] for row in rows]

@@ -1,4 +1,4 @@
-"""The actor of examples/ray_batch.py, with a stand-in for Ray. tests/on_ray runs it on a cluster."""
+"""The actor of examples/ray_batch.py, with stand-ins for Ray and Arrow. tests/on_ray runs it on a cluster."""
 
 import runpy
 import sys
@@ -16,6 +16,7 @@ from graphs import normal
 def predictor(tmp_path, monkeypatch):
     ray = mock.Mock(**{"get_runtime_context.return_value.get_node_id.return_value": "node"})
     monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setitem(sys.modules, "pyarrow", mock.Mock(array=lambda rows, _: rows))
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/ray_batch.py"))
 
     def load(output, body):
@@ -40,4 +41,4 @@ def test_each_row_keeps_its_own_detections(predictor):
     detect = predictor("float[n]", "all = Reshape(x, last) keep = Greater(all, half) y = Compress(all, keep)")
     with pytest.warns(UserWarning, match="one at a time"):
         result = detect({"x": np.float32([[1, 2, 0], [0, 0, 0], [0, 3, 0]])})
-    assert [row.tolist() for row in result["y"]] == [[1, 2], [], [3]]
+    assert result["y"] == [[1, 2], [], [3]]
