@@ -12,7 +12,8 @@ extern "C" {
 #endif
 
 /* As keelrt_engine_from_file(), which maps the model and its external data and so needs them left as they are. This
- * keeps a copy of them in memory instead, for the life of the engine. It fails if one changes while it is read. */
+ * keeps a copy of them instead, for the life of the engine: on Linux in the temporary folder if that can hold it, and
+ * otherwise in memory. It fails if one changes while it is read. */
 KEELRT_API KeelrtStatus keelrt_engine_from_file_copy(const char* path, const KeelrtEngineOptions* options,
                                                      KeelrtEngine** engine);
 

@@ -10,6 +10,7 @@ class Descriptor {
  public:
   // O_NONBLOCK keeps the opening of a pipe from waiting for a writer.
   explicit Descriptor(const char* path) : number_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
+  explicit Descriptor(int opened) : number_(opened) {}
   ~Descriptor() {
     if (number_ >= 0) close(number_);
   }

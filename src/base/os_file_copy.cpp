@@ -8,10 +8,9 @@
 #include "base/os_path.h"
 
 namespace keel::os {
+namespace {
 
-SharedBytes copy_of_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  const auto written = std::filesystem::last_write_time(system_path(path), ignored);
+SharedBytes read_into_memory(const std::filesystem::path& path) {
   check_room(stamp_of(path).bytes);
   const auto bytes = std::make_shared<std::string>();
   FileStamp stamp;
@@ -20,10 +19,31 @@ SharedBytes copy_of_file(const std::filesystem::path& path) {
   } catch (const Error& error) {
     throw Error(ErrorCode::NoSuchFile, error.what());
   }
-  if (std::ssize(*bytes) != stamp_of(path).bytes ||
+  return {*bytes, bytes};
+}
+
+template <class Copy>
+SharedBytes copy_while_unchanged(const std::filesystem::path& path, const Copy& make_copy) {
+  std::error_code ignored;
+  const auto written = std::filesystem::last_write_time(system_path(path), ignored);
+  SharedBytes copy = make_copy();
+  if (std::ssize(copy.bytes) != stamp_of(path).bytes ||
       written != std::filesystem::last_write_time(system_path(path), ignored))
     fail(ErrorCode::NoSuchFile, "it changed while it was being read");
-  return {*bytes, bytes};
+  return copy;
+}
+
+}  // namespace
+
+SharedBytes copy_of_file(const std::filesystem::path& path) {
+  return copy_while_unchanged(path, [&] { return read_into_memory(path); });
+}
+
+SharedBytes snapshot_of_file(const std::filesystem::path& path) {
+  return copy_while_unchanged(path, [&] {
+    const std::optional<SharedBytes> mapped = map_temporary_copy(path);
+    return mapped ? *mapped : read_into_memory(path);
+  });
 }
 
 }  // namespace keel::os

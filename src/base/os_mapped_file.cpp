@@ -1,6 +1,7 @@
 #include "base/os_mapped_file.h"
 
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/os_descriptor.h"
+#include "base/os_file_copy.h"
 #include "base/os_memory.h"
 
 namespace keel::os {
@@ -35,6 +37,7 @@ struct MappedFile {
   std::filesystem::path path;
   struct stat status{};
   void* start = MAP_FAILED;
+  bool is_copy = false;
 };
 
 SharedBytes map_file(const std::filesystem::path& path) {
@@ -53,6 +56,26 @@ SharedBytes map_file(const std::filesystem::path& path) {
   if (file->start == MAP_FAILED) fail_to("map");
   return {{static_cast<const char*>(file->start), size}, file, file.get()};
 }
+
+std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const Descriptor source(path.c_str());
+  const Descriptor copy(
+      open(std::filesystem::temp_directory_path(ignored).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+  const auto file = std::make_shared<MappedFile>(std::filesystem::path());
+  file->is_copy = true;
+  if (copy.number() < 0 || fstat(source.number(), &file->status) != 0 || !S_ISREG(file->status.st_mode))
+    return std::nullopt;
+  const auto size = static_cast<size_t>(file->status.st_size);
+  for (off_t copied = 0; copied < file->status.st_size;) {
+    if (sendfile(copy.number(), source.number(), &copied, size - copied) <= 0) return std::nullopt;
+  }
+  file->start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, copy.number(), 0);
+  if (file->start == MAP_FAILED) return std::nullopt;
+  return SharedBytes{{static_cast<const char*>(file->start), size}, file, file.get()};
+}
+
+bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr && !bytes.file->is_copy; }
 
 void check_unchanged(const MappedFile& file) {
   const auto stamp = [](const struct stat& status) {

@@ -10,6 +10,7 @@ from batched_graphs import BatchedGraph, model_of, rows_of, with_hostile_values
 from checking import assert_close
 from graphs import Graph, codes, normal
 from server_support import LOOKUP, PATIENCE, Server, add_model, scaled, tensor, wait_until, x_request
+from triton_clients import Client
 
 DATATYPES = {"FP32": np.float32, "INT32": np.int32, "INT64": np.int64}
 ASKS_FOR_BATCHES = "max_batch_size: 8 dynamic_batching {}"
@@ -171,6 +172,9 @@ def test_the_probabilities_of_a_zipmap_are_served(tmp_path, device_name, key, la
         x = normal(5, 3)
         np.testing.assert_array_equal(answer_of(send(server, "m", {"x": x}))[1], x)
         assert check_together(server, "m", rows_of({"x": x}))
+        for protocol in ("http", "grpc"):
+            with Client(protocol, server) as client:
+                np.testing.assert_array_equal(client.raw.infer("m", client.inputs(x=x)).as_numpy("probabilities"), x)
         top = x_request([0.25, 0.5, 0.25]) | {
             "outputs": [{"name": "probabilities", "parameters": {"classification": 1}}]
         }

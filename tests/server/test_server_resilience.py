@@ -71,6 +71,19 @@ def test_a_batch_goes_on_for_the_client_that_stays(tmp_path):
         assert receive(staying)[1]["outputs"][0]["data"] == [-2]
 
 
+def test_a_batch_past_the_servers_limit_is_run_in_parts(tmp_path):
+    config = "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 600000000 }"
+    repository = add_model(
+        tmp_path / "models", "m", model_of("(float[n, 1] x) => (float[n, 1] y)", "y = Neg(x)"), config
+    )
+    with Server(repository, "--run-timeout-secs", 0.5, switches=tmp_path) as server:
+        first = server.enqueue("m", {"inputs": [tensor("x", [[1]])]})
+        with server.busy("m", {"inputs": [tensor("x", [[2]])]}) as second:
+            threading.Event().wait(0.6)
+        assert [receive(each)[1]["outputs"][0]["data"] for each in (first, second)] == [[-1], [-2]]
+        assert server.statistics("m")["execution_count"] == 2
+
+
 def save_product(folder, form):
     """Returns the file that holds the weights. Rows of one element make a run compile another plan from them."""
     g = Graph()
@@ -85,8 +98,9 @@ def save_product(folder, form):
     return folder / {"whole": "model.onnx", "external": "weights", "engine": "model.plan"}[form]
 
 
+@pytest.mark.parametrize("temporary", [".", "missing"])
 @pytest.mark.parametrize("form", ["whole", "external", "engine"])
-def test_overwriting_a_model_fails_its_load_and_nothing_else(tmp_path, form):
+def test_overwriting_a_model_fails_its_load_and_nothing_else(tmp_path, form, temporary):
     file = save_product(tmp_path / "m/1", form)
     contents, is_over = file.read_bytes(), threading.Event()
 
@@ -98,7 +112,8 @@ def test_overwriting_a_model_fails_its_load_and_nothing_else(tmp_path, form):
     def product(server, width):
         return server.infer("m", {"inputs": [tensor("x", np.ones((1, 512))), tensor("z", np.ones((1, width)))]})
 
-    with Server(tmp_path, "--model-control-mode", "explicit", "--load-model", "m") as server:
+    flags = ["--model-control-mode", "explicit", "--load-model", "m"]
+    with Server(tmp_path, *flags, env={"TMPDIR": str(tmp_path / temporary)}) as server:
         writer = threading.Thread(target=overwrite)
         writer.start()
         try:
@@ -113,6 +128,23 @@ def test_overwriting_a_model_fails_its_load_and_nothing_else(tmp_path, form):
         file.write_bytes(b"")
         assert product(server, 512) == product(server, 1) == [1024] * 2048
         assert "this run compiled a plan" in server.log
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_the_copy_of_a_model_takes_no_memory(tmp_path, is_external):
+    psutil = pytest.importorskip("psutil")
+    g = Graph()
+    model = g.model(g.MatMul(g.input("x", ("n", 4096)), np.ones((4096, 4096), np.float32)))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=is_external, location="weights")
+    (tmp_path / "copies").mkdir()
+
+    def memory(temporary):
+        with Server(tmp_path / "m.onnx", env={"TMPDIR": str(tmp_path / temporary)}) as server:
+            assert not list((tmp_path / "copies").iterdir())
+            sizes = psutil.Process(server.process.pid).memory_info()
+            return sizes.rss - sizes.shared
+
+    assert memory("copies") < memory("missing") - (48 << 20)
 
 
 def test_memory_is_given_back_after_one_large_request(tmp_path):

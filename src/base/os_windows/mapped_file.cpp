@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/os_file_copy.h"
 #include "base/os_mapped_file.h"
 #include "base/os_memory.h"
 #include "base/os_path.h"
@@ -39,6 +40,11 @@ SharedBytes map_file(const std::filesystem::path& path) {
   }
   return {{static_cast<const char*>(file->start), static_cast<size_t>(size)}, file, file.get()};
 }
+
+// Windows has no files without a name.
+std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& /*path*/) { return std::nullopt; }
+
+bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr; }
 
 void check_unchanged(const MappedFile& file) {
   const auto stamp = [](const BY_HANDLE_FILE_INFORMATION& facts) {

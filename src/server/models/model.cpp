@@ -136,7 +136,8 @@ void Model::serve(Lane& lane, std::span<const std::shared_ptr<Job>> jobs) {
   try {
     times = lane.run(jobs, spec_.run_seconds);
   } catch (const std::exception&) {
-    if (was_cancelled()) {
+    // A batch that is past the server's limit may have parts that are within it.
+    if (was_cancelled() && (jobs.size() == 1 || std::ranges::none_of(jobs, &Job::is_awaited))) {
       for (const auto& job : jobs) drop(*job);
       return;
     }
