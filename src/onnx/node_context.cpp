@@ -193,7 +193,7 @@ Values split_into(NodeContext& node, Value x, int axis, Dims sizes) {
   return outputs;
 }
 
-int64_t fixed_size(Scope& /*scope*/, const Dim& size, std::string_view what) {
+int64_t fixed_size(const Dim& size, std::string_view what) {
   if (size.is_constant()) return size.value();
   const std::string problem = formatted("{} must be known before the model runs", what);
   if (size.depends_on_data()) throw DecidedByData(problem);
@@ -205,7 +205,7 @@ int64_t fixed_size(Scope& /*scope*/, const Dim& size, std::string_view what) {
 Dims read_dims(Scope& scope, Value value, Range range) {
   if (is_float(value.dtype())) fail(ErrorCode::InvalidModel, "sizes must be integers, not {}", value.dtype());
   if (std::optional<Dims> known = reference::known_elements(value)) return std::move(*known);
-  const int64_t count = fixed_size(scope, value.size(), "the length of a list of sizes");
+  const int64_t count = fixed_size(value.size(), "the length of a list of sizes");
   if (count > kMostRead) fail(ErrorCode::Unsupported, "a list of {} sizes is longer than {}", count, kMostRead);
   if (value.is_constant()) {
     const Integers numbers = reference::evaluate_constant(value).integers();

@@ -110,7 +110,7 @@ std::vector<int> to_axis_set(const Integers& axes, int rank);
 Values split_into(NodeContext& node, Value x, int axis, Dims sizes);
 
 // A size that decides a rank. If the inputs' shapes decide it, the model is compiled once they are known.
-int64_t fixed_size(Scope& scope, const Dim& size, std::string_view what);
+int64_t fixed_size(const Dim& size, std::string_view what);
 
 // The elements of an integer or Bool value, as NodeContext::dims gives them.
 Dims read_dims(Scope& scope, Value value, Range range = {-kDimLimit, kDimLimit});

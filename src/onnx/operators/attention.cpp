@@ -80,7 +80,7 @@ int64_t microsoft_rotary_heads(NodeContext& node) {
   const Value x = node.input(0, 3);
   const int64_t heads = node.integer("num_heads", 0);
   if (heads != 0 || x.rank() != 3) return heads;
-  return fixed_size(node.scope(), floor_div(x.dim(2), 2 * node.input(2, 2).dim(1)), "the number of heads");
+  return fixed_size(floor_div(x.dim(2), 2 * node.input(2, 2).dim(1)), "the number of heads");
 }
 
 Values microsoft_rotary(NodeContext& node) {

@@ -40,8 +40,7 @@ Values gather_block_quantised(NodeContext& node) {
   const int axis = to_axis(node.integer("gather_axis", 0), data.rank());
   const int blocked = to_axis(node.integer("quantize_axis", 1), data.rank());
   int64_t block = node.integer("block_size", 128);
-  if (block == 0)
-    block = std::max<int64_t>(fixed_size(node.scope(), data.dim(blocked), "the quantised axis's size"), 1);
+  if (block == 0) block = std::max<int64_t>(fixed_size(data.dim(blocked), "the quantised axis's size"), 1);
   const int64_t bits = node.integer("bits", 4);
   const bool is_packed = data.dtype() == DType::U8;
   if (block < 1 || (is_packed && bits != 2 && bits != 4 && bits != 8))

@@ -83,7 +83,7 @@ Values convolution(NodeContext& node) {
 
 // The size of the result along each spatial axis. Settles automatic padding.
 Shape transposed_sizes(NodeContext& node, SlidingWindow& window, Value x, Value w) {
-  for (int axis = 2; axis < w.rank(); ++axis) fixed_size(node.scope(), w.dim(axis), "the kernel's shape");
+  for (int axis = 2; axis < w.rank(); ++axis) fixed_size(w.dim(axis), "the kernel's shape");
   const size_t count = window.axes.size();
   const Integers extra = window_attribute(node, "output_padding", count, 0);
   const Integers given = node.find<Integers>("output_shape").value_or(Integers());

@@ -40,7 +40,7 @@ struct TupleRows {
 TupleRows tuple_rows(NodeContext& node, Value x, Value indices, int batch) {
   Builder& builder = node.builder();
   const Shape tuples = subshape(indices.shape(), 0, indices.rank() - 1);
-  const int64_t length = fixed_size(node.scope(), indices.dim(-1), "the last size of the indices");
+  const int64_t length = fixed_size(indices.dim(-1), "the last size of the indices");
   if (length > x.rank() - batch) {
     fail(ErrorCode::InvalidModel, "tuples of {} indices do not fit data of shape {}", indices.dim(-1),
          shape_text(x.shape()));

@@ -90,8 +90,7 @@ Values microsoft_linear_attention(NodeContext& node) {
   node.ignore_input(4);
   node.ignore_input(5);
   const Dim key_heads = floor_div(node.input(1, 3).dim(2) * head_count(node, "q_num_heads"), node.input(0, 3).dim(2));
-  return recur_over_tokens(node, fixed_size(node.scope(), key_heads, "the number of heads"),
-                           head_count(node, "kv_num_heads"));
+  return recur_over_tokens(node, fixed_size(key_heads, "the number of heads"), head_count(node, "kv_num_heads"));
 }
 
 // The decay and the rate of a gated delta rule, from their projections.

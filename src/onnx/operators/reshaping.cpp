@@ -36,7 +36,7 @@ ReshapeTarget resolve_now(Value x, const Dims& wanted, bool zero_copies) {
 // On the device, before the sizes are read: as Dims, each would be an expression in all the others.
 ReshapeTarget resolve_when_run(NodeContext& node, Value x, Value wanted, bool zero_copies) {
   Builder& builder = node.builder();
-  const int64_t length = fixed_size(node.scope(), wanted.size(), "the length of its shape");
+  const int64_t length = fixed_size(wanted.size(), "the length of its shape");
   if (!is_integer(wanted.dtype()) || length > kMostAxes) fail(ErrorCode::InvalidModel, "{} is no shape", wanted.type());
   const auto rank = static_cast<int>(length);
   wanted = cast(reshape(wanted, {rank}), DType::I64);

@@ -256,7 +256,7 @@ Values deformable_convolution(NodeContext& node) {
     fail(ErrorCode::Unsupported, "it needs an input and weights with 1 to 3 spatial axes");
   node.ignore("kernel_shape");  // the weights have it
   Integers kernel;
-  for (int i = 0; i < axes; ++i) kernel.push_back(fixed_size(node.scope(), w.dim(i + 2), "the kernel's shape"));
+  for (int i = 0; i < axes; ++i) kernel.push_back(fixed_size(w.dim(i + 2), "the kernel's shape"));
   SlidingWindow window = read_window(node, kernel);
   const Shape positions = window_positions(window, channels_last(x));
   const Shape kernel_shape(kernel.begin(), kernel.end());

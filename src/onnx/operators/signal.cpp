@@ -10,8 +10,8 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-Value with_fixed_parts(NodeContext& node, Value x) {
-  fixed_size(node.scope(), x.dim(-1), "whether the signal is complex");
+Value with_fixed_parts(Value x) {
+  fixed_size(x.dim(-1), "whether the signal is complex");
   return x;
 }
 
@@ -20,7 +20,7 @@ Values fourier(NodeContext& node) {
   const int rank = node.input(0, 2).rank();
   const int64_t given = node.has_input(2) ? node.constant_integer(2) : node.integer("axis", node.opset() < 20 ? 1 : -2);
   const int axis = to_axis(to_axis(given, rank), rank - 1);
-  Value x = move_axis(with_fixed_parts(node, node.input(0)), axis, rank - 2);
+  Value x = move_axis(with_fixed_parts(node.input(0)), axis, rank - 2);
   const bool inverse = node.flag("inverse");
   const bool one_sided = node.flag("onesided");
   const Dim length = node.as_size(
@@ -39,7 +39,7 @@ Values fourier(NodeContext& node) {
 
 Values short_time_fourier(NodeContext& node) {
   const Value signal =
-      with_fixed_parts(node, node.input(0, 2).rank() == 2 ? with_unit_axis(node.input(0), 2) : node.input(0));
+      with_fixed_parts(node.input(0, 2).rank() == 2 ? with_unit_axis(node.input(0), 2) : node.input(0));
   const int64_t step = node.constant_integer(1);
   const Dim length = node.has_input(3) ? node.as_size(node.dim(node.input(3))) : node.input(2, 1).dim(0);
   if (step < 1 || signal.rank() != 3)
