@@ -21,13 +21,16 @@ std::shared_ptr<void> allocate_pinned(CUcontext context, size_t bytes);
 // Its functions are those of Stream, and need the context to be current.
 class Staging {
  public:
-  Staging(CUcontext context, CUstream stream);
+  // A stream that only reads sizes, as most pieces of a model do, gets by with small chunks.
+  static constexpr size_t kSmallChunkBytes = size_t{4} << 10;
+  static constexpr size_t kLargeChunkBytes = size_t{512} << 10;
+
+  Staging(CUcontext context, CUstream stream, size_t chunk_bytes);
 
   void upload(void* device, const void* host, size_t bytes);
   void download(void* host, const void* device, size_t bytes);
 
  private:
-  static constexpr size_t kChunkBytes = size_t{512} << 10;
   static constexpr size_t kChunks = 8;
 
   [[nodiscard]] bool goes_directly(const void* host, size_t bytes) const;
@@ -35,6 +38,7 @@ class Staging {
   [[nodiscard]] CUevent moved(size_t turn) const { return moved_[turn % kChunks].get(); }
 
   CUstream stream_;
+  size_t chunk_bytes_;
   std::shared_ptr<void> ring_;
   std::array<Event, kChunks> moved_;  // the end of each chunk's last transfer
   size_t next_turn_ = 0;

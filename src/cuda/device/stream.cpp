@@ -72,18 +72,21 @@ void CudaStream::enter() {
 
 void CudaStream::leave() noexcept { driver().cuCtxPopCurrent(nullptr); }
 
-Staging& CudaStream::staging() {
+Staging& CudaStream::staging(int64_t bytes) {
   ensure(recording_ == nullptr, "a transfer cannot be recorded");
-  return staging_ ? *staging_ : staging_.emplace(context_, stream_.get());
+  if (large_staging_) return *large_staging_;
+  if (std::cmp_greater(bytes, Staging::kSmallChunkBytes))
+    return large_staging_.emplace(context_, stream_.get(), Staging::kLargeChunkBytes);
+  return small_staging_ ? *small_staging_ : small_staging_.emplace(context_, stream_.get(), Staging::kSmallChunkBytes);
 }
 
 void CudaStream::upload(void* device, const void* host, int64_t bytes) {
-  if (bytes > 0) staging().upload(device, host, static_cast<size_t>(bytes));
+  if (bytes > 0) staging(bytes).upload(device, host, static_cast<size_t>(bytes));
 }
 
 void CudaStream::download(void* host, const void* device, int64_t bytes) {
   if (bytes > 0) {
-    staging().download(host, device, static_cast<size_t>(bytes));
+    staging(bytes).download(host, device, static_cast<size_t>(bytes));
   } else {
     synchronize();
   }

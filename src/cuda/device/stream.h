@@ -51,7 +51,7 @@ class CudaStream final : public Stream {
   [[nodiscard]] CUdeviceptr fault_address() const { return fault_address_; }
 
  private:
-  Staging& staging();
+  Staging& staging(int64_t bytes);
 
   CUcontext context_;
   std::shared_ptr<CUstream_st> stream_;
@@ -60,7 +60,7 @@ class CudaStream final : public Stream {
   Event ended_;
   std::shared_ptr<void> fault_;
   CUdeviceptr fault_address_ = 0;
-  std::optional<Staging> staging_;
+  std::optional<Staging> small_staging_, large_staging_;
   GraphBuilder* recording_ = nullptr;
   bool last_went_backward_ = false;
 };
