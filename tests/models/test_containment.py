@@ -121,6 +121,50 @@ def test_transposed_convolution(every_tier, taps, strides, dilations, group):
     check_containment(every_tier, model, (2, 8, *[11, 6, 5][: len(taps)]))
 
 
+LENGTHS = np.int32([4, 2, 1])
+MICROSOFT = {"domain": "com.microsoft"}
+
+
+def recurrent(op, gates):
+    def add(g, x):
+        weights = [g.weights(2, 3 * gates, size, scale=0.3) for size in (2, 3)]
+        return getattr(g, op)(x, *weights, "", LENGTHS, hidden_size=3, direction="bidirectional")
+
+    return add
+
+
+def cached_attention(g, x):
+    q, new = g.weights(2, 1, 16), g.weights(2, 1, 8)
+    lengths = np.int32([3, 1]), np.int32(4)
+    return g.GroupQueryAttention(q, new, new, x, x, *lengths, num_heads=2, kv_num_heads=1, outputs=3, **MICROSOFT)[0]
+
+
+# An operator, the shape of its input, and the elements that it must not read.
+UNREAD = {
+    "diagonal": (lambda g, x: g.Einsum(x, equation="ii->i"), (3, 3), np.s_[0, 1:]),
+    "triangle": (lambda g, x: g.Trilu(x), (3, 3), np.s_[2, :2]),
+    "cropping pad": (lambda g, x: g.Pad(x, [1, 0, 0, -1]), (3, 3), np.s_[:, 2]),
+    "exclusive sum": (lambda g, x: g.CumSum(x, 1, exclusive=1), (2, 9), np.s_[:, 8]),
+    "scatter": (lambda g, x: g.ScatterND(x, [[1]], g.weights(1, 3)), (3, 3), np.s_[1]),
+    "ignored loss": (lambda g, x: g.SoftmaxCrossEntropyLoss(x, [0, 1, 2], ignore_index=1), (3, 3), np.s_[1]),
+    "rnn": (recurrent("RNN", 1), (4, 3, 2), np.s_[2:, 1:]),
+    "gru": (recurrent("GRU", 3), (4, 3, 2), np.s_[2:, 1:]),
+    "lstm": (recurrent("LSTM", 4), (4, 3, 2), np.s_[2:, 1:]),
+    "tail of a cache": (cached_attention, (2, 1, 6, 8), np.s_[:, :, 3:]),
+}
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_what_an_operator_does_not_read_may_hold_anything(device, name):
+    add, shape, unread = UNREAD[name]
+    g = Graph()
+    model, x = g.model(add(g, g.input("x", shape))), normal(*shape)
+    session, (clean,) = device.load(model), load_oracle(model).run(None, {"x": x})
+    for value in HOSTILE:
+        x[unread] = value
+        assert_close(session.run(None, {"x": x})[0], clean, what=f"beside {value}")
+
+
 def attention(spelling, depth):
     g = Graph(23)
     q, k, v = (g.input(name, (2, 2, "length", depth)) for name in "qkv")
