@@ -16,7 +16,16 @@ namespace keel::api {
 namespace {
 
 std::string dump(Source source, Options options, const char* stage, std::span<const KeelrtTensor> inputs) {
-  auto [model, module] = import_alone(std::move(source), options, inputs);
+  auto [model, module] = [&] {
+    try {
+      return import_alone(std::move(source), options, inputs);
+    } catch (const onnx::NeedsInputValues& need) {
+      fail(ErrorCode::Unsupported,
+           "there is no one graph to print, because {}. The model is compiled when it runs, and `keelrt explain` lists "
+           "its steps",
+           need.what());
+    }
+  }();
   const auto dump_for = [&](Precision precision, Target& target) {
     const passes::Precisions precisions(precision, options.node_precisions, module.origins);
     return compiler::dump(std::move(module), precisions, target, stage);

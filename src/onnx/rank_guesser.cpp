@@ -4,8 +4,17 @@
 
 namespace keel::onnx {
 
-void assume_of_run(Builder& builder, const Dim& condition) {
-  if (!builder.assume(condition)) builder.append(op::Require{{condition, {}, {}}}, {}, {});
+void assume_of_run(Builder& builder, const Dim& condition, std::optional<size_t> guess) {
+  if (builder.assume(condition)) return;
+  // An assumption has no message, so its shapes are free to hold the number.
+  std::vector<Shape> number;
+  if (guess) number.push_back({Dim(static_cast<int64_t>(*guess))});
+  builder.append(op::Require{{condition, {}, std::move(number)}}, {}, {});
+}
+
+std::optional<size_t> guess_behind(const Guard& assumption) {
+  if (assumption.shapes.empty()) return std::nullopt;
+  return static_cast<size_t>(assumption.shapes[0][0].value());
 }
 
 std::optional<bool> RankGuesser::holds(Builder& builder, const Dim& condition, bool usually) {
@@ -15,7 +24,7 @@ std::optional<bool> RankGuesser::holds(Builder& builder, const Dim& condition, b
   if (index == conditions_.size()) conditions_.push_back(condition);
   if (index == is_unusual_.size()) is_unusual_.push_back(false);
   const bool result = usually != is_unusual_[index];
-  assume_of_run(builder, result ? condition : 1 - condition);
+  assume_of_run(builder, result ? condition : 1 - condition, index);
   return result;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ir/builder.h"
@@ -10,10 +11,18 @@
 namespace keel::onnx {
 
 // Unlike Builder::assume, it also takes a condition that data decides. If that fails, the model runs in pieces.
-void assume_of_run(Builder& builder, const Dim& condition);
+void assume_of_run(Builder& builder, const Dim& condition, std::optional<size_t> guess = std::nullopt);
+
+// For each guess in the order of import, whether it is the unusual one. Those past the end are usual.
+using RankGuesses = std::vector<bool>;
+
+// The number of the guess that an assumption stands for, if data decides it.
+std::optional<size_t> guess_behind(const Guard& assumption);
 
 class RankGuesser {
  public:
+  explicit RankGuesser(RankGuesses guesses = {}) : is_unusual_(std::move(guesses)) {}
+
   // Whether to compile for the case that the condition holds. Nothing once there have been too many guesses.
   std::optional<bool> holds(Builder& builder, const Dim& condition, bool usually);
   // How often holds() has been called.
@@ -25,8 +34,8 @@ class RankGuesser {
  private:
   static constexpr size_t kMostGuesses = 1024;
 
-  std::vector<bool> is_unusual_;  // for each guess in the order of import; those past the end are usual
-  std::vector<Dim> conditions_;   // met in this import
+  RankGuesses is_unusual_;
+  std::vector<Dim> conditions_;  // met in this import
   int64_t uses_ = 0;
 };
 

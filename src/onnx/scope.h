@@ -20,7 +20,7 @@ struct ImportState {
   int64_t lowerings_left = 0;
   int depth = 0;                   // of graphs and function calls
   Value run_number;                // an input after the model's own, once something needs it
-  RankGuesser* guesser = nullptr;  // null for a piece of a model, in which nothing is guessed
+  RankGuesser* guesser = nullptr;  // null where nothing may be guessed, as in most pieces
   uint64_t next_seed = 0;
 };
 

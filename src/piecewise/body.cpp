@@ -61,6 +61,14 @@ Site& Body::site(size_t step) {
   return sites_[step];
 }
 
+Site* Body::guessing_site(size_t step, const onnx::RankGuesses& guesses) {
+  // Each has its own copy of the loop's weights.
+  constexpr size_t kMostSites = 8;
+  const std::scoped_lock lock(mutex_);
+  std::map<onnx::RankGuesses, Site>& sites = guessing_sites_[step];
+  return sites.size() < kMostSites || sites.contains(guesses) ? &sites[guesses] : nullptr;
+}
+
 Body& Body::nested(size_t node, const onnx::GraphProto& graph) {
   const std::scoped_lock lock(mutex_);
   std::unique_ptr<Body>& body = nested_[{node, &graph}];
@@ -80,10 +88,14 @@ Body& Body::called(size_t node, const onnx::FunctionProto& function) {
 
 void Body::for_each_engine(FunctionRef<void(runtime::Engine&)> visit) {
   const std::scoped_lock lock(mutex_);
-  for (auto& [step, site] : sites_) {
-    const std::shared_ptr<const Site::Pieces> pieces = site.pieces();
-    for (const auto& piece : *pieces) visit(*piece->engine);
-  }
+  const auto visit_all = [&](auto& sites) {
+    for (auto& [key, site] : sites) {
+      const std::shared_ptr<const Site::Pieces> pieces = site.pieces();
+      for (const auto& piece : *pieces) visit(*piece->engine);
+    }
+  };
+  visit_all(sites_);
+  for (auto& [step, sites] : guessing_sites_) visit_all(sites);
   for (const auto& [place, body] : nested_) {
     if (body) body->for_each_engine(visit);
   }

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "onnx/rank_guesser.h"
 #include "piecewise/piece.h"
 
 namespace keel::piecewise {
@@ -52,6 +53,8 @@ class Body {
   [[nodiscard]] const Datum* initializer(std::string_view name) const;
 
   Site& site(size_t step);
+  // For the pieces that hold the loop at that step, compiled with these guesses. Null once there are too many.
+  Site* guessing_site(size_t step, const onnx::RankGuesses& guesses);
   // The graph in an attribute of a node, and the body of the function that a node calls.
   Body& nested(size_t node, const onnx::GraphProto& graph);
   Body& called(size_t node, const onnx::FunctionProto& function);
@@ -68,6 +71,7 @@ class Body {
   std::unordered_map<std::string_view, Datum> initializers_;
   std::mutex mutex_;
   std::map<size_t, Site> sites_;
+  std::map<size_t, std::map<onnx::RankGuesses, Site>> guessing_sites_;
   std::map<std::pair<size_t, const onnx::GraphProto*>, std::unique_ptr<Body>> nested_;
 };
 

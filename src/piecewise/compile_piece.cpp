@@ -14,18 +14,23 @@
 namespace keel::piecewise {
 namespace {
 
+bool is_about_nodes(const Error& error) {
+  return error.code() == ErrorCode::InvalidModel || error.code() == ErrorCode::Unsupported;
+}
+
 class PieceCompiler {
  public:
   PieceCompiler(const Host& host, int64_t model_nodes, Workspace& workspace, const Names& names, size_t start,
-                Fixing fixing)
+                Fixing fixing, const onnx::RankGuesses* guesses)
       : host_(host),
         model_nodes_(model_nodes),
         workspace_(workspace),
         names_(names),
         body_(names.body),
         start_(start),
-        end_(body_.steps()),
-        fixing_(fixing) {}
+        end_(guesses != nullptr ? start + 1 : body_.steps()),
+        fixing_(fixing),
+        guesses_(guesses) {}
 
   std::shared_ptr<const Piece> compile() {
     while (true) {
@@ -38,14 +43,38 @@ class PieceCompiler {
         if (reached_ == start_ && is_drivable()) return nullptr;
         if (!shorten() && !fix_more(Fixing::AllSizes)) throw;
       } catch (const Error& error) {
-        const bool is_about_nodes = error.code() == ErrorCode::InvalidModel || error.code() == ErrorCode::Unsupported;
-        if (!is_about_nodes || reached_ == end_) throw;
+        if (!is_about_nodes(error) || reached_ == end_) throw;
+        const auto* need = dynamic_cast<const onnx::NeedsInputValues*>(&error);
+        if (guesses_ != nullptr && need != nullptr && fix_values(need->inputs)) continue;
         if (reached_ == start_ && is_drivable()) return nullptr;
         // An error counts only once the run has reached its node, and its message can give the real sizes.
-        const auto* need = dynamic_cast<const onnx::NeedsInputValues*>(&error);
         if (!shorten() && !(need != nullptr ? fix_for(*need) : fix_more(Fixing::AllSizes))) throw;
       }
     }
+  }
+
+  InferredOutputs infer() {
+    Piece unused;
+    onnx::ImportState state = start_import();
+    Builder builder(reference::fold);
+    onnx::Scope scope(state, builder);
+    scope.set_arguments(body_.arguments());
+    for (size_t step = 0; step <= body_.nodes().size(); ++step) {
+      body_.for_each_name_used(step, [&](std::string_view name) { take_input(scope, name, unused); });
+      try {
+        if (step < body_.nodes().size()) scope.lower_node(body_.nodes()[step]);
+      } catch (const Error& error) {
+        // What does not depend on this node can still be known.
+        if (!is_about_nodes(error)) throw;
+      }
+    }
+    InferredOutputs outputs;
+    for (const onnx::Declaration& output : body_.graph().outputs) {
+      if (!scope.defines(output.name)) continue;
+      const onnx::Item& item = scope.find(output.name);
+      if (item.is(onnx::Container::Tensor)) outputs[output.name] = {item.parts[0].type(), item.form.is_text};
+    }
+    return outputs;
   }
 
  private:
@@ -76,12 +105,20 @@ class PieceCompiler {
     pattern.value = workspace_.read(array);
   }
 
-  bool fix_for(const onnx::NeedsInputValues& need) {
+  // Returns whether it has fixed any.
+  bool fix_values(const std::vector<int>& inputs) {
     bool has_fixed = false;
     for (int index = 0; index < std::ssize(arguments_); ++index) {
-      auto& [pattern, array, shape] = arguments_[index];
-      if (std::ranges::count(need.inputs, index) != 0) fix_value(*pattern, *array);
-      has_fixed = has_fixed || pattern->value;
+      const Argument& argument = arguments_[index];
+      if (std::ranges::count(inputs, index) != 0) fix_value(*argument.pattern, *argument.array);
+      has_fixed = has_fixed || argument.pattern->value;
+    }
+    return has_fixed;
+  }
+
+  bool fix_for(const onnx::NeedsInputValues& need) {
+    bool has_fixed = fix_values(need.inputs);
+    for (auto& [pattern, array, shape] : arguments_) {
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         if (shape[axis].is_constant() || !need.sizes.contains(shape[axis].symbol()->id)) continue;
         pattern->sizes[axis] = array->shape[axis];
@@ -148,10 +185,17 @@ class PieceCompiler {
     return results;
   }
 
-  std::shared_ptr<const Piece> attempt() {
-    auto piece = std::make_shared<Piece>(Piece{.end = end_});
+  [[nodiscard]] onnx::ImportState start_import() const {
     onnx::ImportState state = onnx::start_import(host_.model, model_nodes_);
     state.opset = body_.opset();
+    return state;
+  }
+
+  std::shared_ptr<const Piece> attempt() {
+    auto piece = std::make_shared<Piece>(Piece{.end = end_});
+    onnx::ImportState state = start_import();
+    std::optional<onnx::RankGuesser> guesser;
+    if (guesses_ != nullptr) state.guesser = &guesser.emplace(*guesses_);
     Builder builder(reference::fold);
     onnx::Scope scope(state, builder);
     scope.set_arguments(body_.arguments());
@@ -182,6 +226,7 @@ class PieceCompiler {
   size_t end_;
   size_t reached_ = 0;  // the step that is being lowered, or end_ after the last
   Fixing fixing_;
+  const onnx::RankGuesses* guesses_;
   std::unordered_map<std::string_view, std::vector<PartPattern>> patterns_;
   std::vector<Argument> arguments_;  // of the latest attempt
 };
@@ -189,8 +234,13 @@ class PieceCompiler {
 }  // namespace
 
 std::shared_ptr<const Piece> compile_piece(const Host& host, int64_t model_nodes, Workspace& workspace,
-                                           const Names& names, size_t start, Fixing fixing) {
-  return PieceCompiler(host, model_nodes, workspace, names, start, fixing).compile();
+                                           const Names& names, size_t start, Fixing fixing,
+                                           const onnx::RankGuesses* guesses) {
+  return PieceCompiler(host, model_nodes, workspace, names, start, fixing, guesses).compile();
+}
+
+InferredOutputs infer_outputs(const Host& host, int64_t model_nodes, Workspace& workspace, const Names& names) {
+  return PieceCompiler(host, model_nodes, workspace, names, 0, Fixing::Nothing, nullptr).infer();
 }
 
 }  // namespace keel::piecewise

@@ -19,7 +19,19 @@ enum class Fixing : std::uint8_t {
 };
 
 // Null if the first node is one that the host must run (see nested_nodes.h). `model_nodes` is from count_nodes().
+// With `guesses` the piece is that node alone, for which it guesses ranks and fixes the values that it needs.
 std::shared_ptr<const Piece> compile_piece(const Host& host, int64_t model_nodes, Workspace& workspace,
-                                           const Names& names, size_t start, Fixing fixing);
+                                           const Names& names, size_t start, Fixing fixing,
+                                           const onnx::RankGuesses* guesses);
+
+struct InferredOutput {
+  Type type;
+  bool is_text = false;
+};
+
+using InferredOutputs = std::map<std::string_view, InferredOutput>;
+
+// Those tensors among a graph's outputs whose types follow from its inputs' types and constants. Nothing runs.
+InferredOutputs infer_outputs(const Host& host, int64_t model_nodes, Workspace& workspace, const Names& names);
 
 }  // namespace keel::piecewise

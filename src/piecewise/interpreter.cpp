@@ -6,7 +6,6 @@
 #include "onnx/declared_items.h"
 #include "onnx/declared_parts.h"
 #include "onnx/scope.h"
-#include "piecewise/compile_piece.h"
 #include "piecewise/nested_nodes.h"
 #include "piecewise/sequences.h"
 
@@ -29,10 +28,12 @@ class PieceRequest final : public runtime::Request {
     outputs[index] = workspace_.allocate(dtype, {shape.begin(), shape.end()});
     return {outputs[index].memory.get(), true};
   }
+  void refute(const Guard& assumption) override { refuted = assumption; }
   [[nodiscard]] runtime::SegmentProbe* probe() override { return its_probe; }
   [[nodiscard]] runtime::RunTimes* times() override { return its_times ? &*its_times : nullptr; }
 
   std::vector<Array> outputs;
+  Guard refuted;  // its condition stays 0 if the inputs' shapes alone do not fit
   runtime::SegmentProbe* its_probe = nullptr;
   std::optional<runtime::RunTimes> its_times;
 
@@ -49,6 +50,14 @@ Datum datum_from(Workspace& workspace, const onnx::Form& form, bool is_optional,
   // An input sequence may have a third part, which only tells what its table does.
   if (form.container == onnx::Container::Sequence) parts.resize(2);
   return normalised(workspace, {form, std::move(parts)});
+}
+
+Names names_at_start(Body& body, Data inputs, const Names& outer) {
+  const onnx::GraphProto& graph = body.graph();
+  onnx::check_input_count(graph.inputs.size(), inputs.size());
+  Names names{body, &outer};
+  for (size_t i = 0; i < inputs.size(); ++i) names.values[graph.inputs[i].name] = std::move(inputs[i]);
+  return names;
 }
 
 }  // namespace
@@ -75,42 +84,69 @@ void Interpreter::run_model(Body& body) {
 
 Data Interpreter::run_nested(Body& body, Data inputs, const Names& outer) {
   check_cancelled();
-  const onnx::GraphProto& graph = body.graph();
-  onnx::check_input_count(graph.inputs.size(), inputs.size());
-  Names names{body, &outer};
-  for (size_t i = 0; i < inputs.size(); ++i) names.values[graph.inputs[i].name] = std::move(inputs[i]);
+  Names names = names_at_start(body, std::move(inputs), outer);
   run_steps(names);
   Data outputs;
-  for (const onnx::Declaration& output : graph.outputs) outputs.push_back(names.at(output.name));
+  for (const onnx::Declaration& output : body.graph().outputs) outputs.push_back(names.at(output.name));
   return outputs;
+}
+
+InferredOutputs Interpreter::infer_nested(Body& body, Data inputs, const Names& outer) {
+  return infer_outputs(setting_.host, setting_.model_nodes, workspace_, names_at_start(body, std::move(inputs), outer));
 }
 
 void Interpreter::run_steps(Names& names) {
   for (size_t step = 0; step < names.body.steps();) step = run_from(names, step);
 }
 
-size_t Interpreter::run_from(Names& names, size_t start) {
-  Body& body = names.body;
-  Site& site = body.site(start);
+Interpreter::Outcome Interpreter::run_at(Site& site, Names& names, size_t start, const onnx::RankGuesses* guesses) {
+  // A loop that has been compiled whole this often costs less when the host drives it.
+  constexpr size_t kMostLoopPieces = 8;
+  const auto is_final = [&](const Outcome& outcome) {
+    return !outcome.refuted || (guesses != nullptr && outcome.refuted->condition.depends_on_data());
+  };
   Fixing fixing = Fixing::Nothing;
   const std::shared_ptr<const Site::Pieces> known = site.pieces();
   std::map<const Array*, Tensor> values_read;
   for (const auto& piece : *known) {
     if (!fits(*piece, names, values_read)) continue;
-    if (run_piece(*piece, names)) return piece->end;
+    if (Outcome outcome = run_piece(piece, names); is_final(outcome)) return outcome;
     fixing = Fixing::ZerosAndOnes;
   }
+  if (guesses != nullptr && known->size() >= kMostLoopPieces) return {};
   while (!site.is_driven) {
-    const auto piece = compile_piece(setting_.host, setting_.model_nodes, workspace_, names, start, fixing);
+    const auto piece = compile_piece(setting_.host, setting_.model_nodes, workspace_, names, start, fixing, guesses);
     if (!piece) break;
     has_compiled_ = true;
     site.remember(piece);
-    if (run_piece(*piece, names)) return piece->end;
+    if (Outcome outcome = run_piece(piece, names); is_final(outcome)) return outcome;
+    if (guesses != nullptr && fixing == Fixing::AllSizes) break;
     ensure(fixing < Fixing::AllSizes, "a piece does not serve the sizes that it was compiled for");
     fixing = fixing == Fixing::Nothing ? Fixing::ZerosAndOnes : Fixing::AllSizes;
   }
   site.is_driven = true;
+  return {};
+}
+
+bool Interpreter::run_loop_as_piece(Names& names, size_t start) {
+  onnx::RankGuesses guesses;
+  while (Site* site = names.body.guessing_site(start, guesses)) {
+    const Outcome outcome = run_at(*site, names, start, &guesses);
+    if (!outcome.refuted) return outcome.end.has_value();
+    // A guess that was right or was changed before, and is wrong now, differs between iterations.
+    const std::optional<size_t> wrong = onnx::guess_behind(*outcome.refuted);
+    if (!wrong || *wrong < guesses.size()) break;
+    guesses.resize(*wrong);
+    guesses.push_back(true);
+  }
+  return false;
+}
+
+size_t Interpreter::run_from(Names& names, size_t start) {
+  Body& body = names.body;
+  if (const std::optional<size_t> end = run_at(body.site(start), names, start, nullptr).end) return *end;
   const onnx::NodeProto& node = body.nodes()[start];
+  if (is_loop(node) && run_loop_as_piece(names, start)) return start + 1;
   Data outputs = drive(*this, names, start);
   body.for_each_name_used(start, [&](std::string_view name) {
     if (!body.is_used_from(start + 1, name)) names.values.erase(name);
@@ -134,7 +170,8 @@ bool Interpreter::fits(const Piece& piece, const Names& names, std::map<const Ar
   });
 }
 
-bool Interpreter::run_piece(const Piece& piece, Names& names) {
+Interpreter::Outcome Interpreter::run_piece(const std::shared_ptr<const Piece>& shared, Names& names) {
+  const Piece& piece = *shared;
   std::vector<Array> inputs;
   for (const PieceInput& input : piece.inputs) {
     const Datum& datum = *names.find(input.name);
@@ -153,9 +190,11 @@ bool Interpreter::run_piece(const Piece& piece, Names& names) {
   request.its_probe = caller.probe();
   if (caller.times() != nullptr) request.its_times.emplace();
   const size_t steps_timed = setting_.timings != nullptr ? setting_.timings->size() : 0;
-  if (!piece.engine->run(request, setting_.timings)) {
+  const bool has_run = piece.engine->run(request, setting_.timings);
+  setting_.kept_memory.count(shared);
+  if (!has_run) {
     if (setting_.timings != nullptr) setting_.timings->resize(steps_timed);
-    return false;
+    return {.refuted = std::move(request.refuted)};
   }
   if (request.its_times) {
     caller.times()->submit_seconds += request.its_times->submit_seconds;
@@ -163,7 +202,7 @@ bool Interpreter::run_piece(const Piece& piece, Names& names) {
   }
   if (setting_.inspector != nullptr) inspect(piece, inputs);
   keep_outputs(piece, std::move(request.outputs), names);
-  return true;
+  return {.end = piece.end};
 }
 
 void Interpreter::inspect(const Piece& piece, const std::vector<Array>& inputs) const {

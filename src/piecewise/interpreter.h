@@ -1,8 +1,8 @@
 // One run of a model in pieces: it walks each graph, and at each site runs a piece that fits the values so far.
 #pragma once
 
-#include "piecewise/body.h"
-#include "piecewise/workspace.h"
+#include "piecewise/compile_piece.h"
+#include "piecewise/kept_memory.h"
 
 namespace keel::piecewise {
 
@@ -10,7 +10,8 @@ struct RunSetting {
   const Host& host;
   int64_t model_nodes = 0;
   std::atomic<int64_t>& run_numbers;  // shared by all pieces, so that no two draw the same random numbers
-  runtime::Request& request;          // numbered as the model's inputs and outputs are
+  KeptMemory& kept_memory;
+  runtime::Request& request;  // numbered as the model's inputs and outputs are
   std::vector<runtime::StepTiming>* timings = nullptr;
   const Inspector* inspector = nullptr;
 };
@@ -26,14 +27,24 @@ class Interpreter {
   // Takes the inputs from the request, and gives it the outputs.
   void run_model(Body& body);
   Data run_nested(Body& body, Data inputs, const Names& outer);
+  InferredOutputs infer_nested(Body& body, Data inputs, const Names& outer);
 
  private:
+  // With neither member, no piece could serve.
+  struct Outcome {
+    std::optional<size_t> end;     // of the piece that ran
+    std::optional<Guard> refuted;  // the assumption at which it stopped
+  };
+
   void run_steps(Names& names);
   // Returns the step after those that it ran.
   size_t run_from(Names& names, size_t start);
+  // Runs one of the site's pieces, which it compiles if need be. `guesses` are as for compile_piece().
+  Outcome run_at(Site& site, Names& names, size_t start, const onnx::RankGuesses* guesses);
+  // Returns false if no guesses let one piece run the loop at `start`.
+  bool run_loop_as_piece(Names& names, size_t start);
   bool fits(const Piece& piece, const Names& names, std::map<const Array*, Tensor>& values_read) const;
-  // Returns false if an assumption of the piece fails.
-  bool run_piece(const Piece& piece, Names& names);
+  Outcome run_piece(const std::shared_ptr<const Piece>& shared, Names& names);
   void inspect(const Piece& piece, const std::vector<Array>& inputs) const;
   void keep_outputs(const Piece& piece, std::vector<Array> results, Names& names) const;
 

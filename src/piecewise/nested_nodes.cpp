@@ -57,9 +57,6 @@ struct Driven {
 // The values that iterations give for one scan output, along a new first axis.
 class ScanOutput {
  public:
-  // Without iterations, only the declaration tells its type and rank.
-  explicit ScanOutput(const onnx::Declaration& declared) : declared_(declared) {}
-
   void append(Workspace& workspace, const Datum& value) {
     const Array& array = value.tensor();
     if (count_ > 0 && array.shape != shape_) {
@@ -72,28 +69,16 @@ class ScanOutput {
     ++count_;
   }
 
-  [[nodiscard]] Datum finish(Workspace& workspace) const {
+  // After at least one iteration.
+  [[nodiscard]] Datum finish() const {
     Sizes shape{count_};
     shape.insert(shape.end(), shape_.begin(), shape_.end());
-    if (count_ == 0) return without_iterations(workspace);
     Array all = pile_.all(std::move(shape));
     all.varying[0] = true;
     return tensor_datum(std::move(all), is_text_);
   }
 
  private:
-  [[nodiscard]] Datum without_iterations(Workspace& workspace) const {
-    Sizes shape{0};
-    for (const onnx::DeclaredDim& axis : declared_.shape.value_or(std::vector<onnx::DeclaredDim>()))
-      shape.push_back(std::max<int64_t>(axis.size, 0));
-    const int64_t type = declared_.element_type;
-    const bool is_text = type == onnx::kStringType;
-    DType dtype = is_text ? DType::I64 : DType::F32;
-    if (!is_text && type != 0) dtype = onnx::element_type(type);
-    return tensor_datum(workspace.allocate(dtype, std::move(shape)), is_text);
-  }
-
-  const onnx::Declaration& declared_;
   Pile pile_;
   Sizes shape_;
   bool is_text_ = false;
@@ -104,7 +89,44 @@ class ScanOutput {
 std::vector<ScanOutput> scan_outputs(const Body& body, size_t first) {
   const std::vector<onnx::Declaration>& outputs = body.graph().outputs;
   if (outputs.size() < first) fail(ErrorCode::InvalidModel, "its body has too few outputs");
-  return {outputs.begin() + static_cast<int64_t>(first), outputs.end()};
+  return std::vector<ScanOutput>(outputs.size() - first);
+}
+
+// One scan output of a loop that had no iteration. `inferred` completes its declaration, and may be null.
+Datum empty_scan_output(Workspace& workspace, const onnx::Declaration& declared, const InferredOutput* inferred) {
+  Sizes shape{0};
+  if (declared.shape) {
+    for (const onnx::DeclaredDim& axis : *declared.shape) shape.push_back(std::max<int64_t>(axis.size, 0));
+  } else if (inferred != nullptr) {
+    for (const Dim& size : inferred->type.shape) shape.push_back(size.is_constant() ? size.value() : 0);
+  }
+  if (inferred != nullptr) return tensor_datum(workspace.allocate(inferred->type.dtype, shape), inferred->is_text);
+  const int64_t type = declared.element_type;
+  const bool is_text = type == onnx::kStringType;
+  DType dtype = is_text ? DType::I64 : DType::F32;
+  if (!is_text && type != 0) dtype = onnx::element_type(type);
+  return tensor_datum(workspace.allocate(dtype, std::move(shape)), is_text);
+}
+
+// The body's last `count` outputs. `inputs` are such as its first iteration would have had.
+Data empty_scan_outputs(const Driven& node, Body& body, size_t count, Data inputs) {
+  const auto declared = std::span(body.graph().outputs).last(count);
+  const auto is_whole = [](const onnx::Declaration& each) { return each.shape && each.element_type != 0; };
+  InferredOutputs inferred;
+  if (!std::ranges::all_of(declared, is_whole))
+    inferred = node.interpreter.infer_nested(body, std::move(inputs), node.names);
+  Data outputs;
+  for (const onnx::Declaration& each : declared) {
+    const auto found = inferred.find(each.name);
+    outputs.push_back(empty_scan_output(node.workspace(), each, found != inferred.end() ? &found->second : nullptr));
+  }
+  return outputs;
+}
+
+Data finished(const std::vector<ScanOutput>& stacks) {
+  Data outputs;
+  for (const ScanOutput& stack : stacks) outputs.push_back(stack.finish());
+  return outputs;
 }
 
 Data drive_if(const Driven& node) {
@@ -134,8 +156,11 @@ Data drive_loop(const Driven& node) {
   const auto [counter_rank, condition_rank] = onnx::control_ranks(body.graph(), given_rank);
   const Datum going = tensor_datum(constant_array(Tensor::of<uint8_t>(DType::Bool, Sizes(condition_rank, 1), {1})));
   bool continues = !node.has_input(1) || node.is_true(node.inputs[1]);
-  for (int64_t trip = 0; continues && trip < most_trips; ++trip) {
-    Data inputs{tensor_datum(workspace.write(Tensor::of<int64_t>(DType::I64, Sizes(counter_rank, 1), {trip}))), going};
+  const Sizes counter_shape(counter_rank, 1);
+  const auto counter = [&](int64_t trip) { return Tensor::of<int64_t>(DType::I64, counter_shape, {trip}); };
+  int64_t trip = 0;
+  for (; continues && trip < most_trips; ++trip) {
+    Data inputs{tensor_datum(workspace.write(counter(trip))), going};
     std::ranges::move(carried, std::back_inserter(inputs));
     Data outputs = node.interpreter.run_nested(body, std::move(inputs), node.names);
     continues = is_for_loop || node.is_true(outputs[0]);
@@ -146,7 +171,11 @@ Data drive_loop(const Driven& node) {
     for (size_t i = 0; i < scanned.size(); ++i) scanned[i].append(workspace, outputs[1 + carried.size() + i]);
   }
   for (const auto& [i, sequence] : grown) carried[i] = sequence.finish(workspace);
-  for (const ScanOutput& output : scanned) carried.push_back(output.finish(workspace));
+  Data first_inputs{tensor_datum(constant_array(counter(0))), going};
+  first_inputs.insert(first_inputs.end(), carried.begin(), carried.end());
+  std::ranges::move(
+      trip > 0 ? finished(scanned) : empty_scan_outputs(node, body, scanned.size(), std::move(first_inputs)),
+      std::back_inserter(carried));
   return carried;
 }
 
@@ -189,17 +218,25 @@ Data drive_scan(const Driven& node) {
   }
   std::vector<ScanOutput> stacks = scan_outputs(body, states.size());
   const size_t state_count = states.size();
-  for (int64_t trip = 0; trip < scanned[0].tensor().shape[0]; ++trip) {
+  const int64_t trips = scanned[0].tensor().shape[0];
+  const auto with_rows = [&](Data inputs, int64_t trip) {
     for (const Datum& input : scanned) {
-      const Sizes shape(input.tensor().shape.begin() + 1, input.tensor().shape.end());
-      states.push_back(tensor_datum(input.tensor().view(trip * checked_product(shape), shape), input.form.is_text));
+      const Array& all = input.tensor();
+      const Sizes shape(all.shape.begin() + 1, all.shape.end());
+      // Without rows, only their type is needed.
+      inputs.push_back(tensor_datum(
+          trips > 0 ? all.view(trip * checked_product(shape), shape) : Array{all.dtype, shape}, input.form.is_text));
     }
-    states = node.interpreter.run_nested(body, std::move(states), node.names);
+    return inputs;
+  };
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    states = node.interpreter.run_nested(body, with_rows(std::move(states), trip), node.names);
     for (size_t i = 0; i < stacks.size(); ++i) stacks[i].append(node.workspace(), states[state_count + i]);
     states.resize(state_count);
   }
-  for (size_t i = 0; i < stacks.size(); ++i)
-    states.push_back(in_scan_order(node, "output", i, stacks[i].finish(node.workspace())));
+  const Data outputs =
+      trips > 0 ? finished(stacks) : empty_scan_outputs(node, body, stacks.size(), with_rows(states, 0));
+  for (size_t i = 0; i < outputs.size(); ++i) states.push_back(in_scan_order(node, "output", i, outputs[i]));
   return states;
 }
 
@@ -239,16 +276,17 @@ Data drive_call(Driven node, const onnx::FunctionProto& function) {
 struct Driver {
   std::string_view op_type;
   Data (*run)(const Driven& node);
+  bool repeats = false;
 };
 
 // Null if the node has none.
 const Driver* driver_of(const onnx::NodeProto& node) {
   static constexpr auto kDrivers = std::to_array<Driver>({
       {"If", drive_if},
-      {"Loop", drive_loop},
-      {"Scan", drive_scan},
+      {"Loop", drive_loop, true},
+      {"Scan", drive_scan, true},
       {"SequenceAt", drive_sequence_at},
-      {"SequenceMap", drive_sequence_map},
+      {"SequenceMap", drive_sequence_map, true},
   });
   const auto* found = std::ranges::find(kDrivers, node.op_type, &Driver::op_type);
   return node.domain.empty() && found != kDrivers.end() ? found : nullptr;
@@ -262,6 +300,11 @@ bool can_be_driven(const onnx::Model& model, const Body& body, size_t index) {
   if (onnx::find_function(model.functions, node) != nullptr) return true;
   // The Scan of opset 8 has a batch axis and lengths, and is another operator in all but its name.
   return driver_of(node) != nullptr && (node.op_type != "Scan" || body.opset() >= 9);
+}
+
+bool is_loop(const onnx::NodeProto& node) {
+  const Driver* driver = driver_of(node);
+  return driver != nullptr && driver->repeats;
 }
 
 Data drive(Interpreter& interpreter, const Names& names, size_t index) {

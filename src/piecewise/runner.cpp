@@ -33,7 +33,7 @@ bool Runner::run(runtime::Request& request, std::vector<runtime::StepTiming>* ti
   if (timings != nullptr) timings->clear();
   const std::shared_ptr<Body> body = main_body();
   std::unique_ptr<Workspace> workspace = borrow();
-  Interpreter interpreter({host_, model_nodes_, run_numbers_, request, timings, inspector}, *workspace);
+  Interpreter interpreter({host_, model_nodes_, run_numbers_, kept_memory_, request, timings, inspector}, *workspace);
   interpreter.run_model(*body);
   workspace->trim();
   const std::scoped_lock lock(mutex_);

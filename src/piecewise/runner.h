@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "piecewise/host.h"
+#include "piecewise/kept_memory.h"
 
 namespace keel::piecewise {
 
@@ -35,6 +36,7 @@ class Runner {
 
   Host host_;
   std::atomic<int64_t> run_numbers_ = 0;
+  KeptMemory kept_memory_;
   std::mutex mutex_;
   std::shared_ptr<Body> body_;  // made by the first run, since most models never need it
   std::atomic<int64_t> model_nodes_ = 0;

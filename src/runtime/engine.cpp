@@ -167,6 +167,7 @@ void Engine::give_back(std::unique_ptr<Context> context) {
 // Contexts that a burst of callers left behind may never be borrowed again, so the others' runs count for them too.
 void Engine::end_run(std::unique_ptr<Context> context) {
   context->working_memory().end_run();
+  kept_bytes_.store(context->working_memory().held_bytes(), std::memory_order_relaxed);
   if (idle_hold_much_.load(std::memory_order_relaxed)) {
     const std::scoped_lock lock(mutex_);
     for (const auto& idle : idle_) idle->working_memory().end_run();

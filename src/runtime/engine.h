@@ -59,6 +59,8 @@ class Engine {
   void forget_bindings();
   // Gives back the working memory of the idle contexts. Runs may be in progress.
   void release_memory();
+  // The working memory that the context of the latest run kept.
+  [[nodiscard]] int64_t kept_bytes() const { return kept_bytes_.load(std::memory_order_relaxed); }
 
  private:
   std::unique_ptr<Context> borrow();
@@ -68,6 +70,7 @@ class Engine {
   std::shared_ptr<Device> device_;
   ModelPlan model_;
   std::atomic<int64_t> runs_ = 0;
+  std::atomic<int64_t> kept_bytes_ = 0;
   std::atomic<Context*> first_idle_ = nullptr;  // owned; with one caller at a time, no lock is taken
   std::atomic<bool> idle_hold_much_ = false;    // whether one of `idle_` may have memory to give back
   std::mutex mutex_;

@@ -337,6 +337,91 @@ def test_more_trips_and_new_sizes_compile_nothing(device):
     assert compiling_runs(session, [feed(x=normal(n, n % 7 + 2), trips=n) for n in (500, 9, 31)]) == 0
 
 
+def summing_loop(before, step):
+    """`step` makes NAME from the rows that are kept. It stands in one branch for the first trip, and one for others."""
+    first, later = (
+        f"{name}_branch () => (float[] {name}) {{ {step.replace('NAME', name)} }}" for name in ("first", "later")
+    )
+    return model_of(
+        "(float[n, m] x, int64 trips, bool[t, n] masks, float[k] scores) => (float y)",
+        f"""{before}  y = Loop(trips, yes, f0) <body = b (int64 i, bool c, float s) => (bool d, float o) {{
+            d = Identity(c)  keep = Gather(masks, i)  part = Compress<axis = 0>(x, keep)  is_first = Equal(i, i0)
+            r = If(is_first) <then_branch = {first}, else_branch = {later}>
+            w = Softmax(r)  v = Mul(w, r)  sum = ReduceSum<keepdims = 0>(v)  o = Add(s, sum) }}>""",
+    )
+
+
+def many_scores(greatest):
+    """Too many for a whole plan to be compiled for their values."""
+    return np.float32(np.arange(2000) == greatest)
+
+
+def keeping(*counts, axis=1):
+    masks = np.arange(3) < np.reshape(counts, (-1, 1))
+    return feed(x=normal(3, 4), trips=len(counts), masks=masks, scores=many_scores(axis))
+
+
+STEADY_LOOPS = {
+    "squeeze": summing_loop("", "NAME = Squeeze(part)"),
+    "branch": summing_loop("", f"k = Shape<end = 1>(part)  single = Equal(k, v1)  NAME = {SQUEEZING_IF}"),
+    "computed axis": summing_loop("axis = ArgMax<keepdims = 0>(scores)", "NAME = CumSum(part, axis)"),
+}
+
+
+@pytest.mark.parametrize("name", STEADY_LOOPS)
+def test_a_loop_whose_ranks_and_axes_stay_is_one_piece(device, name):
+    """If the host drove the loop, the second trip would compile the branch that only it reaches."""
+    session = device.load(STEADY_LOOPS[name])
+    feeds = [keeping(2, 3, 2), keeping(1, 1, 1), keeping(1, 1, 1, axis=0)]
+    for each in feeds:
+        session.run(None, each | feed(trips=1))
+    assert compiling_runs(session, feeds) == 0
+    device.check(STEADY_LOOPS[name], feeds)
+
+
+@pytest.mark.parametrize("name", ["squeeze", "branch"])
+def test_a_guess_that_fails_in_a_late_iteration(device, name):
+    feeds = [keeping(*counts) for counts in [(2, 3, 1), (1, 1, 2), (1, 1, 1), (2, 2, 3), (1, 2, 1)]]
+    assert compiling_runs(device.check(STEADY_LOOPS[name], feeds), feeds) == 0
+
+
+def test_undeclared_scan_outputs_without_iterations(device):
+    loop = model_of(
+        "(float[2, 3] x, int64 trips) => (float[] y, int64[] counts, float[] moved)",
+        """y, sizes, all = Loop(trips, yes, x) <body = b (int64 i, bool c, float[] s) => (d, o, n, float[] t) {
+            d = Identity(c)  o = CumSum(s, i)  n = Shape(x)  t = Neg(x) }>
+        counts = Add(sizes, i1)  moved = Transpose<perm = [1, 0, 2]>(all)""",
+    )
+    device.check(loop, [feed(x=normal(2, 3), trips=n) for n in (0, 2)])
+    scan = model_of(
+        "(float[n, 3] x) => (float[] y, bool[] signs)",
+        """y, all = Scan(f0, x) <num_scan_inputs = 1, body = b (float[] s, float[] row) => (o, t) {
+            o = Add(s, row)  t = Less(row, f0) }>
+        signs = Not(all)""",
+    )
+    signs = device.load(scan).run(None, feed(x=normal(0, 3)))[1]
+    assert (signs.dtype, signs.shape) == (bool, (0, 3))
+
+
+@pytest.mark.gpu
+def test_pieces_do_not_each_keep_their_working_memory():
+    """Each of the 20 layers stores a square of 8 MiB."""
+    g = Graph(18)
+    x, axis = g.input("x", ["n", 2]), g.ArgMax(g.input("scores", ["k"]), keepdims=0)
+    for _ in range(20):
+        x = g.CumSum(g.Tanh(g.MatMul(g.MatMul(x, g.Transpose(x)), x)), axis)
+    options = keelrt.SessionOptions(device="cuda", gpu_memory_limit=110 << 20)
+    session = keelrt.InferenceSession(g.model(x).SerializeToString(), options)
+    (y,) = session.run(None, feed(x=np.ones((1448, 2), np.float32), scores=many_scores(1)))
+    np.testing.assert_allclose(y, np.tile([1, 2], (1448, 1)), rtol=1e-5)
+
+
+def test_dump_says_why_there_is_no_graph(tmp_path):
+    onnx.save(ACCUMULATE, path := tmp_path / "model.onnx")
+    with pytest.raises(keelrt.Error, match=r"no one graph.*different ranks.*compiled when it runs"):
+        keelrt.dump(path, "plan")
+
+
 def test_a_sequence_that_grows_compiles_nothing(device):
     model = model_of(
         "(float[n, 2] x, int64 trips) => (float[] y)",
