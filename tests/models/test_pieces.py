@@ -491,9 +491,9 @@ def test_invalid_values_in_control_flow(device):
         """y = Loop(trips, yes, x) <body = b (int64 i, bool c, float[] s) => (bool d, float[] o) {
             d = Identity(c)  o = Unsqueeze(s, v0) }>""",
     )
-    for trips, cause in [(20, "12"), (2**40, "65 axes")]:
-        with pytest.raises(keelrt.Error, match=cause):
-            device.load(deepening).run(None, feed(x=normal(2), trips=trips))
+    session = device.check(deepening, [feed(x=normal(2), trips=20)])
+    with pytest.raises(keelrt.Error, match="65 axes"):
+        session.run(None, feed(x=normal(2), trips=2**40))
 
 
 @pytest.mark.parametrize("sizes", ["a", "a, b, c, d, e, f"])
