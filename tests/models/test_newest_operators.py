@@ -151,3 +151,8 @@ def test_a_written_out_log_softmax_with_ties_and_hidden_classes(device):
         return g.Sub(shifted, g.Log(g.ReduceSum(g.Exp(shifted), [1]))), g.LogSoftmax(x)
 
     check(device, build, [np.float32([[1, 1, 0], [2, 2, 2], [-np.inf, 3, 1], [np.nan, 0, 0], [-np.inf] * 3])])
+
+
+def test_log_softmax_reads_its_rows_in_two_reductions(dump):
+    g = Graph()
+    assert dump(g.model(g.LogSoftmax(g.input("x", [64, 1000]))), "plan", "cpu", "fp32").count("reducing") == 2
