@@ -108,10 +108,11 @@ def test_positions_that_are_inputs(device, declared):
 
 
 @pytest.mark.parametrize("length", ["4", "n"])
-def test_unbind_edit_and_stack(device, length):
+@pytest.mark.parametrize("operands", ["x", "x, one"], ids=["as specified", "as PyTorch writes it"])
+def test_unbind_edit_and_stack(device, length, operands):
     model = f"""g (float[2, {length}, 3] x, int64 i) => (float[?, ?, ?] y, float[?, ?] z) {{
-      s = SplitToSequence<axis = 1, keepdims = 0>(x)
       one = Constant<value_int = 1>()
+      s = SplitToSequence<axis = 1, keepdims = 0>({operands})
       a = SequenceAt(s, one) b = Neg(a) t = SequenceErase(s) u = SequenceInsert(t, b, one)
       y = ConcatFromSequence<axis = -1, new_axis = 1>(u)
       pair = SequenceConstruct(a, b) z = SequenceAt(pair, i)
