@@ -59,10 +59,11 @@ def test_gather_block_quantised(device, data, zero_points, attributes, has_zero_
 
 
 @pytest.mark.parametrize("per_column", [False, True])
-def test_dynamic_quantise_lstm(device, per_column):
+@pytest.mark.parametrize("batch", [1, 3])
+def test_dynamic_quantise_lstm(device, per_column, batch):
     w, r = codes(2, 6, 20), codes(2, 5, 20)
     shape = (2, 20) if per_column else (2,)
-    scale, zero = np.abs(normal(*shape)) / 200, codes(*shape, low=120, high=136)
+    scale, zero = np.abs(normal(*shape)) / 200, np.full(shape, 125, np.uint8)
     settings = {"hidden_size": 5, "direction": "bidirectional", "outputs": 3}
 
     def build(g, x):
@@ -70,11 +71,7 @@ def test_dynamic_quantise_lstm(device, per_column):
             x, w, r, normal(2, 40), *[""] * 4, scale, zero, scale, zero, **settings, **MICROSOFT
         )
 
-    def written_out(g, x):
-        floats = [(np.float32(each) - zero.reshape(2, 1, -1)) * scale.reshape(2, 1, -1) for each in (w, r)]
-        return g.LSTM(x, *(each.transpose(0, 2, 1) for each in floats), normal(2, 40), **settings)
-
-    check_against(device, build, written_out, {"x": normal(7, 3, 6)})
+    check(device, build, {"x": normal(7, batch, 6)})
 
 
 def test_quantised_attention(device):

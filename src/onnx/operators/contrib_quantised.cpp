@@ -74,18 +74,6 @@ Values gather_block_quantised(NodeContext& node) {
                node.input(2).dtype())};
 }
 
-// ONNX Runtime also rounds the input and the state to 8 bits, which only adds error.
-Values quantised_lstm(NodeContext& node) {
-  const auto weights = [&](size_t index, size_t scale) {
-    const auto by_column = [&](Value x) { return x.rank() < 2 ? along_axis(x, 0, 3) : with_unit_axis(x, 1); };
-    return transposed(
-        dequantise(node.input(index, 3), {by_column(node.input(scale)), by_column(node.input(scale + 1))}));
-  };
-  Values inputs{node.input(0), weights(1, 8), weights(2, 10)};
-  while (inputs.size() < 8) inputs.push_back(node.optional_input(inputs.size()));
-  return node.lower_as("LSTM", inputs);
-}
-
 Values quantised_embed_norm(NodeContext& node) {
   Values inputs{node.input(0), node.optional_input(1)};
   for (size_t index = 2; index < 7; ++index) {
@@ -106,7 +94,6 @@ Operators contrib_quantised_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"com.microsoft.MatMulBnb4", matmul_bnb4},
       {"com.microsoft.GatherBlockQuantized", gather_block_quantised},
-      {"com.microsoft.DynamicQuantizeLSTM", quantised_lstm},
       {"com.microsoft.QEmbedLayerNormalization", quantised_embed_norm},
   });
   return kRows;

@@ -3,6 +3,7 @@
 
 #include "onnx/operators/named_activation.h"
 #include "onnx/operators/nested.h"
+#include "onnx/operators/quantised_values.h"
 #include "onnx/registry.h"
 
 namespace keel::onnx {
@@ -63,13 +64,19 @@ struct CellKind {
   size_t activation_count;
   std::string_view variant;  // the attribute that selects it
   Values (*step)(const Cell& cell, Value x, const Values& state);
+  bool is_quantised = false;  // its weights are 8-bit, and so is what they multiply
 };
 
 constexpr CellKind kRnn{1, 1, {"Tanh"}, 1, "", rnn_step};
 constexpr CellKind kGru{3, 1, {"Sigmoid", "Tanh"}, 2, "linear_before_reset", gru_step};
 constexpr CellKind kLstm{4, 2, {"Sigmoid", "Tanh", "Tanh"}, 3, "input_forget", lstm_step};
+constexpr CellKind kQuantisedLstm = [] {
+  CellKind kind = kLstm;
+  kind.is_quantised = true;
+  return kind;
+}();
 
-enum Input : std::uint8_t { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7 };
+enum Input : std::uint8_t { kX, kW, kR, kBias, kLengths, kFirstState, kPeepholes = 7, kFirstScale };
 
 class Network {
  public:
@@ -80,7 +87,7 @@ class Network {
         direction_(node.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(direction_ == "bidirectional" ? 2 : 1),
         x_(swap_layout(node.input(kX, 3))),
-        hidden_(node.input(kR, 3).dim(2)),
+        hidden_(node.input(kR, 3).dim(kind.is_quantised ? 1 : 2)),
         alphas_(node.find<std::vector<float>>("activation_alpha").value_or(std::vector<float>())),
         betas_(node.find<std::vector<float>>("activation_beta").value_or(std::vector<float>())) {
     if (x_.rank() != 3) fail(ErrorCode::InvalidModel, "the input needs 3 axes, not {}", x_.rank());
@@ -114,11 +121,27 @@ class Network {
  private:
   [[nodiscard]] Value swap_layout(Value x) const { return batch_first_ ? move_axis(x, 0, 1) : x; }
 
+  // With quantised weights expanded to floats, in the layout of the others.
+  [[nodiscard]] Value parameter(size_t index) const {
+    if (!kind_.is_quantised || index > kR) return node_.input(index);
+    const auto by_column = [&](Value x) { return x.rank() < 2 ? along_axis(x, 0, 3) : with_unit_axis(x, 1); };
+    const size_t scale = kFirstScale + (2 * (index - kW));
+    return transposed(
+        dequantise(node_.input(index, 3), {by_column(node_.input(scale)), by_column(node_.input(scale + 1))}));
+  }
+
+  // As the weights' product sees it.
+  [[nodiscard]] Value as_factor(Value x) const {
+    if (!kind_.is_quantised) return x;
+    const Values rounded = quantise_dynamically(x);
+    return dequantise(rounded[0], {rounded[1], rounded[2]});
+  }
+
   // One direction's part of an input; zeros if it is left out.
   [[nodiscard]] Value part(size_t index, int64_t direction, const Shape& shape) const {
     if (!node_.has_input(index)) return broadcast(node_.builder().scalar(x_.dtype(), 0), shape);
     const bool is_state = index >= kFirstState && index < kPeepholes;
-    const Value all = expect_shape(is_state ? swap_layout(node_.input(index, 3)) : node_.input(index),
+    const Value all = expect_shape(is_state ? swap_layout(node_.input(index, 3)) : parameter(index),
                                    spliced(shape, 0, 0, {directions_}),
                                    formatted("its input {} has shape {{}}, but needs {{}}", index));
     return reshape(slice(all, 0, direction, 1), shape);
@@ -128,7 +151,7 @@ class Network {
   Values run(Cell cell, int64_t direction) {
     const Dim width = hidden_ * kind_.gates;
     const Value biases = part(kBias, direction, {2 * width});
-    const Value shares = dot(x_, part(kW, direction, {width, x_.dim(2)})) + slice(biases, 0, 0, width);
+    const Value shares = dot(as_factor(x_), part(kW, direction, {width, x_.dim(2)})) + slice(biases, 0, 0, width);
     const bool backwards = direction == 1 || direction_ == "reverse";
     Values initial;
     for (size_t i = 0; i < kind_.states; ++i) initial.push_back(part(kFirstState + i, direction, {x_.dim(1), hidden_}));
@@ -150,7 +173,9 @@ class Network {
       cell.bias = scope.capture(bias);
       cell.peepholes = peepholes ? scope.capture(peepholes) : Value();
       const Value time = backwards ? scope.builder().size(x_.dim(0) - 1) - iteration : iteration;
-      Values next = kind_.step(cell, take(scope.capture(shares), 0, time), state);
+      Values seen = state;
+      seen[0] = as_factor(state[0]);
+      Values next = kind_.step(cell, take(scope.capture(shares), 0, time), seen);
       next.push_back(next[0]);
       if (!lengths) return next;
       // Past its length a sequence keeps its state and gives zeros.
@@ -185,6 +210,7 @@ Operators recurrent_operators() {
       {"RNN", recurrent<kRnn>},
       {"GRU", recurrent<kGru>},
       {"LSTM", recurrent<kLstm>},
+      {"com.microsoft.DynamicQuantizeLSTM", recurrent<kQuantisedLstm>},
   });
   return kRows;
 }
