@@ -40,6 +40,7 @@ add_library(keel_onnx_operators OBJECT
   operators/einsum.cpp
   operators/elementwise.cpp
   operators/experimental.cpp
+  operators/experts.cpp
   operators/forest.cpp
   operators/fourier.cpp
   operators/fused.cpp

@@ -23,6 +23,7 @@ const Operator* find_operator(std::string_view name) {
                                    einsum_operators(),
                                    elementwise_operators(),
                                    experimental_operators(),
+                                   expert_operators(),
                                    fused_operators(),
                                    gguf_operators(),
                                    group_query_attention_operators(),

@@ -34,6 +34,7 @@ Operators creation_operators();
 Operators einsum_operators();
 Operators elementwise_operators();
 Operators experimental_operators();
+Operators expert_operators();
 Operators fused_operators();
 Operators gguf_operators();
 Operators group_query_attention_operators();

@@ -23,26 +23,6 @@ Values general_product(NodeContext& node) {
   return {node.has_input(2) && beta != 0 ? y + broadcast(node.input(2) * beta, y.shape()) : y};
 }
 
-// As a sum over gathered weights, which fuses, so that no row gets a copy of its matrices.
-Values grouped_product(NodeContext& node) {
-  const Value x = node.input(0, 2);
-  const Value w = node.flag("transB") ? node.input(1, 3) : transposed(node.input(1, 3));
-  if (x.rank() != 2 || w.rank() != 3)
-    fail(ErrorCode::InvalidModel, "it needs a matrix and a stack of matrices, not {} and {}", x.type(), w.type());
-  const Value groups = checked_positions(expect_shape(node.input(2), {x.dim(0), node.input(2, 2).dim(1)},
-                                                      "the indices have shape {}, but the rows need {}"),
-                                         w.dim(0));
-  const Value rows = expect_shape(x, {x.dim(0), w.dim(2)}, "the input has shape {}, but the weights need {}");
-  const Value products = widened(gather(w, 0, groups)) * reshape(widened(rows), {x.dim(0), 1, 1, w.dim(2)});
-  Value y = reshape(reduce(ReduceOp::Sum, products, {3}), subshape(products.shape(), 0, 3));
-  if (node.has_input(3)) {
-    const Value bias =
-        expect_shape(node.input(3), {w.dim(0), w.dim(1)}, "the bias has shape {}, but the weights need {}");
-    y = y + widened(gather(bias, 0, groups));
-  }
-  return {cast(y, x.dtype())};
-}
-
 // One step of Gauss-Jordan elimination with partial pivoting, on [matrix, row, column] and the determinants so far.
 Values eliminate(Scope& scope, Value step, const Values& carried) {
   const Value rows = along_axis(scope.builder().iota(carried[0].dim(1)), 1, 3);
@@ -92,7 +72,6 @@ Operators matrix_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"MatMul", matmul},
       {"Gemm", general_product},
-      {"GroupedMatMul", grouped_product},
       {"Det", determinant},
       {"com.microsoft.Inverse", matrix_inverse},
   });
