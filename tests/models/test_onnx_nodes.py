@@ -84,6 +84,11 @@ def test_node(device, name):
         check(device, name, with_dynamic_axes)
         return
     how, why = FAILURES[name]
+    if how == "random":  # A few draws may agree with the stored ones by chance.
+        case = node_cases.load(name)
+        outputs = device.load(case.model).run(None, as_declared(case))
+        assert [(y.dtype, y.shape) for y in outputs] == [(y.dtype, y.shape) for y in case.outputs]
+        pytest.xfail(why)
     with pytest.raises(keelrt.Unsupported if how == "refused" else AssertionError):
         check(device, name)
     if how == "as ONNX Runtime":
