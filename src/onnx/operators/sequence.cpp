@@ -172,7 +172,7 @@ Items split(NodeContext& node) {
   const bool keeps_axis = node.flag("keepdims", true);
   // PyTorch writes unbind with a length of 1, for which ONNX Runtime too drops the axis.
   const bool unbinds = !keeps_axis && node.has_input(1) && node.input(1).rank() == 0 &&
-                       fixed_size(node.scope(), node.dim(node.input(1)), "without keepdims, the pieces' length") == 1;
+                       fixed_size(node.dim(node.input(1)), "without keepdims, the pieces' length") == 1;
   if (!node.has_input(1) || unbinds)
     return {unstacked(move_axis(keeps_axis ? with_unit_axis(x, axis + 1) : x, axis, 0), is_text)};
 
