@@ -29,7 +29,8 @@ class ForkGate {
   }
 
   void leave() noexcept {
-    if (depth_ > 0 && --depth_ == 0) state_.fetch_sub(1, std::memory_order_release);
+    if (depth_ == 0) return;
+    if (--depth_ == 0) state_.fetch_sub(1, std::memory_order_release);
   }
 
   // The forking thread may itself be inside: the NVIDIA driver starts a helper program while it is being loaded.

@@ -144,7 +144,7 @@ class LayoutRules {
   Batched operator()(const op::Gather& gather) const {
     const Batched& x = layout(0);
     const Batched& positions = layout(1);
-    const Batched by_positions = positions ? Batched(positions->at(gather.axis + positions->axis)) : Batched();
+    Batched by_positions = positions ? Batched(positions->at(gather.axis + positions->axis)) : Batched();
     if (x && x->axis == gather.axis) {
       if (!positions || !selects_own_row(*x, operands_[1].index, gather.in_range)) refuse("gathers across the batch");
       return by_positions;

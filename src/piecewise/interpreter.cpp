@@ -225,8 +225,11 @@ void Interpreter::keep_outputs(const Piece& piece, std::vector<Array> results, N
   for (const PieceOutput& output : piece.outputs) {
     std::vector<Array> parts;
     for (const std::optional<Array>& constant : output.parts) {
-      Array& part = parts.emplace_back(constant ? *constant : std::move(results[next]));
-      if (constant) continue;
+      if (constant) {
+        parts.push_back(*constant);
+        continue;
+      }
+      Array& part = parts.emplace_back(std::move(results[next]));
       const Shape& planned = piece.engine->plan().outputs[next++].type.shape;
       for (size_t axis = 0; axis < planned.size(); ++axis) part.varying[axis] = !planned[axis].is_constant();
     }

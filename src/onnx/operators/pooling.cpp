@@ -25,7 +25,7 @@ Dim pool_count(Builder& builder, const SlidingAxis& axis, const Dim& size, bool 
   const Dim rounded_up = ceil_div(room, axis.stride) + 1;
   axis.require_fit(builder, is_at_most(0, rounded_up), size);
   // Rounding up may add a window, but not one that starts in the padding.
-  const Dim overhanging = max(min(rounded_up, ceil_div(size + axis.before, axis.stride)), 0);
+  Dim overhanging = max(min(rounded_up, ceil_div(size + axis.before, axis.stride)), 0);
   if (rounds_up) return overhanging;
   const Dim whole = max(floor_div(room, axis.stride) + 1, 0);
   const bool never_clips = axis.stride == 1 || axis.dilation > 1 || builder.assume(is_at_most(0, room));
