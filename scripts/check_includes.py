@@ -1,9 +1,9 @@
-"""Fails if a file in src/ includes a layer that it may not, or calls the operating system outside src/base/os_*."""
+"""Fails if a source file includes a layer that it may not, or calls the operating system outside src/os."""
 
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 BACK_ENDS = ("cpu", "cuda")
 PUBLIC = "keelrt"  # include/keelrt
@@ -36,16 +36,17 @@ USES: dict[str, tuple[str, ...]] = {
     "perf": ("cli", "server"),
 }
 
+# Folders that belong to another's layer. A back end's entry point is part of its top one.
+PART_OF = {"os": "base", **{name: f"{name}/target" for name in BACK_ENDS}}
+
 SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 SYSTEM_HEADER = re.compile(r"(sys|linux)/.*|(dlfcn|fcntl|pthread|sched|unistd|windows)\.h")
 
 
 def layer_of(path: str) -> str | None:
-    folders = path.split("/")[:-1]
-    if len(folders) == 1 and folders[0] in BACK_ENDS:
-        folders.append("target")  # A back end's entry point is part of its top layer.
-    return next((name for name in ("/".join(folders[:2]), "/".join(folders[:1])) if name in USES), None)
+    folders = (folder.as_posix() for folder in PurePosixPath(path).parents)
+    return next((PART_OF.get(folder, folder) for folder in folders if folder in USES or folder in PART_OF), None)
 
 
 def visible_from(layer: str) -> set[str]:
@@ -65,8 +66,8 @@ def faults(source: Path) -> Iterator[str]:
             header, place = match[1], f"src/{name}:{number}"
             if ".." in header.split("/"):
                 yield f"{place}: write {header} relative to src/"
-            elif SYSTEM_HEADER.fullmatch(header) and not name.startswith("base/os_"):
-                yield f"{place}: {header} belongs in src/base/os_*"
+            elif SYSTEM_HEADER.fullmatch(header) and not name.startswith("os/"):
+                yield f"{place}: {header} belongs in src/os"
             elif (used := layer_of(header)) and used not in visible_from(layer) and is_ours(source, header):
                 yield f"{place}: {layer} may not include {header}"
 

@@ -21,7 +21,7 @@ while [[ ${1:-} == --* ]]; do
   esac
   shift
 done
-only_windows=(src/base/os_windows/'*.cpp' 'ports/windows-x64/*.c') only_arm64=('*_arm64.cpp')
+only_windows=(src/os/windows/'*.cpp' 'ports/windows-x64/*.c') only_arm64=('*_arm64.cpp')
 
 status=0
 check() {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "base/os_thread_text.h"
+#include "os/thread_text.h"
 
 namespace keel::api {
 

@@ -2,9 +2,9 @@
 #include <sstream>
 
 #include "api/building.h"
-#include "base/os_file.h"
 #include "base/text.h"
 #include "keelrt/build.h"
+#include "os/file.h"
 
 using namespace keel;
 using namespace keel::api;

@@ -6,8 +6,8 @@
 #include "api/raw_range.h"
 #include "api/tune_session.h"
 #include "archive/timing_cache.h"
-#include "base/os_file.h"
-#include "base/os_path.h"
+#include "os/file.h"
+#include "os/path.h"
 
 namespace keel::api {
 namespace {

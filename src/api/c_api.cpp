@@ -6,11 +6,11 @@
 #include "api/building.h"
 #include "api/import_alone.h"
 #include "base/cancel.h"
-#include "base/os_memory.h"
 #include "compiler/compile.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "keelrt/keelrt.h"
+#include "os/memory.h"
 
 namespace keel::api {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/os_memory.h"
+#include "os/memory.h"
 
 namespace keel::api {
 namespace {

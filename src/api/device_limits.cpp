@@ -5,7 +5,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "base/os_memory.h"
+#include "os/memory.h"
 
 namespace keel::api {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/checked.h"
-#include "base/os_memory.h"
+#include "os/memory.h"
 
 namespace keel::api {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "api/boundary.h"
 #include "api/gpu_budget.h"
-#include "base/os_library.h"
 #include "base/text.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "os/library.h"
 
 namespace keel::api {
 namespace {

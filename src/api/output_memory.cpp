@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/checked.h"
-#include "base/os_memory.h"
+#include "os/memory.h"
 
 namespace keel::api {
 namespace {

@@ -3,9 +3,9 @@
 
 #include "api/boundary.h"
 #include "api/building.h"
-#include "base/os_file_copy.h"
 #include "cuda/sharing.h"
 #include "keelrt/sharing.h"
+#include "os/file_copy.h"
 
 using namespace keel;
 using namespace keel::api;

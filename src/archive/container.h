@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/os_mapped_file.h"
+#include "os/mapped_file.h"
 
 namespace keel::archive {
 

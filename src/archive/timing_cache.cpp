@@ -4,10 +4,10 @@
 
 #include "archive/engine_file.h"
 #include "archive/record_sets.h"
-#include "base/os_file.h"
-#include "base/os_path.h"
 #include "base/text.h"
 #include "onnx/wire.h"
+#include "os/file.h"
+#include "os/path.h"
 
 namespace keel::archive {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/function_ref.h"
-#include "base/os_mapped_file.h"
+#include "os/mapped_file.h"
 #include "tuning/records.h"
 
 namespace keel::archive {

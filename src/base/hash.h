@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/os_mapped_file.h"
+#include "os/mapped_file.h"
 
 namespace keel {
 

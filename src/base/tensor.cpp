@@ -1,8 +1,8 @@
 #include "base/tensor.h"
 
 #include "base/checked.h"
-#include "base/os_memory.h"
 #include "base/scalar_math.h"
+#include "os/memory.h"
 
 namespace keel {
 namespace {

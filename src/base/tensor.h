@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "base/os_mapped_file.h"
+#include "os/mapped_file.h"
 
 namespace keel {
 

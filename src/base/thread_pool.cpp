@@ -13,8 +13,8 @@
 
 #include "base/cancel.h"
 #include "base/error.h"
-#include "base/os_cpu.h"
-#include "base/os_processor.h"
+#include "os/cpu.h"
+#include "os/processor.h"
 
 namespace keel {
 namespace {

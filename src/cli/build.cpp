@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <map>
 
-#include "base/os_path.h"
-#include "base/os_terminal.h"
 #include "cli/build_support.h"
 #include "cli/files.h"
 #include "cli/text.h"
+#include "os/path.h"
+#include "os/terminal.h"
 
 namespace keelrt::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include "cli/build_support.h"
 
 #include "base/memory_options.h"
-#include "base/os_file.h"
-#include "base/os_path.h"
 #include "cli/text.h"
+#include "os/file.h"
+#include "os/path.h"
 
 namespace keelrt::cli {
 

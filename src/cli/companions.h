@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "base/os_platform.h"
-#include "base/os_program.h"
 #include "cli/text.h"
+#include "os/platform.h"
+#include "os/program.h"
 
 namespace keelrt::cli {
 

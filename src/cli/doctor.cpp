@@ -1,11 +1,11 @@
 #include "cli/doctor.h"
 
-#include "base/os_path.h"
 #include "cli/files.h"
 #include "cli/text.h"
 #include "diagnose/doctor/checkup.h"
 #include "diagnose/doctor/watch.h"
 #include "diagnose/json_fields.h"
+#include "os/path.h"
 
 namespace keelrt::cli {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <fstream>
 
-#include "base/os_path.h"
 #include "cli/files.h"
 #include "cli/text.h"
 #include "diagnose/explain/compare.h"
@@ -11,6 +10,7 @@
 #include "diagnose/explain/output.h"
 #include "diagnose/json_fields.h"
 #include "diagnose/probe/cuda_order.h"
+#include "os/path.h"
 
 namespace keelrt::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <fstream>
 
-#include "base/os_path.h"
 #include "cli/text.h"
+#include "os/path.h"
 
 namespace keelrt::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "base/os_file.h"
+#include "os/file.h"
 
 namespace keelrt::cli {
 

@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "base/os_path.h"
 #include "cli/random_tensor.h"
 #include "cli/tensor_files.h"
 #include "cli/text.h"
+#include "os/path.h"
 
 namespace keelrt::cli {
 namespace {

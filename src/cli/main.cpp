@@ -3,8 +3,6 @@
 // file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
-#include "base/os_main.h"
-#include "base/os_platform.h"
 #include "cli/build.h"
 #include "cli/build_support.h"
 #include "cli/commands.h"
@@ -15,6 +13,8 @@
 #include "cli/inspect/command.h"
 #include "cli/text.h"
 #include "cli/trtexec/command.h"
+#include "os/main.h"
+#include "os/platform.h"
 
 namespace keelrt::cli {
 namespace {

@@ -5,9 +5,9 @@
 #include <map>
 #include <mutex>
 
-#include "base/os_memory.h"
 #include "compat/session.h"
 #include "compat/table.h"
+#include "os/memory.h"
 
 namespace keel::compat {
 namespace {

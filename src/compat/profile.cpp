@@ -4,8 +4,8 @@
 #include <ostream>
 #include <utility>
 
-#include "base/os_file.h"
 #include "compat/table.h"
+#include "os/file.h"
 
 namespace keel::compat {
 namespace {

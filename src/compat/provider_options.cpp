@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <string_view>
 
-#include "base/os_library.h"
 #include "base/text.h"
 #include "compat/table.h"
+#include "os/library.h"
 
 namespace keel::compat {
 namespace {

@@ -4,11 +4,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/os_file.h"
-#include "base/os_path.h"
 #include "compat/table.h"
 #include "keelrt/build.h"
 #include "keelrt/model.h"
+#include "os/file.h"
+#include "os/path.h"
 
 struct OrtPrepackedWeightsContainer {};
 

@@ -1,7 +1,7 @@
 #include "compiler/constant_budget.h"
 
 #include "base/checked.h"
-#include "base/os_memory.h"
+#include "os/memory.h"
 #include "reference/folding_limit.h"
 
 namespace keel::compiler {

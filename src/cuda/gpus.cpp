@@ -5,9 +5,9 @@
 #include <string>
 
 #include "base/error.h"
-#include "base/os_library.h"
-#include "base/os_platform.h"
 #include "cuda/device/gpu.h"
+#include "os/library.h"
+#include "os/platform.h"
 
 namespace keel::cuda {
 namespace {

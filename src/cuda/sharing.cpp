@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/os_library.h"
-#include "base/os_platform.h"
 #include "cuda/device/gpu.h"
+#include "os/library.h"
+#include "os/platform.h"
 
 namespace keel::cuda {
 namespace {

@@ -5,9 +5,9 @@
 #include <charconv>
 
 #include "base/checked.h"
-#include "base/os_file_copy.h"
-#include "base/os_path.h"
 #include "onnx/wire.h"
+#include "os/file_copy.h"
+#include "os/path.h"
 
 namespace keel::onnx {
 

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checked.h"
-#include "base/os_memory.h"
 #include "cli/files.h"
 #include "cli/random_tensor.h"
+#include "os/memory.h"
 #include "server/wire/elements.h"
 #include "server/wire/message_json.h"
 

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "base/os_threads.h"
+#include "os/threads.h"
 
 namespace keelrt::perf {
 namespace {

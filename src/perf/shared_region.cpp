@@ -6,8 +6,8 @@
 #include <random>
 
 #include "base/checked.h"
-#include "base/os_shared_name.h"
 #include "keelrt/sharing.h"
+#include "os/shared_name.h"
 
 namespace keelrt::perf {
 namespace {

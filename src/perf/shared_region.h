@@ -2,8 +2,8 @@
 // the same outputs, which nobody reads.
 #pragma once
 
-#include "base/os_shared_memory.h"
 #include "keelrt/keelrt.hpp"
+#include "os/shared_memory.h"
 #include "perf/served_model.h"
 
 namespace keelrt::perf {

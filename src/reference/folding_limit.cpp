@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "base/os_memory.h"
+#include "os/memory.h"
 
 namespace keel::reference {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/checked.h"
-#include "base/os_cpu.h"
 #include "base/thread_pool.h"
+#include "os/cpu.h"
 #include "reference/primitives.h"
 
 namespace keel::reference {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "base/cancel.h"
-#include "base/os_trace.h"
+#include "os/trace.h"
 #include "runtime/arena.h"
 
 namespace keel::runtime {

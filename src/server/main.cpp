@@ -3,9 +3,9 @@
 #include <limits>
 
 #include "base/memory_options.h"
-#include "base/os_cpu.h"
-#include "base/os_library.h"
 #include "base/text.h"
+#include "os/cpu.h"
+#include "os/library.h"
 #include "server/log.h"
 #include "server/models/folder.h"
 #include "server/serve.h"

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <string>
 
-#include "base/os_host.h"
 #include "diagnose/probe/machine.h"
+#include "os/host.h"
 #include "server/models/repository.h"
 
 namespace keelrt::server {

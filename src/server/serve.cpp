@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <future>
 
-#include "base/os_serving.h"
+#include "os/serving.h"
 #include "server/log.h"
 #include "server/metrics.h"
 #include "server/service.h"

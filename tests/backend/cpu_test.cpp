@@ -7,9 +7,9 @@
 #include "backend/harness.h"
 #include "backend/loop_builder.h"
 #include "backend/loop_interpreter.h"
-#include "base/os_cpu.h"
 #include "base/scalar_math.h"
 #include "cpu/backend.h"
+#include "os/cpu.h"
 
 namespace keel::test {
 namespace {

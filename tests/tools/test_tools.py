@@ -129,7 +129,7 @@ def test_a_hanging_process_is_reported():
 def test_includes_point_one_way(tmp_path):
     files = {
         "base/error.h": "#include <string>",
-        "base/os_file.cpp": "#include <unistd.h>",
+        "os/linux/file.cpp": "#include <unistd.h>",
         "ir/graph.h": '#include "base/error.h"',
         "cuda/kernels/a.cu": "#include <cuda/atomic>",
         "shape/up.h": '#include "ir/graph.h"',

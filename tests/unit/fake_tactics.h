@@ -8,7 +8,7 @@
 #include <random>
 #include <set>
 
-#include "base/os_memory.h"
+#include "os/memory.h"
 #include "plan/tunable.h"
 #include "runtime/engine.h"
 #include "tuning/tuner.h"

@@ -3,10 +3,10 @@
 
 #include <fstream>
 
-#include "base/os_host.h"
-#include "base/os_processes.h"
 #include "diagnose/probe/job_meter.h"
 #include "diagnose/probe/machine.h"
+#include "os/host.h"
+#include "os/processes.h"
 
 namespace keel::os {
 namespace {

@@ -7,15 +7,15 @@
 #include <thread>
 
 #include "base/error.h"
-#include "base/os_cpu.h"
-#include "base/os_file.h"
-#include "base/os_job_files.h"
-#include "base/os_mapped_file.h"
-#include "base/os_memory.h"
-#include "base/os_path.h"
-#include "base/os_platform.h"
-#include "base/os_thread_text.h"
-#include "base/os_threads.h"
+#include "os/cpu.h"
+#include "os/file.h"
+#include "os/job_files.h"
+#include "os/mapped_file.h"
+#include "os/memory.h"
+#include "os/path.h"
+#include "os/platform.h"
+#include "os/thread_text.h"
+#include "os/threads.h"
 
 namespace keel::os {
 namespace {

@@ -1,7 +1,7 @@
 // Where threads go on a Windows machine with several processor groups.
 #include <gtest/gtest.h>
 
-#include "base/os_processor_groups.h"
+#include "os/processor_groups.h"
 
 namespace keel::os {
 namespace {

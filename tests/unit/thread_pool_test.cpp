@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/os_cgroup.h"
-#include "base/os_cpu.h"
+#include "os/cpu.h"
+#include "os/linux/cgroup.h"
 
 namespace keel {
 namespace {

@@ -1,10 +1,10 @@
 #include "cli/images/command.h"
 
 #include "base/hash.h"
-#include "base/os_terminal.h"
 #include "cli/build_support.h"
 #include "cli/images/settings.h"
 #include "diagnose/wording.h"
+#include "os/terminal.h"
 
 namespace keelrt::cli {
 namespace {

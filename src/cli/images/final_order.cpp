@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/os_mapped_file.h"
 #include "cli/files.h"
 #include "cli/npy.h"
 #include "cli/text.h"
+#include "os/mapped_file.h"
 
 namespace keelrt::cli::images {
 namespace {

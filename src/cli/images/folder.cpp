@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "base/os_folder.h"
-#include "base/os_path.h"
 #include "cli/text.h"
+#include "os/folder.h"
+#include "os/path.h"
 
 namespace keelrt::cli::images {
 namespace {

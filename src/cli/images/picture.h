@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "base/os_memory.h"
+#include "os/memory.h"
 
 namespace keelrt::cli::images {
 

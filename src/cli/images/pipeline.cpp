@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "base/checked.h"
-#include "base/os_path.h"
-#include "base/os_threads.h"
 #include "cli/commands.h"
+#include "os/path.h"
+#include "os/threads.h"
 
 namespace keelrt::cli::images {
 namespace {

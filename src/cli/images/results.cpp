@@ -5,11 +5,11 @@
 #include <unordered_map>
 
 #include "base/hash.h"
-#include "base/os_mapped_file.h"
-#include "base/os_path.h"
 #include "cli/files.h"
 #include "cli/images/final_order.h"
 #include "cli/text.h"
+#include "os/mapped_file.h"
+#include "os/path.h"
 
 namespace keelrt::cli::images {
 

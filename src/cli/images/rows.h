@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/os_job_files.h"
 #include "cli/host_tensor.h"
+#include "os/job_files.h"
 
 namespace keelrt::cli::images {
 

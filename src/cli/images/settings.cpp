@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "base/os_cpu.h"
-#include "base/os_threads.h"
 #include "diagnose/wording.h"
 #include "keelrt/batching.hpp"
 #include "keelrt/model.h"
+#include "os/cpu.h"
+#include "os/threads.h"
 
 namespace keelrt::cli::images {
 namespace {

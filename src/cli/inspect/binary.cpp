@@ -1,9 +1,9 @@
 // The report on the GPU code in a binary file or a wheel, as JSON.
-#include "base/os_memory.h"
 #include "cli/inspect/reports.h"
 #include "cli/text.h"
 #include "cli/zip.h"
 #include "diagnose/gpu_code/support.h"
+#include "os/memory.h"
 
 namespace keelrt::cli {
 namespace {

@@ -1,6 +1,5 @@
 #include "cli/inspect/command.h"
 
-#include "base/os_mapped_file.h"
 #include "cli/inspect/reports.h"
 #include "cli/shapes.h"
 #include "cli/text.h"
@@ -8,6 +7,7 @@
 #include "diagnose/gpu_code/support.h"
 #include "diagnose/probe/machine.h"
 #include "diagnose/wording.h"
+#include "os/mapped_file.h"
 
 namespace keelrt::cli {
 namespace {

@@ -3,14 +3,14 @@
 #include <filesystem>
 #include <map>
 
-#include "base/os_path.h"
-#include "base/os_terminal.h"
 #include "cli/commands.h"
 #include "cli/files.h"
 #include "cli/trtexec/exports.h"
 #include "cli/trtexec/log.h"
 #include "cli/trtexec/summary.h"
 #include "keelrt/device.h"
+#include "os/path.h"
+#include "os/terminal.h"
 
 namespace keelrt::cli::trtexec {
 namespace {

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "base/os_file.h"
 #include "cli/trtexec/log.h"
 #include "cli/trtexec/summary.h"
+#include "os/file.h"
 
 namespace keelrt::cli::trtexec {
 namespace {

@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <map>
 
-#include "base/os_platform.h"
 #include "cli/text.h"
 #include "cli/trtexec/other_flags.h"
+#include "os/platform.h"
 
 namespace keelrt::cli::trtexec {
 namespace {

@@ -5,8 +5,8 @@
 #include <exception>
 #include <thread>
 
-#include "base/os_threads.h"
 #include "cli/commands.h"
+#include "os/threads.h"
 
 namespace keelrt::cli::trtexec {
 namespace {

@@ -1,8 +1,8 @@
 // Depthwise convolution, alone or with the pointwise convolution before it.
 #include "cpu/device/depthwise.h"
 
-#include "base/os_memory.h"
 #include "cpu/device/operations.h"
+#include "os/memory.h"
 
 namespace keel::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "base/os_memory.h"
+#include "os/memory.h"
 
 namespace keel::cpu {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 
 #include "base/checked.h"
-#include "base/os_cpu.h"
 #include "base/thread_pool.h"
 #include "cpu/kernels/table.h"
+#include "os/cpu.h"
 #include "plan/device.h"
 
 namespace keel::cpu {

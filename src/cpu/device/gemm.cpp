@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/os_memory.h"
 #include "cpu/device/weight_pool.h"
+#include "os/memory.h"
 
 namespace keel::cpu {
 namespace {

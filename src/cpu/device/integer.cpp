@@ -5,9 +5,9 @@
 #include <numeric>
 #include <optional>
 
-#include "base/os_memory.h"
 #include "cpu/device/gemm.h"
 #include "cpu/device/weight_pool.h"
+#include "os/memory.h"
 
 namespace keel::cpu {
 namespace {

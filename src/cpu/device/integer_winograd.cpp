@@ -5,10 +5,10 @@
 #include <array>
 #include <vector>
 
-#include "base/os_memory.h"
 #include "cpu/device/gemm.h"
 #include "cpu/device/integer.h"
 #include "cpu/device/weight_pool.h"
+#include "os/memory.h"
 
 namespace keel::cpu {
 namespace {

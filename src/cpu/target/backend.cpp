@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/os_processor.h"
 #include "base/text.h"
 #include "cpu/device/operations.h"
 #include "cpu/device/weight_pool.h"
 #include "cpu/kernels/element_table.h"
 #include "cpu/kernels/integer_table.h"
+#include "os/processor.h"
 
 namespace keel::cpu {
 namespace {

@@ -1,9 +1,9 @@
 #include "cuda/device/driver.h"
 
 #include "base/error.h"
-#include "base/os_library.h"
-#include "base/os_platform.h"
 #include "cuda/device/driver_versions.h"
+#include "os/library.h"
+#include "os/platform.h"
 
 namespace keel::cuda {
 namespace {

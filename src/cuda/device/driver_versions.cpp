@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/os_library.h"
+#include "os/library.h"
 
 namespace keel::cuda {
 namespace {

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/os_memory.h"
 #include "cuda/device/driver_versions.h"
 #include "cuda/device/images.h"
+#include "os/memory.h"
 
 namespace keel::cuda {
 namespace {

@@ -4,13 +4,13 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "base/os_library.h"
-#include "base/os_platform.h"
-#include "base/os_processes.h"
 #include "diagnose/probe/cuda_order.h"
 #include "diagnose/probe/recorded.h"
 #include "keelrt/device.h"
 #include "keelrt/keelrt.hpp"
+#include "os/library.h"
+#include "os/platform.h"
+#include "os/processes.h"
 
 namespace keel::os {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/os_library.h"
-#include "base/os_mapped_file.h"
-#include "base/os_proc_files.h"
 #include "base/text.h"
 #include "diagnose/gpu_code/support.h"
 #include "diagnose/machine_rules.h"
 #include "diagnose/probe/recorded.h"
+#include "os/library.h"
+#include "os/mapped_file.h"
+#include "os/proc_files.h"
 
 namespace keelrt::diagnose {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <csignal>
 
-#include "base/os_child.h"
 #include "diagnose/doctor/libraries.h"
 #include "diagnose/doctor/waiting.h"
+#include "os/child.h"
 
 namespace keelrt::diagnose {
 

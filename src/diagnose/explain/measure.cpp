@@ -5,12 +5,12 @@
 #include <numeric>
 
 #include "base/format.h"
-#include "base/os_threads.h"
 #include "diagnose/explain/analysis.h"
 #include "diagnose/explain/runner.h"
 #include "diagnose/machine_rules.h"
 #include "diagnose/probe/sampler.h"
 #include "keelrt/build.hpp"
+#include "os/threads.h"
 
 namespace keelrt::diagnose {
 namespace {

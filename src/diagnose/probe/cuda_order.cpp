@@ -4,9 +4,9 @@
 #include <array>
 
 #include "base/format.h"
-#include "base/os_platform.h"
 #include "diagnose/probe/nvml.h"
 #include "diagnose/probe/recorded.h"
+#include "os/platform.h"
 
 namespace keelrt::diagnose {
 namespace {

@@ -2,8 +2,8 @@
 // NVML does neither, so only a UUID or a PCI address ties the two together.
 #pragma once
 
-#include "base/os_library.h"
 #include "diagnose/probe/machine.h"
+#include "os/library.h"
 
 namespace keelrt::diagnose {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/os_platform.h"
+#include "os/platform.h"
 
 namespace keelrt::diagnose {
 namespace {

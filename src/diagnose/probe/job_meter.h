@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "base/os_processes.h"
 #include "diagnose/probe/samples.h"
+#include "os/processes.h"
 
 namespace keelrt::diagnose {
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/os_cpu.h"
-#include "base/os_path.h"
-#include "base/os_platform.h"
-#include "base/os_proc_files.h"
-#include "base/os_processes.h"
 #include "diagnose/probe/nvml.h"
 #include "diagnose/probe/recorded.h"
+#include "os/cpu.h"
+#include "os/path.h"
+#include "os/platform.h"
+#include "os/proc_files.h"
+#include "os/processes.h"
 
 namespace keel::os {
 

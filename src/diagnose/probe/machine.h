@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/os_host.h"
+#include "os/host.h"
 
 namespace keelrt::diagnose {
 

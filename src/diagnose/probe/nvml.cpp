@@ -4,9 +4,9 @@
 #include <thread>
 #include <utility>
 
-#include "base/os_library.h"
-#include "base/os_platform.h"
-#include "base/os_processes.h"
+#include "os/library.h"
+#include "os/platform.h"
+#include "os/processes.h"
 
 namespace keelrt::diagnose {
 namespace {

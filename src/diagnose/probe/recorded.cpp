@@ -3,8 +3,8 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "base/os_library.h"
-#include "base/os_mapped_file.h"
+#include "os/library.h"
+#include "os/mapped_file.h"
 
 namespace keelrt::diagnose {
 namespace {

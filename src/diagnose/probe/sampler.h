@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 
-#include "base/os_processes.h"
 #include "diagnose/probe/nvml.h"
 #include "diagnose/probe/samples.h"
+#include "os/processes.h"
 
 namespace keelrt::diagnose {
 

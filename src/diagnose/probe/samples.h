@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "base/os_host.h"
+#include "os/host.h"
 
 namespace keelrt::diagnose {
 

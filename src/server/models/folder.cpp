@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/os_file_copy.h"
 #include "base/text.h"
+#include "os/file_copy.h"
 #include "server/wire/refusal.h"
 
 namespace keelrt::server {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "base/os_shared_memory.h"
 #include "keelrt/keelrt.hpp"
 #include "keelrt/sharing.h"
+#include "os/shared_memory.h"
 #include "server/wire/inference.h"
 
 namespace keelrt::server {

@@ -9,7 +9,7 @@
 #include <boost/asio/write.hpp>
 #include <cstring>
 
-#include "base/os_serving.h"
+#include "os/serving.h"
 #include "server/settings.h"
 #include "server/transport/routes.h"
 

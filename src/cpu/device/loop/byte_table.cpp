@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "base/os_memory.h"
 #include "cpu/device/operations.h"
+#include "os/memory.h"
 
 namespace keel::cpu {
 namespace {

@@ -1,7 +1,0 @@
-#include "base/os_main.h"
-
-namespace keel::os {
-
-void start_program(int& /*count*/, char**& /*words*/) {}
-
-}  // namespace keel::os

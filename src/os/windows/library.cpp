@@ -1,0 +1,45 @@
+#include "os/library.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "os/platform.h"
+#include "os/windows/system.h"
+
+namespace keel::os {
+
+// Never from the program's folder, the current one or the PATH, where anyone may have left a library of that name.
+Library::Library(const std::string& name) : handle_(nullptr) {
+  if (name.find_first_of("/\\:") != std::string::npos) {
+    failure_ = formatted("{} is not in the system folder", name);
+    return;
+  }
+  const std::filesystem::path path = system_folder() / name;
+  // Or a damaged library would open a dialogue box.
+  DWORD mode = 0;
+  SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode);
+  handle_ = LoadLibraryExW(path.c_str(), nullptr, LOAD_LIBRARY_SEARCH_SYSTEM32);
+  const DWORD code = GetLastError();
+  SetThreadErrorMode(mode, nullptr);
+  if (handle_ == nullptr) failure_ = formatted("{}: {}", path.string(), reason_for(code));
+}
+
+void* Library::find(const char* symbol) const {
+  return is_open() ? reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), symbol)) : nullptr;
+}
+
+bool is_cuda_library(const std::string& name) { return lower_case(name) == kCudaLibrary; }
+
+// Not getenv(), whose copy is in a legacy code page and misses what a .NET program sets.
+std::optional<std::string> environment_variable(const char* name) {
+  const std::wstring key = wide(name);
+  if (GetEnvironmentVariableW(key.c_str(), nullptr, 0) == 0) return std::nullopt;
+  return narrow(
+      filled_text([&](wchar_t* text, DWORD size) { return GetEnvironmentVariableW(key.c_str(), text, size); }));
+}
+
+void set_environment_variable(const char* name, const char* value) {
+  SetEnvironmentVariableW(wide(name).c_str(), value != nullptr ? wide(value).c_str() : nullptr);
+}
+
+bool has_wsl_gpu() { return false; }
+
+}  // namespace keel::os
