@@ -29,7 +29,9 @@ def in_domains(domains: tuple[str, ...], names: Iterable[str]) -> list[str]:
 
 
 def page() -> str:
-    families = {path.stem: ROW.findall(path.read_text()) for path in sorted(TABLES.glob("*.cpp"))}
+    families = {
+        path.stem: ROW.findall(path.read_text()) for path in sorted(TABLES.rglob("*.cpp"), key=lambda path: path.name)
+    }
     lines = [OPENING, "| Family | Default domain | ai.onnx.ml | Previews | com.microsoft |", "|---|---|---|---|---|"]
     for family, names in families.items():
         if names:

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 #include "plan/plan.h"
 
 namespace keel::api {

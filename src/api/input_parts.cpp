@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "onnx/strings.h"
+#include "onnx/format/strings.h"
 #include "shape/shape.h"
 
 namespace keel::api {

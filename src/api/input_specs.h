@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "onnx/import.h"
+#include "onnx/import/import.h"
 
 namespace keel::api {
 

@@ -7,8 +7,8 @@
 #include "api/source.h"
 #include "api/value_signature.h"
 #include "keelrt/inspect.h"
-#include "onnx/metadata.h"
-#include "onnx/registry.h"
+#include "onnx/format/metadata.h"
+#include "onnx/import/registry.h"
 
 namespace keel::api {
 namespace {

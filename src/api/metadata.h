@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "keelrt/model.h"
-#include "onnx/metadata.h"
+#include "onnx/format/metadata.h"
 
 namespace keel::api {
 

@@ -1,7 +1,7 @@
 // The functions of model.h.
 #include "api/boundary.h"
 #include "keelrt/model.h"
-#include "onnx/random_seed.h"
+#include "onnx/format/random_seed.h"
 
 const KeelrtMetadata* keelrt_engine_metadata(const KeelrtEngine* engine) {
   return engine != nullptr ? &engine->metadata() : nullptr;

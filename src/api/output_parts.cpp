@@ -6,7 +6,7 @@
 
 #include "api/call.h"
 #include "base/checked.h"
-#include "onnx/strings.h"
+#include "onnx/format/strings.h"
 
 namespace keel::api {
 namespace {

@@ -7,7 +7,7 @@
 #include "api/input_parts.h"
 #include "api/output_parts.h"
 #include "compiler/compile.h"
-#include "onnx/strings.h"
+#include "onnx/format/strings.h"
 #include "tuning/recorded_kernel.h"
 
 namespace keel::api {

@@ -8,7 +8,7 @@
 
 #include "base/dtype.h"
 #include "keelrt/keelrt.h"
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 
 namespace keel::api {
 

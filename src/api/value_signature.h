@@ -1,11 +1,11 @@
-// A model's inputs and outputs as the caller sees them, where the plan sees their parts (onnx/declared_parts.h).
+// A model's inputs and outputs as the caller sees them, where the plan sees their parts (onnx/format/declared_parts.h).
 #pragma once
 
 #include <deque>
 
 #include "api/signature.h"
 #include "keelrt/values.h"
-#include "onnx/declared_parts.h"
+#include "onnx/format/declared_parts.h"
 
 namespace keel::api {
 

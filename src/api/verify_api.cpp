@@ -7,7 +7,7 @@
 #include "api/session.h"
 #include "compiler/compile.h"
 #include "keelrt/verify.h"
-#include "onnx/strings.h"
+#include "onnx/format/strings.h"
 #include "verify/verify.h"
 
 namespace keel::api {

@@ -5,7 +5,7 @@
 
 #include "archive/record_sets.h"
 #include "base/checked.h"
-#include "onnx/wire.h"
+#include "onnx/format/wire.h"
 #include "shape/dim.h"
 
 namespace keel::archive {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/node_precision.h"
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 #include "tuning/profiles.h"
 #include "tuning/records.h"
 

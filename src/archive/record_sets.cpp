@@ -1,6 +1,6 @@
 #include "archive/record_sets.h"
 
-#include "onnx/wire.h"
+#include "onnx/format/wire.h"
 
 namespace keel::archive {
 namespace {

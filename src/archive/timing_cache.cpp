@@ -5,7 +5,7 @@
 #include "archive/engine_file.h"
 #include "archive/record_sets.h"
 #include "base/text.h"
-#include "onnx/wire.h"
+#include "onnx/format/wire.h"
 #include "os/file.h"
 #include "os/path.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "onnx/declared_parts.h"
-#include "onnx/node_order.h"
-#include "onnx/scope.h"
+#include "onnx/format/declared_parts.h"
+#include "onnx/format/node_order.h"
+#include "onnx/import/scope.h"
 
 namespace keel::piecewise {
 

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "onnx/rank_guesser.h"
+#include "onnx/import/rank_guesser.h"
 #include "piecewise/piece.h"
 
 namespace keel::piecewise {

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/cancel.h"
-#include "onnx/declared_items.h"
-#include "onnx/declared_parts.h"
-#include "onnx/import.h"
-#include "onnx/packed_sequence.h"
-#include "onnx/scope.h"
+#include "onnx/format/declared_parts.h"
+#include "onnx/import/declared_items.h"
+#include "onnx/import/import.h"
+#include "onnx/import/packed_sequence.h"
+#include "onnx/import/scope.h"
 #include "piecewise/nested_nodes.h"
 #include "reference/fold.h"
 

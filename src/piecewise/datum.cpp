@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "onnx/scope.h"
+#include "onnx/import/scope.h"
 
 namespace keel::piecewise {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "onnx/item.h"
+#include "onnx/import/item.h"
 
 namespace keel::piecewise {
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "ir/graph.h"
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 #include "runtime/engine.h"
 
 namespace keel::piecewise {

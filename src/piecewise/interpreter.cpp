@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/cancel.h"
-#include "onnx/declared_items.h"
-#include "onnx/declared_parts.h"
-#include "onnx/scope.h"
+#include "onnx/format/declared_parts.h"
+#include "onnx/import/declared_items.h"
+#include "onnx/import/scope.h"
 #include "piecewise/nested_nodes.h"
 #include "piecewise/sequences.h"
 

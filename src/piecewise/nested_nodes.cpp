@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "base/checked.h"
-#include "onnx/operators/item_loop.h"
-#include "onnx/registry.h"
+#include "onnx/import/registry.h"
+#include "onnx/operators/control/item_loop.h"
 #include "piecewise/interpreter.h"
 #include "piecewise/sequences.h"
 #include "reference/evaluate.h"

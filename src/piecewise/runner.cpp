@@ -1,7 +1,7 @@
 #include "piecewise/runner.h"
 
-#include "onnx/model_size.h"
-#include "onnx/old_opsets.h"
+#include "onnx/format/model_size.h"
+#include "onnx/import/old_opsets.h"
 #include "piecewise/interpreter.h"
 
 namespace keel::piecewise {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "onnx/packed_sequence.h"
+#include "onnx/import/packed_sequence.h"
 
 namespace keel::piecewise {
 

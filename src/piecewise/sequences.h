@@ -1,4 +1,4 @@
-// Takes apart and puts together, on the host, the sequences that onnx/packed_sequence.h describes.
+// Takes apart and puts together, on the host, the sequences that onnx/import/packed_sequence.h describes.
 #pragma once
 
 #include "piecewise/workspace.h"

@@ -1,7 +1,7 @@
 """Each lowering follows the definition that the pinned onnx or ONNX Runtime has, and newer opsets are refused.
 
 schemas.txt records the definitions that the lowerings were written to. After a pin is raised, follow each change that
-this test reports, raise the limit in src/onnx/registry.cpp, and run this file to write the record anew.
+this test reports, raise the limit in src/onnx/import/registry.cpp, and run this file to write the record anew.
 """
 
 import hashlib
