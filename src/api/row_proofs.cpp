@@ -5,7 +5,7 @@
 
 #include "api/boundary.h"
 #include "api/input_specs.h"
-#include "passes/row_independence.h"
+#include "compiler/passes/row_independence.h"
 
 namespace keel::api {
 namespace {

@@ -1,5 +1,5 @@
-// A session's proofs that rows are independent (passes/row_independence.h), each for the shapes that it was asked
-// about. A proof is about the model and not about a plan, so it holds for the plans that later runs compile too.
+// A session's proofs that rows are independent (compiler/passes/row_independence.h), each for the shapes that it was
+// asked about. A proof is about the model and not about a plan, so it holds for the plans that later runs compile too.
 // Thread-safe.
 #pragma once
 

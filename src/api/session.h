@@ -17,7 +17,7 @@
 #include "api/row_proofs.h"
 #include "api/value_signature.h"
 #include "api/variants.h"
-#include "passes/precisions.h"
+#include "compiler/passes/precisions.h"
 #include "piecewise/runner.h"
 
 namespace keel::verify {

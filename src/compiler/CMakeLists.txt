@@ -1,11 +1,11 @@
 keel_layer(compiler
   SOURCES
-    arrange_constants.cpp
-    build_plan.cpp
     compile.cpp
-    constant_budget.cpp
-    describe.cpp
-    lower_region.cpp
-    program_writer.cpp
-    segment_symbols.cpp
+    planning/arrange_constants.cpp
+    planning/build_plan.cpp
+    planning/constant_budget.cpp
+    planning/describe.cpp
+    planning/segment_symbols.cpp
+    regions/lower_region.cpp
+    regions/program_writer.cpp
   USES keel_passes keel_plan)

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "compiler/build_plan.h"
 #include "compiler/limits.h"
+#include "compiler/passes/near_matches.h"
+#include "compiler/passes/passes.h"
+#include "compiler/planning/build_plan.h"
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "passes/near_matches.h"
-#include "passes/passes.h"
 
 namespace keel::compiler {
 namespace {

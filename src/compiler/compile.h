@@ -4,9 +4,9 @@
 #include <span>
 #include <string>
 
+#include "compiler/passes/precisions.h"
 #include "compiler/target.h"
 #include "ir/graph.h"
-#include "passes/precisions.h"
 #include "plan/plan.h"
 
 namespace keel::compiler {

@@ -1,8 +1,8 @@
 // A target's traits, in the form that the passes take.
 #pragma once
 
+#include "compiler/passes/passes.h"
 #include "compiler/target.h"
-#include "passes/passes.h"
 
 namespace keel::compiler {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "passes/rewrite.h"
+#include "compiler/passes/rewrite.h"
 #include "verify/difference.h"
 #include "verify/kernel_checker.h"
 #include "verify/trace.h"

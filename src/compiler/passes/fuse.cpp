@@ -1,0 +1,207 @@
+// One walk from the outputs back. A value is computed inside its users' region if that computes each element once, or
+// if it is cheap enough to compute again. Movement is only index arithmetic, so it is always taken in.
+#include "compiler/passes/fuse.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace keel::passes {
+namespace {
+
+// Bounds on a region, and so on the size of generated code and the depth of recursion over it.
+constexpr int kMostNodes = 192;
+constexpr size_t kMostReadings = 16;
+
+// About two additions.
+constexpr int kCheap = 4;
+
+int own_cost(const Op& op) {
+  if (const auto* map = std::get_if<op::Map>(&op))
+    return is_float_only(map->op) || map->op == MapOp::Rem ? kCheap + 1 : 2;
+  return is<op::Cast, op::CheckIndex>(op) ? 1 : 0;
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, int64_t alignment, bool strided_weights)
+      : graph_(graph),
+        alignment_(alignment),
+        strided_weights_(strided_weights),
+        readings_(graph.values.size()),
+        costs_(graph.values.size()),
+        uses_(count_uses(graph)),
+        fusion_{std::vector<bool>(graph.values.size()), std::vector<bool>(graph.values.size()), {}} {}
+
+  Fusion run() {
+    for (const ValueId input : graph_.inputs) fusion_.stored[input] = true;
+    for (const ValueId output : graph_.outputs) store({graph_, output});
+    for (const Node& node : graph_.nodes) survey(node);
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      if (is_fusable(node.op)) place({graph_, node.outputs[0]});
+    }
+    return std::move(fusion_);
+  }
+
+ private:
+  struct Region {
+    int nodes = 0;
+    bool reduces = false;
+  };
+
+  // One way in which a region reads a value. Users that read it at the same positions share a Reading.
+  struct Reading {
+    int region = 0;
+    bool repeats = false;     // some elements are read more than once
+    bool may_reduce = false;  // each point of the region reads its own element, unconditionally
+  };
+
+  void store(Ref value) { fusion_.stored[value.unreshaped().id()] = true; }
+
+  void survey(const Node& node) {
+    if (is_fusable(node.op)) {
+      const Ref value(graph_, node.outputs[0]);
+      const bool by_parts = is<op::Concat>(node.op) && !fuses_parts(value);
+      fusion_.by_parts[value.id()] = by_parts;
+      if (by_parts || (value.is_constant() && !is_compact_constant(value))) store(value);
+      if (value.is_constant() || by_parts || is<op::Reduce>(node.op)) return;
+      int cost = is<op::Concat>(node.op) ? static_cast<int>(node.inputs.size()) - 1 : own_cost(node.op);
+      for (const ValueId input : node.inputs) cost += costs_[input];
+      costs_[value.id()] = std::min(cost, kCheap + 1);
+      return;
+    }
+    for (const ValueId output : node.outputs) fusion_.stored[output] = true;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Ref operand(graph_, node.inputs[i]);
+      if (has_effect(node.op)) {
+        store(operand);
+      } else {
+        fusion_.operands[node.outputs[0]].push_back(operand ? operand_view(node.op, i, operand) : View{});
+      }
+    }
+  }
+
+  // Whether each part of a concatenation is cheap, or has other users and may as well be stored, which this then does.
+  bool fuses_parts(Ref concat) {
+    const std::vector<ValueId>& parts = concat.node()->inputs;
+    const auto is_cheap = [&](ValueId part) {
+      return costs_[part] <= kCheap && Ref(graph_, part).as<op::Reduce>() == nullptr;
+    };
+    if (alignment_ == 0 || concat.is_constant() || parts.size() > kMostFusedParts ||
+        std::ranges::any_of(parts, [&](ValueId part) { return !is_cheap(part) && uses_[part] == 1; }))
+      return false;
+    for (const ValueId part : parts) {
+      if (is_cheap(part)) continue;
+      store({graph_, part});
+      costs_[part] = 0;
+    }
+    return true;
+  }
+
+  // Constants that are smaller as code than as data.
+  [[nodiscard]] bool is_compact_constant(Ref value) const {
+    const Op& op = value.node()->op;
+    return is<op::Broadcast, op::Iota, op::Window>(op) || (is_view(op) && !fusion_.stored[value.input(0).id()]);
+  }
+
+  [[nodiscard]] bool is_readable(const Op& op, size_t index, Ref operand, const Layout& layout) const {
+    const int64_t multiple = std::max<int64_t>(alignment_ / size_of(operand.dtype()), 1);
+    if (!layout.offset.divisible_by(multiple)) return false;
+    if (is<op::ImageConv>(op) && index == 0) return true;
+    const bool is_matrix = is<op::MatMul>(op) && index < 2;
+    if (!is_matrix && !is<op::Attention>(op)) return is_dense(layout, operand.shape());
+    if (is_matrix && index == 1 && strided_weights_) return true;
+    const bool is_bias = index == 3;
+    return (layout.strides.back() == 1 || operand.dim(-1) == 1) &&
+           std::all_of(layout.strides.begin(), layout.strides.end() - 1, [&](const Dim& stride) {
+             return stride.range().low >= 0 && (is_bias || stride.divisible_by(multiple));
+           });
+  }
+
+  View operand_view(const Op& op, size_t index, Ref operand) {
+    std::optional<View> view = view_of(operand, [](ValueId) { return false; });
+    if (!view || !is_readable(op, index, operand, view->layout))
+      view = View{operand.unreshaped().id(), dense_layout(operand.shape())};
+    store({graph_, view->base});
+    return *view;
+  }
+
+  [[nodiscard]] bool can_inline(Ref value) const {
+    const Op& op = value.node()->op;
+    const std::vector<int>& readings = readings_[value.id()];
+    if (is<op::Reshape>(op)) return true;
+    if (readings.size() > kMostReadings || std::ranges::any_of(readings, [&](int reading) {
+          return regions_[all_readings_[reading].region].nodes >= kMostNodes;
+        })) {
+      return false;
+    }
+    const Reading& first = all_readings_[readings[0]];
+    const bool computed_once = readings.size() == 1 && !first.repeats;
+    if (is<op::Reduce>(op)) return computed_once && first.may_reduce && !regions_[first.region].reduces;
+    return computed_once || is_movement(op) || costs_[value.id()] <= kCheap;
+  }
+
+  int add_reading(Reading reading) {
+    all_readings_.push_back(reading);
+    return static_cast<int>(all_readings_.size()) - 1;
+  }
+
+  int start_region() {
+    regions_.emplace_back();
+    return add_reading({static_cast<int>(regions_.size()) - 1, false, true});
+  }
+
+  void read(Ref value, int reading) {
+    std::vector<int>& readings = readings_[value.id()];
+    if (std::ranges::find(readings, reading) == readings.end()) readings.push_back(reading);
+  }
+
+  void place(Ref value) {
+    std::vector<int>& readings = readings_[value.id()];
+    if (!readings.empty() && !can_inline(value)) store(value);
+    if (fusion_.stored[value.id()]) {
+      if (value.is_constant()) return;
+      readings = {start_region()};
+    }
+    for (const int reading : readings) {
+      Region& region = regions_[all_readings_[reading].region];
+      ++region.nodes;
+      region.reduces = region.reduces || value.as<op::Reduce>() != nullptr;
+      for (size_t i = 0; i < value.node()->inputs.size(); ++i) read(value.input(i), operand_reading(value, i, reading));
+    }
+  }
+
+  int operand_reading(Ref user, size_t index, int reading) {
+    const Op& op = user.node()->op;
+    if (fusion_.by_parts[user.id()]) return start_region();
+    if (is<op::Concat>(op)) return add_reading({all_readings_[reading].region, true, false});
+    const bool elementwise = is<op::Map, op::Cast, op::CheckIndex>(op);
+    if (elementwise && user.input(index).shape() == user.shape()) return reading;
+    Reading moved = all_readings_[reading];
+    const bool one_for_one =
+        is<op::Reshape, op::Transpose>(op) || ((elementwise || index == 1) && user.input(index).size() == user.size());
+    moved.repeats = moved.repeats || !(one_for_one || (is<op::Slice, op::Pad, op::Reduce>(op) && index == 0));
+    moved.may_reduce = moved.may_reduce && one_for_one && !is<op::Pad>(op);
+    return add_reading(moved);
+  }
+
+  const Graph& graph_;
+  int64_t alignment_;
+  bool strided_weights_;
+  std::vector<Region> regions_;
+  std::vector<Reading> all_readings_;
+  std::vector<std::vector<int>> readings_;
+  std::vector<int> costs_;  // of computing one element from what is certain to be stored
+  std::vector<int> uses_;
+  Fusion fusion_;
+};
+
+}  // namespace
+
+const Fusion& Fusions::of(const Graph& graph) {
+  if (const auto found = known_.find(&graph); found != known_.end()) return found->second;
+  Fusion fusion = Fuser(graph, limits_.alignment, limits_.strided_weights).run();
+  if (limits_.folds_neighbours) fold_neighbours(graph, limits_.alignment, fusion);
+  return known_[&graph] = std::move(fusion);
+}
+
+}  // namespace keel::passes

@@ -1,0 +1,45 @@
+#include "compiler/passes/precisions.h"
+
+#include "base/text.h"
+
+namespace keel::passes {
+namespace {
+
+// An origin quotes the node's name, or its first output's.
+std::string_view name_in(std::string_view origin) {
+  const size_t first = origin.find('"') + 1;
+  return origin.substr(first, origin.rfind('"') - first);
+}
+
+}  // namespace
+
+Precisions::Precisions(Precision general, std::span<const NodePrecision> overrides,
+                       const std::vector<std::string>& origins)
+    : general_(general), asked_(overrides.empty() ? 0 : origins.size()) {
+  for (const auto& [pattern, precision] : overrides) {
+    bool matched = false;
+    for (size_t index = 0; index < origins.size(); ++index) {
+      if (!matches_pattern(name_in(origins[index]), pattern)) continue;
+      asked_[index] = precision;
+      matched = true;
+    }
+    if (!matched) unmatched_.push_back(pattern);
+  }
+}
+
+std::optional<Precision> Precisions::asked_for(const Origins& origins) const {
+  std::optional<Precision> best;
+  if (asked_.empty()) return best;
+  // The enumerators go from the most digits to the fewest.
+  for (const int origin : origins) {
+    if (asked_[origin] && (!best || *asked_[origin] < *best)) best = asked_[origin];
+  }
+  // Any node between the ends of a shortened list may have been on it, so one that asks for more digits gets them.
+  if (origins.size() < 2 * kOriginsAtEachEnd) return best;
+  for (int origin = origins[kOriginsAtEachEnd - 1]; origin < origins[kOriginsAtEachEnd]; ++origin) {
+    if (asked_[origin] && *asked_[origin] < best.value_or(general_)) best = asked_[origin];
+  }
+  return best;
+}
+
+}  // namespace keel::passes

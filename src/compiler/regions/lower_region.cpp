@@ -1,0 +1,269 @@
+#include "compiler/regions/lower_region.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <utility>
+
+#include "compiler/regions/program_writer.h"
+#include "ir/build.h"
+
+namespace keel::compiler {
+namespace {
+
+using loop::Register;
+
+// One element of a value. Where the guard is false the positions may lie anywhere, and the element is not used.
+struct Request {
+  Ref value;
+  Positions positions;
+  std::optional<Register> guard;
+
+  bool operator==(const Request&) const = default;
+
+  // The same element of an operand, after broadcasting.
+  [[nodiscard]] Request of_operand(size_t index) const {
+    Request request{value.input(index), positions, guard};
+    request.positions.resize(request.value.rank());
+    for (int axis = 0; axis < request.value.rank(); ++axis) {
+      if (request.value.dim(axis) == 1) request.positions[axis] = {};
+    }
+    return request;
+  }
+
+  [[nodiscard]] Request of_source(Positions at) const { return {value.input(0), std::move(at), guard}; }
+
+  [[nodiscard]] Positions replacing(int begin, int end, const Position& position) const {
+    Positions result(positions.begin(), positions.begin() + begin);
+    result.push_back(position);
+    result.insert(result.end(), positions.begin() + end, positions.end());
+    return result;
+  }
+};
+
+class RegionLowering {
+ public:
+  RegionLowering(ValueId computed_root, const RegionSetting& setting, ProgramWriter& writer)
+      : computed_root_(computed_root), setting_(setting), writer_(writer) {}
+
+  Register element(const Request& request) {
+    const auto [first, end] = answered_.equal_range(request.value.id());
+    const auto known = std::find_if(first, end, [&](const auto& entry) { return entry.second.first == request; });
+    if (known != end) return known->second.second;
+    const Register result = compute(request);
+    answered_.emplace(request.value.id(), std::pair(request, result));
+    return result;
+  }
+
+  Region finish(loop::Program program, const Graph& graph) {
+    for (const ValueId input : inputs_) program.inputs.push_back(without_coding(graph.values[input].type.dtype));
+    return {std::move(program), std::move(inputs_), std::move(origins_)};
+  }
+
+ private:
+  [[nodiscard]] bool is_loaded(ValueId id) const { return setting_.stored[id] && id != computed_root_; }
+
+  Register compute(const Request& request) {
+    const Ref value = request.value;
+    if (const auto* constant = value.as<op::Constant>(); constant != nullptr && constant->tensor.size() == 1)
+      return literal(constant->tensor);
+    if (!is_loaded(value.id())) merge_origins(origins_, value.node()->origins);
+    const std::optional<View> view = view_of(value, [&](ValueId id) { return is_loaded(id); });
+    if (view && is_loaded(view->base) && (view->base == value.id() || !Ref(value.graph(), view->base).scalar()))
+      return load(*view, request);
+    return std::visit([&](const auto& op) { return lower(op, request); }, value.node()->op);
+  }
+
+  Register literal(const Tensor& scalar) {
+    const Tensor wide = scalar.cast(register_type(scalar.dtype()));
+    loop::Literal literal;
+    std::memcpy(&literal.bits, wide.data(), wide.bytes().size());
+    if (wide.dtype() == DType::Bool) literal.bits = literal.bits != 0 ? 1 : 0;
+    return writer_.write({wide.dtype(), literal});
+  }
+
+  Register load(const View& view, const Request& request) {
+    const auto input = std::ranges::find(inputs_, view.base) - inputs_.begin();
+    if (input == std::ssize(inputs_)) inputs_.push_back(view.base);
+    return writer_.write(
+        {register_type(request.value.dtype()),
+         loop::Load{static_cast<int>(input), flattened(request.positions, view.layout.strides, view.layout.offset),
+                    request.guard}});
+  }
+
+  Register wide(const Dim& number) { return writer_.write({DType::I64, loop::Index{{number}}}); }
+
+  Register both(std::optional<Register> a, Register b) { return a ? writer_.apply(MapOp::And, {*a, b}) : b; }
+
+  Register is_within(Register position, const Dim& size) {
+    return both(writer_.apply(MapOp::LessEqual, {wide(0), position}),
+                writer_.apply(MapOp::Less, {position, wide(size)}));
+  }
+
+  // The source's element where `inside` holds, and `fill` elsewhere.
+  Register where_inside(Request source, Register inside, Register fill) {
+    source.guard = both(source.guard, inside);
+    const Register value = element(source);
+    Register loaded = value;
+    while (std::holds_alternative<loop::Narrow>(writer_[loaded].op))
+      loaded = std::get<loop::Narrow>(writer_[loaded].op).value;
+    const bool is_zero_already = std::holds_alternative<loop::Load>(writer_[loaded].op) &&
+                                 writer_[fill] == loop::Instruction{writer_[fill].type, loop::Literal{}};
+    return is_zero_already ? value : writer_.apply(MapOp::Select, {inside, value, fill});
+  }
+
+  Register lower(const op::Sizes& sizes, const Request& request) {
+    const Register number = writer_.index(flattened(request.positions, dense_strides(request.value.shape())));
+    Register chosen = wide(sizes.elements[0]);
+    for (int64_t i = 1; i < std::ssize(sizes.elements); ++i) {
+      chosen = writer_.apply(
+          MapOp::Select, {writer_.apply(MapOp::Equal, {number, writer_.index({i})}), wide(sizes.elements[i]), chosen});
+    }
+    return writer_.narrow(chosen, request.value.dtype());
+  }
+
+  Register lower(const op::Iota& /*iota*/, const Request& request) {
+    return writer_.convert(writer_.index(request.positions[0]), DType::I64);
+  }
+
+  Register lower(const op::Map& map, const Request& request) {
+    std::vector<Register> operands;
+    operands.reserve(arity(map.op));
+    for (int i = 0; i < arity(map.op); ++i) operands.push_back(element(request.of_operand(i)));
+    const Register result = writer_.apply(map.op, std::move(operands));
+    return is_half(request.value.dtype()) ? result : writer_.narrow(result, request.value.dtype());
+  }
+
+  Register lower(const op::Cast& /*cast*/, const Request& request) {
+    return writer_.narrow(element(request.of_operand(0)), request.value.dtype());
+  }
+
+  Register lower(const op::CheckIndex& check, const Request& request) {
+    const Register index = element(request.of_operand(0));
+    const Register position = writer_.apply(
+        MapOp::Select,
+        {writer_.apply(MapOp::Less, {index, wide(0)}), writer_.apply(MapOp::Add, {index, wide(check.size)}), index});
+    Register valid = is_within(position, check.size);
+    if (request.guard) valid = writer_.apply(MapOp::Or, {valid, writer_.apply(MapOp::Not, {*request.guard})});
+    return writer_.write({DType::I64, loop::Check{position, valid, setting_.fault_of(*request.value.node())}});
+  }
+
+  Register lower(const op::Reshape& reshape, const Request& request) {
+    if (reshape.keeps_axes) return element(request.of_operand(0));
+    const Shape& from = request.value.input(0).shape();
+    const Shape& to = request.value.shape();
+    Positions positions(from.size());
+    for (const AxisGroup& group : reshape_groups(from, to)) {
+      Position number;
+      for (size_t axis = group.to_begin; axis < group.to_end; ++axis)
+        number = number * to[axis] + request.positions[axis];
+      const auto begin = static_cast<int>(group.from_begin);
+      std::ranges::move(writer_.unflattened(number, subshape(from, begin, static_cast<int>(group.from_end))),
+                        positions.begin() + begin);
+    }
+    return element(request.of_source(std::move(positions)));
+  }
+
+  Register lower(const op::Transpose& transpose, const Request& request) {
+    return element(request.of_source(permuted(request.positions, inverse(transpose.order))));
+  }
+
+  Register lower(const op::Broadcast& /*broadcast*/, const Request& request) { return element(request.of_operand(0)); }
+
+  Register lower(const op::Slice& slice, const Request& request) {
+    const Position position = request.positions[slice.axis] * slice.step + Position{slice.start};
+    return element(request.of_source(request.replacing(slice.axis, slice.axis + 1, position)));
+  }
+
+  Register lower(const op::Window& window, const Request& request) {
+    const Position position =
+        request.positions[window.axis] * window.stride + request.positions[window.axis + 1] * window.dilation;
+    return element(request.of_source(request.replacing(window.axis, window.axis + 2, position)));
+  }
+
+  Register lower(const op::Pad& pad, const Request& request) {
+    const Position position = request.positions[pad.axis] + Position{-pad.before};
+    const Dim& size = request.value.input(0).dim(pad.axis);
+    std::optional<Register> inside;
+    if (!provably_at_most(pad.before, 0))
+      inside = writer_.apply(MapOp::LessEqual, {writer_.index({}), writer_.index(position)});
+    if (!inside || !provably_at_most(request.value.dim(pad.axis) - pad.before, size)) {
+      inside = both(inside, writer_.apply(MapOp::Less, {writer_.index(position), writer_.index({size})}));
+    }
+    return where_inside(request.of_source(request.replacing(pad.axis, pad.axis + 1, position)), *inside,
+                        element(request.of_operand(1)));
+  }
+
+  Register lower(const op::Concat& concat, const Request& request) {
+    const Register at = writer_.index(request.positions[concat.axis]);
+    const size_t count = request.value.node()->inputs.size();
+    std::optional<Register> chosen;
+    std::optional<Register> has_begun;
+    Dim start;
+    for (size_t i = 0; i < count; ++i) {
+      const Ref part = request.value.input(i);
+      const Position position = request.positions[concat.axis] + Position{-start};
+      start = start + part.dim(concat.axis);
+      Request source{part, request.replacing(concat.axis, concat.axis + 1, position), request.guard};
+      if (has_begun) source.guard = both(source.guard, *has_begun);
+      if (i + 1 < count) source.guard = both(source.guard, writer_.apply(MapOp::Less, {at, writer_.index({start})}));
+      const Register value = element(source);
+      chosen = chosen ? writer_.apply(MapOp::Select, {*has_begun, value, *chosen}) : value;
+      if (i + 1 < count) has_begun = writer_.apply(MapOp::LessEqual, {writer_.index({start}), at});
+    }
+    return *chosen;
+  }
+
+  Register lower(const op::Gather& gather, const Request& request) {
+    const Ref chooser = request.value.input(1);
+    const auto first = request.positions.begin() + gather.axis;
+    const Register chosen = element({chooser, Positions(first, first + chooser.rank()), request.guard});
+    const Position position{0, {}, {{writer_.convert(chosen, writer_.index_type()), 1}}};
+    const Request source = request.of_source(request.replacing(gather.axis, gather.axis + chooser.rank(), position));
+    if (gather.in_range) return element(source);
+    return where_inside(source, is_within(chosen, source.value.dim(gather.axis)),
+                        writer_.write({register_type(request.value.dtype()), loop::Literal{}}));
+  }
+
+  Register lower(const op::Reduce& reduce, const Request& request) {
+    ensure(!std::exchange(reduces_, true) && !request.guard, "a region holds a reduction that it cannot compute");
+    Request source = request.of_source(request.positions);
+    for (const int axis : reduce.axes) source.positions[axis] = writer_.add_axis(source.value.dim(axis), true);
+    const Register term = element(source);
+    const Register total = writer_.write({writer_[term].type, loop::Reduce{reduce.op, term}});
+    return is_half(request.value.dtype()) ? total : writer_.narrow(total, request.value.dtype());
+  }
+
+  static Register lower(const auto& /*other*/, const Request& /*request*/) {
+    fail(ErrorCode::Internal, "internal error: a region holds an op that cannot be fused");
+  }
+
+  ValueId computed_root_;
+  const RegionSetting& setting_;
+  ProgramWriter& writer_;
+  std::multimap<ValueId, std::pair<Request, Register>> answered_;
+  std::vector<ValueId> inputs_;
+  Origins origins_;
+  bool reduces_ = false;
+};
+
+}  // namespace
+
+Region lower_region(Ref root, bool computes_root, const Layout& destination, const RegionSetting& setting) {
+  AxisSplits splits;
+  while (true) {
+    ProgramWriter writer(setting.index_type, splits);
+    Positions positions;
+    for (const Dim& extent : root.shape()) positions.push_back(writer.add_axis(extent, false));
+    RegionLowering lowering(computes_root ? root.id() : kAbsent, setting, writer);
+    const Register result = lowering.element({root, positions, std::nullopt});
+    if (!writer.better_splits()) {
+      return lowering.finish(writer.finish(result, without_coding(root.dtype()),
+                                           flattened(positions, destination.strides, destination.offset)),
+                             root.graph());
+    }
+    splits = *writer.better_splits();
+  }
+}
+
+}  // namespace keel::compiler
