@@ -15,8 +15,8 @@ if(KEELRT_SANITIZE)
   add_compile_definitions(KEEL_SANITIZED)
 endif()
 
-foreach(folder base os shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive verify cpu
-               cuda api diagnose cli compat)
+foreach(folder base os shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive verify
+               backends/cpu backends/cuda api diagnose cli compat)
   add_subdirectory(src/${folder})
 endforeach()
 

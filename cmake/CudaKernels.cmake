@@ -1,4 +1,4 @@
-# Compiles .cu files to compressed fatbins and embeds them. src/cuda/device/images.h declares the result.
+# Compiles .cu files to compressed fatbins and embeds them. src/backends/cuda/device/images.h declares the result.
 
 set(KEELRT_FATBIN_COMPRESSION size CACHE STRING "How GPU kernels are compressed: none, speed, balance or size")
 string(TOLOWER "${KEELRT_FATBIN_COMPRESSION}" KEEL_COMPRESSION)
@@ -68,7 +68,7 @@ endmacro()
 # Adds the fatbins of all the families declared so far, and the math library's PTX, to `target`.
 function(keel_cuda_embed target)
   set(folder ${PROJECT_BINARY_DIR}/fatbins)
-  set(math_source ${PROJECT_SOURCE_DIR}/src/cuda/kernels/math_library.cu)
+  set(math_source ${PROJECT_SOURCE_DIR}/src/backends/cuda/kernels/math_library.cu)
   add_custom_command(
     OUTPUT ${folder}/math_library.ptx
     COMMAND ${KEEL_NVCC_COMMAND} -arch=compute_${KEEL_OLDEST_ARCHITECTURE} -rdc=true
@@ -96,7 +96,7 @@ function(keel_cuda_embed target)
     string(APPEND tiers "      {Tier{KEEL_TIER_${tier_macro}}, {${cubins}}, ${KEEL_PTX_${tier}}},\n")
   endforeach()
 
-  configure_file(${PROJECT_SOURCE_DIR}/src/cuda/device/images.cpp.in ${folder}/images.cpp @ONLY)
+  configure_file(${PROJECT_SOURCE_DIR}/src/backends/cuda/device/images.cpp.in ${folder}/images.cpp @ONLY)
   # ccache does not see the files that the assembler includes.
   add_library(${target}_images OBJECT ${folder}/images.cpp ${embedded})
   set_target_properties(${target}_images PROPERTIES CXX_COMPILER_LAUNCHER "" EXPORT_COMPILE_COMMANDS OFF)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-BACK_ENDS = ("cpu", "cuda")
+BACK_ENDS = ("backends/cpu", "backends/cuda")
 PUBLIC = "keelrt"  # include/keelrt
 
 # A layer may include these, and whatever they may include.
@@ -26,8 +26,8 @@ USES: dict[str, tuple[str, ...]] = {
     "verify": ("compiler/passes", "runtime"),
     **{f"{name}/kernels": ("base",) for name in BACK_ENDS},
     **{f"{name}/device": (f"{name}/kernels", "plan") for name in BACK_ENDS},
-    **{f"{name}/target": (f"{name}/device", "compiler") for name in BACK_ENDS},
-    "api": (PUBLIC, "archive", "piecewise", "verify", *(f"{name}/target" for name in BACK_ENDS)),
+    **{name: (f"{name}/device", "compiler") for name in BACK_ENDS},
+    "api": (PUBLIC, "archive", "piecewise", "verify", *BACK_ENDS),
     "diagnose": (PUBLIC, "base"),
     "cli": ("diagnose",),
     "python": (PUBLIC, "base"),
@@ -36,8 +36,8 @@ USES: dict[str, tuple[str, ...]] = {
     "perf": ("cli", "server"),
 }
 
-# Folders that belong to another's layer. A back end's entry point is part of its top one.
-PART_OF = {"os": "base", **{name: f"{name}/target" for name in BACK_ENDS}}
+# Folders that belong to another's layer.
+PART_OF = {"os": "base"}
 
 SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')

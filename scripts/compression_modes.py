@@ -25,7 +25,7 @@ MODES = ("none", "speed", "balance", "size")
 
 
 def least_driver(toolkit: tuple[int, int], mode: str) -> int:
-    """As src/cuda/device/driver_versions.cpp decides it."""
+    """As src/backends/cuda/device/driver_versions.cpp decides it."""
     if toolkit[0] >= 13:
         return 580
     return 550 if mode in ("balance", "size") else 545

@@ -11,8 +11,8 @@
 #include <random>
 #include <sstream>
 
+#include "backends/cuda/backend.h"
 #include "base/checked.h"
-#include "cuda/backend.h"
 #include "plan/tunable.h"
 
 namespace keel {

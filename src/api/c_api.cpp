@@ -5,10 +5,10 @@
 #include "api/boundary.h"
 #include "api/building.h"
 #include "api/import_alone.h"
+#include "backends/cpu/backend.h"
+#include "backends/cuda/backend.h"
 #include "base/cancel.h"
 #include "compiler/compile.h"
-#include "cpu/backend.h"
-#include "cuda/backend.h"
 #include "keelrt/keelrt.h"
 #include "os/memory.h"
 

@@ -7,7 +7,7 @@
 #include "api/call.h"
 #include "api/copier.h"
 #include "api/options.h"
-#include "cuda/gpus.h"
+#include "backends/cuda/gpus.h"
 #include "keelrt/device.h"
 
 using namespace keel;

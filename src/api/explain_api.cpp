@@ -6,8 +6,8 @@
 #include "api/boundary.h"
 #include "api/device_limits.h"
 #include "api/import_alone.h"
+#include "backends/cuda/backend.h"
 #include "compiler/compile.h"
-#include "cuda/backend.h"
 #include "keelrt/explain.h"
 #include "runtime/step_timer.h"
 

@@ -8,9 +8,9 @@
 
 #include "api/boundary.h"
 #include "api/gpu_budget.h"
+#include "backends/cpu/backend.h"
+#include "backends/cuda/backend.h"
 #include "base/text.h"
-#include "cpu/backend.h"
-#include "cuda/backend.h"
 #include "os/library.h"
 
 namespace keel::api {

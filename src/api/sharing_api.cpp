@@ -3,7 +3,7 @@
 
 #include "api/boundary.h"
 #include "api/building.h"
-#include "cuda/sharing.h"
+#include "backends/cuda/sharing.h"
 #include "keelrt/sharing.h"
 #include "os/file_copy.h"
 

@@ -7,8 +7,8 @@
 #include "backend/harness.h"
 #include "backend/loop_builder.h"
 #include "backend/loop_interpreter.h"
+#include "backends/cpu/backend.h"
 #include "base/scalar_math.h"
-#include "cpu/backend.h"
 #include "os/cpu.h"
 
 namespace keel::test {

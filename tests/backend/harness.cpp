@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/backend.h"
-#include "cuda/backend.h"
+#include "backends/cpu/backend.h"
+#include "backends/cuda/backend.h"
 #include "support/gpu.h"
 
 namespace keel::test {

@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "backend/loop_cases.h"
-#include "cuda/backend.h"
+#include "backends/cuda/backend.h"
 
 namespace keel::test {
 namespace {

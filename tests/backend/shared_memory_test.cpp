@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "cuda/target/makers.h"
-#include "cuda/target/shared_launch.h"
+#include "backends/cuda/ops/makers.h"
+#include "backends/cuda/ops/shared_launch.h"
 #include "plan/tunable.h"
 
 namespace keel::test {

@@ -9,8 +9,8 @@
 
 #include "backend/harness.h"
 #include "backend/oracles.h"
-#include "cuda/target/makers.h"
-#include "cuda/target/product_tactics.h"
+#include "backends/cuda/ops/makers.h"
+#include "backends/cuda/ops/product_tactics.h"
 #include "plan/tunable.h"
 
 namespace keel::test {

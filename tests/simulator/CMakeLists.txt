@@ -13,5 +13,5 @@ target_link_options(keelrt_simulated PRIVATE $<TARGET_PROPERTY:keelrt,LINK_OPTIO
                                              LINKER:--wrap=${merge_products})
 set_target_properties(keelrt_simulated PROPERTIES OUTPUT_NAME keelrt LIBRARY_OUTPUT_DIRECTORY ${runtime_folder}/simulated)
 # The linker can replace or wrap only what lies in an object of its own.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cuda/gpus.cpp ${PROJECT_SOURCE_DIR}/src/compiler/passes/merge_products.cpp
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/backends/cuda/gpus.cpp ${PROJECT_SOURCE_DIR}/src/compiler/passes/merge_products.cpp
                             TARGET_DIRECTORY keel_cuda keel_passes PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

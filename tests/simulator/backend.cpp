@@ -2,13 +2,13 @@
 // for one: half precision, alignment, 32-bit offsets, transfers and recordings. The CPU's kernels do the arithmetic, so
 // this says nothing about the GPU's.
 
-#include "cuda/backend.h"
+#include "backends/cuda/backend.h"
 
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/backend.h"
 #include "base/checked.h"
-#include "cpu/backend.h"
 #include "plan/tunable.h"
 #include "simulator/device.h"
 #include "simulator/planted_faults.h"

@@ -1,5 +1,6 @@
-// Takes the place of cuda/gpus.cpp, which the linker then leaves in its archive: one GPU, whose work is always done.
-#include "cuda/gpus.h"
+// Takes the place of backends/cuda/gpus.cpp, which the linker then leaves in its archive: one GPU, whose work is always
+// done.
+#include "backends/cuda/gpus.h"
 
 namespace keel::cuda {
 

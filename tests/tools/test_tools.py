@@ -131,7 +131,7 @@ def test_includes_point_one_way(tmp_path):
         "base/error.h": "#include <string>",
         "os/linux/file.cpp": "#include <unistd.h>",
         "ir/graph.h": '#include "base/error.h"',
-        "cuda/kernels/a.cu": "#include <cuda/atomic>",
+        "backends/cuda/kernels/a.cu": "#include <cuda/atomic>",
         "shape/up.h": '#include "ir/graph.h"',
         "runtime/across.h": '#include "ir/graph.h"',
         "plan/sneak.h": '#include "../ir/graph.h"',

@@ -4,8 +4,8 @@
 
 #include <tuple>
 
-#include "cuda/backend.h"
-#include "cuda/target/machine.h"
+#include "backends/cuda/backend.h"
+#include "backends/cuda/ops/machine.h"
 
 namespace keel::cuda {
 namespace {

@@ -1,6 +1,6 @@
 // The driver that each toolkit and compression mode needs. tests/packaging tries this build's case on a mock driver.
 
-#include "cuda/device/driver_versions.h"
+#include "backends/cuda/device/driver_versions.h"
 
 #include <gtest/gtest.h>
 

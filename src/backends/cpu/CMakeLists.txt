@@ -1,0 +1,63 @@
+set(KEELRT_CPU_ISAS "avx2;avx512" CACHE STRING "The instruction sets to build CPU kernels for, besides baseline x86-64")
+
+# Only Highway's headers are used, so the library is not needed at run time.
+find_path(KEELRT_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+
+keel_layer(cpu EFFORT kernels
+  SOURCES
+    backend.cpp
+    device/device.cpp
+    device/weight_pool.cpp
+    loops/byte_table.cpp
+    loops/interpreter.cpp
+    loops/nest.cpp
+    loops/schedule.cpp
+    loops/subnormals.cpp
+    ops/attention.cpp
+    ops/depthwise.cpp
+    ops/direct.cpp
+    ops/gemm.cpp
+    ops/indexing.cpp
+    ops/integer.cpp
+    ops/integer_depthwise.cpp
+    ops/integer_winograd.cpp
+    ops/narrow.cpp
+    ops/patches.cpp
+    ops/product.cpp
+    ops/rows.cpp
+    ops/winograd.cpp
+  USES keel_plan)
+# Fused multiply-adds appear only where the source asks for them.
+target_compile_options(keel_cpu PRIVATE -ffp-contract=off)
+
+# These loops are plain C++, for the compiler to vectorise.
+set_source_files_properties(kernels/element_table.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
+set(highway_target_baseline HWY_SSE2)
+set(highway_target_avx2 HWY_AVX2)
+set(highway_target_avx512 HWY_AVX3)
+if(KEEL_ARM64)
+  # NEON has one width.
+  set(highway_target_baseline HWY_NEON_WITHOUT_AES)
+  set(KEELRT_CPU_ISAS "")
+endif()
+foreach(isa baseline ${KEELRT_CPU_ISAS})
+  if(NOT DEFINED highway_target_${isa})
+    message(FATAL_ERROR "KEELRT_CPU_ISAS names \"${isa}\"; the choices are avx2 and avx512")
+  endif()
+  # No -m flags: kernels/simd/vector.h says why.
+  add_library(keel_cpu_${isa} OBJECT kernels/element_table.cpp kernels/integer_table.cpp kernels/table.cpp)
+  target_include_directories(keel_cpu_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(keel_cpu_${isa} SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
+  target_compile_definitions(keel_cpu_${isa} PRIVATE
+    HWY_BASELINE_TARGETS=${highway_target_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
+    HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels KEEL_ELEMENTS=${isa}_elements)
+  target_compile_options(keel_cpu_${isa} PRIVATE ${keel_options_kernels} -ffp-contract=off)
+  target_sources(keel_cpu PRIVATE $<TARGET_OBJECTS:keel_cpu_${isa}>)
+  string(TOUPPER ${isa} upper)
+  set_property(SOURCE backend.cpp APPEND PROPERTY COMPILE_DEFINITIONS KEEL_HAS_${upper})
+endforeach()
+
+add_executable(keel_calls EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/calls.c)
+target_include_directories(keel_calls PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(keel_calls PRIVATE ${CMAKE_DL_LIBS})

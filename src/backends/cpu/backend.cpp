@@ -1,0 +1,160 @@
+// Chooses the instruction set and the number of threads, and hands each operation to its kernel.
+#include "backends/cpu/backend.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "backends/cpu/device/weight_pool.h"
+#include "backends/cpu/kernels/element_table.h"
+#include "backends/cpu/kernels/integer_table.h"
+#include "backends/cpu/ops/operations.h"
+#include "base/text.h"
+#include "os/processor.h"
+
+namespace keel::cpu {
+namespace {
+
+struct InstructionSet {
+  std::string name;
+  bool supported = false;
+  // Null if the build lacks it.
+  const KernelTable& (*kernels)() = nullptr;
+  const ElementTable& (*elements)() = nullptr;
+  const IntegerTable& (*integers)() = nullptr;
+};
+
+#ifdef KEEL_HAS_AVX2
+#define KEEL_AVX2_TABLES(integers) avx2_kernels, avx2_elements, integers
+#else
+#define KEEL_AVX2_TABLES(integers)
+#endif
+#ifdef KEEL_HAS_AVX512
+#define KEEL_AVX512_TABLES(integers) avx512_kernels, avx512_elements, integers
+#else
+#define KEEL_AVX512_TABLES(integers)
+#endif
+
+// Lowest first. A set with dot products of bytes differs from the one before it only in its integer products.
+std::vector<InstructionSet> instruction_sets() {
+#ifdef __aarch64__
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers},
+          {"neon_dot", os::has_neon_dot(), baseline_kernels, baseline_elements, neon_dot_integers}};
+#else
+  const os::Processor& processor = os::processor();
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers},
+          {"avx2", processor.has_avx2, KEEL_AVX2_TABLES(avx2_integers)},
+          {"avx_vnni", processor.has_avx_vnni, KEEL_AVX2_TABLES(avx_vnni_integers)},
+          {"avx512", processor.has_avx512, KEEL_AVX512_TABLES(avx512_integers)},
+          {"avx512_vnni", processor.has_avx512_vnni, KEEL_AVX512_TABLES(avx512_vnni_integers)},
+          {"amx", processor.has_amx, KEEL_AVX512_TABLES(amx_integers)}};
+#endif
+}
+
+InstructionSet choose_instruction_set(const std::string& forced) {
+  const std::vector<InstructionSet> sets = instruction_sets();
+  if (forced.empty()) {
+    return *std::find_if(sets.rbegin(), sets.rend(), [](const InstructionSet& set) {
+      return set.supported && set.kernels != nullptr && (set.name != "amx" || os::enable_amx());
+    });
+  }
+  const std::string name = lower_case(forced);
+  const auto set = std::ranges::find(sets, name, &InstructionSet::name);
+  if (set == sets.end()) {
+    fail(ErrorCode::InvalidArgument, "unknown CPU instruction set \"{}\"; the choices are {}", forced,
+         joined(sets | std::views::transform(&InstructionSet::name), ", "));
+  }
+  if (!set->supported) {
+    fail(ErrorCode::DeviceUnavailable, "{} kernels were asked for, but this processor ({}) lacks that instruction set",
+         name, os::processor().name);
+  }
+  if (set->kernels == nullptr) {
+    fail(ErrorCode::DeviceUnavailable, "{} kernels were asked for, but this build holds only {}; see KEELRT_CPU_ISAS",
+         name, joined(built_instruction_sets(), ", "));
+  }
+  if (name == "amx" && !os::enable_amx())
+    fail(ErrorCode::DeviceUnavailable,
+         "amx kernels were asked for, but the operating system refuses the tile registers");
+  return *set;
+}
+
+class CpuTarget final : public Target {
+ public:
+  CpuTarget(const Machine& machine, std::shared_ptr<WeightPool> weights)
+      : machine_(machine), weights_(std::move(weights)) {
+    machine_.weights = weights_.get();
+  }
+
+  [[nodiscard]] TargetTraits traits() const override {
+    return {.packs_weights = true,
+            .integer_kernels =
+                {.dense = true, .grouped = true, .depthwise = true, .weight_zero_points = true, .padding_values = true},
+            .narrow_matmul = true,
+            .expanded_depthwise = true};
+  }
+  [[nodiscard]] bool has_attention(DType dtype, int64_t /*depth*/, int64_t /*value_depth*/) const override {
+    return dtype == DType::F32;
+  }
+
+  std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
+    return std::visit(
+        [&]<class Op>(const Op& op) -> std::unique_ptr<Kernel> {
+          if constexpr (std::is_same_v<Op, operation::IntegerProduct>) {
+            return cpu::make_kernel(machine_, op, static_cast<const int8_t*>(weights));
+          } else if constexpr (requires { cpu::make_kernel(machine_, op); }) {
+            return cpu::make_kernel(machine_, op);
+          } else if constexpr (std::is_same_v<Op, operation::ImageConv>) {
+            fail(ErrorCode::Internal, "internal error: the CPU was given an operation that its traits do not offer");
+          } else {
+            return cpu::make_kernel(machine_, op, static_cast<const float*>(weights));
+          }
+        },
+        operation);
+  }
+
+ private:
+  Machine machine_;
+  std::shared_ptr<WeightPool> weights_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const InstructionSet& set, int threads)
+      : machine_{.kernels = &set.kernels(),
+                 .elements = &set.elements(),
+                 .integers = &set.integers(),
+                 .threads = threads,
+                 .level1_bytes = os::processor().level1_bytes,
+                 .level2_bytes = os::processor().level2_bytes},
+        device_(make_device(machine_, set.name)) {}
+
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
+  [[nodiscard]] std::unique_ptr<Target> make_target() const override {
+    return std::make_unique<CpuTarget>(machine_, weights_);
+  }
+
+ private:
+  Machine machine_;
+  std::shared_ptr<Device> device_;
+  std::shared_ptr<WeightPool> weights_ = std::make_shared<WeightPool>();
+};
+
+}  // namespace
+
+std::vector<std::string> built_instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : instruction_sets()) {
+    if (set.kernels != nullptr) names.push_back(set.name);
+  }
+  return names;
+}
+
+std::unique_ptr<Backend> open_backend(const BackendOptions& options) {
+  if (options.threads < 0 || options.threads > ThreadTeam::kMaxThreads) {
+    fail(ErrorCode::InvalidArgument, "{} threads were asked for; give 1 to {}, or 0 for one on each core",
+         options.threads, ThreadTeam::kMaxThreads);
+  }
+  return std::make_unique<CpuBackend>(choose_instruction_set(options.kernels),
+                                      options.threads > 0 ? options.threads : os::usable_cores());
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,74 @@
+// Compiled once for each vector width, as table.cpp is; KEEL_ELEMENTS names the function to define.
+#include "backends/cpu/kernels/element_table.h"
+
+#include "backends/cpu/kernels/simd/elements.h"
+#include "backends/cpu/kernels/simd/library_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+TileFunction map_of(MapOp op) {
+  switch (op) {
+    case MapOp::Add: return map_fixed<T, MapOp::Add>;
+    case MapOp::Sub: return map_fixed<T, MapOp::Sub>;
+    case MapOp::Mul: return map_fixed<T, MapOp::Mul>;
+    case MapOp::Min: return map_fixed<T, MapOp::Min>;
+    case MapOp::Max: return map_fixed<T, MapOp::Max>;
+    case MapOp::Equal: return map_fixed<T, MapOp::Equal>;
+    case MapOp::Less: return map_fixed<T, MapOp::Less>;
+    case MapOp::LessEqual: return map_fixed<T, MapOp::LessEqual>;
+    case MapOp::Select: return select_elements<T>;
+    default: return map_any<T>;
+  }
+}
+
+TileFunction map(MapOp op, DType type) {
+  const bool is_word = type == DType::Bool || type == DType::I32;
+  if (type == DType::Bool && op == MapOp::Not) return negate_flags;
+  if (is_word && op == MapOp::And) return map_fixed<Flag, MapOp::And>;
+  if (is_word && op == MapOp::Or) return map_fixed<Flag, MapOp::Or>;
+  if (is_word) return map_of<int32_t>(op);
+  if (type == DType::F32) return library_function(op);
+  if (type == DType::I64) return map_of<int64_t>(op);
+  return type == DType::F64 ? map_of<double>(op) : map_of<uint64_t>(op);
+}
+
+TileFunction fold(ReduceOp op, DType type) {
+  return with_register_type(type, [op]<class T>(T) -> TileFunction {
+    if (op == ReduceOp::Sum) return fold_elements<T, ReduceOp::Sum>;
+    if (op == ReduceOp::Product) return fold_elements<T, ReduceOp::Product>;
+    return op == ReduceOp::Min ? fold_elements<T, ReduceOp::Min> : fold_elements<T, ReduceOp::Max>;
+  });
+}
+
+TileFunction converter(DType from, DType to) {
+  return with_register_type(from, [to]<class From>(From) -> TileFunction {
+    if (to == DType::Bool) return convert_elements<From, bool>;
+    return with_register_type(to, []<class To>(To) -> TileFunction { return convert_elements<From, To>; });
+  });
+}
+
+TileFunction narrower(DType storage) {
+  return with_both_types(storage, []<class Storage, class Register>(Storage, Register) -> TileFunction {
+    return narrow_elements<Storage, Register>;
+  });
+}
+
+TileFunction copier(DType type) { return register_bytes(type) == 4 ? copy_elements<int32_t> : copy_elements<int64_t>; }
+
+Mover mover(DType storage) {
+  return with_both_types(storage, []<class Storage, class Register>(Storage, Register) {
+    using Of = Moves<Storage, Register>;
+    return Mover{Of::load, Of::gather, Of::store};
+  });
+}
+
+constexpr ElementTable kTable{map, fold, converter, narrower, copier, mover};
+
+}  // namespace
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+const keel::cpu::ElementTable& keel::cpu::KEEL_ELEMENTS() { return HWY_NAMESPACE::kTable; }

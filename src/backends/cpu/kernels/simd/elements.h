@@ -1,0 +1,207 @@
+// The functions of element_table.h as plain loops over scalar_math.h, most of which the compiler vectorises.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "backends/cpu/kernels/element_table.h"
+#include "backends/cpu/kernels/simd/vector.h"
+#include "base/scalar_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+// Calls `function(T{})` with the C++ type that holds a register.
+template <class Function>
+TileFunction with_register_type(DType type, const Function& function) {
+  switch (type) {
+    case DType::F32: return function(float{});
+    case DType::F64: return function(double{});
+    case DType::I64: return function(int64_t{});
+    case DType::U64: return function(uint64_t{});
+    default: return function(int32_t{});
+  }
+}
+
+// y[i] = element(i). No result overlaps an operand.
+template <class T, class Element>
+HWY_INLINE void fill_row(T* y, int64_t count, const Element& element) {
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) y[i] = element(i);
+}
+
+// Masks a position to 0 in a uniform row.
+HWY_INLINE int64_t position_mask(const Rows& rows) { return rows.uniform ? 0 : -1; }
+
+template <class T, class Function>
+HWY_INLINE void map_one(const Tile& tile, const Function& function) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const T* x = tile.inputs[0].row<T>(row);
+    fill_row(tile.output.row<decltype(function(*x))>(row), tile.columns, [&](int64_t i) { return function(x[i]); });
+  }
+}
+
+template <class T, class Function>
+HWY_INLINE void map_two(const Tile& tile, const Function& function) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const T* a = tile.inputs[0].row<T>(row);
+    const T* b = tile.inputs[1].row<T>(row);
+    auto* y = tile.output.row<decltype(function(*a, *b))>(row);
+    if (tile.inputs[0].uniform) {
+      fill_row(y, tile.columns, [&, first = *a](int64_t i) { return function(first, b[i]); });
+    } else if (tile.inputs[1].uniform) {
+      fill_row(y, tile.columns, [&, second = *b](int64_t i) { return function(a[i], second); });
+    } else {
+      fill_row(y, tile.columns, [&](int64_t i) { return function(a[i], b[i]); });
+    }
+  }
+}
+
+template <class T, MapOp Op>
+HWY_FLATTEN void map_fixed(const Tile& tile) {
+  if constexpr (is_comparison(Op)) {
+    map_two<T>(tile, [](T a, T b) { return static_cast<Flag>(scalar::compare(Op, a, b)); });
+  } else {
+    map_two<T>(tile, [](T a, T b) { return scalar::apply(Op, a, b); });
+  }
+}
+
+inline HWY_FLATTEN void negate_flags(const Tile& tile) {
+  map_one<Flag>(tile, [](Flag flag) { return flag ^ 1; });
+}
+
+// One element at a time.
+template <class T>
+void map_any(const Tile& tile) {
+  const auto& [first, second, unused] = tile.inputs;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const T* a = first.row<T>(row);
+    const T* b = second.row<T>(row);
+    T* y = tile.output.row<T>(row);
+    for (int64_t i = 0; i < tile.columns; ++i)
+      y[i] = scalar::apply(tile.op, a[i & position_mask(first)], b[i & position_mask(second)]);
+  }
+}
+
+// A copy of the values for false, over which the others are written.
+template <class T>
+HWY_FLATTEN void select_elements(const Tile& tile) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const Flag* flags = tile.inputs[0].row<Flag>(row);
+    const Rows& copied = tile.inputs[tile.inputs[0].uniform && *flags != 0 ? 1 : 2];
+    const T* x = copied.row<T>(row);
+    T* y = tile.output.row<T>(row);
+    copied.uniform ? std::fill_n(y, tile.columns, *x) : std::copy_n(x, tile.columns, y);
+    if (tile.inputs[0].uniform) continue;
+    const T* a = tile.inputs[1].row<T>(row);
+    const auto choose = [&](int64_t i, T value) {
+      const T other = y[i];
+      return flags[i] != 0 ? value : other;
+    };
+    if (tile.inputs[1].uniform) {
+      fill_row(y, tile.columns, [&, value = *a](int64_t i) { return choose(i, value); });
+    } else {
+      fill_row(y, tile.columns, [&](int64_t i) { return choose(i, a[i]); });
+    }
+  }
+}
+
+template <class T, ReduceOp Op>
+HWY_FLATTEN void fold_elements(const Tile& tile) {
+  constexpr int64_t kChains = 32;
+  const auto combine = [](T* y, const T* x, int64_t count) {
+    fill_row(y, count, [=](int64_t i) { return scalar::apply(combiner(Op), y[i], x[i]); });
+  };
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const T* x = tile.inputs[0].row<T>(row);
+    T* y = tile.output.row<T>(row);
+    if (!tile.output.uniform) {
+      combine(y, x, tile.columns);
+      continue;
+    }
+    T total = *y;
+    int64_t i = 0;
+    if (tile.columns >= 2 * kChains) {
+      std::array<T, kChains> chains;
+      std::copy_n(x, kChains, chains.data());
+      for (i = kChains; i + kChains <= tile.columns; i += kChains) combine(chains.data(), x + i, kChains);
+      for (const T chain : chains) total = scalar::apply(combiner(Op), total, chain);
+    }
+    for (; i < tile.columns; ++i) total = scalar::apply(combiner(Op), total, x[i]);
+    *y = total;
+  }
+}
+
+template <class From, class To>
+HWY_FLATTEN void convert_elements(const Tile& tile) {
+  map_one<From>(tile, [](From x) { return +scalar::convert<To>(x); });  // a bool becomes a Flag
+}
+
+template <class Storage, class Register>
+HWY_FLATTEN void narrow_elements(const Tile& tile) {
+  map_one<Register>(tile, [](Register x) { return static_cast<Register>(static_cast<Storage>(x)); });
+}
+
+template <class T>
+HWY_FLATTEN void copy_elements(const Tile& tile) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const T* x = tile.inputs[0].row<T>(row);
+    T* y = tile.output.row<T>(row);
+    tile.inputs[0].uniform ? std::fill_n(y, tile.columns, T{*x}) : std::copy_n(x, tile.columns, y);
+  }
+}
+
+// A Bool in memory.
+struct BoolByte {
+  uint8_t bits = 0;
+
+  BoolByte() = default;
+  explicit BoolByte(Flag flag) : bits(static_cast<uint8_t>(flag)) {}
+  explicit operator Flag() const { return bits != 0 ? 1 : 0; }
+};
+
+// Calls `function(Storage{}, Register{})`.
+template <class Function>
+auto with_both_types(DType storage, const Function& function) {
+  if (storage == DType::Bool) return function(BoolByte{}, Flag{});
+  return with_storage_type(storage, [&]<class Storage>(std::type_identity<Storage>) {
+    if constexpr (std::is_class_v<Storage>) {
+      return function(Storage{}, float{});
+    } else if constexpr (std::is_same_v<Storage, uint32_t>) {
+      return function(Storage{}, int64_t{});
+    } else {
+      return function(Storage{}, +Storage{});  // promotes the short integers to int32_t
+    }
+  });
+}
+
+template <class From, class To>
+HWY_NOINLINE HWY_FLATTEN void move_elements(const void* from, int64_t from_stride, void* to, int64_t to_stride,
+                                            int64_t count) {
+  const auto* x = static_cast<const From*>(from);
+  auto* y = static_cast<To*>(to);
+  if (from_stride == 1 && to_stride == 1) return fill_row(y, count, [=](int64_t i) { return static_cast<To>(x[i]); });
+  for (int64_t i = 0; i < count; ++i) y[i * to_stride] = static_cast<To>(x[i * from_stride]);
+}
+
+template <class Storage, class Register>
+struct Moves {
+  static void load(const void* memory, int64_t stride, void* registers, int64_t count) {
+    move_elements<Storage, Register>(memory, stride, registers, 1, count);
+  }
+
+  static void gather(const void* memory, const int64_t* offsets, const Flag* guards, void* registers, int64_t count) {
+    const auto* x = static_cast<const Storage*>(memory);
+    auto* y = static_cast<Register*>(registers);
+    for (int64_t i = 0; i < count; ++i)
+      y[i] = guards == nullptr || guards[i] != 0 ? static_cast<Register>(x[offsets[i]]) : 0;
+  }
+
+  static void store(const void* registers, bool uniform, void* memory, int64_t stride, int64_t count) {
+    move_elements<Register, Storage>(registers, uniform ? 0 : 1, memory, stride, count);
+  }
+};
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,91 @@
+// The float32 functions that come from Highway's library. Each has a range of ordinary arguments; the rare elements
+// outside it are computed again by scalar_math.h.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/simd/elements.h"
+#include "base/scalar_math.h"
+// After highway.h.
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+struct Approximation {
+  Vector value;
+  hn::Mask<Floats> is_valid;
+};
+
+HWY_INLINE hn::Mask<Floats> is_within(Vector x, float low, float high) {
+  return hn::And(x >= splat(low), x <= splat(high));
+}
+
+// In float64, since the error of the logarithm is multiplied by the exponent.
+HWY_INLINE Approximation power(Vector x, Vector y) {
+  constexpr hn::Repartition<double, Floats> kDoubles;
+  constexpr hn::Half<Floats> kHalf;
+  const auto half = [&](auto base, auto exponent) {
+    const auto logarithm = hn::PromoteTo(kDoubles, exponent) * hn::Log(kDoubles, hn::PromoteTo(kDoubles, base));
+    return hn::DemoteTo(kHalf,
+                        hn::Exp(kDoubles, hn::Clamp(logarithm, hn::Set(kDoubles, -200), hn::Set(kDoubles, 200))));
+  };
+  const Vector size = hn::Abs(x);
+  const Vector value = hn::Combine(kFloats, half(hn::UpperHalf(kHalf, size), hn::UpperHalf(kHalf, y)),
+                                   half(hn::LowerHalf(kHalf, size), hn::LowerHalf(kHalf, y)));
+  const auto is_whole = [](Vector v) { return hn::Floor(v) == v; };
+  const auto is_ordinary = hn::And(is_within(size, 1e-37F, 1e38F), is_within(y, -1e6F, 1e6F));
+  return {hn::IfThenElse(is_whole(y * splat(0.5F)), value, hn::CopySign(value, x)),
+          hn::And(is_ordinary, hn::Or(x > splat(0), is_whole(y)))};
+}
+
+template <MapOp Op>
+HWY_INLINE Approximation approximate(Vector x, Vector y) {
+  // Without fused multiply-adds the angle is reduced less exactly.
+  constexpr float kWidestAngle = HWY_NATIVE_FMA ? 39000 : 1000;
+  if constexpr (Op == MapOp::Log) return {hn::Log(kFloats, x), is_within(x, 1e-37F, 1e38F)};
+  if constexpr (Op == MapOp::Log1p) return {hn::Log1p(kFloats, x), is_within(x, 0, 1e38F)};
+  if constexpr (Op == MapOp::Sin) return {hn::Sin(kFloats, x), is_within(x, -kWidestAngle, kWidestAngle)};
+  if constexpr (Op == MapOp::Cos) return {hn::Cos(kFloats, x), is_within(x, -kWidestAngle, kWidestAngle)};
+  if constexpr (Op == MapOp::Atan) return {hn::Atan(kFloats, x), is_within(x, -1e37F, 1e37F)};
+  if constexpr (Op == MapOp::Pow) return power(x, y);
+}
+
+template <MapOp Op>
+HWY_FLATTEN void map_by_library(const Tile& shared) {
+  const Tile tile = shared;  // a copy, which no vector store can alias
+  const bool a_is_uniform = tile.inputs[0].uniform;
+  const bool b_is_uniform = tile.inputs[1].uniform;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const float* a = tile.inputs[0].row<float>(row);
+    const float* b = tile.inputs[1].row<float>(row);
+    auto* y = tile.output.row<float>(row);
+    for (int64_t i = 0; i < tile.columns; i += kLanes) {
+      const int64_t count = std::min(kLanes, tile.columns - i);
+      const auto read = [&](const float* x) { return count == kLanes ? load(x + i) : load_partial(x + i, count); };
+      const auto [value, is_valid] =
+          approximate<Op>(a_is_uniform ? splat(*a) : read(a), b_is_uniform ? splat(*b) : read(b));
+      count == kLanes ? store(value, y + i) : store_partial(value, y + i, count);
+      const uint64_t rare = hn::BitsFromMask(kFloats, hn::AndNot(is_valid, hn::FirstN(kFloats, count)));
+      for (uint64_t left = rare; left != 0; left &= left - 1) {
+        const int64_t at = i + static_cast<int64_t>(hwy::Num0BitsBelowLS1Bit_Nonzero64(left));
+        y[at] = scalar::apply(Op, a[a_is_uniform ? 0 : at], b[b_is_uniform ? 0 : at]);
+      }
+    }
+  }
+}
+
+inline TileFunction library_function(MapOp op) {
+  switch (op) {
+    case MapOp::Log: return map_by_library<MapOp::Log>;
+    case MapOp::Log1p: return map_by_library<MapOp::Log1p>;
+    case MapOp::Sin: return map_by_library<MapOp::Sin>;
+    case MapOp::Cos: return map_by_library<MapOp::Cos>;
+    case MapOp::Atan: return map_by_library<MapOp::Atan>;
+    case MapOp::Pow: return map_by_library<MapOp::Pow>;
+    default: return map_any<float>;
+  }
+}
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

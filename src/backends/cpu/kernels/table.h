@@ -1,0 +1,176 @@
+// The SIMD kernels of one instruction set, as a table of plain functions. They run on one thread, allocate nothing
+// and touch no byte outside their operands. Strides count elements, except in tile.h.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/kernels/tile.h"
+#include "base/scalar_ops.h"
+
+namespace keel::cpu {
+
+// output = activation(scale * sum + bias[column] + addend[row, column]). The addend may be the output itself.
+struct Finish {
+  float scale = 1;
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  int64_t addend_stride = 0;
+  Activation activation;
+};
+
+// A matrix[columns, depth] with any strides.
+struct WeightView {
+  const float* data = nullptr;
+  int64_t column_stride = 0;
+  int64_t depth_stride = 0;
+};
+
+// Packed weights are panels of KernelTable::panel_columns columns, each [depth][its columns]. The last panel is only
+// as wide as its columns need, in whole vectors, and is padded with zeros.
+struct Panels {
+  const float* data = nullptr;
+  int64_t depth = 0;
+};
+
+constexpr int kStripRows = 6;
+// A strip of one row takes this many vectors of columns at once, from several panels.
+constexpr int kRowVectors = 8;
+
+// A strip of few rows waits on the latency of its sums, so the last two strips share their rows evenly.
+constexpr int64_t next_strip_rows(int64_t left) {
+  if (left <= kStripRows) return left;
+  return left < int64_t{2} * kStripRows ? (left + 1) / 2 : kStripRows;
+}
+
+// A stretch of the summed axis that is contiguous in each row of a strip. Inputs are read where they lie.
+struct Piece {
+  std::array<const float*, kStripRows> rows;
+  int64_t length;
+};
+
+// Up to kStripRows rows of a product, summed over the pieces in turn.
+struct Strip {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::span<const Piece> pieces;
+  // That many strips are made, each below the one before and from input that lies `input_step` further on.
+  int64_t repeats = 1;
+  int64_t input_step = 0;
+  Panels weights;
+  int64_t first_depth = 0;  // where in the panels the first piece begins
+  float* output = nullptr;
+  int64_t output_stride = 0;
+  Finish finish;
+  // While a panel is read, memory from `prefetch_distance` bytes after it is fetched, at `prefetch_step` bytes for
+  // every four steps of depth.
+  int64_t prefetch_distance = 0;
+  int64_t prefetch_step = 0;
+  // From a row of input to the one that takes its place in the next strip, which is fetched too.
+  int64_t next_input_bytes = 0;
+};
+
+// operation::WindowAxis with its sizes known.
+struct Window {
+  int64_t input = 0, output = 0, pad = 0, taps = 0, stride = 0, dilation = 0;
+};
+
+// Pixels [first, end) of one output row of a depthwise convolution.
+struct DepthwiseRow {
+  const float* input = nullptr;    // the first row of the image that a tap reads
+  const float* weights = nullptr;  // of that tap's row
+  int64_t tap_rows = 0;            // that lie inside the image
+  int64_t input_row_step = 0;
+  int64_t channels = 0;  // in a pixel of the input
+  int64_t stride = 0;    // between taps of the weights, and between pixels of the output
+  Window window;
+  int64_t first = 0, end = 0;
+  float* output = nullptr;  // pixel 0, as for the addend
+  Finish finish;
+};
+
+// Winograd's F(4x4, 3x3): a tile of 4x4 outputs from 6x6 inputs, with one multiplication at each of 36 points.
+constexpr int kTileOutputs = 4;
+constexpr int kTileInputs = 6;
+constexpr int kTilePoints = kTileInputs * kTileInputs;
+
+// An array[kTilePoints, tiles, channels]. The channels are padded to whole vectors.
+struct PointArray {
+  float* data = nullptr;
+  int64_t point_stride = 0;
+  int64_t tile_stride = 0;
+};
+
+// At each point, sums[tiles, one panel] = input[tiles, depth] times the transformed weights.
+struct WinogradProduct {
+  int64_t tiles = 0;
+  int64_t columns = 0;  // at most one panel
+  int64_t depth = 0;
+  PointArray input;
+  const float* weights = nullptr;  // the lines of the panel for the first of nine taps
+  int64_t tap_stride = 0;
+  float* scratch = nullptr;  // for kTileInputs panels of that depth plus one
+  PointArray sums;           // a panel wide
+  bool accumulate = false;
+  uintptr_t prefetch = 0;  // the address of as many weights again, which a later product needs
+};
+
+// The outputs of one tile that lie inside the image.
+struct WinogradOutput {
+  int64_t height = 0, width = 0, columns = 0;
+  float* output = nullptr;
+  int64_t row_pixels = 0;
+  Finish finish;  // its addend_stride is the distance between pixels, in the output too
+};
+
+struct NormRow {
+  int64_t columns = 0;
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  float epsilon = 0;
+  bool centred = true;
+};
+
+struct SoftmaxRows {
+  int64_t rows = 0, columns = 0, stride = 0;
+  bool zero_masked_rows = false;
+};
+
+struct KernelTable {
+  int64_t lanes;  // floats in a vector
+  int64_t panel_columns;
+
+  void (*pack)(const WeightView& weights, int64_t columns, int64_t depth, float* panels);
+  void (*multiply)(const Strip& strip);
+  void (*depthwise)(const DepthwiseRow& row);
+  // Returns whether some input may be huge or not finite.
+  bool (*winograd_input)(const std::array<const float*, kTilePoints>& pixels, int64_t channels, PointArray tile);
+  void (*winograd_multiply)(const WinogradProduct& product);
+  void (*winograd_output)(PointArray sums, const WinogradOutput& tile);
+  void (*norm)(const NormRow& row, const float* x, float* y);
+  // Applies attention's bias, as base/attention_rules.h says.
+  void (*bias_scores)(const SoftmaxRows& rows, const float* bias, int64_t bias_stride, float* scores);
+  // x may be y.
+  void (*softmax)(const SoftmaxRows& rows, const float* x, float* y);
+  // to[column, row] = from[row, column], bit for bit.
+  void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                    int64_t columns);
+
+  // For float32 operands; null where there is no SIMD form.
+  TileFunction (*map)(MapOp op);
+  TileFunction (*fold)(ReduceOp op);
+
+  // Does arithmetic at the peak rate and returns the number of floating-point operations.
+  double (*probe_arithmetic)(int64_t rounds);
+  float (*sum)(const float* x, int64_t count);
+  // NaN if any element is.
+  float (*greatest_magnitude)(const float* x, int64_t count);
+};
+
+// Each may be called only if the build holds it and the processor has it.
+const KernelTable& baseline_kernels();
+const KernelTable& avx2_kernels();
+const KernelTable& avx512_kernels();
+
+}  // namespace keel::cpu

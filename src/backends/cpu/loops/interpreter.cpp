@@ -1,0 +1,284 @@
+// Runs a loop program's schedule. Threads share the tiles of the output, so a result does not depend on their timing.
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/loops/byte_table.h"
+#include "backends/cpu/loops/schedule.h"
+#include "backends/cpu/loops/subnormals.h"
+#include "backends/cpu/ops/operations.h"
+
+namespace keel::cpu {
+namespace {
+
+// Offsets wrap: under a false guard their terms may hold anything.
+int64_t add_product(int64_t sum, int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(sum) + (static_cast<uint64_t>(a) * static_cast<uint64_t>(b)));
+}
+
+// What a thread keeps in its scratch memory besides the registers.
+struct FrameLayout {
+  ScratchLayout all;
+  int64_t views, position, offsets;
+
+  explicit FrameLayout(const Schedule& schedule)
+      : all(schedule.layout),
+        views(all.add<Rows>(std::ssize(schedule.slots))),
+        position(all.add<int64_t>(schedule.nest.rank())),
+        offsets(all.add<int64_t>(std::max(schedule.tiling.rows, schedule.tiling.columns))) {}
+};
+
+// One thread's state.
+class Frame {
+ public:
+  Frame(const KernelTable& kernels, const Schedule& schedule, const FrameLayout& layout, const Call& call, int seat)
+      : kernels_(kernels),
+        schedule_(schedule),
+        call_(call),
+        scratch_(call.scratch<std::byte>(seat * layout.all.bytes())),
+        views_(reinterpret_cast<Rows*>(scratch_ + layout.views)),
+        position_(reinterpret_cast<int64_t*>(scratch_ + layout.position)),
+        offsets_(reinterpret_cast<int64_t*>(scratch_ + layout.offsets)) {
+    for (size_t i = 0; i < schedule.slots.size(); ++i) {
+      const Slot& slot = schedule.slots[i];
+      views_[i] = {.base = slot.literal ? read_only(&*slot.literal) : scratch_ + slot.offset, .stride = slot.row_bytes};
+    }
+    std::fill_n(position_, schedule.nest.rank(), 0);
+  }
+
+  void run_tiles(int64_t first, int64_t end) {
+    const Nest& nest = schedule_.nest;
+    int64_t rest = first;
+    for (int axis = nest.output_rank - 1; rest > 0; --axis) {
+      const int64_t count = schedule_.tiling.count(nest, axis, axis + 1);
+      position_[axis] = rest % count * schedule_.tiling.step(axis);
+      rest /= count;
+    }
+    for (int64_t tile = first; tile < end; ++tile) {
+      run(schedule_.before);
+      for (int64_t done = 1; done <= schedule_.reduced_tiles; ++done) {
+        run(schedule_.inner);
+        if (!schedule_.flush.empty() && (done % schedule_.flush_period == 0 || done == schedule_.reduced_tiles)) {
+          run(schedule_.flush);
+        }
+        advance(nest.output_rank, nest.rank());
+      }
+      run(schedule_.after);
+      advance(0, nest.output_rank);
+    }
+  }
+
+ private:
+  // Rows also serves for outputs, so its pointers are not const.
+  static std::byte* read_only(const void* data) { return static_cast<std::byte*>(const_cast<void*>(data)); }
+
+  // To the next tile of the axes [first, end), or from their last back to their first.
+  void advance(int first, int end) {
+    for (int axis = end - 1; axis >= first; --axis) {
+      position_[axis] += schedule_.tiling.step(axis);
+      if (position_[axis] < schedule_.nest.extents[axis]) return;
+      position_[axis] = 0;
+    }
+  }
+
+  [[nodiscard]] int64_t size_on(int axis) const {
+    return axis == kNoAxis ? 1 : std::min(schedule_.tiling.step(axis), schedule_.nest.extents[axis] - position_[axis]);
+  }
+
+  [[nodiscard]] Rows view(const Use& use) const {
+    const Rows& rows = views_[use.value];
+    return {rows.base, rows.stride, rows.table, use.uniform};
+  }
+
+  // Where a step's tile lies in its tensor, without the terms.
+  struct Place {
+    int64_t rows, lanes;
+    int64_t origin, row_stride, lane_stride;
+  };
+
+  [[nodiscard]] Place place_of(const Step& step) const {
+    int64_t origin = step.offset.base;
+    for (size_t axis = 0; axis < step.offset.strides.size(); ++axis) {
+      origin = add_product(origin, position_[axis], step.offset.strides[axis]);
+    }
+    return {size_on(step.sweep.row_axis), size_on(step.sweep.lane_axis), origin,
+            step.offset.stride(step.sweep.row_axis), step.offset.stride(step.sweep.lane_axis)};
+  }
+
+  [[nodiscard]] std::byte* address(const Step& step, int64_t offset) const {
+    return call_.operand<std::byte>(step.tensor) + (offset * step.element_bytes);
+  }
+
+  // With the terms that hold for the whole row. T is their type.
+  template <class T>
+  [[nodiscard]] int64_t row_offset(const Step& step, const Place& place, int64_t row) const {
+    int64_t offset = add_product(place.origin, row, place.row_stride);
+    for (const Use& term : step.operands) {
+      if (term.uniform) offset = add_product(offset, *views_[term.value].row<T>(row), term.stride);
+    }
+    return offset;
+  }
+
+  template <class T>
+  void element_offsets(const Step& step, const Place& place, int64_t row, T* offsets) const {
+    const int64_t start = row_offset<T>(step, place, row);
+    const auto [lanes, lane_stride] = std::pair(place.lanes, place.lane_stride);
+    for (int64_t i = 0; i < lanes; ++i) offsets[i] = static_cast<T>(add_product(start, i, lane_stride));
+    for (const Use term : step.operands) {
+      if (term.uniform) continue;
+      const T* values = views_[term.value].row<T>(row);
+      for (int64_t i = 0; i < lanes; ++i) offsets[i] = static_cast<T>(add_product(offsets[i], values[i], term.stride));
+    }
+  }
+
+  [[nodiscard]] bool row_is_masked(const Step& step, int64_t row) const {
+    return step.guard && step.guard->uniform && *views_[step.guard->value].row<Flag>(row) == 0;
+  }
+
+  void map(const Step& step) const {
+    // Every field is given, since clearing the tile first would cost more than a short step.
+    const std::vector<Use>& operands = step.operands;
+    step.function({size_on(step.sweep.row_axis),
+                   size_on(step.sweep.lane_axis),
+                   step.op,
+                   view(step.result),
+                   {view(operands[0]), view(operands[1]), view(operands.back())}});
+  }
+
+  void check(const Step& step) const {
+    map(step);
+    const Rows valid = view(step.operands[1]);
+    const int64_t lanes = valid.uniform ? 1 : size_on(step.sweep.lane_axis);
+    for (int64_t row = 0; row < size_on(step.sweep.row_axis); ++row) {
+      const Flag* flags = valid.row<Flag>(row);
+      if (std::find(flags, flags + lanes, 0) != flags + lanes) call_.fault = step.fault;
+    }
+  }
+
+  void index(const Step& step) const {
+    const Place place = place_of(step);
+    const Rows& result = views_[step.result.value];
+    for (int64_t row = 0; row < place.rows; ++row) {
+      if (step.storage == DType::I32) {
+        element_offsets(step, place, row, result.row<int32_t>(row));
+      } else {
+        element_offsets(step, place, row, result.row<int64_t>(row));
+      }
+    }
+  }
+
+  void borrow(const Step& step) {
+    const Place place = place_of(step);
+    const auto start_of = [&](int64_t row) {
+      return row_is_masked(step, row) ? read_only(step.masked_row())
+                                      : address(step, row_offset<int64_t>(step, place, row));
+    };
+    Rows& result = views_[step.result.value];
+    if (step.sweep.row_axis == kNoAxis) {
+      result.base = start_of(0);
+    } else if (step.operands.empty() && !step.guard) {
+      result = {.base = address(step, place.origin), .stride = place.row_stride * step.element_bytes};
+    } else {
+      auto** table = reinterpret_cast<std::byte**>(result.base);
+      for (int64_t row = 0; row < place.rows; ++row) table[row] = start_of(row);
+      result.table = table;
+    }
+  }
+
+  void load(const Step& step) const {
+    const Place place = place_of(step);
+    const Rows& result = views_[step.result.value];
+    if (step.transposes) {
+      kernels_.transpose(reinterpret_cast<float*>(address(step, place.origin)), place.lane_stride, result.row<float>(0),
+                         result.stride / step.element_bytes, place.lanes, place.rows);
+      return;
+    }
+    for (int64_t row = 0; row < place.rows; ++row) {
+      void* registers = result.row<void>(row);
+      if (row_is_masked(step, row)) {
+        std::memcpy(registers, step.masked_row(), place.lanes * register_bytes(register_type(step.storage)));
+      } else if (step.gathers) {
+        element_offsets(step, place, row, offsets_);
+        const Flag* guards = step.guard && !step.guard->uniform ? views_[step.guard->value].row<Flag>(row) : nullptr;
+        step.mover.gather(address(step, 0), offsets_, guards, registers, place.lanes);
+      } else {
+        step.mover.load(address(step, row_offset<int64_t>(step, place, row)), place.lane_stride, registers,
+                        place.lanes);
+      }
+    }
+  }
+
+  void aim(const Step& step) {
+    const Place place = place_of(step);
+    views_[step.result.value] = {.base = address(step, place.origin), .stride = place.row_stride * step.element_bytes};
+  }
+
+  void store(const Step& step) const {
+    const Place place = place_of(step);
+    const Rows value = view(step.result);
+    if (step.transposes && !value.uniform && value.table == nullptr) {
+      kernels_.transpose(value.row<float>(0), value.stride / step.element_bytes,
+                         reinterpret_cast<float*>(address(step, place.origin)), place.lane_stride, place.rows,
+                         place.lanes);
+      return;
+    }
+    for (int64_t row = 0; row < place.rows; ++row) {
+      step.mover.store(value.row<void>(row), value.uniform, address(step, place.origin + (row * place.row_stride)),
+                       place.lane_stride, place.lanes);
+    }
+  }
+
+  void run(const std::vector<Step>& steps) {
+    for (const Step& step : steps) {
+      switch (step.kind) {
+        case StepKind::Map: map(step); break;
+        case StepKind::Check: check(step); break;
+        case StepKind::Index: index(step); break;
+        case StepKind::Borrow: borrow(step); break;
+        case StepKind::Load: load(step); break;
+        case StepKind::Aim: aim(step); break;
+        case StepKind::Store: store(step); break;
+      }
+    }
+  }
+
+  const KernelTable& kernels_;
+  const Schedule& schedule_;
+  const Call& call_;
+  std::byte* scratch_;
+  Rows* views_;        // where each register's elements are now
+  int64_t* position_;  // of the tile's first element, on each axis
+  int64_t* offsets_;   // for one row of a gather
+};
+
+}  // namespace
+
+std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::Program& program, SymbolValues symbols) {
+  const auto schedule = std::make_shared<const Schedule>(machine, program, symbols);
+  const Tiling& tiling = schedule->tiling;
+  const FrameLayout layout(*schedule);
+  const int64_t tiles = tiling.count(schedule->nest, 0, schedule->nest.output_rank);
+  const Split split(machine, tiles, tiling.cycles / static_cast<double>(std::max<int64_t>(tiles, 1)));
+  const bool flushes = gains_from_flushing(program);
+  return launch_of(
+      formatted("{} {}x{}", program.reduced_extents.empty() ? "map" : "reduce", tiling.rows, tiling.columns),
+      split.threads() * layout.all.bytes(), [=, kernels = machine.kernels](const Call& call) {
+        std::optional<os::FloatModeScope> mode;
+        if (flushes) mode.emplace(os::FloatMode::FlushSubnormals);
+        split.run(call.team, [&](int64_t first, int64_t end, int seat) {
+          Frame(*kernels, *schedule, layout, call, seat).run_tiles(first, end);
+        });
+      });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const loop::Program& program) {
+  return kernel_of([=, table = ByteTable::of(machine, program)](SymbolValues symbols) {
+    std::unique_ptr<Launch> launch;
+    if (table) {
+      const Nest nest(program, symbols);
+      launch = table->launch(machine, nest.extents[0], choose_tiling(machine, program, nest).cycles);
+    }
+    return launch != nullptr ? std::move(launch) : launch_interpreter(machine, program, symbols);
+  });
+}
+
+}  // namespace keel::cpu

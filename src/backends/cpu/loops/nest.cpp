@@ -1,0 +1,153 @@
+#include "backends/cpu/loops/nest.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+namespace keel::cpu {
+namespace {
+
+// Rough costs in cycles.
+constexpr double kStepCost = 30;
+constexpr double kRowCost = 6;
+constexpr double kPartialVectorCost = 25;
+constexpr double kNewStreamCost = 20;  // a row that does not follow the one before it in memory
+constexpr double kVectorElementCost = 0.2;
+constexpr double kWideElementCost = 0.6;
+constexpr double kScalarElementCost = 1.5;
+constexpr double kGatherElementCost = 4;
+
+constexpr int64_t kLineElements = 16;
+
+Affine evaluate(const loop::Offset& offset, const std::vector<int64_t>& extents, SymbolValues symbols) {
+  Affine affine{.base = offset.base.evaluate(symbols), .strides = std::vector<int64_t>(extents.size())};
+  for (size_t axis = 0; axis < offset.strides.size(); ++axis) {
+    if (extents[axis] != 1) affine.strides[axis] = offset.strides[axis].evaluate(symbols);
+  }
+  return affine;
+}
+
+struct SweepCost : Sweep {
+  double lanes;
+  double rows;
+
+  SweepCost(const Tiling& tiling, Axes varies)
+      : Sweep(tiling, varies),
+        lanes(static_cast<double>(tiling.step(lane_axis))),
+        rows(static_cast<double>(tiling.step(row_axis))) {}
+
+  [[nodiscard]] double cost(double per_row, double per_element) const {
+    return kStepCost + (rows * (kRowCost + per_row + (lanes * per_element)));
+  }
+
+  [[nodiscard]] double vector_cost() const {
+    return cost(static_cast<int64_t>(lanes) % 8 == 0 ? 0 : kPartialVectorCost, kVectorElementCost);
+  }
+
+  [[nodiscard]] double memory_cost(const Affine& offset) const {
+    const auto along = static_cast<double>(std::abs(offset.stride(lane_axis)));
+    const auto down = static_cast<double>(std::abs(offset.stride(row_axis)));
+    if (along <= 1) return cost(down > lanes ? kNewStreamCost : 0, kVectorElementCost);
+    // Each cache line is shared by the elements that the tile takes from it.
+    const double lines = std::min(along / kLineElements, 1.0) / (down == 1 ? std::min<double>(rows, kLineElements) : 1);
+    const bool transposes = down == 1 && rows >= 8 && lanes >= 8;
+    return cost(0, (transposes ? 0.5 : kScalarElementCost) + (8 * lines));
+  }
+};
+
+double tile_cost(const loop::Program& program, const Nest& nest, const Tiling& tiling) {
+  double inner = 0;
+  double outer = SweepCost(tiling, nest.output_axes()).memory_cost(nest.store);
+  for (size_t i = 0; i < program.code.size(); ++i) {
+    const loop::Instruction& instruction = program.code[i];
+    if (std::holds_alternative<loop::Literal>(instruction.op)) continue;
+    const Axes varies = std::holds_alternative<loop::Reduce>(instruction.op) ? ~Axes{0} : nest.varies[i];
+    const SweepCost sweep(tiling, varies);
+    double cost = size_of(instruction.type) <= 4 ? sweep.vector_cost() : sweep.cost(0, kWideElementCost);
+    if (std::holds_alternative<loop::Load>(instruction.op)) {
+      const bool gathers = std::ranges::any_of(loop::operands_of(instruction), [&](loop::Register operand) {
+        return (nest.varies[operand] & axis_bit(sweep.lane_axis)) != 0;
+      });
+      cost = sweep.memory_cost(nest.offsets[i]) + (gathers ? sweep.cost(0, kGatherElementCost) : 0);
+    }
+    ((varies & ~nest.output_axes()) != 0 ? inner : outer) += cost;
+  }
+  return outer + (inner * static_cast<double>(tiling.count(nest, nest.output_rank, nest.rank())));
+}
+
+Tiling tiling_on(const Nest& nest, int column_axis, int row_axis) {
+  const auto transposes = [&](const Affine& offset) {
+    return !offset.strides.empty() && offset.stride(row_axis) == 1 && std::abs(offset.stride(column_axis)) > 1;
+  };
+  const int64_t width = std::max<int64_t>(nest.extents[column_axis], 1);
+  const int64_t height = row_axis == kNoAxis ? 1 : std::max<int64_t>(nest.extents[row_axis], 1);
+  // A transposing tile is tall enough to use whole cache lines on both sides.
+  const bool tall = transposes(nest.store) || std::ranges::any_of(nest.offsets, transposes);
+  const int64_t widest = kTileElements / (tall ? std::min(height, kLineElements) : 1) / kLineElements * kLineElements;
+  const int64_t columns = std::min(width, even_part(width, widest, kLineElements));
+  int64_t rows = kTileElements / columns;
+  if (rows > kLineElements) rows -= rows % kLineElements;
+  return {.column_axis = column_axis, .row_axis = row_axis, .columns = columns, .rows = std::min(rows, height)};
+}
+
+// A long reduction with few outputs would leave threads idle, so its tiles cover fewer outputs.
+void spread_over_threads(const Machine& machine, const Nest& nest, Tiling& tiling) {
+  const int threads = machine.threads_for(tiling.cycles);
+  while (threads > 1 && tiling.count(nest, 0, nest.output_rank) < int64_t{2} * threads) {
+    if (tiling.row_axis < nest.output_rank && tiling.rows > 1) {
+      tiling.rows = ceil_div(tiling.rows, 2);
+    } else if (tiling.column_axis < nest.output_rank && tiling.columns > 4 * kLineElements) {
+      tiling.columns = round_up(tiling.columns / 2, kLineElements);
+    } else {
+      break;
+    }
+  }
+}
+
+}  // namespace
+
+Nest::Nest(const loop::Program& program, SymbolValues symbols)
+    : output_rank(static_cast<int>(program.extents.size())), offsets(program.code.size()), varies(program.code.size()) {
+  for (const Dim& extent : program.extents) extents.push_back(extent.evaluate(symbols));
+  for (const Dim& extent : program.reduced_extents) extents.push_back(extent.evaluate(symbols));
+  ensure(rank() < std::numeric_limits<Axes>::digits, "a loop nest has too many axes");
+  store = evaluate(program.store, extents, symbols);
+  for (size_t i = 0; i < program.code.size(); ++i) {
+    const loop::Instruction& instruction = program.code[i];
+    for (const loop::Register operand : loop::operands_of(instruction)) varies[i] |= varies[operand];
+    if (const loop::Offset* offset = loop::offset_of(instruction)) {
+      offsets[i] = evaluate(*offset, extents, symbols);
+      for (int axis = 0; axis < rank(); ++axis) varies[i] |= offsets[i].strides[axis] != 0 ? axis_bit(axis) : 0;
+    }
+    if (std::holds_alternative<loop::Reduce>(instruction.op)) varies[i] = output_axes();
+  }
+}
+
+Sweep::Sweep(const Tiling& tiling, Axes varies) {
+  const bool by_row = (varies & axis_bit(tiling.row_axis)) != 0;
+  const bool by_column = (varies & axis_bit(tiling.column_axis)) != 0;
+  if (by_row || by_column) lane_axis = by_column ? tiling.column_axis : tiling.row_axis;
+  if (by_row && by_column) row_axis = tiling.row_axis;
+}
+
+int64_t Tiling::count(const Nest& nest, int first, int end) const {
+  int64_t tiles = 1;
+  for (int axis = first; axis < end; ++axis) tiles = checked_mul(tiles, ceil_div(nest.extents[axis], step(axis)));
+  return tiles;
+}
+
+Tiling choose_tiling(const Machine& machine, const loop::Program& program, const Nest& nest) {
+  Tiling best{.cycles = std::numeric_limits<double>::infinity()};
+  for (int column_axis = nest.rank() - 1; column_axis >= 0; --column_axis) {
+    for (int row_axis = nest.rank() - 1; row_axis >= kNoAxis; --row_axis) {
+      if (row_axis == column_axis) continue;
+      Tiling tiling = tiling_on(nest, column_axis, row_axis);
+      tiling.cycles = tile_cost(program, nest, tiling) * static_cast<double>(tiling.count(nest, 0, nest.output_rank));
+      if (tiling.cycles < best.cycles) best = tiling;
+    }
+  }
+  spread_over_threads(machine, nest, best);
+  return best;
+}
+
+}  // namespace keel::cpu

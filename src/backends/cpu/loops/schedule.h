@@ -1,0 +1,77 @@
+// A loop program as lists of steps over one tile, with a place in scratch memory for each register.
+//
+// For each tile of the output: `before`; then `inner` for each tile of the reduced axes, with `flush` after every
+// `flush_period` of them and after the last; then `after`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/kernels/element_table.h"
+#include "backends/cpu/loops/nest.h"
+
+namespace keel::cpu {
+
+// A register as one step sees it.
+struct Use {
+  loop::Register value = 0;
+  bool uniform = false;  // it does not vary along the step's lanes
+  int64_t stride = 0;    // for a term of an offset
+};
+
+enum class StepKind : std::uint8_t {
+  Map,     // calls `function`; folds and copies are maps too
+  Check,   // its operands are the value and the flag; `function` copies the value
+  Index,   // its operands are the terms
+  Borrow,  // a load that points the register at the input's own rows
+  Load,    // a load that copies; the operands of both are the terms
+  Aim,     // points the register at the output, ahead of the step that computes it
+  Store,
+};
+
+struct Step {
+  StepKind kind = StepKind::Map;
+  Sweep sweep;
+  Use result;  // for a Store, what it stores
+  std::vector<Use> operands;
+  std::optional<Use> guard;
+
+  TileFunction function = nullptr;
+  MapOp op = MapOp::Add;
+  uint32_t fault = 0;
+
+  // For the steps that have an offset.
+  Affine offset;
+  int tensor = 0;
+  DType storage = DType::F32;
+  int64_t element_bytes = 0;
+  Mover mover{};
+  bool gathers = false;           // a term or the guard varies along the lanes
+  bool transposes = false;        // 4-byte elements that are adjacent from row to row
+  std::vector<std::byte> filler;  // for a load whose guard holds for whole rows, a row to use in place of zeros
+
+  [[nodiscard]] const std::byte* masked_row() const { return filler.empty() ? zeros() : filler.data(); }
+};
+
+struct Slot {
+  DType type = DType::F32;
+  Sweep sweep;
+  std::optional<uint64_t> literal;
+  int64_t offset = 0;     // in a thread's scratch: the elements, or a borrowed register's table of rows
+  int64_t row_bytes = 0;  // 0 if it is the same for all rows of the tile
+};
+
+struct Schedule {
+  Schedule(const Machine& machine, const loop::Program& program, SymbolValues symbols);
+
+  Nest nest;
+  Tiling tiling;
+  std::vector<Slot> slots;  // one for each register; a reduction adds some to the program's
+  std::vector<Step> before, inner, flush, after;
+  int64_t reduced_tiles = 0;
+  int64_t flush_period = 1;
+  ScratchLayout layout;
+};
+
+}  // namespace keel::cpu

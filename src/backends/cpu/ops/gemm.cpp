@@ -1,0 +1,115 @@
+#include "backends/cpu/ops/gemm.h"
+
+#include <algorithm>
+
+#include "backends/cpu/device/weight_pool.h"
+#include "os/memory.h"
+
+namespace keel::cpu {
+namespace {
+
+constexpr int64_t kShallowDepth = 64;
+constexpr int64_t kStripsTogether = 8;
+constexpr int64_t kMaxDepthBlock = 768;
+static_assert(kMaxDepthBlock * sizeof(float) <= kZeroBytes);
+
+}  // namespace
+
+WeightBlocking weight_blocking(const Machine& machine, int64_t columns, int64_t depth) {
+  const int64_t panel = machine.kernels->panel_columns;
+  const int64_t block_depth = even_part(depth, kMaxDepthBlock, 4);
+  // A fifth of the cache each for this block and the next leaves room for the input and the output.
+  const int64_t block_floats = machine.level2_bytes / 5 / int64_t{sizeof(float)};
+  const int64_t panels = std::max<int64_t>(block_floats / block_depth / panel, 1);
+  return {.depth = block_depth, .columns = even_part(columns, panels * panel, panel)};
+}
+
+std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& weights, int64_t batch, int64_t columns,
+                                    int64_t depth) {
+  if (weights.data == nullptr) return nullptr;
+  const int64_t size = packed_size(machine, columns, depth);
+  const int64_t bytes = checked_mul(checked_mul(batch, size), sizeof(float));
+  const auto packed = std::static_pointer_cast<float>(os::allocate(bytes));
+  const int64_t panel = machine.kernels->panel_columns;
+  const int64_t panels = ceil_div(columns, panel);
+  const Split split(machine, batch * panels, static_cast<double>(panel * depth));
+  ThreadTeam team(split.threads());
+  split.run(team, [&](int64_t first, int64_t end, int /*seat*/) {
+    for (int64_t index = first; index < end; ++index) {
+      const int64_t matrix = index / panels;
+      const Interval part = part_of(columns, panel, index % panels);
+      WeightView view = weights;
+      view.data += (matrix * columns * depth) + (part.first * weights.column_stride);
+      machine.kernels->pack(view, part.count, depth, packed.get() + (matrix * size) + (part.first * depth));
+    }
+  });
+  return std::static_pointer_cast<float>(machine.weights->share(packed, bytes));
+}
+
+void TaskGrid::share(int threads, int64_t strip, int64_t panel) {
+  const int64_t least_rows = std::max<int64_t>(strip, 24);
+  while (threads > 1 && tasks() < int64_t{16} * threads) {
+    if (tasks() % threads == 0 && tasks() >= int64_t{6} * threads) break;
+    if (block_columns > panel && (block_columns >= block_rows || block_rows <= 2 * least_rows)) {
+      block_columns = even_part(columns, round_up(block_columns / 2, panel), panel);
+    } else if (block_rows > least_rows) {
+      block_rows = even_part(rows, round_up(block_rows / 2, strip), strip);
+    } else {
+      break;
+    }
+  }
+}
+
+TaskGrid::Task TaskGrid::task(int64_t index) const {
+  // A small model feels the divisions.
+  if (rows <= block_rows && columns <= block_columns) return {index, {0, rows}, {0, columns}};
+  const int64_t across = ceil_div(columns, block_columns);
+  const int64_t down = ceil_div(rows, block_rows);
+  // A thread takes neighbouring tasks, so those share the larger operand and it is read only once.
+  const bool by_columns = columns > rows;
+  return {index / across / down, part_of(rows, block_rows, (by_columns ? index : index / across) % down),
+          part_of(columns, block_columns, (by_columns ? index / down : index) % across)};
+}
+
+void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input) {
+  constexpr int64_t kFloat = sizeof(float);
+  constexpr int64_t kCacheLine = 64;
+  const int64_t strips = std::max<int64_t>(ceil_div(product.rows, kStripRows), 1);
+  const int64_t blocks = std::max<int64_t>(ceil_div(product.depth, product.depth_block), 1);
+  const int64_t prefetch_step = std::min(ceil_div(4 * kernels.panel_columns * kFloat, strips), kCacheLine);
+  for (int64_t index = 0; index < blocks; ++index) {
+    const Interval depth = part_of(product.depth, product.depth_block, index);
+    const WeightBlock block = weights(depth);
+    Strip strip{.columns = product.columns,
+                .weights = block.panels,
+                .first_depth = block.first_depth,
+                .output_stride = product.output_stride,
+                .finish = product.finish,
+                .prefetch_distance = block.floats_to_next * kFloat,
+                .prefetch_step = block.floats_to_next != 0 ? prefetch_step : 0,
+                .next_input_bytes = kStripRows * product.input_stride * kFloat};
+    // Later blocks add to what the first one stored, and only the last activates.
+    if (index > 0) {
+      strip.finish.bias = nullptr;
+      strip.finish.addend = product.output;
+      strip.finish.addend_stride = product.output_stride;
+    }
+    if (index + 1 < blocks) strip.finish.activation = {};
+    const float* addend = strip.finish.addend;
+    // Strips go through a panel together if it stays in the first-level cache, or is the only one.
+    const int64_t together =
+        product.columns <= kernels.panel_columns || depth.count <= kShallowDepth ? kStripsTogether : 1;
+    for (int64_t row = 0; row < product.rows; row += strip.rows * strip.repeats) {
+      const int64_t left = product.rows - row;
+      strip.rows = next_strip_rows(left);
+      strip.repeats = std::clamp<int64_t>((left / kStripRows) - 1, 1, together);
+      input(row, depth, strip);
+      strip.output = product.output + (row * product.output_stride);
+      strip.finish.addend = advanced(addend, row * strip.finish.addend_stride);
+      kernels.multiply(strip);
+      strip.prefetch_distance += strip.repeats * strip.prefetch_step * depth.count / 4;
+    }
+  }
+}
+
+}  // namespace keel::cpu

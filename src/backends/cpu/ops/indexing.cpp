@@ -1,0 +1,203 @@
+// Sort, CumSum, Compact, Scatter and Suppress: operations whose order of work depends on the data, in scalar code.
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/ops/operations.h"
+#include "base/scalar_math.h"
+
+namespace keel::cpu {
+namespace {
+
+// Calls `function(T{})` with the type of an F32, F64, I32 or I64 operand.
+template <class Function>
+auto with_number_type(DType dtype, const Function& function) {
+  if (dtype == DType::F32) return function(float{});
+  if (dtype == DType::F64) return function(double{});
+  if (dtype == DType::I32) return function(int32_t{});
+  ensure(dtype == DType::I64, "this CPU kernel takes only float32, float64, int32 and int64");
+  return function(int64_t{});
+}
+
+// A key as an integer of the same order, then its position, which settles ties.
+using Ranked = std::pair<int64_t, int64_t>;
+
+template <class T>
+int64_t rank_of(T key) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(key)) return std::numeric_limits<int64_t>::max();
+    const auto size = std::bit_cast<int64_t>(std::abs(static_cast<double>(key)));
+    return key < 0 ? -size : size;
+  } else {
+    return key;
+  }
+}
+
+// Leaves a superset of the row's first `keep` elements in `buffer`, and returns their number. Each time the buffer
+// fills, it is cut to `keep`, and later elements must beat the last of those; so the time is linear in the row.
+template <class T>
+int64_t shortlist(const void* keys, Interval row, bool descending, int64_t keep, std::span<Ranked> buffer) {
+  std::optional<int64_t> bar;
+  int64_t count = 0;
+  for (int64_t i = 0; i < row.count; ++i) {
+    const int64_t rank = rank_of(static_cast<const T*>(keys)[row.first + i]) ^ (descending ? -1 : 0);
+    if (bar && rank >= *bar) continue;
+    if (count == std::ssize(buffer)) {
+      std::nth_element(buffer.data(), &buffer[keep - 1], buffer.data() + count);
+      bar = buffer[keep - 1].first;
+      count = keep;
+    }
+    buffer[count++] = {rank, i};
+  }
+  return count;
+}
+
+// Over `lanes` of the inner axis, from the start of one outer position.
+template <class T>
+void running_sums(const Call& call, Interval lanes, int64_t length, int64_t inner) {
+  const T* x = call.operand<T>(0) + lanes.first;
+  T* y = call.operand<T>(1) + lanes.first;
+  std::copy_n(x, lanes.count, y);
+  for (int64_t row = inner; row < length * inner; row += inner) {
+    for (int64_t i = row; i < row + lanes.count; ++i) y[i] = scalar::apply(MapOp::Add, y[i - inner], x[i]);
+  }
+}
+
+template <class T>
+void combine_row(ReduceOp op, std::byte* row, const std::byte* update, int64_t columns) {
+  auto* y = reinterpret_cast<T*>(row);
+  const auto* x = reinterpret_cast<const T*>(update);
+  for (int64_t i = 0; i < columns; ++i) y[i] = scalar::apply(combiner(op), y[i], x[i]);
+}
+
+struct Box {
+  float low_y, low_x, high_y, high_x;
+
+  [[nodiscard]] float area() const { return (high_y - low_y) * (high_x - low_x); }
+  [[nodiscard]] bool has_area() const { return high_y > low_y && high_x > low_x && area() > 0; }
+
+  [[nodiscard]] float overlap(const Box& other) const {
+    const float height = std::min(high_y, other.high_y) - std::max(low_y, other.low_y);
+    const float width = std::min(high_x, other.high_x) - std::max(low_x, other.low_x);
+    const float intersection = std::max(height, 0.0F) * std::max(width, 0.0F);
+    return intersection / (area() + other.area() - intersection);
+  }
+};
+
+// `winners` has room for each box that can be kept.
+void suppress_row(const Call& call, Interval row, int64_t limit, Box* winners) {
+  const float threshold = *call.operand<float>(2);
+  Box* end = winners;
+  for (int64_t i = row.first; i < row.end(); ++i) {
+    const Box& box = call.operand<Box>(0)[i];
+    bool keep = limit > 0 && call.operand<uint8_t>(1)[i] != 0;
+    if (keep && box.has_area()) {
+      keep = std::none_of(winners, end, [&](const Box& winner) { return winner.overlap(box) > threshold; });
+      if (keep) *end++ = box;
+    }
+    call.operand<uint8_t>(3)[i] = keep ? 1 : 0;
+    if (keep) --limit;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sort& op) {
+  const auto select = with_number_type(op.dtype, []<class T>(T) { return &shortlist<T>; });
+  return kernel_of([=](SymbolValues symbols) {
+    const int64_t columns = op.columns.evaluate(symbols);
+    const int64_t keep = op.keep ? std::clamp<int64_t>(op.keep->evaluate(symbols), 1, columns) : columns;
+    const int64_t room = std::min(columns, (2 * keep) + 16);
+    const Split split(machine, op.rows.evaluate(symbols), static_cast<double>((4 * columns) + (100 * room)));
+    ScratchLayout layout;
+    layout.add<Ranked>(room);
+    return launch_of("sort", checked_mul(split.threads(), layout.bytes()), [=](const Call& call) {
+      split.run(call.team, [&](int64_t first, int64_t end, int seat) {
+        auto* ranked = call.scratch<Ranked>(seat * layout.bytes());
+        for (int64_t at = first * columns; at < end * columns; at += columns) {
+          const int64_t count = select(call.operands[0], {at, columns}, op.descending, keep, std::span(ranked, room));
+          if (count > keep) std::nth_element(ranked, ranked + keep, ranked + count);
+          std::sort(ranked, ranked + keep);
+          for (int64_t i = 0; i < keep; ++i) call.operand<int64_t>(1)[at + i] = ranked[i].second;
+        }
+      });
+    });
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::CumSum& op) {
+  const auto sums = with_number_type(op.dtype, []<class T>(T) { return &running_sums<T>; });
+  return kernel_of([=](SymbolValues symbols) {
+    const int64_t length = op.length.evaluate(symbols);
+    const int64_t inner = op.inner.evaluate(symbols);
+    const int64_t width = even_part(inner, 1024);
+    const int64_t parts = ceil_div(inner, width);
+    const Split split(machine, op.outer.evaluate(symbols) * parts, static_cast<double>(length * (width + 4)));
+    return launch_of("cumsum", 0, [=](const Call& call) {
+      split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
+        for (int64_t item = first; item < end; ++item) {
+          const Interval lanes = part_of(inner, width, item % parts);
+          sums(call, {(item / parts * length * inner) + lanes.first, lanes.count}, length, inner);
+        }
+      });
+    });
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& /*machine*/, const operation::Compact& op) {
+  return kernel_of([=](SymbolValues symbols) {
+    return launch_of("compact", 0, [size = op.size.evaluate(symbols)](const Call& call) {
+      const auto* mask = call.operand<uint8_t>(0);
+      auto* positions = call.operand<int64_t>(1);
+      int64_t count = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        positions[count] = i;  // written in any case, as a branch on the mask would be hard to predict
+        count += mask[i] != 0 ? 1 : 0;
+      }
+      *call.operand<int64_t>(2) = count;
+    });
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Scatter& op) {
+  const auto combine = op.combine ? with_number_type(op.dtype, []<class T>(T) { return &combine_row<T>; }) : nullptr;
+  return kernel_of([=](SymbolValues symbols) {
+    const int64_t rows = op.rows.evaluate(symbols);
+    const int64_t columns = op.columns.evaluate(symbols);
+    const int64_t updates = op.updates.evaluate(symbols);
+    const int64_t row_bytes = columns * size_of(op.dtype);
+    return launch_of("scatter", 0, [=](const Call& call) {
+      auto* y = call.operand<std::byte>(3);
+      copy_bytes(machine, call.team, y, call.operands[0], rows * row_bytes);
+      for (int64_t i = 0; i < updates; ++i) {
+        const int64_t row = call.operand<int64_t>(1)[i];
+        if (row < 0 || row >= rows) continue;
+        const std::byte* update = call.operand<std::byte>(2) + (i * row_bytes);
+        if (op.combine) {
+          combine(*op.combine, y + (row * row_bytes), update, columns);
+        } else {
+          std::memcpy(y + (row * row_bytes), update, row_bytes);
+        }
+      }
+    });
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Suppress& op) {
+  return kernel_of([=](SymbolValues symbols) {
+    const int64_t boxes = op.boxes.evaluate(symbols);
+    const int64_t limit = std::clamp<int64_t>(op.limit.evaluate(symbols), 0, boxes);
+    const Split split(machine, op.rows.evaluate(symbols), static_cast<double>(boxes * std::min<int64_t>(limit, 50)));
+    ScratchLayout layout;
+    layout.add<Box>(limit);
+    return launch_of("suppress", checked_mul(split.threads(), layout.bytes()), [=](const Call& call) {
+      split.run(call.team, [&](int64_t first, int64_t end, int seat) {
+        for (int64_t row = first; row < end; ++row) {
+          suppress_row(call, {row * boxes, boxes}, limit, call.scratch<Box>(seat * layout.bytes()));
+        }
+      });
+    });
+  });
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,59 @@
+// The CPU kernel of each operation. `weights` is as Target::make_kernel describes it.
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/device/device.h"
+#include "plan/operations.h"
+
+namespace keel::cpu {
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::ExpandedDepthwise& op,
+                                    const float* weights);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::IntegerProduct& op, const int8_t* weights);
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::NarrowMatMul& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const loop::Program& program);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Attention& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Norm& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Softmax& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sort& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::CumSum& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Compact& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Scatter& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Suppress& op);
+
+// Without the table that make_kernel() may use in its place.
+std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::Program& program, SymbolValues symbols);
+
+inline void ensure_float32(DType dtype) { ensure(dtype == DType::F32, "this CPU kernel takes only float32"); }
+
+inline Window evaluate(const operation::WindowAxis& axis, SymbolValues symbols) {
+  return {.input = axis.input.evaluate(symbols),
+          .output = axis.output.evaluate(symbols),
+          .pad = axis.pad.evaluate(symbols),
+          .taps = axis.taps,
+          .stride = axis.stride,
+          .dilation = axis.dilation};
+}
+
+inline bool is_pointwise(const std::array<Window, 2>& window) {
+  return std::ranges::all_of(window, [](const Window& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
+  });
+}
+
+// The epilogue of the part of a product that begins at `channel`, and at element `offset` of the output.
+inline Finish finish_of(const operation::Epilogue& epilogue, const Call& call, int64_t channel, int64_t offset,
+                        int64_t row_stride) {
+  return {.scale = epilogue.scale,
+          .bias = epilogue.has_bias ? call.operand<float>(operation::kBias) + channel : nullptr,
+          .addend = epilogue.has_residual ? call.operand<float>(operation::kResidual) + offset : nullptr,
+          .addend_stride = row_stride,
+          .activation = epilogue.activation};
+}
+
+}  // namespace keel::cpu

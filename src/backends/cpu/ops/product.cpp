@@ -1,0 +1,74 @@
+#include "backends/cpu/ops/product.h"
+
+#include <utility>
+
+namespace keel::cpu {
+namespace {
+
+Product product_of(const operation::MatMul& op, SymbolValues symbols) {
+  const operation::MatMulSizes sizes = sizes_of(op, symbols);
+  return {.batch = sizes.batch,
+          .rows = sizes.m,
+          .columns = sizes.n,
+          .depth = sizes.k,
+          .input_batch_stride = sizes.a_batch_stride,
+          .input_row_stride = sizes.a_row_stride,
+          .weight_batch_stride = sizes.b_batch_stride,
+          .weight_column_stride = sizes.b_row_stride,
+          .weight_depth_stride = sizes.b_k_stride,
+          .output_batch_stride = sizes.m * sizes.n,
+          .output_row_stride = sizes.n,
+          .epilogue = op.epilogue};
+}
+
+int64_t depth_of(const operation::Conv& op) { return op.window[0].taps * op.window[1].taps * op.in_channels; }
+
+Product product_of(const operation::Conv& op, SymbolValues symbols) {
+  const ImageShape image{.window = {evaluate(op.window[0], symbols), evaluate(op.window[1], symbols)},
+                         .channels = op.in_channels,
+                         .pixel_stride = op.groups * op.in_channels};
+  return {.batch = op.groups,
+          .rows = op.batch.evaluate(symbols) * image.window[0].output * image.window[1].output,
+          .columns = op.out_channels,
+          .depth = depth_of(op),
+          .input_batch_stride = op.in_channels,
+          .input_row_stride = image.pixel_stride,
+          .image = is_pointwise(image.window) ? std::nullopt : std::optional(image),
+          .weight_batch_stride = op.out_channels * depth_of(op),
+          .weight_column_stride = depth_of(op),
+          .weight_depth_stride = 1,
+          .output_batch_stride = op.out_channels,
+          .output_row_stride = op.groups * op.out_channels,
+          .bias_batch_stride = op.out_channels,
+          .epilogue = op.epilogue};
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights) {
+  ensure_float32(op.dtype);
+  std::shared_ptr<float> packed;
+  if (weights != nullptr) {
+    packed =
+        pack_weights(machine, {weights, op.b_row_stride.value(), op.b_k_stride.value()}, 1, op.n.value(), op.k.value());
+  }
+  return kernel_of([=](SymbolValues symbols) {
+    Product product = product_of(op, symbols);
+    product.packed = packed.get();
+    return launch_direct(machine, product);
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights) {
+  ensure_float32(op.dtype);
+  const auto packed = pack_weights(machine, {weights, depth_of(op), 1}, op.groups, op.out_channels, depth_of(op));
+  return kernel_of([=](SymbolValues symbols) {
+    Product product = product_of(op, symbols);
+    product.packed = packed.get();
+    product.packed_batch_stride = packed_size(machine, product.columns, product.depth);
+    std::unique_ptr<Launch> launch = launch_winograd(machine, product);
+    return launch != nullptr ? std::move(launch) : launch_direct(machine, product);
+  });
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,94 @@
+find_program(KEELRT_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(KEELRT_NVCC)
+  set(has_nvcc ON)
+else()
+  set(has_nvcc OFF)
+endif()
+option(KEELRT_CUDA "Build the CUDA back end; needs the CUDA toolkit" ${has_nvcc})
+
+if(NOT KEELRT_CUDA)
+  message(STATUS "GPU kernels: none, because KEELRT_CUDA is OFF")
+  keel_layer(cuda SOURCES backend_absent.cpp USES keel_plan)
+  return()
+endif()
+
+set(KEELRT_FATBINS_FROM "" CACHE PATH "A finished build of the same source, whose GPU kernels are to be reused")
+if(KEELRT_FATBINS_FROM)
+  load_cache(${KEELRT_FATBINS_FROM} READ_WITH_PREFIX their_ KEELRT_CUDA_ARCHS KEELRT_FATBIN_COMPRESSION)
+  set(KEELRT_CUDA_ARCHS "${their_KEELRT_CUDA_ARCHS}" CACHE STRING "" FORCE)
+  set(KEELRT_FATBIN_COMPRESSION "${their_KEELRT_FATBIN_COMPRESSION}" CACHE STRING "" FORCE)
+endif()
+
+include(${PROJECT_SOURCE_DIR}/cmake/CudaArchitectures.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/CudaKernels.cmake)
+
+keel_layer(cuda
+  SOURCES
+    backend.cpp
+    device/device.cpp
+    device/driver.cpp
+    device/driver_versions.cpp
+    device/gpu.cpp
+    device/graph.cpp
+    device/staging.cpp
+    device/stream.cpp
+    gpus.cpp
+    loops/arguments.cpp
+    loops/body_writer.cpp
+    loops/kernel_writer.cpp
+    loops/math_library.cpp
+    loops/memory_code.cpp
+    loops/program_kernel.cpp
+    loops/ptx_writer.cpp
+    loops/scalar_code.cpp
+    loops/schedule.cpp
+    loops/value.cpp
+    ops/depthwise.cpp
+    ops/group_norm.cpp
+    ops/machine.cpp
+    ops/rows.cpp
+    ops/selection.cpp
+    ops/simple_kernel.cpp
+    ops/workshop.cpp
+    sharing.cpp
+  USES keel_plan)
+target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
+
+foreach(family depthwise depthwise_tiles group_norm merged_groups rows scan scatter sort suppress)
+  keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
+endforeach()
+keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
+
+# Matmul, convolution and attention.
+target_sources(keel_cuda PRIVATE
+  ops/attention.cpp
+  ops/image_conv.cpp
+  ops/merged_groups.cpp
+  ops/product.cpp
+  ops/product_cost.cpp
+  ops/product_maps.cpp
+  ops/product_problem.cpp
+  ops/product_quantisation.cpp
+  ops/product_tactics.cpp)
+keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
+keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
+keel_cuda_kernels(product SOURCE kernels/product/mma.cu TIERS mma CUTLASS)
+keel_cuda_kernels(product_int8 SOURCE kernels/product/mma_i8.cu TIERS mma CUTLASS)
+keel_cuda_kernels(image_conv SOURCE kernels/image_conv.cu TIERS mma CUTLASS)
+keel_cuda_kernels(triple SOURCE kernels/product/triple.cu TIERS mma CUTLASS)
+keel_cuda_kernels(split_int8 SOURCE kernels/product/split_i8.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(split SOURCE kernels/product/split.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_float16 SOURCE kernels/product/stream_f16.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_bfloat16 SOURCE kernels/product/stream_bf16.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_float32 SOURCE kernels/product/stream_tf32.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(stream_int8 SOURCE kernels/product/stream_i8.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(key_ranges SOURCE kernels/attention/key_ranges.cu TIERS fma)
+keel_cuda_kernels(attention_float32 SOURCE kernels/attention/flash_f32.cu TIERS mma CUTLASS)
+keel_cuda_kernels(attention SOURCE kernels/attention/flash_turing.cu TIERS mma75 CUTLASS)
+keel_cuda_kernels(attention SOURCE kernels/attention/flash.cu TIERS mma CUTLASS)
+keel_cuda_kernels(attention SOURCE kernels/attention/flash_hopper.cu TIERS hopper CUTLASS)
+
+keel_cuda_embed(keel_cuda)
+
+add_executable(keel_tactics EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/tactics.cpp)
+target_link_libraries(keel_tactics PRIVATE keel_cuda)

@@ -1,0 +1,99 @@
+#include "backends/cuda/backend.h"
+
+#include <utility>
+
+#include "backends/cuda/device/device.h"
+#include "backends/cuda/device/driver_versions.h"
+#include "backends/cuda/ops/makers.h"
+
+namespace keel::cuda {
+namespace {
+
+class CudaTarget final : public Target {
+ public:
+  // `gpu` is null for an offline target.
+  CudaTarget(Machine machine, Gpu* gpu) : workshop_(std::move(machine)), gpu_(gpu) {}
+
+  [[nodiscard]] TargetTraits traits() const override {
+    return {.index_type = DType::I32,
+            .alignment = 16,
+            .half_kernels = true,
+            .packs_weights = false,
+            .integer_kernels = {.dense = true, .grouped = true},
+            .group_norms = true,
+            .image_convs = workshop_.machine().tier >= Tier::Mma,
+            .folds_neighbours = true};
+  }
+
+  [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {
+    return cuda::has_attention(workshop_.machine(), dtype, depth, value_depth);
+  }
+
+  std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* /*weights*/) override {
+    return std::visit(
+        [this](const auto& each) -> std::unique_ptr<Kernel> {
+          if constexpr (requires { cuda::make_kernel(workshop_, each); }) {
+            return cuda::make_kernel(workshop_, each);
+          } else {
+            fail(ErrorCode::Internal, "internal error: the GPU was given an operation that its traits do not offer");
+          }
+        },
+        operation);
+  }
+
+  void use_precision(Precision precision) override { workshop_.use_precision(precision); }
+
+  [[nodiscard]] std::string generated_source() const override { return workshop_.generated_source(); }
+
+  void finish() override {
+    ensure(gpu_ != nullptr, "an offline target cannot load kernels");
+    workshop_.load(*gpu_);
+  }
+
+ private:
+  Workshop workshop_;
+  Gpu* gpu_;
+};
+
+DeviceInfo describe(const Machine& machine, int ordinal) {
+  return {.id = formatted("cuda:{}", ordinal),
+          .name = formatted("{}, sm_{}", machine.gpu.name, machine.gpu.architecture),
+          .kernels = std::string(to_string(machine.tier)),
+          .is_host = false,
+          .records = true,
+          .cache_bytes = machine.gpu.l2_bytes};
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const BackendOptions& options)
+      : machine_(choose_machine(query_gpu(options.ordinal), options, loadable_tiers())),
+        gpu_(Gpu::open(options.ordinal)),
+        device_(make_device(gpu_, machine_.tier, describe(machine_, options.ordinal))) {}
+
+  [[nodiscard]] std::shared_ptr<Device> device() const override { return device_; }
+  [[nodiscard]] std::unique_ptr<Target> make_target() const override {
+    return std::make_unique<CudaTarget>(machine_, &gpu_);
+  }
+
+ private:
+  Machine machine_;
+  Gpu& gpu_;
+  std::shared_ptr<Device> device_;
+};
+
+}  // namespace
+
+std::vector<std::string> built_tiers() {
+  std::vector<std::string> tiers;
+  for (const BuiltTier& built : tiers_in_build()) tiers.push_back(to_string(built));
+  return tiers;
+}
+
+std::unique_ptr<Backend> open_backend(const BackendOptions& options) { return std::make_unique<CudaBackend>(options); }
+
+std::unique_ptr<Target> make_offline_target(const BackendOptions& options) {
+  return std::make_unique<CudaTarget>(offline_machine(options), nullptr);
+}
+
+}  // namespace keel::cuda

@@ -1,0 +1,175 @@
+#include "backends/cuda/device/stream.h"
+
+#include <atomic>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+
+namespace keel::cuda {
+namespace {
+
+class GraphRecording final : public Recording {
+ public:
+  GraphRecording(std::shared_ptr<CUgraphExec_st> graph, std::shared_ptr<CUstream_st> stream)
+      : graph_(std::move(graph)), stream_(std::move(stream)) {}
+
+  void replay() override { check(driver().cuGraphLaunch(graph_.get(), stream_.get()), "launch a CUDA graph"); }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> graph_;
+  std::shared_ptr<CUstream_st> stream_;
+};
+
+CUlaunchConfig launch_config(const LaunchShape& shape) {
+  constexpr int64_t kMostRows = 65535;
+  if (shape.blocks.x > std::numeric_limits<int32_t>::max() || shape.blocks.y > kMostRows ||
+      shape.blocks.z > kMostRows) {
+    fail(ErrorCode::Unsupported, "a launch of {}x{}x{} blocks is too large for the GPU; use smaller inputs",
+         shape.blocks.x, shape.blocks.y, shape.blocks.z);
+  }
+  return {.gridDimX = static_cast<unsigned>(shape.blocks.x),
+          .gridDimY = static_cast<unsigned>(shape.blocks.y),
+          .gridDimZ = static_cast<unsigned>(shape.blocks.z),
+          .blockDimX = static_cast<unsigned>(shape.threads.x),
+          .blockDimY = static_cast<unsigned>(shape.threads.y),
+          .blockDimZ = static_cast<unsigned>(shape.threads.z),
+          .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes)};
+}
+
+}  // namespace
+
+CudaStream::CudaStream(CUcontext context) : context_(context) {
+  const ContextScope scope(context);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a CUDA stream");
+  stream_ = owned(context, stream, driver().cuStreamDestroy);
+  default_stream_done_ = make_event(context, CU_EVENT_DISABLE_TIMING);
+  started_ = make_event(context, CU_EVENT_DEFAULT);
+  ended_ = make_event(context, CU_EVENT_DEFAULT);
+  fault_ = allocate_pinned(context, sizeof(uint32_t));
+  if (!fault_) fail(ErrorCode::OutOfMemory, "the system has no pinned host memory left for a CUDA stream");
+  *static_cast<uint32_t*>(fault_.get()) = 0;
+  check(driver().cuMemHostGetDevicePointer(&fault_address_, fault_.get(), 0), "map host memory");
+}
+
+// Queued work may still use the fault flag and the staging ring.
+CudaStream::~CudaStream() {
+  if (driver().cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
+  driver().cuStreamSynchronize(stream_.get());
+  driver().cuCtxPopCurrent(nullptr);
+}
+
+void CudaStream::enter() {
+  check(driver().cuCtxPushCurrent(context_), "select the GPU");
+  // Asking is cheaper than an event, and the default stream is usually idle.
+  if (driver().cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS) return;
+  CUresult result = driver().cuEventRecord(default_stream_done_.get(), CU_STREAM_LEGACY);
+  if (result == CUDA_SUCCESS) result = driver().cuStreamWaitEvent(stream_.get(), default_stream_done_.get(), 0);
+  if (result != CUDA_SUCCESS) leave();
+  check(result, "wait for the default CUDA stream");
+}
+
+void CudaStream::leave() noexcept { driver().cuCtxPopCurrent(nullptr); }
+
+Staging& CudaStream::staging(int64_t bytes) {
+  ensure(recording_ == nullptr, "a transfer cannot be recorded");
+  if (large_staging_) return *large_staging_;
+  if (std::cmp_greater(bytes, Staging::kSmallChunkBytes))
+    return large_staging_.emplace(context_, stream_.get(), Staging::kLargeChunkBytes);
+  return small_staging_ ? *small_staging_ : small_staging_.emplace(context_, stream_.get(), Staging::kSmallChunkBytes);
+}
+
+void CudaStream::upload(void* device, const void* host, int64_t bytes) {
+  if (bytes > 0) staging(bytes).upload(device, host, static_cast<size_t>(bytes));
+}
+
+void CudaStream::download(void* host, const void* device, int64_t bytes) {
+  if (bytes > 0) {
+    staging(bytes).download(host, device, static_cast<size_t>(bytes));
+  } else {
+    synchronize();
+  }
+}
+
+void CudaStream::copy(void* to, const void* from, int64_t bytes) {
+  if (bytes == 0) return;
+  if (recording_ != nullptr) {
+    recording_->add_copy(to, from, bytes);
+  } else {
+    check(
+        driver().cuMemcpyDtoDAsync(device_address(to), device_address(from), static_cast<size_t>(bytes), stream_.get()),
+        "copy within the GPU");
+  }
+}
+
+void CudaStream::zero_fill(void* memory, int64_t bytes) {
+  if (bytes == 0) return;
+  if (recording_ != nullptr) {
+    recording_->add_zero_fill(memory, bytes);
+  } else {
+    check(driver().cuMemsetD8Async(device_address(memory), 0, static_cast<size_t>(bytes), stream_.get()),
+          "clear GPU memory");
+  }
+}
+
+void CudaStream::launch_indirect(const Function& function, const LaunchShape& shape, const void* const* arguments) {
+  if (shape.blocks.count() == 0) return;
+  last_went_backward_ = shape.backward;
+  CUlaunchConfig config = launch_config(shape);
+  std::array<CUlaunchAttribute, 2> attributes{};
+  const bool clustered = shape.cluster.count() > 1;
+  if (clustered) {
+    CUlaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    cluster.value.clusterDim = {.x = static_cast<unsigned>(shape.cluster.x),
+                                .y = static_cast<unsigned>(shape.cluster.y),
+                                .z = static_cast<unsigned>(shape.cluster.z)};
+  }
+  void** addresses = const_cast<void**>(arguments);  // the driver only reads them
+  if (recording_ != nullptr) {
+    recording_->add_kernel(function, config, clustered ? attributes.data() : nullptr, addresses);
+    return;
+  }
+  if (function.waits) {
+    CUlaunchAttribute& early_start = attributes[config.numAttrs++];
+    early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early_start.value.programmaticStreamSerializationAllowed = 1;
+  }
+  config.hStream = stream_.get();
+  config.attrs = attributes.data();
+  check(driver().cuLaunchKernelEx(&config, function.handle, addresses, nullptr), "launch a kernel");
+}
+
+void CudaStream::synchronize() { check(driver().cuStreamSynchronize(stream_.get()), "finish the GPU's work"); }
+
+uint32_t CudaStream::take_fault() {
+  const std::atomic_ref flag(*static_cast<uint32_t*>(fault_.get()));
+  return flag.load() == 0 ? 0 : flag.exchange(0);
+}
+
+std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> work) {
+  GraphBuilder builder(context_);
+  recording_ = &builder;
+  try {
+    work();
+  } catch (...) {
+    recording_ = nullptr;
+    throw;
+  }
+  recording_ = nullptr;
+  return std::make_unique<GraphRecording>(builder.instantiate(), stream_);
+}
+
+double CudaStream::time(FunctionRef<void()> work) {
+  constexpr std::string_view kAction = "time the GPU's work";
+  check(driver().cuEventRecord(started_.get(), stream_.get()), kAction);
+  work();
+  check(driver().cuEventRecord(ended_.get(), stream_.get()), kAction);
+  check(driver().cuEventSynchronize(ended_.get()), kAction);
+  float milliseconds = 0;
+  check(driver().event_milliseconds(&milliseconds, started_.get(), ended_.get()), kAction);
+  return milliseconds * 1e-3;
+}
+
+}  // namespace keel::cuda

@@ -1,0 +1,10 @@
+// Attention for sm_80 and later.
+#include "backends/cuda/kernels/attention/flash.cuh"
+
+namespace keel::cuda::attention {
+
+#define KEEL_DEFINE(...) KEEL_DEFINE_ATTENTION(flash, false, __VA_ARGS__)
+KEEL_ATTENTION_DEPTHS(KEEL_DEFINE, F16)
+KEEL_ATTENTION_DEPTHS(KEEL_DEFINE, BF16)
+
+}  // namespace keel::cuda::attention

@@ -1,0 +1,228 @@
+// The running softmax of flash attention, on tensor-core fragments, so that the scores never leave registers.
+#pragma once
+
+#include <cmath>
+
+#include "backends/cuda/kernels/attention/exact_row.cuh"
+#include "backends/cuda/kernels/attention/params.h"
+#include "backends/cuda/kernels/product/elements.cuh"
+
+namespace keel::cuda::attention {
+
+using namespace product;
+
+template <class T>
+KEEL_DEVICE const T* head_of(const Operand& operand, int batch, int head) {
+  return static_cast<const T*>(operand.data) + batch * operand.batch_stride + head * operand.head_stride;
+}
+
+// A block's head, and the first of its queries.
+struct Place {
+  int batch, head, query;
+};
+
+KEEL_DEVICE Place place_of_block(const Params& params) {
+  const auto [all_heads, tile] = divide(blockIdx.x, params.query_tiles);
+  const auto [batch, head] = divide(all_heads, params.heads);
+  return {batch, head, static_cast<int>(tile * (blockDim.x / 32) * kWarpQueries)};
+}
+
+// Calls `attend(keys, offset)` over a block of which `left` keys exist. `keys` is a constant, smaller near the end.
+template <class Attend>
+KEEL_DEVICE void for_key_groups(int left, const Attend& attend) {
+  if (left > kBlockKeys / 2) return attend(std::integral_constant<int, kBlockKeys>{}, 0);
+#pragma unroll 1
+  for (int offset = 0; offset < left; offset += 16) attend(std::integral_constant<int, 16>{}, offset);
+}
+
+// What holds for the ranges of all lanes.
+KEEL_DEVICE KeyRange over_warp(KeyRange range) {
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) {
+    range = {min(range.plain, __shfl_xor_sync(~0U, range.plain, distance)),
+             max(range.end, __shfl_xor_sync(~0U, range.end, distance))};
+  }
+  return range;
+}
+
+// A warp's 16 queries. A lane holds parts of two rows, 8 apart; index 0 or 1 names the row.
+template <class T, int kDepth>
+class QueryRows {
+ public:
+  // The weighted values, which the caller adds to.
+  float sums[kDepth / 8][4] = {};
+
+  KEEL_DEVICE QueryRows(const Params& params, const Place& place, int warp)
+      : params_(params),
+        bias_(params.bias.data == nullptr ? nullptr : head_of<float>(params.bias, place.batch, place.head)),
+        first_query_(place.query + warp * kWarpQueries),
+        y_(static_cast<T*>(params.y) +
+           (int64_t{place.batch} * params.queries * params.heads.value + place.head) * params.value_depth) {}
+
+  // Returns where the block's pass over the keys may end. Call it once, after begin_kernel().
+  KEEL_DEVICE int find_end(const Place& place) {
+    if (bias_ == nullptr) plain_keys_ = params_.keys;
+    if (params_.ranges == nullptr) return params_.keys;
+    const KeyRange* ranges = params_.ranges + (params_.bias.batch_stride == 0 ? 0 : place.batch * params_.queries);
+    const int last = min(place.query + static_cast<int>(blockDim.x / 32) * kWarpQueries, params_.queries);
+    KeyRange range{params_.keys, 0};
+#pragma unroll
+    for (int i = 0; i < kMaxWarps * kWarpQueries; i += 32) {
+      const KeyRange row = ranges[min(place.query + i + lane(), last - 1)];
+      range = {min(range.plain, row.plain), max(range.end, row.end)};
+    }
+    range = over_warp(range);
+    // The shuffles show the compiler that all lanes agree.
+    plain_keys_ = __shfl_sync(~0U, range.plain, 0);
+    return __shfl_sync(~0U, range.end, 0);
+  }
+
+  // Starts to load what is added to the scores of every query, two keys a lane: -infinity past the last key.
+  KEEL_DEVICE void fetch_key_bias(int first_key) {
+    const auto at = [&](int key) {
+      if (key >= params_.keys) return -INFINITY;
+      return bias_ != nullptr && params_.bias.row_stride == 0 ? bias_[key] : 0.0F;
+    };
+    key_bias_ = {at(first_key + 2 * lane()), at(first_key + 2 * lane() + 1)};
+  }
+
+  // Turns the scores of the keys from `offset` in a block into weights.
+  template <int kFragments>
+  KEEL_DEVICE void weigh(float (&scores)[kFragments][4], int first_key, int offset) {
+    scale_and_bias(scores, first_key, offset);
+    exponentiate(scores);
+  }
+
+  // The same, as 16-bit operands for the values.
+  template <int kSteps>
+  KEEL_DEVICE void weigh(float (&scores)[2 * kSteps][4], int first_key, int offset, uint32_t (&weights)[kSteps][4]) {
+    weigh(scores, first_key, offset);
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      weights[i / 4][i % 4] = pack<T>(scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]);
+    }
+  }
+
+  // Writes the rows out, through the warp's own `memory` so that the stores coalesce.
+  KEEL_DEVICE void store(char* memory) const {
+    const int64_t stride = int64_t{params_.heads.value} * params_.value_depth;
+    unsigned doubtful[2];  // four lanes for each query
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float total = total_[row] + __shfl_xor_sync(~0U, total_[row], 1);
+      total += __shfl_xor_sync(~0U, total, 2);
+      const bool is_zero = total == 0 && (params_.zeroed != ZeroedQueries::None || params_.keys == 0);
+      float all = total;
+#pragma unroll
+      for (const auto& fragment : sums) all += fragment[2 * row] + fragment[2 * row + 1];
+      // A score may be huge enough to outweigh the bias that hides it.
+      doubtful[row] = __ballot_sync(~0U, !isfinite(all) || greatest_[row] > -kHidingBias / 16);
+      const float factor = is_zero ? 0 : __fdividef(1, total);
+      char* to = memory + (lane() / 4 + 8 * row) * kRowBytes + lane() % 4 * 2 * sizeof(T);
+#pragma unroll
+      for (int d = 0; d < kDepth / 8; ++d) {
+        const float2 pair{sums[d][2 * row] * factor, sums[d][2 * row + 1] * factor};
+        if constexpr (sizeof(T) == 4) {
+          *reinterpret_cast<float2*>(to + 32 * d) = pair;
+        } else {
+          *reinterpret_cast<uint32_t*>(to + 16 * d) = pack<T>(pair.x, pair.y);
+        }
+      }
+    }
+    __syncwarp();
+    constexpr int kPiece = 16 / sizeof(T);
+#pragma unroll
+    for (int i = 0; i < kDepth / kPiece / 2; ++i) {
+      const int row = (32 * i + lane()) / (kDepth / kPiece);
+      const int column = (32 * i + lane()) % (kDepth / kPiece) * kPiece;
+      if (first_query_ + row >= params_.queries || column >= params_.value_depth) continue;
+      *reinterpret_cast<uint4*>(y_ + (first_query_ + row) * stride + column) =
+          *reinterpret_cast<const uint4*>(memory + row * kRowBytes + sizeof(T) * column);
+    }
+    if ((doubtful[0] | doubtful[1]) != 0) store_exactly(doubtful[0] | uint64_t{doubtful[1]} << 32, stride);
+  }
+
+ private:
+  static constexpr int kRowBytes = row_bytes(kDepth * sizeof(T) / 2);
+
+  KEEL_DEVICE static int lane() { return threadIdx.x % 32; }
+
+  KEEL_DEVICE void store_exactly(uint64_t doubtful, int64_t stride) const {
+    const Place place = place_of_block(params_);
+    const auto head = [&](const Operand& operand) { return head_of<T>(operand, place.batch, place.head); };
+    __syncwarp();  // These stores follow those of other lanes.
+#pragma unroll 1
+    for (int query = first_query_; doubtful != 0 && query < params_.queries; ++query, doubtful >>= 4) {
+      if (doubtful % 16 == 0) continue;
+      attend_exactly<T, kDepth>(params_, head(params_.q) + query * params_.q.row_stride, head(params_.k),
+                                head(params_.v), bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
+                                y_ + query * stride);
+    }
+  }
+
+  template <int kFragments>
+  KEEL_DEVICE void scale_and_bias(float (&scores)[kFragments][4], int first_key, int offset) const {
+    if (first_key + kBlockKeys <= plain_keys_) {
+      if (params_.scale == 1) return;
+#pragma unroll
+      for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] *= params_.scale;
+      return;
+    }
+#pragma unroll
+    for (int j = 0; j < kFragments; ++j) {
+      const float2 bias = from_lane(key_bias_, offset / 2 + 4 * j + lane() % 4);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) scores[j][i] = fmaf(scores[j][i], params_.scale, i % 2 == 0 ? bias.x : bias.y);
+    }
+    if (bias_ == nullptr || params_.bias.row_stride == 0) return;
+    const int key = first_key + offset + lane() % 4 * 2;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const int query = min(first_query_ + lane() / 4 + 8 * row, params_.queries - 1);
+      const float* bias = bias_ + query * params_.bias.row_stride + key;
+#pragma unroll
+      for (int i = 0; i < 2 * kFragments; ++i) {
+        const int step = i / 2 * 8 + i % 2;
+        if (step < params_.keys - key) scores[i / 2][2 * row + i % 2] += bias[step];
+      }
+    }
+  }
+
+  // Replaces the scores by exp(score - greatest so far), and rescales what has been summed to that maximum.
+  template <int kFragments>
+  KEEL_DEVICE void exponentiate(float (&scores)[kFragments][4]) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float greatest = greatest_[row];
+#pragma unroll
+      for (auto& fragment : scores) greatest = fmaxf(greatest, fmaxf(fragment[2 * row], fragment[2 * row + 1]));
+      greatest = fmaxf(greatest, __shfl_xor_sync(~0U, greatest, 1));
+      greatest = fmaxf(greatest, __shfl_xor_sync(~0U, greatest, 2));
+      // Subtracting first keeps a bias of -FLT_MAX finite.
+      const float origin = greatest == -INFINITY ? 0 : greatest;
+      const auto weight = [origin, unit = params_.exponent](float score) { return fast_exp2((score - origin) * unit); };
+      const float shrink = weight(greatest_[row]);
+      greatest_[row] = greatest;
+      total_[row] *= shrink;
+#pragma unroll
+      for (int i = 2 * row; i < 2 * row + 2; ++i) {
+#pragma unroll
+        for (auto& fragment : sums) fragment[i] *= shrink;
+#pragma unroll
+        for (auto& fragment : scores) total_[row] += fragment[i] = weight(fragment[i]);
+      }
+    }
+  }
+
+  const Params& params_;
+  const float* bias_;
+  int first_query_;
+  T* y_;
+  int plain_keys_ = 0;
+  float2 key_bias_ = {};
+
+  float greatest_[2] = {-INFINITY, -INFINITY};
+  float total_[2] = {};
+};
+
+}  // namespace keel::cuda::attention

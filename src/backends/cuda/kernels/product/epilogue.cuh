@@ -1,0 +1,103 @@
+// The epilogue for any output size. Sums pass through shared memory in 32 bits, so that each thread ends up with four
+// neighbouring columns and the accesses to global memory coalesce.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cuda/kernels/product/finish.cuh"
+
+namespace keel::cuda::product {
+
+// A tile of sums in shared memory, swizzled against bank conflicts.
+template <int kColumns>
+struct SumTile {
+  char* memory;
+
+  KEEL_DEVICE float* at(int row, int column) const {
+    return reinterpret_cast<float*>(memory) + row * kColumns + (column ^ (((row & 3) << 3) & (kColumns - 1)));
+  }
+
+  KEEL_DEVICE float4 quad(int row, int column) const { return *reinterpret_cast<const float4*>(at(row, column)); }
+
+  // Stores a warp's 16 x 8 tensor-core accumulator.
+  template <class Sum>
+  KEEL_DEVICE void put_fragment(int row, int column, const Sum* sums) const {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      *reinterpret_cast<float2*>(at(row + lane / 4 + 8 * half, column + lane % 4 * 2)) = {
+          float_bits(sums[2 * half]), float_bits(sums[2 * half + 1])};
+    }
+  }
+};
+
+// Finishes rows [begin, end) of a tile, with the block's first kThreads threads and kBatch rows a thread at a time.
+// Construction starts the first loads, so it should come well before finish().
+template <class T, int kColumns, int kThreads, int kBatch>
+class Epilogue {
+ public:
+  KEEL_DEVICE Epilogue(const Output& output, const Tile& tile, int begin, int end)
+      : output_(output),
+        column_(threadIdx.x % kQuads * 4),
+        row_(begin + threadIdx.x / kQuads),
+        top_(tile.row),
+        finish_{output, {output.n - tile.column - column_, output.n % 4 == 0}},
+        end_(finish_.extent.count > 0 ? min(end, output.m - tile.row) : 0),
+        origin_(tile.group * output.group_stride + tile.row * output.row_stride + tile.column + column_) {
+    if (finish_.extent.count > 0) finish_.load_columns(tile.group * output.bias_group_stride + tile.column + column_);
+    fetch_residual(row_);
+  }
+
+  // `sums(row, column)` gives four sums; both count from the tile's corner.
+  template <class Sums>
+  KEEL_DEVICE void finish(const Sums& sums) {
+#pragma unroll 1
+    for (int row = row_; row < end_; row += kBatch * kStep) {
+      float values[4 * kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        finish_.combine(sums(min(row + i * kStep, end_ - 1), column_), residual_[i], values + 4 * i);
+      }
+      fetch_residual(row + kBatch * kStep);
+      finish_.apply_activation(values);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (row + i * kStep >= end_) break;
+        finish_.store(offset(row + i * kStep), values + 4 * i);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kQuads = kColumns / 4;
+  static constexpr int kStep = kThreads / kQuads;
+
+  KEEL_DEVICE int64_t offset(int row) const { return origin_ + row * output_.row_stride; }
+
+  KEEL_DEVICE int residual_row(int row) const {
+    return sizeof(T) > 1 && output_.enlargement.source_width > 0 ? source_row(top_ + row, output_.enlargement) - top_
+                                                                 : row;
+  }
+
+  KEEL_DEVICE void fetch_residual(int row) {
+    if (output_.residual == nullptr) return;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (row + i * kStep >= end_) break;
+      residual_[i] = finish_.fetch(offset(residual_row(row + i * kStep)));
+    }
+  }
+
+  const Output& output_;
+  int column_, row_, top_;
+  Finish<T> finish_;
+  int end_;
+  int64_t origin_;
+  typename Finish<T>::Residual residual_[kBatch] = {};
+};
+
+// At most four rows at a time, which bounds the registers and the size of the code.
+template <class T, int kRows, int kColumns, int kThreads>
+using TileEpilogue = Epilogue<T, kColumns, kThreads, std::min(4, kRows* kColumns / 4 / kThreads)>;
+
+}  // namespace keel::cuda::product

@@ -1,0 +1,65 @@
+// Scatter. Each element of the result has one writer, which meets duplicates in their order, so results repeat exactly.
+#include <type_traits>
+
+#include "backends/cuda/kernels/selection.cuh"
+
+namespace keel::cuda {
+namespace {
+
+__device__ bool is_row(const ScatterParams& p, int64_t index) { return static_cast<uint64_t>(index) < p.rows; }
+
+__device__ void claim(const ScatterParams& p, uint32_t update) {
+  const int64_t row = p.indices[update];
+  if (is_row(p, row)) atomicMax(p.claims + row, update + 1);
+}
+
+__device__ void replace(const ScatterParams& p, uint32_t unit) {
+  const uint32_t claimant = p.claims[unit / p.units];
+  const auto copy = [&]<class Unit>(Unit* y) {
+    y[unit] = claimant == 0 ? static_cast<const Unit*>(p.data)[unit]
+                            : static_cast<const Unit*>(p.updates)[(claimant - 1) * p.units + unit % p.units];
+  };
+  switch (p.unit_bytes) {
+    case 1: return copy(static_cast<uint8_t*>(p.y));
+    case 2: return copy(static_cast<uint16_t*>(p.y));
+    case 4: return copy(static_cast<uint32_t*>(p.y));
+    case 8: return copy(static_cast<uint64_t*>(p.y));
+    default: return copy(static_cast<uint4*>(p.y));
+  }
+}
+
+template <class T>
+__device__ T combined(ReduceOp op, T a, T b) {
+  using Wrapping =
+      typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
+  switch (op) {
+    case ReduceOp::Sum: return static_cast<Wrapping>(a) + static_cast<Wrapping>(b);
+    case ReduceOp::Product: return static_cast<Wrapping>(a) * static_cast<Wrapping>(b);
+    case ReduceOp::Min: return a < b || a != a ? a : b;
+    default: return a > b || a != a ? a : b;
+  }
+}
+
+// The thread of a row's first update takes them all.
+template <class T>
+__device__ void combine(const ScatterParams& p, uint32_t thread) {
+  const uint32_t first = thread / p.units;
+  const uint32_t column = thread % p.units;
+  const int64_t row = p.indices[p.order[first]];
+  if (!is_row(p, row) || (first > 0 && p.indices[p.order[first - 1]] == row)) return;
+  T& target = static_cast<T*>(p.y)[row * p.units + column];
+  T value = target;
+  for (uint32_t next = first; next < p.update_count && p.indices[p.order[next]] == row; ++next) {
+    value = combined(p.combine, value, static_cast<const T*>(p.updates)[p.order[next] * p.units + column]);
+  }
+  target = value;
+}
+
+}  // namespace
+
+KEEL_FLAT_KERNEL(scatter_claim, ScatterParams, claim)
+KEEL_FLAT_KERNEL(scatter_replace, ScatterParams, replace)
+#define KEEL_TYPED(name, T) KEEL_FLAT_KERNEL(scatter_combine_##name, ScatterParams, combine<T>)
+KEEL_ARITHMETIC_TYPES(KEEL_TYPED)
+
+}  // namespace keel::cuda

@@ -1,0 +1,97 @@
+// A stable sort of each row: a bitonic network within tiles, then merges that place each item by its rank in the
+// neighbouring run. The column breaks ties, so no two items are equal.
+#include <type_traits>
+
+#include "backends/cuda/kernels/selection.cuh"
+
+namespace keel::cuda {
+namespace {
+
+constexpr uint64_t kSignBit = uint64_t{1} << 63;
+
+template <class T>
+__device__ uint64_t rank_of(T key) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<uint64_t>(key) ^ kSignBit;
+  } else {
+    if (key != key) return ~uint64_t{0};
+    const auto bits = static_cast<uint64_t>(key == 0 ? 0 : __double_as_longlong(key));
+    return (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
+  }
+}
+
+__device__ bool precedes(const SortItem& a, const SortItem& b) {
+  return a.rank < b.rank || (a.rank == b.rank && a.column < b.column);
+}
+
+__device__ void put(const SortParams& p, uint32_t position, const SortItem& item) {
+  if (p.to != nullptr) {
+    p.to[position] = item;
+  } else {
+    p.order[position] = item.column;
+  }
+}
+
+// Rows are padded to whole runs with items that sort last. A tile holds several runs if they are short.
+template <class T>
+__device__ void sort_tiles(const SortParams& p) {
+  __shared__ SortItem items[kSortTile];
+  const uint32_t runs_per_row = (p.columns + p.run - 1) / p.run;
+  const auto run_of = [&](uint32_t slot) { return blockIdx.x * (kSortTile / p.run) + slot / p.run; };
+  const auto row_of = [&](uint32_t slot) { return run_of(slot) / runs_per_row; };
+  const auto column_of = [&](uint32_t slot) { return run_of(slot) % runs_per_row * p.run + slot % p.run; };
+  const auto is_real = [&](uint32_t slot) { return row_of(slot) < p.rows && column_of(slot) < p.columns; };
+
+  begin_kernel();
+  for (uint32_t slot = threadIdx.x; slot < kSortTile; slot += blockDim.x) {
+    items[slot] = {~uint64_t{0}, column_of(slot)};
+    if (!is_real(slot)) continue;
+    const uint64_t rank = rank_of(static_cast<const T*>(p.from)[row_of(slot) * p.columns + column_of(slot)]);
+    items[slot].rank = p.descending ? ~rank : rank;
+  }
+  __syncthreads();
+  for (uint32_t half = 1; half < p.run; half *= 2) {
+    for (uint32_t distance = half; distance > 0; distance /= 2) {
+      const uint32_t low = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
+      // Mirroring the first step lets every comparison run in the same direction.
+      const uint32_t high = distance == half ? low ^ (2 * half - 1) : low + distance;
+      const SortItem first = items[low];
+      const SortItem second = items[high];
+      if (precedes(second, first)) {
+        items[low] = second;
+        items[high] = first;
+      }
+      __syncthreads();
+    }
+  }
+  for (uint32_t slot = threadIdx.x; slot < kSortTile; slot += blockDim.x) {
+    if (is_real(slot)) put(p, row_of(slot) * p.columns + column_of(slot), items[slot]);
+  }
+}
+
+__device__ void merge(const SortParams& p, uint32_t thread) {
+  const uint32_t column = thread % p.columns;
+  const SortItem* row = static_cast<const SortItem*>(p.from) + (thread - column);
+  const SortItem item = row[column];
+  const uint32_t own = column & ~(p.run - 1);
+  const uint32_t other = own ^ p.run;
+  uint32_t low = other;
+  for (uint32_t high = min(other + p.run, p.columns); low < high;) {
+    const uint32_t middle = low + (high - low) / 2;
+    if (precedes(row[middle], item)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  put(p, thread - own + min(own, other) + (low - other), item);
+}
+
+}  // namespace
+
+#define KEEL_TYPED(name, T) \
+  extern "C" __global__ void sort_tiles_##name(SortParams p) { sort_tiles<T>(p); }
+KEEL_ARITHMETIC_TYPES(KEEL_TYPED)
+KEEL_FLAT_KERNEL(sort_merge, SortParams, merge)
+
+}  // namespace keel::cuda

@@ -1,0 +1,256 @@
+// Launches the kernels of kernels/selection.h for Sort, CumSum, Compact, Scatter and Suppress.
+#include "backends/cuda/kernels/selection.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <numeric>
+#include <utility>
+
+#include "backends/cuda/ops/makers.h"
+#include "backends/cuda/ops/simple_kernel.h"
+#include "base/checked.h"
+
+namespace keel::cuda {
+namespace {
+
+FunctionSlot typed(Workshop& workshop, const std::string& family, std::string_view name, DType dtype) {
+  return workshop.precompiled(family, Tier::Fma, formatted("{}_{}", name, type_tag(dtype)));
+}
+
+// The product of the sizes, which must fit a kernel's index.
+template <class... Sizes>
+uint32_t elements(Sizes... sizes) {
+  return index_sized(checked_product(std::array<int64_t, sizeof...(Sizes)>{sizes...}), "elements");
+}
+
+template <class Params>
+void launch_flat(CudaStream& stream, const FunctionSlot& function, const Params& params) {
+  stream.launch(*function, {.blocks = {ceil_div(params.threads, kSelectionThreads)}, .threads = {kSelectionThreads}},
+                params);
+}
+
+int64_t padded(int64_t bytes) { return round_up(bytes, 64); }
+void* after(void* memory, int64_t bytes) { return static_cast<std::byte*>(memory) + padded(bytes); }
+
+class Sorter {
+ public:
+  Sorter(Workshop& workshop, DType dtype, bool descending)
+      : tiles_(typed(workshop, "sort", "sort_tiles", dtype)),
+        merge_(workshop.precompiled("sort", Tier::Fma, "sort_merge")),
+        descending_(descending) {}
+
+  // Two arrays of items, which the merges pass between.
+  static int64_t workspace_bytes(int64_t rows, int64_t columns) {
+    return columns <= kSortTile ? 0 : 2 * int64_t{sizeof(SortItem)} * elements(rows, columns);
+  }
+
+  void run(CudaStream& stream, uint32_t rows, uint32_t columns, const void* keys, void* order, void* workspace) const {
+    SortParams params{.from = keys,
+                      .order = static_cast<int64_t*>(order),
+                      .threads = rows * columns,
+                      .rows = rows,
+                      .columns = columns,
+                      .run = std::min<uint32_t>(std::bit_ceil(columns), kSortTile),
+                      .descending = descending_};
+    auto* const items = static_cast<SortItem*>(workspace);
+    params.to = params.run >= columns ? nullptr : items;
+    const int64_t tiles = ceil_div(rows * round_up(columns, params.run), kSortTile);
+    stream.launch(*tiles_, {.blocks = {tiles}, .threads = {kSortTile / 2}}, params);
+    for (; params.run < columns; params.run *= 2) {
+      SortItem* const spare = params.to == items ? items + params.threads : items;
+      params.from = std::exchange(params.to, 2 * params.run >= columns ? nullptr : spare);
+      launch_flat(stream, merge_, params);
+    }
+  }
+
+ private:
+  FunctionSlot tiles_;
+  FunctionSlot merge_;
+  bool descending_;
+};
+
+// How x[outer, length, inner] is cut. One chunk is enough when the other axes give the GPU enough threads.
+ScanParams cut_into_chunks(uint32_t lines, uint32_t length, uint32_t inner) {
+  constexpr uint32_t kChunk = 16;
+  constexpr uint32_t kEnoughLines = 1 << 15;
+  const uint32_t chunk = lines >= kEnoughLines ? length : kChunk;
+  const auto chunks = static_cast<uint32_t>(length == 0 ? 1 : ceil_div(length, chunk));
+  return {.threads = lines * chunks, .length = length, .inner = inner, .chunk = chunk, .chunks = chunks};
+}
+
+// Totals each chunk, scans those totals in the same way, and then finishes each chunk from where the one before ends.
+class Scanner {
+ public:
+  struct Passes {
+    FunctionSlot totals, finish;
+  };
+
+  Scanner(Workshop& workshop, DType dtype)
+      : sums_{.totals = typed(workshop, "scan", "chunk_totals", dtype),
+              .finish = typed(workshop, "scan", "chunk_scan", dtype)},
+        element_bytes_(size_of(dtype)) {}
+
+  [[nodiscard]] int64_t workspace_bytes(const ScanParams& params) const {
+    return params.chunks == 1 ? 0 : (2 * padded(params.threads * element_bytes_)) + workspace_bytes(of_totals(params));
+  }
+
+  void run(CudaStream& stream, const ScanParams& params, void* workspace) const {
+    run(stream, sums_, params, workspace);
+  }
+
+  void run(CudaStream& stream, const Passes& passes, ScanParams params, void* workspace) const {
+    if (params.chunks > 1) {
+      ScanParams totalling = params;
+      totalling.y = workspace;
+      launch_flat(stream, passes.totals, totalling);
+      ScanParams upper = of_totals(params);
+      upper.x = workspace;
+      upper.y = after(workspace, params.threads * element_bytes_);
+      run(stream, upper, after(upper.y, params.threads * element_bytes_));
+      params.earlier = upper.y;
+    }
+    launch_flat(stream, passes.finish, params);
+  }
+
+ private:
+  static ScanParams of_totals(const ScanParams& params) {
+    return cut_into_chunks(params.threads / params.chunks, params.chunks, params.inner);
+  }
+
+  Passes sums_;
+  int64_t element_bytes_;
+};
+
+ScatterParams scatter_sizes(const operation::Scatter& scatter, SymbolValues symbols) {
+  const int64_t rows = scatter.rows.evaluate(symbols);
+  const int64_t columns = scatter.columns.evaluate(symbols);
+  const int64_t updates = scatter.updates.evaluate(symbols);
+  elements(std::max(rows, updates), columns);
+  // Rows that are only copied move in the widest units that divide them.
+  const int64_t row_bytes = columns * size_of(scatter.dtype);
+  const int64_t unit_bytes = scatter.combine ? size_of(scatter.dtype) : std::gcd(row_bytes, 16);
+  return {.rows = static_cast<uint32_t>(rows),
+          .units = static_cast<uint32_t>(row_bytes / unit_bytes),
+          .unit_bytes = static_cast<uint32_t>(unit_bytes),
+          .update_count = static_cast<uint32_t>(updates),
+          .combine = scatter.combine.value_or(ReduceOp::Sum)};
+}
+
+ScatterParams with_operands(ScatterParams params, Addresses operands) {
+  params.data = operands[0];
+  params.indices = static_cast<const int64_t*>(operands[1]);
+  params.updates = operands[2];
+  params.y = operands[3];
+  return params;
+}
+
+std::unique_ptr<Kernel> make_replacing(Workshop& workshop, const operation::Scatter& scatter) {
+  const FunctionSlot claim = workshop.precompiled("scatter", Tier::Fma, "scatter_claim");
+  const FunctionSlot replace = workshop.precompiled("scatter", Tier::Fma, "scatter_replace");
+  return simple_kernel([=](SymbolValues symbols) -> BoundWork {
+    const ScatterParams sizes = scatter_sizes(scatter, symbols);
+    const int64_t claim_bytes = sizes.rows * int64_t{sizeof(uint32_t)};
+    return {"scatter", claim_bytes, [=](CudaStream& stream, Addresses operands, void* workspace) {
+              ScatterParams params = with_operands(sizes, operands);
+              params.claims = static_cast<uint32_t*>(workspace);
+              stream.zero_fill(workspace, claim_bytes);
+              params.threads = params.update_count;
+              launch_flat(stream, claim, params);
+              params.threads = params.rows * params.units;
+              launch_flat(stream, replace, params);
+            }};
+  });
+}
+
+std::unique_ptr<Kernel> make_combining(Workshop& workshop, const operation::Scatter& scatter) {
+  const Sorter sorter(workshop, DType::I64, false);
+  const FunctionSlot combine = typed(workshop, "scatter", "scatter_combine", scatter.dtype);
+  return simple_kernel([=](SymbolValues symbols) -> BoundWork {
+    const ScatterParams sizes = scatter_sizes(scatter, symbols);
+    const int64_t order_bytes = sizes.update_count * int64_t{sizeof(int64_t)};
+    return {"scatter sorted", padded(order_bytes) + Sorter::workspace_bytes(1, sizes.update_count),
+            [=](CudaStream& stream, Addresses operands, void* workspace) {
+              ScatterParams params = with_operands(sizes, operands);
+              stream.copy(params.y, params.data, int64_t{params.rows} * params.units * params.unit_bytes);
+              sorter.run(stream, 1, params.update_count, params.indices, workspace, after(workspace, order_bytes));
+              params.order = static_cast<const int64_t*>(workspace);
+              params.threads = params.update_count * params.units;
+              launch_flat(stream, combine, params);
+            }};
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Sort& sort) {
+  const Sorter sorter(workshop, sort.dtype, sort.descending);
+  return simple_kernel([=](SymbolValues symbols) -> BoundWork {
+    const uint32_t rows = elements(sort.rows.evaluate(symbols));
+    const uint32_t columns = elements(sort.columns.evaluate(symbols));
+    elements(rows, columns);
+    return {"sort", Sorter::workspace_bytes(rows, columns),
+            [=](CudaStream& stream, Addresses operands, void* workspace) {
+              sorter.run(stream, rows, columns, operands[0], operands[1], workspace);
+            }};
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::CumSum& sum) {
+  const Scanner scanner(workshop, sum.dtype);
+  return simple_kernel([=](SymbolValues symbols) -> BoundWork {
+    const uint32_t inner = elements(sum.inner.evaluate(symbols));
+    const uint32_t length = elements(sum.length.evaluate(symbols));
+    const uint32_t lines = elements(sum.outer.evaluate(symbols), inner, length) / length;
+    ScanParams params = cut_into_chunks(lines, length, inner);
+    return {"cumsum", scanner.workspace_bytes(params),
+            [=](CudaStream& stream, Addresses operands, void* workspace) mutable {
+              params.x = operands[0];
+              params.y = operands[1];
+              scanner.run(stream, params, workspace);
+            }};
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Compact& compact) {
+  const Scanner scanner(workshop, DType::I32);
+  const Scanner::Passes passes{.totals = workshop.precompiled("scan", Tier::Fma, "chunk_totals_Bool"),
+                               .finish = workshop.precompiled("scan", Tier::Fma, "chunk_compact")};
+  return simple_kernel([=](SymbolValues symbols) -> BoundWork {
+    ScanParams params = cut_into_chunks(1, elements(compact.size.evaluate(symbols)), 1);
+    return {"compact", scanner.workspace_bytes(params),
+            [=](CudaStream& stream, Addresses operands, void* workspace) mutable {
+              params.x = operands[0];
+              params.y = operands[1];
+              params.count = static_cast<int64_t*>(operands[2]);
+              scanner.run(stream, passes, params, workspace);
+            }};
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Scatter& scatter) {
+  return scatter.combine ? make_combining(workshop, scatter) : make_replacing(workshop, scatter);
+}
+
+std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Suppress& suppress) {
+  const FunctionSlot function = workshop.precompiled("suppress", Tier::Fma, "suppress");
+  return simple_kernel([=](SymbolValues symbols) -> BoundWork {
+    const int64_t rows = suppress.rows.evaluate(symbols);
+    const int64_t boxes = elements(suppress.boxes.evaluate(symbols));
+    const int64_t limit = std::clamp<int64_t>(suppress.limit.evaluate(symbols), 0, boxes);
+    return {"suppress", 4 * int64_t{sizeof(float)} * elements(rows, limit),
+            [=](CudaStream& stream, Addresses operands, void* workspace) {
+              stream.launch(*function, {.blocks = {rows}, .threads = {kSuppressThreads}},
+                            SuppressParams{.boxes = operands[0],
+                                           .candidates = static_cast<const uint8_t*>(operands[1]),
+                                           .threshold = static_cast<const float*>(operands[2]),
+                                           .kept = static_cast<uint8_t*>(operands[3]),
+                                           .kept_boxes = workspace,
+                                           .count = static_cast<uint32_t>(boxes),
+                                           .limit = static_cast<uint32_t>(limit)});
+            }};
+  });
+}
+
+}  // namespace keel::cuda
