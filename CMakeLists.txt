@@ -16,7 +16,7 @@ if(KEELRT_SANITIZE)
 endif()
 
 foreach(folder base os shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive verify
-               backends/cpu backends/cuda api diagnose cli compat)
+               backends/cpu backends/cuda session api diagnose cli compat)
   add_subdirectory(src/${folder})
 endforeach()
 

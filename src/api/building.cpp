@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "api/raw_range.h"
-#include "api/tune_session.h"
 #include "archive/timing_cache.h"
 #include "os/file.h"
 #include "os/path.h"
+#include "session/build/raw_range.h"
+#include "session/build/tune_session.h"
 
 namespace keel::api {
 namespace {

@@ -5,8 +5,8 @@
 #include <ostream>
 
 #include "api/boundary.h"
-#include "api/build_request.h"
-#include "api/source.h"
+#include "session/build/build_request.h"
+#include "session/source.h"
 
 namespace keel::api {
 

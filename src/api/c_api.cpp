@@ -4,13 +4,13 @@
 
 #include "api/boundary.h"
 #include "api/building.h"
-#include "api/import_alone.h"
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
 #include "base/cancel.h"
 #include "compiler/compile.h"
 #include "keelrt/keelrt.h"
 #include "os/memory.h"
+#include "session/import_alone.h"
 
 namespace keel::api {
 namespace {

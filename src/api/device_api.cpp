@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "api/boundary.h"
-#include "api/call.h"
-#include "api/copier.h"
-#include "api/options.h"
 #include "backends/cuda/gpus.h"
 #include "keelrt/device.h"
+#include "session/io/call.h"
+#include "session/io/copier.h"
+#include "session/options.h"
 
 using namespace keel;
 using namespace keel::api;

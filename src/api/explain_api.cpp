@@ -4,12 +4,12 @@
 #include <cstring>
 
 #include "api/boundary.h"
-#include "api/device_limits.h"
-#include "api/import_alone.h"
 #include "backends/cuda/backend.h"
 #include "compiler/compile.h"
 #include "keelrt/explain.h"
 #include "runtime/step_timer.h"
+#include "session/device_limits.h"
+#include "session/import_alone.h"
 
 namespace keel::api {
 namespace {

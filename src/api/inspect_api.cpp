@@ -2,13 +2,13 @@
 #include <set>
 
 #include "api/boundary.h"
-#include "api/call.h"
-#include "api/raw_range.h"
-#include "api/source.h"
-#include "api/value_signature.h"
 #include "keelrt/inspect.h"
 #include "onnx/format/metadata.h"
 #include "onnx/import/registry.h"
+#include "session/build/raw_range.h"
+#include "session/io/call.h"
+#include "session/io/value_signature.h"
+#include "session/source.h"
 
 namespace keel::api {
 namespace {

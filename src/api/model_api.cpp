@@ -1,6 +1,7 @@
-// The functions of model.h.
+// The functions of model.h and values.h.
 #include "api/boundary.h"
 #include "keelrt/model.h"
+#include "keelrt/values.h"
 #include "onnx/format/random_seed.h"
 
 const KeelrtMetadata* keelrt_engine_metadata(const KeelrtEngine* engine) {
@@ -13,6 +14,14 @@ const KeelrtTensorInfo* keelrt_engine_inferred_output(const KeelrtEngine* engine
 
 const KeelrtTensorInfo* keelrt_engine_overridable_initializer(const KeelrtEngine* engine, size_t index) {
   return engine != nullptr ? engine->overridable().at(index) : nullptr;
+}
+
+const KeelrtValueType* keelrt_engine_input_type(const KeelrtEngine* engine, size_t index) {
+  return engine != nullptr ? engine->input_values().type(index) : nullptr;
+}
+
+const KeelrtValueType* keelrt_engine_output_type(const KeelrtEngine* engine, size_t index) {
+  return engine != nullptr ? engine->output_values().type(index) : nullptr;
 }
 
 void keelrt_set_random_seed(uint64_t seed) { keel::onnx::set_random_seed(seed); }

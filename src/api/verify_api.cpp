@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "api/boundary.h"
-#include "api/input_parts.h"
-#include "api/session.h"
 #include "compiler/compile.h"
 #include "keelrt/verify.h"
 #include "onnx/format/strings.h"
+#include "session/io/input_parts.h"
+#include "session/session.h"
 #include "verify/verify.h"
 
 namespace keel::api {

@@ -1,0 +1,19 @@
+// Imports a model without making an engine, to show or to count what the compiler does with it.
+#pragma once
+
+#include <span>
+
+#include "ir/graph.h"
+#include "session/source.h"
+
+namespace keel::api {
+
+struct Imported {
+  onnx::Model model;  // holds the module's constants
+  Module module;
+};
+
+// Inputs, if there are any, fix every size. `options` gain what an engine file decides.
+Imported import_alone(Source source, Options& options, std::span<const KeelrtTensor> inputs);
+
+}  // namespace keel::api

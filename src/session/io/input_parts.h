@@ -1,0 +1,26 @@
+// A caller's inputs, taken apart into the tensors of numbers that the plan takes.
+#pragma once
+
+#include "session/io/value_signature.h"
+
+namespace keel::api {
+
+class InputParts {
+ public:
+  // Checks what is not a tensor of numbers. Strings get their ids from onnx::RunStrings.
+  InputParts(const ValueList& declared, std::span<const KeelrtTensor> given);
+
+  // In the plan's order, without names.
+  [[nodiscard]] std::span<const KeelrtTensor> all() const { return parts_; }
+
+ private:
+  void add(Tensor part);
+  void add_absent(const ValueList& declared, const onnx::Whole& whole);
+  void add_present(const onnx::Declaration& declared, const KeelrtTensor& value);
+  void add_sequence(const onnx::Declaration& declared, std::span<const KeelrtTensor> tensors);
+
+  std::vector<Tensor> held_;
+  std::vector<KeelrtTensor> parts_;
+};
+
+}  // namespace keel::api

@@ -1,0 +1,86 @@
+#include "session/io/input_specs.h"
+
+#include <map>
+
+namespace keel::api {
+namespace {
+
+class SpecWriter {
+ public:
+  explicit SpecWriter(Range range = {0, kDimLimit}) : range_(range) {}
+
+  Shape& start(const onnx::Declaration& input) {
+    try {
+      if (input.element_type == 0)
+        fail(ErrorCode::Unsupported,
+             "it must be declared as a tensor, a sequence of tensors, a map, or an optional one of those");
+      return specs_.inputs.emplace_back(Type{onnx::element_type(input.element_type), {}}).type.shape;
+    } catch (const Error& error) {
+      throw error.at_node(formatted("input \"{}\"", input.name));
+    }
+  }
+
+  // Axes share a symbol if they have the same name and the same `size`.
+  Dim symbol(std::string_view name, int64_t size) {
+    const auto known = named_.find({name, size});
+    if (known != named_.end() && !name.empty()) return known->second;
+    const SymbolId id = specs_.symbol_count++;
+    return named_[{name, size}] =
+               Dim(Symbol{id, name.empty() ? formatted("s{}", id) : std::string(name), range_, true});
+  }
+
+  InputSpecs finish() { return std::move(specs_); }
+
+ private:
+  Range range_;
+  InputSpecs specs_;
+  std::map<std::pair<std::string_view, int64_t>, Dim> named_;
+};
+
+// Some exporters name every dynamic axis so.
+std::string_view meaningful(std::string_view name) { return name == "?" || name == "None" || name == "-1" ? "" : name; }
+
+}  // namespace
+
+std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph) {
+  SpecWriter writer;
+  bool has_ranks = true;
+  for (const onnx::Declaration& input : graph.inputs) {
+    Shape& shape = writer.start(input);
+    has_ranks = has_ranks && input.shape;
+    if (!input.shape) continue;
+    for (const onnx::DeclaredDim& dim : *input.shape)
+      shape.push_back(dim.size >= 0 ? dim.size : writer.symbol(meaningful(dim.name), 0));
+  }
+  return has_ranks ? std::optional(writer.finish()) : std::nullopt;
+}
+
+InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool fixes_all) {
+  SpecWriter writer;
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    const onnx::Declaration& input = graph.inputs[index];
+    Shape& shape = writer.start(input);
+    for (const int64_t size : shape_of(index)) {
+      const onnx::DeclaredDim declared = input.shape ? (*input.shape)[shape.size()] : onnx::DeclaredDim();
+      shape.push_back(fixes_all || size <= 1 || declared.size >= 0 ? size
+                                                                   : writer.symbol(meaningful(declared.name), size));
+    }
+  }
+  return writer.finish();
+}
+
+InputSpecs batched_specs(const onnx::GraphProto& graph, std::span<const std::vector<int64_t>> shapes, Range range) {
+  SpecWriter writer(range);
+  const Dim batch = shapes[0][0] >= 0 ? shapes[0][0] : writer.symbol("", 0);
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    const onnx::Declaration& input = graph.inputs[index];
+    Shape& shape = writer.start(input) = {batch};
+    for (const int64_t size : std::span(shapes[index]).subspan(1)) {
+      const std::string_view name = input.shape ? (*input.shape)[shape.size()].name : "";
+      shape.push_back(size >= 0 ? size : writer.symbol(meaningful(name), 0));
+    }
+  }
+  return writer.finish();
+}
+
+}  // namespace keel::api

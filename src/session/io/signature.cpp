@@ -1,0 +1,170 @@
+#include "session/io/signature.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/checked.h"
+#include "keelrt/values.h"
+#include "shape/shape.h"
+
+namespace keel::api {
+namespace {
+
+std::string label(const KeelrtTensor& tensor) {
+  return tensor.name != nullptr ? formatted("the tensor \"{}\"", tensor.name) : "a tensor";
+}
+
+std::string_view given_type(const KeelrtTensor& tensor) {
+  switch (tensor.dtype) {
+    case KEELRT_STRING: return "string";
+    case KEELRT_SEQUENCE: return "sequence";
+    case KEELRT_MAP: return "map";
+    case KEELRT_NONE: return "none";
+    default: return to_string(dtype_of(tensor));
+  }
+}
+
+// Null unless the tensor's sizes lie outside it.
+int64_t* long_sizes(const KeelrtTensor& tensor) {
+  return tensor.rank == KEELRT_LONG_SHAPE ? std::bit_cast<int64_t*>(tensor.shape[1]) : nullptr;
+}
+
+}  // namespace
+
+Declarations::Declarations(const std::vector<onnx::Declaration>& declared, const char* role) : role_(role) {
+  for (const onnx::Declaration& each : declared) {
+    Storage& stored = storage_.emplace_back(std::string(each.name));
+    for (const onnx::DeclaredDim& dim : each.shape.value_or(std::vector<onnx::DeclaredDim>())) {
+      stored.shape.push_back(dim.size);
+      stored.dim_names.emplace_back(dim.name);
+    }
+    for (const std::string& name : stored.dim_names) stored.dim_name_pointers.push_back(name.c_str());
+    infos_.push_back({stored.name.c_str(), static_cast<int32_t>(each.element_type),
+                      each.shape ? static_cast<int32_t>(stored.shape.size()) : -1, stored.shape.data(),
+                      stored.dim_name_pointers.data()});
+  }
+}
+
+bool Declarations::matches(const KeelrtTensor& tensor, size_t place, size_t index) const {
+  return tensor.name == nullptr ? place == index : std::strcmp(tensor.name, infos_[index].name) == 0;
+}
+
+std::string Declarations::names() const {
+  std::vector<std::string> quoted;
+  quoted.reserve(infos_.size());
+  for (const KeelrtTensorInfo& info : infos_) quoted.push_back(formatted("\"{}\"", info.name));
+  return quoted.empty() ? formatted("it has no {}s", role_) : formatted("its {}s are {}", role_, joined(quoted, ", "));
+}
+
+std::string Declarations::shape_text(size_t index) const {
+  const Storage& stored = storage_[index];
+  std::vector<std::string> dims;
+  for (size_t axis = 0; axis < stored.shape.size(); ++axis) {
+    const std::string name = stored.dim_names[axis].empty() ? "?" : stored.dim_names[axis];
+    dims.push_back(stored.shape[axis] >= 0 ? std::to_string(stored.shape[axis]) : name);
+  }
+  if (infos_[index].rank < 0) return "no shape";
+  return dims.empty() ? "a scalar" : joined(dims, "x");
+}
+
+bool Declarations::check_names(std::span<const KeelrtTensor> given) const {
+  size_t in_place = 0;
+  while (in_place < std::min(given.size(), size()) && matches(given[in_place], in_place, in_place)) ++in_place;
+  for (size_t place = in_place; place < given.size(); ++place) {
+    size_t index = place;
+    if (index >= size() || !matches(given[place], place, index)) {
+      for (index = 0; index < size() && !matches(given[place], place, index);) ++index;
+    }
+    if (index == size()) {
+      fail(ErrorCode::InvalidArgument, "the model has no {} {}; {}", role_,
+           given[place].name != nullptr ? formatted("named \"{}\"", given[place].name) : formatted("number {}", place),
+           names());
+    }
+    if (find(given, index) != &given[place])
+      fail(ErrorCode::InvalidArgument, "the {} \"{}\" is given twice", role_, infos_[index].name);
+  }
+  return in_place == size();
+}
+
+bool Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
+  const bool in_order = check_names(given);
+  for (size_t index = 0; index < size(); ++index) {
+    const KeelrtTensorInfo& info = infos_[index];
+    const KeelrtTensor* tensor = in_order ? &given[index] : find(given, index);
+    if (tensor == nullptr)
+      fail(ErrorCode::InvalidArgument, "the input \"{}\" is missing from the run; {}", info.name, names());
+    if (tensor->dtype != info.dtype) {
+      fail(ErrorCode::InvalidArgument, "the input \"{}\" was given type {}; the model declares {}", info.name,
+           given_type(*tensor), static_cast<DType>(info.dtype));
+    }
+    const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
+    if (info.rank >= 0 && !std::ranges::equal(std::span(info.shape, info.rank), shape_of(*tensor), fits)) {
+      fail(ErrorCode::InvalidArgument, "the input \"{}\" was given shape {}; the model declares {}", info.name,
+           keel::shape_text(shape_of(*tensor)), shape_text(index));
+    }
+    check_buffer(*tensor, bytes_needed(*tensor), role_, info.name);
+  }
+  return in_order;
+}
+
+DType dtype_of(const KeelrtTensor& tensor) {
+  const std::optional<DType> dtype = dtype_from_number(tensor.dtype);
+  if (!dtype) fail(ErrorCode::InvalidArgument, "{} has the unknown dtype {}", label(tensor), tensor.dtype);
+  return *dtype;
+}
+
+std::span<const int64_t> checked_shape_of(const KeelrtTensor& tensor) {
+  if (const int64_t* sizes = long_sizes(tensor)) return {sizes, static_cast<size_t>(tensor.shape[0])};
+  return {tensor.shape, static_cast<size_t>(tensor.rank)};
+}
+
+std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
+  const bool is_long = long_sizes(tensor) != nullptr;
+  const int64_t rank = is_long ? tensor.shape[0] : tensor.rank;
+  const int most = is_long ? KEELRT_MAX_LONG_RANK : KEELRT_MAX_RANK;
+  if (rank < 0 || rank > most)
+    fail(ErrorCode::InvalidArgument, "{} has rank {}, but it must be from 0 to {}", label(tensor), rank, most);
+  const std::span<const int64_t> shape = checked_shape_of(tensor);
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0 || size > kDimLimit; })) {
+    fail(ErrorCode::InvalidArgument, "{} has the shape {}, with a negative or impossibly large size", label(tensor),
+         shape_text(shape));
+  }
+  return shape;
+}
+
+bool is_on_device(const KeelrtTensor& tensor) {
+  if (tensor.location != KEELRT_HOST && tensor.location != KEELRT_DEVICE) {
+    fail(ErrorCode::InvalidArgument, "{} has the unknown location {}", label(tensor), tensor.location);
+  }
+  return tensor.location == KEELRT_DEVICE;
+}
+
+int64_t bytes_needed(const KeelrtTensor& tensor) {
+  return checked_mul(checked_product(shape_of(tensor)), size_of(dtype_of(tensor)));
+}
+
+void check_buffer(const KeelrtTensor& tensor, int64_t bytes, const char* role, const char* name) {
+  if (bytes > 0 && tensor.data == nullptr)
+    fail(ErrorCode::InvalidArgument, "the {} \"{}\" has no data: its pointer is null", role, name);
+  if (static_cast<size_t>(bytes) > tensor.bytes) {
+    fail(ErrorCode::InvalidArgument, "the {} \"{}\" needs {} bytes, but its buffer has {}", role, name, bytes,
+         tensor.bytes);
+  }
+}
+
+void describe(KeelrtTensor& tensor, DType dtype, std::span<const int64_t> shape) {
+  const int most = long_sizes(tensor) != nullptr ? KEELRT_MAX_LONG_RANK : KEELRT_MAX_RANK;
+  if (std::ssize(shape) > most)
+    fail(ErrorCode::Unsupported, "a tensor has {} axes, and the API carries at most {}", shape.size(), most);
+  tensor.dtype = static_cast<int32_t>(dtype);
+  if (shape.size() > KEELRT_MAX_RANK) {
+    tensor.shape[0] = std::ssize(shape);
+    std::ranges::copy(shape, long_sizes(tensor));
+    return;
+  }
+  tensor.rank = static_cast<int32_t>(shape.size());
+  std::ranges::copy(shape, std::begin(tensor.shape));
+}
+
+}  // namespace keel::api

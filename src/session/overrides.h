@@ -1,0 +1,47 @@
+// A caller's changes to a model: sizes and initializers that are replaced at load, and defaults that a run replaces.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "keelrt/model.h"
+#include "session/io/signature.h"
+#include "session/options.h"
+
+namespace keel::api {
+
+class Session;
+
+// `overrides` may be null.
+onnx::Model overridden(onnx::Model model, const KeelrtOverrides* overrides);
+
+// The inputs that have a default. Defaults are compiled in as constants, so a run that gives some of them is served by
+// another session, in whose model those are ordinary inputs. Thread-safe.
+class Defaults {
+ public:
+  // Both must outlive it.
+  Defaults(const onnx::Model& model, const Options& options)
+      : model_(model), options_(options), declared_(model.overridable, "input") {}
+
+  [[nodiscard]] const Declarations& declared() const { return declared_; }
+
+  // Null if the inputs replace no default.
+  std::shared_ptr<Session> session_for(std::span<const KeelrtTensor> inputs);
+  void release_memory();
+  // A session that a run is using lasts until that ends.
+  void forget_sessions();
+
+ private:
+  [[nodiscard]] std::shared_ptr<Session> compile(const std::vector<size_t>& replaced) const;
+
+  const onnx::Model& model_;
+  const Options& options_;
+  Declarations declared_;
+  std::mutex mutex_;
+  std::vector<std::pair<std::vector<size_t>, std::shared_ptr<Session>>> sessions_;  // the oldest first
+};
+
+}  // namespace keel::api

@@ -1,0 +1,164 @@
+#include "session/session.h"
+
+#include <tuple>
+#include <utility>
+
+#include "compiler/compile.h"
+#include "onnx/format/strings.h"
+#include "session/io/inferred_outputs.h"
+#include "session/io/input_parts.h"
+#include "session/io/output_parts.h"
+#include "tuning/recorded_kernel.h"
+
+namespace keel::api {
+
+Session::Session(onnx::Model model, Options options)
+    : model_(overridden(std::move(model), std::exchange(options.overrides, nullptr))),
+      options_(std::move(options)),
+      inputs_(model_.graph.inputs, "input"),
+      outputs_(model_.graph.outputs, "output") {
+  onnx::check_operators(model_);
+  const std::optional<InputSpecs> specs = declared_specs(model_.graph);
+  chosen_ = choose_backend(options_);
+  device_ = chosen_.backend->device();
+  const DeviceInfo& device = device_->info();
+  info_ = {device.id.c_str(),
+           device.name.c_str(),
+           chosen_.reason.c_str(),
+           device.kernels.c_str(),
+           to_string(chosen_.precision).data(),
+           inputs().size(),
+           outputs().size()};
+  why_not_general_ = specs ? "their sizes broadcast, are empty, or differ where the model names them alike"
+                           : "the model does not declare their ranks";
+  try {
+    if (specs) general_ = compile(*specs);
+  } catch (const onnx::NeedsInputValues& need) {
+    why_not_general_ = need.what();
+    needs_pieces_ = dynamic_cast<const onnx::DecidedByData*>(&need) != nullptr;
+    // Such a model needs a whole plan for each size, whereas its pieces serve every size.
+    if (dynamic_cast<const onnx::SizeTooComplex*>(&need) != nullptr) variants_.keep_at_most(1);
+  }
+  if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(onnx::describe_nodes(model_));
+  pieces_ = std::make_unique<piecewise::Runner>(host_of_pieces());
+  if (general_ && output_values_.is_plain())
+    inferred_.emplace(api::inferred_outputs(model_.graph, general_->plan()), "output");
+}
+
+passes::Precisions Session::precisions_for(const std::vector<std::string>& origins) const {
+  return {chosen_.precision, options_.node_precisions, origins};
+}
+
+passes::Precisions Session::checked_precisions(const std::vector<std::string>& origins) const {
+  passes::Precisions precisions = precisions_for(origins);
+  if (!precisions.unmatched().empty()) {
+    fail(ErrorCode::InvalidArgument, "a precision is given for \"{}\", but no node has such a name",
+         joined(precisions.unmatched(), "\", \""));
+  }
+  return precisions;
+}
+
+ModelPlan Session::compile(Module module) const {
+  const passes::Precisions precisions = checked_precisions(module.origins);
+  return compile(std::move(module), precisions);
+}
+
+ModelPlan Session::compile(Module module, const passes::Precisions& precisions) const {
+  ModelPlan model = compiler::compile(std::move(module), precisions, *chosen_.backend);
+  if (tuning::follow(model.plan, options_.choices)) has_tactics_ = true;
+  return model;
+}
+
+std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const {
+  try {
+    return std::make_unique<runtime::Engine>(compile(imported(specs)), device_);
+  } catch (const DimTooLarge& error) {
+    throw onnx::SizeTooComplex(error);
+  }
+}
+
+piecewise::Host Session::host_of_pieces() {
+  const auto compile_piece = [this](const Module& module) {
+    return std::make_unique<runtime::Engine>(compile(module, precisions_for(module.origins)), device_);
+  };
+  const auto copy = [this](const runtime::Memory& to, const runtime::Memory& from, int64_t bytes) {
+    copier_.copy(*device_, to, from, bytes);
+  };
+  return {model_, *device_, compile_piece, copy};
+}
+
+void Session::notify_compiled(const Call& call) const {
+  options_.notify(formatted("this run compiled a plan for its inputs ({}), because {}", call.input_shapes_text(),
+                            call.is_refuted_by_data() ? "their values give a tensor another rank" : why_not_general_));
+}
+
+Module Session::imported(const InputSpecs& specs) const {
+  return onnx::import_model(model_, specs.inputs, specs.symbol_count);
+}
+
+void Session::forget_bindings() {
+  if (general_) general_->forget_bindings();
+  variants_.forget_bindings();
+  pieces_->forget_bindings();
+}
+
+void Session::release_memory() {
+  if (general_) general_->release_memory();
+  variants_.release_memory();
+  pieces_->release_memory();
+  defaults_.release_memory();
+  output_memory_.release();
+}
+
+void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
+  try {
+    return run_once(inputs, outputs, timings, watchers);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::OutOfMemory || device_->info().is_host || watchers.probe != nullptr) throw;
+  }
+  // What earlier runs left behind must not fail a run that would fit alone.
+  variants_.forget_plans();
+  pieces_->forget_pieces();
+  defaults_.forget_sessions();
+  release_memory();
+  if (timings != nullptr) timings->clear();
+  run_once(inputs, outputs, timings, watchers);
+}
+
+void Session::run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                       std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
+  if (const std::shared_ptr<Session> other = defaults_.session_for(inputs))
+    return other->run_once(inputs, outputs, timings, watchers);
+  const onnx::RunStrings strings(*model_.strings);
+  if (input_values_.is_plain() && output_values_.is_plain()) return run_parts(inputs, outputs, timings, watchers);
+  OutputParts results(output_values_, outputs_, outputs);
+  run_parts(InputParts(input_values_, inputs).all(), results.all(), timings, watchers);
+  results.deliver();
+}
+
+void Session::run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings) {
+  const Watchers& watchers = call.watchers();
+  if (watchers.before_pieces != nullptr) watchers.before_pieces();
+  if (watchers.variant_specs != nullptr) watchers.variant_specs->emplace();
+  if (pieces_->run(call, timings, watchers.on_piece)) notify_compiled(call);
+}
+
+void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                        std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
+  Call call(inputs_, inputs, outputs_, outputs, *device_, output_memory_);
+  call.watch(watchers);
+  try {
+    const bool has_run = (general_ && general_->run(call, timings)) ||
+                         (!needs_pieces_ && !call.is_refuted_by_data() && variants_.run(call, timings));
+    if (!has_run) run_in_pieces(call, timings);
+  } catch (const Error& error) {
+    // The model loaded, so a node that objects now objects to these inputs.
+    if (!error.names_node() || (error.code() != ErrorCode::InvalidModel && error.code() != ErrorCode::InvalidArgument))
+      throw;
+    fail(ErrorCode::InvalidArgument, "{}. The inputs' shapes are: {}", error.what(), call.input_shapes_text());
+  }
+  call.commit();
+}
+
+}  // namespace keel::api

@@ -1,0 +1,30 @@
+// Reads what an engine is made from: an ONNX model, or an engine file with one inside.
+#pragma once
+
+#include <filesystem>
+
+#include "archive/engine_file.h"
+#include "session/options.h"
+
+namespace keel::api {
+
+struct Source {
+  onnx::Model model;
+  int format_version = 0;  // 0 for an ONNX model
+  archive::Recipe recipe;
+
+  // Fills in what the options leave to the engine file, and puts what they decide in the recipe.
+  void agree_with(Options& options);
+};
+
+// `path` is as for onnx::read_model().
+Source read_source(SharedBytes bytes, const std::filesystem::path& path);
+Source read_source(const std::filesystem::path& path);
+
+// Of the ONNX model and its external data.
+uint64_t hash_of_model(const onnx::Model& model);
+
+// Of a caller's memory; `name` is the argument's.
+SharedBytes copy_of(const void* data, size_t bytes, const char* name);
+
+}  // namespace keel::api
