@@ -16,15 +16,15 @@ if(KEELRT_SANITIZE)
 endif()
 
 foreach(folder base os shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive verify
-               backends/cpu backends/cuda session api diagnose cli compat)
+               backends/cpu backends/cuda session api tools/common tools/diagnose tools/images tools/cli compat)
   add_subdirectory(src/${folder})
 endforeach()
 
 include(cmake/Network.cmake)
 if(KEELRT_SERVER)
-  add_subdirectory(src/protocol)
-  add_subdirectory(src/server)
-  add_subdirectory(src/perf)
+  add_subdirectory(src/tools/kserve)
+  add_subdirectory(src/tools/server)
+  add_subdirectory(src/tools/perf)
 endif()
 
 if(KEELRT_PYTHON)

@@ -1,4 +1,4 @@
-"""Fits the constants of src/diagnose/explain/step_model.cpp to reports from an H100, and prints them.
+"""Fits the constants of src/tools/diagnose/explain/step_model.cpp to reports from an H100, and prints them.
 
 The reports come from `bench/run.sh explain --device cuda --reports FOLDER`, with each precision and tier. This holds
 that file's formula again, over arrays, so a change to one needs the same change to the other.

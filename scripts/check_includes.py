@@ -29,12 +29,13 @@ USES: dict[str, tuple[str, ...]] = {
     **{name: (f"{name}/device", "compiler") for name in BACK_ENDS},
     "session": (PUBLIC, "archive", "piecewise", "verify", *BACK_ENDS),
     "api": ("session",),
-    "diagnose": (PUBLIC, "base"),
-    "cli": ("diagnose",),
+    **{f"tools/{name}": (PUBLIC, "base") for name in ("common", "diagnose", "kserve")},
+    "tools/images": ("tools/common", "tools/diagnose"),
+    "tools/cli": ("tools/images",),
+    "tools/server": ("tools/common", "tools/diagnose", "tools/kserve"),
+    "tools/perf": ("tools/common", "tools/kserve"),
     "python": (PUBLIC, "base"),
     "compat": (PUBLIC, "base"),
-    "server": (PUBLIC, "base", "diagnose"),
-    "perf": ("cli", "server"),
 }
 
 # Folders that belong to another's layer.

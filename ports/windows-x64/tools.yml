@@ -5,4 +5,4 @@ channels:
   - nodefaults
 dependencies:
   - gxx_impl_win-64=14.3.0
-  - lld=22.1.0  # for the command; src/cli/CMakeLists.txt says why
+  - lld=22.1.0  # for the command; src/tools/cli/CMakeLists.txt says why

@@ -1,7 +1,7 @@
 // Decodes any bytes as an image. Whatever is accepted must fill the picture that it claims.
 #include <cstdlib>
 
-#include "cli/images/decoders.h"
+#include "tools/images/decoders.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include "protocol/grpc_service.pb.h"
-#include "server/wire/infer_json.h"
-#include "server/wire/infer_proto.h"
-#include "server/wire/message_bounds.h"
-#include "server/wire/message_json.h"
+#include "tools/kserve/infer_json.h"
+#include "tools/kserve/infer_proto.h"
+#include "tools/kserve/message_bounds.h"
+#include "tools/kserve/message_json.h"
 
 namespace keelrt::server {
 namespace {

@@ -8,8 +8,9 @@ set_target_properties(keel_held_engine PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${run
 find_package(CLI11 CONFIG REQUIRED)
 get_target_property(server_sources keelrt_server SOURCES)
 get_target_property(wire_sources keel_wire SOURCES)
+list(TRANSFORM server_sources PREPEND ${PROJECT_SOURCE_DIR}/src/tools/server/)
+list(TRANSFORM wire_sources PREPEND ${PROJECT_SOURCE_DIR}/src/tools/kserve/)
 list(APPEND server_sources ${wire_sources})
-list(TRANSFORM server_sources PREPEND ${PROJECT_SOURCE_DIR}/src/server/)
 # The sanitizer adds a member to each message.
 get_target_property(protocol_sources keel_protocol SOURCES)
 set_source_files_properties(${protocol_sources} PROPERTIES COMPILE_OPTIONS -w)

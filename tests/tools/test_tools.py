@@ -135,7 +135,7 @@ def test_includes_point_one_way(tmp_path):
         "shape/up.h": '#include "ir/graph.h"',
         "runtime/across.h": '#include "ir/graph.h"',
         "plan/sneak.h": '#include "../ir/graph.h"',
-        "cli/system.h": "#include <sys/mman.h>",
+        "tools/cli/system.h": "#include <sys/mman.h>",
         "extra/new.h": "",
     }
     for name, text in files.items():

@@ -3,10 +3,10 @@
 
 #include <fstream>
 
-#include "diagnose/probe/job_meter.h"
-#include "diagnose/probe/machine.h"
 #include "os/host.h"
 #include "os/processes.h"
+#include "tools/diagnose/probe/job_meter.h"
+#include "tools/diagnose/probe/machine.h"
 
 namespace keel::os {
 namespace {

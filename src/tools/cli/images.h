@@ -1,0 +1,14 @@
+// `keelrt run --images`: a folder of images through a model, into one file.
+#pragma once
+
+#include <string>
+
+#include "tools/cli/commands.h"
+#include "tools/images/arguments.h"
+
+namespace keelrt::cli {
+
+// Without `output` the rows go to standard output. Returns whether every image could be read.
+bool images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output);
+
+}  // namespace keelrt::cli

@@ -1,0 +1,13 @@
+// The trace and the performance summary, in the words that scripts look for.
+#pragma once
+
+#include "tools/cli/trtexec/queries.h"
+
+namespace keelrt::cli::trtexec {
+
+// `sorted` is not empty.
+double median(std::span<const double> sorted);
+
+void print_summary(const Trace& trace, const Timing& timing, const Reports& reports);
+
+}  // namespace keelrt::cli::trtexec

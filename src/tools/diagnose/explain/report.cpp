@@ -1,0 +1,125 @@
+#include "tools/diagnose/explain/report.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "tools/diagnose/explain/analysis.h"
+#include "tools/diagnose/json_fields.h"
+
+namespace keelrt::diagnose {
+
+KEEL_JSON(InputReport, name, dtype, shape)
+KEEL_JSON(StepReport, kind, kernel, nodes, operands, calls, batches, m, n, k, flops, bytes, seconds, least_seconds,
+          bound, roofline_seconds)
+KEEL_JSON(CeilingReport, float32_flops_per_second, tf32_flops_per_second, half_flops_per_second, bytes_per_second,
+          launch_seconds, round_trip_seconds, pinned_upload_bytes_per_second, pinned_download_bytes_per_second,
+          pageable_upload_bytes_per_second, pageable_download_bytes_per_second)
+KEEL_JSON(RunTimes, load, first, resident, pageable, pinned, pause, after_pause, best_kernels)
+KEEL_JSON(Traits, best_kernels, gpu_was_passed_over, tuned_elsewhere, tuned_for, compiled_for_inputs, weights,
+          half_weights, subnormal_weights, initializers_listed_as_inputs, copied_bytes)
+KEEL_JSON(Clocks, under_load, most_sm_mhz, idle_sm_mhz, power_limit_watts)
+KEEL_JSON(Part, name, seconds)
+KEEL_JSON(Report, version, model, inputs, device, device_name, reason, kernels, precision, copies, has_gaps, summary,
+          healthy, findings, run_seconds, step_sum_seconds, breakdown, seconds, ceilings, traits, clocks, host,
+          machine_findings, steps)
+
+namespace {
+
+template <class... Args>
+[[noreturn]] void refuse(std::format_string<const Args&...> pattern, const Args&... args) {
+  keel::fail(keel::ErrorCode::InvalidArgument, pattern, args...);
+}
+
+// PowerShell's `>` writes UTF-16.
+constexpr std::string_view kUtf16Mark = "\xff\xfe";
+
+Json parse_json(std::string_view text) {
+  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth > 16) refuse("this JSON is nested too deeply to be a report");
+    return true;
+  };
+  if (!text.starts_with(kUtf16Mark)) return Json::parse(text, limit_depth);
+  std::u16string units(text.size() / 2, 0);
+  std::memcpy(units.data(), text.data(), 2 * units.size());
+  return Json::parse(units, limit_depth);
+}
+
+// Everything else divides by these, or adds them up.
+void check_figures(const Report& report) {
+  const auto is_sound = [](double figure, double least) { return figure >= least && figure < 1e30; };
+  const auto require = [&](double figure, const char* name) {
+    if (!is_sound(figure, 1e-30)) refuse("the report's {} is missing or not a positive number", name);
+  };
+  require(report.seconds.resident, "seconds.resident");
+  if (report.copies == "pageable") require(report.seconds.pageable, "seconds.pageable");
+  if (report.copies == "pinned") require(report.seconds.pinned, "seconds.pinned");
+  if (report.has_gaps) require(report.seconds.after_pause, "seconds.after_pause");
+  require(report.ceilings.float32_flops_per_second, "ceilings.float32_flops_per_second");
+  require(report.ceilings.bytes_per_second, "ceilings.bytes_per_second");
+  require(report.ceilings.launch_seconds, "ceilings.launch_seconds");
+  for (size_t index = 0; const StepReport& step : report.steps) {
+    ++index;
+    if (!is_sound(step.seconds, 0) || !is_sound(step.flops, 0) || !is_sound(step.bytes, 0) || step.calls < 1)
+      refuse("step {} of the report has a figure that is out of range", index);
+  }
+}
+
+}  // namespace
+
+std::vector<InputReport> input_reports(std::span<const TensorView> inputs) {
+  std::vector<InputReport> all;
+  for (const TensorView& input : inputs)
+    all.push_back({std::string(input.name()), to_string(input.dtype()), {input.shape().begin(), input.shape().end()}});
+  return all;
+}
+
+std::vector<StepReport> step_reports(const KeelrtStepRecords& records) {
+  std::vector<StepReport> all;
+  for (const KeelrtStepRecord& step : std::span(records.steps, records.step_count)) {
+    all.push_back({step.kind, step.kernel, step.nodes, step.operands, step.calls, step.batches, step.m, step.n, step.k,
+                   step.flops, step.bytes, step.seconds, step.least_seconds});
+  }
+  return all;
+}
+
+std::string to_text(const std::vector<InputReport>& inputs) {
+  std::vector<std::string> parts;
+  for (const InputReport& input : inputs)
+    parts.push_back(input.name + " " + (input.shape.empty() ? "scalar" : keel::joined(input.shape, "x")));
+  return parts.empty() ? "no inputs" : keel::joined(parts, ", ");
+}
+
+Json report_json(const Report& report) {
+  Json json = {{"kind", "explain"}, {"format", kReportFormat}};
+  json.update(Json(report));
+  return json;
+}
+
+bool looks_like_json(std::string_view start) {
+  if (start.starts_with(kUtf16Mark)) return true;
+  if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
+  const size_t first = start.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && start[first] == '{';
+}
+
+Report parse_report(std::string_view text) {
+  if (!looks_like_json(text)) refuse("this is not JSON; make a report with `keelrt explain MODEL --json`");
+  Report report;
+  try {
+    const Json json = parse_json(text);
+    if (json.value("kind", "") != "explain")
+      refuse("this JSON is not a measured report; make one with `keelrt explain MODEL --json`");
+    if (const int format = json.at("format"); format != kReportFormat)
+      refuse("the report has format {}, and this release reads format {}", format, kReportFormat);
+    if (!json.contains("steps")) refuse("the report has no steps");
+    json.get_to(report);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    refuse("the report is damaged: {}", message.substr(message.find(']') + 2));
+  }
+  check_figures(report);
+  analyse(report);
+  return report;
+}
+
+}  // namespace keelrt::diagnose
