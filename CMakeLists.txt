@@ -16,9 +16,10 @@ if(KEELRT_SANITIZE)
 endif()
 
 foreach(folder base os shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive verify
-               backends/cpu backends/cuda session api tools/common tools/diagnose tools/images tools/cli compat)
+               backends/cpu backends/cuda session api tools/common tools/diagnose tools/images tools/cli)
   add_subdirectory(src/${folder})
 endforeach()
+add_subdirectory(bindings/onnxruntime_c)
 
 include(cmake/Network.cmake)
 if(KEELRT_SERVER)
@@ -28,7 +29,7 @@ if(KEELRT_SERVER)
 endif()
 
 if(KEELRT_PYTHON)
-  add_subdirectory(src/python)
+  add_subdirectory(bindings/python)
 endif()
 
 include(cmake/Install.cmake)

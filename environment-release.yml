@@ -7,5 +7,5 @@ dependencies:
   - dotnet-sdk=8.0.408
   - cuda-cuobjdump=12.9.82
   - pkg-config=0.29.2
-  # ONNX Runtime's own headers and library, against which src/compat is checked.
+  # ONNX Runtime's own headers and library, against which bindings/onnxruntime_c is checked.
   - onnxruntime-cpp=1.24.2=*cpu

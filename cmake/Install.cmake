@@ -63,8 +63,8 @@ target_link_options(keelrt_native PRIVATE LINKER:--version-script=${generated}/p
 add_dependencies(keelrt_installed keelrt_python)
 
 set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
-install(DIRECTORY src/python/keelrt DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
-install(FILES src/python/_keelrt_command.py DESTINATION . ${in_wheel})
+install(DIRECTORY bindings/python/keelrt DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
+install(FILES bindings/python/_keelrt_command.py DESTINATION . ${in_wheel})
 install(DIRECTORY include/keelrt DESTINATION keelrt/include ${in_wheel})
 install(TARGETS keelrt_native DESTINATION keelrt ${in_wheel})
 install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})

@@ -35,7 +35,7 @@ USES: dict[str, tuple[str, ...]] = {
     "tools/server": ("tools/common", "tools/diagnose", "tools/kserve"),
     "tools/perf": ("tools/common", "tools/kserve"),
     "python": (PUBLIC, "base"),
-    "compat": (PUBLIC, "base"),
+    "onnxruntime_c": (PUBLIC, "base"),
 }
 
 # Folders that belong to another's layer.
@@ -55,30 +55,26 @@ def visible_from(layer: str) -> set[str]:
     return {layer}.union(*(visible_from(used) for used in USES[layer]))
 
 
-def faults(source: Path) -> Iterator[str]:
-    for file in sorted(file for file in source.rglob("*") if file.suffix in SUFFIXES):
-        name = file.relative_to(source).as_posix()
+def faults(*roots: Path) -> Iterator[str]:
+    """Each root is on the include path."""
+    for root, file in sorted((root, file) for root in roots for file in root.rglob("*") if file.suffix in SUFFIXES):
+        name = file.relative_to(root).as_posix()
         layer = layer_of(name)
         if layer is None:
-            yield f"src/{name}: its folder is not a layer in {Path(__file__).name}"
+            yield f"{root.name}/{name}: its folder is not a layer in {Path(__file__).name}"
             continue
         for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1):
             if not (match := INCLUDE.match(line)):
                 continue
-            header, place = match[1], f"src/{name}:{number}"
+            header, place = match[1], f"{root.name}/{name}:{number}"
             if ".." in header.split("/"):
-                yield f"{place}: write {header} relative to src/"
+                yield f"{place}: write {header} relative to {root.name}/"
             elif SYSTEM_HEADER.fullmatch(header) and not name.startswith("os/"):
                 yield f"{place}: {header} belongs in src/os"
-            elif (used := layer_of(header)) and used not in visible_from(layer) and is_ours(source, header):
+            elif (used := layer_of(header)) and used not in visible_from(layer):
                 yield f"{place}: {layer} may not include {header}"
 
 
-def is_ours(source: Path, header: str) -> bool:
-    """Tells our cuda/ from the toolkit's."""
-    return header.startswith(f"{PUBLIC}/") or (source / header).exists()
-
-
 if __name__ == "__main__":
-    found = list(faults(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent / "src"))
-    sys.exit("\n".join(found) if found else 0)
+    project = Path(__file__).resolve().parent.parent
+    sys.exit("\n".join(faults(project / "src", project / "bindings")) or 0)

@@ -1,5 +1,5 @@
-// Put before each file of src/compat, in place of its abi.h: every function must then have the position and the
-// signature that ONNX Runtime's own header gives it.
+// Put before each file of bindings/onnxruntime_c, in place of its abi.h: every function must then have the position and
+// the signature that ONNX Runtime's own header gives it.
 #pragma once
 
 #include <onnxruntime_c_api.h>
@@ -20,7 +20,7 @@ Result result_of(Result (*)(Args...));
 enum Position {
 #define STATUS(name) name,
 #define PLAIN(name) name,
-#include "compat/slots.inc"
+#include "onnxruntime_c/slots.inc"
 #undef STATUS
 #undef PLAIN
 };
@@ -39,7 +39,7 @@ struct Declared;
   };
 #define STATUS(name) DECLARE(name, true)
 #define PLAIN(name) DECLARE(name, false)
-#include "compat/slots.inc"
+#include "onnxruntime_c/slots.inc"
 #undef STATUS
 #undef PLAIN
 #undef DECLARE

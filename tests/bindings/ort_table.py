@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-SLOTS = re.findall(r"\b(STATUS|PLAIN)\((\w+)\)", (Path(__file__).parents[2] / "src/compat/slots.inc").read_text())
+SLOTS = re.findall(
+    r"\b(STATUS|PLAIN)\((\w+)\)", (Path(__file__).parents[2] / "bindings/onnxruntime_c/slots.inc").read_text()
+)
 POSITIONS = {name: position for position, (_, name) in enumerate(SLOTS)}
 LOGGER = CFUNCTYPE(None, c_void_p, c_int, c_char_p, c_char_p, c_char_p, c_char_p)
 FLOAT = 1

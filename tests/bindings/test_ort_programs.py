@@ -1,4 +1,4 @@
-"""src/compat against ONNX Runtime's own headers and library."""
+"""bindings/onnxruntime_c against ONNX Runtime's own headers and library."""
 
 import os
 import subprocess
@@ -43,12 +43,14 @@ def test_a_program_linked_to_onnx_runtime_runs_on_ours(client, models, ort_libra
 
 
 def check_signatures(*sources):
-    includes = [f"-I{ROOT}/src", f"-I{ROOT}/include", "-include", HERE / "check_signatures.h"]
+    includes = [f"-I{ROOT}/bindings", f"-I{ROOT}/src", f"-I{ROOT}/include", "-include", HERE / "check_signatures.h"]
     compile_with_ort("-fsyntax-only", *includes, *sources)
 
 
 def test_every_slot_has_its_position_and_signature():
-    sources = [path for path in sorted((ROOT / "src/compat").glob("*.cpp")) if "table.offer" in path.read_text()]
+    sources = [
+        path for path in sorted((ROOT / "bindings/onnxruntime_c").glob("*.cpp")) if "table.offer" in path.read_text()
+    ]
     assert len(sources) > 10
     check_signatures(*sources)
 
@@ -56,7 +58,7 @@ def test_every_slot_has_its_position_and_signature():
 def test_a_wrong_signature_is_noticed(tmp_path):
     wrong = "table.ignore<keel::compat::Slot::SetInterOpNumThreads, OrtSessionOptions&, size_t>();"
     (tmp_path / "wrong.cpp").write_text(
-        f'#include "compat/table.h"\nvoid add(keel::compat::Table& table) {{ {wrong} }}'
+        f'#include "onnxruntime_c/table.h"\nvoid add(keel::compat::Table& table) {{ {wrong} }}'
     )
     with pytest.raises(ReleaseError, match="static assertion failed"):
         check_signatures(tmp_path / "wrong.cpp")

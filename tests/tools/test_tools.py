@@ -141,7 +141,7 @@ def test_includes_point_one_way(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert {fault.split(":")[0].removeprefix("src/") for fault in faults(tmp_path)} == set(list(files)[4:])
+    assert {fault.split(":")[0].removeprefix(f"{tmp_path.name}/") for fault in faults(tmp_path)} == set(list(files)[4:])
 
 
 class TestEnvironment:

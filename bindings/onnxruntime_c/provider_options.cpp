@@ -1,4 +1,4 @@
-#include "compat/provider_options.h"
+#include "onnxruntime_c/provider_options.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/text.h"
-#include "compat/table.h"
+#include "onnxruntime_c/table.h"
 #include "os/library.h"
 
 namespace keel::compat {

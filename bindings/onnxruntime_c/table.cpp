@@ -1,5 +1,5 @@
 // The way in, statuses, and the functions that stand in the slots that are not offered.
-#include "compat/table.h"
+#include "onnxruntime_c/table.h"
 
 #include <cstdio>
 #include <new>
@@ -29,7 +29,7 @@ struct SlotFacts {
 constexpr auto kFacts = std::to_array<SlotFacts>({
 #define STATUS(name) {#name, true},
 #define PLAIN(name) {#name, false},
-#include "compat/slots.inc"
+#include "onnxruntime_c/slots.inc"
 #undef STATUS
 #undef PLAIN
 });

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "compat/environment.h"
 #include "keelrt/keelrt.h"
+#include "onnxruntime_c/environment.h"
 
 namespace keel::compat {
 

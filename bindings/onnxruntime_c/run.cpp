@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "base/memory_options.h"
-#include "compat/session.h"
-#include "compat/table.h"
+#include "onnxruntime_c/session.h"
+#include "onnxruntime_c/table.h"
 
 namespace keel::compat {
 namespace {

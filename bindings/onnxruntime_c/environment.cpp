@@ -1,8 +1,8 @@
-#include "compat/environment.h"
+#include "onnxruntime_c/environment.h"
 
 #include <cstdio>
 
-#include "compat/table.h"
+#include "onnxruntime_c/table.h"
 
 struct OrtThreadingOptions {
   int threads = 0;

@@ -1,10 +1,10 @@
-#include "compat/profile.h"
+#include "onnxruntime_c/profile.h"
 
 #include <nlohmann/json.hpp>
 #include <ostream>
 #include <utility>
 
-#include "compat/table.h"
+#include "onnxruntime_c/table.h"
 #include "os/file.h"
 
 namespace keel::compat {

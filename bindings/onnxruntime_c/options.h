@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "compat/provider_options.h"
-#include "compat/values.h"
+#include "onnxruntime_c/provider_options.h"
+#include "onnxruntime_c/values.h"
 
 struct OrtSessionOptions {
   std::vector<keel::compat::ProviderChoice> providers;

@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
-#include "compat/options.h"
-#include "compat/profile.h"
+#include "onnxruntime_c/options.h"
+#include "onnxruntime_c/profile.h"
 
 struct OrtSession {
   // `path` is null for a model in `bytes`.

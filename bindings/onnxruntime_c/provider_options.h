@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compat/environment.h"
+#include "onnxruntime_c/environment.h"
 
 namespace keel::compat {
 

@@ -1,12 +1,12 @@
-#include "compat/memory.h"
+#include "onnxruntime_c/memory.h"
 
 #include <algorithm>
 #include <limits>
 #include <map>
 #include <mutex>
 
-#include "compat/session.h"
-#include "compat/table.h"
+#include "onnxruntime_c/session.h"
+#include "onnxruntime_c/table.h"
 #include "os/memory.h"
 
 namespace keel::compat {

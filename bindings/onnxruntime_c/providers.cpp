@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "compat/options.h"
-#include "compat/table.h"
+#include "onnxruntime_c/options.h"
+#include "onnxruntime_c/table.h"
 
 struct OrtCUDAProviderOptionsV2 {
   static constexpr auto kProvider = keel::compat::Provider::Cuda;

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "compat/abi.h"
 #include "keelrt/device.h"
+#include "onnxruntime_c/abi.h"
 
 struct OrtArenaCfg {
   size_t most_bytes = 0;  // 0 for no limit

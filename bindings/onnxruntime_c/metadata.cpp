@@ -1,8 +1,8 @@
 // What a session says about its model: inputs, outputs and metadata.
-#include "compat/session.h"
-#include "compat/table.h"
-#include "compat/types.h"
 #include "keelrt/model.h"
+#include "onnxruntime_c/session.h"
+#include "onnxruntime_c/table.h"
+#include "onnxruntime_c/types.h"
 
 // A copy, since it may outlive its session.
 struct OrtModelMetadata {

@@ -16,6 +16,7 @@ add_library(keelrt_onnxruntime SHARED
   table.cpp
   types.cpp
   values.cpp)
+target_include_directories(keelrt_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/bindings)
 target_link_libraries(keelrt_onnxruntime PRIVATE keelrt keel_base nlohmann_json::nlohmann_json)
 keel_effort(keelrt_onnxruntime client)
 set_target_properties(keelrt_onnxruntime PROPERTIES

@@ -1,9 +1,9 @@
-#include "compat/options.h"
+#include "onnxruntime_c/options.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "compat/table.h"
+#include "onnxruntime_c/table.h"
 
 namespace keel::compat {
 namespace {

@@ -1,9 +1,9 @@
-#include "compat/types.h"
+#include "onnxruntime_c/types.h"
 
 #include <algorithm>
 
 #include "base/checked.h"
-#include "compat/table.h"
+#include "onnxruntime_c/table.h"
 
 namespace keel::compat {
 namespace {

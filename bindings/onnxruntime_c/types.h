@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "compat/abi.h"
 #include "keelrt/values.h"
+#include "onnxruntime_c/abi.h"
 
 struct OrtTypeInfo;
 

@@ -1,9 +1,9 @@
 // Tensors of strings, sequences and maps, and how values pass to and from KeelRT's API.
 #include <algorithm>
 
-#include "compat/table.h"
-#include "compat/types.h"
-#include "compat/values.h"
+#include "onnxruntime_c/table.h"
+#include "onnxruntime_c/types.h"
+#include "onnxruntime_c/values.h"
 
 namespace keel::compat {
 namespace {

@@ -13,8 +13,8 @@
 #include <type_traits>
 
 #include "base/format.h"
-#include "compat/abi.h"
 #include "keelrt/keelrt.h"
+#include "onnxruntime_c/abi.h"
 
 namespace keel::compat {
 
@@ -23,7 +23,7 @@ using Path = std::filesystem::path;
 enum class Slot : int {
 #define STATUS(name) name,
 #define PLAIN(name) name,
-#include "compat/slots.inc"
+#include "onnxruntime_c/slots.inc"
 #undef STATUS
 #undef PLAIN
 };

@@ -1,11 +1,11 @@
 // Tensors of numbers, and what every value can be asked. containers.cpp has strings, sequences and maps.
-#include "compat/values.h"
+#include "onnxruntime_c/values.h"
 
 #include <algorithm>
 
 #include "base/checked.h"
-#include "compat/table.h"
-#include "compat/types.h"
+#include "onnxruntime_c/table.h"
+#include "onnxruntime_c/types.h"
 
 size_t OrtValue::element_count() const { return static_cast<size_t>(keel::checked_product(shape())); }
 

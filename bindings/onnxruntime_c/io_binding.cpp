@@ -1,9 +1,9 @@
 // Inputs and outputs that are set once for many runs.
 #include <algorithm>
 
-#include "compat/session.h"
-#include "compat/table.h"
 #include "keelrt/model.h"
+#include "onnxruntime_c/session.h"
+#include "onnxruntime_c/table.h"
 
 // Both lists are in the order in which their names were first bound.
 struct OrtIoBinding {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compat/abi.h"
+#include "onnxruntime_c/abi.h"
 
 namespace keel::compat {
 

@@ -1,12 +1,12 @@
-#include "compat/session.h"
+#include "onnxruntime_c/session.h"
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 
-#include "compat/table.h"
 #include "keelrt/build.h"
 #include "keelrt/model.h"
+#include "onnxruntime_c/table.h"
 #include "os/file.h"
 #include "os/path.h"
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "compat/memory.h"
 #include "keelrt/values.h"
+#include "onnxruntime_c/memory.h"
 
 struct OrtValue {
   KeelrtTensor tensor{.dtype = KEELRT_NONE};  // has no name or owner; only a tensor of numbers has data
