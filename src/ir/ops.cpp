@@ -44,7 +44,7 @@ std::vector<Dim> dims_of(const Op& op) {
                         [](const op::Slice& slice) { return Dims{slice.start, slice.step}; },
                         [](const op::Pad& pad) { return Dims{pad.before}; },
                         [](const op::Sort& sort) { return Dims{sort.keep}; },
-                        [](const op::Suppress& suppress) { return Dims{suppress.limit}; },
+                        [](const op::NonMaxSuppression& suppress) { return Dims{suppress.limit}; },
                         [](const op::Require& require) { return Dims{require.guard.condition}; },
                         [](const auto&) { return Dims{}; },
                     },

@@ -206,8 +206,8 @@ struct CumSum {
 };
 
 // The results are the positions and their count.
-struct Compact {
-  bool operator==(const Compact&) const = default;
+struct NonZero {
+  bool operator==(const NonZero&) const = default;
 };
 
 struct Scatter {
@@ -215,9 +215,9 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-struct Suppress {
+struct NonMaxSuppression {
   Dim limit;
-  bool operator==(const Suppress&) const = default;
+  bool operator==(const NonMaxSuppression&) const = default;
 };
 
 // ---- Composites; decompose.h gives their meaning
@@ -291,11 +291,12 @@ struct Loop {
 
 namespace keel {
 
-using Op = std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape,
-                        op::Transpose, op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather,
-                        op::Reduce, op::MatMul, op::Conv, op::ImageConv, op::ExpandedDepthwise, op::IntegerProduct,
-                        op::NarrowMatMul, op::Sort, op::CumSum, op::Compact, op::Scatter, op::Suppress, op::Softmax,
-                        op::Norm, op::Attention, op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
+using Op =
+    std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape, op::Transpose,
+                 op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather, op::Reduce, op::MatMul,
+                 op::Conv, op::ImageConv, op::ExpandedDepthwise, op::IntegerProduct, op::NarrowMatMul, op::Sort,
+                 op::CumSum, op::NonZero, op::Scatter, op::NonMaxSuppression, op::Softmax, op::Norm, op::Attention,
+                 op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
 
 template <class... Ops>
 bool is(const Op& op) {

@@ -71,9 +71,11 @@ struct OpText {
   }
   Text operator()(const op::Sort& sort) const { return sort.descending ? "sort descending" : "sort"; }
   Text operator()(const op::CumSum& /*sum*/) const { return "cumsum"; }
-  Text operator()(const op::Compact& /*compact*/) const { return "compact"; }
+  Text operator()(const op::NonZero& /*compact*/) const { return "compact"; }
   Text operator()(const op::Scatter& op) const { return op.combine ? formatted("scatter_{}", *op.combine) : "scatter"; }
-  Text operator()(const op::Suppress& suppress) const { return formatted("suppress limit={}", suppress.limit); }
+  Text operator()(const op::NonMaxSuppression& suppress) const {
+    return formatted("suppress limit={}", suppress.limit);
+  }
   Text operator()(const op::Softmax& /*softmax*/) const { return "softmax"; }
   Text operator()(const op::Norm& op) const {
     return formatted("{}norm epsilon={}{}", op.centred ? "" : "rms_", op.epsilon,

@@ -107,7 +107,7 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  // Compiles and times nothing. Not called when the operation has no output elements (Compact always has one).
+  // Compiles and times nothing. Not called when the operation has no output elements (NonZero always has one).
   [[nodiscard]] virtual std::unique_ptr<Launch> bind(SymbolValues symbols) const = 0;
 };
 

@@ -213,7 +213,7 @@ struct CumSum {
 
 // The int64 positions of the true elements of a Bool mask, ascending, then their int64 count. The rest of the
 // positions buffer is undefined. Operands: mask[size], positions[size], count[1].
-struct Compact {
+struct NonZero {
   Dim size;
 };
 
@@ -230,7 +230,7 @@ struct Scatter {
 // kept if it is a candidate, fewer than `limit` are kept, and for no kept box is intersection / union > threshold, in
 // float32 without fused multiply-adds. A box without area neither suppresses nor is suppressed.
 // Operands: boxes[rows, boxes, 4], Bool candidates[rows, boxes], float32 threshold[1], Bool kept[rows, boxes].
-struct Suppress {
+struct NonMaxSuppression {
   Dim rows, boxes, limit;
 };
 
@@ -241,7 +241,7 @@ namespace keel {
 using Operation =
     std::variant<loop::Program, operation::MatMul, operation::Conv, operation::DepthwiseConv, operation::ImageConv,
                  operation::ExpandedDepthwise, operation::IntegerProduct, operation::NarrowMatMul, operation::Attention,
-                 operation::Norm, operation::Softmax, operation::Sort, operation::CumSum, operation::Compact,
-                 operation::Scatter, operation::Suppress>;
+                 operation::Norm, operation::Softmax, operation::Sort, operation::CumSum, operation::NonZero,
+                 operation::Scatter, operation::NonMaxSuppression>;
 
 }  // namespace keel

@@ -71,11 +71,11 @@ Text text_of(const Operation& operation) {
           [](const Softmax& op) { return formatted("softmax {} {}x{}", op.dtype, op.rows, op.columns); },
           [](const Sort& op) { return formatted("sort {} {}x{}", op.dtype, op.rows, op.columns); },
           [](const CumSum& op) { return formatted("cumsum {} {}x{}x{}", op.dtype, op.outer, op.length, op.inner); },
-          [](const Compact& op) { return formatted("compact {}", op.size); },
+          [](const NonZero& op) { return formatted("compact {}", op.size); },
           [](const Scatter& op) {
             return formatted("scatter {} {} rows into {}x{}", op.dtype, op.updates, op.rows, op.columns);
           },
-          [](const Suppress& op) { return formatted("suppress {}x{}", op.rows, op.boxes); },
+          [](const NonMaxSuppression& op) { return formatted("suppress {}x{}", op.rows, op.boxes); },
       },
       operation);
 }

@@ -88,7 +88,7 @@ Tensors evaluate_node(const Op& op, const Tensors& inputs, const std::vector<Typ
                       std::vector<int64_t>& symbols) {
   return std::visit(
       Overloaded{
-          [&](const op::Compact&) { return compact(inputs[0]); },
+          [&](const op::NonZero&) { return compact(inputs[0]); },
           [&](const op::If& branch) { return evaluate_if(branch, inputs, symbols); },
           [&](const op::Loop& loop) { return evaluate_loop(loop, inputs, types, symbols); },
           [&](const op::Host& host) { return evaluate_host(host, inputs, symbols); },
@@ -188,7 +188,9 @@ Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolVal
       [&](const op::Sort& o) { return filled([&](Out y) { sort(o.descending, inputs[0], y); }); },
       [&](const op::CumSum&) { return cumulative_sum(inputs[0]); },
       [&](const op::Scatter& o) { return scatter(o, inputs[0], inputs[1], inputs[2]); },
-      [&](const op::Suppress& o) { return filled([&](Out y) { suppress(o.limit.evaluate(symbols), inputs, y); }); },
+      [&](const op::NonMaxSuppression& o) {
+        return filled([&](Out y) { suppress(o.limit.evaluate(symbols), inputs, y); });
+      },
       [&](const op::MatMul& o) {
         if (is_float(type.dtype)) return matmul(o.epilogue, inputs, shape);
         return sums_exactly(inputs[0], inputs[1]) ? matmul(o.epilogue, inputs, shape).cast(DType::I64)

@@ -1,10 +1,10 @@
 keel_layer(tuning
   SOURCES
-    contest.cpp
+    tactic_search.cpp
     output_check.cpp
     profiles.cpp
     recorded_kernel.cpp
-    rehearsal.cpp
+    segment_replay.cpp
     trial.cpp
     tuner.cpp
     workspace_report.cpp

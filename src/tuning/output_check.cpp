@@ -77,12 +77,12 @@ Contents download(Stream& stream, const std::vector<Written>& parts) {
 
 }  // namespace
 
-bool writes_the_same(Rehearsal& rehearsal, Stream& stream, size_t step, Launch& standard, Launch& rival) {
-  const std::vector<Written> parts = parts_of(rehearsal.written(step));
+bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch& standard, Launch& rival) {
+  const std::vector<Written> parts = parts_of(replay.written(step));
   const std::string poison(kMostParts * kPartBytes, kPoison);
   const auto results_of = [&](Launch& launch) {
     for (const Written& part : parts) stream.upload(part.data, poison.data(), part.bytes);
-    rehearsal.run(step, launch);
+    replay.run(step, launch);
     return download(stream, parts);
   };
   // The step may write only a share of its buffer, beside that of earlier steps.
@@ -99,7 +99,7 @@ bool writes_the_same(Rehearsal& rehearsal, Stream& stream, size_t step, Launch& 
                    part.bytes / sizeof(T), part.dtype);
     });
   }
-  rehearsal.run(step, standard);
+  replay.run(step, standard);
   return same;
 }
 

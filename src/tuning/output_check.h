@@ -1,12 +1,12 @@
 // Compares what a tactic writes with what the default writes.
 #pragma once
 
-#include "tuning/rehearsal.h"
+#include "tuning/segment_replay.h"
 
 namespace keel::tuning {
 
 // Whether `rival` writes what `standard` does, but for rounding. Of a large output, parts that are spread from its
 // first element to its last are compared. The steps before must have run; this one's results are left as `standard`'s.
-bool writes_the_same(Rehearsal& rehearsal, Stream& stream, size_t step, Launch& standard, Launch& rival);
+bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch& standard, Launch& rival);
 
 }  // namespace keel::tuning

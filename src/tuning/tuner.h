@@ -7,7 +7,7 @@
 #include <string>
 
 #include "runtime/probe.h"
-#include "tuning/rehearsal.h"
+#include "tuning/segment_replay.h"
 #include "tuning/workspace_report.h"
 
 namespace keel::tuning {

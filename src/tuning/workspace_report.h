@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "tuning/contest.h"
+#include "tuning/tactic_search.h"
 
 namespace keel::tuning {
 

@@ -41,7 +41,7 @@ std::vector<Ref> results_of(const Step& step, const Plan& plan, const Graph& gra
 
 // Without the part that a kernel leaves undefined. `wanted` is all the reference's results.
 Tensor defined_part(const Op& op, const Tensor& result, const Tensors& wanted, SymbolValues symbols) {
-  if (is<op::Compact>(op))
+  if (is<op::NonZero>(op))
     return reference::strided_copy(result, {std::min(result.size(), wanted[1].integers()[0])}, {1}, 0);
   const auto* sort = std::get_if<op::Sort>(&op);
   if (sort == nullptr) return result;

@@ -46,7 +46,7 @@ reference::Tensors KernelOracle::results(double noise) const {
   for (const Node* node : nodes_) {
     reference::Tensors inputs;
     for (const ValueId input : node->inputs) inputs.push_back(values[input]);
-    if (is<op::Compact>(node->op)) return reference::compact(inputs[0]);
+    if (is<op::NonZero>(node->op)) return reference::compact(inputs[0]);
     const auto& [dtype, shape] = graph.values[node->outputs[0]].type;
     const bool rounds = is<op::Cast>(node->op) && node != root_.node();
     values[node->outputs[0]] =

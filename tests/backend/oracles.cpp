@@ -291,7 +291,7 @@ Array expected(const operation::Scatter& op, const Sizes& sizes, const Inputs& i
   return y;
 }
 
-Array expected(const operation::Suppress& op, const Sizes& sizes, const Inputs& inputs) {
+Array expected(const operation::NonMaxSuppression& op, const Sizes& sizes, const Inputs& inputs) {
   const int64_t count = op.boxes.evaluate(sizes);
   const int64_t limit = op.limit.evaluate(sizes);
   const Array& candidates = operand(inputs, 1);

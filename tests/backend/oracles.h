@@ -26,7 +26,7 @@ Array expected(const operation::Softmax& op, const Sizes& sizes, const Inputs& i
 Array expected(const operation::Sort& op, const Sizes& sizes, const Inputs& inputs);
 Array expected(const operation::CumSum& op, const Sizes& sizes, const Inputs& inputs);
 Array expected(const operation::Scatter& op, const Sizes& sizes, const Inputs& inputs);
-Array expected(const operation::Suppress& op, const Sizes& sizes, const Inputs& inputs);
+Array expected(const operation::NonMaxSuppression& op, const Sizes& sizes, const Inputs& inputs);
 
 // One axis of a strided operand.
 struct Axis {

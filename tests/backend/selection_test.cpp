@@ -1,4 +1,4 @@
-// Sort, CumSum, Compact, Scatter and Suppress. The data is chosen so that every result is exact in any order.
+// Sort, CumSum, NonZero, Scatter and NMS. The data is chosen so that every result is exact in any order.
 
 #include <array>
 #include <cmath>
@@ -89,7 +89,7 @@ TEST_P(Selection, CumSum) {
 }
 
 TEST_P(Selection, Compact) {
-  const Runner runner(backend(), operation::Compact{symbol(0)});
+  const Runner runner(backend(), operation::NonZero{symbol(0)});
   Random random;
   for (const int64_t size : {0, 1, 31, 32, 1025, 300001}) {
     for (const double density : {0.0, 0.01, 0.5, 1.0}) {
@@ -147,7 +147,7 @@ TEST_P(Selection, ScatterCombines) {
 TEST_P(Selection, Suppress) {
   for (const double threshold : {0.0, 0.25, 0.5, 1.0}) {
     SCOPED_TRACE(threshold);
-    check(backend(), operation::Suppress{symbol(0), symbol(1), symbol(2)},
+    check(backend(), operation::NonMaxSuppression{symbol(0), symbol(1), symbol(2)},
           {{1, 1, 1}, {2, 6, 0}, {3, 33, 2}, {90, 65, 1000}, {2, 1500, 100}, {1, 3000, 1 << 30}},
           [&](Random& random, const Sizes& sizes) {
             // On a coarse grid, many boxes are empty, touch, or overlap by exactly the threshold.

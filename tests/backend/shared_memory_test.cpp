@@ -39,8 +39,8 @@ cuda::Machine machine_of(const Card& card, const std::string& forced, Precision 
 
 template <class Op>
 void expect_within(const cuda::Machine& machine, const Card& card, const Op& op) {
-  cuda::Workshop workshop(machine);
-  const std::unique_ptr<Kernel> kernel = cuda::make_kernel(workshop, op);
+  cuda::KernelLoader loader(machine);
+  const std::unique_ptr<Kernel> kernel = cuda::make_kernel(loader, op);
   const auto launches = dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics);
   EXPECT_FALSE(launches.empty());
   for (const auto& launch : launches) {

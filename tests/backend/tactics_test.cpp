@@ -118,9 +118,9 @@ class Tactics : public BackendTest {
     for (const int multiprocessors : {132, 4}) {
       cuda::Machine shrunk = machine(mode);
       shrunk.gpu.multiprocessors = multiprocessors;
-      cuda::Workshop workshop(shrunk);
-      const std::unique_ptr<Kernel> kernel = cuda::make_kernel(workshop, op);
-      workshop.load(cuda::Gpu::open(0));
+      cuda::KernelLoader loader(shrunk);
+      const std::unique_ptr<Kernel> kernel = cuda::make_kernel(loader, op);
+      loader.load(cuda::Gpu::open(0));
       for (const auto& launch : dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics)) {
         const std::string name = launch->name();
         const std::string context =

@@ -102,12 +102,12 @@ TEST_F(Reference, Selections) {
   EXPECT_EQ(run(builder_.add(op::Scatter{ReduceOp::Sum}, scatter, scatter[0].type())), (Numbers{1, 42}));
   const Values boxes = {input({1, 3, 4}, {0, 0, 2, 2, 0, 0, 2, 3, 0, 1, 2, 4}), input({1, 3}, {1, 1, 1}, DType::Bool),
                         input({1}, {0.4})};
-  EXPECT_EQ(run(builder_.add(op::Suppress{3}, boxes, boxes[1].type())), (Numbers{1, 0, 1}));
+  EXPECT_EQ(run(builder_.add(op::NonMaxSuppression{3}, boxes, boxes[1].type())), (Numbers{1, 0, 1}));
 }
 
 TEST_F(Reference, SizesThatComeFromData) {
   const Values set =
-      builder_.append(op::Compact{}, {input({4}, {0, 1, 0, 1}, DType::Bool)}, {{DType::I64, {4}}, {DType::I64, {1}}});
+      builder_.append(op::NonZero{}, {input({4}, {0, 1, 0, 1}, DType::Bool)}, {{DType::I64, {4}}, {DType::I64, {1}}});
   builder_.append(op::Read{{1}}, {set[1]}, {});
   EXPECT_EQ(run(slice(set[0], 0, 0, found_)), (Numbers{1, 3}));
   builder_.require(is_equal(found_, columns_), "too few");

@@ -49,7 +49,7 @@ keel_layer(cuda
     ops/rows.cpp
     ops/selection.cpp
     ops/simple_kernel.cpp
-    ops/workshop.cpp
+    ops/kernel_loader.cpp
     sharing.cpp
   USES keel_plan)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})

@@ -12,7 +12,7 @@ namespace {
 class CudaTarget final : public Target {
  public:
   // `gpu` is null for an offline target.
-  CudaTarget(Machine machine, Gpu* gpu) : workshop_(std::move(machine)), gpu_(gpu) {}
+  CudaTarget(Machine machine, Gpu* gpu) : loader_(std::move(machine)), gpu_(gpu) {}
 
   [[nodiscard]] TargetTraits traits() const override {
     return {.index_type = DType::I32,
@@ -21,19 +21,19 @@ class CudaTarget final : public Target {
             .packs_weights = false,
             .integer_kernels = {.dense = true, .grouped = true},
             .group_norms = true,
-            .image_convs = workshop_.machine().tier >= Tier::Mma,
+            .image_convs = loader_.machine().tier >= Tier::Mma,
             .folds_neighbours = true};
   }
 
   [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {
-    return cuda::has_attention(workshop_.machine(), dtype, depth, value_depth);
+    return cuda::has_attention(loader_.machine(), dtype, depth, value_depth);
   }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* /*weights*/) override {
     return std::visit(
         [this](const auto& each) -> std::unique_ptr<Kernel> {
-          if constexpr (requires { cuda::make_kernel(workshop_, each); }) {
-            return cuda::make_kernel(workshop_, each);
+          if constexpr (requires { cuda::make_kernel(loader_, each); }) {
+            return cuda::make_kernel(loader_, each);
           } else {
             fail(ErrorCode::Internal, "internal error: the GPU was given an operation that its traits do not offer");
           }
@@ -41,17 +41,17 @@ class CudaTarget final : public Target {
         operation);
   }
 
-  void use_precision(Precision precision) override { workshop_.use_precision(precision); }
+  void use_precision(Precision precision) override { loader_.use_precision(precision); }
 
-  [[nodiscard]] std::string generated_source() const override { return workshop_.generated_source(); }
+  [[nodiscard]] std::string generated_source() const override { return loader_.generated_source(); }
 
   void finish() override {
     ensure(gpu_ != nullptr, "an offline target cannot load kernels");
-    workshop_.load(*gpu_);
+    loader_.load(*gpu_);
   }
 
  private:
-  Workshop workshop_;
+  KernelLoader loader_;
   Gpu* gpu_;
 };
 

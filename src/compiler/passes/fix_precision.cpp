@@ -28,7 +28,7 @@ std::vector<Destinations> find_destinations(const Graph& graph) {
   std::vector<Destinations> all(graph.values.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
     Destinations reached{.kernel = is<op::MatMul, op::Conv, op::Attention, op::Norm>(node.op),
-                         .exact_use = is<op::Softmax, op::Sort, op::Suppress, op::CumSum>(node.op)};
+                         .exact_use = is<op::Softmax, op::Sort, op::NonMaxSuppression, op::CumSum>(node.op)};
     if (is_fusable(node.op) && (!is<op::Reduce>(node.op) || is_max_pool(node, graph))) {
       const DType dtype = graph.values[node.outputs[0]].type.dtype;
       reached = is_float(dtype) ? all[node.outputs[0]] : Destinations{.exact_use = is_integer(dtype)};

@@ -74,8 +74,8 @@ class LayoutRules {
   Batched operator()(const op::NarrowMatMul& /*op*/) const { return with_shared_weights(across(last_axis())); }
   Batched operator()(const op::Conv& /*op*/) const { return with_shared_weights(in_first_axis()); }
   Batched operator()(const op::Attention& /*op*/) const { return in_first_axis(); }
-  Batched operator()(const op::Compact& /*op*/) const { return only_shared(kSizeFromData); }
-  Batched operator()(const op::Suppress& /*op*/) const { return only_shared(kSizeFromData); }
+  Batched operator()(const op::NonZero& /*op*/) const { return only_shared(kSizeFromData); }
+  Batched operator()(const op::NonMaxSuppression& /*op*/) const { return only_shared(kSizeFromData); }
   Batched operator()(const op::Read& /*op*/) const { return only_shared(kSizeFromData); }
 
   Batched operator()(const op::Norm& norm) const {

@@ -167,7 +167,7 @@ class PlanBuilder {
     const Ref result(graph_, node.outputs[0]);
     const std::vector<View>& views = fusion_.operands.at(result.id());
     Step step{.operation = describe(result, fusion_),
-              .results = is<op::Compact>(node.op) ? 1 : result.size(),
+              .results = is<op::NonZero>(node.op) ? 1 : result.size(),
               .nodes = text_of(origins_of(result))};
     Tensor weights;
     const char* weights_to_pack = nullptr;

@@ -144,12 +144,12 @@ struct Describer {
   Operation operator()(const op::CumSum& /*sum*/) const {
     return operation::CumSum{y.dtype(), y.dim(0), y.dim(1), y.dim(2)};
   }
-  Operation operator()(const op::Compact& /*compact*/) const { return operation::Compact{y.dim(0)}; }
+  Operation operator()(const op::NonZero& /*compact*/) const { return operation::NonZero{y.dim(0)}; }
   Operation operator()(const op::Scatter& scatter) const {
     return operation::Scatter{without_coding(y.dtype()), y.dim(0), y.dim(1), y.input(1).dim(0), scatter.combine};
   }
-  Operation operator()(const op::Suppress& suppress) const {
-    return operation::Suppress{y.dim(0), y.dim(1), suppress.limit};
+  Operation operator()(const op::NonMaxSuppression& suppress) const {
+    return operation::NonMaxSuppression{y.dim(0), y.dim(1), suppress.limit};
   }
   Operation operator()(const auto& /*other*/) const {
     fail(ErrorCode::Internal, "internal error: this op has no kernel");

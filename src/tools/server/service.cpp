@@ -41,7 +41,7 @@ void Service::infer(const std::shared_ptr<Job>& job) {
 
 void Service::perform(const std::shared_ptr<Call>& call, const std::function<void()>& done) {
   constexpr size_t kMostWaiting = 256;
-  const auto errand = [this, call, done] {
+  const auto task = [this, call, done] {
     try {
       call->operation.perform(*this, *call->request, *call->response);
     } catch (const std::exception&) {
@@ -49,9 +49,9 @@ void Service::perform(const std::shared_ptr<Call>& call, const std::function<voi
     }
     done();
   };
-  if (call->operation.waits == Waits::Never) return errand();
-  Errands& errands = call->operation.waits == Waits::ForLoads ? loads_ : others_;
-  if (errands.backlog() < kMostWaiting) return errands.add(errand);
+  if (call->operation.waits == Waits::Never) return task();
+  TaskPool& tasks = call->operation.waits == Waits::ForLoads ? loads_ : others_;
+  if (tasks.backlog() < kMostWaiting) return tasks.add(task);
   call->failure = Refusal(Fault::Unavailable, "too many calls of this kind are waiting; try again later");
   done();
 }

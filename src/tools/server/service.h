@@ -5,8 +5,8 @@
 #include <functional>
 #include <memory>
 
-#include "tools/server/errands.h"
 #include "tools/server/models/repository.h"
+#include "tools/server/task_pool.h"
 
 namespace google::protobuf {
 class Message;
@@ -58,8 +58,8 @@ class Service {
   mutable std::mutex mutex_;
   std::string why_stopping_;
   // A load may take minutes, and must not hold up the registering of memory.
-  Errands loads_{1};
-  Errands others_{1};
+  TaskPool loads_{1};
+  TaskPool others_{1};
 };
 
 }  // namespace keelrt::server

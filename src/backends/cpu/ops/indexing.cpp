@@ -1,4 +1,4 @@
-// Sort, CumSum, Compact, Scatter and Suppress: operations whose order of work depends on the data, in scalar code.
+// Sort, CumSum, NonZero, Scatter and NMS: operations whose order of work depends on the data, in scalar code.
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -144,7 +144,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Cum
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(const Machine& /*machine*/, const operation::Compact& op) {
+std::unique_ptr<Kernel> make_kernel(const Machine& /*machine*/, const operation::NonZero& op) {
   return kernel_of([=](SymbolValues symbols) {
     return launch_of("compact", 0, [size = op.size.evaluate(symbols)](const Call& call) {
       const auto* mask = call.operand<uint8_t>(0);
@@ -183,7 +183,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sca
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Suppress& op) {
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::NonMaxSuppression& op) {
   return kernel_of([=](SymbolValues symbols) {
     const int64_t boxes = op.boxes.evaluate(symbols);
     const int64_t limit = std::clamp<int64_t>(op.limit.evaluate(symbols), 0, boxes);

@@ -22,9 +22,9 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Nor
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Softmax& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sort& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::CumSum& op);
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Compact& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::NonZero& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Scatter& op);
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Suppress& op);
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::NonMaxSuppression& op);
 
 // Without the table that make_kernel() may use in its place.
 std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::Program& program, SymbolValues symbols);

@@ -13,13 +13,13 @@ constexpr size_t kMostSlots = 4096 / sizeof(uint64_t);
 
 class ProgramKernel final : public Kernel {
  public:
-  ProgramKernel(Workshop& workshop, const loop::Program& program)
+  ProgramKernel(KernelLoader& loader, const loop::Program& program)
       : schedule_(choose_schedule(program)),
         arguments_(program.inputs.size() + 1),
         output_packs_(count_of(schedule_.output_digits)),
         reduced_packs_(count_of(schedule_.reduced_digits)),
-        multiprocessors_(workshop.machine().gpu.multiprocessors) {
-    function_ = workshop.generated(write_kernel(program, schedule_, workshop.ptx_architecture(), arguments_));
+        multiprocessors_(loader.machine().gpu.multiprocessors) {
+    function_ = loader.generated(write_kernel(program, schedule_, loader.ptx_architecture(), arguments_));
     if (arguments_.slot_count() > kMostSlots) {
       fail(ErrorCode::Unsupported, "a fused region with {} inputs needs more parameters than a GPU kernel takes",
            program.inputs.size());
@@ -94,8 +94,8 @@ class ProgramKernel final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const loop::Program& program) {
-  return std::make_unique<ProgramKernel>(workshop, program);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const loop::Program& program) {
+  return std::make_unique<ProgramKernel>(loader, program);
 }
 
 }  // namespace keel::cuda

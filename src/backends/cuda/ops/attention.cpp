@@ -29,7 +29,7 @@ struct Variant {
   FunctionSlot function;
 };
 
-Variant variant_of(Workshop& workshop, const operation::Attention& attention, Tier tier) {
+Variant variant_of(KernelLoader& loader, const operation::Attention& attention, Tier tier) {
   const int64_t least = std::max(attention.depth, attention.value_depth);
   const bool is_float32 = attention.dtype == DType::F32;
   std::span<const int> depths = kDepths;
@@ -39,12 +39,12 @@ Variant variant_of(Workshop& workshop, const operation::Attention& attention, Ti
     family = "flash_hopper";
   } else if (is_float32) {
     depths = kFloatDepths;
-    if (workshop.machine().precision != Precision::Tf32) family = "flash_triple";
+    if (loader.machine().precision != Precision::Tf32) family = "flash_triple";
   }
   const int depth = *std::ranges::lower_bound(depths, least);
   const std::string name = formatted("{}_{}_{}", family, type_tag(attention.dtype), depth);
   return {tier, depth, is_float32, name,
-          workshop.precompiled(is_float32 ? "attention_float32" : "attention", tier, name)};
+          loader.precompiled(is_float32 ? "attention_float32" : "attention", tier, name)};
 }
 
 struct Tactic {
@@ -178,13 +178,13 @@ class FlashLaunch final : public SharedMemoryLaunch {
 
 class FlashKernel final : public TunableKernel {
  public:
-  FlashKernel(Workshop& workshop, const operation::Attention& attention)
+  FlashKernel(KernelLoader& loader, const operation::Attention& attention)
       : attention_(attention),
-        gpu_(workshop.machine().gpu),
-        portable_(variant_of(workshop, attention, std::min(workshop.machine().tier, Tier::Mma))) {
-    if (attention.bias) find_ranges_ = workshop.precompiled("key_ranges", Tier::Fma, "find_key_ranges");
-    if (workshop.machine().tier == Tier::Hopper && is_half(attention.dtype))
-      hopper_ = variant_of(workshop, attention, Tier::Hopper);
+        gpu_(loader.machine().gpu),
+        portable_(variant_of(loader, attention, std::min(loader.machine().tier, Tier::Mma))) {
+    if (attention.bias) find_ranges_ = loader.precompiled("key_ranges", Tier::Fma, "find_key_ranges");
+    if (loader.machine().tier == Tier::Hopper && is_half(attention.dtype))
+      hopper_ = variant_of(loader, attention, Tier::Hopper);
   }
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
@@ -242,10 +242,10 @@ bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t v
          fits(depth) && fits(value_depth);
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Attention& attention) {
-  ensure(has_attention(workshop.machine(), attention.dtype, attention.depth, attention.value_depth),
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Attention& attention) {
+  ensure(has_attention(loader.machine(), attention.dtype, attention.depth, attention.value_depth),
          "the GPU has no kernel for this attention");
-  return std::make_unique<attention::FlashKernel>(workshop, attention);
+  return std::make_unique<attention::FlashKernel>(loader, attention);
 }
 
 }  // namespace keel::cuda

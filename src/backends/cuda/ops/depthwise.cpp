@@ -28,7 +28,7 @@ bool fits(const Variant& variant, const operation::DepthwiseConv& conv) {
 }
 
 // The tiles and strips that fit, then the best one for single points.
-std::vector<Variant> candidates(Workshop& workshop, const operation::DepthwiseConv& conv) {
+std::vector<Variant> candidates(KernelLoader& loader, const operation::DepthwiseConv& conv) {
 #define KEEL_ENTRY(name, ...) Variant{#name, __VA_ARGS__},
 #define KEEL_TILE(name, taps, side) KEEL_ENTRY(name, kTileChannels, taps, taps, 1, side, true)
   const std::array all{KEEL_DEPTHWISE_TILES(KEEL_TILE) KEEL_DEPTHWISE_VARIANTS(KEEL_ENTRY)};
@@ -37,8 +37,8 @@ std::vector<Variant> candidates(Workshop& workshop, const operation::DepthwiseCo
   std::vector<Variant> fitting;
   for (Variant variant : all) {
     if (!fits(variant, conv)) continue;
-    variant.function = workshop.precompiled(variant.is_tile ? "depthwise_tiles" : "depthwise", Tier::Fma,
-                                            formatted("depthwise_{}_{}", variant.name, type_tag(conv.dtype)));
+    variant.function = loader.precompiled(variant.is_tile ? "depthwise_tiles" : "depthwise", Tier::Fma,
+                                          formatted("depthwise_{}_{}", variant.name, type_tag(conv.dtype)));
     fitting.push_back(variant);
     if (variant.rows == 1) break;
   }
@@ -118,9 +118,9 @@ std::vector<BoundWork> bind_conv(const operation::DepthwiseConv& conv, const std
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::DepthwiseConv& conv) {
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::DepthwiseConv& conv) {
   return tunable_kernel(
-      std::bind_front(bind_conv, conv, candidates(workshop, conv), workshop.machine().gpu.multiprocessors));
+      std::bind_front(bind_conv, conv, candidates(loader, conv), loader.machine().gpu.multiprocessors));
 }
 
 }  // namespace keel::cuda

@@ -16,14 +16,14 @@ constexpr int64_t kLongestStrip = 64;
 
 class GroupNorm {
  public:
-  GroupNorm(Workshop& workshop, const operation::Norm& norm)
+  GroupNorm(KernelLoader& loader, const operation::Norm& norm)
       : norm_(norm),
         lanes_(norm.columns.divisible_by(kGroupNormLanes) ? kGroupNormLanes : 1),
-        multiprocessors_(workshop.machine().gpu.multiprocessors),
-        moments_(function(workshop, formatted("group_moments_{}_{}", lanes_, type_tag(norm.input)))),
-        lines_(function(workshop, "group_lines")),
-        apply_(function(workshop,
-                        formatted("group_apply_{}_{}_{}", lanes_, type_tag(norm.input), type_tag(norm.output)))) {}
+        multiprocessors_(loader.machine().gpu.multiprocessors),
+        moments_(function(loader, formatted("group_moments_{}_{}", lanes_, type_tag(norm.input)))),
+        lines_(function(loader, "group_lines")),
+        apply_(
+            function(loader, formatted("group_apply_{}_{}_{}", lanes_, type_tag(norm.input), type_tag(norm.output)))) {}
 
   std::vector<BoundWork> operator()(SymbolValues symbols) const {
     return {bind(symbols, 512), bind(symbols, 256), bind(symbols, 1024)};
@@ -71,8 +71,8 @@ class GroupNorm {
             }};
   }
 
-  static FunctionSlot function(Workshop& workshop, const std::string& name) {
-    return workshop.precompiled("group_norm", Tier::Fma, name);
+  static FunctionSlot function(KernelLoader& loader, const std::string& name) {
+    return loader.precompiled("group_norm", Tier::Fma, name);
   }
 
   operation::Norm norm_;
@@ -83,8 +83,8 @@ class GroupNorm {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_group_norm(Workshop& workshop, const operation::Norm& norm) {
-  return tunable_kernel(GroupNorm(workshop, norm));
+std::unique_ptr<Kernel> make_group_norm(KernelLoader& loader, const operation::Norm& norm) {
+  return tunable_kernel(GroupNorm(loader, norm));
 }
 
 }  // namespace keel::cuda

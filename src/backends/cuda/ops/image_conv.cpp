@@ -92,15 +92,15 @@ BoundWork bind_variant(const ImageVariant& variant, ImageConvParams params, cons
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::ImageConv& image) {
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::ImageConv& image) {
   ensure(image.conv.window[0].taps * image.conv.window[1].taps <= kImageMostTaps, "a first layer has too many taps");
   const auto variant = [&](int channels) {
     return ImageVariant{channels,
-                        workshop.precompiled("image_conv", Tier::Mma,
-                                             formatted("image_conv_{}_{}", type_tag(image.conv.dtype), channels))};
+                        loader.precompiled("image_conv", Tier::Mma,
+                                           formatted("image_conv_{}_{}", type_tag(image.conv.dtype), channels))};
   };
   return tunable_kernel(
-      [image, narrow = variant(32), wide = variant(64), gpu = workshop.machine().gpu](SymbolValues symbols) {
+      [image, narrow = variant(32), wide = variant(64), gpu = loader.machine().gpu](SymbolValues symbols) {
         const ImageConvParams params = params_of(image, symbols);
         std::vector<BoundWork> all{bind_variant(narrow, params, gpu)};
         if (params.out_channels <= narrow.channels) return all;

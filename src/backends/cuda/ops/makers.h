@@ -3,34 +3,34 @@
 
 #include <memory>
 
-#include "backends/cuda/ops/workshop.h"
+#include "backends/cuda/ops/kernel_loader.h"
 #include "plan/device.h"
 #include "plan/operations.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const loop::Program& program);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const loop::Program& program);
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::DepthwiseConv& conv);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Norm& norm);
-std::unique_ptr<Kernel> make_group_norm(Workshop& workshop, const operation::Norm& norm);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Softmax& softmax);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Sort& sort);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::CumSum& sum);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Compact& compact);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Scatter& scatter);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Suppress& suppress);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::DepthwiseConv& conv);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Norm& norm);
+std::unique_ptr<Kernel> make_group_norm(KernelLoader& loader, const operation::Norm& norm);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Softmax& softmax);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Sort& sort);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::CumSum& sum);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonZero& compact);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Scatter& scatter);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonMaxSuppression& suppress);
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::MatMul& matmul);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Conv& conv);
 // For a Conv with merged groups, given the kernel that takes each as one.
-std::unique_ptr<Kernel> with_groups_kept_apart(Workshop& workshop, const operation::Conv& conv,
+std::unique_ptr<Kernel> with_groups_kept_apart(KernelLoader& loader, const operation::Conv& conv,
                                                std::unique_ptr<TunableKernel> merged);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::ImageConv& image);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::IntegerProduct& integers);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::ImageConv& image);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::IntegerProduct& integers);
 
 bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth);
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Attention& attention);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Attention& attention);
 
 }  // namespace keel::cuda

@@ -53,11 +53,11 @@ class SeparatingLaunch final : public SharedMemoryLaunch {
 
 class SeparatingKernel final : public TunableKernel {
  public:
-  SeparatingKernel(Workshop& workshop, const operation::Conv& conv, std::unique_ptr<TunableKernel> merged)
+  SeparatingKernel(KernelLoader& loader, const operation::Conv& conv, std::unique_ptr<TunableKernel> merged)
       : conv_(conv),
         merged_(std::move(merged)),
         function_(
-            workshop.precompiled("merged_groups", Tier::Fma, formatted("separate_groups_{}", type_tag(conv.dtype)))) {}
+            loader.precompiled("merged_groups", Tier::Fma, formatted("separate_groups_{}", type_tag(conv.dtype)))) {}
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
     return std::move(bind_all(symbols, 1).front());
@@ -78,9 +78,9 @@ class SeparatingKernel final : public TunableKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> with_groups_kept_apart(Workshop& workshop, const operation::Conv& conv,
+std::unique_ptr<Kernel> with_groups_kept_apart(KernelLoader& loader, const operation::Conv& conv,
                                                std::unique_ptr<TunableKernel> merged) {
-  return std::make_unique<SeparatingKernel>(workshop, conv, std::move(merged));
+  return std::make_unique<SeparatingKernel>(loader, conv, std::move(merged));
 }
 
 }  // namespace keel::cuda

@@ -160,29 +160,29 @@ class HopperLaunch final : public SharedMemoryLaunch {
   std::array<void*, operation::IntegerProduct::kOutput + 1> mapped_{};
 };
 
-FunctionSlot function_of(Workshop& workshop, const Variant& variant) {
+FunctionSlot function_of(KernelLoader& loader, const Variant& variant) {
   const std::string suffix = variant.dtype == DType::I8 ? "_int8" : "";
   switch (variant.family) {
-    case Family::Fma: return workshop.precompiled("product", Tier::Fma, variant.function);
-    case Family::Turing: return workshop.precompiled("product", Tier::Mma75, variant.function);
-    case Family::Mma: return workshop.precompiled("product" + suffix, Tier::Mma, variant.function);
-    case Family::Triple: return workshop.precompiled("triple", Tier::Mma, variant.function);
-    case Family::Split: return workshop.precompiled("split" + suffix, Tier::Hopper, variant.function);
+    case Family::Fma: return loader.precompiled("product", Tier::Fma, variant.function);
+    case Family::Turing: return loader.precompiled("product", Tier::Mma75, variant.function);
+    case Family::Mma: return loader.precompiled("product" + suffix, Tier::Mma, variant.function);
+    case Family::Triple: return loader.precompiled("triple", Tier::Mma, variant.function);
+    case Family::Split: return loader.precompiled("split" + suffix, Tier::Hopper, variant.function);
     case Family::Stream:
     case Family::Patch: break;
   }
-  return workshop.precompiled(formatted("stream_{}", variant.dtype), Tier::Hopper, variant.function);
+  return loader.precompiled(formatted("stream_{}", variant.dtype), Tier::Hopper, variant.function);
 }
 
 template <class Product>
 class ProductKernel final : public TunableKernel {
  public:
-  ProductKernel(Workshop& workshop, const Product& product, DType dtype)
+  ProductKernel(KernelLoader& loader, const Product& product, DType dtype)
       : product_(product),
-        gpu_(workshop.machine().gpu),
-        gather_(workshop.precompiled("product", Tier::Fma, formatted("gather_{}", dtype))) {
-    for (const Variant* variant : variants_for(workshop.machine(), dtype)) {
-      functions_.emplace(variant, function_of(workshop, *variant));
+        gpu_(loader.machine().gpu),
+        gather_(loader.precompiled("product", Tier::Fma, formatted("gather_{}", dtype))) {
+    for (const Variant* variant : variants_for(loader.machine(), dtype)) {
+      functions_.emplace(variant, function_of(loader, *variant));
     }
     if (functions_.empty()) fail(ErrorCode::Unsupported, "the GPU has no product kernels for {}", dtype);
   }
@@ -227,20 +227,20 @@ class ProductKernel final : public TunableKernel {
 }  // namespace
 }  // namespace product
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::MatMul& matmul) {
-  return std::make_unique<product::ProductKernel<operation::MatMul>>(workshop, matmul, matmul.dtype);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::MatMul& matmul) {
+  return std::make_unique<product::ProductKernel<operation::MatMul>>(loader, matmul, matmul.dtype);
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Conv& conv) {
-  auto kernel = std::make_unique<product::ProductKernel<operation::Conv>>(workshop, conv, conv.dtype);
-  if (conv.merged_groups > 1) return with_groups_kept_apart(workshop, conv, std::move(kernel));
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Conv& conv) {
+  auto kernel = std::make_unique<product::ProductKernel<operation::Conv>>(loader, conv, conv.dtype);
+  if (conv.merged_groups > 1) return with_groups_kept_apart(loader, conv, std::move(kernel));
   return kernel;
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::IntegerProduct& integers) {
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::IntegerProduct& integers) {
   ensure(!integers.depthwise && !integers.has_weight_zero_points && integers.padding == 0,
          "the GPU has no kernel for this integer product");
-  return std::make_unique<product::ProductKernel<operation::IntegerProduct>>(workshop, integers, DType::I8);
+  return std::make_unique<product::ProductKernel<operation::IntegerProduct>>(loader, integers, DType::I8);
 }
 
 }  // namespace keel::cuda

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/cuda/ops/kernel_loader.h"
 #include "backends/cuda/ops/product_quantisation.h"
-#include "backends/cuda/ops/workshop.h"
 
 namespace keel::cuda::product {
 namespace {

@@ -38,10 +38,10 @@ class RowKernels {
     RowParams params;
   };
 
-  RowKernels(Workshop& workshop, std::string_view kind, std::string_view types)
-      : kind_(kind), multiprocessors_(workshop.machine().gpu.multiprocessors) {
+  RowKernels(KernelLoader& loader, std::string_view kind, std::string_view types)
+      : kind_(kind), multiprocessors_(loader.machine().gpu.multiprocessors) {
     for (const RowVariant& variant : kVariants) {
-      functions_.push_back(workshop.precompiled("rows", Tier::Fma, formatted("{}_{}_{}", kind, variant.name, types)));
+      functions_.push_back(loader.precompiled("rows", Tier::Fma, formatted("{}_{}_{}", kind, variant.name, types)));
     }
   }
 
@@ -70,9 +70,9 @@ class RowKernels {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Norm& norm) {
-  if (norm.grouping) return make_group_norm(workshop, norm);
-  const RowKernels kernels(workshop, "norm", formatted("{}_{}", type_tag(norm.input), type_tag(norm.output)));
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Norm& norm) {
+  if (norm.grouping) return make_group_norm(loader, norm);
+  const RowKernels kernels(loader, "norm", formatted("{}_{}", type_tag(norm.input), type_tag(norm.output)));
   return simple_kernel([norm, kernels](SymbolValues symbols) -> BoundWork {
     RowKernels::Choice choice = kernels.choose(norm.rows.evaluate(symbols), norm.columns.evaluate(symbols));
     choice.params.epsilon = norm.epsilon;
@@ -91,8 +91,8 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Norm& n
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Softmax& softmax) {
-  const RowKernels kernels(workshop, "softmax", type_tag(softmax.dtype));
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Softmax& softmax) {
+  const RowKernels kernels(loader, "softmax", type_tag(softmax.dtype));
   return simple_kernel([softmax, kernels](SymbolValues symbols) -> BoundWork {
     RowKernels::Choice choice = kernels.choose(softmax.rows.evaluate(symbols), softmax.columns.evaluate(symbols));
     return {.name = choice.name, .run = [choice](CudaStream& stream, Addresses operands, void*) mutable {

@@ -1,4 +1,4 @@
-// Launches the kernels of kernels/selection.h for Sort, CumSum, Compact, Scatter and Suppress.
+// Launches the kernels of kernels/selection.h for Sort, CumSum, NonZero, Scatter and NMS.
 #include "backends/cuda/kernels/selection.h"
 
 #include <algorithm>
@@ -15,8 +15,8 @@
 namespace keel::cuda {
 namespace {
 
-FunctionSlot typed(Workshop& workshop, const std::string& family, std::string_view name, DType dtype) {
-  return workshop.precompiled(family, Tier::Fma, formatted("{}_{}", name, type_tag(dtype)));
+FunctionSlot typed(KernelLoader& loader, const std::string& family, std::string_view name, DType dtype) {
+  return loader.precompiled(family, Tier::Fma, formatted("{}_{}", name, type_tag(dtype)));
 }
 
 // The product of the sizes, which must fit a kernel's index.
@@ -36,9 +36,9 @@ void* after(void* memory, int64_t bytes) { return static_cast<std::byte*>(memory
 
 class Sorter {
  public:
-  Sorter(Workshop& workshop, DType dtype, bool descending)
-      : tiles_(typed(workshop, "sort", "sort_tiles", dtype)),
-        merge_(workshop.precompiled("sort", Tier::Fma, "sort_merge")),
+  Sorter(KernelLoader& loader, DType dtype, bool descending)
+      : tiles_(typed(loader, "sort", "sort_tiles", dtype)),
+        merge_(loader.precompiled("sort", Tier::Fma, "sort_merge")),
         descending_(descending) {}
 
   // Two arrays of items, which the merges pass between.
@@ -87,9 +87,9 @@ class Scanner {
     FunctionSlot totals, finish;
   };
 
-  Scanner(Workshop& workshop, DType dtype)
-      : sums_{.totals = typed(workshop, "scan", "chunk_totals", dtype),
-              .finish = typed(workshop, "scan", "chunk_scan", dtype)},
+  Scanner(KernelLoader& loader, DType dtype)
+      : sums_{.totals = typed(loader, "scan", "chunk_totals", dtype),
+              .finish = typed(loader, "scan", "chunk_scan", dtype)},
         element_bytes_(size_of(dtype)) {}
 
   [[nodiscard]] int64_t workspace_bytes(const ScanParams& params) const {
@@ -146,9 +146,9 @@ ScatterParams with_operands(ScatterParams params, Addresses operands) {
   return params;
 }
 
-std::unique_ptr<Kernel> make_replacing(Workshop& workshop, const operation::Scatter& scatter) {
-  const FunctionSlot claim = workshop.precompiled("scatter", Tier::Fma, "scatter_claim");
-  const FunctionSlot replace = workshop.precompiled("scatter", Tier::Fma, "scatter_replace");
+std::unique_ptr<Kernel> make_replacing(KernelLoader& loader, const operation::Scatter& scatter) {
+  const FunctionSlot claim = loader.precompiled("scatter", Tier::Fma, "scatter_claim");
+  const FunctionSlot replace = loader.precompiled("scatter", Tier::Fma, "scatter_replace");
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const ScatterParams sizes = scatter_sizes(scatter, symbols);
     const int64_t claim_bytes = sizes.rows * int64_t{sizeof(uint32_t)};
@@ -164,9 +164,9 @@ std::unique_ptr<Kernel> make_replacing(Workshop& workshop, const operation::Scat
   });
 }
 
-std::unique_ptr<Kernel> make_combining(Workshop& workshop, const operation::Scatter& scatter) {
-  const Sorter sorter(workshop, DType::I64, false);
-  const FunctionSlot combine = typed(workshop, "scatter", "scatter_combine", scatter.dtype);
+std::unique_ptr<Kernel> make_combining(KernelLoader& loader, const operation::Scatter& scatter) {
+  const Sorter sorter(loader, DType::I64, false);
+  const FunctionSlot combine = typed(loader, "scatter", "scatter_combine", scatter.dtype);
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const ScatterParams sizes = scatter_sizes(scatter, symbols);
     const int64_t order_bytes = sizes.update_count * int64_t{sizeof(int64_t)};
@@ -184,8 +184,8 @@ std::unique_ptr<Kernel> make_combining(Workshop& workshop, const operation::Scat
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Sort& sort) {
-  const Sorter sorter(workshop, sort.dtype, sort.descending);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Sort& sort) {
+  const Sorter sorter(loader, sort.dtype, sort.descending);
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const uint32_t rows = elements(sort.rows.evaluate(symbols));
     const uint32_t columns = elements(sort.columns.evaluate(symbols));
@@ -197,8 +197,8 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Sort& s
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::CumSum& sum) {
-  const Scanner scanner(workshop, sum.dtype);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::CumSum& sum) {
+  const Scanner scanner(loader, sum.dtype);
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const uint32_t inner = elements(sum.inner.evaluate(symbols));
     const uint32_t length = elements(sum.length.evaluate(symbols));
@@ -213,10 +213,10 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::CumSum&
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Compact& compact) {
-  const Scanner scanner(workshop, DType::I32);
-  const Scanner::Passes passes{.totals = workshop.precompiled("scan", Tier::Fma, "chunk_totals_Bool"),
-                               .finish = workshop.precompiled("scan", Tier::Fma, "chunk_compact")};
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonZero& compact) {
+  const Scanner scanner(loader, DType::I32);
+  const Scanner::Passes passes{.totals = loader.precompiled("scan", Tier::Fma, "chunk_totals_Bool"),
+                               .finish = loader.precompiled("scan", Tier::Fma, "chunk_compact")};
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     ScanParams params = cut_into_chunks(1, elements(compact.size.evaluate(symbols)), 1);
     return {"compact", scanner.workspace_bytes(params),
@@ -229,12 +229,12 @@ std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Compact
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Scatter& scatter) {
-  return scatter.combine ? make_combining(workshop, scatter) : make_replacing(workshop, scatter);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Scatter& scatter) {
+  return scatter.combine ? make_combining(loader, scatter) : make_replacing(loader, scatter);
 }
 
-std::unique_ptr<Kernel> make_kernel(Workshop& workshop, const operation::Suppress& suppress) {
-  const FunctionSlot function = workshop.precompiled("suppress", Tier::Fma, "suppress");
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonMaxSuppression& suppress) {
+  const FunctionSlot function = loader.precompiled("suppress", Tier::Fma, "suppress");
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const int64_t rows = suppress.rows.evaluate(symbols);
     const int64_t boxes = elements(suppress.boxes.evaluate(symbols));

@@ -55,7 +55,7 @@ Value true_positions(NodeContext& node, Value mask) {
   Value& positions = node.scope().true_positions_of(flat(mask));
   if (positions) return positions;
   const Values found =
-      node.builder().append(op::Compact{}, {flat(mask)}, {{DType::I64, {mask.size()}}, {DType::I64, {1}}});
+      node.builder().append(op::NonZero{}, {flat(mask)}, {{DType::I64, {mask.size()}}, {DType::I64, {1}}});
   positions = slice(found[0], 0, 0, read_dims(node.scope(), found[1], {0, kDimLimit})[0]);
   return positions;
 }

@@ -84,7 +84,8 @@ Values non_max_suppression(NodeContext& node) {
   const Value candidates = broadcast(less(builder.iota(most_candidates), candidate_counts), order.shape());
   const Value threshold = node.has_input(3) ? cast(node.scalar_input(3), DType::F32) : builder.scalar(DType::F32, 0);
   const Dim limit = node.has_input(2) ? clamp(node.dim(node.input(2)), 0, count) : 0;
-  const Value kept = builder.add(op::Suppress{limit}, {ranked_boxes, candidates, flat(threshold)}, candidates.type());
+  const Value kept =
+      builder.add(op::NonMaxSuppression{limit}, {ranked_boxes, candidates, flat(threshold)}, candidates.type());
 
   const Value positions = true_positions(node, kept);
   Values selected = coordinates(positions, with_dim(scores.shape(), 2, most_candidates));

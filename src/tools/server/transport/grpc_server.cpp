@@ -81,7 +81,7 @@ struct Commons {
   std::set<std::shared_ptr<Exchange>> exchanges;
   std::atomic<size_t> buffered_bytes = 0;
   std::atomic<bool> is_draining = false;
-  Errands writers;  // so that encoding and sending hold up no model
+  TaskPool writers;  // so that encoding and sending hold up no model
 };
 
 // One call. A stream's responses keep the order of its requests.

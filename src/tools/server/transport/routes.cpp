@@ -95,7 +95,7 @@ Match route(const HttpRequest& request) {
 
 class HttpJob final : public Job, public std::enable_shared_from_this<HttpJob> {
  public:
-  HttpJob(Reply reply, const std::atomic<bool>& client_has_gone, Errands& long_texts)
+  HttpJob(Reply reply, const std::atomic<bool>& client_has_gone, TaskPool& long_texts)
       : reply_(std::move(reply)), client_has_gone_(client_has_gone), long_texts_(long_texts) {}
 
   void start(const HttpRequest& given, Match match, Service& service) {
@@ -134,7 +134,7 @@ class HttpJob final : public Job, public std::enable_shared_from_this<HttpJob> {
 
   Reply reply_;
   const std::atomic<bool>& client_has_gone_;
-  Errands& long_texts_;
+  TaskPool& long_texts_;
 };
 
 // The JSON of HTTP is that of the gRPC message, but for two members.

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "tools/kserve/http_message.h"
-#include "tools/server/errands.h"
+#include "tools/server/task_pool.h"
 
 namespace keelrt::server {
 
@@ -27,8 +27,8 @@ class Routes {
  private:
   Service& service_;
   Metrics& metrics_;
-  Errands scrapes_{1};
-  Errands long_texts_;  // so that large JSON holds up no other connection
+  TaskPool scrapes_{1};
+  TaskPool long_texts_;  // so that large JSON holds up no other connection
 };
 
 }  // namespace keelrt::server

@@ -1,4 +1,4 @@
-#include "backends/cuda/ops/workshop.h"
+#include "backends/cuda/ops/kernel_loader.h"
 
 #include <limits>
 
@@ -6,18 +6,18 @@
 
 namespace keel::cuda {
 
-FunctionSlot Workshop::precompiled(const std::string& family, Tier tier, const std::string& name) {
+FunctionSlot KernelLoader::precompiled(const std::string& family, Tier tier, const std::string& name) {
   std::shared_ptr<Function>& slot = precompiled_[{family, tier, name}];
   if (!slot) slot = std::make_shared<Function>();
   return slot;
 }
 
-int Workshop::ptx_architecture() const {
+int KernelLoader::ptx_architecture() const {
   if (machine_.oldest_served >= 90) return 90;
   return machine_.oldest_served >= 80 ? 80 : 61;
 }
 
-FunctionSlot Workshop::generated(const std::string& definition) {
+FunctionSlot KernelLoader::generated(const std::string& definition) {
   Generated& kernel = generated_[definition];
   if (!kernel.slot) {
     kernel = {.name = formatted("loop{}", generated_.size()), .slot = std::make_shared<Function>()};
@@ -26,7 +26,7 @@ FunctionSlot Workshop::generated(const std::string& definition) {
   return kernel.slot;
 }
 
-std::string Workshop::generated_source() const {
+std::string KernelLoader::generated_source() const {
   if (entries_.empty()) return {};
   // The first version of PTX that knows the architecture, so that any driver that runs the card compiles it.
   const std::map<int, std::string_view> versions{{61, "5.0"}, {80, "7.0"}, {90, "7.8"}};
@@ -34,7 +34,7 @@ std::string Workshop::generated_source() const {
                    ptx_architecture(), math_functions_for(entries_), entries_);
 }
 
-void Workshop::load(Gpu& gpu) {
+void KernelLoader::load(Gpu& gpu) {
   if (!generated_.empty()) {
     const Module module = gpu.load(generated_source().c_str(), "the generated kernels");
     for (const auto& [definition, kernel] : generated_) *kernel.slot = gpu.function(module, kernel.name);

@@ -1,4 +1,4 @@
-#include "tuning/rehearsal.h"
+#include "tuning/segment_replay.h"
 
 #include <algorithm>
 #include <map>
@@ -33,8 +33,8 @@ char* Store::reserve(Device& device, Stream& stream, int64_t bytes) {
   return data();
 }
 
-Rehearsal::Rehearsal(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
-                     SymbolValues symbols, std::span<char* const> addresses)
+SegmentReplay::SegmentReplay(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
+                             SymbolValues symbols, std::span<char* const> addresses)
     : device_(device), stream_(stream), stage_(stage), plan_(plan), segment_(segment), symbols_(symbols) {
   for (const Step& step : segment.steps) {
     cast_.push_back(step.results.evaluate(symbols) != 0 ? step.kernel->bind(symbols) : nullptr);
@@ -43,7 +43,7 @@ Rehearsal::Rehearsal(Device& device, Stream& stream, Stage& stage, const Plan& p
   lay_out(addresses);
 }
 
-void Rehearsal::lay_out(std::span<char* const> addresses) {
+void SegmentReplay::lay_out(std::span<char* const> addresses) {
   std::vector<BufferId> scratch;
   std::vector<runtime::ArenaBlock> blocks;
   for (const BufferId id : segment_.buffers) {
@@ -72,13 +72,13 @@ void Rehearsal::lay_out(std::span<char* const> addresses) {
   is_cold_ = device_.info().cache_bytes > 0 && 2 * touched > device_.info().cache_bytes;
 }
 
-void Rehearsal::make_room(const Launch& launch) {
+void SegmentReplay::make_room(const Launch& launch) {
   stage_.workspace.reserve(device_, stream_, launch.workspace_bytes());
 }
 
-void Rehearsal::run(size_t step, Launch& launch) { launch.run(stream_, operands_[step], stage_.workspace.data()); }
+void SegmentReplay::run(size_t step, Launch& launch) { launch.run(stream_, operands_[step], stage_.workspace.data()); }
 
-std::vector<Written> Rehearsal::written(size_t step) const {
+std::vector<Written> SegmentReplay::written(size_t step) const {
   std::vector<Written> all;
   const std::vector<StepOperand>& operands = segment_.steps[step].operands;
   for (const StepOperand& operand : operands) {
@@ -92,7 +92,7 @@ std::vector<Written> Rehearsal::written(size_t step) const {
   return all;
 }
 
-void Rehearsal::focus(size_t step, const Cast& cast) {
+void SegmentReplay::focus(size_t step, const Cast& cast) {
   // On a CPU kernels do not overlap, and the neighbours would only add noise.
   const size_t neighbours = device_.info().is_host ? 0 : kNeighbours;
   focus_ = step;
@@ -109,12 +109,12 @@ void Rehearsal::focus(size_t step, const Cast& cast) {
   if (is_cold_) copy_weights();
 }
 
-bool Rehearsal::is_weight(BufferId id) const {
+bool SegmentReplay::is_weight(BufferId id) const {
   return id != kNoBuffer && plan_.buffers[id].kind == Buffer::Kind::Constant && bytes_of(id) <= kLargestCopiedWeight;
 }
 
 // Each repeat after the first reads a copy of the weights that no other has brought into the cache.
-void Rehearsal::copy_weights() {
+void SegmentReplay::copy_weights() {
   std::map<BufferId, int64_t> places;
   int64_t bytes = 0;
   for (size_t seen = 0; seen < in_view_.size(); ++seen) {
@@ -138,7 +138,7 @@ void Rehearsal::copy_weights() {
   }
 }
 
-Trial Rehearsal::close_up(const std::shared_ptr<Launch>& launch) {
+Trial SegmentReplay::close_up(const std::shared_ptr<Launch>& launch) {
   Cast launches = in_view_;
   launches[focus_ - first_in_view_] = launch;
   const auto work = [this, launches] {
@@ -158,7 +158,7 @@ Trial Rehearsal::close_up(const std::shared_ptr<Launch>& launch) {
   return {stream_, records, work, static_cast<int>(repeats_.size()), lead_in};
 }
 
-Trial Rehearsal::whole(const Cast& cast) {
+Trial SegmentReplay::whole(const Cast& cast) {
   const auto work = [this, cast] {
     for (size_t step = 0; step < cast.size(); ++step) {
       if (cast[step]) run(step, *cast[step]);

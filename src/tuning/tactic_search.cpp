@@ -1,4 +1,4 @@
-#include "tuning/contest.h"
+#include "tuning/tactic_search.h"
 
 #include <algorithm>
 #include <array>
@@ -41,15 +41,11 @@ struct Outcome {
   [[nodiscard]] bool improves() const { return chosen.name != standard.name; }
 };
 
-class Contest {
+class TacticSearch {
  public:
-  Contest(Rehearsal& rehearsal, Stream& stream, const Segment& segment, SymbolValues symbols, const ContestRules& rules)
-      : rehearsal_(rehearsal),
-        stream_(stream),
-        segment_(segment),
-        symbols_(symbols),
-        rules_(rules),
-        cast_(rehearsal.cast()) {}
+  TacticSearch(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
+               const ContestRules& rules)
+      : replay_(replay), stream_(stream), segment_(segment), symbols_(symbols), rules_(rules), cast_(replay.cast()) {}
 
   Verdict hold(std::span<const Group> groups) {
     // A record from a nearby size may have chosen another.
@@ -76,7 +72,7 @@ class Contest {
   }
 
   void recast(Cast& cast, size_t step, std::shared_ptr<Launch> launch) {
-    rehearsal_.make_room(*launch);
+    replay_.make_room(*launch);
     cast[step] = std::move(launch);
   }
 
@@ -101,7 +97,7 @@ class Contest {
     for (const Group& group : groups) {
       if (!rules_.may_go_on(kFirstRoundShare * static_cast<double>(outcomes_.size()) / groups.size())) return;
       for (; next_step < group.steps.front(); ++next_step) {
-        if (cast_[next_step]) rehearsal_.run(next_step, *cast_[next_step]);
+        if (cast_[next_step]) replay_.run(next_step, *cast_[next_step]);
       }
       Outcome& outcome = outcomes_.emplace_back(&group);
       choose(outcome, first_round(outcome));
@@ -123,7 +119,7 @@ class Contest {
         continue;
       }
       try {
-        rehearsal_.make_room(*all[rank]);
+        replay_.make_room(*all[rank]);
         ranks.push_back(rank);
       } catch (const Error& error) {
         if (error.code() != ErrorCode::OutOfMemory) throw;
@@ -131,11 +127,11 @@ class Contest {
     }
     std::deque<Entrant> entrants;
     if (ranks.size() == 1) return entrants;
-    rehearsal_.focus(step, cast_);
+    replay_.focus(step, cast_);
     for (const size_t rank : ranks) {
       const std::shared_ptr<Launch> launch = std::move(all[rank]);
       entrants.emplace_back(Tactic{launch->name(), static_cast<int64_t>(rank)}, launch->workspace_bytes(),
-                            rehearsal_.close_up(launch));
+                            replay_.close_up(launch));
     }
     verdict_.tactics_timed += entrants.size();
     return entrants;
@@ -186,7 +182,7 @@ class Contest {
       for (const Tactic& tactic : outcome.runners_up) casts.push_back(cast_with(outcome, tactic));
       std::deque<Trial> trials;
       std::vector<Trial*> order;
-      for (const Cast& cast : casts) order.push_back(&trials.emplace_back(rehearsal_.whole(cast)));
+      for (const Cast& cast : casts) order.push_back(&trials.emplace_back(replay_.whole(cast)));
       Trial::race(order);
       segment_seconds = trials.front().seconds();
       const auto best = std::ranges::min_element(trials, {}, &Trial::seconds);
@@ -204,8 +200,8 @@ class Contest {
     }
     for (size_t step = 0; step < cast_.size(); ++step) {
       if (cast_[step] == defaults_[step]) {
-        if (cast_[step]) rehearsal_.run(step, *cast_[step]);
-      } else if (!writes_the_same(rehearsal_, stream_, step, *defaults_[step], *cast_[step])) {
+        if (cast_[step]) replay_.run(step, *cast_[step]);
+      } else if (!writes_the_same(replay_, stream_, step, *defaults_[step], *cast_[step])) {
         Outcome& outcome = *outcome_of.at(step);
         rules_.notify(formatted("{}: the tactic {} is not used, since its results differ from those of {}",
                                 segment_.steps[step].nodes, outcome.chosen.name, outcome.standard.name));
@@ -216,8 +212,8 @@ class Contest {
 
   void confirm() {
     if (!any_improves()) return;
-    Trial tuned = rehearsal_.whole(cast_);
-    Trial untuned = rehearsal_.whole(defaults_);
+    Trial tuned = replay_.whole(cast_);
+    Trial untuned = replay_.whole(defaults_);
     // One more try, since a pause of the machine during one race should not cost all the gains.
     for (int attempt = 0; attempt < 2; ++attempt) {
       Trial::race(std::array{&tuned, &untuned});
@@ -226,7 +222,7 @@ class Contest {
     for (Outcome& outcome : outcomes_) outcome.chosen = outcome.standard;
   }
 
-  Rehearsal& rehearsal_;
+  SegmentReplay& replay_;
   Stream& stream_;
   const Segment& segment_;
   SymbolValues symbols_;
@@ -252,9 +248,9 @@ std::vector<Group> groups_of(const Segment& segment, SymbolValues symbols) {
   return groups;
 }
 
-Verdict hold_contest(Rehearsal& rehearsal, Stream& stream, const Segment& segment, SymbolValues symbols,
-                     std::span<const Group> groups, const ContestRules& rules) {
-  return Contest(rehearsal, stream, segment, symbols, rules).hold(groups);
+Verdict search_tactics(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
+                       std::span<const Group> groups, const ContestRules& rules) {
+  return TacticSearch(replay, stream, segment, symbols, rules).hold(groups);
 }
 
 }  // namespace keel::tuning

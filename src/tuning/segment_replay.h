@@ -18,7 +18,7 @@ struct Written {
   DType dtype = DType::U8;
 };
 
-// Device memory that is kept from one rehearsal to the next.
+// Device memory that is kept from one replay to the next.
 class Store {
  public:
   // The contents are lost if it has to grow, and so are recordings that use it.
@@ -37,11 +37,11 @@ struct Stage {
 // A launch for each step of the segment; null for a step without results.
 using Cast = std::vector<std::shared_ptr<Launch>>;
 
-class Rehearsal {
+class SegmentReplay {
  public:
   // As SegmentProbe::visit has them.
-  Rehearsal(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
-            SymbolValues symbols, std::span<char* const> addresses);
+  SegmentReplay(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
+                SymbolValues symbols, std::span<char* const> addresses);
 
   // As each kernel binds now.
   [[nodiscard]] const Cast& cast() const { return cast_; }

@@ -12,12 +12,12 @@
 
 namespace keel::cuda {
 
-// Empty until Workshop::load(), which precedes every Kernel::bind().
+// Empty until KernelLoader::load(), which precedes every Kernel::bind().
 using FunctionSlot = std::shared_ptr<const Function>;
 
-class Workshop {
+class KernelLoader {
  public:
-  explicit Workshop(Machine machine) : machine_(std::move(machine)) {}
+  explicit KernelLoader(Machine machine) : machine_(std::move(machine)) {}
 
   [[nodiscard]] const Machine& machine() const { return machine_; }
   void use_precision(Precision precision) { machine_.precision = precision; }

@@ -10,23 +10,23 @@
 
 namespace keelrt::server {
 
-class Errands {
+class TaskPool {
  public:
-  explicit Errands(int threads) {
+  explicit TaskPool(int threads) {
     for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
   }
 
   // Finishes all that were added.
-  ~Errands() {
+  ~TaskPool() {
     const std::scoped_lock lock(mutex_);
     is_ending_ = true;
     changed_.notify_all();
   }
 
-  // The errand must not throw.
-  void add(std::function<void()> errand) {
+  // The task must not throw.
+  void add(std::function<void()> task) {
     const std::scoped_lock lock(mutex_);
-    waiting_.push_back(std::move(errand));
+    waiting_.push_back(std::move(task));
     changed_.notify_one();
   }
 
@@ -40,13 +40,13 @@ class Errands {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return is_ending_ || !waiting_.empty(); });
     if (waiting_.empty()) return nullptr;
-    std::function<void()> errand = std::move(waiting_.front());
+    std::function<void()> task = std::move(waiting_.front());
     waiting_.pop_front();
-    return errand;
+    return task;
   }
 
   void work() {
-    while (const std::function<void()> errand = next()) errand();
+    while (const std::function<void()> task = next()) task();
   }
 
   std::mutex mutex_;

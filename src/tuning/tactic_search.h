@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tuning/recorded_kernel.h"
-#include "tuning/rehearsal.h"
+#include "tuning/segment_replay.h"
 
 namespace keel::tuning {
 
@@ -37,7 +37,7 @@ struct Verdict {
   size_t tactics_timed = 0;
 };
 
-Verdict hold_contest(Rehearsal& rehearsal, Stream& stream, const Segment& segment, SymbolValues symbols,
-                     std::span<const Group> groups, const ContestRules& rules);
+Verdict search_tactics(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
+                       std::span<const Group> groups, const ContestRules& rules);
 
 }  // namespace keel::tuning
