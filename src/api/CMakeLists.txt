@@ -1,4 +1,5 @@
 add_library(keelrt SHARED
+  batching_api.cpp
   boundary.cpp
   build_api.cpp
   building.cpp

@@ -170,14 +170,3 @@ KeelrtBatching RowProofs::find(std::span<const KeelrtTensor> inputs, std::span<c
 }
 
 }  // namespace keel::api
-
-KeelrtStatus keelrt_engine_batching(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
-                                    const char* const* outputs, size_t output_count, KeelrtBatching* batching) {
-  using namespace keel::api;
-  return guarded([&] {
-    given(batching, "batching") =
-        given(engine, "engine")
-            .row_proofs()
-            .find(given(inputs, input_count, "inputs"), given(outputs, output_count, "outputs"));
-  });
-}

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "session/arguments.h"
+#include "session/options.h"
 #include "shape/shape.h"
 
 namespace keel::api {

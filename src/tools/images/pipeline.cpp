@@ -8,6 +8,7 @@
 #include "os/path.h"
 #include "os/threads.h"
 #include "tools/common/stopwatch.h"
+#include "tools/common/text.h"
 
 namespace keelrt::cli::images {
 namespace {

@@ -8,6 +8,9 @@
 #include "os/threads.h"
 #include "tools/diagnose/wording.h"
 
+#include "keelrt/build.hpp"
+#include "tools/common/text.h"
+
 namespace keelrt::cli::images {
 namespace {
 
