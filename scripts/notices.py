@@ -40,7 +40,8 @@ KeelRT's packages hold code of the projects below, as conda-forge built it. The 
 its source, is at https://github.com/conda-forge. The source of GCC's libraries is at https://gcc.gnu.org. The RE2
 that libkeelrt holds is compiled from the copy in gRPC's source distribution.
 
-This software is based in part on the work of the Independent JPEG Group.
+This software is based in part on the work of the Independent JPEG Group. LERC, which libtiff uses, is
+copyright Esri; its further notices are at https://github.com/Esri/lerc.
 """
 
 type Record = dict[str, Any]

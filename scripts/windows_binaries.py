@@ -9,6 +9,8 @@ from release_tools import ReleaseError, run
 
 # Parts of every Windows 10. The api-ms-win-crt ones are its Universal C Runtime.
 SYSTEM_LIBRARIES = re.compile(r"(kernel32|advapi32|api-ms-win-crt-[a-z]+-l1-1-0)\.dll")
+# Microsoft's redistributable, which no package may hold.
+VISUAL_CPP_RUNTIME = re.compile(r"(vcruntime|msvcp)\d\w*\.dll")
 ALIGNED_AVX_MOVE = re.compile(r"\tvmov(?:ap[sd]|dqa\d*) +(?=.*%[yz]mm).*\(.*")
 
 
@@ -21,6 +23,7 @@ class WindowsBinary:
         return run(self.tools / "bin/x86_64-w64-mingw32-objdump", *options, self.path)
 
     def imports(self) -> list[str]:
+        """Those that it cannot start without, which leaves out the delayed ones."""
         return [name.lower() for name in re.findall(r"DLL Name: (\S+)", self.dump("-p"))]
 
     def exports(self) -> list[str]:
@@ -34,10 +37,14 @@ class WindowsBinary:
 
     def check(self) -> None:
         name = self.path.name
-        # The command may use the libraries beside it. Our libraries may not, since other programs load them.
-        beside = self.path.parent.glob("*.dll") if self.path.suffix == ".exe" or not self.is_ours else ()
-        allowed = {"libkeelrt.dll", *(each.name.lower() for each in beside)}
-        if foreign := [each for each in self.imports() if each not in allowed and not SYSTEM_LIBRARIES.fullmatch(each)]:
+        if VISUAL_CPP_RUNTIME.fullmatch(name.lower()):
+            raise ReleaseError(f"{name} is Microsoft's, and KeelRT has no licence to pass it on")
+        needed = {each for each in self.imports() if not SYSTEM_LIBRARIES.fullmatch(each)} - {"libkeelrt.dll"}
+        # The image libraries are loaded only for their formats, so they may need more.
+        if not self.is_ours:
+            beside = {each.name.lower() for each in self.path.parent.glob("*.dll")}
+            needed = {each for each in needed - beside if not VISUAL_CPP_RUNTIME.fullmatch(each)}
+        if foreign := sorted(needed):
             raise ReleaseError(f"{name} needs {', '.join(foreign)}, but may need only parts of Windows")
         # The command holds libjpeg-turbo's assembly, which aligns its own stack.
         if self.path.suffix == ".dll" and self.is_ours:

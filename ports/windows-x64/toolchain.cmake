@@ -13,11 +13,10 @@ set(ZLIB_LIBRARY ${KEEL_PORT_LIBRARIES}/lib/zlibstatic.lib)
 set(JPEG_LIBRARY ${KEEL_PORT_LIBRARIES}/lib/jpeg-static.lib)
 set(KEELRT_PNG_LIBRARY ${KEEL_PORT_LIBRARIES}/lib/libpng16_static.lib)
 
-# libtiff and libwebp come only as DLLs, which go beside the command with all that they need. A release fails if one is
-# missing here.
+# libtiff and libwebp come only as DLLs, which go beside the command with all that they need but the Visual C++
+# runtime, which KeelRT has no licence to pass on. A release fails if one is missing here.
 set(KEELRT_TIFF_LIBRARY ${KEEL_PORT_LIBRARIES}/lib/tiff.lib)
 set(KEELRT_WEBP_LIBRARY ${KEEL_PORT_LIBRARIES}/lib/libwebp.lib)
 set(KEELRT_WEBP_DEMUX_LIBRARY ${KEEL_PORT_LIBRARIES}/lib/libwebpdemux.lib)
-set(KEEL_PORT_BUNDLE tiff libwebp libwebpdemux libsharpyuv Lerc deflate jpeg8 liblzma zlib zstd msvcp140 vcruntime140
-    vcruntime140_1)
+set(KEEL_PORT_BUNDLE tiff libwebp libwebpdemux libsharpyuv Lerc deflate jpeg8 liblzma zlib zstd)
 list(TRANSFORM KEEL_PORT_BUNDLE REPLACE ".+" "${KEEL_PORT_LIBRARIES}/bin/\\0.dll")

@@ -109,6 +109,16 @@ def test_images_in_deep_folders_are_found_and_those_in_hidden_ones_are_not(windo
     assert row["file"] == deep and not row.get("error")
 
 
+def test_only_tiff_and_webp_need_microsofts_redistributable(windows, folder):
+    job = (*image_job(folder, "a.bmp", "b.jpg", "c.png", "d.tif", "e.webp"), "--format", "jsonl")
+    # Wine has its own copies, which this turns off.
+    overrides = f"{windows.env['WINEDLLOVERRIDES']};vcruntime140,vcruntime140_1,msvcp140="
+    rows = windows.keelrt(*job, cwd=folder, env={"WINEDLLOVERRIDES": overrides}, status=3).stdout
+    errors = [json.loads(row).get("error", "") for row in rows.splitlines()]
+    assert errors[:3] == [""] * 3 and ["Visual C++ Redistributable" in each for each in errors[3:]] == [True] * 2
+    assert "error" not in windows.keelrt(*job, cwd=folder).stdout
+
+
 def test_results_that_are_open_in_another_program_stop_the_job_at_its_start(windows, folder):
     (folder / "rows.csv").write_text("old")
     hold = 'fopen("rows.csv", "r"); return _wspawnv(_P_WAIT, words[1], (const wchar_t**)words + 1);'
@@ -155,7 +165,8 @@ def test_the_zip_holds_the_licences(windows):
         "cutlass",
         "libjpeg-turbo",
         "libtiff",
-        "vc14_runtime",
+        "lerc",
+        "libwebp-base",
         "libstdcxx-devel_win-64",
         "mingw-w64-ucrt-x86_64-crt-git",
     ):
@@ -175,3 +186,9 @@ def test_a_library_that_could_fail_elsewhere_fails_the_release(wine, tmp_path, s
     wine.compile("gcc", "-shared", tmp_path / "library.c", "-o", library := tmp_path / "libkeelrt.dll")
     with pytest.raises(ReleaseError, match=cause):
         WindowsBinary(library, wine.build.environments / "tools").check()
+
+
+def test_microsofts_runtime_fails_the_release(wine):
+    runtime = wine.build.environments / "libraries/Library/bin/vcruntime140.dll"
+    with pytest.raises(ReleaseError, match="no licence"):
+        WindowsBinary(runtime, wine.build.environments / "tools").check()

@@ -1,10 +1,33 @@
 #include "os/library.h"
 #include "base/format.h"
+#include "os/delayed_library.h"
 #include "base/text.h"
 #include "os/platform.h"
 #include "os/windows/system.h"
 
 namespace keel::os {
+namespace {
+
+// Null if it fails, and then GetLastError() says why.
+HMODULE load_quietly(const wchar_t* name, DWORD folders) {
+  // Or a damaged library would open a dialogue box.
+  DWORD mode = 0;
+  SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode);
+  const HMODULE handle = LoadLibraryExW(name, nullptr, folders);
+  const DWORD code = GetLastError();
+  SetThreadErrorMode(mode, nullptr);
+  SetLastError(code);
+  return handle;
+}
+
+}  // namespace
+
+std::string load_delayed_library(const char* name) {
+  const std::wstring file = wide(name);
+  if (load_quietly(file.c_str(), LOAD_LIBRARY_SEARCH_APPLICATION_DIR | LOAD_LIBRARY_SEARCH_SYSTEM32) != nullptr)
+    return {};
+  return reason_for(GetLastError());
+}
 
 // Never from the program's folder, the current one or the PATH, where anyone may have left a library of that name.
 Library::Library(const std::string& name) : handle_(nullptr) {
@@ -13,12 +36,8 @@ Library::Library(const std::string& name) : handle_(nullptr) {
     return;
   }
   const std::filesystem::path path = system_folder() / name;
-  // Or a damaged library would open a dialogue box.
-  DWORD mode = 0;
-  SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode);
-  handle_ = LoadLibraryExW(path.c_str(), nullptr, LOAD_LIBRARY_SEARCH_SYSTEM32);
+  handle_ = load_quietly(path.c_str(), LOAD_LIBRARY_SEARCH_SYSTEM32);
   const DWORD code = GetLastError();
-  SetThreadErrorMode(mode, nullptr);
   if (handle_ == nullptr) failure_ = formatted("{}: {}", path.string(), reason_for(code));
 }
 

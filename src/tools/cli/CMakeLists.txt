@@ -43,6 +43,8 @@ endif()
 
 if(WIN32)
   file(COPY ${KEEL_PORT_BUNDLE} DESTINATION ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  # They need Microsoft's redistributable, without which the command must still start.
+  target_link_options(keelrt_cli PRIVATE LINKER:--delayload=tiff.dll,--delayload=libwebp.dll,--delayload=libwebpdemux.dll)
 else()
   # One of libtiff's codecs uses the shared C++ library, which must not meet parts of the command's static one.
   target_link_options(keelrt_cli PRIVATE LINKER:--exclude-libs,libstdc++.a)
