@@ -75,6 +75,7 @@ def tiffs():
         "big": encoded("RGB", "TIFF", big_tiff=True),
         "pages": encoded("RGB", "TIFF", save_all=True, append_images=[FORMS["L"]]),
         "tiles": tiff(rgba, tile=16, tags={338: [2]}),
+        "grey and alpha in tiles": tiff(rgba[..., 2:], tile=16, tags={338: [2]}),
         "planes": tiff(rgba, ">", planar=True, tags={338: [2]}),
         "premultiplied": tiff(rgba, tags={338: [1]}),
         "spare sample": tiff(rgba, tags={338: [0]}),

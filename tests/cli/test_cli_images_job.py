@@ -6,12 +6,14 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from cli_support import BAD_IMAGES, FAILURE, MISUSE, assert_same, keelrt, refusal, save_model
+from cli_support import BAD_IMAGES, FAILURE, MISUSE, assert_same, keelrt, refusal, save_echo, save_model
 from graphs import Graph
 from images_support import Lease, array_of, colours_model, picture, save_pictures, started, wait_until
 from PIL import Image
@@ -231,6 +233,11 @@ def test_damaged_files_each_get_a_row(folder, job):
     assert {bool(row["error"]) for row in rows} == {False, True}
 
 
+def limit_files():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+
 def kill_at(job, output, image, rows):
     """Holds the job up at an image, and kills it once that many rows are recorded."""
     record = output.with_name(output.name + ".resume")
@@ -305,19 +312,49 @@ def test_a_failed_image_is_no_class(tmp_path, folder, name, number, saved, mark)
     assert_same(array_of(model, folder, status=BAD_IMAGES), np.array([[0], [mark], [1]], saved))
 
 
-def test_an_array_that_the_first_release_left_unfinished(tmp_path, folder):
-    """It counted the images in its record, passed over WebP files, and wrote zeros for an image that failed."""
-    paths = save_pictures(folder, 12)
-    paths[2].write_bytes(b"")
-    job = ["run", classes_model(tmp_path, "int64", 7), "--device", "cpu", "--images", folder, "--batch", 4]
-    kill_at(job, output := tmp_path / "old.npy", paths[9], 8)
-    record, partial = tmp_path / "old.npy.resume", tmp_path / "old.npy.partial"
-    job_hash = json.loads(record.read_text())["job"]
-    record.write_text(record.read_text().replace(job_hash, f"{job_hash} 12"))
-    partial.write_bytes(partial.read_bytes().replace(np.int64(-(2**63)).tobytes(), bytes(8)))
-    picture(20, 20).save(folder / "0004.webp")
-    assert "Resuming after 8 of 13" in keelrt(*job, "-o", output, status=BAD_IMAGES).stderr
-    assert_same(np.load(output), array_of(job[1], folder, status=BAD_IMAGES))
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "npy"])
+def test_a_job_that_release_0_1_0_left_unfinished(tmp_path, suffix):
+    """That release was killed after four of these six photos. The second failed, and its row of the array is 0."""
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/unfinished-job-format1.tar.gz", tmp_path, filter="data")
+    Image.new("RGB", (20, 20), "blue").save(tmp_path / "photos/c.webp")
+    (tmp_path / "photos/j.png").unlink()
+    output = tmp_path / f"old.{suffix}"
+    job = ["run", tmp_path / "classes.onnx", "--device", "cpu", "--images", tmp_path / "photos", "-o", output]
+    assert "Resuming after 4 of 6" in keelrt(*job, status=BAD_IMAGES).stderr
+    if suffix == "jsonl":
+        rows = [json.loads(line) for line in output.read_text().splitlines()]
+        assert [row.get("outputs") for row in rows] == [{"class": [0]}, None, *({"class": [n]} for n in (2, 1, 2, 1))]
+    elif suffix == "csv":
+        rows = table(output.read_text())
+        assert [row["class"] for row in rows] == ["0", "", "2", "1", "2", "1"]
+    else:
+        rows = table((tmp_path / "old.files.csv").read_text())
+        assert np.load(output).ravel().tolist() == [0, -(2**63), 2, 1, 2, 1]
+    names = ["=a.png", 'b, "c".png', "c.webp", "d é.png", "f.png", "h.png"]
+    assert [row["file"].removeprefix("./") for row in rows] == names
+    assert [row["file"] for row in rows if row.get("error")] == [names[1]]
+
+
+def test_a_full_disk_during_the_final_ordering_loses_nothing(tmp_path, folder):
+    paths = save_pictures(folder, 6)
+    model = save_echo(tmp_path / "echo.onnx", image=(np.uint8, ["batch", 16, 16, 3]))
+    job = ["run", model, "--device", "cpu", "--images", folder, "--batch", 1, "--workers", 1]
+    output, names = tmp_path / "out.npy", tmp_path / "out.files.csv"
+    kill_at(job, output, paths[4], 4)
+    picture(20, 20).save(folder / "0000 first.jpg")
+    lease = Lease(paths[5])
+    with started(*job, "-o", output) as process:
+        lease.wait_for_reader()
+        output.mkdir()
+        lease.release()
+        assert process.wait() == FAILURE
+    output.rmdir()
+    names.write_text("file,error\nearlier.jpg,\n")
+    assert "cannot write it" in refusal(*job, "-o", output, preexec_fn=limit_files)
+    assert names.read_text() == "file,error\nearlier.jpg,\n" and not output.exists()
+    assert "Resuming after 7 of 7" in keelrt(*job, "-o", output).stderr
+    assert_same(np.load(output), array_of(model, folder))
+    assert names.read_text() == (tmp_path / "rows.files.csv").read_text()
 
 
 @pytest.mark.parametrize("name", ["rows.files.csv", "rows.files.csv.partial", "rows.npy.partial", "rows.npy.resume"])
@@ -394,10 +431,6 @@ def test_large_images_take_turns(folder, job):
 
 
 def test_a_full_disk_leaves_no_half_of_a_file(tmp_path, folder, job):
-    def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-
     save_pictures(folder, 40)
     output = tmp_path / "rows.csv"
     output.write_text("earlier results")

@@ -34,12 +34,18 @@ void write_in_order(const RowFormat& format, std::span<const std::string_view> n
   std::vector<size_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t row) { return names[row]; });
-  replace_file(to[format.naming_file()], [&](std::ostream& out) {
-    out << std::string_view(text.bytes.data(), rows.front().text.data());
-    for (const size_t row : order) out << rows[row].text;
+  const auto replace_text = [&] {
+    replace_file(to[format.naming_file()], [&](std::ostream& out) {
+      out << std::string_view(text.bytes.data(), rows.front().text.data());
+      for (const size_t row : order) out << rows[row].text;
+    });
+  };
+  if (format.format != Format::Npy) return replace_text();
+  replace_file(to[0], [&](std::ostream& out) {
+    write_array(out, keel::os::map_file(from[0]).bytes, rows, order);
+    // Only now, or a kill or a full disk would leave the new list beside an earlier job's array.
+    if (out.flush()) replace_text();
   });
-  if (format.format == Format::Npy)
-    replace_file(to[0], [&](std::ostream& out) { write_array(out, keel::os::map_file(from[0]).bytes, rows, order); });
 }
 
 // The rows of an earlier run are marked again, since it may have been one of a release that left them as zeros.

@@ -9,6 +9,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "tools/images/decoders.h"
@@ -116,14 +117,37 @@ void pass_samples_through(const TiffFile& file, int colours) {
   TIFFSetField(file.raw(), TIFFTAG_EXTRASAMPLES, extras, kinds.data());
 }
 
+// With one colour and further samples, the library miscounts the part of a tile's rows that lies beyond the picture.
+// So it is given one row at a time.
+struct TiffReader : TIFFRGBAImage {
+  void mend_tiles() {
+    const bool has_one_colour = photometric == PHOTOMETRIC_MINISBLACK || photometric == PHOTOMETRIC_MINISWHITE ||
+                                photometric == PHOTOMETRIC_PALETTE;
+    if (!has_one_colour || samplesperpixel == 1 || isContig == 0 || TIFFIsTiled(tif) == 0) return;
+    put_row = std::exchange(put.contig, put_by_rows);
+  }
+
+  static void put_by_rows(TIFFRGBAImage* image, uint32_t* to, uint32_t x, uint32_t y, uint32_t columns, uint32_t rows,
+                          int32_t /*from_skew*/, int32_t to_skew, unsigned char* from) {
+    const tmsize_t row_bytes = TIFFTileRowSize(image->tif);
+    for (int64_t row = 0; row < rows; ++row) {
+      static_cast<TiffReader*>(image)->put_row(image, to + (row * (int64_t{columns} + to_skew)), x, y, columns, 1, 0, 0,
+                                               from + (row * row_bytes));
+    }
+  }
+
+  tileContigRoutine put_row = nullptr;
+};
+
 void read_samples(TiffFile& file, const Picture& picture) {
-  TIFFRGBAImage image{};
+  TiffReader image{};
   std::array<char, 1024> reason{};
   if (TIFFRGBAImageBegin(&image, file.raw(), 1, reason.data()) == 0) file.refuse(reason.data());
   const std::unique_ptr<TIFFRGBAImage, decltype(&TIFFRGBAImageEnd)> held(&image, TIFFRGBAImageEnd);
   image.orientation = image.req_orientation = ORIENTATION_TOPLEFT;
   for (int sample = 0; image.Bitdepth16To8 != nullptr && sample <= UINT16_MAX; ++sample)
     image.Bitdepth16To8[sample] = sample >> 8;
+  image.mend_tiles();
   file.begin_pixels();
   if (TIFFRGBAImageGet(&image, reinterpret_cast<uint32_t*>(picture.first), image.width, image.height) == 0 ||
       file.has_failed()) {
