@@ -22,15 +22,14 @@ SharedBytes contents_of(const fs::path& path) {
   return fs::exists(os::system_path(path), ignored) ? os::map_file(path) : SharedBytes();
 }
 
-// It may be TensorRT's own cache, or any file that was named by mistake.
-void set_aside(const fs::path& path, Notify notify) {
-  std::error_code error;
-  fs::path kept = path.string() + ".old";
-  for (int number = 2; fs::exists(os::system_path(kept), error); ++number)
-    kept = formatted("{}.old{}", path.string(), number);
-  fs::copy_file(os::system_path(path), os::system_path(kept), error);
-  if (error) fail(ErrorCode::NoSuchFile, "cannot keep a copy of it: {}", error.message());
-  notify(formatted("{}: its old contents are kept as {}", path.string(), kept.string()));
+// The file may be TensorRT's own cache, or any that was named by mistake. The records then go beside it.
+fs::path own_cache_for(fs::path path) {
+  while (true) {
+    os::check_replaceable(path);
+    const SharedBytes file = contents_of(path);
+    if (kCacheFormat.magic.starts_with(file.bytes.substr(0, kCacheFormat.magic.size()))) return path;
+    path += ".keelrt";
+  }
 }
 
 }  // namespace
@@ -54,15 +53,21 @@ tuning::RecordSets read_timing_cache_body(std::string_view body) {
   return sets;
 }
 
-tuning::RecordSets load_timing_cache(const fs::path& path, Notify notify) {
+tuning::RecordSets load_timing_cache(const fs::path& named, Notify notify) {
+  fs::path path;
   SharedBytes bytes;
   try {
-    os::check_replaceable(path);
-    bytes = contents_of(path);
-    if (is_engine_file(bytes.bytes) || (!bytes.bytes.empty() && lower_case(path.extension().string()) == ".onnx"))
+    path = own_cache_for(named);
+    if (path != named &&
+        (is_engine_file(contents_of(named).bytes) || lower_case(named.extension().string()) == ".onnx"))
       fail(ErrorCode::InvalidArgument, "it is a model, which would be overwritten");
+    bytes = contents_of(path);
   } catch (const Error& error) {
-    fail(error.code(), "the timing cache {}: {}", path.string(), error.what());
+    fail(error.code(), "the timing cache {}: {}", named.string(), error.what());
+  }
+  if (path != named) {
+    notify(formatted("{} is not a timing cache of KeelRT's, so it is left alone and {} is used", named.string(),
+                     path.string()));
   }
   try {
     if (!bytes.bytes.empty()) return read_timing_cache(bytes);
@@ -76,20 +81,20 @@ tuning::RecordSets load_timing_cache(const fs::path& path, Notify notify) {
 void add_to_timing_cache(const fs::path& path, const tuning::Conditions& conditions, const tuning::Records& records,
                          Notify notify) {
   const auto update = [&] {
-    const SharedBytes bytes = contents_of(path);
+    const fs::path own = own_cache_for(path);
+    const SharedBytes bytes = contents_of(own);
     std::optional<tuning::RecordSets> old;
     try {
       old = read_timing_cache(bytes);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::Unsupported) return;
-      if (!bytes.bytes.empty() && !bytes.bytes.starts_with(kCacheFormat.magic)) set_aside(path, notify);
     }
     tuning::RecordSets sets = old.value_or(tuning::RecordSets());
     if (!records.empty()) tuning::merge(sets[conditions], records);
     if (old == sets) return;
     WireWriter wire;
     write_record_sets(wire, 1, sets);
-    os::replace_file(path,
+    os::replace_file(own,
                      [&](std::ostream& out) { write_sealed(out, kCacheFormat, std::array{SharedBytes{wire.text()}}); });
   };
   try {

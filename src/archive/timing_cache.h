@@ -20,8 +20,8 @@ tuning::RecordSets read_timing_cache_body(std::string_view body);
 // written, or names a model.
 tuning::RecordSets load_timing_cache(const std::filesystem::path& path, Notify notify);
 
-// Adds records to whatever the file holds by now. A damaged file is replaced; one of an unknown kind is first copied.
-// A failure to write is a notice, since the build itself has succeeded.
+// Adds records to whatever the file holds by now. A damaged file is replaced. For another program's file, both
+// functions use NAME.keelrt. A failure to write is a notice, since the build itself has succeeded.
 void add_to_timing_cache(const std::filesystem::path& path, const tuning::Conditions& conditions,
                          const tuning::Records& records, Notify notify);
 

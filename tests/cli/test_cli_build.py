@@ -130,13 +130,14 @@ def test_a_damaged_engine_is_refused_by_name(model, damage, message):
     assert text.startswith(f"{engine}: this engine file is damaged") and message in text
 
 
-def test_a_foreign_timing_cache_is_rebuilt_and_kept(model):
-    cache = model.with_name("timings")
+def test_a_foreign_timing_cache_is_left_alone(model):
+    cache, ours = model.with_name("timings"), model.with_name("timings.keelrt")
     cache.write_text("someone else's")
-    assert "being rebuilt" in build(model, "--timing-cache", cache)[1]
-    assert "keelrt:" not in build(model, "--shapes", "x:2x3", "--timing-cache", cache)[1]
-    assert model.with_name("timings.old").read_text() == "someone else's"
-    assert "a timing cache of KeelRT" in refusal("run", cache)
+    assert f"left alone and {ours} is used" in build(model, "--timing-cache", cache)[1]
+    ours.write_bytes(ours.read_bytes()[:5])
+    assert re.search(r"timings\.keelrt: .*being rebuilt", build(model, "--timing-cache", cache)[1])
+    assert "a timing cache of KeelRT" in refusal("run", ours)
+    assert cache.read_text() == "someone else's" and set(model.parent.glob("timings*")) == {cache, ours}
 
 
 def test_builds_at_once_leave_one_whole_engine(model):
