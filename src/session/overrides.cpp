@@ -76,11 +76,17 @@ std::shared_ptr<Session> Defaults::session_for(std::span<const KeelrtTensor> inp
     if (std::ranges::any_of(inputs, replaces)) replaced.push_back(index);
   }
   if (replaced.empty()) return nullptr;
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [known, session] : sessions_) {
-    if (known == replaced) return session;
-  }
+  const auto known = [&]() -> std::shared_ptr<Session> {
+    const auto found = std::ranges::find_if(sessions_, [&](const auto& each) { return each.first == replaced; });
+    return found != sessions_.end() ? found->second : nullptr;
+  };
+  std::unique_lock lock(mutex_);
+  if (std::shared_ptr<Session> session = known()) return session;
+  // A fork waits for every lock, so none may be held while compiling, or while the caller is given the notice.
+  lock.unlock();
   std::shared_ptr<Session> session = compile(replaced);
+  lock.lock();
+  if (std::shared_ptr<Session> earlier = known()) return earlier;
   if (sessions_.size() == kMostSessions) sessions_.erase(sessions_.begin());
   sessions_.emplace_back(std::move(replaced), session);
   return session;

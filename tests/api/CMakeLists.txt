@@ -2,7 +2,7 @@ find_package(Python 3.12 REQUIRED COMPONENTS Interpreter)
 
 set(networks ${CMAKE_CURRENT_SOURCE_DIR}/../models)
 set(models classifier.onnx encoder.onnx detector.onnx recurrence.onnx affine.onnx growing.onnx values.onnx
-  quantised.onnx)
+  quantised.onnx with_default.onnx)
 list(TRANSFORM models PREPEND ${runtime_folder}/)
 add_custom_command(
   OUTPUT ${models}

@@ -6,7 +6,10 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <keelrt/keelrt.hpp>
+#include <optional>
 #include <thread>
+#include <utility>
 
 #include "api/fixture.h"
 
@@ -163,6 +166,31 @@ TEST(Fork, AChildRunsAnEngineThatOtherThreadsWereRunning) {
     waitpid(child, &status, 0);
     ASSERT_EQ(status, 0);
   }
+}
+
+TEST(Fork, DoesNotWaitForARunThatCompiles) {
+  std::optional<keelrt::Engine> engine;
+  const auto works = [&] {
+    const std::vector<float> x{3};
+    return engine->run({{"x", x, {1}}}).front().values<float>()[0] == -3;
+  };
+  bool has_forked = false;
+  int status = -1;
+  const auto fork_and_run = [&] {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(20);
+      _exit(works() ? 0 : 1);
+    }
+    waitpid(child, &status, 0);
+  };
+  const auto on_notice = [&](std::string_view message) {
+    if (message.find("default") != std::string_view::npos && !std::exchange(has_forked, true))
+      std::thread(fork_and_run).join();
+  };
+  engine = keelrt::Engine(model_path("with_default"), {.device = "cpu", .on_notice = on_notice});
+  EXPECT_TRUE(works());
+  EXPECT_EQ(status, 0);
 }
 #endif
 

@@ -19,6 +19,13 @@ affine (float[n, 2] x, float[2] shift) => (float[n, 2] y, int64[1, found] positi
 }
 """
 
+WITH_DEFAULT = """
+<ir_version: 9, opset_import: ["" : 17]>
+with_default (float[1] x) => (float[1] y) <float[1] x = {1}> {
+    y = Neg(x)
+}
+"""
+
 # Its working memory grows with the square of the input's length, which is also the answer for an input of ones.
 GROWING = """
 <ir_version: 9, opset_import: ["" : 17]>
@@ -46,6 +53,7 @@ values (string[n] words, seq(float[?]) pieces, optional(float[2]) extra, map(str
 for name, model in {
     "values": onnx.parser.parse_model(VALUES),
     "growing": onnx.parser.parse_model(GROWING),
+    "with_default": onnx.parser.parse_model(WITH_DEFAULT),
     "affine": onnx.parser.parse_model(AFFINE),
     "classifier": networks.classifier(),
     "detector": networks.detector_tail(),
