@@ -147,7 +147,17 @@ KeelrtStatus keelrt_measure_ceilings(KeelrtEngine* engine, double* flops_per_sec
 }
 
 KeelrtStatus keelrt_tensor_allocate(KeelrtEngine* engine, KeelrtTensor* tensor) {
-  return guarded([&] { allocate(given(tensor, "tensor"), given(engine, "engine").device()); });
+  return guarded([&] {
+    Session& session = given(engine, "engine");
+    try {
+      return allocate(given(tensor, "tensor"), session.device());
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::OutOfMemory) throw;
+    }
+    // The working memory that earlier runs left counts against the same limit.
+    session.release_memory();
+    allocate(*tensor, session.device());
+  });
 }
 
 KeelrtStatus keelrt_tensor_allocate_pinned(KeelrtEngine* engine, KeelrtTensor* tensor) {

@@ -104,6 +104,13 @@ def test_further_plans_count_and_make_way_for_each_other():
 
 
 @pytest.mark.gpu
+def test_idle_working_memory_makes_way_for_a_tensor():
+    session = keelrt.InferenceSession(MODEL, providers=[(CUDA, {"gpu_mem_limit": 12 * MIB})])
+    run(session, 8)
+    assert session.to_device(np.ones(2 * MIB, np.float32)).numpy().sum() == 2 * MIB
+
+
+@pytest.mark.gpu
 def test_threads_share_the_limit_and_leave_room_for_a_run_that_fits_alone():
     session = keelrt.InferenceSession(MODEL, providers=[(CUDA, LIMITED)])
     growth = warm(session)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory_options.h"
 #include "tools/server/models/classes.h"
 #include "tools/server/models/merging.h"
 
@@ -70,10 +71,18 @@ size_t Lane::held_bytes() const {
 }
 
 void Lane::release_surplus() {
+  const std::scoped_lock in_use(buffers_mutex_);
   const size_t held = held_bytes();
   if (held <= kept_bytes_ + kLeastSurplus) return;
   const auto needs_much = [&](size_t need) { return need >= held / kSurplusFactor; };
-  if (std::ranges::count_if(recent_needs_, needs_much) > 1) return;
+  if (std::ranges::count_if(recent_needs_, needs_much) <= 1) release_buffers();
+}
+
+void Lane::release_if_idle() {
+  if (const std::unique_lock in_use(buffers_mutex_, std::try_to_lock); in_use) release_buffers();
+}
+
+void Lane::release_buffers() {
   for (auto* buffers : {&input_buffers_, &output_buffers_}) {
     for (std::optional<Tensor>& buffer : *buffers) buffer.reset();
   }
@@ -191,6 +200,7 @@ void Lane::compute(Jobs jobs, double most_seconds) {
     }
     if (status == KEELRT_INVALID_ARGUMENT && grow_outputs()) continue;
     detail::check(status);
+    if (keel::shrinks_arena(model_.shrunk_arenas, is_on_gpu_)) engine_.release_memory();
     return;
   }
 }
@@ -299,6 +309,7 @@ bool Lane::may_merge(Jobs jobs) const {
 }
 
 RunTimes Lane::run(Jobs jobs, double most_seconds) {
+  const std::scoped_lock in_use(buffers_mutex_);
   const int64_t rows = rows_in(jobs);
   size_t& need = recent_needs_[runs_++ % recent_needs_.size()] = 0;
   const auto time = [](const auto& step) {

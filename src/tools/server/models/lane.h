@@ -33,6 +33,8 @@ class Lane {
   RunTimes run(std::span<const std::shared_ptr<Job>> jobs, double most_seconds = 0);
   // Frees the buffers if only a rare run needs so much, and they have grown since keep_present_buffers().
   void release_surplus();
+  // Frees the buffers unless a run is using them. Any thread may call it.
+  void release_if_idle();
   void keep_present_buffers() { kept_bytes_ = held_bytes(); }
   // After some faults a GPU fails every call of the process.
   [[nodiscard]] bool device_answers() const;
@@ -46,6 +48,7 @@ class Lane {
   };
 
   [[nodiscard]] size_t held_bytes() const;
+  void release_buffers();
   void reserve(std::optional<Tensor>& buffer, size_t bytes);
   void add_copy(const Side& to, const Side& from, size_t bytes);
   void finish_copies();
@@ -60,6 +63,7 @@ class Lane {
   const ModelSpec& model_;
   const Engine& engine_;
   std::mutex& turn_;
+  std::mutex buffers_mutex_;
   bool is_on_gpu_;
   bool has_only_numbers_;  // otherwise the engine allocates the outputs
   std::unique_ptr<KeelrtCopier, void (*)(KeelrtCopier*)> copier_{nullptr, keelrt_copier_destroy};

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "base/memory_options.h"
 #include "base/text.h"
 #include "tools/server/log.h"
 #include "tools/server/models/config.h"
@@ -28,10 +29,12 @@ void read_parameter(const std::string& key, const std::string& value, Number& nu
 Options options_of(const ModelConfig& config, const Settings& settings) {
   Options options{
       .precision = settings.precision, .threads = settings.threads, .gpu_memory_limit = settings.gpu_memory_limit};
-  // This is how Triton's users ask for half precision.
+  // This is how Triton's users ask for half precision, and give the CUDA provider its options.
   for (const auto& accelerator : config.optimization().execution_accelerators().gpu_execution_accelerator()) {
     const auto mode = accelerator.parameters().find("precision_mode");
     if (mode != accelerator.parameters().end()) options.precision = mode->second;
+    const auto limit = accelerator.parameters().find("gpu_mem_limit");
+    if (limit != accelerator.parameters().end()) read_parameter(limit->first, limit->second, options.gpu_memory_limit);
   }
   for (const auto& [key, parameter] : config.parameters()) {
     const std::string& value = parameter.string_value();
@@ -41,7 +44,7 @@ Options options_of(const ModelConfig& config, const Settings& settings) {
       read_parameter(key, value, options.threads);
     } else if (key == "gpu_mem_limit") {
       read_parameter(key, value, options.gpu_memory_limit);
-    } else {
+    } else if (key != keel::kArenaShrinkageKey) {
       log("{}: the parameter \"{}\" has no effect in KeelRT", config.name(), key);
     }
   }
@@ -131,6 +134,9 @@ std::shared_ptr<Model> Loader::load(ModelConfig config, const Folder& folder, in
 
   ModelSpec spec = complete(std::move(config), placements.front().engine, folder, settings_);
   spec.version = std::to_string(version);
+  const auto& parameters = spec.config->parameters();
+  if (const auto shrunk = parameters.find(keel::kArenaShrinkageKey); shrunk != parameters.end())
+    spec.shrunk_arenas = shrunk->second.string_value();
   spec.warm_ups = warm_ups_of(spec, folder, is_on_gpu(placements.back().engine));
   auto model = std::make_shared<Model>(std::move(spec), std::move(placements), on_fatal_);
   log("{}: version {} is loaded, with a max_batch_size of {}{}. Instances: {}", folder.name(), version,

@@ -129,12 +129,23 @@ void Model::work(Lane& lane) {
   }
 }
 
+RunTimes Model::run(Lane& lane, std::span<const std::shared_ptr<Job>> jobs) {
+  try {
+    return lane.run(jobs, spec_.run_seconds);
+  } catch (const Error& error) {
+    if (error.status() != KEELRT_OUT_OF_MEMORY) throw;
+  }
+  // The buffers count against the GPU memory limit, and those of earlier batches must not fail one that fits alone.
+  for (Lane& each : lanes_) each.release_if_idle();
+  return lane.run(jobs, spec_.run_seconds);
+}
+
 void Model::serve(Lane& lane, std::span<const std::shared_ptr<Job>> jobs) {
   std::optional<Refusal> refusal;
   bool is_fatal = false;
   RunTimes times;
   try {
-    times = lane.run(jobs, spec_.run_seconds);
+    times = run(lane, jobs);
   } catch (const std::exception&) {
     // A batch that is past the server's limit may have parts that are within it.
     if (was_cancelled() && (jobs.size() == 1 || std::ranges::none_of(jobs, &Job::is_awaited))) {

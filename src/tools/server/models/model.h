@@ -39,6 +39,7 @@ class Model {
  private:
   void warm_up(Lane& lane) const;
   void work(Lane& lane);
+  RunTimes run(Lane& lane, std::span<const std::shared_ptr<Job>> jobs);
   void serve(Lane& lane, std::span<const std::shared_ptr<Job>> jobs);
   void succeed(std::span<const std::shared_ptr<Job>> jobs, const RunTimes& times);
   // For a job that is no longer awaited, or whose run took too long.

@@ -64,7 +64,8 @@ struct ModelSpec {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   Batching batching;
-  double run_seconds = 0;  // the most that a run may take; 0 is no limit
+  double run_seconds = 0;     // the most that a run may take; 0 is no limit
+  std::string shrunk_arenas;  // the devices whose working memory goes back after each run, as in "cpu:0;gpu:0"
   std::vector<WarmUp> warm_ups;
   std::shared_ptr<const inference::ModelConfig> config;
 };
