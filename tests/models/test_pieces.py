@@ -1,5 +1,6 @@
 """Models whose data decides ranks, axes or the sizes of weights, and which therefore run in pieces."""
 
+import os
 import re
 import subprocess
 import sys
@@ -585,6 +586,7 @@ threading.Thread(target=work).start()
     [(1500, "one, last", "Abs(s{})"), (500, "one, far", "Pad(s{}, pads)"), (100, "fed, last", "Abs(s{})")],
     ids=["fixed bounds", "slices and pads", "fed bounds"],
 )
-def test_a_long_chain_of_sizes_on_a_small_stack(steps, bounds, step):
-    printed = subprocess.check_output([sys.executable, "-c", CHAIN, str(steps), bounds, step], text=True)
+def test_a_long_chain_of_sizes_on_a_small_stack(build_dir, steps, bounds, step):
+    command = [sys.executable, "-c", CHAIN, str(steps), bounds, step]
+    printed = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONPATH": str(build_dir / "python")})
     assert printed.split() == [str(steps + i) for i in range(5)]

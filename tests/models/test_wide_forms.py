@@ -96,11 +96,13 @@ def between_layouts(plan):
     return plan[1:-1]
 
 
-def test_an_image_under_a_large_window_is_normalised_and_rearranged_by_one_kernel(steps):
+@pytest.mark.parametrize(("taps", "further"), [(12, []), (11, ["region"])])
+def test_an_image_under_a_large_window_is_normalised_and_rearranged(steps, taps, further):
+    """One kernel does both where blocks of pixels divide the window. Otherwise a second repeats what overlaps."""
     g = Graph()
     x = g.Cast(g.input("image", ("batch", 3, "height", "width"), np.uint8), to=1)
     x = g.Div(g.Sub(x, g.weights(3, 1, 1, mean=120)), g.weights(3, 1, 1, mean=60))
-    assert between_layouts(steps(g.model(conv(g, x, 3, 32, 11, strides=[4, 4])), GPU)) == ["conv +bias"]
+    assert between_layouts(steps(g.model(conv(g, x, 3, 32, taps, strides=[4, 4])), GPU)) == [*further, "conv +bias"]
 
 
 def test_small_groups_are_merged(dump):

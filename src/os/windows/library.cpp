@@ -1,7 +1,7 @@
 #include "os/library.h"
 #include "base/format.h"
-#include "os/delayed_library.h"
 #include "base/text.h"
+#include "os/delayed_library.h"
 #include "os/platform.h"
 #include "os/windows/system.h"
 
