@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/cancel.h"
+#include "base/percentile.h"
 
 namespace keel::runtime {
 namespace {
@@ -13,11 +14,6 @@ constexpr double kLongestStretch = 16;
 constexpr double kRoundSeconds = 0.4;
 // A loop may meet new sizes or addresses without end.
 constexpr size_t kMostRecordings = 20'000;
-
-double quantile(std::vector<double> values, double share) {
-  std::ranges::sort(values);
-  return values[static_cast<size_t>(share * static_cast<double>(values.size() - 1))];
-}
 
 }  // namespace
 
@@ -119,7 +115,7 @@ void StepTimer::time_stretches(Binding& binding, PrefixKey key, SymbolValues sym
   if (last_segment_ == nullptr && pass_ == 0) {
     std::vector<double> tries(5);
     for (double& seconds : tries) seconds = time_prefix({}, stream, [] {});
-    idle_seconds_ = quantile(tries, 0.5);
+    idle_seconds_ = median(tries);
   }
   for (size_t first = 0; first < binding.step_count(); first += stretch_) {
     const size_t end = std::min(first + stretch_, binding.step_count());
@@ -160,12 +156,13 @@ std::vector<StepRecord> StepTimer::records() const {
       through.push_back(each.through);
       before.push_back(each.before);
     }
-    const auto difference = [&](double share) {
-      return std::max(quantile(through, share) - quantile(before, share), 0.0);
+    const auto difference = [&](double percent) {
+      constexpr PercentileRule kRule = PercentileRule::LowerIndex;
+      return std::max(percentile(through, percent, kRule) - percentile(before, percent, kRule), 0.0);
     };
     // The two ends of a difference come from different runs, so each is rid of its outliers by itself.
     if (records_) {
-      record.seconds = difference(0.5);
+      record.seconds = difference(50);
     } else {
       for (const size_t round : typical) record.seconds += rounds[round].through / static_cast<double>(typical.size());
     }

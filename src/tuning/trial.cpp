@@ -1,7 +1,8 @@
 #include "tuning/trial.h"
 
 #include <algorithm>
-#include <cmath>
+
+#include "base/percentile.h"
 
 namespace keel::tuning {
 namespace {
@@ -29,16 +30,15 @@ void Trial::queue() { recording_ ? recording_->replay() : work_(); }
 
 void Trial::sample() {
   if (lead_in_) lead_in_(*this);
-  const double seconds = stream_->time([this] { queue(); }) / repeats_;
-  samples_.insert(std::ranges::upper_bound(samples_, seconds), seconds);
+  samples_.push_back(stream_->time([this] { queue(); }) / repeats_);
 }
 
-double Trial::quantile(double share) const {
-  return samples_.at(static_cast<size_t>(std::lround(share * static_cast<double>(samples_.size() - 1))));
+double Trial::at_percentile(double percent) const {
+  return percentile(samples_, percent, PercentileRule::NearestIndex);
 }
 
 bool Trial::beats(const Trial& other) const {
-  return quantile(0.75) < other.quantile(0.25) && seconds() < other.seconds() * (1 - kLeastGain);
+  return at_percentile(75) < other.at_percentile(25) && seconds() < other.seconds() * (1 - kLeastGain);
 }
 
 void Trial::race(std::span<Trial* const> trials) {

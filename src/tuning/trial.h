@@ -22,8 +22,8 @@ class Trial {
   void sample();
 
   // Of one repeat. There must be a sample.
-  [[nodiscard]] double seconds() const { return quantile(0.5); }
-  [[nodiscard]] double least_seconds() const { return quantile(0); }
+  [[nodiscard]] double seconds() const { return at_percentile(50); }
+  [[nodiscard]] double least_seconds() const { return at_percentile(0); }
   // By more than noise: its slower samples are quicker than the other's quicker ones.
   [[nodiscard]] bool beats(const Trial& other) const;
 
@@ -31,14 +31,14 @@ class Trial {
   static void race(std::span<Trial* const> trials);
 
  private:
-  [[nodiscard]] double quantile(double share) const;
+  [[nodiscard]] double at_percentile(double percent) const;
 
   Stream* stream_;
   std::function<void()> work_;
   std::unique_ptr<Recording> recording_;
   int repeats_;
   LeadIn lead_in_;
-  std::vector<double> samples_;  // sorted
+  std::vector<double> samples_;
 };
 
 }  // namespace keel::tuning

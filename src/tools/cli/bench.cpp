@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/percentile.h"
 #include "tools/cli/commands.h"
 #include "tools/common/text.h"
 
@@ -27,9 +28,11 @@ struct Statistic {
 
 double mean(std::span<const double> values) { return std::reduce(values.begin(), values.end()) / values.size(); }
 
-std::array<Statistic, 7> statistics(std::span<const double> sorted) {
+std::array<Statistic, 7> statistics(const std::vector<double>& sorted) {
   // By nearest rank, so each is the time of a real run.
-  const auto percentile = [&](size_t percent) { return sorted[(sorted.size() * percent + 99) / 100 - 1]; };
+  const auto percentile = [&](double percent) {
+    return keel::percentile(sorted, percent, keel::PercentileRule::NearestRank);
+  };
   return {{{"min", sorted.front()},
            {"p50", percentile(50)},
            {"p90", percentile(90)},

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "base/function_ref.h"
+#include "base/percentile.h"
 
 namespace keelrt::perf {
 namespace {
@@ -45,9 +46,7 @@ Measurement summary_of(const Window& window, const Arguments& arguments) {
   result.deviation = std::sqrt(squares / std::max(count - 1, 1.0));
   const std::optional<int> chosen = arguments.window.percentile;
   for (const int percent : {50, 90, 95, 99, chosen.value_or(50)}) {
-    const auto place = totals.begin() + std::llround(percent / 100.0 * (count - 1));
-    std::ranges::nth_element(totals, place);
-    result.percentiles[percent] = *place;
+    result.percentiles[percent] = keel::percentile(totals, percent, keel::PercentileRule::NearestIndex);
   }
   result.latency = chosen ? result.percentiles[*chosen] : result.mean;
   return result;

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/percentile.h"
 #include "os/file.h"
 #include "tools/cli/trtexec/log.h"
-#include "tools/cli/trtexec/summary.h"
 
 namespace keelrt::cli::trtexec {
 namespace {
@@ -77,10 +77,9 @@ void report_profile(std::vector<Layer>& layers, const Reports& reports) {
   const double whole = all.total();
   layers.push_back(all);
   for (Layer& layer : layers) {
-    std::ranges::sort(layer.milliseconds);
     const double total = layer.total();
     const double average = total / static_cast<double>(layer.milliseconds.size());
-    const double middle = median(layer.milliseconds);
+    const double middle = keel::median(layer.milliseconds);
     const double percent = whole > 0 ? total / whole * 100 : 0;
     if (reports.dump_profile)
       inform("{:11.2f} {:12.4f} {:12.4f} {:9.1f}   {}", total, average, middle, percent, layer.step.nodes);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/percentile.h"
 #include "tools/cli/trtexec/log.h"
 
 namespace keelrt::cli::trtexec {
@@ -20,7 +21,7 @@ class Series {
 
   [[nodiscard]] double sum() const { return std::reduce(sorted_.begin(), sorted_.end()); }
   [[nodiscard]] double mean() const { return sum() / static_cast<double>(sorted_.size()); }
-  [[nodiscard]] double middle() const { return median(sorted_); }
+  [[nodiscard]] double middle() const { return keel::median(sorted_); }
 
   [[nodiscard]] double variation() const {
     const double centre = mean();
@@ -33,9 +34,8 @@ class Series {
     std::string text = formatted("min = {:.6g} ms, max = {:.6g} ms, mean = {:.6g} ms, median = {:.6g} ms",
                                  sorted_.front(), sorted_.back(), mean(), middle());
     for (const double percent : percentiles) {
-      const auto above = static_cast<size_t>((100 - percent) * static_cast<double>(sorted_.size()) / 100);
       text += formatted(", percentile({:g}%) = {:.6g} ms", percent,
-                        sorted_[sorted_.size() - 1 - std::min(above, sorted_.size() - 1)]);
+                        keel::percentile(sorted_, percent, keel::PercentileRule::NearestRank));
     }
     return text;
   }
@@ -60,10 +60,6 @@ void print_averages(std::span<const Query> queries, size_t runs) {
 }
 
 }  // namespace
-
-double median(std::span<const double> sorted) {
-  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
-}
 
 void print_summary(const Trace& trace, const Timing& timing, const Reports& reports) {
   const std::span<const Query> queries = trace.queries;

@@ -5,9 +5,6 @@
 
 namespace keelrt::cli::trtexec {
 
-// `sorted` is not empty.
-double median(std::span<const double> sorted);
-
 void print_summary(const Trace& trace, const Timing& timing, const Reports& reports);
 
 }  // namespace keelrt::cli::trtexec

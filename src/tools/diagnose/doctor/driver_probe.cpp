@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "base/percentile.h"
 #include "keelrt/device.h"
 #include "keelrt/keelrt.hpp"
 #include "os/library.h"
@@ -64,8 +65,7 @@ double median_seconds(std::chrono::milliseconds span, const Work& work) {
     work();
     times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  return keel::median(times);
 }
 
 double upload_rate(const Engine& engine) {

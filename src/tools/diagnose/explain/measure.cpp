@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/format.h"
+#include "base/percentile.h"
 #include "keelrt/build.hpp"
 #include "os/threads.h"
 #include "tools/diagnose/explain/analysis.h"
@@ -88,7 +89,7 @@ class Turns {
     detail::check(status);
     report.steps = step_reports(*records);
     report.traits.compiled_for_inputs = records->compiled_for_inputs != 0;
-    report.seconds.resident = median(times_);
+    report.seconds.resident = keel::median(times_);
   }
 
  private:
@@ -147,7 +148,7 @@ void measure_pauses(Runner& runner, const GpuFacts* gpu, const MeasureOptions& o
     seconds = runner.run();
   }
   report.seconds.pause = pause;
-  report.seconds.after_pause = median(times);
+  report.seconds.after_pause = keel::median(times);
   // In a pause of its own, since asking may wake the GPU.
   if (gpu == nullptr || report.seconds.after_pause < 1.25 * report.busy_seconds()) return;
   wait();

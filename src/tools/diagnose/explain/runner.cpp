@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/percentile.h"
 #include "keelrt/values.hpp"
 
 namespace keelrt::diagnose {
@@ -17,11 +18,6 @@ Tensor pinned_copy(const Engine& engine, const TensorView& from) {
 }
 
 }  // namespace
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 Runner::Runner(const Engine& engine, std::span<const TensorView> inputs, Placement placement)
     : engine_(engine),
@@ -72,7 +68,7 @@ double Runner::steady_seconds(double seconds) {
     if (turn == 2) times.clear();
     run_for(turn < 2 ? 0 : seconds / 3, times);
   }
-  return median(times);
+  return keel::median(times);
 }
 
 }  // namespace keelrt::diagnose

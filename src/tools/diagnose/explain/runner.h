@@ -19,9 +19,6 @@ class Timer {
   Clock::time_point start_ = Clock::now();
 };
 
-// Of at least one value.
-double median(std::vector<double> values);
-
 class Runner {
  public:
   // Copies the inputs, and runs once.
