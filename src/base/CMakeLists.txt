@@ -8,6 +8,7 @@ keel_layer(base EFFORT kernels
     dtype.cpp
     format.cpp
     hash.cpp
+    named_shapes.cpp
     ../os/linux/file_copy.cpp
     scalar_names.cpp
     tensor.cpp

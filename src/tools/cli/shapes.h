@@ -5,9 +5,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/named_shapes.h"
 #include "tools/common/host_tensor.h"
 
 namespace keelrt::cli {
+
+using keel::list_items;
 
 struct ShapeRule {
   std::string pattern;  // an input's name, in which * stands for any text
@@ -15,9 +18,6 @@ struct ShapeRule {
 
   [[nodiscard]] bool matches(std::string_view name) const;
 };
-
-// Split at commas and line ends, and trimmed.
-std::vector<std::string> list_items(std::string_view text);
 
 // A shape with no name, on its own, is for every input.
 std::vector<ShapeRule> parse_shape_list(std::string_view text);

@@ -1,23 +1,18 @@
 #include "tools/perf/workload.h"
 
+#include "base/named_shapes.h"
 #include "tools/perf/input_data.h"
 
 namespace keelrt::perf {
 namespace {
 
-// "NAME:3,224,224"; a name may hold colons.
+constexpr keel::ShapeSyntax kPerfAnalyzerSyntax{.separators = ",x", .example = "input:3,224,224"};
+
 void give_shape(std::span<TensorSpec> inputs, std::string_view text, bool batches) {
-  const size_t colon = text.rfind(':');
-  const auto refuse = [&] { reject("--shape is \"{}\"; write it as in input:3,224,224", text); };
-  if (colon == std::string_view::npos) refuse();
-  server::Shape shape;
-  for (std::string_view sizes = text.substr(colon + 1); !sizes.empty();) {
-    const std::optional<int64_t> size = cli::parse_count(cli::trimmed(cli::take_until(sizes, ",xX")));
-    if (!size) refuse();
-    shape.push_back(*size);
-  }
-  const auto input = std::ranges::find(inputs, text.substr(0, colon), &TensorSpec::name);
-  if (input == inputs.end()) reject("--shape names \"{}\", but the model has no such input", text.substr(0, colon));
+  const auto [name, shape] =
+      cli::concerning("--shape", [&] { return keel::parse_named_shape(text, kPerfAnalyzerSyntax); });
+  const auto input = std::ranges::find(inputs, name, &TensorSpec::name);
+  if (input == inputs.end()) reject("--shape names \"{}\", but the model has no such input", name);
   const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
   if (!std::ranges::equal(input->shape, shape, fits)) {
     reject("--shape is \"{}\", but the model takes {}{}", text, server::shape_text(input->shape),
