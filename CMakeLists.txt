@@ -19,6 +19,7 @@ foreach(folder base os shape ir reference onnx compiler/passes plan compiler run
                backends/cpu backends/cuda session api tools/common tools/diagnose tools/images tools/cli)
   add_subdirectory(src/${folder})
 endforeach()
+add_subdirectory(bindings/ort_options)
 add_subdirectory(bindings/onnxruntime_c)
 
 include(cmake/Network.cmake)

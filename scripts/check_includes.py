@@ -34,8 +34,9 @@ USES: dict[str, tuple[str, ...]] = {
     "tools/cli": ("tools/images",),
     "tools/server": ("tools/common", "tools/diagnose", "tools/kserve"),
     "tools/perf": ("tools/common", "tools/kserve"),
-    "python": (PUBLIC, "base"),
-    "onnxruntime_c": (PUBLIC, "base"),
+    "ort_options": (PUBLIC, "base"),
+    "python": ("ort_options",),
+    "onnxruntime_c": ("ort_options",),
 }
 
 # Folders that belong to another's layer.

@@ -20,6 +20,6 @@ python -m pytest -q "${python_tests[@]}" "${@:2}" || status=1
 if [[ -d $KEELRT_BUILD_DIR/python && -d $KEELRT_BUILD_DIR/lib/tests/simulated ]]; then
   echo "The compiler and the runtime, on a simulated GPU:"
   KEELRT_SIMULATE_GPU=1 python -m pytest -q tests/models tests/cli tests/python_api tests/server \
-    tests/bindings/test_ort_memory.py -m gpu || status=1
+    tests/bindings/test_{ort_memory,provider_options}.py -m gpu || status=1
 fi
 exit $status

@@ -9,7 +9,6 @@ add_library(keelrt_onnxruntime SHARED
   metadata.cpp
   options.cpp
   profile.cpp
-  provider_options.cpp
   providers.cpp
   run.cpp
   session.cpp
@@ -17,7 +16,7 @@ add_library(keelrt_onnxruntime SHARED
   types.cpp
   values.cpp)
 target_include_directories(keelrt_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/bindings)
-target_link_libraries(keelrt_onnxruntime PRIVATE keelrt keel_base nlohmann_json::nlohmann_json)
+target_link_libraries(keelrt_onnxruntime PRIVATE keelrt keel_base keel_ort_options nlohmann_json::nlohmann_json)
 keel_effort(keelrt_onnxruntime client)
 set_target_properties(keelrt_onnxruntime PROPERTIES
   OUTPUT_NAME onnxruntime SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime

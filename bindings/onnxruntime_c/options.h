@@ -7,8 +7,21 @@
 #include <string>
 #include <vector>
 
-#include "onnxruntime_c/provider_options.h"
+#include "onnxruntime_c/environment.h"
 #include "onnxruntime_c/values.h"
+#include "ort_options/provider_options.h"
+
+namespace keel::compat {
+
+using ort_options::Provider;
+using ort_options::ProviderChoice;
+
+// An option that KeelRT lacks is not an error here: a session names it in a warning.
+inline ProviderChoice choice_of(Provider provider, const Entries& entries, bool is_final = true) {
+  return read_provider(provider, entries, ort_options::Strictness::Report, is_final);
+}
+
+}  // namespace keel::compat
 
 struct OrtSessionOptions {
   std::vector<keel::compat::ProviderChoice> providers;

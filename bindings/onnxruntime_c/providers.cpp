@@ -33,7 +33,7 @@ using Options = OrtSessionOptions;
 using Texts = const char* const*;
 
 void append(Options& options, Provider provider, const Entries& entries) {
-  options.providers.push_back(read_provider(provider, entries));
+  options.providers.push_back(choice_of(provider, entries));
 }
 
 std::string address_text(const void* pointer) { return std::to_string(std::bit_cast<uintptr_t>(pointer)); }
@@ -73,7 +73,7 @@ void add_opaque_options(Table& table) {
   table.offer<set>([](Opaque& opaque, Texts keys, Texts values, size_t count) {
     Entries entries = opaque.entries;
     update(entries, keys, values, count);
-    read_provider(Opaque::kProvider, entries, false);
+    choice_of(Opaque::kProvider, entries, false);
     opaque.entries = std::move(entries);
   });
   table.offer<set_pointer>([](Opaque& opaque, const std::string& key, void* value) {
@@ -89,7 +89,7 @@ void add_opaque_options(Table& table) {
     out = hand_out_text(allocator, joined(pairs, ";"));
   });
   table.offer<get_pointer>([](const Opaque& opaque, const std::string& key, void*& out) {
-    void* stream = read_provider(Opaque::kProvider, opaque.entries, false).stream;
+    void* stream = choice_of(Opaque::kProvider, opaque.entries, false).stream;
     if (key != "has_user_compute_stream") require_stream_key(key);
     out = key == "user_compute_stream" ? stream : std::bit_cast<void*>(uintptr_t{stream != nullptr});
   });
@@ -121,7 +121,7 @@ void add_appending(Table& table) {
       [](Options& options, const std::string& name, Texts keys, Texts values, size_t count) {
         Entries entries;
         update(entries, keys, values, count);
-        append(options, provider_named(name), entries);
+        append(options, ort_options::provider_named(name), entries);
       });
   table.offer<Slot::SessionOptionsSetEpSelectionPolicy>([](Options& options, OrtExecutionProviderDevicePolicy policy) {
     options.prefers_gpu = policy == OrtExecutionProviderDevicePolicy_PREFER_GPU ||

@@ -45,7 +45,7 @@ bool is_on(const OrtSessionOptions& options, const std::string& key) {
 
 std::vector<ProviderChoice> providers_of(const OrtSessionOptions& options) {
   std::vector<ProviderChoice> choices = options.providers;
-  if (choices.empty() && options.prefers_gpu) choices = {{.provider = Provider::Cuda}, {.provider = Provider::Cpu}};
+  if (choices.empty() && options.prefers_gpu) choices = {choice_of(Provider::Cuda, {}), {.provider = Provider::Cpu}};
   if (choices.empty()) choices = {{.provider = Provider::Cpu}};
   if (choices[0].provider != Provider::Cpu && is_on(options, "session.disable_cpu_ep_fallback")) {
     std::erase_if(choices, [](const ProviderChoice& choice) { return choice.provider == Provider::Cpu; });
@@ -97,7 +97,7 @@ struct Overrides {
 KeelrtStatus tune(const Source& source, const KeelrtEngineOptions& options, const ProviderChoice& choice,
                   KeelrtEngine** engine) {
   std::vector<KeelrtShapeRange> ranges;
-  for (const ProfileShapes& shapes : choice.shapes) {
+  for (const ort_options::ProfileShapes& shapes : choice.shapes) {
     KeelrtShapeRange& range = ranges.emplace_back(
         KeelrtShapeRange{shapes.input.c_str(), shapes.profile, static_cast<int32_t>(shapes.opt.size())});
     std::ranges::copy(shapes.min, std::begin(range.min));
@@ -110,8 +110,8 @@ KeelrtStatus tune(const Source& source, const KeelrtEngineOptions& options, cons
   const KeelrtBuildOptions build{.struct_size = sizeof(KeelrtBuildOptions),
                                  .shapes = ranges.data(),
                                  .shape_count = ranges.size(),
-                                 .has_level = choice.level.has_value(),
-                                 .level = choice.level.value_or(0),
+                                 .has_level = 1,
+                                 .level = choice.level,
                                  .has_workspace_limit = choice.workspace_limit.has_value(),
                                  .workspace_limit = choice.workspace_limit.value_or(0),
                                  .timing_cache = choice.timing_cache.c_str(),
@@ -129,12 +129,11 @@ KeelrtStatus load(const Source& source, KeelrtEngineOptions options, const Provi
     KeelrtDevice* device = nullptr;
     if (const KeelrtStatus status = keelrt_device_open(options.device, &device); status != KEELRT_OK) return status;
     // An engine file brings its own precision, which the default does not override.
-    if (!choice.use_tf32) {
-      options.precision = "fp32";
+    if (!choice.precision.empty()) {
+      options.precision = choice.precision.c_str();
     } else if (keelrt_device_info(device)->has_tf32 && !source.is_engine_file()) {
       options.precision = "tf32";
     }
-    if (!choice.half_precision.empty()) options.precision = choice.half_precision.c_str();
   }
   if (choice.provider == Provider::TensorRt) return tune(source, options, choice, engine);
   if (source.path != nullptr) return keelrt_engine_from_file(source.path, &options, engine);

@@ -7,6 +7,7 @@
 #include "keelrt/model.h"
 #include "python/arrays.h"
 #include "python/building.h"
+#include "python/providers.h"
 
 namespace keelrt::python {
 namespace {
@@ -30,6 +31,7 @@ void define(nb::module_& module) {
   nb::class_<Session> engine = define_engine(module);
   define_runs(engine);
   define_engine_files(engine);
+  define_providers(module);
   module.def("version", &version);
   module.def("build_info", &build_info);
   module.def("stages", &stages);

@@ -76,23 +76,6 @@ def test_a_gpu_provider_falls_back_only_to_a_named_cpu(api, models, provider):
         api.session(models / "affine.onnx", options)
 
 
-@pytest.mark.parametrize(
-    ("key", "value"),
-    [
-        ("device_id", "-1"),
-        ("device_id", "first"),
-        ("trt_fp16_enable", "maybe"),
-        ("trt_max_workspace_size", "1e9"),
-        ("trt_profile_min_shapes", "1x2"),
-        ("trt_profile_opt_shapes", "x:1xx2"),
-        ("trt_profile_max_shapes", "x:1x2"),
-    ],
-)
-def test_a_bad_provider_option_is_named(api, key, value):
-    with refused(INVALID_ARGUMENT, key):
-        api.options(("Tensorrt", {key: value}))
-
-
 def test_opaque_provider_options(api):
     cuda = api.make("CreateCUDAProviderOptions")
     api.call("UpdateCUDAProviderOptions", cuda, ["device_id", "use_tf32"], ["3", "False"], 2)

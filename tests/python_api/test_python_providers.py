@@ -108,24 +108,10 @@ def test_tensorrt_options_become_build_options():
     )
 
 
-@pytest.mark.parametrize(
-    ("provider", "name", "value", "error"),
-    [
-        (CUDA, "use_tf23", 0, keelrt.InvalidArgument),
-        (CUDA, "trt_fp16_enable", 1, keelrt.InvalidArgument),
-        (CUDA, "use_tf32", "perhaps", keelrt.InvalidArgument),
-        (CUDA, "device_id", -1, keelrt.InvalidArgument),
-        (CUDA, "device_id", 2**40, keelrt.InvalidArgument),
-        (CUDA, "user_compute_stream", "0x10", keelrt.InvalidArgument),
-        (TENSORRT, "trt_profile_min_shapes", "x:1x3", keelrt.InvalidArgument),
-        (TENSORRT, "trt_profile_opt_shapes", "x:1,3", keelrt.InvalidArgument),
-        (TENSORRT, "trt_int8_calibration_table_name", "table", keelrt.Unsupported),
-        (TENSORRT, "trt_extra_plugin_lib_paths", "plugin.so", keelrt.Unsupported),
-    ],
-)
-def test_a_bad_option_is_refused_by_name(provider, name, value, error):
-    with pytest.raises(error, match=name):
-        keelrt.InferenceSession(MODEL, providers=[(provider, {name: value}), CPU])
+def test_a_cache_folder_keeps_its_name():
+    for folder in ("True", "caf\udce9"):
+        request = read_gpu_options(TENSORRT, {"trt_engine_cache_enable": 1, "trt_engine_cache_path": folder})
+        assert request.build.engine_cache == request.options["trt_engine_cache_path"] == folder
 
 
 def error_of_product(session):

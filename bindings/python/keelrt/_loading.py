@@ -98,9 +98,11 @@ class Loaded:
 def load(source: Source, options: SessionOptions, providers: Mapping[str, ProviderOptions], default: str) -> Loaded:
     """Uses the first provider that works. `default` is the device if neither options nor providers name one."""
     settings = Settings.of(options)
-    if CUDA in providers and not settings.gpu_memory_limit:
-        # Only this provider has the option, and it holds whichever of them runs the model.
-        settings = dataclasses.replace(settings, gpu_memory_limit=read_gpu_options(CUDA, providers[CUDA]).memory_limit)
+    gpus = {name: read_gpu_options(name, given) for name, given in providers.items() if name in (CUDA, TENSORRT)}
+    if not settings.gpu_memory_limit:
+        # Programs list TensorRT first and give the limit to CUDA, which alone has that option in ONNX Runtime.
+        limit = next((gpu.memory_limit for gpu in gpus.values() if gpu.memory_limit), 0)
+        settings = dataclasses.replace(settings, gpu_memory_limit=limit)
     if options.device or not providers:
         engine = _open(source, dataclasses.replace(settings, device=options.device or default))
         if engine.ordinal == CPU_ORDINAL:
@@ -110,7 +112,6 @@ def load(source: Source, options: SessionOptions, providers: Mapping[str, Provid
             in_effect["gpu_mem_limit"] = settings.gpu_memory_limit
         return Loaded(engine, {CUDA: read_gpu_options(CUDA, in_effect).options, CPU: {}})
 
-    gpus = {name: read_gpu_options(name, given) for name, given in providers.items() if name in (CUDA, TENSORRT)}
     order = [name for name in providers if name in get_all_providers()] or [CPU]
     if order[0] != CPU and options._config.get("session.disable_cpu_ep_fallback") == "1":
         order = list(gpus)

@@ -1,0 +1,3 @@
+# The options of ONNX Runtime's providers, for both the C API and the Python package.
+keel_layer(ort_options EFFORT cold SOURCES option_table.cpp provider_options.cpp USES keelrt keel_base)
+target_include_directories(keel_ort_options PUBLIC ${PROJECT_SOURCE_DIR}/bindings)

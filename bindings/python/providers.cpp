@@ -1,0 +1,54 @@
+#include "python/providers.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "base/error.h"
+#include "ort_options/provider_options.h"
+
+namespace keelrt::python {
+namespace {
+
+namespace ort = keel::ort_options;
+
+// Text crosses as bytes, since a path need not be valid UTF-8.
+using EncodedEntries = std::vector<std::pair<nb::bytes, nb::bytes>>;
+
+nb::bytes encoded(const std::string& value) { return nb::bytes(value.data(), value.size()); }
+
+ort::ProviderChoice strict_choice(const std::string& name, const EncodedEntries& given) {
+  ort::Entries entries;
+  for (const auto& [key, value] : given) entries[{key.c_str(), key.size()}] = {value.c_str(), value.size()};
+  try {
+    return ort::read_provider(ort::provider_named(name), entries, ort::Strictness::Refuse);
+  } catch (const keel::Error& error) {
+    throw Error(static_cast<KeelrtStatus>(error.code()), error.what());
+  }
+}
+
+nb::object tuning_of(const ort::ProviderChoice& choice) {
+  if (choice.provider != ort::Provider::TensorRt) return nb::none();
+  nb::list ranges;
+  for (const ort::ProfileShapes& each : choice.shapes)
+    ranges.append(nb::make_tuple(encoded(each.input), each.profile, each.min, each.opt, each.max));
+  return nb::make_tuple(ranges, choice.level, choice.workspace_limit, encoded(choice.timing_cache),
+                        encoded(choice.engine_cache));
+}
+
+}  // namespace
+
+void define_providers(nb::module_& module) {
+  module.def("read_provider", [](const std::string& name, const EncodedEntries& given) {
+    const ort::ProviderChoice choice = strict_choice(name, given);
+    EncodedEntries listed;
+    for (const auto& [key, value] : choice.listed) listed.emplace_back(encoded(key), encoded(value));
+    return nb::make_tuple(choice.device_id, choice.precision, std::bit_cast<uintptr_t>(choice.stream),
+                          choice.gpu_memory_limit, tuning_of(choice), listed);
+  });
+}
+
+}  // namespace keelrt::python
