@@ -58,7 +58,7 @@ def visible_from(layer: str) -> set[str]:
 
 def faults(*roots: Path) -> Iterator[str]:
     """Each root is on the include path."""
-    for root, file in sorted((root, file) for root in roots for file in root.rglob("*") if file.suffix in SUFFIXES):
+    for root, file in sorted((top, each) for top in roots for each in top.rglob("*") if each.suffix in SUFFIXES):
         name = file.relative_to(root).as_posix()
         layer = layer_of(name)
         if layer is None:
