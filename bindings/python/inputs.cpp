@@ -31,7 +31,8 @@ const KeelrtValueType* other_type(const Session& session, std::string_view name)
 
 }  // namespace
 
-std::optional<TensorView> view_for(const Session& session, const char* name, nb::handle value, bool writable) {
+std::optional<TensorView> view_for(const Session& session, const char* name, nb::handle value, bool writable,
+                                   Sharers sharers) {
   if (!nb::isinstance<DeviceTensor>(value)) return view_of_array(name, value, writable);
   const DeviceTensor& tensor = *nb::inst_ptr<DeviceTensor>(value);
   if (tensor.ordinal != kCpu && tensor.ordinal != session.ordinal) {
@@ -39,11 +40,11 @@ std::optional<TensorView> view_for(const Session& session, const char* name, nb:
            device_name(session.ordinal));
   }
   if (writable && !tensor.writable) return std::nullopt;
-  tensor.await_sharers();
+  if (sharers == Sharers::Await) tensor.await_sharers();
   return tensor.view.named(name);
 }
 
-Inputs::Inputs(const Session& session, nb::handle feed) {
+Inputs::Inputs(const Session& session, nb::handle feed, Sharers sharers) : sharers_(sharers) {
   const auto values = nb::isinstance<nb::dict>(feed) ? nb::borrow<nb::dict>(feed)
                                                      : nb::borrow<nb::dict>(slow_path("by_name")(feed, "input_feed"));
   views_.reserve(values.size());
@@ -57,7 +58,7 @@ Inputs::Inputs(const Session& session, nb::handle feed) {
 
 std::optional<TensorView> Inputs::view_of(const Session& session, const char* name, nb::handle value) {
   const std::span<const int64_t> shape = shape_of_array(value);
-  if (shape.size() <= KEELRT_MAX_RANK) return view_for(session, name, value, false);
+  if (shape.size() <= KEELRT_MAX_RANK) return view_for(session, name, value, false, sharers_);
   std::optional<TensorView> view = view_of_array(name, held_.emplace_back(value.attr("ravel")()));
   if (!view) return view;
   KeelrtTensor& tensor = *detail::raw(&*view);

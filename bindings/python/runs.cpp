@@ -1,9 +1,10 @@
-// Running a model: into new arrays, or into what the caller has bound.
+// Running a model: into new arrays, or into what the caller has bound, at once or on the caller's stream.
 #include <array>
 #include <bit>
 #include <memory>
 
 #include "base/memory_options.h"
+#include "keelrt/queue.hpp"
 #include "keelrt/verify.hpp"
 #include "python/arrays.h"
 #include "python/inputs.h"
@@ -135,17 +136,23 @@ bool overlaps(const TensorView& a, const TensorView& b) {
   return std::max(start(a), start(b)) < std::min(start(a) + a.raw().bytes, start(b) + b.raw().bytes);
 }
 
-TensorView buffer_for(const Session& session, const char* name, nb::handle value) {
+TensorView buffer_for(const Session& session, const char* name, nb::handle value, Sharers sharers) {
   const auto refuse_buffer = [&](const std::string& need) {
     refuse("the buffer for output " + in_quotes(name) + " must be " + need);
   };
-  const std::optional<TensorView> buffer = view_for(session, name, value, true);
+  const std::optional<TensorView> buffer = view_for(session, name, value, true, sharers);
   if (!buffer) refuse_buffer("a writable, C-contiguous array or tensor of numbers");
   const std::span<const TensorInfo> outputs = session.engine->outputs();
   const auto declared = std::ranges::find(outputs, buffer->name(), &TensorInfo::name);
   if (declared != outputs.end() && declared->dtype != DType{} && declared->dtype != buffer->dtype())
     refuse_buffer(to_string(declared->dtype) + ", not " + to_string(buffer->dtype()));
   return *buffer;
+}
+
+void check_fits(const TensorView& buffer, const TensorView& result) {
+  if (buffer.dtype() == result.dtype() && std::ranges::equal(buffer.shape(), result.shape())) return;
+  refuse("output " + in_quotes(result.name()) + " is " + type_text(result) + ", but its buffer is " +
+         type_text(buffer));
 }
 
 // Each target is a buffer, or else whether to allocate the output on the device. Gives the buffers and the new tensors.
@@ -164,7 +171,7 @@ nb::list run_bound(Session& session, const nb::dict& targets, nb::handle feed, n
     }
     if (!nb::isinstance<DeviceTensor>(target) && !view_of_array(nullptr, target))
       values[i] = target = slow_path("as_buffer")(names[i], target);
-    const TensorView& buffer = buffers[i].emplace(buffer_for(session, results[i].name, target));
+    const TensorView& buffer = buffers[i].emplace(buffer_for(session, results[i].name, target, Sharers::Await));
     results[i] = buffer.raw();
     // Kernels cannot write over an input, so such an output goes through memory of its own.
     if (std::ranges::any_of(inputs.views(), [&](const TensorView& input) { return overlaps(input, buffer); }))
@@ -177,13 +184,26 @@ nb::list run_bound(Session& session, const nb::dict& targets, nb::handle feed, n
       continue;
     }
     const TensorView result = results.view(i);
-    if (buffers[i]->dtype() != result.dtype() || !std::ranges::equal(buffers[i]->shape(), result.shape())) {
-      refuse("output " + in_quotes(result.name()) + " is " + type_text(result) + ", but its buffer is " +
-             type_text(*buffers[i]));
-    }
+    check_fits(*buffers[i], result);
     if (result.data() != buffers[i]->data()) copy(session.ordinal, *buffers[i], result);
   }
   return values;
+}
+
+// Nothing else refers to `targets`, so it holds the buffers while the GIL is released.
+void enqueue_bound(Session& session, const nb::dict& targets, nb::handle feed, uintptr_t stream) {
+  const Inputs inputs(session, feed, Sharers::Ignore);
+  std::vector<TensorView> buffers;
+  buffers.reserve(targets.size());
+  for (const auto [name, target] : targets)
+    buffers.push_back(buffer_for(session, c_string(name), target, Sharers::Ignore));
+  std::vector<TensorView> results = buffers;
+  session.during([&] { enqueue(*session.engine, inputs.views(), results, std::bit_cast<void*>(stream)); });
+  for (size_t i = 0; i < results.size(); ++i) check_fits(buffers[i], results[i]);
+}
+
+void wait_for_stream(Session& session, uintptr_t stream) {
+  session.during([&] { wait(*session.engine, std::bit_cast<void*>(stream)); });
 }
 
 nb::list profile(Session& session, nb::handle feed) {
@@ -214,6 +234,9 @@ void define_runs(nb::class_<Session>& engine) {
   const auto any = [] { return nb::arg().none(); };
   engine.def("run", &run, any(), any(), any())
       .def("run_bound", &run_bound, nb::arg(), any(), any())
+      .def("enqueue", &enqueue_bound)
+      .def("wait", &wait_for_stream)
+      .def("release_captures", [](Session& self) { self.during([&] { release_captures(*self.engine); }); })
       .def("verify", &verify_feed, any(), nb::arg())
       .def("profile", &profile, any());
 }

@@ -1,6 +1,6 @@
 /* Devices without an engine: which there are, their memory, and ordering after other libraries' work on them.
  *
- * Every call of KeelRT returns with its work complete, so the caller's streams never need to wait for it.
+ * Every call but keelrt_enqueue() returns with its work complete, so the caller's streams need not wait for it.
  *
  * After fork(), an engine on the CPU works in the child, whatever other threads were doing at that moment.
  * CUDA cannot be used in the child of a process that has started the driver: such calls fail with

@@ -9,6 +9,7 @@ add_library(keelrt SHARED
   image_api.cpp
   inspect_api.cpp
   model_api.cpp
+  queue_api.cpp
   sharing_api.cpp
   verify_api.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)

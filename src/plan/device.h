@@ -12,12 +12,20 @@
 
 namespace keel {
 
-// Launches that were recorded once and can be queued again as one unit: a CUDA graph.
+// Launches that were recorded once and can be queued again as one unit: a CUDA graph. Replays that are already
+// queued still run if it is destroyed.
 class Recording {
  public:
   virtual ~Recording() = default;
   // Queues them on the stream that recorded them.
   virtual void replay() = 0;
+};
+
+// A stream that the caller of the API owns.
+struct CallersStream {
+  void* handle = nullptr;
+  uint64_t id = 0;            // unlike a handle, it never names two streams; not set during a capture
+  bool is_capturing = false;  // its work goes into a graph of the caller's, and nothing may wait for it
 };
 
 // Work queued on a stream runs in order. One thread at a time uses a stream, between enter() and leave(). Nothing
@@ -30,6 +38,12 @@ class Stream {
   virtual void enter() = 0;
   virtual void leave() noexcept = 0;
 
+  // As enter(), but until leave() launches, replays and copies go to the caller's stream. No transfer may be made.
+  virtual void enter_on(const CallersStream& /*stream*/) { enter(); }
+  // These ask about, and wait for, the work that was last queued in that way. They need no enter().
+  [[nodiscard]] virtual bool has_finished() { return true; }
+  virtual void finish() noexcept {}
+
   // The host memory may be reused as soon as this returns.
   virtual void upload(void* device, const void* host, int64_t bytes) = 0;
   // Waits for the queued work and for the copy.
@@ -37,7 +51,7 @@ class Stream {
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   virtual void synchronize() = 0;
 
-  // The code of a loop::Check that failed in finished work, or 0. Clears it.
+  // The code of a loop::Check that failed in finished work, or 0. Clears it. Any thread may call this.
   virtual uint32_t take_fault() = 0;
 
   // Records the launches that `work` queues, without running them. Only for a device that has DeviceInfo::records.
@@ -50,6 +64,7 @@ class Stream {
 class StreamScope {
  public:
   explicit StreamScope(Stream& stream) : stream_(stream) { stream_.enter(); }
+  StreamScope(Stream& stream, const CallersStream& target) : stream_(stream) { stream_.enter_on(target); }
   ~StreamScope() { stream_.leave(); }
   StreamScope(const StreamScope&) = delete;
   StreamScope& operator=(const StreamScope&) = delete;
@@ -84,6 +99,8 @@ class Device {
   // Host memory that the device copies to and from fastest; null if it has no such kind, or none is left.
   virtual std::shared_ptr<void> allocate_pinned(int64_t /*bytes*/) { return nullptr; }
   virtual std::unique_ptr<Stream> make_stream() = 0;
+  // Describes the caller's stream to `work`, which may allocate and make streams even while a capture is under way.
+  virtual void use_stream(void* handle, FunctionRef<void(const CallersStream&)> work) { work({.handle = handle}); }
   // Takes up to a second or so.
   virtual Ceilings measure_ceilings(Precision precision) = 0;
 };

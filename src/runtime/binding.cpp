@@ -130,7 +130,6 @@ void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratc
   const bool seen = replay != replays_.end();
   if (!seen) {
     replay = std::ranges::min_element(replays_, {}, &Replay::last_used);
-    if (replay->recording) stream.synchronize();
     replay->recording = nullptr;
     replay->bases = bases_;
   }

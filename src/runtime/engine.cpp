@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "runtime/frame.h"
 
@@ -36,6 +37,15 @@ class Context {
     }
   }
 
+  bool enqueue(Request& request, const CallersStream& stream) {
+    if (!bind_symbols(request)) return false;
+    state_.timings = nullptr;
+    state_.probe = nullptr;
+    const StreamScope scope(*state_.stream, stream);
+    return execute(request, 0);
+  }
+
+  [[nodiscard]] Stream& stream() const { return *state_.stream; }
   WorkingMemory& working_memory() { return state_.working_memory; }
 
  private:
@@ -135,9 +145,13 @@ Engine::Engine(ModelPlan model, std::shared_ptr<Device> device) : device_(std::m
   give_back(std::make_unique<Context>(model_, *device_));
 }
 
-Engine::~Engine() { delete first_idle_.load(); }
+Engine::~Engine() {
+  for (const Queued& queued : queued_) queued.context->stream().finish();
+  delete first_idle_.load();
+}
 
 void Engine::forget_bindings() {
+  finish_queued_runs();
   delete first_idle_.exchange(nullptr);
   {
     const std::scoped_lock lock(mutex_);
@@ -153,6 +167,7 @@ std::unique_ptr<Context> Engine::borrow() {
     idle_.pop_back();
     return context;
   }
+  if (std::unique_ptr<Context> context = take_finished()) return context;
   return std::make_unique<Context>(model_, *device_);
 }
 
@@ -177,6 +192,7 @@ void Engine::end_run(std::unique_ptr<Context> context) {
 }
 
 void Engine::release_memory() {
+  while (std::unique_ptr<Context> finished = take_finished()) give_back(std::move(finished));
   if (std::unique_ptr<Context> first{first_idle_.exchange(nullptr)}) {
     first->working_memory().release();
     give_back(std::move(first));
@@ -196,6 +212,77 @@ bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
     if (error.code() == ErrorCode::InvalidArgument || error.code() == ErrorCode::Cancelled) end_run(std::move(context));
     throw;
   }
+}
+
+Engine::Queued& Engine::borrow_for(const CallersStream& stream) {
+  if (!stream.is_capturing) {
+    const std::scoped_lock lock(mutex_);
+    for (Queued& queued : queued_) {
+      if (!queued.stream.is_capturing && queued.stream.id == stream.id && !std::exchange(queued.is_in_use, true))
+        return queued;
+    }
+  }
+  // A new context has no memory to replace and no recording to replay, neither of which a capture allows.
+  std::unique_ptr<Context> context = stream.is_capturing ? std::make_unique<Context>(model_, *device_) : borrow();
+  const std::scoped_lock lock(mutex_);
+  return queued_.emplace_back(std::move(context), stream);
+}
+
+// The context stays with the stream after a failure too, since a part of the run may have been queued.
+bool Engine::enqueue(Request& request, const CallersStream& stream) {
+  const auto stop_using = [this](Queued* queued) {
+    const std::scoped_lock lock(mutex_);
+    queued->is_in_use = false;
+  };
+  const std::unique_ptr<Queued, decltype(stop_using)> queued(&borrow_for(stream), stop_using);
+  return queued->context->enqueue(request, stream);
+}
+
+void Engine::keep_fault(const Queued& queued, uint64_t stream_id) {
+  if (const uint32_t fault = queued.context->stream().take_fault(); fault != 0)
+    unreported_faults_.try_emplace(stream_id, fault);
+}
+
+std::unique_ptr<Context> Engine::take_finished() {
+  const std::scoped_lock lock(mutex_);
+  const auto finished = std::ranges::find_if(queued_, [](const Queued& queued) {
+    return !queued.is_in_use && !queued.stream.is_capturing && queued.context->stream().has_finished();
+  });
+  if (finished == queued_.end()) return nullptr;
+  keep_fault(*finished, finished->stream.id);
+  std::unique_ptr<Context> context = std::move(finished->context);
+  queued_.erase(finished);
+  return context;
+}
+
+void Engine::check_queued_runs(const CallersStream& stream) {
+  // A surplus of memory is given back here, and never while queueing, since freeing it waits for the device.
+  while (std::unique_ptr<Context> finished = take_finished()) end_run(std::move(finished));
+  const std::scoped_lock lock(mutex_);
+  for (const Queued& queued : queued_) {
+    if (queued.stream.is_capturing || queued.stream.id == stream.id) keep_fault(queued, stream.id);
+  }
+  if (const auto fault = unreported_faults_.extract(stream.id))
+    throw Error(ErrorCode::InvalidArgument, model_.faults.at(fault.mapped() - 1), true);
+}
+
+void Engine::finish_queued_runs() {
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const Queued& queued : queued_) {
+      if (!queued.is_in_use && !queued.stream.is_capturing) queued.context->stream().finish();
+    }
+  }
+  while (std::unique_ptr<Context> finished = take_finished()) give_back(std::move(finished));
+}
+
+void Engine::release_captures() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(queued_, [](const Queued& queued) {
+    if (queued.is_in_use || !queued.stream.is_capturing) return false;
+    queued.context->stream().finish();
+    return true;
+  });
 }
 
 }  // namespace keel::runtime

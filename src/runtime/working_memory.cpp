@@ -30,7 +30,7 @@ void WorkingMemory::replace(Block::Slot& slot, std::shared_ptr<void> memory, int
 
 char* WorkingMemory::reserve(Block& block, Device& device, Stream& stream, int64_t bytes) {
   if (Block::Slot* slot = slot_to_grow(block, bytes)) {
-    stream.synchronize();  // queued work may still use the old memory
+    if (slot->memory) stream.synchronize();  // queued work may still use the old memory
     replace(*slot, nullptr, 0);
     replace(*slot, device.allocate(bytes), bytes);
   }

@@ -17,6 +17,7 @@ keel_layer(session
     io/value_signature.cpp
     options.cpp
     overrides.cpp
+    queued_runs.cpp
     row_proofs.cpp
     session.cpp
     source.cpp

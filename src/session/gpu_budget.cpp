@@ -49,6 +49,9 @@ class BudgetedDevice final : public Device {
   }
   std::shared_ptr<void> allocate_pinned(int64_t bytes) override { return gpu_->allocate_pinned(bytes); }
   std::unique_ptr<Stream> make_stream() override { return gpu_->make_stream(); }
+  void use_stream(void* handle, FunctionRef<void(const CallersStream&)> work) override {
+    gpu_->use_stream(handle, work);
+  }
   Ceilings measure_ceilings(Precision precision) override { return gpu_->measure_ceilings(precision); }
 
  private:

@@ -67,7 +67,7 @@ onnx::Model overridden(onnx::Model model, const KeelrtOverrides* overrides) {
   return model;
 }
 
-std::shared_ptr<Session> Defaults::session_for(std::span<const KeelrtTensor> inputs) {
+std::vector<size_t> Defaults::replaced_by(std::span<const KeelrtTensor> inputs) const {
   std::vector<size_t> replaced;
   for (size_t index = 0; index < declared_.size(); ++index) {
     const auto replaces = [&](const KeelrtTensor& input) {
@@ -75,6 +75,11 @@ std::shared_ptr<Session> Defaults::session_for(std::span<const KeelrtTensor> inp
     };
     if (std::ranges::any_of(inputs, replaces)) replaced.push_back(index);
   }
+  return replaced;
+}
+
+std::shared_ptr<Session> Defaults::session_for(std::span<const KeelrtTensor> inputs) {
+  std::vector<size_t> replaced = replaced_by(inputs);
   if (replaced.empty()) return nullptr;
   const auto known = [&]() -> std::shared_ptr<Session> {
     const auto found = std::ranges::find_if(sessions_, [&](const auto& each) { return each.first == replaced; });

@@ -28,6 +28,8 @@ class Defaults {
 
   [[nodiscard]] const Declarations& declared() const { return declared_; }
 
+  // The indices, in declared(), of the defaults that the inputs replace.
+  [[nodiscard]] std::vector<size_t> replaced_by(std::span<const KeelrtTensor> inputs) const;
   // Null if the inputs replace no default.
   std::shared_ptr<Session> session_for(std::span<const KeelrtTensor> inputs);
   void release_memory();

@@ -118,6 +118,7 @@ void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> 
     if (error.code() != ErrorCode::OutOfMemory || device_->info().is_host || watchers.probe != nullptr) throw;
   }
   // What earlier runs left behind must not fail a run that would fit alone.
+  if (general_) general_->finish_queued_runs();
   variants_.forget_plans();
   pieces_->forget_pieces();
   defaults_.forget_sessions();
@@ -153,10 +154,8 @@ void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTe
                          (!needs_pieces_ && !call.is_refuted_by_data() && variants_.run(call, timings));
     if (!has_run) run_in_pieces(call, timings);
   } catch (const Error& error) {
-    // The model loaded, so a node that objects now objects to these inputs.
-    if (!error.names_node() || (error.code() != ErrorCode::InvalidModel && error.code() != ErrorCode::InvalidArgument))
-      throw;
-    fail(ErrorCode::InvalidArgument, "{}. The inputs' shapes are: {}", error.what(), call.input_shapes_text());
+    call.blame_inputs(error);
+    throw;
   }
   call.commit();
 }

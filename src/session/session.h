@@ -56,6 +56,10 @@ class Session {
 
   void run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
            std::vector<runtime::StepTiming>* timings, const Watchers& watchers = {});
+  // These three are the functions of keelrt/queue.h.
+  void enqueue(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs, void* stream);
+  void wait(void* stream);
+  void release_captures();
   keel::verify::Report verify(std::span<const KeelrtTensor> inputs, double tolerance);
   void copy(KeelrtTensor& to, const KeelrtTensor& from) { copier_.copy(*device_, to, from); }
 
@@ -79,6 +83,11 @@ class Session {
   void notify_compiled(const Call& call) const;
   void run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings);
   keel::verify::Report verify_pieces(std::span<const KeelrtTensor> inputs, double tolerance);
+  // Null if nothing but the inputs' sizes can keep the general plan from queueing this run.
+  [[nodiscard]] const char* why_run_waits(std::span<const KeelrtTensor> inputs,
+                                          std::span<const KeelrtTensor> outputs) const;
+  // False if the general plan is not for these sizes, or lacks memory that a wait might free.
+  bool try_enqueue(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs, const CallersStream& stream);
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
 

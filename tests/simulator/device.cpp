@@ -1,8 +1,11 @@
 #include "simulator/device.h"
 
+#include <atomic>
 #include <cstring>
 #include <utility>
 #include <vector>
+
+#include "simulator/callers_streams.h"
 
 namespace keel::simulator {
 namespace {
@@ -14,14 +17,12 @@ using Steps = std::vector<std::function<void()>>;
 
 class SimulatedRecording final : public Recording {
  public:
-  explicit SimulatedRecording(Steps steps) : steps_(std::move(steps)) {}
+  explicit SimulatedRecording(std::function<void()> replay) : replay_(std::move(replay)) {}
 
-  void replay() override {
-    for (const auto& step : steps_) step();
-  }
+  void replay() override { replay_(); }
 
  private:
-  Steps steps_;
+  std::function<void()> replay_;
 };
 
 class SimulatedStream final : public Stream {
@@ -29,14 +30,25 @@ class SimulatedStream final : public Stream {
   explicit SimulatedStream(std::unique_ptr<Stream> cpu) : cpu_(std::move(cpu)) {}
 
   void enter() override {
+    drain(callers_stream(nullptr));
+    ensure(has_finished(), "a context was lent while its queued work was unfinished");
     cpu_->enter();
     entered_ = true;
   }
 
-  void leave() noexcept override {
-    cpu_->leave();
-    entered_ = false;
+  void enter_on(const CallersStream& stream) override {
+    ensure(has_finished() || (callers_.id == stream.id && !stream.is_capturing), "two streams share a context");
+    callers_ = stream;
+    entered_ = is_on_callers_ = true;
   }
+
+  void leave() noexcept override {
+    if (!is_on_callers_) cpu_->leave();
+    entered_ = is_on_callers_ = false;
+  }
+
+  [[nodiscard]] bool has_finished() override { return unfinished_ == 0 && !callers_.is_capturing; }
+  void finish() noexcept override { callers_.is_capturing ? forget_graph() : drain(callers_); }
 
   void upload(void* device, const void* host, int64_t bytes) override {
     synchronize();
@@ -50,24 +62,20 @@ class SimulatedStream final : public Stream {
 
   void copy(void* to, const void* from, int64_t bytes) override {
     if (bytes == 0) return;
-    const auto step = [=] { std::memcpy(host_address(to), host_address(from), bytes); };
-    if (recorded_ != nullptr) {
-      recorded_->emplace_back(step);
-    } else {
-      step();
-    }
+    add([=] { std::memcpy(host_address(to), host_address(from), bytes); });
   }
 
   void synchronize() override {
     ensure(entered_, "the stream was used without enter()");
     ensure(recorded_ == nullptr, "a transfer or a wait cannot be recorded");
+    if (is_on_callers_) drain(callers_);
   }
 
   uint32_t take_fault() override { return cpu_->take_fault(); }
   double time(FunctionRef<void()> work) override { return cpu_->time(work); }
 
   std::unique_ptr<Recording> record(FunctionRef<void()> work) override {
-    synchronize();
+    ensure(entered_ && recorded_ == nullptr && !callers_.is_capturing, "the stream cannot record now");
     Steps steps;
     recorded_ = &steps;
     try {
@@ -77,21 +85,36 @@ class SimulatedStream final : public Stream {
       throw;
     }
     recorded_ = nullptr;
-    return std::make_unique<SimulatedRecording>(std::move(steps));
+    return std::make_unique<SimulatedRecording>([this, steps = std::move(steps)] {
+      for (const auto& step : steps) add(step);
+    });
   }
 
   void queue(const std::shared_ptr<Work>& work, std::span<void* const> operands, void* workspace) {
     ensure(entered_, "the stream was used without enter()");
-    if (recorded_ == nullptr) {
+    if (recorded_ == nullptr && !is_on_callers_) {
       work->run(*cpu_, operands, workspace);
       return;
     }
-    recorded_->emplace_back(
-        [=, this, kept = std::vector(operands.begin(), operands.end())] { work->run(*cpu_, kept, workspace); });
+    add([=, this, kept = std::vector(operands.begin(), operands.end())] { work->run(*cpu_, kept, workspace); });
   }
 
  private:
+  void add(const std::function<void()>& step) {
+    if (recorded_ != nullptr) return recorded_->push_back(step);
+    if (!is_on_callers_) return step();
+    ++unfinished_;
+    submit(callers_, [this, step] {
+      const StreamScope scope(*cpu_);
+      step();
+      --unfinished_;
+    });
+  }
+
   std::unique_ptr<Stream> cpu_;
+  CallersStream callers_;  // the last that was used
+  bool is_on_callers_ = false;
+  std::atomic<int64_t> unfinished_ = 0;
   Steps* recorded_ = nullptr;
   bool entered_ = false;
 };
@@ -102,6 +125,7 @@ class SimulatedDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<SimulatedStream>(cpu_->make_stream()); }
+  void use_stream(void* handle, FunctionRef<void(const CallersStream&)> work) override { work(callers_stream(handle)); }
   Ceilings measure_ceilings(Precision precision) override { return cpu_->measure_ceilings(precision); }
 
   std::shared_ptr<void> allocate(int64_t bytes) override {

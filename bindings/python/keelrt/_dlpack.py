@@ -10,12 +10,13 @@ from keelrt._native import DeviceTensor
 _CUDA_DEVICE_TYPES = (2, 13)  # plain and managed
 # Every run and copy follows the work on CUDA's legacy default stream, which DLPack numbers so.
 _DEFAULT_STREAM = 1
+_NO_ORDERING = -1
 
 
 def from_dlpack(tensor: object, /) -> DeviceTensor:
     """Shares the memory of a dense tensor of PyTorch, CuPy or another library that has DLPack, or of a capsule.
 
-    On a GPU, each later use of the result follows the work that is then queued on the library's current stream.
+    On a GPU, each later use of the result, but for enqueue(), follows the work on the library's current stream.
     """
     if isinstance(tensor, DeviceTensor):
         return tensor
@@ -36,15 +37,20 @@ def for_one_call(tensor: Any) -> DeviceTensor | None:
     return _native.from_capsule(_exporter(tensor)())
 
 
+def unordered(tensor: Any) -> DeviceTensor | None:
+    """As for_one_call(), but no stream waits for the producer's, which a capture would not allow."""
+    return _native.from_capsule(_exporter(tensor, _NO_ORDERING)())
+
+
 def _is_on_gpu(tensor: Any) -> bool:
     return tensor.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
 
 
-def _exporter(tensor: Any) -> Callable[[], object]:
-    """Exporting also makes the default stream wait for the producer's current one."""
+def _exporter(tensor: Any, stream: int = _DEFAULT_STREAM) -> Callable[[], object]:
+    """Exporting also makes `stream` wait for the producer's current one."""
     if getattr(tensor, "requires_grad", False):
         tensor = tensor.detach()
-    ordering = {"stream": _DEFAULT_STREAM} if _is_on_gpu(tensor) else {}
+    ordering = {"stream": stream} if _is_on_gpu(tensor) else {}
 
     def export() -> object:
         try:

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keelrt import _arrays, _dtypes, _loading, _native, _process
+from keelrt import _arrays, _dtypes, _loading, _native, _process, _queue
 from keelrt._binding import IOBinding, result_value
 from keelrt._errors import InvalidArgument, Unsupported
 from keelrt._loading import Settings, Source
@@ -198,6 +198,23 @@ class InferenceSession:
         """Writes the named outputs into buffers of their types and shapes, and returns when they are complete."""
         buffers = _arrays.by_name(outputs, "outputs")
         self._runner.run_bound(buffers, input_feed, run_options)
+
+    def enqueue(self, outputs: Mapping[str, Any], input_feed: Feed, stream: _queue.Stream) -> None:
+        """Like run_into(), but queues the run on a CUDA stream, as a kernel is, and does not wait for it.
+
+        The run follows only that stream's work. Keep the tensors alive until it has finished.
+        """
+        self._engine.enqueue(
+            _queue.tensors(outputs, "outputs"), _queue.tensors(input_feed, "input_feed"), _queue.handle(stream)
+        )
+
+    def wait(self, stream: _queue.Stream) -> None:
+        """Waits for the stream. Raises if a run that was queued on it, or a captured run, met a bad index."""
+        self._engine.wait(_queue.handle(stream))
+
+    def release_captures(self) -> None:
+        """Gives back the working memory of the runs in CUDA graphs. Those graphs must not be replayed again."""
+        self._engine.release_captures()
 
     def profile(self, input_feed: Feed) -> list[Step]:
         """Runs the model, timing each kernel on its own."""

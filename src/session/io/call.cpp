@@ -59,6 +59,12 @@ std::string Call::input_shapes_text() const {
   return joined(parts, ", ");
 }
 
+// The model loaded, so a node that objects now objects to these inputs.
+void Call::blame_inputs(const Error& error) const {
+  if (error.names_node() && (error.code() == ErrorCode::InvalidModel || error.code() == ErrorCode::InvalidArgument))
+    fail(ErrorCode::InvalidArgument, "{}. The inputs' shapes are: {}", error.what(), input_shapes_text());
+}
+
 runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t> shape) {
   KeelrtTensor& tensor = outputs_in_order_ ? outputs_[index] : *declared_outputs_.find(outputs_, index);
   const char* name = declared_outputs_.all()[index].name;

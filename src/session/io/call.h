@@ -49,6 +49,8 @@ class Call final : public runtime::Request {
   }
   // For messages.
   [[nodiscard]] std::string input_shapes_text() const;
+  // Fails with the inputs' shapes added to the message, if it is a node that objects.
+  void blame_inputs(const Error& error) const;
 
   [[nodiscard]] std::span<const int64_t> input_shape(size_t index) const override {
     return checked_shape_of(tensor(index));

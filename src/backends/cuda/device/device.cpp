@@ -6,6 +6,7 @@
 
 #include "backends/cuda/device/stream.h"
 #include "backends/cuda/kernels/probes.h"
+#include "base/error.h"
 
 namespace keel::cuda {
 namespace {
@@ -36,6 +37,35 @@ ArithmeticProbe arithmetic_probe(Tier tier, Precision precision) {
           .flops_per_step = 2 * kWarps * kProductsPerStep * 16 * columns * depth};
 }
 
+// By default a capture forbids allocating, on every thread. That is for memory which a graph would outlive, and this
+// lifts the ban for the calling thread.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { check(driver().cuThreadExchangeStreamCaptureMode(&mode_), "set the thread's capture mode"); }
+  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+// The context must be current, since that says whose default streams are meant.
+CallersStream describe_stream(CUstream stream, CUcontext context) {
+  constexpr std::string_view kAction = "use the given CUDA stream";
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamIsCapturing(stream, &capture), kAction);
+  // Other questions about a stream may end its capture.
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return {.handle = stream, .is_capturing = true};
+  CUcontext owner = nullptr;
+  check(driver().cuStreamGetCtx(stream, &owner), kAction);
+  if (owner != context)
+    fail(ErrorCode::InvalidArgument, "the stream does not belong to the primary CUDA context of the engine's GPU");
+  unsigned long long id = 0;
+  check(driver().cuStreamGetId(stream, &id), kAction);
+  return {.handle = stream, .id = id};
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(Gpu& gpu, Tier tier, DeviceInfo info) : gpu_(gpu), tier_(tier), info_(std::move(info)) {}
@@ -47,6 +77,11 @@ class CudaDevice final : public Device {
     return cuda::allocate_pinned(gpu_.context(), std::max<int64_t>(bytes, 1));
   }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(gpu_.context()); }
+  void use_stream(void* handle, FunctionRef<void(const CallersStream&)> work) override {
+    const ContextScope scope(gpu_.context());
+    const RelaxedCapture relaxed;
+    work(describe_stream(static_cast<CUstream>(handle), gpu_.context()));
+  }
 
   Ceilings measure_ceilings(Precision precision) override {
     CudaStream stream(gpu_.context());

@@ -22,6 +22,7 @@ namespace keel::cuda {
   X(cuDriverGetVersion)                          \
   X(cuEventCreate)                               \
   X(cuEventDestroy)                              \
+  X(cuEventQuery)                                \
   X(cuEventRecord)                               \
   X(cuEventSynchronize)                          \
   X(cuFuncGetAttribute)                          \
@@ -58,11 +59,15 @@ namespace keel::cuda {
   X(cuPointerGetAttributes)                      \
   X(cuStreamCreate)                              \
   X(cuStreamDestroy)                             \
+  X(cuStreamGetCtx)                              \
+  X(cuStreamGetId)                               \
+  X(cuStreamIsCapturing)                         \
   X(cuStreamQuery)                               \
   X(cuStreamSynchronize)                         \
   X(cuStreamWaitEvent)                           \
   X(cuTensorMapEncodeIm2col)                     \
-  X(cuTensorMapEncodeTiled)
+  X(cuTensorMapEncodeTiled)                      \
+  X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {
 #define KEEL_DECLARE(name) decltype(&::name) name = nullptr;

@@ -11,14 +11,14 @@ namespace {
 
 class GraphRecording final : public Recording {
  public:
-  GraphRecording(std::shared_ptr<CUgraphExec_st> graph, std::shared_ptr<CUstream_st> stream)
-      : graph_(std::move(graph)), stream_(std::move(stream)) {}
+  GraphRecording(std::shared_ptr<CUgraphExec_st> graph, std::shared_ptr<const StreamRoute> route)
+      : graph_(std::move(graph)), route_(std::move(route)) {}
 
-  void replay() override { check(driver().cuGraphLaunch(graph_.get(), stream_.get()), "launch a CUDA graph"); }
+  void replay() override { check(driver().cuGraphLaunch(graph_.get(), route_->target()), "launch a CUDA graph"); }
 
  private:
   std::shared_ptr<CUgraphExec_st> graph_;
-  std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<const StreamRoute> route_;
 };
 
 CUlaunchConfig launch_config(const LaunchShape& shape) {
@@ -43,7 +43,8 @@ CudaStream::CudaStream(CUcontext context) : context_(context) {
   const ContextScope scope(context);
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a CUDA stream");
-  stream_ = owned(context, stream, driver().cuStreamDestroy);
+  route_->own = owned(context, stream, driver().cuStreamDestroy);
+  callers_work_done_ = make_event(context, CU_EVENT_DISABLE_TIMING);
   default_stream_done_ = make_event(context, CU_EVENT_DISABLE_TIMING);
   started_ = make_event(context, CU_EVENT_DEFAULT);
   ended_ = make_event(context, CU_EVENT_DEFAULT);
@@ -56,7 +57,7 @@ CudaStream::CudaStream(CUcontext context) : context_(context) {
 // Queued work may still use the fault flag and the staging ring.
 CudaStream::~CudaStream() {
   if (driver().cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
-  driver().cuStreamSynchronize(stream_.get());
+  driver().cuStreamSynchronize(target());
   driver().cuCtxPopCurrent(nullptr);
 }
 
@@ -65,19 +66,44 @@ void CudaStream::enter() {
   // Asking is cheaper than an event, and the default stream is usually idle.
   if (driver().cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS) return;
   CUresult result = driver().cuEventRecord(default_stream_done_.get(), CU_STREAM_LEGACY);
-  if (result == CUDA_SUCCESS) result = driver().cuStreamWaitEvent(stream_.get(), default_stream_done_.get(), 0);
+  if (result == CUDA_SUCCESS) result = driver().cuStreamWaitEvent(target(), default_stream_done_.get(), 0);
   if (result != CUDA_SUCCESS) leave();
   check(result, "wait for the default CUDA stream");
 }
 
-void CudaStream::leave() noexcept { driver().cuCtxPopCurrent(nullptr); }
+void CudaStream::enter_on(const CallersStream& stream) {
+  check(driver().cuCtxPushCurrent(context_), "select the GPU");
+  route_->callers = static_cast<CUstream>(stream.handle);
+  was_captured_ = stream.is_capturing;
+}
+
+// The caller may destroy its stream at any time, so an event marks the end of the work.
+void CudaStream::leave() noexcept {
+  if (route_->callers && !was_captured_ && driver().cuEventRecord(callers_work_done_.get(), target()) != CUDA_SUCCESS)
+    driver().cuStreamSynchronize(target());
+  route_->callers.reset();
+  driver().cuCtxPopCurrent(nullptr);
+}
+
+bool CudaStream::has_finished() {
+  const ContextScope scope(context_);
+  return !was_captured_ && driver().cuEventQuery(callers_work_done_.get()) == CUDA_SUCCESS;
+}
+
+// A graph of the caller's may be running on any stream.
+void CudaStream::finish() noexcept {
+  if (driver().cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
+  was_captured_ ? driver().cuCtxSynchronize() : driver().cuEventSynchronize(callers_work_done_.get());
+  driver().cuCtxPopCurrent(nullptr);
+}
 
 Staging& CudaStream::staging(int64_t bytes) {
   ensure(recording_ == nullptr, "a transfer cannot be recorded");
+  ensure(!route_->callers, "a transfer cannot be queued on the caller's stream");
   if (large_staging_) return *large_staging_;
   if (std::cmp_greater(bytes, Staging::kSmallChunkBytes))
-    return large_staging_.emplace(context_, stream_.get(), Staging::kLargeChunkBytes);
-  return small_staging_ ? *small_staging_ : small_staging_.emplace(context_, stream_.get(), Staging::kSmallChunkBytes);
+    return large_staging_.emplace(context_, target(), Staging::kLargeChunkBytes);
+  return small_staging_ ? *small_staging_ : small_staging_.emplace(context_, target(), Staging::kSmallChunkBytes);
 }
 
 void CudaStream::upload(void* device, const void* host, int64_t bytes) {
@@ -97,9 +123,8 @@ void CudaStream::copy(void* to, const void* from, int64_t bytes) {
   if (recording_ != nullptr) {
     recording_->add_copy(to, from, bytes);
   } else {
-    check(
-        driver().cuMemcpyDtoDAsync(device_address(to), device_address(from), static_cast<size_t>(bytes), stream_.get()),
-        "copy within the GPU");
+    check(driver().cuMemcpyDtoDAsync(device_address(to), device_address(from), static_cast<size_t>(bytes), target()),
+          "copy within the GPU");
   }
 }
 
@@ -108,7 +133,7 @@ void CudaStream::zero_fill(void* memory, int64_t bytes) {
   if (recording_ != nullptr) {
     recording_->add_zero_fill(memory, bytes);
   } else {
-    check(driver().cuMemsetD8Async(device_address(memory), 0, static_cast<size_t>(bytes), stream_.get()),
+    check(driver().cuMemsetD8Async(device_address(memory), 0, static_cast<size_t>(bytes), target()),
           "clear GPU memory");
   }
 }
@@ -136,12 +161,12 @@ void CudaStream::launch_indirect(const Function& function, const LaunchShape& sh
     early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     early_start.value.programmaticStreamSerializationAllowed = 1;
   }
-  config.hStream = stream_.get();
+  config.hStream = target();
   config.attrs = attributes.data();
   check(driver().cuLaunchKernelEx(&config, function.handle, addresses, nullptr), "launch a kernel");
 }
 
-void CudaStream::synchronize() { check(driver().cuStreamSynchronize(stream_.get()), "finish the GPU's work"); }
+void CudaStream::synchronize() { check(driver().cuStreamSynchronize(target()), "finish the GPU's work"); }
 
 uint32_t CudaStream::take_fault() {
   const std::atomic_ref flag(*static_cast<uint32_t*>(fault_.get()));
@@ -158,14 +183,14 @@ std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> work) {
     throw;
   }
   recording_ = nullptr;
-  return std::make_unique<GraphRecording>(builder.instantiate(), stream_);
+  return std::make_unique<GraphRecording>(builder.instantiate(), route_);
 }
 
 double CudaStream::time(FunctionRef<void()> work) {
   constexpr std::string_view kAction = "time the GPU's work";
-  check(driver().cuEventRecord(started_.get(), stream_.get()), kAction);
+  check(driver().cuEventRecord(started_.get(), target()), kAction);
   work();
-  check(driver().cuEventRecord(ended_.get(), stream_.get()), kAction);
+  check(driver().cuEventRecord(ended_.get(), target()), kAction);
   check(driver().cuEventSynchronize(ended_.get()), kAction);
   float milliseconds = 0;
   check(driver().event_milliseconds(&milliseconds, started_.get(), ended_.get()), kAction);

@@ -14,6 +14,14 @@
 
 namespace keel::cuda {
 
+// Where a stream's work goes. Its recordings share this, since they may outlive it.
+struct StreamRoute {
+  std::shared_ptr<CUstream_st> own;
+  std::optional<CUstream> callers;  // between enter_on() and leave()
+
+  [[nodiscard]] CUstream target() const { return callers.value_or(own.get()); }
+};
+
 class CudaStream final : public Stream {
  public:
   explicit CudaStream(CUcontext context);
@@ -27,6 +35,9 @@ class CudaStream final : public Stream {
   // Also orders what follows after the work on the legacy default stream, where other libraries write inputs.
   void enter() override;
   void leave() noexcept override;
+  void enter_on(const CallersStream& stream) override;
+  [[nodiscard]] bool has_finished() override;
+  void finish() noexcept override;
   void upload(void* device, const void* host, int64_t bytes) override;
   void download(void* host, const void* device, int64_t bytes) override;
   void copy(void* to, const void* from, int64_t bytes) override;
@@ -51,10 +62,13 @@ class CudaStream final : public Stream {
   [[nodiscard]] CUdeviceptr fault_address() const { return fault_address_; }
 
  private:
+  [[nodiscard]] CUstream target() const { return route_->target(); }
   Staging& staging(int64_t bytes);
 
   CUcontext context_;
-  std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<StreamRoute> route_ = std::make_shared<StreamRoute>();
+  bool was_captured_ = false;
+  Event callers_work_done_;
   Event default_stream_done_;
   Event started_;
   Event ended_;
