@@ -33,7 +33,8 @@ def assert_same(found, expected, limit=2e-4):
 @pytest.mark.parametrize("case", KNOWN_FAULTS, ids=lambda case: case["name"])
 def test_known_fault(port, case, folder):
     def array(description):
-        return np.array(description["values"], description["dtype"]).reshape(description["shape"])
+        dtype = description["dtype"].replace("object", "str")  # The command reads no pickled objects.
+        return np.array(description["values"], dtype).reshape(description["shape"])
 
     onnx.save(onnx.parser.parse_model(case["model"]), model := folder / "model.onnx")
     feed = {name: array(value) for name, value in case["inputs"].items()}
