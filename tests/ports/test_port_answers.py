@@ -24,7 +24,7 @@ def assert_same(found, expected, limit=2e-4):
     """Only finite floats may differ, by that relative L2 error."""
     for got, wanted in zip(found, expected, strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        inexact = np.isfinite(wanted) & (wanted.dtype.kind == "f")
+        inexact = np.isfinite(wanted) if wanted.dtype.kind == "f" else np.zeros(wanted.shape, bool)
         np.testing.assert_array_equal(got[~inexact], wanted[~inexact])
         got, wanted = (each[inexact].astype(np.float64) for each in (got, wanted))
         assert np.linalg.norm(got - wanted) <= limit * max(np.linalg.norm(wanted), 1e-6)
