@@ -212,8 +212,10 @@ nb::list profile(Session& session, nb::handle feed) {
   in_order(session, [&] { timed = session.engine->profile(inputs.views()); });
   nb::list steps;
   for (const Step& step : timed) {
-    steps.append(
-        nb::make_tuple(text(step.kernel), text(step.device), text(step.nodes), step.flops, step.bytes, step.seconds));
+    nb::list origins;
+    for (const Origin& origin : step.origins) origins.append(nb::make_tuple(text(origin.name), text(origin.op_type)));
+    steps.append(nb::make_tuple(text(step.kernel), text(step.device), text(step.nodes), step.flops, step.bytes,
+                                step.seconds, origins));
   }
   return steps;
 }

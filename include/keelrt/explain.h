@@ -32,9 +32,10 @@ typedef struct KeelrtStepRecord {
 typedef struct KeelrtStepRecords {
   const KeelrtStepRecord* steps;
   size_t step_count;
-  size_t unknown_count;        /* the steps left out of a plan that was not run, since the data decides them */
-  int64_t least_bytes;         /* the device memory that such a plan needs at least */
-  int32_t compiled_for_inputs; /* whether these inputs needed a plan of their own */
+  size_t unknown_count;         /* the steps left out of a plan that was not run, since the data decides them */
+  int64_t least_bytes;          /* the device memory that such a plan needs at least */
+  int32_t compiled_for_inputs;  /* whether these inputs needed a plan of their own */
+  const KeelrtOrigins* origins; /* for each step, its `nodes` as data */
 } KeelrtStepRecords;
 
 /* Times each step within whole runs, so that it finds the caches as it does there and the times add up to a run's.

@@ -103,7 +103,7 @@ typedef struct KeelrtEngineOptions {
   const char* precision; /* "fp32", "tf32", "fp16" or "bf16"; the default is an engine file's, else "fp32" */
   int32_t threads;       /* on the CPU; 0 for as many as the process may use */
   const char* cpu_isa;   /* forces a set, such as "baseline" or "avx2"; the default is $KEELRT_CPU_ISA, else the best */
-  const char* gpu_tier;  /* forces "fma", "mma" or "hopper"; the default is $KEELRT_GPU_TIER, else the best */
+  const char* gpu_tier;  /* forces "fma", "mma75", "mma" or "hopper"; default: $KEELRT_GPU_TIER, else the best */
   /* Told of anything that departs from what was asked or costs unexpected time. The default prints to stderr. */
   void (*on_notice)(void* user_data, const char* message);
   void* user_data;
@@ -138,6 +138,18 @@ typedef struct KeelrtEngineInfo {
   size_t output_count;
 } KeelrtEngineInfo;
 
+/* An ONNX node that a step came from. */
+typedef struct KeelrtOrigin {
+  const char* name; /* the node's, or its first output's if it has none */
+  const char* op_type;
+} KeelrtOrigin;
+
+/* In the model's order. Of more than 128, the first and the last 64. */
+typedef struct KeelrtOrigins {
+  const KeelrtOrigin* items;
+  size_t count;
+} KeelrtOrigins;
+
 /* One kernel of a run. */
 typedef struct KeelrtStep {
   const char* kernel;
@@ -146,6 +158,7 @@ typedef struct KeelrtStep {
   double flops;
   double bytes; /* read and written, each operand counted once */
   double seconds;
+  KeelrtOrigins origins; /* `nodes` as data */
 } KeelrtStep;
 
 KEELRT_API const char* keelrt_version(void);

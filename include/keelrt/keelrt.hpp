@@ -227,6 +227,11 @@ struct RunOptions {
   std::function<bool()> should_cancel{};  // must be quick, and must not throw
 };
 
+struct Origin {
+  std::string name;
+  std::string op_type;
+};
+
 struct Step {
   std::string kernel;
   std::string device;
@@ -234,6 +239,7 @@ struct Step {
   double flops = 0;
   double bytes = 0;
   double seconds = 0;
+  std::vector<Origin> origins{};  // `nodes` as data
 };
 
 struct Ceilings {
@@ -326,8 +332,10 @@ class Engine {
   [[nodiscard]] std::vector<Step> profile(List<TensorView> inputs) const {
     std::vector<Step> steps;
     const auto keep = [](void* list, const KeelrtStep* step) {
-      static_cast<std::vector<Step>*>(list)->push_back(
-          {step->kernel, step->device, step->nodes, step->flops, step->bytes, step->seconds});
+      Step kept{step->kernel, step->device, step->nodes, step->flops, step->bytes, step->seconds};
+      for (const KeelrtOrigin& origin : std::span(step->origins.items, step->origins.count))
+        kept.origins.push_back({origin.name, origin.op_type});
+      static_cast<std::vector<Step>*>(list)->push_back(std::move(kept));
     };
     detail::check(keelrt_profile(raw(), detail::raw(inputs.data()), inputs.size(), keep, &steps));
     return steps;

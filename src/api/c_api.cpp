@@ -4,6 +4,7 @@
 
 #include "api/boundary.h"
 #include "api/building.h"
+#include "api/step_nodes.h"
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
 #include "base/cancel.h"
@@ -129,9 +130,11 @@ KeelrtStatus keelrt_profile(KeelrtEngine* engine, const KeelrtTensor* inputs, si
     std::vector<runtime::StepTiming> timings;
     given(engine, "engine").run(given(inputs, input_count, "inputs"), {}, &timings);
     for (const runtime::StepTiming& timing : timings) {
+      const StepNodes nodes(timing.origins);
       const KeelrtStep step{timing.kernel.c_str(), timing.on_host ? "cpu" : engine->info().device,
-                            timing.nodes.c_str(),  timing.flops,
-                            timing.bytes,          timing.seconds};
+                            nodes.text(),          timing.flops,
+                            timing.bytes,          timing.seconds,
+                            nodes.origins()};
       report(user_data, &step);
     }
   });

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <deque>
 
 #include "api/boundary.h"
+#include "api/step_nodes.h"
 #include "backends/cuda/backend.h"
 #include "compiler/compile.h"
 #include "keelrt/explain.h"
@@ -16,7 +18,9 @@ namespace {
 
 struct HeldRecords {
   std::vector<runtime::StepRecord> records;
+  std::deque<StepNodes> nodes;
   std::vector<KeelrtStepRecord> steps;
+  std::vector<KeelrtOrigins> origins;
   KeelrtStepRecords all{};
 };
 
@@ -24,10 +28,13 @@ void hand_over(std::vector<runtime::StepRecord> records, KeelrtStepRecords rest,
                KeelrtOwner** owner) {
   const auto held = std::make_shared<HeldRecords>(std::move(records));
   for (const runtime::StepRecord& each : held->records) {
-    held->steps.push_back({each.kind, each.kernel.c_str(), each.nodes.c_str(), each.operands, each.calls, each.batches,
+    const StepNodes& nodes = held->nodes.emplace_back(each.origins);
+    held->origins.push_back(nodes.origins());
+    held->steps.push_back({each.kind, each.kernel.c_str(), nodes.text(), each.operands, each.calls, each.batches,
                            each.m, each.n, each.k, each.flops, each.bytes, each.seconds, each.least_seconds});
   }
-  held->all = {held->steps.data(), held->steps.size(), rest.unknown_count, rest.least_bytes, rest.compiled_for_inputs};
+  held->all = {held->steps.data(), held->steps.size(),       rest.unknown_count,
+               rest.least_bytes,   rest.compiled_for_inputs, held->origins.data()};
   *owner = new KeelrtOwner{held, {}};
   *result = &held->all;
 }

@@ -10,6 +10,7 @@ keel_layer(base EFFORT kernels
     hash.cpp
     named_shapes.cpp
     ../os/linux/file_copy.cpp
+    origin.cpp
     scalar_names.cpp
     tensor.cpp
     thread_pool.cpp

@@ -31,6 +31,11 @@ uint64_t hash_of(const Op& op, const std::vector<ValueId>& inputs, const Type& t
   return hash;
 }
 
+// False for an absent operand, a constant, and what sizes alone give.
+bool holds_data(const Value& value) {
+  return value && !value.is_constant() && value.as<op::Sizes>() == nullptr && value.as<op::Iota>() == nullptr;
+}
+
 }  // namespace
 
 Value::Value(Builder& builder, ValueId id) : Ref(builder.graph(), id), builder_(&builder) {}
@@ -55,7 +60,11 @@ Value Builder::add(Op op, const Values& inputs, Type type) {
   const uint64_t hash = hash_of(op, ids, type);
   for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
     const Value known(*this, entry->second);
-    if (known.node()->inputs == ids && known.type() == type && known.node()->op == op) return known;
+    if (known.node()->inputs != ids || known.type() != type || known.node()->op != op) continue;
+    // Unrelated nodes share constants, sizes and their broadcasts, and would otherwise be named in each other's steps.
+    if (!is_fusable(op) || std::ranges::any_of(inputs, holds_data))
+      merge_origins(graph_.nodes[graph_.values[known.id()].producer].origins, origins_);
+    return known;
   }
 
   const bool constant = is_fusable(op) && is_static(type.shape) && is_static(dims_of(op)) && !is<op::CheckIndex>(op) &&

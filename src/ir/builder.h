@@ -37,7 +37,7 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
-  // Given to the nodes that are added from now on.
+  // Given to the nodes that are added from now on, and to the equal nodes that these are merged with.
   void set_origins(Origins origins) { origins_ = std::move(origins); }
   void add_origins(const Origins& origins) { merge_origins(origins_, origins); }
   [[nodiscard]] const Origins& origins() const { return origins_; }

@@ -12,6 +12,13 @@ void merge_origins(Origins& into, const Origins& more) {
   into = std::move(both);
 }
 
+std::vector<Origin> origins_at(const Origins& which, const std::vector<Origin>& origins) {
+  std::vector<Origin> chosen;
+  chosen.reserve(which.size());
+  for (const int index : which) chosen.push_back(origins[index]);
+  return chosen;
+}
+
 const Dim& Ref::dim(int axis) const {
   if (axis < -rank() || axis >= rank()) fail(ErrorCode::InvalidModel, "a value of type {} has too few axes", type());
   return shape()[axis < 0 ? axis + rank() : axis];

@@ -4,9 +4,9 @@
 
 #include <deque>
 #include <optional>
-#include <string>
 #include <vector>
 
+#include "base/origin.h"
 #include "ir/ops.h"
 
 namespace keel {
@@ -44,10 +44,13 @@ struct Graph {
 
 struct Module {
   Graph graph;
-  std::vector<std::string> origins;  // the ONNX nodes, as messages name them
+  std::vector<Origin> origins;
   int symbol_count = 0;
   bool counts_runs = false;  // the graph has one more input than the model: an I64 that differs in each run
 };
+
+// The entries of a module's `origins` that `which` lists.
+std::vector<Origin> origins_at(const Origins& which, const std::vector<Origin>& origins);
 
 // A value in a graph, for looking at what computes it. False if absent.
 class Ref {

@@ -104,7 +104,7 @@ std::string names(const std::vector<ValueId>& values, const Graph* types = nullp
   return joined(parts, ", ");
 }
 
-void write(const Graph& graph, const std::vector<std::string>& origins, const std::string& indent, std::string& text) {
+void write(const Graph& graph, const std::vector<Origin>& origins, const std::string& indent, std::string& text) {
   text += formatted("{}graph({})\n", indent, names(graph.inputs, &graph));
   for (const Node& node : graph.nodes) {
     text += formatted("{}  {}{}{}", indent, names(node.outputs, &graph), node.outputs.empty() ? "" : " = ",
@@ -118,13 +118,11 @@ void write(const Graph& graph, const std::vector<std::string>& origins, const st
 
 }  // namespace
 
-std::string origin_text(const Origins& which, const std::vector<std::string>& origins) {
-  std::vector<std::string_view> parts;
-  for (const int index : which) parts.emplace_back(origins[index]);
-  return joined(parts, ", ");
+std::string origin_text(const Origins& which, const std::vector<Origin>& origins) {
+  return nodes_text(origins_at(which, origins));
 }
 
-std::string to_string(const Graph& graph, const std::vector<std::string>& origins) {
+std::string to_string(const Graph& graph, const std::vector<Origin>& origins) {
   std::string text;
   write(graph, origins, "", text);
   return text;

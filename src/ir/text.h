@@ -7,9 +7,9 @@
 
 namespace keel {
 
-std::string to_string(const Graph& graph, const std::vector<std::string>& origins);
+std::string to_string(const Graph& graph, const std::vector<Origin>& origins);
 
 // The ONNX nodes that a node or step came from.
-std::string origin_text(const Origins& which, const std::vector<std::string>& origins);
+std::string origin_text(const Origins& which, const std::vector<Origin>& origins);
 
 }  // namespace keel

@@ -316,7 +316,7 @@ Data drive(Interpreter& interpreter, const Names& names, size_t index) {
     return function != nullptr ? drive_call(std::move(driven), *function) : driver_of(node)->run(driven);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::Cancelled) throw;
-    throw error.at_node(onnx::describe(node));
+    throw error.at_node(to_string(onnx::origin_of(node)));
   }
 }
 

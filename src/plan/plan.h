@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/host_function.h"
+#include "base/origin.h"
 #include "base/tensor.h"
 #include "plan/device.h"
 #include "plan/operations.h"
@@ -49,7 +50,7 @@ struct Step {
   Dim results;  // how many elements it writes; with none it is skipped
   Dim flops;
   Dim bytes;  // read and written, each operand counted once
-  std::string nodes;
+  std::vector<Origin> origins;
 };
 
 struct Plan;
@@ -87,7 +88,7 @@ struct HostCall {
   std::vector<SymbolId> symbols;
   std::vector<Port> inputs;
   std::vector<BufferId> results;
-  std::string nodes;
+  std::vector<Origin> origins;
 };
 
 struct NodeGuard {

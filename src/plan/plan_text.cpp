@@ -93,7 +93,7 @@ Text text_of(const Step& step) {
     operands.push_back(buffer == kNoBuffer ? "_"
                                            : formatted("b{}{}", buffer, offset == 0 ? "" : formatted("+{}", offset)));
   }
-  return formatted("  # {}\n  ({}) {}\n", step.nodes, joined(operands, ", "), text_of(step.operation));
+  return formatted("  # {}\n  ({}) {}\n", nodes_text(step.origins), joined(operands, ", "), text_of(step.operation));
 }
 
 Text nested(const Plan& plan) {
@@ -116,8 +116,8 @@ std::string to_string(const Plan& plan) {
                              return formatted("  read s{} from b{}\n", joined(read.symbols, ", s"), read.buffer);
                            },
                            [](const HostCall& call) {
-                             return formatted("  # {}\n  on the host: {}({})\n", call.nodes, call.function->name,
-                                              text_of(call.inputs));
+                             return formatted("  # {}\n  on the host: {}({})\n", nodes_text(call.origins),
+                                              call.function->name, text_of(call.inputs));
                            },
                            [](const Branch& op) {
                              return formatted("  if {}\n{}  else\n{}", op.condition, nested(*op.then_plan),

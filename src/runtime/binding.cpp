@@ -64,7 +64,7 @@ void Binding::bind_steps(const Plan& plan, SymbolValues symbols) {
     try {
       steps_.push_back({&step, step.kernel->bind(symbols), {}, {}});
     } catch (const Error& error) {
-      throw error.at_node(step.nodes);
+      throw error.at_node(nodes_text(step.origins));
     }
     blocks.push_back({steps_.back().launch->workspace_bytes(), index, index});
   }
@@ -108,7 +108,7 @@ void Binding::launch(Stream& stream, BoundStep& bound) {
 void Binding::run_in_ranges(Stream& stream) {
   for (BoundStep& bound : steps_) {
     check_cancelled();
-    const os::TraceRange range(formatted("{}: {}", bound.launch->name(), bound.step->nodes));
+    const os::TraceRange range(formatted("{}: {}", bound.launch->name(), nodes_text(bound.step->origins)));
     launch(stream, bound);
   }
 }
@@ -148,7 +148,7 @@ void Binding::profile(Stream& stream, std::span<char* const> addresses, char* sc
   set_bases(addresses, scratch);
   for (BoundStep& bound : steps_) {
     const Step& step = *bound.step;
-    timings.push_back({bound.launch->name(), step.nodes, static_cast<double>(step.flops.evaluate(symbols)),
+    timings.push_back({bound.launch->name(), step.origins, static_cast<double>(step.flops.evaluate(symbols)),
                        static_cast<double>(step.bytes.evaluate(symbols)),
                        time_launch(stream, records, [&] { launch(stream, bound); })});
   }

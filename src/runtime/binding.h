@@ -11,7 +11,7 @@ namespace keel::runtime {
 
 struct StepTiming {
   std::string kernel;
-  std::string nodes;
+  std::vector<Origin> origins;
   double flops = 0;
   double bytes = 0;
   double seconds = 0;

@@ -133,7 +133,7 @@ bool Frame::finish(RunState& state, const Repeat& repeat, SegmentState& memory) 
 
 bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) {
   std::vector<Tensor> inputs;
-  StepTiming timing{.kernel = "host " + call.function->name, .nodes = call.nodes, .on_host = true};
+  StepTiming timing{.kernel = "host " + call.function->name, .origins = call.origins, .on_host = true};
   const auto start = std::chrono::steady_clock::now();
   for (const auto& [buffer, type] : call.inputs) {
     const Tensor& input = inputs.emplace_back(type.dtype, evaluate(type.shape, state.symbols));
@@ -146,7 +146,7 @@ bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) 
   try {
     results = call.function->run(inputs, memory.numbers);
   } catch (const Error& error) {
-    throw error.at_node(call.nodes);
+    throw error.at_node(nodes_text(call.origins));
   }
   for (size_t i = 0; i < call.symbols.size(); ++i) state.symbols[call.symbols[i]] = memory.numbers[i];
   memory.results.resize(results.size());

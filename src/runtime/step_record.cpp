@@ -113,7 +113,7 @@ int64_t least_bytes(const Plan& plan) {
 StepRecord record_of(const Step& step, SymbolValues symbols) {
   const auto [kind, operands, sizes] = work_of(step.operation);
   return {.kind = kind,
-          .nodes = step.nodes,
+          .origins = step.origins,
           .operands = operands,
           .batches = sizes[0].evaluate(symbols),
           .m = sizes[1].evaluate(symbols),
@@ -125,9 +125,11 @@ StepRecord record_of(const Step& step, SymbolValues symbols) {
 
 StepRecord record_of_ending(const Segment& segment) {
   if (const auto* call = std::get_if<HostCall>(&segment.ending))
-    return {.kind = "host", .kernel = "host " + call->function->name, .nodes = call->nodes};
+    return {.kind = "host", .kernel = "host " + call->function->name, .origins = call->origins};
   if (!std::holds_alternative<ReadSymbols>(segment.ending)) return {.kind = "control", .kernel = "control flow"};
-  return {.kind = "wait", .kernel = "read a size", .nodes = segment.steps.empty() ? "" : segment.steps.back().nodes};
+  return {.kind = "wait",
+          .kernel = "read a size",
+          .origins = segment.steps.empty() ? std::vector<Origin>() : segment.steps.back().origins};
 }
 
 PlannedSteps planned_steps(const Plan& plan) {

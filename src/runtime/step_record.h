@@ -12,7 +12,7 @@ namespace keel::runtime {
 struct StepRecord {
   const char* kind = "";
   std::string kernel;
-  std::string nodes;
+  std::vector<Origin> origins;
   const char* operands = "";
   int64_t calls = 1;
   int64_t batches = 0, m = 0, n = 0, k = 0;

@@ -39,17 +39,17 @@ Session::Session(onnx::Model model, Options options)
     // Such a model needs a whole plan for each size, whereas its pieces serve every size.
     if (dynamic_cast<const onnx::SizeTooComplex*>(&need) != nullptr) variants_.keep_at_most(1);
   }
-  if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(onnx::describe_nodes(model_));
+  if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(onnx::all_origins(model_));
   pieces_ = std::make_unique<piecewise::Runner>(host_of_pieces());
   if (general_ && output_values_.is_plain())
     inferred_.emplace(api::inferred_outputs(model_.graph, general_->plan()), "output");
 }
 
-passes::Precisions Session::precisions_for(const std::vector<std::string>& origins) const {
+passes::Precisions Session::precisions_for(const std::vector<Origin>& origins) const {
   return {chosen_.precision, options_.node_precisions, origins};
 }
 
-passes::Precisions Session::checked_precisions(const std::vector<std::string>& origins) const {
+passes::Precisions Session::checked_precisions(const std::vector<Origin>& origins) const {
   passes::Precisions precisions = precisions_for(origins);
   if (!precisions.unmatched().empty()) {
     fail(ErrorCode::InvalidArgument, "a precision is given for \"{}\", but no node has such a name",

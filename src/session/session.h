@@ -76,9 +76,9 @@ class Session {
   void run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                 std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
   [[nodiscard]] ModelPlan compile(Module module, const passes::Precisions& precisions) const;
-  [[nodiscard]] passes::Precisions precisions_for(const std::vector<std::string>& origins) const;
+  [[nodiscard]] passes::Precisions precisions_for(const std::vector<Origin>& origins) const;
   // Fails if a node's precision names none of these.
-  [[nodiscard]] passes::Precisions checked_precisions(const std::vector<std::string>& origins) const;
+  [[nodiscard]] passes::Precisions checked_precisions(const std::vector<Origin>& origins) const;
   [[nodiscard]] piecewise::Host host_of_pieces();
   void notify_compiled(const Call& call) const;
   void run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings);

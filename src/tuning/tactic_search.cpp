@@ -204,7 +204,7 @@ class TacticSearch {
       } else if (!writes_the_same(replay_, stream_, step, *defaults_[step], *cast_[step])) {
         Outcome& outcome = *outcome_of.at(step);
         rules_.notify(formatted("{}: the tactic {} is not used, since its results differ from those of {}",
-                                segment_.steps[step].nodes, outcome.chosen.name, outcome.standard.name));
+                                nodes_text(segment_.steps[step].origins), outcome.chosen.name, outcome.standard.name));
         choose(outcome, outcome.standard);
       }
     }

@@ -131,7 +131,7 @@ void KernelChecker::visit(const Plan& plan, const Segment& segment, SymbolValues
         if (latest && finding_.verdict == Verdict::Agrees) check(plan, steps[index], root, *latest, memory, symbols);
       }
     } catch (const Error& error) {
-      throw error.at_node(steps[index].nodes);
+      throw error.at_node(nodes_text(steps[index].origins));
     }
     latest = nullptr;
     memory.free_after(static_cast<int>(index));
@@ -194,9 +194,10 @@ void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const La
     const Tensor got = part(*read({*source.graph, node.outputs[i]}));
     if (const double lost = got.dtype() == DType::F16 ? greatest_lost(got, all_wanted[i]) : 0;
         lost > kGreatestFloat16) {
-      finding_ = {Verdict::Overflows, step.nodes, launch.name(),
-                  formatted("The first overflow is at {}: its result reaches {:.6g}, and float16 ends at {}.",
-                            step.nodes, lost, kGreatestFloat16)};
+      const std::string nodes = nodes_text(step.origins);
+      finding_ = {Verdict::Overflows, nodes, launch.name(),
+                  formatted("The first overflow is at {}: its result reaches {:.6g}, and float16 ends at {}.", nodes,
+                            lost, kGreatestFloat16)};
       return;
     }
     const Tensor wanted = part(all_wanted[i]).cast(got.dtype());
@@ -209,9 +210,10 @@ void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const La
       const Tensor disturbed = part(oracle.results(rounding_in(*precision))[i]).cast(got.dtype());
       if (error <= kMargin * error_of(disturbed, wanted)) continue;
     }
-    finding_ = {Verdict::Departs, step.nodes, launch.name(),
+    const std::string nodes = nodes_text(step.origins);
+    finding_ = {Verdict::Departs, nodes, launch.name(),
                 formatted("The first departure is at {}: for the same operands, the result of the kernel \"{}\" {}.",
-                          step.nodes, launch.name(), difference_text(got, wanted, error, limit))};
+                          nodes, launch.name(), difference_text(got, wanted, error, limit))};
     return;
   }
 }

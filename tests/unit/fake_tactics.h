@@ -151,7 +151,7 @@ inline ModelPlan fake_chain(FakeDevice& device, const std::vector<FakeStep>& ste
                              .results = size,
                              .flops = size,
                              .bytes = size * 8,
-                             .nodes = formatted("step {}", index)});
+                             .origins = {{formatted("step {}", index), "Add"}}});
   }
   plan.outputs.push_back({segment.buffers.back(), type});
   return model;

@@ -119,8 +119,9 @@ TEST(Tuner, RefusesAWinnerWithOtherResults) {
     Chain chain({kImprovable, step(3, {{"right", 10}, {.name = "wrong", .microseconds = 1, .fault = fault}})});
     chain.tune();
     EXPECT_EQ(chain.run(), (Names{"quick", "right"}));
-    EXPECT_EQ(chain.notices,
-              Names{"step 1: the tactic wrong is not used, since its results differ from those of right"});
+    EXPECT_EQ(
+        chain.notices,
+        Names{"node \"step 1\" (Add): the tactic wrong is not used, since its results differ from those of right"});
   }
 }
 
@@ -130,8 +131,9 @@ TEST(Tuner, RefusesAWinnerThatWritesBesideItsPart) {
   part.dtype = DType::F16;
   Chain chain({part});
   chain.tune();
-  EXPECT_EQ(chain.notices,
-            Names{"step 0: the tactic spills is not used, since its results differ from those of right"});
+  EXPECT_EQ(
+      chain.notices,
+      Names{"node \"step 0\" (Add): the tactic spills is not used, since its results differ from those of right"});
 }
 
 TEST(Tuner, ChecksTheEndOfALargeOutput) {

@@ -4,17 +4,15 @@ import contextlib
 import itertools
 import json
 import os
-import re
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from keelrt import _native
-from keelrt._records import Step
+from keelrt._records import Origin, Step, step_of
 
 _MOST_EVENTS = 1_000_000
-_NODE = re.compile(r'node (?:-> )?"(.*?)" \((\w+)\)(?:, |$)', re.DOTALL)
 
 
 class Trace:
@@ -76,20 +74,20 @@ class TracedEngine:
         outputs = run()
         seconds = time.perf_counter() - start
         moment = start
-        for step in itertools.starmap(Step, self._engine.profile(feed)):
+        for step in map(step_of, self._engine.profile(feed)):
             self._add_step(step, moment)
             moment += step.seconds
         self._trace.add("Session", "model_run", start, seconds, {})
         return outputs
 
     def _add_step(self, step: Step, start: float) -> None:
-        nodes = _NODE.findall(step.nodes) or [(step.kernel, step.kernel)]
+        nodes = step.origins or (Origin(step.kernel, step.kernel),)
         arguments = {
-            "op_name": "+".join(dict.fromkeys(operator for _, operator in nodes)),
+            "op_name": "+".join(dict.fromkeys(node.op_type for node in nodes)),
             "provider": self._provider,
             "kernel": step.kernel,
             "nodes": step.nodes,
             "flops": f"{step.flops:.0f}",
             "bytes": f"{step.bytes:.0f}",
         }
-        self._trace.add("Node", f"{nodes[0][0]}_kernel_time", start, step.seconds, arguments)
+        self._trace.add("Node", f"{nodes[0].name}_kernel_time", start, step.seconds, arguments)

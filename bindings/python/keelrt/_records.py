@@ -65,6 +65,14 @@ class Batching:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """An ONNX node that a step came from."""
+
+    name: str  # the node's, or its first output's if it has none
+    op_type: str
+
+
+@dataclass(frozen=True)
 class Step:
     """One kernel of a run."""
 
@@ -74,6 +82,12 @@ class Step:
     flops: float
     bytes: float
     seconds: float
+    origins: tuple[Origin, ...] = ()  # `nodes` as data
+
+
+def step_of(fields: tuple[str, str, str, float, float, float, list[tuple[str, str]]]) -> Step:
+    """From an item of the native engine's profile."""
+    return Step(*fields[:-1], tuple(Origin(*origin) for origin in fields[-1]))
 
 
 @dataclass(frozen=True)

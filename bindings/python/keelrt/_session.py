@@ -31,6 +31,7 @@ from keelrt._records import (
     OutputCheck,
     Step,
     Verification,
+    step_of,
 )
 from keelrt._values import OrtValue, over_array
 
@@ -218,7 +219,7 @@ class InferenceSession:
 
     def profile(self, input_feed: Feed) -> list[Step]:
         """Runs the model, timing each kernel on its own."""
-        return [Step(*step) for step in self._engine.profile(input_feed)]
+        return [step_of(step) for step in self._engine.profile(input_feed)]
 
     def verify(self, input_feed: Feed, tolerance: float = 0) -> Verification:
         """Compares each kernel and each output with the reference evaluator. A tolerance of 0 is the precision's."""

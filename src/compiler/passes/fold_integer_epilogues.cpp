@@ -20,12 +20,18 @@ struct IntegerAnchor : Anchor {
 
   [[nodiscard]] bool is_activated() { return activation().kind != ActivationKind::None; }
   [[nodiscard]] bool is_linear() { return !grids().rounding && !residual() && !is_activated(); }
-  [[nodiscard]] Value finished() { return rebuilt(grids().output.dtype); }
+  [[nodiscard]] Value finished() {
+    original.builder().add_origins(absorbed);
+    return rebuilt(grids().output.dtype);
+  }
+
+  Origins absorbed;  // of the conversions that it takes in
 };
 
-// Whether each node from `source` on is used only on the way to `last`, along first operands.
-bool is_private_chain(const Rewriter& rewriter, Ref source, Ref last) {
+// Takes in the nodes after `source` up to `last`, along first operands. False unless each is used only on that way.
+bool absorb_private_chain(IntegerAnchor& anchor, const Rewriter& rewriter, Ref source, Ref last) {
   while (last != source) {
+    merge_origins(anchor.absorbed, last.node()->origins);
     last = last.input(last.input(0).scalar() ? 1 : 0);
     if (rewriter.uses(last) != 1) return false;
   }
@@ -36,9 +42,9 @@ bool is_private_chain(const Rewriter& rewriter, Ref source, Ref last) {
 std::optional<IntegerAnchor> anchor_of(const Rewriter& rewriter, Ref old) {
   if (rewriter(old).as<Product>() != nullptr) return IntegerAnchor(rewriter(old));
   const std::optional<OnGrid> source = as_dequantised(old);
-  if (!source || rewriter(source->value).as<Product>() == nullptr || !is_private_chain(rewriter, source->value, old))
-    return std::nullopt;
+  if (!source || rewriter(source->value).as<Product>() == nullptr) return std::nullopt;
   IntegerAnchor anchor(rewriter(source->value));
+  if (!absorb_private_chain(anchor, rewriter, source->value, old)) return std::nullopt;
   if (!anchor.is_linear() || anchor.grids().output != source->grid) return std::nullopt;
   anchor.grids() = {.rounding = source->grid};
   return anchor;
@@ -104,7 +110,7 @@ Value fold_cast(Rewriter& rewriter, Ref old) {
   const Ref source = reals ? reals->value : old.input(0);
   if (!reals && (source.dtype() != DType::I32 || old.dtype() != DType::F32)) return {};
   std::optional<IntegerAnchor> anchor = anchor_of(rewriter, source);
-  if (!anchor || !is_private_chain(rewriter, source, old)) return {};
+  if (!anchor || !absorb_private_chain(*anchor, rewriter, source, old)) return {};
   anchor->grids().output = reals ? reals->grid : Grid{};
   if (!reals) anchor->operands[Product::kScales] = anchor->per_channel(rewriter.builder().scalar(DType::F32, 1));
   return anchor->finished();

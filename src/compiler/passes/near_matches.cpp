@@ -19,7 +19,7 @@ class Collector {
     if (root.is_map(MapOp::Mul) || root.is_map(MapOp::Div)) try_as_gelu(root, root, 3);
   }
 
-  [[nodiscard]] std::string text(const std::vector<std::string>& origins) const {
+  [[nodiscard]] std::string text(const std::vector<Origin>& origins) const {
     const auto name = [&](Ref value) {
       return value.node() != nullptr && !value.node()->origins.empty() ? origin_text(value.node()->origins, origins)
                                                                        : "an input or a constant";
@@ -56,7 +56,7 @@ class Collector {
 
 }  // namespace
 
-std::string near_matches(const Graph& graph, const std::vector<std::string>& origins) {
+std::string near_matches(const Graph& graph, const std::vector<Origin>& origins) {
   Collector collector;
   rewrite(graph, [&](Rewriter& rewriter, Ref old) {
     collector.visit(rewriter, old);

@@ -9,6 +9,6 @@
 namespace keel::passes {
 
 // A line for each, for a graph that recognise() has returned. `origins` are the module's.
-std::string near_matches(const Graph& graph, const std::vector<std::string>& origins);
+std::string near_matches(const Graph& graph, const std::vector<Origin>& origins);
 
 }  // namespace keel::passes

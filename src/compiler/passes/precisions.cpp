@@ -3,23 +3,16 @@
 #include "base/text.h"
 
 namespace keel::passes {
-namespace {
 
-// An origin quotes the node's name, or its first output's.
-std::string_view name_in(std::string_view origin) {
-  const size_t first = origin.find('"') + 1;
-  return origin.substr(first, origin.rfind('"') - first);
-}
-
-}  // namespace
-
-Precisions::Precisions(Precision general, std::span<const NodePrecision> overrides,
-                       const std::vector<std::string>& origins)
+Precisions::Precisions(Precision general, std::span<const NodePrecision> overrides, const std::vector<Origin>& origins)
     : general_(general), asked_(overrides.empty() ? 0 : origins.size()) {
   for (const auto& [pattern, precision] : overrides) {
+    std::vector<bool> covered(origins.size());
     bool matched = false;
     for (size_t index = 0; index < origins.size(); ++index) {
-      if (!matches_pattern(name_in(origins[index]), pattern)) continue;
+      const Origin& origin = origins[index];
+      covered[index] = matches_pattern(origin.name, pattern) || (origin.enclosing >= 0 && covered[origin.enclosing]);
+      if (!covered[index]) continue;
       asked_[index] = precision;
       matched = true;
     }

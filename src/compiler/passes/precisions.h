@@ -14,8 +14,8 @@ namespace keel::passes {
 class Precisions {
  public:
   Precisions(Precision general) : general_(general) {}
-  // `origins` are a Module's. Of two overrides for one ONNX node, the later wins.
-  Precisions(Precision general, std::span<const NodePrecision> overrides, const std::vector<std::string>& origins);
+  // `origins` are a Module's. An override also covers the nodes that its node encloses, and a later one wins.
+  Precisions(Precision general, std::span<const NodePrecision> overrides, const std::vector<Origin>& origins);
 
   // Where several ONNX nodes became one, the most exact that was asked for any.
   [[nodiscard]] std::optional<Precision> asked_for(const Origins& origins) const;

@@ -18,7 +18,7 @@ namespace {
 
 // What a model's plan and its nested plans share.
 struct Setting {
-  const std::vector<std::string>& origins;
+  const std::vector<Origin>& origins;
   const passes::Precisions& precisions;
   Target& target;
   Device* device;
@@ -153,7 +153,7 @@ class PlanBuilder {
       segment().ending = Repeat{loop->control, nested(*loop->body), count_uses(*loop->body)[loop->body->inputs[0]] > 0,
                                 inputs, results};
     } else if (const auto* host = std::get_if<op::Host>(&node.op)) {
-      HostCall call{host->function, host->symbols, {}, results, text_of(node.origins)};
+      HostCall call{host->function, host->symbols, {}, results, origins_at(node.origins, setting_.origins)};
       for (size_t i = 0; i < inputs.size(); ++i) call.inputs.push_back({inputs[i], graph_.values[node.inputs[i]].type});
       segment().ending = std::move(call);
     } else {
@@ -168,7 +168,7 @@ class PlanBuilder {
     const std::vector<View>& views = fusion_.operands.at(result.id());
     Step step{.operation = describe(result, fusion_),
               .results = is<op::NonZero>(node.op) ? 1 : result.size(),
-              .nodes = text_of(origins_of(result))};
+              .origins = origins_at(origins_of(result), setting_.origins)};
     Tensor weights;
     const char* weights_to_pack = nullptr;
     for (size_t i = 0; i < views.size(); ++i) {
@@ -252,7 +252,7 @@ class PlanBuilder {
     Step step{.operation = std::move(region.program),
               .results = part.size(),
               .bytes = byte_size(part.type()),
-              .nodes = text_of(region.origins)};
+              .origins = origins_at(region.origins, setting_.origins)};
     for (size_t i = 0; i < region.inputs.size(); ++i) {
       const Type& type = graph_.values[region.inputs[i]].type;
       step.operands.push_back({used(region.inputs[i], arrangements[i]), 0});

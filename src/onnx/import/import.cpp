@@ -61,13 +61,13 @@ Module lowered(const Model& model, const std::vector<InputSpec>& inputs, int sym
 
 }  // namespace
 
-std::vector<std::string> describe_nodes(const Model& model) {
-  std::vector<std::string> descriptions;
+std::vector<Origin> all_origins(const Model& model) {
+  std::vector<Origin> origins;
   const Census census = census_of(model);
   for (const GraphProto* graph : census.pending) {
-    for (const NodeProto& node : graph->nodes) descriptions.push_back(describe(node));
+    for (const NodeProto& node : graph->nodes) origins.push_back(origin_of(node));
   }
-  return descriptions;
+  return origins;
 }
 
 void check_operators(const Model& model) {

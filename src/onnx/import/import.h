@@ -42,8 +42,8 @@ struct DecidedByData : NeedsInputValues {
 // Fails with one message that lists every operator of the model that has no lowering.
 void check_operators(const Model& model);
 
-// Every node of the model, its nested graphs and its functions, as Module::origins has them.
-std::vector<std::string> describe_nodes(const Model& model);
+// Every node of the model, its nested graphs and its functions, without what encloses them.
+std::vector<Origin> all_origins(const Model& model);
 
 // The specs' symbols are those below `symbol_count`.
 Module import_model(const Model& model, const std::vector<InputSpec>& inputs, int symbol_count);

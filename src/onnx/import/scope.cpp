@@ -41,9 +41,11 @@ ImportState start_import(const Model& model, int64_t nodes) {
           .next_seed = uint64_t{model.seed} << 32};
 }
 
-std::string describe(const NodeProto& node) {
-  if (!node.name.empty() || node.outputs.empty()) return formatted("node \"{}\" ({})", node.name, node.op_type);
-  return formatted("node -> \"{}\" ({})", node.outputs[0], node.op_type);
+Origin origin_of(const NodeProto& node) {
+  const bool by_output = node.name.empty() && !node.outputs.empty();
+  return {.name = std::string(by_output ? node.outputs[0] : node.name),
+          .op_type = std::string(node.op_type),
+          .is_output_name = by_output};
 }
 
 Error undefined_name(std::string_view name) {
@@ -109,9 +111,11 @@ void Scope::lower_node(const NodeProto& written) {
   const bool is_old = state_.opset < kFirstModernOpset && written.domain.empty();
   NodeProto rewritten = has_references || is_old ? with_references_resolved(written) : NodeProto();
   const NodeProto& node = has_references || is_old ? rewritten : written;
-  const std::string description = describe(node);
-  builder_.set_origins({static_cast<int>(state_.origins.size())});
-  state_.origins.push_back(description);
+  const auto index = static_cast<int>(state_.origins.size());
+  state_.origins.emplace_back(origin_of(node)).enclosing = state_.current_origin;
+  const Override current(state_.current_origin, index);
+  builder_.set_origins({index});
+  const std::string description = to_string(state_.origins.back());
   try {
     Items inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Item() : find(name));

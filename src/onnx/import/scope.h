@@ -15,7 +15,8 @@ struct ImportState {
   const Functions& functions;
   const StringTable& strings;
   int64_t opset = 0;
-  std::vector<std::string> origins;
+  std::vector<Origin> origins;
+  int current_origin = -1;  // of the node that is being lowered
   int symbol_count = 0;
   int64_t lowerings_left = 0;
   int depth = 0;                   // of graphs and function calls
@@ -27,8 +28,7 @@ struct ImportState {
 // `nodes` is from count_nodes().
 ImportState start_import(const Model& model, int64_t nodes);
 
-// The node as messages name it.
-std::string describe(const NodeProto& node);
+Origin origin_of(const NodeProto& node);
 Error undefined_name(std::string_view name);
 void check_input_count(size_t declared, size_t given);
 

@@ -1,6 +1,5 @@
 // The causes that lie in the model and in the kernels that it gets.
 #include <algorithm>
-#include <array>
 
 #include "base/format.h"
 #include "tools/diagnose/explain/analysis.h"
@@ -74,8 +73,10 @@ Found poor_kernels(const Report& report) {
 }
 
 bool quantises(const StepReport& step) {
-  constexpr std::array kEndings{"uantizeLinear)", "Integer)", "(QLinear", "(QGemm)"};
-  return std::ranges::any_of(kEndings, [&](const char* text) { return step.nodes.find(text) != std::string::npos; });
+  return std::ranges::any_of(step.op_types, [](std::string_view type) {
+    return type.ends_with("uantizeLinear") || type.ends_with("Integer") || type.starts_with("QLinear") ||
+           type == "QGemm";
+  });
 }
 
 Found quantisation(const Report& report) {

@@ -9,8 +9,8 @@
 namespace keelrt::diagnose {
 
 KEEL_JSON(InputReport, name, dtype, shape)
-KEEL_JSON(StepReport, kind, kernel, nodes, operands, calls, batches, m, n, k, flops, bytes, seconds, least_seconds,
-          bound, roofline_seconds)
+KEEL_JSON(StepReport, kind, kernel, nodes, op_types, operands, calls, batches, m, n, k, flops, bytes, seconds,
+          least_seconds, bound, roofline_seconds)
 KEEL_JSON(CeilingReport, float32_flops_per_second, tf32_flops_per_second, half_flops_per_second, bytes_per_second,
           launch_seconds, round_trip_seconds, pinned_upload_bytes_per_second, pinned_download_bytes_per_second,
           pageable_upload_bytes_per_second, pageable_download_bytes_per_second)
@@ -44,6 +44,18 @@ Json parse_json(std::string_view text) {
   return Json::parse(units, limit_depth);
 }
 
+// Release 0.1.0 wrote no `op_types`. Its `nodes` has each type in brackets after a quoted name.
+std::vector<std::string> op_types_in(std::string_view nodes) {
+  constexpr std::string_view kOpening = "\" (";
+  std::vector<std::string> types;
+  for (size_t start = 0; (start = nodes.find(kOpening)) != std::string_view::npos;) {
+    nodes.remove_prefix(start + kOpening.size());
+    const size_t end = nodes.find_first_of(")\"");
+    if (end != std::string_view::npos && nodes[end] == ')') types.emplace_back(nodes.substr(0, end));
+  }
+  return types;
+}
+
 // Everything else divides by these, or adds them up.
 void check_figures(const Report& report) {
   const auto is_sound = [](double figure, double least) { return figure >= least && figure < 1e30; };
@@ -75,9 +87,12 @@ std::vector<InputReport> input_reports(std::span<const TensorView> inputs) {
 
 std::vector<StepReport> step_reports(const KeelrtStepRecords& records) {
   std::vector<StepReport> all;
-  for (const KeelrtStepRecord& step : std::span(records.steps, records.step_count)) {
+  for (size_t index = 0; index < records.step_count; ++index) {
+    const KeelrtStepRecord& step = records.steps[index];
     all.push_back({step.kind, step.kernel, step.nodes, step.operands, step.calls, step.batches, step.m, step.n, step.k,
                    step.flops, step.bytes, step.seconds, step.least_seconds});
+    for (const KeelrtOrigin& origin : std::span(records.origins[index].items, records.origins[index].count))
+      all.back().op_types.emplace_back(origin.op_type);
   }
   return all;
 }
@@ -118,6 +133,9 @@ Report parse_report(std::string_view text) {
     refuse("the report is damaged: {}", message.substr(message.find(']') + 2));
   }
   check_figures(report);
+  for (StepReport& step : report.steps) {
+    if (step.op_types.empty()) step.op_types = op_types_in(step.nodes);
+  }
   analyse(report);
   return report;
 }

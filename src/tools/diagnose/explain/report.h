@@ -36,6 +36,7 @@ struct StepReport {
   double bytes = 0;
   double seconds = 0;
   double least_seconds = 0;
+  std::vector<std::string> op_types;  // of each of its nodes
   // From analyse().
   std::string bound;            // "arithmetic", "memory", "launch" or "host"
   double roofline_seconds = 0;  // what its arithmetic or its bytes take at the ceiling, whichever is longer
