@@ -15,8 +15,8 @@ if(KEELRT_SANITIZE)
   add_compile_definitions(KEEL_SANITIZED)
 endif()
 
-foreach(folder base os shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive verify
-               backends/cpu backends/cuda session api tools/common tools/diagnose tools/images tools/cli)
+foreach(folder base os nvidia shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive
+               verify backends/cpu backends/cuda session api tools/common tools/diagnose tools/images tools/cli)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(bindings/ort_options)

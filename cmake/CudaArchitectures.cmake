@@ -1,5 +1,5 @@
 # Decides which GPU code the build holds. For each tier T in KEEL_CUDA_TIERS it sets KEEL_CUBINS_T, a list of
-# architectures, and KEEL_PTX_T, the virtual architecture that serves other GPUs (0 for none).
+# architectures; KEEL_PTX_T, the virtual architecture that serves other GPUs (0 for none); and KEEL_RUNS_ON_LATER_T.
 
 set(KEELRT_CUDA_ARCHS auto CACHE STRING "GPUs to compile kernels for: auto, none, all, or a list such as 86;90;ptx")
 
@@ -82,14 +82,23 @@ endif()
 list(REMOVE_DUPLICATES architectures)
 list(SORT architectures COMPARE NATURAL)
 
-set(all_tiers fma mma75 mma hopper)
-set(oldest_for_tier ${KEEL_OLDEST_ARCHITECTURE} 75 80 90)
+set(tier_table ${CMAKE_CURRENT_LIST_DIR}/../src/nvidia/architectures.h)
+set(tier_row "{Tier::[A-Za-z0-9]+, \"([a-z0-9]+)\", ([0-9]+), (true|false),")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${tier_table})
+file(STRINGS ${tier_table} tier_rows REGEX "${tier_row}")
 set(KEEL_CUDA_TIERS "")
 set(summary "")
-foreach(tier oldest IN ZIP_LISTS all_tiers oldest_for_tier)
+foreach(row IN LISTS tier_rows)
+  string(REGEX MATCH "${tier_row}" _ "${row}")
+  set(tier ${CMAKE_MATCH_1})
+  set(oldest ${CMAKE_MATCH_2})
+  set(KEEL_RUNS_ON_LATER_${tier} ${CMAKE_MATCH_3})
+  if(oldest LESS KEEL_OLDEST_ARCHITECTURE)
+    set(oldest ${KEEL_OLDEST_ARCHITECTURE})
+  endif()
   # Only a list asks for every tier that its cards can run; otherwise the sm_75 variant is built for sm_75 alone.
   set(newest ${newest_architecture})
-  if(tier STREQUAL "hopper" OR (tier STREQUAL "mma75" AND choice MATCHES "^(auto|all)$"))
+  if(NOT KEEL_RUNS_ON_LATER_${tier} OR (tier STREQUAL "mma75" AND choice MATCHES "^(auto|all)$"))
     set(newest ${oldest})
   endif()
   set(KEEL_CUBINS_${tier} "")
@@ -101,7 +110,7 @@ foreach(tier oldest IN ZIP_LISTS all_tiers oldest_for_tier)
   set(KEEL_PTX_${tier} 0)
   set(codes ${KEEL_CUBINS_${tier}})
   list(TRANSFORM codes PREPEND sm_)
-  if(with_ptx AND NOT tier STREQUAL "hopper")
+  if(with_ptx AND KEEL_RUNS_ON_LATER_${tier})
     set(KEEL_PTX_${tier} ${oldest})
     list(APPEND codes compute_${oldest})
   endif()

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "nvidia/architectures.h"
 #include "python/arrays.h"
 #include "python/dlpack.h"
 #include "python/threads.h"
@@ -137,7 +138,10 @@ void define_device_tensor(nb::module_& module) {
     const Unlocked unlocked;
     return keelrt_has_gpu() != 0;
   });
-  module.def("has_tf32", [](int ordinal) { return keelrt_device_info(device_at(ordinal))->has_tf32 != 0; });
+  module.def("has_tf32", [](int ordinal, const std::string& forced_tier) {
+    const std::optional<keel::nvidia::Tier> tier = keel::nvidia::tier_named(forced_tier);
+    return keelrt_device_info(device_at(ordinal))->has_tf32 != 0 && (!tier || tier_facts(*tier).has_tf32);
+  });
   module.def("device_info", [](int ordinal) {
     const KeelrtDeviceInfo& info = *keelrt_device_info(device_at(ordinal));
     return nb::make_tuple(info.device, text(info.device_name), info.kernels);

@@ -17,7 +17,7 @@ struct KeelrtDevice {
   KeelrtDevice(std::shared_ptr<Device> opened, int ordinal) : device(std::move(opened)) {
     const DeviceInfo& about = device->info();
     info = {about.id.c_str(), about.name.c_str(), about.kernels.c_str(), about.is_host ? -1 : ordinal,
-            about.kernels == "mma" || about.kernels == "hopper"};
+            about.has_tf32 ? 1 : 0};
   }
 
   void wait(std::optional<void*> stream) const {

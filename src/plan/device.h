@@ -80,6 +80,7 @@ struct DeviceInfo {
   bool is_host = true;  // its memory is the host's
   bool records = false;
   int64_t cache_bytes = 0;  // of the last level; 0 if unknown
+  bool has_tf32 = false;    // and bf16
 };
 
 // The best rates that probe kernels reach on a device.

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
+#include "nvidia/architectures.h"
 #include "support/gpu.h"
 
 namespace keel::test {
@@ -83,7 +84,8 @@ void BackendTest::SetUp() {
   }
   add_mode(Precision::Fp16, DType::F16);
   // Only the tensor cores of sm_80 and later have the other two.
-  if (configuration.options.kernels != "mma" && configuration.options.kernels != "hopper") return;
+  const std::optional<nvidia::Tier> tier = nvidia::tier_named(configuration.options.kernels);
+  if (!tier || !tier_facts(*tier).has_tf32) return;
   add_mode(Precision::Tf32, DType::F32);
   add_mode(Precision::Bf16, DType::BF16);
 }

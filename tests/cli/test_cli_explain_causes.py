@@ -4,6 +4,7 @@ A test with `recorded` in its name changes the measurements of a saved report. T
 """
 
 import numpy as np
+import onnx
 import pytest
 from cli_support import keelrt, save_model
 from explain_support import (
@@ -223,6 +224,26 @@ def test_quantisation_that_does_not_pay(tmp_path):
     fused = report(f"{header} {{ {around}\n f = DequantizeLinear(w, s, zw)\n y = MatMul(d, f) }}")
     assert any(step["operands"] == "i8" for step in fused["steps"])
     assert "quantisation-overhead" not in findings(fused)
+
+
+def test_a_name_is_not_taken_for_an_operator_type(tmp_path):
+    model = onnx.load(save_model(tmp_path / "g.onnx", "g (float[256, 512] x) => (float[256, 512] y) { y = Sin(x) }"))
+    model.graph.node[0].name = 'a" (QuantizeLinear), node "b'
+    onnx.save(model, tmp_path / "g.onnx")
+    report = explain(tmp_path / "g.onnx")
+    for each in (report, reread(tmp_path, report)):
+        assert [step["op_types"] for step in each["steps"]] == [["Sin"]]
+        assert "quantisation-overhead" not in findings(each)
+
+
+def test_recorded_quantisation_in_a_report_without_operator_types(tmp_path):
+    report = recorded()
+    assert "quantisation-overhead" not in findings(reread(tmp_path, report))
+    for step in report["steps"]:
+        step["nodes"] = 'node "a (b), "c" (d" (Conv), node -> "y" (DequantizeLinear)'
+    read = reread(tmp_path, report)
+    assert read["steps"][0]["op_types"] == ["Conv", "DequantizeLinear"]
+    assert "quantisation-overhead" in findings(read)
 
 
 def test_recorded_float32_on_a_card_with_tensor_cores(tmp_path):

@@ -80,6 +80,27 @@ def test_a_card_that_is_too_small(tmp_path):
     assert "GTX 1070" in finding["title"] and "at least 12.0 GB" in finding["evidence"]
 
 
+def test_spellings_of_cards(tmp_path):
+    keys = {
+        "3090": "rtx3090",
+        "NVIDIA GeForce GTX 1070": "gtx1070",
+        "tesla_t4": "t4",
+        "A100 SXM 40 GB": "a100-40gb",
+        "NVIDIA A100-SXM4-40GB": "a100-40gb",
+        "A100 SXM 80 GB": "a100",
+        "NVIDIA H100 80GB HBM3": "h100",
+        "H200 SXM": "h200",
+    }
+    report = estimate(save_layers(tmp_path / "layers.onnx"), ",".join(keys))
+    assert [card["card"] for card in report["cards"]] == list(keys.values())
+
+
+def test_a_card_without_figures_does_not_borrow_those_of_another(tmp_path):
+    model = save_layers(tmp_path / "layers.onnx")
+    for name, architecture in {"RTX 5090": 120, "H100 PCIe": 90, "rtx3090ti": 86, "sm_86": 86}.items():
+        assert f'"{name}" is sm_{architecture}, but an estimate needs' in refusal("explain", model, "--on", name)
+
+
 def test_refusals(tmp_path):
     model = save_layers(tmp_path / "layers.onnx")
     assert 'the card "a31" is unknown; the table has gtx1070, t4, a30' in refusal("explain", model, "--on", "a30,a31")

@@ -89,10 +89,13 @@ def test_names_of_cards(folder):
         "Quadro P4000": 61,
         "12.0": 120,
         "SM_90a": 90,
+        "3090": 86,
+        "a10040gb": 80,
+        "H100SXM": 90,
     }
     path = fatbin(folder / "names.fatbin", "compute_80")
     assert {gpu["name"]: gpu["architecture"] for gpu in inspect(path, "--on", ",".join(cards))["gpus"]} == cards
-    for name in ("voodoo", "3090", "a1000"):
+    for name in ("voodoo", "9090", "a1000"):
         assert "not a known card" in refusal("inspect", path, "--on", name)
 
 

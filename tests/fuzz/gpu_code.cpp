@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "nvidia/drivers.h"
 #include "tools/diagnose/gpu_code/support.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
@@ -13,7 +14,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     for (const ImageTotal& total : totals_of(code.fatbins)) stored += total.stored_bytes;
     const Support support = support_of(code.fatbins, 90, 12040);
     if (stored > size || support.native + support.by_jit + support.lacking != std::ssize(code.fatbins)) std::abort();
-    driver_text(least_cuda(code.fatbins, ImageKind::Ptx));
+    keel::nvidia::driver_text(least_cuda(code.fatbins, ImageKind::Ptx));
   } catch (const keel::Error& error) {
     if (error.code() != keel::ErrorCode::InvalidArgument) throw;
   }

@@ -151,8 +151,7 @@ def _for_provider(settings: Settings, source: Source, gpu: GpuRequest | None) ->
     _native.device_info(gpu.ordinal)  # fails before the model is read, and in words that do not depend on it
     precision = settings.precision or gpu.precision
     if not precision and not source.brings_precision:
-        has_tf32 = _native.has_tf32(gpu.ordinal) and settings.gpu_tier.lower() not in ("fma", "mma75")
-        precision = "tf32" if has_tf32 else "fp32"
+        precision = "tf32" if _native.has_tf32(gpu.ordinal, settings.gpu_tier.lower()) else "fp32"
     build = settings.build or gpu.build
     if gpu.build and gpu.build.timing_cache and not settings.build:
         os.makedirs(os.path.dirname(gpu.build.timing_cache), exist_ok=True)

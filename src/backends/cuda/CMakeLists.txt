@@ -51,7 +51,7 @@ keel_layer(cuda
     ops/simple_kernel.cpp
     ops/kernel_loader.cpp
     sharing.cpp
-  USES keel_plan)
+  USES keel_nvidia keel_plan)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
 foreach(family depthwise depthwise_tiles group_norm merged_groups rows scan scatter sort suppress)

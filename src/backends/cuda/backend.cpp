@@ -61,7 +61,8 @@ DeviceInfo describe(const Machine& machine, int ordinal) {
           .kernels = std::string(to_string(machine.tier)),
           .is_host = false,
           .records = true,
-          .cache_bytes = machine.gpu.l2_bytes};
+          .cache_bytes = machine.gpu.l2_bytes,
+          .has_tf32 = tier_facts(machine.tier).has_tf32};
 }
 
 class CudaBackend final : public Backend {

@@ -9,7 +9,7 @@
 
 namespace keel::cuda {
 
-// The kernels that this build holds, as "tier (architectures)"; the tiers are "fma", "mma" and "hopper".
+// The kernels that this build holds, as "tier (architectures)".
 std::vector<std::string> built_tiers();
 
 // Fails with DeviceUnavailable, naming the first missing link: the driver library, its version, the GPU, or this

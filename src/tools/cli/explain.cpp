@@ -67,7 +67,7 @@ Report measured(const ModelArguments& model, const InputArguments& input_argumen
 
 void print_estimate(const ModelArguments& model, const InputArguments& input_arguments,
                     const ExplainArguments& explain) {
-  std::vector<const diagnose::Card*> cards;
+  std::vector<const keel::nvidia::Card*> cards;
   for (const std::string& list : explain.cards) {
     for (const std::string& name : list_items(list)) cards.push_back(&diagnose::find_card(name));
   }

@@ -3,6 +3,7 @@
 // file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
+#include "nvidia/architectures.h"
 #include "os/main.h"
 #include "os/platform.h"
 #include "tools/cli/build.h"
@@ -67,7 +68,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelAr
   add_choice(command, "--cpu-isa", options.cpu_isa,
              keel::os::kIsArm64 ? "Force an instruction set: baseline or neon_dot"
                                 : "Force an instruction set: baseline, avx2, avx_vnni, avx512, avx512_vnni or amx");
-  add_choice(command, "--gpu-tier", options.gpu_tier, "Force a tier of GPU kernels: fma, mma75, mma or hopper");
+  add_choice(command, "--gpu-tier", options.gpu_tier, "Force a tier of GPU kernels: " + keel::nvidia::tier_names("or"));
   const auto set_limit = [&options](const std::string& size) {
     options.gpu_memory_limit = concerning("--gpu-memory-limit", [&] { return parse_memory_size(size); });
   };

@@ -1,32 +1,23 @@
 #include "backends/cuda/device/driver_versions.h"
 
-#include <array>
-#include <utility>
-
 #include "base/error.h"
+#include "nvidia/drivers.h"
 #include "os/library.h"
 
 namespace keel::cuda {
 namespace {
 
-// Graphs with programmatic edges came with 12.3, and Zstandard in fatbins with 12.4.
+// Graphs with programmatic edges came with 12.3.
 constexpr int kOldestCuda = 12030;
-constexpr int kZstandardCuda = 12040;
-
-std::string version_text(int version) { return formatted("{}.{}", version / 1000, version % 1000 / 10); }
 
 std::string advice(int cuda) {
-  constexpr std::array<std::pair<int, int>, 6> kBranches{
-      {{12030, 545}, {12040, 550}, {12080, 570}, {12090, 575}, {13000, 580}, {13010, 590}}};
-  for (const auto& [version, branch] : kBranches) {
-    if (version == cuda) return formatted("Install driver {} or later.", branch);
-  }
-  return formatted("Install a driver for CUDA {} or later.", version_text(cuda));
+  if (const int branch = nvidia::driver_for(cuda)) return formatted("Install driver {} or later.", branch);
+  return formatted("Install a driver for CUDA {} or later.", nvidia::cuda_text(cuda));
 }
 
 std::string too_old(int driver, std::string_view what, int needed) {
-  return formatted("the NVIDIA driver is too old: it supports CUDA {}, and {} needs {}. {}", version_text(driver), what,
-                   version_text(needed), advice(needed));
+  return formatted("the NVIDIA driver is too old: it supports CUDA {}, and {} needs {}. {}", nvidia::cuda_text(driver),
+                   what, nvidia::cuda_text(needed), advice(needed));
 }
 
 }  // namespace
@@ -35,9 +26,10 @@ void require_driver(int driver, int toolkit, std::string_view compression) {
   // Within a major version, newer toolkits' cubins run on older drivers.
   const int for_code = toolkit >= 13000 ? toolkit / 1000 * 1000 : kOldestCuda;
   const bool is_zstandard = compression == "size" || compression == "balance";
-  if (is_zstandard && for_code < kZstandardCuda && driver < kZstandardCuda) {
+  if (is_zstandard && for_code < nvidia::kZstandardCuda && driver < nvidia::kZstandardCuda) {
     fail(ErrorCode::DeviceUnavailable, "{}{}",
-         too_old(driver, formatted("this build, whose kernels are compressed for {},", compression), kZstandardCuda),
+         too_old(driver, formatted("this build, whose kernels are compressed for {},", compression),
+                 nvidia::kZstandardCuda),
          driver >= for_code ? " Or rebuild with -DKEELRT_FATBIN_COMPRESSION=speed." : "");
   }
   if (driver < for_code) fail(ErrorCode::DeviceUnavailable, "{}", too_old(driver, "this build", for_code));

@@ -9,9 +9,11 @@
 #include <string>
 
 #include "backends/cuda/device/driver.h"
-#include "backends/cuda/kernels/tier.h"
+#include "nvidia/architectures.h"
 
 namespace keel::cuda {
+
+using nvidia::Tier;
 
 struct GpuProperties {
   std::string name;

@@ -4,9 +4,11 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cuda/kernels/tier.h"
+#include "nvidia/architectures.h"
 
 namespace keel::cuda {
+
+using nvidia::Tier;
 
 // Architectures are compute capabilities times ten.
 struct BuiltTier {

@@ -1,67 +1,41 @@
 #include "backends/cuda/ops/machine.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <ranges>
 #include <utility>
 
-#include "base/gpu_architectures.h"
+#include "nvidia/architectures.h"
 
 namespace keel::cuda {
 namespace {
-
-struct TierFacts {
-  Tier tier;
-  std::string_view name;
-  int architecture;  // the oldest that runs it
-  int shared_kibibytes_per_block;
-  int shared_kibibytes_per_multiprocessor;
-};
-
-constexpr std::array<TierFacts, 4> kTiers{{
-    {Tier::Fma, "fma", 61, 48, 96},
-    {Tier::Mma75, "mma75", 75, 64, 64},
-    {Tier::Mma, "mma", 80, 99, 100},
-    {Tier::Hopper, "hopper", 90, 227, 228},
-}};
-
-const TierFacts& facts(Tier tier) { return kTiers[static_cast<size_t>(tier)]; }
 
 std::string capability(int architecture) { return formatted("{}.{}", architecture / 10, architecture % 10); }
 
 std::optional<Tier> forced_tier(const BackendOptions& options) {
   if (options.kernels.empty()) return std::nullopt;
-  for (const TierFacts& each : kTiers) {
-    if (each.name == options.kernels) return each.tier;
-  }
-  fail(ErrorCode::InvalidArgument, "\"{}\" is not a tier of GPU kernels; the tiers are fma, mma75, mma and hopper",
-       options.kernels);
-}
-
-bool can_run(Tier tier, int architecture) {
-  return tier == Tier::Hopper ? architecture == facts(tier).architecture : architecture >= facts(tier).architecture;
+  if (const std::optional<Tier> tier = nvidia::tier_named(options.kernels)) return tier;
+  fail(ErrorCode::InvalidArgument, "\"{}\" is not a tier of GPU kernels; the tiers are {}", options.kernels,
+       nvidia::tier_names("and"));
 }
 
 bool has_code(const BuiltTier& built, int architecture) {
-  const auto serves = [&](int cubin) { return cubin_serves(cubin, architecture); };
+  const auto serves = [&](int cubin) { return nvidia::cubin_serves(cubin, architecture); };
   return std::ranges::any_of(built.cubins, serves) || (built.ptx != 0 && built.ptx <= architecture);
 }
 
 // The fma tier stores fp16 and computes in fp32, so every tier has fp16.
 bool has_precision(Tier tier, Precision precision) {
-  return precision == Precision::Fp32 || precision == Precision::Fp16 || tier >= Tier::Mma;
+  return precision == Precision::Fp32 || precision == Precision::Fp16 || tier_facts(tier).has_tf32;
 }
 
 }  // namespace
-
-std::string_view to_string(Tier tier) { return facts(tier).name; }
 
 std::string to_string(const BuiltTier& built) {
   std::vector<std::string> codes;
   codes.reserve(built.cubins.size() + 1);
   for (const int cubin : built.cubins)
-    codes.push_back(formatted("sm_{}{}", cubin, built.tier == Tier::Hopper ? "a" : ""));
+    codes.push_back(formatted("sm_{}{}", cubin, tier_facts(built.tier).runs_on_later ? "" : "a"));
   if (built.ptx != 0) codes.push_back(formatted("compute_{}", built.ptx));
   return formatted("{} ({})", built.tier, joined(codes, ", "));
 }
@@ -70,14 +44,15 @@ Machine choose_machine(GpuProperties gpu, const BackendOptions& options, const s
   const std::optional<Tier> forced = forced_tier(options);
   const std::string card = formatted("{} (compute capability {})", gpu.name, capability(gpu.architecture));
   const Tier least = forced.value_or(Tier::Fma);
-  if (!can_run(least, gpu.architecture)) {
+  if (!tier_facts(least).runs_on(gpu.architecture)) {
     fail(ErrorCode::DeviceUnavailable, "the {} cannot run the {} kernels, which need {}{}", card, least,
-         capability(facts(least).architecture), least == Tier::Hopper ? "" : " or later");
+         capability(tier_facts(least).architecture), tier_facts(least).runs_on_later ? " or later" : "");
   }
 
   std::vector<Tier> usable;
   for (const BuiltTier& each : built) {
-    if (can_run(each.tier, gpu.architecture) && has_code(each, gpu.architecture)) usable.push_back(each.tier);
+    if (tier_facts(each.tier).runs_on(gpu.architecture) && has_code(each, gpu.architecture))
+      usable.push_back(each.tier);
   }
   if (std::ranges::find(usable, least) == usable.end()) {
     fail(ErrorCode::DeviceUnavailable,
@@ -94,16 +69,17 @@ Machine choose_machine(GpuProperties gpu, const BackendOptions& options, const s
   }
   int oldest_served = gpu.architecture;
   if (tier != usable.back()) {
-    oldest_served = facts(tier).architecture;
-    gpu.shared_bytes_per_block = std::min(gpu.shared_bytes_per_block, facts(tier).shared_kibibytes_per_block << 10);
+    oldest_served = tier_facts(tier).architecture;
+    gpu.shared_bytes_per_block =
+        std::min(gpu.shared_bytes_per_block, tier_facts(tier).shared_kibibytes_per_block << 10);
     gpu.shared_bytes_per_multiprocessor =
-        std::min(gpu.shared_bytes_per_multiprocessor, facts(tier).shared_kibibytes_per_multiprocessor << 10);
+        std::min(gpu.shared_bytes_per_multiprocessor, tier_facts(tier).shared_kibibytes_per_multiprocessor << 10);
   }
   return {.gpu = std::move(gpu), .tier = tier, .precision = options.precision, .oldest_served = oldest_served};
 }
 
 Machine offline_machine(const BackendOptions& options) {
-  const TierFacts& tier = facts(forced_tier(options).value_or(Tier::Hopper));
+  const nvidia::TierFacts& tier = tier_facts(forced_tier(options).value_or(Tier::Hopper));
   return {.gpu = {.name = "offline GPU",
                   .architecture = tier.architecture,
                   .multiprocessors = 132,

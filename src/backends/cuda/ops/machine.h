@@ -10,8 +10,6 @@
 
 namespace keel::cuda {
 
-// "fma", "mma75", "mma" or "hopper".
-std::string_view to_string(Tier tier);
 std::string to_string(const BuiltTier& built);
 
 struct Machine {

@@ -45,10 +45,8 @@ constexpr auto kVariants = std::to_array({
 
 constexpr std::array<int64_t, 10> kPartCounts{1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
 
-// Only the data-centre GPUs multiply in tf32 more than three times as fast as with FMA.
 bool has_fast_tf32(const Machine& machine) {
-  const int architecture = machine.gpu.architecture;
-  return machine.tier >= Tier::Mma && (architecture == 80 || architecture == 90 || architecture / 10 == 10);
+  return tier_facts(machine.tier).has_tf32 && nvidia::architecture_facts(machine.gpu.architecture).has_fast_tf32;
 }
 
 Family tiled_family(const Machine& machine, DType dtype) {

@@ -1,4 +1,5 @@
 // The report on the GPU code in a binary file or a wheel, as JSON.
+#include "nvidia/drivers.h"
 #include "os/memory.h"
 #include "tools/cli/inspect/reports.h"
 #include "tools/common/text.h"
@@ -13,7 +14,7 @@ using diagnose::ImageKind;
 
 Json driver_json(int cuda) {
   if (cuda == 0) return {};
-  const int driver = diagnose::driver_for(cuda);
+  const int driver = keel::nvidia::driver_for(cuda);
   return {{"driver", driver != 0 ? Json(driver) : Json()}, {"cuda", cuda}};
 }
 

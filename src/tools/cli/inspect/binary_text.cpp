@@ -1,7 +1,7 @@
 // The report of binary.cpp as text.
+#include "nvidia/drivers.h"
 #include "tools/cli/inspect/reports.h"
 #include "tools/common/text.h"
-#include "tools/diagnose/gpu_code/support.h"
 #include "tools/diagnose/wording.h"
 
 namespace keelrt::cli {
@@ -13,7 +13,7 @@ using diagnose::paragraph;
 std::string size_text(const Json& bytes) {
   return bytes < 1000 ? bytes.dump() + " B" : diagnose::amount_text(bytes, "B");
 }
-std::string driver_text(const Json& least) { return diagnose::driver_text(least["cuda"]); }
+std::string driver_text(const Json& least) { return keel::nvidia::driver_text(least["cuda"]); }
 
 std::string targets_text(const Json& targets) {
   std::vector<std::vector<std::string>> rows{{"target", "kind", "images", "stored", "unpacked", "compression"}};

@@ -1,11 +1,12 @@
 #include "tools/cli/inspect/command.h"
 
+#include "nvidia/cards.h"
 #include "os/mapped_file.h"
 #include "tools/cli/inspect/reports.h"
 #include "tools/cli/shapes.h"
 #include "tools/common/text.h"
 #include "tools/common/zip.h"
-#include "tools/diagnose/gpu_code/support.h"
+#include "tools/diagnose/gpu_code/gpu_code.h"
 #include "tools/diagnose/probe/machine.h"
 #include "tools/diagnose/wording.h"
 
@@ -15,10 +16,15 @@ namespace {
 // It rises when a key goes or changes its meaning.
 constexpr int kInspectVersion = 1;
 
+std::optional<int> architecture_named(std::string_view name) {
+  const std::optional<keel::nvidia::NamedGpu> gpu = keel::nvidia::gpu_named(name);
+  return gpu ? std::optional(gpu->architecture) : std::nullopt;
+}
+
 std::vector<Card> named_cards(const std::string& list) {
   std::vector<Card> cards;
   for (const std::string& name : list_items(list)) {
-    const std::optional<int> architecture = diagnose::architecture_named(name);
+    const std::optional<int> architecture = architecture_named(name);
     if (!architecture)
       reject("--on: \"{}\" is not a known card. Give a name such as a30 or rtx3090, or an architecture such as sm_86",
              name);
@@ -31,8 +37,7 @@ std::vector<Card> own_cards() {
   const diagnose::Machine machine = diagnose::probe_machine();
   std::vector<Card> cards;
   for (const diagnose::GpuFacts& gpu : machine.gpus) {
-    const std::optional<int> architecture =
-        gpu.architecture ? gpu.architecture : diagnose::architecture_named(gpu.name);
+    const std::optional<int> architecture = gpu.architecture ? gpu.architecture : architecture_named(gpu.name);
     if (architecture && std::ranges::count(cards, gpu.name, &Card::name) == 0)
       cards.push_back({gpu.name, *architecture, machine.cuda_version});
   }

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/format.h"
-#include "tools/diagnose/gpu_code/support.h"
+#include "nvidia/drivers.h"
 #include "tools/diagnose/json_fields.h"
 #include "tools/diagnose/wording.h"
 
@@ -88,7 +88,8 @@ Result driver_library(const Machine& machine, const DriverProbe& probe) {
     return {probe.library_path + " is a Linux driver, and hides that of Windows", "no-driver-library",
             "Remove the NVIDIA driver packages from Linux. WSL needs only the driver in Windows."};
   }
-  return {probe.library_path + (probe.cuda_version ? ", for CUDA " + cuda_text(*probe.cuda_version) : "")};
+  return {probe.library_path +
+          (probe.cuda_version ? ", for CUDA " + keel::nvidia::cuda_text(*probe.cuda_version) : "")};
 }
 
 Result driver_start(const Machine& machine, const DriverProbe& probe) {
@@ -127,7 +128,7 @@ Result driver_start(const Machine& machine, const DriverProbe& probe) {
 Result driver_version(const DriverProbe& probe) {
   if (probe.refusal.find("too old") != std::string::npos)
     return {probe.refusal, "driver-too-old", "Update the driver. In a container, it is the host's that counts."};
-  return {probe.cuda_version ? "CUDA " + cuda_text(*probe.cuda_version) : "not known"};
+  return {probe.cuda_version ? "CUDA " + keel::nvidia::cuda_text(*probe.cuda_version) : "not known"};
 }
 
 Result test_kernel(const KernelTest& test) {

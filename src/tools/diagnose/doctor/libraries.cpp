@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "nvidia/drivers.h"
 #include "os/library.h"
 #include "os/mapped_file.h"
 #include "os/proc_files.h"
@@ -96,9 +97,10 @@ std::string list_of(const Libraries& libraries, std::initializer_list<std::strin
   std::vector<std::string> entries;
   for (const GpuLibrary& library : libraries.with_gpu_code) {
     if (std::ranges::count(runs, library.runs) == 0) continue;
-    entries.push_back(formatted("{} holds {}{}{}.", library.path, joined(library.targets, ", "),
-                                library.runs == "partly" ? ", of which only a small part suits the card" : "",
-                                library.newer_cuda != 0 ? ", and needs " + driver_text(library.newer_cuda) : ""));
+    entries.push_back(
+        formatted("{} holds {}{}{}.", library.path, joined(library.targets, ", "),
+                  library.runs == "partly" ? ", of which only a small part suits the card" : "",
+                  library.newer_cuda != 0 ? ", and needs " + keel::nvidia::driver_text(library.newer_cuda) : ""));
   }
   return joined(entries, " ");
 }

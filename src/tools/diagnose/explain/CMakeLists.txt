@@ -10,7 +10,6 @@ file(CONFIGURE OUTPUT explain_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 keel_layer(explain EFFORT client
   SOURCES
     analysis.cpp
-    cards.cpp
     compare.cpp
     compare_output.cpp
     estimate.cpp
@@ -23,5 +22,5 @@ keel_layer(explain EFFORT client
     step_model.cpp
     text.cpp
     trace.cpp
-  USES keel_diagnose keelrt)
+  USES keel_diagnose keel_nvidia keelrt)
 target_include_directories(keel_explain PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "nvidia/architectures.h"
 #include "tools/diagnose/explain/step_model.h"
 #include "tools/diagnose/wording.h"
 
@@ -12,6 +13,11 @@ namespace keelrt::diagnose {
 namespace {
 
 using keel::formatted;
+using keel::nvidia::Card;
+
+const keel::nvidia::TierFacts& tier_of(const Card& card) {
+  return tier_facts(keel::nvidia::best_tier(card.architecture));
+}
 
 struct PlannedSteps {
   std::vector<StepReport> steps;
@@ -32,9 +38,9 @@ PlannedSteps plan_for(const std::string& path, Options options, std::span<const 
 }
 
 CardEstimate estimate_on(const Card& card, const PlannedSteps& plan) {
-  if ((plan.precision == "tf32" || plan.precision == "bf16") && card.architecture < 80)
+  if ((plan.precision == "tf32" || plan.precision == "bf16") && !tier_of(card).has_tf32)
     keel::fail(keel::ErrorCode::InvalidArgument, "the {} lacks {}; use fp16 or fp32", card.name, plan.precision);
-  CardEstimate result{&card, card.tier(), plan.steps, plan.unknown, kRunOverheadSeconds};
+  CardEstimate result{&card, std::string(tier_of(card).name), plan.steps, plan.unknown, kRunOverheadSeconds};
   std::map<std::string, double> by_bound{{"launch", kRunOverheadSeconds}};
   for (StepReport& step : result.steps) {
     estimate_step(step, card, plan.precision);
@@ -45,7 +51,7 @@ CardEstimate estimate_on(const Card& card, const PlannedSteps& plan) {
   result.bound = bound;
   result.bound_share = seconds / result.seconds;
   // The model of a step was checked only on Hopper, and smaller cards often cannot hold their boost clock.
-  const bool was_checked = card.architecture == 90;
+  const bool was_checked = tier_of(card).tier == keel::nvidia::Tier::Hopper;
   result.low_seconds = result.seconds * (was_checked ? 0.75 : 0.65);
   if (plan.unknown == 0) result.high_seconds = result.seconds * (was_checked ? 1.4 : 1.8);
   return result;
@@ -88,13 +94,25 @@ std::optional<Finding> misleading_figure(const Estimate& estimate) {
 
 }  // namespace
 
+const Card& find_card(std::string_view name) {
+  const std::optional<keel::nvidia::NamedGpu> gpu = keel::nvidia::gpu_named(name);
+  if (gpu && gpu->figures != nullptr) return *gpu->figures;
+  const std::string keys = keel::joined(keel::nvidia::keys_of_cards_with_figures(), ", ");
+  if (!gpu) keel::fail(keel::ErrorCode::InvalidArgument, "the card \"{}\" is unknown; the table has {}", name, keys);
+  keel::fail(keel::ErrorCode::InvalidArgument,
+             "\"{}\" is sm_{}, but an estimate needs the card's rates and bandwidth, which the table has only for {}",
+             name, gpu->architecture, keys);
+}
+
 Estimate estimate(const std::string& path, const Options& options, std::span<const TensorView> inputs,
                   std::span<const Card* const> cards) {
   Estimate result{path, input_reports(inputs)};
-  std::map<std::string, PlannedSteps> plans;
+  std::map<keel::nvidia::Tier, PlannedSteps> plans;
   for (const Card* card : cards) {
-    const auto [plan, is_new] = plans.try_emplace(card->tier());
-    if (is_new) plan->second = plan_for(path, {.precision = options.precision, .gpu_tier = card->tier()}, inputs);
+    const keel::nvidia::TierFacts& tier = tier_of(*card);
+    const auto [plan, is_new] = plans.try_emplace(tier.tier);
+    if (is_new)
+      plan->second = plan_for(path, {.precision = options.precision, .gpu_tier = std::string(tier.name)}, inputs);
     result.precision = plan->second.precision;
     result.cards.push_back(estimate_on(*card, plan->second));
     if (std::optional<Finding> found = lack_of_memory(*card, plan->second))
@@ -130,7 +148,7 @@ std::string estimate_text(const Estimate& estimate) {
 Json estimate_json(const Estimate& estimate) {
   Json cards = Json::array();
   for (const CardEstimate& each : estimate.cards) {
-    cards.push_back({{"card", each.card->key},
+    cards.push_back({{"card", each.card->key()},
                      {"name", each.card->name},
                      {"kernels", each.kernels},
                      {"seconds", each.seconds},

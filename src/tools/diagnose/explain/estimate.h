@@ -1,13 +1,13 @@
 // `keelrt explain --on`: what a model would take on cards that are not here.
 #pragma once
 
-#include "tools/diagnose/explain/cards.h"
+#include "nvidia/cards.h"
 #include "tools/diagnose/explain/report.h"
 
 namespace keelrt::diagnose {
 
 struct CardEstimate {
-  const Card* card = nullptr;
+  const keel::nvidia::Card* card = nullptr;
   std::string kernels;
   std::vector<StepReport> steps;
   size_t unknown_steps = 0;  // left out, since the data decides them
@@ -26,9 +26,12 @@ struct Estimate {
   std::vector<Finding> findings;
 };
 
+// Fails, with the list of cards that have figures, unless the name is one of theirs.
+const keel::nvidia::Card& find_card(std::string_view name);
+
 // Needs no GPU. Of `options` it reads the precision and the tier.
 Estimate estimate(const std::string& path, const Options& options, std::span<const TensorView> inputs,
-                  std::span<const Card* const> cards);
+                  std::span<const keel::nvidia::Card* const> cards);
 
 std::string estimate_text(const Estimate& estimate);
 Json estimate_json(const Estimate& estimate);

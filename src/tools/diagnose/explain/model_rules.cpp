@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "nvidia/architectures.h"
 #include "tools/diagnose/explain/analysis.h"
 #include "tools/diagnose/wording.h"
 
@@ -98,7 +99,9 @@ Found quantisation(const Report& report) {
 
 Found half_without_arithmetic(const Report& report) {
   const bool has_halves = 2 * report.traits.half_weights > report.traits.weights || report.precision == "fp16";
-  if (!has_halves || (report.is_gpu() && report.traits.best_kernels != "fma")) return {};
+  const std::optional<keel::nvidia::Tier> tier = keel::nvidia::tier_named(report.traits.best_kernels);
+  const bool widens = !report.is_gpu() || (tier && !tier_facts(*tier).has_tensor_cores);
+  if (!has_halves || !widens) return {};
   return Finding{"no-half-arithmetic", Severity::Note, "This device gains no arithmetic from 16-bit floats.",
                  formatted("{} widens them and computes in float32.", report.device_name),
                  report.is_gpu() ? "They still halve the bytes that are moved. Time fp32 too, which is more exact."

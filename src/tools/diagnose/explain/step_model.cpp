@@ -9,10 +9,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "nvidia/architectures.h"
 #include "tools/diagnose/explain/analysis.h"
 
 namespace keelrt::diagnose {
 namespace {
+
+using keel::nvidia::Card;
 
 // Of the published figures, what a kernel reaches when nothing else holds it up.
 constexpr double kArithmeticShare = 0.8;
@@ -55,7 +58,7 @@ double overlapped(double a, double b, double overlap) {
 
 // Of all the multiprocessors together.
 double cycles_per_second(const Card& card) {
-  const double lanes = card.architecture == 75 || card.architecture == 80 ? 64 : 128;
+  const double lanes = keel::nvidia::architecture_facts(card.architecture).float32_lanes;
   return card.float32_teraflops * 1e12 / (2 * lanes);
 }
 
@@ -67,13 +70,14 @@ struct Multiplier {
 
 // As the CUDA back end chooses.
 Multiplier multiplier_of(std::string_view operands, const Card& card, std::string_view precision) {
-  const Family& best = card.architecture == 90 ? kHopper : kMma;
+  const bool is_hopper = keel::nvidia::best_tier(card.architecture) == keel::nvidia::Tier::Hopper;
+  const Family& best = is_hopper ? kHopper : kMma;
   if (card.half_teraflops > 0 && operands == "i8") return {best, card.int8_teraops, 1};
   if (card.half_teraflops > 0 && operands != "f32") return {best, card.half_teraflops, 2};
   if (precision == "tf32") return {best, card.half_teraflops / 2, 4};
-  if (card.architecture == 80) return {kTriple, card.half_teraflops / 6, 4};
-  // Its mma.sync reaches two thirds of its wgmma.
-  if (card.architecture == 90) return {kTriple, card.half_teraflops / 9, 4};
+  // Hopper's mma.sync reaches two thirds of its wgmma.
+  if (keel::nvidia::architecture_facts(card.architecture).has_fast_tf32)
+    return {kTriple, card.half_teraflops / (is_hopper ? 9 : 6), 4};
   return {kFma, card.float32_teraflops, 4};
 }
 

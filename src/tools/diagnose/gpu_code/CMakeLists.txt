@@ -1,2 +1,2 @@
-# It needs nothing else of KeelRT, so that its fuzzer builds quickly.
-keel_layer(gpu_code EFFORT cold SOURCES card_names.cpp fatbin.cpp gpu_code.cpp support.cpp USES keel_base)
+# It needs little else of KeelRT, so that its fuzzer builds quickly.
+keel_layer(gpu_code EFFORT cold SOURCES fatbin.cpp gpu_code.cpp support.cpp USES keel_nvidia)

@@ -7,14 +7,13 @@
 #include <set>
 
 #include "base/format.h"
-#include "base/gpu_architectures.h"
+#include "nvidia/architectures.h"
+#include "nvidia/drivers.h"
 
 namespace keelrt::diagnose {
 namespace {
 
 using keel::formatted;
-
-constexpr int kZstandardCuda = 12040;
 
 // Since CUDA 11 a cubin runs on any driver of its toolkit's major version. PTX has no such leave.
 int cuda_for_code(const GpuImage& image) {
@@ -34,33 +33,14 @@ int cuda_for_host(std::span<const Fatbin> fatbins) {
 
 int cuda_needed(const GpuImage& image) {
   const int for_code = cuda_for_code(image);
-  return image.compression == Compression::Zstandard ? std::max(for_code, kZstandardCuda) : for_code;
-}
-
-// The first CUDA whose driver knows the architecture.
-int first_cuda_of(int architecture) {
-  constexpr auto kFirst = std::to_array<std::pair<int, int>>({{70, 9000},
-                                                              {72, 9010},
-                                                              {75, 10000},
-                                                              {80, 11000},
-                                                              {86, 11010},
-                                                              {87, 11040},
-                                                              {89, 11080},
-                                                              {90, 11080},
-                                                              {100, 12080},
-                                                              {101, 12080},
-                                                              {103, 12090},
-                                                              {110, 13000},
-                                                              {120, 12080},
-                                                              {121, 12090}});
-  const auto* found = std::ranges::find(kFirst, architecture, &std::pair<int, int>::first);
-  return found != kFirst.end() ? found->second : 0;
+  return image.compression == Compression::Zstandard ? std::max(for_code, keel::nvidia::kZstandardCuda) : for_code;
 }
 
 bool suits(const GpuImage& image, int architecture) {
   if (image.kind == ImageKind::Other || image.architecture > architecture) return false;
   if (image.variant == 'a') return image.architecture == architecture;
-  return keel::cubin_serves(image.architecture, architecture) || (image.kind == ImageKind::Ptx && image.variant == 0);
+  return keel::nvidia::cubin_serves(image.architecture, architecture) ||
+         (image.kind == ImageKind::Ptx && image.variant == 0);
 }
 
 // The least that any suitable image of the kind needs.
@@ -105,7 +85,7 @@ Support support_with(std::span<const Fatbin> fatbins, int architecture, int driv
   if (driver < for_host) return {.lacking = std::ssize(fatbins)};
   if (std::ranges::all_of(fatbins, is_stub))
     return {.runs = Runs::Natively, .native = std::ssize(fatbins), .least_cuda = for_host};
-  int for_cubins = std::max(for_host, first_cuda_of(architecture));
+  int for_cubins = std::max(for_host, keel::nvidia::architecture_facts(architecture).first_cuda);
   int for_ptx = 0;
   int64_t by_design = 0;
   for (const Fatbin& fatbin : fatbins) {
@@ -180,16 +160,6 @@ Support support_of(std::span<const Fatbin> fatbins, int architecture, std::optio
   return support;
 }
 
-int driver_for(int cuda) {
-  constexpr auto kBranches = std::to_array<std::pair<int, int>>(
-      {{9000, 384},  {9010, 390},  {9020, 396},  {10000, 410}, {10010, 418}, {10020, 440}, {11000, 450},
-       {11010, 455}, {11020, 460}, {11030, 465}, {11040, 470}, {11050, 495}, {11060, 510}, {11070, 515},
-       {11080, 520}, {12000, 525}, {12010, 530}, {12020, 535}, {12030, 545}, {12040, 550}, {12050, 555},
-       {12060, 560}, {12070, 565}, {12080, 570}, {12090, 575}, {13000, 580}, {13010, 590}});
-  const auto* found = std::ranges::find(kBranches, cuda, &std::pair<int, int>::first);
-  return found != kBranches.end() ? found->second : 0;
-}
-
 std::string_view to_string(ImageKind kind) { return std::array{"cubin", "ptx", "other"}[static_cast<size_t>(kind)]; }
 
 std::string_view to_string(Compression compression) {
@@ -197,13 +167,5 @@ std::string_view to_string(Compression compression) {
 }
 
 std::string_view to_string(Runs runs) { return std::array{"native", "jit", "partly", "no"}[static_cast<size_t>(runs)]; }
-
-std::string cuda_text(int cuda) { return formatted("{}.{}", cuda / 1000, cuda % 1000 / 10); }
-
-std::string driver_text(int cuda) {
-  const int driver = driver_for(cuda);
-  return driver != 0 ? formatted("driver {} (CUDA {})", driver, cuda_text(cuda))
-                     : "a driver for CUDA " + cuda_text(cuda);
-}
 
 }  // namespace keelrt::diagnose

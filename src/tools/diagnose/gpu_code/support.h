@@ -43,18 +43,8 @@ struct Support {
 // `driver` is the CUDA version that it supports; without it, any will do.
 Support support_of(std::span<const Fatbin> fatbins, int architecture, std::optional<int> driver);
 
-// From a card's name, such as "RTX 3090" or "a30", or from "sm_86", "8.6" or "86".
-std::optional<int> architecture_named(std::string_view name);
-
-// The first Linux driver for a CUDA version, such as 550; 0 if it is not known.
-int driver_for(int cuda);
-
 std::string_view to_string(ImageKind kind);
 std::string_view to_string(Compression compression);
 std::string_view to_string(Runs runs);
-// "12.4"
-std::string cuda_text(int cuda);
-// "driver 550 (CUDA 12.4)"
-std::string driver_text(int cuda);
 
 }  // namespace keelrt::diagnose

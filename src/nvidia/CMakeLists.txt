@@ -1,0 +1,1 @@
+keel_layer(nvidia EFFORT cold SOURCES cards.cpp drivers.cpp USES keel_base)
