@@ -31,7 +31,7 @@ uint64_t hash_of(const Op& op, const std::vector<ValueId>& inputs, const Type& t
   return hash;
 }
 
-// False for an absent operand, a constant, and what sizes alone give.
+// False for an absent operand, a constant, sizes and an iota.
 bool holds_data(const Value& value) {
   return value && !value.is_constant() && value.as<op::Sizes>() == nullptr && value.as<op::Iota>() == nullptr;
 }

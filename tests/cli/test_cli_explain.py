@@ -79,6 +79,8 @@ def test_a_model_without_steps(tmp_path):
 
 def test_format_1_still_reads_the_same(tmp_path):
     saved, again = recorded(), json.loads(keelrt("explain", RECORDED, "--json").stdout)
+    op_types = [step.pop("op_types") for step in again["steps"]]
+    assert op_types[:2] == [["Conv", "Relu"], ["MaxPool"]]
     for key in ("model", "inputs", "ceilings", "seconds", "clocks", "run_seconds", "steps", "breakdown"):
         assert again[key] == saved[key], key
     assert again["healthy"] and again["summary"][-1] == "Nothing is wrong."
