@@ -1,5 +1,7 @@
 // Kernels that do nothing but a tier's fastest arithmetic. Their operands are varied bits, because a GPU that
 // multiplies zeros draws less power and runs faster than it does on real data.
+#include <cstdint>
+
 #include "backends/cuda/kernels/launch_order.cuh"
 #include "backends/cuda/kernels/probes.h"
 #include "backends/cuda/kernels/tier.h"
