@@ -79,12 +79,12 @@ def test_a_model_without_steps(tmp_path):
 
 def test_format_1_still_reads_the_same(tmp_path):
     saved, again = recorded(), json.loads(keelrt("explain", RECORDED, "--json").stdout)
+    assert reread(tmp_path, saved | {"a_later_key": [1]}) == again
     op_types = [step.pop("op_types") for step in again["steps"]]
     assert op_types[:2] == [["Conv", "Relu"], ["MaxPool"]]
     for key in ("model", "inputs", "ceilings", "seconds", "clocks", "run_seconds", "steps", "breakdown"):
         assert again[key] == saved[key], key
     assert again["healthy"] and again["summary"][-1] == "Nothing is wrong."
-    assert reread(tmp_path, saved | {"a_later_key": [1]}) == again
 
 
 def test_the_terminal_opens_with_the_verdict():
