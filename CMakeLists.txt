@@ -20,6 +20,7 @@ foreach(folder base os nvidia shape ir reference onnx compiler/passes plan compi
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(bindings/ort_options)
+add_subdirectory(bindings/ort_profile)
 add_subdirectory(bindings/onnxruntime_c)
 
 include(cmake/Network.cmake)

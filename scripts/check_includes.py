@@ -38,8 +38,9 @@ USES: dict[str, tuple[str, ...]] = {
     "tools/server": ("tools/common", "tools/diagnose", "tools/kserve"),
     "tools/perf": ("tools/common", "tools/kserve"),
     "ort_options": (PUBLIC, "base"),
-    "python": ("nvidia", "ort_options"),
-    "onnxruntime_c": ("ort_options",),
+    "ort_profile": (PUBLIC, "base"),
+    "python": ("nvidia", "ort_options", "ort_profile"),
+    "onnxruntime_c": ("ort_options", "ort_profile"),
 }
 
 # Folders that belong to another's layer.

@@ -1,5 +1,4 @@
 # ONNX Runtime's C API over KeelRT's. It has a folder of its own, so that no program finds it unasked.
-find_package(nlohmann_json CONFIG REQUIRED)
 
 add_library(keelrt_onnxruntime SHARED
   containers.cpp
@@ -16,7 +15,7 @@ add_library(keelrt_onnxruntime SHARED
   types.cpp
   values.cpp)
 target_include_directories(keelrt_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/bindings)
-target_link_libraries(keelrt_onnxruntime PRIVATE keelrt keel_base keel_ort_options nlohmann_json::nlohmann_json)
+target_link_libraries(keelrt_onnxruntime PRIVATE keelrt keel_base keel_ort_options keel_ort_profile)
 keel_effort(keelrt_onnxruntime client)
 set_target_properties(keelrt_onnxruntime PROPERTIES
   OUTPUT_NAME onnxruntime SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keelrt-onnxruntime

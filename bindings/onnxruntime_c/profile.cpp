@@ -1,6 +1,5 @@
 #include "onnxruntime_c/profile.h"
 
-#include <nlohmann/json.hpp>
 #include <ostream>
 #include <utility>
 
@@ -8,36 +7,9 @@
 #include "os/file.h"
 
 namespace keel::compat {
-namespace {
 
-using Microseconds = std::chrono::duration<double, std::micro>;
-
-// A profile that is left on must not use up the memory.
-constexpr size_t kMostEvents = 1'000'000;
-
-struct Timeline {
-  Microseconds now;
-  std::vector<std::string> events;
-
-  void add(const char* category, const std::string& name, Microseconds length, const nlohmann::json& arguments) {
-    const nlohmann::json event{{"cat", category},   {"name", name},          {"ph", "X"},        {"pid", 0}, {"tid", 0},
-                               {"ts", now.count()}, {"dur", length.count()}, {"args", arguments}};
-    events.push_back(event.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-  }
-};
-
-void add_step(void* user_data, const KeelrtStep* step) {
-  auto& timeline = *static_cast<Timeline*>(user_data);
-  const Microseconds length = std::chrono::duration<double>(step->seconds);
-  timeline.add("Node", formatted("{}_kernel_time", step->nodes), length,
-               {{"op_name", step->kernel}, {"provider", step->device}, {"flops", step->flops}, {"bytes", step->bytes}});
-  timeline.now += length;
-}
-
-}  // namespace
-
-Profile::Profile(const std::string& prefix, Logger logger)
-    : logger_(std::move(logger)), path_(formatted("{}_{}.json", prefix, start_time_ns())) {
+Profile::Profile(const std::string& prefix, const char* provider, Logger logger)
+    : provider_(provider), logger_(std::move(logger)), path_(formatted("{}_{}.json", prefix, start_time_ns())) {
   try {
     os::check_replaceable(path_);
   } catch (const std::exception& error) {
@@ -54,26 +26,25 @@ Profile::~Profile() {
 }
 
 void Profile::record(KeelrtEngine* engine, std::span<const KeelrtTensor> inputs, Clock::time_point start) {
-  Timeline timeline{start - start_, {}};
-  timeline.add("Session", "model_run", Clock::now() - start, nlohmann::json::object());
+  using Seconds = std::chrono::duration<double>;
+  const ort_profile::Interval run{Seconds(start - start_).count(), Seconds(Clock::now() - start).count()};
   const std::scoped_lock lock(mutex_);
-  if (path_.empty() || events_.size() >= kMostEvents) return;
-  check(keelrt_profile(engine, inputs.data(), inputs.size(), add_step, &timeline));
-  events_.insert(events_.end(), timeline.events.begin(), timeline.events.end());
-  if (events_.size() >= kMostEvents)
-    logger_.log(ORT_LOGGING_LEVEL_WARNING, "the profile is full, and leaves out later runs");
+  if (!events_ || events_->is_full()) return;
+  check(events_->add_run(engine, inputs, provider_, run));
+  if (events_->is_full()) logger_.log(ORT_LOGGING_LEVEL_WARNING, "the profile is full, and leaves out later runs");
 }
 
 std::string Profile::finish() {
   const std::scoped_lock lock(mutex_);
-  if (path_.empty()) return {};
+  if (!events_) return {};
+  const std::string text = events_->text();
   try {
-    os::replace_file(path_, [&](std::ostream& file) { file << "[\n" << joined(events_, ",\n") << "\n]\n"; });
+    os::replace_file(path_, [&](std::ostream& file) { file << text; });
   } catch (const std::exception& error) {
     refuse(ORT_FAIL, "the profile {}: {}", path_, error.what());
   }
-  events_ = {};
-  return std::exchange(path_, {});
+  events_.reset();
+  return path_;
 }
 
 uint64_t Profile::start_time_ns() const { return std::chrono::nanoseconds(wall_start_.time_since_epoch()).count(); }

@@ -3,12 +3,13 @@
 
 #include <chrono>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "keelrt/keelrt.h"
 #include "onnxruntime_c/environment.h"
+#include "ort_profile/events.h"
 
 namespace keel::compat {
 
@@ -17,7 +18,7 @@ class Profile {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Profile(const std::string& prefix, Logger logger);
+  Profile(const std::string& prefix, const char* provider, Logger logger);
   // Writes the file if finish() has not.
   ~Profile();
   Profile(const Profile&) = delete;
@@ -31,12 +32,13 @@ class Profile {
   [[nodiscard]] uint64_t start_time_ns() const;
 
  private:
+  const char* const provider_;
   const Logger logger_;
   const std::chrono::system_clock::time_point wall_start_ = std::chrono::system_clock::now();
   const Clock::time_point start_ = Clock::now();
   std::mutex mutex_;
-  std::string path_;  // empty once written
-  std::vector<std::string> events_;
+  const std::string path_;
+  std::optional<ort_profile::Events> events_{std::in_place};  // nothing once written
 };
 
 }  // namespace keel::compat

@@ -201,6 +201,7 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
 
   const std::vector<ProviderChoice> choices = providers_of(options);
   std::string passed_over;
+  const char* name = nullptr;  // of the provider that is used
   for (const ProviderChoice& choice : choices) {
     KeelrtEngine* loaded = nullptr;
     const KeelrtStatus status = load({path, bytes}, common, choice, &loaded);
@@ -211,7 +212,7 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
       continue;
     }
     check(status);
-    const char* name = name_of(choice.provider);
+    name = name_of(choice.provider);
     if (!passed_over.empty())
       logger.log(ORT_LOGGING_LEVEL_WARNING, formatted("{} is used, because {}", name, passed_over));
     if (!choice.ignored.empty()) {
@@ -235,7 +236,7 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
                            options.saved_model_path));
     }
   }
-  if (options.profile_prefix) profile = std::make_unique<Profile>(*options.profile_prefix, logger);
+  if (options.profile_prefix) profile = std::make_unique<Profile>(*options.profile_prefix, name, logger);
 }
 
 void OrtSession::require_reach(const OrtMemoryInfo& wanted, const char* role, std::string_view name) const {

@@ -13,12 +13,13 @@ nanobind_add_module(keelrt_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   engine.cpp
   inputs.cpp
   module.cpp
+  profile_events.cpp
   providers.cpp
   runs.cpp
   threads.cpp
   values.cpp)
 target_include_directories(keelrt_native PRIVATE ${PROJECT_SOURCE_DIR}/bindings ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(keelrt_native PRIVATE keelrt keel_ort_options dlpack::dlpack Python::NumPy)
+target_link_libraries(keelrt_native PRIVATE keelrt keel_ort_options keel_ort_profile dlpack::dlpack Python::NumPy)
 # Keeps the static C++ library from clashing with that of another extension in the process.
 target_link_options(keelrt_native PRIVATE LINKER:--exclude-libs,ALL)
 keel_survives_fork(keelrt_native)

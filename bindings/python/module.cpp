@@ -7,6 +7,7 @@
 #include "keelrt/model.h"
 #include "python/arrays.h"
 #include "python/building.h"
+#include "python/profile_events.h"
 #include "python/providers.h"
 
 namespace keelrt::python {
@@ -32,6 +33,7 @@ void define(nb::module_& module) {
   define_runs(engine);
   define_engine_files(engine);
   define_providers(module);
+  define_profile_events(module);
   module.def("version", &version);
   module.def("build_info", &build_info);
   module.def("stages", &stages);

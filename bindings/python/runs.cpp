@@ -6,6 +6,7 @@
 #include "base/memory_options.h"
 #include "keelrt/queue.hpp"
 #include "keelrt/verify.hpp"
+#include "ort_profile/events.h"
 #include "python/arrays.h"
 #include "python/inputs.h"
 #include "python/values.h"
@@ -220,6 +221,13 @@ nb::list profile(Session& session, nb::handle feed) {
   return steps;
 }
 
+void trace(Session& session, nb::handle feed, keel::ort_profile::Events& events, const char* provider,
+           const keel::ort_profile::Interval& run) {
+  const Inputs inputs(session, feed);
+  const std::span tensors(detail::raw(inputs.views().data()), inputs.views().size());
+  in_order(session, [&] { detail::check(events.add_run(session.engine->raw(), tensors, provider, run)); });
+}
+
 nb::tuple verify_feed(Session& session, nb::handle feed, double tolerance) {
   const Inputs inputs(session, feed);
   Verification result;
@@ -240,7 +248,8 @@ void define_runs(nb::class_<Session>& engine) {
       .def("wait", &wait_for_stream)
       .def("release_captures", [](Session& self) { self.during([&] { release_captures(*self.engine); }); })
       .def("verify", &verify_feed, any(), nb::arg())
-      .def("profile", &profile, any());
+      .def("profile", &profile, any())
+      .def("trace", &trace);
 }
 
 }  // namespace keelrt::python

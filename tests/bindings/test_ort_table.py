@@ -138,7 +138,7 @@ def test_profiling(api, models, tmp_path, is_ended):
     (file,) = tmp_path.iterdir()
     events = json.loads(file.read_text())
     assert sum(event["name"] == "model_run" for event in events) == 2
-    assert any(event["cat"] == "Node" and event["args"]["flops"] == 16 for event in events)
+    assert any(event["cat"] == "Node" and event["args"]["flops"] == "16" for event in events)
 
 
 @pytest.mark.gpu

@@ -274,7 +274,7 @@ class InferenceSession:
         self._engine_info = EngineInfo(*engine.info())
         self._engine_build_info = BuildInfo(*engine.build_info())
         if self._trace:
-            self._trace.add("Session", "session_initialization", start, time.perf_counter() - start, {})
+            self._trace.events.add_session_event("session_initialization", self._trace.since(start))
             self._runner = TracedEngine(engine, self._trace, self._providers[0])
         _process.register(self)
 

@@ -1,3 +1,4 @@
+#include "base/chrome_trace.h"
 #include "base/format.h"
 #include "tools/diagnose/explain/analysis.h"
 #include "tools/diagnose/explain/output.h"
@@ -5,28 +6,20 @@
 namespace keelrt::diagnose {
 
 Json report_trace(const Report& report) {
-  constexpr int kHost = 1;
-  constexpr int kDevice = 2;
-  Json events = Json::array();
-  const auto name = [&](const char* what, int track, const std::string& text) {
-    events.push_back({{"ph", "M"}, {"name", what}, {"pid", 1}, {"tid", track}, {"args", {{"name", text}}}});
-  };
-  name("process_name", kHost, keel::formatted("{}: a typical run", report.model));
-  name("thread_name", kHost, "Host");
-  name("thread_name", kDevice, report.device_name);
+  namespace trace = keel::chrome_trace;
+  constexpr trace::Track kHost{1, 1};
+  constexpr trace::Track kDevice{1, 2};
+  Json events = Json::array({trace::label(kHost, "process_name", keel::formatted("{}: a typical run", report.model)),
+                             trace::label(kHost, "thread_name", "Host"),
+                             trace::label(kDevice, "thread_name", report.device_name)});
 
   // In whole nanoseconds, since a viewer drops a slice that rounding makes overlap the next.
   int64_t now = 0;
-  const auto add = [&](int track, std::string_view title, std::string_view category, double seconds, Json details) {
+  const auto add = [&](trace::Track track, std::string_view title, std::string_view category, double seconds,
+                       Json details) {
     const auto length = static_cast<int64_t>(std::min(seconds, 1e5) * 1e9);
-    events.push_back({{"ph", "X"},
-                      {"name", title},
-                      {"cat", category},
-                      {"pid", 1},
-                      {"tid", track},
-                      {"ts", static_cast<double>(now) / 1e3},
-                      {"dur", static_cast<double>(std::max<int64_t>(length - 1, 0)) / 1e3},
-                      {"args", std::move(details)}});
+    events.push_back(trace::slice(track, category, title, static_cast<double>(now) / 1e3,
+                                  static_cast<double>(std::max<int64_t>(length - 1, 0)) / 1e3, std::move(details)));
     now += length;
   };
   for (const auto& [part, seconds] : report.breakdown) {
