@@ -23,7 +23,7 @@ TABLES = Path(__file__).parents[2] / "src/onnx/operators"
 def definitions():
     """The version of each operator that has a lowering, and a digest: ONNX also corrects its texts in place."""
     lowered = {
-        name for path in TABLES.glob("*.cpp") for name in re.findall(r'^ +\{"([\w.]+)",', path.read_text(), re.M)
+        name for path in TABLES.rglob("*.cpp") for name in re.findall(r'^ +\{"([\w.]+)",', path.read_text(), re.M)
     }
     oldest_first = sorted(get_all_operator_schema(), key=lambda schema: schema.since_version)
     found = {}

@@ -214,7 +214,7 @@ def test_typed_contents(server):
 def test_every_field_has_tritons_number_and_type(tmp_path):
     from google.protobuf import descriptor_pb2, descriptor_pool
 
-    source = Path(__file__).parents[2] / "src"
+    source = Path(__file__).parents[2] / "src/tools/kserve"
     flags = [f"--proto_path={source}", "--include_imports", f"--descriptor_set_out={tmp_path / 'set'}"]
     subprocess.run(["protoc", *flags, source / "protocol/grpc_service.proto"], check=True)
     pool = descriptor_pool.DescriptorPool()
