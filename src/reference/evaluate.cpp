@@ -219,4 +219,9 @@ Tensor evaluate_constant(Ref value) {
   return Interpreter(value.graph(), no_symbols).run(steps, {value.id()})[0];
 }
 
+bool is_finite_constant(Ref value) {
+  return value.is_constant() &&
+         std::ranges::all_of(evaluate_constant(value).reals(), [](double element) { return std::isfinite(element); });
+}
+
 }  // namespace keel::reference

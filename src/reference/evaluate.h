@@ -21,5 +21,7 @@ Tensor strided_copy(const Tensor& x, const std::vector<int64_t>& shape, const st
 
 // For a value that is_constant().
 Tensor evaluate_constant(Ref value);
+// Whether it is a constant without a NaN or an infinity.
+bool is_finite_constant(Ref value);
 
 }  // namespace keel::reference

@@ -99,7 +99,7 @@ def test_an_activation_after_merged_groups(every_tier):
     assert_close(every_tier.load(model).run(None, feed)[0], load_oracle(model).run(None, feed)[0], every_tier.limit)
 
 
-@pytest.mark.parametrize(
+transposed_forms = pytest.mark.parametrize(
     ("taps", "strides", "dilations", "group"),
     [
         ([3], [2], [1], 1),
@@ -112,6 +112,9 @@ def test_an_activation_after_merged_groups(every_tier):
         ([3, 1, 4], [2, 2, 3], [1, 1, 1], 1),
     ],
 )
+
+
+@transposed_forms
 def test_transposed_convolution(every_tier, taps, strides, dilations, group):
     g = Graph()
     x = g.input("x", ("batch", 8, *"abc"[: len(taps)]))
@@ -163,6 +166,19 @@ def test_what_an_operator_does_not_read_may_hold_anything(device, name):
     for value in HOSTILE:
         x[unread] = value
         assert_close(session.run(None, {"x": x})[0], clean, what=f"beside {value}")
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+@transposed_forms
+def test_a_weight_of_a_transposed_convolution(setting, taps, strides, dilations, group, is_fed):
+    for seed, value in enumerate([1.0, np.nan, np.inf]):
+        g = Graph()
+        x = g.input("x", ("batch", 8, *"abc"[: len(taps)]))
+        weights = planted(g.weights(8, 3, *taps, scale=0.3), value, seed)
+        window = {"strides": strides, "dilations": dilations, "pads": [1] * len(taps) + [0] * len(taps)}
+        w = g.input("w", weights.shape) if is_fed else weights
+        model = g.model(g.ConvTranspose(x, w, g.weights(3 * group), group=group, **window))
+        setting.check(model, [{"x": normal(2, 8, *[11, 6, 5][: len(taps)])} | ({"w": weights} if is_fed else {})])
 
 
 def attention(spelling, depth):

@@ -1,6 +1,4 @@
 // Each element-wise node after a product or norm is folded into a copy of it; the original is then unused.
-#include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "compiler/passes/anchor.h"
@@ -21,11 +19,6 @@ bool is_anchor(const Value& value) {
 }
 
 Value sum(Value maybe_absent, Value x) { return maybe_absent ? maybe_absent + x : x; }
-
-bool is_finite_constant(Value x) {
-  return x.is_constant() && std::ranges::all_of(reference::evaluate_constant(x).reals(),
-                                                [](double element) { return std::isfinite(element); });
-}
 
 bool fold_into_norm(Anchor& norm, MapOp op, Value other) {
   const Value vector = norm.per_channel(other);
@@ -56,7 +49,7 @@ bool fold_factors(Anchor& product, Value other) {
   Value& weights = product.operands[is_narrow ? op::NarrowMatMul::kScales : 1];
   Value& bias = product.operands[2];
   const Value vector = product.per_channel(other);
-  if (!vector || !weights.is_constant() || !is_finite_constant(vector)) return false;
+  if (!vector || !weights.is_constant() || !reference::is_finite_constant(vector)) return false;
   weights = weights * along_axis(vector, is<op::Conv>(product.op) ? 0 : weights.rank() - 2, weights.rank());
   if (bias) bias = bias * vector;
   return true;

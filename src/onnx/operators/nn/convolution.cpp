@@ -7,6 +7,7 @@
 #include "ir/decompose.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/nn/sliding_window.h"
+#include "reference/evaluate.h"
 
 namespace keel::onnx {
 namespace {
@@ -190,12 +191,9 @@ class PhaseConvolver {
   Shape positions_;
 };
 
-// The phases are computed apart, and then interleaved.
-Values transposed_convolution(NodeContext& node) {
-  ConvParts parts = read_parts(node, node.input(0, 3), node.input(1));
-  auto& [x, w, groups, window] = parts;
-  x = with_channels(x, w.dim(0));
-  const Shape sizes = transposed_sizes(node, window, x, w);
+// The phases are computed apart, and then interleaved. The bias may be absent, and the result has its channels last.
+Value by_phases(const ConvParts& parts, Value bias, const Shape& sizes) {
+  const auto& [x, w, groups, window] = parts;
   const int count = static_cast<int>(sizes.size());
   const Dim outputs = w.dim(1);
   Shape positions;
@@ -211,8 +209,8 @@ Values transposed_convolution(NodeContext& node) {
   Value y = PhaseConvolver(parts, positions).all_phases();
   // With the channels as one axis, the bias can join the convolution's epilogue.
   y = reshape(y, spliced(y.shape(), count + 1, y.rank(), {groups * product(phases) * outputs}));
-  if (node.has_input(2)) {
-    const Value each = reshape(checked_bias(node.input(2), groups * outputs), {groups, 1, outputs});
+  if (bias) {
+    const Value each = reshape(bias, {groups, 1, outputs});
     y = y + reshape(broadcast(each, {groups, product(phases), outputs}), {y.dim(-1)});
   }
 
@@ -229,7 +227,49 @@ Values transposed_convolution(NodeContext& node) {
       transpose(reshape(y, spliced(y.shape(), count + 1, count + 2, spliced({groups, outputs}, 1, 1, phases))), order),
       merged);
   for (int i = 0; i < count; ++i) y = slice(y, i + 1, window.axes[i].before, sizes[i]);
-  return {channels_first(y)};
+  return y;
+}
+
+// The same as GEMM and col2im: every input meets every tap, and each output adds up the terms that fall on it. That
+// stores more, but no weight meets a zero of padding.
+Value by_col2im(const ConvParts& parts, Value bias, const Shape& sizes) {
+  const auto& [x, w, groups, window] = parts;
+  const int count = static_cast<int>(sizes.size());
+  const Dim inputs = floor_div(w.dim(0), groups);
+  const Shape pixels = subshape(x.shape(), 0, count + 1);
+  const Shape columns = spliced({w.dim(1)}, 0, 0, subshape(w.shape(), 2, w.rank()));
+  Value y = dot(move_axis(reshape(x, {product(pixels), groups, inputs}), 1, 0),
+                transposed(reshape(channels_last(w), {groups, inputs, product(columns)})));
+  // From [group, batch, position..., tap..., out] to [batch, (position, tap)..., group, out].
+  std::vector<int> order{1};
+  for (int i = 0; i < count; ++i) order.insert(order.end(), {2 + i, count + 2 + i});
+  order.insert(order.end(), {0, (2 * count) + 2});
+  y = transpose(reshape(y, spliced(spliced(columns, 0, 0, pixels), 0, 0, {groups})), order);
+  Builder& builder = x.builder();
+  for (int i = 0; i < count; ++i) {
+    const SlidingAxis& axis = window.axes[i];
+    const Value tap = builder.iota(axis.taps);
+    const Value reach =
+        along_axis(builder.iota(sizes[i]), 0, 2) + builder.size(axis.before) - tap * builder.size(axis.dilation);
+    const Value position = reach / builder.size(axis.stride);
+    const Value falls_here = both(at_most(0.0, reach), equal(position * builder.size(axis.stride), reach));
+    y = reshape(y, spliced(y.shape(), i + 1, i + 3, {y.dim(i + 1) * axis.taps}));
+    y = gather(y, i + 1, where(falls_here, position * builder.size(axis.taps) + tap, -1.0));
+    y = reshape(reduce(ReduceOp::Sum, widened(y), {i + 2}), spliced(y.shape(), i + 2, i + 3, {}));
+  }
+  y = cast(reshape(y, spliced(y.shape(), count + 1, count + 3, {groups * w.dim(1)})), x.dtype());
+  return plus_optional(y, bias);
+}
+
+Values transposed_convolution(NodeContext& node) {
+  ConvParts parts = read_parts(node, node.input(0, 3), node.input(1));
+  auto& [x, w, groups, window] = parts;
+  x = with_channels(x, w.dim(0));
+  const Shape sizes = transposed_sizes(node, window, x, w);
+  const Value bias = node.has_input(2) ? checked_bias(node.input(2), groups * w.dim(1)) : Value();
+  // The phases' convolutions pad the image, and a weight that is not finite would spoil the outputs at its border.
+  const bool may_pad = !is_float(w.dtype()) || reference::is_finite_constant(w);
+  return {channels_first(may_pad ? by_phases(parts, bias, sizes) : by_col2im(parts, bias, sizes))};
 }
 
 }  // namespace
