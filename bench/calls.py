@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import keelrt
-from cases import Case
+from harness.cases import Case
 
 
 def private_kib() -> str:

@@ -10,11 +10,8 @@ import re
 import sys
 from pathlib import Path
 
-import on_cpu
-import on_gpu
-import remote
-import report
-from cases import CPU_CASES, GPU_CASES, Case, Settings, select
+from harness import on_cpu, on_gpu, remote, report
+from harness.cases import CPU_CASES, GPU_CASES, Case, Settings, select
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 

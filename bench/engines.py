@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from cases import Array, Case, Settings
-from timing import Timed, wait_until_idle
+from harness.cases import Array, Case, Settings
+from harness.timing import Timed, wait_until_idle
 
 NVIDIA_LIBRARY = re.compile(r"lib(cu(?!rl|ps|rses)|nv|nccl|npp)")
 DRIVER_LIBRARY = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix)\.so|libnvidia-")

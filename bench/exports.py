@@ -7,9 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from cases import Case, RealCase, Settings
-from remote import Remote
-from report import progress
+from harness.cases import Case, RealCase, Settings
+from harness.remote import Remote
+from harness.report import progress
 
 REAL_TESTS = Path(__file__).resolve().parent.parent / "tests/real"
 

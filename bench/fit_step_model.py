@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cases import Array
+from harness.cases import Array
 
 type Constants = dict[str, float]
 

@@ -18,16 +18,16 @@ from functools import partial
 from pathlib import Path
 
 import outside
-import remote
-from cases import GPU_CASES, Case, Settings, select
 from exports import exporting
-from forms import attempt
-from gpu_contests import TABLES, Contest, Table
-from gpu_costs import Costs, Findings
-from on_gpu import side_by_side
-from remote import Remote, RemoteError
-from report import progress, write_document
-from results import KEELRT, Result
+from harness import remote
+from harness.cases import GPU_CASES, Case, Settings, select
+from harness.forms import attempt
+from harness.gpu_contests import TABLES, Contest, Table
+from harness.gpu_costs import Costs, Findings
+from harness.on_gpu import side_by_side
+from harness.remote import Remote, RemoteError
+from harness.report import progress, write_document
+from harness.results import KEELRT, Result
 
 PARTS = (*TABLES, "builds", "profiles", "shapes")
 EXACT_MODELS = ("resnet50", "bert_base")  # those of the fp32, tf32 and fma tables
@@ -169,7 +169,7 @@ class Measurement:
 
     def _engines(self) -> Remote:
         if not (self._ours and self._ours.is_alive):
-            self._ours = Remote(KEELRT, "forms.KeelrtForms", self.settings, timeout=self.settings.timeout)
+            self._ours = Remote(KEELRT, "harness.forms.KeelrtForms", self.settings, timeout=self.settings.timeout)
         return self._ours
 
     def _drop_engines(self) -> None:

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.remote import Remote
 from photos import make_photos
-from remote import Remote
 
 # Relative L2 error, as for any model in fp16.
 MOST_ERROR = 0.01

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from cases import SEQUENCE, Array, Case
+from harness.cases import SEQUENCE, Array, Case
 
 BATCHES = (1, 32)
 NAME = re.compile(r"(timm|torchvision|transformers)/([\w.-]+)(?:@([1-9]\d*))?(?::([1-9]\d*))?")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
 
-from cases import Array
+from harness.cases import Array
 
 
 class Batches(CalibrationDataReader):  # type: ignore[misc]

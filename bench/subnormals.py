@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 import keelrt
-from cases import Array
+from harness.cases import Array
 
 SUBNORMAL = 1e-39
 # Of x[1, 64, 56, 56] and constants w, and the shape of w.

@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cases import STYLEGAN_BATCH, Array, Case
+from harness.cases import STYLEGAN_BATCH, Array, Case
 
 
 class ModulatedConv(nn.Module):

@@ -14,8 +14,8 @@ import torch
 
 import outside
 import suite
-from cases import Array, Case, Settings
-from forms import TimedForms
+from harness.cases import Array, Case, Settings
+from harness.forms import TimedForms
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

@@ -13,7 +13,7 @@ import pytest
 from graphs import normal
 from PIL import Image
 
-from cases import Case
+from harness.cases import Case
 
 KNOWN_FAULTS = json.loads((Path(networks.__file__).with_name("known_faults.json")).read_text())
 NODE_FAILURES = Path(networks.__file__).with_name("node_failures.txt").read_text().split()

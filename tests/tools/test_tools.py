@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cases import CPU_CASES, GPU_CASES, Case, select
 from check_includes import faults
 from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
+from harness.cases import CPU_CASES, GPU_CASES, Case, select
+from harness.on_cpu import core_shares
+from harness.remote import Remote, RemoteError
+from harness.results import BEST_PEER, KEELRT, Result, mean_speedups, relative_error
+from harness.timing import Timing
 from list_operators import page
-from on_cpu import core_shares
-from remote import Remote, RemoteError
-from results import BEST_PEER, KEELRT, Result, mean_speedups, relative_error
 from tidy_commands import for_clang, holders
-from timing import Timing
 
 
 def test_the_list_of_operators_is_current():

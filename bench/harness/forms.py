@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from cases import Array, Case, Settings
-from remote import Remote, RemoteError
-from timing import Timed, Timing, summarised
+from harness.cases import Array, Case, Settings
+from harness.remote import Remote, RemoteError
+from harness.timing import Timed, Timing, summarised
 
 LEAST_CALLS = 34  # in a turn; three rounds then make a hundred
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from cases import GPU_CASES, Case, Settings
-from forms import Build, time_forms
-from remote import Remote, RemoteError
+from harness.cases import GPU_CASES, Case, Settings
+from harness.forms import Build, time_forms
+from harness.remote import Remote, RemoteError
 
 MOST_BUILD_SECONDS, MOST_WARM_SECONDS, MOST_START_SECONDS = 20, 3, 1.5
 MOST_PROFILE_LOSS = 1.1
@@ -95,7 +95,7 @@ class Costs:
             engine = self.folder / f"{model}-profile.plan"
             source = engine if engine.exists() else self.settings.path(Case(model, 1))
             with Remote(
-                "KeelRT", "gpu_costs.ShapeStream", source, self.settings, timeout=self.settings.timeout
+                "KeelRT", "harness.gpu_costs.ShapeStream", source, self.settings, timeout=self.settings.timeout
             ) as stream:
                 extra_ms, half, end = stream.call("run", model, count)
             row = {"Model": model, "Shapes": str(len(extra_ms)), "Median, ms": f"{statistics.median(extra_ms):.2f}"}

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cases import Settings
-from results import KEELRT, Result, mean_speedups
+from harness.cases import Settings
+from harness.results import KEELRT, Result, mean_speedups
 
 _START = time.monotonic()
 

@@ -10,13 +10,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cases import Array, Case, Settings
-from forms import Build, attempt, time_forms
-from on_gpu import SAME_WEIGHTS_LIMIT
+from harness.cases import Array, Case, Settings
+from harness.forms import Build, attempt, time_forms
+from harness.on_gpu import SAME_WEIGHTS_LIMIT
+from harness.remote import Remote, RemoteError
+from harness.report import progress
+from harness.results import KEELRT, Result, relative_error
 from outside import OutsideCase
-from remote import Remote, RemoteError
-from report import progress
-from results import KEELRT, Result, relative_error
 
 GRAPH, COMPILED, UNTUNED, HALF = "CUDA graph", "Compiled", "Untuned", "fp16"
 

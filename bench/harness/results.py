@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cases import Array, Case
-from remote import RemoteError
-from timing import Timing
+from harness.cases import Array, Case
+from harness.remote import RemoteError
+from harness.timing import Timing
 
 KEELRT = "KeelRT"
 FP32_LIMIT = 2e-4

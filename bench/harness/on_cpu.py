@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
-from cases import Array, Case, Settings
 from exports import exporting
-from remote import Remote
-from results import KEELRT, Result, relative_error
-from timing import time_in_turn
+from harness.cases import Array, Case, Settings
+from harness.remote import Remote
+from harness.results import KEELRT, Result, relative_error
+from harness.timing import time_in_turn
 
 REFERENCE = "ORT"
 

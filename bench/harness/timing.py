@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cases import Settings
-from remote import Remote, RemoteError
+from harness.cases import Settings
+from harness.remote import Remote, RemoteError
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from cases import Array, Case, Settings
 from exports import exporting
-from forms import LEAST_CALLS
-from remote import Remote, RemoteError
-from report import progress
-from results import KEELRT, Result, relative_error
-from timing import time_in_turn
+from harness.cases import Array, Case, Settings
+from harness.forms import LEAST_CALLS
+from harness.remote import Remote, RemoteError
+from harness.report import progress
+from harness.results import KEELRT, Result, relative_error
+from harness.timing import time_in_turn
 
 SAME_WEIGHTS_LIMIT = 5e-3  # Other weights give an error near 1.
 
