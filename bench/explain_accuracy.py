@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import compare
-import outside
-from exports import exporting
 from harness.cases import CPU_CASES, GPU_CASES, Case, Settings, select
+from models import outside
+from models.exports import exporting
 
 SUM_TOLERANCE, ESTIMATE_TOLERANCE = 0.10, 0.25
 # Under this, a GPU's run is mostly the latency of its kernels and of the call.

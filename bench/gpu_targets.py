@@ -17,8 +17,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import outside
-from exports import exporting
 from harness import remote
 from harness.cases import GPU_CASES, Case, Settings, select
 from harness.forms import attempt
@@ -28,6 +26,8 @@ from harness.on_gpu import side_by_side
 from harness.remote import Remote, RemoteError
 from harness.report import progress, write_document
 from harness.results import KEELRT, Result
+from models import outside
+from models.exports import exporting
 
 PARTS = (*TABLES, "builds", "profiles", "shapes")
 EXACT_MODELS = ("resnet50", "bert_base")  # those of the fp32, tf32 and fma tables

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.remote import Remote
-from photos import make_photos
+from models.photos import make_photos
 
 # Relative L2 error, as for any model in fp16.
 MOST_ERROR = 0.01
@@ -94,7 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     options.model = options.models / "resnet50.onnx"
     if not options.model.exists():
-        Remote("export", "suite.export", "resnet50", options.model, timeout=600).close()
+        Remote("export", "models.suite.export", "resnet50", options.model, timeout=600).close()
     with tempfile.TemporaryDirectory() as work:
         sys.exit(0 if compare(options, Path(work)) else "The results differ.")
 

@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision import io, transforms
 from torchvision.transforms.v2 import functional
 
-import suite
+from models import suite
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 USUAL = transforms.Compose(

@@ -12,10 +12,9 @@ from typing import Any
 
 import torch
 
-import outside
-import suite
 from harness.cases import Array, Case, Settings
 from harness.forms import TimedForms
+from models import outside, suite
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

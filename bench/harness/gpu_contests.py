@@ -16,7 +16,7 @@ from harness.on_gpu import SAME_WEIGHTS_LIMIT
 from harness.remote import Remote, RemoteError
 from harness.report import progress
 from harness.results import KEELRT, Result, relative_error
-from outside import OutsideCase
+from models.outside import OutsideCase
 
 GRAPH, COMPILED, UNTUNED, HALF = "CUDA graph", "Compiled", "Untuned", "fp16"
 

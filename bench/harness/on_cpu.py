@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
-from exports import exporting
 from harness.cases import Array, Case, Settings
 from harness.remote import Remote
 from harness.results import KEELRT, Result, relative_error
 from harness.timing import time_in_turn
+from models.exports import exporting
 
 REFERENCE = "ORT"
 

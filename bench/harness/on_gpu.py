@@ -10,13 +10,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from exports import exporting
 from harness.cases import Array, Case, Settings
 from harness.forms import LEAST_CALLS
 from harness.remote import Remote, RemoteError
 from harness.report import progress
 from harness.results import KEELRT, Result, relative_error
 from harness.timing import time_in_turn
+from models.exports import exporting
 
 SAME_WEIGHTS_LIMIT = 5e-3  # Other weights give an error near 1.
 

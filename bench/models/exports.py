@@ -11,7 +11,7 @@ from harness.cases import Case, RealCase, Settings
 from harness.remote import Remote
 from harness.report import progress
 
-REAL_TESTS = Path(__file__).resolve().parent.parent / "tests/real"
+REAL_TESTS = Path(__file__).resolve().parents[2] / "tests/real"
 
 
 @contextmanager
@@ -30,9 +30,11 @@ def exporting(cases: list[Case], settings: Settings) -> Iterator[dict[str, Futur
         if isinstance(case, RealCase):
             Remote("export", "timed.prepare", path, case.inputs, timeout=timeout).close()
         elif source == case:
-            Remote("export", "suite.export", case.model, path, timeout=timeout).close()
+            Remote("export", "models.suite.export", case.model, path, timeout=timeout).close()
         else:
-            Remote("export", "quantise.quantise", source.model, settings.path(source), path, timeout=timeout).close()
+            Remote(
+                "export", "models.quantise.quantise", source.model, settings.path(source), path, timeout=timeout
+            ).close()
         progress(f"exported {path}")
 
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))

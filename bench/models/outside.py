@@ -49,13 +49,13 @@ def cases_named(text: str) -> list[Case]:
 
 
 def build(case: OutsideCase) -> Any:
-    import suite
+    from models import suite
 
     return suite.fitted(lambda: _without_zero_weights(_make(case)), case.side)
 
 
 def export(case: OutsideCase, model: Any, path: Path) -> None:
-    import suite
+    from models import suite
 
     suite.write_onnx(model, case.feed(), path, axes=None)
 
