@@ -65,7 +65,7 @@ def compare(options: argparse.Namespace, work: Path) -> bool:
     ours = time_keelrt(options, paths, work)
 
     # Only now, since a child's peak memory starts from its parent's.
-    from torch_loader import Peer
+    from peers.torch_loader import Peer
 
     peer, threads, agrees = Peer(options.device, options.precision), len(os.sched_getaffinity(0)), True
     print("\n| Pipeline | Seconds | Images/s | KeelRT's speed-up | Difference |\n|---|---|---|---|---|")

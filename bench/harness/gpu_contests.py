@@ -79,7 +79,7 @@ class Contest:
             if case.model in exports:
                 exports[case.model].result()
             alone = replace(self.settings, threads=max(1, len(os.sched_getaffinity(0)) // 8))
-            with Remote("ONNX Runtime", "engines.OnnxRuntime", case, alone, timeout=alone.timeout) as engine:
+            with Remote("ONNX Runtime", "peers.engines.OnnxRuntime", case, alone, timeout=alone.timeout) as engine:
                 self.references[case.model] = engine.call("output")
 
         with ThreadPoolExecutor(2) as pool:
@@ -96,7 +96,7 @@ class Contest:
     def _prepare_peer(self, when_started: Callable[[], None], jobs: list[Future[None]]) -> None:
         if not self.peer_forms:
             return
-        peer = Remote("PyTorch", "torch_peer.TorchPeer", self.case, self.settings, timeout=self.settings.timeout)
+        peer = Remote("PyTorch", "peers.torch_peer.TorchPeer", self.case, self.settings, timeout=self.settings.timeout)
         when_started()
         sample = peer.call("first_sample")
         for label, (precision, compiled) in self.peer_forms.items():

@@ -19,9 +19,9 @@ REFERENCE = "ORT"
 def compare(cases: list[Case], settings: Settings) -> Iterator[Result]:
     with exporting(cases, settings) as exports:
         wait(exports.values())
-    factories = {KEELRT: "engines.Keelrt", REFERENCE: "engines.OnnxRuntime"}
+    factories = {KEELRT: "peers.engines.Keelrt", REFERENCE: "peers.engines.OnnxRuntime"}
     if importlib.util.find_spec("openvino"):
-        factories["OpenVINO"] = "engines.OpenVino"
+        factories["OpenVINO"] = "peers.engines.OpenVino"
     ceilings: dict[str, float] = {}
 
     def measured(case: Case) -> Result:
@@ -55,7 +55,7 @@ def _judge(result: Result, settings: Settings, ours: list[Array], theirs: Array)
     if source == result.case:
         result.judge(settings.precision, max(relative_error(output, theirs) for output in ours))
         return
-    with Remote(REFERENCE, "engines.OnnxRuntime", source, settings, timeout=settings.timeout) as engine:
+    with Remote(REFERENCE, "peers.engines.OnnxRuntime", source, settings, timeout=settings.timeout) as engine:
         exact = engine.call("output")
     result.judge("int8", max(relative_error(output, exact) for output in ours), relative_error(theirs, exact))
 

@@ -97,20 +97,20 @@ class Trial:
     def _compute_reference(self) -> None:
         self.exported.result()
         threads = max(1, len(os.sched_getaffinity(0)) // (4 if self.case.batch > 1 else 8))
-        with self._start("ONNX Runtime", "engines.OnnxRuntime", threads=threads) as engine:
+        with self._start("ONNX Runtime", "peers.engines.OnnxRuntime", threads=threads) as engine:
             self.reference = engine.call("output")
 
     def _check(self, precision: str) -> None:
         self.exported.result()
-        with self._start(f"{KEELRT} in {precision}", "engines.ResidentKeelrt", precision=precision) as engine:
+        with self._start(f"{KEELRT} in {precision}", "peers.engines.ResidentKeelrt", precision=precision) as engine:
             self._inspect(engine, precision, self.settings.timeout)
 
     def _start_ours(self) -> None:
         self.exported.result()
-        self.ours = self._start(KEELRT, "engines.ResidentKeelrt")
+        self.ours = self._start(KEELRT, "peers.engines.ResidentKeelrt")
 
     def _start_peer(self) -> None:
-        peer = self._start("torch.compile" if self.settings.compile_peer else "PyTorch", "torch_peer.TorchPeer")
+        peer = self._start("torch.compile" if self.settings.compile_peer else "PyTorch", "peers.torch_peer.TorchPeer")
         self.peer_sample = peer.call("first_sample")
         self.peer_outputs = {each: peer.call("prepare", each, each) for each in self.untimed if each != "fp32"}
         peer.call("prepare", "timed", self.timed, self.settings.compile_peer, timeout=5 * self.settings.timeout)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import server_support
 
-from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
+from peers.engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
 from release_tools import run
 
 LIMITS = {"fp32": 2e-4, "fp16": 1e-2}

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from check_includes import faults
-from engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
 from harness.cases import CPU_CASES, GPU_CASES, Case, select
 from harness.on_cpu import core_shares
 from harness.remote import Remote, RemoteError
 from harness.results import BEST_PEER, KEELRT, Result, mean_speedups, relative_error
 from harness.timing import Timing
 from list_operators import page
+from peers.engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
 from tidy_commands import for_clang, holders
 
 
