@@ -9,10 +9,10 @@ if [[ ${1:-} == targets ]]; then
   script=gpu_targets.py
   shift
 elif [[ ${1:-} == explain ]]; then
-  script=explain_accuracy.py
+  script=studies/explain_accuracy.py
   shift
 elif [[ ${1:-} == images ]]; then
-  script=image_job.py
+  script=studies/image_job.py
   shift
 fi
 
@@ -23,6 +23,6 @@ if ! cmp -s "$requirements" "$wheels/requirements.txt"; then
   "$peers/bin/python" -m pip install --quiet --no-deps --upgrade --target "$wheels" -r "$requirements" >&2
   cp "$requirements" "$wheels"
 fi
-export PYTHONPATH=$wheels${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH=$KEELRT_ROOT/bench:$wheels${PYTHONPATH:+:$PYTHONPATH}
 [[ -n ${KEELRT_BUILD_DIR:-} ]] || "$KEELRT_ROOT/scripts/build.sh" release keelrt_python keelrt_cli >&2
 exec "$peers/bin/python" "$KEELRT_ROOT/bench/$script" "$@"

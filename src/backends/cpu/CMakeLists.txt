@@ -58,6 +58,6 @@ foreach(isa baseline ${KEELRT_CPU_ISAS})
   set_property(SOURCE backend.cpp APPEND PROPERTY COMPILE_DEFINITIONS KEEL_HAS_${upper})
 endforeach()
 
-add_executable(keel_calls EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/calls.c)
+add_executable(keel_calls EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/studies/calls.c)
 target_include_directories(keel_calls PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(keel_calls PRIVATE ${CMAKE_DL_LIBS})

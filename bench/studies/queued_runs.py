@@ -1,6 +1,6 @@
 """Prints the host time of a queued run of an ONNX model from Python, beside the time of a run that waits.
 
-python bench/queued_runs.py MODEL [--size 1] [--precision fp16]
+python bench/studies/queued_runs.py MODEL [--size 1] [--precision fp16]
 """
 
 import argparse

@@ -82,7 +82,7 @@ def compare(options: argparse.Namespace, work: Path) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    build = os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).parent.parent / "build/release"
+    build = os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).resolve().parents[2] / "build/release"
     parser.add_argument("--build", type=Path, default=build)
     parser.add_argument("--models", type=Path, default=Path.home() / ".cache/keelrt/models")
     parser.add_argument("--device", default="cuda")

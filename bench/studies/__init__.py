@@ -1,0 +1,1 @@
+"""Measurements of one feature each. bench/run.sh runs those that need the peers."""
