@@ -17,7 +17,7 @@ elif [[ ${1:-} == images ]]; then
 fi
 
 peers=${KEELRT_PEERS:-$KEELRT_CACHE/peers}
-"$KEELRT_ROOT/scripts/conda-env.sh" "$KEELRT_ROOT/bench/environment.yml" "$peers"
+"$KEELRT_ROOT/scripts/setup/conda-env.sh" "$KEELRT_ROOT/bench/environment.yml" "$peers"
 requirements=$KEELRT_ROOT/bench/requirements.txt wheels=$peers-wheels
 if ! cmp -s "$requirements" "$wheels/requirements.txt"; then
   "$peers/bin/python" -m pip install --quiet --no-deps --upgrade --target "$wheels" -r "$requirements" >&2

@@ -10,4 +10,4 @@ preset=${1:-release}
 targets=("${@:2}")
 
 cmake --preset "$preset"
-cmake --build --preset "$preset" --parallel "$(scripts/jobs.sh)" --target "${targets[@]:-all}"
+cmake --build --preset "$preset" --parallel "$(scripts/setup/jobs.sh)" --target "${targets[@]:-all}"

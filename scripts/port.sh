@@ -20,8 +20,8 @@ done
 KEELRT_PORTS=$(realpath --canonicalize-missing --no-symlinks "${KEELRT_PORTS:-$KEELRT_CACHE/ports}")
 export KEELRT_PORTS
 cd "$KEELRT_ROOT"
-scripts/conda-env.sh "ports/$port/tools.yml" "$KEELRT_PORTS/$port/tools"
-CONDA_SUBDIR=$platform scripts/conda-env.sh "ports/$port/libraries.yml" "$KEELRT_PORTS/$port/libraries"
+scripts/setup/conda-env.sh "ports/$port/tools.yml" "$KEELRT_PORTS/$port/tools"
+CONDA_SUBDIR=$platform scripts/setup/conda-env.sh "ports/$port/libraries.yml" "$KEELRT_PORTS/$port/libraries"
 
 cmake --preset "$port" -B "$build" "${settings[@]}"
-cmake --build "$build" --parallel "$(scripts/jobs.sh)" --target "${targets[@]:-keelrt_installed}"
+cmake --build "$build" --parallel "$(scripts/setup/jobs.sh)" --target "${targets[@]:-keelrt_installed}"

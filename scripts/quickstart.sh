@@ -10,7 +10,7 @@ keelrt=build/release/bin/keelrt
 echo
 $keelrt --version
 echo
-model=$(python scripts/example_model.py build/example.onnx)
+model=$(python scripts/setup/example_model.py build/example.onnx)
 shapes='*:1x128'
 $keelrt run "$model" --shapes "$shapes" --output build/example.npz
 echo

@@ -23,7 +23,7 @@ done
 
 cd "$KEELRT_ROOT"
 cmake --preset all -B "$build" -DKEELRT_CUDA=ON "${cmake_arguments[@]}"
-cmake --build "$build" --parallel "$(scripts/jobs.sh)" --target keelrt_installed
+cmake --build "$build" --parallel "$(scripts/setup/jobs.sh)" --target keelrt_installed
 ((${#ports[@]} > 0)) || exec python scripts/make_packages.py "$build" "$output" "${limits[@]}"
 for port in "${ports[@]}"; do
   # Arm64 compiles its own kernels, which include those for Jetson Orin.

@@ -29,7 +29,7 @@ def run(*command: object, env: Mapping[str, str] | None = None, cwd: Path | None
 def tools() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     prefix = Path(os.environ.get("KEELRT_RELEASE_ENV") or cache / "keelrt/release").absolute()
-    run(ROOT / "scripts/conda-env.sh", ROOT / "environment-release.yml", prefix)
+    run(ROOT / "scripts/setup/conda-env.sh", ROOT / "environment-release.yml", prefix)
     return prefix
 
 

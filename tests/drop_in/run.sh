@@ -8,7 +8,7 @@ cd "$KEELRT_ROOT"
 
 peers=${KEELRT_PEERS:-$KEELRT_CACHE/peers}
 packages=$KEELRT_CACHE/drop-in
-scripts/conda-env.sh bench/environment.yml "$peers"
+scripts/setup/conda-env.sh bench/environment.yml "$peers"
 if ! cmp -s tests/drop_in/requirements.txt "$packages/requirements.txt"; then
   "$peers/bin/python" -m venv --clear --without-pip --system-site-packages "$packages"
   "$packages/bin/python" -m pip install --quiet --no-deps --no-compile -r tests/drop_in/requirements.txt

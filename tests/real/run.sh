@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$KEELRT_ROOT"
 
 peers=${KEELRT_PEERS:-$KEELRT_CACHE/peers}
-scripts/conda-env.sh bench/environment.yml "$peers"
+scripts/setup/conda-env.sh bench/environment.yml "$peers"
 
 # The copy of the requirements is written last, so an interrupted installation is begun again.
 exporters=$KEELRT_CACHE/exporters

@@ -49,7 +49,7 @@ def perf_analyzer():
     program = installed("perf-analyzer", *wheel) / "perf_analyzer/bin/perf_analyzer"
     if tuple(map(int, platform.libc_ver()[1].split("."))) >= (2, 38):
         return [program]
-    run(ROOT / "scripts/conda-env.sh", HERE / "newer-glibc.yml", CACHE / "newer-glibc")
+    run(ROOT / "scripts/setup/conda-env.sh", HERE / "newer-glibc.yml", CACHE / "newer-glibc")
     glibc = CACHE / "newer-glibc/x86_64-conda-linux-gnu/sysroot/lib64"
     return [glibc / "ld-linux-x86-64.so.2", "--library-path", f"{glibc}:{sys.prefix}/lib", program]
 

@@ -172,7 +172,7 @@ class TestEnvironment:
         self.tool.chmod(0o755)
 
     def set_up(self, status=0):
-        command = [Path(__file__).parents[2] / "scripts/conda-env.sh", self.file, self.prefix]
+        command = [Path(__file__).parents[2] / "scripts/setup/conda-env.sh", self.file, self.prefix]
         environment = {"PATH": os.fspath(self.home / "bin")}
         result = subprocess.run(command, cwd=self.home, env=environment, capture_output=True, text=True, timeout=60)
         assert result.returncode == status, result.stderr
@@ -216,7 +216,7 @@ def test_re2_is_fetched_once_and_only_with_its_checksum(tmp_path):
     python.chmod(0o755)
 
     def fetch():
-        command = [Path(__file__).parents[2] / "scripts/fetch-re2.sh", tmp_path / "my env"]
+        command = [Path(__file__).parents[2] / "scripts/setup/fetch-re2.sh", tmp_path / "my env"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
 
     failed = fetch()

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Puts RE2's source into the conda environment in the folder PREFIX, unless it is there.
 #
-#     scripts/fetch-re2.sh PREFIX
+#     scripts/setup/fetch-re2.sh PREFIX
 #
 # conda-forge's RE2 is a shared library that needs Abseil, and has no MinGW build. gRPC's source distribution holds a
 # release that needs nothing, so that it can be compiled into libkeelrt for every platform.

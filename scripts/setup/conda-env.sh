@@ -2,7 +2,7 @@
 # Makes the conda environment in the folder PREFIX hold FILE's packages from conda-forge, unless it already does.
 # A `pip:` list must come last in FILE.
 #
-#     scripts/conda-env.sh FILE PREFIX
+#     scripts/setup/conda-env.sh FILE PREFIX
 #
 # A copy of FILE is stored in the environment as the last step, so an interrupted run is never taken for a finished one.
 set -euo pipefail
