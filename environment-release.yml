@@ -1,4 +1,4 @@
-# What releasing and the tests of the bindings need beyond environment.yml. scripts/release_tools.py creates it.
+# What releasing and the tests of the bindings need beyond environment.yml. scripts/package/release_tools.py creates it.
 name: keelrt-release
 channels:
   - conda-forge

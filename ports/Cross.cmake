@@ -4,7 +4,7 @@ if(NOT DEFINED ENV{KEELRT_PORTS})
   message(FATAL_ERROR "A port is built by scripts/port.sh, which installs its compiler.")
 endif()
 set(keel_port $ENV{KEELRT_PORTS}/${KEEL_PORT})
-set(KEEL_PORT_FOLDER ${keel_port} CACHE INTERNAL "For scripts/port_packages.py")
+set(KEEL_PORT_FOLDER ${keel_port} CACHE INTERNAL "For scripts/package/port_packages.py")
 
 set(CMAKE_C_COMPILER ${keel_port}/tools/bin/${keel_triple}-gcc)
 set(CMAKE_CXX_COMPILER ${keel_port}/tools/bin/${keel_triple}-g++)

@@ -19,7 +19,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from release_tools import ReleaseError, run, tools
+from package.release_tools import ReleaseError, run, tools
 
 MODES = ("none", "speed", "balance", "size")
 

@@ -22,13 +22,14 @@ while (($# > 0)); do
 done
 
 cd "$KEELRT_ROOT"
+export PYTHONPATH=$KEELRT_ROOT/scripts
 cmake --preset all -B "$build" -DKEELRT_CUDA=ON "${cmake_arguments[@]}"
 cmake --build "$build" --parallel "$(scripts/setup/jobs.sh)" --target keelrt_installed
-((${#ports[@]} > 0)) || exec python scripts/make_packages.py "$build" "$output" "${limits[@]}"
+((${#ports[@]} > 0)) || exec python -m package.make_packages "$build" "$output" "${limits[@]}"
 for port in "${ports[@]}"; do
   # Arm64 compiles its own kernels, which include those for Jetson Orin.
   kernels=(-DKEELRT_FATBINS_FROM="$build")
   [[ $port != linux-arm64 ]] || kernels=(-DKEELRT_FATBINS_FROM= -DKEELRT_CUDA_ARCHS=all "${cmake_arguments[@]}")
   scripts/port.sh "$port" "$build-$port" -DKEELRT_TESTS=OFF "${kernels[@]}"
 done
-python scripts/port_packages.py "$output" "${ports[@]/#/$build-}" --native "$build" "${limits[@]}"
+python -m package.port_packages "$output" "${ports[@]/#/$build-}" --native "$build" "${limits[@]}"

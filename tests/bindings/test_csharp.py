@@ -2,7 +2,7 @@
 
 import pytest
 
-from release_tools import ROOT, dotnet, tools
+from package.release_tools import ROOT, dotnet, tools
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from release_tools import ROOT, ReleaseError, run, tools
+from package.release_tools import ROOT, ReleaseError, run, tools
 
 HERE = Path(__file__).parent
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from platforms import Platform, under_qemu, under_wine
 
-from port_packages import PortBuild, package_ports
+from package.port_packages import PortBuild, package_ports
 
 BUILDS = [PortBuild(Path(each).absolute()) for each in os.environ.get("KEELRT_PORT_BUILDS", "").split(":") if each]
 

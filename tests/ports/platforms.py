@@ -9,8 +9,8 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from port_packages import PortBuild
-from release_tools import run
+from package.port_packages import PortBuild
+from package.release_tools import run
 
 
 @dataclasses.dataclass

@@ -6,7 +6,7 @@ import networks
 import numpy as np
 import onnx
 
-from release_tools import run
+from package.release_tools import run
 
 USE_THE_WHEEL = """
 import sys, numpy, keelrt

@@ -13,8 +13,8 @@ from cli_support import AFFINE, save_model
 from doctor_support import BROKEN, causes
 from PIL import Image
 
-from release_tools import ROOT, ReleaseError
-from windows_binaries import WindowsBinary
+from package.release_tools import ROOT, ReleaseError
+from package.windows_binaries import WindowsBinary
 
 FEED = {"x": np.ones((1, 3), np.float32), "shift": np.zeros((1, 3), np.float32)}
 

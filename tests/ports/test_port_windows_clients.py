@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import sys
 
 import pytest
 from client_models import save_models
 
-from release_tools import ROOT, dotnet, run, tools
-from windows_binaries import WindowsBinary
+from package.release_tools import ROOT, dotnet, run, run_packager, tools
+from package.windows_binaries import WindowsBinary
 
 CMAKE_PROJECT = """
 cmake_minimum_required(VERSION 3.21)
@@ -93,14 +92,7 @@ def test_the_csharp_tests(windows, prefix, models, tmp_path):
 
 
 def test_one_build_of_the_csharp_example_runs_on_both_systems(windows, build_dir, models, tmp_path):
-    run(
-        sys.executable,
-        ROOT / "scripts/port_packages.py",
-        tmp_path / "dist",
-        windows.build.folder,
-        "--native",
-        build_dir,
-    )
+    run_packager("port_packages", tmp_path / "dist", windows.build.folder, "--native", build_dir)
     project = shutil.copytree(ROOT / "bindings/csharp/Example", tmp_path / "Example")
     settings = {"NUGET_PACKAGES": str(tmp_path / "packages"), "RestoreSources": str(tmp_path / "dist")}
     dotnet("build", project, "--configuration", "Release", env=settings)

@@ -1,7 +1,6 @@
 """The packages under test: those in $KEELRT_DIST, or else ones made here from the build under test."""
 
 import os
-import sys
 from pathlib import Path
 
 import networks
@@ -10,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from release_tools import ROOT, run
+from package.release_tools import run_packager
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +19,7 @@ def dist(build_dir, tmp_path_factory):
     if not (build_dir / "cmake_install.cmake").exists():
         pytest.skip("packages cannot be made from a packed build; set KEELRT_DIST")
     folder = tmp_path_factory.mktemp("dist, à part")
-    run(sys.executable, ROOT / "scripts/make_packages.py", build_dir, folder)
+    run_packager("make_packages", build_dir, folder)
     return folder
 
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from compression_modes import Build, least_driver
-from release_tools import run
+from package.release_tools import run
 
 MOCK = """
 #include <stdlib.h>

@@ -2,15 +2,14 @@
 
 import os
 import shutil
-import sys
 import zipfile
 
 import onnx
 import pytest
 
-from make_packages import binaries, check_binary
-from notices import notices
-from release_tools import ROOT, ReleaseError, dotnet, run, tools
+from package.make_packages import binaries, check_binary
+from package.notices import notices
+from package.release_tools import ROOT, ReleaseError, dotnet, run, run_packager, tools
 
 HALVE = """<ir_version: 9, opset_import: ["" : 17]>
 halve (uint8[n, 2] x) => (float[n, 2] y) <float two = {2}> { wide = Cast<to = 1>(x) y = Div(wide, two) }"""
@@ -130,5 +129,5 @@ def test_a_stray_export_fails_the_release(tmp_path):
 def test_a_size_limit_fails_the_release_and_leaves_the_last_one(build_dir, wheel, tmp_path, limit):
     (tmp_path / wheel.name).write_text("the last release")
     with pytest.raises(ReleaseError, match=r"past its limit of 0\.5 MB"):
-        run(sys.executable, ROOT / "scripts/make_packages.py", build_dir, tmp_path, limit, 0.5)
+        run_packager("make_packages", build_dir, tmp_path, limit, 0.5)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the last release"]

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 import server_support
 
+from package.release_tools import run
 from peers.engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
-from release_tools import run
 
 LIMITS = {"fp32": 2e-4, "fp16": 1e-2}
 ALL_ARCHITECTURES = {"sm_61", "sm_70", "sm_75", "sm_80", "sm_90a", "sm_100", "sm_120", "compute_61", "compute_80"}

@@ -9,7 +9,7 @@ import pytest
 from server_support import Server, add_model, scaled
 from triton_clients import perf_analyzer
 
-from release_tools import run
+from package.release_tools import run
 
 REQUESTS = 40
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from server_support import BUILD
 
-from release_tools import ROOT, run
+from package.release_tools import ROOT, run
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keelrt"

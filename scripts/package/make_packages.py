@@ -12,8 +12,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import notices
-from release_tools import ROOT, ReleaseError, dotnet, run
+from package import notices
+from package.release_tools import ROOT, ReleaseError, dotnet, run
 
 PLATFORM = "manylinux_2_28_x86_64"
 GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux-x86-64|ld-linux-aarch64)\.so\.\d")

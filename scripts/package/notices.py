@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from release_tools import ReleaseError
+from package.release_tools import ReleaseError
 
 PLACE = "share/doc/keelrt/THIRD-PARTY-NOTICES.txt"
 ENVIRONMENT = Path(sys.prefix)

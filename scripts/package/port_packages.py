@@ -12,10 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import make_packages
-import notices
-from release_tools import ReleaseError
-from windows_binaries import WindowsBinary
+from package import make_packages, notices
+from package.release_tools import ReleaseError
+from package.windows_binaries import WindowsBinary
 
 PACKAGE_LIMIT_MB = 40
 

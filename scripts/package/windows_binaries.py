@@ -4,8 +4,8 @@ import dataclasses
 import re
 from pathlib import Path
 
-from make_packages import check_exports
-from release_tools import ReleaseError, run
+from package.make_packages import check_exports
+from package.release_tools import ReleaseError, run
 
 # Parts of every Windows 10. The api-ms-win-crt ones are its Universal C Runtime.
 SYSTEM_LIBRARIES = re.compile(r"(kernel32|advapi32|api-ms-win-crt-[a-z]+-l1-1-0)\.dll")

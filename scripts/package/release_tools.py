@@ -4,10 +4,11 @@ import functools
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 
 
 class ReleaseError(Exception):
@@ -23,6 +24,11 @@ def run(*command: object, env: Mapping[str, str] | None = None, cwd: Path | None
     if done.returncode != 0:
         raise ReleaseError(f"{shlex.join(words)} failed with status {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def run_packager(name: str, *arguments: object) -> str:
+    """Runs a program of this folder in a process of its own, as scripts/release.sh does."""
+    return run(sys.executable, "-m", f"package.{name}", *arguments, env={"PYTHONPATH": str(ROOT / "scripts")})
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""Makes and checks the packages. scripts/release.sh is the entry point."""
