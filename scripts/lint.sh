@@ -34,7 +34,7 @@ clang_format() {
 # clang_tidy BUILD PATHSPEC... Headers are checked through the files that include them.
 clang_tidy() {
   local commands=build/$1/tidy
-  git ls-files -z "${@:2}" | xargs -0 python scripts/tidy_commands.py "${unity[@]}" "build/$1" "$commands" |
+  git ls-files -z "${@:2}" | xargs -0 python scripts/checks/tidy_commands.py "${unity[@]}" "build/$1" "$commands" |
     xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" \
       "${unity[@]/*/--checks=-bugprone-suspicious-include}" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'

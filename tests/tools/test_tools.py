@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from check_includes import faults
+from checks.tidy_commands import for_clang, holders
 from harness.cases import CPU_CASES, GPU_CASES, Case, select
 from harness.on_cpu import core_shares
 from harness.remote import Remote, RemoteError
@@ -18,7 +19,6 @@ from harness.results import BEST_PEER, KEELRT, Result, mean_speedups, relative_e
 from harness.timing import Timing
 from list_operators import page
 from peers.engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
-from tidy_commands import for_clang, holders
 
 
 def test_the_list_of_operators_is_current():

@@ -1,6 +1,6 @@
 """Rewrites a build's compile_commands.json for clang-tidy, and prints the files to check.
 
-    python scripts/tidy_commands.py [--unity] BUILD FOLDER SOURCE...
+    python scripts/checks/tidy_commands.py [--unity] BUILD FOLDER SOURCE...
 
 Each source is read alone and without GCC's precompiled headers, so a missing include shows. With --unity, those that
 the build compiles as one file are read as one too, which takes a fraction of the time.
