@@ -17,6 +17,11 @@ endif()
 set(KEEL_NVCC_COMMAND
   ${CMAKE_CUDA_COMPILER_LAUNCHER} ${KEELRT_NVCC} -ccbin ${CMAKE_CUDA_HOST_COMPILER} -std=c++20 -DNDEBUG
   --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -I${PROJECT_SOURCE_DIR}/src)
+set(KEEL_FATBIN_COMMAND ${KEEL_NVCC_COMMAND} -fatbin)
+if(CCACHE AND NOT CMAKE_CUDA_COMPILER_LAUNCHER)
+  set(KEEL_FATBIN_COMMAND ${CMAKE_COMMAND} -E env CCACHE_PREFIX=${CMAKE_CURRENT_LIST_DIR}/fatbin.sh CCACHE_DEPEND=1
+                          CCACHE_NAMESPACE=fatbin ${CCACHE} ${KEEL_NVCC_COMMAND} -c)
+endif()
 
 # keel_cuda_kernels(FAMILY SOURCE file TIERS tier... [CUTLASS] [OPTIONS nvcc-option...])
 # Makes one fatbin of the family for each of the tiers that the build holds, with KEEL_TIER defined.
@@ -50,8 +55,8 @@ function(keel_cuda_kernels family)
     set(fatbin ${PROJECT_BINARY_DIR}/fatbins/${family}.${tier}.fatbin)
     add_custom_command(
       OUTPUT ${fatbin}
-      COMMAND ${KEEL_NVCC_COMMAND} ${options} ${KEEL_COMPRESSION_OPTIONS}
-              -MD -MF ${fatbin}.d -fatbin ${arg_SOURCE} -o ${fatbin}
+      COMMAND ${KEEL_FATBIN_COMMAND} ${options} ${KEEL_COMPRESSION_OPTIONS}
+              -MD -MF ${fatbin}.d ${arg_SOURCE} -o ${fatbin}
       DEPENDS ${arg_SOURCE}
       DEPFILE ${fatbin}.d
       COMMENT "Compiling the ${family} kernels (${tier})"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "compiler/limits.h"
 #include "compiler/passes/near_matches.h"
 #include "compiler/passes/passes.h"
 #include "compiler/planning/build_plan.h"
@@ -15,37 +14,52 @@ namespace {
 
 struct Options {
   const passes::Precisions& precision;
-  passes::KernelLimits limits;
+  const Target& target;
 };
 
 struct Stage {
   const char* name;
-  Graph (*run)(const Graph& graph, const Options& options);
+  Graph (*run)(Graph&& graph, const Options& options);
 };
 
 template <Graph (*kPass)(const Graph&)>
-Graph without_options(const Graph& graph, const Options& /*options*/) {
+Graph without_options(Graph&& graph, const Options& /*options*/) {
   return kPass(graph);
+}
+
+template <Graph (*kPass)(const Graph&, const passes::TargetRules&)>
+Graph for_target(Graph&& graph, const Options& options) {
+  return kPass(graph, options.target);
+}
+
+template <passes::Phase kPhase>
+Graph patterns(Graph&& graph, const Options& options) {
+  return options.target.apply_patterns(kPhase, std::move(graph));
+}
+
+Graph offer_composites(Graph&& graph, const Options& options) {
+  return passes::expand_composites(patterns<passes::Phase::Imported>(std::move(graph), options), true);
 }
 
 constexpr auto kGraphStages = std::to_array<Stage>({
     {"import", nullptr},
+    {"composites", offer_composites},
     {"recognise", without_options<passes::recognise>},
-    {"integers", [](const Graph& graph, const Options& o) { return passes::find_integer_products(graph, o.limits); }},
-    {"layout", [](const Graph& graph, const Options& o) { return passes::sink_movement(graph, o.limits); }},
+    {"integers", for_target<passes::find_integer_products>},
+    {"layout", for_target<passes::sink_movement>},
     {"epilogues", without_options<passes::fold_epilogues>},
     {"merge", without_options<passes::merge_products>},
-    {"precision",
-     [](const Graph& graph, const Options& o) { return passes::fix_precision(graph, o.precision, o.limits); }},
-    {"widen", [](const Graph& graph, const Options& o) { return passes::widen(graph, o.limits); }},
-    {"legalise", [](const Graph& graph, const Options& o) { return passes::legalise(graph, o.limits); }},
+    {"precision", [](Graph&& graph, const Options& o) { return passes::fix_precision(graph, o.precision, o.target); }},
+    {"widen", patterns<passes::Phase::Typed>},
+    {"legalise", for_target<passes::legalise>},
+    {"patterns", patterns<passes::Phase::Legal>},
 });
 
 // Runs up to the stage `last`, and returns whether there is one of that name.
 bool run_graph_stages(Graph& graph, const passes::Precisions& precision, const Target& target, std::string_view last) {
-  const Options options{precision, limits_of(target)};
+  const Options options{precision, target};
   for (const Stage& stage : kGraphStages) {
-    if (stage.run != nullptr) graph = stage.run(graph, options);
+    if (stage.run != nullptr) graph = stage.run(std::move(graph), options);
     verify(graph, stage.name);
     if (stage.name == last) return true;
   }

@@ -3,40 +3,29 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
+#include "compiler/passes/target_rules.h"
 #include "plan/device.h"
 #include "plan/operations.h"
 
 namespace keel {
 
-struct TargetTraits {
-  DType index_type = DType::I64;  // of offsets in loop programs; with I32 no tensor has 2^31 elements or more
-  int64_t alignment = 0;          // in bytes, as operations.h uses it; 0 for none
-  bool half_kernels = false;      // whether the products, Norm and Softmax take F16 and BF16 as well as F32
-  bool packs_weights = false;     // see Target::make_kernel
-  IntegerKernels integer_kernels;
-  bool narrow_matmul = false;       // whether it has a kernel for operation::NarrowMatMul
-  bool expanded_depthwise = false;  // and for operation::ExpandedDepthwise
-  bool group_norms = false;         // and for operation::Norm::Grouping
-  bool image_convs = false;         // and for operation::ImageConv
-  bool folds_neighbours =
-      false;  // whether its Conv and Norm take in the joins, repeats and sums that their fields name
-};
+using passes::TargetTraits;
+
+// For each operand of a composite: its host address if it is constant and the kind packs it, and null otherwise.
+using PackedOperands = std::span<const void* const>;
 
 // Makes the kernels of one plan. They outlive it.
-class Target {
+class Target : public passes::TargetRules {
  public:
-  virtual ~Target() = default;
-
-  [[nodiscard]] virtual TargetTraits traits() const = 0;
-  // Other attention is decomposed into products and a softmax.
-  [[nodiscard]] virtual bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const = 0;
-
   // For a target that packs weights, `weights` is the host address of the constant kWeights operand of a MatMul or
   // of any convolution, and null otherwise. Its sizes and strides are then constant (a MatMul's b_batch_stride is 0),
   // it is valid only during the call, and that operand is null at run time.
   virtual std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) = 0;
+  // Likewise, the packed operands are valid only during the call, and null at run time.
+  virtual std::unique_ptr<Kernel> make_composite(const operation::Composite& op, PackedOperands packed) = 0;
 
   // The kernels made from now on are for nodes of this precision, which decides whether float32 products may use tf32.
   virtual void use_precision(Precision /*precision*/) {}

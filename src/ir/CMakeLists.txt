@@ -3,9 +3,11 @@ keel_layer(ir
     build_arithmetic.cpp
     build_movement.cpp
     builder.cpp
+    composite.cpp
     decompose.cpp
     graph.cpp
     ops.cpp
+    packed_weights.cpp
     simplify.cpp
     text.cpp
     verify.cpp

@@ -37,6 +37,7 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
+  [[nodiscard]] Folder folder() const { return folder_; }
   // Given to the nodes that are added from now on, and to the equal nodes that these are merged with.
   void set_origins(Origins origins) { origins_ = std::move(origins); }
   void add_origins(const Origins& origins) { merge_origins(origins_, origins); }
@@ -57,6 +58,8 @@ class Builder {
   void require(const Dim& condition, std::string message, std::vector<Shape> shapes = {});
   // Compiles for the case that the condition holds, if input shapes alone decide it. Returns whether it did.
   bool assume(const Dim& condition);
+  // Does nothing if the condition is constant or guarded already.
+  void add_guard(Guard guard);
 
   // The size to which two broadcast where either may be 1. It remembers the sizes behind each result, which would
   // otherwise double in length whenever it met one of them again.
@@ -65,8 +68,6 @@ class Builder {
   Graph finish(const Values& outputs);
 
  private:
-  void add_guard(Guard guard);
-
   Folder folder_;
   Graph graph_;
   Origins origins_;

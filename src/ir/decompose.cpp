@@ -107,22 +107,6 @@ struct Decomposer {
     return finish_product(conv.epilogue, reshape(transpose(sums, {1, 0, 2}), type.shape));
   }
 
-  Value operator()(const op::ImageConv& image) const {
-    const Value pixels = cast(inputs[0], DType::F32);
-    Values planes;
-    for (int64_t i = 0; i < pixels.dim(3).value(); ++i)
-      planes.push_back(slice(pixels, 3, i, 1) * image.factors.at(i) + image.offsets.at(i));
-    const Value x = cast(concat(planes, 3), type.dtype);
-    return x.builder().add(image.conv, {x, slice(inputs[1], 3, 0, x.dim(3)), inputs[2], {}}, type);
-  }
-
-  Value operator()(const op::ExpandedDepthwise& pair) const {
-    Builder& builder = inputs[0].builder();
-    const Value expanded = builder.add(op::MatMul{pair.expansion}, {inputs[0], inputs[1], inputs[2], {}},
-                                       {type.dtype, with_dim(inputs[0].shape(), 3, type.shape[3])});
-    return builder.add(pair.depthwise, {expanded, inputs[4], inputs[5], {}}, type);
-  }
-
   [[nodiscard]] Value integer_sums(const op::IntegerProduct& product) const {
     op::Conv conv = product.conv;
     conv.epilogue = {};
@@ -149,15 +133,6 @@ struct Decomposer {
     if (rounding) v = cast(off_grid(onto_grid(v, *rounding), *rounding), v.dtype());
     if (inputs[3]) v = v + cast(off_grid(inputs[3], residual), v.dtype());
     return onto_grid(activate(product.conv.epilogue.activation, v), output);
-  }
-
-  Value operator()(const op::NarrowMatMul& matmul) const {
-    const Value scales = with_unit_axis(inputs[op::NarrowMatMul::kScales], 2);
-    const Value zero_points = inputs[op::NarrowMatMul::kZeroPoints];
-    Value w = cast(bit_fields(inputs[1], matmul.bits), scales.dtype());
-    w = (zero_points ? w - with_unit_axis(zero_points, 2) : w - (1 << (matmul.bits - 1))) * scales;
-    w = slice(reshape(w, {w.dim(0), w.dim(1) * w.dim(2)}), 1, 0, inputs[0].dim(-1));
-    return w.builder().add(op::MatMul{matmul.epilogue}, {inputs[0], cast(w, type.dtype), inputs[2], inputs[3]}, type);
   }
 
   Value operator()(const auto& /*primitive*/) const { fail(ErrorCode::Internal, "this op has no decomposition"); }

@@ -41,6 +41,13 @@ Ref Ref::unreshaped() const {
   return value;
 }
 
+bool has_node(const Graph& graph, FunctionRef<bool(const Node&)> test) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return test(node) ||
+           std::ranges::any_of(nested_graphs(node.op), [&](const auto* nested) { return has_node(**nested, test); });
+  });
+}
+
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.values.size());
   for (const Node& node : graph.nodes) {

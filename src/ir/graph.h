@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/origin.h"
 #include "ir/ops.h"
 
@@ -89,6 +90,9 @@ class Ref {
   const Graph* graph_ = nullptr;
   ValueId id_ = kAbsent;
 };
+
+// Whether a node of the graph, or of one nested in it, passes the test.
+bool has_node(const Graph& graph, FunctionRef<bool(const Node&)> test);
 
 // How often each value is an operand or an output.
 std::vector<int> count_uses(const Graph& graph);

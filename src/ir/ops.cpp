@@ -1,6 +1,9 @@
 #include "ir/ops.h"
 
+#include <algorithm>
+
 #include "base/overloaded.h"
+#include "ir/graph.h"
 
 namespace keel {
 namespace {
@@ -8,9 +11,20 @@ namespace {
 template <class AnyOp>
 auto* find_conv(AnyOp& op) {
   if (auto* integer = std::get_if<op::IntegerProduct>(&op)) return &integer->conv;
-  if (auto* image = std::get_if<op::ImageConv>(&op)) return &image->conv;
-  if (auto* expanded = std::get_if<op::ExpandedDepthwise>(&op)) return &expanded->depthwise;
   return std::get_if<op::Conv>(&op);
+}
+
+std::vector<Dim> symbolic_dims_of(const op::Composite& composite) {
+  std::vector<Dim> found;
+  const auto include = [&](const std::vector<Dim>& dims) {
+    for (const Dim& dim : dims) {
+      if (!dim.is_constant() && std::ranges::find(found, dim) == found.end()) found.push_back(dim);
+    }
+  };
+  include({composite.applies});
+  for (const ValueInfo& value : composite.body->values) include(value.type.shape);
+  for (const Node& node : composite.body->nodes) include(dims_of(node.op));
+  return found;
 }
 
 }  // namespace
@@ -23,7 +37,6 @@ bool op::Constant::operator==(const Constant& other) const {
 
 op::Epilogue* epilogue_of(Op& op) {
   if (auto* matmul = std::get_if<op::MatMul>(&op)) return &matmul->epilogue;
-  if (auto* narrow = std::get_if<op::NarrowMatMul>(&op)) return &narrow->epilogue;
   op::Conv* conv = conv_of(op);
   return conv != nullptr ? &conv->epilogue : nullptr;
 }
@@ -45,6 +58,7 @@ std::vector<Dim> dims_of(const Op& op) {
                         [](const op::Pad& pad) { return Dims{pad.before}; },
                         [](const op::Sort& sort) { return Dims{sort.keep}; },
                         [](const op::NonMaxSuppression& suppress) { return Dims{suppress.limit}; },
+                        [](const op::Composite& composite) { return symbolic_dims_of(composite); },
                         [](const op::Require& require) { return Dims{require.guard.condition}; },
                         [](const auto&) { return Dims{}; },
                     },

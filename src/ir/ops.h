@@ -15,6 +15,7 @@
 #include "shape/shape.h"
 
 namespace keel {
+class CompositeKind;
 struct Graph;
 struct HostFunction;
 }  // namespace keel
@@ -157,23 +158,8 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
-// The next four have the operands of their namesakes in plan/operations.h, which defines them.
-
-struct ImageConv {
-  static constexpr int64_t kChannels = 4;
-
-  Conv conv;
-  std::array<float, kChannels> factors{}, offsets{};
-  bool operator==(const ImageConv&) const = default;
-};
-
-struct ExpandedDepthwise {
-  Epilogue expansion;
-  Conv depthwise;
-  bool operator==(const ExpandedDepthwise&) const = default;
-};
-
-// Without spatial axes it is the matrix product of x[..., k] and w[n, k].
+// plan/operations.h defines it and its operands. Without spatial axes it is the matrix product of x[..., k] and w[n,
+// k].
 struct IntegerProduct {
   // Of the operands, after those of every product.
   static constexpr size_t kOffsets = 4, kScales = 5, kWeightZeroPoints = 6;
@@ -182,15 +168,6 @@ struct IntegerProduct {
   int32_t padding = 0;
   Requantisation grids;
   bool operator==(const IntegerProduct&) const = default;
-};
-
-// a[..., k] with U8 weights [n, blocks, bytes of a block]; the scales and zero points are [n, blocks].
-struct NarrowMatMul {
-  static constexpr size_t kScales = 4, kZeroPoints = 5;
-
-  int64_t bits = 4;
-  Epilogue epilogue;
-  bool operator==(const NarrowMatMul&) const = default;
 };
 
 // ---- Others with kernels of their own; plan/operations.h defines them and gives their operands' shapes
@@ -220,7 +197,7 @@ struct NonMaxSuppression {
   bool operator==(const NonMaxSuppression&) const = default;
 };
 
-// ---- Composites; decompose.h gives their meaning
+// ---- Common composites, which the passes work on; decompose.h gives their bodies
 
 // Along the last axis.
 struct Softmax {
@@ -243,6 +220,17 @@ struct Attention {
   float scale = 1;
   ZeroedQueries zeroed = ZeroedQueries::None;
   bool operator==(const Attention&) const = default;
+};
+
+// ---- Any other composite; see ir/composite.h
+
+struct Composite {
+  std::shared_ptr<const CompositeKind> kind;
+  std::shared_ptr<const Graph> body;  // has an input for each operand, present or not
+  // The condition on sizes under which the kind's kernel runs. At other sizes the body's kernels do, so the passes
+  // compile the body too.
+  Dim applies = 1;
+  bool operator==(const Composite&) const = default;
 };
 
 // ---- Effects: never removed, merged or reordered
@@ -291,12 +279,11 @@ struct Loop {
 
 namespace keel {
 
-using Op =
-    std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape, op::Transpose,
-                 op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather, op::Reduce, op::MatMul,
-                 op::Conv, op::ImageConv, op::ExpandedDepthwise, op::IntegerProduct, op::NarrowMatMul, op::Sort,
-                 op::CumSum, op::NonZero, op::Scatter, op::NonMaxSuppression, op::Softmax, op::Norm, op::Attention,
-                 op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
+using Op = std::variant<op::Constant, op::Sizes, op::Iota, op::Map, op::Cast, op::CheckIndex, op::Reshape,
+                        op::Transpose, op::Broadcast, op::Slice, op::Pad, op::Window, op::Concat, op::Gather,
+                        op::Reduce, op::MatMul, op::Conv, op::IntegerProduct, op::Sort, op::CumSum, op::NonZero,
+                        op::Scatter, op::NonMaxSuppression, op::Softmax, op::Norm, op::Attention, op::Composite,
+                        op::Read, op::Require, op::Bitcast, op::Host, op::If, op::Loop>;
 
 template <class... Ops>
 bool is(const Op& op) {
@@ -323,15 +310,19 @@ op::Epilogue* epilogue_of(Op& op);
 const op::Conv* conv_of(const Op& op);
 op::Conv* conv_of(Op& op);
 
-// The places in an Op, const or not, that hold the graphs of an If or a Loop.
+// The places in an Op, const or not, that hold graphs which may run: those of an If or a Loop, and the body of a
+// composite whose kernel does not always apply.
 template <class AnyOp>
 auto nested_graphs(AnyOp& op) -> std::vector<decltype(&std::get<op::Loop>(op).body)> {
   if (auto* branch = std::get_if<op::If>(&op)) return {&branch->then_branch, &branch->else_branch};
   if (auto* loop = std::get_if<op::Loop>(&op)) return {&loop->body};
+  if (auto* composite = std::get_if<op::Composite>(&op); composite != nullptr && composite->applies != 1)
+    return {&composite->body};
   return {};
 }
 
-// The Dims among the op's own fields, but for those that steer control flow.
+// The Dims among the op's own fields, but for those that steer control flow. A composite's are the symbolic ones
+// of its body.
 std::vector<Dim> dims_of(const Op& op);
 
 }  // namespace keel

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/composite_kind.h"
 #include "base/host_function.h"
 #include "base/scalar_names.h"
 
@@ -52,13 +53,6 @@ struct OpText {
     }
     return text + text_of(conv.epilogue);
   }
-  Text operator()(const op::ImageConv& op) const {
-    return formatted("image_{} factors={} offsets={}", (*this)(op.conv), joined(op.factors, ","),
-                     joined(op.offsets, ","));
-  }
-  Text operator()(const op::ExpandedDepthwise& op) const {
-    return formatted("expand{}, {}", text_of(op.expansion), (*this)(op.depthwise));
-  }
   Text operator()(const op::IntegerProduct& op) const {
     const auto& [rounding, residual, output] = op.grids;
     return formatted(
@@ -66,16 +60,14 @@ struct OpText {
         op.padding != 0 ? formatted(" padding={}", op.padding) : "", text_of("rounding", rounding.value_or(Grid{})),
         text_of("residual", residual), text_of("output", output));
   }
-  Text operator()(const op::NarrowMatMul& op) const {
-    return formatted("narrow_matmul bits={}{}", op.bits, text_of(op.epilogue));
+  Text operator()(const op::Composite& op) const {
+    return op.kind->name() + (op.applies != 1 ? formatted(" if {}", op.applies) : "");
   }
   Text operator()(const op::Sort& sort) const { return sort.descending ? "sort descending" : "sort"; }
   Text operator()(const op::CumSum& /*sum*/) const { return "cumsum"; }
-  Text operator()(const op::NonZero& /*compact*/) const { return "compact"; }
+  Text operator()(const op::NonZero& /*op*/) const { return "nonzero"; }
   Text operator()(const op::Scatter& op) const { return op.combine ? formatted("scatter_{}", *op.combine) : "scatter"; }
-  Text operator()(const op::NonMaxSuppression& suppress) const {
-    return formatted("suppress limit={}", suppress.limit);
-  }
+  Text operator()(const op::NonMaxSuppression& op) const { return formatted("nms limit={}", op.limit); }
   Text operator()(const op::Softmax& /*softmax*/) const { return "softmax"; }
   Text operator()(const op::Norm& op) const {
     return formatted("{}norm epsilon={}{}", op.centred ? "" : "rms_", op.epsilon,
@@ -111,7 +103,11 @@ void write(const Graph& graph, const std::vector<Origin>& origins, const std::st
                       std::visit(OpText{}, node.op));
     if (!node.inputs.empty()) text += formatted(" ({})", names(node.inputs));
     text += node.origins.empty() ? "\n" : formatted("  # {}\n", origin_text(node.origins, origins));
-    for (const auto* nested : nested_graphs(node.op)) write(**nested, origins, indent + "    ", text);
+    if (const auto* composite = std::get_if<op::Composite>(&node.op)) {
+      write(*composite->body, origins, indent + "    ", text);
+    } else {
+      for (const auto* nested : nested_graphs(node.op)) write(**nested, origins, indent + "    ", text);
+    }
   }
   text += formatted("{}  return {}\n", indent, names(graph.outputs));
 }

@@ -61,6 +61,17 @@ struct TypeCheck {
            is_vector(op::IntegerProduct::kOffsets, DType::I32) && is_vector(op::IntegerProduct::kScales, DType::F32) &&
            is_vector(op::IntegerProduct::kWeightZeroPoints, DType::I8) && result.dtype() == product.grids.output.dtype;
   }
+  bool operator()(const op::Composite& composite) const {
+    const Graph& body = *composite.body;
+    const auto is_input = [&](Ref operand, ValueId input) {
+      return !operand || operand.type() == body.values[input].type;
+    };
+    const auto is_output = [&](ValueId own, ValueId output) {
+      return result.graph().values[own].type == body.values[output].type;
+    };
+    return std::ranges::equal(inputs, body.inputs, is_input) &&
+           std::ranges::equal(result.node()->outputs, body.outputs, is_output);
+  }
   bool operator()(const auto& /*other*/) const { return true; }
 };
 
@@ -78,7 +89,11 @@ void verify(const Graph& graph, std::string_view stage) {
     if (!ordered || !std::visit(check, node.op)) {
       fail(ErrorCode::Internal, "internal error: after the stage '{}', %{} is malformed", stage, check.result.id());
     }
-    for (const auto* nested : nested_graphs(node.op)) verify(**nested, stage);
+    if (const auto* composite = std::get_if<op::Composite>(&node.op)) {
+      verify(*composite->body, stage);
+    } else {
+      for (const auto* nested : nested_graphs(node.op)) verify(**nested, stage);
+    }
   }
 }
 

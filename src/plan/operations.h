@@ -1,18 +1,26 @@
-// The operations that every back end has kernels for, as plain data with symbolic sizes.
-// Strides count elements. An operand without strides is dense and row-major. Every operand is aligned to its element
-// size and to TargetTraits::alignment, but nothing may be read or written past its end.
+// What the steps of a plan do, as plain data with symbolic sizes. Every back end has kernels for all but Composite,
+// which stands for whatever one back end's patterns make. Strides count elements. An operand without strides is dense
+// and row-major. Every operand is aligned to its element size and to TargetTraits::alignment, but nothing may be read
+// or written past its end.
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "base/attention_rules.h"
 #include "base/dtype.h"
 #include "base/quantisation.h"
 #include "base/scalar_ops.h"
 #include "plan/loop_program.h"
-#include "shape/dim.h"
+#include "shape/shape.h"
+
+namespace keel {
+struct Graph;
+class KernelKind;
+}  // namespace keel
 
 namespace keel::operation {
 
@@ -69,28 +77,15 @@ struct Conv {
   std::array<WindowAxis, 2> window;
   Epilogue epilogue;
   bool constant_weights = false;  // as for MatMul
-  // The rest is only for TargetTraits::folds_neighbours, and for one group.
+  // The rest is only for a target whose rules or patterns ask for it. The first two are for one group.
   int64_t joined_channels = 0;  // if y is a run of the channels of a wider image, how many that has; no residual then
   // How many of y's rows and columns each pixel of a smaller residual stands for. They divide y's sizes.
   std::array<int64_t, 2> residual_repeats{1, 1};
-  // Only for a target with an alignment, and without the two above. Each group stands for that many smaller ones, which
+  // Never with the two above. Each group stands for that many smaller ones, which
   // share its filters evenly and read `merged_channels` each. The weights between them are zeros, through which no NaN
   // or infinity may pass.
   int64_t merged_groups = 1;
   int64_t merged_channels = 0;
-};
-
-// A first layer, which reads an image as the model takes it: x[batch, H, W, in_channels] has any strides and is U8, F32
-// or of the convolution's type, which is F16 or BF16. Each element becomes x * factor + offset, rounded to that type,
-// before the padding. The weights are constant, w[out_channels, taps H, taps W, kChannels], and zero past in_channels.
-// There is one group and no residual, and out_channels is a multiple of 8.
-struct ImageConv {
-  static constexpr int64_t kChannels = 4;
-
-  Conv conv;
-  DType input = DType::F32;
-  std::array<Dim, 4> strides;
-  std::array<float, kChannels> factors{}, offsets{};
 };
 
 // x[batch, H, W, channels] with w[taps H, taps W, channels] gives y[batch, H', W', channels], for any channel count.
@@ -100,18 +95,6 @@ struct DepthwiseConv {
   int64_t channels = 0;
   std::array<WindowAxis, 2> window;
   Epilogue epilogue;
-};
-
-// A pointwise convolution and the depthwise one that alone reads it, so that what lies between them stays in cache.
-// x[batch, H, W, in_channels] with w[channels, in_channels] and `expansion` gives the input of `depthwise`. Neither has
-// a residual, and the type is F32.
-struct ExpandedDepthwise {
-  // After kInput, kWeights, kBias and kResidual, which are the expansion's.
-  enum Operand : std::uint8_t { kDepthwiseWeights = kProduct, kDepthwiseBias, kOutput };
-
-  int64_t in_channels = 0;
-  Epilogue expansion;
-  DepthwiseConv depthwise;
 };
 
 // A convolution of U8 or I8 values by I8 weights. A matrix product is a pointwise one over an image of one row.
@@ -133,19 +116,6 @@ struct IntegerProduct {
   int32_t padding = 0;
   bool has_weight_zero_points = false;
   Requantisation grids;
-};
-
-// y[m, n] = epilogue(sum over k of a[m, k] * (w[n, k] - zero_points[n, k / block]) * scales[n, k / block]) in float32.
-// Each row of w is a whole number of blocks of unsigned `bits`-bit fields, the first in the lowest bits of its byte.
-struct NarrowMatMul {
-  // After kInput, kWeights, kBias and kResidual. Both are F32; absent zero points are 2^(bits - 1).
-  enum Operand : std::uint8_t { kScales = kProduct, kZeroPoints, kOutput };
-
-  Dim m;
-  int64_t n = 0, k = 0;  // neither is 0
-  int64_t bits = 4;      // 2, 4 or 8
-  int64_t block = 0;     // a multiple of 16
-  Epilogue epilogue;
 };
 
 struct HeadStrides {
@@ -173,7 +143,7 @@ struct Attention {
 // Operands: x, optional float32 scale, optional float32 shift, then with `adds` the addend and the optional sum, y.
 struct Norm {
   // Each `pixels` rows are an image, over all of which each group of columns is normalised and then activated. It is
-  // centred, and only for TargetTraits::group_norms.
+  // centred, and only for a target whose patterns make it.
   struct Grouping {
     Dim pixels;
     int64_t groups = 1;
@@ -186,7 +156,7 @@ struct Norm {
   float epsilon = 0;
   bool centred = true;
   std::optional<Grouping> grouping;
-  // What is normalised is x + addend, rounded to the type of both. Only for TargetTraits::folds_neighbours, ungrouped.
+  // What is normalised is x + addend, rounded to the type of both. Likewise, and never with groups.
   bool adds = false;
 };
 
@@ -234,14 +204,37 @@ struct NonMaxSuppression {
   Dim rows, boxes, limit;
 };
 
+// A tensor as a kernel finds it. False if it is absent.
+struct Operand {
+  DType dtype = DType::F32;
+  Shape shape;
+  std::vector<Dim> strides;  // 0 along an axis of literal size 1
+  bool is_constant = false;  // no launch writes it, so it may be read while earlier launches still run
+  bool is_present = true;
+
+  explicit operator bool() const { return is_present; }
+};
+
+// See plan/composite.h. Operands: `operands`, then `results`.
+struct Composite {
+  std::shared_ptr<const KernelKind> kind;
+  std::vector<Operand> operands, results;
+  std::shared_ptr<const Graph> body;
+  std::vector<Dim> dims;     // every symbolic size of the body, and so of the kind's attributes
+  uint32_t first_fault = 0;  // the code of the first of the kind's faults; the others follow
+};
+
 }  // namespace keel::operation
 
 namespace keel {
 
 using Operation =
-    std::variant<loop::Program, operation::MatMul, operation::Conv, operation::DepthwiseConv, operation::ImageConv,
-                 operation::ExpandedDepthwise, operation::IntegerProduct, operation::NarrowMatMul, operation::Attention,
-                 operation::Norm, operation::Softmax, operation::Sort, operation::CumSum, operation::NonZero,
-                 operation::Scatter, operation::NonMaxSuppression>;
+    std::variant<loop::Program, operation::MatMul, operation::Conv, operation::DepthwiseConv, operation::IntegerProduct,
+                 operation::Attention, operation::Norm, operation::Softmax, operation::Sort, operation::CumSum,
+                 operation::NonZero, operation::Scatter, operation::NonMaxSuppression, operation::Composite>;
+
+// As plans show them.
+std::string to_string(const Operation& operation);
+std::string to_string(const operation::Epilogue& epilogue);
 
 }  // namespace keel

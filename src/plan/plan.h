@@ -51,6 +51,7 @@ struct Step {
   Dim flops;
   Dim bytes;  // read and written, each operand counted once
   std::vector<Origin> origins;
+  int value = -1;  // of the graph: the first that it computes, alone or with the steps beside it
 };
 
 struct Plan;
@@ -119,7 +120,6 @@ struct ModelPlan {
   std::vector<std::string> faults;  // the message for loop::Check's fault n is at n - 1
 };
 
-std::string to_string(const Operation& operation);
 std::string to_string(const Plan& plan);
 
 }  // namespace keel

@@ -1,6 +1,7 @@
 // The plan as text, for people.
 #include "base/overloaded.h"
 #include "base/scalar_names.h"
+#include "plan/composite.h"
 #include "plan/plan.h"
 
 namespace keel {
@@ -45,19 +46,12 @@ Text text_of(const Operation& operation) {
             return text_of(op) + (down * across > 1 ? formatted(" +resize={}x{}", down, across) : "") +
                    (op.joined_channels > 0 ? formatted(" +concat={}", op.joined_channels) : "");
           },
-          [](const ImageConv& op) { return formatted("image_{} from {}", text_of(op.conv), op.input); },
           [](const DepthwiseConv& op) { return text_of(op); },
-          [](const ExpandedDepthwise& op) {
-            return formatted("expanded_{} from in={}{}", text_of(op.depthwise), op.in_channels, text_of(op.expansion));
-          },
           [](const IntegerProduct& op) {
             return formatted("integer_{}{}{} -> {}", op.depthwise ? "depthwise_" : "", text_of(op.conv),
                              op.grids.rounding ? " +rounding" : "", op.grids.output.dtype);
           },
-          [](const NarrowMatMul& op) {
-            return formatted("narrow_matmul bits={} block={} m={} n={} k={}{}", op.bits, op.block, op.m, op.n, op.k,
-                             text_of(op.epilogue));
-          },
+          [](const Composite& op) { return op.kind->text(op); },
           [](const Attention& op) {
             return formatted("attention {} batch={} heads={} queries={} keys={} depth={}{}", op.dtype, op.batch,
                              op.heads, op.queries, op.keys, op.depth, op.bias ? " +bias" : "");
@@ -71,11 +65,11 @@ Text text_of(const Operation& operation) {
           [](const Softmax& op) { return formatted("softmax {} {}x{}", op.dtype, op.rows, op.columns); },
           [](const Sort& op) { return formatted("sort {} {}x{}", op.dtype, op.rows, op.columns); },
           [](const CumSum& op) { return formatted("cumsum {} {}x{}x{}", op.dtype, op.outer, op.length, op.inner); },
-          [](const NonZero& op) { return formatted("compact {}", op.size); },
+          [](const NonZero& op) { return formatted("nonzero {}", op.size); },
           [](const Scatter& op) {
             return formatted("scatter {} {} rows into {}x{}", op.dtype, op.updates, op.rows, op.columns);
           },
-          [](const NonMaxSuppression& op) { return formatted("suppress {}x{}", op.rows, op.boxes); },
+          [](const NonMaxSuppression& op) { return formatted("nms {}x{}", op.rows, op.boxes); },
       },
       operation);
 }
@@ -105,6 +99,18 @@ Text nested(const Plan& plan) {
 }  // namespace
 
 std::string to_string(const Operation& operation) { return text_of(operation); }
+std::string to_string(const operation::Epilogue& epilogue) { return text_of(epilogue); }
+
+std::string KernelKind::text(const operation::Composite& op) const {
+  const auto types_of = [](const std::vector<operation::Operand>& operands) {
+    std::vector<Text> types;
+    types.reserve(operands.size());
+    for (const operation::Operand& each : operands)
+      types.push_back(each ? formatted("{}", Type{each.dtype, each.shape}) : "_");
+    return joined(types, ", ");
+  };
+  return formatted("{} {} -> {}", name(), types_of(op.operands), types_of(op.results));
+}
 
 std::string to_string(const Plan& plan) {
   Text text = formatted("plan({})\n", text_of(plan.inputs));

@@ -89,6 +89,7 @@ Tensors evaluate_node(const Op& op, const Tensors& inputs, const std::vector<Typ
   return std::visit(
       Overloaded{
           [&](const op::NonZero&) { return compact(inputs[0]); },
+          [&](const op::Composite& composite) { return evaluate(*composite.body, inputs, symbols); },
           [&](const op::If& branch) { return evaluate_if(branch, inputs, symbols); },
           [&](const op::Loop& loop) { return evaluate_loop(loop, inputs, types, symbols); },
           [&](const op::Host& host) { return evaluate_host(host, inputs, symbols); },
@@ -190,6 +191,10 @@ Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolVal
       [&](const op::Scatter& o) { return scatter(o, inputs[0], inputs[1], inputs[2]); },
       [&](const op::NonMaxSuppression& o) {
         return filled([&](Out y) { suppress(o.limit.evaluate(symbols), inputs, y); });
+      },
+      [&](const op::Composite& o) {
+        std::vector<int64_t> known(symbols.begin(), symbols.end());
+        return evaluate(*o.body, inputs, known)[0];
       },
       [&](const op::MatMul& o) {
         if (is_float(type.dtype)) return matmul(o.epilogue, inputs, shape);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/overloaded.h"
+#include "plan/composite.h"
 #include "runtime/arena.h"
 
 namespace keel::runtime {
@@ -37,17 +38,18 @@ Work work_of(const Operation& operation) {
             return Work{"region", "", {1, product(op.extents) * product(op.reduced_extents), 1, std::ssize(op.code)}};
           },
           [](const MatMul& op) { return Work{"product", operands_of(op.dtype), {op.batch, op.m, op.n, op.k}}; },
-          [](const NarrowMatMul& op) { return Work{"product", "f32", {1, op.m, op.n, op.k}}; },
           [](const Conv& op) { return work_of(op); },
-          [](const ImageConv& op) { return work_of(op.conv); },
           [](const IntegerProduct& op) { return op.depthwise ? Work{"depthwise"} : work_of(op.conv); },
           [](const DepthwiseConv&) { return Work{"depthwise"}; },
-          [](const ExpandedDepthwise&) { return Work{"depthwise"}; },
           [](const Attention& op) {
             return Work{"attention", operands_of(op.dtype), {op.batch * op.heads, op.queries, op.keys, op.depth}};
           },
           [](const Norm&) { return Work{"rows"}; },
           [](const Softmax&) { return Work{"rows"}; },
+          [](const Composite& op) {
+            const std::optional<Operation> nearest = op.kind->nearest(op);
+            return nearest ? work_of(*nearest) : Work{};
+          },
           [](const auto&) { return Work{}; },
       },
       operation);

@@ -18,25 +18,10 @@ double rounding_in(Precision precision) {
   return precision == Precision::Bf16 ? 0x1p-8 : 0x1p-10;
 }
 
-bool joins(const Step& step) {
-  const auto* conv = std::get_if<operation::Conv>(&step.operation);
-  return conv != nullptr && conv->joined_channels > 0;
-}
-
-// The values that a step computes.
-std::vector<Ref> results_of(const Step& step, const Plan& plan, const Graph& graph) {
-  const auto value_in = [&](const StepOperand& operand) { return Ref(graph, plan.buffers[operand.buffer].value); };
-  const Ref last = value_in(step.operands.back());
-  if (joins(step)) {
-    size_t part = 0;
-    for (Dim offset; offset != step.operands.back().offset || last.input(part).dim(-1) == 0; ++part)
-      offset = offset + last.input(part).dim(-1) * size_of(last.dtype());
-    return {last.input(part).unreshaped()};
-  }
-  const auto* norm = std::get_if<operation::Norm>(&step.operation);
-  const StepOperand* sum = norm != nullptr && norm->adds ? &step.operands[step.operands.size() - 2] : nullptr;
-  if (sum != nullptr && sum->buffer != kNoBuffer) return {value_in(*sum), last};
-  return {last};
+// Whether a step writes its value into part of another's buffer.
+bool writes_part(const Step& step, const Plan& plan, const Graph& graph) {
+  return Ref(graph, step.value).as<op::Conv>() != nullptr &&
+         plan.buffers[step.operands.back().buffer].value != step.value;
 }
 
 // Without the part that a kernel leaves undefined. `wanted` is all the reference's results.
@@ -122,13 +107,13 @@ void KernelChecker::visit(const Plan& plan, const Segment& segment, SymbolValues
   for (size_t index = 0; index < steps.size() && checks_ && finding_.verdict == Verdict::Agrees; ++index) {
     check_cancelled();
     if (steps[index].results.evaluate(symbols) != 0) latest = memory.run(steps[index]);
-    // A concatenation takes a step for each part.
-    const BufferId result = steps[index].operands.back().buffer;
-    if (!joins(steps[index]) && index + 1 < steps.size() && steps[index + 1].operands.back().buffer == result) continue;
+    // A concatenation takes a step for each part, and a composite may take those of its body.
+    const Step& step = steps[index];
+    if (index + 1 < steps.size() && steps[index + 1].value == step.value) continue;
     try {
-      if (latest) ++kernels_checked_;
-      for (const Ref& root : results_of(steps[index], plan, *sources_.at(&plan).graph)) {
-        if (latest && finding_.verdict == Verdict::Agrees) check(plan, steps[index], root, *latest, memory, symbols);
+      if (latest) {
+        ++kernels_checked_;
+        check(plan, step, {*sources_.at(&plan).graph, step.value}, *latest, memory, symbols);
       }
     } catch (const Error& error) {
       throw error.at_node(nodes_text(steps[index].origins));
@@ -162,7 +147,7 @@ void KernelChecker::match(const Plan& plan, const Graph& graph) {
   std::vector<const Plan*> plans;
   for (const Segment& segment : plan.segments) {
     for (const Step& step : segment.steps) {
-      if (joins(step)) source.parts[results_of(step, plan, graph)[0].id()] = step.operands.back();
+      if (writes_part(step, plan, graph)) source.parts[step.value] = step.operands.back();
     }
     if (const auto* branch = std::get_if<Branch>(&segment.ending))
       plans.insert(plans.end(), {branch->then_plan.get(), branch->else_plan.get()});
@@ -170,6 +155,7 @@ void KernelChecker::match(const Plan& plan, const Graph& graph) {
   }
   size_t next = 0;
   for (const Node& node : graph.nodes) {
+    if (!has_effect(node.op)) continue;
     for (const auto* nested : nested_graphs(node.op)) match(*plans.at(next++), **nested);
   }
 }

@@ -1,5 +1,6 @@
 #include "verify/kernel_oracle.h"
 
+#include <algorithm>
 #include <random>
 #include <set>
 
@@ -17,6 +18,39 @@ Tensor disturbed(const Tensor& tensor, double noise, std::mt19937& random) {
   std::uniform_real_distribution<double> factor(1 - noise, 1 + noise);
   for (double& element : elements) element *= factor(random);
   return Tensor::of(DType::F64, tensor.shape(), elements).cast(tensor.dtype());
+}
+
+using KnownTensors = std::unordered_map<ValueId, Tensor>;
+
+// Keeps 16-bit floats in float32, as kernels do, but for the results of casts that are not the kernel's last step.
+void evaluate_widened(const Graph& graph, const Node& node, bool is_last, SymbolValues symbols, KnownTensors& values) {
+  reference::Tensors inputs;
+  for (const ValueId input : node.inputs) inputs.push_back(values[input]);
+  reference::Tensors results;
+  if (is<op::NonZero>(node.op)) {
+    results = reference::compact(inputs[0]);
+  } else if (const auto* composite = std::get_if<op::Composite>(&node.op)) {
+    const Graph& body = *composite->body;
+    KnownTensors inner;
+    for (size_t i = 0; i < inputs.size(); ++i) inner[body.inputs[i]] = inputs[i];
+    for (const Node& each : body.nodes) {
+      if (each.outputs.empty()) continue;
+      evaluate_widened(body, each, is_last && std::ranges::count(body.outputs, each.outputs[0]) > 0, symbols, inner);
+    }
+    for (const ValueId output : body.outputs) results.push_back(inner.at(output));
+  } else {
+    const auto& [dtype, shape] = graph.values[node.outputs[0]].type;
+    const bool rounds = is<op::Cast>(node.op) && !is_last;
+    results = {
+        reference::evaluate(node.op, inputs, {rounds ? dtype : widened(dtype), shape}, symbols).cast(widened(dtype))};
+  }
+  for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = results[i];
+}
+
+bool multiplies(const Node& node) {
+  const auto* composite = std::get_if<op::Composite>(&node.op);
+  return composite != nullptr ? std::ranges::any_of(composite->body->nodes, multiplies)
+                              : is<op::MatMul, op::Conv, op::Attention>(node.op);
 }
 
 }  // namespace
@@ -40,19 +74,13 @@ KernelOracle::KernelOracle(Ref root, SymbolValues symbols, Reader read) : root_(
 reference::Tensors KernelOracle::results(double noise) const {
   const Graph& graph = root_.graph();
   std::mt19937 random;
-  std::unordered_map<ValueId, Tensor> values;
+  KnownTensors values;
   for (const auto& [id, tensor] : operands_)
     values[id] = disturbed(tensor, graph.values[id].constant ? 0 : noise, random);
-  for (const Node* node : nodes_) {
-    reference::Tensors inputs;
-    for (const ValueId input : node->inputs) inputs.push_back(values[input]);
-    if (is<op::NonZero>(node->op)) return reference::compact(inputs[0]);
-    const auto& [dtype, shape] = graph.values[node->outputs[0]].type;
-    const bool rounds = is<op::Cast>(node->op) && node != root_.node();
-    values[node->outputs[0]] =
-        reference::evaluate(node->op, inputs, {rounds ? dtype : widened(dtype), shape}, symbols_).cast(widened(dtype));
-  }
-  return {values.at(root_.id())};
+  for (const Node* node : nodes_) evaluate_widened(graph, *node, node == root_.node(), symbols_, values);
+  reference::Tensors results;
+  for (const ValueId output : root_.node()->outputs) results.push_back(values.at(output));
+  return results;
 }
 
 std::optional<Precision> KernelOracle::precision(Precision of_engine) const {
@@ -63,10 +91,10 @@ std::optional<Precision> KernelOracle::precision(Precision of_engine) const {
   };
   for (const Node* node : nodes_) {
     for (const ValueId input : node->inputs) include(input);
-    include(node->outputs[0]);
+    for (const ValueId output : node->outputs) include(output);
   }
-  const bool multiplies = is<op::MatMul, op::Conv, op::Attention>(root_.node()->op);
-  return coarsest == Precision::Fp32 && multiplies && of_engine != Precision::Fp32 ? Precision::Tf32 : coarsest;
+  return coarsest == Precision::Fp32 && multiplies(*root_.node()) && of_engine != Precision::Fp32 ? Precision::Tf32
+                                                                                                  : coarsest;
 }
 
 }  // namespace keel::verify

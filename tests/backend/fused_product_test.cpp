@@ -1,46 +1,85 @@
-// NarrowMatMul and ExpandedDepthwise, on the targets that offer them.
+// PackedMatMul and ExpandedDepthwise, which are the CPU's own.
 
 #include <cmath>
+#include <functional>
 
 #include "backend/harness.h"
 #include "backend/oracles.h"
+#include "backends/cpu/ops/expanded_depthwise.h"
+#include "backends/cpu/ops/packed_matmul.h"
+#include "backends/cpu/patterns/patterns.h"
 #include "base/checked.h"
 
 namespace keel::test {
 namespace {
 
+using cpu::ExpandedDepthwise;
+using cpu::PackedMatMul;
 using operation::Epilogue;
-using operation::ExpandedDepthwise;
-using operation::NarrowMatMul;
 using operation::WindowAxis;
 
 constexpr Tolerance kTolerance{.absolute = 2e-5, .relative = 2e-5};
 
 KEEL_BACKEND_SUITE(Fused);
 
-void check(const Backend& backend, const NarrowMatMul& op, bool has_zero_points) {
-  const Runner runner(backend, op);
+using KernelMaker = std::function<std::unique_ptr<Kernel>(const cpu::Machine&)>;
+
+// A composite whose kernel `make` gives.
+Operation made_by(KernelMaker make) {
+  struct Kind final : cpu::CpuKind {
+    KernelMaker make;
+
+    [[nodiscard]] std::string name() const override { return "test"; }
+    [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const cpu::Machine& machine, const operation::Composite& /*op*/,
+                                                      PackedOperands /*packed*/) const override {
+      return make(machine);
+    }
+  };
+  const auto kind = std::make_shared<Kind>();
+  kind->make = std::move(make);
+  return operation::Composite{.kind = kind};
+}
+
+// The expanded weights, as [n, k].
+Array expanded(const PackedMatMul& op, const Inputs& inputs) {
+  const int64_t blocks = ceil_div(op.k, op.block);
+  const std::optional<Array>& zero_points = inputs[PackedMatMul::kZeroPoints];
+  Array weights(DType::F64, op.n * op.k);
+  for (int64_t index = 0; index < weights.size(); ++index) {
+    const int64_t bit = ((index / op.k * blocks * op.block) + (index % op.k)) * op.bits;
+    const int64_t field = (inputs[operation::kWeights].value().integer_at(bit / 8) >> (bit % 8)) & ((1 << op.bits) - 1);
+    const int64_t block = bit / op.bits / op.block;
+    const double zero_point = zero_points ? zero_points->at(block) : 1 << (op.bits - 1);
+    weights.set(index, (static_cast<double>(field) - zero_point) * inputs[PackedMatMul::kScales].value().at(block));
+  }
+  return weights;
+}
+
+void check(const Backend& backend, const PackedMatMul& op, bool has_zero_points) {
+  const Runner runner(backend, made_by([&](const cpu::Machine& machine) { return make_kernel(machine, op); }));
   const int64_t blocks = op.n * ceil_div(op.k, op.block);
   const double range = 1 << op.bits;
   const double unit = 4 / range / std::sqrt(static_cast<double>(op.k));
   for (const int64_t rows : {1, 2, 3, 4, 7, 13, 100}) {
     Random random;
-    Inputs inputs(NarrowMatMul::kOutput);
+    Inputs inputs(PackedMatMul::kOutput);
     inputs[operation::kInput] = random.array(DType::F32, rows * op.k);
     inputs[operation::kWeights] = random.array(DType::U8, blocks * op.block * op.bits / 8, 0, 256);
-    inputs[NarrowMatMul::kScales] = random.array(DType::F32, blocks, -unit, unit);
-    if (has_zero_points) inputs[NarrowMatMul::kZeroPoints] = random.array(DType::F32, blocks, 0, range);
+    inputs[PackedMatMul::kScales] = random.array(DType::F32, blocks, -unit, unit);
+    if (has_zero_points) inputs[PackedMatMul::kZeroPoints] = random.array(DType::F32, blocks, 0, range);
     if (op.epilogue.has_bias) inputs[operation::kBias] = random.array(DType::F32, op.n);
     if (op.epilogue.has_residual) inputs[operation::kResidual] = random.array(DType::F32, rows * op.n);
     const Result result = runner.run({rows}, inputs, {Array(DType::F32, rows * op.n)});
-    const auto oracle = [&](int64_t index) { return expected(op, inputs, index); };
+    const operation::MatMul plain{DType::F32, 1, rows, op.n, op.k, 0, op.k, 0, op.k, 1, op.epilogue};
+    inputs[operation::kWeights] = expanded(op, inputs);
+    const auto oracle = [&](int64_t index) { return expected(plain, {}, inputs, index); };
     EXPECT_NE(result.context.find(rows < 13 ? "gemv" : "gemm"), std::string::npos) << "both methods must be reached";
     expect_no(mismatch(result.outputs[0], oracle, 20 * op.k, kTolerance), result.context);
   }
 }
 
-TEST_P(Fused, NarrowWeights) {
-  if (!traits().narrow_matmul) GTEST_SKIP() << "this target expands narrow weights";
+TEST_P(Fused, PackedWeights) {
+  if (GetParam().is_gpu) GTEST_SKIP() << "this is a kernel of the CPU";
   const Epilogue full{.scale = 0.5F, .has_bias = true, .has_residual = true, .activation = {ActivationKind::Silu}};
   for (const int64_t bits : {2, 4, 8}) {
     check(backend(), {symbol(0), 3, 5, bits, 16, {}}, false);
@@ -75,15 +114,17 @@ void check(const Backend& backend, const ExpandedDepthwise& op, const Sizes& siz
   const int64_t results = (last.batch * down.output * across.output).evaluate(sizes) * last.channels;
   for (const bool packed : {false, true}) {
     if (packed) inputs[operation::kWeights].reset();
-    const Result result =
-        Runner(backend, op, packed ? &weights : nullptr).run(sizes, inputs, {Array(DType::F32, results)});
+    const auto* to_pack = packed ? reinterpret_cast<const float*>(weights.data()) : nullptr;
+    const Runner runner(backend,
+                        made_by([&](const cpu::Machine& machine) { return make_kernel(machine, op, to_pack); }));
+    const Result result = runner.run(sizes, inputs, {Array(DType::F32, results)});
     const auto oracle = [&](int64_t index) { return expected(last, sizes, second, index); };
     expect_no(mismatch(result.outputs[0], oracle, 100, kTolerance), result.context);
   }
 }
 
 TEST_P(Fused, ExpandedDepthwise) {
-  if (!traits().expanded_depthwise) GTEST_SKIP() << "this target runs the two convolutions apart";
+  if (GetParam().is_gpu) GTEST_SKIP() << "this target runs the two convolutions apart";
   const Epilogue clipped{.has_bias = true, .activation = {ActivationKind::Clip, 0, 6}};
   const Epilogue gated{.scale = 2, .activation = {ActivationKind::HardSwish}};
   const Dim batch = symbol(0);

@@ -46,6 +46,7 @@ class BackendTest : public testing::TestWithParam<Configuration> {
   // In true float32.
   [[nodiscard]] const Backend& backend() const { return *modes_.front().backend; }
   [[nodiscard]] TargetTraits traits() const { return modes_.front().traits; }
+  [[nodiscard]] const Mode& mode_of_float32() const { return modes_.front(); }
   // Calls `body` with each mode that the target has.
   void for_each_mode(FunctionRef<void(const Mode&)> body) const;
 

@@ -139,21 +139,6 @@ std::pair<double, double> expected_range(const operation::IntegerProduct& op, co
   return range;
 }
 
-double expected(const operation::NarrowMatMul& op, const Inputs& inputs, int64_t index) {
-  using Op = operation::NarrowMatMul;
-  const int64_t blocks = (op.k + op.block - 1) / op.block;
-  double sum = 0;
-  for (int64_t i = 0; i < op.k; ++i) {
-    const int64_t bit = ((index % op.n * blocks * op.block) + i) * op.bits;
-    const int64_t field = (operand(inputs, kWeights).integer_at(bit / 8) >> (bit % 8)) & ((1 << op.bits) - 1);
-    const int64_t block = bit / op.bits / op.block;
-    const double zero_point = inputs[Op::kZeroPoints] ? operand(inputs, Op::kZeroPoints).at(block) : 1 << (op.bits - 1);
-    sum += operand(inputs, kInput).at((index / op.n * op.k) + i) * (static_cast<double>(field) - zero_point) *
-           operand(inputs, Op::kScales).at(block);
-  }
-  return finish(op.epilogue, sum, inputs, index % op.n, index);
-}
-
 double expected(const operation::MatMul& op, const Sizes& sizes, const Inputs& inputs, int64_t index) {
   const int64_t m = op.m.evaluate(sizes);
   const int64_t n = op.n.evaluate(sizes);

@@ -11,7 +11,6 @@ namespace keel::test {
 double expected(const operation::MatMul& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
 double expected(const operation::Conv& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
 double expected(const operation::DepthwiseConv& op, const Sizes& sizes, const Inputs& inputs, int64_t index);
-double expected(const operation::NarrowMatMul& op, const Inputs& inputs, int64_t index);
 
 // The least and the greatest value that such an element may have, given float32's rounding errors and ties.
 std::pair<double, double> expected_range(const operation::IntegerProduct& op, const Sizes& sizes, const Inputs& inputs,

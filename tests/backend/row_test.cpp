@@ -280,7 +280,7 @@ TEST_P(Norm, Variants) {
 }
 
 TEST_P(Norm, AddsItsOperands) {
-  if (!traits().folds_neighbours) GTEST_SKIP() << "this target adds in a kernel of its own";
+  if (!GetParam().is_gpu) GTEST_SKIP() << "this target adds in a kernel of its own";
   for_each_mode([](const Mode& mode) {
     for (const auto& [rows, columns] : {std::pair{5, 64}, {1500, 392}, {7, 77}, {2, 30000}, {2, 9001}}) {
       operation::Norm op{columns == 64 ? DType::F32 : mode.dtype, mode.dtype, rows, columns, 1e-3F};
@@ -324,7 +324,7 @@ Array expected_groups(const operation::Norm& op, const Inputs& inputs) {
 }
 
 TEST_P(Norm, Groups) {
-  if (!traits().group_norms) GTEST_SKIP() << "this target has no group norms";
+  if (!GetParam().is_gpu) GTEST_SKIP() << "this target has no group norms";
   for_each_mode([](const Mode& mode) {
     for (const auto& [images, pixels, columns, groups] : {std::array<int64_t, 4>{2, 1, 8, 1},
                                                           {3, 35, 40, 4},

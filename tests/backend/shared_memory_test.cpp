@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "backends/cuda/ops/image_conv.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/shared_launch.h"
 #include "plan/tunable.h"
@@ -64,7 +65,7 @@ void expect_all_within(const cuda::Machine& machine, const Card& card, DType dty
     // The most taps of a first layer, and its longest window.
     for (const auto& [taps, dilation] : {std::pair{8, 2}, {6, 3}}) {
       const operation::WindowAxis axis{224, 50, 0, taps, 4, dilation};
-      expect_within(machine, card, operation::ImageConv{{dtype, 8, 1, 4, 256, {axis, axis}}});
+      expect_within(machine, card, cuda::ImageConv{{dtype, 8, 1, 4, 256, {axis, axis}}});
     }
   }
   for (int64_t depth = 8; cuda::has_attention(machine, dtype, depth, depth); depth += 8) {

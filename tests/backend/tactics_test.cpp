@@ -9,6 +9,7 @@
 
 #include "backend/harness.h"
 #include "backend/oracles.h"
+#include "backends/cuda/ops/image_conv.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/product_tactics.h"
 #include "plan/tunable.h"
@@ -237,7 +238,7 @@ class Tactics : public BackendTest {
     const int64_t channels = conv.in_channels;
     const int64_t plane = (height * width).value();
     const float factor = dtype == DType::U8 ? 0x1p-7F : 1;
-    const operation::ImageConv op{
+    const cuda::ImageConv op{
         conv,
         dtype,
         {plane * channels, width * (planar ? 1 : channels), planar ? 1 : channels, planar ? plane : 1},
@@ -320,7 +321,7 @@ TEST_P(Tactics, ConvWithEnlargedResidual) {
 }
 
 TEST_P(Tactics, FirstLayers) {
-  if (!traits().image_convs) GTEST_SKIP() << "this tier copies the image first";
+  if (machine(mode_of_float32()).tier < cuda::Tier::Mma) GTEST_SKIP() << "this tier copies the image first";
   for_each_mode([&](const Mode& mode) {
     if (!is_half(mode.dtype)) return;
     const DType half = mode.dtype;

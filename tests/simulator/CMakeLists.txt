@@ -3,7 +3,7 @@
 set(open_backend _ZN4keel4cuda12open_backendERKNS_14BackendOptionsE)
 set(merge_products _ZN4keel6passes14merge_productsERKNS_5GraphE)
 
-add_library(keelrt_simulated SHARED backend.cpp callers_streams.cpp device.cpp gpus.cpp planted_faults.cpp
+add_library(keelrt_simulated SHARED backend.cpp body_kernel.cpp callers_streams.cpp device.cpp gpus.cpp planted_faults.cpp
                                     translation.cpp $<TARGET_OBJECTS:keelrt>)
 target_include_directories(keelrt_simulated PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(keelrt_simulated PRIVATE KEEL_REPLACED_SYMBOL="${open_backend}" KEEL_WRAPPED_PASS="${merge_products}")

@@ -10,6 +10,7 @@
 #include "backends/cpu/backend.h"
 #include "base/checked.h"
 #include "plan/tunable.h"
+#include "simulator/body_kernel.h"
 #include "simulator/device.h"
 #include "simulator/planted_faults.h"
 #include "simulator/translation.h"
@@ -33,10 +34,7 @@ class Copy {
   [[nodiscard]] int64_t size() const { return size_; }
 
   void load(void* memory, float* floats) const {
-    const size_t period = operand_.factors.size();
-    for_each(memory, [&](const auto& element, int64_t i) {
-      floats[i] = (static_cast<float>(element) * operand_.factors[i % period]) + operand_.offsets[i % period];
-    });
+    for_each(memory, [&](const auto& element, int64_t i) { floats[i] = static_cast<float>(element); });
   }
 
   void store(void* memory, const float* floats) const {
@@ -59,7 +57,6 @@ class Copy {
     switch (operand_.dtype) {
       case DType::F16: return walk(static_cast<Float16*>(memory));
       case DType::BF16: return walk(static_cast<BFloat16*>(memory));
-      case DType::U8: return walk(static_cast<uint8_t*>(memory));
       default: return walk(static_cast<float*>(memory));
     }
   }
@@ -73,7 +70,7 @@ class Copy {
 class CpuWork final : public Work {
  public:
   CpuWork(std::unique_ptr<Launch> launch, const Translation& translation, SymbolValues symbols)
-      : launch_(std::move(launch)), adds_(translation.adds), offsets_{round_up(launch_->workspace_bytes(), 64)} {
+      : launch_(std::move(launch)), offsets_{round_up(launch_->workspace_bytes(), 64)} {
     for (const StagedOperand& operand : translation.staged)
       offsets_.push_back(offsets_.back() + round_up(copies_.emplace_back(operand, symbols).size() * 4, 64));
     operands_.reserve(256);
@@ -89,7 +86,7 @@ class CpuWork final : public Work {
       operands_.push_back(host_address(operand));
     }
     auto* scratch = static_cast<char*>(host_address(workspace));
-    const size_t first_output = operands.size() - (adds_ ? 2 : 1);
+    const size_t first_output = operands.size() - 1;
     const auto transfer = [&](bool inputs) {
       for (size_t i = 0; i < copies_.size(); ++i) {
         const size_t index = copies_[i].index();
@@ -101,20 +98,12 @@ class CpuWork final : public Work {
       }
     };
     transfer(true);
-    if (adds_) add_for_norm();
     launch_->run(cpu, operands_, scratch);
     transfer(false);
   }
 
  private:
-  void add_for_norm() {
-    const auto floats = [&](size_t index) { return static_cast<float*>(operands_[index]); };
-    std::transform(floats(0), floats(0) + copies_.front().size(), floats(3), floats(4), std::plus());
-    operands_ = {operands_[4], operands_[1], operands_[2], operands_[5]};
-  }
-
   std::unique_ptr<Launch> launch_;
-  bool adds_;
   std::vector<Copy> copies_;
   std::vector<int64_t> offsets_;
   std::vector<void*> operands_;
@@ -149,6 +138,8 @@ class SimulatedKernel final : public TunableKernel {
                      ? 3
                      : 1) {}
 
+  explicit SimulatedKernel(const operation::Composite& op) : kernel_(body_kernel(op)), tactics_(1) {}
+
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
     return std::move(bind_all(symbols, 1).front());
   }
@@ -175,11 +166,12 @@ class SimulatedTarget final : public Target {
   SimulatedTarget(std::unique_ptr<Target> gpu, std::unique_ptr<Target> cpu)
       : gpu_(std::move(gpu)), cpu_(std::move(cpu)) {}
 
-  [[nodiscard]] TargetTraits traits() const override {
-    TargetTraits offered = gpu_->traits();
-    offered.group_norms = false;  // the CPU has no such kernel
-    return offered;
+  // It leaves out the layout pattern, which makes group norms, since the CPU has no kernel for those.
+  [[nodiscard]] TargetTraits traits() const override { return gpu_->traits(); }
+  [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
+    return gpu_->apply_patterns(phase, std::move(graph));
   }
+  [[nodiscard]] bool writes_strided(Ref value) const override { return gpu_->writes_strided(value); }
   [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {
     return gpu_->has_attention(dtype, depth, value_depth);
   }
@@ -187,6 +179,11 @@ class SimulatedTarget final : public Target {
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
     gpu_->make_kernel(operation, weights);  // for its objections
     return std::make_unique<SimulatedKernel>(*cpu_, with_planted_fault(operation));
+  }
+
+  std::unique_ptr<Kernel> make_composite(const operation::Composite& op, PackedOperands packed) override {
+    gpu_->make_composite(op, packed);
+    return std::make_unique<SimulatedKernel>(op);
   }
 
   void finish() override { cpu_->finish(); }

@@ -116,12 +116,8 @@ class Translator {
   void visit(operation::Norm& op) {
     ensure(op.input == op.output || op.input == DType::F32, "a norm's types do not go together");
     const Dim size = op.rows * op.columns;
-    result_.adds = std::exchange(op.adds, false);
-    if (result_.adds) {
-      for (const size_t index : {0, 3, 4}) stage({index, op.input, {{size, 1}}});
-    }
     widen(op.input, {size});
-    widen(op.output, result_.adds ? std::vector<Dim>{0, 0, 0, 0, 0, size} : std::vector<Dim>{0, 0, 0, size});
+    widen(op.output, {0, 0, 0, size});
   }
 
   void visit(operation::Conv& op) {
@@ -131,12 +127,6 @@ class Translator {
     if (const int64_t pitch = std::exchange(op.joined_channels, 0); pitch > 0) {
       stage({operation::kProduct, op.dtype, {{lines * width, pitch}, {channels, 1}}});
       result_.aligned_bytes.emplace_back(pitch * size_of(op.dtype));
-    }
-    if (const auto [down, across] = std::exchange(op.residual_repeats, {1, 1}); down * across > 1) {
-      const Dim pixels = floor_div(width, across);
-      stage({operation::kResidual,
-             op.dtype,
-             {{floor_div(lines, down), pixels * channels}, {down, 0}, {pixels, channels}, {across, 0}, {channels, 1}}});
     }
     const int64_t aligned = op.in_channels;
     if (op.merged_groups > 1) separate_groups(op);
@@ -161,24 +151,10 @@ class Translator {
     op.out_channels /= count;
   }
 
-  void visit(const operation::ImageConv& image) {
-    operation::Conv op = image.conv;
-    const auto& [images, rows, columns, channels] = image.strides;
-    stage({operation::kInput,
-           image.input,
-           {{op.batch, images}, {op.window[0].input, rows}, {op.window[1].input, columns}, {op.in_channels, channels}},
-           {image.factors.begin(), image.factors.begin() + op.in_channels},
-           {image.offsets.begin(), image.offsets.begin() + op.in_channels}});
-    const int64_t taps = op.out_channels * op.window[0].taps * op.window[1].taps;
-    stage({operation::kWeights, op.dtype, {{taps, operation::ImageConv::kChannels}, {op.in_channels, 1}}});
-    widen_convolution(op, 1, op.in_channels, op.out_channels, {op.out_channels});
-    result_.operation = op;
-  }
   void visit(operation::DepthwiseConv& op) { widen_convolution(op, op.channels, 1, 1, {}); }
   void visit(operation::Softmax& op) { widen(op.dtype, {op.rows * op.columns, op.rows * op.columns}); }
   static void visit(loop::Program& program) { program = with_wide_offsets(program); }
   template <class Op>
-    requires(!std::is_same_v<Op, operation::ImageConv>)
   static void visit(Op& /*the same on both*/) {}
 
   Translation result_;

@@ -17,13 +17,11 @@ struct StagedOperand {
   size_t index = 0;
   DType dtype = DType::F16;
   std::vector<Walk> axes;
-  std::vector<float> factors{1}, offsets{0};  // applied to an input's elements in turn
 };
 
 struct Translation {
   Operation operation;
   std::vector<StagedOperand> staged;
-  bool adds = false;               // a norm's addend and sum are left to the simulator
   std::vector<Dim> aligned_bytes;  // the sizes and strides that must be multiples of the GPU's alignment
 };
 

@@ -21,12 +21,15 @@ keel_layer(cpu EFFORT kernels
     ops/integer.cpp
     ops/integer_depthwise.cpp
     ops/integer_winograd.cpp
-    ops/narrow.cpp
+    ops/packed_matmul.cpp
     ops/patches.cpp
     ops/product.cpp
     ops/rows.cpp
     ops/winograd.cpp
-  USES keel_plan)
+    patterns/expanded_depthwise.cpp
+    patterns/packed_weights.cpp
+    patterns/patterns.cpp
+  USES keel_compiler)
 # Fused multiply-adds appear only where the source asks for them.
 target_compile_options(keel_cpu PRIVATE -ffp-contract=off)
 

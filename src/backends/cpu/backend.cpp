@@ -8,6 +8,7 @@
 #include "backends/cpu/kernels/element_table.h"
 #include "backends/cpu/kernels/integer_table.h"
 #include "backends/cpu/ops/operations.h"
+#include "backends/cpu/patterns/patterns.h"
 #include "base/text.h"
 #include "os/processor.h"
 
@@ -86,13 +87,19 @@ class CpuTarget final : public Target {
 
   [[nodiscard]] TargetTraits traits() const override {
     return {.packs_weights = true,
-            .integer_kernels =
-                {.dense = true, .grouped = true, .depthwise = true, .weight_zero_points = true, .padding_values = true},
-            .narrow_matmul = true,
-            .expanded_depthwise = true};
+            .integer_kernels = {
+                .dense = true, .grouped = true, .depthwise = true, .weight_zero_points = true, .padding_values = true}};
   }
   [[nodiscard]] bool has_attention(DType dtype, int64_t /*depth*/, int64_t /*value_depth*/) const override {
     return dtype == DType::F32;
+  }
+
+  [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
+    return cpu::apply_patterns(phase, std::move(graph));
+  }
+
+  std::unique_ptr<Kernel> make_composite(const operation::Composite& op, PackedOperands packed) override {
+    return dynamic_cast<const CpuKind&>(*op.kind).make_kernel(machine_, op, packed);
   }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
@@ -102,8 +109,8 @@ class CpuTarget final : public Target {
             return cpu::make_kernel(machine_, op, static_cast<const int8_t*>(weights));
           } else if constexpr (requires { cpu::make_kernel(machine_, op); }) {
             return cpu::make_kernel(machine_, op);
-          } else if constexpr (std::is_same_v<Op, operation::ImageConv>) {
-            fail(ErrorCode::Internal, "internal error: the CPU was given an operation that its traits do not offer");
+          } else if constexpr (std::is_same_v<Op, operation::Composite>) {
+            return make_composite(op, std::vector<const void*>(op.operands.size()));
           } else {
             return cpu::make_kernel(machine_, op, static_cast<const float*>(weights));
           }

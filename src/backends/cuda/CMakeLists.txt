@@ -50,8 +50,13 @@ keel_layer(cuda
     ops/selection.cpp
     ops/simple_kernel.cpp
     ops/kernel_loader.cpp
+    patterns/group_norms.cpp
+    patterns/neighbours.cpp
+    patterns/patterns.cpp
+    patterns/stem.cpp
+    patterns/widen.cpp
     sharing.cpp
-  USES keel_nvidia keel_plan)
+  USES keel_compiler keel_nvidia)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
 foreach(family depthwise depthwise_tiles group_norm merged_groups rows scan scatter sort suppress)

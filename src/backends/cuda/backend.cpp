@@ -5,6 +5,8 @@
 #include "backends/cuda/device/device.h"
 #include "backends/cuda/device/driver_versions.h"
 #include "backends/cuda/ops/makers.h"
+#include "backends/cuda/patterns/patterns.h"
+#include "base/overloaded.h"
 
 namespace keel::cuda {
 namespace {
@@ -20,25 +22,31 @@ class CudaTarget final : public Target {
             .half_kernels = true,
             .packs_weights = false,
             .integer_kernels = {.dense = true, .grouped = true},
-            .group_norms = true,
-            .image_convs = loader_.machine().tier >= Tier::Mma,
-            .folds_neighbours = true};
+            .most_fused_parts = 6};
   }
 
   [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {
     return cuda::has_attention(loader_.machine(), dtype, depth, value_depth);
   }
 
+  [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
+    return cuda::apply_patterns(phase, std::move(graph), {loader_.machine(), *this});
+  }
+  [[nodiscard]] Value layout_pattern(passes::Rewriter& rewriter, Ref old) const override {
+    return as_group_norm(rewriter, old);
+  }
+  [[nodiscard]] bool writes_strided(Ref value) const override {
+    return is_plain_conv(value) && !value.input(operation::kResidual);
+  }
+
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* /*weights*/) override {
-    return std::visit(
-        [this](const auto& each) -> std::unique_ptr<Kernel> {
-          if constexpr (requires { cuda::make_kernel(loader_, each); }) {
-            return cuda::make_kernel(loader_, each);
-          } else {
-            fail(ErrorCode::Internal, "internal error: the GPU was given an operation that its traits do not offer");
-          }
-        },
-        operation);
+    return std::visit(Overloaded{[this](const operation::Composite& op) { return make_composite(op, {}); },
+                                 [this](const auto& op) { return cuda::make_kernel(loader_, op); }},
+                      operation);
+  }
+
+  std::unique_ptr<Kernel> make_composite(const operation::Composite& op, PackedOperands /*packed*/) override {
+    return dynamic_cast<const GpuKind&>(*op.kind).make_kernel(loader_, op);
   }
 
   void use_precision(Precision precision) override { loader_.use_precision(precision); }

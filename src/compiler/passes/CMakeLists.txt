@@ -1,27 +1,24 @@
 keel_layer(passes
   SOURCES
+    expand_composites.cpp
     find_integer_products.cpp
     fix_precision.cpp
     fold_epilogues.cpp
     fold_integer_epilogues.cpp
-    fold_neighbours.cpp
     fuse.cpp
-    fuse_depthwise.cpp
-    group_norms.cpp
     index_facts.cpp
     integer_products.cpp
     legalise.cpp
     match.cpp
     merge_products.cpp
     near_matches.cpp
+    place_results.cpp
     precisions.cpp
     quantised_forms.cpp
-    read_images.cpp
     recognise.cpp
     recognise_attention.cpp
     recognise_norm.cpp
     rewrite.cpp
     row_independence.cpp
     sink_movement.cpp
-    widen.cpp
-  USES keel_reference)
+  USES keel_plan keel_reference)

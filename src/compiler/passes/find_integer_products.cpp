@@ -165,11 +165,10 @@ Value quantised_early(Rewriter& rewriter, Ref value, const Grid& grid) {
 
 }  // namespace
 
-Graph find_integer_products(const Graph& graph, const KernelLimits& limits) {
+Graph find_integer_products(const Graph& graph, const TargetRules& rules) {
   return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
     const Op& op = old.node()->op;
-    if (is<op::MatMul, op::Conv>(op)) return integer_product(rewriter, old, limits.integer_kernels);
-    if (is<op::NarrowMatMul>(op) && !limits.narrow_matmul) return decompose(op, rewriter.inputs(old), old.type());
+    if (is<op::MatMul, op::Conv>(op)) return integer_product(rewriter, old, rules.traits().integer_kernels);
     const std::optional<OnGrid> reals = as_quantised(old);
     int budget = kMostMoves;
     return reals && chooses_dequantised(reals->value, budget) ? quantised_early(rewriter, reals->value, reals->grid)

@@ -108,10 +108,10 @@ class Retyper {
 
 }  // namespace
 
-Graph fix_precision(const Graph& graph, const Precisions& precisions, const KernelLimits& limits) {
+Graph fix_precision(const Graph& graph, const Precisions& precisions, const TargetRules& rules) {
   const auto kernel_dtype = [&](Ref value) {
     const DType dtype = value.dtype();
-    if (!limits.half_kernels) return is_half(dtype) ? DType::F32 : dtype;
+    if (!rules.traits().half_kernels) return is_half(dtype) ? DType::F32 : dtype;
     // A model's own 16-bit types stand, unless a precision was asked for the node.
     const Origins& origins = value.node()->origins;
     if (dtype != DType::F32 && !(is_half(dtype) && precisions.asked_for(origins))) return dtype;

@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kLargestPattern = 16;
 
 bool is_anchor(const Value& value) {
-  return value.node() != nullptr && is<op::MatMul, op::Conv, op::NarrowMatMul, op::Norm>(value.node()->op) &&
+  return value.node() != nullptr && is<op::MatMul, op::Conv, op::Norm>(value.node()->op) &&
          register_type(value.dtype()) == DType::F32;
 }
 
@@ -45,8 +45,7 @@ bool fold_addend(Anchor& product, Value other) {
 
 // A constant factor for each channel, as batch normalisation leaves, goes into the weights.
 bool fold_factors(Anchor& product, Value other) {
-  const bool is_narrow = is<op::NarrowMatMul>(product.op);
-  Value& weights = product.operands[is_narrow ? op::NarrowMatMul::kScales : 1];
+  Value& weights = product.operands[1];
   Value& bias = product.operands[2];
   const Value vector = product.per_channel(other);
   if (!vector || !weights.is_constant() || !reference::is_finite_constant(vector)) return false;

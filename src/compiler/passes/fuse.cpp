@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/composite.h"
+#include "plan/composite.h"
+
 namespace keel::passes {
 namespace {
 
@@ -23,10 +26,9 @@ int own_cost(const Op& op) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, int64_t alignment, bool strided_weights)
+  Fuser(const Graph& graph, const TargetTraits& traits)
       : graph_(graph),
-        alignment_(alignment),
-        strided_weights_(strided_weights),
+        traits_(traits),
         readings_(graph.values.size()),
         costs_(graph.values.size()),
         uses_(count_uses(graph)),
@@ -86,7 +88,7 @@ class Fuser {
     const auto is_cheap = [&](ValueId part) {
       return costs_[part] <= kCheap && Ref(graph_, part).as<op::Reduce>() == nullptr;
     };
-    if (alignment_ == 0 || concat.is_constant() || parts.size() > kMostFusedParts ||
+    if (concat.is_constant() || parts.size() > traits_.most_fused_parts ||
         std::ranges::any_of(parts, [&](ValueId part) { return !is_cheap(part) && uses_[part] == 1; }))
       return false;
     for (const ValueId part : parts) {
@@ -104,12 +106,15 @@ class Fuser {
   }
 
   [[nodiscard]] bool is_readable(const Op& op, size_t index, Ref operand, const Layout& layout) const {
-    const int64_t multiple = std::max<int64_t>(alignment_ / size_of(operand.dtype()), 1);
+    const int64_t multiple = std::max<int64_t>(traits_.alignment / size_of(operand.dtype()), 1);
     if (!layout.offset.divisible_by(multiple)) return false;
-    if (is<op::ImageConv>(op) && index == 0) return true;
+    if (const auto* kind = kind_of<KernelKind>(op)) {
+      return is_dense(layout, operand.shape()) ||
+             kind->reads_strided(index, {operand.dtype(), operand.shape(), layout.strides});
+    }
     const bool is_matrix = is<op::MatMul>(op) && index < 2;
     if (!is_matrix && !is<op::Attention>(op)) return is_dense(layout, operand.shape());
-    if (is_matrix && index == 1 && strided_weights_) return true;
+    if (is_matrix && index == 1 && traits_.packs_weights) return true;
     const bool is_bias = index == 3;
     return (layout.strides.back() == 1 || operand.dim(-1) == 1) &&
            std::all_of(layout.strides.begin(), layout.strides.end() - 1, [&](const Dim& stride) {
@@ -119,7 +124,8 @@ class Fuser {
 
   View operand_view(const Op& op, size_t index, Ref operand) {
     std::optional<View> view = view_of(operand, [](ValueId) { return false; });
-    if (!view || !is_readable(op, index, operand, view->layout))
+    // The steps of a body read its operands as whole buffers.
+    if (!view || !nested_graphs(op).empty() || !is_readable(op, index, operand, view->layout))
       view = View{operand.unreshaped().id(), dense_layout(operand.shape())};
     store({graph_, view->base});
     return *view;
@@ -185,8 +191,7 @@ class Fuser {
   }
 
   const Graph& graph_;
-  int64_t alignment_;
-  bool strided_weights_;
+  TargetTraits traits_;
   std::vector<Region> regions_;
   std::vector<Reading> all_readings_;
   std::vector<std::vector<int>> readings_;
@@ -199,8 +204,8 @@ class Fuser {
 
 const Fusion& Fusions::of(const Graph& graph) {
   if (const auto found = known_.find(&graph); found != known_.end()) return found->second;
-  Fusion fusion = Fuser(graph, limits_.alignment, limits_.strided_weights).run();
-  if (limits_.folds_neighbours) fold_neighbours(graph, limits_.alignment, fusion);
+  Fusion fusion = Fuser(graph, rules_.traits()).run();
+  place_results(graph, rules_, fusion);
   return known_[&graph] = std::move(fusion);
 }
 

@@ -2,24 +2,13 @@
 // root of a region: one kernel, which also computes everything between it and the stored values before it.
 #pragma once
 
-#include <array>
 #include <map>
-#include <set>
 #include <vector>
 
-#include "compiler/passes/passes.h"
+#include "compiler/passes/target_rules.h"
 #include "ir/view.h"
 
 namespace keel::passes {
-
-// A region that computes a concatenation tests each of its parts for every element.
-constexpr size_t kMostFusedParts = 6;
-
-// Where a convolution writes its result, instead of a buffer of its own.
-struct Join {
-  ValueId concat = kAbsent;
-  Dim first_channel;
-};
 
 struct Fusion {
   // Never true of a Reshape, whose bytes are its operand's. A stored constant is computed while compiling.
@@ -28,28 +17,40 @@ struct Fusion {
   std::vector<bool> by_parts;
   // Where each node that has a kernel of its own finds its operands, by the node's first result. The bases are stored.
   std::map<ValueId, std::vector<View>> operands;
-
-  // For a target that folds neighbours; see plan/operations.h. The first two go by the convolution's result.
-  std::map<ValueId, Join> joins;
-  std::map<ValueId, std::array<int64_t, 2>> residual_repeats;
-  // The additions that the norm after them computes, and writes if they are stored. Its last operand is the addend.
-  std::set<ValueId> sums_in_norms;
+  // Where such a node writes its result, if that is a view of another value and has no buffer of its own.
+  std::map<ValueId, View> results;
 };
 
-// The fusion of each graph, worked out when it is first needed. The limits say which views the target's kernels can
-// read. A target with an alignment also masks loads cheaply, and so has concatenations fused.
+// The fusion of each graph, worked out when it is first needed.
 class Fusions {
  public:
-  explicit Fusions(KernelLimits limits) : limits_(std::move(limits)) {}
+  explicit Fusions(const TargetRules& rules) : rules_(rules) {}
 
   const Fusion& of(const Graph& graph);
 
  private:
-  KernelLimits limits_;
+  const TargetRules& rules_;
   std::map<const Graph*, Fusion> known_;
 };
 
-// Has convolutions write into the concatenation after them and enlarge their residuals, and norms add their operands.
-void fold_neighbours(const Graph& graph, int64_t alignment, Fusion& fusion);
+// The nodes that read each value, directly or through reshapes. The graph's outputs count as a last node.
+class Readers {
+ public:
+  explicit Readers(const Graph& graph);
+
+  [[nodiscard]] int count(Ref value) const { return all_[value.unreshaped().id()].count; }
+  [[nodiscard]] int first(Ref value) const { return all_[value.unreshaped().id()].first; }
+
+ private:
+  struct Entry {
+    int count = 0;
+    int first = 0;
+  };
+
+  std::vector<Entry> all_;
+};
+
+// Fills in Fusion::results.
+void place_results(const Graph& graph, const TargetRules& rules, Fusion& fusion);
 
 }  // namespace keel::passes

@@ -12,14 +12,14 @@
 namespace keel::passes {
 namespace {
 
-bool has_kernel(Ref value, const KernelLimits& limits) {
+bool has_kernel(Ref value, const TargetRules& rules) {
   const Op& op = value.node()->op;
   if (!is<op::MatMul, op::Conv, op::Attention, op::Norm, op::Softmax>(op)) return true;
   if (register_type(value.dtype()) != DType::F32) return false;
   if (is<op::Conv>(op)) return value.rank() <= 4 && value.input(1).size() != 0;
   if (!is<op::Attention>(op)) return true;
   const Shape depths{value.input(0).dim(-1), value.dim(-1)};
-  return is_static(depths) && limits.has_attention(value.dtype(), depths[0].value(), depths[1].value());
+  return is_static(depths) && rules.has_attention(value.dtype(), depths[0].value(), depths[1].value());
 }
 
 // Pads an axis with zeros to a multiple.
@@ -159,29 +159,26 @@ class ConvFitter {
 
 }  // namespace
 
-Graph legalise(const Graph& graph, const KernelLimits& limits) {
+Graph legalise(const Graph& graph, const TargetRules& rules) {
   bool changed = false;
   const auto decompose_unsupported = [&](Rewriter& rewriter, Ref old) {
-    if (has_kernel(old, limits)) return Value();
+    if (has_kernel(old, rules)) return Value();
     changed = true;
     const Values operands = rewriter.inputs(old);
     const Value exact = old.as<op::MatMul>() != nullptr ? product_in_float32(operands[0], operands[1]) : Value();
     return exact ? exact : decompose(old.node()->op, operands, old.type());
   };
-  Graph supported = rewrite(graph, decompose_unsupported);
+  Graph supported = rewrite(expand_composites(graph, false), decompose_unsupported);
   while (std::exchange(changed, false)) supported = rewrite(supported, decompose_unsupported);
 
-  if (limits.image_convs) supported = read_images_directly(supported);
-
-  const Graph fitted = rewrite(supported, [&](Rewriter& rewriter, Ref old) {
+  return rewrite(supported, [&](Rewriter& rewriter, Ref old) {
     const Op& op = old.node()->op;
     if (!is<op::MatMul, op::Conv, op::IntegerProduct>(op)) return Value();
-    const int64_t multiple = std::max<int64_t>(limits.alignment / size_of(old.input(0).dtype()), 1);
+    const int64_t multiple = std::max<int64_t>(rules.traits().alignment / size_of(old.input(0).dtype()), 1);
     if (const auto* matmul = old.as<op::MatMul>())
       return fit_matmul(*matmul, rewriter.inputs(old), old.type(), multiple);
     return reshape(ConvFitter(op, rewriter.inputs(old), old.type()).fitted(multiple), old.shape());
   });
-  return limits.expanded_depthwise ? fuse_depthwise(fitted) : fitted;
 }
 
 }  // namespace keel::passes

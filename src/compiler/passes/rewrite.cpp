@@ -7,9 +7,16 @@
 
 namespace keel::passes {
 
-Graph rewrite(const Graph& graph, Rule rule) { return Rewriter(graph, rule).run(); }
+Graph rewrite(const Graph& graph, Rule rule) {
+  return rewrite_nodes(graph, [&](Rewriter& rewriter, const Node& node) {
+    const Value replacement = node.outputs.size() == 1 ? rule(rewriter, {rewriter.source(), node.outputs[0]}) : Value();
+    return replacement ? Values{replacement} : Values();
+  });
+}
 
-Rewriter::Rewriter(const Graph& source, Rule rule)
+Graph rewrite_nodes(const Graph& graph, NodeRule rule) { return Rewriter(graph, rule).run(); }
+
+Rewriter::Rewriter(const Graph& source, NodeRule rule)
     : source_(source),
       rule_(rule),
       builder_(reference::fold),
@@ -36,19 +43,29 @@ Graph Rewriter::run() {
 
 void Rewriter::visit(const Node& node) {
   builder_.set_origins(node.origins);
-  if (node.outputs.size() == 1 && !has_effect(node.op)) {
-    const Ref old(source_, node.outputs[0]);
-    const Value replacement = old.is_constant() ? Value() : rule_(*this, old);
-    mapped_[old.id()] = replacement ? replacement : builder_.add(node.op, restored(node.inputs), old.type());
-    return;
-  }
+  const bool is_copied = has_effect(node.op) || source_.values[node.outputs[0]].constant;
+  Values results = is_copied ? Values() : rule_(*this, node);
+  if (results.empty()) results = copy(node);
+  for (size_t i = 0; i < results.size(); ++i) mapped_[node.outputs[i]] = results[i];
+}
+
+Values Rewriter::copy(const Node& node) {
   Op op = node.op;
   for (std::shared_ptr<const Graph>* nested : nested_graphs(op))
-    *nested = std::make_shared<const Graph>(rewrite(**nested, rule_));
+    *nested = std::make_shared<const Graph>(rewrite_nodes(**nested, rule_));
+  if (node.outputs.size() == 1 && !has_effect(op))
+    return {builder_.add(std::move(op), restored(node.inputs), source_.values[node.outputs[0]].type)};
   std::vector<Type> types;
   for (const ValueId output : node.outputs) types.push_back(source_.values[output].type);
-  const Values results = builder_.append(std::move(op), restored(node.inputs), std::move(types));
-  for (size_t i = 0; i < results.size(); ++i) mapped_[node.outputs[i]] = results[i];
+  return builder_.append(std::move(op), restored(node.inputs), std::move(types));
+}
+
+void Rewriter::replace(Ref old, Value value) {
+  mapped_[old.id()] = value;
+  for (const Ref& user : users(old)) {
+    if (user.as<op::Reshape>() != nullptr && mapped_[user.id()])
+      replace(user, builder_.add(user.node()->op, {value}, user.type()));
+  }
 }
 
 Values Rewriter::inputs(Ref old) const {

@@ -71,7 +71,6 @@ class LayoutRules {
   Batched operator()(const op::CumSum& /*op*/) const { return across(1); }
   Batched operator()(const op::Sort& /*op*/) const { return across(last_axis()); }
   Batched operator()(const op::Softmax& /*op*/) const { return across(last_axis()); }
-  Batched operator()(const op::NarrowMatMul& /*op*/) const { return with_shared_weights(across(last_axis())); }
   Batched operator()(const op::Conv& /*op*/) const { return with_shared_weights(in_first_axis()); }
   Batched operator()(const op::Attention& /*op*/) const { return in_first_axis(); }
   Batched operator()(const op::NonZero& /*op*/) const { return only_shared(kSizeFromData); }
@@ -278,6 +277,7 @@ class RowTracker {
   std::vector<RowFacts> follow(const Graph& graph, const Node& node, const std::vector<RowFacts>& operands) {
     if (const auto* branch = std::get_if<op::If>(&node.op)) return follow(node, *branch, operands);
     if (const auto* loop = std::get_if<op::Loop>(&node.op)) return follow(node, *loop, operands);
+    if (const auto* composite = std::get_if<op::Composite>(&node.op)) return follow(*composite->body, operands);
     if (std::ranges::any_of(operands, &RowFacts::is_run_number)) throw RowObstacle{&node, "draws random numbers"};
     const Batched layout = is<op::Require>(node.op) ? Batched() : layout_of(graph, node, operands);
     // The rules of these two say where the batch's size may stand.

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
-#include "compiler/passes/group_norms.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/view.h"
@@ -11,17 +10,6 @@ namespace {
 
 // Chains of movement are short; the bound keeps the recursion so in any graph.
 constexpr int kLongestMovement = 8;
-
-// Whether this is a channels-last tensor, seen with its channels first.
-bool is_channels_first(const Value& x) {
-  const auto* transpose = x.as<op::Transpose>();
-  if (transpose == nullptr || x.is_constant() || x.rank() < 3 ||
-      transpose->order != moving_axis(x.rank(), x.rank() - 1, 1))
-    return false;
-  // Not if it only undoes an earlier transpose, as when an image becomes a sequence.
-  const std::optional<View> source = view_of(x.input(0), [](ValueId) { return false; });
-  return !source || source->layout.strides.back() == 1;
-}
 
 // Builds the node on the channels-last forms of the operands that have the result's rank.
 template <class Build>
@@ -106,12 +94,20 @@ Value sink(Rewriter& rewriter, Ref old) {
 
 }  // namespace
 
-Graph sink_movement(const Graph& graph, const KernelLimits& limits) {
+bool is_channels_first(const Value& x) {
+  const auto* transpose = x.as<op::Transpose>();
+  if (transpose == nullptr || x.is_constant() || x.rank() < 3 ||
+      transpose->order != moving_axis(x.rank(), x.rank() - 1, 1))
+    return false;
+  // Not if it only undoes an earlier transpose, as when an image becomes a sequence.
+  const std::optional<View> source = view_of(x.input(0), [](ValueId) { return false; });
+  return !source || source->layout.strides.back() == 1;
+}
+
+Graph sink_movement(const Graph& graph, const TargetRules& rules) {
   return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
-    const Value norm = limits.group_norms
-                           ? as_group_norm(rewriter, old, [](const Value& x) { return is_channels_first(x); })
-                           : Value();
-    return norm ? norm : sink(rewriter, old);
+    const Value taken = rules.layout_pattern(rewriter, old);
+    return taken ? taken : sink(rewriter, old);
   });
 }
 

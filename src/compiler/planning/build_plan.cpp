@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/limits.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/planning/arrange_constants.h"
 #include "compiler/planning/constant_budget.h"
@@ -11,6 +10,7 @@
 #include "compiler/planning/segment_symbols.h"
 #include "compiler/regions/lower_region.h"
 #include "ir/text.h"
+#include "plan/composite.h"
 #include "reference/evaluate.h"
 
 namespace keel::compiler {
@@ -24,7 +24,7 @@ struct Setting {
   Device* device;
   std::unique_ptr<Stream> stream;
   std::vector<std::string> faults;
-  passes::Fusions fusions{limits_of(target)};
+  passes::Fusions fusions{target};
 
   [[nodiscard]] std::shared_ptr<void> upload(const Tensor& tensor) const {
     if (device->info().is_host) return {std::make_shared<Tensor>(tensor), tensor.data()};
@@ -35,19 +35,34 @@ struct Setting {
   }
 };
 
+// A plan while it is written.
+struct Draft {
+  Plan plan;
+  BufferId first_buffer_of_segment = 0;
+};
+
+// Adds the steps of one graph: that of the whole plan, or the body of a composite in it.
 class PlanBuilder {
  public:
-  PlanBuilder(const Graph& graph, Setting& setting)
+  // The steps run only at the sizes for which `runs` is 1.
+  PlanBuilder(const Graph& graph, Setting& setting, Draft& draft, Dim runs = 1)
       : graph_(graph),
         setting_(setting),
         traits_(setting.target.traits()),
         fusion_(setting.fusions.of(graph)),
-        buffers_(graph.values.size(), kNoBuffer) {}
+        buffers_(graph.values.size(), kNoBuffer),
+        draft_(draft),
+        plan_(draft.plan),
+        runs_(std::move(runs)) {}
 
-  Plan build() {
-    plan_.segments.emplace_back();
-    for (const ValueId input : graph_.inputs)
-      plan_.inputs.push_back({define(input, Buffer::Kind::External), graph_.values[input].type});
+  static Plan plan_of(const Graph& graph, Setting& setting) {
+    Draft draft;
+    PlanBuilder(graph, setting, draft).build();
+    return std::move(draft.plan);
+  }
+
+ private:
+  void add_nodes() {
     for (const Node& node : graph_.nodes) {
       try {
         add(node);
@@ -57,15 +72,20 @@ class PlanBuilder {
         throw error.at_node(text_of(node.origins));
       }
     }
+  }
+
+  void build() {
+    plan_.segments.emplace_back();
+    for (const ValueId input : graph_.inputs)
+      plan_.inputs.push_back({define(input, Buffer::Kind::External), graph_.values[input].type});
+    add_nodes();
     for (const ValueId output : graph_.outputs) plan_.outputs.push_back({kept(output), graph_.values[output].type});
 
     std::vector<std::vector<SymbolId>> symbols = segment_symbols(graph_, fusion_.stored);
     for (size_t index = 0; index < plan_.segments.size(); ++index)
       plan_.segments[index].symbols = std::move(symbols.at(index));
-    return std::move(plan_);
   }
 
- private:
   [[nodiscard]] std::string text_of(const Origins& origins) const { return origin_text(origins, setting_.origins); }
   [[nodiscard]] Segment& segment() { return plan_.segments.back(); }
   [[nodiscard]] int next_step() { return static_cast<int>(segment().steps.size()); }
@@ -73,11 +93,11 @@ class PlanBuilder {
   BufferId define(ValueId value, Buffer::Kind kind) {
     const auto id = static_cast<BufferId>(plan_.buffers.size());
     plan_.buffers.push_back({.kind = kind,
-                             .bytes = byte_size(graph_.values[value].type),
+                             .bytes = byte_size(graph_.values[value].type) * runs_,
                              .first_step = next_step(),
                              .last_step = next_step(),
                              .dtype = graph_.values[value].type.dtype,
-                             .value = value});
+                             .value = composite_ == kAbsent ? value : kAbsent});
     if (kind == Buffer::Kind::Scratch) segment().buffers.push_back(id);
     return buffers_[value] = id;
   }
@@ -102,7 +122,7 @@ class PlanBuilder {
     ensure(buffers_[value] != kNoBuffer, "a value is read before it is written");
     Buffer& buffer = plan_.buffers[buffers_[value]];
     buffer.last_step = next_step();
-    if (buffer.kind == Buffer::Kind::Scratch && buffers_[value] < first_buffer_of_segment_)
+    if (buffer.kind == Buffer::Kind::Scratch && buffers_[value] < draft_.first_buffer_of_segment)
       buffer.kind = Buffer::Kind::Kept;
     return buffers_[value];
   }
@@ -128,8 +148,7 @@ class PlanBuilder {
       end_segment(node);
     } else if (!is_fusable(node.op)) {
       add_kernel(node);
-    } else if (fusion_.stored[node.outputs[0]] && !graph_.values[node.outputs[0]].constant &&
-               !fusion_.sums_in_norms.contains(node.outputs[0])) {
+    } else if (fusion_.stored[node.outputs[0]] && !graph_.values[node.outputs[0]].constant) {
       add_regions({graph_, node.outputs[0]});
     }
   }
@@ -139,9 +158,7 @@ class PlanBuilder {
     std::vector<BufferId> results;
     for (const ValueId input : node.inputs) inputs.push_back(kept(input));
     for (const ValueId output : node.outputs) results.push_back(define(output, Buffer::Kind::External));
-    const auto nested = [&](const Graph& graph) {
-      return std::make_unique<Plan>(PlanBuilder(graph, setting_).build());
-    };
+    const auto nested = [&](const Graph& graph) { return std::make_unique<Plan>(plan_of(graph, setting_)); };
     if (const auto* branch = std::get_if<op::If>(&node.op)) {
       segment().ending = Branch{branch->condition,
                                 nested(*branch->then_branch),
@@ -160,63 +177,107 @@ class PlanBuilder {
       segment().ending = ReadSymbols{inputs[0], std::get<op::Read>(node.op).symbols};
     }
     plan_.segments.emplace_back();
-    first_buffer_of_segment_ = static_cast<BufferId>(plan_.buffers.size());
+    draft_.first_buffer_of_segment = static_cast<BufferId>(plan_.buffers.size());
+  }
+
+  [[nodiscard]] Operation operation_of(const Node& node) {
+    const std::vector<View>& views = fusion_.operands.at(node.outputs[0]);
+    std::vector<operation::Operand> operands;
+    for (size_t i = 0; i < views.size(); ++i) {
+      const Ref operand(graph_, node.inputs[i]);
+      operands.push_back(operand ? operation::Operand{operand.dtype(), operand.shape(), views[i].layout.strides,
+                                                      is_constant(views[i].base)}
+                                 : operation::Operand{.is_present = false});
+    }
+    std::vector<operation::Operand> results;
+    for (const ValueId output : node.outputs) {
+      const Type& type = graph_.values[output].type;
+      results.push_back({type.dtype, type.shape, place_of(output).layout.strides});
+    }
+    Operation operation = describe(node.op, operands, results);
+    if (auto* composite = std::get_if<operation::Composite>(&operation)) {
+      composite->first_fault = static_cast<uint32_t>(setting_.faults.size()) + 1;
+      for (const std::string& fault : composite->kind->faults())
+        setting_.faults.push_back(formatted("{}: {}", text_of(node.origins), fault));
+    }
+    return operation;
+  }
+
+  // The inputs of a body may be constants of the graph around it.
+  [[nodiscard]] bool is_constant(ValueId value) const {
+    return graph_.values[value].constant ||
+           (buffers_[value] != kNoBuffer && plan_.buffers[buffers_[value]].kind == Buffer::Kind::Constant);
+  }
+
+  [[nodiscard]] View place_of(ValueId result) const {
+    const auto found = fusion_.results.find(result);
+    return found != fusion_.results.end() ? found->second
+                                          : View{result, dense_layout(graph_.values[result].type.shape)};
   }
 
   void add_kernel(const Node& node) {
     const Ref result(graph_, node.outputs[0]);
     const std::vector<View>& views = fusion_.operands.at(result.id());
-    Step step{.operation = describe(result, fusion_),
-              .results = is<op::NonZero>(node.op) ? 1 : result.size(),
-              .origins = origins_at(origins_of(result), setting_.origins)};
-    Tensor weights;
-    const char* weights_to_pack = nullptr;
+    const auto* composite = std::get_if<op::Composite>(&node.op);
+    Step step{.operation = operation_of(node), .results = results_of(node), .value = result.id()};
+    std::vector<Tensor> constants;
+    std::vector<const void*> packed(std::max<size_t>(views.size(), operation::kWeights + 1));
     for (size_t i = 0; i < views.size(); ++i) {
       StepOperand& operand = step.operands.emplace_back();
       const Ref base(graph_, views[i].base);
       if (!base) continue;
       const Dim offset = views[i].layout.offset * size_of(base.dtype());
-      const Ref seen = i < node.inputs.size() ? result.input(i) : base;
-      step.bytes = step.bytes + min(byte_size(seen.type()), byte_size(base.type()));
-      if (i == operation::kWeights && is_packed(result, views[i])) {
-        weights = reference::evaluate_constant(base);
-        weights_to_pack = weights.data() + offset.value();
+      step.bytes = step.bytes + min(byte_size(result.input(i).type()), byte_size(base.type()));
+      if (is_packed(result, i, views[i])) {
+        packed[i] = constants.emplace_back(reference::evaluate_constant(base)).data() + offset.value();
       } else {
         operand = {used(base.id()), offset};
       }
     }
-    if (const auto* norm = std::get_if<operation::Norm>(&step.operation); norm != nullptr && norm->adds)
-      add_result(step, result.input(0).unreshaped());
-    for (const ValueId output : node.outputs) add_result(step, {graph_, output});
+    Origins origins = node.origins;
+    for (const ValueId output : node.outputs) {
+      const Type& type = graph_.values[output].type;
+      const View place = place_of(output);
+      step.operands.push_back({written(place.base), place.layout.offset * size_of(type.dtype)});
+      step.bytes = step.bytes + byte_size(type);
+      merge_origins(origins, Ref(graph_, place.base).node()->origins);
+    }
+    step.origins = origins_at(origins, setting_.origins);
     setting_.target.use_precision(setting_.precisions.of(node.origins));
-    finish_step(std::move(step), weights_to_pack);
+    const std::vector<StepOperand> operands = step.operands;
+    finish_step(std::move(step), packed);
+    if (composite != nullptr && composite->applies != 1) add_body(*composite, result.id(), operands);
   }
 
-  void add_result(Step& step, Ref result) {
-    StepOperand& operand = step.operands.emplace_back();
-    if (!fusion_.stored[result.id()]) return;
-    const auto join = fusion_.joins.find(result.id());
-    const auto [whole, first] = join != fusion_.joins.end() ? join->second : passes::Join{result.id(), 0};
-    operand = {written(whole), first * size_of(result.dtype())};
-    step.bytes = step.bytes + byte_size(result.type());
+  // How many elements a node's kernel writes.
+  [[nodiscard]] Dim results_of(const Node& node) const {
+    const auto* composite = std::get_if<op::Composite>(&node.op);
+    if (composite == nullptr) return is<op::NonZero>(node.op) ? 1 : Ref(graph_, node.outputs[0]).size();
+    Dim results;
+    for (const ValueId output : node.outputs) results = results + Ref(graph_, output).size();
+    return results * composite->applies;
   }
 
-  // With those of the neighbours that its kernel takes in.
-  [[nodiscard]] Origins origins_of(Ref result) const {
-    Origins origins = result.node()->origins;
-    const auto include = [&](Ref value) { merge_origins(origins, value.unreshaped().node()->origins); };
-    if (const auto join = fusion_.joins.find(result.id()); join != fusion_.joins.end())
-      include({graph_, join->second.concat});
-    if (fusion_.residual_repeats.contains(result.id())) include(result.input(operation::kResidual));
-    if (fusion_.operands.at(result.id()).size() > result.node()->inputs.size()) include(result.input(0));
-    return origins;
+  // The body's steps follow the composite's own, and write the same buffers at the sizes at which that one is skipped.
+  void add_body(const op::Composite& composite, ValueId result, const std::vector<StepOperand>& operands) {
+    const Graph& graph = *composite.body;
+    PlanBuilder body(graph, setting_, draft_, runs_ * (1 - composite.applies));
+    body.composite_ = composite_ != kAbsent ? composite_ : result;
+    for (size_t i = 0; i < graph.inputs.size(); ++i) body.buffers_[graph.inputs[i]] = operands[i].buffer;
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      const Ref output = Ref(graph, graph.outputs[i]).unreshaped();
+      ensure(body.buffers_[output.id()] == kNoBuffer && !output.is_constant(), "a body does not compute a result");
+      body.buffers_[output.id()] = operands[graph.inputs.size() + i].buffer;
+    }
+    body.add_nodes();
   }
 
-  [[nodiscard]] bool is_packed(Ref result, const View& weights) const {
-    const bool is_shared_matrix = result.as<op::MatMul>() != nullptr && weights.layout.strides[0] == 0;
-    return traits_.packs_weights && setting_.device != nullptr &&
-           (is_shared_matrix || conv_of(result.node()->op) != nullptr) &&
-           result.input(operation::kWeights).is_constant();
+  [[nodiscard]] bool is_packed(Ref result, size_t index, const View& view) const {
+    if (setting_.device == nullptr || !result.input(index).is_constant()) return false;
+    if (const auto* composite = result.as<op::Composite>())
+      return composite->applies == 1 && dynamic_cast<const KernelKind&>(*composite->kind).packs(index);
+    if (!traits_.packs_weights || index != operation::kWeights) return false;
+    return conv_of(result.node()->op) != nullptr || (result.as<op::MatMul>() != nullptr && view.layout.strides[0] == 0);
   }
 
   void add_regions(Ref root) {
@@ -228,7 +289,7 @@ class PlanBuilder {
     }
     for (const ValueId id : root.node()->inputs) {
       const Ref part(graph_, id);
-      if (!fusion_.joins.contains(part.unreshaped().id())) add_region(root, part, destination);
+      if (!fusion_.results.contains(part.unreshaped().id())) add_region(root, part, destination);
       destination.offset = destination.offset + part.dim(concat->axis) * destination.strides[concat->axis];
     }
   }
@@ -252,20 +313,26 @@ class PlanBuilder {
     Step step{.operation = std::move(region.program),
               .results = part.size(),
               .bytes = byte_size(part.type()),
-              .origins = origins_at(region.origins, setting_.origins)};
+              .origins = origins_at(region.origins, setting_.origins),
+              .value = root.id()};
     for (size_t i = 0; i < region.inputs.size(); ++i) {
       const Type& type = graph_.values[region.inputs[i]].type;
       step.operands.push_back({used(region.inputs[i], arrangements[i]), 0});
       step.bytes = step.bytes + min(product(type.shape), points) * size_of(type.dtype);
     }
     step.operands.push_back({written(root.id()), 0});
-    finish_step(std::move(step), nullptr);
+    finish_step(std::move(step), {});
   }
 
-  void finish_step(Step step, const void* weights) {
+  void finish_step(Step step, PackedOperands packed) {
+    step.results = step.results * runs_;
     if (step.results == 0) return;
+    if (composite_ != kAbsent) step.value = composite_;
     step.flops = count_flops(step.operation);
-    step.kernel = setting_.target.make_kernel(step.operation, weights);
+    const auto* composite = std::get_if<operation::Composite>(&step.operation);
+    step.kernel = composite != nullptr ? setting_.target.make_composite(*composite, packed)
+                                       : setting_.target.make_kernel(
+                                             step.operation, packed.empty() ? nullptr : packed[operation::kWeights]);
     segment().steps.push_back(std::move(step));
   }
 
@@ -275,8 +342,10 @@ class PlanBuilder {
   const passes::Fusion& fusion_;
   std::vector<BufferId> buffers_;
   std::map<std::pair<ValueId, std::optional<Arrangement>>, BufferId> constants_;
-  BufferId first_buffer_of_segment_ = 0;
-  Plan plan_;
+  Draft& draft_;
+  Plan& plan_;
+  Dim runs_;
+  ValueId composite_ = kAbsent;  // of the whole plan's graph, if this is its body
 };
 
 // An output's shape is known in time for its kernels to write into the caller's memory only in the last segment.
@@ -293,7 +362,7 @@ void let_outputs_be_placed(Plan& plan) {
 ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device) {
   Setting setting{module.origins, precisions, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
   if (device != nullptr) check_constants(module.graph, setting.fusions, device->info().is_host);
-  Plan plan = PlanBuilder(module.graph, setting).build();
+  Plan plan = PlanBuilder::plan_of(module.graph, setting);
   let_outputs_be_placed(plan);
   if (device != nullptr) {
     target.finish();

@@ -4,157 +4,125 @@
 
 #include "base/overloaded.h"
 #include "ir/build.h"
+#include "plan/composite.h"
 
 namespace keel::compiler {
 namespace {
 
 struct Describer {
-  Ref y;
-  const passes::Fusion& fusion;
-  const std::vector<View>& views = fusion.operands.at(y.id());
+  Operands in;
+  Operands results;
+  const operation::Operand& y = results[0];
 
-  [[nodiscard]] const Dim& stride(size_t operand, size_t axis) const { return views[operand].layout.strides[axis]; }
-  [[nodiscard]] Dim rows() const { return product(subshape(y.shape(), 0, y.rank() - 1)); }
-  [[nodiscard]] bool has_constant_weights() const { return y.graph().values[views[operation::kWeights].base].constant; }
-
-  [[nodiscard]] operation::Epilogue epilogue(const op::Epilogue& given) const {
-    return {given.scale, static_cast<bool>(y.input(operation::kBias)), static_cast<bool>(y.input(operation::kResidual)),
-            given.activation};
-  }
+  [[nodiscard]] Dim rows() const { return product(std::span(y.shape).first(y.shape.size() - 1)); }
 
   Operation operator()(const op::MatMul& matmul) const {
-    const Dim& k = y.input(0).dim(2);
+    const operation::Operand& a = in[operation::kInput];
+    const operation::Operand& b = in[operation::kWeights];
+    const Dim& k = a.shape[2];
     // The stride of an axis of size 1 is free, and kernels expect a dense one.
-    const auto row_stride = [&](size_t operand) { return y.input(operand).dim(1) == 1 ? k : stride(operand, 1); };
-    return operation::MatMul{.dtype = y.dtype(),
-                             .batch = y.dim(0),
-                             .m = y.dim(1),
-                             .n = y.dim(2),
+    const auto row_stride = [&](const operation::Operand& x) { return x.shape[1] == 1 ? k : x.strides[1]; };
+    return operation::MatMul{.dtype = y.dtype,
+                             .batch = y.shape[0],
+                             .m = y.shape[1],
+                             .n = y.shape[2],
                              .k = k,
-                             .a_batch_stride = stride(0, 0),
-                             .a_row_stride = row_stride(0),
-                             .b_batch_stride = stride(1, 0),
-                             .b_row_stride = row_stride(1),
-                             .b_k_stride = k == 1 ? 1 : stride(1, 2),
-                             .epilogue = epilogue(matmul.epilogue),
-                             .constant_weights = has_constant_weights()};
-  }
-
-  [[nodiscard]] std::array<operation::WindowAxis, 2> window(const op::Conv& conv, Ref w) const {
-    std::array<operation::WindowAxis, 2> axes;
-    for (int i = 0; i < 2; ++i) {
-      axes.at(i) = {y.input(0).dim(i + 1), y.dim(i + 1),
-                    conv.axes[i].pad,      w.dim(conv.depthwise ? i : i + 1).value(),
-                    conv.axes[i].stride,   conv.axes[i].dilation};
-    }
-    return axes;
-  }
-
-  [[nodiscard]] operation::Conv convolution(const op::Conv& conv) const {
-    const Ref w = y.input(operation::kWeights);
-    return {y.input(0).dtype(),
-            y.dim(0),
-            conv.groups,
-            conv.depthwise ? 1 : w.dim(3).value(),
-            y.dim(3).value() / conv.groups,
-            window(conv, w),
-            epilogue(conv.epilogue),
-            has_constant_weights()};
+                             .a_batch_stride = a.strides[0],
+                             .a_row_stride = row_stride(a),
+                             .b_batch_stride = b.strides[0],
+                             .b_row_stride = row_stride(b),
+                             .b_k_stride = k == 1 ? 1 : b.strides[2],
+                             .epilogue = describe(matmul.epilogue, in),
+                             .constant_weights = b.is_constant};
   }
 
   Operation operator()(const op::Conv& conv) const {
-    operation::Conv op = convolution(conv);
-    op.merged_groups = conv.merged_groups;
-    op.merged_channels = conv.merged_channels;
-    if (const auto join = fusion.joins.find(y.id()); join != fusion.joins.end())
-      op.joined_channels = Ref(y.graph(), join->second.concat).dim(-1).value();
-    if (const auto repeats = fusion.residual_repeats.find(y.id()); repeats != fusion.residual_repeats.end())
-      op.residual_repeats = repeats->second;
+    const operation::Conv op = describe(conv, in, y);
     if (!conv.depthwise) return op;
     return operation::DepthwiseConv{op.dtype, op.batch, op.groups, op.window, op.epilogue};
   }
 
-  Operation operator()(const op::ImageConv& image) const {
-    operation::Conv conv = convolution(image.conv);
-    conv.dtype = y.dtype();
-    conv.in_channels = y.input(0).dim(3).value();
-    return operation::ImageConv{conv,
-                                y.input(0).dtype(),
-                                {stride(0, 0), stride(0, 1), stride(0, 2), stride(0, 3)},
-                                image.factors,
-                                image.offsets};
-  }
-
-  Operation operator()(const op::ExpandedDepthwise& pair) const {
-    using Pair = operation::ExpandedDepthwise;
-    const op::Conv& conv = pair.depthwise;
-    const operation::Epilogue last{conv.epilogue.scale, static_cast<bool>(y.input(Pair::kDepthwiseBias)), false,
-                                   conv.epilogue.activation};
-    return Pair{y.input(0).dim(3).value(),
-                epilogue(pair.expansion),
-                {y.dtype(), y.dim(0), conv.groups, window(conv, y.input(Pair::kDepthwiseWeights)), last}};
-  }
-
   Operation operator()(const op::IntegerProduct& product) const {
-    return operation::IntegerProduct{convolution(product.conv), product.conv.depthwise, product.padding,
-                                     static_cast<bool>(y.input(op::IntegerProduct::kWeightZeroPoints)), product.grids};
-  }
-
-  Operation operator()(const op::NarrowMatMul& matmul) const {
-    return operation::NarrowMatMul{.m = rows(),
-                                   .n = y.dim(-1).value(),
-                                   .k = y.input(0).dim(-1).value(),
-                                   .bits = matmul.bits,
-                                   .block = y.input(1).dim(2).value() * 8 / matmul.bits,
-                                   .epilogue = epilogue(matmul.epilogue)};
+    return operation::IntegerProduct{describe(product.conv, in, y), product.conv.depthwise, product.padding,
+                                     in[op::IntegerProduct::kWeightZeroPoints].is_present, product.grids};
   }
 
   Operation operator()(const op::Attention& attention) const {
     const auto strides = [&](size_t operand) {
-      return operation::HeadStrides{stride(operand, 0), stride(operand, 1), stride(operand, 2)};
+      return operation::HeadStrides{in[operand].strides[0], in[operand].strides[1], in[operand].strides[2]};
     };
-    return operation::Attention{.dtype = y.dtype(),
-                                .batch = y.dim(0),
-                                .heads = y.dim(2),
-                                .queries = y.dim(1),
-                                .keys = y.input(1).dim(1),
-                                .depth = y.input(0).dim(3).value(),
-                                .value_depth = y.dim(3).value(),
+    return operation::Attention{.dtype = y.dtype,
+                                .batch = y.shape[0],
+                                .heads = y.shape[2],
+                                .queries = y.shape[1],
+                                .keys = in[1].shape[1],
+                                .depth = in[0].shape[3].value(),
+                                .value_depth = y.shape[3].value(),
                                 .q = strides(0),
                                 .k = strides(1),
                                 .v = strides(2),
-                                .bias = y.input(3) ? std::optional(strides(3)) : std::nullopt,
+                                .bias = in[3] ? std::optional(strides(3)) : std::nullopt,
                                 .scale = attention.scale,
                                 .zeroed = attention.zeroed};
   }
 
   Operation operator()(const op::Norm& norm) const {
-    operation::Norm described{y.input(0).dtype(), y.dtype(), rows(), y.dim(-1), norm.epsilon, norm.centred};
+    operation::Norm described{in[0].dtype, y.dtype, rows(), y.shape.back(), norm.epsilon, norm.centred};
     if (norm.groups > 0)
-      described.grouping = {product(subshape(y.shape(), 1, y.rank() - 1)), norm.groups, norm.activation};
-    described.adds = views.size() > y.node()->inputs.size();
+      described.grouping = {product(std::span(y.shape).subspan(1, y.shape.size() - 2)), norm.groups, norm.activation};
     return described;
   }
   Operation operator()(const op::Softmax& /*softmax*/) const {
-    return operation::Softmax{y.dtype(), rows(), y.dim(-1)};
+    return operation::Softmax{y.dtype, rows(), y.shape.back()};
   }
   Operation operator()(const op::Sort& sort) const {
-    return operation::Sort{y.input(0).dtype(), rows(), y.dim(-1), sort.descending, sort.keep};
+    return operation::Sort{in[0].dtype, rows(), y.shape.back(), sort.descending, sort.keep};
   }
   Operation operator()(const op::CumSum& /*sum*/) const {
-    return operation::CumSum{y.dtype(), y.dim(0), y.dim(1), y.dim(2)};
+    return operation::CumSum{y.dtype, y.shape[0], y.shape[1], y.shape[2]};
   }
-  Operation operator()(const op::NonZero& /*compact*/) const { return operation::NonZero{y.dim(0)}; }
+  Operation operator()(const op::NonZero& /*op*/) const { return operation::NonZero{y.shape[0]}; }
   Operation operator()(const op::Scatter& scatter) const {
-    return operation::Scatter{without_coding(y.dtype()), y.dim(0), y.dim(1), y.input(1).dim(0), scatter.combine};
+    return operation::Scatter{without_coding(y.dtype), y.shape[0], y.shape[1], in[1].shape[0], scatter.combine};
   }
-  Operation operator()(const op::NonMaxSuppression& suppress) const {
-    return operation::NonMaxSuppression{y.dim(0), y.dim(1), suppress.limit};
+  Operation operator()(const op::NonMaxSuppression& op) const {
+    return operation::NonMaxSuppression{y.shape[0], y.shape[1], op.limit};
+  }
+  Operation operator()(const op::Composite& composite) const {
+    const auto kind = std::dynamic_pointer_cast<const KernelKind>(composite.kind);
+    ensure(kind != nullptr, "a composite has no kernel");
+    return operation::Composite{
+        kind, {in.begin(), in.end()}, {results.begin(), results.end()}, composite.body, dims_of(Op(composite))};
   }
   Operation operator()(const auto& /*other*/) const {
     fail(ErrorCode::Internal, "internal error: this op has no kernel");
   }
 };
+
+// For each element.
+constexpr int64_t kNormFlops = 7;
+constexpr int64_t kSoftmaxFlops = 5;
+
+// Element-wise work is left out, since much of it in a body only spells what the kernel gets for nothing.
+Dim body_flops(const Graph& body) {
+  Dim flops;
+  for (const Node& node : body.nodes) {
+    if (node.outputs.empty()) continue;
+    const Ref y(body, node.outputs[0]);
+    flops = flops +
+            std::visit(Overloaded{
+                           [&](const op::MatMul&) { return 2 * y.size() * y.input(0).dim(-1); },
+                           [&](const op::Conv&) { return 2 * y.size() * floor_div(y.input(1).size(), y.dim(-1)); },
+                           [&](const op::Attention&) { return 2 * (y.input(0).size() + y.size()) * y.input(1).dim(1); },
+                           [&](const op::Norm&) { return kNormFlops * y.size(); },
+                           [&](const op::Softmax&) { return kSoftmaxFlops * y.size(); },
+                           [](const op::Composite& composite) { return body_flops(*composite.body); },
+                           [](const auto&) { return Dim(0); },
+                       },
+                       node.op);
+  }
+  return flops;
+}
 
 Dim window_products(const std::array<operation::WindowAxis, 2>& window) {
   return window[0].output * window[1].output * window[0].taps * window[1].taps;
@@ -176,8 +144,37 @@ Dim program_flops(const loop::Program& program) {
 
 }  // namespace
 
-Operation describe(Ref result, const passes::Fusion& fusion) {
-  return std::visit(Describer{result, fusion}, result.node()->op);
+Operation describe(const Op& op, Operands operands, Operands results) {
+  return std::visit(Describer{operands, results}, op);
+}
+
+operation::Epilogue describe(const op::Epilogue& epilogue, Operands operands) {
+  return {epilogue.scale, operands[operation::kBias].is_present, operands[operation::kResidual].is_present,
+          epilogue.activation};
+}
+
+operation::Conv describe(const op::Conv& conv, Operands operands, const operation::Operand& y) {
+  const operation::Operand& x = operands[operation::kInput];
+  const operation::Operand& w = operands[operation::kWeights];
+  const auto window = [&](int i) {
+    return operation::WindowAxis{x.shape[i + 1],      y.shape[i + 1],
+                                 conv.axes[i].pad,    w.shape[conv.depthwise ? i : i + 1].value(),
+                                 conv.axes[i].stride, conv.axes[i].dilation};
+  };
+  // The innermost axis of pixels that has a stride shows whether y is part of a wider image.
+  Dim pitch;
+  for (size_t axis = 0; axis < 3; ++axis) pitch = y.strides[axis] != 0 ? y.strides[axis] : pitch;
+  return {.dtype = x.dtype,
+          .batch = y.shape[0],
+          .groups = conv.groups,
+          .in_channels = conv.depthwise ? 1 : w.shape[3].value(),
+          .out_channels = y.shape[3].value() / conv.groups,
+          .window = {window(0), window(1)},
+          .epilogue = describe(conv.epilogue, operands),
+          .constant_weights = w.is_constant,
+          .joined_channels = pitch.is_constant() && pitch != y.shape[3] ? pitch.value() : 0,
+          .merged_groups = conv.merged_groups,
+          .merged_channels = conv.merged_channels};
 }
 
 Dim count_flops(const Operation& operation) {
@@ -186,20 +183,14 @@ Dim count_flops(const Operation& operation) {
                         [](const loop::Program& program) { return program_flops(program); },
                         [](const MatMul& op) { return 2 * op.batch * op.m * op.n * op.k; },
                         [](const Conv& op) { return flops_of(op); },
-                        [](const ImageConv& op) { return flops_of(op.conv); },
                         [](const DepthwiseConv& op) { return flops_of(op); },
-                        [](const ExpandedDepthwise& op) {
-                          const DepthwiseConv& last = op.depthwise;
-                          return flops_of(last) + 2 * last.batch * last.window[0].input * last.window[1].input *
-                                                      last.channels * op.in_channels;
-                        },
                         [](const IntegerProduct& op) { return flops_of(op.conv); },
-                        [](const NarrowMatMul& op) { return 2 * op.m * op.n * op.k; },
+                        [](const Composite& op) { return body_flops(*op.body); },
                         [](const Attention& op) {
                           return 2 * op.batch * op.heads * op.queries * op.keys * (op.depth + op.value_depth);
                         },
-                        [](const Norm& op) { return (op.adds ? 8 : 7) * op.rows * op.columns; },
-                        [](const Softmax& op) { return 5 * op.rows * op.columns; },
+                        [](const Norm& op) { return kNormFlops * op.rows * op.columns; },
+                        [](const Softmax& op) { return kSoftmaxFlops * op.rows * op.columns; },
                         [](const auto&) { return Dim(0); },
                     },
                     operation);

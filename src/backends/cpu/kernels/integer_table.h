@@ -96,7 +96,7 @@ struct SumTiles {
   int64_t width = 0;
 };
 
-// Rows of the weights of an operation::NarrowMatMul.
+// Rows of the weights of a PackedMatMul.
 struct NarrowWeights {
   const uint8_t* fields = nullptr;
   const float* scales = nullptr;

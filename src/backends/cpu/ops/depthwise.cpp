@@ -1,6 +1,7 @@
 // Depthwise convolution, alone or with the pointwise convolution before it.
 #include "backends/cpu/ops/depthwise.h"
 
+#include "backends/cpu/ops/expanded_depthwise.h"
 #include "backends/cpu/ops/operations.h"
 #include "os/memory.h"
 
@@ -55,7 +56,7 @@ std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation
 // second-level cache; the rows that two bands share are expanded by both.
 class Expanded {
  public:
-  Expanded(const Machine& machine, const operation::ExpandedDepthwise& op, const float* packed, SymbolValues symbols)
+  Expanded(const Machine& machine, const ExpandedDepthwise& op, const float* packed, SymbolValues symbols)
       : machine_(machine),
         op_(op),
         window_{evaluate(op.depthwise.window[0], symbols), evaluate(op.depthwise.window[1], symbols)},
@@ -83,7 +84,7 @@ class Expanded {
   }
 
  private:
-  using Op = operation::ExpandedDepthwise;
+  using Op = ExpandedDepthwise;
 
   void expand(const Call& call, Interval pixels, Interval channels, int64_t scratch) const {
     const int64_t depth = op_.in_channels;
@@ -183,8 +184,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Dep
   return kernel_of([=](SymbolValues symbols) { return launch_depthwise(machine, op, copy.get(), symbols); });
 }
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::ExpandedDepthwise& op,
-                                    const float* weights) {
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ExpandedDepthwise& op, const float* weights) {
   const auto packed = pack_weights(machine, {weights, op.in_channels, 1}, 1, op.depthwise.channels, op.in_channels);
   return kernel_of([=](SymbolValues symbols) {
     const Expanded expanded(machine, op, packed.get(), symbols);

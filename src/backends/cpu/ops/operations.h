@@ -11,11 +11,8 @@ namespace keel::cpu {
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights);
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::ExpandedDepthwise& op,
-                                    const float* weights);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::IntegerProduct& op, const int8_t* weights);
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::NarrowMatMul& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const loop::Program& program);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Attention& op);
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Norm& op);

@@ -1,4 +1,4 @@
-// The parameters of the kernels of operation::ImageConv, which are named image_conv_TYPE_CHANNELS.
+// The parameters of the kernels of ImageConv, which are named image_conv_TYPE_CHANNELS.
 //
 // A block keeps the weights of its CHANNELS output channels in shared memory, and works through tiles of output pixels.
 // Shared memory holds the offset of each tap, then the weights, then the patches of the image under two tiles.

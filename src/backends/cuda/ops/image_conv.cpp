@@ -1,10 +1,10 @@
 // Launches the kernels of kernels/image_conv.cu.
-#include "backends/cuda/kernels/image_conv.h"
+#include "backends/cuda/ops/image_conv.h"
 
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/ops/makers.h"
+#include "backends/cuda/kernels/image_conv.h"
 #include "backends/cuda/ops/product_tactics.h"
 #include "backends/cuda/ops/simple_kernel.h"
 #include "base/checked.h"
@@ -12,7 +12,7 @@
 namespace keel::cuda {
 namespace {
 
-static_assert(kImageChannels == operation::ImageConv::kChannels);
+static_assert(kImageChannels == ImageConv::kChannels);
 
 struct ImageVariant {
   int channels = 0;
@@ -24,7 +24,7 @@ PixelType pixel_type(DType dtype) {
   return dtype == DType::F32 ? PixelType::Float : PixelType::Half;
 }
 
-ImageConvParams params_of(const operation::ImageConv& image, SymbolValues symbols) {
+ImageConvParams params_of(const ImageConv& image, SymbolValues symbols) {
   const operation::Conv& conv = image.conv;
   const product::Window height = product::window_of(conv.window[0], symbols);
   const product::Window width = product::window_of(conv.window[1], symbols);
@@ -69,7 +69,7 @@ BoundWork bind_variant(const ImageVariant& variant, ImageConvParams params, cons
   const int64_t shared_bytes =
       kImageTableBytes + (kImagePixelBytes * ((params.steps * kImageStepTaps * variant.channels) +
                                               (2 * params.patch_rows * params.patch_width.value)));
-  ensure(shared_bytes <= gpu.shared_bytes_per_block && params.rows_at_once > 0, "a first layer's window is too large");
+  ensure(shared_bytes <= gpu.shared_bytes_per_block && params.rows_at_once > 0, "a stem's window is too large");
   const int64_t residents =
       std::min<int64_t>(image_residents(variant.channels),
                         gpu.shared_bytes_per_multiprocessor / (shared_bytes + product::kReservedBytes));
@@ -92,8 +92,8 @@ BoundWork bind_variant(const ImageVariant& variant, ImageConvParams params, cons
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::ImageConv& image) {
-  ensure(image.conv.window[0].taps * image.conv.window[1].taps <= kImageMostTaps, "a first layer has too many taps");
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const ImageConv& image) {
+  ensure(image.conv.window[0].taps * image.conv.window[1].taps <= kImageMostTaps, "a stem has too many taps");
   const auto variant = [&](int channels) {
     return ImageVariant{channels,
                         loader.precompiled("image_conv", Tier::Mma,

@@ -18,16 +18,15 @@ std::unique_ptr<Kernel> make_group_norm(KernelLoader& loader, const operation::N
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Softmax& softmax);
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Sort& sort);
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::CumSum& sum);
-std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonZero& compact);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonZero& op);
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Scatter& scatter);
-std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonMaxSuppression& suppress);
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonMaxSuppression& op);
 
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::MatMul& matmul);
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Conv& conv);
 // For a Conv with merged groups, given the kernel that takes each as one.
 std::unique_ptr<Kernel> with_groups_kept_apart(KernelLoader& loader, const operation::Conv& conv,
                                                std::unique_ptr<TunableKernel> merged);
-std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::ImageConv& image);
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::IntegerProduct& integers);
 
 bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth);

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "ir/decompose.h"
+#include "ir/packed_weights.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/nn/sliding_window.h"
 #include "onnx/operators/quantised/quantised_values.h"
@@ -110,7 +111,8 @@ Values dynamic_matmul(NodeContext& node) {
 }
 
 Values matmul_n_bits(NodeContext& node) {
-  node.ignore("accuracy_level");  // permits less accuracy
+  constexpr int64_t kInt8Level = 4;
+  const bool allows_int8 = node.integer("accuracy_level", 0) == kInt8Level;
   if (node.integer("weight_prepacked", 0) != 0)
     fail(ErrorCode::Unsupported,
          "its weights are packed for ONNX Runtime's CUDA kernels; export it without weight_prepacked");
@@ -132,15 +134,15 @@ Values matmul_n_bits(NodeContext& node) {
   const Dim blocks = ceil_div(Dim(k), Dim(block));
   const auto per_block = [&](Value x) {
     x = expect_shape(flat(x), {blocks * n}, "a parameter has {} elements, but the blocks need {}");
-    return cast(reshape(x, {n, blocks}), DType::F32);
+    return reshape(x, {n, blocks});
   };
   Value zero_points = node.optional_input(3);
   if (zero_points)
     zero_points = per_block(is_float(zero_points.dtype()) ? zero_points : unpacked(zero_points, n, bits, blocks));
   const Value scales = per_block(node.input(2));
   const Value bytes = reshape(packed_rows(node.input(1), blocks * n, bits, block), {n, blocks, block / 8 * bits});
-  const Value x = expect_shape(cast(a, DType::F32), with_dim(a.shape(), a.rank() - 1, k),
-                               "the input has shape {}, but the weights need {}");
+  const Value x =
+      expect_shape(a, with_dim(a.shape(), a.rank() - 1, k), "the input has shape {}, but the weights need {}");
   const Value rows = a.rank() == 1 ? with_unit_axis(x, 0) : x;
   Value y;
   if (node.has_input(4)) {
@@ -148,13 +150,13 @@ Values matmul_n_bits(NodeContext& node) {
     const Value groups =
         checked_positions(expect_shape(flat(node.input(4)), {k}, "g_idx has shape {}, not {}"), blocks);
     const Value fields = cast(slice(reshape(bit_fields(bytes, bits), {n, blocks * block}), 1, 0, k), DType::F32);
-    const Value centre = zero_points ? take(zero_points, 1, groups) : scalar_like(fields, 1 << (bits - 1));
-    y = dot(rows, (fields - centre) * take(scales, 1, groups));
+    const Value centre =
+        zero_points ? take(cast(zero_points, DType::F32), 1, groups) : scalar_like(fields, 1 << (bits - 1));
+    y = dot(cast(rows, DType::F32), (fields - centre) * take(cast(scales, DType::F32), 1, groups));
   } else {
-    y = node.builder().add(op::NarrowMatMul{bits}, {rows, bytes, {}, {}, scales, zero_points},
-                           {DType::F32, with_dim(rows.shape(), rows.rank() - 1, n)});
+    y = dot(rows, expanded_weights({bits, allows_int8}, bytes, scales, zero_points, {a.dtype(), {n, k}}));
   }
-  const Value bias = node.has_input(5) ? cast(node.input(5), DType::F32) : Value();
+  const Value bias = node.has_input(5) ? cast(node.input(5), y.dtype()) : Value();
   return {cast(plus_optional(reshape(y, with_dim(a.shape(), a.rank() - 1, n)), bias), a.dtype())};
 }
 

@@ -1,5 +1,7 @@
 // A product with weights of 2, 4 or 8 bits, which stay as the model has them. Few rows are multiplied as the weights
 // are read. For more, each thread expands one block of weights at a time into panels for the float32 kernel.
+#include "backends/cpu/ops/packed_matmul.h"
+
 #include <cmath>
 #include <vector>
 
@@ -10,14 +12,12 @@
 namespace keel::cpu {
 namespace {
 
-using operation::NarrowMatMul;
-
-NarrowWeights weights_at(const NarrowMatMul& op, const Call& call, Interval columns) {
+NarrowWeights weights_at(const PackedMatMul& op, const Call& call, Interval columns) {
   const int64_t blocks = ceil_div(op.k, op.block);
   const int64_t first = columns.first * blocks;
   return {.fields = call.operand<uint8_t>(operation::kWeights) + (first * op.block * op.bits / 8),
-          .scales = call.operand<float>(NarrowMatMul::kScales) + first,
-          .zero_points = advanced(call.operand<float>(NarrowMatMul::kZeroPoints), first),
+          .scales = call.operand<float>(PackedMatMul::kScales) + first,
+          .zero_points = advanced(call.operand<float>(PackedMatMul::kZeroPoints), first),
           .bits = op.bits,
           .block = op.block,
           .blocks = blocks,
@@ -27,7 +27,7 @@ NarrowWeights weights_at(const NarrowMatMul& op, const Call& call, Interval colu
 // Makes a NarrowInput.
 class InputArranger {
  public:
-  InputArranger(const NarrowMatMul& op, int64_t lanes)
+  InputArranger(const PackedMatMul& op, int64_t lanes)
       : depth_(op.k), lanes_(lanes), fields_(32 / op.bits), words_(round_up(op.k, op.block) / fields_) {
     for (int64_t field = 0; field < fields_; ++field)
       factors_.push_back(std::ldexp(1.0F, -static_cast<int>(field * op.bits % 16)));
@@ -66,7 +66,7 @@ class InputArranger {
   std::vector<int32_t> first_blocks_, lane_blocks_;
 };
 
-std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const NarrowMatMul& op, int64_t rows) {
+std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const PackedMatMul& op, int64_t rows) {
   constexpr int64_t kColumns = 64;
   const InputArranger arranger(op, machine.kernels->lanes);
   const Split split(
@@ -87,7 +87,7 @@ std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const NarrowMatM
           kernels.narrow_multiply(weights_at(op, call, {column, std::min(together, columns.end() - column)}),
                                   arranger.input(arranged, {row, std::min(kNarrowInputRows, rows - row)}),
                                   finish_of(op.epilogue, call, column, offset, op.n),
-                                  call.operand<float>(NarrowMatMul::kOutput) + offset, op.n);
+                                  call.operand<float>(PackedMatMul::kOutput) + offset, op.n);
         }
       }
     });
@@ -96,7 +96,7 @@ std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const NarrowMatM
                    rows * arranger.stride() * int64_t{sizeof(float)}, run);
 }
 
-std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMatMul& op, int64_t rows) {
+std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const PackedMatMul& op, int64_t rows) {
   const KernelTable& kernels = *machine.kernels;
   const int64_t panel = kernels.panel_columns;
   const WeightBlocking blocking = weight_blocking(machine, op.n, op.k);
@@ -126,7 +126,7 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMat
          .columns = columns.count,
          .depth = op.k,
          .depth_block = block_depth,
-         .output = call.operand<float>(NarrowMatMul::kOutput) + offset,
+         .output = call.operand<float>(PackedMatMul::kOutput) + offset,
          .output_stride = op.n,
          .finish = finish_of(op.epilogue, call, columns.first, offset, op.n)},
         [&](Interval depth) {
@@ -149,7 +149,7 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const NarrowMat
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const NarrowMatMul& op) {
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const PackedMatMul& op) {
   return kernel_of([=](SymbolValues symbols) {
     const int64_t rows = op.m.evaluate(symbols);
     return rows <= 3 * kNarrowInputRows ? launch_few_rows(machine, op, rows) : launch_many_rows(machine, op, rows);

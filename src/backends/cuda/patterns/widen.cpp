@@ -6,13 +6,13 @@
 #include <map>
 #include <utility>
 
+#include "backends/cuda/patterns/patterns.h"
 #include "base/checked.h"
-#include "compiler/passes/fuse.h"
-#include "compiler/passes/passes.h"
-#include "compiler/passes/rewrite.h"
 
-namespace keel::passes {
+namespace keel::cuda {
 namespace {
+
+using passes::Rewriter;
 
 // What a product kernel reads of a row at a time, and its narrowest tile.
 constexpr int64_t kBlockBytes = 128;
@@ -84,12 +84,12 @@ Value gate_weights(Rewriter& rewriter, Ref old) {
 }
 
 // Zeros at the end of each head let the fused kernel take any depth up to its greatest.
-Value pad_heads(Rewriter& rewriter, Ref old, const KernelLimits& limits) {
+Value pad_heads(Rewriter& rewriter, Ref old, const passes::TargetRules& rules) {
   constexpr int64_t kDepthMultiple = 8;
   if (!is_static(Shape{old.input(0).dim(-1), old.dim(-1)})) return {};
   const int64_t depth = round_up(old.input(0).dim(-1).value(), kDepthMultiple);
   const int64_t value_depth = round_up(old.dim(-1).value(), kDepthMultiple);
-  if (!limits.has_attention(old.dtype(), depth, value_depth)) return {};
+  if (!rules.has_attention(old.dtype(), depth, value_depth)) return {};
   Values operands = rewriter.inputs(old);
   for (size_t i = 0; i < 3; ++i) operands[i] = pad_zeros(operands[i], 3, 0, i < 2 ? depth : value_depth);
   const Value padded =
@@ -99,10 +99,10 @@ Value pad_heads(Rewriter& rewriter, Ref old, const KernelLimits& limits) {
 
 // In a chain of ever longer concatenations, every few are stored and the others start from those, so that each has few
 // enough parts to be fused.
-Value reuse_prefix(Rewriter& rewriter, Ref old) {
+Value reuse_prefix(Rewriter& rewriter, Ref old, size_t most_parts) {
   const std::vector<ValueId>& parts = old.node()->inputs;
-  if (parts.size() <= kMostFusedParts) return {};
-  const size_t length = ((parts.size() - 2) / (kMostFusedParts - 1) * (kMostFusedParts - 1)) + 1;
+  if (parts.size() <= most_parts) return {};
+  const size_t length = ((parts.size() - 2) / (most_parts - 1) * (most_parts - 1)) + 1;
   for (const Ref& earlier : rewriter.users(old.input(0))) {
     const Node& node = *earlier.node();
     if (earlier.id() >= old.id() || node.inputs.size() != length || node.op != old.node()->op ||
@@ -200,21 +200,21 @@ class ChannelPadder {
 
 }  // namespace
 
-Graph widen(const Graph& graph, const KernelLimits& limits) {
-  if (limits.alignment == 0) return graph;
-  const auto multiple_for = [&](Ref value) { return limits.alignment / size_of(value.dtype()); };
-  const Graph merged = rewrite(graph, [&](Rewriter& rewriter, Ref old) {
-    if (old.as<op::Attention>() != nullptr) return pad_heads(rewriter, old, limits);
-    if (old.as<op::Concat>() != nullptr) return reuse_prefix(rewriter, old);
+Graph widen(Graph graph, const PatternContext& context) {
+  const passes::TargetTraits traits = context.rules.traits();
+  const auto multiple_for = [&](Ref value) { return traits.alignment / size_of(value.dtype()); };
+  graph = passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+    if (old.as<op::Attention>() != nullptr) return pad_heads(rewriter, old, context.rules);
+    if (old.as<op::Concat>() != nullptr) return reuse_prefix(rewriter, old, traits.most_fused_parts);
     const auto* conv = old.as<op::Conv>();
     if (conv == nullptr || !has_constant_weights(old)) return Value();
     if (conv->groups == 1) return gate_weights(rewriter, old);
     return old.input(1).dim(-1) == 1 ? Value() : merge_groups(rewriter, old, multiple_for(old));
   });
   ChannelPadder padder;
-  return rewrite(merged, [&](Rewriter& rewriter, Ref old) {
+  return passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {
     return has_constant_weights(old) ? padder.padded(rewriter, old, multiple_for(old)) : Value();
   });
 }
 
-}  // namespace keel::passes
+}  // namespace keel::cuda

@@ -1,9 +1,13 @@
-#include "compiler/passes/group_norms.h"
 
 #include <optional>
 
-namespace keel::passes {
+#include "backends/cuda/patterns/patterns.h"
+#include "compiler/passes/passes.h"
+
+namespace keel::cuda {
 namespace {
+
+using passes::Rewriter;
 
 // The norm, the reshape back, and a scale and a shift on each side of that.
 constexpr int kLongestChain = 6;
@@ -56,16 +60,16 @@ class Matcher {
 
 }  // namespace
 
-Value as_group_norm(Rewriter& rewriter, Ref old, FunctionRef<bool(const Value&)> is_channels_first) {
+Value as_group_norm(Rewriter& rewriter, Ref old) {
   if (old.rank() < 3 || !old.dim(1).is_constant() || register_type(old.dtype()) != DType::F32) return {};
   const std::optional<Match> found = Matcher(rewriter, old.shape()).match(old, kLongestChain);
   if (!found) return {};
   const Value image = reshape(rewriter(found->norm.input(0)), old.shape());
-  if (image.dtype() != old.dtype() || !is_channels_first(image)) return {};
+  if (image.dtype() != old.dtype() || !passes::is_channels_first(image)) return {};
   rewriter.absorb(old, {found->norm.input(0)});
   const Value x = move_axis(image, 1, old.rank() - 1);
   const op::Norm norm{.epsilon = found->norm.as<op::Norm>()->epsilon, .groups = found->norm.dim(1).value()};
   return move_axis(rewriter.builder().add(norm, {x, found->scale, found->shift}, x.type()), old.rank() - 1, 1);
 }
 
-}  // namespace keel::passes
+}  // namespace keel::cuda

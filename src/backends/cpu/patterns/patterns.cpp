@@ -1,0 +1,28 @@
+#include "backends/cpu/patterns/patterns.h"
+
+#include <array>
+
+namespace keel::cpu {
+namespace {
+
+struct Pattern {
+  passes::Phase phase;
+  Graph (*apply)(Graph graph);
+};
+
+// In the order in which they apply.
+constexpr auto kPatterns = std::to_array<Pattern>({
+    {passes::Phase::Typed, multiply_packed_weights},
+    {passes::Phase::Legal, fuse_expanded_depthwise},
+});
+
+}  // namespace
+
+Graph apply_patterns(passes::Phase phase, Graph graph) {
+  for (const Pattern& pattern : kPatterns) {
+    if (pattern.phase == phase) graph = pattern.apply(std::move(graph));
+  }
+  return graph;
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,28 @@
+// The CPU's own rewrites of the graph. Each is a function in this folder and a row of the table in patterns.cpp.
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/device/device.h"
+#include "compiler/passes/rewrite.h"
+#include "compiler/target.h"
+#include "plan/composite.h"
+
+namespace keel::cpu {
+
+// A composite that the CPU has a kernel for.
+class CpuKind : public KernelKind {
+ public:
+  [[nodiscard]] virtual std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
+                                                            PackedOperands packed) const = 0;
+};
+
+Graph apply_patterns(passes::Phase phase, Graph graph);
+
+// Multiplies by weights of 2, 4 or 8 bits without expanding them.
+Graph multiply_packed_weights(Graph graph);
+
+// Joins each depthwise convolution to the pointwise one before it.
+Graph fuse_expanded_depthwise(Graph graph);
+
+}  // namespace keel::cpu

@@ -1,0 +1,45 @@
+// The GPU's own rewrites of the graph. Each is a function in this folder and a row of the table in patterns.cpp.
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/ops/kernel_loader.h"
+#include "compiler/passes/rewrite.h"
+#include "compiler/passes/target_rules.h"
+#include "plan/composite.h"
+#include "plan/device.h"
+
+namespace keel::cuda {
+
+// A composite that the GPU has a kernel for.
+class GpuKind : public KernelKind {
+ public:
+  [[nodiscard]] virtual std::unique_ptr<Kernel> make_kernel(KernelLoader& loader,
+                                                            const operation::Composite& op) const = 0;
+};
+
+struct PatternContext {
+  const Machine& machine;
+  const passes::TargetRules& rules;
+};
+
+Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& context);
+
+// Group and instance norms arrive as norms of rows, between reshapes of an image whose channels come first. If `old`
+// ends one, with any scales and shifts of groups or channels, and the image is channels-last in memory, this returns it
+// as a grouped Norm in that layout.
+Value as_group_norm(passes::Rewriter& rewriter, Ref old);
+
+// Whether a value is the result of a convolution of one group, whose kernel takes in its neighbours.
+bool is_plain_conv(Ref value);
+
+// Pads odd channels and heads, merges small groups, moves gates into weights and shortens long concatenations.
+Graph widen(Graph graph, const PatternContext& context);
+
+// Makes each stem, a model's first convolution, read and normalise its image without a kernel before it.
+Graph read_images_in_stems(Graph graph, const PatternContext& context);
+
+// Has norms add their operands, and convolutions enlarge their residuals.
+Graph fold_neighbours(Graph graph, const PatternContext& context);
+
+}  // namespace keel::cuda

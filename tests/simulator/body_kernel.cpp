@@ -1,0 +1,53 @@
+#include "simulator/body_kernel.h"
+
+#include <algorithm>
+
+#include "backends/cpu/device/device.h"
+#include "plan/composite.h"
+#include "reference/evaluate.h"
+
+namespace keel::simulator {
+namespace {
+
+Tensor dense_copy(const operation::Operand& operand, const char* address, SymbolValues symbols) {
+  if (!operand) return {};
+  const std::vector<int64_t> shape = evaluate(operand.shape, symbols);
+  if (std::ranges::count(shape, 0) > 0) return {operand.dtype, shape};
+  const std::vector<int64_t> strides = evaluate(operand.strides, symbols);
+  int64_t lowest = 0;
+  int64_t highest = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    (strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * strides[axis];
+  const Tensor span(operand.dtype, {highest - lowest + 1});
+  std::copy_n(address + (lowest * size_of(operand.dtype)), span.bytes().size(), span.data());
+  return reference::strided_copy(span, shape, strides, -lowest);
+}
+
+void evaluate_body(const operation::Composite& op, std::vector<int64_t> symbols, const cpu::Call& call) {
+  reference::Tensors tensors;
+  for (size_t i = 0; i < op.operands.size(); ++i)
+    tensors.push_back(dense_copy(op.operands[i], call.operand<char>(i), symbols));
+  try {
+    tensors = reference::evaluate(*op.body, tensors, symbols);
+  } catch (const Error& error) {
+    // A kernel cannot throw, so a bad index must be a fault that its kind has named.
+    if (error.code() != ErrorCode::InvalidArgument || op.kind->faults().empty()) throw;
+    call.fault = op.first_fault;
+    return;
+  }
+  for (size_t i = 0; i < tensors.size(); ++i)
+    std::ranges::copy(tensors[i].bytes(), call.operand<char>(op.operands.size() + i));
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> body_kernel(const operation::Composite& op) {
+  return cpu::kernel_of([op](SymbolValues symbols) {
+    return cpu::launch_of(op.kind->name(), 0,
+                          [op, known = std::vector<int64_t>(symbols.begin(), symbols.end())](const cpu::Call& call) {
+                            evaluate_body(op, known, call);
+                          });
+  });
+}
+
+}  // namespace keel::simulator
