@@ -1,4 +1,4 @@
-// PackedMatMul and ExpandedDepthwise, which are the CPU's own.
+// PackedMatMul, PackedInt8 and ExpandedDepthwise, which are the CPU's own.
 
 #include <cmath>
 #include <functional>
@@ -6,6 +6,7 @@
 #include "backend/harness.h"
 #include "backend/oracles.h"
 #include "backends/cpu/ops/expanded_depthwise.h"
+#include "backends/cpu/ops/packed_int8.h"
 #include "backends/cpu/ops/packed_matmul.h"
 #include "backends/cpu/patterns/patterns.h"
 #include "base/checked.h"
@@ -14,6 +15,7 @@ namespace keel::test {
 namespace {
 
 using cpu::ExpandedDepthwise;
+using cpu::PackedInt8;
 using cpu::PackedMatMul;
 using operation::Epilogue;
 using operation::WindowAxis;
@@ -87,6 +89,84 @@ TEST_P(Fused, PackedWeights) {
   }
   check(backend(), {symbol(0), 37, 1000, 4, 128, full}, false);
   check(backend(), {symbol(0), 130, 900, 4, 48, {}}, true);
+}
+
+// The reals that the rows stand for once they are rounded to int8.
+Array rounded_in_blocks(const Array& input, int64_t depth, int64_t block) {
+  Array rounded(DType::F64, input.size());
+  for (int64_t first = 0, end = 0; first < input.size(); first = end) {
+    end = std::min(first + block, round_up(first + 1, depth));
+    float top = 0;
+    for (int64_t i = first; i < end; ++i) top = std::max(top, std::abs(static_cast<float>(input.at(i))));
+    for (int64_t i = first; i < end; ++i)
+      rounded.set(i, std::nearbyint(static_cast<float>(input.at(i)) * (127 / top)) * (top / 127));
+  }
+  return rounded;
+}
+
+// `extreme` makes every product as large as it can be.
+void check(const Backend& backend, const PackedInt8& op, bool has_zero_points, bool extreme = false) {
+  const size_t count = op.projections.size();
+  const double range = 1 << op.bits;
+  const double unit = 4 / range / (extreme ? static_cast<double>(op.k) : std::sqrt(static_cast<double>(op.k)));
+  Random random;
+  Inputs stored(PackedInt8::index_of(count, PackedInt8::kFields));
+  std::vector<const void*> packed(stored.size());
+  std::vector<Array> weights;
+  for (size_t p = 0; p < count; ++p) {
+    const int64_t blocks = op.projections[p].n * ceil_div(op.k, op.block);
+    Inputs own(PackedMatMul::kOutput);
+    own[operation::kWeights] = random.array(DType::U8, blocks * op.block * op.bits / 8, extreme ? 255 : 0, 256);
+    own[PackedMatMul::kScales] = random.array(DType::F32, blocks, -unit, unit);
+    if (has_zero_points) own[PackedMatMul::kZeroPoints] = random.array(DType::U8, blocks, 0, range);
+    weights.push_back(expanded({op.m, op.projections[p].n, op.k, op.bits, op.block, {}}, own));
+    stored[PackedInt8::index_of(p, PackedInt8::kFields)] = own[operation::kWeights];
+    stored[PackedInt8::index_of(p, PackedInt8::kScales)] = own[PackedMatMul::kScales];
+    stored[PackedInt8::index_of(p, PackedInt8::kZeroPoints)] = own[PackedMatMul::kZeroPoints];
+  }
+  for (size_t i = 0; i < stored.size(); ++i) packed[i] = stored[i] ? stored[i]->data() : nullptr;
+  const Runner runner(backend, made_by([&](const cpu::Machine& machine) { return make_kernel(machine, op, packed); }));
+  for (const int64_t rows : {1, 15, op.k < 100 ? 270 : 2}) {
+    Inputs inputs(stored.size());
+    inputs[0] = extreme ? random.array(DType::F32, rows * op.k, 0.9999, 1) : random.array(DType::F32, rows * op.k);
+    std::vector<Inputs> plain;
+    std::vector<Array> outputs;
+    for (size_t p = 0; p < count; ++p) {
+      const auto& [n, epilogue] = op.projections[p];
+      std::optional<Array>& bias = inputs[PackedInt8::index_of(p, PackedInt8::kBias)];
+      std::optional<Array>& residual = inputs[PackedInt8::index_of(p, PackedInt8::kResidual)];
+      if (epilogue.has_bias) bias = random.array(DType::F32, n);
+      if (epilogue.has_residual) residual = random.array(DType::F32, rows * n);
+      plain.push_back({rounded_in_blocks(inputs[0].value(), op.k, op.block), weights[p], bias, residual});
+      if (p == 0 || !op.is_gated) outputs.emplace_back(DType::F32, rows * n);
+    }
+    const auto projected = [&](size_t p, int64_t index) {
+      const auto& [n, epilogue] = op.projections[p];
+      return expected(operation::MatMul{DType::F32, 1, rows, n, op.k, 0, op.k, 0, op.k, 1, epilogue}, {}, plain[p],
+                      index);
+    };
+    const Result result = runner.run({rows}, inputs, outputs);
+    for (size_t p = 0; p < outputs.size(); ++p) {
+      const auto oracle = [&](int64_t index) { return projected(p, index) * (op.is_gated ? projected(1, index) : 1); };
+      expect_no(mismatch(result.outputs[p], oracle, 20 * op.k, kTolerance), result.context);
+    }
+  }
+}
+
+using FusedInt8 = BackendTest;
+INSTANTIATE_TEST_SUITE_P(, FusedInt8, testing::ValuesIn(integer_configurations()), testing::PrintToStringParamName());
+
+TEST_P(FusedInt8, PackedWeights) {
+  if (GetParam().is_gpu) GTEST_SKIP() << "this is a kernel of the CPU";
+  const Epilogue full{.scale = 0.5F, .has_bias = true, .has_residual = true, .activation = {ActivationKind::Silu}};
+  const Epilogue biased{.has_bias = true};
+  for (const int64_t bits : {2, 4, 8}) {
+    check(backend(), PackedInt8{symbol(0), 5, bits, 16, {{3, {}}}}, false);
+    check(backend(), PackedInt8{symbol(0), 88, bits, 32, {{70, full}, {1, {}}, {33, biased}}}, true);
+    check(backend(), PackedInt8{symbol(0), 300, bits, 128, {{37, full}, {37, biased}}, true}, false);
+    check(backend(), PackedInt8{symbol(0), 512, bits, 256, {{9, {}}}}, false, true);
+  }
+  check(backend(), PackedInt8{symbol(0), 900, 4, 48, {{330, {}}, {130, {}}}}, true);
 }
 
 WindowAxis axis(const Dim& input, int64_t taps, int64_t stride, int64_t pad, int64_t dilation = 1) {

@@ -120,7 +120,7 @@ def test_near_misses(device, name):
         assert np.mean(np.isclose(got, wanted, rtol=1e-4, atol=1e-5)) > 0.99  # the rest lie on ties
 
 
-def test_narrow_weights_take_their_epilogue():
+def test_packed_weights_take_their_epilogue():
     g = Graph()
     x = g.input("x", ["n", 64])
     weights = codes(np.uint8, 64, 2, 16), g.weights(128, scale=0.05)
@@ -134,7 +134,46 @@ def test_narrow_weights_take_their_epilogue():
     ]
 
 
-def test_narrow_weights_in_scattered_groups(device):
+def int8_projection(g, x, depth, width, bits=4, block=32, zero_points=False):
+    blocks = -(-depth // block)
+    rng = g.random
+    weights = rng.integers(0, 256, (width, blocks, block * bits // 8), np.uint8)
+    scales = rng.normal(0, 2.0**-bits / 4, width * blocks).astype(np.float32)
+    centres = [rng.integers(0, 256, width * -(-blocks * bits // 8), np.uint8)] * zero_points
+    sizes = {"K": depth, "N": width, "bits": bits, "block_size": block}
+    return g.MatMulNBits(x, weights, scales, *centres, **sizes, accuracy_level=4, domain="com.microsoft")
+
+
+@pytest.mark.parametrize(("bits", "block", "zero_points"), [(4, 32, False), (4, 128, True), (8, 64, True)])
+def test_projections_of_one_input_share_a_step_in_int8(bits, block, zero_points):
+    g = Graph()
+    x, y = g.input("x", [2, "n", 88]), g.input("y", [2, "n", 88])
+    gate, up, query, key, other = (
+        int8_projection(g, source, 88, width, bits, block, zero_points)
+        for source, width in [(x, 40), (x, 40), (y, 88), (y, 7), (y, 88)]
+    )
+    model = g.model(g.Mul(up, g.Mul(gate, g.Sigmoid(gate))), query, g.Add(key, g.weights(7)), g.Add(other, x))
+    feeds = [{"x": normal(2, rows, 88), "y": normal(2, rows, 88)[::-1].copy()} for rows in (1, 21)]
+    session = Setting("cpu").check(model, feeds)
+    kernels = {step.kernel.removeprefix(f"int{bits} x int8 gemm ") for step in session.profile(feeds[0])}
+    assert kernels == {"2x80x88 gated", "2x95x88", "2x88x88"}
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_stays_in_its_row_in_int8(value):
+    g = Graph()
+    session = Setting("cpu").load(g.model(int8_projection(g, g.input("x", [11, 70]), 70, 19)))
+    x = normal(11, 70).copy()
+    x[5], x[6] = 0, 1e-39
+    (clean,) = session.run(None, {"x": x})
+    x[3, 69] = value
+    (got,) = session.run(None, {"x": x})
+    assert np.isnan(got[3]).all()
+    assert np.abs(got[5:7]).max() < 1e-36
+    np.testing.assert_array_equal(np.delete(got, 3, 0), np.delete(clean, 3, 0))
+
+
+def test_packed_weights_in_scattered_groups(device):
     g = Graph()
     groups = np.random.default_rng(0).permutation(np.arange(64, dtype=np.int32) // 16)
     packed, scales = codes(np.uint8, 6, 4, 8), g.weights(6, 4)

@@ -21,12 +21,14 @@ keel_layer(cpu EFFORT kernels
     ops/integer.cpp
     ops/integer_depthwise.cpp
     ops/integer_winograd.cpp
+    ops/packed_int8.cpp
     ops/packed_matmul.cpp
     ops/patches.cpp
     ops/product.cpp
     ops/rows.cpp
     ops/winograd.cpp
     patterns/expanded_depthwise.cpp
+    patterns/packed_int8.cpp
     patterns/packed_weights.cpp
     patterns/patterns.cpp
   USES keel_compiler)
@@ -49,7 +51,8 @@ foreach(isa baseline ${KEELRT_CPU_ISAS})
     message(FATAL_ERROR "KEELRT_CPU_ISAS names \"${isa}\"; the choices are avx2 and avx512")
   endif()
   # No -m flags: kernels/simd/vector.h says why.
-  add_library(keel_cpu_${isa} OBJECT kernels/element_table.cpp kernels/integer_table.cpp kernels/table.cpp)
+  add_library(keel_cpu_${isa} OBJECT
+    kernels/blockwise_table.cpp kernels/element_table.cpp kernels/integer_table.cpp kernels/table.cpp)
   target_include_directories(keel_cpu_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(keel_cpu_${isa} SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
   target_compile_definitions(keel_cpu_${isa} PRIVATE

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "backends/cpu/device/weight_pool.h"
+#include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/kernels/element_table.h"
 #include "backends/cpu/kernels/integer_table.h"
 #include "backends/cpu/ops/operations.h"
@@ -22,32 +23,33 @@ struct InstructionSet {
   const KernelTable& (*kernels)() = nullptr;
   const ElementTable& (*elements)() = nullptr;
   const IntegerTable& (*integers)() = nullptr;
+  const BlockwiseTable& (*blockwise)() = nullptr;
 };
 
 #ifdef KEEL_HAS_AVX2
-#define KEEL_AVX2_TABLES(integers) avx2_kernels, avx2_elements, integers
+#define KEEL_AVX2_TABLES(integers, blockwise) avx2_kernels, avx2_elements, integers, blockwise
 #else
-#define KEEL_AVX2_TABLES(integers)
+#define KEEL_AVX2_TABLES(integers, blockwise)
 #endif
 #ifdef KEEL_HAS_AVX512
-#define KEEL_AVX512_TABLES(integers) avx512_kernels, avx512_elements, integers
+#define KEEL_AVX512_TABLES(integers, blockwise) avx512_kernels, avx512_elements, integers, blockwise
 #else
-#define KEEL_AVX512_TABLES(integers)
+#define KEEL_AVX512_TABLES(integers, blockwise)
 #endif
 
 // Lowest first. A set with dot products of bytes differs from the one before it only in its integer products.
 std::vector<InstructionSet> instruction_sets() {
 #ifdef __aarch64__
-  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers},
-          {"neon_dot", os::has_neon_dot(), baseline_kernels, baseline_elements, neon_dot_integers}};
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers, baseline_blockwise},
+          {"neon_dot", os::has_neon_dot(), baseline_kernels, baseline_elements, neon_dot_integers, neon_dot_blockwise}};
 #else
   const os::Processor& processor = os::processor();
-  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers},
-          {"avx2", processor.has_avx2, KEEL_AVX2_TABLES(avx2_integers)},
-          {"avx_vnni", processor.has_avx_vnni, KEEL_AVX2_TABLES(avx_vnni_integers)},
-          {"avx512", processor.has_avx512, KEEL_AVX512_TABLES(avx512_integers)},
-          {"avx512_vnni", processor.has_avx512_vnni, KEEL_AVX512_TABLES(avx512_vnni_integers)},
-          {"amx", processor.has_amx, KEEL_AVX512_TABLES(amx_integers)}};
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_integers, baseline_blockwise},
+          {"avx2", processor.has_avx2, KEEL_AVX2_TABLES(avx2_integers, avx2_blockwise)},
+          {"avx_vnni", processor.has_avx_vnni, KEEL_AVX2_TABLES(avx_vnni_integers, avx_vnni_blockwise)},
+          {"avx512", processor.has_avx512, KEEL_AVX512_TABLES(avx512_integers, avx512_blockwise)},
+          {"avx512_vnni", processor.has_avx512_vnni, KEEL_AVX512_TABLES(avx512_vnni_integers, avx512_vnni_blockwise)},
+          {"amx", processor.has_amx, KEEL_AVX512_TABLES(amx_integers, avx512_vnni_blockwise)}};
 #endif
 }
 
@@ -129,6 +131,7 @@ class CpuBackend final : public Backend {
       : machine_{.kernels = &set.kernels(),
                  .elements = &set.elements(),
                  .integers = &set.integers(),
+                 .blockwise = &set.blockwise(),
                  .threads = threads,
                  .level1_bytes = os::processor().level1_bytes,
                  .level2_bytes = os::processor().level2_bytes},

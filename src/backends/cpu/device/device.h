@@ -15,6 +15,8 @@
 
 namespace keel::cpu {
 
+struct AttentionTable;
+struct BlockwiseTable;
 struct ElementTable;
 struct IntegerTable;
 class WeightPool;
@@ -24,6 +26,8 @@ struct Machine {
   const KernelTable* kernels = nullptr;
   const ElementTable* elements = nullptr;
   const IntegerTable* integers = nullptr;
+  const BlockwiseTable* blockwise = nullptr;
+  const AttentionTable* attention = nullptr;
   int threads = 1;
   int64_t level1_bytes = 0;
   int64_t level2_bytes = 0;

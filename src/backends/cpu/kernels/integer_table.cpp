@@ -2,7 +2,6 @@
 #include "backends/cpu/kernels/integer_table.h"
 
 #include "backends/cpu/kernels/simd/integer_winograd.h"
-#include "backends/cpu/kernels/simd/narrow.h"
 #include "backends/cpu/kernels/simd/requantise.h"
 #if HWY_TARGET <= HWY_AVX2
 #include "backends/cpu/kernels/simd/integer_pairs.h"
@@ -33,9 +32,7 @@ constexpr IntegerTable kWidening{.panel_columns = simd::kPanelColumns,
                                  .finish = simd::finish_integers,
                                  .transform_bytes = simd::transform_byte_tile,
                                  .multiply_shorts = simd::multiply_integers<simd::ShortPairs>,
-                                 .transform_sums = simd::transform_sum_tiles,
-                                 .expand = simd::expand,
-                                 .narrow_multiply = simd::narrow_multiply};
+                                 .transform_sums = simd::transform_sum_tiles};
 
 #if HWY_TARGET <= HWY_AVX2
 constexpr IntegerTable kPairs = [] {

@@ -96,30 +96,6 @@ struct SumTiles {
   int64_t width = 0;
 };
 
-// Rows of the weights of a PackedMatMul.
-struct NarrowWeights {
-  const uint8_t* fields = nullptr;
-  const float* scales = nullptr;
-  const float* zero_points = nullptr;
-  int64_t bits = 0, block = 0;
-  int64_t blocks = 0;  // in a row
-  int64_t rows = 0;
-};
-
-constexpr int64_t kNarrowInputRows = 4;
-
-// Rows of the input, arranged for weights that are read a vector of 32-bit words at a time; each lane's word lies in
-// one block. For each such step a row has a vector for each field of a word, with the elements that meet that field,
-// and then a vector of their sums. A field is multiplied where it lies in its half of the word, so its elements are
-// divided by 2 to the power of that place. Zeros fill the last step.
-struct NarrowInput {
-  const float* data = nullptr;
-  int64_t rows = 0;
-  int64_t stride = 0;
-  const int32_t* first_blocks = nullptr;  // of each step
-  const int32_t* lane_blocks = nullptr;   // of each word, counted from its step's first
-};
-
 struct IntegerTable {
   int64_t panel_columns;
   int64_t strip_rows;
@@ -142,13 +118,6 @@ struct IntegerTable {
   void (*transform_bytes)(const ByteTile& tile);
   void (*multiply_shorts)(const IntegerStrip& strip);
   void (*transform_sums)(const SumTiles& tiles);
-
-  // A float32 panel of the reals that up to a panel's rows of weights stand for, from `first` on. That and `depth` are
-  // multiples of 16, and `scratch` has room for a panel.
-  void (*expand)(const NarrowWeights& weights, int64_t first, int64_t depth, float* panel, float* scratch);
-  // output[i, row] = finish(input[i, :] . weights[row, :]) for up to kNarrowInputRows input rows.
-  void (*narrow_multiply)(const NarrowWeights& weights, const NarrowInput& input, const Finish& finish, float* output,
-                          int64_t output_stride);
 };
 
 // Each may be called only if the build holds it and the processor has it.

@@ -5,26 +5,25 @@
 #include <cmath>
 #include <vector>
 
-#include "backends/cpu/kernels/integer_table.h"
+#include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/ops/gemm.h"
 #include "backends/cpu/ops/operations.h"
 
 namespace keel::cpu {
 namespace {
 
-NarrowWeights weights_at(const PackedMatMul& op, const Call& call, Interval columns) {
-  const int64_t blocks = ceil_div(op.k, op.block);
-  const int64_t first = columns.first * blocks;
-  return {.fields = call.operand<uint8_t>(operation::kWeights) + (first * op.block * op.bits / 8),
-          .scales = call.operand<float>(PackedMatMul::kScales) + first,
-          .zero_points = advanced(call.operand<float>(PackedMatMul::kZeroPoints), first),
-          .bits = op.bits,
-          .block = op.block,
-          .blocks = blocks,
-          .rows = columns.count};
+BlockwiseWeights weights_at(const PackedMatMul& op, const Call& call, Interval columns) {
+  const BlockwiseWeights all{.fields = call.operand<uint8_t>(operation::kWeights),
+                             .scales = call.operand<float>(PackedMatMul::kScales),
+                             .zero_points = call.operand<float>(PackedMatMul::kZeroPoints),
+                             .bits = op.bits,
+                             .block = op.block,
+                             .blocks = ceil_div(op.k, op.block),
+                             .rows = op.n};
+  return all.part(columns.first, columns.count);
 }
 
-// Makes a NarrowInput.
+// Makes a GemvInput.
 class InputArranger {
  public:
   InputArranger(const PackedMatMul& op, int64_t lanes)
@@ -54,7 +53,7 @@ class InputArranger {
     }
   }
 
-  [[nodiscard]] NarrowInput input(const float* arranged, Interval rows) const {
+  [[nodiscard]] GemvInput input(const float* arranged, Interval rows) const {
     return {arranged + (rows.first * stride()), rows.count, stride(), first_blocks_.data(), lane_blocks_.data()};
   }
 
@@ -72,7 +71,7 @@ std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const PackedMatM
   const Split split(
       machine, ceil_div(op.n, kColumns),
       static_cast<double>(kColumns * op.k * (rows + 2)) / static_cast<double>(2 * machine.kernels->lanes));
-  const auto run = [=, &kernels = *machine.integers](const Call& call) {
+  const auto run = [=, &kernels = *machine.blockwise](const Call& call) {
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
     auto* arranged = call.scratch<float>(0);
     for (int64_t row = 0; row < rows; ++row)
@@ -80,14 +79,14 @@ std::unique_ptr<Launch> launch_few_rows(const Machine& machine, const PackedMatM
     split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
       const Interval columns{first * kColumns, std::min(end * kColumns, op.n) - (first * kColumns)};
       // Several rows take turns over weights that stay in the cache.
-      const int64_t together = rows <= kNarrowInputRows ? columns.count : kColumns;
+      const int64_t together = rows <= kGemvRows ? columns.count : kColumns;
       for (int64_t column = columns.first; column < columns.end(); column += together) {
-        for (int64_t row = 0; row < rows; row += kNarrowInputRows) {
+        for (int64_t row = 0; row < rows; row += kGemvRows) {
           const int64_t offset = (row * op.n) + column;
-          kernels.narrow_multiply(weights_at(op, call, {column, std::min(together, columns.end() - column)}),
-                                  arranger.input(arranged, {row, std::min(kNarrowInputRows, rows - row)}),
-                                  finish_of(op.epilogue, call, column, offset, op.n),
-                                  call.operand<float>(PackedMatMul::kOutput) + offset, op.n);
+          kernels.gemv(weights_at(op, call, {column, std::min(together, columns.end() - column)}),
+                       arranger.input(arranged, {row, std::min(kGemvRows, rows - row)}),
+                       finish_of(op.epilogue, call, column, offset, op.n),
+                       call.operand<float>(PackedMatMul::kOutput) + offset, op.n);
         }
       }
     });
@@ -113,8 +112,8 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const PackedMat
   ScratchLayout layout;
   layout.add<float>(grid.block_columns * block_depth);
   const int64_t transposed_offset = layout.add<float>(panel * block_depth);
-  const auto run_task = [=, &kernels, &integers = *machine.integers](const Call& call, const TaskGrid::Task& task,
-                                                                     int seat) {
+  const auto run_task = [=, &kernels, &blockwise = *machine.blockwise](const Call& call, const TaskGrid::Task& task,
+                                                                       int seat) {
     auto* panels = call.scratch<float>(seat * layout.bytes());
     auto* transposed = call.scratch<float>((seat * layout.bytes()) + transposed_offset);
     const Interval columns = task.columns;
@@ -133,8 +132,8 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const PackedMat
           const int64_t length = round_up(depth.count, 16);
           for (int64_t column = 0; column < columns.count; column += panel) {
             const int64_t count = std::min(panel, columns.count - column);
-            integers.expand(weights_at(op, call, {columns.first + column, count}), depth.first, length,
-                            panels + (column * length), transposed);
+            blockwise.dequantise(weights_at(op, call, {columns.first + column, count}), depth.first, length,
+                                 panels + (column * length), transposed);
           }
           return WeightBlock{{panels, length}};
         },
@@ -152,7 +151,7 @@ std::unique_ptr<Launch> launch_many_rows(const Machine& machine, const PackedMat
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const PackedMatMul& op) {
   return kernel_of([=](SymbolValues symbols) {
     const int64_t rows = op.m.evaluate(symbols);
-    return rows <= 3 * kNarrowInputRows ? launch_few_rows(machine, op, rows) : launch_many_rows(machine, op, rows);
+    return rows <= 3 * kGemvRows ? launch_few_rows(machine, op, rows) : launch_many_rows(machine, op, rows);
   });
 }
 

@@ -19,7 +19,10 @@ class CpuKind : public KernelKind {
 
 Graph apply_patterns(passes::Phase phase, Graph graph);
 
-// Multiplies by weights of 2, 4 or 8 bits without expanding them.
+// Multiplies by weights of 2, 4 or 8 bits with integer dot products, where the model allows that.
+Graph multiply_packed_in_int8(Graph graph);
+
+// Multiplies by other weights of 2, 4 or 8 bits without expanding them.
 Graph multiply_packed_weights(Graph graph);
 
 // Joins each depthwise convolution to the pointwise one before it.

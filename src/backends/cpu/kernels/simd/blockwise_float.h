@@ -1,6 +1,7 @@
 // Weights of 2, 4 or 8 bits, turned into floats in registers.
 #pragma once
 
+#include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/kernels/simd/bytes.h"
 #include "backends/cpu/kernels/simd/finish.h"
 #include "backends/cpu/kernels/simd/pack.h"
@@ -9,16 +10,16 @@ HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
 
 template <class Body>
-HWY_INLINE void with_bits(int64_t bits, const Body& body) {
+HWY_INLINE auto with_bits(int64_t bits, const Body& body) {
   if (bits == 2) return body.template operator()<2>();
   if (bits == 4) return body.template operator()<4>();
-  body.template operator()<8>();
+  return body.template operator()<8>();
 }
 
 // The fields are transposed while they are still packed in words, which is several times less work.
-inline HWY_FLATTEN void expand(const NarrowWeights& shared, int64_t first, int64_t depth, float* panel,
-                               float* scratch) {
-  const NarrowWeights weights = shared;
+inline HWY_FLATTEN void dequantise(const BlockwiseWeights& shared, int64_t first, int64_t depth, float* panel,
+                                   float* scratch) {
+  const BlockwiseWeights weights = shared;
   const int64_t width = panel_width(weights.rows);
   const int64_t words = depth * weights.bits / 32;
   const int64_t first_block = first / weights.block;
@@ -60,9 +61,9 @@ inline HWY_NOINLINE Integers read_words(const uint8_t* from, Partial access) {
   return hn::BitCast(kIntegers, hn::LoadN(kBytes, from, 4 * access.count));
 }
 
-// Adds one step of NarrowInput times one row of weights. The products are summed first, and scaled once.
+// Adds one step of GemvInput times one row of weights. The products are summed first, and scaled once.
 template <int64_t kBits, size_t InputCount, class WordAccess, class BlockAccess>
-HWY_INLINE void add_step(Sums<InputCount, 1>& sums, const NarrowWeights& row, const NarrowInput& input, int64_t step,
+HWY_INLINE void add_step(Sums<InputCount, 1>& sums, const BlockwiseWeights& row, const GemvInput& input, int64_t step,
                          WordAccess of_words, BlockAccess of_blocks) {
   constexpr int64_t kInHalf = 16 / kBits;
   // A lone row has two chains, to hide their latency.
@@ -92,16 +93,16 @@ HWY_INLINE void add_step(Sums<InputCount, 1>& sums, const NarrowWeights& row, co
   });
 }
 
-template <int64_t kBits, size_t InputCount = kNarrowInputRows>
-HWY_NOINLINE HWY_FLATTEN void narrow_rows(const NarrowWeights& shared, const NarrowInput& shared_input, float* output,
-                                          int64_t stride) {
+template <int64_t kBits, size_t InputCount = kGemvRows>
+HWY_NOINLINE HWY_FLATTEN void gemv_rows(const BlockwiseWeights& shared, const GemvInput& shared_input, float* output,
+                                        int64_t stride) {
   if constexpr (InputCount > 1) {
     if (shared_input.rows < int64_t{InputCount})
-      return narrow_rows<kBits, InputCount - 1>(shared, shared_input, output, stride);
+      return gemv_rows<kBits, InputCount - 1>(shared, shared_input, output, stride);
   }
   constexpr uintptr_t kAhead = 2048;
-  const NarrowInput input = shared_input;
-  NarrowWeights row = shared;
+  const GemvInput input = shared_input;
+  BlockwiseWeights row = shared;
   const int64_t words = row.blocks * row.block * kBits / 32;
   for (; row.rows > 0; --row.rows, ++output) {
     Sums<InputCount, 1> sums;
@@ -125,9 +126,9 @@ HWY_NOINLINE HWY_FLATTEN void narrow_rows(const NarrowWeights& shared, const Nar
   }
 }
 
-inline void narrow_multiply(const NarrowWeights& weights, const NarrowInput& input, const Finish& finish, float* output,
-                            int64_t stride) {
-  with_bits(weights.bits, [&]<int64_t kBits>() { narrow_rows<kBits>(weights, input, output, stride); });
+inline void blockwise_gemv(const BlockwiseWeights& weights, const GemvInput& input, const Finish& finish, float* output,
+                           int64_t stride) {
+  with_bits(weights.bits, [&]<int64_t kBits>() { gemv_rows<kBits>(weights, input, output, stride); });
   for (int64_t row = 0; row < input.rows; ++row) {
     for_each_vector(weights.rows, [&](int64_t i, auto access) {
       Sums<1, 1> sum{{{access.read(output + (row * stride) + i)}}};

@@ -1,0 +1,161 @@
+// Products with packed weights that may round their input to int8. Those of one input share a step, which rounds it
+// once: a gate with the projection that it multiplies, or Q, K and V.
+#include "backends/cpu/ops/packed_int8.h"
+
+#include <map>
+
+#include "backends/cpu/kernels/blockwise_table.h"
+#include "backends/cpu/patterns/patterns.h"
+#include "ir/build.h"
+#include "ir/packed_weights.h"
+
+namespace keel::cpu {
+namespace {
+
+class PackedInt8Kind final : public CpuKind {
+ public:
+  explicit PackedInt8Kind(PackedInt8 product) : product_(std::move(product)) {}
+
+  [[nodiscard]] std::string name() const override {
+    return formatted("packed_int8 bits={}{}", product_.bits, product_.is_gated ? " gated" : "");
+  }
+
+  [[nodiscard]] bool packs(size_t index) const override {
+    return index > 0 && (index - 1) % PackedInt8::kOperands <= PackedInt8::kZeroPoints;
+  }
+
+  [[nodiscard]] std::string text(const operation::Composite& /*op*/) const override {
+    std::string text = formatted("{} block={} m={} k={}", name(), product_.block, product_.m, product_.k);
+    for (const auto& [n, epilogue] : product_.projections) text += formatted(" n={}{}", n, to_string(epilogue));
+    return text;
+  }
+
+  [[nodiscard]] std::optional<Operation> nearest(const operation::Composite& /*op*/) const override {
+    Dim columns;
+    for (const PackedInt8::Projection& projection : product_.projections) columns = columns + projection.n;
+    return operation::MatMul{.batch = 1, .m = product_.m, .n = columns, .k = product_.k};
+  }
+
+  [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& /*op*/,
+                                                    PackedOperands packed) const override {
+    return cpu::make_kernel(machine, product_, packed);
+  }
+
+ private:
+  PackedInt8 product_;
+};
+
+const PackedWeights& format_of(Ref product) { return *kind_of<PackedWeights>(packed_weights_of(product)); }
+
+int64_t block_of(Ref product) {
+  return packed_weights_of(product).input(PackedWeights::kBytes).dim(2).value() * 8 / format_of(product).bits;
+}
+
+bool may_round_input(Ref product) {
+  const Ref weights = packed_weights_of(product);
+  if (!weights || product.dtype() != DType::F32 || !format_of(product).allows_int8) return false;
+  const Ref zero_points = weights.input(PackedWeights::kZeroPoints);
+  return weights.input(PackedWeights::kBytes).is_constant() && weights.input(PackedWeights::kScales).is_constant() &&
+         (!zero_points || (zero_points.is_constant() && zero_points.dtype() == DType::U8)) &&
+         block_of(product) <= kLongestInt8Block;
+}
+
+bool rounds_alike(Ref a, Ref b) {
+  return may_round_input(a) && may_round_input(b) && a.input(operation::kInput) == b.input(operation::kInput) &&
+         format_of(a).bits == format_of(b).bits && block_of(a) == block_of(b);
+}
+
+// The reals that the rounded input stands for.
+Value rounded_to_int8(Value x, int64_t block) {
+  const int last = x.rank() - 1;
+  const int64_t blocks = ceil_div(x.dim(last).value(), block);
+  const Value padded = pad_zeros(x, last, 0, blocks * block);
+  const Value parts = reshape(padded, spliced(x.shape(), last, last + 1, {blocks, block}));
+  const Value top = reshape(reduce(ReduceOp::Max, abs(parts), {last + 1}), with_dim(parts.shape(), last + 1, 1));
+  const Value steps = map(MapOp::RoundEven, {parts * where(less(top, kLeastQuantised), 0.0, 127.0 / top)});
+  return slice(reshape(steps * (top / 127.0), padded.shape()), last, 0, x.dim(last));
+}
+
+Values add_projections(passes::Rewriter& rewriter, const std::vector<Ref>& products, bool is_gated) {
+  const Ref input = products[0].input(operation::kInput);
+  const PackedWeights& format = format_of(products[0]);
+  PackedInt8 op{.m = product(std::span(input.shape()).first(input.rank() - 1)),
+                .k = input.dim(-1).value(),
+                .bits = format.bits,
+                .block = block_of(products[0]),
+                .is_gated = is_gated};
+  Values operands{rewriter(input)};
+  for (const Ref& old : products) {
+    const Values stored = rewriter.inputs(packed_weights_of(old));
+    const Value bias = rewriter(old.input(operation::kBias));
+    const Value residual = rewriter(old.input(operation::kResidual));
+    operands.insert(operands.end(), {stored[PackedWeights::kBytes], cast(stored[PackedWeights::kScales], DType::F32),
+                                     stored[PackedWeights::kZeroPoints], bias, residual});
+    const op::Epilogue& epilogue = old.as<op::MatMul>()->epilogue;
+    op.projections.push_back(
+        {old.dim(-1).value(),
+         {epilogue.scale, static_cast<bool>(bias), static_cast<bool>(residual), epilogue.activation}});
+    rewriter.builder().add_origins(old.node()->origins);
+  }
+  return add_composite(std::make_shared<PackedInt8Kind>(op), operands, [&](const Values& x) {
+    const Value rounded = rounded_to_int8(x[0], op.block);
+    Values results;
+    for (const Ref& old : products) {
+      const auto own = std::span(x).subspan(PackedInt8::index_of(results.size(), PackedInt8::kFields));
+      const Value w = expanded_weights(format, own[PackedInt8::kFields], own[PackedInt8::kScales],
+                                       own[PackedInt8::kZeroPoints], old.input(operation::kWeights).type());
+      results.push_back(w.builder().add(old.node()->op,
+                                        {rounded, w, own[PackedInt8::kBias], own[PackedInt8::kResidual]}, old.type()));
+    }
+    return is_gated ? Values{results[0] * results[1]} : results;
+  });
+}
+
+Value gated_projection(passes::Rewriter& rewriter, Ref old) {
+  if (!old.is_map(MapOp::Mul)) return {};
+  for (size_t side = 0; side < 2; ++side) {
+    const Ref gate = old.input(side);
+    const Ref up = old.input(1 - side);
+    if (rounds_alike(gate, up) && gate.type() == old.type() && up.type() == old.type() && rewriter.uses(gate) == 1 &&
+        rewriter.uses(up) == 1 && up.as<op::MatMul>()->epilogue.activation.kind == ActivationKind::None)
+      return add_projections(rewriter, {gate, up}, true)[0];
+  }
+  return {};
+}
+
+// The products that can be computed in one step with `first`, which comes before them.
+std::vector<Ref> with_later_siblings(const passes::Rewriter& rewriter, Ref first) {
+  // All of a step's weights are held twice while they are packed.
+  constexpr size_t kMostSiblings = 8;
+  std::vector<Ref> products{first};
+  for (const Ref& other : rewriter.users(first.input(operation::kInput))) {
+    if (other.id() <= first.id() || products.size() == kMostSiblings || !rounds_alike(first, other)) continue;
+    const Ref bias = other.input(operation::kBias);
+    if ((!bias || bias.is_constant()) && !other.input(operation::kResidual)) products.push_back(other);
+  }
+  return products;
+}
+
+}  // namespace
+
+Graph multiply_packed_in_int8(Graph graph) {
+  const auto allows_int8 = [](const Node& node) {
+    const auto* format = kind_of<PackedWeights>(node.op);
+    return format != nullptr && format->allows_int8;
+  };
+  if (!has_node(graph, allows_int8)) return graph;
+  graph = passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return gated_projection(rewriter, old); });
+  std::map<const Node*, Value> made;
+  return passes::rewrite(graph, [&](passes::Rewriter& rewriter, Ref old) {
+    if (!may_round_input(old)) return Value();
+    if (!made.contains(old.node())) {
+      std::vector<Ref> products = with_later_siblings(rewriter, old);
+      std::erase_if(products, [&](Ref product) { return made.contains(product.node()); });
+      const Values results = add_projections(rewriter, products, false);
+      for (size_t i = 0; i < products.size(); ++i) made[products[i].node()] = results[i];
+    }
+    return made.extract(old.node()).mapped();
+  });
+}
+
+}  // namespace keel::cpu
