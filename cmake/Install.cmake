@@ -70,6 +70,8 @@ install(TARGETS keelrt_native DESTINATION keelrt ${in_wheel})
 install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
 # A wheel cannot hold links.
 install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP)
+# This copy is for onnxruntime-genai, which loads it after the package has loaded the core library.
+install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/capi ${in_wheel} NAMELINK_SKIP)
 install_programs(keelrt/ ${in_wheel})
 
 get_property(gpu_images GLOBAL PROPERTY KEEL_CUDA_IMAGES)

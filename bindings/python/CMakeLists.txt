@@ -28,3 +28,10 @@ set_target_properties(keelrt_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPU
 add_custom_target(keelrt_python ALL
   COMMAND ${CMAKE_COMMAND} -E copy_directory_if_different ${CMAKE_CURRENT_SOURCE_DIR}/keelrt ${package}
   DEPENDS keelrt_native)
+if(NOT WIN32)
+  # onnxruntime-genai loads ONNX Runtime's C library from this folder of the Python package.
+  add_custom_command(TARGET keelrt_python POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink ../../../lib/keelrt-onnxruntime/libonnxruntime.so.1
+            ${package}/capi/libonnxruntime.so.1)
+  add_dependencies(keelrt_python keelrt_onnxruntime)
+endif()

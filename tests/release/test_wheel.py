@@ -91,6 +91,11 @@ def test_onnx_runtimes_c_api_finds_the_core_library(clean):
     run(clean / "bin/python", "-c", "import ctypes, sys; assert ctypes.CDLL(sys.argv[1]).OrtGetApiBase()", library)
 
 
+def test_onnxruntime_genai_finds_the_c_api_in_the_package(clean):
+    (library,) = clean.glob("lib/*/site-packages/keelrt/capi/libonnxruntime.so.1")
+    run(clean / "bin/python", "-c", "import ctypes, keelrt, sys; ctypes.CDLL(sys.argv[1]).OrtGetApiBase", library)
+
+
 @pytest.mark.gpu
 def test_needs_only_the_driver(offline, cases):
     names = [Path(path).name for path in run_cases(offline, cases, "cuda")["libraries"]]

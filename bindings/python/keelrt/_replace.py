@@ -61,6 +61,7 @@ class _Finder(importlib.abc.Loader, importlib.metadata.DistributionFinder):
         if fullname == _NAME:
             spec = ModuleSpec(_NAME, self, origin=keelrt.__file__, is_package=True)
             spec.has_location = True
+            spec.submodule_search_locations = [_PACKAGE]  # onnxruntime-genai looks for the C library in its capi
             return spec
         parent, _, name = fullname.rpartition(".")
         if parent != _NAME:
