@@ -21,6 +21,8 @@ dependencies:
   - libhwy=1.4.0
   - cli11=2.7.2
   - nlohmann_json=3.12.0
+  - rapidjson=1.1.0.post20250205  # only to decode text
+  - libboost-headers=1.91.0
   - zlib=1.3.2
   - xxhash=0.8.3
   - libjpeg-turbo=3.2.0
@@ -32,7 +34,6 @@ dependencies:
   - python=3.12
   - numpy=2.5.4
   # The server's libraries
-  - libboost-headers=1.91.0
   - libgrpc=1.80.0
   - libprotobuf=6.33.5
   - openssl=3.6.5

@@ -21,13 +21,15 @@ COMPILED_IN = (
     "cuda-nvvm-impl",
     "cutlass",
     "dlpack",
+    "libboost-headers",
     "libhwy",
     "libpng",
     "nlohmann_json",
+    "rapidjson",
     "xxhash",
     "zlib",
 )
-FOR_LINUX = ("libboost-headers", "libstdcxx-devel_linux-64", "nanobind")
+FOR_LINUX = ("libstdcxx-devel_linux-64", "nanobind")
 FOR_WINDOWS = (
     "libjpeg-turbo",
     "libstdcxx-devel_win-64",

@@ -21,3 +21,9 @@ keel_layer(base EFFORT kernels
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 set_source_files_properties(hash.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR} COMPILE_OPTIONS -O3
                             SKIP_PRECOMPILE_HEADERS ON)
+
+# These too are only headers, so they serve every platform.
+find_path(KEELRT_BOOST_INCLUDE boost/locale/utf.hpp REQUIRED)
+find_path(KEELRT_RAPIDJSON_INCLUDE rapidjson/encodedstream.h REQUIRED)
+set_source_files_properties(unicode.cpp PROPERTIES
+  COMPILE_OPTIONS "-isystem${KEELRT_BOOST_INCLUDE};-isystem${KEELRT_RAPIDJSON_INCLUDE}")

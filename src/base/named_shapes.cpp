@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/scan.h"
 #include "base/text.h"
+#include "base/unicode.h"
 
 namespace keel {
 namespace {
@@ -27,11 +28,13 @@ std::string_view unquoted(std::string_view name) {
 }  // namespace
 
 std::vector<std::string> list_items(std::string_view text) {
-  // Text pasted from a file or a page brings byte-order marks and no-break spaces.
-  const std::string plain = replaced(replaced(std::string(text), "\ufeff", ""), "\u00a0", " ");
+  // Text pasted from a page brings no-break spaces.
+  const std::string plain = replaced(std::string(text), "\u00a0", " ");
   std::vector<std::string> items;
   for (std::string_view rest = plain; !rest.empty();) {
-    if (const std::string_view item = trimmed(take_until(rest, ",\r\n")); !item.empty()) items.emplace_back(item);
+    // Each item may be the start of a file, as in --shapes "$(cat a),$(cat b)".
+    const std::string item = decode_text(trimmed(take_until(rest, ",\r\n")));
+    if (!trimmed(item).empty()) items.emplace_back(trimmed(item));
   }
   return items;
 }

@@ -139,7 +139,7 @@ def test_nvtx_ranges_name_the_steps(tmp_path, device):
     assert heard() == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_reports_as_people_save_them(tmp_path, encoding):
     text = json.dumps(recorded() | {"model": "modèle 🙂.onnx"}, indent=1, ensure_ascii=False).replace("\n", "\r\n")
     path = tmp_path / "mon rapport é.JSON"

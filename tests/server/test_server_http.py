@@ -48,6 +48,7 @@ def post(body, *headers, path=INFER):
     [
         BODY,
         "\ufeff" + BODY.replace("\n", "\r\n") + "\r\n",
+        BODY.encode("utf-16"),
         "// from the notebook\n" + BODY.replace(ROWS, f"/* two rows */ {ROWS} // end"),
         BODY.replace(ROWS, "[[1, 2, 3], [4, 5, 6]]"),
         BODY.replace(ROWS, "[[[1.0, 2e0, 0.3E1, 4, 5, 6]]]"),
@@ -55,10 +56,10 @@ def post(body, *headers, path=INFER):
         json.dumps(json.loads(BODY), sort_keys=True),
         json.dumps({"id": None, "outputs": None, "more": [{"inputs": 1}], "parameters": {"a": {}}, **json.loads(BODY)}),
     ],
-    ids=["plain", "windows", "comments", "nested", "floats", "case", "data first", "nulls and extras"],
+    ids=["plain", "windows", "utf-16", "comments", "nested", "floats", "case", "data first", "nulls and extras"],
 )
 def test_a_body_as_people_save_it(server, body):
-    assert server.ok(INFER, body.encode()) == {
+    assert server.ok(INFER, body if isinstance(body, bytes) else body.encode()) == {
         "model_name": "m",
         "model_version": "1",
         "outputs": [{"name": "y", "datatype": "FP32", "shape": [2, 3], "data": [2, 4, 6, 8, 10, 12]}],
@@ -105,7 +106,6 @@ def test_numbers_are_never_wrapped_or_cut(server):
         body = {"inputs": [tensor("x", [[value]], "UINT8")]}
         assert f"UINT8, which cannot hold {value}" in server.error(400, "/v2/models/bytes/infer", body)
     assert server.infer("m", x_request([3e38, -3e38, 0.05])) == [float("inf"), float("-inf"), 0.1]
-    assert "save it as UTF-8" in server.error(400, INFER, BODY.encode("utf-16"))
 
 
 def test_long_json_in_and_out(models):

@@ -31,13 +31,13 @@ SAVED = {
     "old_mac": TYPICAL.replace("\n", "\r"),
     "tabs": TYPICAL.replace("  ", "\t").rstrip(),
     "latin1": TYPICAL.encode("latin1"),
+    "utf16": TYPICAL.encode("utf-16"),
 }
 WARM_UP = 'model_warmup {{ name: "w" inputs {{ key: "x" value {{ data_type: TYPE_FP32 {} }} }} }}'
 BAD = {
     "typo": ("max_batch_size: 8\r\n\r\nmax_batchsize: 3", r'line 3, column \d+: .*no field named "max_batchsize"'),
     "unclosed": ('input [\n{ name: "x" }\n', r"line 3, column 1: Expected"),
     "type_name": ('input {\nname: "x" data_type: FP32 }', r'line 2, .*Unknown enumeration value of "FP32"'),
-    "utf16": (TYPICAL.encode("utf-16"), "line 1: this text is in UTF-16"),
     "named": ('name: "other"', 'has the name "other", but its folder is "named"'),
     "ensemble": ('platform: "ensemble" ensemble_scheduling { step { model_name: "a" } }', "ensemble_scheduling"),
     "sequence": ("sequence_batching { oldest { max_candidate_sequences: 4 } }", "sequence_batching"),

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <string>
 
+#include "base/scan.h"
 #include "base/text.h"
+#include "base/unicode.h"
 
 namespace keel::onnx {
 namespace {
@@ -40,16 +41,10 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {5, "\0\0\0{"sv, "a safetensors file, which holds only weights. Use an ONNX export of the model"},
 });
 
-// The start of a text file, in lower case, without byte-order marks, UTF-16's zeros and leading white space.
-std::string opening_text(std::string_view bytes) {
-  for (const auto mark : {"\xef\xbb\xbf"sv, "\xff\xfe"sv, "\xfe\xff"sv}) {
-    if (bytes.starts_with(mark)) bytes.remove_prefix(mark.size());
-  }
-  std::string text;
-  for (const unsigned char byte : bytes.substr(0, 512)) {
-    if (byte != 0 && (!text.empty() || std::isspace(byte) == 0)) text += static_cast<char>(byte);
-  }
-  return lower_case(text);
+constexpr auto kWhiteSpace = " \t\n\v\f\r"sv;
+
+bool is_binary_byte(unsigned char byte) {
+  return byte < ' ' && kWhiteSpace.find(static_cast<char>(byte)) == std::string_view::npos;
 }
 
 }  // namespace
@@ -59,10 +54,8 @@ std::optional<std::string_view> describe_other_format(std::string_view bytes) {
     if (bytes.substr(std::min(signature.offset, bytes.size())).starts_with(signature.magic))
       return signature.description;
   }
-  const std::string text = opening_text(bytes);
-  if (text.empty() || std::ranges::any_of(text, [](unsigned char c) { return c < ' ' && std::isspace(c) == 0; })) {
-    return std::nullopt;
-  }
+  const std::string text = lower_case(trimmed(decode_text(bytes.substr(0, 512)), kWhiteSpace));
+  if (text.empty() || std::ranges::any_of(text, is_binary_byte)) return std::nullopt;
   if (text.starts_with("version https://git-lfs"))
     return "a Git LFS pointer. Run `git lfs pull` to fetch the real file";
   if (text.starts_with("<!doctype") || text.starts_with("<?xml") || text.find("<html") != std::string::npos ||

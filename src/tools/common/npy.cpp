@@ -87,7 +87,7 @@ void decode_strings(HostTensor& tensor, size_t width, bool is_unicode) {
     std::u32string wide(is_unicode ? width / sizeof(char32_t) : 0, U'\0');
     std::string& text = strings->emplace_back(reinterpret_cast<const char*>(&tensor.data[offset]), width);
     std::memcpy(wide.data(), text.data(), std::span(wide).size_bytes());
-    if (is_unicode) text = keel::encoded_text(wide);
+    if (is_unicode) text = keel::to_utf8(wide);
     text.erase(text.find_last_not_of('\0') + 1);
   }
   std::vector<KeelrtString> array;
@@ -175,7 +175,7 @@ std::string npy_of_strings(const TensorView& strings) {
   std::vector<std::u32string> texts;
   size_t longest = 1;
   for (const std::string_view text : strings_of(strings))
-    longest = std::max(longest, texts.emplace_back(keel::decoded_text(text)).size());
+    longest = std::max(longest, texts.emplace_back(keel::code_points(text)).size());
   std::string file = header_for(formatted("U{}", longest), strings.shape());
   for (std::u32string& text : texts) {
     text.resize(longest);

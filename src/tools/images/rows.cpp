@@ -38,9 +38,9 @@ size_t length_before(std::string_view text, char mark) {
 // A byte that is not UTF-8 becomes a lone surrogate, as in Python, which can then open the file by that name.
 std::string json_string(std::string_view text) {
   std::string json = "\"";
-  for (const char32_t letter : keel::decoded_text(text)) {
+  for (const char32_t letter : keel::code_points(text)) {
     const bool is_plain = letter >= ' ' && letter != '"' && letter != '\\' && (letter < 0xd800 || letter > 0xdfff);
-    json += is_plain ? keel::encoded_text({&letter, 1}) : formatted("\\u{:04x}", uint32_t{letter});
+    json += is_plain ? keel::to_utf8({&letter, 1}) : formatted("\\u{:04x}", uint32_t{letter});
   }
   return json + '"';
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/unicode.h"
 #include "tools/kserve/elements.h"
 #include "tools/kserve/infer_json.h"
 #include "tools/kserve/message_json.h"
@@ -292,7 +293,7 @@ InferRequest read_json_request(std::string_view body, std::optional<size_t> json
     reject("the Inference-Header-Content-Length is {}, but the body has {} bytes", *json_bytes, body.size());
   const std::string_view json = body.substr(0, json_bytes.value_or(body.size()));
   std::string_view rest = body.substr(json.size());
-  InferRequest request = read_json(without_byte_order_mark(json));
+  InferRequest request = read_json(keel::decode_text(json));
   for (Input& input : request.inputs) {
     if (!input.binary_bytes) continue;
     if (*input.binary_bytes > rest.size()) {

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/unicode.h"
 #include "tools/kserve/refusal.h"
 
 namespace keelrt::server {
@@ -81,11 +82,11 @@ void fill_from_json(const json& given, Message& message) {
   if (!status.ok()) reject("the request has a value of the wrong kind: {}", std::string_view(status.message()));
 }
 
-json parse_json_object(std::string_view text) {
+json parse_json_object(std::string_view bytes) {
   constexpr size_t kMostBytes = size_t{64} << 10;
   constexpr int kDeepest = 16;
-  if (text.size() > kMostBytes) refuse(Fault::TooLarge, "this kind of request may have at most {} bytes", kMostBytes);
-  text = without_byte_order_mark(text);
+  if (bytes.size() > kMostBytes) refuse(Fault::TooLarge, "this kind of request may have at most {} bytes", kMostBytes);
+  const std::string text = keel::decode_text(bytes);
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) return json::object();
   const auto is_shallow = [&](int depth, json::parse_event_t /*event*/, json& /*value*/) {
     if (depth > kDeepest) reject("the JSON is nested more than {} deep", kDeepest);
@@ -105,7 +106,9 @@ json parse_json_object(std::string_view text) {
 
 void parse_text_format(std::string_view text, Message& message) {
   // After a carriage return alone, a comment would swallow the rest.
-  const std::string clean = joined(lines_of(text), "\n") + (text.ends_with('\n') || text.ends_with('\r') ? "\n" : "");
+  const std::string decoded = keel::decode_text(text);
+  const bool ends_line = decoded.ends_with('\n') || decoded.ends_with('\r');
+  const std::string clean = joined(lines_of(decoded), "\n") + (ends_line ? "\n" : "");
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);

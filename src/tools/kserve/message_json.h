@@ -17,7 +17,7 @@ nlohmann::json json_of(const google::protobuf::Message& message);
 void fill_from_json(const nlohmann::json& json, google::protobuf::Message& message);
 
 // A small JSON object; no text is an empty one. A refusal names the line.
-nlohmann::json parse_json_object(std::string_view text);
+nlohmann::json parse_json_object(std::string_view bytes);
 
 // Protobuf's text format. A refusal names the line.
 void parse_text_format(std::string_view text, google::protobuf::Message& message);

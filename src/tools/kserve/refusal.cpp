@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/unicode.h"
 #include "keelrt/keelrt.hpp"
 
 namespace keelrt::server {
@@ -63,15 +64,10 @@ std::string as_utf8(std::string_view bytes) {
   return text;
 }
 
-std::string_view without_byte_order_mark(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || text.starts_with({"\0\0\xFE\xFF", 4}))
-    reject("line 1: this text is in UTF-16 or UTF-32; save it as UTF-8");
-  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-}
-
 std::vector<std::string> lines_of(std::string_view file) {
   std::vector<std::string> lines;
-  for (std::string_view rest = without_byte_order_mark(file); !rest.empty();) {
+  const std::string text = keel::decode_text(file);
+  for (std::string_view rest = text; !rest.empty();) {
     rest.remove_prefix(lines.emplace_back(rest.substr(0, rest.find_first_of("\r\n"))).size());
     if (!rest.empty()) rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
   }

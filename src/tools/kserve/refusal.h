@@ -61,9 +61,6 @@ std::string as_utf8(std::string_view bytes);
 // The same, quoted and escaped for JSON.
 std::string json_string(std::string_view bytes);
 
-// Fails for the byte order marks of UTF-16 and UTF-32, and drops that of UTF-8.
-std::string_view without_byte_order_mark(std::string_view text);
-
 // The lines of a text file that a user wrote, without their ends: LF, CR LF or a lone CR.
 std::vector<std::string> lines_of(std::string_view file);
 

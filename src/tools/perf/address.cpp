@@ -1,14 +1,14 @@
 #include "tools/perf/address.h"
 
-#include <cctype>
-
+#include "base/ascii.h"
+#include "base/unicode.h"
 #include "tools/common/files.h"
 
 namespace keelrt::perf {
 namespace {
 
-bool is_unreserved(unsigned char letter) {
-  return std::isalnum(letter) != 0 || std::string_view("-._~").find(static_cast<char>(letter)) != std::string::npos;
+bool is_unreserved(char letter) {
+  return keel::is_ascii_letter_or_digit(letter) || std::string_view("-._~").find(letter) != std::string::npos;
 }
 
 bool is_printable(char letter) { return letter >= ' ' && letter <= '~'; }
@@ -49,7 +49,7 @@ Address::Address(const ServerArguments& server) : uses_tls(server.uses_tls) {
 
   if (!server.authorities.empty()) {
     if (!uses_tls) reject("certificates are given, but TLS is off; start the URL with https://");
-    authorities = concerning(server.authorities, [&] { return cli::read_file(server.authorities); });
+    authorities = concerning(server.authorities, [&] { return keel::decode_text(cli::read_file(server.authorities)); });
     if (authorities.find("-----BEGIN") == std::string::npos) reject("{} holds no PEM certificate", server.authorities);
   }
   for (const std::string& header : server.headers) headers.push_back(parse_header(header));

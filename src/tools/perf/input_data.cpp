@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checked.h"
+#include "base/unicode.h"
 #include "os/memory.h"
 #include "tools/common/files.h"
 #include "tools/common/random_tensor.h"
@@ -160,8 +161,7 @@ std::vector<Item> items_for(std::span<const TensorSpec> inputs, const RequestArg
   }
   return concerning(arguments.data, [&] {
     if (fs::is_directory(arguments.data)) return std::vector<Item>{item_in_folder(inputs, arguments.data)};
-    const std::string text = cli::read_file(arguments.data);
-    return items_in_json(inputs, server::without_byte_order_mark(text));
+    return items_in_json(inputs, keel::decode_text(cli::read_file(arguments.data)));
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/memory_options.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "os/cpu.h"
 #include "os/library.h"
 #include "tools/kserve/refusal.h"
@@ -112,7 +113,7 @@ void add_limit_flags(CLI::App& app, Settings& settings) {
 }
 
 std::string token_in(std::string_view text, std::string_view source) {
-  std::string token(without_byte_order_mark(text));
+  std::string token = keel::decode_text(text);
   CLI::detail::trim(token);
   if (token.empty() || std::ranges::any_of(token, [](char letter) { return letter <= ' ' || letter > '~'; }))
     reject("{} must hold one token, of ASCII characters without spaces", source);
@@ -121,8 +122,8 @@ std::string token_in(std::string_view text, std::string_view source) {
 
 void settle_network(Settings& settings, const Arguments& given) {
   if (!given.certificate.empty()) {
-    settings.certificate = without_byte_order_mark(read_whole(given.certificate));
-    settings.private_key = without_byte_order_mark(read_whole(given.private_key));
+    settings.certificate = keel::decode_text(read_whole(given.certificate));
+    settings.private_key = keel::decode_text(read_whole(given.private_key));
     if (settings.certificate.empty()) reject("{} is empty", given.certificate);
   }
   if (!given.token_file.empty()) {

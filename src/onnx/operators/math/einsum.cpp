@@ -1,10 +1,10 @@
 // Einsum, as a chain of batched matrix products.
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <functional>
 #include <string>
 
+#include "base/ascii.h"
 #include "onnx/import/registry.h"
 
 namespace keel::onnx {
@@ -29,8 +29,7 @@ constexpr int kMostEllipsisAxes = 32;
 std::string with_ellipsis(std::string term, int axes) {
   const size_t place = term.find("...");
   if (place != std::string::npos) term.erase(place, 3);
-  if (axes < 0 || axes > kMostEllipsisAxes ||
-      !std::ranges::all_of(term, [](unsigned char c) { return std::isalpha(c) != 0; })) {
+  if (axes < 0 || axes > kMostEllipsisAxes || !std::ranges::all_of(term, is_ascii_letter)) {
     fail(ErrorCode::InvalidModel, "the term \"{}\" of its equation does not fit its input", term);
   }
   for (int axis = 1; axis <= axes && place != std::string::npos; ++axis) term.insert(place, 1, static_cast<char>(axis));

@@ -110,11 +110,11 @@ Texts cut_by(const RE2& regex, const Texts& pieces, bool keeps_matches, size_t s
       const size_t begin = is_found ? match.data() - rest.data() : rest.size();
       const size_t length = is_found ? match.size() : 0;
       const std::string_view part = keeps_matches ? rest.substr(begin, length) : rest.substr(0, begin);
-      const bool is_long_enough = decoded_text(part).size() >= shortest;
+      const bool is_long_enough = code_points(part).size() >= shortest;
       if (is_long_enough) kept.push_back(part);
       rest.remove_prefix(begin);
       const bool is_stuck = length == 0 || (keeps_matches && !is_long_enough);
-      rest.remove_prefix(is_stuck ? encoded_text(decoded_text(rest.substr(0, 4)).substr(0, 1)).size() : length);
+      rest.remove_prefix(is_stuck ? to_utf8(code_points(rest.substr(0, 4)).substr(0, 1)).size() : length);
     }
   }
   return kept;
@@ -144,9 +144,9 @@ using CaseChange = char32_t (*)(char32_t);
 
 std::string in_case(std::string_view bytes, CaseChange change) {
   if (change == nullptr) return std::string(bytes);
-  std::u32string text = decoded_text(bytes);
+  std::u32string text = code_points(bytes);
   std::ranges::transform(text, text.begin(), change);
-  return encoded_text(text);
+  return to_utf8(text);
 }
 
 Items normalise_strings(NodeContext& node) {

@@ -1,9 +1,9 @@
 #include "tools/cli/trtexec/exports.h"
 
-#include <cctype>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/ascii.h"
 #include "base/percentile.h"
 #include "os/file.h"
 #include "tools/cli/trtexec/log.h"
@@ -49,7 +49,8 @@ void for_each_number(const TensorView& tensor, const Take& take) {
 // The name comes from the model, so it must not steer the file out of the working folder.
 void dump_raw(const TensorView& tensor, std::string_view role) {
   std::string name(tensor.name());
-  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c < 0x80; }, '_');
+  std::ranges::replace_if(
+      name, [](char c) { return keel::is_ascii(c) && !keel::is_ascii_letter_or_digit(c) && c != '-'; }, '_');
   const std::string path =
       formatted("{}.{}.{}.{}.raw", name, role, joined(tensor.shape(), "."), to_string(tensor.dtype()));
   write_file(path, {static_cast<const char*>(tensor.data()), byte_count(tensor.dtype(), tensor.shape())});

@@ -1,8 +1,8 @@
 #include "tools/diagnose/explain/report.h"
 
-#include <cstring>
-
 #include "base/error.h"
+#include "base/scan.h"
+#include "base/unicode.h"
 #include "tools/diagnose/explain/analysis.h"
 #include "tools/diagnose/json_fields.h"
 
@@ -30,18 +30,12 @@ template <class... Args>
   keel::fail(keel::ErrorCode::InvalidArgument, pattern, args...);
 }
 
-// PowerShell's `>` writes UTF-16.
-constexpr std::string_view kUtf16Mark = "\xff\xfe";
-
 Json parse_json(std::string_view text) {
   const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     if (depth > 16) refuse("this JSON is nested too deeply to be a report");
     return true;
   };
-  if (!text.starts_with(kUtf16Mark)) return Json::parse(text, limit_depth);
-  std::u16string units(text.size() / 2, 0);
-  std::memcpy(units.data(), text.data(), 2 * units.size());
-  return Json::parse(units, limit_depth);
+  return Json::parse(keel::decode_text(text), limit_depth);
 }
 
 // Release 0.1.0 wrote no `op_types`. Its `nodes` has each type in brackets after a quoted name.
@@ -111,10 +105,7 @@ Json report_json(const Report& report) {
 }
 
 bool looks_like_json(std::string_view start) {
-  if (start.starts_with(kUtf16Mark)) return true;
-  if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
-  const size_t first = start.find_first_not_of(" \t\r\n");
-  return first != std::string_view::npos && start[first] == '{';
+  return keel::trimmed(keel::decode_text(start), " \t\r\n").starts_with('{');
 }
 
 Report parse_report(std::string_view text) {
