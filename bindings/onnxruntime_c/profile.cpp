@@ -1,19 +1,17 @@
 #include "onnxruntime_c/profile.h"
 
-#include <ostream>
 #include <utility>
 
 #include "onnxruntime_c/table.h"
-#include "os/file.h"
 
 namespace keel::compat {
 
 Profile::Profile(const std::string& prefix, const char* provider, Logger logger)
-    : provider_(provider), logger_(std::move(logger)), path_(formatted("{}_{}.json", prefix, start_time_ns())) {
+    : provider_(provider), logger_(std::move(logger)), file_(prefix) {
   try {
-    os::check_replaceable(path_);
+    file_.check();
   } catch (const std::exception& error) {
-    refuse(ORT_FAIL, "the profile {}: {}", path_, error.what());
+    refuse(ORT_FAIL, "{}", error.what());
   }
 }
 
@@ -37,14 +35,14 @@ void Profile::record(KeelrtEngine* engine, std::span<const KeelrtTensor> inputs,
 std::string Profile::finish() {
   const std::scoped_lock lock(mutex_);
   if (!events_) return {};
-  const std::string text = events_->text();
+  std::string path;
   try {
-    os::replace_file(path_, [&](std::ostream& file) { file << text; });
+    path = file_.write(*events_);
   } catch (const std::exception& error) {
-    refuse(ORT_FAIL, "the profile {}: {}", path_, error.what());
+    refuse(ORT_FAIL, "{}", error.what());
   }
   events_.reset();
-  return path_;
+  return path;
 }
 
 uint64_t Profile::start_time_ns() const { return std::chrono::nanoseconds(wall_start_.time_since_epoch()).count(); }

@@ -9,7 +9,7 @@
 
 #include "keelrt/keelrt.h"
 #include "onnxruntime_c/environment.h"
-#include "ort_profile/events.h"
+#include "ort_profile/file.h"
 
 namespace keel::compat {
 
@@ -37,7 +37,7 @@ class Profile {
   const std::chrono::system_clock::time_point wall_start_ = std::chrono::system_clock::now();
   const Clock::time_point start_ = Clock::now();
   std::mutex mutex_;
-  const std::string path_;
+  const ort_profile::File file_;
   std::optional<ort_profile::Events> events_{std::in_place};  // nothing once written
 };
 

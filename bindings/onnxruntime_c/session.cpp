@@ -7,6 +7,7 @@
 #include "keelrt/build.h"
 #include "keelrt/model.h"
 #include "onnxruntime_c/table.h"
+#include "ort_options/provider_order.h"
 #include "os/file.h"
 #include "os/path.h"
 
@@ -44,20 +45,9 @@ bool is_on(const OrtSessionOptions& options, const std::string& key) {
 }
 
 std::vector<ProviderChoice> providers_of(const OrtSessionOptions& options) {
-  std::vector<ProviderChoice> choices = options.providers;
-  if (choices.empty() && options.prefers_gpu) choices = {choice_of(Provider::Cuda, {}), {.provider = Provider::Cpu}};
-  if (choices.empty()) choices = {{.provider = Provider::Cpu}};
-  if (choices[0].provider != Provider::Cpu && is_on(options, "session.disable_cpu_ep_fallback")) {
-    std::erase_if(choices, [](const ProviderChoice& choice) { return choice.provider == Provider::Cpu; });
-  }
-  // Programs list TensorRT first and give the limit to CUDA, which alone has that option in ONNX Runtime.
-  for (ProviderChoice& choice : choices) {
-    for (const ProviderChoice& other : options.providers) {
-      if (choice.gpu_memory_limit == 0 && other.device_id == choice.device_id)
-        choice.gpu_memory_limit = other.gpu_memory_limit;
-    }
-  }
-  return choices;
+  if (options.providers.empty() && options.prefers_gpu)
+    return {choice_of(Provider::Cuda, {}), {.provider = Provider::Cpu}};
+  return options.providers;
 }
 
 // Not keelrt_engine_save(), which refuses the ending .onnx that programs choose for this file.
@@ -199,14 +189,13 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
       .user_data = &logger,
       .overrides = &overrides.raw};
 
-  const std::vector<ProviderChoice> choices = providers_of(options);
   std::string passed_over;
   const char* name = nullptr;  // of the provider that is used
-  for (const ProviderChoice& choice : choices) {
+  for (const auto& [choice, may_fall_back] : ort_options::attempts_for(providers_of(options), options.config)) {
     KeelrtEngine* loaded = nullptr;
     const KeelrtStatus status = load({path, bytes}, common, choice, &loaded);
     engine.reset(loaded);
-    if (status == KEELRT_DEVICE_UNAVAILABLE && &choice != &choices.back()) {
+    if (status == KEELRT_DEVICE_UNAVAILABLE && may_fall_back) {
       if (passed_over.empty())
         passed_over = formatted("{} cannot be: {}", name_of(choice.provider), keelrt_last_error());
       continue;

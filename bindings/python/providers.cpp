@@ -8,7 +8,7 @@
 #include <bit>
 
 #include "base/error.h"
-#include "ort_options/provider_options.h"
+#include "ort_options/provider_order.h"
 
 namespace keelrt::python {
 namespace {
@@ -20,11 +20,17 @@ using EncodedEntries = std::vector<std::pair<nb::bytes, nb::bytes>>;
 
 nb::bytes encoded(const std::string& value) { return nb::bytes(value.data(), value.size()); }
 
-ort::ProviderChoice strict_choice(const std::string& name, const EncodedEntries& given) {
+using NamedEntries = std::vector<std::pair<std::string, EncodedEntries>>;
+
+ort::Entries entries_of(const EncodedEntries& given) {
   ort::Entries entries;
   for (const auto& [key, value] : given) entries[{key.c_str(), key.size()}] = {value.c_str(), value.size()};
+  return entries;
+}
+
+ort::ProviderChoice strict_choice(const std::string& name, const EncodedEntries& given) {
   try {
-    return ort::read_provider(ort::provider_named(name), entries, ort::Strictness::Refuse);
+    return ort::read_provider(ort::provider_named(name), entries_of(given), ort::Strictness::Refuse);
   } catch (const keel::Error& error) {
     throw Error(static_cast<KeelrtStatus>(error.code()), error.what());
   }
@@ -47,7 +53,16 @@ void define_providers(nb::module_& module) {
     EncodedEntries listed;
     for (const auto& [key, value] : choice.listed) listed.emplace_back(encoded(key), encoded(value));
     return nb::make_tuple(choice.device_id, choice.precision, std::bit_cast<uintptr_t>(choice.stream),
-                          choice.gpu_memory_limit, tuning_of(choice), listed);
+                          tuning_of(choice), listed);
+  });
+  module.def("provider_attempts", [](const NamedEntries& providers, const EncodedEntries& session_config) {
+    std::vector<ort::ProviderChoice> listed;
+    listed.reserve(providers.size());
+    for (const auto& [name, given] : providers) listed.push_back(strict_choice(name, given));
+    nb::list attempts;
+    for (const auto& [choice, may_fall_back] : ort::attempts_for(std::move(listed), entries_of(session_config)))
+      attempts.append(nb::make_tuple(ort::name_of(choice.provider), choice.gpu_memory_limit, may_fall_back));
+    return attempts;
   });
 }
 

@@ -4,7 +4,7 @@ target_sources(keel_base PRIVATE memory.cpp trace.cpp)
 # What only diagnostics ask of the system. The library does not link it.
 keel_layer(os_probes EFFORT cold SOURCES proc_text.cpp USES keel_base)
 
-set(system_parts cpu file folder job_files library main mapped_file pages path terminal thread_text)
+set(system_parts cpu file folder job_files library local_time main mapped_file pages path terminal thread_text)
 set(probe_parts child host processes)
 if(WIN32)
   set(prefix windows/)

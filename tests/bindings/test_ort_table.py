@@ -136,6 +136,7 @@ def test_profiling(api, models, tmp_path, is_ended):
         assert [Path(path.decode())] == list(tmp_path.iterdir())
     api.plain("ReleaseSession", session)
     (file,) = tmp_path.iterdir()
+    assert re.fullmatch(r"profile_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.json", file.name)
     events = json.loads(file.read_text())
     assert sum(event["name"] == "model_run" for event in events) == 2
     assert any(event["cat"] == "Node" and event["args"]["flops"] == "16" for event in events)

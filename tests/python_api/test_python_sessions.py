@@ -310,6 +310,20 @@ def test_traces_are_written_when_their_sessions_go_and_keep_any_name(tmp_path):
     assert ['a"b\\c\n_kernel_time' in [event["name"] for event in trace] for trace in traces] == 3 * [True]
 
 
+def test_a_relative_profile_stays_in_the_folder_where_it_began(tmp_path, monkeypatch):
+    (tmp_path / "later").mkdir()
+    monkeypatch.chdir(tmp_path)
+    session = on_cpu(keelrt, MODEL, keelrt.SessionOptions(enable_profiling=True, profile_file_prefix="./é"))
+    lost = on_cpu(keelrt, MODEL, keelrt.SessionOptions(enable_profiling=True, profile_file_prefix="absent/trace"))
+    monkeypatch.chdir("later")
+    name = session.end_profiling()
+    assert name == f"../{next(tmp_path.glob('é_*.json')).name}"
+    with pytest.raises(FileNotFoundError, match=r"the profile .*absent/trace_.*: there is no folder"):
+        lost.end_profiling()
+    (tmp_path / "absent").mkdir()
+    assert json.loads(Path(lost.end_profiling()).read_text())
+
+
 def test_set_seed_makes_random_operators_repeat():
     model = model_bytes(
         "g (float[2, 3] x) => (float[2, 3] a, float[2, 3] b) { a = RandomNormalLike(x) b = RandomNormalLike(x) }"

@@ -1,5 +1,6 @@
 """The options of ONNX Runtime's CUDA and TensorRT providers, as bindings/ort_options reads them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from keelrt import _native
@@ -14,14 +15,12 @@ class GpuRequest:
     ordinal: int
     precision: str  # "" for the providers' default: tf32 where the card has it
     stream: int
-    memory_limit: int  # 0 for none
     build: BuildOptions | None
     options: dict[str, str]  # as get_provider_options() gives them
 
 
 def read_gpu_options(provider: str, given: ProviderOptions) -> GpuRequest:
-    entries = [(_encoded(key), _encoded(value)) for key, value in given.items()]
-    ordinal, precision, stream, memory_limit, tuning, listed = _native.read_provider(provider, entries)
+    ordinal, precision, stream, tuning, listed = _native.read_provider(provider, _entries(given))
     build = None
     if tuning is not None:
         ranges, level, workspace_limit, timing_cache, engine_cache = tuning
@@ -36,7 +35,17 @@ def read_gpu_options(provider: str, given: ProviderOptions) -> GpuRequest:
             engine_cache=_decoded(engine_cache) or None,
         )
     options = {_decoded(key): _decoded(value) for key, value in listed}
-    return GpuRequest(ordinal, precision, stream, memory_limit, build, options)
+    return GpuRequest(ordinal, precision, stream, build, options)
+
+
+def attempts_for(providers: Mapping[str, ProviderOptions], config: Mapping[str, str]) -> list[tuple[str, int, bool]]:
+    """The providers to try in turn: each one's name, its memory limit, and whether the next may stand in for it."""
+    listed = [(name, _entries(given) if name in (CUDA, TENSORRT) else []) for name, given in providers.items()]
+    return _native.provider_attempts(listed, _entries(config))
+
+
+def _entries(given: ProviderOptions) -> list[tuple[bytes, bytes]]:
+    return [(_encoded(key), _encoded(value)) for key, value in given.items()]
 
 
 def _encoded(value: object) -> bytes:

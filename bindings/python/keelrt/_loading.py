@@ -11,7 +11,7 @@ import numpy as np
 from keelrt import _native
 from keelrt._arrays import encoded_path
 from keelrt._errors import DeviceUnavailable, Unsupported, notify
-from keelrt._gpu_options import CUDA, TENSORRT, GpuRequest, read_gpu_options
+from keelrt._gpu_options import CUDA, TENSORRT, GpuRequest, attempts_for, read_gpu_options
 from keelrt._native import DeviceTensor
 from keelrt._options import BuildOptions, ProviderOptions, SessionOptions
 from keelrt._providers import CPU, get_all_providers
@@ -99,34 +99,31 @@ def load(source: Source, options: SessionOptions, providers: Mapping[str, Provid
     """Uses the first provider that works. `default` is the device if neither options nor providers name one."""
     settings = Settings.of(options)
     gpus = {name: read_gpu_options(name, given) for name, given in providers.items() if name in (CUDA, TENSORRT)}
-    if not settings.gpu_memory_limit:
-        # Programs list TensorRT first and give the limit to CUDA, which alone has that option in ONNX Runtime.
-        limit = next((gpu.memory_limit for gpu in gpus.values() if gpu.memory_limit), 0)
-        settings = dataclasses.replace(settings, gpu_memory_limit=limit)
+    known = {name: given for name, given in providers.items() if name in get_all_providers()}
+    attempts = attempts_for(known, options._config)
     if options.device or not providers:
-        engine = _open(source, dataclasses.replace(settings, device=options.device or default))
+        limit = settings.gpu_memory_limit or next((limit for _, limit, _ in attempts if limit), 0)
+        engine = _open(source, dataclasses.replace(settings, device=options.device or default, gpu_memory_limit=limit))
         if engine.ordinal == CPU_ORDINAL:
             return Loaded(engine, {CPU: {}})
         in_effect = {"device_id": engine.ordinal, "use_tf32": engine.info()[4] == "tf32"}
-        if settings.gpu_memory_limit:
-            in_effect["gpu_mem_limit"] = settings.gpu_memory_limit
+        if limit:
+            in_effect["gpu_mem_limit"] = limit
         return Loaded(engine, {CUDA: read_gpu_options(CUDA, in_effect).options, CPU: {}})
 
-    order = [name for name in providers if name in get_all_providers()] or [CPU]
-    if order[0] != CPU and options._config.get("session.disable_cpu_ep_fallback") == "1":
-        order = list(gpus)
-    reasons = [f"KeelRT has no {name}" for name in providers if name not in get_all_providers()]
-    for index, name in enumerate(order):
+    reasons = [f"KeelRT has no {name}" for name in providers if name not in known]
+    for index, (name, limit, may_fall_back) in enumerate(attempts):
+        limited = dataclasses.replace(settings, gpu_memory_limit=settings.gpu_memory_limit or limit)
         try:
-            engine = _open(source, _for_provider(settings, source, gpus.get(name)))
+            engine = _open(source, _for_provider(limited, source, gpus.get(name)))
         except DeviceUnavailable as error:
-            if name not in gpus or name == order[-1]:
+            if not may_fall_back:
                 raise
             reasons.append(f"cuda:{gpus[name].ordinal} cannot be used: {error.args[0].rstrip('.')}")
             continue
         if reasons:
             notify(f"Using {name}, since {'; and '.join(dict.fromkeys(reasons))}.")
-        in_use = [each for each in order[index:] if each in gpus and gpus[each].ordinal == engine.ordinal]
+        in_use = [each for each, _, _ in attempts[index:] if each in gpus and gpus[each].ordinal == engine.ordinal]
         return Loaded(engine, {each: gpus[each].options for each in in_use} | {CPU: {}})
     raise AssertionError("the last provider either works or raises")
 

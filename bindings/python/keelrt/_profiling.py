@@ -1,7 +1,5 @@
 """SessionOptions.enable_profiling: a trace in the JSON form that ONNX Runtime writes and trace viewers read."""
 
-import contextlib
-import itertools
 import os
 import threading
 import time
@@ -9,14 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from keelrt import _native
+from keelrt._arrays import encoded_path
 
 
 class Trace:
     def __init__(self, prefix: str) -> None:
         self.start_ns = time.time_ns()
         self._start = time.perf_counter()
-        self._stem = os.path.abspath(prefix + time.strftime("_%Y-%m-%d_%H-%M-%S"))
-        self._is_relative = not os.path.isabs(prefix)
+        self._file = _native.ProfileFile(encoded_path(prefix))
         self.events = _native.ProfileEvents()
         self._process = os.getpid()
 
@@ -26,14 +24,8 @@ class Trace:
         return _native.Interval(start - self._start, seconds, os.getpid(), threading.get_native_id())
 
     def write(self) -> str:
-        """Gives the file's name. Sessions that began in the same second do not overwrite each other's."""
-        text = self.events.text()
-        for number in itertools.count(1):
-            path = f"{self._stem}{f'_{number}' if number > 1 else ''}.json"
-            with contextlib.suppress(FileExistsError), open(path, "x", encoding="utf-8") as file:
-                file.write(text)
-                break
-        return os.path.relpath(path) if self._is_relative else path
+        """Returns the file's name."""
+        return os.fsdecode(self._file.write(self.events))
 
     def write_at_end(self) -> None:
         """For a session that goes without end_profiling(). The child of a fork leaves that to its parent."""
