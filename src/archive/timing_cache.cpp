@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr Format kCacheFormat{"\x89KEELTIM", "timing cache", 1};
 
-// Of a missing file too.
+// A missing file has empty contents.
 SharedBytes contents_of(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(os::system_path(path), ignored) ? os::map_file(path) : SharedBytes();

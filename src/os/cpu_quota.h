@@ -1,4 +1,4 @@
-// The CPU quota of os_cgroup.h in detail, for diagnostics.
+// The CPU quota of linux/cgroup.h in detail, for diagnostics.
 #pragma once
 
 #include <filesystem>

@@ -9,9 +9,10 @@
 namespace keel::os {
 namespace {
 
-// From here on malloc would keep freed blocks, and weights that were only needed while loading would stay resident.
+// Blocks of this size and more are mapped directly. malloc would keep them once freed, so weights that were only needed
+// while loading would stay resident.
 constexpr int64_t kMapThreshold = int64_t{256} << 10;
-// From here on, asking the system what the process holds costs little beside filling the block.
+// For blocks of this size and more, asking the system what the process holds costs little beside filling the block.
 constexpr int64_t kAskThreshold = int64_t{16} << 20;
 
 std::atomic<int64_t> held = 0;

@@ -1,4 +1,4 @@
-// What os_memory.cpp asks of the system.
+// What memory.cpp asks of the system.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The small text files of /proc and /sys, for the other os_ files. What cannot be read is empty, or 0.
+// Reads the small text files of /proc and /sys. What cannot be read is empty, or 0.
 #pragma once
 
 #include <filesystem>

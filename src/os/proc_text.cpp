@@ -1,4 +1,4 @@
-// The part of os_proc_files.h that every system has.
+// The text helpers of proc_files.h, which every system uses.
 #include <algorithm>
 #include <charconv>
 

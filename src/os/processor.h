@@ -1,4 +1,4 @@
-// What os_cpu.h leaves out, because only the os_ files or one kind of processor need it.
+// What cpu.h leaves out, because only this folder or one kind of processor needs it.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ inline int64_t cache_bytes(int level) {
 // Called by each new thread of the pool, numbered from 1, so that together they can reach every usable core.
 void place_worker(int number);
 
-// Whether an Arm processor has dot products of bytes. Defined only there.
+// Whether an Arm processor has the int8 dot product instructions. Defined only there.
 bool has_neon_dot();
 
 }  // namespace keel::os

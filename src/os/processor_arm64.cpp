@@ -1,4 +1,4 @@
-// The part of os_cpu.h that depends on the processor, for Linux on Arm64.
+// The part of cpu.h that depends on the processor, for Linux on Arm64.
 #include <sys/auxv.h>
 
 #include <fstream>

@@ -1,4 +1,4 @@
-// The part of os_cpu.h that x86-64 answers in the same way under every system.
+// The part of cpu.h that x86-64 answers in the same way under every system.
 #include <cpuid.h>
 #include <xmmintrin.h>
 

@@ -62,7 +62,7 @@ Site& Body::site(size_t step) {
 }
 
 Site* Body::guessing_site(size_t step, const onnx::RankGuesses& guesses) {
-  // Each has its own copy of the loop's weights.
+  // The number is bounded because each site holds its own copy of the loop's weights.
   constexpr size_t kMostSites = 8;
   const std::scoped_lock lock(mutex_);
   std::map<onnx::RankGuesses, Site>& sites = guessing_sites_[step];

@@ -38,7 +38,7 @@ class PieceCompiler {
       try {
         return attempt();
       } catch (const DimTooLarge&) {
-        // The passes do not tell which node is at fault.
+        // The passes do not tell which node is at fault, so the piece is halved to find it.
         reached_ = start_ + ((end_ - start_) / 2);
         if (reached_ == start_ && is_drivable()) return nullptr;
         if (!shorten() && !fix_more(Fixing::AllSizes)) throw;

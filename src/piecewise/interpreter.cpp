@@ -43,7 +43,7 @@ class PieceRequest final : public runtime::Request {
   runtime::Request* caller_;
 };
 
-// The parts of an optional end with its presence.
+// An optional has one more tensor, its last, which is empty if it has no value.
 Datum datum_from(Workspace& workspace, const onnx::Form& form, bool is_optional, std::vector<Array> parts) {
   if (is_optional && parts.back().shape[0] == 0) return {};
   if (is_optional) parts.pop_back();

@@ -7,9 +7,9 @@
 namespace keel::piecewise {
 
 void KeptMemory::count(const std::shared_ptr<const Piece>& piece) {
-  // The small pieces of a loop need not take the lock.
+  // Arenas smaller than this are not counted, so that the small pieces of a loop need not take the lock.
   constexpr int64_t kLeastCounted = int64_t{1} << 20;
-  // So that a model with one or two cuts allocates no arena twice.
+  // This many large pieces keep their arenas, so that a model with one or two cuts allocates none twice.
   constexpr int64_t kMostLargePieces = 3;
   const int64_t bytes = piece->engine->kept_bytes();
   if (bytes < kLeastCounted) return;

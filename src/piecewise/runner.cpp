@@ -28,7 +28,7 @@ std::unique_ptr<Workspace> Runner::borrow() {
 }
 
 bool Runner::run(runtime::Request& request, std::vector<runtime::StepTiming>* timings, const Inspector* inspector) {
-  // The names of values are read in place.
+  // The names of values point into the model's mapped files, so those must not have changed.
   onnx::check_files_unchanged(host_.model);
   if (timings != nullptr) timings->clear();
   const std::shared_ptr<Body> body = main_body();

@@ -11,7 +11,8 @@ namespace {
 
 constexpr int64_t kLargeBlock = int64_t{1} << 20;
 
-// Few enough sizes that a value which grows a little in each iteration seldom needs a new block.
+// Rounds up to one of a few size classes, so that a value which grows a little in each iteration seldom needs a new
+// block.
 int64_t block_size(int64_t bytes) {
   constexpr int64_t kLeast = 256;
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(bytes, kLeast))));

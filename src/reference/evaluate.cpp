@@ -16,7 +16,7 @@ namespace {
 
 bool is_present(const Tensor& tensor) { return tensor.size() != 0 || !tensor.shape().empty(); }
 
-// Whether float64 holds every partial sum of a product of these integers.
+// Whether float64 holds every partial sum of a matmul of these integers exactly.
 bool sums_exactly(const Tensor& a, const Tensor& b) {
   const auto greatest = [](const Tensor& x) {
     double magnitude = 0;

@@ -28,7 +28,8 @@ Value fold_constants(Builder& builder, const Op& op, const Values& inputs, const
   if (!is_small(type.shape, kMostFolded)) return {};
   // A broadcast is cheaper to keep than its result.
   if (is<op::Broadcast>(op) && !is_trackable(type)) return {};
-  // Quantised weights stay narrow however few they are, so that their products can be found.
+  // Quantised weights are never folded to int32, however few they are, so that the passes can still recognise int8
+  // GEMMs.
   if (is<op::Cast>(op) && type.dtype == DType::I32 && Grid{inputs[0].dtype()}.is_quantised() && inputs[0].rank() > 1 &&
       inputs[0].size() != 1)
     return {};
@@ -43,7 +44,7 @@ Value fold_constants(Builder& builder, const Op& op, const Values& inputs, const
   return builder.constant(evaluate(op, tensors, type, {}));
 }
 
-// Moves the elements' numbers as the op would move the elements.
+// Applies a data-movement op to elements that are known as Dims, by evaluating it on their indices.
 Dims moved(const Op& op, const Values& inputs, const std::vector<Dims>& known, const Type& type) {
   Dims table{0};  // what a Gather reads outside its operand
   Tensors numbers;

@@ -1,4 +1,4 @@
-// The sums of a matrix product. Each is taken in plain order, several side by side and on every core, so that whole
+// The reference GEMM. Each sum is taken in plain order, but several run side by side and on every core, so that whole
 // models can be verified.
 #include <algorithm>
 #include <array>

@@ -28,7 +28,8 @@ std::vector<Written> parts_of(const std::vector<Written>& outputs) {
   return parts;
 }
 
-// Of the relative L2 error. Sums in another order change a last digit, but float32 may also have gone through tf32.
+// Returns the limit on the relative L2 error. Sums in another order change a last digit, but float32 may also have gone
+// through tf32.
 double tolerance(DType dtype) {
   if (dtype == DType::BF16) return 2e-2;
   return dtype == DType::F16 ? 4e-3 : 2e-3;

@@ -7,8 +7,8 @@
 namespace keel::tuning {
 namespace {
 
-// A tactic's time jumps where its tiles need another round of the processors. The estimate knows where that is, and a
-// record from another size does not, so each can veto the other.
+// A tactic's time jumps where its tiles need another wave. The cost model knows where that is, and a record from
+// another size does not, so such a record is used only if the model agrees with it.
 constexpr double kNearWorkRatio = 1.5;
 constexpr size_t kNearRanks = 6;
 

@@ -39,14 +39,14 @@ using Cast = std::vector<std::shared_ptr<Launch>>;
 
 class SegmentReplay {
  public:
-  // As SegmentProbe::visit has them.
+  // The last four arguments are those that SegmentProbe::visit receives.
   SegmentReplay(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
                 SymbolValues symbols, std::span<char* const> addresses);
 
-  // As each kernel binds now.
+  // The launches that the kernels bind to at present.
   [[nodiscard]] const Cast& cast() const { return cast_; }
 
-  // Before a launch runs or joins a trial. It spoils the trials that exist.
+  // Reserves a launch's workspace, before it runs or joins a trial. This invalidates the trials that exist.
   void make_room(const Launch& launch);
   void run(size_t step, Launch& launch);
   [[nodiscard]] std::vector<Written> written(size_t step) const;
@@ -54,9 +54,9 @@ class SegmentReplay {
   // Prepares the trials of a step with its neighbours, since kernels overlap and leave each other's data in the cache.
   // The steps before it must have run in order, and none after it.
   void focus(size_t step, const Cast& cast);
-  // Of the step in focus, by this launch.
+  // A trial of the step in focus with this launch, between its neighbours.
   [[nodiscard]] Trial close_up(const std::shared_ptr<Launch>& launch);
-  // Of all the steps.
+  // A trial of all the steps.
   [[nodiscard]] Trial whole(const Cast& cast);
 
  private:

@@ -12,7 +12,7 @@ namespace keel::tuning {
 namespace {
 
 constexpr size_t kFinalists = 4;
-// The first round is taken at its word on a tactic that is this much slower than its winner.
+// A tactic that is this much slower than the first round's winner is not timed again.
 constexpr double kClearLoss = 1.06;
 // In a longer segment, the second round is only for groups that take a fair share of it.
 constexpr double kShortSegmentSeconds = 1.2e-3;
@@ -48,7 +48,7 @@ class TacticSearch {
       : replay_(replay), stream_(stream), segment_(segment), symbols_(symbols), rules_(rules), cast_(replay.cast()) {}
 
   Verdict hold(std::span<const Group> groups) {
-    // A record from a nearby size may have chosen another.
+    // Start from the defaults, although a record from a nearby size may have bound another tactic.
     for (const Group& group : groups) {
       for (const size_t step : group.steps) recast(cast_, step, kernel(step).bind_default(symbols_));
     }
@@ -214,7 +214,7 @@ class TacticSearch {
     if (!any_improves()) return;
     Trial tuned = replay_.whole(cast_);
     Trial untuned = replay_.whole(defaults_);
-    // One more try, since a pause of the machine during one race should not cost all the gains.
+    // They are compared twice, since one pause of the machine should not cost all the gains.
     for (int attempt = 0; attempt < 2; ++attempt) {
       Trial::race(std::array{&tuned, &untuned});
       if (tuned.beats(untuned)) return;

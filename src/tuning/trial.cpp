@@ -8,10 +8,10 @@ namespace keel::tuning {
 namespace {
 
 constexpr size_t kRounds = 9;
-// Long work is steadier, and dearer to repeat.
+// Long work gets fewer rounds, since its times are steadier and it costs more to repeat.
 constexpr size_t kRoundsOfLongWork = 5;
 constexpr double kLongSeconds = 2e-3;
-// Equal work differs by this much between two recordings.
+// A smaller gain is noise: two CUDA graphs of the same work differ by this much.
 constexpr double kLeastGain = 1e-3;
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Some work that is timed again and again, and the rule by which one such beats another.
+// A piece of work that is timed repeatedly, and the rule by which one is taken to be faster than another.
 #pragma once
 
 #include <functional>

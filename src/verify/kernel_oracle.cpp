@@ -22,7 +22,8 @@ Tensor disturbed(const Tensor& tensor, double noise, std::mt19937& random) {
 
 using KnownTensors = std::unordered_map<ValueId, Tensor>;
 
-// Keeps 16-bit floats in float32, as kernels do, but for the results of casts that are not the kernel's last step.
+// Evaluates a node with fp16 and bf16 kept in float32, as kernels keep them. A cast that is not the kernel's last step
+// still rounds.
 void evaluate_widened(const Graph& graph, const Node& node, bool is_last, SymbolValues symbols, KnownTensors& values) {
   reference::Tensors inputs;
   for (const ValueId input : node.inputs) inputs.push_back(values[input]);

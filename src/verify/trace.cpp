@@ -9,7 +9,7 @@
 namespace keel::verify {
 namespace {
 
-// Of the values that one compilation makes outputs. Each is held three times.
+// Bounds the bytes of the values that one compilation adds as outputs. Each is held three times.
 constexpr int64_t kMostBytes = int64_t{256} << 20;
 
 class HostRequest final : public runtime::Request {

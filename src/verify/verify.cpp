@@ -22,7 +22,7 @@ Precision coarsest_in(const Graph& graph, Precision precision) {
   return precision;
 }
 
-// The graph with an error added to each product and norm, as another order of its float32 sums would leave.
+// Returns the graph with an error added to each GEMM and norm, such as another order of its float32 sums would leave.
 Graph with_rounding_noise(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
     if (!is<op::MatMul, op::Conv, op::Attention, op::Norm>(old.node()->op) || old.dtype() != DType::F32) return Value();
@@ -61,7 +61,7 @@ Report verify(Subject& subject, double tolerance) {
   try {
     subject.run(checker);
     checker.stop_checking();
-    // From the third run on, a GPU replays a recording.
+    // From the third run on, a GPU replays a CUDA graph.
     subject.run(checker);
     got = subject.run(checker);
   } catch (const Error& error) {

@@ -9,7 +9,7 @@ namespace {
 
 using loop::Register;
 
-// Equal positions must compare equal.
+// Drops the strides of 0, so that equal positions compare equal.
 Position trimmed(Position position) {
   while (!position.strides.empty() && position.strides.back() == 0) position.strides.pop_back();
   std::erase_if(position.terms, [](const loop::Term& term) { return term.stride == 0; });
@@ -184,7 +184,7 @@ Register ProgramWriter::narrow(Register value, DType storage) {
 }
 
 loop::Program ProgramWriter::finish(Register result, DType output, Position store) {
-  // The store narrows anyway.
+  // A last cast to the output's type is redundant, since the store rounds in the same way.
   if (const auto* narrowed = std::get_if<loop::Narrow>(&code_[result].op);
       narrowed != nullptr && narrowed->storage == output) {
     result = narrowed->value;

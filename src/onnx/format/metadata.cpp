@@ -6,7 +6,7 @@
 namespace keel::onnx {
 namespace {
 
-// The last one, or nothing.
+// Returns the field's last occurrence, or an empty string if it has none.
 std::string text_field(std::string_view message, uint64_t field) {
   std::string_view text;
   for (WireReader wire(message); wire.next();) {

@@ -57,7 +57,7 @@ TensorFields read_fields(std::string_view message) {
   return fields;
 }
 
-// As a vector of `count`.
+// Reads the typed fields, such as float_data, into a vector of `count` elements.
 Tensor from_typed_fields(const TensorFields& fields, DType dtype, int64_t count) {
   const auto listed = [&](DType stored, const auto& values) {
     if (std::ssize(values) != count) {

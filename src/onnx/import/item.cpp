@@ -8,7 +8,7 @@
 namespace keel::onnx {
 namespace {
 
-// A size that data decides belongs to one branch or iteration.
+// Forgets the sizes that data decides, since each holds only within one branch or iteration.
 Shape lasting(Shape shape) {
   for (Dim& size : shape) size = size.depends_on_data() ? kVaries : size;
   return shape;

@@ -22,7 +22,7 @@ class HeldSignals {
     pthread_sigmask(SIG_BLOCK, &held, &before);
   }
   ~HeldSignals() {
-    // One that came as the child ended was meant for the child.
+    // A signal that arrived as the child ended was meant for the child, so it is discarded.
     for (const timespec now{}; sigtimedwait(&held, nullptr, &now) > 0;) {
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
@@ -55,7 +55,7 @@ Ending wait_for(pid_t child, const sigset_t& signals) {
   while (true) {
     siginfo_t received{};
     const int number = sigwaitinfo(&signals, &received);
-    // The terminal sends its keys to the whole group, so the child has had those already.
+    // The terminal sends Ctrl+C and the like to the whole process group, so the child has had those signals already.
     const bool is_key = received.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
     if (number > 0 && number != SIGCHLD && !is_key) kill(child, number);
     int status = 0;
@@ -74,7 +74,7 @@ Ending run_child(const std::vector<std::string>& command, ChildOutput output, Fu
   const HeldSignals signals;
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prepare();
-  // A key that was pressed meanwhile would never reach the child.
+  // A Ctrl+C that came before the child started would never reach it.
   if (sigset_t pending; sigpending(&pending) == 0 && sigismember(&pending, SIGINT) == 1)
     return {kFirstSignalStatus + SIGINT, SIGINT, "interrupted"};
   pid_t child = 0;

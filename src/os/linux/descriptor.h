@@ -1,4 +1,4 @@
-// An open file, for the other os_ files.
+// An open file descriptor that closes itself.
 #pragma once
 
 #include <fcntl.h>

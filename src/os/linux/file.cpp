@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
   fail(ErrorCode::NoSuchFile, "cannot {} it: {}", action, std::generic_category().message(code));
 }
 
-// A link stays a link.
+// Follows links, so that replacing a file through a link leaves the link in place.
 fs::path target_of(const fs::path& path) {
   std::error_code error;
   fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);

@@ -19,8 +19,8 @@ class ForkGate {
  public:
   void enter() noexcept {
     if (depth_++ > 0) return;
-    // Newcomers stand back, or busy threads would keep a fork waiting. They do so only briefly, since a thread that is
-    // inside may be waiting for one of them.
+    // Threads wait before entering while a fork is waiting, or busy ones would starve it. They wait only briefly, since
+    // a thread that is inside may be waiting for one of them.
     if (waiting_forks_.load(std::memory_order_relaxed) > 0) wait_until(kCourtesy, [&] { return waiting_forks_ == 0; });
     while ((state_.fetch_add(1, std::memory_order_acquire) & kClosed) != 0) {
       state_.fetch_sub(1, std::memory_order_relaxed);

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 bool is_present(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
 bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
-// From a list such as "0-3,8".
+// Parses a list such as "0-3,8".
 std::set<int> cpu_set(std::string_view list) {
   std::set<int> cpus;
   for (const std::string_view range : split(list, ",\n")) {
@@ -134,7 +134,7 @@ HostCounters read_host_counters(const fs::path& root) {
     const auto total = [&](std::string_view key) { return number_in(value_of(totals, key)); };
     counters.quota_periods = static_cast<int64_t>(total("nr_periods"));
     counters.throttled_periods = static_cast<int64_t>(total("nr_throttled"));
-    // Version 2 has the first, and version 1 the second.
+    // cgroup v2 reports microseconds under the first name, and v1 nanoseconds under the second.
     counters.throttled_seconds = (total("throttled_usec") * 1e-6) + (total("throttled_time") * 1e-9);
   }
   return counters;

@@ -9,7 +9,7 @@
 namespace keel::os {
 namespace {
 
-// As the C runtime reads it back: backslashes are special only before a quote.
+// Quotes an argument so that the C runtime reads it back unchanged. Backslashes are special only before a quote.
 std::string quoted(const std::string& word) {
   if (!word.empty() && word.find_first_of(" \t\n\v\"") == std::string::npos) return word;
   std::string text = "\"";
@@ -65,7 +65,7 @@ Ending run_child(const std::vector<std::string>& command, ChildOutput output, Fu
   return {static_cast<int>(status)};
 }
 
-// Ctrl+C is the only one. exit() gives the console its code page back.
+// Ctrl+C is the only signal under Windows. exit() gives the console its code page back.
 void end_by_signal(int /*signal*/) { std::exit(static_cast<int>(STATUS_CONTROL_C_EXIT)); }
 
 }  // namespace keel::os

@@ -1,4 +1,4 @@
-// Also stands in for os_threads.cpp.
+// Implements both cpu.h and threads.h.
 #include <cmath>
 
 #include "os/cpu.h"

@@ -1,4 +1,4 @@
-// Windows has no folder of facts, so `root` means nothing here.
+// Windows has nothing like /proc or /sys, so `root` is ignored here.
 #include <array>
 
 #include "base/format.h"

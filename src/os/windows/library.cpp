@@ -10,7 +10,7 @@ namespace {
 
 // Null if it fails, and then GetLastError() says why.
 HMODULE load_quietly(const wchar_t* name, DWORD folders) {
-  // Or a damaged library would open a dialogue box.
+  // Without this mode, a damaged library would open a dialogue box.
   DWORD mode = 0;
   SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode);
   const HMODULE handle = LoadLibraryExW(name, nullptr, folders);

@@ -99,7 +99,7 @@ std::vector<ProcessState> read_process_tree(int64_t id) {
   return tree;
 }
 
-// Only its libraries.
+// Windows lists only the libraries that a process has loaded.
 std::vector<std::string> mapped_files(int64_t id) {
   constexpr size_t kMostLibraries = 4096;
   const Handle process(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, static_cast<DWORD>(id)));

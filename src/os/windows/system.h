@@ -1,4 +1,4 @@
-// Windows itself, for the other files of this folder. Each of those stands in for the os_ file of the same name.
+// The Windows API and helpers for it. Each other file of this folder implements the header of the same name in src/os.
 #pragma once
 
 #ifndef NOMINMAX

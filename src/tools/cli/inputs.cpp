@@ -29,7 +29,7 @@ std::string names_of(std::span<const TensorInfo> declared) {
   return names.empty() ? "none" : joined(names, ", ");
 }
 
-// numpy.savez names its positional arguments so.
+// numpy.savez names its positional arguments arr_0, arr_1 and so on.
 bool is_placeholder(std::string_view name) { return name.starts_with("arr_") && parse_count(name.substr(4)); }
 
 }  // namespace
@@ -71,7 +71,7 @@ const HostTensor* Inputs::find(std::string_view name) const {
   return found != given_.end() ? &found->tensor : nullptr;
 }
 
-// A file's shape, else a rule's.
+// Returns the shape from the input's file, or else from --shapes.
 const Shape* Inputs::asked_shape(const TensorInfo& input) const {
   if (const HostTensor* tensor = find(input.name)) return &tensor->shape;
   return shape_for(rules_, input.name);

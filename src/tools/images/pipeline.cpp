@@ -16,7 +16,7 @@ namespace {
 // A file is read whole.
 constexpr int64_t kMostFileBytes = int64_t{1} << 30;
 
-// On a GPU, one computes while another copies and a third formats.
+// On a GPU there are three runners, so that one computes while another copies and a third formats its rows.
 int runners_for(const Job& job) { return job.is_on_gpu ? 3 : 1; }
 
 struct Batch {
@@ -55,7 +55,8 @@ class Pipeline {
         results_(results),
         names_(results.remaining()),
         batch_count_(keel::ceil_div(std::ssize(names_), job.batch)),
-        // One for each runner and the writer, and enough that no worker waits for a slow image of another.
+        // The ring has a batch for each runner and the writer, and enough more that no worker waits for another's slow
+        // image.
         ring_(std::min(batch_count_, runners_for(job) + 2 + keel::ceil_div(2 * job.workers, job.batch))) {
     for (Batch& batch : ring_) {
       KeelrtTensor tensor = view_of(nullptr, std::max(job.batch, job.fixed_batch)).raw();
@@ -169,7 +170,8 @@ class Pipeline {
 
   std::vector<Tensor> run_model(const Batch& batch, int64_t images, int64_t count) {
     auto* pixels = static_cast<uint8_t*>(batch.pixels->data());
-    // Copies leave a scale or a mean over the batch as the image has it alone, which zeros would not.
+    // A short batch is filled with copies of an image. Zeros would change a scale or a mean that the model takes over
+    // the batch.
     const int64_t bytes = job_.preparation.bytes();
     for (int64_t row = images; row < count; ++row) std::memcpy(pixels + row * bytes, pixels, bytes);
     return job_.engine.run({view_of(pixels, count)}, job_.outputs);

@@ -8,10 +8,11 @@
 namespace keelrt::cli::images {
 namespace {
 
-// Up to this, as for a phone's photos, a thread keeps its memory and asks no one.
+// A picture of up to this many pixels, such as a phone's photo, is not charged to the shared budget, and its thread
+// keeps the memory.
 constexpr int64_t kLargePixels = int64_t{16} << 20;
 constexpr int64_t kBudgetPixels = int64_t{256} << 20;
-// As libpng has it. The filter's weights take far more memory for each pixel of a side than the picture does.
+// This is libpng's limit. The filter's weights take far more memory for each pixel of a side than the picture does.
 constexpr int64_t kLongestSide = 1'000'000;
 
 Size resized_size(const Preparation& preparation, Size from) {

@@ -25,7 +25,7 @@ std::vector<fs::path> paths_for(const fs::path& path, Format format) {
   return {path, fs::path(path).replace_extension(".files.csv")};
 }
 
-// Beside the file itself if `path` is a link, which then stays one.
+// If `path` is a link, the new name is beside its target, so that the link stays a link.
 fs::path beside(const fs::path& path, const char* suffix) {
   return keel::os::system_path(keel::os::destination(path).concat(suffix));
 }

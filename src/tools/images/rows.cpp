@@ -91,7 +91,7 @@ TensorView row_of(const TensorView& output, bool has_batch_axis, int64_t row, in
   return {output.raw().name, output.dtype(), shape, static_cast<const char*>(output.data()) + row * bytes, bytes};
 }
 
-// The largest values, of equal ones the first. Its views last until the next call.
+// Finds the top k values; of equal ones the first wins. Its views last until the next call.
 class Leaders {
  public:
   std::vector<TensorView> of(const TensorView& row, int64_t count) {
@@ -102,7 +102,7 @@ class Leaders {
     if (count > std::ssize(values_)) reject("--top is {}, but an image's output is only {}", count, describe(row));
     places_.resize(values_.size());
     std::iota(places_.begin(), places_.end(), 0);
-    // NaN leads, so that it is seen.
+    // NaN ranks highest, so that the user sees it.
     const auto key = [&](int64_t at) { return std::pair(std::isnan(values_[at]) ? -HUGE_VALF : -values_[at], at); };
     std::ranges::partial_sort(places_, places_.begin() + count, {}, key);
     places_.resize(count);

@@ -57,7 +57,7 @@ Size crop_for(const ImageArguments& arguments, std::span<const TensorInfo::Axis>
 void choose_resize(const std::string& resize, Preparation& preparation) {
   const Size crop = preparation.crop;
   if (resize.empty()) {
-    // Classifiers are measured on the middle seven eighths.
+    // Square inputs get the usual ImageNet centre crop, of seven eighths of the shorter side.
     if (crop.height == crop.width) preparation.shorter_side = crop.height * 8 / 7;
     preparation.stretched = crop;
     return;

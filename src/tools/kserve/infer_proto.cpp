@@ -83,7 +83,8 @@ void write_proto_response(const InferRequest& request, std::span<Output> outputs
     tensor.set_name(request.outputs[index].name);
     tensor.set_datatype(output.type->name);
     for (const int64_t size : output.shape) tensor.add_shape(size);
-    // Also for one in shared memory: Triton's C++ client reads an entry for each output without looking.
+    // An output in shared memory gets an entry too, since Triton's C++ client reads one for each output without
+    // checking.
     message.add_raw_output_contents(std::move(output.contents));
     if (const std::optional<SharedPart>& shared = request.outputs[index].shared) {
       auto& parameters = *tensor.mutable_parameters();

@@ -195,7 +195,7 @@ void HttpPool::send(std::string_view message) {
 std::span<const HttpReply> HttpPool::wait(Clock::time_point until) {
   State& state = *state_;
   state.replies.clear();
-  // A timer, since a wait of the context's own is rounded to milliseconds.
+  // This uses a timer, since io_context's own timed wait is rounded to milliseconds.
   if (!state.is_timer_set || state.timer.expiry() != until) {
     state.is_timer_set = true;
     state.timer.expires_at(until);

@@ -7,7 +7,7 @@
 namespace keelrt::perf {
 namespace {
 
-// How often a thread without replies looks up.
+// A thread that gets no replies checks this often whether it should stop.
 constexpr auto kTick = std::chrono::milliseconds(20);
 
 int64_t most_in_flight(const LoadArguments& arguments, Level level) {

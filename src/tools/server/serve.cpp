@@ -17,7 +17,8 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr std::chrono::milliseconds kTick{50};
-// What one large request left in the heap goes back this soon. Under steady load it costs a few page faults.
+// The heap is trimmed this often, which returns what one large request left in it. Under steady load that costs a few
+// page faults.
 constexpr int kTicksBetweenTrims = 40;
 // Long enough for the clients that are connected, and a quick probe, to learn why the server goes.
 constexpr std::chrono::seconds kTimeToReportFailure{1};

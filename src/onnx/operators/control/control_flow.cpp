@@ -112,7 +112,8 @@ Items loop(NodeContext& node) {
     if (error.code() != ErrorCode::InvalidModel || always_runs || !node.scope().is_in_loop()) throw;
     throw DecidedByData(error.what());
   }
-  // Only now, since a condition on the shape of a carried value is constant until that shape has settled.
+  // This check must follow the lowering: a condition on a carried value's shape looks constant until that shape has
+  // settled.
   if (!node.has_input(0) && control.continues == 1 && control.enters != 0)
     fail(ErrorCode::InvalidModel, "the loop never ends");
   return results;

@@ -91,7 +91,7 @@ class ItemLoop {
 
 Items lower_item_loop(NodeContext& node, LoopControl& control, const Items& initial, std::vector<bool> only_grows,
                       ItemLoopBody body) {
-  // Each failure widens something, which can happen only a few times.
+  // Each failed attempt makes the form of a carried value more general, which can happen only a few times.
   for (ItemLoop loop(initial, std::move(only_grows));;) {
     try {
       return loop.lower(node, control, body);
@@ -121,7 +121,7 @@ std::vector<bool> growing_sequences(const GraphProto& body, size_t carried) {
 
   std::vector<bool> grows(carried);
   for (size_t i = 0; i < carried && i + 2 < body.inputs.size() && i + 1 < body.outputs.size(); ++i) {
-    // Back from the output to the input, through values that nothing else uses.
+    // Follows the sequence back from the body's output to its input, through values that nothing else uses.
     std::string_view name = body.outputs[i + 1].name;
     for (size_t steps = 0; steps < body.nodes.size() && uses[name] == 1 && producers.contains(name); ++steps) {
       const NodeProto& node = *producers[name];

@@ -6,7 +6,8 @@
 namespace keel::onnx {
 namespace {
 
-// Up to here a loop costs more to run than its copies cost to compile.
+// A loop of up to this many iterations is unrolled, since it costs more to run as a loop than its copies cost to
+// compile.
 constexpr int64_t kMostUnrolled = 4;
 
 // Gives a symbol to each carried size that an iteration changes. Returns whether there was one.
@@ -36,7 +37,7 @@ std::vector<SymbolChoice> changing_sizes(const std::vector<Type>& types, const V
   return sizes;
 }
 
-// The shape as it is known after the loop.
+// Returns the shape of a scan output, in the sizes that are known outside the loop.
 Shape stacked_shape(NodeContext& node, LoopControl& control, Shape shape, SymbolId first_inner_symbol) {
   for (Dim& dim : shape) {
     std::set<SymbolId> symbols;

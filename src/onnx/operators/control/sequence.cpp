@@ -153,7 +153,7 @@ Item cut_into(Value x, bool is_text, int axis, Value lengths) {
   Builder& builder = x.builder();
   const Value rows = reshape(x, as_rows(x.shape(), axis));
   const Shape unit = with_dim(x.shape(), axis, 1);
-  // The table for pieces of length 1, with the two columns scaled that depend on the length.
+  // Starts from the table for pieces of length 1, and scales the two columns that depend on the length.
   Item pieces = unstacked(blank(builder, {x.dtype(), spliced(unit, 0, 0, {lengths.dim(0)})}), is_text);
   const Value columns = builder.iota(kShapeColumns);
   const Value is_scaled =

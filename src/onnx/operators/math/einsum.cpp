@@ -1,4 +1,4 @@
-// Einsum, as a chain of batched matrix products.
+// Einsum, as a chain of batched matmuls.
 #include <algorithm>
 #include <array>
 #include <functional>

@@ -74,7 +74,8 @@ Values sign(NodeContext& node) {
   return {where(less(0.0, x), 1.0, is_unsigned(x.dtype()) ? x : where(less(x, 0.0), -1.0, x))};
 }
 
-// By squaring, since float64 cannot hold every 64-bit power. Only 1 and -1 have negative powers other than 0.
+// Exponentiation by squaring, since float64 cannot hold every 64-bit power. Only 1 and -1 have negative powers other
+// than 0.
 Value integer_power(Value base, Value exponent) {
   Value bits = abs(cast(exponent, DType::I64));
   // Any other base overflows from the 64th power on, so of a larger exponent only its parity matters.

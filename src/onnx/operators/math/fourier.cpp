@@ -9,7 +9,7 @@
 namespace keel::onnx {
 namespace {
 
-// The longest transform that is one product, and the longest factor that is split from another.
+// The longest DFT that is done as one matmul, and the largest radix into which a longer one is split.
 constexpr int64_t kLongestDirect = 2048;
 constexpr int64_t kGreatestRadix = 256;
 

@@ -1,4 +1,4 @@
-// Matrix products, determinants and inverses.
+// MatMul, Gemm, determinants and inverses.
 #include <array>
 
 #include "onnx/import/registry.h"

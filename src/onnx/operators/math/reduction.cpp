@@ -78,7 +78,7 @@ Value log_add_exp(Value a, Value b) {
   return maximum(a, b) + map(MapOp::Log1p, {exp(where(equal(a, b), 0.0, -abs(a - b)))});
 }
 
-// Each round doubles the number of terms behind every element.
+// A Hillis-Steele scan: each round doubles the number of terms that every element has summed.
 Values cumulative_log_sum_exp(NodeContext& node) {
   const Value x = node.input(0, 1);
   const int axis = to_axis(node.integer("axis", 0), x.rank());

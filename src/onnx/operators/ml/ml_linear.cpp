@@ -91,7 +91,8 @@ class Pairs {
     return take(shares, 1, constant(from_first_, {count()})) + take(shares, 1, constant(from_second_, {count()}));
   }
 
-  // From the first class's part of each pair, of 1 in all, to [sample, class, other class]. The diagonal is 0.
+  // Spreads the pairwise probabilities into [sample, class, other class]. `parts` has the first class's probability in
+  // each pair, and the second's is 1 minus that. The diagonal is 0.
   [[nodiscard]] Value as_table(Value parts) const {
     const Value table = gather(parts, 1, constant(pair_of_, {classes_, classes_}));
     const Value classes = builder_.iota(classes_);

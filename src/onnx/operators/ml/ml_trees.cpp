@@ -22,7 +22,7 @@ Integers column(NodeContext& node, std::string_view name, size_t length) {
   return of_length(node.required<Integers>(name), name, length);
 }
 
-// What both forms say alike of each node.
+// Reads the parts of each decision that the older and the newer form give in the same way.
 std::vector<Forest::Decision> read_tests(NodeContext& node, const std::vector<double>& thresholds) {
   constexpr std::string_view kNans = "nodes_missing_value_tracks_true";
   node.ignore("nodes_hitrates");

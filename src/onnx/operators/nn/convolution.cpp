@@ -42,7 +42,7 @@ ConvParts read_parts(NodeContext& node, Value x, Value w) {
   return {channels_last(x), w, groups, read_window(node, taps)};
 }
 
-// As window_positions(), for weights whose taps may be symbolic.
+// Like window_positions(), but the kernel's sizes may be symbolic.
 Shape positions_for(SlidingWindow& window, Value x, Value w) {
   const auto further_reach = [&](int i) { return (w.dim(i + 2) - window.axes[i].taps) * window.axes[i].dilation; };
   for (int i = 0; i < std::ssize(window.axes); ++i) {
@@ -67,7 +67,7 @@ Value with_channels(Value x, const Dim& channels) {
   return expect_shape(x, with_dim(x.shape(), x.rank() - 1, channels), "the input has shape {}, not {}");
 }
 
-// Both operands have their channels last. Weights whose sizes only the run knows make a matrix product of patches.
+// Both operands are channels-last. If only the run knows the weights' sizes, this becomes im2col and a GEMM.
 Value add_conv(Value x, Value w, const op::Conv& conv, const Shape& positions) {
   const Type type{x.dtype(), spliced({x.dim(0), w.dim(0)}, 1, 1, positions)};
   if (!is_static(w.shape())) return cast(decompose(conv, {x, w, {}, {}}, type), type.dtype);
@@ -230,8 +230,8 @@ Value by_phases(const ConvParts& parts, Value bias, const Shape& sizes) {
   return y;
 }
 
-// The same as GEMM and col2im: every input meets every tap, and each output adds up the terms that fall on it. That
-// stores more, but no weight meets a zero of padding.
+// Transposed convolution as GEMM and col2im: every input is multiplied by every tap, and each output adds up the terms
+// that fall on it. That stores more than by_phases(), but never multiplies a weight by a zero of padding.
 Value by_col2im(const ConvParts& parts, Value bias, const Shape& sizes) {
   const auto& [x, w, groups, window] = parts;
   const int count = static_cast<int>(sizes.size());

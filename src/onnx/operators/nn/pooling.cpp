@@ -45,9 +45,10 @@ Pool read_pool(NodeContext& node) {
   return pool;
 }
 
-// Without the idle taps, a kernel far larger than the input costs only what the input does.
+// Taps that only ever fall on padding are left out, so a kernel far larger than the input costs only what the input
+// does.
 Value windows_along(Value x, int at, const SlidingAxis& axis, const Dim& positions, Value fill, bool keeps_idle_taps) {
-  // Up to here a fixed number of taps gains more than leaving some out could.
+  // Up to this many taps, keeping their number fixed gains more than leaving some out could.
   constexpr int64_t kFewTaps = 16;
   const Dim travel = (positions - 1) * axis.stride;
   Dim first = 0;
@@ -61,7 +62,7 @@ Value windows_along(Value x, int at, const SlidingAxis& axis, const Dim& positio
                 axis.dilation);
 }
 
-// As [batch, (position, tap)..., channel].
+// Returns the windows as [batch, (position, tap)..., channel].
 Value windows_of(const Pool& pool, Value fill) {
   Value x = pool.x;
   for (int i = static_cast<int>(pool.positions.size()); i >= 1; --i)

@@ -1,4 +1,4 @@
-// RNN, GRU and LSTM. The input's share of every step is one product, made before the loop.
+// RNN, GRU and LSTM. The input projections of all time steps are one GEMM, which runs before the loop.
 #include <array>
 
 #include "onnx/import/registry.h"
@@ -26,7 +26,7 @@ struct Cell {
   Value weights, bias, peepholes;  // of the recurrence
 };
 
-// `x` is the input's share of the gates. The first state is the output.
+// `x` is this step's input projection. The first state is the output.
 Values rnn_step(const Cell& cell, Value x, const Values& state) {
   return {cell.activated(0, dot(state[0], cell.weights) + cell.bias + x)};
 }
@@ -121,7 +121,7 @@ class Network {
  private:
   [[nodiscard]] Value swap_layout(Value x) const { return batch_first_ ? move_axis(x, 0, 1) : x; }
 
-  // With quantised weights expanded to floats, in the layout of the others.
+  // Returns a weight input. Quantised weights are dequantised, and laid out as float weights are.
   [[nodiscard]] Value parameter(size_t index) const {
     if (!kind_.is_quantised || index > kR) return node_.input(index);
     const auto by_column = [&](Value x) { return x.rank() < 2 ? along_axis(x, 0, 3) : with_unit_axis(x, 1); };
@@ -147,7 +147,7 @@ class Network {
     return reshape(slice(all, 0, direction, 1), shape);
   }
 
-  // The last states, then the output of every step.
+  // Runs one direction, and returns its last states followed by the output of every step.
   Values run(Cell cell, int64_t direction) {
     const Dim width = hidden_ * kind_.gates;
     const Value biases = part(kBias, direction, {2 * width});

@@ -62,7 +62,8 @@ Value nearest(std::string_view rounding, Value coordinate, Value scale) {
   return map(MapOp::Ceil, {rounding == "ceil" ? coordinate : coordinate - 0.5});
 }
 
-// Whether each element is simply repeated, which convolutions can do to a residual as they read it.
+// Whether this is nearest-neighbour upsampling by a whole factor, which a convolution can apply as it reads its
+// residual.
 bool only_repeats(const Method& method, const ResizedAxis& resized, const Dim& input_size) {
   const double scale = resized.scale.scalar().value_or(0);
   const bool takes_own = method.coordinates == "asymmetric"

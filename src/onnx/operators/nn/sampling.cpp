@@ -246,7 +246,7 @@ Values max_roi_pool(NodeContext& node) {
   return {channels_first(greatest_used(sample(x, images, taps), is_used))};
 }
 
-// The windows are sampled at their offsets, and the rest is a matrix product.
+// The windows are sampled at their offsets, as in im2col, and the rest is a GEMM.
 Values deformable_convolution(NodeContext& node) {
   Builder& builder = node.builder();
   const Value x = widened(node.input(0, 3));

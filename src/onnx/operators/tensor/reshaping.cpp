@@ -33,7 +33,8 @@ ReshapeTarget resolve_now(Value x, const Dims& wanted, bool zero_copies) {
   return {wanted, shape};
 }
 
-// On the device, before the sizes are read: as Dims, each would be an expression in all the others.
+// Resolves 0 and -1 on the device, before the host reads the sizes. As Dims, each size would be an expression in all
+// the others.
 ReshapeTarget resolve_when_run(NodeContext& node, Value x, Value wanted, bool zero_copies) {
   Builder& builder = node.builder();
   const int64_t length = fixed_size(wanted.size(), "the length of its shape");

@@ -13,7 +13,7 @@ Value take_by_row(Value x, Value row_numbers, const Dim& stride, Value order) {
   return take(x, 0, along_axis(row_numbers, 0, 2) * x.builder().size(stride) + order);
 }
 
-// One for each axis of `shape`.
+// Turns flat positions into coordinates, one value for each axis of `shape`.
 Values coordinates(Value positions, const Shape& shape) {
   Builder& builder = positions.builder();
   const Dims strides = dense_strides(shape);
@@ -50,7 +50,7 @@ Values compress(NodeContext& node) {
   return {take(x, axis, true_positions(node, slice(mask, 0, 0, min(mask.dim(0), x.dim(axis)))))};
 }
 
-// As (low, low, high, high).
+// Returns each box as its two low and then its two high coordinates.
 Value box_corners(Value boxes, bool centred) {
   const Value first = slice(boxes, 2, 0, 2);
   const Value second = slice(boxes, 2, 2, 2);

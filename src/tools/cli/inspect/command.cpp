@@ -13,7 +13,7 @@
 namespace keelrt::cli {
 namespace {
 
-// It rises when a key goes or changes its meaning.
+// The version of the JSON. It rises when a key is removed or changes its meaning.
 constexpr int kInspectVersion = 1;
 
 std::optional<int> architecture_named(std::string_view name) {

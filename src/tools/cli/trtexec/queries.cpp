@@ -11,7 +11,7 @@
 namespace keelrt::cli::trtexec {
 namespace {
 
-// A shape is recorded in its second run at each set of addresses.
+// A CUDA graph is built on a shape's second run at each set of addresses, so times settle only after that.
 constexpr int kSettlingRuns = 3;
 
 void pause(double milliseconds) {

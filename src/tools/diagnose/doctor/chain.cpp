@@ -12,7 +12,7 @@ namespace {
 
 using keel::formatted;
 
-// Of cuda.h.
+// These error codes are those of cuda.h.
 constexpr int kStubLibrary = 34;
 constexpr int kNoDevice = 100;
 constexpr int kSystemNotReady = 802;

@@ -1,4 +1,4 @@
-// The findings of waiting.h.
+// Turns the waits that waiting.cpp measures into findings for the user.
 #include <algorithm>
 
 #include "base/format.h"

@@ -1,4 +1,4 @@
-// The text and the JSON of watch.h.
+// Writes what `doctor -- COMMAND` found, as text and as JSON.
 #include <algorithm>
 
 #include "base/format.h"

@@ -87,7 +87,7 @@ double arithmetic_ceiling(const Report& report, const StepReport& step) {
   const double half = std::max(ceilings.half_flops_per_second, plain);
   if (step.operands == "f32") return std::max(ceilings.tf32_flops_per_second, plain);
   if (step.operands != "i8") return step.operands.empty() ? plain : half;
-  // No probe multiplies bytes, so this is the nominal ratio.
+  // No probe measures int8 throughput, so this is its nominal ratio to that of floats.
   return (report.kernels.ends_with("vnni") || report.kernels == "amx" ? 4 : 2) * half;
 }
 

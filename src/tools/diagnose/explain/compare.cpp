@@ -160,7 +160,7 @@ class Splitter {
   std::map<std::string, double> seconds_;
 };
 
-// Of the step that does the most arithmetic.
+// Returns the arithmetic ceiling of the step that has the most FLOPs.
 double main_rate(const Report& report) {
   const auto main = std::ranges::max_element(report.steps, {}, &StepReport::flops);
   return arithmetic_ceiling(report, main != report.steps.end() ? *main : StepReport());

@@ -149,7 +149,7 @@ void measure_pauses(Runner& runner, const GpuFacts* gpu, const MeasureOptions& o
   }
   report.seconds.pause = pause;
   report.seconds.after_pause = keel::median(times);
-  // In a pause of its own, since asking may wake the GPU.
+  // The clock is read in a pause of its own, since asking for it may wake the GPU.
   if (gpu == nullptr || report.seconds.after_pause < 1.25 * report.busy_seconds()) return;
   wait();
   report.clocks.idle_sm_mhz = sample_gpu(gpu->index).sm_mhz;
@@ -193,7 +193,7 @@ Report measure(const Subject& subject, const Machine& machine, const MeasureOpti
     const auto time_from = [&](Placement placement) {
       return copying.emplace(subject.engine, subject.inputs, placement).steady_seconds(short_while);
     };
-    // The user's kind comes last, and stays for the pauses.
+    // The kind of memory that the user has is timed last, so that the runs after pauses can reuse it.
     if (report.copies != "pinned") report.seconds.pinned = time_from(Placement::Pinned);
     report.seconds.pageable = time_from(Placement::Pageable);
     if (report.copies == "pinned") report.seconds.pinned = time_from(Placement::Pinned);

@@ -38,7 +38,7 @@ Json parse_json(std::string_view text) {
   return Json::parse(keel::decode_text(text), limit_depth);
 }
 
-// Release 0.1.0 wrote no `op_types`. Its `nodes` has each type in brackets after a quoted name.
+// Saved reports of release 0.1.0 have no `op_types`. Their `nodes` has each type in brackets after a quoted name.
 std::vector<std::string> op_types_in(std::string_view nodes) {
   constexpr std::string_view kOpening = "\" (";
   std::vector<std::string> types;

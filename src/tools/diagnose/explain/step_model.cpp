@@ -17,7 +17,7 @@ namespace {
 
 using keel::nvidia::Card;
 
-// Of the published figures, what a kernel reaches when nothing else holds it up.
+// These are the shares of a card's published figures that a kernel reaches when nothing else holds it up.
 constexpr double kArithmeticShare = 0.8;
 constexpr double kBandwidthShare = 0.9;
 // This much of the cache holds what the step before has written.
@@ -28,7 +28,7 @@ constexpr double kFirstWeightBytes = 4.8e6;
 // A step with less work than this is bound by its launch, as in a measured report.
 constexpr double kLaunchCycles = 1400;
 
-// A family of product kernels. Rates are for each multiprocessor and cycle.
+// A family of GEMM kernels. Rates are per multiprocessor and cycle.
 struct Family {
   double latency_cycles;
   double cycles_per_byte_of_depth;  // that one tile takes however many run beside it
@@ -42,7 +42,7 @@ constexpr Family kMma{3470, 3.7, 1480, 3.1, 2.1};
 constexpr Family kTriple{3470, 3.7, 440, 3.1, 2.1};  // float32 as three products of tf32
 constexpr Family kFma{3470, 3.7, 250, 3.1, 2.1};
 
-// Of one call.
+// The cost of one launch.
 struct Cost {
   double latency_cycles = 0;
   double work_cycles = 0;  // of all the multiprocessors together
@@ -51,7 +51,8 @@ struct Cost {
   double weight_bytes = 0;
 };
 
-// The sum at an `overlap` of 1, and nearer the longer one as that grows.
+// Combines two times that partly overlap. It gives their sum at an `overlap` of 1, and nears the longer one as that
+// grows.
 double overlapped(double a, double b, double overlap) {
   return std::pow(std::pow(a, overlap) + std::pow(b, overlap), 1 / overlap);
 }
@@ -68,7 +69,7 @@ struct Multiplier {
   double operand_bytes;
 };
 
-// As the CUDA back end chooses.
+// Chooses the family of GEMM kernels as the CUDA back end does.
 Multiplier multiplier_of(std::string_view operands, const Card& card, std::string_view precision) {
   const bool is_hopper = keel::nvidia::best_tier(card.architecture) == keel::nvidia::Tier::Hopper;
   const Family& best = is_hopper ? kHopper : kMma;
@@ -91,7 +92,7 @@ Cost product_cost(const StepReport& step, const Card& card, std::string_view pre
   const double multiplying = overlapped(sums * operand_bytes / family.operand_bytes,
                                         2 * sums / (kArithmeticShare * teraflops * 1e12) * cycles_per_second(card), 4);
   if (is_attention) return {5750, multiplying + (outputs / 5.7), 4, teraflops};
-  // Past this depth, a product with few tiles is split among the multiprocessors.
+  // Past this depth, a GEMM with few tiles uses split-K.
   const double chain = family.cycles_per_byte_of_depth * std::min(depth * operand_bytes, 4096.0);
   return {family.latency_cycles + chain, multiplying + (outputs / family.outputs), family.overlap, teraflops,
           static_cast<double>(step.batches) * static_cast<double>(step.n) * depth * operand_bytes};

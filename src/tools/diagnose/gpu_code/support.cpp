@@ -15,7 +15,7 @@ namespace {
 
 using keel::formatted;
 
-// Since CUDA 11 a cubin runs on any driver of its toolkit's major version. PTX has no such leave.
+// Since CUDA 11 a cubin runs on any driver of its toolkit's major version. PTX needs a driver as new as its toolkit.
 int cuda_for_code(const GpuImage& image) {
   return image.kind == ImageKind::Cubin && image.toolkit >= 11000 ? image.toolkit / 1000 * 1000 : image.toolkit;
 }
@@ -60,8 +60,8 @@ bool is_stub(const Fatbin& fatbin) {
       fatbin.images, [](const GpuImage& image) { return image.kind == ImageKind::Cubin && image.bytes < 2000; });
 }
 
-// As when a library for older cards links one object that suits this one. The bounds leave room for cuBLASLt, which has
-// nine times as many fatbins for some cards as for others.
+// Whether so few fatbins serve this card that they are incidental, as when a library for older cards links one object
+// that suits it. The bounds leave room for cuBLASLt, which has nine times as many fatbins for some cards as for others.
 bool are_few(int64_t served, std::span<const Fatbin> fatbins, int architecture) {
   std::map<int, int64_t> fatbins_for;
   int64_t left_behind = 0;

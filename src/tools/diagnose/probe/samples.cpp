@@ -13,7 +13,7 @@ KEEL_JSON(HostCounters, busy_seconds, idle_seconds, stolen_seconds, quota_period
 namespace keelrt::diagnose {
 namespace {
 
-// Of the readings that there are.
+// Sums up the readings that exist, and skips those that are missing.
 class Tally {
  public:
   template <class T>

@@ -1,4 +1,4 @@
-// complete() of config.h.
+// Completes a model's config from its engine by Triton's rules, and checks what the config does say against the engine.
 #include <algorithm>
 #include <ranges>
 
@@ -66,7 +66,7 @@ bool outputs_follow_batch(const std::string& name, const Engine& engine, const s
   return facts.outputs_have_batch_axis != 0;
 }
 
-// That of an engine file's profiles, if it has any.
+// The default is the largest batch of an engine file's profiles, if it has any.
 int64_t default_max_batch(const Engine& engine, const Settings& settings) {
   int64_t most = 0;
   for (const KeelrtShapeRange& range : std::span(build_info(engine).shapes, build_info(engine).shape_count)) {

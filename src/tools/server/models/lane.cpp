@@ -11,7 +11,8 @@ namespace {
 
 // Each copy from a GPU to the host waits for its end, so an output up to this size comes over whole and is split there.
 constexpr size_t kSmallOutput = size_t{1} << 20;
-// Buffers are freed only if they exceed the first size, and the usual need by the factor. Growing again is slow.
+// Buffers are freed only if they are larger than this, and exceed the usual need by the factor below. Growing again is
+// slow.
 constexpr size_t kLeastSurplus = size_t{8} << 20;
 constexpr size_t kSurplusFactor = 4;
 

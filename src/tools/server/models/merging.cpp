@@ -5,7 +5,7 @@
 namespace keelrt::server {
 namespace {
 
-// Most image and text models take it for a side or a length.
+// Stands in for a variable size. Most image and text models accept it as a side or a length.
 constexpr int64_t kSampleSize = 224;
 
 KeelrtBatching batching_at(const Engine& engine, std::span<const TensorSpec> inputs, std::span<const Shape> shapes,

@@ -51,7 +51,7 @@ Model::Model(ModelSpec spec, std::vector<Placement> placements, FatalHandler on_
         lanes_.emplace_back(spec_, placement.engine, turn);
     }
   }
-  // All at once, so that the engines make a context for each instance.
+  // The lanes warm up at the same time, so that the engines make a context for each instance.
   std::vector<std::future<void>> warmed;
   for (Lane& lane : lanes_) warmed.push_back(std::async(std::launch::async, [&] { warm_up(lane); }));
   for (std::future<void>& each : warmed) each.get();
@@ -161,7 +161,8 @@ void Model::serve(Lane& lane, std::span<const std::shared_ptr<Job>> jobs) {
   } else if (is_fatal || jobs.size() == 1) {
     for (const auto& job : jobs) fail(*job, Failing::Backend, *refusal);
   } else {
-    // Values that only the model can object to, such as an index out of range. Halving finds their request.
+    // The cause is a value that only the model can object to, such as an index out of range. Halving the batch finds
+    // its request.
     serve(lane, jobs.first(jobs.size() / 2));
     serve(lane, jobs.subspan(jobs.size() / 2));
   }

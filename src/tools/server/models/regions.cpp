@@ -40,7 +40,7 @@ void Regions::add_cuda(const std::string& name, std::string_view handle, int64_t
 }
 
 void Regions::add(const std::shared_ptr<const Region>& region) {
-  // Each of the system's holds a file open.
+  // The number is bounded because each region of system memory holds a file open.
   constexpr size_t kMostRegions = 4096;
   if (region->name.empty()) reject("a shared memory region needs a name");
   const std::scoped_lock lock(mutex_);
