@@ -74,7 +74,7 @@ add_library(keel_onnx_operators OBJECT
   operators/tensor/joining.cpp
   operators/tensor/packing.cpp
   operators/tensor/reshaping.cpp
-  operators/tensor/selecting.cpp
+  operators/tensor/sort_and_search.cpp
   operators/tensor/selection.cpp
   operators/tensor/slicing.cpp
   operators/tensor/unique.cpp

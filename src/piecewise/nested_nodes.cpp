@@ -65,7 +65,7 @@ class ScanOutput {
     }
     shape_ = array.shape;
     is_text_ = value.form.is_text;
-    pile_.append(workspace, array);
+    rows_.append(workspace, array);
     ++count_;
   }
 
@@ -73,13 +73,13 @@ class ScanOutput {
   [[nodiscard]] Datum finish() const {
     Sizes shape{count_};
     shape.insert(shape.end(), shape_.begin(), shape_.end());
-    Array all = pile_.all(std::move(shape));
+    Array all = rows_.all(std::move(shape));
     all.varying[0] = true;
     return tensor_datum(std::move(all), is_text_);
   }
 
  private:
-  Pile pile_;
+  ArrayAppender rows_;
   Sizes shape_;
   bool is_text_ = false;
   int64_t count_ = 0;

@@ -32,7 +32,7 @@ class SequenceWriter {
 
  private:
   bool is_text_ = false;
-  Pile elements_;
+  ArrayAppender elements_;
   std::vector<int64_t> table_;
 };
 

@@ -72,7 +72,7 @@ void Workspace::trim() {
   blocks_.erase(block, blocks_.end());
 }
 
-void Pile::append(Workspace& workspace, const Array& array) {
+void ArrayAppender::append(Workspace& workspace, const Array& array) {
   if (store_.memory && store_.dtype != array.dtype)
     fail(ErrorCode::InvalidModel, "a value is {} and {} in two iterations", store_.dtype, array.dtype);
   const int64_t size = checked_add(size_, checked_product(array.shape));

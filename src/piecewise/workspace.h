@@ -32,7 +32,7 @@ class Workspace {
 };
 
 // The elements of many arrays, one after another.
-class Pile {
+class ArrayAppender {
  public:
   void append(Workspace& workspace, const Array& array);
   [[nodiscard]] int64_t size() const { return size_; }

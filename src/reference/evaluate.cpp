@@ -88,7 +88,7 @@ Tensors evaluate_node(const Op& op, const Tensors& inputs, const std::vector<Typ
                       std::vector<int64_t>& symbols) {
   return std::visit(
       Overloaded{
-          [&](const op::NonZero&) { return compact(inputs[0]); },
+          [&](const op::NonZero&) { return non_zero(inputs[0]); },
           [&](const op::Composite& composite) { return evaluate(*composite.body, inputs, symbols); },
           [&](const op::If& branch) { return evaluate_if(branch, inputs, symbols); },
           [&](const op::Loop& loop) { return evaluate_loop(loop, inputs, types, symbols); },
@@ -190,7 +190,7 @@ Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolVal
       [&](const op::CumSum&) { return cumulative_sum(inputs[0]); },
       [&](const op::Scatter& o) { return scatter(o, inputs[0], inputs[1], inputs[2]); },
       [&](const op::NonMaxSuppression& o) {
-        return filled([&](Out y) { suppress(o.limit.evaluate(symbols), inputs, y); });
+        return filled([&](Out y) { non_max_suppression(o.limit.evaluate(symbols), inputs, y); });
       },
       [&](const op::Composite& o) {
         std::vector<int64_t> known(symbols.begin(), symbols.end());

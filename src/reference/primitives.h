@@ -35,7 +35,7 @@ void multiply(const double* a, const double* b, int64_t m, int64_t n, int64_t k,
 // selection.cpp
 void check_index(int64_t size, const Tensor& indices, const Tensor& result);
 void sort(bool descending, const Tensor& keys, const Tensor& result);
-Tensors compact(const Tensor& mask);
-void suppress(int64_t limit, const Tensors& inputs, const Tensor& result);
+Tensors non_zero(const Tensor& mask);
+void non_max_suppression(int64_t limit, const Tensors& inputs, const Tensor& result);
 
 }  // namespace keel::reference

@@ -49,7 +49,7 @@ void sort(bool descending, const Tensor& keys, const Tensor& result) {
   }
 }
 
-Tensors compact(const Tensor& mask) {
+Tensors non_zero(const Tensor& mask) {
   std::vector<int64_t> positions;
   for (int64_t i = 0; i < mask.size(); ++i) {
     if (mask.bytes()[i] != 0) positions.push_back(i);
@@ -59,7 +59,7 @@ Tensors compact(const Tensor& mask) {
   return {Tensor::of(DType::I64, mask.shape(), positions), Tensor::of(DType::I64, {1}, count)};
 }
 
-void suppress(int64_t limit, const Tensors& inputs, const Tensor& result) {
+void non_max_suppression(int64_t limit, const Tensors& inputs, const Tensor& result) {
   const float threshold = inputs[2].elements<float>()[0];
   std::vector<const float*> kept;
   for (int64_t i = 0; i < result.size(); ++i) {

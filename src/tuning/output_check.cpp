@@ -78,7 +78,7 @@ Contents download(Stream& stream, const std::vector<Written>& parts) {
 
 }  // namespace
 
-bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch& standard, Launch& rival) {
+bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch& baseline, Launch& candidate) {
   const std::vector<Written> parts = parts_of(replay.written(step));
   const std::string poison(kMostParts * kPartBytes, kPoison);
   const auto results_of = [&](Launch& launch) {
@@ -88,8 +88,8 @@ bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch&
   };
   // The step may write only a share of its buffer, beside that of earlier steps.
   const Contents before = download(stream, parts);
-  const Contents actual = results_of(rival);
-  const Contents expected = results_of(standard);
+  const Contents actual = results_of(candidate);
+  const Contents expected = results_of(baseline);
   bool same = true;
   for (size_t index = 0; index < parts.size(); ++index) {
     const Written& part = parts[index];
@@ -100,7 +100,7 @@ bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch&
                    part.bytes / sizeof(T), part.dtype);
     });
   }
-  replay.run(step, standard);
+  replay.run(step, baseline);
   return same;
 }
 

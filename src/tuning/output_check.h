@@ -5,8 +5,8 @@
 
 namespace keel::tuning {
 
-// Whether `rival` writes what `standard` does, but for rounding. Of a large output, parts that are spread from its
-// first element to its last are compared. The steps before must have run; this one's results are left as `standard`'s.
-bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch& standard, Launch& rival);
+// Whether `candidate` writes what `baseline` does, but for rounding. Of a large output, parts that are spread from its
+// first element to its last are compared. The steps before must have run; this one's results are left as `baseline`'s.
+bool writes_the_same(SegmentReplay& replay, Stream& stream, size_t step, Launch& baseline, Launch& candidate);
 
 }  // namespace keel::tuning

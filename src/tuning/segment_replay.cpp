@@ -23,7 +23,7 @@ void lead_in_with_itself(Trial& trial) { trial.queue(); }
 
 }  // namespace
 
-char* Store::reserve(Device& device, Stream& stream, int64_t bytes) {
+char* ReusedBuffer::reserve(Device& device, Stream& stream, int64_t bytes) {
   if (memory_ == nullptr || bytes > capacity_) {
     stream.synchronize();
     // The old memory stays until then, so that a tactic which asks for too much can be passed over.
@@ -33,12 +33,17 @@ char* Store::reserve(Device& device, Stream& stream, int64_t bytes) {
   return data();
 }
 
-SegmentReplay::SegmentReplay(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
-                             SymbolValues symbols, std::span<char* const> addresses)
-    : device_(device), stream_(stream), stage_(stage), plan_(plan), segment_(segment), symbols_(symbols) {
+SegmentReplay::SegmentReplay(Device& device, Stream& stream, ReplayMemory& replay_memory, const Plan& plan,
+                             const Segment& segment, SymbolValues symbols, std::span<char* const> addresses)
+    : device_(device),
+      stream_(stream),
+      replay_memory_(replay_memory),
+      plan_(plan),
+      segment_(segment),
+      symbols_(symbols) {
   for (const Step& step : segment.steps) {
-    cast_.push_back(step.results.evaluate(symbols) != 0 ? step.kernel->bind(symbols) : nullptr);
-    if (cast_.back()) make_room(*cast_.back());
+    launches_.push_back(step.results.evaluate(symbols) != 0 ? step.kernel->bind(symbols) : nullptr);
+    if (launches_.back()) make_room(*launches_.back());
   }
   lay_out(addresses);
 }
@@ -54,14 +59,14 @@ void SegmentReplay::lay_out(std::span<char* const> addresses) {
     blocks.push_back({bytes_of(id), buffer.first_step, buffer.last_step + static_cast<int>(2 * kNeighbours)});
   }
   int64_t touched = runtime::lay_out(blocks);
-  char* base = stage_.scratch.reserve(device_, stream_, touched);
+  char* base = replay_memory_.scratch.reserve(device_, stream_, touched);
   addresses_.assign(addresses.begin(), addresses.end());
   for (size_t index = 0; index < blocks.size(); ++index) addresses_[scratch[index]] = base + blocks[index].offset;
 
-  for (size_t index = 0; index < cast_.size(); ++index) {
+  for (size_t index = 0; index < launches_.size(); ++index) {
     const Step& step = segment_.steps[index];
     Operands& operands = operands_.emplace_back();
-    if (!cast_[index]) continue;
+    if (!launches_[index]) continue;
     for (const auto& [id, offset] : step.operands) {
       operands.push_back(id == kNoBuffer ? nullptr : addresses_[id] + offset.evaluate(symbols_));
       if (id != kNoBuffer && plan_.buffers[id].kind == Buffer::Kind::Constant)
@@ -73,10 +78,12 @@ void SegmentReplay::lay_out(std::span<char* const> addresses) {
 }
 
 void SegmentReplay::make_room(const Launch& launch) {
-  stage_.workspace.reserve(device_, stream_, launch.workspace_bytes());
+  replay_memory_.workspace.reserve(device_, stream_, launch.workspace_bytes());
 }
 
-void SegmentReplay::run(size_t step, Launch& launch) { launch.run(stream_, operands_[step], stage_.workspace.data()); }
+void SegmentReplay::run(size_t step, Launch& launch) {
+  launch.run(stream_, operands_[step], replay_memory_.workspace.data());
+}
 
 std::vector<Written> SegmentReplay::written(size_t step) const {
   std::vector<Written> all;
@@ -92,17 +99,17 @@ std::vector<Written> SegmentReplay::written(size_t step) const {
   return all;
 }
 
-void SegmentReplay::focus(size_t step, const Cast& cast) {
+void SegmentReplay::focus(size_t step, const StepLaunches& launches) {
   // On a CPU kernels do not overlap, and the neighbours would only add noise.
   const size_t neighbours = device_.info().is_host ? 0 : kNeighbours;
   focus_ = step;
   first_in_view_ = step - std::min(step, neighbours);
-  const size_t end = std::min(step + neighbours + 1, cast.size());
-  in_view_.assign(cast.begin() + first_in_view_, cast.begin() + end);
+  const size_t end = std::min(step + neighbours + 1, launches.size());
+  in_view_.assign(launches.begin() + first_in_view_, launches.begin() + end);
   repeats_.assign(1, {operands_.begin() + first_in_view_, operands_.begin() + end});
-  if (is_cold_) stage_.evictor.reserve(device_, stream_, 2 * device_.info().cache_bytes);
+  if (is_cold_) replay_memory_.evictor.reserve(device_, stream_, 2 * device_.info().cache_bytes);
 
-  Trial once = close_up(cast[step]);
+  Trial once = trial_of_step(launches[step]);
   once.sample();
   const double wanted = kTrialSeconds / std::max(once.seconds(), 1e-9);
   repeats_.resize(static_cast<size_t>(std::clamp<double>(wanted + 1, 1, kMostRepeats)), repeats_.front());
@@ -125,7 +132,7 @@ void SegmentReplay::copy_weights() {
   }
   if (bytes == 0) return;
   repeats_.resize(std::min<size_t>(repeats_.size(), 1 + (kMostCopiedBytes / bytes)));
-  char* copies = stage_.weight_copies.reserve(device_, stream_, bytes * (std::ssize(repeats_) - 1));
+  char* copies = replay_memory_.weight_copies.reserve(device_, stream_, bytes * (std::ssize(repeats_) - 1));
   for (size_t repeat = 1; repeat < repeats_.size(); ++repeat, copies += bytes) {
     for (const auto& [id, place] : places) stream_.copy(copies + place, addresses_[id], bytes_of(id));
     for (size_t seen = 0; seen < in_view_.size(); ++seen) {
@@ -138,13 +145,13 @@ void SegmentReplay::copy_weights() {
   }
 }
 
-Trial SegmentReplay::close_up(const std::shared_ptr<Launch>& launch) {
-  Cast launches = in_view_;
+Trial SegmentReplay::trial_of_step(const std::shared_ptr<Launch>& launch) {
+  StepLaunches launches = in_view_;
   launches[focus_ - first_in_view_] = launch;
   const auto work = [this, launches] {
     for (const std::vector<Operands>& operands : repeats_) {
       for (size_t seen = 0; seen < launches.size(); ++seen) {
-        if (launches[seen]) launches[seen]->run(stream_, operands[seen], stage_.workspace.data());
+        if (launches[seen]) launches[seen]->run(stream_, operands[seen], replay_memory_.workspace.data());
       }
     }
   };
@@ -152,16 +159,16 @@ Trial SegmentReplay::close_up(const std::shared_ptr<Launch>& launch) {
   Trial::LeadIn lead_in = records ? lead_in_with_itself : nullptr;
   if (is_cold_) {
     lead_in = [this, bytes = device_.info().cache_bytes](Trial& /*trial*/) {
-      stream_.copy(stage_.evictor.data() + bytes, stage_.evictor.data(), bytes);
+      stream_.copy(replay_memory_.evictor.data() + bytes, replay_memory_.evictor.data(), bytes);
     };
   }
   return {stream_, records, work, static_cast<int>(repeats_.size()), lead_in};
 }
 
-Trial SegmentReplay::whole(const Cast& cast) {
-  const auto work = [this, cast] {
-    for (size_t step = 0; step < cast.size(); ++step) {
-      if (cast[step]) run(step, *cast[step]);
+Trial SegmentReplay::trial_of_segment(const StepLaunches& launches) {
+  const auto work = [this, launches] {
+    for (size_t step = 0; step < launches.size(); ++step) {
+      if (launches[step]) run(step, *launches[step]);
     }
   };
   const bool records = device_.info().records;

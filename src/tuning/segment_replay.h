@@ -19,7 +19,7 @@ struct Written {
 };
 
 // Device memory that is kept from one replay to the next.
-class Store {
+class ReusedBuffer {
  public:
   // The contents are lost if it has to grow, and so are recordings that use it.
   char* reserve(Device& device, Stream& stream, int64_t bytes);
@@ -30,21 +30,21 @@ class Store {
   int64_t capacity_ = 0;
 };
 
-struct Stage {
-  Store scratch, workspace, weight_copies, evictor;
+struct ReplayMemory {
+  ReusedBuffer scratch, workspace, weight_copies, evictor;
 };
 
 // A launch for each step of the segment; null for a step without results.
-using Cast = std::vector<std::shared_ptr<Launch>>;
+using StepLaunches = std::vector<std::shared_ptr<Launch>>;
 
 class SegmentReplay {
  public:
   // The last four arguments are those that SegmentProbe::visit receives.
-  SegmentReplay(Device& device, Stream& stream, Stage& stage, const Plan& plan, const Segment& segment,
+  SegmentReplay(Device& device, Stream& stream, ReplayMemory& replay_memory, const Plan& plan, const Segment& segment,
                 SymbolValues symbols, std::span<char* const> addresses);
 
   // The launches that the kernels bind to at present.
-  [[nodiscard]] const Cast& cast() const { return cast_; }
+  [[nodiscard]] const StepLaunches& launches() const { return launches_; }
 
   // Reserves a launch's workspace, before it runs or joins a trial. This invalidates the trials that exist.
   void make_room(const Launch& launch);
@@ -53,11 +53,11 @@ class SegmentReplay {
 
   // Prepares the trials of a step with its neighbours, since kernels overlap and leave each other's data in the cache.
   // The steps before it must have run in order, and none after it.
-  void focus(size_t step, const Cast& cast);
+  void focus(size_t step, const StepLaunches& launches);
   // A trial of the step in focus with this launch, between its neighbours.
-  [[nodiscard]] Trial close_up(const std::shared_ptr<Launch>& launch);
+  [[nodiscard]] Trial trial_of_step(const std::shared_ptr<Launch>& launch);
   // A trial of all the steps.
-  [[nodiscard]] Trial whole(const Cast& cast);
+  [[nodiscard]] Trial trial_of_segment(const StepLaunches& launches);
 
  private:
   using Operands = std::vector<void*>;
@@ -69,18 +69,18 @@ class SegmentReplay {
 
   Device& device_;
   Stream& stream_;
-  Stage& stage_;
+  ReplayMemory& replay_memory_;
   const Plan& plan_;
   const Segment& segment_;
   SymbolValues symbols_;
-  Cast cast_;
+  StepLaunches launches_;
   std::vector<char*> addresses_;
   std::vector<Operands> operands_;
   bool is_cold_ = false;  // a run touches more than the cache holds, so each step finds its weights in memory
 
   size_t focus_ = 0;
   size_t first_in_view_ = 0;
-  Cast in_view_;
+  StepLaunches in_view_;
   std::vector<std::vector<Operands>> repeats_;  // the operands of the steps in view, for each repeat
 };
 

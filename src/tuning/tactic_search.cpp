@@ -24,7 +24,7 @@ struct Tactic {
   int64_t rank = 0;
 };
 
-struct Entrant {
+struct Candidate {
   Tactic tactic;
   int64_t workspace = 0;
   Trial trial;
@@ -33,37 +33,42 @@ struct Entrant {
 struct Outcome {
   const Group* group = nullptr;
   Record record;
-  Tactic standard;
+  Tactic baseline;
   Tactic chosen;
   std::vector<Tactic> runners_up;
   double seconds = 0;  // of one step with its neighbours
 
-  [[nodiscard]] bool improves() const { return chosen.name != standard.name; }
+  [[nodiscard]] bool improves() const { return chosen.name != baseline.name; }
 };
 
 class TacticSearch {
  public:
   TacticSearch(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
-               const ContestRules& rules)
-      : replay_(replay), stream_(stream), segment_(segment), symbols_(symbols), rules_(rules), cast_(replay.cast()) {}
+               const SearchOptions& options)
+      : replay_(replay),
+        stream_(stream),
+        segment_(segment),
+        symbols_(symbols),
+        options_(options),
+        launches_(replay.launches()) {}
 
-  Verdict hold(std::span<const Group> groups) {
+  SearchResult run(std::span<const Group> groups) {
     // Start from the defaults, although a record from a nearby size may have bound another tactic.
     for (const Group& group : groups) {
-      for (const size_t step : group.steps) recast(cast_, step, kernel(step).bind_default(symbols_));
+      for (const size_t step : group.steps) set_launch(launches_, step, kernel(step).bind_default(symbols_));
     }
-    defaults_ = cast_;
-    time_closely(groups);
-    if (rules_.refines) refine();
+    defaults_ = launches_;
+    time_each_step(groups);
+    if (options_.refines) refine();
     check_outputs();
     confirm();
     for (Outcome& outcome : outcomes_) {
       outcome.record.tactic = outcome.chosen.name;
       outcome.record.rank = outcome.chosen.rank;
       outcome.record.improves = outcome.improves();
-      verdict_.records[outcome.group->site] = outcome.record;
+      result_.records[outcome.group->site] = outcome.record;
     }
-    return std::move(verdict_);
+    return std::move(result_);
   }
 
  private:
@@ -71,33 +76,33 @@ class TacticSearch {
     return static_cast<const RecordedKernel&>(*segment_.steps[step].kernel);
   }
 
-  void recast(Cast& cast, size_t step, std::shared_ptr<Launch> launch) {
+  void set_launch(StepLaunches& launches, size_t step, std::shared_ptr<Launch> launch) {
     replay_.make_room(*launch);
-    cast[step] = std::move(launch);
+    launches[step] = std::move(launch);
   }
 
   // Steps of one site may differ in their strides, so some may lack the tactic.
-  [[nodiscard]] Cast cast_with(const Outcome& outcome, const Tactic& tactic) {
-    Cast cast = cast_;
+  [[nodiscard]] StepLaunches launches_with(const Outcome& outcome, const Tactic& tactic) {
+    StepLaunches launches = launches_;
     for (const size_t step : outcome.group->steps) {
       std::shared_ptr<Launch> launch =
-          tactic.name != outcome.standard.name ? kernel(step).named(symbols_, tactic.name, tactic.rank) : nullptr;
-      recast(cast, step, launch ? launch : defaults_[step]);
+          tactic.name != outcome.baseline.name ? kernel(step).named(symbols_, tactic.name, tactic.rank) : nullptr;
+      set_launch(launches, step, launch ? launch : defaults_[step]);
     }
-    return cast;
+    return launches;
   }
 
   void choose(Outcome& outcome, const Tactic& tactic) {
-    cast_ = cast_with(outcome, tactic);
+    launches_ = launches_with(outcome, tactic);
     outcome.chosen = tactic;
   }
 
-  void time_closely(std::span<const Group> groups) {
+  void time_each_step(std::span<const Group> groups) {
     size_t next_step = 0;
     for (const Group& group : groups) {
-      if (!rules_.may_go_on(kFirstRoundShare * static_cast<double>(outcomes_.size()) / groups.size())) return;
+      if (!options_.may_go_on(kFirstRoundShare * static_cast<double>(outcomes_.size()) / groups.size())) return;
       for (; next_step < group.steps.front(); ++next_step) {
-        if (cast_[next_step]) replay_.run(next_step, *cast_[next_step]);
+        if (launches_[next_step]) replay_.run(next_step, *launches_[next_step]);
       }
       Outcome& outcome = outcomes_.emplace_back(&group);
       choose(outcome, first_round(outcome));
@@ -105,17 +110,17 @@ class TacticSearch {
   }
 
   // The default comes first. Those over the limit are timed too, where memory allows, to say what the limit costs.
-  std::deque<Entrant> enter(Outcome& outcome) {
+  std::deque<Candidate> candidates_for(Outcome& outcome) {
     const size_t step = outcome.group->steps.front();
     Launches all = kernel(step).tactics(symbols_, kAllTactics);
-    const size_t standard = kernel(step).default_among(all);
-    outcome.standard = {all[standard]->name(), static_cast<int64_t>(standard)};
-    std::vector<size_t> ranks{standard};
-    for (size_t rank = 0, within = 1; rank < all.size() && within < rules_.most_tactics; ++rank) {
-      if (rank == standard) continue;
-      if (all[rank]->workspace_bytes() <= rules_.workspace_limit) {
+    const size_t baseline = kernel(step).default_among(all);
+    outcome.baseline = {all[baseline]->name(), static_cast<int64_t>(baseline)};
+    std::vector<size_t> ranks{baseline};
+    for (size_t rank = 0, within = 1; rank < all.size() && within < options_.most_tactics; ++rank) {
+      if (rank == baseline) continue;
+      if (all[rank]->workspace_bytes() <= options_.workspace_limit) {
         ++within;
-      } else if (static_cast<size_t>(++outcome.record.skipped) > rules_.most_tactics) {
+      } else if (static_cast<size_t>(++outcome.record.skipped) > options_.most_tactics) {
         continue;
       }
       try {
@@ -125,42 +130,42 @@ class TacticSearch {
         if (error.code() != ErrorCode::OutOfMemory) throw;
       }
     }
-    std::deque<Entrant> entrants;
-    if (ranks.size() == 1) return entrants;
-    replay_.focus(step, cast_);
+    std::deque<Candidate> candidates;
+    if (ranks.size() == 1) return candidates;
+    replay_.focus(step, launches_);
     for (const size_t rank : ranks) {
       const std::shared_ptr<Launch> launch = std::move(all[rank]);
-      entrants.emplace_back(Tactic{launch->name(), static_cast<int64_t>(rank)}, launch->workspace_bytes(),
-                            replay_.close_up(launch));
+      candidates.emplace_back(Tactic{launch->name(), static_cast<int64_t>(rank)}, launch->workspace_bytes(),
+                              replay_.trial_of_step(launch));
     }
-    verdict_.tactics_timed += entrants.size();
-    return entrants;
+    result_.tactics_timed += candidates.size();
+    return candidates;
   }
 
   Tactic first_round(Outcome& outcome) {
-    std::deque<Entrant> entrants = enter(outcome);
-    if (entrants.empty()) return outcome.standard;
+    std::deque<Candidate> candidates = candidates_for(outcome);
+    if (candidates.empty()) return outcome.baseline;
     for (int pass = 0; pass < 2; ++pass) {
-      for (Entrant& entrant : entrants) entrant.trial.sample();
+      for (Candidate& candidate : candidates) candidate.trial.sample();
     }
-    std::vector<Entrant*> order;
-    for (Entrant& entrant : entrants) order.push_back(&entrant);
-    std::ranges::stable_sort(order.begin() + 1, order.end(), {}, [](Entrant* e) { return e->trial.least_seconds(); });
-    Entrant* standard = order.front();
-    Entrant* over_limit = nullptr;
-    std::vector<Entrant*> finalists;
+    std::vector<Candidate*> order;
+    for (Candidate& candidate : candidates) order.push_back(&candidate);
+    std::ranges::stable_sort(order.begin() + 1, order.end(), {}, [](Candidate* e) { return e->trial.least_seconds(); });
+    Candidate* baseline = order.front();
+    Candidate* over_limit = nullptr;
+    std::vector<Candidate*> finalists;
     std::vector<Trial*> trials;
-    for (Entrant* entrant : order) {
-      const bool fits = entrant == standard || entrant->workspace <= rules_.workspace_limit;
+    for (Candidate* candidate : order) {
+      const bool fits = candidate == baseline || candidate->workspace <= options_.workspace_limit;
       if (fits ? finalists.size() > kFinalists : over_limit != nullptr) continue;
-      (fits ? finalists.emplace_back() : over_limit) = entrant;
-      trials.push_back(&entrant->trial);
+      (fits ? finalists.emplace_back() : over_limit) = candidate;
+      trials.push_back(&candidate->trial);
     }
-    Trial::race(trials);
-    std::ranges::stable_sort(finalists, {}, [](Entrant* e) { return e->trial.seconds(); });
-    const Entrant& winner = finalists.front()->trial.beats(standard->trial) ? *finalists.front() : *standard;
+    Trial::sample_in_turn(trials);
+    std::ranges::stable_sort(finalists, {}, [](Candidate* e) { return e->trial.seconds(); });
+    const Candidate& winner = finalists.front()->trial.beats(baseline->trial) ? *finalists.front() : *baseline;
     outcome.seconds = winner.trial.seconds();
-    for (const Entrant* other : finalists) {
+    for (const Candidate* other : finalists) {
       if (other != &winner && other->trial.seconds() < kClearLoss * outcome.seconds)
         outcome.runners_up.push_back(other->tactic);
     }
@@ -175,15 +180,16 @@ class TacticSearch {
     double segment_seconds = 0;
     for (size_t index = 0; index < outcomes_.size(); ++index) {
       Outcome& outcome = outcomes_[index];
-      if (!rules_.may_go_on(std::lerp(kFirstRoundShare, 1.0, static_cast<double>(index) / outcomes_.size()))) return;
+      if (!options_.may_go_on(std::lerp(kFirstRoundShare, 1.0, static_cast<double>(index) / outcomes_.size()))) return;
       const bool is_slight = outcome.seconds * outcome.group->steps.size() < kFairShare * segment_seconds;
       if (outcome.runners_up.empty() || (segment_seconds > kShortSegmentSeconds && is_slight)) continue;
-      std::vector<Cast> casts{cast_};
-      for (const Tactic& tactic : outcome.runners_up) casts.push_back(cast_with(outcome, tactic));
+      std::vector<StepLaunches> alternatives{launches_};
+      for (const Tactic& tactic : outcome.runners_up) alternatives.push_back(launches_with(outcome, tactic));
       std::deque<Trial> trials;
       std::vector<Trial*> order;
-      for (const Cast& cast : casts) order.push_back(&trials.emplace_back(replay_.whole(cast)));
-      Trial::race(order);
+      for (const StepLaunches& launches : alternatives)
+        order.push_back(&trials.emplace_back(replay_.trial_of_segment(launches)));
+      Trial::sample_in_turn(order);
       segment_seconds = trials.front().seconds();
       const auto best = std::ranges::min_element(trials, {}, &Trial::seconds);
       if (best->beats(trials.front())) choose(outcome, outcome.runners_up[best - trials.begin() - 1]);
@@ -198,39 +204,40 @@ class TacticSearch {
     for (Outcome& outcome : outcomes_) {
       for (const size_t step : outcome.group->steps) outcome_of[step] = &outcome;
     }
-    for (size_t step = 0; step < cast_.size(); ++step) {
-      if (cast_[step] == defaults_[step]) {
-        if (cast_[step]) replay_.run(step, *cast_[step]);
-      } else if (!writes_the_same(replay_, stream_, step, *defaults_[step], *cast_[step])) {
+    for (size_t step = 0; step < launches_.size(); ++step) {
+      if (launches_[step] == defaults_[step]) {
+        if (launches_[step]) replay_.run(step, *launches_[step]);
+      } else if (!writes_the_same(replay_, stream_, step, *defaults_[step], *launches_[step])) {
         Outcome& outcome = *outcome_of.at(step);
-        rules_.notify(formatted("{}: the tactic {} is not used, since its results differ from those of {}",
-                                nodes_text(segment_.steps[step].origins), outcome.chosen.name, outcome.standard.name));
-        choose(outcome, outcome.standard);
+        options_.notify(formatted("{}: the tactic {} is not used, since its results differ from those of {}",
+                                  nodes_text(segment_.steps[step].origins), outcome.chosen.name,
+                                  outcome.baseline.name));
+        choose(outcome, outcome.baseline);
       }
     }
   }
 
   void confirm() {
     if (!any_improves()) return;
-    Trial tuned = replay_.whole(cast_);
-    Trial untuned = replay_.whole(defaults_);
+    Trial tuned = replay_.trial_of_segment(launches_);
+    Trial untuned = replay_.trial_of_segment(defaults_);
     // They are compared twice, since one pause of the machine should not cost all the gains.
     for (int attempt = 0; attempt < 2; ++attempt) {
-      Trial::race(std::array{&tuned, &untuned});
+      Trial::sample_in_turn(std::array{&tuned, &untuned});
       if (tuned.beats(untuned)) return;
     }
-    for (Outcome& outcome : outcomes_) outcome.chosen = outcome.standard;
+    for (Outcome& outcome : outcomes_) outcome.chosen = outcome.baseline;
   }
 
   SegmentReplay& replay_;
   Stream& stream_;
   const Segment& segment_;
   SymbolValues symbols_;
-  const ContestRules& rules_;
-  Cast cast_;
-  Cast defaults_;
+  const SearchOptions& options_;
+  StepLaunches launches_;
+  StepLaunches defaults_;
   std::vector<Outcome> outcomes_;
-  Verdict verdict_;
+  SearchResult result_;
 };
 
 }  // namespace
@@ -248,9 +255,9 @@ std::vector<Group> groups_of(const Segment& segment, SymbolValues symbols) {
   return groups;
 }
 
-Verdict search_tactics(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
-                       std::span<const Group> groups, const ContestRules& rules) {
-  return TacticSearch(replay, stream, segment, symbols, rules).hold(groups);
+SearchResult search_tactics(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
+                            std::span<const Group> groups, const SearchOptions& options) {
+  return TacticSearch(replay, stream, segment, symbols, options).run(groups);
 }
 
 }  // namespace keel::tuning

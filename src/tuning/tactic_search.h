@@ -24,7 +24,7 @@ struct Group {
 // By their first steps.
 std::vector<Group> groups_of(const Segment& segment, SymbolValues symbols);
 
-struct ContestRules {
+struct SearchOptions {
   size_t most_tactics = 0;  // of each group, in the order of the estimate
   bool refines = false;     // whether there is a second round
   int64_t workspace_limit = kNoLimit;
@@ -32,12 +32,12 @@ struct ContestRules {
   FunctionRef<void(const std::string& message)> notify;
 };
 
-struct Verdict {
+struct SearchResult {
   Records records;  // of the groups that were timed before may_go_on() said no
   size_t tactics_timed = 0;
 };
 
-Verdict search_tactics(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
-                       std::span<const Group> groups, const ContestRules& rules);
+SearchResult search_tactics(SegmentReplay& replay, Stream& stream, const Segment& segment, SymbolValues symbols,
+                            std::span<const Group> groups, const SearchOptions& options);
 
 }  // namespace keel::tuning

@@ -41,7 +41,7 @@ bool Trial::beats(const Trial& other) const {
   return at_percentile(75) < other.at_percentile(25) && seconds() < other.seconds() * (1 - kLeastGain);
 }
 
-void Trial::race(std::span<Trial* const> trials) {
+void Trial::sample_in_turn(std::span<Trial* const> trials) {
   for (Trial* trial : trials) trial->samples_.clear();
   for (size_t round = 0; round < kRounds; ++round) {
     if (round == kRoundsOfLongWork && trials.front()->least_seconds() > kLongSeconds) break;

@@ -28,7 +28,7 @@ class Trial {
   [[nodiscard]] bool beats(const Trial& other) const;
 
   // Samples them in turn, so that drifting clocks treat all alike. Earlier samples are dropped.
-  static void race(std::span<Trial* const> trials);
+  static void sample_in_turn(std::span<Trial* const> trials);
 
  private:
   [[nodiscard]] double at_percentile(double percent) const;

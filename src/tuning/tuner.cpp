@@ -52,17 +52,17 @@ void Tuner::visit(const Plan& plan, const Segment& segment, SymbolValues symbols
     if (!is_known(group.site) && level_ > 0 && group.kernel->tactics(symbols, 2).size() > 1) unknown.push_back(group);
   }
   if (!unknown.empty() && may_go_on(0)) {
-    SegmentReplay replay(device_, stream, stage_, plan, segment, symbols, addresses);
+    SegmentReplay replay(device_, stream, replay_memory_, plan, segment, symbols, addresses);
     const Effort& effort = kEfforts.at(level_);
     const auto go_on = [this](double share) { return may_go_on(share); };
-    Verdict verdict =
+    SearchResult result =
         search_tactics(replay, stream, segment, symbols, unknown,
                        {effort.most_tactics, effort.refines, choices_.workspace_limit, go_on, listener_.on_notice});
     stream.synchronize();
-    for (auto& [site, record] : verdict.records) record.level = level_;
-    merge(choices_.records, verdict.records);
-    sites_timed_ += verdict.records.size();
-    tactics_timed_ += verdict.tactics_timed;
+    for (auto& [site, record] : result.records) record.level = level_;
+    merge(choices_.records, result.records);
+    sites_timed_ += result.records.size();
+    tactics_timed_ += result.tactics_timed;
   }
   workspace_.add(groups, symbols, choices_.records);
 }

@@ -47,7 +47,7 @@ class Tuner final : public runtime::SegmentProbe {
   int level_;
   Listener listener_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  Stage stage_;
+  ReplayMemory replay_memory_;
   std::set<const Segment*> visited_;
   bool stopped_ = false;
   bool ran_out_of_time_ = false;

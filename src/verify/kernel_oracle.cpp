@@ -29,7 +29,7 @@ void evaluate_widened(const Graph& graph, const Node& node, bool is_last, Symbol
   for (const ValueId input : node.inputs) inputs.push_back(values[input]);
   reference::Tensors results;
   if (is<op::NonZero>(node.op)) {
-    results = reference::compact(inputs[0]);
+    results = reference::non_zero(inputs[0]);
   } else if (const auto* composite = std::get_if<op::Composite>(&node.op)) {
     const Graph& body = *composite->body;
     KnownTensors inner;

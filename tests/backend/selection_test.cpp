@@ -88,7 +88,7 @@ TEST_P(Selection, CumSum) {
   }
 }
 
-TEST_P(Selection, Compact) {
+TEST_P(Selection, NonZero) {
   const Runner runner(backend(), operation::NonZero{symbol(0)});
   Random random;
   for (const int64_t size : {0, 1, 31, 32, 1025, 300001}) {
@@ -144,7 +144,7 @@ TEST_P(Selection, ScatterCombines) {
   }
 }
 
-TEST_P(Selection, Suppress) {
+TEST_P(Selection, NonMaxSuppression) {
   for (const double threshold : {0.0, 0.25, 0.5, 1.0}) {
     SCOPED_TRACE(threshold);
     check(backend(), operation::NonMaxSuppression{symbol(0), symbol(1), symbol(2)},

@@ -59,7 +59,7 @@ keel_layer(cuda
   USES keel_compiler keel_nvidia)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
-foreach(family depthwise depthwise_tiles group_norm merged_groups rows scan scatter sort suppress)
+foreach(family depthwise depthwise_tiles group_norm merged_groups rows scan scatter sort nms)
   keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
 endforeach()
 keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)

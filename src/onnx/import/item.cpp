@@ -68,7 +68,8 @@ Value presence_of(Builder& builder, const Item& item) {
   return item.presence ? item.presence : blank(builder, {DType::Bool, {item.is_present()}});
 }
 
-Passage::Passage(const Item& first) : form_(first.form), is_optional_(first.presence || first.is(Container::Nothing)) {
+MergedForm::MergedForm(const Item& first)
+    : form_(first.form), is_optional_(first.presence || first.is(Container::Nothing)) {
   if (first.is(Container::Sequence) || (first.is(Container::Tuple) && !first.parts.empty())) {
     form_ = packed_form(first);
     if (form_.element_shape) form_.element_shape = lasting(*form_.element_shape);
@@ -78,9 +79,9 @@ Passage::Passage(const Item& first) : form_(first.form), is_optional_(first.pres
   for (const Value& part : first.parts) blanks_.push_back({part.dtype(), lasting(part.shape())});
 }
 
-bool Passage::widen(const Item& other) {
-  const Passage seen(other);
-  const Passage before = *this;
+bool MergedForm::widen(const Item& other) {
+  const MergedForm seen(other);
+  const MergedForm before = *this;
   const auto says_less = [](const Form& a, const Form& b) {
     return a.container == Container::Nothing || (a.container == Container::Tuple && b.container == Container::Sequence);
   };
@@ -99,7 +100,7 @@ bool Passage::widen(const Item& other) {
   return form_ != before.form_ || is_optional_ != before.is_optional_;
 }
 
-void Passage::append_parts(Builder& builder, const Item& item, Values& parts) const {
+void MergedForm::append_parts(Builder& builder, const Item& item, Values& parts) const {
   if (item.parts.empty()) {
     for (const Type& type : blanks_) parts.push_back(blank(builder, type));
   } else {
@@ -108,7 +109,7 @@ void Passage::append_parts(Builder& builder, const Item& item, Values& parts) co
   if (is_optional_) parts.push_back(presence_of(builder, item));
 }
 
-Item Passage::take(std::span<const Value>& parts) const {
+Item MergedForm::take(std::span<const Value>& parts) const {
   Item item(form_, Values(parts.begin(), parts.begin() + std::ssize(blanks_)));
   if (is_optional_) item.presence = parts[blanks_.size()];
   parts = parts.subspan(blanks_.size() + (is_optional_ ? 1 : 0));

@@ -58,9 +58,9 @@ Value presence_of(Builder& builder, const Item& item);
 
 // Where items meet, after the branches of an If or between the iterations of a Loop, they pass as the same list of
 // tensors. This is the narrowest such list that fits all that it has been shown.
-class Passage {
+class MergedForm {
  public:
-  explicit Passage(const Item& first);
+  explicit MergedForm(const Item& first);
 
   // Returns whether it had to change.
   bool widen(const Item& other);

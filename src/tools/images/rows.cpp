@@ -92,7 +92,7 @@ TensorView row_of(const TensorView& output, bool has_batch_axis, int64_t row, in
 }
 
 // Finds the top k values; of equal ones the first wins. Its views last until the next call.
-class Leaders {
+class TopK {
  public:
   std::vector<TensorView> of(const TensorView& row, int64_t count) {
     values_.clear();
@@ -189,13 +189,13 @@ std::string failure_mark(DType dtype) {
 void RowFormat::fill(Rows& rows, std::span<const ImageOutcome> images, std::span<const Tensor> outputs,
                      int64_t batch) const {
   for (std::string& text : rows.texts) text.clear();
-  Leaders leaders;
+  TopK top_k;
   std::vector<TensorView> row;
   for (int64_t index = 0; index < std::ssize(images); ++index) {
     row.clear();
     for (size_t output = 0; output < outputs.size(); ++output)
       row.push_back(row_of(outputs[output], has_batch_axis[output], index, batch));
-    if (top > 0) row = leaders.of(row.front(), top);
+    if (top > 0) row = top_k.of(row.front(), top);
     switch (format) {
       case Format::Csv: append_csv_row(rows.texts[0], images[index], row); break;
       case Format::JsonLines: append_json_row(rows.texts[0], images[index], row); break;

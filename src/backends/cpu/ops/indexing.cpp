@@ -85,7 +85,7 @@ struct Box {
 };
 
 // `winners` has room for each box that can be kept.
-void suppress_row(const Call& call, Interval row, int64_t limit, Box* winners) {
+void nms_row(const Call& call, Interval row, int64_t limit, Box* winners) {
   const float threshold = *call.operand<float>(2);
   Box* end = winners;
   for (int64_t i = row.first; i < row.end(); ++i) {
@@ -146,7 +146,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Cum
 
 std::unique_ptr<Kernel> make_kernel(const Machine& /*machine*/, const operation::NonZero& op) {
   return kernel_of([=](SymbolValues symbols) {
-    return launch_of("compact", 0, [size = op.size.evaluate(symbols)](const Call& call) {
+    return launch_of("nonzero", 0, [size = op.size.evaluate(symbols)](const Call& call) {
       const auto* mask = call.operand<uint8_t>(0);
       auto* positions = call.operand<int64_t>(1);
       int64_t count = 0;
@@ -190,10 +190,10 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Non
     const Split split(machine, op.rows.evaluate(symbols), static_cast<double>(boxes * std::min<int64_t>(limit, 50)));
     ScratchLayout layout;
     layout.add<Box>(limit);
-    return launch_of("suppress", checked_mul(split.threads(), layout.bytes()), [=](const Call& call) {
+    return launch_of("nms", checked_mul(split.threads(), layout.bytes()), [=](const Call& call) {
       split.run(call.team, [&](int64_t first, int64_t end, int seat) {
         for (int64_t row = first; row < end; ++row) {
-          suppress_row(call, {row * boxes, boxes}, limit, call.scratch<Box>(seat * layout.bytes()));
+          nms_row(call, {row * boxes, boxes}, limit, call.scratch<Box>(seat * layout.bytes()));
         }
       });
     });

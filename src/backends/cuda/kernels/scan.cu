@@ -1,4 +1,4 @@
-// Running sums and compaction. Sums are always formed in the same order, so results repeat exactly.
+// Running sums and NonZero. Sums are always formed in the same order, so results repeat exactly.
 #include "backends/cuda/kernels/selection.cuh"
 
 namespace keel::cuda {
@@ -62,7 +62,7 @@ __device__ void count_true(const ScanParams& p, uint32_t thread) {
   static_cast<uint32_t*>(p.y)[thread] = count;
 }
 
-__device__ void compact(const ScanParams& p, uint32_t thread) {
+__device__ void nonzero(const ScanParams& p, uint32_t thread) {
   const Chunk chunk(p, thread);
   auto next = chunk.earlier<uint32_t>();
   chunk.for_each<uint8_t>([&](uint32_t offset, uint8_t x) {
@@ -82,6 +82,6 @@ KEEL_TYPED(F64, double)
 KEEL_TYPED(I32, uint32_t)
 KEEL_TYPED(I64, uint64_t)
 KEEL_FLAT_KERNEL(chunk_totals_Bool, ScanParams, count_true)
-KEEL_FLAT_KERNEL(chunk_compact, ScanParams, compact)
+KEEL_FLAT_KERNEL(chunk_nonzero, ScanParams, nonzero)
 
 }  // namespace keel::cuda

@@ -1,4 +1,4 @@
-// The parameters of the kernels that sort, scan, compact, scatter and suppress. Typed kernels end in F32, F64, I32 or
+// The parameters of the kernels for sorting, scans, NonZero, scatters and NMS. Typed kernels end in F32, F64, I32 or
 // I64. Unless a struct says otherwise, the launch is flat: kSelectionThreads a block, over `threads` in all.
 #pragma once
 
@@ -33,7 +33,7 @@ struct SortParams {
 
 // A thread walks one chunk of the middle axis of x[outer, length, inner]. chunk_totals_TYPE (and _Bool, which counts
 // into I32) writes y[outer, chunks, inner]. chunk_scan_TYPE writes running sums that go on from `earlier`, the running
-// sums of those totals; chunk_compact writes the positions of true elements instead, and their count.
+// sums of those totals; chunk_nonzero writes the positions of true elements instead, and their count.
 struct ScanParams {
   const void* x = nullptr;
   void* y = nullptr;
@@ -64,10 +64,10 @@ struct ScatterParams {
   ReduceOp combine = ReduceOp::Sum;
 };
 
-constexpr int kSuppressThreads = 512;
+constexpr int kNmsThreads = 512;
 
-// suppress has a block of kSuppressThreads for each row.
-struct SuppressParams {
+// nms has a block of kNmsThreads for each row.
+struct NmsParams {
   const void* boxes = nullptr;
   const uint8_t* candidates = nullptr;
   const float* threshold = nullptr;

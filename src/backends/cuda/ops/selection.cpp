@@ -213,13 +213,13 @@ std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::CumSu
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonZero& compact) {
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonZero& nonzero) {
   const Scanner scanner(loader, DType::I32);
   const Scanner::Passes passes{.totals = loader.precompiled("scan", Tier::Fma, "chunk_totals_Bool"),
-                               .finish = loader.precompiled("scan", Tier::Fma, "chunk_compact")};
+                               .finish = loader.precompiled("scan", Tier::Fma, "chunk_nonzero")};
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
-    ScanParams params = cut_into_chunks(1, elements(compact.size.evaluate(symbols)), 1);
-    return {"compact", scanner.workspace_bytes(params),
+    ScanParams params = cut_into_chunks(1, elements(nonzero.size.evaluate(symbols)), 1);
+    return {"nonzero", scanner.workspace_bytes(params),
             [=](CudaStream& stream, Addresses operands, void* workspace) mutable {
               params.x = operands[0];
               params.y = operands[1];
@@ -233,22 +233,22 @@ std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Scatt
   return scatter.combine ? make_combining(loader, scatter) : make_replacing(loader, scatter);
 }
 
-std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonMaxSuppression& suppress) {
-  const FunctionSlot function = loader.precompiled("suppress", Tier::Fma, "suppress");
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::NonMaxSuppression& nms) {
+  const FunctionSlot function = loader.precompiled("nms", Tier::Fma, "nms");
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
-    const int64_t rows = suppress.rows.evaluate(symbols);
-    const int64_t boxes = elements(suppress.boxes.evaluate(symbols));
-    const int64_t limit = std::clamp<int64_t>(suppress.limit.evaluate(symbols), 0, boxes);
-    return {"suppress", 4 * int64_t{sizeof(float)} * elements(rows, limit),
+    const int64_t rows = nms.rows.evaluate(symbols);
+    const int64_t boxes = elements(nms.boxes.evaluate(symbols));
+    const int64_t limit = std::clamp<int64_t>(nms.limit.evaluate(symbols), 0, boxes);
+    return {"nms", 4 * int64_t{sizeof(float)} * elements(rows, limit),
             [=](CudaStream& stream, Addresses operands, void* workspace) {
-              stream.launch(*function, {.blocks = {rows}, .threads = {kSuppressThreads}},
-                            SuppressParams{.boxes = operands[0],
-                                           .candidates = static_cast<const uint8_t*>(operands[1]),
-                                           .threshold = static_cast<const float*>(operands[2]),
-                                           .kept = static_cast<uint8_t*>(operands[3]),
-                                           .kept_boxes = workspace,
-                                           .count = static_cast<uint32_t>(boxes),
-                                           .limit = static_cast<uint32_t>(limit)});
+              stream.launch(*function, {.blocks = {rows}, .threads = {kNmsThreads}},
+                            NmsParams{.boxes = operands[0],
+                                      .candidates = static_cast<const uint8_t*>(operands[1]),
+                                      .threshold = static_cast<const float*>(operands[2]),
+                                      .kept = static_cast<uint8_t*>(operands[3]),
+                                      .kept_boxes = workspace,
+                                      .count = static_cast<uint32_t>(boxes),
+                                      .limit = static_cast<uint32_t>(limit)});
             }};
   });
 }

@@ -51,13 +51,13 @@ Items branch(NodeContext& node) {
   for (const Value& outer : second.scope.captured()) first.scope.capture(outer);
   if (then_items->size() != else_items->size())
     fail(ErrorCode::InvalidModel, "its branches have different numbers of outputs");
-  std::vector<Passage> passages(then_items->begin(), then_items->end());
+  std::vector<MergedForm> merged_forms(then_items->begin(), then_items->end());
   Values then_outputs;
   Values else_outputs;
-  for (size_t i = 0; i < passages.size(); ++i) {
-    passages[i].widen((*else_items)[i]);
-    passages[i].append_parts(first.builder, (*then_items)[i], then_outputs);
-    passages[i].append_parts(second.builder, (*else_items)[i], else_outputs);
+  for (size_t i = 0; i < merged_forms.size(); ++i) {
+    merged_forms[i].widen((*else_items)[i]);
+    merged_forms[i].append_parts(first.builder, (*then_items)[i], then_outputs);
+    merged_forms[i].append_parts(second.builder, (*else_items)[i], else_outputs);
   }
   // PyTorch writes squeeze() as an If on a size, whose branches differ in rank. The plan is then for ordinary sizes.
   if (!std::ranges::equal(then_outputs, else_outputs, {}, &Value::rank, &Value::rank)) {
@@ -81,7 +81,7 @@ Items branch(NodeContext& node) {
   const Values results = node.builder().append(std::move(op), second.scope.captured(), std::move(types));
   std::span<const Value> rest = results;
   Items outputs;
-  for (const Passage& passage : passages) outputs.push_back(passage.take(rest));
+  for (const MergedForm& merged_form : merged_forms) outputs.push_back(merged_form.take(rest));
   return outputs;
 }
 

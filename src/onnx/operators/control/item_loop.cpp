@@ -20,7 +20,7 @@ bool is_stackable(const Item& grown) {
 class ItemLoop {
  public:
   ItemLoop(const Items& initial, std::vector<bool> only_grows)
-      : initial_(initial), passages_(initial.begin(), initial.end()), stacks_(std::move(only_grows)) {
+      : initial_(initial), merged_forms_(initial.begin(), initial.end()), stacks_(std::move(only_grows)) {
     for (size_t i = 0; i < initial.size(); ++i) {
       const bool is_sequence = initial[i].is(Container::Tuple) || initial[i].is(Container::Sequence);
       stacks_[i] = stacks_[i] && is_sequence && !initial[i].presence;
@@ -49,16 +49,16 @@ class ItemLoop {
  private:
   Values carried_parts(Builder& builder, const Items& items) const {
     Values parts;
-    for (size_t i = 0; i < passages_.size(); ++i) {
-      if (!stacks_[i]) passages_[i].append_parts(builder, items[i], parts);
+    for (size_t i = 0; i < merged_forms_.size(); ++i) {
+      if (!stacks_[i]) merged_forms_[i].append_parts(builder, items[i], parts);
     }
     return parts;
   }
 
   Items carried(std::span<const Value>& parts) const {
     Items items;
-    for (size_t i = 0; i < passages_.size(); ++i)
-      items.push_back(stacks_[i] ? Item({Container::Tuple}, {}) : passages_[i].take(parts));
+    for (size_t i = 0; i < merged_forms_.size(); ++i)
+      items.push_back(stacks_[i] ? Item({Container::Tuple}, {}) : merged_forms_[i].take(parts));
     return items;
   }
 
@@ -66,7 +66,7 @@ class ItemLoop {
     if (next.size() < initial_.size()) fail(ErrorCode::InvalidModel, "its body has too few outputs");
     bool changed = false;
     for (size_t i = 0; i < initial_.size(); ++i) {
-      if (stacks_[i] ? is_stackable(next[i]) : !passages_[i].widen(next[i])) continue;
+      if (stacks_[i] ? is_stackable(next[i]) : !merged_forms_[i].widen(next[i])) continue;
       stacks_[i] = false;
       changed = true;
     }
@@ -82,7 +82,7 @@ class ItemLoop {
   }
 
   const Items& initial_;
-  std::vector<Passage> passages_;
+  std::vector<MergedForm> merged_forms_;
   std::vector<bool> stacks_;
   std::vector<bool> is_text_;  // of each of the body's results
 };

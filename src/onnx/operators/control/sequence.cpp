@@ -6,7 +6,7 @@
 #include "onnx/import/packed_sequence.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/control/item_loop.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 
 namespace keel::onnx {
 namespace {

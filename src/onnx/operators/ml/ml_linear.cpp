@@ -6,7 +6,7 @@
 #include "onnx/import/registry.h"
 #include "onnx/operators/control/nested.h"
 #include "onnx/operators/ml/ml_values.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 
 namespace keel::onnx {
 namespace {

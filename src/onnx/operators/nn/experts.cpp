@@ -5,7 +5,7 @@
 #include "ir/decompose.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/quantised/quantised_values.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 
 namespace keel::onnx {
 namespace {

@@ -6,7 +6,7 @@
 #include "onnx/import/registry.h"
 #include "onnx/operators/nn/interpolation.h"
 #include "onnx/operators/nn/sliding_window.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 
 namespace keel::onnx {
 namespace {

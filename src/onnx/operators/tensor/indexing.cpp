@@ -2,7 +2,7 @@
 #include <array>
 
 #include "onnx/import/registry.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 
 namespace keel::onnx {
 namespace {

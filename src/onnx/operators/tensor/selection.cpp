@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "onnx/import/registry.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 
 namespace keel::onnx {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "onnx/import/registry.h"
 #include "onnx/operators/control/nested.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 #include "onnx/operators/text/text_values.h"
 
 namespace keel::onnx {

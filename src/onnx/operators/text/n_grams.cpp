@@ -4,7 +4,7 @@
 #include <map>
 
 #include "onnx/import/registry.h"
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 #include "onnx/operators/text/text_values.h"
 
 namespace keel::onnx {

@@ -17,7 +17,7 @@ namespace {
 namespace os = keel::os;
 
 // The files and the variables of the program's processes, which can be read only while they live.
-class Traces {
+class SeenInProcesses {
  public:
   void add(const std::vector<os::ProcessState>& tree) {
     // Often at first, since a program that cannot use the GPU may fail at once.
@@ -108,13 +108,13 @@ void judge(Watch& watch, const GpuFacts* gpu, const GpuFacts* likely_gpu) {
 
 Watch watch_command(const std::vector<std::string>& command, std::vector<std::string> files, os::ChildOutput output) {
   Watch watch{.command = command};
-  Traces traces;
+  SeenInProcesses seen;
   std::optional<Sampler> sampler;
   watch.ending = os::run_child(command, output, [&] {
     for (const std::string& argument : std::span(command).subspan(1))
       files.push_back(argument.substr(argument.find('=') + 1));
     watch.machine = probe_machine(files);
-    SamplerOptions options{.only_descendants = true, .on_sample = [&](const auto& tree) { traces.add(tree); }};
+    SamplerOptions options{.only_descendants = true, .on_sample = [&](const auto& tree) { seen.add(tree); }};
     for (const GpuFacts& gpu : watch.machine.gpus) options.gpus.push_back(gpu.index);
     sampler.emplace(std::move(options));
   });
@@ -122,8 +122,8 @@ Watch watch_command(const std::vector<std::string>& command, std::vector<std::st
   if (!watch.ending.failure.empty()) return watch;
 
   if (!recorded<Machine>("machine")) {
-    if (!traces.variables.empty()) take_environment(watch.machine, traces.variables);
-    add_storage(traces.folders, watch.machine.storage);
+    if (!seen.variables.empty()) take_environment(watch.machine, seen.variables);
+    add_storage(seen.folders, watch.machine.storage);
   }
   const GpuFacts* woken = woken_gpu(watch.machine, watch.samples);
   // Windows shows only that the driver is loaded, as it also is in a program that then falls back to the CPU.
@@ -132,7 +132,7 @@ Watch watch_command(const std::vector<std::string>& command, std::vector<std::st
   }
   if (woken == nullptr) find_cuda_order_of_program(watch.machine);
   const GpuFacts* likely_gpu = woken != nullptr ? woken : watch.machine.gpu_of("cuda:0");
-  watch.libraries = check_libraries(traces.mapped, traces.variables["LD_LIBRARY_PATH"], watch.machine, likely_gpu);
+  watch.libraries = check_libraries(seen.mapped, seen.variables["LD_LIBRARY_PATH"], watch.machine, likely_gpu);
   // Another driver may not show its contexts in the same way.
   const bool seems_its =
       watch.libraries.has_driver && woken != nullptr && woken->busy_percent.value_or(0) < kIdleBusyPercent;

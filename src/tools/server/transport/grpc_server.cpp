@@ -68,8 +68,8 @@ struct Answer {
 class Exchange;
 
 // What all calls share.
-struct Commons {
-  explicit Commons(Service& served) : service(served), writers(served.settings.network_threads) {}
+struct GrpcShared {
+  explicit GrpcShared(Service& served) : service(served), writers(served.settings.network_threads) {}
 
   std::vector<std::shared_ptr<Exchange>> open_exchanges() {
     const std::scoped_lock lock(mutex);
@@ -87,7 +87,7 @@ struct Commons {
 // One call. A stream's responses keep the order of its requests.
 class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable_shared_from_this<Exchange> {
  public:
-  Exchange(Commons& commons, grpc::GenericCallbackServerContext& context) : commons_(commons), context_(context) {
+  Exchange(GrpcShared& shared, grpc::GenericCallbackServerContext& context) : shared_(shared), context_(context) {
     constexpr std::string_view kService = "/inference.GRPCInferenceService/";
     method_ = context.method().substr(context.method().starts_with(kService) ? kService.size() : 0);
     is_stream_ = method_ == "ModelStreamInfer";
@@ -98,7 +98,7 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
     try {
       const auto found = context_.client_metadata().find("authorization");
       const grpc::string_ref header = found != context_.client_metadata().end() ? found->second : "";
-      if (!Call::is_open_to_all(method_)) commons_.service.authorise({header.data(), header.size()});
+      if (!Call::is_open_to_all(method_)) shared_.service.authorise({header.data(), header.size()});
       advance();
     } catch (const Refusal& refusal) {
       finish(status_of(refusal));
@@ -108,12 +108,12 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
   void watch(Clock::time_point now) {
     const std::scoped_lock lock(mutex_);
     if (is_done_) return;
-    const double seconds = commons_.service.settings.transfer_seconds;
+    const double seconds = shared_.service.settings.transfer_seconds;
     const bool is_late = now > waiting_since_ + duration_of(seconds);
     if (is_late && (is_writing_ || is_finished_)) return context_.TryCancel();
     if (is_late && is_reading_ && !is_stream_)
       return finish(status_of({Fault::TooSlow, formatted("the request did not arrive within {:g} s", seconds)}));
-    if (commons_.is_draining) advance();
+    if (shared_.is_draining) advance();
   }
 
  private:
@@ -125,10 +125,10 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
         : exchange_(std::move(exchange)), answer_(answer), bytes_(bytes) {}
 
     void start(grpc::ByteBuffer& received) {
-      Commons& commons = exchange_->commons_;
+      GrpcShared& shared = exchange_->shared_;
       try {
-        const size_t held = commons.buffered_bytes += bytes_;
-        if (const size_t most = commons.service.settings.most_buffered_bytes; held > most)
+        const size_t held = shared.buffered_bytes += bytes_;
+        if (const size_t most = shared.service.settings.most_buffered_bytes; held > most)
           refuse(Fault::Unavailable, "the server holds {} bytes of requests, which is its --max-buffered-bytes", most);
         decode(received, message_);
         request = read_proto_request(message_);
@@ -136,17 +136,17 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
         failure = current_refusal();
         return finish();
       }
-      commons.service.infer(shared_from_this());
+      shared.service.infer(shared_from_this());
     }
 
     void finish() override {
-      exchange_->commons_.writers.add([self = shared_from_this()] { self->answer(); });
+      exchange_->shared_.writers.add([self = shared_from_this()] { self->answer(); });
     }
     [[nodiscard]] bool is_abandoned() const override { return exchange_->is_cancelled_; }
 
    private:
     void answer() {
-      exchange_->commons_.buffered_bytes -= bytes_;
+      exchange_->shared_.buffered_bytes -= bytes_;
       inference::ModelStreamInferResponse response;
       if (failure) {
         response.set_error_message(failure->what());
@@ -192,7 +192,7 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
     try {
       const auto call = std::make_shared<Call>(method_);
       decode(message, *call->request);
-      commons_.service.perform(call, [self = shared_from_this(), call, &answer] {
+      shared_.service.perform(call, [self = shared_from_this(), call, &answer] {
         if (call->failure) answer.status = status_of(*call->failure);
         if (!call->failure) answer.set(*call->response);
         self->deliver(answer);
@@ -229,14 +229,14 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
       self = shared_from_this();
       is_done_ = true;
     }
-    const std::scoped_lock lock(commons_.mutex);
-    commons_.exchanges.erase(self);
+    const std::scoped_lock lock(shared_.mutex);
+    shared_.exchanges.erase(self);
   }
 
   // Starts whatever can start. The lock is held in these two.
   void advance() {
     if (is_finished_) return;
-    const bool is_cut_short = is_stream_ && commons_.is_draining;
+    const bool is_cut_short = is_stream_ && shared_.is_draining;
     if (reads_more_ && !is_reading_ && !is_cut_short && answers_.size() < kMostInFlight) {
       is_reading_ = true;
       StartRead(&received_);
@@ -261,7 +261,7 @@ class Exchange final : public grpc::ServerGenericBidiReactor, public std::enable
     if (!std::exchange(is_finished_, true)) Finish(status);
   }
 
-  Commons& commons_;
+  GrpcShared& shared_;
   grpc::GenericCallbackServerContext& context_;  // until it is done
   std::string method_;
   bool is_stream_;
@@ -289,7 +289,7 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const Settings& settings
 
 class GrpcServer::Port final : public grpc::CallbackGenericService {
  public:
-  explicit Port(Service& service) : commons_(service) {
+  explicit Port(Service& service) : shared_(service) {
     const Settings& settings = service.settings;
     const auto milliseconds = [](double seconds) { return static_cast<int>(seconds * 1000); };
     grpc::EnableDefaultHealthCheckService(true);
@@ -314,29 +314,29 @@ class GrpcServer::Port final : public grpc::CallbackGenericService {
   }
 
   ~Port() override {
-    commons_.is_draining = true;
-    for (watch(); !commons_.open_exchanges().empty(); watch())
+    shared_.is_draining = true;
+    for (watch(); !shared_.open_exchanges().empty(); watch())
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     // Clients that keep an idle connection do not always answer its end.
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
   }
 
   void watch() {
-    for (const auto& exchange : commons_.open_exchanges()) exchange->watch(Clock::now());
-    if (const bool is_ready = commons_.service.is_ready(); is_ready != std::exchange(was_ready_, is_ready))
+    for (const auto& exchange : shared_.open_exchanges()) exchange->watch(Clock::now());
+    if (const bool is_ready = shared_.service.is_ready(); is_ready != std::exchange(was_ready_, is_ready))
       server_->GetHealthCheckService()->SetServingStatus(is_ready);
   }
 
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
-    const auto exchange = std::make_shared<Exchange>(commons_, *context);
+    const auto exchange = std::make_shared<Exchange>(shared_, *context);
     exchange->start();
-    const std::scoped_lock lock(commons_.mutex);
-    commons_.exchanges.insert(exchange);
+    const std::scoped_lock lock(shared_.mutex);
+    shared_.exchanges.insert(exchange);
     return exchange.get();
   }
 
  private:
-  Commons commons_;
+  GrpcShared shared_;
   bool was_ready_ = false;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -20,7 +20,7 @@ using Socket = asio::basic_stream_socket<asio::ip::tcp, asio::io_context::execut
 using boost::system::error_code;
 
 // What all connections share.
-struct HttpCommons {
+struct HttpShared {
   const Settings& settings;
   Routes& routes;
   std::optional<asio::ssl::context> tls;
@@ -32,13 +32,13 @@ struct HttpCommons {
 // It is used only on its socket's thread.
 class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  public:
-  HttpConnection(HttpCommons& commons, Socket socket, bool only_metrics)
-      : commons_(commons),
-        settings_(commons.settings),
+  HttpConnection(HttpShared& shared, Socket socket, bool only_metrics)
+      : shared_(shared),
+        settings_(shared.settings),
         socket_(std::move(socket)),
         loop_(socket_.get_executor()),
         only_metrics_(only_metrics),
-        number_(++commons.connections),
+        number_(++shared.connections),
         parser_(settings_.most_request_bytes) {}
 
   [[nodiscard]] bool is_closed() const { return phase_ == Phase::Closed; }
@@ -46,15 +46,15 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void start() {
     error_code ignored;
     socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
-    if (!commons_.tls) return resume(&HttpConnection::greet, {}, 0);
+    if (!shared_.tls) return resume(&HttpConnection::greet, {}, 0);
     enter(Phase::Handshake, seconds_to_send());
-    tls_.emplace(socket_, *commons_.tls);
+    tls_.emplace(socket_, *shared_.tls);
     tls_->async_handshake(asio::ssl::stream_base::server, then(&HttpConnection::greet));
   }
 
   // Called a few times a second, which costs less than a timer for each request.
   void watch(Clock::time_point now) {
-    if (phase_ == Phase::Idle && commons_.is_draining) return close();
+    if (phase_ == Phase::Idle && shared_.is_draining) return close();
     if (now < deadline_) return;
     if (phase_ == Phase::Working) return look_for_client();
     if (phase_ != Phase::Reading) return close();
@@ -139,7 +139,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
       unread.remove_prefix(used);
       if (had_header || !parser_.has_header()) continue;
       if (is_surplus() && parser_.request().method != "GET") refuse_surplus();
-      commons_.routes.screen(parser_.request());
+      shared_.routes.screen(parser_.request());
       wants_continue = parser_.request().expects_continue;
     }
     held_ = unread.size();
@@ -158,7 +158,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void charge(size_t bytes) {
     if (bytes == charged_) return;
     const bool grows = bytes > charged_;
-    const size_t total = commons_.buffered_bytes += bytes - std::exchange(charged_, bytes);
+    const size_t total = shared_.buffered_bytes += bytes - std::exchange(charged_, bytes);
     if (grows && total > settings_.most_buffered_bytes) {
       refuse(Fault::Unavailable,
              "the server holds {} bytes of requests, which is its --max-buffered-bytes; try again later",
@@ -177,7 +177,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
       asio::post(loop_, [this, make = std::move(make)] { respond_with(make); });
     };
     try {
-      commons_.routes.handle(request, only_metrics_, client_has_gone_, reply);
+      shared_.routes.handle(request, only_metrics_, client_has_gone_, reply);
     } catch (const std::exception&) {
       respond(HttpResponse::of(current_refusal()));
     }
@@ -192,7 +192,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   }
 
   void respond(HttpResponse response) {
-    stays_open_ &= !commons_.is_draining;
+    stays_open_ &= !shared_.is_draining;
     response_ = std::move(response);
     head_ = response_.head(stays_open_);
     pieces_ = {asio::buffer(head_)};
@@ -227,10 +227,10 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     socket_.close(ignored);
     parser_.start_next();
     charge(0);
-    --commons_.connections;
+    --shared_.connections;
   }
 
-  HttpCommons& commons_;
+  HttpShared& shared_;
   const Settings& settings_;
   Socket socket_;
   const Socket::executor_type loop_;

@@ -31,7 +31,7 @@ asio::ssl::context tls_context(const Settings& settings) {
 // A thread and its connections. The thread ends once the server is draining and they have all closed.
 class Loop {
  public:
-  explicit Loop(HttpCommons& commons) : commons_(commons) {}
+  explicit Loop(HttpShared& shared) : shared_(shared) {}
 
   asio::io_context context{1};
 
@@ -45,7 +45,7 @@ class Loop {
   // From any thread.
   void adopt(Socket socket, bool only_metrics) {
     asio::post(context,
-               [this, connection = std::make_shared<HttpConnection>(commons_, std::move(socket), only_metrics)] {
+               [this, connection = std::make_shared<HttpConnection>(shared_, std::move(socket), only_metrics)] {
                  connections_.push_back(connection);
                  connection->start();
                });
@@ -56,12 +56,12 @@ class Loop {
     const Clock::time_point now = Clock::now();
     for (const auto& connection : connections_) connection->watch(now);
     std::erase_if(connections_, [](const auto& connection) { return connection->is_closed(); });
-    if (commons_.is_draining && commons_.connections == 0) return;
+    if (shared_.is_draining && shared_.connections == 0) return;
     timer_.expires_after(kWatchPeriod);
     timer_.async_wait([this](const error_code& /*error*/) { watch(); });
   }
 
-  HttpCommons& commons_;
+  HttpShared& shared_;
   asio::steady_timer timer_{context};
   std::vector<std::shared_ptr<HttpConnection>> connections_;
   std::jthread thread_;
@@ -77,9 +77,9 @@ struct Listener {
 
 class HttpServer::Ports {
  public:
-  Ports(const Settings& settings, Routes& routes) : commons_{settings, routes} {
-    if (!settings.certificate.empty()) commons_.tls = tls_context(settings);
-    for (int i = 0; i < settings.network_threads; ++i) loops_.emplace_back(commons_);
+  Ports(const Settings& settings, Routes& routes) : shared_{settings, routes} {
+    if (!settings.certificate.empty()) shared_.tls = tls_context(settings);
+    for (int i = 0; i < settings.network_threads; ++i) loops_.emplace_back(shared_);
     if (settings.http.is_on) listen("HTTP", settings.http, false);
     if (settings.metrics.is_on) listen("Metrics", settings.metrics, true);
     for (Listener& listener : listeners_) accept(listener);
@@ -90,7 +90,7 @@ class HttpServer::Ports {
     asio::post(loops_.front().context, [this] {
       error_code ignored;
       for (Listener& listener : listeners_) listener.acceptor.close(ignored);
-      commons_.is_draining = true;
+      shared_.is_draining = true;
     });
     for (Loop& loop : loops_) loop.join();
   }
@@ -121,7 +121,7 @@ class HttpServer::Ports {
     });
   }
 
-  HttpCommons commons_;
+  HttpShared shared_;
   std::deque<Loop> loops_;
   std::deque<Listener> listeners_;
   size_t accepted_ = 0;

@@ -23,7 +23,7 @@ __device__ float4 from_lane(const float4& box, int lane) {
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kSuppressThreads) suppress(SuppressParams p) {
+extern "C" __global__ void __launch_bounds__(kNmsThreads) nms(NmsParams p) {
   begin_kernel();
   __shared__ uint32_t published;
   const size_t row = static_cast<size_t>(blockIdx.x) * p.count;
@@ -32,13 +32,13 @@ extern "C" __global__ void __launch_bounds__(kSuppressThreads) suppress(Suppress
   const int lane = threadIdx.x % 32;
   uint32_t kept_count = 0;
 
-  for (uint32_t first = 0; first < p.count; first += kSuppressThreads) {
+  for (uint32_t first = 0; first < p.count; first += kNmsThreads) {
     const uint32_t index = first + threadIdx.x;
     bool undecided = index < p.count && kept_count < p.limit && p.candidates[row + index] != 0;
     const float4 box = undecided ? static_cast<const float4*>(p.boxes)[row + index] : float4{};
     bool is_kept = false;
     uint32_t tested = 0;
-    for (int turn = 0; turn < kSuppressThreads / 32 && kept_count < p.limit; ++turn) {
+    for (int turn = 0; turn < kNmsThreads / 32 && kept_count < p.limit; ++turn) {
       for (; undecided && tested < kept_count; ++tested) undecided = !overlaps(kept_boxes[tested], box, threshold);
       if (!__syncthreads_or(undecided)) break;
       if (threadIdx.x / 32 == turn) {

@@ -1,4 +1,4 @@
-#include "onnx/operators/tensor/selecting.h"
+#include "onnx/operators/tensor/sort_and_search.h"
 
 #include <algorithm>
 #include <bit>
