@@ -5,10 +5,10 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  using namespace keelrt::cli::images;
+  using namespace keelrt::tools::images;
   Size claimed;
   const auto admit = [&](Size found) {
-    if (found.height * found.width > 1 << 16) keelrt::cli::reject("it is too large");
+    if (found.height * found.width > 1 << 16) keelrt::tools::reject("it is too large");
     claimed = found;
   };
   const auto whole = [](Size stored, Orientation /*orientation*/) { return Region{0, 0, stored}; };

@@ -9,7 +9,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace keelrt;
   keelrt_set_host_memory_limit(size_t{64} << 20);
   try {
-    for (const cli::HostTensor& tensor : cli::decode_tensors({data, size})) {
+    for (const tools::HostTensor& tensor : tools::decode_tensors({data, size})) {
       const TensorView view = tensor.view();
       const bool is_whole = tensor.strings ? tensor.strings->size() == view.size()
                                            : view.raw().bytes == view.size() * size_of(view.dtype());

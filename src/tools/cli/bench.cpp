@@ -9,7 +9,7 @@
 #include "tools/cli/commands.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -159,4 +159,4 @@ void bench_command(const ModelArguments& model, const InputArguments& input_argu
   }
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -9,7 +9,7 @@
 #include "tools/common/files.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -74,4 +74,4 @@ void build_command(const ModelArguments& model, const BuildArguments& arguments)
              building.milliseconds() / 1e3);
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

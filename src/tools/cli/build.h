@@ -7,7 +7,7 @@
 
 #include "tools/cli/commands.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct BuildArguments {
   std::string output;
@@ -21,4 +21,4 @@ struct BuildArguments {
 
 void build_command(const ModelArguments& model, const BuildArguments& arguments);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -5,7 +5,7 @@
 #include "os/path.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 Profile profile_of(const ShapeLists& lists) {
   Profile profile;
@@ -66,4 +66,4 @@ void ProgressBar::clear() {
   line_.clear();
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

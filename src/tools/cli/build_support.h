@@ -8,7 +8,7 @@
 #include "keelrt/build.hpp"
 #include "tools/cli/shapes.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct ShapeLists {
   std::vector<ShapeRule> min, opt, max;
@@ -51,4 +51,4 @@ class ProgressBar {
   std::string line_;
 };
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

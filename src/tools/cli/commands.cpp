@@ -3,7 +3,7 @@
 #include "keelrt/values.hpp"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 void check_tensor_types(const Engine& engine) {
   for (const auto& tensors : {engine.inputs(), engine.outputs()}) {
@@ -34,4 +34,4 @@ void dump_command(const ModelArguments& model, const InputArguments& input_argum
   print_line("{}", trimmed(dump(model.path, stage, model.options, views), "\n"));
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

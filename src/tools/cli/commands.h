@@ -7,7 +7,7 @@
 #include "tools/cli/inputs.h"
 #include "tools/common/stopwatch.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct ModelArguments {
   std::string path;
@@ -37,4 +37,4 @@ void tell_device(const Engine& engine, const Options& options);
 // Loads the model, and does both.
 Engine load_engine(const ModelArguments& model);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

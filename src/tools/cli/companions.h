@@ -11,7 +11,7 @@
 #include "os/program.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct Companion {
   const char* command;
@@ -39,4 +39,4 @@ inline constexpr std::array kCompanions{
     Companion{"perf", "keelrt-perf", "keelrt_perf", "Measure a KServe v2 server under load, as perf_analyzer does"},
 };
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

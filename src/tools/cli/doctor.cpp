@@ -7,7 +7,7 @@
 #include "tools/diagnose/doctor/watch.h"
 #include "tools/diagnose/json_fields.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 constexpr int kBrokenLink = 3;
@@ -58,4 +58,4 @@ int doctor_command(const DoctorArguments& arguments) {
   return arguments.command.empty() ? check_machine(arguments) : watch_command(arguments);
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

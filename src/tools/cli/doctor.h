@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct DoctorArguments {
   std::vector<std::string> command;  // to watch
@@ -17,4 +17,4 @@ struct DoctorArguments {
 // command, it does not return.
 int doctor_command(const DoctorArguments& arguments);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

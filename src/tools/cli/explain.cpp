@@ -12,7 +12,7 @@
 #include "tools/diagnose/json_fields.h"
 #include "tools/diagnose/probe/cuda_order.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 using diagnose::json_text;
@@ -107,4 +107,4 @@ void compare_command(const CompareArguments& compare) {
                      : comparison_text(comparison, compare.first, compare.second));
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -6,7 +6,7 @@
 
 #include "tools/cli/commands.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct ExplainArguments {
   double seconds = 2;
@@ -32,4 +32,4 @@ void explain_command(const ModelArguments& model, const InputArguments& input_ar
                      const ExplainArguments& explain);
 void compare_command(const CompareArguments& compare);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

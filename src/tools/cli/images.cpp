@@ -6,7 +6,7 @@
 #include "tools/diagnose/wording.h"
 #include "tools/images/settings.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 using namespace images;
@@ -87,4 +87,4 @@ bool images_command(const ModelArguments& model, const ImageArguments& arguments
   return progress.failures == 0;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -6,9 +6,9 @@
 #include "tools/cli/commands.h"
 #include "tools/images/arguments.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 // Without `output` the rows go to standard output. Returns whether every image could be read.
 bool images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -7,7 +7,7 @@
 #include "tools/common/tensor_files.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 // The name is empty for a plain FILE. A path may itself hold an equals sign.
@@ -138,4 +138,4 @@ Shape Inputs::choose_shape(const TensorInfo& input, std::span<const TensorInfo> 
   return shape;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -10,7 +10,7 @@
 #include "tools/common/host_tensor.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct InputArguments {
   std::vector<std::string> files;  // each FILE or NAME=FILE
@@ -56,4 +56,4 @@ class Inputs {
   Teller teller_ = [](std::string_view line, bool /*is_warning*/) { tell("{}", line); };
 };
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -17,7 +17,7 @@
 #include "tools/cli/trtexec/command.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 constexpr int kFailure = 1;
@@ -306,16 +306,16 @@ int execute(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli
 
 int main(int argc, char** argv) {
   try {
     keel::os::start_program(argc, argv);
-    return keelrt::cli::execute(argc, argv);
+    return keelrt::tools::cli::execute(argc, argv);
   } catch (const std::bad_alloc&) {
     std::fputs("keelrt: error: out of memory\n", stderr);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "keelrt: error: %s\n", error.what());
   }
-  return keelrt::cli::kFailure;
+  return keelrt::tools::cli::kFailure;
 }

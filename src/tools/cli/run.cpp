@@ -4,7 +4,7 @@
 #include "tools/common/text.h"
 #include "tools/common/values.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 void run_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& output) {
   if (!output.empty()) check_npz_path(output);
@@ -19,4 +19,4 @@ void run_command(const ModelArguments& model, const InputArguments& input_argume
   for (const Tensor& each : outputs) print_summary(each);
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

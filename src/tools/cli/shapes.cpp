@@ -2,7 +2,7 @@
 
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 bool ShapeRule::matches(std::string_view name) const { return keel::matches_pattern(name, pattern); }
 
@@ -32,4 +32,4 @@ const Shape* shape_for(const std::vector<ShapeRule>& rules, std::string_view nam
   return rule != rules.end() ? &rule->shape : nullptr;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

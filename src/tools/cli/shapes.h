@@ -8,7 +8,7 @@
 #include "base/named_shapes.h"
 #include "tools/common/host_tensor.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 using keel::list_items;
 
@@ -27,4 +27,4 @@ std::vector<ShapeRule> parse_shapes(std::string_view text);
 // That of the rule with this very name, else that of the first pattern that matches, else null.
 const Shape* shape_for(const std::vector<ShapeRule>& rules, std::string_view name);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -4,7 +4,7 @@
 #include "tools/cli/commands.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 bool verify_command(const ModelArguments& model, const InputArguments& input_arguments, double tolerance) {
   Inputs inputs(input_arguments);
@@ -19,4 +19,4 @@ bool verify_command(const ModelArguments& model, const InputArguments& input_arg
   return result.verdict == Verdict::Agrees;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -7,7 +7,7 @@
 
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 class ByteReader {
  public:
@@ -42,4 +42,4 @@ inline std::string little_endian(uint64_t value, int width) {
   return bytes;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -7,7 +7,7 @@
 #include "os/path.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 namespace {
 
 namespace fs = std::filesystem;
@@ -40,4 +40,4 @@ void check_is_ours(const fs::path& path, std::string_view opening, std::string_v
     reject("{} exists and was not written by KeelRT, so it is left alone. {}", path.string(), advice);
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

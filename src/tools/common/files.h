@@ -6,7 +6,7 @@
 
 #include "os/file.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 std::string read_file(const std::filesystem::path& path);
 
@@ -17,4 +17,4 @@ void check_is_ours(const std::filesystem::path& path, std::string_view opening, 
 using keel::os::check_replaceable;
 using keel::os::replace_file;
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 size_t byte_count(DType dtype, std::span<const int64_t> shape) {
   return keel::checked_mul(keel::checked_product(shape), static_cast<int64_t>(size_of(dtype)));
@@ -19,4 +19,4 @@ std::string describe(const TensorView& tensor) {
                    shape_text(tensor.shape()));
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -9,7 +9,7 @@
 #include "base/dtype.h"
 #include "keelrt/values.hpp"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 using Shape = std::vector<int64_t>;
 
@@ -40,4 +40,4 @@ void with_elements(const TensorView& tensor, const Function& function) {
   });
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -8,7 +8,7 @@
 #include "base/unicode.h"
 #include "tools/common/bytes.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -184,4 +184,4 @@ std::string npy_of_strings(const TensorView& strings) {
   return file;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

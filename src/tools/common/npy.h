@@ -6,7 +6,7 @@
 
 #include "tools/common/host_tensor.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 constexpr std::string_view kNpyMark = "\x93NUMPY";
 
@@ -24,4 +24,4 @@ std::string npy_header(DType dtype, std::span<const int64_t> shape);
 // A whole file.
 std::string npy_of_strings(const TensorView& strings);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

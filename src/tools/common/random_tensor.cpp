@@ -5,7 +5,7 @@
 
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 namespace {
 
 // Nearly every embedding table has this many rows.
@@ -54,4 +54,4 @@ HostTensor random_tensor(const TensorInfo& input, const Shape& shape, uint64_t s
   return tensor;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

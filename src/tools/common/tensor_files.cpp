@@ -6,7 +6,7 @@
 #include "tools/common/values.h"
 #include "tools/common/zip.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 namespace {
 
 constexpr std::string_view kNpySuffix = ".npy";
@@ -101,4 +101,4 @@ void write_npz(const std::filesystem::path& path, std::span<const Tensor> tensor
   });
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -7,7 +7,7 @@
 
 #include "tools/common/host_tensor.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 // Reads .npy, .npz or an ONNX TensorProto, told apart by their contents. A tensor has the name that the file gives it,
 // if any.
@@ -20,4 +20,4 @@ void check_npz_path(const std::filesystem::path& path);
 // Widens bfloat16, which NumPy lacks, to float32.
 void write_npz(const std::filesystem::path& path, std::span<const Tensor> tensors);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -11,7 +11,7 @@
 #include "base/scan.h"
 #include "base/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 using keel::formatted;
 using keel::joined;
@@ -47,4 +47,4 @@ void tell(std::format_string<const Args&...> pattern, const Args&... args) {
   std::fprintf(stderr, "%s\n", formatted(pattern, args...).c_str());
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

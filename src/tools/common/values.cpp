@@ -6,7 +6,7 @@
 
 #include "tools/common/text.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 namespace {
 
 constexpr size_t kShownValues = 8;
@@ -113,4 +113,4 @@ std::optional<HostTensor> rows_of_maps(const TensorView& value) {
   return rows;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -7,7 +7,7 @@
 
 #include "tools/common/bytes.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 namespace {
 
 constexpr std::string_view kMemberMark = "PK\3\4";
@@ -171,4 +171,4 @@ void ZipWriter::put(std::string_view bytes) {
   offset_ += bytes.size();
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 // Points into its archive.
 struct ZipMember {
@@ -44,4 +44,4 @@ class ZipWriter {
   uint64_t count_ = 0;
 };
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace keelrt::cli {
+namespace keelrt::tools {
 
 // What is empty or 0 is chosen to suit the model and the machine.
 struct ImageArguments {
@@ -29,4 +29,4 @@ struct ImageArguments {
   std::optional<bool> progress;
 };
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools

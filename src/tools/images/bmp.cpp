@@ -7,7 +7,7 @@
 
 #include "tools/images/decoders.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 enum class Packing : uint32_t { Plain = 0, Runs8 = 1, Runs4 = 2, Fields = 3, FieldsWithAlpha = 6 };
@@ -167,4 +167,4 @@ Picture decode_bmp(std::string_view file, const DecodeRequest& request, Canvas& 
   return picture.part(request.choose(bitmap.size, {}));
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -2,7 +2,7 @@
 
 #include "os/delayed_library.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 void check_loaded(std::string_view format, const char* library, const std::string& failure) {
@@ -49,4 +49,4 @@ void inks_to_colours(const Picture& picture) {
   });
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

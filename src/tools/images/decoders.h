@@ -7,7 +7,7 @@
 #include "tools/common/text.h"
 #include "tools/images/orientation.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 struct DecodeRequest {
   // Called first, before any memory is taken for the picture. It may wait, or fail.
@@ -28,4 +28,4 @@ Picture decode_bmp(std::string_view file, const DecodeRequest& request, Canvas& 
 // From cyan, magenta, yellow and black, in which 255 is no ink.
 void inks_to_colours(const Picture& picture);
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -8,7 +8,7 @@
 #include "tools/common/npy.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 void write_array(std::ostream& out, std::string_view file, std::span<const WrittenRow> list,
@@ -58,4 +58,4 @@ bool is_unfit_array(const std::filesystem::path& path, int64_t rows, bool has_fa
   return array.shape.at(0) != rows || (has_failures && (array.dtype == DType::Bool || (was_resumed && !holds_nan)));
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

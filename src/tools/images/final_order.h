@@ -7,7 +7,7 @@
 
 #include "tools/images/rows.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 // `names` are those of the rows of the files `from`, in their order. The files `to` get them in the order of the names.
 void write_in_order(const RowFormat& format, std::span<const std::string_view> names,
@@ -16,4 +16,4 @@ void write_in_order(const RowFormat& format, std::span<const std::string_view> n
 // Whether the array in the file must be written anew to hold that many rows, some of which may have failed.
 bool is_unfit_array(const std::filesystem::path& path, int64_t rows, bool has_failures, bool was_resumed);
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

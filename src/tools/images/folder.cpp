@@ -6,7 +6,7 @@
 #include "os/path.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 namespace fs = std::filesystem;
@@ -63,4 +63,4 @@ std::string Folder::strays_text() const {
   return total == 0 ? "" : formatted("{} other {} ({})", total, total == 1 ? "file" : "files", joined(kinds, ", "));
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

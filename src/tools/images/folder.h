@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 struct Folder {
   // Searches subfolders too, and follows links. Fails if it finds no image.
@@ -20,4 +20,4 @@ struct Folder {
   std::map<std::string, int64_t> strays;  // how many other files there are of each kind
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -11,7 +11,7 @@
 
 #include "tools/images/decoders.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 // Real progressive files have about ten. Each costs a pass over the picture, however few bytes it has.
@@ -138,4 +138,4 @@ Picture decode_jpeg(std::string_view file, const DecodeRequest& request, Canvas&
   return picture;
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

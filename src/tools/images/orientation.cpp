@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 // 0 if there is none.
@@ -63,4 +63,4 @@ Picture Orientation::upright(const Picture& stored, Canvas& canvas) const {
   return result;
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -5,7 +5,7 @@
 
 #include "tools/images/picture.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 constexpr std::string_view kExifMark("Exif\0\0", 6);
 
@@ -29,4 +29,4 @@ class Orientation {
   bool swaps_ = false;
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -6,7 +6,7 @@
 
 #include "os/memory.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 constexpr int64_t kPixelBytes = 4;
 
@@ -63,4 +63,4 @@ class Canvas {
   int64_t capacity_ = 0;
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -10,7 +10,7 @@
 #include "tools/common/stopwatch.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 // A file is read whole.
@@ -247,4 +247,4 @@ StageTimes run_pipeline(const Job& job, Results& results,
   return Pipeline(job, results).run(watch);
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

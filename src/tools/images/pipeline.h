@@ -8,7 +8,7 @@
 #include "tools/images/results.h"
 #include "tools/images/verdict.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 struct Job {
   const Engine& engine;
@@ -32,4 +32,4 @@ class JobStopped : public std::runtime_error {
 // end, with the images that have failed since the last call.
 StageTimes run_pipeline(const Job& job, Results& results, keel::FunctionRef<void(std::span<const ImageOutcome>)> watch);
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -6,7 +6,7 @@
 
 #include "tools/images/decoders.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 class Reader {
@@ -86,4 +86,4 @@ Picture decode_png(std::string_view file, const DecodeRequest& request, Canvas& 
   return picture.part(request.choose(size, orientation_of(reader)));
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -5,7 +5,7 @@
 
 #include "tools/images/decoders.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 // A picture of up to this many pixels, such as a phone's photo, is not charged to the shared budget, and its thread
@@ -90,4 +90,4 @@ void Preparer::decode(std::string_view file) {
   if (preparation_.channels == 1) make_grey(decoded_);
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

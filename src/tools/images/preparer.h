@@ -9,7 +9,7 @@
 
 #include "tools/images/resize.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 struct Preparation {
   Size crop;                 // the model's input
@@ -62,4 +62,4 @@ class Preparer {
   std::array<Canvas, 3> canvases_;
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

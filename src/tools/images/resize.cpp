@@ -11,7 +11,7 @@
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace keelrt::cli::images::HWY_NAMESPACE {
+namespace keelrt::tools::images::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -133,11 +133,11 @@ void resize(const Resizer& resizer, const Picture& source, const Picture& scratc
   resize_down(resizer.down, scratch, resizer.across.count * resizer.channels, result);
 }
 
-}  // namespace keelrt::cli::images::HWY_NAMESPACE
+}  // namespace keelrt::tools::images::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 void Resizer::operator()(const Picture& source, Canvas& scratch, uint8_t* result) const {
   // Its rows have room for whole vectors.
@@ -148,5 +148,5 @@ void Resizer::operator()(const Picture& source, Canvas& scratch, uint8_t* result
   HWY_STATIC_DISPATCH(resize)(*this, source, between, result);
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images
 #endif

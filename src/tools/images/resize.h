@@ -7,7 +7,7 @@
 #include "tools/images/picture.h"
 #include "tools/images/taps.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 struct Resizer {
   Taps down;
@@ -20,4 +20,4 @@ struct Resizer {
   void operator()(const Picture& source, Canvas& scratch, uint8_t* result) const;
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -11,7 +11,7 @@
 #include "tools/common/text.h"
 #include "tools/images/final_order.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, rows, failures, images_hash, bytes, layout)
 
@@ -197,4 +197,4 @@ std::vector<std::string> Results::finish() {
   return names;
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

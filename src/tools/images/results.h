@@ -11,7 +11,7 @@
 #include "tools/images/folder.h"
 #include "tools/images/rows.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 struct Progress {
   int64_t rows = 0;
@@ -66,4 +66,4 @@ class Results {
   Progress progress_;
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

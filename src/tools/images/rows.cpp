@@ -10,7 +10,7 @@
 #include "tools/common/npy.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 constexpr std::string_view kJsonOpening = "{\"file\":";
@@ -254,4 +254,4 @@ std::vector<WrittenRow> RowFormat::rows_in(std::string_view text) const {
   return rows;
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -9,7 +9,7 @@
 #include "os/job_files.h"
 #include "tools/common/host_tensor.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 enum class Format : std::uint8_t { Csv, JsonLines, Npy };
 
@@ -62,4 +62,4 @@ struct RowFormat {
   [[nodiscard]] std::vector<WrittenRow> rows_in(std::string_view text) const;
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

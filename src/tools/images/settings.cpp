@@ -11,7 +11,7 @@
 #include "keelrt/build.hpp"
 #include "tools/common/text.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 constexpr int64_t kLongestSide = 65535;
@@ -221,4 +221,4 @@ std::string preparation_text(const ImageArguments& arguments, const Preparation&
                    joined(std::span(image.std, image.std_count), ","));
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

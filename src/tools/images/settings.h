@@ -5,7 +5,7 @@
 #include "tools/images/arguments.h"
 #include "tools/images/pipeline.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 RowFormat row_format_for(const ImageArguments& arguments, const std::filesystem::path& output);
 KeelrtImageInput image_input_for(const ImageArguments& arguments);
@@ -18,4 +18,4 @@ Job job_for(const ImageArguments& arguments, const RowFormat& format, const Engi
 std::string preparation_text(const ImageArguments& arguments, const Preparation& preparation,
                              const KeelrtImageInput& image);
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

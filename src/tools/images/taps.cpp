@@ -7,7 +7,7 @@
 
 #include "base/checked.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 // Sums of bytes times weights must fit 31 bits, with room for a filter's overshoot.
@@ -82,4 +82,4 @@ SpreadTaps::SpreadTaps(Taps taps) : Taps(std::move(taps)), count(std::ssize(star
   weights = std::move(spread);
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 enum class Filter : std::uint8_t { Bilinear, Bicubic, Lanczos };
 
@@ -37,4 +37,4 @@ struct SpreadTaps : Taps {
   int64_t count = 0;  // without the padding
 };
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -14,7 +14,7 @@
 
 #include "tools/images/decoders.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 // A strip or tile is decoded whole, and a file can declare one that is far larger than its picture.
@@ -197,4 +197,4 @@ Picture decode_tiff(std::string_view bytes, const DecodeRequest& request, Canvas
   return picture;
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

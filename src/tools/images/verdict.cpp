@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "tools/diagnose/wording.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 using diagnose::percent_text;
@@ -66,4 +66,4 @@ std::string verdict_of(const StageTimes& times, bool is_on_gpu) {
                    percent_text(model), percent_text(formatting), percent_text(writing), limit);
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

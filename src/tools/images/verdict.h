@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 
 // Seconds, summed over a stage's threads.
 struct StageTimes {
@@ -24,4 +24,4 @@ struct StageTimes {
 // A table of how busy each stage was, and a sentence that names the limit and what would lift it.
 std::string verdict_of(const StageTimes& times, bool is_on_gpu);
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -6,7 +6,7 @@
 
 #include "tools/images/decoders.h"
 
-namespace keelrt::cli::images {
+namespace keelrt::tools::images {
 namespace {
 
 Orientation orientation_of(const WebPDemuxer* container) {
@@ -56,4 +56,4 @@ Picture decode_webp(std::string_view file, const DecodeRequest& request, Canvas&
   return picture.part(request.choose(size, orientation_of(container.get())));
 }
 
-}  // namespace keelrt::cli::images
+}  // namespace keelrt::tools::images

@@ -10,12 +10,12 @@
 
 namespace keelrt::perf {
 
-using cli::concerning;
-using cli::formatted;
-using cli::joined;
-using cli::print_line;
-using cli::reject;
-using cli::tell;
+using tools::concerning;
+using tools::formatted;
+using tools::joined;
+using tools::print_line;
+using tools::reject;
+using tools::tell;
 
 struct ServerArguments {
   std::string url;

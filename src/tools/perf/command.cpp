@@ -24,7 +24,7 @@ struct Range {
     };
     std::vector<double> parts;
     for (std::string_view rest = text; !rest.empty();) {
-      const std::string_view part = cli::trimmed(cli::take_until(rest, ":"));
+      const std::string_view part = tools::trimmed(tools::take_until(rest, ":"));
       double& value = parts.emplace_back();
       const auto [last, error] = std::from_chars(part.data(), part.data() + part.size(), value);
       if (error != std::errc() || last != part.data() + part.size() || !(value >= 0 && value <= most) ||
@@ -92,7 +92,7 @@ void measure_levels(const Arguments& arguments, std::vector<Measurement>& result
 }
 
 void save(const std::string& path, std::string_view text) {
-  concerning(path, [&] { cli::replace_file(path, [&](std::ostream& out) { out << text; }); });
+  concerning(path, [&] { tools::replace_file(path, [&](std::ostream& out) { out << text; }); });
 }
 
 }  // namespace
@@ -101,11 +101,11 @@ bool perf_command(const Arguments& arguments) {
   const ReportArguments& report = arguments.report;
   const int percentile = arguments.window.percentile.value_or(kPlottedPercentile);
   for (const std::string& path : {report.csv, report.html}) {
-    if (!path.empty()) concerning(path, [&] { cli::check_replaceable(path); });
+    if (!path.empty()) concerning(path, [&] { tools::check_replaceable(path); });
   }
   std::vector<Curve> curves;
   for (const std::string& path : report.overlays)
-    concerning(path, [&] { curves.emplace_back(path, cli::read_file(path), percentile); });
+    concerning(path, [&] { curves.emplace_back(path, tools::read_file(path), percentile); });
 
   std::vector<Measurement> results;
   std::exception_ptr failure;

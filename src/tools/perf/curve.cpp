@@ -22,7 +22,7 @@ std::vector<std::string> cells_of(std::string_view line, char separator) {
       cells.back() += letter;
     }
   }
-  for (std::string& cell : cells) cell = keel::lower_case(cli::trimmed(cell));
+  for (std::string& cell : cells) cell = keel::lower_case(tools::trimmed(cell));
   return cells;
 }
 

@@ -31,17 +31,17 @@ Input made_up(const TensorSpec& spec, bool is_zero, int64_t string_length, uint6
   const size_t count = server::element_count(input.shape);
   if (spec.type->is_bytes()) {
     for (size_t index = 0; index < count; ++index) {
-      const cli::HostTensor bytes = cli::random_tensor({"", DType::UInt8}, {string_length}, seed * count + index);
+      const tools::HostTensor bytes = tools::random_tensor({"", DType::UInt8}, {string_length}, seed * count + index);
       std::string text;
       for (const std::byte byte : bytes.data)
         text += is_zero ? '0' : static_cast<char>('a' + static_cast<int>(byte) % 26);
       server::append_element(*input.decoded, text);
     }
   } else if (is_zero) {
-    input.decoded->resize(cli::byte_count(static_cast<DType>(spec.type->dtype), input.shape));
+    input.decoded->resize(tools::byte_count(static_cast<DType>(spec.type->dtype), input.shape));
   } else {
-    const cli::HostTensor tensor =
-        cli::random_tensor({spec.name, static_cast<DType>(spec.type->dtype)}, input.shape, seed);
+    const tools::HostTensor tensor =
+        tools::random_tensor({spec.name, static_cast<DType>(spec.type->dtype)}, input.shape, seed);
     input.decoded->assign(reinterpret_cast<const char*>(tensor.data.data()), tensor.data.size());
   }
   return input;
@@ -63,7 +63,7 @@ Item item_in_folder(std::span<const TensorSpec> inputs, const fs::path& folder) 
   for (const TensorSpec& spec : inputs) {
     if (spec.is_optional && !fs::exists(folder / spec.name)) continue;
     Input& input = item.emplace_back(empty_input(spec, spec.shape));
-    const std::string file = concerning(spec.name, [&] { return cli::read_file(folder / spec.name); });
+    const std::string file = concerning(spec.name, [&] { return tools::read_file(folder / spec.name); });
     if (spec.type->is_bytes()) {
       for (const std::string& line : server::lines_of(file)) server::append_element(*input.decoded, line);
     } else {
@@ -161,7 +161,7 @@ std::vector<Item> items_for(std::span<const TensorSpec> inputs, const RequestArg
   }
   return concerning(arguments.data, [&] {
     if (fs::is_directory(arguments.data)) return std::vector<Item>{item_in_folder(inputs, arguments.data)};
-    return items_in_json(inputs, keel::decode_text(cli::read_file(arguments.data)));
+    return items_in_json(inputs, keel::decode_text(tools::read_file(arguments.data)));
   });
 }
 

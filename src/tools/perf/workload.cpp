@@ -10,7 +10,7 @@ constexpr keel::ShapeSyntax kPerfAnalyzerSyntax{.separators = ",x", .example = "
 
 void give_shape(std::span<TensorSpec> inputs, std::string_view text, bool batches) {
   const auto [name, shape] =
-      cli::concerning("--shape", [&] { return keel::parse_named_shape(text, kPerfAnalyzerSyntax); });
+      tools::concerning("--shape", [&] { return keel::parse_named_shape(text, kPerfAnalyzerSyntax); });
   const auto input = std::ranges::find(inputs, name, &TensorSpec::name);
   if (input == inputs.end()) reject("--shape names \"{}\", but the model has no such input", name);
   const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };

@@ -6,7 +6,7 @@
 #include "tools/common/zip.h"
 #include "tools/diagnose/gpu_code/support.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 using diagnose::Fatbin;
@@ -96,4 +96,4 @@ Json describe_wheel(std::string_view file, const std::vector<Card>& cards) {
   return report;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -4,7 +4,7 @@
 #include "tools/common/text.h"
 #include "tools/diagnose/wording.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 using diagnose::counted;
@@ -96,4 +96,4 @@ std::string binary_text(const Json& report) {
   return report["gpus"].empty() ? text + "No GPU was found here. Name one with --on, such as --on rtx3090.\n" : text;
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

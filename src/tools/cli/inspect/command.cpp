@@ -10,7 +10,7 @@
 #include "tools/diagnose/probe/machine.h"
 #include "tools/diagnose/wording.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 // The version of the JSON. It rises when a key is removed or changes its meaning.
@@ -90,4 +90,4 @@ void inspect_command(const InspectArguments& arguments) {
   std::fputs((is_model ? model_text(report) : binary_text(report)).c_str(), stdout);
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

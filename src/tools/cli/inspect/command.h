@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 struct InspectArguments {
   std::string path;
@@ -13,4 +13,4 @@ struct InspectArguments {
 
 void inspect_command(const InspectArguments& arguments);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

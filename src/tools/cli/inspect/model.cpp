@@ -5,7 +5,7 @@
 #include "tools/common/text.h"
 #include "tools/diagnose/wording.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
@@ -137,4 +137,4 @@ std::string model_text(const Json& report) {
          (report.contains("engine") ? engine_text(report["engine"]) : "");
 }
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

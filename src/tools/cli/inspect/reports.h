@@ -3,7 +3,7 @@
 
 #include "tools/diagnose/json_fields.h"
 
-namespace keelrt::cli {
+namespace keelrt::tools::cli {
 
 using diagnose::Json;
 
@@ -24,4 +24,4 @@ std::string binary_text(const Json& report);
 // Indented, with a line for each row. `sides` has an 'l' or an 'r' for each column.
 std::string table_text(const std::vector<std::vector<std::string>>& rows, std::string_view sides);
 
-}  // namespace keelrt::cli
+}  // namespace keelrt::tools::cli

@@ -12,7 +12,7 @@
 #include "tools/cli/trtexec/summary.h"
 #include "tools/common/files.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 namespace {
 
 constexpr std::string_view kHelp = R"(Usage: keelrt trtexec --onnx=MODEL | --loadEngine=ENGINE [FLAGS]
@@ -182,4 +182,4 @@ int command(std::span<const std::string> arguments) {
   return 0;
 }
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

@@ -4,9 +4,9 @@
 #include <span>
 #include <string>
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 
 // `arguments` follow the word trtexec. Returns the exit status: 0, or 1 after any failure.
 int command(std::span<const std::string> arguments);
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

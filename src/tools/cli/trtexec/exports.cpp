@@ -8,7 +8,7 @@
 #include "os/file.h"
 #include "tools/cli/trtexec/log.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -158,4 +158,4 @@ void export_layers(const Engine& engine, std::span<const TensorView> inputs, con
   if (times) report_profile(layers, reports);
 }
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

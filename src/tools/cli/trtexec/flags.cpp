@@ -7,7 +7,7 @@
 #include "tools/cli/trtexec/other_flags.h"
 #include "tools/common/text.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 namespace {
 
 constexpr double kMostCounted = 1e12;
@@ -262,4 +262,4 @@ Flags parse_flags(std::span<const std::string> words) {
   return flags;
 }
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

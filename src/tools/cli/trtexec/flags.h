@@ -8,7 +8,7 @@
 
 #include "tools/cli/build_support.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 
 struct Timing {
   double warm_up_ms = 200;
@@ -55,4 +55,4 @@ struct Flags {
 // Fails for an unknown flag, a bad value, or a flag that could not be ignored without changing the results.
 Flags parse_flags(std::span<const std::string> arguments);
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

@@ -6,7 +6,7 @@
 
 #include "tools/common/text.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 
 inline void log_line(char severity, std::string_view text) {
   const std::time_t now = std::time(nullptr);
@@ -27,4 +27,4 @@ void warn(std::format_string<const Args&...> pattern, const Args&... args) {
   log_line('W', formatted(pattern, args...));
 }
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

@@ -4,7 +4,7 @@
 
 #include "tools/common/text.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 namespace {
 
 struct Kind {
@@ -66,4 +66,4 @@ std::optional<OtherFlag> other_flag(std::string_view name) {
   return std::nullopt;
 }
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 
 struct OtherFlag {
   bool is_refused = false;
@@ -14,4 +14,4 @@ struct OtherFlag {
 // `name` lacks its dashes. Nothing if trtexec has no such flag.
 std::optional<OtherFlag> other_flag(std::string_view name);
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

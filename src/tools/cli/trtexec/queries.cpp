@@ -8,7 +8,7 @@
 #include "os/threads.h"
 #include "tools/cli/commands.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 namespace {
 
 // A CUDA graph is built on a shape's second run at each set of addresses, so times settle only after that.
@@ -154,4 +154,4 @@ Trace run_queries(const Engine& engine, std::span<const TensorView> inputs, cons
   return trace;
 }
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

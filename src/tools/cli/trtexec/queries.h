@@ -9,7 +9,7 @@
 
 #include "tools/cli/trtexec/flags.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 
 // In milliseconds from the start of the warm-up.
 struct Interval {
@@ -34,4 +34,4 @@ struct Trace {
 // The inputs are on the host.
 Trace run_queries(const Engine& engine, std::span<const TensorView> inputs, const Timing& timing);
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

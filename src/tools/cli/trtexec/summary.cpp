@@ -6,7 +6,7 @@
 #include "base/percentile.h"
 #include "tools/cli/trtexec/log.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 namespace {
 
 class Series {
@@ -97,4 +97,4 @@ void print_summary(const Trace& trace, const Timing& timing, const Reports& repo
     warn("* Several streams share the device, which lengthens each query; compare the throughput instead");
 }
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec

@@ -3,8 +3,8 @@
 
 #include "tools/cli/trtexec/queries.h"
 
-namespace keelrt::cli::trtexec {
+namespace keelrt::tools::cli::trtexec {
 
 void print_summary(const Trace& trace, const Timing& timing, const Reports& reports);
 
-}  // namespace keelrt::cli::trtexec
+}  // namespace keelrt::tools::cli::trtexec
