@@ -53,7 +53,9 @@ def test_files_as_spreadsheets_save_them(tmp_path, text):
         ("", "it has no rows"),
         (RUN.replace("p95", "p90"), 'line 1 has no column "p95 latency"'),
         (RUN.replace("150.5", "nan"), 'line 2: "nan" is not a plain number'),
-        (RUN.replace("4000", "4.001"), 'line 2: "4.001" is not a whole number'),
+        (RUN.replace("4000", "4000.5"), 'line 2: "4000.5" is not a whole number'),
+        (RUN.replace("4000", "4.000"), 'line 2: the point in "4.000" may mark thousands'),
+        (RUN.replace(",", ";").replace("150.5", "1.505"), 'line 2: the point in "1.505" may mark thousands'),
         (RUN.replace("4000", "4,000"), "line 2 has 5 cells"),
     ],
 )

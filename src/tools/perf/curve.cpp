@@ -26,9 +26,18 @@ std::vector<std::string> cells_of(std::string_view line, char separator) {
   return cells;
 }
 
+// As in "4.000", which a spreadsheet with a decimal comma writes for 4000.
+void refuse_thousands_point(std::string_view cell) {
+  if (cell.size() > 4 && cell.size() <= 7 && cell[cell.size() - 4] == '.')
+    reject("the point in \"{}\" may mark thousands; save the file without such marks", cell);
+}
+
 double number_in(std::string cell, char separator) {
   // Spreadsheets separate with semicolons where the comma is the decimal mark.
-  if (separator == ';') std::ranges::replace(cell, ',', '.');
+  if (separator == ';') {
+    refuse_thousands_point(cell);
+    std::ranges::replace(cell, ',', '.');
+  }
   double value = 0;
   const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
   if (error != std::errc() || end != cell.data() + cell.size() || !(value >= 0 && value < 1e15))
@@ -65,7 +74,7 @@ Curve::Curve(std::string label, std::string_view csv, int percentile) : name(std
       reject("line {} has {} cells, but the header has {}", number, cells.size(), width);
     concerning(formatted("line {}", number), [&] {
       const auto at = [&](size_t index) { return number_in(cells[columns[index]], separator); };
-      // A point in a latency is a spreadsheet's mark for thousands.
+      refuse_thousands_point(cells[columns[2]]);
       if (at(2) != std::floor(at(2))) reject("\"{}\" is not a whole number of microseconds", cells[columns[2]]);
       points.push_back({at(0), at(1), at(2) / 1e3});
     });
