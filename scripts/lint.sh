@@ -1,23 +1,25 @@
 #!/usr/bin/env bash
 # Checks formatting, types and the direction of includes, then runs clang-tidy over a built preset.
 #
-#     scripts/lint.sh [--no-tidy | --tidy-only] [--ports] [--unity] [PRESET]
+#     scripts/lint.sh [--no-tidy | --tidy-only] [--ports] [--unity] [--since COMMIT] [PRESET]
 #
 # With --no-tidy it needs no build. With --ports, clang-tidy also reads the files that only the ports compile, as
 # scripts/test-ports.sh has built them. With --unity it reads each target as one file, as the build did: that is much
-# quicker, but shows no missing or repeated include and no unused using-declaration.
+# quicker, but shows no missing or repeated include and no unused using-declaration. With --since it leaves out the
+# preset's files that are as they were in COMMIT.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 cd "$KEELRT_ROOT"
 
-with_text=1 with_tidy=1 with_ports=0 unity=()
+with_text=1 with_tidy=1 with_ports=0 unity=() list=(git ls-files -z)
 while [[ ${1:-} == --* ]]; do
   case $1 in
     --no-tidy) with_tidy=0 ;;
     --tidy-only) with_text=0 ;;
     --ports) with_ports=1 ;;
     --unity) unity=(--unity) ;;
-    *) sed -nE '2,8 s/^# ?//p' "$0" >&2 && exit 2 ;;
+    --since) list=(git diff -z --name-only --diff-filter=d "${2:?--since needs a commit}") && shift ;;
+    *) sed -nE '2,9 s/^# ?//p' "$0" >&2 && exit 2 ;;
   esac
   shift
 done
@@ -34,8 +36,9 @@ clang_format() {
 # clang_tidy BUILD PATHSPEC... Headers are checked through the files that include them.
 clang_tidy() {
   local commands=build/$1/tidy
-  git ls-files -z "${@:2}" | xargs -0 python scripts/checks/tidy_commands.py "${unity[@]}" "build/$1" "$commands" |
-    xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" \
+  "${list[@]}" -- "${@:2}" |
+    xargs -r -0 python scripts/checks/tidy_commands.py "${unity[@]}" "build/$1" "$commands" |
+    xargs -r -d '\n' -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" \
       "${unity[@]/*/--checks=-bugprone-suspicious-include}" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
@@ -51,7 +54,7 @@ fi
 # tests/bindings is not part of the build.
 check clang-tidy clang_tidy "${1:-release}" '*.c' '*.cpp' ':!tests/bindings' "${only_windows[@]/#/:!}" "${only_arm64[@]/#/:!}"
 if ((with_ports)); then
-  unity=()  # These few files share their targets with others.
+  unity=() list=(git ls-files -z)  # These files are few, and share their targets with others.
   check "clang-tidy, Windows" clang_tidy windows-x64 "${only_windows[@]}"
   check "clang-tidy, Arm64" clang_tidy linux-arm64 "${only_arm64[@]}"
 fi

@@ -19,6 +19,32 @@ if SIMULATES_GPU:
     ctypes.CDLL(str(BUILD / "lib/tests/simulated/libkeelrt.so"))
 
 
+# The tests of these paths watch the clock or the machine's load. On a GPU, only those that say so are run alone.
+TIMED = (
+    "cli/test_cli_doctor",
+    "cli/test_cli_explain",
+    "cli/test_cli_images_job",
+    "cli/test_cli_images_verdict",
+    "cli/test_cli_trtexec",
+    "perf/",
+    "python_api/test_python_process",
+    "python_api/test_python_threads",
+    "server/",
+)
+# These share packages and builds that take long to make.
+PACKAGED = ("bindings/", "release/")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        path = item.nodeid.removeprefix("tests/")
+        if path.startswith(TIMED) and (SIMULATES_GPU or not item.get_closest_marker("gpu")):
+            item.add_marker("alone")
+        if path.startswith(PACKAGED):
+            item.add_marker(pytest.mark.xdist_group("packages"))
+
+
 @functools.cache
 def has_gpu():
     """Asks the driver, so that a fault in KeelRT's own search cannot skip the tests."""

@@ -20,6 +20,11 @@ nanobind_add_module(keelrt_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   values.cpp)
 target_include_directories(keelrt_native PRIVATE ${PROJECT_SOURCE_DIR}/bindings ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(keelrt_native PRIVATE keelrt keel_ort_options keel_ort_profile dlpack::dlpack Python::NumPy)
+# Most of each file's time goes to nanobind's headers.
+set_target_properties(keelrt_native PROPERTIES UNITY_BUILD ${KEELRT_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+if(KEELRT_UNITY)
+  target_compile_options(keelrt_native PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
 # Keeps the static C++ library from clashing with that of another extension in the process.
 target_link_options(keelrt_native PRIVATE LINKER:--exclude-libs,ALL)
 keel_survives_fork(keelrt_native)

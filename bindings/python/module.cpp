@@ -35,7 +35,7 @@ void define(nb::module_& module) {
   define_providers(module);
   define_profile_events(module);
   module.def("version", &version);
-  module.def("build_info", &build_info);
+  module.def("build_info", [] { return build_info(); });
   module.def("stages", &stages);
   module.def("set_random_seed", &keelrt_set_random_seed);
   module.def("dtype_name", &keelrt_dtype_name);

@@ -20,7 +20,11 @@ keel_test(backend
     $<$<BOOL:${KEELRT_CUDA}>:tactics_test.cpp>
   USES keel_conformance)
 
-add_test(NAME backend_cpu COMMAND keel_backend_test --gtest_filter=*/cpu*)
+# In shards, so that CTest can use several cores.
+foreach(shard RANGE 3)
+  add_test(NAME backend_cpu_${shard} COMMAND keel_backend_test --gtest_filter=*/cpu*)
+  set_tests_properties(backend_cpu_${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()
 keel_gpu_test(backend)
 if(KEELRT_CUDA)
   add_test(NAME backend_shared_memory COMMAND keel_backend_test --gtest_filter=SharedMemory.*)

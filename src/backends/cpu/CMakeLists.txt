@@ -1,4 +1,13 @@
-set(KEELRT_CPU_ISAS "avx2;avx512" CACHE STRING "The instruction sets to build CPU kernels for, besides baseline x86-64")
+set(KEELRT_CPU_ISAS "avx2;avx512" CACHE STRING
+    "The instruction sets to build CPU kernels for, besides baseline x86-64, or auto for this machine's")
+if(KEELRT_CPU_ISAS STREQUAL "auto")
+  # AVX2 is always built, since tests force it on machines that have more.
+  set(KEELRT_CPU_ISAS avx2)
+  file(STRINGS /proc/cpuinfo has_avx512 REGEX "^flags.* avx512f" LIMIT_COUNT 1)
+  if(has_avx512)
+    list(APPEND KEELRT_CPU_ISAS avx512)
+  endif()
+endif()
 
 # Only Highway's headers are used, so the library is not needed at run time.
 find_path(KEELRT_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
