@@ -189,27 +189,28 @@ class ProductKernel final : public TunableKernel {
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
     const Problem problem = problem_of(product_, symbols);
-    return launch(problem, ranked(problem).begin()->second);
+    return launch(problem, ranked(problem, 1).front());
   }
 
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     const Problem problem = problem_of(product_, symbols);
     std::vector<std::unique_ptr<Launch>> launches;
-    for (const auto& [cost, tactic] : ranked(problem)) {
-      launches.push_back(launch(problem, tactic));
-      if (launches.size() >= most) break;
-    }
+    for (const Tactic& tactic : ranked(problem, most)) launches.push_back(launch(problem, tactic));
     return launches;
   }
 
  private:
-  [[nodiscard]] std::multimap<double, Tactic> ranked(const Problem& problem) const {
+  [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem, size_t most) const {
     std::vector<Tactic> tactics;
+    tactics.reserve(4 * functions_.size());
     for (const auto& [variant, function] : functions_) add_tactics(tactics, *variant, problem, gpu_);
     ensure(!tactics.empty(), "no product kernel fits the GPU's shared memory");
-    std::multimap<double, Tactic> by_cost;
-    for (const Tactic& tactic : tactics) by_cost.emplace(estimate_microseconds(tactic, problem, gpu_), tactic);
-    return by_cost;
+    std::vector<std::pair<double, size_t>> costs(tactics.size());
+    for (size_t i = 0; i < tactics.size(); ++i) costs[i] = {estimate_microseconds(tactics[i], problem, gpu_), i};
+    std::vector<Tactic> best(std::clamp<size_t>(most, 1, tactics.size()));
+    std::ranges::partial_sort(costs, costs.begin() + std::ssize(best));
+    for (size_t i = 0; i < best.size(); ++i) best[i] = tactics[costs[i].second];
+    return best;
   }
 
   [[nodiscard]] std::unique_ptr<Launch> launch(const Problem& problem, const Tactic& tactic) const {

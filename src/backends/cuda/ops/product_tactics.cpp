@@ -71,8 +71,13 @@ Tactic tiled_over(Tactic tactic, const Problem& problem) {
   // TMA cannot put the ends of two taps in one block.
   tactic.blocks_of_k = variant.is_hopper() ? problem.taps() * ceil_div(problem.channels, problem.block_depth())
                                            : ceil_div(problem.k() * size_of(problem.dtype), kBlockBytes);
-  tactic.thread_blocks = tactic.tiles * tactic.parts;
   return tactic;
+}
+
+Tactic in_parts(Tactic tiled, int64_t parts) {
+  tiled.parts = parts;
+  tiled.thread_blocks = tiled.tiles * parts;
+  return tiled;
 }
 
 // Splitting pays only while it fills idle multiprocessors with whole blocks of k.
@@ -92,19 +97,23 @@ int64_t ring_budget(const Tactic& tactic, const GpuProperties& gpu) {
 }
 
 void add_tiled(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem, const GpuProperties& gpu) {
+  const Tactic tiled = tiled_over({.variant = &variant}, problem);
   for (const int64_t parts : kPartCounts) {
-    Tactic tactic = tiled_over({.variant = &variant, .parts = parts}, problem);
+    Tactic tactic = in_parts(tiled, parts);
+    if (!splits_usefully(tactic, gpu)) continue;
     tactic.stages =
         std::min<int64_t>(variant.family >= Family::Mma ? kAsyncStages : kRegisterStages, tactic.blocks_per_part());
     tactic.shared_bytes = std::max(tactic.stages * variant.stage_bytes(), sum_bytes(variant));
-    if (splits_usefully(tactic, gpu) && tactic.shared_bytes <= gpu.shared_bytes_per_block) tactics.push_back(tactic);
+    if (tactic.shared_bytes <= gpu.shared_bytes_per_block) tactics.push_back(tactic);
   }
 }
 
 void add_split(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem, const GpuProperties& gpu) {
+  const Tactic tiled = tiled_over({.variant = &variant}, problem);
   for (const int64_t parts : kPartCounts) {
     for (const bool compact : {true, false}) {
-      Tactic tactic = tiled_over({.variant = &variant, .parts = parts, .compact = compact}, problem);
+      Tactic tactic = in_parts(tiled, parts);
+      tactic.compact = compact;
       if (parts > kMaxClusterParts || !splits_usefully(tactic, gpu)) break;
       const int64_t inbox = parts == 1 ? 0 : round_up(variant.rows, parts) * variant.columns * size_of(DType::F32);
       const int64_t room = ring_budget(tactic, gpu) - inbox;
@@ -128,7 +137,7 @@ std::optional<Tactic> streamed(Tactic tactic, const Problem& problem, const GpuP
   const int64_t unit = tactic.keeps_weights ? tactic.blocks_of_k : 1;
   if (tactic.keeps_weights) {
     clusters -= clusters % tactic.column_tiles;
-    if (clusters == 0 || clusters == tactic.tiles) return std::nullopt;
+    if (clusters == 0 || clusters == tactic.tiles || unit > kMaxStages) return std::nullopt;
   }
   tactic.thread_blocks = clusters * cluster;
   const int64_t loads = ceil_div(tactic.tiles, clusters) * tactic.blocks_of_k;
@@ -167,9 +176,11 @@ void add_streamed(std::vector<Tactic>& tactics, const Variant& variant, const Pr
   for (const Sharing sharing : {Sharing::None, Sharing::Input, Sharing::Weights}) {
     if (sharing == Sharing::Input && (problem.n <= variant.columns || variant.family == Family::Patch)) continue;
     if (sharing == Sharing::Weights && rows_of(variant, problem) <= variant.rows) continue;
+    Tactic tiled = tiled_over({.variant = &variant, .sharing = sharing}, problem);
     for (const bool compact : {false, true}) {
       if (compact && !small) continue;
-      Tactic tiled = tiled_over({.variant = &variant, .sharing = sharing, .compact = compact}, problem);
+      tiled.compact = compact;
+      tiled.keeps_weights = false;
       add(tiled);
       tiled.keeps_weights = true;
       if (sharing == Sharing::None && problem.groups == 1) add(tiled);
