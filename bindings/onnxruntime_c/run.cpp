@@ -18,13 +18,14 @@ KeelrtTensor target_of(const Output& output) {
   }
   KeelrtTensor target = output.value.tensor;
   target.name = output.name;
+  target.location |= KEELRT_EXACT;
   // An empty tensor may have no address, which would ask KeelRT to allocate.
   static constexpr std::max_align_t kNothing{};
   if (target.data == nullptr) target.data = const_cast<std::max_align_t*>(&kNothing);
   return target;
 }
 
-// KeelRT takes any buffer that is large enough, but a value's type and shape are fixed.
+// A run that fails for a value's type or shape has described the result.
 void require_fit(const Output& output, const KeelrtTensor& result) {
   const std::span shape(result.shape, result.rank);
   if (result.dtype == output.value.tensor.dtype && std::ranges::equal(shape, output.value.shape())) return;
@@ -92,17 +93,16 @@ void run(OrtSession& session, const OrtRunOptions* options, std::span<const Inpu
           : keelrt_run_with(session.engine.get(), given.data(), given.size(), results.data(), results.size(), &raw);
   if (asks_to_shrink(options, session)) keelrt_engine_release_memory(session.engine.get());
   if (status == KEELRT_CANCELLED) refuse(ORT_FAIL, "the run was stopped, because its terminate flag is set");
+  for (size_t i = 0; status == KEELRT_INVALID_ARGUMENT && i < outputs.size(); ++i) {
+    if (outputs[i].value.is_numeric()) require_fit(outputs[i], results[i]);
+  }
   check(status);
 
   for (const KeelrtTensor& result : results) {
     owners.push_back(result.owner != nullptr ? std::shared_ptr<KeelrtOwner>(result.owner, keelrt_release) : nullptr);
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].value.is_numeric()) {
-      outputs[i].value = value_of(results[i], owners[i], outputs[i].memory);
-    } else {
-      require_fit(outputs[i], results[i]);
-    }
+    if (!outputs[i].value.is_numeric()) outputs[i].value = value_of(results[i], owners[i], outputs[i].memory);
   }
   if (session.profile) session.profile->record(session.engine.get(), given, start);
 }

@@ -60,6 +60,8 @@ std::unique_ptr<Session> load(const nb::bytes& source, bool is_path, nb::handle 
                                 : Engine::from_memory(std::as_bytes(std::span(bytes)), settings.options);
     });
   }
+  session->takes_only_numbers = std::ranges::all_of(
+      session->engine->inputs(), [](const TensorInfo& input) { return is_plain(static_cast<int32_t>(input.dtype)); });
   const std::string device = session->engine->info().device;
   if (const size_t colon = device.find(':'); colon != std::string::npos)
     session->ordinal = std::stoi(device.substr(colon + 1));

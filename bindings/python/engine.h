@@ -44,6 +44,7 @@ struct Session {
  public:
   std::optional<Engine> engine;  // after the notices, which it adds to
   int ordinal = kCpu;
+  bool takes_only_numbers = true;
   void* callers_stream = nullptr;  // which each run follows
   int log_severity = -1;
   int calls = 0;  // in progress; guarded by the GIL

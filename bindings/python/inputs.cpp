@@ -21,6 +21,7 @@ nb::object declared_dtype(const Session& session, std::string_view name) {
 
 // Null for a tensor of numbers, or a name that the model does not know.
 const KeelrtValueType* other_type(const Session& session, std::string_view name) {
+  if (session.takes_only_numbers) return nullptr;
   const std::span<const TensorInfo> inputs = session.engine->inputs();
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!is_plain(static_cast<int32_t>(inputs[index].dtype)) && inputs[index].name == name)

@@ -36,7 +36,7 @@ class Results {
             {tensor.shape, static_cast<size_t>(tensor.rank)},
             tensor.data,
             tensor.bytes,
-            static_cast<Location>(tensor.location)};
+            static_cast<Location>(tensor.location & ~KEELRT_EXACT)};
   }
 
   // Lets the outputs have more axes than a view does. Only take() then knows their shapes.
@@ -132,22 +132,33 @@ nb::list run(Session& session, nb::handle names, nb::handle feed, nb::handle run
   return values;
 }
 
-bool overlaps(const TensorView& a, const TensorView& b) {
+bool overlaps_in_part(const TensorView& a, const TensorView& b) {
   const auto start = [](const TensorView& view) { return reinterpret_cast<uintptr_t>(view.data()); };
-  return std::max(start(a), start(b)) < std::min(start(a) + a.raw().bytes, start(b) + b.raw().bytes);
+  return start(a) != start(b) &&
+         std::max(start(a), start(b)) < std::min(start(a) + a.raw().bytes, start(b) + b.raw().bytes);
 }
 
-TensorView buffer_for(const Session& session, const char* name, nb::handle value, Sharers sharers) {
+// `place` is where the output is expected among the model's.
+TensorView buffer_for(const Session& session, const char* name, size_t place, nb::handle value, Sharers sharers) {
   const auto refuse_buffer = [&](const std::string& need) {
     refuse("the buffer for output " + in_quotes(name) + " must be " + need);
   };
   const std::optional<TensorView> buffer = view_for(session, name, value, true, sharers);
   if (!buffer) refuse_buffer("a writable, C-contiguous array or tensor of numbers");
   const std::span<const TensorInfo> outputs = session.engine->outputs();
-  const auto declared = std::ranges::find(outputs, buffer->name(), &TensorInfo::name);
+  auto declared = outputs.begin() + static_cast<std::ptrdiff_t>(std::min(place, outputs.size()));
+  if (declared == outputs.end() || declared->name != buffer->name())
+    declared = std::ranges::find(outputs, buffer->name(), &TensorInfo::name);
   if (declared != outputs.end() && declared->dtype != DType{} && declared->dtype != buffer->dtype())
     refuse_buffer(to_string(declared->dtype) + ", not " + to_string(buffer->dtype()));
   return *buffer;
+}
+
+// The library then checks the shape before it writes anything, so a run that is refused updates no state.
+KeelrtTensor exact(const TensorView& buffer) {
+  KeelrtTensor tensor = buffer.raw();
+  tensor.location |= KEELRT_EXACT;
+  return tensor;
 }
 
 void check_fits(const TensorView& buffer, const TensorView& result) {
@@ -156,13 +167,29 @@ void check_fits(const TensorView& buffer, const TensorView& result) {
          type_text(buffer));
 }
 
+using Buffers = std::vector<std::optional<TensorView>>;
+
+// Takes from the results the buffers that overlap an input in part, and returns whether there are any.
+bool set_overlaps_aside(const Inputs& inputs, const Buffers& buffers, Results& results) {
+  bool any = false;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (!buffers[i] || std::ranges::none_of(inputs.views(), [&](const TensorView& input) {
+          return overlaps_in_part(input, *buffers[i]);
+        }))
+      continue;
+    results[i].data = nullptr;
+    any = true;
+  }
+  return any;
+}
+
 // Each target is a buffer, or else whether to allocate the output on the device. Gives the buffers and the new tensors.
 nb::list run_bound(Session& session, const nb::dict& targets, nb::handle feed, nb::handle run_options) {
   const Inputs inputs(session, feed);
   const nb::list names = targets.keys();
   nb::list values = targets.values();
   Results results(names.size());
-  std::vector<std::optional<TensorView>> buffers(names.size());
+  Buffers buffers(names.size());
   for (size_t i = 0; i < results.size(); ++i) {
     results[i].name = c_string(names[i]);
     nb::object target = values[i];
@@ -172,21 +199,26 @@ nb::list run_bound(Session& session, const nb::dict& targets, nb::handle feed, n
     }
     if (!nb::isinstance<DeviceTensor>(target) && !view_of_array(nullptr, target))
       values[i] = target = slow_path("as_buffer")(names[i], target);
-    const TensorView& buffer = buffers[i].emplace(buffer_for(session, results[i].name, target, Sharers::Await));
-    results[i] = buffer.raw();
-    // Kernels cannot write over an input, so such an output goes through memory of its own.
-    if (std::ranges::any_of(inputs.views(), [&](const TensorView& input) { return overlaps(input, buffer); }))
-      results[i].data = nullptr;
+    results[i] = exact(buffers[i].emplace(buffer_for(session, results[i].name, i, target, Sharers::Await)));
   }
-  execute(session, inputs, results, run_options);
+  try {
+    execute(session, inputs, results, run_options);
+  } catch (const Error& error) {
+    if (error.status() != KEELRT_INVALID_ARGUMENT) throw;
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (buffers[i]) check_fits(*buffers[i], results.view(i));
+    }
+    // The library refuses those before it writes anything, so they can go through memory of their own.
+    if (!set_overlaps_aside(inputs, buffers, results)) throw;
+    execute(session, inputs, results, run_options);
+  }
   for (size_t i = 0; i < results.size(); ++i) {
     if (!buffers[i]) {
       values[i] = results.take_tensor(i, session.ordinal);
-      continue;
+    } else if (results[i].data != buffers[i]->data()) {
+      check_fits(*buffers[i], results.view(i));
+      copy(session.ordinal, *buffers[i], results.view(i));
     }
-    const TensorView result = results.view(i);
-    check_fits(*buffers[i], result);
-    if (result.data() != buffers[i]->data()) copy(session.ordinal, *buffers[i], result);
   }
   return values;
 }
@@ -197,10 +229,15 @@ void enqueue_bound(Session& session, const nb::dict& targets, nb::handle feed, u
   std::vector<TensorView> buffers;
   buffers.reserve(targets.size());
   for (const auto [name, target] : targets)
-    buffers.push_back(buffer_for(session, c_string(name), target, Sharers::Ignore));
+    buffers.push_back(buffer_for(session, c_string(name), buffers.size(), target, Sharers::Ignore));
   std::vector<TensorView> results = buffers;
-  session.during([&] { enqueue(*session.engine, inputs.views(), results, std::bit_cast<void*>(stream)); });
-  for (size_t i = 0; i < results.size(); ++i) check_fits(buffers[i], results[i]);
+  for (TensorView& result : results) *detail::raw(&result) = exact(result);
+  try {
+    session.during([&] { enqueue(*session.engine, inputs.views(), results, std::bit_cast<void*>(stream)); });
+  } catch (const Error&) {
+    for (size_t i = 0; i < results.size(); ++i) check_fits(buffers[i], results[i]);
+    throw;
+  }
 }
 
 void wait_for_stream(Session& session, uintptr_t stream) {

@@ -71,6 +71,9 @@ enum {
 /* The values of a `location` field. Device memory belongs to the engine's device: on a GPU to its primary CUDA
  * context, and on the CPU it is host memory. */
 enum { KEELRT_HOST = 0, KEELRT_DEVICE = 1 };
+/* Added to the location of an output that has a buffer, this says that its `dtype`, `rank` and `shape` are fixed. If
+ * the result has others, the run sets them and fails before it writes any output. */
+enum { KEELRT_EXACT = 256 };
 
 typedef struct KeelrtEngine KeelrtEngine;
 /* Owns memory that the library handed out; see keelrt_release(). It may outlive its engine. */
@@ -195,10 +198,11 @@ KEELRT_API const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engi
  * default stream. Tensors are matched by name, or by position where the name is NULL.
  *
  * Ask for any of the outputs, giving each a name and a location. With `data` and `bytes` set, the result is written
- * there; no output may overlap an input. With `data` NULL the library allocates it and sets `data`, `bytes` and
- * `owner`. Either way it sets `dtype`, `rank` and `shape`. A run at a shape already seen, into the caller's buffers,
- * allocates nothing, once a GPU has built its graph in the second such run, unless the engine has given back a surplus
- * of 64 MiB or more of working memory in between. After a failure there is nothing to release. */
+ * there. With `data` NULL the library allocates it and sets `data`, `bytes` and `owner`. Either way it sets `dtype`,
+ * `rank` and `shape`. An output may start where an input does, which makes that buffer state: the run reads the old
+ * value and leaves the new one. Any other overlap is an error. A run at a shape already seen, into the caller's
+ * buffers, allocates nothing, once a GPU has built its graph in the second such run, unless the engine has given back a
+ * surplus of 64 MiB or more of working memory in between. After a failure there is nothing to release. */
 KEELRT_API KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
                                    KeelrtTensor* outputs, size_t output_count);
 /* The same, with options, which may be NULL. */

@@ -14,7 +14,8 @@ using namespace keel;
 using namespace keel::api;
 
 struct KeelrtDevice {
-  KeelrtDevice(std::shared_ptr<Device> opened, int ordinal) : device(std::move(opened)) {
+  KeelrtDevice(std::shared_ptr<Device> opened, int ordinal)
+      : device(std::move(opened)), small_tensors(device, ordinal) {
     const DeviceInfo& about = device->info();
     info = {about.id.c_str(), about.name.c_str(), about.kernels.c_str(), about.is_host ? -1 : ordinal,
             about.has_tf32 ? 1 : 0};
@@ -25,6 +26,7 @@ struct KeelrtDevice {
   }
 
   std::shared_ptr<Device> device;
+  OutputMemory small_tensors;
   KeelrtDeviceInfo info{};
   Copier copier;
 };
@@ -72,7 +74,13 @@ const KeelrtDeviceInfo* keelrt_device_info(const KeelrtDevice* device) {
 }
 
 KeelrtStatus keelrt_device_allocate(KeelrtDevice* device, KeelrtTensor* tensor) {
-  return guarded([&] { allocate(given(tensor, "tensor"), *given(device, "device").device); });
+  // Nothing ever gives back the blocks that a device keeps, so they are only small ones, such as a step's token ids.
+  constexpr int64_t kLargestKept = int64_t{64} << 10;
+  return guarded([&] {
+    const KeelrtDevice& opened = given(device, "device");
+    bytes_needed(given(tensor, "tensor")) <= kLargestKept ? allocate(*tensor, opened.small_tensors)
+                                                          : allocate(*tensor, *opened.device);
+  });
 }
 
 KeelrtStatus keelrt_device_copy(KeelrtDevice* device, const KeelrtTensor* from, KeelrtTensor* to) {

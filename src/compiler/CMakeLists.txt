@@ -6,6 +6,8 @@ keel_layer(compiler
     planning/constant_budget.cpp
     planning/describe.cpp
     planning/segment_symbols.cpp
+    planning/step_identity.cpp
+    planning/uploaded_weights.cpp
     regions/lower_region.cpp
     regions/program_writer.cpp
   USES keel_passes keel_plan)

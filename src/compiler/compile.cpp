@@ -68,10 +68,11 @@ bool run_graph_stages(Graph& graph, const passes::Precisions& precision, const T
 
 }  // namespace
 
-ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend) {
+ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend,
+                  UploadedWeights& weights) {
   const std::unique_ptr<Target> target = backend.make_target();
   run_graph_stages(module.graph, precision, *target, {});
-  return build_plan(module, precision, *target, backend.device().get());
+  return build_plan(module, precision, *target, backend.device().get(), &weights);
 }
 
 ModelPlan outline(Module module, const passes::Precisions& precision, Target& target) {

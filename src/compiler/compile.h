@@ -11,7 +11,10 @@
 
 namespace keel::compiler {
 
-ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend);
+class UploadedWeights;
+
+// On a GPU the plan shares constants with those that were given the same `weights`.
+ModelPlan compile(Module module, const passes::Precisions& precision, const Backend& backend, UploadedWeights& weights);
 
 // The same plan for a target without a device. It has no weights, and its kernels cannot be bound.
 ModelPlan outline(Module module, const passes::Precisions& precision, Target& target);

@@ -28,6 +28,16 @@ class PieceRequest final : public runtime::Request {
     outputs[index] = workspace_.allocate(dtype, {shape.begin(), shape.end()});
     return {outputs[index].memory.get(), true};
   }
+  [[nodiscard]] size_t callers_input_count() const override {
+    return caller_ != nullptr ? caller_->callers_input_count() : 0;
+  }
+  [[nodiscard]] std::span<const char> callers_input(size_t index) const override {
+    return caller_->callers_input(index);
+  }
+  [[nodiscard]] bool has_callers_inputs() const override { return false; }
+  [[nodiscard]] std::string output_name(size_t index) const override {
+    return caller_ != nullptr ? caller_->output_name(index) : Request::output_name(index);
+  }
   void refute(const Guard& assumption) override { refuted = assumption; }
   [[nodiscard]] runtime::SegmentProbe* probe() override { return its_probe; }
   [[nodiscard]] runtime::RunTimes* times() override { return its_times ? &*its_times : nullptr; }

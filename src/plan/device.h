@@ -56,6 +56,17 @@ class Stream {
 
   // Records the launches that `work` queues, without running them. Only for a device that has DeviceInfo::records.
   virtual std::unique_ptr<Recording> record(FunctionRef<void()> work) = 0;
+  // The same for `part(0)` to `part(count - 1)`, each of which may be revised later.
+  virtual std::unique_ptr<Recording> record_parts(size_t count, FunctionRef<void(size_t)> part) {
+    return record([&] {
+      for (size_t index = 0; index < count; ++index) part(index);
+    });
+  }
+  // Replaces one part by what `work` queues, in the replays that are queued from now on. Returns false if the two
+  // differ in more than sizes and addresses; the recording must then be dropped.
+  [[nodiscard]] virtual bool revise(Recording& /*recording*/, size_t /*part*/, FunctionRef<void()> /*work*/) {
+    return false;
+  }
   // Seconds that the device spends on what `work` queues.
   virtual double time(FunctionRef<void()> work) = 0;
 };
@@ -116,7 +127,9 @@ class Launch {
   // Scratch memory on the device, aligned to 64 bytes. Its contents are undefined at the start of each run.
   [[nodiscard]] virtual int64_t workspace_bytes() const { return 0; }
   // Queues the work and allocates nothing. operations.h gives the order of the operands; an absent one is null.
-  // Outputs never overlap inputs, and running twice gives the same result. One thread at a time uses a Launch.
+  // Outputs overlap no input but one that they are tied to, and running twice gives the same result, except for a
+  // combining scatter in place. One thread at a time uses a Launch, but for any of several equal steps. Work that is
+  // queued must not need it any more.
   virtual void run(Stream& stream, std::span<void* const> operands, void* workspace) = 0;
 };
 

@@ -190,6 +190,7 @@ struct NonZero {
 // y = data[rows, columns], then each updates[i, :] replaces y[indices[i], :] or is combined into it. Indices are
 // int64; one outside [0, rows) is skipped. Without `combine` the type is any, and the last duplicate wins; with it
 // the type is F32, F64, I32 or I64. Operands: data, indices[updates], updates[updates, columns], y.
+// y is tied to data. If they have one address and the stream has a fault, nothing is written.
 struct Scatter {
   DType dtype = DType::F32;
   Dim rows, columns, updates;

@@ -33,7 +33,6 @@ struct Buffer {
   std::shared_ptr<void> constant;  // on the device
   int first_step = 0;              // of a Scratch buffer's life, within its segment
   int last_step = 0;
-  int output = -1;          // the output of the model whose memory a Kept buffer may use instead
   DType dtype = DType::U8;  // of the elements, unless it is a constant
   int value = -1;           // which value of the graph it holds, likewise
 };
@@ -51,7 +50,9 @@ struct Step {
   Dim flops;
   Dim bytes;  // read and written, each operand counted once
   std::vector<Origin> origins;
-  int value = -1;  // of the graph: the first that it computes, alone or with the steps beside it
+  int value = -1;         // of the graph: the first that it computes, alone or with the steps beside it
+  std::vector<Dim> dims;  // the symbolic sizes whose values decide its launch
+  int twin = -1;          // an earlier step of the segment whose launches serve this one too
 };
 
 struct Plan;

@@ -79,4 +79,9 @@ int64_t lay_out(std::span<ArenaBlock> blocks) {
   return size;
 }
 
+int64_t room_to_grow(int64_t held, int64_t needed) {
+  constexpr int64_t kLargestDoubled = int64_t{1} << 20;
+  return std::max(needed, checked_add(held, std::max(held / 8, std::min(held, kLargestDoubled))));
+}
+
 }  // namespace keel::runtime

@@ -1,18 +1,13 @@
 #include "runtime/binding.h"
 
 #include <algorithm>
-#include <limits>
-#include <unordered_map>
 
 #include "base/cancel.h"
 #include "os/trace.h"
-#include "runtime/arena.h"
+#include "runtime/working_memory.h"
 
 namespace keel::runtime {
 namespace {
-
-constexpr int kScratchBase = 1;
-constexpr int kFirstBufferBase = 2;
 
 // One launch on a GPU is too short to time, so several are recorded together.
 double time_launch(Stream& stream, bool records, FunctionRef<void()> launch) {
@@ -29,128 +24,133 @@ double time_launch(Stream& stream, bool records, FunctionRef<void()> launch) {
 
 }  // namespace
 
-Binding::Binding(const Plan& plan, const Segment& segment, SymbolValues symbols)
-    : segment_(segment), names_steps_(os::wants_trace_ranges()) {
-  for (const SymbolId symbol : segment.symbols) key_.push_back(symbols[symbol]);
-  for (const auto& [guard, node] : segment.guards) {
-    if (guard.condition.evaluate(symbols) != 0) continue;
-    if (!guard.is_assumption()) throw Error(ErrorCode::InvalidArgument, guard.explain(symbols)).at_node(node);
-    refuted_ = &guard;
-    return;
+Binding::Binding(SegmentIndex& index, SymbolValues symbols)
+    : index_(index),
+      key_(index.segment.symbols.size()),
+      launches_(index.steps.size()),
+      step_revisions_(index.steps.size()),
+      blocks_(workspace_of(index.steps.size())),
+      replays_(index),
+      names_steps_(os::wants_trace_ranges()) {
+  for (size_t block = 1; block < index.blocks.size(); ++block) {
+    const Buffer& buffer = index.plan.buffers[index.blocks[block].id];
+    blocks_[block] = {0, buffer.first_step, buffer.last_step};
   }
-  bind_steps(plan, symbols);
-  bases_.resize(kFirstBufferBase + base_buffers_.size());
-  for (Replay& replay : replays_) replay.bases.reserve(bases_.size());
+  active_.reserve(index.steps.size());
+  for (int step = 0; step < std::ssize(index.steps); ++step) {
+    blocks_[workspace_of(step)] = {0, step, step};
+    if (index.values[index.steps[step].results] != 0) active_.push_back(step);
+  }
+  bind_steps(active_, symbols);
 }
 
-void Binding::bind_steps(const Plan& plan, SymbolValues symbols) {
-  std::vector<ArenaBlock> blocks;
-  std::unordered_map<BufferId, size_t> block_of;
-  for (const BufferId id : segment_.buffers) {
-    const Buffer& buffer = plan.buffers[id];
-    const int64_t bytes = buffer.bytes.evaluate(symbols);
-    ensure(bytes >= 0, "a buffer has a negative size");
-    if (buffer.kind == Buffer::Kind::Kept) {
-      kept_.push_back({id, bytes});
-    } else {
-      block_of[id] = blocks.size();
-      blocks.push_back({bytes, buffer.first_step, buffer.last_step});
-    }
+std::optional<double> Binding::share_to_bind() {
+  const std::vector<int64_t>& values = index_.values;
+  for (size_t step = 0; step < launches_.size(); ++step) {
+    if ((values[index_.steps[step].results] != 0) != (launches_[step] != nullptr)) return std::nullopt;
   }
-  const size_t first_workspace = blocks.size();
-  for (int index = 0; index < std::ssize(segment_.steps); ++index) {
-    const Step& step = segment_.steps[index];
-    if (step.results.evaluate(symbols) == 0) continue;
-    try {
-      steps_.push_back({&step, step.kernel->bind(symbols), {}, {}});
-    } catch (const Error& error) {
-      throw error.at_node(nodes_text(step.origins));
-    }
-    blocks.push_back({steps_.back().launch->workspace_bytes(), index, index});
+  // Blocks never shrink, so a binding that served much larger sizes would keep memory from being given back.
+  double held = 0;
+  double needed = 0;
+  for (size_t block = 1; block < index_.blocks.size(); ++block) {
+    held += static_cast<double>(blocks_[block].bytes);
+    needed += static_cast<double>(values[index_.blocks[block].bytes]);
   }
-  scratch_bytes_ = lay_out(blocks);
+  const auto [less, more] = std::minmax(held, needed);
+  if (more > 2 * less && more - less >= WorkingMemory::kLeastSurplus) return std::nullopt;
 
-  std::unordered_map<BufferId, int> base_of;
-  const auto place_of = [&](const StepOperand& operand) -> Place {
-    if (operand.buffer == kNoBuffer) return {};
-    const int64_t offset = operand.offset.evaluate(symbols);
-    if (const auto block = block_of.find(operand.buffer); block != block_of.end())
-      return {kScratchBase, blocks[block->second].offset + offset};
-    const auto [base, is_new] = base_of.try_emplace(operand.buffer, kFirstBufferBase + base_buffers_.size());
-    if (is_new) base_buffers_.push_back(operand.buffer);
-    return {base->second, offset};
-  };
-  for (size_t index = 0; index < steps_.size(); ++index) {
-    BoundStep& bound = steps_[index];
-    std::ranges::transform(bound.step->operands, std::back_inserter(bound.operands), place_of);
-    bound.workspace = {kScratchBase, blocks[first_workspace + index].offset};
-    pointers_.resize(std::max(pointers_.size(), bound.operands.size()));
+  index_.changed.clear();
+  for (size_t dim = 0; dim < values.size(); ++dim) {
+    if (values[dim] == values_[dim]) continue;
+    for (const int step : index_.steps_of_dim[dim]) {
+      if (launches_[step]) index_.changed.insert(step);
+    }
   }
+  return static_cast<double>(index_.changed.size()) / static_cast<double>(std::max<size_t>(active_.size(), 1));
+}
+
+void Binding::move_to(SymbolValues symbols) {
+  repeats_ = 0;
+  bind_steps(index_.changed.members(), symbols);
+}
+
+void Binding::bind_steps(std::span<const int> steps, SymbolValues symbols) {
+  std::ranges::transform(segment().symbols, key_.begin(), [&](SymbolId symbol) { return symbols[symbol]; });
+  values_ = index_.values;
+  bool fits = true;
+  const auto make_room = [&](ArenaBlock& block, int64_t bytes) {
+    if (bytes <= block.bytes) return;
+    block.bytes = room_to_grow(block.bytes, bytes);
+    fits = false;
+  };
+  for (const auto* buffers : {&index_.blocks, &index_.kept})
+    ensure(std::ranges::all_of(*buffers, [&](const auto& each) { return bytes_of(each) >= 0; }),
+           "a buffer has a negative size");
+  for (size_t block = 1; block < index_.blocks.size(); ++block)
+    make_room(blocks_[block], bytes_of(index_.blocks[block]));
+  for (const int step : steps) {
+    try {
+      launches_[step] = index_.caches[index_.steps[step].cache].get(values_, symbols);
+    } catch (const Error& error) {
+      throw error.at_node(nodes_text(segment().steps[step].origins));
+    }
+    make_room(blocks_[workspace_of(step)], launches_[step]->workspace_bytes());
+  }
+  if (!fits) scratch_bytes_ = lay_out(blocks_);
+  if (!fits || !steps.empty()) ++revision_;
+  for (const int step : fits ? steps : active_) step_revisions_[step] = revision_;
 }
 
 bool Binding::is_for(SymbolValues symbols) const {
-  return std::ranges::equal(segment_.symbols, key_, {}, [&](SymbolId symbol) { return symbols[symbol]; });
+  return std::ranges::equal(segment().symbols, key_, {}, [&](SymbolId symbol) { return symbols[symbol]; });
 }
 
-const std::vector<char*>& Binding::set_bases(std::span<char* const> addresses, char* scratch) {
-  bases_[kScratchBase] = scratch;
-  std::ranges::transform(base_buffers_, bases_.begin() + kFirstBufferBase, [&](BufferId id) { return addresses[id]; });
-  return bases_;
+const InPlaceRules& Binding::in_place_rules() {
+  return in_place_rules_ ? *in_place_rules_ : in_place_rules_.emplace(index_.plan, segment(), active_);
 }
 
-void Binding::launch(Stream& stream, BoundStep& bound) {
-  const auto address = [&](const Place& place) { return bases_[place.base] + place.offset; };
-  std::ranges::transform(bound.operands, pointers_.begin(), address);
-  bound.launch->run(stream, std::span(pointers_).first(bound.operands.size()), address(bound.workspace));
+std::span<char* const> Binding::set_bases(std::span<char* const> addresses, char* scratch) {
+  index_.set_bases(addresses, scratch);
+  return index_.variable_bases();
 }
 
-// Without a recording, since a profiler ties a kernel to the range in which it was launched.
-void Binding::run_in_ranges(Stream& stream) {
-  for (BoundStep& bound : steps_) {
-    check_cancelled();
-    const os::TraceRange range(formatted("{}: {}", bound.launch->name(), nodes_text(bound.step->origins)));
-    launch(stream, bound);
-  }
+void Binding::launch_step(Stream& stream, size_t step) {
+  const std::vector<SegmentIndex::Operand>& operands = index_.steps[step].operands;
+  std::ranges::transform(operands, index_.pointers.begin(), [&](const SegmentIndex::Operand& operand) {
+    return index_.bases[operand.base] + blocks_[operand.block].offset + values_[operand.offset];
+  });
+  launches_[step]->run(stream, std::span(index_.pointers).first(operands.size()),
+                       index_.bases[SegmentIndex::kScratchBase] + blocks_[workspace_of(step)].offset);
 }
 
-void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records) {
-  set_bases(addresses, scratch);
-  if (names_steps_) return run_in_ranges(stream);
-  const auto launch_all = [&] {
-    for (BoundStep& bound : steps_) {
-      if (!records) check_cancelled();
-      launch(stream, bound);
-    }
+void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records, int final_step) {
+  index_.set_bases(addresses, scratch);
+  const auto launch_if_active = [&](size_t step) {
+    if (launches_[step]) launch_step(stream, step);
   };
-  if (!records || steps_.size() < 2) {
-    launch_all();
+  // A profiler ties a kernel to the range in which it was launched, so named steps are not recorded.
+  if (records && !names_steps_ && active_.size() > 1 &&
+      replays_.run(stream, {index_, step_revisions_, revision_, active_.size(), repeats_ == 1, launch_if_active}))
     return;
+  std::optional<CancelScope> to_the_end;
+  for (const int step : active_) {
+    if (!records) check_cancelled();
+    if (step == final_step) to_the_end.emplace(nullptr, nullptr);
+    std::optional<os::TraceRange> range;
+    if (names_steps_)
+      range.emplace(formatted("{}: {}", launches_[step]->name(), nodes_text(segment().steps[step].origins)));
+    launch_step(stream, step);
   }
-  auto* replay = std::ranges::find(replays_, bases_, &Replay::bases);
-  const bool seen = replay != replays_.end();
-  if (!seen) {
-    replay = std::ranges::min_element(replays_, {}, &Replay::last_used);
-    replay->recording = nullptr;
-    replay->bases = bases_;
-  }
-  // The second run records even at new addresses, since later segments of the first one may have moved the scratch.
-  if (seen || runs_ == 1) {
-    if (!replay->recording) replay->recording = stream.record(launch_all);
-    replay->recording->replay();
-  } else {
-    launch_all();
-  }
-  replay->last_used = ++runs_;
 }
 
 void Binding::profile(Stream& stream, std::span<char* const> addresses, char* scratch, bool records,
                       SymbolValues symbols, std::vector<StepTiming>& timings) {
-  set_bases(addresses, scratch);
-  for (BoundStep& bound : steps_) {
-    const Step& step = *bound.step;
-    timings.push_back({bound.launch->name(), step.origins, static_cast<double>(step.flops.evaluate(symbols)),
-                       static_cast<double>(step.bytes.evaluate(symbols)),
-                       time_launch(stream, records, [&] { launch(stream, bound); })});
+  index_.set_bases(addresses, scratch);
+  for (size_t index = 0; index < step_count(); ++index) {
+    const Step& timed = step(index);
+    timings.push_back({kernel_name(index), timed.origins, static_cast<double>(timed.flops.evaluate(symbols)),
+                       static_cast<double>(timed.bytes.evaluate(symbols)),
+                       time_launch(stream, records, [&] { launch(stream, index); })});
   }
 }
 

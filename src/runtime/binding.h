@@ -1,11 +1,17 @@
-// One segment of a plan with its sizes fixed: the launches, and where each scratch buffer lies.
+// One segment of a plan with its sizes fixed: the launches, and where each scratch buffer lies. It can move on to other
+// sizes at which the same steps run, and then binds only the steps that change.
 #pragma once
 
-#include <array>
+#include <limits>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "plan/plan.h"
+#include "runtime/arena.h"
+#include "runtime/in_place.h"
+#include "runtime/replays.h"
+#include "runtime/segment_index.h"
 
 namespace keel::runtime {
 
@@ -20,72 +26,61 @@ struct StepTiming {
 
 class Binding {
  public:
-  // Throws if a requirement of the segment fails.
-  Binding(const Plan& plan, const Segment& segment, SymbolValues symbols);
+  static constexpr int kNoStep = std::numeric_limits<int>::max();
 
+  // Here and in the next two, the index holds the values of the new sizes.
+  Binding(SegmentIndex& index, SymbolValues symbols);
+  // The share of the steps that change, or nothing if other steps run or far more or less memory is needed.
+  [[nodiscard]] std::optional<double> share_to_bind();
+  // Call it right after share_to_bind(). If it throws, the binding is of no further use.
+  void move_to(SymbolValues symbols);
+
+  // The values of the segment's symbols.
+  [[nodiscard]] std::span<const int64_t> key() const { return key_; }
   [[nodiscard]] bool is_for(SymbolValues symbols) const;
-  // The assumption that fails at these sizes, if one does. There is then nothing to run.
-  [[nodiscard]] const Guard* refuted() const { return refuted_; }
+  // For a run at the sizes that it has.
+  void count_repeat() { ++repeats_; }
+  [[nodiscard]] bool has_repeated() const { return repeats_ > 0; }
+  [[nodiscard]] bool is_unstable() const { return replays_.is_unstable(); }
+
   [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
+  [[nodiscard]] const std::vector<SegmentIndex::SizedBuffer>& kept() const { return index_.kept; }
+  [[nodiscard]] int64_t bytes_of(const SegmentIndex::SizedBuffer& buffer) const { return values_[buffer.bytes]; }
+  const InPlaceRules& in_place_rules();
 
-  struct KeptBuffer {
-    BufferId id = kNoBuffer;
-    int64_t bytes = 0;
-  };
-  [[nodiscard]] const std::vector<KeptBuffer>& kept() const { return kept_; }
-
-  // `addresses` has those of the plan's buffers that are not scratch. With `records`, the launches are recorded when
-  // they meet the same addresses a second time, and replayed from then on.
-  void run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records);
+  // `addresses` has those of the plan's buffers that are not scratch. With `records`, the launches may be recorded and
+  // replayed. The run cannot be cancelled once the segment's step `final_step` has begun.
+  void run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records, int final_step);
   // Runs too.
   void profile(Stream& stream, std::span<char* const> addresses, char* scratch, bool records, SymbolValues symbols,
                std::vector<StepTiming>& timings);
 
   // For running it in parts. The steps are those of the segment that have results at these sizes.
-  [[nodiscard]] const Segment& segment() const { return segment_; }
-  [[nodiscard]] size_t step_count() const { return steps_.size(); }
-  [[nodiscard]] const Step& step(size_t index) const { return *steps_[index].step; }
-  [[nodiscard]] std::string kernel_name(size_t index) const { return steps_[index].launch->name(); }
+  [[nodiscard]] const Segment& segment() const { return index_.segment; }
+  [[nodiscard]] size_t step_count() const { return active_.size(); }
+  [[nodiscard]] const Step& step(size_t index) const { return segment().steps[active_[index]]; }
+  [[nodiscard]] std::string kernel_name(size_t index) const { return launches_[active_[index]]->name(); }
   // Gives the addresses that the launches will use, which a recording of them depends on.
-  const std::vector<char*>& set_bases(std::span<char* const> addresses, char* scratch);
-  void launch(Stream& stream, size_t index) { launch(stream, steps_[index]); }
+  std::span<char* const> set_bases(std::span<char* const> addresses, char* scratch);
+  void launch(Stream& stream, size_t index) { launch_step(stream, active_[index]); }
 
  private:
-  // An offset from one of `bases_`; base 0 is always null, and base 1 is the scratch memory.
-  struct Place {
-    int base = 0;
-    int64_t offset = 0;
-  };
+  void bind_steps(std::span<const int> steps, SymbolValues symbols);
+  [[nodiscard]] size_t workspace_of(size_t step) const { return index_.blocks.size() + step; }
+  void launch_step(Stream& stream, size_t step);
 
-  struct BoundStep {
-    const Step* step = nullptr;
-    std::unique_ptr<Launch> launch;
-    std::vector<Place> operands;
-    Place workspace;
-  };
-
-  struct Replay {
-    std::vector<char*> bases;
-    std::unique_ptr<Recording> recording;
-    uint64_t last_used = 0;
-  };
-
-  void bind_steps(const Plan& plan, SymbolValues symbols);
-  void launch(Stream& stream, BoundStep& bound);
-  void run_in_ranges(Stream& stream);
-
-  const Segment& segment_;
+  SegmentIndex& index_;
   std::vector<int64_t> key_;
-  const Guard* refuted_ = nullptr;
+  std::vector<int64_t> values_;
+  std::vector<int> active_;
+  std::vector<std::shared_ptr<Launch>> launches_;  // for each step of the segment; null if it is skipped
+  std::vector<uint64_t> step_revisions_;
+  uint64_t revision_ = 0;
+  uint64_t repeats_ = 0;
+  std::vector<ArenaBlock> blocks_;  // the index's, then each step's workspace; they may be larger than is needed
   int64_t scratch_bytes_ = 0;
-  std::vector<KeptBuffer> kept_;
-  std::vector<BoundStep> steps_;
-  std::vector<BufferId> base_buffers_;  // of the bases from 2 on
-  std::vector<char*> bases_;
-  std::vector<void*> pointers_;
-  // A loop's carried values come from three places, and callers alternate between two or three buffers.
-  std::array<Replay, 4> replays_;
-  uint64_t runs_ = 0;
+  Replays replays_;
+  std::optional<InPlaceRules> in_place_rules_;
   bool names_steps_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <utility>
 
 #include "runtime/frame.h"
@@ -14,9 +15,18 @@ class Context {
   Context(const ModelPlan& model, Device& device)
       : plan_(model.plan),
         state_{model, device, device.make_stream(), std::vector<int64_t>(model.symbol_count)},
-        frame_(model.plan),
-        staged_inputs_(plan_.inputs.size()),
-        destinations_(plan_.outputs.size()) {}
+        frame_(model.plan, in_order(plan_.outputs.size())),
+        outputs_(state_),
+        staged_inputs_(plan_.inputs.size()) {
+    std::vector<bool> is_defined(model.symbol_count);
+    for (size_t index = 0; index < given_inputs(); ++index) {
+      for (const Dim& dim : plan_.inputs[index].type.shape) {
+        const SymbolId symbol = dim.is_constant() ? -1 : dim.symbol()->id;
+        input_axes_.push_back({dim.is_constant() ? dim.value() : 0, symbol, symbol >= 0 && !is_defined[symbol]});
+        if (symbol >= 0) is_defined[symbol] = true;
+      }
+    }
+  }
 
   bool run(Request& request, int64_t run_number, std::vector<StepTiming>* timings) {
     if (!bind_symbols(request)) return false;
@@ -24,7 +34,7 @@ class Context {
     state_.probe = request.probe();
     const StreamScope scope(*state_.stream);
     try {
-      const bool ran = execute(request, run_number);
+      const bool ran = execute(request, run_number, false);
       state_.stream->synchronize();
       state_.check_faults();
       if (!ran) request.refute(*state_.refuted);
@@ -42,25 +52,36 @@ class Context {
     state_.timings = nullptr;
     state_.probe = nullptr;
     const StreamScope scope(*state_.stream, stream);
-    return execute(request, 0);
+    return execute(request, 0, true);
   }
 
   [[nodiscard]] Stream& stream() const { return *state_.stream; }
   WorkingMemory& working_memory() { return state_.working_memory; }
 
  private:
+  struct InputAxis {
+    int64_t size = 0;  // unless it is a symbol
+    SymbolId symbol = -1;
+    bool defines = false;  // it is the first with that symbol
+  };
+
+  static std::vector<int> in_order(size_t count) {
+    std::vector<int> numbers(count);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return numbers;
+  }
+
   [[nodiscard]] size_t given_inputs() const { return plan_.inputs.size() - (state_.model.counts_runs ? 1 : 0); }
 
   bool bind_symbols(const Request& request) {
-    for (const bool checks : {false, true}) {
-      for (size_t index = 0; index < given_inputs(); ++index) {
-        const Shape& planned = plan_.inputs[index].type.shape;
-        const std::span<const int64_t> given = request.input_shape(index);
-        if (planned.size() != given.size()) return false;
-        for (size_t axis = 0; axis < given.size(); ++axis) {
-          if (checks && planned[axis].evaluate(state_.symbols) != given[axis]) return false;
-          if (!checks && !planned[axis].is_constant()) state_.symbols[planned[axis].symbol()->id] = given[axis];
-        }
+    const InputAxis* axis = input_axes_.data();
+    for (size_t index = 0; index < given_inputs(); ++index) {
+      const std::span<const int64_t> given = request.input_shape(index);
+      if (plan_.inputs[index].type.shape.size() != given.size()) return false;
+      for (const int64_t size : given) {
+        if (axis->defines) state_.symbols[axis->symbol] = size;
+        if (size != (axis->symbol >= 0 ? state_.symbols[axis->symbol] : axis->size)) return false;
+        ++axis;
       }
     }
     return true;
@@ -70,13 +91,8 @@ class Context {
     return plan_.buffers[port.buffer].bytes.evaluate(state_.symbols);
   }
 
-  [[nodiscard]] bool kernels_can_use(const Memory& memory, DType dtype) const {
-    return (memory.on_device || state_.device.info().is_host) && memory.data != nullptr &&
-           reinterpret_cast<uintptr_t>(memory.data) % std::max(state_.model.alignment, size_of(dtype)) == 0;
-  }
-
   char* on_device(const Memory& given, size_t index) {
-    if (kernels_can_use(given, plan_.inputs[index].type.dtype)) return static_cast<char*>(given.data);
+    if (state_.kernels_can_use(given, plan_.inputs[index].type.dtype)) return static_cast<char*>(given.data);
     const int64_t bytes = bytes_of(plan_.inputs[index]);
     char* staged = state_.reserve(staged_inputs_[index], bytes);
     if (bytes > 0)
@@ -85,54 +101,34 @@ class Context {
     return staged;
   }
 
-  const Memory& destination(Request& request, size_t index) {
-    std::optional<Memory>& known = destinations_[index];
-    if (known) return *known;
-    const Type& type = plan_.outputs[index].type;
-    shape_.clear();
-    for (const Dim& dim : type.shape) shape_.push_back(dim.evaluate(state_.symbols));
-    return known.emplace(request.output(index, type.dtype, shape_));
-  }
-
-  bool run_frame(Frame::OutputPlacer place_output, RunTimes* times) {
-    if (times == nullptr) return frame_.run(state_, place_output);
+  bool run_frame(RunTimes* times) {
+    const auto run_all = [&] { return frame_.run(state_, &outputs_, [] {}); };
+    if (times == nullptr) return run_all();
     bool ran = false;
     times->device_seconds = state_.stream->time([&] {
       const auto start = std::chrono::steady_clock::now();
-      ran = frame_.run(state_, place_output);
+      ran = run_all();
       times->submit_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     });
     return ran;
   }
 
-  bool execute(Request& request, int64_t run_number) {
+  bool execute(Request& request, int64_t run_number, bool is_queued) {
     for (size_t index = 0; index < plan_.inputs.size(); ++index) {
       frame_.set_input(index, on_device(index < given_inputs() ? request.input(index) : Memory{&run_number}, index));
     }
-    std::ranges::fill(destinations_, std::nullopt);
-    const auto place_output = [&](int index) -> char* {
-      if (!request.wants_output(index)) return nullptr;
-      const Memory& memory = destination(request, index);
-      return kernels_can_use(memory, plan_.outputs[index].type.dtype) ? static_cast<char*>(memory.data) : nullptr;
-    };
-    if (!run_frame(place_output, request.times())) return false;
-    for (size_t index = 0; index < plan_.outputs.size(); ++index) {
-      if (!request.wants_output(index)) continue;
-      const Memory& to = destination(request, index);
-      const char* from = frame_.output(index);
-      const int64_t bytes = bytes_of(plan_.outputs[index]);
-      if (bytes > 0 && from != to.data)
-        to.on_device ? state_.stream->copy(to.data, from, bytes) : state_.stream->download(to.data, from, bytes);
-    }
+    outputs_.begin(request, is_queued);
+    if (!run_frame(request.times())) return false;
+    outputs_.deliver(frame_.addresses());
     return true;
   }
 
   const Plan& plan_;
   RunState state_;
   Frame frame_;  // after the state, so that its recordings go before their stream
+  Outputs outputs_;
   std::vector<Block> staged_inputs_;
-  std::vector<std::optional<Memory>> destinations_;
-  std::vector<int64_t> shape_;
+  std::vector<InputAxis> input_axes_;
 };
 
 namespace {

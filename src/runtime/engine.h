@@ -16,36 +16,9 @@
 
 #include "plan/plan.h"
 #include "runtime/binding.h"
-#include "runtime/probe.h"
+#include "runtime/request.h"
 
 namespace keel::runtime {
-
-struct Memory {
-  void* data = nullptr;
-  bool on_device = false;
-};
-
-// Of a run's segments, without the copies of its inputs and outputs.
-struct RunTimes {
-  double submit_seconds = 0;
-  double device_seconds = 0;
-};
-
-// One run's inputs and outputs, numbered as in the plan. The inputs' types have been checked.
-class Request {
- public:
-  virtual ~Request() = default;
-
-  [[nodiscard]] virtual std::span<const int64_t> input_shape(size_t index) const = 0;
-  [[nodiscard]] virtual Memory input(size_t index) const = 0;
-  [[nodiscard]] virtual bool wants_output(size_t index) const = 0;
-  // Called at most once a run for each wanted output, when its shape is known.
-  virtual Memory output(size_t index, DType dtype, std::span<const int64_t> shape) = 0;
-  // Called when the run ends because an assumption of the plan fails.
-  virtual void refute(const Guard& /*assumption*/) {}
-  [[nodiscard]] virtual SegmentProbe* probe() { return nullptr; }
-  [[nodiscard]] virtual RunTimes* times() { return nullptr; }
-};
 
 class Context;
 

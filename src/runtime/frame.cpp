@@ -9,25 +9,38 @@
 namespace keel::runtime {
 namespace {
 
-// Bounds the memory that a stream of ever new sizes can take.
-constexpr size_t kMostBindings = 128;
+// The If that nothing follows, if there is one and it gives all the plan's outputs.
+const Branch* final_branch(const Plan& plan) {
+  const Segment& last = plan.segments.back();
+  if (plan.segments.size() < 2 || !last.steps.empty() || !last.guards.empty()) return nullptr;
+  const auto* branch = std::get_if<Branch>(&(&last - 1)->ending);
+  const auto is_result = [&](const Port& output) { return std::ranges::binary_search(branch->results, output.buffer); };
+  return branch != nullptr && std::ranges::all_of(plan.outputs, is_result) ? branch : nullptr;
+}
 
 }  // namespace
 
-void RunState::check_faults() const {
-  if (const uint32_t fault = stream->take_fault(); fault != 0)
-    throw Error(ErrorCode::InvalidArgument, model.faults.at(fault - 1), true);
-}
-
-Frame::Frame(const Plan& plan) : plan_(plan), kept_(plan.buffers.size()), segments_(plan.segments.size()) {
+Frame::Frame(const Plan& plan, std::span<const int> model_outputs)
+    : plan_(plan),
+      kept_(plan.buffers.size()),
+      model_output_of_(plan.buffers.size(), -1),
+      segments_(plan.segments.size()) {
   for (const Buffer& buffer : plan.buffers) addresses_.push_back(static_cast<char*>(buffer.constant.get()));
+  for (size_t index = 0; index < model_outputs.size(); ++index) {
+    if (int& output = model_output_of_[plan.outputs[index].buffer]; output < 0) output = model_outputs[index];
+  }
+  const Branch* last_branch = model_outputs.empty() ? nullptr : final_branch(plan);
+  ends_with_branch_ = last_branch != nullptr;
   for (size_t index = 0; index < segments_.size(); ++index) {
     const auto& ending = plan.segments[index].ending;
     SegmentState& memory = segments_[index];
     if (const auto* read = std::get_if<ReadSymbols>(&ending)) memory.numbers.resize(read->symbols.size());
     if (const auto* branch = std::get_if<Branch>(&ending)) {
-      memory.nested.emplace_back(*branch->then_plan);
-      memory.nested.emplace_back(*branch->else_plan);
+      std::vector<int> outputs;
+      for (size_t i = 0; branch == last_branch && i < branch->results.size(); ++i)
+        outputs.push_back(model_output_of_[branch->results[i]]);
+      memory.nested.emplace_back(*branch->then_plan, outputs);
+      memory.nested.emplace_back(*branch->else_plan, outputs);
     }
     if (const auto* repeat = std::get_if<Repeat>(&ending)) {
       memory.nested.emplace_back(*repeat->body);
@@ -37,50 +50,49 @@ Frame::Frame(const Plan& plan) : plan_(plan), kept_(plan.buffers.size()), segmen
   }
 }
 
-Binding& Frame::bound(RunState& state, size_t segment) {
-  auto& bindings = segments_[segment].bindings;
-  auto found = std::ranges::find_if(bindings, [&](const auto& binding) { return binding->is_for(state.symbols); });
-  if (found == bindings.end()) {
-    if (bindings.size() == kMostBindings) {
-      state.stream->synchronize();
-      bindings.pop_back();
-    }
-    bindings.push_back(std::make_unique<Binding>(plan_, plan_.segments[segment], state.symbols));
-    found = bindings.end() - 1;
+void Frame::place_kept(RunState& state, Binding& binding, Outputs* outputs) {
+  for (const SegmentIndex::SizedBuffer& buffer : binding.kept()) {
+    const int output = outputs != nullptr ? model_output_of_[buffer.id] : -1;
+    char* placed = output >= 0 ? outputs->place(output, buffer.id, binding) : nullptr;
+    addresses_[buffer.id] = placed != nullptr ? placed : state.reserve(kept_[buffer.id], binding.bytes_of(buffer));
   }
-  std::rotate(bindings.begin(), found, found + 1);
-  return *bindings.front();
 }
 
-bool Frame::run(RunState& state, OutputPlacer place_output) {
+bool Frame::run(RunState& state, Outputs* outputs, FunctionRef<void()> define_sizes) {
   const bool records = state.device.info().records;
   for (size_t index = 0; index < segments_.size(); ++index) {
     check_cancelled();
-    Binding& binding = bound(state, index);
-    state.refuted = binding.refuted();
-    if (state.refuted != nullptr) return false;
-    for (const auto& [id, bytes] : binding.kept()) {
-      char* placed = plan_.buffers[id].output >= 0 ? place_output(plan_.buffers[id].output) : nullptr;
-      addresses_[id] = placed != nullptr ? placed : state.reserve(kept_[id], bytes);
+    const Segment& segment = plan_.segments[index];
+    SegmentState& memory = segments_[index];
+    if (!memory.bindings) memory.bindings = std::make_unique<BindingCache>(plan_, segment, records);
+    Binding* binding = memory.bindings->find(state.symbols, state.refuted);
+    if (binding == nullptr) return false;
+    // Only in the last segment are the outputs' shapes known, and can no assumption fail any more.
+    const bool places = outputs != nullptr && index + 1 == segments_.size();
+    if (places) {
+      define_sizes();
+      outputs->resolve(plan_, addresses_);
     }
-    if (state.probe != nullptr)
-      state.probe->visit(plan_, plan_.segments[index], state.symbols, addresses_, *state.stream);
-    char* scratch = state.reserve(state.scratch, binding.scratch_bytes());
+    place_kept(state, *binding, places ? outputs : nullptr);
+    if (state.probe != nullptr) state.probe->visit(plan_, segment, state.symbols, addresses_, *state.stream);
+    char* scratch = state.reserve(state.scratch, binding->scratch_bytes());
     if (state.timings != nullptr) {
-      binding.profile(*state.stream, addresses_, scratch, records, state.symbols, *state.timings);
+      binding->profile(*state.stream, addresses_, scratch, records, state.symbols, *state.timings);
     } else if (state.probe == nullptr ||
-               !state.probe->run(binding, addresses_, scratch, state.symbols, *state.stream)) {
-      binding.run(*state.stream, addresses_, scratch, records);
+               !state.probe->run(*binding, addresses_, scratch, state.symbols, *state.stream)) {
+      binding->run(*state.stream, addresses_, scratch, records, places ? outputs->final_step() : Binding::kNoStep);
     }
-    if (!std::visit([&](const auto& ending) { return this->finish(state, ending, segments_[index]); },
-                    plan_.segments[index].ending))
+    // A probe expects to see every segment.
+    if (ends_with_branch_ && outputs != nullptr && index + 2 == segments_.size() && state.probe == nullptr)
+      return take_branch(state, std::get<Branch>(segment.ending), memory, outputs, define_sizes);
+    if (!std::visit([&](const auto& ending) { return this->finish(state, ending, memory); }, segment.ending))
       return false;
   }
   return true;
 }
 
 bool Frame::run_nested(RunState& state) {
-  return run(state, [](int) { return nullptr; });
+  return run(state, nullptr, [] {});
 }
 
 bool Frame::finish(RunState& /*state*/, std::monostate /*ending*/, SegmentState& /*memory*/) { return true; }
@@ -95,13 +107,22 @@ bool Frame::finish(RunState& state, const ReadSymbols& read, SegmentState& memor
 }
 
 bool Frame::finish(RunState& state, const Branch& branch, SegmentState& memory) {
+  return take_branch(state, branch, memory, nullptr, [] {});
+}
+
+bool Frame::take_branch(RunState& state, const Branch& branch, SegmentState& memory, Outputs* outputs,
+                        FunctionRef<void()> define_sizes) {
   const bool taken = branch.condition.evaluate(state.symbols) != 0;
+  const auto define_own_sizes = [&] {
+    for (const SymbolChoice& size : branch.sizes)
+      state.symbols[size.symbol] = (taken ? size.first : size.second).evaluate(state.symbols);
+    define_sizes();
+  };
   Frame& chosen = memory.nested[taken ? 0 : 1];
   for (size_t i = 0; i < branch.inputs.size(); ++i) chosen.set_input(i, addresses_[branch.inputs[i]]);
-  if (!chosen.run_nested(state)) return false;
+  if (!chosen.run(state, outputs, define_own_sizes)) return false;
   for (size_t i = 0; i < branch.results.size(); ++i) addresses_[branch.results[i]] = chosen.output(i);
-  for (const SymbolChoice& size : branch.sizes)
-    state.symbols[size.symbol] = (taken ? size.first : size.second).evaluate(state.symbols);
+  if (outputs == nullptr) define_own_sizes();
   return true;
 }
 

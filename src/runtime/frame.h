@@ -5,49 +5,28 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/binding.h"
-#include "runtime/probe.h"
-#include "runtime/working_memory.h"
+#include "runtime/binding_cache.h"
+#include "runtime/outputs.h"
+#include "runtime/run_state.h"
 
 namespace keel::runtime {
 
-// What the frames of one context share.
-struct RunState {
-  const ModelPlan& model;
-  Device& device;
-  std::unique_ptr<Stream> stream;
-  std::vector<int64_t> symbols;
-  WorkingMemory working_memory;
-  // Nothing in it outlives a segment's steps, so one serves every segment at every depth.
-  Block scratch;
-  std::vector<StepTiming>* timings = nullptr;  // set while profiling
-  SegmentProbe* probe = nullptr;               // set while tuning or verifying
-  const Guard* refuted = nullptr;              // the assumption that ended the run
-
-  char* reserve(Block& block, int64_t bytes) { return working_memory.reserve(block, device, *stream, bytes); }
-  char* extend(Block& block, int64_t used, int64_t bytes) {
-    return working_memory.extend(block, device, *stream, used, bytes);
-  }
-  // Throws if finished work met a bad index.
-  void check_faults() const;
-};
-
 class Frame {
  public:
-  explicit Frame(const Plan& plan);
+  // If the plan ends the model, `model_outputs` gives the output of the model that each of its own is, or -1.
+  explicit Frame(const Plan& plan, std::span<const int> model_outputs = {});
 
   void set_input(size_t index, char* address) { addresses_[plan_.inputs[index].buffer] = address; }
   [[nodiscard]] char* output(size_t index) const { return addresses_[plan_.outputs[index].buffer]; }
+  [[nodiscard]] std::span<char* const> addresses() const { return addresses_; }
 
-  // Gives device memory for an output of the model to be written to, or null.
-  using OutputPlacer = FunctionRef<char*(int output)>;
-
-  // Returns false, at any point, if an assumption of the plan fails.
-  [[nodiscard]] bool run(RunState& state, OutputPlacer place_output);
+  // Returns false, at any point, if an assumption of the plan fails. `outputs` is null unless the plan ends the model.
+  // `define_sizes` then sets the symbols that the plans around this one take from it.
+  [[nodiscard]] bool run(RunState& state, Outputs* outputs, FunctionRef<void()> define_sizes);
 
  private:
   struct SegmentState {
-    std::vector<std::unique_ptr<Binding>> bindings;  // the most recently used first
+    std::unique_ptr<BindingCache> bindings;  // made when the segment first runs
     std::vector<Frame> nested;
     std::vector<int64_t> numbers;  // symbols on their way in
     // Each carried value alternates between two blocks, since an iteration may read what it replaces.
@@ -55,8 +34,11 @@ class Frame {
     Block iteration;
   };
 
-  Binding& bound(RunState& state, size_t segment);
   [[nodiscard]] bool run_nested(RunState& state);
+  // Gives the Kept buffers their memory. With `outputs`, that is the caller's where it can be.
+  void place_kept(RunState& state, Binding& binding, Outputs* outputs);
+  bool take_branch(RunState& state, const Branch& branch, SegmentState& memory, Outputs* outputs,
+                   FunctionRef<void()> define_sizes);
   static bool finish(RunState& state, std::monostate ending, SegmentState& memory);
   bool finish(RunState& state, const ReadSymbols& read, SegmentState& memory);
   bool finish(RunState& state, const Branch& branch, SegmentState& memory);
@@ -67,6 +49,8 @@ class Frame {
   const Plan& plan_;
   std::vector<char*> addresses_;
   std::vector<Block> kept_;
+  std::vector<int> model_output_of_;  // for each buffer, or -1
+  bool ends_with_branch_ = false;     // all the model's outputs are results of an If that nothing follows
   std::vector<SegmentState> segments_;
 };
 

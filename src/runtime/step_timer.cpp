@@ -70,7 +70,7 @@ void StepTimer::visit(const Plan& /*plan*/, const Segment& /*segment*/, SymbolVa
 
 bool StepTimer::run(Binding& binding, std::span<char* const> addresses, char* scratch, SymbolValues symbols,
                     Stream& stream) {
-  const std::vector<char*>& bases = binding.set_bases(addresses, scratch);
+  const std::span<char* const> bases = binding.set_bases(addresses, scratch);
   for (size_t step = 0; rounds_ == 0 && pass_ == 0 && step < binding.step_count(); ++step) {
     const size_t place = place_of(binding, step, symbols);
     StepRecord& total = timed_[place].record;
@@ -81,7 +81,7 @@ bool StepTimer::run(Binding& binding, std::span<char* const> addresses, char* sc
   if (records_) {
     std::vector<int64_t> sizes;
     for (const SymbolId symbol : binding.segment().symbols) sizes.push_back(symbols[symbol]);
-    time_stretches(binding, {&binding.segment(), std::move(sizes), bases, 0}, symbols, stream);
+    time_stretches(binding, {&binding.segment(), std::move(sizes), {bases.begin(), bases.end()}, 0}, symbols, stream);
     stream.synchronize();
   } else {
     for (size_t step = 0; step < binding.step_count(); ++step) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/arena.h"
+
 namespace keel::runtime {
 namespace {
 
@@ -31,8 +33,9 @@ void WorkingMemory::replace(Block::Slot& slot, std::shared_ptr<void> memory, int
 char* WorkingMemory::reserve(Block& block, Device& device, Stream& stream, int64_t bytes) {
   if (Block::Slot* slot = slot_to_grow(block, bytes)) {
     if (slot->memory) stream.synchronize();  // queued work may still use the old memory
+    const int64_t capacity = room_to_grow(slot->capacity, bytes);
     replace(*slot, nullptr, 0);
-    replace(*slot, device.allocate(bytes), bytes);
+    replace(*slot, device.allocate(capacity), capacity);
   }
   return block.data();
 }

@@ -9,7 +9,8 @@ namespace {
 
 InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor> inputs) {
   const Declarations declared(graph.inputs, "input");
-  declared.check_inputs(inputs);
+  Places places;
+  declared.check_inputs(inputs, places);
   return specs_for(graph, [&](size_t index) { return shape_of(*declared.find(inputs, index)); }, true);
 }
 

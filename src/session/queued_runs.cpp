@@ -22,7 +22,7 @@ const char* Session::why_run_waits(std::span<const KeelrtTensor> inputs, std::sp
 
 bool Session::try_enqueue(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                           const CallersStream& stream) {
-  Call call(inputs_, inputs, outputs_, outputs, *device_, output_memory_);
+  Call call(inputs_, inputs, outputs_, outputs, *output_memory_);
   try {
     return general_->enqueue(call, stream);
   } catch (const Error& error) {

@@ -21,6 +21,7 @@ Session::Session(onnx::Model model, Options options)
   const std::optional<InputSpecs> specs = declared_specs(model_.graph);
   chosen_ = choose_backend(options_);
   device_ = chosen_.backend->device();
+  output_memory_.emplace(device_, options_.gpu.ordinal);
   const DeviceInfo& device = device_->info();
   info_ = {device.id.c_str(),
            device.name.c_str(),
@@ -64,7 +65,7 @@ ModelPlan Session::compile(Module module) const {
 }
 
 ModelPlan Session::compile(Module module, const passes::Precisions& precisions) const {
-  ModelPlan model = compiler::compile(std::move(module), precisions, *chosen_.backend);
+  ModelPlan model = compiler::compile(std::move(module), precisions, *chosen_.backend, weights_);
   if (tuning::follow(model.plan, options_.choices)) has_tactics_ = true;
   return model;
 }
@@ -107,7 +108,7 @@ void Session::release_memory() {
   variants_.release_memory();
   pieces_->release_memory();
   defaults_.release_memory();
-  output_memory_.release();
+  output_memory_->release();
 }
 
 void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
@@ -147,7 +148,7 @@ void Session::run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timing
 
 void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                         std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
-  Call call(inputs_, inputs, outputs_, outputs, *device_, output_memory_);
+  Call call(inputs_, inputs, outputs_, outputs, *output_memory_);
   call.watch(watchers);
   try {
     const bool has_run = (general_ && general_->run(call, timings)) ||

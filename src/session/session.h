@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "compiler/passes/precisions.h"
+#include "compiler/planning/uploaded_weights.h"
 #include "piecewise/runner.h"
 #include "session/io/call.h"
 #include "session/io/copier.h"
@@ -110,7 +111,8 @@ class Session {
   bool needs_pieces_ = false;  // whatever its inputs are
   Variants variants_{*this};
   Copier copier_;
-  OutputMemory output_memory_;
+  std::optional<OutputMemory> output_memory_;
+  mutable compiler::UploadedWeights weights_;
   std::unique_ptr<piecewise::Runner> pieces_;
 };
 

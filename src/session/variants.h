@@ -41,7 +41,7 @@ class Variants {
   void remember(const std::shared_ptr<const Variant>& variant);
 
   Session& session_;
-  size_t most_ = 8;  // each holds its own copy of the weights
+  size_t most_ = 8;  // each has working memory, and may need its weights in another form
   std::atomic<bool> compiles_more_ = true;
   std::mutex mutex_;
   std::shared_ptr<const List> newest_first_ = std::make_shared<const List>();

@@ -115,13 +115,21 @@ def test_on_the_cpu_a_queued_run_is_complete_on_return():
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_queued_runs_update_state(device):
+    session = open_session(CUBE, device)
+    state = session.to_device(column(1, 2))
+    for _ in range(3):
+        Run(session, state, state)(0)
+    session.wait(0)
+    assert_array_equal(state.numpy(), cube(cube(cube(column(1, 2)))))
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_wrong_arguments_are_explained(device):
     session = open_session(CUBE, device)
     run = Run(session, column(1))
     with pytest.raises(TypeError, match="stream must be"):
         run(None)
-    with pytest.raises(keelrt.InvalidArgument, match="overlaps an input"):
-        Run(session, run.x, run.x)(0)
     with pytest.raises(keelrt.InvalidArgument, match='"y"'):
         Run(session, column(1, 5), run.y)(0)
     with pytest.raises(keelrt.InvalidArgument, match=r"is float32 of shape \(3, 1\), but its buffer"):

@@ -1,5 +1,6 @@
 #include "simulator/device.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <utility>
@@ -15,14 +16,13 @@ constexpr uintptr_t kDeviceBit = uintptr_t{1} << 62;
 
 using Steps = std::vector<std::function<void()>>;
 
-class SimulatedRecording final : public Recording {
- public:
-  explicit SimulatedRecording(std::function<void()> replay) : replay_(std::move(replay)) {}
+struct SimulatedRecording final : Recording {
+  explicit SimulatedRecording(std::function<void(const Steps&)> its_queue) : queue_steps(std::move(its_queue)) {}
 
-  void replay() override { replay_(); }
+  void replay() override { std::ranges::for_each(parts, std::cref(queue_steps)); }
 
- private:
-  std::function<void()> replay_;
+  std::function<void(const Steps&)> queue_steps;
+  std::vector<Steps> parts;
 };
 
 class SimulatedStream final : public Stream {
@@ -75,19 +75,22 @@ class SimulatedStream final : public Stream {
   double time(FunctionRef<void()> work) override { return cpu_->time(work); }
 
   std::unique_ptr<Recording> record(FunctionRef<void()> work) override {
-    ensure(entered_ && recorded_ == nullptr && !callers_.is_capturing, "the stream cannot record now");
-    Steps steps;
-    recorded_ = &steps;
-    try {
-      work();
-    } catch (...) {
-      recorded_ = nullptr;
-      throw;
-    }
-    recorded_ = nullptr;
-    return std::make_unique<SimulatedRecording>([this, steps = std::move(steps)] {
+    return record_parts(1, [&](size_t /*part*/) { work(); });
+  }
+
+  std::unique_ptr<Recording> record_parts(size_t count, FunctionRef<void(size_t)> part) override {
+    auto recording = std::make_unique<SimulatedRecording>([this](const Steps& steps) {
       for (const auto& step : steps) add(step);
     });
+    for (size_t index = 0; index < count; ++index) recording->parts.push_back(steps_of([&] { part(index); }));
+    return recording;
+  }
+
+  [[nodiscard]] bool revise(Recording& recording, size_t part, FunctionRef<void()> work) override {
+    Steps& steps = static_cast<SimulatedRecording&>(recording).parts.at(part);
+    const size_t count = steps.size();
+    steps = steps_of(work);
+    return steps.size() == count;
   }
 
   void queue(const std::shared_ptr<Work>& work, std::span<void* const> operands, void* workspace) {
@@ -100,6 +103,20 @@ class SimulatedStream final : public Stream {
   }
 
  private:
+  Steps steps_of(FunctionRef<void()> work) {
+    ensure(entered_ && recorded_ == nullptr && !callers_.is_capturing, "the stream cannot record now");
+    Steps steps;
+    recorded_ = &steps;
+    try {
+      work();
+    } catch (...) {
+      recorded_ = nullptr;
+      throw;
+    }
+    recorded_ = nullptr;
+    return steps;
+  }
+
   void add(const std::function<void()>& step) {
     if (recorded_ != nullptr) return recorded_->push_back(step);
     if (!is_on_callers_) return step();

@@ -151,7 +151,8 @@ inline ModelPlan fake_chain(FakeDevice& device, const std::vector<FakeStep>& ste
                              .results = size,
                              .flops = size,
                              .bytes = size * 8,
-                             .origins = {{formatted("step {}", index), "Add"}}});
+                             .origins = {{formatted("step {}", index), "Add"}},
+                             .dims = {size}});
   }
   plan.outputs.push_back({segment.buffers.back(), type});
   return model;

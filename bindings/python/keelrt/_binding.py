@@ -21,10 +21,11 @@ class IOBinding:
 
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
-        self._input_names = {each.name for each in session.get_inputs() + session.get_overridable_initializers()}
-        self._output_types = {each.name: each.type for each in session.get_outputs()}
+        self._input_names, self._output_types = session._input_names, session._output_types
         self._inputs: dict[str, object] = {}
         self._uploads: dict[str, DeviceTensor] = {}
+        self._upload_sources: dict[str, DeviceTensor] = {}
+        self._host_buffers: dict[str, int] = {}  # the addresses of the outputs that are bound to host memory
         # A buffer, or else whether the engine allocates on its device rather than on the host.
         self._targets: dict[str, object] = {}
         self._results: dict[str, object] = {}
@@ -91,9 +92,11 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
+        self._upload_sources.clear()
 
     def clear_binding_outputs(self) -> None:
         self._targets.clear()
+        self._host_buffers.clear()
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
@@ -111,9 +114,11 @@ class IOBinding:
         if name not in self._input_names:
             raise InvalidBinding(f'the model has no input named "{name}"; it has {sorted(self._input_names)}')
         ordinal = self._session._engine.ordinal
+        self._upload_sources.pop(name, None)
         if isinstance(value, DeviceTensor) and value._ordinal == CPU_ORDINAL != ordinal:
+            self._upload_sources[name] = value
             value = self._uploaded(name, value, ordinal)
-        if _shape_of(value) != _shape_of(self._inputs.get(name)):
+        if not self._has_new_shapes and _shape_of(value) != _shape_of(self._inputs.get(name)):
             self._has_new_shapes = True
         self._inputs[name] = value
 
@@ -131,10 +136,15 @@ class IOBinding:
             raise InvalidBinding(f'the model has no output named "{name}"; it has {list(self._output_types)}')
         self._targets[name] = target
         self._results.pop(name, None)
+        self._host_buffers.pop(name, None)
+        if isinstance(target, DeviceTensor) and target._ordinal == CPU_ORDINAL:
+            self._host_buffers[name] = target.data_ptr()
 
     def _run(self, engine: "_native.Engine | Any", run_options: RunOptions | None) -> None:
         if not self._targets:
             raise InvalidBinding("no output is bound")
+        if self._upload_sources and self._host_buffers:
+            self._feed_state_from_host()
         kept = {name: value for name, value in self._results.items() if isinstance(value, DeviceTensor)}
         try:
             values = self._run_reusing(engine, kept, run_options)
@@ -142,9 +152,17 @@ class IOBinding:
             raise InvalidBinding(*error.args) from None
         self._results, self._has_new_shapes = dict(zip(self._targets, values, strict=True)), False
 
+    def _feed_state_from_host(self) -> None:
+        """A run updates such an input, so the copy that was made when it was bound would be stale."""
+        written = set(self._host_buffers.values())
+        self._inputs |= {name: each for name, each in self._upload_sources.items() if each.data_ptr() in written}
+
     def _run_reusing(self, engine: Any, kept: dict[str, DeviceTensor], run_options: RunOptions | None) -> list[object]:
-        targets = self._targets | kept
-        if not (self._has_new_shapes or self._values_decide_shapes) and targets != self._targets:
+        if (
+            kept
+            and not (self._has_new_shapes or self._values_decide_shapes)
+            and ((targets := self._targets | kept) != self._targets)
+        ):
             try:
                 return list(engine.run_bound(targets, self._inputs, run_options))
             except InvalidArgument:

@@ -125,7 +125,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """The outputs are on the host."""
-        types = {each.name: each.type for each in self._outputs}
+        types = self._output_types
         names = _arrays.as_names(output_names or list(types))
         values = self._run_allocating(names, input_dict_ort_values, run_options, on_device=False)
         return [result_value(value, types[name]) for name, value in zip(names, values, strict=True)]
@@ -271,6 +271,8 @@ class InferenceSession:
         self._engine = engine = loaded.engine
         self._runner = engine
         self._inputs, self._outputs = _node_args(engine.inputs()), _node_args(engine.outputs())
+        self._input_names = frozenset(each.name for each in self._inputs + self.get_overridable_initializers())
+        self._output_types = {each.name: each.type for each in self._outputs}
         self._engine_info = EngineInfo(*engine.info())
         self._engine_build_info = BuildInfo(*engine.build_info())
         if self._trace:

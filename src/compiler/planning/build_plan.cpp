@@ -8,6 +8,7 @@
 #include "compiler/planning/constant_budget.h"
 #include "compiler/planning/describe.h"
 #include "compiler/planning/segment_symbols.h"
+#include "compiler/planning/step_identity.h"
 #include "compiler/regions/lower_region.h"
 #include "ir/text.h"
 #include "plan/composite.h"
@@ -22,16 +23,19 @@ struct Setting {
   const passes::Precisions& precisions;
   Target& target;
   Device* device;
+  UploadedWeights* weights;
   std::unique_ptr<Stream> stream;
   std::vector<std::string> faults;
   passes::Fusions fusions{target};
 
   [[nodiscard]] std::shared_ptr<void> upload(const Tensor& tensor) const {
     if (device->info().is_host) return {std::make_shared<Tensor>(tensor), tensor.data()};
-    std::shared_ptr<void> memory = device->allocate(std::ssize(tensor.bytes()));
     const StreamScope scope(*stream);
-    stream->upload(memory.get(), tensor.data(), std::ssize(tensor.bytes()));
-    return memory;
+    return weights->share(tensor.bytes(), *stream, [&] {
+      std::shared_ptr<void> memory = device->allocate(std::ssize(tensor.bytes()));
+      stream->upload(memory.get(), tensor.data(), std::ssize(tensor.bytes()));
+      return memory;
+    });
   }
 };
 
@@ -39,6 +43,7 @@ struct Setting {
 struct Draft {
   Plan plan;
   BufferId first_buffer_of_segment = 0;
+  TwinFinder twins;  // of that segment
 };
 
 // Adds the steps of one graph: that of the whole plan, or the body of a composite in it.
@@ -177,10 +182,11 @@ class PlanBuilder {
       segment().ending = ReadSymbols{inputs[0], std::get<op::Read>(node.op).symbols};
     }
     plan_.segments.emplace_back();
+    draft_.twins = {};
     draft_.first_buffer_of_segment = static_cast<BufferId>(plan_.buffers.size());
   }
 
-  [[nodiscard]] Operation operation_of(const Node& node) {
+  [[nodiscard]] KernelRecipe recipe_of(const Node& node) const {
     const std::vector<View>& views = fusion_.operands.at(node.outputs[0]);
     std::vector<operation::Operand> operands;
     for (size_t i = 0; i < views.size(); ++i) {
@@ -194,7 +200,11 @@ class PlanBuilder {
       const Type& type = graph_.values[output].type;
       results.push_back({type.dtype, type.shape, place_of(output).layout.strides});
     }
-    Operation operation = describe(node.op, operands, results);
+    return {node.op, std::move(operands), std::move(results), setting_.precisions.of(node.origins)};
+  }
+
+  [[nodiscard]] Operation operation_of(const Node& node, const KernelRecipe& recipe) {
+    Operation operation = describe(node.op, recipe.operands, recipe.results);
     if (auto* composite = std::get_if<operation::Composite>(&operation)) {
       composite->first_fault = static_cast<uint32_t>(setting_.faults.size()) + 1;
       for (const std::string& fault : composite->kind->faults())
@@ -219,7 +229,11 @@ class PlanBuilder {
     const Ref result(graph_, node.outputs[0]);
     const std::vector<View>& views = fusion_.operands.at(result.id());
     const auto* composite = std::get_if<op::Composite>(&node.op);
-    Step step{.operation = operation_of(node), .results = results_of(node), .value = result.id()};
+    KernelRecipe recipe = recipe_of(node);
+    Step step{.operation = operation_of(node, recipe),
+              .results = results_of(node),
+              .value = result.id(),
+              .dims = symbolic_dims(recipe)};
     std::vector<Tensor> constants;
     std::vector<const void*> packed(std::max<size_t>(views.size(), operation::kWeights + 1));
     for (size_t i = 0; i < views.size(); ++i) {
@@ -243,9 +257,11 @@ class PlanBuilder {
       merge_origins(origins, Ref(graph_, place.base).node()->origins);
     }
     step.origins = origins_at(origins, setting_.origins);
-    setting_.target.use_precision(setting_.precisions.of(node.origins));
+    setting_.target.use_precision(recipe.precision);
     const std::vector<StepOperand> operands = step.operands;
-    finish_step(std::move(step), packed);
+    // A kernel that keeps its own weights is like no other.
+    if (finish_step(std::move(step), packed) && constants.empty())
+      segment().steps.back().twin = draft_.twins.add(segment().steps, std::move(recipe));
     if (composite != nullptr && composite->applies != 1) add_body(*composite, result.id(), operands);
   }
 
@@ -310,23 +326,26 @@ class PlanBuilder {
     }
     const std::vector<std::optional<Arrangement>> arrangements = arrange_constants(region.program, constant_sizes);
     const Dim points = product(region.program.extents) * product(region.program.reduced_extents);
+    std::vector<Dim> dims = symbolic_dims(region.program);
     Step step{.operation = std::move(region.program),
               .results = part.size(),
               .bytes = byte_size(part.type()),
               .origins = origins_at(region.origins, setting_.origins),
-              .value = root.id()};
+              .value = root.id(),
+              .dims = std::move(dims)};
     for (size_t i = 0; i < region.inputs.size(); ++i) {
       const Type& type = graph_.values[region.inputs[i]].type;
       step.operands.push_back({used(region.inputs[i], arrangements[i]), 0});
       step.bytes = step.bytes + min(product(type.shape), points) * size_of(type.dtype);
     }
     step.operands.push_back({written(root.id()), 0});
-    finish_step(std::move(step), {});
+    if (finish_step(std::move(step), {})) segment().steps.back().twin = draft_.twins.add(segment().steps, std::nullopt);
   }
 
-  void finish_step(Step step, PackedOperands packed) {
+  // Returns false, and adds no step, if it never has results.
+  bool finish_step(Step step, PackedOperands packed) {
     step.results = step.results * runs_;
-    if (step.results == 0) return;
+    if (step.results == 0) return false;
     if (composite_ != kAbsent) step.value = composite_;
     step.flops = count_flops(step.operation);
     const auto* composite = std::get_if<operation::Composite>(&step.operation);
@@ -334,6 +353,7 @@ class PlanBuilder {
                                        : setting_.target.make_kernel(
                                              step.operation, packed.empty() ? nullptr : packed[operation::kWeights]);
     segment().steps.push_back(std::move(step));
+    return true;
   }
 
   const Graph& graph_;
@@ -348,22 +368,14 @@ class PlanBuilder {
   ValueId composite_ = kAbsent;  // of the whole plan's graph, if this is its body
 };
 
-// An output's shape is known in time for its kernels to write into the caller's memory only in the last segment.
-void let_outputs_be_placed(Plan& plan) {
-  const std::vector<BufferId>& last = plan.segments.back().buffers;
-  for (int index = 0; index < std::ssize(plan.outputs); ++index) {
-    const BufferId id = plan.outputs[index].buffer;
-    if (std::ranges::binary_search(last, id) && plan.buffers[id].output < 0) plan.buffers[id].output = index;
-  }
-}
-
 }  // namespace
 
-ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device) {
-  Setting setting{module.origins, precisions, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
+ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device,
+                     UploadedWeights* weights) {
+  Setting setting{
+      module.origins, precisions, target, device, weights, device != nullptr ? device->make_stream() : nullptr, {}};
   if (device != nullptr) check_constants(module.graph, setting.fusions, device->info().is_host);
   Plan plan = PlanBuilder::plan_of(module.graph, setting);
-  let_outputs_be_placed(plan);
   if (device != nullptr) {
     target.finish();
     const StreamScope scope(*setting.stream);

@@ -2,18 +2,11 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "os/memory.h"
 
 namespace keel::api {
 namespace {
-
-bool overlaps(const KeelrtTensor& input, const void* data, int64_t bytes) {
-  const auto start = reinterpret_cast<uintptr_t>(data);
-  const auto input_start = reinterpret_cast<uintptr_t>(input.data);
-  // Most buffers lie apart, which shows without the input's shape.
-  if (input_start >= start + bytes || (start >= input_start && start - input_start >= input.bytes)) return false;
-  return std::max(start, input_start) < std::min(start + bytes, input_start + bytes_needed(input));
-}
 
 void give(KeelrtTensor& tensor, std::shared_ptr<void> memory, int64_t bytes) {
   void* const data = memory.get();
@@ -31,17 +24,21 @@ void allocate(KeelrtTensor& tensor, Device& device, bool pins) {
   give(tensor, std::move(memory), bytes);
 }
 
+void allocate(KeelrtTensor& tensor, const OutputMemory& memory) {
+  const int64_t bytes = bytes_needed(tensor);
+  give(tensor, memory.allocate(bytes, is_on_device(tensor)), bytes);
+}
+
 Call::Call(const Declarations& declared_inputs, std::span<const KeelrtTensor> inputs,
-           const Declarations& declared_outputs, std::span<KeelrtTensor> outputs, Device& device,
-           const OutputMemory& host_memory)
+           const Declarations& declared_outputs, std::span<KeelrtTensor> outputs, const OutputMemory& memory)
     : declared_inputs_(declared_inputs),
       inputs_(inputs),
       declared_outputs_(declared_outputs),
       outputs_(outputs),
-      device_(device),
-      host_memory_(host_memory),
-      inputs_in_order_(declared_inputs.check_inputs(inputs)),
-      outputs_in_order_(declared_outputs.check_names(outputs)) {}
+      memory_(memory) {
+  declared_inputs.check_inputs(inputs, input_places_);
+  declared_outputs.check_names(outputs, output_places_);
+}
 
 Call::~Call() {
   for (KeelrtTensor* tensor : allocated_) {
@@ -66,27 +63,33 @@ void Call::blame_inputs(const Error& error) const {
 }
 
 runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t> shape) {
-  KeelrtTensor& tensor = outputs_in_order_ ? outputs_[index] : *declared_outputs_.find(outputs_, index);
+  KeelrtTensor& tensor = outputs_[output_places_[index]];
   const char* name = declared_outputs_.all()[index].name;
+  const bool on_device = is_on_device(tensor);
+  if (tensor.data != nullptr && (tensor.location & KEELRT_EXACT) != 0) {
+    const bool fits = tensor.dtype == static_cast<int32_t>(dtype) && std::ranges::equal(shape_of(tensor), shape);
+    check_buffer(tensor, checked_mul(checked_product(shape), size_of(dtype)), "output", name);
+    if (fits) return {tensor.data, on_device};
+    const std::string given = formatted("{} {}", dtype_of(tensor), shape_text(shape_of(tensor)));
+    describe(tensor, dtype, shape);
+    fail(ErrorCode::InvalidArgument, "the output \"{}\" is {} {}, but its buffer is {}", name, dtype, shape_text(shape),
+         given);
+  }
   describe(tensor, dtype, shape);
-  const int64_t bytes = bytes_needed(tensor);
-  if (tensor.data == nullptr) {
+  if (tensor.data != nullptr) {
+    check_buffer(tensor, bytes_needed(tensor), "output", name);
+  } else {
     tensor.owner = nullptr;
     allocated_.push_back(&tensor);
-    const bool is_host = !is_on_device(tensor) || device_.info().is_host;
-    give(tensor, is_host ? host_memory_.allocate(bytes) : device_.allocate(bytes), bytes);
-    return {tensor.data, is_on_device(tensor)};
+    allocate(tensor, memory_);
   }
-  check_buffer(tensor, bytes, "output", name);
-  if (std::ranges::any_of(inputs_, [&](const KeelrtTensor& input) { return overlaps(input, tensor.data, bytes); })) {
-    fail(ErrorCode::InvalidArgument, "the buffer of the output \"{}\" overlaps an input", name);
-  }
-  if (std::ranges::any_of(outputs_,
-                          [&](const KeelrtTensor& other) { return &other != &tensor && other.data == tensor.data; }) &&
-      bytes > 0) {
-    fail(ErrorCode::InvalidArgument, "the output \"{}\" is given the same buffer as another", name);
-  }
-  return {tensor.data, is_on_device(tensor)};
+  return {tensor.data, on_device};
+}
+
+std::span<const char> Call::callers_input(size_t index) const {
+  const KeelrtTensor& input = inputs_[index];
+  const int64_t bytes = checked_product(checked_shape_of(input)) * size_of(static_cast<DType>(input.dtype));
+  return {static_cast<const char*>(input.data), static_cast<size_t>(bytes)};
 }
 
 }  // namespace keel::api

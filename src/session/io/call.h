@@ -21,6 +21,7 @@ namespace keel::api {
 
 // Allocates for the tensor's type, shape and location. Host memory is pinned, if that is asked for and there is any.
 void allocate(KeelrtTensor& tensor, Device& device, bool pins = false);
+void allocate(KeelrtTensor& tensor, const OutputMemory& memory);
 
 // Who looks into a run.
 struct Watchers {
@@ -35,7 +36,7 @@ struct Watchers {
 class Call final : public runtime::Request {
  public:
   Call(const Declarations& declared_inputs, std::span<const KeelrtTensor> inputs, const Declarations& declared_outputs,
-       std::span<KeelrtTensor> outputs, Device& device, const OutputMemory& host_memory);
+       std::span<KeelrtTensor> outputs, const OutputMemory& memory);
   ~Call() override;
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -44,9 +45,7 @@ class Call final : public runtime::Request {
   [[nodiscard]] const Watchers& watchers() const { return watchers_; }
   void commit() { allocated_.clear(); }
 
-  [[nodiscard]] const KeelrtTensor& tensor(size_t index) const {
-    return inputs_in_order_ ? inputs_[index] : *declared_inputs_.find(inputs_, index);
-  }
+  [[nodiscard]] const KeelrtTensor& tensor(size_t index) const { return inputs_[input_places_[index]]; }
   // For messages.
   [[nodiscard]] std::string input_shapes_text() const;
   // Fails with the inputs' shapes added to the message, if it is a node that objects.
@@ -59,10 +58,11 @@ class Call final : public runtime::Request {
     const KeelrtTensor& given = tensor(index);
     return {given.data, is_on_device(given)};
   }
-  [[nodiscard]] bool wants_output(size_t index) const override {
-    return outputs_in_order_ || declared_outputs_.find(outputs_, index) != nullptr;
-  }
+  [[nodiscard]] bool wants_output(size_t index) const override { return output_places_[index] != Places::kAbsent; }
   runtime::Memory output(size_t index, DType dtype, std::span<const int64_t> shape) override;
+  [[nodiscard]] size_t callers_input_count() const override { return inputs_.size(); }
+  [[nodiscard]] std::span<const char> callers_input(size_t index) const override;
+  [[nodiscard]] std::string output_name(size_t index) const override { return declared_outputs_.all()[index].name; }
   [[nodiscard]] runtime::SegmentProbe* probe() override { return watchers_.probe; }
   [[nodiscard]] runtime::RunTimes* times() override { return watchers_.times; }
   void refute(const Guard& assumption) override { is_refuted_by_data_ = assumption.condition.depends_on_data(); }
@@ -74,10 +74,8 @@ class Call final : public runtime::Request {
   std::span<const KeelrtTensor> inputs_;
   const Declarations& declared_outputs_;
   std::span<KeelrtTensor> outputs_;
-  Device& device_;
-  const OutputMemory& host_memory_;
-  // Whether each is given, at its place in the model. No name is then looked up.
-  bool inputs_in_order_, outputs_in_order_;
+  const OutputMemory& memory_;
+  Places input_places_, output_places_;
   bool is_refuted_by_data_ = false;
   std::vector<KeelrtTensor*> allocated_;
   Watchers watchers_;

@@ -40,6 +40,7 @@ Declarations::Declarations(const std::vector<onnx::Declaration>& declared, const
       stored.dim_names.emplace_back(dim.name);
     }
     for (const std::string& name : stored.dim_names) stored.dim_name_pointers.push_back(name.c_str());
+    indices_.try_emplace(stored.name, size());
     infos_.push_back({stored.name.c_str(), static_cast<int32_t>(each.element_type),
                       each.shape ? static_cast<int32_t>(stored.shape.size()) : -1, stored.shape.data(),
                       stored.dim_name_pointers.data()});
@@ -68,32 +69,42 @@ std::string Declarations::shape_text(size_t index) const {
   return dims.empty() ? "a scalar" : joined(dims, "x");
 }
 
-bool Declarations::check_names(std::span<const KeelrtTensor> given) const {
-  size_t in_place = 0;
-  while (in_place < std::min(given.size(), size()) && matches(given[in_place], in_place, in_place)) ++in_place;
-  for (size_t place = in_place; place < given.size(); ++place) {
+void Declarations::check_names(std::span<const KeelrtTensor> given, Places& places) const {
+  size_t& in_order = places.in_order_;
+  while (in_order < std::min(given.size(), size()) && matches(given[in_order], in_order, in_order)) ++in_order;
+  if (in_order == given.size()) return;
+  if (size() > places.room_.size()) places.more_room_.resize(size());
+  places.places_ = {size() > places.room_.size() ? places.more_room_.data() : places.room_.data(), size()};
+  std::ranges::fill(places.places_, Places::kAbsent);
+  for (size_t place = in_order; place < given.size(); ++place) {
+    const char* name = given[place].name;
     size_t index = place;
-    if (index >= size() || !matches(given[place], place, index)) {
-      for (index = 0; index < size() && !matches(given[place], place, index);) ++index;
+    if (name != nullptr) {
+      const auto found = indices_.find(name);
+      index = found != indices_.end() ? found->second : size();
     }
-    if (index == size()) {
+    if (index >= size()) {
       fail(ErrorCode::InvalidArgument, "the model has no {} {}; {}", role_,
-           given[place].name != nullptr ? formatted("named \"{}\"", given[place].name) : formatted("number {}", place),
-           names());
+           name != nullptr ? formatted("named \"{}\"", name) : formatted("number {}", place), names());
     }
-    if (find(given, index) != &given[place])
+    if (places[index] != Places::kAbsent)
       fail(ErrorCode::InvalidArgument, "the {} \"{}\" is given twice", role_, infos_[index].name);
+    places.places_[index] = static_cast<int>(place);
   }
-  return in_place == size();
 }
 
-bool Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
-  const bool in_order = check_names(given);
+void Declarations::check_names(std::span<const KeelrtTensor> given) const {
+  Places places;
+  check_names(given, places);
+}
+
+void Declarations::check_inputs(std::span<const KeelrtTensor> given, Places& places) const {
+  check_names(given, places);
   for (size_t index = 0; index < size(); ++index) {
     const KeelrtTensorInfo& info = infos_[index];
-    const KeelrtTensor* tensor = in_order ? &given[index] : find(given, index);
-    if (tensor == nullptr)
+    if (places[index] == Places::kAbsent)
       fail(ErrorCode::InvalidArgument, "the input \"{}\" is missing from the run; {}", info.name, names());
+    const KeelrtTensor* tensor = &given[places[index]];
     if (tensor->dtype != info.dtype) {
       fail(ErrorCode::InvalidArgument, "the input \"{}\" was given type {}; the model declares {}", info.name,
            given_type(*tensor), static_cast<DType>(info.dtype));
@@ -105,7 +116,6 @@ bool Declarations::check_inputs(std::span<const KeelrtTensor> given) const {
     }
     check_buffer(*tensor, bytes_needed(*tensor), role_, info.name);
   }
-  return in_order;
 }
 
 DType dtype_of(const KeelrtTensor& tensor) {
@@ -134,10 +144,11 @@ std::span<const int64_t> shape_of(const KeelrtTensor& tensor) {
 }
 
 bool is_on_device(const KeelrtTensor& tensor) {
-  if (tensor.location != KEELRT_HOST && tensor.location != KEELRT_DEVICE) {
+  const int32_t location = tensor.location & ~KEELRT_EXACT;
+  if (location != KEELRT_HOST && location != KEELRT_DEVICE) {
     fail(ErrorCode::InvalidArgument, "{} has the unknown location {}", label(tensor), tensor.location);
   }
-  return tensor.location == KEELRT_DEVICE;
+  return location == KEELRT_DEVICE;
 }
 
 int64_t bytes_needed(const KeelrtTensor& tensor) {

@@ -1,9 +1,11 @@
 // A model's inputs and outputs as it declares them, and the checks of a caller's tensors against that.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/dtype.h"
@@ -11,6 +13,30 @@
 #include "onnx/format/model.h"
 
 namespace keel::api {
+
+// Where the tensor for each declaration is among those that a caller gives.
+class Places {
+ public:
+  static constexpr int kAbsent = -1;
+
+  // Leaves `room_` alone, since most callers keep the model's order.
+  Places() {}  // NOLINT(modernize-use-equals-default,cppcoreguidelines-pro-type-member-init)
+  Places(const Places&) = delete;
+  Places& operator=(const Places&) = delete;
+
+  [[nodiscard]] int operator[](size_t index) const {
+    if (index < in_order_) return static_cast<int>(index);
+    return places_.empty() ? kAbsent : places_[index];
+  }
+
+ private:
+  friend class Declarations;
+
+  size_t in_order_ = 0;  // how many of the first are at their own places
+  std::span<int> places_;
+  std::array<int, 256> room_;  // so that a run allocates nothing
+  std::vector<int> more_room_;
+};
 
 // One list of declarations, in the C API's form.
 class Declarations {
@@ -36,10 +62,11 @@ class Declarations {
     return nullptr;
   }
 
-  // Fails if a tensor belongs to no declaration, or two to the same. Returns whether all are given, in order.
-  bool check_names(std::span<const KeelrtTensor> given) const;
+  // Fails if a tensor belongs to no declaration, or two to the same.
+  void check_names(std::span<const KeelrtTensor> given, Places& places) const;
+  void check_names(std::span<const KeelrtTensor> given) const;
   // Also fails if one is missing or has the wrong type or shape.
-  bool check_inputs(std::span<const KeelrtTensor> given) const;
+  void check_inputs(std::span<const KeelrtTensor> given, Places& places) const;
 
   // "Nx3x224x224"
   [[nodiscard]] std::string shape_text(size_t index) const;
@@ -58,6 +85,7 @@ class Declarations {
   const char* role_;
   std::deque<Storage> storage_;
   std::vector<KeelrtTensorInfo> infos_;
+  std::unordered_map<std::string_view, size_t> indices_;
 };
 
 // For a tensor that shape_of has accepted.

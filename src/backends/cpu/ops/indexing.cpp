@@ -168,7 +168,11 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sca
     const int64_t row_bytes = columns * size_of(op.dtype);
     return launch_of("scatter", 0, [=](const Call& call) {
       auto* y = call.operand<std::byte>(3);
-      copy_bytes(machine, call.team, y, call.operands[0], rows * row_bytes);
+      if (y != call.operands[0]) {
+        copy_bytes(machine, call.team, y, call.operands[0], rows * row_bytes);
+      } else if (call.fault != 0) {
+        return;
+      }
       for (int64_t i = 0; i < updates; ++i) {
         const int64_t row = call.operand<int64_t>(1)[i];
         if (row < 0 || row >= rows) continue;

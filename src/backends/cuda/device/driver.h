@@ -36,6 +36,9 @@ namespace keel::cuda {
   X(cuGraphCreate)                               \
   X(cuGraphDestroy)                              \
   X(cuGraphExecDestroy)                          \
+  X(cuGraphExecKernelNodeSetParams)              \
+  X(cuGraphExecMemcpyNodeSetParams)              \
+  X(cuGraphExecMemsetNodeSetParams)              \
   X(cuGraphInstantiateWithFlags)                 \
   X(cuGraphKernelNodeSetAttribute)               \
   X(cuGraphLaunch)                               \

@@ -9,16 +9,15 @@
 namespace keel::cuda {
 namespace {
 
-class GraphRecording final : public Recording {
- public:
-  GraphRecording(std::shared_ptr<CUgraphExec_st> graph, std::shared_ptr<const StreamRoute> route)
-      : graph_(std::move(graph)), route_(std::move(route)) {}
+struct GraphRecording final : Recording {
+  GraphRecording(CUcontext context, std::shared_ptr<const StreamRoute> its_route)
+      : graph(context), route(std::move(its_route)) {}
 
-  void replay() override { check(driver().cuGraphLaunch(graph_.get(), route_->target()), "launch a CUDA graph"); }
+  void replay() override { graph.launch(route->target()); }
 
- private:
-  std::shared_ptr<CUgraphExec_st> graph_;
-  std::shared_ptr<const StreamRoute> route_;
+  GraphChain graph;
+  std::shared_ptr<const StreamRoute> route;
+  std::vector<bool> follows_backward;  // last_went_backward() before each part
 };
 
 CUlaunchConfig launch_config(const LaunchShape& shape) {
@@ -138,7 +137,7 @@ void CudaStream::zero_fill(void* memory, int64_t bytes) {
   }
 }
 
-void CudaStream::launch_indirect(const Function& function, const LaunchShape& shape, const void* const* arguments) {
+void CudaStream::launch_indirect(const Function& function, const LaunchShape& shape, const KernelArguments& arguments) {
   if (shape.blocks.count() == 0) return;
   last_went_backward_ = shape.backward;
   CUlaunchConfig config = launch_config(shape);
@@ -151,9 +150,8 @@ void CudaStream::launch_indirect(const Function& function, const LaunchShape& sh
                                 .y = static_cast<unsigned>(shape.cluster.y),
                                 .z = static_cast<unsigned>(shape.cluster.z)};
   }
-  void** addresses = const_cast<void**>(arguments);  // the driver only reads them
   if (recording_ != nullptr) {
-    recording_->add_kernel(function, config, clustered ? attributes.data() : nullptr, addresses);
+    recording_->add_kernel(function, config, clustered ? attributes.data() : nullptr, arguments);
     return;
   }
   if (function.waits) {
@@ -163,6 +161,7 @@ void CudaStream::launch_indirect(const Function& function, const LaunchShape& sh
   }
   config.hStream = target();
   config.attrs = attributes.data();
+  void** addresses = const_cast<void**>(arguments.addresses.data());  // the driver only reads them
   check(driver().cuLaunchKernelEx(&config, function.handle, addresses, nullptr), "launch a kernel");
 }
 
@@ -173,9 +172,8 @@ uint32_t CudaStream::take_fault() {
   return flag.load() == 0 ? 0 : flag.exchange(0);
 }
 
-std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> work) {
-  GraphBuilder builder(context_);
-  recording_ = &builder;
+void CudaStream::put_into(GraphChain& graph, FunctionRef<void()> work) {
+  recording_ = &graph;
   try {
     work();
   } catch (...) {
@@ -183,7 +181,32 @@ std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> work) {
     throw;
   }
   recording_ = nullptr;
-  return std::make_unique<GraphRecording>(builder.instantiate(), route_);
+}
+
+std::unique_ptr<Recording> CudaStream::record(FunctionRef<void()> work) {
+  auto recording = std::make_unique<GraphRecording>(context_, route_);
+  put_into(recording->graph, work);
+  recording->graph.instantiate();
+  return recording;
+}
+
+std::unique_ptr<Recording> CudaStream::record_parts(size_t count, FunctionRef<void(size_t)> part) {
+  auto recording = std::make_unique<GraphRecording>(context_, route_);
+  for (size_t index = 0; index < count; ++index) {
+    recording->follows_backward.push_back(last_went_backward_);
+    put_into(recording->graph, [&] { part(index); });
+    recording->graph.end_part();
+  }
+  recording->graph.instantiate();
+  return recording;
+}
+
+bool CudaStream::revise(Recording& recording, size_t part, FunctionRef<void()> work) {
+  auto& revised = static_cast<GraphRecording&>(recording);
+  last_went_backward_ = revised.follows_backward[part];
+  revised.graph.begin_revision(part);
+  put_into(revised.graph, work);
+  return revised.graph.end_revision();
 }
 
 double CudaStream::time(FunctionRef<void()> work) {

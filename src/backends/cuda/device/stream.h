@@ -44,16 +44,18 @@ class CudaStream final : public Stream {
   void synchronize() override;
   uint32_t take_fault() override;
   std::unique_ptr<Recording> record(FunctionRef<void()> work) override;
+  std::unique_ptr<Recording> record_parts(size_t count, FunctionRef<void(size_t)> part) override;
+  [[nodiscard]] bool revise(Recording& recording, size_t part, FunctionRef<void()> work) override;
   double time(FunctionRef<void()> work) override;
 
   // The arguments must have exactly the types of the kernel's parameters. An empty grid launches nothing.
   template <class... Arguments>
   void launch(const Function& function, const LaunchShape& shape, const Arguments&... arguments) {
     std::array<const void*, sizeof...(Arguments)> addresses{static_cast<const void*>(&arguments)...};
-    launch_indirect(function, shape, addresses.data());
+    static constexpr std::array<size_t, sizeof...(Arguments)> kSizes{sizeof(Arguments)...};
+    launch_indirect(function, shape, {addresses, kSizes});
   }
-  // `arguments` holds the address of each argument.
-  void launch_indirect(const Function& function, const LaunchShape& shape, const void* const* arguments);
+  void launch_indirect(const Function& function, const LaunchShape& shape, const KernelArguments& arguments);
   void zero_fill(void* memory, int64_t bytes);
 
   [[nodiscard]] bool last_went_backward() const { return last_went_backward_; }
@@ -64,6 +66,7 @@ class CudaStream final : public Stream {
  private:
   [[nodiscard]] CUstream target() const { return route_->target(); }
   Staging& staging(int64_t bytes);
+  void put_into(GraphChain& graph, FunctionRef<void()> work);
 
   CUcontext context_;
   std::shared_ptr<StreamRoute> route_ = std::make_shared<StreamRoute>();
@@ -75,7 +78,7 @@ class CudaStream final : public Stream {
   std::shared_ptr<void> fault_;
   CUdeviceptr fault_address_ = 0;
   std::optional<Staging> small_staging_, large_staging_;
-  GraphBuilder* recording_ = nullptr;
+  GraphChain* recording_ = nullptr;
   bool last_went_backward_ = false;
 };
 

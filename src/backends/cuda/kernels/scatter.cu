@@ -13,12 +13,15 @@ __device__ void claim(const ScatterParams& p, uint32_t update) {
   if (is_row(p, row)) atomicMax(p.claims + row, update + 1);
 }
 
-__device__ void replace(const ScatterParams& p, uint32_t unit) {
-  const uint32_t claimant = p.claims[unit / p.units];
-  const auto copy = [&]<class Unit>(Unit* y) {
-    y[unit] = claimant == 0 ? static_cast<const Unit*>(p.data)[unit]
-                            : static_cast<const Unit*>(p.updates)[(claimant - 1) * p.units + unit % p.units];
-  };
+// The fault lies in host memory, so only one thread reads it.
+__device__ void prepare(const ScatterParams& p, uint32_t update) {
+  if (update == 0) *p.halted = *static_cast<const volatile uint32_t*>(p.fault);
+  const int64_t row = p.indices[update];
+  if (p.claims != nullptr && is_row(p, row)) p.claims[row] = 0;
+}
+
+__device__ void copy_unit(const ScatterParams& p, uint32_t to, const void* source, uint32_t from) {
+  const auto copy = [&]<class Unit>(Unit* y) { y[to] = static_cast<const Unit*>(source)[from]; };
   switch (p.unit_bytes) {
     case 1: return copy(static_cast<uint8_t*>(p.y));
     case 2: return copy(static_cast<uint16_t*>(p.y));
@@ -26,6 +29,19 @@ __device__ void replace(const ScatterParams& p, uint32_t unit) {
     case 8: return copy(static_cast<uint64_t*>(p.y));
     default: return copy(static_cast<uint4*>(p.y));
   }
+}
+
+__device__ void replace(const ScatterParams& p, uint32_t unit) {
+  const uint32_t claimant = p.claims[unit / p.units];
+  copy_unit(p, unit, claimant == 0 ? p.data : p.updates,
+            claimant == 0 ? unit : (claimant - 1) * p.units + unit % p.units);
+}
+
+__device__ void update_in_place(const ScatterParams& p, uint32_t unit) {
+  const uint32_t update = unit / p.units;
+  const int64_t row = p.indices[update];
+  if (*p.halted == 0 && is_row(p, row) && p.claims[row] == update + 1)
+    copy_unit(p, static_cast<uint32_t>(row) * p.units + unit % p.units, p.updates, unit);
 }
 
 template <class T>
@@ -43,6 +59,7 @@ __device__ T combined(ReduceOp op, T a, T b) {
 // The thread of a row's first update takes them all.
 template <class T>
 __device__ void combine(const ScatterParams& p, uint32_t thread) {
+  if (p.halted != nullptr && *p.halted != 0) return;
   const uint32_t first = thread / p.units;
   const uint32_t column = thread % p.units;
   const int64_t row = p.indices[p.order[first]];
@@ -58,6 +75,8 @@ __device__ void combine(const ScatterParams& p, uint32_t thread) {
 }  // namespace
 
 KEEL_FLAT_KERNEL(scatter_claim, ScatterParams, claim)
+KEEL_FLAT_KERNEL(scatter_prepare, ScatterParams, prepare)
+KEEL_FLAT_KERNEL(scatter_update, ScatterParams, update_in_place)
 KEEL_FLAT_KERNEL(scatter_replace, ScatterParams, replace)
 #define KEEL_TYPED(name, T) KEEL_FLAT_KERNEL(scatter_combine_##name, ScatterParams, combine<T>)
 KEEL_ARITHMETIC_TYPES(KEEL_TYPED)

@@ -49,6 +49,10 @@ struct ScanParams {
 // scatter_claim, with a thread for each update, leaves in `claims` 1 + the last update of each row; scatter_replace
 // then builds y with a thread for each of its units. scatter_combine_TYPE has a thread for each element of the updates,
 // whose `order` sorts their indices.
+//
+// In place, only the claims of the updated rows are used. scatter_prepare, with a thread for each update, clears those
+// if there are claims, and copies the stream's fault to `halted`. scatter_update then takes the place of
+// scatter_replace, with a thread for each unit of the updates.
 struct ScatterParams {
   const void* data = nullptr;
   const int64_t* indices = nullptr;
@@ -56,6 +60,8 @@ struct ScatterParams {
   void* y = nullptr;
   uint32_t* claims = nullptr;
   const int64_t* order = nullptr;
+  const uint32_t* fault = nullptr;
+  uint32_t* halted = nullptr;  // null unless y is the data
   uint32_t threads = 0;
   uint32_t rows = 0;
   uint32_t units = 0;  // in a row

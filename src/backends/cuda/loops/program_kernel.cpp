@@ -66,10 +66,12 @@ class ProgramKernel final : public Kernel {
       slot(FixedSlot::Workspace) = device_address(workspace);
       slot(FixedSlot::PartsToMerge) = 0;
       const void* const parameter = slots_.data();
-      stream.launch_indirect(*kernel_.function_, shape_, &parameter);
+      const size_t bytes = std::span(slots_).size_bytes();
+      const KernelArguments arguments{{&parameter, 1}, {&bytes, 1}};
+      stream.launch_indirect(*kernel_.function_, shape_, arguments);
       if (parts() == 1) return;
       slot(FixedSlot::PartsToMerge) = parts();
-      stream.launch_indirect(*kernel_.function_, merge_shape_, &parameter);
+      stream.launch_indirect(*kernel_.function_, merge_shape_, arguments);
     }
 
    private:

@@ -138,44 +138,59 @@ ScatterParams scatter_sizes(const operation::Scatter& scatter, SymbolValues symb
           .combine = scatter.combine.value_or(ReduceOp::Sum)};
 }
 
-ScatterParams with_operands(ScatterParams params, Addresses operands) {
+// The workspace starts with the word for `halted`.
+ScatterParams with_operands(ScatterParams params, const CudaStream& stream, Addresses operands, void* workspace) {
   params.data = operands[0];
   params.indices = static_cast<const int64_t*>(operands[1]);
   params.updates = operands[2];
   params.y = operands[3];
+  params.fault = std::bit_cast<const uint32_t*>(stream.fault_address());
+  params.halted = params.y == params.data ? static_cast<uint32_t*>(workspace) : nullptr;
   return params;
 }
 
 std::unique_ptr<Kernel> make_replacing(KernelLoader& loader, const operation::Scatter& scatter) {
+  const FunctionSlot prepare = loader.precompiled("scatter", Tier::Fma, "scatter_prepare");
   const FunctionSlot claim = loader.precompiled("scatter", Tier::Fma, "scatter_claim");
   const FunctionSlot replace = loader.precompiled("scatter", Tier::Fma, "scatter_replace");
+  const FunctionSlot update = loader.precompiled("scatter", Tier::Fma, "scatter_update");
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const ScatterParams sizes = scatter_sizes(scatter, symbols);
     const int64_t claim_bytes = sizes.rows * int64_t{sizeof(uint32_t)};
-    return {"scatter", claim_bytes, [=](CudaStream& stream, Addresses operands, void* workspace) {
-              ScatterParams params = with_operands(sizes, operands);
-              params.claims = static_cast<uint32_t*>(workspace);
-              stream.zero_fill(workspace, claim_bytes);
+    return {"scatter", padded(sizeof(uint32_t)) + claim_bytes,
+            [=](CudaStream& stream, Addresses operands, void* workspace) {
+              ScatterParams params = with_operands(sizes, stream, operands, workspace);
+              const bool is_in_place = params.halted != nullptr;
+              params.claims = static_cast<uint32_t*>(after(workspace, sizeof(uint32_t)));
               params.threads = params.update_count;
+              is_in_place ? launch_flat(stream, prepare, params) : stream.zero_fill(params.claims, claim_bytes);
               launch_flat(stream, claim, params);
-              params.threads = params.rows * params.units;
-              launch_flat(stream, replace, params);
+              params.threads = (is_in_place ? params.update_count : params.rows) * params.units;
+              launch_flat(stream, is_in_place ? update : replace, params);
             }};
   });
 }
 
 std::unique_ptr<Kernel> make_combining(KernelLoader& loader, const operation::Scatter& scatter) {
   const Sorter sorter(loader, DType::I64, false);
+  const FunctionSlot prepare = loader.precompiled("scatter", Tier::Fma, "scatter_prepare");
   const FunctionSlot combine = typed(loader, "scatter", "scatter_combine", scatter.dtype);
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const ScatterParams sizes = scatter_sizes(scatter, symbols);
     const int64_t order_bytes = sizes.update_count * int64_t{sizeof(int64_t)};
-    return {"scatter sorted", padded(order_bytes) + Sorter::workspace_bytes(1, sizes.update_count),
+    return {"scatter sorted",
+            padded(sizeof(uint32_t)) + padded(order_bytes) + Sorter::workspace_bytes(1, sizes.update_count),
             [=](CudaStream& stream, Addresses operands, void* workspace) {
-              ScatterParams params = with_operands(sizes, operands);
-              stream.copy(params.y, params.data, int64_t{params.rows} * params.units * params.unit_bytes);
-              sorter.run(stream, 1, params.update_count, params.indices, workspace, after(workspace, order_bytes));
-              params.order = static_cast<const int64_t*>(workspace);
+              ScatterParams params = with_operands(sizes, stream, operands, workspace);
+              if (params.halted != nullptr) {
+                params.threads = std::min(params.update_count, 1U);
+                launch_flat(stream, prepare, params);
+              } else {
+                stream.copy(params.y, params.data, int64_t{params.rows} * params.units * params.unit_bytes);
+              }
+              void* const order = after(workspace, sizeof(uint32_t));
+              sorter.run(stream, 1, params.update_count, params.indices, order, after(order, order_bytes));
+              params.order = static_cast<const int64_t*>(order);
               params.threads = params.update_count * params.units;
               launch_flat(stream, combine, params);
             }};

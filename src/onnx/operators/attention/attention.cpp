@@ -4,6 +4,7 @@
 #include "onnx/import/registry.h"
 #include "onnx/operators/attention/attending.h"
 #include "onnx/operators/control/nested.h"
+#include "onnx/operators/nn/interpolation.h"
 
 namespace keel::onnx {
 namespace {
@@ -127,7 +128,20 @@ Values tensor_scatter(NodeContext& node) {
   const bool circular = node.choice("mode", {"linear", "circular"}) == "circular";
   Value start = node.has_input(2) ? cast(node.input(2), DType::I64) : node.builder().size(0);
   if (!circular) start = checked_starts(start, cache.dim(axis) - update.dim(axis) + 1);
-  return {written_at(cache, update, axis, start, circular)};
+  // As a scatter of rows, it writes only the new ones if the cache is updated in place.
+  const Value rows = expect_shape(update, with_dim(cache.shape(), axis, update.dim(axis)),
+                                  "the update has shape {}, but the cache needs {}");
+  Builder& builder = node.builder();
+  const Shape places{cache.dim(0), product(subshape(cache.shape(), 1, axis)), rows.dim(axis)};
+  const Value length = builder.size(cache.dim(axis));
+  Value steps = builder.iota(places[2]) + along_axis(start, 0, 3);
+  if (circular) steps = wrapped(steps, cache.dim(axis));
+  const Value lines = reshape(builder.iota(places[0] * places[1]), {places[0], places[1], 1});
+  const Value positions = reshape(broadcast(lines * length + steps, places), {product(places)});
+  const Dim columns = product(subshape(cache.shape(), axis + 1, cache.rank()));
+  const Value data = reshape(cache, {places[0] * places[1] * cache.dim(axis), columns});
+  return {reshape(builder.add(op::Scatter{}, {data, positions, reshape(rows, {product(places), columns})}, data.type()),
+                  cache.shape())};
 }
 
 }  // namespace

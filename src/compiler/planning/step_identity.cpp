@@ -1,0 +1,85 @@
+#include "compiler/planning/step_identity.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace keel::compiler {
+namespace {
+
+void add_symbolic(std::vector<Dim>& all, std::span<const Dim> dims) {
+  for (const Dim& dim : dims) {
+    if (!dim.is_constant() && std::ranges::find(all, dim) == all.end()) all.push_back(dim);
+  }
+}
+
+void add_symbolic(std::vector<Dim>& all, const loop::Offset& offset) {
+  add_symbolic(all, {&offset.base, 1});
+  add_symbolic(all, offset.strides);
+  for (const loop::Term& term : offset.terms) add_symbolic(all, {&term.stride, 1});
+}
+
+auto fields_of(const operation::Operand& operand) {
+  const auto& [dtype, shape, strides, is_constant, is_present] = operand;
+  return std::tie(dtype, shape, strides, is_constant, is_present);
+}
+
+auto fields_of(const loop::Program& program) {
+  const auto& [inputs, output, extents, reduced_extents, code, store] = program;
+  return std::tie(inputs, output, extents, reduced_extents, code, store);
+}
+
+bool have_one_kernel(const KernelRecipe& a, const KernelRecipe& b) {
+  const auto is_same = [](const auto& x, const auto& y) { return fields_of(x) == fields_of(y); };
+  return a.precision == b.precision && a.op == b.op && std::ranges::equal(a.operands, b.operands, is_same) &&
+         std::ranges::equal(a.results, b.results, is_same);
+}
+
+}  // namespace
+
+std::vector<Dim> symbolic_dims(const KernelRecipe& recipe) {
+  std::vector<Dim> all;
+  add_symbolic(all, dims_of(recipe.op));
+  for (const auto* tensors : {&recipe.operands, &recipe.results}) {
+    for (const operation::Operand& tensor : *tensors) {
+      add_symbolic(all, tensor.shape);
+      add_symbolic(all, tensor.strides);
+    }
+  }
+  return all;
+}
+
+std::vector<Dim> symbolic_dims(const loop::Program& program) {
+  std::vector<Dim> all;
+  add_symbolic(all, program.extents);
+  add_symbolic(all, program.reduced_extents);
+  add_symbolic(all, program.store);
+  for (const loop::Instruction& instruction : program.code) {
+    if (const loop::Offset* offset = offset_of(instruction)) add_symbolic(all, *offset);
+  }
+  return all;
+}
+
+int TwinFinder::add(std::span<const Step> steps, std::optional<KernelRecipe> recipe) {
+  // Bounds the comparisons where many different steps have the same sizes.
+  constexpr size_t kMostAlike = 16;
+  const Step& step = steps.back();
+  // Each composite reports faults of its own.
+  if (std::holds_alternative<operation::Composite>(step.operation)) return -1;
+  std::vector<Original>& alike = originals_[step.results.hash() + (3 * step.flops.hash()) + (5 * step.bytes.hash())];
+  for (const Original& original : alike) {
+    const Step& other = steps[original.step];
+    // Tuning records are filed under these sizes too.
+    if (other.results != step.results || other.bytes != step.bytes || other.operation.index() != step.operation.index())
+      continue;
+    if (recipe && original.recipe
+            ? have_one_kernel(*recipe, *original.recipe)
+            : fields_of(std::get<loop::Program>(step.operation)) == fields_of(std::get<loop::Program>(other.operation)))
+      return original.step;
+  }
+  if (alike.size() == kMostAlike) alike.erase(alike.begin());
+  alike.push_back({static_cast<int>(steps.size()) - 1, std::move(recipe)});
+  return -1;
+}
+
+}  // namespace keel::compiler
