@@ -186,9 +186,13 @@ void run(const std::vector<std::string>& arguments) {
   std::puts("shape,rank,tactic,microseconds");
   for (const auto& [line, shape] : cases) {
     const std::unique_ptr<Target> target = backend->make_target();
-    const auto* attention = std::get_if<operation::Attention>(&shape.operation);
-    if (attention != nullptr && !target->has_attention(dtype, attention->depth, attention->value_depth)) continue;
-    const std::unique_ptr<Kernel> kernel = target->make_kernel(shape.operation, nullptr);
+    std::unique_ptr<Kernel> kernel;
+    try {
+      kernel = target->make_kernel(shape.operation, nullptr);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Unsupported) throw;
+      continue;  // a tier need not have attention in every type
+    }
     target->finish();
     const auto launches = dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics);
     double record = kNever;

@@ -4,6 +4,7 @@ find_package(Threads REQUIRED)
 
 keel_layer(base EFFORT kernels
   SOURCES
+    attention_rules.cpp
     cancel.cpp
     dtype.cpp
     format.cpp

@@ -1,8 +1,10 @@
 keel_layer(ir
   SOURCES
+    attention.cpp
     build_arithmetic.cpp
     build_movement.cpp
     builder.cpp
+    cached_attention.cpp
     composite.cpp
     decompose.cpp
     graph.cpp

@@ -4,16 +4,11 @@
 #include <numbers>
 #include <utility>
 
+#include "ir/attention.h"
 #include "ir/build.h"
 
 namespace keel {
 namespace {
-
-// The smaller value behind a broadcast, even one that has been transposed since.
-Value unbroadcast(Value x) {
-  if (const auto* moved = x.as<op::Transpose>()) return transpose(unbroadcast(x.operand(0)), moved->order);
-  return x.as<op::Broadcast>() != nullptr ? x.operand(0) : x;
-}
 
 // The convolution whose groups were merged.
 Value with_separate_groups(op::Conv conv, Values operands, const Type& type) {
@@ -66,15 +61,7 @@ struct Decomposer {
     return activate(norm.activation, inputs[2] ? x + cast(inputs[2], x.dtype()) : x);
   }
 
-  Value operator()(const op::Attention& attention) const {
-    const auto by_head = [](Value x) { return transpose(x, {0, 2, 1, 3}); };
-    const Value bias = inputs[3] ? by_head(unbroadcast(inputs[3])) : Value();
-    const Value scores = biased_scores(widened(dot(by_head(inputs[0]), by_head(inputs[1]), attention.scale)), bias);
-    Value weights = softmax(scores);
-    if (attention.zeroed == ZeroedQueries::Undefined) weights = where(is_nan(weights), 0.0, weights);
-    const Value y = dot(cast(weights, type.dtype), visible_values(transpose(inputs[2], {0, 2, 3, 1}), bias));
-    return by_head(attention.zeroed == ZeroedQueries::Masked ? where(is_all_masked(scores, 3), 0.0, y) : y);
-  }
+  Value operator()(const op::Attention& attention) const { return decompose_attention(attention, inputs); }
 
   Value operator()(const op::MatMul& matmul) const {
     const Value products = with_unit_axis(widened(inputs[0]), inputs[0].rank() - 1) *
@@ -173,20 +160,6 @@ Value bit_fields(Value bytes, int64_t bits) {
   const Value fields =
       binary(MapOp::And, binary(MapOp::ShiftRight, with_unit_axis(bytes, bytes.rank()), shifts), (1 << bits) - 1);
   return reshape(fields, with_dim(bytes.shape(), bytes.rank() - 1, bytes.dim(-1) * (8 / bits)));
-}
-
-Value biased_scores(Value scores, Value bias) {
-  if (!bias) return scores;
-  const Value term = cast(bias, scores.dtype());
-  return where(at_most(term, kHidingBias), term, scores + term);
-}
-
-Value visible_values(Value values, Value bias) {
-  return bias ? where(is_all_masked(unbroadcast(bias), 2), 0.0, values) : values;
-}
-
-Value is_all_masked(Value x, int axis) {
-  return equal(reduce(ReduceOp::Max, x, {axis}), -std::numeric_limits<double>::infinity());
 }
 
 Value decompose(const Op& op, const Values& inputs, const Type& type) {

@@ -58,6 +58,7 @@ std::vector<Dim> dims_of(const Op& op) {
                         [](const op::Pad& pad) { return Dims{pad.before}; },
                         [](const op::Sort& sort) { return Dims{sort.keep}; },
                         [](const op::NonMaxSuppression& suppress) { return Dims{suppress.limit}; },
+                        [](const op::Attention& attention) { return Dims{attention.first_position}; },
                         [](const op::Composite& composite) { return symbolic_dims_of(composite); },
                         [](const op::Require& require) { return Dims{require.guard.condition}; },
                         [](const auto&) { return Dims{}; },

@@ -214,11 +214,16 @@ struct Norm {
   bool operator==(const Norm&) const = default;
 };
 
-// q, k and v are [batch, position, head, depth], and so is the result. The optional F32 bias is
-// [batch, query, head, key].
+// q, k and v are [batch, position, head, depth], and so is the result; k and v may have fewer heads. plan/operations.h
+// defines it and the optional operands, and attention.h builds it.
 struct Attention {
+  static constexpr size_t kBias = 3, kSinks = 4, kLengths = 5;
+
   float scale = 1;
   ZeroedQueries zeroed = ZeroedQueries::None;
+  KeyWindow window;
+  Dim first_position;
+  float softcap = 0;
   bool operator==(const Attention&) const = default;
 };
 

@@ -73,7 +73,10 @@ struct OpText {
     return formatted("{}norm epsilon={}{}", op.centred ? "" : "rms_", op.epsilon,
                      op.groups > 0 ? formatted(" groups={} {}", op.groups, op.activation.kind) : "");
   }
-  Text operator()(const op::Attention& attention) const { return formatted("attention scale={}", attention.scale); }
+  Text operator()(const op::Attention& attention) const {
+    return formatted("attention scale={}{}{}", attention.scale, attention_text(attention.window, attention.softcap),
+                     attention.first_position != 0 ? formatted(" from={}", attention.first_position) : "");
+  }
   Text operator()(const op::Read& read) const { return formatted("read s{}", joined(read.symbols, ", s")); }
   Text operator()(const op::Require& op) const {
     return formatted("{} {}", op.guard.is_assumption() ? "assume" : "require", op.guard.condition);

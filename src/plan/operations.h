@@ -126,8 +126,10 @@ struct HeadStrides {
 // k[batch, keys, heads, depth] and v[batch, keys, heads, value_depth]. Those three are dense along their last axis,
 // with strides that are multiples of TargetTraits::alignment in bytes. The optional bias[batch, queries, heads, keys]
 // is float32, dense along keys, with any other strides; base/attention_rules.h says what low values do. `keys` may be
-// 0. Operands: q, k, v, bias, y.
+// 0. Operands: q, k, v, bias, then sinks and lengths unless both are absent, y.
 struct Attention {
+  enum Operand : std::uint8_t { kQueries, kKeys, kValues, kBias, kSinks, kLengths };
+
   DType dtype = DType::F32;
   Dim batch, heads, queries, keys;
   int64_t depth = 0;
@@ -135,7 +137,15 @@ struct Attention {
   HeadStrides q, k, v;
   std::optional<HeadStrides> bias;
   float scale = 1;
-  ZeroedQueries zeroed = ZeroedQueries::None;
+  ZeroedQueries zeroed = ZeroedQueries::None;  // Masked with a window or lengths
+  Dim group = 1;  // that many consecutive heads share one of k and v, which have heads / group
+  KeyWindow window;
+  Dim first_position;  // of query 0 among the keys, if there are no lengths
+  float softcap = 0;   // unless it is 0, each score becomes softcap * tanh(score / softcap) before the bias
+  // F32 sinks[heads]: one more score for each query, which takes its share of the softmax but has no value.
+  bool has_sinks = false;
+  // I32 lengths[batch, 2]: a sample's first position and the number of its keys in use, as SampleKeys takes them.
+  bool has_lengths = false;
 };
 
 // y = (x - mean) / sqrt(variance + epsilon) * scale[column] + shift[column] along each row; without `centred` the

@@ -53,8 +53,11 @@ Text text_of(const Operation& operation) {
           },
           [](const Composite& op) { return op.kind->text(op); },
           [](const Attention& op) {
-            return formatted("attention {} batch={} heads={} queries={} keys={} depth={}{}", op.dtype, op.batch,
-                             op.heads, op.queries, op.keys, op.depth, op.bias ? " +bias" : "");
+            return formatted("attention {} batch={} heads={} queries={} keys={} depth={}{}{}{}{}{}", op.dtype, op.batch,
+                             op.heads, op.queries, op.keys, op.depth, op.bias ? " +bias" : "",
+                             op.group != 1 ? formatted(" +group={}", op.group) : "",
+                             attention_text(op.window, op.softcap), op.has_sinks ? " +sinks" : "",
+                             op.has_lengths ? " +lengths" : "");
           },
           [](const Norm& op) {
             return formatted("norm {} {}x{}{}{}", op.output, op.rows, op.columns, op.adds ? " +residual" : "",

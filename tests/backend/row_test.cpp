@@ -40,7 +40,12 @@ operation::Attention attention(const Mode& mode, int64_t depth, int64_t value_de
 }
 
 bool is_offered(const Mode& mode, const operation::Attention& op) {
-  return mode.backend->make_target()->has_attention(op.dtype, op.depth, op.value_depth);
+  Builder builder;
+  const auto heads = [&](const Dim& rows, int64_t depth) { return builder.input({op.dtype, {1, rows, 1, depth}}); };
+  const Values operands{
+      heads(op.queries, op.depth), heads(op.keys, op.depth), heads(op.keys, op.value_depth), {}, {}, {}};
+  return mode.backend->make_target()->has_attention(
+      builder.add(op::Attention{}, operands, {op.dtype, {1, op.queries, 1, op.value_depth}}));
 }
 
 // A value that replaces a few elements of q, k or v.

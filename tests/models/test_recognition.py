@@ -108,6 +108,25 @@ def test_attention_with_a_cache(setting, recognised, form):
     setting.check(model, [step(3, 5, 4), step(1, 1, 9), step(2, 7, 0)])
 
 
+def repeated_heads(g, x):
+    """The repeat_kv of transformers."""
+    batch, rest = g.Shape(x, end=1), g.Shape(x, start=2)
+    spread = g.Expand(g.Unsqueeze(x, [2]), g.Concat(batch, [HEADS, 3], rest, axis=0))
+    return g.Reshape(spread, g.Concat(batch, [3 * HEADS], rest, axis=0))
+
+
+@pytest.mark.parametrize("form", ["added", "dynamo_sdpa"])
+def test_repeated_key_value_heads_are_read_in_place(setting, tmp_path, form):
+    g = Graph(20)
+    q = g.input("q", ["batch", 3 * HEADS, "new", DEPTH])
+    k, v = (repeated_heads(g, g.input(name, ["batch", HEADS, f"{name}_length", DEPTH])) for name in "kv")
+    model = g.model(ATTENTION[form](g, q, k, v, g.input("hidden", ["batch", 1, 1, "total"], bool)))
+    onnx.save(model, path := tmp_path / "model.onnx")
+    assert "+group=3" in keelrt.dump(path, "plan", Setting("cpu").options())
+    feeds = [step(2, 0, past) | {"q": normal(2, 3 * HEADS, new, DEPTH)} for new, past in [(5, 9), (1, 300)]]
+    setting.check(model, feeds)
+
+
 def normalised(g, x, axes, finish, centres=True):
     d = g.Sub(x, g.ReduceMean(x, axes)) if centres else x
     return finish(d, g.Add(g.ReduceMean(g.Pow(d, 2.0), axes), g.CastLike(1e-3, x)))

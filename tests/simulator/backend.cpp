@@ -172,9 +172,7 @@ class SimulatedTarget final : public Target {
     return gpu_->apply_patterns(phase, std::move(graph));
   }
   [[nodiscard]] bool writes_strided(Ref value) const override { return gpu_->writes_strided(value); }
-  [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {
-    return gpu_->has_attention(dtype, depth, value_depth);
-  }
+  [[nodiscard]] bool has_attention(Ref attention) const override { return gpu_->has_attention(attention); }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
     gpu_->make_kernel(operation, weights);  // for its objections

@@ -104,12 +104,13 @@ class Translator {
   }
 
   void visit(operation::Attention& op) {
-    const auto heads = [&](const operation::HeadStrides& strides, const Dim& rows, int64_t depth) {
-      return span_of({{op.batch, strides.batch}, {rows, strides.row}, {op.heads, strides.head}, {depth, 1}});
+    const auto heads = [&](const operation::HeadStrides& strides, const Dim& rows, const Dim& group, int64_t depth) {
+      return span_of(
+          {{op.batch, strides.batch}, {rows, strides.row}, {floor_div(op.heads, group), strides.head}, {depth, 1}});
     };
     widen(op.dtype,
-          {heads(op.q, op.queries, op.depth), heads(op.k, op.keys, op.depth), heads(op.v, op.keys, op.value_depth), 0,
-           op.batch * op.queries * op.heads * op.value_depth},
+          {heads(op.q, op.queries, 1, op.depth), heads(op.k, op.keys, op.group, op.depth),
+           heads(op.v, op.keys, op.group, op.value_depth), 0, 0, 0, op.batch * op.queries * op.heads * op.value_depth},
           {op.q.batch, op.q.row, op.q.head, op.k.batch, op.k.row, op.k.head, op.v.batch, op.v.row, op.v.head});
   }
 

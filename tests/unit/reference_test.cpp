@@ -89,7 +89,7 @@ TEST_F(Reference, Composites) {
   expect_near(softmax(input({2}, {0, std::log(3)})), {0.25, 0.75});
   expect_near(normalise(input({2}, {40000, 40006}), 16, true), {-0.6, 0.6});
   const Values heads = {
-      input({1, 1, 1, 1}, {2}), input({1, 2, 1, 1}, {0, std::log(3)}), input({1, 2, 1, 1}, {4, 0}), {}};
+      input({1, 1, 1, 1}, {2}), input({1, 2, 1, 1}, {0, std::log(3)}), input({1, 2, 1, 1}, {4, 0}), {}, {}, {}};
   expect_near(builder_.add(op::Attention{.scale = 0.5F}, heads, heads[0].type()), {1});
 }
 

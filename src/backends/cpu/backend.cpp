@@ -92,9 +92,7 @@ class CpuTarget final : public Target {
             .integer_kernels = {
                 .dense = true, .grouped = true, .depthwise = true, .weight_zero_points = true, .padding_values = true}};
   }
-  [[nodiscard]] bool has_attention(DType dtype, int64_t /*depth*/, int64_t /*value_depth*/) const override {
-    return dtype == DType::F32;
-  }
+  [[nodiscard]] bool has_attention(Ref attention) const override { return attention.dtype() == DType::F32; }
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
     return cpu::apply_patterns(phase, std::move(graph));

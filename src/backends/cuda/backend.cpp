@@ -25,8 +25,11 @@ class CudaTarget final : public Target {
             .most_fused_parts = 6};
   }
 
-  [[nodiscard]] bool has_attention(DType dtype, int64_t depth, int64_t value_depth) const override {
-    return cuda::has_attention(loader_.machine(), dtype, depth, value_depth);
+  [[nodiscard]] bool has_attention(Ref node) const override {
+    const op::Attention& attention = *node.as<op::Attention>();
+    return !attention.window.hides() && attention.softcap == 0 && !node.input(op::Attention::kSinks) &&
+           !node.input(op::Attention::kLengths) && node.input(1).dim(2) == node.dim(2) &&
+           cuda::has_attention(loader_.machine(), node.dtype(), node.input(0).dim(3).value(), node.dim(3).value());
   }
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {

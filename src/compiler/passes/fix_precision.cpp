@@ -54,7 +54,8 @@ class Retyper {
   // An absent result restores the operands' types and copies the node.
   Value retyped() {
     if (is<op::MatMul, op::Conv>(op_)) return with_operands_cast(kernel_dtype_, {0, 1, 3}, {2});
-    if (is<op::Attention>(op_)) return with_operands_cast(kernel_dtype_, {0, 1, 2}, {3});
+    if (is<op::Attention>(op_))
+      return with_operands_cast(kernel_dtype_, {0, 1, 2}, {op::Attention::kBias, op::Attention::kSinks});
     if (is<op::Norm>(op_))
       return operands_[0].dtype() == DType::F32 ? with_operands_cast(kernel_dtype_, {}, {1, 2})
                                                 : with_operands_cast(kernel_dtype_, {0}, {1, 2});

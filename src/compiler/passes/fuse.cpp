@@ -113,9 +113,10 @@ class Fuser {
              kind->reads_strided(index, {operand.dtype(), operand.shape(), layout.strides});
     }
     const bool is_matrix = is<op::MatMul>(op) && index < 2;
-    if (!is_matrix && !is<op::Attention>(op)) return is_dense(layout, operand.shape());
+    if (!is_matrix && !(is<op::Attention>(op) && index <= op::Attention::kBias))
+      return is_dense(layout, operand.shape());
     if (is_matrix && index == 1 && traits_.packs_weights) return true;
-    const bool is_bias = index == 3;
+    const bool is_bias = index == op::Attention::kBias;
     return (layout.strides.back() == 1 || operand.dim(-1) == 1) &&
            std::all_of(layout.strides.begin(), layout.strides.end() - 1, [&](const Dim& stride) {
              return stride.range().low >= 0 && (is_bias || stride.divisible_by(multiple));

@@ -18,8 +18,7 @@ bool has_kernel(Ref value, const TargetRules& rules) {
   if (register_type(value.dtype()) != DType::F32) return false;
   if (is<op::Conv>(op)) return value.rank() <= 4 && value.input(1).size() != 0;
   if (!is<op::Attention>(op)) return true;
-  const Shape depths{value.input(0).dim(-1), value.dim(-1)};
-  return is_static(depths) && rules.has_attention(value.dtype(), depths[0].value(), depths[1].value());
+  return is_static(Shape{value.input(0).dim(-1), value.dim(-1)}) && rules.has_attention(value);
 }
 
 // Pads an axis with zeros to a multiple.

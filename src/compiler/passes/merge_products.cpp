@@ -22,7 +22,8 @@ bool is_read_in_place(const Rewriter& rewriter, Ref value, int depth = 4) {
   const std::vector<Ref>& users = rewriter.users(value);
   return depth > 0 && std::ssize(users) == rewriter.uses(value) && std::ranges::all_of(users, [&](Ref user) {
            const Op& op = user.node()->op;
-           return is_view(op) ? is_read_in_place(rewriter, user, depth - 1) : is_fusable(op) || is<op::Attention>(op);
+           return is_view(op) ? is_read_in_place(rewriter, user, depth - 1)
+                              : is_fusable(op) || is<op::Attention, op::Composite>(op);
          });
 }
 

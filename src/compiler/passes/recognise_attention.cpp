@@ -4,6 +4,7 @@
 
 #include "compiler/passes/match.h"
 #include "compiler/passes/recognition.h"
+#include "ir/attention.h"
 
 namespace keel::passes {
 namespace {
@@ -229,21 +230,19 @@ class AttentionMatcher {
     const Value k = unscaled(scores.product.input(1), scores.scale);
     const Value v = transposed(rewriter_(root_.input(1 - side_)));
     const Shape front = batch_and_heads(scores, q);
-    const auto by_position = [&](Value x, const Shape& from, const Dim& rows, const Dim& columns) {
+    const auto by_head = [&](Value x, const Shape& from, const Dim& rows, const Dim& columns) {
       const Shape to = with_matrix(front, rows, columns);
-      return transpose(broadcast(regrouped(x, from, to), to), {0, 2, 1, 3});
+      return broadcast(regrouped(x, from, to), to);
     };
-    const DType dtype = q.dtype() == v.dtype() ? q.dtype() : DType::F32;
     const Shape& product = scores.product.shape();
     const Dim queries = scores.product.dim(-2);
     const Dim keys = scores.product.dim(-1);
-    const Values operands{by_position(cast(q, dtype), product, queries, q.dim(-1)),
-                          by_position(cast(k, dtype), product, keys, q.dim(-1)),
-                          by_position(cast(v, dtype), root_.shape(), keys, v.dim(-1)),
-                          scores.bias ? by_position(scores.bias, scores.frame, queries, keys) : Value()};
     attention_.scale = static_cast<float>(scores.scale);
-    Value y = rewriter_.builder().add(attention_, operands, {dtype, with_dim(operands[0].shape(), 3, v.dim(-1))});
-    y = transpose(cast(y, root_.dtype()), {0, 2, 1, 3});
+    const AttentionOperands operands{.q = by_head(q, product, queries, q.dim(-1)),
+                                     .k = by_head(k, product, keys, q.dim(-1)),
+                                     .v = by_head(v, root_.shape(), keys, v.dim(-1)),
+                                     .bias = scores.bias ? by_head(scores.bias, scores.frame, queries, keys) : Value()};
+    Value y = cast(add_attention(attention_, operands), root_.dtype());
     y = reshape(y, with_matrix(leading(root_.shape()), queries, v.dim(-1)));
     return rewriter_.builder().add(op::Reshape{true}, {side_ == 0 ? y : transposed(y)}, root_.type());
   }

@@ -63,7 +63,13 @@ struct Describer {
                                 .v = strides(2),
                                 .bias = in[3] ? std::optional(strides(3)) : std::nullopt,
                                 .scale = attention.scale,
-                                .zeroed = attention.zeroed};
+                                .zeroed = attention.zeroed,
+                                .group = in[1].shape[2] == y.shape[2] ? 1 : floor_div(y.shape[2], in[1].shape[2]),
+                                .window = attention.window,
+                                .first_position = attention.first_position,
+                                .softcap = attention.softcap,
+                                .has_sinks = in[op::Attention::kSinks].is_present,
+                                .has_lengths = in[op::Attention::kLengths].is_present};
   }
 
   Operation operator()(const op::Norm& norm) const {

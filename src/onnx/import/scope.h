@@ -75,6 +75,8 @@ class Scope {
   // The positions of a mask's true elements, absent until a lowering sets them. Sharing them gives everything that is
   // indexed by one mask the same size.
   Value& true_positions_of(Value mask) { return true_positions_[mask.id()]; }
+  // Likewise the size that a scalar holds, so that the host reads it once for all the layers of a decoder.
+  std::optional<Dim>& size_in(Value scalar) { return read_sizes_[scalar.id()]; }
 
   // For the body of a loop.
   void set_iteration(Value iteration) { iteration_ = iteration; }
@@ -96,6 +98,7 @@ class Scope {
   std::optional<std::vector<Attribute>> arguments_;          // for the body of a function
   Value iteration_;
   std::unordered_map<ValueId, Value> true_positions_;
+  std::unordered_map<ValueId, std::optional<Dim>> read_sizes_;
   Values captured_;
   Values capturing_inputs_;
 };

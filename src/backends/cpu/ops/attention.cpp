@@ -1,7 +1,9 @@
 // Fused attention. A thread packs one head's keys and values, then takes its queries a few at a time through both
-// products and the softmax, so the scores stay in the cache and memory is linear in the number of keys.
+// products and the softmax, so the scores stay in the cache and memory is linear in the number of keys. It skips the
+// keys that the window and the lengths hide from all of those queries.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "backends/cpu/ops/gemm.h"
@@ -9,8 +11,6 @@
 
 namespace keel::cpu {
 namespace {
-
-enum Operand : std::uint8_t { kQueries, kKeys, kValues, kBias, kOutput };
 
 constexpr int64_t kQueryBlock = int64_t{4} * kStripRows;
 
@@ -25,15 +25,19 @@ struct Strides {
 };
 
 class Attention {
+  using enum operation::Attention::Operand;
+
  public:
   Attention(const Machine& machine, const operation::Attention& op, SymbolValues symbols)
       : machine_(machine),
         op_(op),
         heads_(op.heads.evaluate(symbols)),
+        group_(op.group.evaluate(symbols)),
+        first_position_(op.first_position.evaluate(symbols)),
         queries_(op.queries.evaluate(symbols)),
         keys_(op.keys.evaluate(symbols)),
         query_blocks_(ceil_div(queries_, kQueryBlock)),
-        score_stride_(round_up(keys_, machine.kernels->lanes)),
+        score_stride_(round_up(keys_ + (op.has_sinks ? 1 : 0), machine.kernels->lanes)),
         q_(op.q, symbols),
         k_(op.k, symbols),
         v_(op.v, symbols),
@@ -61,69 +65,123 @@ class Attention {
   }
 
  private:
-  // `head` counts through the whole batch.
-  [[nodiscard]] int64_t offset_of(const Strides& strides, int64_t head, int64_t row) const {
-    return (head / heads_ * strides.batch) + (head % heads_ * strides.head) + (row * strides.row);
+  // `head` counts through the whole batch, and `group` of them share a head of the operand.
+  [[nodiscard]] int64_t offset_of(const Strides& strides, int64_t head, int64_t row, int64_t group = 1) const {
+    return (head / heads_ * strides.batch) + (head % heads_ / group * strides.head) + (row * strides.row);
   }
 
-  void multiply(const float* input, int64_t input_stride, const float* panels, BlockProduct product) const {
+  [[nodiscard]] SampleKeys keys_of(const Call& call, int64_t sample) const {
+    if (!op_.has_lengths) return {keys_, first_position_};
+    const int32_t* lengths = call.operand<int32_t>(kLengths) + (2 * sample);
+    return {keys_, lengths[0], lengths[1]};
+  }
+
+  // The keys that any of some queries see.
+  [[nodiscard]] KeySpan seen_by(const SampleKeys& sample, Interval rows) const {
+    return {sample.seen_by(rows.first, op_.window).first, sample.seen_by(rows.first + rows.count - 1, op_.window).end};
+  }
+
+  void multiply(const float* input, int64_t input_stride, const WeightBlock& weights, BlockProduct product) const {
     product.depth_block = weight_blocking(machine_, product.columns, product.depth).depth;
     multiply_block(
-        *machine_.kernels, product, [&](Interval depth) { return WeightBlock{{panels, product.depth}, depth.first}; },
+        *machine_.kernels, product,
+        [&](Interval depth) { return WeightBlock{weights.panels, weights.first_depth + depth.first}; },
         DenseRows(input, input_stride));
   }
 
   void attend(const Call& call, int64_t scratch, int64_t head, Interval rows) const {
     const KernelTable& kernels = *machine_.kernels;
+    const SampleKeys sample = keys_of(call, head / heads_);
+    const KeySpan packed = seen_by(sample, {0, queries_});
+    const int64_t packed_keys = packed.end - packed.first;
     auto* keys = call.scratch<float>(scratch + keys_offset_);
     auto* values = call.scratch<float>(scratch + values_offset_);
     auto* scores = call.scratch<float>(scratch + scores_offset_);
-    if (std::exchange(*call.scratch<int64_t>(scratch), head) != head && keys_ > 0) {
-      kernels.pack({call.operand<float>(kKeys) + offset_of(k_, head, 0), k_.row, 1}, keys_, op_.depth, keys);
-      kernels.pack({call.operand<float>(kValues) + offset_of(v_, head, 0), 1, v_.row}, op_.value_depth, keys_, values);
-    }
-    const float* bias = op_.bias ? advanced(call.operand<float>(kBias), offset_of(bias_, head, rows.first)) : nullptr;
-    multiply(call.operand<float>(kQueries) + offset_of(q_, head, rows.first), q_.row, keys,
-             {.rows = rows.count,
-              .columns = score_stride_,  // the padding saves partial stores
-              .depth = op_.depth,
-              .output = scores,
-              .output_stride = score_stride_,
-              .finish = {.scale = op_.scale}});
-    const SoftmaxRows block{rows.count, keys_, score_stride_, op_.zeroed == ZeroedQueries::Masked};
-    if (bias != nullptr) kernels.bias_scores(block, bias, bias_.row, scores);
-    kernels.softmax(block, scores, scores);
-    for (int64_t row = 0; row < rows.count && op_.zeroed == ZeroedQueries::Undefined && keys_ > 0; ++row) {
-      float* weights = scores + (row * score_stride_);
-      if (std::isnan(weights[0])) std::fill_n(weights, keys_, 0.0F);
+    if (std::exchange(*call.scratch<int64_t>(scratch), head / group_) != head / group_ && packed_keys > 0) {
+      kernels.pack({call.operand<float>(kKeys) + offset_of(k_, head, packed.first, group_), k_.row, 1}, packed_keys,
+                   op_.depth, keys);
+      kernels.pack({call.operand<float>(kValues) + offset_of(v_, head, packed.first, group_), 1, v_.row},
+                   op_.value_depth, packed_keys, values);
     }
 
-    const int64_t stride = heads_ * op_.value_depth;
-    float* output = call.operand<float>(kOutput) + (((head / heads_ * queries_) + rows.first) * stride) +
-                    (head % heads_ * op_.value_depth);
+    // A product takes whole panels of keys, and the padding of the last saves partial stores.
+    KeySpan span = seen_by(sample, rows);
+    const int64_t skipped = (span.first - packed.first) / kernels.panel_columns * kernels.panel_columns;
+    span.first = packed.first + skipped;
+    const int64_t columns = span.end - span.first;
     multiply(
-        scores, score_stride_, values,
-        {.rows = rows.count, .columns = op_.value_depth, .depth = keys_, .output = output, .output_stride = stride});
+        call.operand<float>(kQueries) + offset_of(q_, head, rows.first), q_.row,
+        {{keys + (skipped * op_.depth), op_.depth}},
+        {.rows = rows.count,
+         .columns = std::min(round_up(columns, kernels.panel_columns), round_up(packed_keys, kernels.lanes) - skipped),
+         .depth = op_.depth,
+         .output = scores,
+         .output_stride = score_stride_,
+         .finish = op_.softcap != 0 ? Finish{.scale = op_.scale / op_.softcap, .activation = {ActivationKind::Tanh}}
+                                    : Finish{.scale = op_.scale}});
+    const float* bias =
+        op_.bias ? advanced(call.operand<float>(kBias), offset_of(bias_, head, rows.first) + span.first) : nullptr;
+    // As columns of the scores.
+    const auto seen_in = [&](int64_t row) {
+      const KeySpan own = sample.seen_by(rows.first + row, op_.window);
+      return KeySpan{own.first - span.first, own.end - span.first};
+    };
+    weigh({rows.count, columns, score_stride_, op_.zeroed == ZeroedQueries::Masked}, bias,
+          op_.has_sinks ? call.operand<float>(kSinks) + (head % heads_) : nullptr, seen_in, scores);
+
+    const int64_t stride = heads_ * op_.value_depth;
+    float* output = call.operand<float>(call.operands.size() - 1) +
+                    (((head / heads_ * queries_) + rows.first) * stride) + (head % heads_ * op_.value_depth);
+    multiply(
+        scores, score_stride_, {{values, packed_keys}, skipped},
+        {.rows = rows.count, .columns = op_.value_depth, .depth = columns, .output = output, .output_stride = stride});
     // A value that is not finite reaches every row, whatever its weight, so the first row shows it.
-    if (bias == nullptr || std::isfinite(kernels.greatest_magnitude(output, op_.value_depth))) return;
+    if ((bias == nullptr && !op_.window.hides()) || std::isfinite(kernels.greatest_magnitude(output, op_.value_depth)))
+      return;
     for (int64_t row = 0; row < rows.count; ++row) {
-      add_visible_values(scores + (row * score_stride_), bias + (row * bias_.row),
-                         call.operand<float>(kValues) + offset_of(v_, head, 0), output + (row * stride));
+      add_visible_values(scores + (row * score_stride_), advanced(bias, row * bias_.row), seen_in(row),
+                         call.operand<float>(kValues) + offset_of(v_, head, span.first, group_),
+                         output + (row * stride));
+    }
+  }
+
+  // Turns scores into weights. The bias and the sink may be null.
+  void weigh(SoftmaxRows block, const float* bias, const float* sink, FunctionRef<KeySpan(int64_t row)> seen_in,
+             float* scores) const {
+    const int64_t keys = block.columns;
+    const auto row_of = [&](int64_t row) { return std::span(scores + (row * block.stride), keys); };
+    for (int64_t row = 0; row < block.rows && op_.softcap != 0; ++row) {
+      for (float& score : row_of(row)) score *= op_.softcap;
+    }
+    if (bias != nullptr) machine_.kernels->bias_scores(block, bias, bias_.row, scores);
+    for (int64_t row = 0; row < block.rows && op_.window.hides(); ++row) {
+      const KeySpan seen = seen_in(row);
+      std::ranges::fill(row_of(row).first(seen.first), -std::numeric_limits<float>::infinity());
+      std::ranges::fill(row_of(row).subspan(seen.end), -std::numeric_limits<float>::infinity());
+    }
+    if (sink != nullptr) {
+      for (int64_t row = 0; row < block.rows; ++row) scores[(row * block.stride) + keys] = *sink;
+      ++block.columns;
+    }
+    machine_.kernels->softmax(block, scores, scores);
+    for (int64_t row = 0; row < block.rows && op_.zeroed == ZeroedQueries::Undefined && keys > 0; ++row) {
+      if (std::isnan(row_of(row)[0])) std::ranges::fill(row_of(row), 0.0F);
     }
   }
 
   // One query's result, without reading the values that are hidden from it.
-  void add_visible_values(const float* weights, const float* bias, const float* values, float* output) const {
+  void add_visible_values(const float* weights, const float* bias, KeySpan seen, const float* values,
+                          float* output) const {
     std::fill_n(output, op_.value_depth, 0.0F);
-    for (int64_t key = 0; key < keys_; ++key, values += v_.row) {
-      if (weights[key] == 0 && bias[key] <= kHidingBias) continue;
-      for (int64_t i = 0; i < op_.value_depth; ++i) output[i] += weights[key] * values[i];
+    for (int64_t key = seen.first; key < seen.end; ++key) {
+      if (weights[key] == 0 && bias != nullptr && bias[key] <= kHidingBias) continue;
+      for (int64_t i = 0; i < op_.value_depth; ++i) output[i] += weights[key] * values[(key * v_.row) + i];
     }
   }
 
   Machine machine_;
   operation::Attention op_;
-  int64_t heads_, queries_, keys_, query_blocks_, score_stride_;
+  int64_t heads_, group_, first_position_, queries_, keys_, query_blocks_, score_stride_;
   Strides q_, k_, v_, bias_;
   Split split_;
   ScratchLayout layout_;  // of one thread

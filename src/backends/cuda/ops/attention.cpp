@@ -141,7 +141,7 @@ class FlashLaunch final : public SharedMemoryLaunch {
     point(common.k, params_.k, operands[1], common.keys, common.depth);
     point(common.v, params_.v, operands[2], common.keys, common.value_depth);
     common.bias.data = operands[3];
-    common.y = operands[4];
+    common.y = operands.back();
     if (tactic_.find_ranges != nullptr) {
       common.ranges = static_cast<KeyRange*>(workspace);
       CudaStream::of(stream).launch(
@@ -243,8 +243,8 @@ bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t v
 }
 
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Attention& attention) {
-  ensure(has_attention(loader.machine(), attention.dtype, attention.depth, attention.value_depth),
-         "the GPU has no kernel for this attention");
+  if (!has_attention(loader.machine(), attention.dtype, attention.depth, attention.value_depth))
+    fail(ErrorCode::Unsupported, "the GPU has no kernel for this attention");
   return std::make_unique<attention::FlashKernel>(loader, attention);
 }
 

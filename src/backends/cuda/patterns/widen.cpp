@@ -89,12 +89,11 @@ Value pad_heads(Rewriter& rewriter, Ref old, const passes::TargetRules& rules) {
   if (!is_static(Shape{old.input(0).dim(-1), old.dim(-1)})) return {};
   const int64_t depth = round_up(old.input(0).dim(-1).value(), kDepthMultiple);
   const int64_t value_depth = round_up(old.dim(-1).value(), kDepthMultiple);
-  if (!rules.has_attention(old.dtype(), depth, value_depth)) return {};
   Values operands = rewriter.inputs(old);
   for (size_t i = 0; i < 3; ++i) operands[i] = pad_zeros(operands[i], 3, 0, i < 2 ? depth : value_depth);
   const Value padded =
       rewriter.builder().add(old.node()->op, operands, {old.dtype(), with_dim(old.shape(), 3, value_depth)});
-  return slice(padded, 3, 0, old.dim(-1));
+  return rules.has_attention(padded) ? slice(padded, 3, 0, old.dim(-1)) : Value();
 }
 
 // In a chain of ever longer concatenations, every few are stored and the others start from those, so that each has few

@@ -2,35 +2,9 @@
 
 #include <cmath>
 
-#include "ir/decompose.h"
 #include "onnx/operators/nn/interpolation.h"
 
 namespace keel::onnx {
-namespace {
-
-Value softmax_with_sink(Value scores, Value sink) {
-  const Value extra = broadcast(cast(sink, scores.dtype()), with_dim(scores.shape(), 3, 1));
-  return slice(softmax(concat({scores, extra}, 3)), 3, 0, scores.dim(3));
-}
-
-// All are [batch, head, position, depth], and the bias, which may be absent, broadcasts to the scores.
-Value fused_attention(Value q, Value k, Value v, Value bias, Value factor, const Shape& scores) {
-  const auto by_position = [&](Value x, const Dim& rows, const Dim& columns) {
-    return transpose(broadcast(x, {scores[0], scores[1], rows, columns}), {0, 2, 1, 3});
-  };
-  const DType result = v.dtype();
-  const DType dtype = q.dtype() == v.dtype() ? result : DType::F32;
-  if (!factor.scalar()) q = widened(q) * cast(factor, register_type(q.dtype()));
-  const Values operands{
-      by_position(cast(q, dtype), scores[2], q.dim(3)), by_position(cast(k, dtype), scores[3], q.dim(3)),
-      by_position(cast(v, dtype), scores[3], v.dim(3)), bias ? by_position(bias, scores[2], scores[3]) : Value()};
-  const op::Attention attention{static_cast<float>(factor.scalar().value_or(1)),
-                                bias ? ZeroedQueries::Masked : ZeroedQueries::None};
-  const Value y = q.builder().add(attention, operands, {dtype, with_dim(operands[0].shape(), 3, v.dim(3))});
-  return transpose(cast(y, result), {0, 2, 1, 3});
-}
-
-}  // namespace
 
 Value split_heads(Value x, int64_t heads) {
   if (x.rank() != 3 || heads < 1) fail(ErrorCode::InvalidModel, "{} cannot be split into {} heads", x.type(), heads);
@@ -39,12 +13,6 @@ Value split_heads(Value x, int64_t heads) {
 
 Value merge_heads(Value x) { return reshape(transpose(x, {0, 2, 1, 3}), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
 
-Value for_each_head(Value x, const Dim& heads, int axis) {
-  const Dim sharing = floor_div(heads, x.dim(axis));
-  x.builder().require(is_equal(sharing * x.dim(axis), heads), "{} heads cannot share {}", {{heads}, {x.dim(axis)}});
-  return x.dim(axis) == heads ? x : repeat_each(x, axis, sharing);
-}
-
 Value score_factor(Builder& builder, float scale, const Dim& depth) {
   return scale != 0 ? builder.scalar(DType::F32, scale) : 1.0 / sqrt(size_as(builder, depth, DType::F32));
 }
@@ -52,33 +20,34 @@ Value score_factor(Builder& builder, float scale, const Dim& depth) {
 void AttentionMask::add(Value mask, double hidden) {
   const Value term =
       mask.dtype() == DType::Bool ? where(mask, mask.builder().scalar(DType::F32, 0), hidden) : cast(mask, DType::F32);
-  bias_ = bias_ ? bias_ + term : term;
+  bias = bias ? bias + term : term;
 }
 
-Value key_distances(Value first_query, const Dim& queries, const Dim& keys) {
-  Builder& builder = first_query.builder();
-  return first_query + along_axis(builder.iota(queries), 0, 2) - builder.iota(keys);
-}
-
-AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, float scale, float softcap) {
+Attended attend(Value q, Value k, Value v, const AttentionMask& mask, float scale, float softcap) {
   if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4)
     fail(ErrorCode::InvalidModel, "q, k and v must have the same rank, 3 or 4");
+  // The product checks the sizes, and is then dropped.
+  const Shape scores = dot(q, for_each_head(k, q.dim(1))).shape();
+  const Dim& batch = scores[0];
+  const Dim shared_heads = k.dim(1) == q.dim(1) ? scores[1] : k.dim(1);
   const Value factor = score_factor(q.builder(), scale, q.dim(3));
-  AttentionSteps steps;
-  steps.scores = dot(q, for_each_head(k, q.dim(1))) * cast(factor, register_type(q.dtype()));
-  const Value bias =
-      mask.bias() ? broadcast(cast(mask.bias(), register_type(q.dtype())), steps.scores.shape()) : Value();
-  steps.capped = softcap != 0 ? tanh(steps.scores / softcap) * softcap : steps.scores;
-  steps.biased = biased_scores(steps.capped, bias);
-  steps.weights = mask.sink ? softmax_with_sink(steps.biased, mask.sink) : softmax(steps.biased);
-  if (bias) steps.weights = where(is_all_masked(steps.biased, 3), 0.0, steps.weights);
-  if (softcap == 0 && !mask.sink && q.dtype() != DType::F64 && v.dtype() != DType::F64) {
-    steps.result = fused_attention(q, for_each_head(k, q.dim(1)), for_each_head(v, q.dim(1)), mask.bias(), factor,
-                                   steps.scores.shape());
-  } else {
-    steps.result = dot(cast(steps.weights, v.dtype()), visible_values(transposed(for_each_head(v, q.dim(1))), bias));
-  }
-  return steps;
+  if (!factor.scalar()) q = widened(q) * cast(factor, register_type(q.dtype()));
+  const Dim depth = q.dim(3).is_constant() ? q.dim(3) : k.dim(3);
+  const AttentionOperands operands{
+      .q = broadcast(q, {batch, scores[1], scores[2], depth}),
+      .k = broadcast(cast(k, q.dtype()), {batch, shared_heads, scores[3], depth}),
+      .v = broadcast(v, {batch, shared_heads, scores[3], v.dim(3)}),
+      .bias = mask.bias ? broadcast(mask.bias, scores) : Value(),
+      .sinks = mask.sinks ? broadcast(cast(mask.sinks, DType::F32), {scores[1]}) : Value(),
+      .lengths = mask.lengths ? attention_lengths(mask.first_positions, mask.lengths, batch) : Value()};
+  const bool masks = mask.bias || mask.lengths || mask.window.hides();
+  const op::Attention attention{.scale = static_cast<float>(factor.scalar().value_or(1)),
+                                .zeroed = masks ? ZeroedQueries::Masked : ZeroedQueries::None,
+                                .window = mask.window,
+                                .first_position = mask.window.hides() && !mask.lengths ? mask.first_position : 0,
+                                .softcap = softcap};
+  return {cast(add_attention(attention, operands), v.dtype()), attention_steps(attention, operands),
+          seen_keys(attention, operands)};
 }
 
 Value rotate(Value x, Value cosines, Value sines, bool interleaved) {

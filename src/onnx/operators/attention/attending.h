@@ -1,9 +1,9 @@
-// What the attention operators share. Their result is one op::Attention, unless a softcap, sinks or float64 need it
-// written out with products and a softmax.
+// What the attention operators share. The result of each is one op::Attention.
 #pragma once
 
 #include <limits>
 
+#include "ir/attention.h"
 #include "onnx/import/node_context.h"
 
 namespace keel::onnx {
@@ -12,36 +12,29 @@ namespace keel::onnx {
 Value split_heads(Value x, int64_t heads);
 Value merge_heads(Value x);
 
-// x with each of its heads, along `axis`, repeated for the consecutive ones of `heads` that share it.
-Value for_each_head(Value x, const Dim& heads, int axis = 1);
-
 // The float32 factor of the scores. A scale of 0 stands for 1 / sqrt(depth).
 Value score_factor(Builder& builder, float scale, const Dim& depth);
 
-// The conditions under which a query may see a key, as one additive float32 bias. Each broadcasts against
-// [batch, head, query, key].
-class AttentionMask {
- public:
-  // A Bool is true where the key may be seen; anything else is added.
+// Which keys each query sees. The fields are those of op::Attention.
+struct AttentionMask {
+  KeyWindow window;
+  Dim first_position;
+  Value first_positions, lengths;  // integers for each sample, present together
+  Value sinks;                     // a scalar, or one for each head
+  Value bias;                      // float32; broadcasts against [batch, head, query, key]
+
+  // To the bias. A Bool is true where the key may be seen; anything else is added.
   void add(Value mask, double hidden = -std::numeric_limits<double>::infinity());
-  [[nodiscard]] Value bias() const { return bias_; }
-
-  // One more score for each row, which takes its share of the softmax but has no value. May be absent.
-  Value sink;
-
- private:
-  Value bias_;
 };
 
-// For each query and key, how far the key lies behind; `first_query` is the first query's position among the keys.
-Value key_distances(Value first_query, const Dim& queries, const Dim& keys);
-
-struct AttentionSteps {
-  Value scores, capped, biased, weights, result;
+struct Attended {
+  Value result;
+  AttentionSteps steps;  // for the operators that can show them
+  Value is_seen;         // see seen_keys
 };
 
 // All are [batch, head, position, depth]; k and v may have fewer heads. A softcap of 0 stands for none.
-AttentionSteps attend(Value q, Value k, Value v, const AttentionMask& mask, float scale, float softcap);
+Attended attend(Value q, Value k, Value v, const AttentionMask& mask, float scale, float softcap);
 
 // Rotates the leading pairs of each vector. `cosines` and `sines` have one for each pair, and broadcast against x.
 Value rotate(Value x, Value cosines, Value sines, bool interleaved);

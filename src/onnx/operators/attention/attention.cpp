@@ -26,21 +26,23 @@ Values standard_attention(NodeContext& node) {
     const double hidden = given.dtype() == DType::Bool ? 0 : -std::numeric_limits<double>::infinity();
     mask.add(pad(given, given.rank() - 1, 0, max(k.dim(2), given.dim(-1)), builder.scalar(given.dtype(), hidden)));
   }
-  Value first_query = builder.size(node.has_input(4) ? node.input(4).dim(2) : 0);
+  mask.first_position = node.has_input(4) ? node.input(4).dim(2) : 0;
   if (node.has_input(6)) {
-    mask.add(less(builder.iota(k.dim(2)), per_sample(node.input(6))));
-    if (!node.has_input(4)) first_query = per_sample(node.input(6)) - builder.size(q.dim(2));
+    mask.lengths = cast(node.input(6), DType::I64);
+    mask.first_positions =
+        node.has_input(4) ? builder.size(mask.first_position) : mask.lengths - builder.size(q.dim(2));
   }
-  const Value distances = key_distances(first_query, q.dim(2), k.dim(2));
-  if (node.flag("is_causal")) mask.add(at_most(0.0, distances));
-  if (const int64_t left = node.integer("left_window_size", -1); left >= 0)
-    mask.add(at_most(distances, builder.size(left)));
-  if (const int64_t right = node.integer("right_window_size", -1); right >= 0)
-    mask.add(at_most(-distances, builder.size(right)));
+  const auto reach = [&](std::string_view attribute) {
+    const int64_t size = node.integer(attribute, -1);
+    return size < 0 ? KeyWindow::kUnbounded : std::min(size, KeyWindow::kUnbounded);
+  };
+  mask.window = {reach("left_window_size"), reach("right_window_size")};
+  if (node.flag("is_causal")) mask.window.ahead = 0;
 
-  const AttentionSteps steps = attend(q, k, v, mask, node.real("scale", 0), node.real("softcap", 0));
+  const Attended attended = attend(q, k, v, mask, node.real("scale", 0), node.real("softcap", 0));
+  const AttentionSteps& steps = attended.steps;
   const Values shown{steps.scores, steps.capped, steps.biased, steps.weights};
-  const Value result = cast(steps.result, q.dtype());
+  const Value result = cast(attended.result, q.dtype());
   return {node.input(0).rank() == 3 ? merge_heads(result) : result, k, v,
           cast(shown[to_axis(node.integer("qk_matmul_output_mode", 0), 4)], q.dtype())};
 }

@@ -66,21 +66,23 @@ Value visible_keys(Value padding, const Dim& batch, const Dim& queries, const Di
               less(builder.iota(keys), per_sample(slice(flat(padding), 0, 0, batch))));
 }
 
-AttentionSteps attend_with_padding(NodeContext& node, Value q, const Cache& k, const Cache& v, Value padding,
-                                   Value bias) {
+Attended attend_with_padding(NodeContext& node, Value q, const Cache& k, const Cache& v, Value padding, Value bias) {
   const Dim queries = q.dim(2);
   const Dim keys = k.seen.dim(2);
   const float hidden = node.real("mask_filter_value", -10000);
   AttentionMask mask;
   if (padding) mask.add(visible_keys(padding, q.dim(0), queries, keys), hidden);
   if (bias) mask.add(bias);
-  if (node.flag("unidirectional")) {
-    Value is_seen = at_most(0.0, key_distances(node.builder().size(k.start), queries, keys));
+  const bool is_causal = node.flag("unidirectional");
+  if (is_causal && keys == k.start + queries) {
+    mask.window.ahead = 0;
+    mask.first_position = k.start;
+  } else if (is_causal) {
     // Where there are more new keys than queries, ONNX Runtime shows them all to the last query.
-    if (keys != k.start + queries)
-      is_seen =
-          either(is_seen, equal(along_axis(node.builder().iota(queries), 0, 2), node.builder().size(queries - 1)));
-    mask.add(is_seen);
+    Builder& builder = node.builder();
+    const Value steps = along_axis(builder.iota(queries), 0, 2);
+    mask.add(
+        either(at_most(builder.iota(keys), steps + builder.size(k.start)), equal(steps, builder.size(queries - 1))));
   }
   return attend(q, k.seen, v.seen, mask, node.real("scale", 0), 0);
 }
@@ -165,9 +167,9 @@ Values multi_head_attention(NodeContext& node) {
     keys.follow_beams(node.input(9, 3));
     values.follow_beams(node.input(9, 3));
   }
-  const AttentionSteps steps =
+  const Attended attended =
       attend_with_padding(node, qkv[0], keys, values, node.optional_input(4), node.optional_input(5));
-  return {merge_heads(steps.result), keys.kept, values.kept, cast(steps.biased, qkv[0].dtype())};
+  return {merge_heads(attended.result), keys.kept, values.kept, cast(attended.steps.biased, qkv[0].dtype())};
 }
 
 // One step of decoding, with MultiHeadAttention's inputs in another order.
