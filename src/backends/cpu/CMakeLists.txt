@@ -23,6 +23,7 @@ keel_layer(cpu EFFORT kernels
     loops/schedule.cpp
     loops/subnormals.cpp
     ops/attention.cpp
+    ops/cached_attention.cpp
     ops/depthwise.cpp
     ops/direct.cpp
     ops/gemm.cpp
@@ -30,12 +31,14 @@ keel_layer(cpu EFFORT kernels
     ops/integer.cpp
     ops/integer_depthwise.cpp
     ops/integer_winograd.cpp
+    ops/online_attention.cpp
     ops/packed_int8.cpp
     ops/packed_matmul.cpp
     ops/patches.cpp
     ops/product.cpp
     ops/rows.cpp
     ops/winograd.cpp
+    patterns/cached_attention.cpp
     patterns/expanded_depthwise.cpp
     patterns/packed_int8.cpp
     patterns/packed_weights.cpp
@@ -61,12 +64,14 @@ foreach(isa baseline ${KEELRT_CPU_ISAS})
   endif()
   # No -m flags: kernels/simd/vector.h says why.
   add_library(keel_cpu_${isa} OBJECT
-    kernels/blockwise_table.cpp kernels/element_table.cpp kernels/integer_table.cpp kernels/table.cpp)
+    kernels/attention_table.cpp kernels/blockwise_table.cpp
+    kernels/element_table.cpp kernels/integer_table.cpp kernels/table.cpp)
   target_include_directories(keel_cpu_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(keel_cpu_${isa} SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
   target_compile_definitions(keel_cpu_${isa} PRIVATE
     HWY_BASELINE_TARGETS=${highway_target_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
-    HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels KEEL_ELEMENTS=${isa}_elements)
+    HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels KEEL_ELEMENTS=${isa}_elements
+    KEEL_ATTENTION=${isa}_attention)
   target_compile_options(keel_cpu_${isa} PRIVATE ${keel_options_kernels} -ffp-contract=off)
   target_sources(keel_cpu PRIVATE $<TARGET_OBJECTS:keel_cpu_${isa}>)
   string(TOUPPER ${isa} upper)

@@ -19,6 +19,9 @@ class CpuKind : public KernelKind {
 
 Graph apply_patterns(passes::Phase phase, Graph graph);
 
+// Gives attention with a KV cache its kernel.
+Graph take_cached_attention(Graph graph);
+
 // Multiplies by weights of 2, 4 or 8 bits with integer dot products, where the model allows that.
 Graph multiply_packed_in_int8(Graph graph);
 

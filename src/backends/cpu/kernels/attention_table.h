@@ -1,0 +1,57 @@
+// The kernels of one instruction set for attention with a KV cache, under the rules of table.h.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/dtype.h"
+
+namespace keel::cpu {
+
+// A query's result so far, as floats: its values summed with weights of exp(score - top), and then these two.
+enum SoftmaxState : std::uint8_t { kTopScore, kTotalWeight, kSoftmaxStateFloats };
+
+// Two streams of memory, of each of which `step` bytes are fetched for each key.
+struct CachePrefetch {
+  std::array<uintptr_t, 2> addresses{};
+  int64_t step = 0;
+};
+
+// Some queries, and the dense rows of a cache that they all see. Those are read where they lie.
+struct CacheTile {
+  int64_t queries = 0, keys = 0, depth = 0;
+  const float* cache = nullptr;
+  float* scores = nullptr;  // with room for the keys rounded up to four
+  int64_t score_stride = 0;
+  CachePrefetch prefetch;
+};
+
+struct Rotation {
+  const float* cosines = nullptr;
+  const float* sines = nullptr;
+  int64_t pairs = 0;
+  bool interleaved = false;
+};
+
+struct AttentionTable {
+  // scores[query, key] = scale * queries[query, :] . cache[key, :]
+  void (*score)(const CacheTile& tile, const float* queries, float scale);
+  // Turns one query's scores into weights, and rescales its state to their new top. A softcap of 0 is none.
+  void (*weigh)(float* scores, int64_t count, float softcap, float* state, int64_t depth);
+  // states[query, :] += scores[query, key] * cache[key, :]
+  void (*mix)(const CacheTile& tile, float* states, int64_t state_stride);
+  // Adds to a query's state its state for other keys.
+  void (*merge)(float* state, const float* other, int64_t depth);
+  // y may be the state. A query without a sink has one of -infinity, and one without any weight gives zeros.
+  void (*finish)(const float* state, float sink, int64_t depth, float* y);
+  void (*rotate)(const Rotation& rotation, float* x);
+  // From F16 or BF16.
+  void (*widen)(DType dtype, const void* from, int64_t count, float* to);
+};
+
+// Each may be called only if the build holds it and the processor has it.
+const AttentionTable& baseline_attention();
+const AttentionTable& avx2_attention();
+const AttentionTable& avx512_attention();
+
+}  // namespace keel::cpu
