@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs five packages on ONNX Runtime and on KeelRT, and compares their answers. Arguments go to pytest.
+# Runs six packages on ONNX Runtime and on KeelRT, and compares their answers. Arguments go to pytest.
 #
 # They are installed in a virtual environment over the benchmark's peers, whose PyTorch they share.
 set -euo pipefail

@@ -90,3 +90,27 @@ def test_fastembed(answers, minilm):
 
 def test_optimum(answers, minilm):
     assert_close(*answers("optimum", minilm), ["plain", "bound"])
+
+
+def test_onnxruntime_genai(answers, tmp_path):
+    source = download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac", ["*.json", "*.safetensors"]
+    )
+    builder = [
+        PYTHON,
+        "-m",
+        "onnxruntime_genai.models.builder",
+        "-i",
+        source,
+        "-o",
+        tmp_path,
+        "-p",
+        "fp32",
+        "-e",
+        "cpu",
+    ]
+    subprocess.run(builder, cwd=tmp_path, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"}, check=True)
+    theirs, ours = answers("onnxruntime_genai", tmp_path, *uses.SEARCHES)
+    for search in uses.SEARCHES:
+        assert_array_equal(ours[search], theirs[search], search)
+    assert_close(theirs, ours, ["greedy logits"])

@@ -6,6 +6,7 @@ The only difference between the two libraries is in main().
 """
 
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -17,6 +18,12 @@ SENTENCES = [
     "Bake for twenty minutes.",
 ]
 LINES = ["KeelRT reads this line", "Invoice 2048: total 31.50"]
+SEARCHES = {
+    "greedy": {},
+    "padded batch": {"batch_size": 3},
+    "growing cache": {"past_present_share_buffer": False},
+    "beams": {"num_beams": 2, "past_present_share_buffer": False},
+}
 
 
 def rapidocr_onnxruntime():
@@ -69,12 +76,31 @@ def optimum(folder):
     return {"plain": plain, "bound": model(**tokens).last_hidden_state}
 
 
+def onnxruntime_genai(folder, *searches):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime_genai as genai
+
+    model, answers = genai.Model(folder), {}
+    tokenizer = genai.Tokenizer(model)
+    turns = [f"<|im_start|>user\nExplain this: {each}<|im_end|>\n<|im_start|>assistant\n" for each in SENTENCES]
+    for search in searches:
+        options, parameters = {"batch_size": 1, "max_length": 72} | SEARCHES[search], genai.GeneratorParams(model)
+        parameters.set_search_options(**options)
+        generator = genai.Generator(model, parameters)
+        generator.append_tokens(tokenizer.encode_batch(turns[: options["batch_size"]]))
+        answers[f"{search} logits"] = generator.get_output("logits").copy()
+        while not generator.is_done():
+            generator.generate_next_token()
+        answers[search] = [tokenizer.decode(generator.get_sequence(i)) for i in range(options["batch_size"])]
+    return answers
+
+
 def main(package, library, results, *arguments):
     if library == "keelrt":
         sys.modules["onnxruntime"] = None  # as if it were not installed
         importlib.import_module("keelrt").replace_onnxruntime()
     answers = globals()[package](*arguments)
-    has_loaded_onnxruntime = "onnxruntime_pybind11_state" in Path("/proc/self/maps").read_text()
+    has_loaded_onnxruntime = "/onnxruntime/capi/" in Path("/proc/self/maps").read_text()
     assert has_loaded_onnxruntime == (library == "onnxruntime")
     np.savez(results, **{name: np.asarray(value) for name, value in answers.items()})
 

@@ -21,6 +21,7 @@ REVISIONS = {
     (WHISPER := "openai/whisper-tiny"): "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
     (GPT2 := "distilbert/distilgpt2"): "2290a62682d06624634c1f46a6ad5be0f47f38aa",
     (DETR := "facebook/detr-resnet-50"): "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    (SMOLLM := "HuggingFaceTB/SmolLM2-135M-Instruct"): "12fd25f77366fa6b3b4b768ec3050bf629380bac",
 }
 MINILM_FORMS = ["quantized", "fp16", "int8", "uint8", "q4", "q4f16", "bnb4"]
 ON_THE_HUB = {
