@@ -16,7 +16,7 @@ if(KEELRT_SANITIZE)
 endif()
 
 foreach(folder base os nvidia shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive
-               verify backends/cpu backends/cuda session api tools/common tools/diagnose tools/images tools/cli)
+               verify backends/cpu backends/cuda session generation api tools/common tools/diagnose tools/images tools/cli)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(bindings/ort_options)

@@ -59,6 +59,8 @@ dependencies:
   - mypy=1.20.0
   # conda-forge trails the newest releases, which the importer follows.
   - pip:
+      - jinja2==3.1.6  # with tokenizers, the extra `text` of the Python package
       - ml_dtypes==0.7.0  # it computes the answers of onnx's tests of narrow types
       - onnx==1.24.0
       - onnxruntime==1.32.0
+      - tokenizers==0.23.3

@@ -11,6 +11,7 @@ nanobind_add_module(keelrt_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   device_tensor.cpp
   dlpack.cpp
   engine.cpp
+  generator.cpp
   inputs.cpp
   module.cpp
   profile_events.cpp

@@ -124,6 +124,11 @@ nb::tuple batching_facts(Session& session, const nb::tuple& shapes, const nb::tu
 
 }  // namespace
 
+void with_options(nb::handle settings, Session& session, const std::function<void(Options&)>& use) {
+  Settings given(settings, session);
+  use(given.options);
+}
+
 void Session::keep_notice(std::string_view message) {
   const std::scoped_lock lock(mutex_);
   notices_.emplace_back(message);

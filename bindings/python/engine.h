@@ -50,6 +50,9 @@ struct Session {
   int calls = 0;  // in progress; guarded by the GIL
 };
 
+// Calls `use` with the options of a keelrt._loading.Settings. Their notices go to the session.
+void with_options(nb::handle settings, Session& session, const std::function<void(Options&)>& use);
+
 // Adds the functions that load and describe a model, and those that run it.
 nb::class_<Session> define_engine(nb::module_& module);
 void define_runs(nb::class_<Session>& engine);

@@ -7,6 +7,7 @@
 #include "keelrt/model.h"
 #include "python/arrays.h"
 #include "python/building.h"
+#include "python/generator.h"
 #include "python/profile_events.h"
 #include "python/providers.h"
 
@@ -32,6 +33,7 @@ void define(nb::module_& module) {
   nb::class_<Session> engine = define_engine(module);
   define_runs(engine);
   define_engine_files(engine);
+  define_generator(module);
   define_providers(module);
   define_profile_events(module);
   module.def("version", &version);

@@ -6,6 +6,7 @@ add_library(keelrt SHARED
   c_api.cpp
   device_api.cpp
   explain_api.cpp
+  generate_api.cpp
   image_api.cpp
   inspect_api.cpp
   model_api.cpp
@@ -13,7 +14,7 @@ add_library(keelrt SHARED
   sharing_api.cpp
   verify_api.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(keelrt PRIVATE keel_session)
+target_link_libraries(keelrt PRIVATE keel_generation keel_session)
 # Only the API is exported, so the static C++ library inside cannot clash with the host program's.
 # The library is never unloaded, since the threads of its pool outlive every engine.
 keel_resident_library(keelrt ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -192,10 +192,6 @@ Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolVal
       [&](const op::NonMaxSuppression& o) {
         return filled([&](Out y) { non_max_suppression(o.limit.evaluate(symbols), inputs, y); });
       },
-      [&](const op::Composite& o) {
-        std::vector<int64_t> known(symbols.begin(), symbols.end());
-        return evaluate(*o.body, inputs, known)[0];
-      },
       [&](const op::MatMul& o) {
         if (is_float(type.dtype)) return matmul(o.epilogue, inputs, shape);
         return sums_exactly(inputs[0], inputs[1]) ? matmul(o.epilogue, inputs, shape).cast(DType::I64)

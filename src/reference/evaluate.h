@@ -9,7 +9,7 @@ namespace keel::reference {
 
 using Tensors = std::vector<Tensor>;
 
-// An op with one result and no effect. An absent operand is a default-constructed Tensor.
+// An op with one result and no effect, but no op::Composite. An absent operand is a default-constructed Tensor.
 Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolValues symbols);
 
 // `symbols` has a place for every symbol, and holds those that the inputs' shapes define.

@@ -155,7 +155,7 @@ std::optional<Dims> known_elements(Ref value) {
 }
 
 Value fold(Builder& builder, const Op& op, const Values& inputs, const Type& type) {
-  if (is<op::Constant, op::Sizes>(op)) return {};
+  if (is<op::Constant, op::Sizes, op::Composite>(op)) return {};
   if (const auto* check = std::get_if<op::CheckIndex>(&op)) {
     if (const Value positions = fold_check(builder, check->size, inputs[0])) return positions;
   }

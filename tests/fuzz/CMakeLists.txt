@@ -13,6 +13,7 @@ function(keel_fuzzer name)
 endfunction()
 
 keel_fuzzer(archives SOURCES archives.cpp USES keel_archive)
+keel_fuzzer(genai_config SOURCES genai_config.cpp USES keel_generation)
 keel_fuzzer(gpu_code SOURCES gpu_code.cpp USES keel_gpu_code)
 keel_fuzzer(images SOURCES images.cpp USES keel_pictures)
 keel_fuzzer(model SOURCES model.cpp USES keelrt)

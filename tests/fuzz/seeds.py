@@ -110,6 +110,13 @@ def requests():
         parameters {key: "a" value {string_value: "b"}} version_policy {all {}}"""
 
 
+def genai_config():
+    decoder = {"num_hidden_layers": 2, "head_size": 8, "inputs": {"past_key_names": "k%d"}, "outputs": {"logits": "y"}}
+    model = {"vocab_size": 9, "context_length": 64, "eos_token_id": [1, 2], "decoder": decoder}
+    text = json.dumps({"model": model, "search": {"do_sample": True, "top_k": 5, "top_p": 0.5, "num_beams": 1}})
+    yield from (text.encode(), text.encode("utf-16"))
+
+
 def images():
     from image_files import other_bmps, tiff
     from PIL import Image
@@ -123,7 +130,9 @@ def images():
 
 if __name__ == "__main__":
     kind, folder = sys.argv[1:]
-    makers = {maker.__name__: maker for maker in (tensors, archives, gpu_code, images, requests)} | {"model": models}
+    makers = {maker.__name__: maker for maker in (tensors, archives, genai_config, gpu_code, images, requests)} | {
+        "model": models
+    }
     for number, seed in enumerate(makers[kind]()):
         if len(seed) <= LARGEST:
             Path(folder, f"seed{number}").write_bytes(seed)

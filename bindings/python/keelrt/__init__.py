@@ -35,6 +35,7 @@ from keelrt._errors import (
     Unsupported,
     set_default_logger_severity,
 )
+from keelrt._generator import Generator
 from keelrt._native import DeviceTensor, build_info, stages
 from keelrt._options import (
     BuildOptions,
@@ -79,6 +80,7 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "Fail",
+    "Generator",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",

@@ -5,6 +5,7 @@
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "ir/packed_weights.h"
 #include "reference/evaluate.h"
 
 namespace keel::passes {
@@ -48,8 +49,14 @@ bool fold_factors(Anchor& product, Value other) {
   Value& weights = product.operands[1];
   Value& bias = product.operands[2];
   const Value vector = product.per_channel(other);
-  if (!vector || !weights.is_constant() || !reference::is_finite_constant(vector)) return false;
-  weights = weights * along_axis(vector, is<op::Conv>(product.op) ? 0 : weights.rank() - 2, weights.rank());
+  const auto* packed = kind_of<PackedWeights>(weights);
+  const Value scaled = packed != nullptr ? weights.operand(PackedWeights::kScales) : weights;
+  if (!vector || !scaled.is_constant() || !reference::is_finite_constant(vector)) return false;
+  const Value factors = along_axis(vector, is<op::Conv>(product.op) ? 0 : weights.rank() - 2, weights.rank());
+  weights = packed == nullptr
+                ? weights * factors
+                : expanded_weights(*packed, weights.operand(PackedWeights::kBytes), widened(scaled) * factors,
+                                   weights.operand(PackedWeights::kZeroPoints), weights.type());
   if (bias) bias = bias * vector;
   return true;
 }

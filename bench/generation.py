@@ -1,0 +1,170 @@
+"""Prints the times of prompts and tokens of bench/models/decoder.py's models, beside ONNX Runtime's.
+
+    python bench/generation.py --device cuda 1b:f16 8b:q4f16 [--context 512 4096] [--batch 1 8] [--ways binding graph]
+
+Each figure comes from a process of its own, and the cache is one buffer for past and present. The ways are:
+  binding   KeelRT through run_with_iobinding, with a mask that grows and a new binding for each token
+  loop      keelrt.Generator, with greedy tokens and then with top-k and top-p sampling; one sequence only
+  peer      ONNX Runtime as in `binding`
+  graph     ONNX Runtime's best case on a GPU: one step at a fixed mask width, replayed as a CUDA graph
+"""
+
+import argparse
+import importlib
+import itertools
+import json
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from models import decoder
+
+TOKENS = 24
+LOOP_TOKENS = 200
+type Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    way: str
+    device: str
+    context: int
+    batch: int
+    threads: int
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e3
+
+
+def memory_meter(device: str) -> Callable[[], float]:
+    """Gives a function for the MiB taken since this call. PyTorch also loads the libraries that ONNX Runtime needs."""
+    if device == "cpu":
+        process = importlib.import_module("psutil").Process()
+        before = process.memory_info().rss
+        return lambda: float(process.memory_info().rss - before) / 2**20
+    import torch
+
+    torch.zeros(1, device="cuda")
+    free = torch.cuda.mem_get_info()[0]
+    return lambda: float(free - torch.cuda.mem_get_info()[0]) / 2**20
+
+
+class BoundDecoder:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.engine = importlib.import_module("keelrt" if case.way == "binding" else "onnxruntime")
+        options = self.engine.SessionOptions()
+        options.intra_op_num_threads = case.threads
+        provider = f"{case.device.upper()}ExecutionProvider", {"enable_cuda_graph": 1} if case.way == "graph" else {}
+        start = time.perf_counter()
+        self.session = self.engine.InferenceSession(case.folder / "model.onnx", options, providers=[provider])
+        self.load_seconds = time.perf_counter() - start
+        self.pasts = self.session.get_inputs()[2:]
+        self.real = np.float16 if "float16" in self.pasts[0].type else np.float32
+        self.vocabulary = self.session.get_outputs()[0].shape[-1]
+        self.room = 2 * case.context + TOKENS if case.context <= 512 else case.context + TOKENS
+        self.ids = np.random.default_rng(0).integers(0, min(30000, self.vocabulary), (case.batch, self.room))
+        self.cache = [
+            self.placed(np.zeros((case.batch, p.shape[1], self.room, p.shape[3]), self.real)) for p in self.pasts
+        ]
+
+    def placed(self, array: Any) -> Any:
+        return self.engine.OrtValue.ortvalue_from_numpy(array, self.case.device, 0)
+
+    def bind_cache(self, binding: Any) -> None:
+        for past, present, value in zip(self.pasts, self.session.get_outputs()[1:], self.cache, strict=True):
+            binding.bind_ortvalue_input(past.name, value)
+            binding.bind_ortvalue_output(present.name, value)
+
+    def step(self, first: int, end: int) -> tuple[float, Any]:
+        binding = self.session.io_binding()
+        binding.bind_cpu_input("input_ids", np.ascontiguousarray(self.ids[:, first:end]))
+        binding.bind_cpu_input("attention_mask", np.ones((self.case.batch, end), np.int64))
+        binding.bind_output("logits", self.case.device)
+        self.bind_cache(binding)
+        return milliseconds(lambda: self.session.run_with_iobinding(binding)), binding.get_outputs()[0]
+
+    def generate(self) -> Figures:
+        context = self.case.context
+        prompt = self.step(0, context)[0]
+        times, logits = zip(*(self.step(end - 1, end) for end in range(context + 1, context + TOKENS)), strict=True)
+        return {"prompt_ms": prompt, "token_ms": statistics.median(times), "logit": float(logits[-1].numpy()[0, 0, 0])}
+
+    def replay(self) -> Figures:
+        batch, binding = self.case.batch, self.session.io_binding()
+        mask = np.tile(np.arange(self.room) < self.case.context, (batch, 1)).astype(np.int64)
+        values = [
+            self.placed(x) for x in (self.ids[:, :1].copy(), mask, np.zeros((batch, 1, self.vocabulary), self.real))
+        ]
+        binding.bind_ortvalue_input("input_ids", values[0])
+        binding.bind_ortvalue_input("attention_mask", values[1])
+        binding.bind_ortvalue_output("logits", values[2])
+        self.bind_cache(binding)
+        times = [milliseconds(lambda: self.session.run_with_iobinding(binding)) for _ in range(TOKENS)]
+        return {"token_ms": statistics.median(times)}
+
+
+def time_binding(case: Case) -> Figures:
+    taken = memory_meter(case.device)
+    model = BoundDecoder(case)
+    if case.way != "graph":
+        model.generate()
+    figures = model.replay() if case.way == "graph" else model.generate()
+    return {"load_s": model.load_seconds, **figures, "mib": taken()}
+
+
+def time_loop(case: Case) -> Figures:
+    import keelrt
+
+    options = keelrt.SessionOptions(device=case.device, intra_op_num_threads=case.threads)
+    generator = keelrt.Generator(case.folder, options)
+    prompt = np.random.default_rng(0).integers(0, generator.vocabulary, case.context).tolist()
+
+    def token_time(**search: Any) -> float:
+        tokens = generator.generate(prompt, **search)
+        list(itertools.islice(tokens, 1 + 4 * 5))  # the first token comes alone, and the rest in fours
+        return milliseconds(lambda: list(itertools.islice(tokens, LOOP_TOKENS))) / LOOP_TOKENS
+
+    return {"token_ms": token_time(), "sampled_token_ms": token_time(temperature=0.8, top_k=50, top_p=0.9, seed=0)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="+", metavar="SIZE:WEIGHTS")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--ways", nargs="+", choices=["binding", "loop", "peer", "graph"], default=["binding", "peer"])
+    parser.add_argument("--context", nargs="+", type=int, default=[512])
+    parser.add_argument("--batch", nargs="+", type=int, default=[1])
+    parser.add_argument("--threads", type=int, default=2)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    parser.add_argument("--folder", type=Path, default=cache / "keelrt/generation", help="where the models are kept")
+    given = parser.parse_args()
+    for model, context, batch, way in itertools.product(given.models, given.context, given.batch, given.ways):
+        folder = given.folder / model.replace(":", "_")
+        if not (folder / "genai_config.json").exists():
+            decoder.write_folder(folder, *model.split(":"))
+        if way == "loop" and batch > 1:
+            continue
+        case = Case(folder, way, given.device, context, batch, given.threads)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            outcome = process.submit(time_loop if way == "loop" else time_binding, case)
+            error = outcome.exception()
+        figures = {"error": str(error)} if error else {k: round(v, 3) for k, v in outcome.result().items()}
+        shown = {key: value for key, value in asdict(case).items() if key in ("way", "context", "batch")}
+        print(json.dumps({"model": model, **shown, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""keelrt.Generator: tokens and text from a language model."""
+
+import functools
+import operator
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from keelrt import _native
+from keelrt._arrays import encoded_path
+from keelrt._errors import InvalidArgument, NoSuchFile, Unsupported
+from keelrt._loading import Settings
+from keelrt._options import SessionOptions
+from keelrt._records import EngineInfo
+
+_INT32_END = 1 << 31
+
+
+class Search(TypedDict, total=False):
+    """What is left out comes from the folder's genai_config.json."""
+
+    max_new_tokens: int
+    repetition_penalty: float
+    temperature: float  # 0 takes the likeliest token
+    top_k: int
+    top_p: float
+    seed: int  # new for each sequence, unless it is given
+
+
+class Generator:
+    """A model in a folder of onnxruntime-genai's, with the KV cache of one sequence."""
+
+    def __init__(self, folder: str | os.PathLike[str], options: SessionOptions | None = None) -> None:
+        settings = Settings.of(options or SessionOptions())
+        if settings.build is not None:
+            raise Unsupported("a Generator tunes nothing; name an engine file as the filename in genai_config.json")
+        self._folder = Path(folder).absolute()
+        self._native = _native.open_generator(encoded_path(folder), settings)
+        engine, self.vocabulary, self.max_length, sampling = self._native.info()
+        self.info = EngineInfo(*engine)
+        penalty, temperature, top_k, top_p = sampling
+        self._defaults = Search(repetition_penalty=penalty, temperature=temperature, top_k=top_k, top_p=top_p)
+        self._sequence = object()
+
+    def generate(self, prompt: Iterable[int], **search: Unpack[Search]) -> Iterator[int]:
+        """The tokens after the prompt, up to but without an end-of-sequence token.
+
+        The start that the prompt shares with the last sequence is not computed again. A `top_k` or `top_p` without a
+        temperature samples at the folder's temperature, or at 1 if the folder does not sample.
+        """
+        if unknown := search.keys() - Search.__annotations__.keys():
+            raise TypeError(f"{min(unknown)} is not one of {', '.join(Search.__annotations__)}")
+        chosen = self._defaults | search
+        if "temperature" not in search and search.keys() & {"top_k", "top_p"}:
+            chosen["temperature"] = chosen["temperature"] or 1.0
+        tokens = [operator.index(token) for token in prompt]
+        if any(abs(token) >= _INT32_END for token in tokens):
+            raise InvalidArgument(f"the prompt has a token outside 0 to {self.vocabulary - 1}")
+        most = operator.index(chosen.get("max_new_tokens", self.max_length))
+        if most < 0:
+            raise InvalidArgument(f"max_new_tokens is {most}, but must not be negative")
+        self._native.start(
+            tokens,
+            chosen["repetition_penalty"],
+            chosen["temperature"],
+            max(min(chosen["top_k"], _INT32_END - 1), -1),
+            chosen["top_p"],
+            chosen.get("seed", secrets.randbits(64)) % (1 << 64),
+        )
+        self._sequence = object()
+        return self._tokens(self._sequence, most)
+
+    def generate_text(self, prompt: str, *, add_special_tokens: bool = True, **search: Unpack[Search]) -> Iterator[str]:
+        """As generate(), in pieces of text. It needs the extra `keelrt[text]`, and the folder's tokenizer.json.
+
+        A prompt from a chat template has its special tokens already.
+        """
+        tokenizer = self._tokenizer
+        ids = tokenizer.encode(prompt, add_special_tokens=add_special_tokens).ids
+        tokens = self.generate(ids, **search)
+        from tokenizers.decoders import DecodeStream
+
+        # The stream needs the prompt, since a token's text depends on what it follows.
+        stream = DecodeStream(ids=ids, skip_special_tokens=True)
+        return (piece for token in tokens if (piece := stream.step(tokenizer, token)))
+
+    def _tokens(self, sequence: object, most: int) -> Iterator[int]:
+        for _ in range(most):
+            if sequence is not self._sequence:
+                raise InvalidArgument("the generator has started another sequence")
+            token, is_end = self._native.next()
+            if is_end:
+                return
+            yield token
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        try:
+            from tokenizers import Tokenizer
+        except ImportError as error:
+            raise Unsupported('text needs the package tokenizers: pip install "keelrt[text]"') from error
+        if not (path := self._folder / "tokenizer.json").is_file():
+            raise NoSuchFile(f"{path}: there is no such file")
+        return Tokenizer.from_buffer(path.read_bytes())

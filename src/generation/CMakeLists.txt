@@ -1,0 +1,5 @@
+find_package(nlohmann_json CONFIG REQUIRED)
+
+keel_layer(generation EFFORT client
+  SOURCES config.cpp decoder.cpp generator.cpp sampler.cpp
+  USES keel_session nlohmann_json::nlohmann_json)
