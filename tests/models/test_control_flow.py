@@ -207,3 +207,14 @@ def test_squeeze_that_the_rest_of_the_model_relies_on(device, kept):
     assert session.run(None, {"x": np.float32([[1, 2, 3]]), "keep": np.array([True])})[0].tolist() == [1, 2, 3, 7]
     with pytest.raises(keelrt.InvalidArgument, match="Concat"):
         session.run(None, {"x": normal(2, 3), "keep": np.array([True, True])})
+
+
+@pytest.mark.filterwarnings("error::keelrt.Notice")
+def test_a_placeholder_for_the_other_branchs_input_compiles_nothing(device):
+    """A merged decoder's first step gives a cache of the length 0 or 1, whatever its axis is named."""
+    model = """g (bool cached, float[b, n, 4] x, float[b, n, 4] past) => (float[b, n, 4] y) {
+        y = If(cached) <then_branch = t () => (float[b, n, 4] p) { p = Add(x, past) },
+                        else_branch = e () => (float[b, n, 4] q) { q = Relu(x) }>
+    }"""
+    steps = [(False, 0), (True, 5), (False, 1)]
+    device.check(model, [{"cached": np.array(c), "x": normal(2, 5, 4), "past": normal(2, n, 4)} for c, n in steps])

@@ -13,6 +13,8 @@ std::unordered_set<std::string_view> given_names(const GraphProto& graph) {
   return names;
 }
 
+}  // namespace
+
 void for_each_outer_name(const GraphProto& graph, FunctionRef<void(std::string_view)> visit) {
   std::unordered_set<std::string_view> own = given_names(graph);
   for (const NodeProto& node : graph.nodes) own.insert(node.outputs.begin(), node.outputs.end());
@@ -22,8 +24,6 @@ void for_each_outer_name(const GraphProto& graph, FunctionRef<void(std::string_v
   for (const NodeProto& node : graph.nodes) for_each_name_used(node, if_outer);
   for (const Declaration& output : graph.outputs) if_outer(output.name);
 }
-
-}  // namespace
 
 void for_each_name_used(const NodeProto& node, FunctionRef<void(std::string_view)> visit) {
   for (const std::string_view name : node.inputs) visit(name);

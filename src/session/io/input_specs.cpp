@@ -1,6 +1,9 @@
 #include "session/io/input_specs.h"
 
+#include <algorithm>
 #include <map>
+
+#include "onnx/format/node_order.h"
 
 namespace keel::api {
 namespace {
@@ -20,12 +23,12 @@ class SpecWriter {
     }
   }
 
-  // Axes share a symbol if they have the same name and the same `size`.
-  Dim symbol(std::string_view name, int64_t size) {
-    const auto known = named_.find({name, size});
+  // Axes share a symbol if they have the same name and the same `group`.
+  Dim symbol(std::string_view name, int64_t group) {
+    const auto known = named_.find({name, group});
     if (known != named_.end() && !name.empty()) return known->second;
     const SymbolId id = specs_.symbol_count++;
-    return named_[{name, size}] =
+    return named_[{name, group}] =
                Dim(Symbol{id, name.empty() ? formatted("s{}", id) : std::string(name), range_, true});
   }
 
@@ -40,17 +43,47 @@ class SpecWriter {
 // Some exporters name every dynamic axis so.
 std::string_view meaningful(std::string_view name) { return name == "?" || name == "None" || name == "-1" ? "" : name; }
 
+// For each name that the graph reads: a number for the one branch of an If that alone reads it, or else 0.
+std::map<std::string_view, int64_t> branches_reading(const onnx::GraphProto& graph) {
+  std::map<std::string_view, int64_t> readers;
+  int64_t branches = 0;
+  const auto reader = [&](int64_t branch) {
+    return [&readers, branch](std::string_view name) {
+      if (int64_t& known = readers.try_emplace(name, branch).first->second; known != branch) known = 0;
+    };
+  };
+  for (const onnx::NodeProto& node : graph.nodes) {
+    if (node.op_type != "If") continue;
+    for (const onnx::Attribute& attribute : node.attributes) {
+      if (const auto* nested = std::get_if<std::shared_ptr<const onnx::GraphProto>>(&attribute.value))
+        onnx::for_each_outer_name(**nested, reader(++branches));
+    }
+  }
+  if (readers.empty()) return readers;
+  for (const onnx::NodeProto& node : graph.nodes) {
+    if (node.op_type == "If") {
+      std::ranges::for_each(node.inputs, reader(0));
+    } else {
+      onnx::for_each_name_used(node, reader(0));
+    }
+  }
+  return readers;
+}
+
 }  // namespace
 
 std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph) {
   SpecWriter writer;
   bool has_ranks = true;
+  std::map<std::string_view, int64_t> branches = branches_reading(graph);
   for (const onnx::Declaration& input : graph.inputs) {
     Shape& shape = writer.start(input);
     has_ranks = has_ranks && input.shape;
     if (!input.shape) continue;
-    for (const onnx::DeclaredDim& dim : *input.shape)
-      shape.push_back(dim.size >= 0 ? dim.size : writer.symbol(meaningful(dim.name), 0));
+    for (const onnx::DeclaredDim& dim : *input.shape) {
+      const int64_t group = shape.empty() ? 0 : branches[input.name];
+      shape.push_back(dim.size >= 0 ? dim.size : writer.symbol(meaningful(dim.name), group));
+    }
   }
   return has_ranks ? std::optional(writer.finish()) : std::nullopt;
 }

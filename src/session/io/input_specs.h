@@ -14,7 +14,8 @@ struct InputSpecs {
 };
 
 // As the model declares them: a symbol for each dynamic axis, and one for all that share a name. Nothing if the rank of
-// an input is not declared.
+// an input is not declared. An input that only one branch of an If reads shares only its first axis with those that are
+// read elsewhere, since callers give a placeholder for it when the other branch runs, as with a merged decoder's cache.
 std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph);
 
 using InputShapes = FunctionRef<std::span<const int64_t>(size_t input)>;
