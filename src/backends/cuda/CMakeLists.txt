@@ -97,3 +97,10 @@ keel_cuda_embed(keel_cuda)
 
 add_executable(keel_tactics EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/tactics.cpp)
 target_link_libraries(keel_tactics PRIVATE keel_cuda)
+
+# The writers of PTX have a Value and an Operand of their own, which would hide the IR's from the patterns in one file.
+get_target_property(sources keel_cuda SOURCES)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP main)
+list(FILTER sources INCLUDE REGEX "(^|/)loops/|ops/kernel_loader")
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP loops)
+set_target_properties(keel_cuda PROPERTIES UNITY_BUILD_MODE GROUP)

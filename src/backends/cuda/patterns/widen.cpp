@@ -58,7 +58,7 @@ Value merge_groups(Rewriter& rewriter, Ref old, int64_t multiple) {
 Value gate_weights(Rewriter& rewriter, Ref old) {
   const op::Conv& conv = *old.as<op::Conv>();
   const Ref gated = old.input(0);
-  const Dim pixels = product(subshape(old.shape(), 1, old.rank() - 1));
+  const Dim pixels = keel::product(subshape(old.shape(), 1, old.rank() - 1));
   const bool is_pointwise =
       old.input(1).size() == old.dim(-1) * gated.dim(-1) &&
       with_dim(gated.shape(), old.rank() - 1, old.dim(-1)) == old.shape() &&
