@@ -39,7 +39,8 @@ struct Buffer {
 
 struct StepOperand {
   BufferId buffer = kNoBuffer;
-  Dim offset;  // in bytes
+  Dim offset;             // in bytes
+  bool is_whole = false;  // of an operand that a kernel reads: it is all of the buffer, in order
 };
 
 struct Step {

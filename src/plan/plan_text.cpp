@@ -86,7 +86,7 @@ Text text_of(const std::vector<Port>& ports) {
 
 Text text_of(const Step& step) {
   std::vector<Text> operands;
-  for (const auto& [buffer, offset] : step.operands) {
+  for (const auto& [buffer, offset, is_whole] : step.operands) {
     operands.push_back(buffer == kNoBuffer ? "_"
                                            : formatted("b{}{}", buffer, offset == 0 ? "" : formatted("+{}", offset)));
   }

@@ -29,7 +29,7 @@ InPlaceRules::InPlaceRules(const Plan& plan, const Segment& segment, std::span<c
       if (uses.count++ == 0) uses.first = index;
       uses.last = index;
     }
-    note_ties(plan, step, index);
+    note_ties(step, index);
     if (can_fault(step.operation)) last_faulting_step_ = index;
   }
   // What earlier segments have read of the old value would differ in a second run.
@@ -55,28 +55,17 @@ InPlaceRules::InPlaceRules(const Plan& plan, const Segment& segment, std::span<c
   }
 }
 
-void InPlaceRules::note_ties(const Plan& plan, const Step& step, int index) {
-  const auto tie = [&](const StepOperand& result, const StepOperand& operand, const Dim& operand_bytes) {
-    if (operand.buffer != kNoBuffer && operand.offset == 0 && result.offset == 0 &&
-        uses_[result.buffer].first == index && operand_bytes == plan.buffers[operand.buffer].bytes &&
+void InPlaceRules::note_ties(const Step& step, int index) {
+  const auto tie = [&](const StepOperand& result, const StepOperand& operand) {
+    if (operand.is_whole && result.offset == 0 && uses_[result.buffer].first == index &&
         std::ranges::count(step.operands, operand.buffer, &StepOperand::buffer) == 1)
       uses_[result.buffer].tied = operand.buffer;
   };
-  if (const auto* scatter = std::get_if<operation::Scatter>(&step.operation))
-    tie(step.operands.back(), step.operands[0], scatter->rows * scatter->columns * size_of(scatter->dtype));
+  if (std::holds_alternative<operation::Scatter>(step.operation)) tie(step.operands.back(), step.operands[0]);
   const auto* composite = std::get_if<operation::Composite>(&step.operation);
   for (size_t result = 0; composite != nullptr && result < composite->results.size(); ++result) {
-    const std::optional<size_t> tied = composite->kind->tied_operand(result);
-    if (!tied || !composite->operands[*tied]) continue;
-    const operation::Operand& operand = composite->operands[*tied];
-    const std::vector<Dim> dense = dense_strides(operand.shape);
-    bool is_dense = true;
-    for (size_t axis = 0; axis < dense.size(); ++axis)
-      is_dense = is_dense && (operand.shape[axis] == 1 || operand.strides[axis] == dense[axis]);
-    if (is_dense) {
-      tie(step.operands[composite->operands.size() + result], step.operands[*tied],
-          byte_size({operand.dtype, operand.shape}));
-    }
+    if (const std::optional<size_t> tied = composite->kind->tied_operand(result))
+      tie(step.operands[composite->operands.size() + result], step.operands[*tied]);
   }
 }
 

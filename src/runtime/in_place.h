@@ -42,7 +42,7 @@ class InPlaceRules {
     BufferId tied = kNoBuffer;     // that its first step updates, and reads in no other way
   };
 
-  void note_ties(const Plan& plan, const Step& step, int index);
+  void note_ties(const Step& step, int index);
 
   const Segment& segment_;
   std::vector<Uses> uses_;

@@ -39,7 +39,7 @@ void SegmentIndex::index_operands() {
   // The constants come last, so that a run need not look at them.
   for (const bool constants : {false, true}) {
     for (const Step& step : segment.steps) {
-      for (const auto& [id, offset] : step.operands) {
+      for (const auto& [id, offset, is_whole] : step.operands) {
         if (places.contains(id) || (plan.buffers[id].kind == Buffer::Kind::Constant) != constants) continue;
         places[id] = {static_cast<int>(bases.size())};
         bases.push_back(static_cast<char*>(plan.buffers[id].constant.get()));
@@ -51,7 +51,7 @@ void SegmentIndex::index_operands() {
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = segment.steps[index];
     steps[index].results = dims_.add(step.results);
-    for (const auto& [id, offset] : step.operands)
+    for (const auto& [id, offset, is_whole] : step.operands)
       steps[index].operands.emplace_back(places.at(id)).offset = dims_.add(offset);
     pointers.resize(std::max(pointers.size(), step.operands.size()));
   }

@@ -67,7 +67,7 @@ void SegmentReplay::lay_out(std::span<char* const> addresses) {
     const Step& step = segment_.steps[index];
     Operands& operands = operands_.emplace_back();
     if (!launches_[index]) continue;
-    for (const auto& [id, offset] : step.operands) {
+    for (const auto& [id, offset, is_whole] : step.operands) {
       operands.push_back(id == kNoBuffer ? nullptr : addresses_[id] + offset.evaluate(symbols_));
       if (id != kNoBuffer && plan_.buffers[id].kind == Buffer::Kind::Constant)
         touched += std::min(bytes_of(id), step.bytes.evaluate(symbols_));
@@ -138,7 +138,7 @@ void SegmentReplay::copy_weights() {
     for (size_t seen = 0; seen < in_view_.size(); ++seen) {
       Operands& operands = repeats_[repeat][seen];
       for (size_t index = 0; index < operands.size(); ++index) {
-        const auto& [id, offset] = segment_.steps[first_in_view_ + seen].operands[index];
+        const auto& [id, offset, is_whole] = segment_.steps[first_in_view_ + seen].operands[index];
         if (is_weight(id)) operands[index] = copies + places.at(id) + offset.evaluate(symbols_);
       }
     }

@@ -46,7 +46,7 @@ class KernelChecker::Memory {
   std::unique_ptr<Launch> run(const Step& step) {
     std::unique_ptr<Launch> launch = step.kernel->bind(symbols_);
     std::vector<void*> operands;
-    for (const auto& [id, offset] : step.operands) {
+    for (const auto& [id, offset, is_whole] : step.operands) {
       if (id != kNoBuffer && is_scratch(id) && !scratch_.contains(id))
         scratch_[id] = device_.allocate(plan_.buffers[id].bytes.evaluate(symbols_));
       operands.push_back(id == kNoBuffer ? nullptr : address(id) + offset.evaluate(symbols_));

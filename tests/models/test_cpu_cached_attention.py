@@ -50,7 +50,8 @@ class Case:
     def load(self, feed, isa):
         g, options = Graph(), Setting("cpu").options()
         for name, value in feed.items():
-            g.input(name, value.shape, value.dtype)
+            # As the model builder does, it leaves a cache's depth open.
+            g.input(name, [*value.shape[:2], "past", "depth"] if "past" in name else value.shape, value.dtype)
         outputs = g.GroupQueryAttention(
             *(name if name in feed else "" for name in INPUTS),
             outputs=3,

@@ -245,7 +245,7 @@ class PlanBuilder {
       if (is_packed(result, i, views[i])) {
         packed[i] = constants.emplace_back(reference::evaluate_constant(base)).data() + offset.value();
       } else {
-        operand = {used(base.id()), offset};
+        operand = {used(base.id()), offset, result.input(i).unreshaped() == base.unreshaped()};
       }
     }
     Origins origins = node.origins;
