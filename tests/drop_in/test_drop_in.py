@@ -9,6 +9,8 @@ import pytest
 import uses
 from numpy.testing import assert_array_equal
 
+from models import decoder
+
 PYTHON = os.environ.get("KEELRT_DROP_IN_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="tests/drop_in/run.sh installs the packages and runs these")
 
@@ -93,23 +95,7 @@ def test_optimum(answers, minilm):
 
 
 def test_onnxruntime_genai(answers, tmp_path):
-    source = download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac", ["*.json", "*.safetensors"]
-    )
-    builder = [
-        PYTHON,
-        "-m",
-        "onnxruntime_genai.models.builder",
-        "-i",
-        source,
-        "-o",
-        tmp_path,
-        "-p",
-        "fp32",
-        "-e",
-        "cpu",
-    ]
-    subprocess.run(builder, cwd=tmp_path, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"}, check=True)
+    decoder.write_folder(tmp_path, "tiny", "f32")
     theirs, ours = answers("onnxruntime_genai", tmp_path, *uses.SEARCHES)
     for search in uses.SEARCHES:
         assert_array_equal(ours[search], theirs[search], search)

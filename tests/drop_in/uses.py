@@ -81,17 +81,16 @@ def onnxruntime_genai(folder, *searches):
     import onnxruntime_genai as genai
 
     model, answers = genai.Model(folder), {}
-    tokenizer = genai.Tokenizer(model)
-    turns = [f"<|im_start|>user\nExplain this: {each}<|im_end|>\n<|im_start|>assistant\n" for each in SENTENCES]
+    prompts = np.int32([[5, 17, 900, 3, 41], [8, 9, 0, 0, 0], [70, 6, 6, 12, 0]])  # 0 is the padding
     for search in searches:
         options, parameters = {"batch_size": 1, "max_length": 72} | SEARCHES[search], genai.GeneratorParams(model)
         parameters.set_search_options(**options)
         generator = genai.Generator(model, parameters)
-        generator.append_tokens(tokenizer.encode_batch(turns[: options["batch_size"]]))
+        generator.append_tokens(prompts[: options["batch_size"]])
         answers[f"{search} logits"] = generator.get_output("logits").copy()
         while not generator.is_done():
             generator.generate_next_token()
-        answers[search] = [tokenizer.decode(generator.get_sequence(i)) for i in range(options["batch_size"])]
+        answers[search] = [generator.get_sequence(i).copy() for i in range(options["batch_size"])]
     return answers
 
 
