@@ -67,7 +67,8 @@ KeelrtStatus Events::add_run(KeelrtEngine* engine, std::span<const KeelrtTensor>
   // The mutex is not held here, since the engine may call Python with a notice.
   const auto add_step = [](void* to, const KeelrtStep* step) { static_cast<Timeline*>(to)->add(*step); };
   const KeelrtStatus status = keelrt_profile(engine, inputs.data(), inputs.size(), add_step, &timeline);
-  if (status != KEELRT_OK) return status;
+  // The run accepted these inputs, but may have updated them to values that the model refuses, such as a full cache.
+  if (status != KEELRT_OK && status != KEELRT_INVALID_ARGUMENT) return status;
   timeline.events.push_back(event_text("Session", "model_run", run, Json::object()));
   append(timeline.events);
   return KEELRT_OK;

@@ -78,6 +78,27 @@ TEST_P(Process, RecurrenceAllocatesNothingAtASeenShape) {
   });
 }
 
+TEST_P(Process, StateGrowsInItsBufferAndAllocatesNothingAtASeenShape) {
+  for (const int32_t location : {KEELRT_HOST, KEELRT_DEVICE}) {
+    load("cache");
+    KeelrtTensor state = buffer("new", 1024, location);
+    std::array feed{tensor("old", {0, 2}, Array::of(DType::F32, {}), location),
+                    tensor("row", {1, 2}, Array::of(DType::F32, {3, 4}), location)};
+    feed[0].data = state.data;
+    feed[0].bytes = state.bytes;
+    const auto grow = [&] {
+      for (int64_t past = 0; past < 3; ++past) {
+        feed[0].shape[0] = past;
+        succeed(keelrt_run(engine(), feed.data(), feed.size(), &state, 1));
+      }
+    };
+    for (int turn = 0; turn < (on_gpu() ? 3 : 1); ++turn) grow();
+    EXPECT_EQ(count_allocations(grow), 0);
+    const Array rows = read(state);
+    for (int i = 0; i < 6; ++i) EXPECT_EQ(rows.at(i), 3 + (i % 2));
+  }
+}
+
 // The files that the process has mapped, and the libraries that it has tried to load.
 std::string libraries_after_a_run(const char* device) {
   Array image = Random().array(DType::F32, 3 * 32 * 32);

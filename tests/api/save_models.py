@@ -36,6 +36,13 @@ growing (float[n, 1] x) => (float[n, 1] y) {
 }
 """
 
+CACHE = """
+<ir_version: 9, opset_import: ["" : 17]>
+cache (float[past, 2] old, float[1, 2] row) => (float[total, 2] new) {
+    new = Concat<axis = 0>(old, row)
+}
+"""
+
 VALUES = """
 <ir_version: 9, opset_import: ["" : 20, "ai.onnx.ml" : 3]>
 values (string[n] words, seq(float[?]) pieces, optional(float[2]) extra, map(string, float) counts)
@@ -53,6 +60,7 @@ values (string[n] words, seq(float[?]) pieces, optional(float[2]) extra, map(str
 for name, model in {
     "values": onnx.parser.parse_model(VALUES),
     "growing": onnx.parser.parse_model(GROWING),
+    "cache": onnx.parser.parse_model(CACHE),
     "with_default": onnx.parser.parse_model(WITH_DEFAULT),
     "affine": onnx.parser.parse_model(AFFINE),
     "classifier": networks.classifier(),

@@ -89,6 +89,14 @@ def test_opaque_provider_options(api):
         api.options(("OpenVINO", {}))
 
 
+def test_a_value_may_be_an_input_and_an_output(api, models):
+    session, state = api.session(models / "affine.onnx"), api.tensor(X)
+    twice = api.run(session, {"x": api.tensor(affine(api, session)), "shift": api.tensor(SHIFT)})
+    for _ in range(2):
+        api.run(session, {"x": state, "shift": api.tensor(SHIFT)}, into=state)
+    assert api.values(state) == api.values(twice)
+
+
 def test_values_that_do_not_fit_are_refused(api, models):
     session = api.session(models / "affine.onnx")
     with refused(INVALID_ARGUMENT, r"is float32 \[2, 2\], but the value given for it is float32 \[4\]"):

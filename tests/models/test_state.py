@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from checking import assert_close, load_oracle
+from checking import assert_close, load_oracle, serialized
 from graphs import Graph, normal
 from numpy.testing import assert_array_equal
 from random_graphs import RandomGraph
@@ -50,6 +50,7 @@ def check_sharing(session, feed, pairs, on_device, limit=2e-4, runs=3):
             assert_close(got, wanted[name], limit, what=f"{name} in run {run}, with {pairs}")
 
 
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_graphs_with_shared_buffers(device, seed):
     graph, chance = RandomGraph(seed), random.Random(seed)
@@ -186,6 +187,16 @@ def test_a_binding_whose_other_output_changes_shape_updates_once(device):
             assert_array_equal(state.numpy(), np.float32([1, 2, 3]) - step)
 
 
+def test_a_traced_run_updates_once_and_may_leave_state_that_is_refused(device, tmp_path):
+    options = device.options()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    model = "g (int64[1] at) => (int64[1] next) <int64[3] table = {1, 2, 3}> { next = Gather(table, at) }"
+    session, state = keelrt.InferenceSession(serialized(model), options), np.array([0])
+    for step in range(1, 4):
+        session.run_into({"next": state}, {"at": state})
+        assert state == [step]
+
+
 @pytest.mark.parametrize("mode", ["linear", "circular"])
 def test_a_cache_is_updated_in_place(device, mode):
     """A copy of the cache would not fit the GPU's memory limit."""
@@ -208,6 +219,18 @@ def test_a_cache_is_updated_in_place(device, mode):
         for sample, start in enumerate(starts):
             wanted[sample][:, np.arange(start, start + 2) % 600] = rows[sample]
     assert_array_equal(state.numpy(), wanted)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("updates", [0, 9, 700])
+def test_a_scatter_in_place_meets_duplicates_in_order(device, reduction, updates):
+    g = Graph(18)
+    feed = {"x": normal(50, 6), "at": np.random.default_rng(0).integers(0, 7, (updates, 1)), "rows": normal(updates, 6)}
+    x, at, rows = (
+        g.input(name, ["n" if name == "x" else "m", array.shape[1]], array.dtype) for name, array in feed.items()
+    )
+    session = device.load(g.model(y := g.ScatterND(x, at, rows, reduction=reduction)))
+    check_sharing(session, feed, {y: "x"}, on_device=True, limit=1e-12)
 
 
 def test_partial_overlaps_are_refused_or_go_through_other_memory(device):

@@ -165,3 +165,48 @@ def test_arena_shrinkage_frees_at_once_on_the_devices_that_it_names(device):
         assert (growth() < 28) == is_freed, devices
     session.release_memory()
     assert growth() < 28
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+def test_branches_and_further_plans_share_the_weights():
+    model = with_weights(
+        """g (bool c, int64[n] at, float[m] x) => (float[n] y) {
+            found = If(c) <then_branch = t () => (float[n] p) { p = Gather(table, at) },
+                           else_branch = e () => (float[n] q) { r = Gather(table, at) q = Neg(r) }>
+            y = Add(found, x)
+        }""",
+        8,
+    )
+    session = keelrt.InferenceSession(model, keelrt.SessionOptions(device="cuda", gpu_memory_limit=12 * MIB))
+    for c, x in [(True, [0, 0]), (False, [0])]:
+        (y,) = session.run(None, {"c": np.array(c), "at": np.array([3, 4]), "x": np.float32(x)})
+        assert y.tolist() == ([3, 4] if c else [-3, -4])
+
+
+@pytest.mark.gpu
+def test_weights_that_differ_in_one_place_are_kept_apart():
+    model = parsed("g (int64[1] at) => (float[1] y, float[1] z) { y = Gather(a, at) z = Gather(b, at) }")
+    for name, last in [("a", 1), ("b", 2)]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([*[0] * 99_999, last]), name))
+    session = open_session(model.SerializeToString(), "cuda")
+    assert session.run(None, {"at": np.array([-1])}) == [1, 2]
+
+
+@pytest.mark.gpu
+def test_released_outputs_are_used_again_and_make_way():
+    session = keelrt.InferenceSession(
+        parsed("g (int64[1] n) => (float[?] y) { y = ConstantOfShape(n) }").SerializeToString(),
+        keelrt.SessionOptions(device="cuda", gpu_memory_limit=20 * MIB),
+    )
+
+    def output(mebibytes):
+        return session.run_on_device(None, {"n": np.array([mebibytes * MIB // 4])})[0]
+
+    address = output(8).data_ptr()
+    other = keelrt.OrtValue.ortvalue_from_shape_and_type([2 * MIB], np.float32, "cuda")
+    assert output(8).data_ptr() == address != other.data_ptr()
+    with pytest.raises(keelrt.OutOfMemory, match="GPU memory limit"):
+        output(24)
+    output(8)
+    assert output(16).nbytes == 16 * MIB

@@ -20,6 +20,7 @@ CUBE = model_bytes("""g (float[n, 1] x) => (float[n, 1] y) {
 LOOKUP = model_bytes("""g (int64[2] x) => (float[2] y) <float[3] table = {10, 20, 30}> {
     [the_lookup] y = Gather(table, x)
 }""")
+TURN = "0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 1, 0, 0, 0"
 BAD_INDEX = "the_lookup"
 
 
@@ -102,6 +103,22 @@ def gpu():
     gc.collect()  # Freeing an earlier test's memory would wait for the GPU.
     yield SimulatedGpu() if os.environ.get("KEELRT_SIMULATE_GPU") == "1" else RealGpu()
     gc.collect()
+
+
+def test_runs_at_new_addresses_leave_those_before_them_alone(gpu):
+    """The model is long enough that its graph is patched for each, while earlier launches of it are waiting."""
+    layers = "".join(f"v{i + 1} = MatMul(v{i}, turn) " for i in range(8))
+    model = f"g (float[4, 4] v0) => (float[4, 4] v8) <float[4, 4] turn = {{{TURN}}}> {{ {layers} }}"
+    session = open_session(model_bytes(model), "cuda")
+    pairs = [[session.to_device(np.full((4, 4), value, np.float32)) for value in (i, 0)] for i in range(12)]
+    for turn, (x, y) in enumerate([pairs[0], pairs[0], *pairs]):
+        if turn == 2:
+            session.wait(gpu.stream)
+            gpu.stall(gpu.stream)
+        session.enqueue({"v8": y}, {"v0": x}, gpu.stream)
+    assert gpu.is_stalled()
+    session.wait(gpu.stream)
+    assert [y.numpy().mean() for _, y in pairs] == list(range(12))
 
 
 def cube_session(**options):

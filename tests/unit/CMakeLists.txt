@@ -1,6 +1,6 @@
 keel_test(unit
-  SOURCES archive_test.cpp arena_test.cpp dim_test.cpp half_test.cpp os_test.cpp percentile_test.cpp
-          processor_groups_test.cpp reference_test.cpp thread_pool_test.cpp tuner_test.cpp unicode_test.cpp
+  SOURCES archive_test.cpp arena_test.cpp binding_test.cpp dim_test.cpp half_test.cpp os_test.cpp
+          percentile_test.cpp processor_groups_test.cpp reference_test.cpp thread_pool_test.cpp tuner_test.cpp unicode_test.cpp
           working_memory_test.cpp
   USES keel_archive keel_reference keel_tuning)
 add_test(NAME unit COMMAND keel_unit_test)

@@ -44,6 +44,15 @@ __device__ void update_in_place(const ScatterParams& p, uint32_t unit) {
     copy_unit(p, static_cast<uint32_t>(row) * p.units + unit % p.units, p.updates, unit);
 }
 
+__device__ void update_few(const ScatterParams& p, uint32_t unit) {
+  const uint32_t fault = *static_cast<const volatile uint32_t*>(p.fault);
+  const uint32_t update = unit / p.units;
+  const int64_t row = p.indices[update];
+  bool is_last = is_row(p, row);
+  for (uint32_t later = update + 1; later < p.update_count; ++later) is_last &= p.indices[later] != row;
+  if (is_last && fault == 0) copy_unit(p, static_cast<uint32_t>(row) * p.units + unit % p.units, p.updates, unit);
+}
+
 template <class T>
 __device__ T combined(ReduceOp op, T a, T b) {
   using Wrapping =
@@ -77,6 +86,7 @@ __device__ void combine(const ScatterParams& p, uint32_t thread) {
 KEEL_FLAT_KERNEL(scatter_claim, ScatterParams, claim)
 KEEL_FLAT_KERNEL(scatter_prepare, ScatterParams, prepare)
 KEEL_FLAT_KERNEL(scatter_update, ScatterParams, update_in_place)
+KEEL_FLAT_KERNEL(scatter_few, ScatterParams, update_few)
 KEEL_FLAT_KERNEL(scatter_replace, ScatterParams, replace)
 #define KEEL_TYPED(name, T) KEEL_FLAT_KERNEL(scatter_combine_##name, ScatterParams, combine<T>)
 KEEL_ARITHMETIC_TYPES(KEEL_TYPED)

@@ -52,7 +52,8 @@ struct ScanParams {
 //
 // In place, only the claims of the updated rows are used. scatter_prepare, with a thread for each update, clears those
 // if there are claims, and copies the stream's fault to `halted`. scatter_update then takes the place of
-// scatter_replace, with a thread for each unit of the updates.
+// scatter_replace, with a thread for each unit of the updates. For a few updates scatter_few does all that, with those
+// threads.
 struct ScatterParams {
   const void* data = nullptr;
   const int64_t* indices = nullptr;

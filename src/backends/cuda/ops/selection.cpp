@@ -154,6 +154,7 @@ std::unique_ptr<Kernel> make_replacing(KernelLoader& loader, const operation::Sc
   const FunctionSlot claim = loader.precompiled("scatter", Tier::Fma, "scatter_claim");
   const FunctionSlot replace = loader.precompiled("scatter", Tier::Fma, "scatter_replace");
   const FunctionSlot update = loader.precompiled("scatter", Tier::Fma, "scatter_update");
+  const FunctionSlot update_few = loader.precompiled("scatter", Tier::Fma, "scatter_few");
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const ScatterParams sizes = scatter_sizes(scatter, symbols);
     const int64_t claim_bytes = sizes.rows * int64_t{sizeof(uint32_t)};
@@ -161,6 +162,10 @@ std::unique_ptr<Kernel> make_replacing(KernelLoader& loader, const operation::Sc
             [=](CudaStream& stream, Addresses operands, void* workspace) {
               ScatterParams params = with_operands(sizes, stream, operands, workspace);
               const bool is_in_place = params.halted != nullptr;
+              params.threads = params.update_count * params.units;
+              // Each thread of this kernel reads the later indices, and each warp reads the host's memory.
+              if (is_in_place && params.update_count <= 64 && params.threads <= 4096)
+                return launch_flat(stream, update_few, params);
               params.claims = static_cast<uint32_t*>(after(workspace, sizeof(uint32_t)));
               params.threads = params.update_count;
               is_in_place ? launch_flat(stream, prepare, params) : stream.zero_fill(params.claims, claim_bytes);
