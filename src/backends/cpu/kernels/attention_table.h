@@ -17,10 +17,11 @@ struct CachePrefetch {
   int64_t step = 0;
 };
 
-// Some queries, and the dense rows of a cache that they all see. Those are read where they lie.
+// Some queries, and the rows of a cache that they all see. Those are read where they lie.
 struct CacheTile {
   int64_t queries = 0, keys = 0, depth = 0;
   const float* cache = nullptr;
+  int64_t cache_stride = 0;
   float* scores = nullptr;  // with room for the keys rounded up to four
   int64_t score_stride = 0;
   CachePrefetch prefetch;
@@ -35,7 +36,7 @@ struct Rotation {
 
 struct AttentionTable {
   // scores[query, key] = scale * queries[query, :] . cache[key, :]
-  void (*score)(const CacheTile& tile, const float* queries, float scale);
+  void (*score)(const CacheTile& tile, const float* queries, int64_t query_stride, float scale);
   // Turns one query's scores into weights, and rescales its state to their new top. A softcap of 0 is none.
   void (*weigh)(float* scores, int64_t count, float softcap, float* state, int64_t depth);
   // states[query, :] += scores[query, key] * cache[key, :]

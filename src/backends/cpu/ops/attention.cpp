@@ -1,11 +1,13 @@
 // Fused attention. A thread packs one head's keys and values, then takes its queries a few at a time through both
 // products and the softmax, so the scores stay in the cache and memory is linear in the number of keys. It skips the
-// keys that the window and the lengths hide from all of those queries.
+// keys that the window and the lengths hide from all of those queries. A decoder's few queries read the keys and
+// values where they lie instead.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
 
+#include "backends/cpu/kernels/attention_table.h"
 #include "backends/cpu/ops/gemm.h"
 #include "backends/cpu/ops/operations.h"
 
@@ -13,6 +15,8 @@ namespace keel::cpu {
 namespace {
 
 constexpr int64_t kQueryBlock = int64_t{4} * kStripRows;
+// More queries than this repay the packing of their key-value head.
+constexpr int64_t kMostUnpackedQueries = 8;
 
 struct Strides {
   int64_t batch = 0, row = 0, head = 0;
@@ -36,6 +40,7 @@ class Attention {
         first_position_(op.first_position.evaluate(symbols)),
         queries_(op.queries.evaluate(symbols)),
         keys_(op.keys.evaluate(symbols)),
+        packs_(queries_ * group_ > kMostUnpackedQueries || op.softcap != 0),
         query_blocks_(ceil_div(queries_, kQueryBlock)),
         score_stride_(round_up(keys_ + (op.has_sinks ? 1 : 0), machine.kernels->lanes)),
         q_(op.q, symbols),
@@ -46,8 +51,8 @@ class Attention {
                static_cast<double>(std::min(queries_ + 8, kQueryBlock) * keys_ * (op.depth + op.value_depth + 32)) /
                    static_cast<double>(2 * machine.kernels->lanes)) {
     layout_.add<int64_t>(1);  // which head is packed
-    keys_offset_ = layout_.add<float>(packed_size(machine, keys_, op.depth));
-    values_offset_ = layout_.add<float>(packed_size(machine, op.value_depth, keys_));
+    keys_offset_ = layout_.add<float>(packs_ ? packed_size(machine, keys_, op.depth) : 0);
+    values_offset_ = layout_.add<float>(packs_ ? packed_size(machine, op.value_depth, keys_) : 0);
     scores_offset_ = layout_.add<float>(checked_mul(kQueryBlock, score_stride_));
   }
 
@@ -89,6 +94,15 @@ class Attention {
         DenseRows(input, input_stride));
   }
 
+  // Dense rows are fetched ahead; the processor does better by itself for those with other heads between them.
+  [[nodiscard]] CacheTile tile_of(int64_t queries, const float* cache, int64_t keys, int64_t depth, int64_t stride,
+                                  float* scores) const {
+    constexpr uintptr_t kAhead = 4096;
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(cache) + kAhead;
+    return {queries, keys,   depth,         cache,
+            stride,  scores, score_stride_, {{ahead, ahead}, stride == depth ? depth * int64_t{sizeof(float)} : 0}};
+  }
+
   void attend(const Call& call, int64_t scratch, int64_t head, Interval rows) const {
     const KernelTable& kernels = *machine_.kernels;
     const SampleKeys sample = keys_of(call, head / heads_);
@@ -97,7 +111,7 @@ class Attention {
     auto* keys = call.scratch<float>(scratch + keys_offset_);
     auto* values = call.scratch<float>(scratch + values_offset_);
     auto* scores = call.scratch<float>(scratch + scores_offset_);
-    if (std::exchange(*call.scratch<int64_t>(scratch), head / group_) != head / group_ && packed_keys > 0) {
+    if (packs_ && std::exchange(*call.scratch<int64_t>(scratch), head / group_) != head / group_ && packed_keys > 0) {
       kernels.pack({call.operand<float>(kKeys) + offset_of(k_, head, packed.first, group_), k_.row, 1}, packed_keys,
                    op_.depth, keys);
       kernels.pack({call.operand<float>(kValues) + offset_of(v_, head, packed.first, group_), 1, v_.row},
@@ -106,19 +120,28 @@ class Attention {
 
     // A product takes whole panels of keys, and the padding of the last saves partial stores.
     KeySpan span = seen_by(sample, rows);
-    const int64_t skipped = (span.first - packed.first) / kernels.panel_columns * kernels.panel_columns;
+    const int64_t panel = packs_ ? kernels.panel_columns : 1;
+    const int64_t skipped = (span.first - packed.first) / panel * panel;
     span.first = packed.first + skipped;
     const int64_t columns = span.end - span.first;
-    multiply(
-        call.operand<float>(kQueries) + offset_of(q_, head, rows.first), q_.row,
-        {{keys + (skipped * op_.depth), op_.depth}},
-        {.rows = rows.count,
-         .columns = std::min(round_up(columns, kernels.panel_columns), round_up(packed_keys, kernels.lanes) - skipped),
-         .depth = op_.depth,
-         .output = scores,
-         .output_stride = score_stride_,
-         .finish = op_.softcap != 0 ? Finish{.scale = op_.scale / op_.softcap, .activation = {ActivationKind::Tanh}}
-                                    : Finish{.scale = op_.scale}});
+    const float* queries = call.operand<float>(kQueries) + offset_of(q_, head, rows.first);
+    const float* first_value = call.operand<float>(kValues) + offset_of(v_, head, span.first, group_);
+    if (!packs_) {
+      const float* first_key = call.operand<float>(kKeys) + offset_of(k_, head, span.first, group_);
+      machine_.attention->score(tile_of(rows.count, first_key, columns, op_.depth, k_.row, scores), queries, q_.row,
+                                op_.scale);
+    } else {
+      multiply(
+          queries, q_.row, {{keys + (skipped * op_.depth), op_.depth}},
+          {.rows = rows.count,
+           .columns =
+               std::min(round_up(columns, kernels.panel_columns), round_up(packed_keys, kernels.lanes) - skipped),
+           .depth = op_.depth,
+           .output = scores,
+           .output_stride = score_stride_,
+           .finish = op_.softcap != 0 ? Finish{.scale = op_.scale / op_.softcap, .activation = {ActivationKind::Tanh}}
+                                      : Finish{.scale = op_.scale}});
+    }
     const float* bias =
         op_.bias ? advanced(call.operand<float>(kBias), offset_of(bias_, head, rows.first) + span.first) : nullptr;
     // As columns of the scores.
@@ -132,15 +155,23 @@ class Attention {
     const int64_t stride = heads_ * op_.value_depth;
     float* output = call.operand<float>(call.operands.size() - 1) +
                     (((head / heads_ * queries_) + rows.first) * stride) + (head % heads_ * op_.value_depth);
-    multiply(
-        scores, score_stride_, {{values, packed_keys}, skipped},
-        {.rows = rows.count, .columns = op_.value_depth, .depth = columns, .output = output, .output_stride = stride});
+    if (!packs_) {
+      for (int64_t row = 0; row < rows.count; ++row) std::fill_n(output + (row * stride), op_.value_depth, 0.0F);
+      machine_.attention->mix(tile_of(rows.count, first_value, columns, op_.value_depth, v_.row, scores), output,
+                              stride);
+    } else {
+      multiply(scores, score_stride_, {{values, packed_keys}, skipped},
+               {.rows = rows.count,
+                .columns = op_.value_depth,
+                .depth = columns,
+                .output = output,
+                .output_stride = stride});
+    }
     // A value that is not finite reaches every row, whatever its weight, so the first row shows it.
     if ((bias == nullptr && !op_.window.hides()) || std::isfinite(kernels.greatest_magnitude(output, op_.value_depth)))
       return;
     for (int64_t row = 0; row < rows.count; ++row) {
-      add_visible_values(scores + (row * score_stride_), advanced(bias, row * bias_.row), seen_in(row),
-                         call.operand<float>(kValues) + offset_of(v_, head, span.first, group_),
+      add_visible_values(scores + (row * score_stride_), advanced(bias, row * bias_.row), seen_in(row), first_value,
                          output + (row * stride));
     }
   }
@@ -181,7 +212,9 @@ class Attention {
 
   Machine machine_;
   operation::Attention op_;
-  int64_t heads_, group_, first_position_, queries_, keys_, query_blocks_, score_stride_;
+  int64_t heads_, group_, first_position_, queries_, keys_;
+  bool packs_;
+  int64_t query_blocks_, score_stride_;
   Strides q_, k_, v_, bias_;
   Split split_;
   ScratchLayout layout_;  // of one thread

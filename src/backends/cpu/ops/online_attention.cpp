@@ -86,10 +86,11 @@ void OnlineAttention::attend_in_place(const Task& task, const Tile& tile) const 
                    .keys = seen.count,
                    .depth = depth,
                    .cache = tile.keys + (seen.first * depth),
+                   .cache_stride = depth,
                    .scores = reinterpret_cast<float*>(task.scratch),
                    .score_stride = tile_keys_,
                    .prefetch = token == 0 ? half_of_next(0) : CachePrefetch()};
-    kernels.score(part, task.queries + (token * form_.group * depth), form_.scale);
+    kernels.score(part, task.queries + (token * form_.group * depth), depth, form_.scale);
     for (int64_t query = 0; query < form_.group; ++query)
       kernels.weigh(part.scores + (query * tile_keys_), seen.count, form_.softcap, states + (query * state_stride_),
                     depth);

@@ -48,20 +48,22 @@ HWY_INLINE auto sums_of_lanes(const std::array<Vector, 4>& x) {
 }
 
 template <size_t QueryCount>
-HWY_NOINLINE HWY_FLATTEN void score_group(const CacheTile& shared, int64_t first, const float* queries, float scale) {
+HWY_NOINLINE HWY_FLATTEN void score_group(const CacheTile& shared, int64_t first, const float* queries, int64_t stride,
+                                          float scale) {
   constexpr hn::FixedTag<float, 4> kFour;
   const CacheTile tile = shared;
-  queries += first * tile.depth;
+  queries += first * stride;
   for (int64_t key = 0; key < tile.keys; key += 4) {
     if (first == 0) fetch_for_keys(tile.prefetch, key, key + 4);
     std::array<const float*, 4> rows;
-    for_each_sum<4, 1>(
-        [&](int64_t k, int64_t /*v*/) { rows[k] = tile.cache + (std::min(key + k, tile.keys - 1) * tile.depth); });
+    for_each_sum<4, 1>([&](int64_t k, int64_t /*v*/) {
+      rows[k] = tile.cache + (std::min(key + k, tile.keys - 1) * tile.cache_stride);
+    });
     Sums<QueryCount, 4> sums;
     for_each_sum<QueryCount, 4>([&](int64_t q, int64_t k) { sums[q][k] = splat(0); });
     for_each_vector(tile.depth, [&](int64_t i, auto access) {
       for_each_sum<4, QueryCount>([&](int64_t k, int64_t q) {
-        sums[q][k] = hn::MulAdd(access.read(queries + (q * tile.depth) + i), access.read(rows[k] + i), sums[q][k]);
+        sums[q][k] = hn::MulAdd(access.read(queries + (q * stride) + i), access.read(rows[k] + i), sums[q][k]);
       });
     });
     for_each_sum<QueryCount, 1>([&](int64_t q, int64_t /*v*/) {
@@ -71,9 +73,9 @@ HWY_NOINLINE HWY_FLATTEN void score_group(const CacheTile& shared, int64_t first
   }
 }
 
-inline void score_keys(const CacheTile& tile, const float* queries, float scale) {
+inline void score_keys(const CacheTile& tile, const float* queries, int64_t stride, float scale) {
   for_each_query_group(0, tile.queries,
-                       [&]<size_t Count>(int64_t first) { score_group<Count>(tile, first, queries, scale); });
+                       [&]<size_t Count>(int64_t first) { score_group<Count>(tile, first, queries, stride, scale); });
 }
 
 template <size_t QueryCount, size_t VectorCount, class Access>
@@ -84,7 +86,7 @@ HWY_NOINLINE HWY_FLATTEN void mix_group(const CacheTile& shared, int64_t first, 
   const float* values = tile.cache + column;
   Sums<QueryCount, VectorCount> sums;
   for_each_sum<QueryCount, VectorCount>([&](int64_t q, int64_t v) { sums[q][v] = splat(0); });
-  for (int64_t key = 0; key < tile.keys; ++key, values += tile.depth) {
+  for (int64_t key = 0; key < tile.keys; ++key, values += tile.cache_stride) {
     if (first == 0 && column == 0 && key % 4 == 0) fetch_for_keys(tile.prefetch, key, key + 4);
     for_each_sum<QueryCount, VectorCount>([&](int64_t q, int64_t v) {
       sums[q][v] =
