@@ -30,6 +30,11 @@ void evaluate_widened(const Graph& graph, const Node& node, bool is_last, Symbol
   reference::Tensors results;
   if (is<op::NonZero>(node.op)) {
     results = reference::non_zero(inputs[0]);
+  } else if (is<op::Bitcast>(node.op)) {
+    const DType dtype = graph.values[node.outputs[0]].type.dtype;
+    const Tensor result(dtype, inputs[0].shape());
+    std::ranges::copy(inputs[0].cast(graph.values[node.inputs[0]].type.dtype).bytes(), result.data());
+    results = {result.cast(widened(dtype))};
   } else if (const auto* composite = std::get_if<op::Composite>(&node.op)) {
     const Graph& body = *composite->body;
     KnownTensors inner;

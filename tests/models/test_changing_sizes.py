@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 from checking import assert_close, load_oracle
 from graphs import Graph, normal
@@ -46,3 +47,17 @@ def test_sizes_that_creep_jump_and_return(setting, grows):
         held = [*held[-chance.randint(1, 6) :], (on_device, outputs)]
         for got, wanted in zip(outputs, oracle.run(None, feed), strict=True):
             assert_close(got.numpy(), wanted, setting.limit, what=f"run {turn}, at {sizes}")
+
+
+def test_sizes_that_only_the_steps_after_a_bitcast_use(device):
+    session = device.load("""<ir_version: 11, opset_import: ["" : 26]>
+        g (float[3] x, float[n] y) => (int32[3] bits, float[n] z) {
+            twice = Add(x, x)
+            same = BitCast<to = 6>(twice)
+            bits = Neg(same)
+            z = Neg(y)
+        }""")
+    for length in (2, 5, 9):
+        feed = {"x": normal(3), "y": normal(length)}
+        assert_close(session.run(None, feed), [-(2 * feed["x"]).view(np.int32), -feed["y"]])
+    assert session.verify(feed).verdict == "agrees"

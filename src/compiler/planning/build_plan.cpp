@@ -148,7 +148,7 @@ class PlanBuilder {
     if (const auto* require = std::get_if<op::Require>(&node.op)) {
       segment().guards.push_back({require->guard, text_of(node.origins)});
     } else if (is<op::Bitcast>(node.op)) {
-      buffers_[node.outputs[0]] = kept(node.inputs[0]);
+      buffers_[node.outputs[0]] = used(Ref(graph_, node.inputs[0]).unreshaped().id());
     } else if (has_effect(node.op)) {
       end_segment(node);
     } else if (!is_fusable(node.op)) {

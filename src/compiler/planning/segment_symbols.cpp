@@ -33,7 +33,7 @@ std::vector<std::vector<SymbolId>> segment_symbols(const Graph& graph, const std
     }
   };
   for (const Node& node : graph.nodes) {
-    if (has_effect(node.op) && !is<op::Require>(node.op)) {
+    if (has_effect(node.op) && !is<op::Require, op::Bitcast>(node.op)) {
       end_segment();
     } else if (node.outputs.empty() || stored[node.outputs[0]]) {
       include_step(node);
