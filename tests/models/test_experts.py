@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from checking import assert_close, load_oracle
+from checking import LIMITS, Setting, assert_close, load_oracle
 from graphs import Graph, codes, normal
+from onnx import TensorProto, numpy_helper
 
 import keelrt
 
@@ -81,16 +82,88 @@ def test_quantised_mixture_normalises_only_when_asked(device):
     assert_close(got, load_oracle(mixture("QMoE", given, k=2, **SWIGLU)).run(None, FEEDS[0]))
 
 
+def grouped(rows, experts, width, inner, bits, block, **attributes):
+    """A layer of other sizes, and feeds in which the first expert gets every token and the last none."""
+    g = Graph(opset=21)
+    x, scores, parameters = g.input("x", ["tokens", width]), g.input("scores", ["tokens", experts]), []
+    for shape in [(experts, 2 * inner, width), (experts, width, inner)]:
+        if bits:
+            scales = np.abs(normal(*shape[:2], *([shape[2] // block] if block else []))) / 2**bits / 4
+            parameters += [codes(np.uint8, *shape[:2], shape[2] * bits // 8), scales]
+        else:
+            parameters.append(normal(*shape) / 16)
+        parameters.append(normal(*shape[:2]))
+    attributes |= {"expert_weight_bits": bits, **({"block_size": block} if block else {})} if bits else {}
+    operator = g.QMoE if bits else g.MoE
+    y = operator(
+        x, scores, *parameters, k=3, normalize_routing_weights=1, domain="com.microsoft", **SWIGLU, **attributes
+    )
+    bias = np.float32([9, *[0] * (experts - 2), -9])
+    return g.model(y), [{"x": normal(n, width), "scores": normal(n, experts) + bias} for n in rows]
+
+
+@pytest.mark.parametrize(
+    ("width", "inner", "bits", "block"), [(803, 75, 0, 0), (800, 96, 4, 32), (80, 208, 8, 0), (24, 40, 4, 0)]
+)
+def test_groups_of_every_size(device, width, inner, bits, block):
+    device.check(*grouped([1, 5, 31, 250 if device.device == "cpu" else 40], 7, width, inner, bits, block))
+
+
+def test_the_kernels_agree_with_their_definition(device):
+    model, feeds = grouped([20], 4, 64, 32, 4, 32)
+    assert device.load(model).verify(feeds[0]).verdict == "agrees"
+
+
+def test_the_cpu_multiplies_each_layer_in_one_step(dump):
+    assert dump(grouped([], 8, 256, 128, 4, 32)[0], "plan", "cpu", "fp32").count("experts bits=4") == 2
+
+
+@pytest.mark.gpu
+def test_weights_stay_packed_and_no_token_gets_a_copy():
+    """The weights as float16, or one matrix for each token, would not fit the limit."""
+    model, feeds = grouped([24], 32, 256, 128, 4, 32)
+    options = Setting("cuda").options()
+    options.gpu_memory_limit = 4 << 20
+    got = keelrt.InferenceSession(model.SerializeToString(), options).run(None, feeds[0])
+    assert_close(got, load_oracle(model).run(None, feeds[0]))
+
+
+def in_cuda_layout(weights, bits):
+    """As onnxruntime-genai's builder packs [expert, output, byte] for ONNX Runtime's CUDA kernels."""
+    experts, outputs, _ = weights.shape
+    fields = (weights[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
+    run = [8 * step + 2 * word + half for word in range(4) for half in range(2) for step in range(16 // bits)]
+    fields = fields.reshape(-1, len(run))[:, run].reshape(experts, outputs * bits // 16, 16 // bits, -1, 64)
+    fields = fields.swapaxes(2, 3).reshape(experts, -1, outputs * bits // 8, 8 // bits)
+    return (fields << np.arange(0, 8, bits, dtype=np.uint8)).sum(-1, np.uint8)
+
+
+@pytest.mark.parametrize(("bits", "block", "packing"), [(4, 32, {}), (4, 0, {}), (8, 0, {"weights_prepacked": 1})])
+def test_weights_that_are_packed_for_cuda(device, bits, block, packing):
+    plain, feeds = grouped([1, 20], 4, 128, 64, bits, block)
+    model, _ = grouped([], 4, 128, 64, bits, block, **packing)
+    for tensor in model.graph.initializer:
+        array = numpy_helper.to_array(tensor)
+        array = in_cuda_layout(array, bits) if array.dtype == np.uint8 else np.float16(array)
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    for value in [*model.graph.input, *model.graph.output]:
+        value.type.tensor_type.elem_type = TensorProto.FLOAT16
+    session, oracle = device.load(model), load_oracle(plain)
+    for feed in feeds:
+        (got,) = session.run(None, {name: np.float16(value) for name, value in feed.items()})
+        assert_close(np.float32(got), oracle.run(None, feed)[0], LIMITS["fp16"])
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
         (mixture("MoE", layers(), use_sparse_mixer=1), "use_sparse_mixer"),
         (mixture("MoE", layers(2 * INNER), activation_type="swiglu", swiglu_fusion=2), "swiglu_fusion"),
         (mixture("MoE", [*layers(), layers()[0]]), "its input 6"),
-        (mixture("QMoE", quantised_layers(4), weights_prepacked=1, **SWIGLU), "weights_prepacked"),
+        (mixture("QMoE", quantised_layers(4), quant_type="fp4", **SWIGLU), "quant_type"),
         (mixture("QMoE", quantised_layers(4), np.float16, **SWIGLU), "weights_prepacked"),
     ],
-    ids=["sparse mixer", "halves", "third layer", "packed", "perhaps packed"],
+    ids=["sparse mixer", "halves", "third layer", "fp4", "perhaps packed"],
 )
 def test_other_forms_are_refused(device, model, cause):
     with pytest.raises(keelrt.Unsupported, match=cause):

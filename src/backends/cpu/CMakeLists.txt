@@ -26,6 +26,7 @@ keel_layer(cpu EFFORT kernels
     ops/cached_attention.cpp
     ops/depthwise.cpp
     ops/direct.cpp
+    ops/experts.cpp
     ops/gemm.cpp
     ops/indexing.cpp
     ops/integer.cpp
@@ -40,6 +41,7 @@ keel_layer(cpu EFFORT kernels
     ops/winograd.cpp
     patterns/cached_attention.cpp
     patterns/expanded_depthwise.cpp
+    patterns/experts.cpp
     patterns/packed_int8.cpp
     patterns/packed_weights.cpp
     patterns/patterns.cpp

@@ -13,6 +13,7 @@ struct Pattern {
 // In the order in which they apply.
 constexpr auto kPatterns = std::to_array<Pattern>({
     {passes::Phase::Imported, take_cached_attention},
+    {passes::Phase::Imported, group_rows_by_expert},
     {passes::Phase::Typed, multiply_packed_in_int8},
     {passes::Phase::Typed, multiply_packed_weights},
     {passes::Phase::Legal, fuse_expanded_depthwise},

@@ -28,6 +28,9 @@ Graph multiply_packed_in_int8(Graph graph);
 // Multiplies by other weights of 2, 4 or 8 bits without expanding them.
 Graph multiply_packed_weights(Graph graph);
 
+// Multiplies all the rows that chose an expert by its weights at once.
+Graph group_rows_by_expert(Graph graph);
+
 // Joins each depthwise convolution to the pointwise one before it.
 Graph fuse_expanded_depthwise(Graph graph);
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "ir/decompose.h"
+#include "ir/expert_product.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/quantised/quantised_values.h"
 #include "onnx/operators/tensor/sort_and_search.h"
@@ -10,22 +11,49 @@
 namespace keel::onnx {
 namespace {
 
+// The operands of ir/expert_product.h that belong to the experts.
 struct ExpertLayer {
-  Value weights;  // [expert, output, input]
-  Value bias;     // [expert, output], or absent
+  Value weights, bias;
+  int64_t bits = 0;
+  Value scales, zero_points;
+  bool is_in_mma_order = false;  // see without_tiles()
+
+  [[nodiscard]] Dim inputs() const { return bits == 0 ? weights.dim(2) : weights.dim(2) * weights.dim(3) * (8 / bits); }
 };
 
-// [row, choice, output], as a sum over gathered weights, which fuses, so that no row gets a copy of its matrices.
+ExpertLayer float_layer(Value weights, Value bias) {
+  if (weights.rank() != 3) fail(ErrorCode::InvalidModel, "it needs a stack of matrices, not {}", weights.type());
+  return {weights, bias};
+}
+
+// ONNX Runtime's CUDA kernels take each matrix in tiles of 16 / bits outputs by 64 inputs. This puts the tiles' rows
+// back in place. Within those, the inputs stay in the order of in_mma_order(), which is cheaper to give the input.
+constexpr int64_t kMmaTileInputs = 64;
+
+Value without_tiles(Value bytes, const Dim& outputs, const Dim& inputs, int64_t bits) {
+  const int64_t rows = 16 / bits;
+  const Shape tiles{bytes.dim(0), floor_div(outputs, rows), floor_div(inputs, kMmaTileInputs), rows,
+                    kMmaTileInputs * bits / 8};
+  bytes.builder().require(is_equal(product(tiles), bytes.size()), "prepacked weights of shape {} are not whole tiles",
+                          {bytes.shape()});
+  return move_axis(reshape(bytes, tiles), 3, 2);
+}
+
+// In each run of four words, half h of word w holds the inputs 2w + h, 2w + h + 8, and so on.
+Value in_mma_order(Value x, int64_t bits) {
+  const Value runs = reshape(x, {x.dim(0), floor_div(x.dim(1), 128 / bits), 16 / bits, 8});
+  return reshape(transposed(runs), x.shape());
+}
+
+// [row, choice, output]
 Value through_experts(Value x, const ExpertLayer& layer, Value chosen) {
   const Value w = layer.weights;
-  if (x.rank() != 2 || w.rank() != 3)
-    fail(ErrorCode::InvalidModel, "it needs a matrix and a stack of matrices, not {} and {}", x.type(), w.type());
-  const Value rows = expect_shape(x, {x.dim(0), w.dim(2)}, "the input has shape {}, but the weights need {}");
-  const Value products = widened(gather(w, 0, chosen)) * reshape(widened(rows), {x.dim(0), 1, 1, w.dim(2)});
-  const Value y = reshape(reduce(ReduceOp::Sum, products, {3}), subshape(products.shape(), 0, 3));
-  if (!layer.bias) return y;
-  const Value bias = expect_shape(layer.bias, {w.dim(0), w.dim(1)}, "the bias has shape {}, but the weights need {}");
-  return y + widened(gather(bias, 0, chosen));
+  x = expect_shape(x, {x.dim(0), layer.inputs()}, "the input has shape {}, but the weights need {}");
+  if (layer.is_in_mma_order) x = in_mma_order(x, layer.bits);
+  const Value bias =
+      layer.bias ? expect_shape(layer.bias, {w.dim(0), w.dim(1)}, "the bias has shape {}, but the weights need {}")
+                 : Value();
+  return expert_product(layer.bits, {x, chosen, w, layer.scales, layer.zero_points, bias});
 }
 
 Values grouped_product(NodeContext& node) {
@@ -34,7 +62,7 @@ Values grouped_product(NodeContext& node) {
   const Value groups = checked_positions(expect_shape(node.input(2), {x.dim(0), node.input(2, 2).dim(1)},
                                                       "the indices have shape {}, but the rows need {}"),
                                          w.dim(0));
-  return {cast(through_experts(x, {w, node.optional_input(3)}, groups), x.dtype())};
+  return {cast(through_experts(x, float_layer(w, node.optional_input(3)), groups), x.dtype())};
 }
 
 // Of a matrix. For SwiGLU, its columns alternate between a gate and what that gates.
@@ -79,53 +107,82 @@ Values mix_experts(NodeContext& node, const ExpertLayer& first, const ExpertLaye
 
   const Value inner = through_experts(reshape(x, {tokens, x.dim(-1)}), first, chosen);
   const Value rows = expert_activation(node, reshape(inner, {tokens * k, inner.dim(2)}));
-  const Value weights = expect_shape(second.weights, {experts, x.dim(-1), rows.dim(1)},
-                                     "the second layer has shape {}, but the first needs {}");
-  const Value outer = through_experts(rows, {weights, second.bias}, reshape(chosen, {tokens * k, 1}));
+  const Shape shape{second.weights.dim(0), second.weights.dim(1), second.inputs()};
+  builder.require(min(is_equal(shape[0], experts), is_equal(shape[1], x.dim(-1))),
+                  "the second layer has shape {}, but the first needs {}", {shape, {experts, x.dim(-1), rows.dim(1)}});
+  const Value outer = through_experts(rows, second, reshape(chosen, {tokens * k, 1}));
   const Value y = reduce(ReduceOp::Sum, reshape(outer, {tokens, k, x.dim(-1)}) * with_unit_axis(shares, 2), {1});
   return {cast(reshape(y, x.shape()), x.dtype())};
 }
 
 Values mixture_of_experts(NodeContext& node) {
-  return mix_experts(node, {node.input(2, 3), node.optional_input(3)}, {node.input(4, 3), node.optional_input(5)}, {});
+  return mix_experts(node, float_layer(node.input(2), node.optional_input(3)),
+                     float_layer(node.input(4), node.optional_input(5)), {});
 }
 
 // `which` is 0 or 1. There is a scale for each output, or for each block of its inputs.
-ExpertLayer quantised_layer(NodeContext& node, size_t which) {
+ExpertLayer quantised_layer(NodeContext& node, size_t which, bool is_prepacked) {
   const int64_t bits = node.integer(which == 0 ? "fc1_expert_weight_bits" : "fc2_expert_weight_bits",
                                     node.integer("expert_weight_bits", 4));
   if (bits != 2 && bits != 4 && bits != 8) fail(ErrorCode::Unsupported, "only 2, 4 and 8 bits are supported");
   const size_t first = 2 + (3 * which);
-  const Value bytes = node.input(first, 3);
-  const Shape shape{bytes.dim(0), bytes.dim(1), bytes.dim(2) * (8 / bits)};
-  const int64_t block = node.integer("block_size", 0);
-  const bool has_blocks = block > 0 && node.input(first + 1).rank() == 3;
-  const Shape grid = with_dim(shape, 2, has_blocks ? ceil_div(shape[2], block) : 1);
-  const auto per_weight = [&](Value x) {
-    x = reshape(expect_shape(flat(x), {product(grid)}, "a parameter has {} elements, but the weights need {}"), grid);
-    return has_blocks ? repeated_in_blocks(x, 2, block, shape[2]) : x;
+  Value bytes = node.input(first, 3);
+  if (bytes.dtype() != DType::U8 || bytes.rank() != 3)
+    fail(ErrorCode::InvalidModel, "it needs a stack of uint8 matrices, not {}", bytes.type());
+  const Dim outputs = is_prepacked ? node.input(first + 1, 2).dim(1) : bytes.dim(1);
+  const Dim inputs =
+      (is_prepacked ? floor_div(bytes.dim(1) * bytes.dim(2), max(outputs, 1)) : bytes.dim(2)) * (8 / bits);
+  const int64_t block_size = node.integer("block_size", 0);
+  const bool has_blocks = block_size > 0 && node.input(first + 1).rank() == 3;
+  const int64_t unit = (is_prepacked ? 128 : 8) / bits;
+  if (has_blocks && block_size % unit != 0)
+    fail(ErrorCode::InvalidModel, "block_size is {}, not a multiple of {}", block_size, unit);
+  const Dim block = has_blocks ? block_size : inputs;
+  const Shape grid{bytes.dim(0), outputs, has_blocks ? floor_div(inputs, block) : 1};
+  node.builder().require(is_equal(grid[2] * block, inputs), "blocks of {} do not divide {} inputs",
+                         {{block}, {inputs}});
+  const auto per_block = [&](Value x) {
+    return reshape(expect_shape(flat(x), {product(grid)}, "a parameter has {} elements, but the weights need {}"),
+                   grid);
   };
-  Value zero_point = node.builder().scalar(DType::U8, 1 << (bits - 1));
-  if (const Value given = node.optional_input(11 + which)) {
-    zero_point = per_weight(has_blocks ? unpacked(given, grid[0] * grid[1], bits, grid[2])
-                                       : unpacked(given, grid[0], bits, grid[1]));
+  Value zero_points = node.optional_input(11 + which);
+  if (zero_points) {
+    zero_points = per_block(has_blocks ? unpacked(zero_points, grid[0] * grid[1], bits, grid[2])
+                                       : unpacked(zero_points, grid[0], bits, grid[1]));
   }
-  const Value codes = reshape(unpacked(bytes, shape[0] * shape[1], bits, shape[2]), shape);
-  return {dequantise(codes, {per_weight(node.input(first + 1)), zero_point}), node.optional_input(first + 2)};
+  if (is_prepacked) bytes = without_tiles(bytes, outputs, inputs, bits);
+  return {.weights = reshape(bytes, spliced(grid, 3, 3, {floor_div(block, 8 / bits)})),
+          .bias = node.optional_input(first + 2),
+          .bits = bits,
+          .scales = per_block(node.input(first + 1)),
+          .zero_points = zero_points,
+          .is_in_mma_order = is_prepacked};
+}
+
+// By default the layout is that of the provider which the model was made for. CUDA's takes only half types, and its
+// exporters give it the shape [expert, input, output].
+bool has_prepacked_weights(NodeContext& node) {
+  const int64_t packing = node.integer("weights_prepacked", -1);
+  if (packing < -1 || packing > 1) fail(ErrorCode::InvalidModel, "weights_prepacked is {}", packing);
+  if (packing >= 0 || !is_half(node.input(0).dtype())) return packing == 1;
+  const auto has_outputs_first = [&](size_t index) {
+    return node.input(index, 3).dim(1) == node.input(index + 1, 2).dim(1);
+  };
+  if (has_outputs_first(2) && has_outputs_first(5)) {
+    fail(ErrorCode::Unsupported,
+         "its shapes do not tell whether its weights are packed for ONNX Runtime's CUDA kernels; set weights_prepacked "
+         "to 0 or 1");
+  }
+  return true;
 }
 
 Values quantised_experts(NodeContext& node) {
   node.ignore("accuracy_level");  // permits less accuracy
   node.ignore("fc3_expert_weight_bits");
   node.choice("quant_type", {"int"});
-  // By default the layout is that of the provider which the model was made for. CUDA's takes only half types.
-  const int64_t packing = node.integer("weights_prepacked", -1);
-  if (packing > 0 || (packing < 0 && is_half(node.input(0).dtype()))) {
-    fail(ErrorCode::Unsupported,
-         "its weights may be packed for ONNX Runtime's CUDA kernels; export it with weights_prepacked 0");
-  }
-  const ExpertLayer first = quantised_layer(node, 0);
-  return mix_experts(node, first, quantised_layer(node, 1), node.optional_input(14));
+  const bool is_prepacked = has_prepacked_weights(node);
+  const ExpertLayer first = quantised_layer(node, 0, is_prepacked);
+  return mix_experts(node, first, quantised_layer(node, 1, is_prepacked), node.optional_input(14));
 }
 
 }  // namespace
