@@ -31,6 +31,7 @@ add_library(keel_onnx_operators OBJECT
   operators/attention/contrib_attention.cpp
   operators/attention/group_query_attention.cpp
   operators/attention/linear_attention.cpp
+  operators/attention/linear_recurrence.cpp
   operators/control/control_flow.cpp
   operators/control/item_loop.cpp
   operators/control/nested.cpp
@@ -67,6 +68,9 @@ add_library(keel_onnx_operators OBJECT
   operators/quantised/gguf.cpp
   operators/quantised/quantisation.cpp
   operators/quantised/quantised_values.cpp
+  operators/search/decoding_graphs.cpp
+  operators/search/logits_rules.cpp
+  operators/search/search.cpp
   operators/tensor/coded_types.cpp
   operators/tensor/contrib_tensors.cpp
   operators/tensor/creation.cpp

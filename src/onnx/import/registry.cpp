@@ -48,6 +48,7 @@ const Operator* find_operator(std::string_view name) {
                                    reshaping_operators(),
                                    resize_operators(),
                                    sampling_operators(),
+                                   search_operators(),
                                    selection_operators(),
                                    sequence_operators(),
                                    signal_operators(),

@@ -59,6 +59,7 @@ Operators reduction_operators();
 Operators reshaping_operators();
 Operators resize_operators();
 Operators sampling_operators();
+Operators search_operators();
 Operators selection_operators();
 Operators sequence_operators();
 Operators signal_operators();

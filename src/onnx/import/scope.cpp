@@ -202,6 +202,9 @@ Value Scope::capture(Value outer) {
   if (!outer || &outer.builder() == &builder_) return outer;
   // Constants and sizes are copied, so that the nested graph can fold and pack them.
   if (outer.is_constant() || outer.as<op::Sizes>() != nullptr) return copied_into(builder_, outer);
+  // It passes through each graph between its own and this one.
+  if (parent_ != nullptr) outer = parent_->capture(outer);
+  if (&outer.builder() == &builder_) return outer;
   const auto known = std::ranges::find(captured_, outer);
   if (known != captured_.end()) return capturing_inputs_[known - captured_.begin()];
   captured_.push_back(outer);

@@ -163,7 +163,8 @@ Values multi_head_attention(NodeContext& node) {
   }
   Cache keys(node, node.optional_input(6), qkv[1], node.optional_input(8));
   Cache values(node, node.optional_input(7), qkv[2], node.optional_input(8));
-  if (node.has_input(9)) {
+  // Without a past, as in cross-attention, every beam holds its own keys.
+  if (node.has_input(9) && node.has_input(6)) {
     keys.follow_beams(node.input(9, 3));
     values.follow_beams(node.input(9, 3));
   }

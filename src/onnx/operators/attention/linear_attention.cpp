@@ -4,30 +4,11 @@
 #include "ir/decompose.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/attention/attending.h"
-#include "onnx/operators/control/nested.h"
+#include "onnx/operators/attention/linear_recurrence.h"
 #include "onnx/operators/nn/named_activation.h"
 
 namespace keel::onnx {
 namespace {
-
-// Each is [batch, token, state head, ...], and broadcasts against a state's [key element, value element].
-struct TokenTerms {
-  Value queries;  // with one more axis after the heads, for the queries that read one state
-  Value keys, values;
-  Value decay, rate;  // absent unless the update rule has them
-};
-
-// Gives the next state, the token's output, and the state again if each one is kept.
-Values update_state(Scope& scope, Value token, Value state, const TokenTerms& terms, bool keeps_states) {
-  const auto now = [&](Value x) { return take(scope.capture(x), 1, token); };
-  if (terms.decay) state = state * exp(now(terms.decay));
-  Value update = now(terms.values);
-  if (terms.rate) update = now(terms.rate) * (update - reduce(ReduceOp::Sum, state * now(terms.keys), {2}));
-  state = state + now(terms.keys) * update;
-  Values outputs{state, reduce(ReduceOp::Sum, with_unit_axis(state, 2) * now(terms.queries), {3})};
-  if (keeps_states) outputs.push_back(state);
-  return outputs;
-}
 
 Values recur_over_tokens(NodeContext& node, const Dim& key_heads, const Dim& state_heads) {
   node.ignore("chunk_size");  // a hint for speed
@@ -45,29 +26,26 @@ Values recur_over_tokens(NodeContext& node, const Dim& key_heads, const Dim& sta
   const Shape per_key_element{q.dim(0), q.dim(1), state_heads, q.dim(3)};
 
   TokenTerms terms;
-  terms.queries = with_unit_axis(split_axis(q, 2, state_heads, "{} heads cannot share {}"), 5);
-  terms.keys = with_unit_axis(expect_shape(for_each_head(by_head(1, key_heads), state_heads, 2), per_key_element,
-                                           "the keys' heads have shape {}, but the queries need {}"),
-                              4);
-  terms.values = with_unit_axis(v, 3);
+  terms.queries = split_axis(q, 2, state_heads, "{} heads cannot share {}");
+  terms.keys = expect_shape(for_each_head(by_head(1, key_heads), state_heads, 2), per_key_element,
+                            "the keys' heads have shape {}, but the queries need {}");
+  terms.values = v;
   const std::string_view rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  if (rule.starts_with("gated")) terms.decay = with_unit_axis(broadcast(by_head(4, state_heads), per_key_element), 4);
-  if (rule.ends_with("delta")) {
-    const Value rates = broadcast(cast(node.input(5), DType::F32), subshape(per_key_element, 0, 3));
-    terms.rate = reshape(rates, spliced(rates.shape(), 3, 3, {1, 1}));
+  if (rule.starts_with("gated")) {
+    const Value decay = by_head(4, state_heads);
+    terms.decay = decay.dim(3) == 1 ? decay : broadcast(decay, per_key_element);
   }
+  if (rule.ends_with("delta"))
+    terms.rate = with_unit_axis(broadcast(cast(node.input(5), DType::F32), subshape(per_key_element, 0, 3)), 3);
 
   const Value past = node.has_input(3)
                          ? expect_shape(node.input(3), state_shape, "the state has shape {}, but needs {}")
                          : blank(node.builder(), {first.dtype(), state_shape});
   const bool keeps_states = node.wants_output(2);
-  const Values results =
-      repeat(node, q.dim(1), {cast(past, DType::F32)}, [&](Scope& scope, Value token, const Values& carried) {
-        return update_state(scope, token, carried[0], terms, keeps_states);
-      });
-  const Value y = reshape(move_axis(results[1], 0, 1), {q.dim(0), q.dim(1), output_heads * v.dim(3)});
+  const Recurrence results = run_recurrence(node, terms, past, false, keeps_states);
+  const Value y = reshape(results.outputs, {q.dim(0), q.dim(1), output_heads * v.dim(3)});
   return {cast(y * score_factor(node.builder(), node.real("scale", 0), q.dim(3)), first.dtype()),
-          cast(results[0], past.dtype()), keeps_states ? cast(move_axis(results[2], 0, 1), past.dtype()) : Value()};
+          cast(results.state, past.dtype()), keeps_states ? cast(results.states, past.dtype()) : Value()};
 }
 
 int64_t head_count(NodeContext& node, std::string_view name) {
@@ -91,6 +69,87 @@ Values microsoft_linear_attention(NodeContext& node) {
   node.ignore_input(5);
   const Dim key_heads = floor_div(node.input(1, 3).dim(2) * head_count(node, "q_num_heads"), node.input(0, 3).dim(2));
   return recur_over_tokens(node, fixed_size(key_heads, "the number of heads"), head_count(node, "kv_num_heads"));
+}
+
+// GatedDeltaNet's tokens lie along two axes, or one. Without keys, its first input holds them and the values too.
+int delta_net_token_axes(NodeContext& node) {
+  const int count = node.input(0).rank() - (node.has_input(1) ? 2 : 1);
+  if (count < 1 || count > 2) fail(ErrorCode::InvalidModel, "the queries cannot be {}", node.input(0).type());
+  return count;
+}
+
+// The queries, keys and values, as float32 [batch, token, head, depth].
+Values delta_net_heads(NodeContext& node) {
+  const Value first = node.input(0);
+  const int token_axes = delta_net_token_axes(node);
+  const auto by_sample = [&](size_t index) {
+    const Value x = cast(node.input(index, first.rank()), DType::F32);
+    return token_axes == 2 ? x : split_axis(x, 0, node.input(6, 4).dim(0), "{} tokens do not make {} equal samples");
+  };
+  if (node.has_input(1)) return {by_sample(0), by_sample(1), by_sample(2)};
+  const Shape state = node.input(6, 4).shape();
+  const Dim key_heads = floor_div(first.dim(-1) - state[1] * state[2], 2 * max(state[3], 1));
+  Values qkv = split_into(node, by_sample(0), 2, {key_heads * state[3], key_heads * state[3], state[1] * state[2]});
+  for (size_t i = 0; i < qkv.size(); ++i)
+    qkv[i] = split_axis(qkv[i], 2, i < 2 ? key_heads : state[1], "the size {} cannot be split into {} heads");
+  return qkv;
+}
+
+// The logarithm of the decay. `shape` is [batch, token, head, key element]; the last may be left out of the input.
+Value delta_net_decay(NodeContext& node, const Shape& shape, std::string_view activation, float lower_bound) {
+  const auto laid_out = [&](size_t index, int first_axis, bool by_element) {
+    const Shape wanted = subshape(by_element ? shape : with_dim(shape, 3, 1), first_axis, 4);
+    const Value x = flat(cast(node.input(index), DType::F32));
+    return reshape(expect_shape(x, {product(wanted)}, "a gate has {} elements, but the heads need {}"), wanted);
+  };
+  const Value decay = laid_out(4, 0, node.input(4).rank() == delta_net_token_axes(node) + 2);
+  if (activation == "none") return decay;
+  const Value x = decay + laid_out(8, 2, node.input(8).size() != shape[2]);
+  const Value rate = exp(laid_out(7, 2, false));
+  return activation == "softplus" || activation == "qwen" ? -rate * soft_plus(x) : lower_bound * sigmoid(rate * x);
+}
+
+// The same recurrence with its gates and norms inside, and a state whose last axis is the keys'.
+Values gated_delta_net(NodeContext& node) {
+  node.ignore("chunk_size");  // a hint for speed
+  if (node.has_input(3)) fail(ErrorCode::Unsupported, "cu_seqlens is not supported");
+  if (node.integer("state_update_capacity", 0) != 0)
+    fail(ErrorCode::Unsupported, "state_update_capacity is not supported");
+  Values qkv = delta_net_heads(node);
+  const Shape queries = qkv[0].shape();
+  const Dim heads = qkv[2].dim(2);
+  const Shape per_head{queries[0], queries[1], heads};
+  const std::string_view gate = node.choice("gate_activation", {"none", "softplus", "qwen", "sigmoid", "kda"});
+  const double epsilon = gate == "sigmoid" || gate == "kda" ? 1e-6 : 1e-12;
+  const bool normalises = node.flag("qk_l2_norm");
+  for (Value& x : std::span(qkv).first(2)) {
+    x = expect_shape(x, queries, "the keys have shape {}, but the queries have {}");
+    if (normalises) x = x / sqrt(reduce(ReduceOp::Sum, x * x, {3}) + epsilon);
+    x = for_each_head(x, heads, 2);
+  }
+  const Value v =
+      expect_shape(qkv[2], spliced(per_head, 3, 3, {qkv[2].dim(3)}), "the values have shape {}, but need {}");
+  TokenTerms terms{.queries = with_unit_axis(qkv[0], 3), .keys = qkv[1], .values = v};
+
+  const std::string_view rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const float lower_bound = node.real("gate_lower_bound", -5);
+  if (rule.starts_with("gated")) terms.decay = delta_net_decay(node, with_dim(queries, 2, heads), gate, lower_bound);
+  const bool squashes = node.choice("beta_activation", {"none", "sigmoid"}) == "sigmoid";
+  if (rule.ends_with("delta")) {
+    const Value rates = expect_shape(flat(cast(node.input(5), DType::F32)), {product(per_head)},
+                                     "beta has {} elements, but the heads need {}");
+    terms.rate = reshape(squashes ? sigmoid(rates) : rates, spliced(per_head, 3, 3, {1}));
+  }
+
+  const Shape state_shape{queries[0], heads, v.dim(3), queries[3]};
+  const Value past = node.has_input(6)
+                         ? expect_shape(node.input(6), state_shape, "the state has shape {}, but needs {}")
+                         : blank(node.builder(), {DType::F32, state_shape});
+  const Recurrence results = run_recurrence(node, terms, past, true, false);
+  const Value first = node.input(0);
+  const Value y =
+      reshape(results.outputs, spliced(first.shape(), delta_net_token_axes(node), first.rank(), {heads, v.dim(3)}));
+  return {cast(y * score_factor(node.builder(), node.real("scale", 0), queries[3]), first.dtype()), results.state};
 }
 
 // The decay and the rate of a gated delta rule, from their projections.
@@ -149,6 +208,7 @@ Operators linear_attention_operators() {
   static constexpr auto kRows = std::to_array<Operator>({
       {"LinearAttention", linear_attention},
       {"CausalConvWithState", causal_conv},
+      {"com.microsoft.GatedDeltaNet", gated_delta_net},
       {"com.microsoft.LinearAttention", microsoft_linear_attention},
       {"com.microsoft.LinearAttentionGate", linear_attention_gates},
       {"com.microsoft.CausalConvWithState", microsoft_causal_conv},

@@ -1,0 +1,61 @@
+// The graphs inside ONNX Runtime's search operators, as a model that gives the logits of each sequence's next token.
+// It feeds them by the names and the order that ONNX Runtime requires of GPT, T5 and Whisper models.
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "onnx/operators/control/nested.h"
+
+namespace keel::onnx {
+
+// In the order of the attribute model_type.
+enum class ModelType : std::uint8_t { Gpt, T5, Whisper };
+
+// A row is one beam of one sample. A cache holds exactly the positions so far, along its last axis but one.
+struct Prediction {
+  Value logits;  // F32 [row, token]
+  Values caches;
+};
+
+class DecodingGraphs {
+ public:
+  // Lowers the run over the prompt. `mask` and `decoder_prompt` may be absent.
+  DecodingGraphs(NodeContext& node, const Dim& beams, Value mask, Value decoder_prompt);
+
+  [[nodiscard]] ModelType type() const { return type_; }
+  // I64 [row, position]: what the sequences begin with.
+  [[nodiscard]] Value prompts() const { return prompts_; }
+  [[nodiscard]] const Prediction& first() const { return first_; }
+
+  // A loop gives each carried size a symbol of its own. This names the lengths of the sequences and caches alike again.
+  void unify_lengths(Value& sequences, Values& caches) const;
+  // `caches` are those of the sequences without their last tokens.
+  Prediction next(Scope& scope, Value sequences, const Values& caches) const;
+  // The caches of the rows that `parents` names.
+  [[nodiscard]] Values reordered(Values caches, Value parents) const;
+
+ private:
+  using NamedValues = std::map<std::string_view, Value>;
+
+  void start_decoder_only(NodeContext& node, Value mask);
+  void start_with_encoder(NodeContext& node, Value mask, Value decoder_prompt);
+  [[nodiscard]] Values empty_caches(Builder& builder, const GraphProto& graph, const Dim& rows) const;
+  Prediction decode(Scope& scope, const GraphProto& graph, NamedValues named, const Values& caches,
+                    const Dim& beams) const;
+  [[nodiscard]] Value last_logits(Value logits, const Dim& rows) const;
+  [[nodiscard]] int row_axis() const { return type_ == ModelType::Gpt ? 1 : 0; }
+
+  ModelType type_;
+  GraphAttribute decoder_;
+  int64_t vocabulary_;  // not positive if the logits say it
+  int64_t pad_token_;
+  Dim beams_;
+  bool takes_whole_sequences_ = false;
+  Value prompts_;
+  NamedValues context_;  // the decoder's inputs that come from the prompt or the encoder
+  Values cross_caches_;
+  Prediction first_;
+};
+
+}  // namespace keel::onnx

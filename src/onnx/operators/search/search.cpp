@@ -1,0 +1,264 @@
+// ONNX Runtime's operators that generate whole sequences. Each is a loop whose iteration runs the decoder on the latest
+// tokens and chooses the next ones, all on the device; the host only reads whether to go on.
+#include <array>
+#include <limits>
+
+#include "onnx/import/registry.h"
+#include "onnx/operators/search/decoding_graphs.h"
+#include "onnx/operators/search/logits_rules.h"
+#include "onnx/operators/tensor/sort_and_search.h"
+
+namespace keel::onnx {
+namespace {
+
+// What a search keeps from one step to the next, besides the caches.
+struct SearchState {
+  Value sequences;  // I64 [row, position]
+  Value parents;    // the row that each sequence continues; absent where that is always its own
+  Value is_done;    // Bool [sample, 1]
+  Values own;       // what one kind of search needs
+  Value scores;     // of the latest step's candidates, if they are to be collected
+};
+
+using SearchStep = FunctionRef<SearchState(Scope& scope, const SearchState& state, Value logits, bool is_first)>;
+
+// Steps until every sample is done or the sequences are `max_length` long. The result's scores are those of all steps.
+SearchState run_search(NodeContext& node, const DecodingGraphs& graphs, const Dim& max_length, const SearchState& start,
+                       SearchStep step) {
+  const SearchState first = step(node.scope(), start, graphs.first().logits, true);
+  const auto own_count = std::ssize(first.own);
+  const auto cache_count = std::ssize(graphs.first().caches);
+  const auto packed = [&](const SearchState& state, const Values& caches) {
+    Values all{state.sequences, state.is_done};
+    all.insert(all.end(), state.own.begin(), state.own.end());
+    all.insert(all.end(), caches.begin(), caches.end());
+    if (state.parents) all.push_back(state.parents);
+    return all;
+  };
+  const auto unpacked = [&](const Values& all) {
+    return SearchState{all[0], first.parents ? all[2 + own_count + cache_count] : Value(), all[1],
+                       Values(all.begin() + 2, all.begin() + 2 + own_count)};
+  };
+  LoopControl control{.most_trips = max_length - first.sequences.dim(1), .enters = 1};
+  const auto iterate = [&](Scope& scope, Value /*iteration*/, const Values& carried) {
+    SearchState state = unpacked(carried);
+    Values caches(carried.begin() + 2 + own_count, carried.begin() + 2 + own_count + cache_count);
+    graphs.unify_lengths(state.sequences, caches);
+    const Prediction next =
+        graphs.next(scope, state.sequences, state.parents ? graphs.reordered(caches, state.parents) : caches);
+    state = step(scope, state, next.logits, false);
+    control.continues = 1 - read_dims(scope, reduce_all(ReduceOp::Min, state.is_done), {0, 1})[0];
+    Values outputs = packed(state, next.caches);
+    if (state.scores) outputs.push_back(state.scores);
+    return outputs;
+  };
+  const Values results = lower_loop(node, control, packed(first, graphs.first().caches), iterate);
+  SearchState last = unpacked(results);
+  if (first.scores) last.scores = concat({with_unit_axis(first.scores, 0), results.back()}, 0);
+  return last;
+}
+
+Dim positive_input(NodeContext& node, size_t index, const char* name) {
+  const Dim number = node.dim(node.input(index));
+  node.builder().require(is_less(0, number), formatted("{} is {{}}, but must be positive", name), {{number}});
+  return max(number, 1);
+}
+
+Dim max_length_after(NodeContext& node, Value prompts) {
+  const Dim length = positive_input(node, 1, "max_length");
+  node.builder().require(is_less(prompts.dim(1), length), "max_length is {}, but the prompts already have {} tokens",
+                         {{length}, {prompts.dim(1)}});
+  return length;
+}
+
+Value optional_scalar(NodeContext& node, size_t index) {
+  return node.has_input(index) ? node.scalar_input(index) : Value();
+}
+
+// The two masks are the inputs after the penalty.
+LogitsRules common_rules(NodeContext& node, const DecodingGraphs& graphs, const Dim& beams, size_t penalty_index) {
+  LogitsRules rules{.end_token = node.required<int64_t>("eos_token_id"),
+                    .no_repeat_ngram_size = node.integer("no_repeat_ngram_size", 0),
+                    .min_length = optional_scalar(node, 2),
+                    .repetition_penalty = optional_scalar(node, penalty_index)};
+  const Dim tokens = graphs.first().logits.dim(1);
+  if (const Value mask = node.optional_input(penalty_index + 1))
+    rules.vocab_mask = expect_shape(mask, {tokens}, "vocab_mask has shape {}, but needs {}");
+  if (const Value mask = node.optional_input(penalty_index + 2)) {
+    rules.prefix_vocab_mask = repeat_each(
+        expect_shape(mask, {node.input(0).dim(0), tokens}, "prefix_vocab_mask has shape {}, but needs {}"), 0, beams);
+  }
+  return rules;
+}
+
+Value filled_with(Builder& builder, DType dtype, double value, const Shape& shape) {
+  return broadcast(builder.scalar(dtype, value), shape);
+}
+
+Values greedy_search(NodeContext& node) {
+  Builder& builder = node.builder();
+  const DecodingGraphs graphs(node, 1, node.optional_input(6), {});
+  const Dim max_length = max_length_after(node, graphs.prompts());
+  const LogitsRules rules = common_rules(node, graphs, 1, 3);
+  const auto padding = node.required<int64_t>("pad_token_id");
+  const SearchState start{.sequences = graphs.prompts(),
+                          .is_done = filled_with(builder, DType::Bool, 0, {graphs.prompts().dim(0), 1})};
+  const auto step = [&](Scope& scope, const SearchState& state, Value logits, bool is_first) {
+    const Value best =
+        position_of_extreme(ReduceOp::Max, rules.apply(scope, logits, state.sequences, is_first), 1, false);
+    const Value is_done = either(state.is_done, equal(best, scope.builder().size(rules.end_token)));
+    return SearchState{.sequences = concat({state.sequences, where(is_done, scope.builder().size(padding), best)}, 1),
+                       .is_done = is_done};
+  };
+  const Value sequences = run_search(node, graphs, max_length, start, step).sequences;
+  return {cast(pad(sequences, 1, 0, max_length, builder.size(padding)), DType::I32)};
+}
+
+// x is [sample, item, ...], and `order` [sample, choice] names items of the same sample.
+Value chosen_items(Value x, Value order) {
+  Builder& builder = x.builder();
+  const Value items = reshape(x, spliced(x.shape(), 0, 2, {x.dim(0) * x.dim(1)}));
+  return take(items, 0, along_axis(builder.iota(x.dim(0)), 0, 2) * builder.size(x.dim(1)) + order);
+}
+
+class BeamSearch {
+ public:
+  // Its own state. Each begins [sample, beam]. The finished sequences are the best so far, best first and padded; a
+  // place without one has the score -infinity.
+  enum Part : std::uint8_t { kLogProbabilities, kFinished, kFinishedScores };
+
+  BeamSearch(NodeContext& node, const Dim& beams, const Dim& max_length, const LogitsRules& rules)
+      : samples_(node.input(0).dim(0)),
+        beams_(beams),
+        max_length_(max_length),
+        rules_(rules),
+        length_penalty_(node.has_input(5) ? cast(node.scalar_input(5), DType::F32)
+                                          : node.builder().scalar(DType::F32, 1)),
+        pad_token_(node.required<int64_t>("pad_token_id")),
+        stops_early_(node.flag("early_stopping")),
+        keeps_scores_(node.wants_output(2)) {}
+
+  [[nodiscard]] SearchState start(Value prompts) const {
+    Builder& builder = prompts.builder();
+    // Only the first beam takes part in the first step, or all would choose alike.
+    const Value is_first = equal(broadcast(builder.iota(beams_), {samples_, beams_}), 0.0);
+    return {.sequences = prompts,
+            .is_done = filled_with(builder, DType::Bool, 0, {samples_, 1}),
+            .own = {where(is_first, builder.scalar(DType::F32, 0), -1e9),
+                    filled_with(builder, DType::I32, 0, {samples_, beams_, max_length_}),
+                    filled_with(builder, DType::F32, kNone, {samples_, beams_})}};
+  }
+
+  SearchState operator()(Scope& scope, const SearchState& state, Value logits, bool is_first) const {
+    Builder& builder = scope.builder();
+    const Dim tokens = logits.dim(1);
+    const Value next = rules_.apply(scope, log_softmax(logits), state.sequences, is_first);
+    const Value scores = reshape(next, {samples_, beams_, tokens}) + with_unit_axis(state.own[kLogProbabilities], 2);
+    // At most one candidate of each beam ends, so twice as many leave enough that go on.
+    const Value all = reshape(scores, {samples_, beams_ * tokens});
+    const Value order = sort_order(all, true, 2 * beams_);
+    const Value sums = chosen_items(all, order);
+    const Value token = binary(MapOp::Rem, order, builder.size(tokens));
+    const Value rows = along_axis(builder.iota(samples_), 0, 2) * builder.size(beams_) + order / builder.size(tokens);
+    const Value ends = equal(token, builder.size(rules_.end_token));
+
+    const auto leading = [&](Value x) { return slice(x, 1, 0, beams_); };
+    SearchState result =
+        with_finished(scope, state, take(state.sequences, 0, leading(rows)), leading(sums), leading(ends));
+    const Value worst = slice(result.own[kFinishedScores], 1, beams_ - 1, 1);
+    const Value hope = penalised(scope, slice(sums, 1, 0, 1), state.sequences.dim(1));
+    result.is_done = either(state.is_done, stops_early_ ? less(kNone, worst) : at_most(hope, worst));
+
+    const Value going = sort_order(ends, false, beams_);
+    result.parents = flat(chosen_items(rows, going));
+    result.sequences =
+        concat({take(state.sequences, 0, result.parents), with_unit_axis(flat(chosen_items(token, going)), 1)}, 1);
+    result.own[kLogProbabilities] = chosen_items(sums, going);
+    result.scores = keeps_scores_ ? scores : Value();
+    return result;
+  }
+
+  // Counts the beams that are still going as finished.
+  SearchState finish(Scope& scope, const SearchState& state) const {
+    return with_finished(scope, state, reshape(state.sequences, {samples_, beams_, state.sequences.dim(1)}),
+                         state.own[kLogProbabilities], scope.builder().scalar(DType::Bool, 1));
+  }
+
+ private:
+  static constexpr double kNone = -std::numeric_limits<double>::infinity();
+
+  Value penalised(Scope& scope, Value sums, const Dim& length) const {
+    const Value divisor =
+        binary(MapOp::Pow, size_as(scope.builder(), length, DType::F32), scope.capture(length_penalty_));
+    return maximum(sums / divisor, std::numeric_limits<float>::lowest());
+  }
+
+  SearchState with_finished(Scope& scope, SearchState state, Value sequences, Value sums, Value ends) const {
+    const Value scores = where(where(state.is_done, 0.0, ends), penalised(scope, sums, sequences.dim(2)), kNone);
+    const Value padded = cast(pad(sequences, 2, 0, max_length_, scope.builder().size(pad_token_)), DType::I32);
+    const Value all_scores = concat({state.own[kFinishedScores], scores}, 1);
+    const Value order = sort_order(all_scores, true, beams_);
+    state.own[kFinished] = chosen_items(concat({state.own[kFinished], padded}, 1), order);
+    state.own[kFinishedScores] = chosen_items(all_scores, order);
+    return state;
+  }
+
+  Dim samples_, beams_, max_length_;
+  LogitsRules rules_;
+  Value length_penalty_;
+  int64_t pad_token_;
+  bool stops_early_, keeps_scores_;
+};
+
+// Only WhisperBeamSearch names the tokens that the rules for timestamps need.
+void add_timestamp_rules(NodeContext& node, ModelType type, LogitsRules& rules) {
+  const auto token = [&](std::string_view name) { return node.integer(name, -1); };
+  rules.whisper = {token("decoder_start_token_id"), token("translate_token_id"),
+                   token("transcribe_token_id"),    token("start_of_lm_token_id"),
+                   token("no_timestamps_token_id"), token("beginning_timestamp_token_id")};
+  if (!node.has_input(11) || type != ModelType::Whisper) return;
+  if (rules.whisper.first_timestamp >= 0) {
+    rules.uses_timestamps = equal(node.scalar_input(11), 1.0);
+  } else {
+    node.builder().require(1 - is_equal(node.dim(node.input(11)), 1),
+                           "logits_processor 1 needs beginning_timestamp_token_id");
+  }
+}
+
+Values beam_search(NodeContext& node) {
+  // These matter only to outputs that are not given.
+  node.ignore("decoder_output_cross_qk");
+  node.ignore("no_speech_token_id");
+  node.ignore_input(12);
+  const Dim beams = positive_input(node, 3, "num_beams");
+  const Dim returned = positive_input(node, 4, "num_return_sequences");
+  node.builder().require(is_at_most(returned, beams), "num_return_sequences is {}, but num_beams is only {}",
+                         {{returned}, {beams}});
+  const DecodingGraphs graphs(node, beams, node.optional_input(9), node.optional_input(10));
+  node.builder().require(is_less(1, graphs.first().logits.dim(1)), "a beam search needs at least two tokens");
+  const Dim max_length = max_length_after(node, graphs.prompts());
+  LogitsRules rules = common_rules(node, graphs, beams, 6);
+  rules.temperature = optional_scalar(node, 14);
+  add_timestamp_rules(node, graphs.type(), rules);
+
+  const BeamSearch search(node, beams, max_length, rules);
+  const SearchState last =
+      search.finish(node.scope(), run_search(node, graphs, max_length, search.start(graphs.prompts()), search));
+  const DType real = node.has_input(5) ? node.input(5).dtype() : node.has_input(6) ? node.input(6).dtype() : DType::F32;
+  return {slice(last.own[BeamSearch::kFinished], 1, 0, returned),
+          cast(slice(last.own[BeamSearch::kFinishedScores], 1, 0, returned), real),
+          last.scores ? cast(pad_zeros(last.scores, 0, 0, max_length - graphs.prompts().dim(1)), real) : Value()};
+}
+
+}  // namespace
+
+Operators search_operators() {
+  static constexpr auto kRows = std::to_array<Operator>({
+      {"com.microsoft.BeamSearch", beam_search},
+      {"com.microsoft.GreedySearch", greedy_search},
+      {"com.microsoft.WhisperBeamSearch", beam_search},
+  });
+  return kRows;
+}
+
+}  // namespace keel::onnx
