@@ -122,6 +122,7 @@ Config parse_config(std::string_view bytes) {
           .layers = fields.count("/model/decoder/num_hidden_layers", 0, kMostLayers),
           .kv_heads = fields.count("/model/decoder/num_key_value_heads", 1, kGreatestCount, 0),
           .head_size = fields.count("/model/decoder/head_size", 1, kGreatestCount, 0),
+          .window = fields.count("/model/decoder/sliding_window/window_size", 0, kGreatestCount, 0),
           .end_tokens = end_tokens_of(fields),
           .input_ids = name("inputs", "input_ids"),
           .attention_mask = name("inputs", "attention_mask"),

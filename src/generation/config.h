@@ -23,6 +23,7 @@ struct Config {
   int64_t layers = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
+  int64_t window = 0;  // of the layers with local attention, whose caches must hold that many rows
   std::vector<int64_t> end_tokens;
   std::string input_ids, attention_mask, position_ids, logits;
   std::vector<StateNames> states;

@@ -1,7 +1,6 @@
 #include "generation/decoder.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "generation/tensors.h"
 
@@ -28,8 +27,10 @@ const KeelrtTensorInfo& output_named(const api::Session& session, const std::str
   return *output;
 }
 
-void set_row(KeelrtTensor& tensor, int64_t length, void* data, bool on_device) {
-  tensor = tensor_at(tensor.name, api::dtype_of(tensor), {1, length}, data, on_device);
+// Several rows lie along an axis before the batch.
+void set_row(KeelrtTensor& tensor, int64_t length, void* data, bool on_device, int64_t rows = 1) {
+  const auto shape = rows == 1 ? std::vector<int64_t>{1, length} : std::vector<int64_t>{rows, 1, length};
+  tensor = tensor_at(tensor.name, api::dtype_of(tensor), shape, data, on_device);
 }
 
 }  // namespace
@@ -62,7 +63,9 @@ Decoder::Decoder(api::Session& session, const Config& config)
                                                                 : nullptr;
     if (role == nullptr)
       fail(ErrorCode::Unsupported, "KeelRT's own loop has no value for the model's input \"{}\"", input.name);
-    if ((input.dtype != KEELRT_INT32 && input.dtype != KEELRT_INT64) || (input.rank >= 0 && input.rank != 2))
+    if (role == &positions_ && input.rank == 3 && input.dtype == KEELRT_INT64)
+      position_streams_ = kPositionStreams;
+    else if ((input.dtype != KEELRT_INT32 && input.dtype != KEELRT_INT64) || (input.rank >= 0 && input.rank != 2))
       fail(ErrorCode::Unsupported, "the input \"{}\" must be int32 or int64, with two axes", input.name);
     *role = &tensor;
   }
@@ -113,7 +116,9 @@ void Decoder::reserve(int64_t length) {
     is_blank_ = true;
   }
   if (length <= capacity_) return;
-  const int64_t capacity = std::min(std::max({length, 2 * capacity_, kFirstCapacity}), config_.max_length);
+  // A cache with room for the whole sequence never evicts, so it can be rewound whatever its window.
+  const int64_t capacity =
+      std::max(std::min(std::max({length, 2 * capacity_, kFirstCapacity}), config_.max_length), config_.window);
   // The caches move one at a time, so that little is held twice. If memory runs out on the way they differ in length,
   // and the next call moves them all again.
   capacity_ = 0;
@@ -163,12 +168,13 @@ void* Decoder::run(std::span<const int32_t> tokens) {
   prepare(count);
   std::vector<int64_t> numbers(tokens.begin(), tokens.end());
   const auto give = [&](KeelrtTensor& input) {
-    const Tensor row = Tensor::of(DType::I64, {count}, numbers).cast(api::dtype_of(input));
-    set_row(input, count, row.data(), false);
+    const Tensor row = Tensor::of(DType::I64, {std::ssize(numbers)}, numbers).cast(api::dtype_of(input));
+    set_row(input, count, row.data(), false, std::ssize(numbers) / count);
     return row;
   };
   const Tensor ids = give(*ids_);
-  std::iota(numbers.begin(), numbers.end(), length_);
+  numbers.resize(position_streams_ * count);
+  for (int64_t i = 0; i < std::ssize(numbers); ++i) numbers[i] = length_ + (i % count);
   const Tensor positions = positions_ != nullptr ? give(*positions_) : Tensor();
   session_.run(inputs_, outputs_, nullptr);
   length_ += count;
@@ -184,7 +190,7 @@ void* Decoder::enqueue(void* token, void* position) {
   ensure(logit_rows_ > 0, "a token was queued before the prompt ran");
   prepare(1);
   set_row(*ids_, 1, token, true);
-  if (positions_ != nullptr) set_row(*positions_, 1, position, true);
+  if (positions_ != nullptr) set_row(*positions_, 1, position, true, position_streams_);
   session_.enqueue(inputs_, outputs_, thread_stream());
   ++length_;
   return logits_.get();

@@ -10,6 +10,9 @@
 
 namespace keel::generation {
 
+// Some models take a position in time, height and width. For text the three are equal.
+constexpr int64_t kPositionStreams = 3;
+
 class Decoder {
  public:
   // Fails if the model has an input that the configuration does not explain. Both must outlive this.
@@ -28,7 +31,7 @@ class Decoder {
 
   // Both return the device address of the logits that follow the last token, which last until the next run.
   void* run(std::span<const int32_t> tokens);
-  // For one token. It and its position are int64 on the device.
+  // For one token. It, and its position in each of kPositionStreams, are int64 on the device.
   void* enqueue(void* token, void* position);
   void wait();
 
@@ -52,6 +55,7 @@ class Decoder {
   KeelrtTensor* ids_ = nullptr;
   KeelrtTensor* mask_ = nullptr;       // null if the model has no such input
   KeelrtTensor* positions_ = nullptr;  // likewise
+  int64_t position_streams_ = 1;
   std::vector<State> states_;
   DType logits_type_ = DType::F32;
   bool can_rewind_;

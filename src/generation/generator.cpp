@@ -18,7 +18,7 @@ constexpr int64_t kPromptTokensOnCpu = 256;
 // What one step reads. Each field is aligned as a GPU's kernels need.
 struct StepSlot {
   alignas(16) int64_t token = 0;
-  alignas(16) int64_t position = 0;
+  alignas(16) std::array<int64_t, kPositionStreams> position{};
   alignas(16) float draw = 0;
 };
 
@@ -115,7 +115,7 @@ void Generator::run_steps() {
   std::array<StepSlot, kQueuedSteps + 1> slots{};
   slots[0].token = sequence_.back();
   for (int64_t step = 0; step < steps; ++step) {
-    slots.at(step).position = length - 1 + step;
+    slots.at(step).position.fill(length - 1 + step);
     slots.at(step).draw = draw_at(seed_, length + step);
   }
   copy_bytes(*session_, slots_.get(), true, slots.data(), false, sizeof(slots));
