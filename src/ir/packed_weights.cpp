@@ -25,4 +25,19 @@ Ref packed_weights_of(Ref matmul) {
   return kind_of<PackedWeights>(weights) != nullptr ? weights : Ref();
 }
 
+int64_t packed_block_of(Ref matmul) {
+  const Ref weights = packed_weights_of(matmul);
+  return weights.input(PackedWeights::kBytes).dim(2).value() * 8 / kind_of<PackedWeights>(weights)->bits;
+}
+
+Value rounded_to_int8(Value x, int64_t block) {
+  const int last = x.rank() - 1;
+  const Dim blocks = ceil_div(x.dim(last), Dim(block));
+  const Value padded = pad_zeros(x, last, 0, blocks * block);
+  const Value parts = reshape(padded, spliced(x.shape(), last, last + 1, {blocks, block}));
+  const Value top = reshape(reduce(ReduceOp::Max, abs(parts), {last + 1}), with_dim(parts.shape(), last + 1, 1));
+  const Value steps = map(MapOp::RoundEven, {parts * where(less(top, kLeastQuantised), 0.0, 127.0 / top)});
+  return slice(reshape(steps * (top / 127.0), padded.shape()), last, 0, x.dim(last));
+}
+
 }  // namespace keel

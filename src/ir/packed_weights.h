@@ -31,4 +31,13 @@ Value expanded_weights(const PackedWeights& format, Value bytes, Value scales, V
 // The PackedWeights composite that gives a MatMul its weights, perhaps through a cast. Absent if there is none.
 Ref packed_weights_of(Ref matmul);
 
+// The length of the blocks of a MatMul that has such weights.
+int64_t packed_block_of(Ref matmul);
+
+// Where a block's magnitudes are all below this, it is rounded to zeros, since its scale would have no inverse.
+constexpr float kLeastQuantised = 0x1p-119F;
+
+// The reals that x stands for once each block of its last axis is scaled to a greatest magnitude of 127, and rounded.
+Value rounded_to_int8(Value x, int64_t block);
+
 }  // namespace keel

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "compiler/passes/rewrite.h"
+#include "ir/packed_weights.h"
 #include "verify/difference.h"
 #include "verify/kernel_checker.h"
 #include "verify/trace.h"
@@ -23,12 +24,16 @@ Precision coarsest_in(const Graph& graph, Precision precision) {
 }
 
 // Returns the graph with an error added to each GEMM and norm, such as another order of its float32 sums would leave.
+// A product that may round its input to int8 does so.
 Graph with_rounding_noise(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
     if (!is<op::MatMul, op::Conv, op::Attention, op::Norm>(old.node()->op) || old.dtype() != DType::F32) return Value();
     constexpr double kNoise = 4e-7;
     Builder& builder = rewriter.builder();
-    const Value y = builder.add(old.node()->op, rewriter.inputs(old), old.type());
+    Values operands = rewriter.inputs(old);
+    if (const Ref weights = packed_weights_of(old); weights && kind_of<PackedWeights>(weights)->allows_int8)
+      operands[0] = rounded_to_int8(operands[0], packed_block_of(old));
+    const Value y = builder.add(old.node()->op, operands, old.type());
     const Value position = cast(builder.iota(y.size()), DType::F64);
     const Value noise = cast(map(MapOp::Sin, {position * position * std::numbers::phi}), DType::F32);
     return y + reshape(noise, y.shape()) * sqrt(mean(y * y, {y.rank() - 1})) * kNoise;
@@ -86,7 +91,7 @@ Report verify(Subject& subject, double tolerance) {
     report.finding.text = "Every kernel and every output agrees with the reference.";
     if (is_sensitive) {
       report.finding.text +=
-          " The outputs have wider limits than usual, because float32 rounding alone moves the reference that much.";
+          " The outputs have wider limits than usual, because rounding alone moves the reference that much.";
     }
     return report;
   }

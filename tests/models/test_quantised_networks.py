@@ -157,6 +157,7 @@ def test_projections_of_one_input_share_a_step_in_int8(bits, block, zero_points)
     session = Setting("cpu").check(model, feeds)
     kernels = {step.kernel.removeprefix(f"int{bits} x int8 gemm ") for step in session.profile(feeds[0])}
     assert kernels == {"2x80x88 gated", "2x95x88", "2x88x88"}
+    assert session.verify(feeds[1]).agrees
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

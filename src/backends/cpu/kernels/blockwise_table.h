@@ -63,13 +63,12 @@ struct Int8Format {
   int64_t bits = 0, block = 0, chunk = 0;
   int64_t depth = 0;
   int64_t blocks = 0;
+  float least_top = 0;  // a block whose magnitudes are all below this is taken as zeros
 
   // Of one quantised row.
   [[nodiscard]] constexpr int64_t row_bytes() const { return blocks * (block / chunk) * (chunk + 8); }
 };
 
-// Where a block's magnitudes are all below this, it is taken as zeros, since its scale would have no inverse.
-constexpr float kLeastQuantised = 0x1p-119F;
 // The sums of a longer block could overflow 32 bits.
 constexpr int64_t kLongestInt8Block = 32768;
 

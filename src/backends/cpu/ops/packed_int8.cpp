@@ -5,6 +5,7 @@
 #include "backends/cpu/device/weight_pool.h"
 #include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/ops/gemm.h"
+#include "ir/packed_weights.h"
 #include "os/memory.h"
 
 namespace keel::cpu {
@@ -137,7 +138,7 @@ class Int8Launch {
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const PackedInt8& op, PackedOperands packed) {
   const BlockwiseTable& kernels = *machine.blockwise;
   const int64_t blocks = ceil_div(op.k, op.block);
-  Projections projections{op, {op.bits, op.block, kernels.chunk_of(op.bits, op.block), op.k, blocks}};
+  Projections projections{op, {op.bits, op.block, kernels.chunk_of(op.bits, op.block), op.k, blocks, kLeastQuantised}};
   int64_t columns = 0;
   for (size_t index = 0; index < op.projections.size(); ++index) {
     const auto operand = [&](PackedInt8::Operand which) { return packed[PackedInt8::index_of(index, which)]; };

@@ -47,33 +47,18 @@ class PackedInt8Kind final : public CpuKind {
 
 const PackedWeights& format_of(Ref product) { return *kind_of<PackedWeights>(packed_weights_of(product)); }
 
-int64_t block_of(Ref product) {
-  return packed_weights_of(product).input(PackedWeights::kBytes).dim(2).value() * 8 / format_of(product).bits;
-}
-
 bool may_round_input(Ref product) {
   const Ref weights = packed_weights_of(product);
   if (!weights || product.dtype() != DType::F32 || !format_of(product).allows_int8) return false;
   const Ref zero_points = weights.input(PackedWeights::kZeroPoints);
   return weights.input(PackedWeights::kBytes).is_constant() && weights.input(PackedWeights::kScales).is_constant() &&
          (!zero_points || (zero_points.is_constant() && zero_points.dtype() == DType::U8)) &&
-         block_of(product) <= kLongestInt8Block;
+         packed_block_of(product) <= kLongestInt8Block;
 }
 
 bool rounds_alike(Ref a, Ref b) {
   return may_round_input(a) && may_round_input(b) && a.input(operation::kInput) == b.input(operation::kInput) &&
-         format_of(a).bits == format_of(b).bits && block_of(a) == block_of(b);
-}
-
-// The reals that the rounded input stands for.
-Value rounded_to_int8(Value x, int64_t block) {
-  const int last = x.rank() - 1;
-  const int64_t blocks = ceil_div(x.dim(last).value(), block);
-  const Value padded = pad_zeros(x, last, 0, blocks * block);
-  const Value parts = reshape(padded, spliced(x.shape(), last, last + 1, {blocks, block}));
-  const Value top = reshape(reduce(ReduceOp::Max, abs(parts), {last + 1}), with_dim(parts.shape(), last + 1, 1));
-  const Value steps = map(MapOp::RoundEven, {parts * where(less(top, kLeastQuantised), 0.0, 127.0 / top)});
-  return slice(reshape(steps * (top / 127.0), padded.shape()), last, 0, x.dim(last));
+         format_of(a).bits == format_of(b).bits && packed_block_of(a) == packed_block_of(b);
 }
 
 Values add_projections(passes::Rewriter& rewriter, const std::vector<Ref>& products, bool is_gated) {
@@ -82,7 +67,7 @@ Values add_projections(passes::Rewriter& rewriter, const std::vector<Ref>& produ
   PackedInt8 op{.m = product(std::span(input.shape()).first(input.rank() - 1)),
                 .k = input.dim(-1).value(),
                 .bits = format.bits,
-                .block = block_of(products[0]),
+                .block = packed_block_of(products[0]),
                 .is_gated = is_gated};
   Values operands{rewriter(input)};
   for (const Ref& old : products) {

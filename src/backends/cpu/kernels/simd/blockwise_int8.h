@@ -74,7 +74,7 @@ inline HWY_FLATTEN void quantise_strip(const Int8Format& shared, const float* in
       const auto top = hwy::BitCastScalar<float>(hn::ReduceMax(kIntegers, tops));
       const float scale =
           top <= std::numeric_limits<float>::max() ? top / 127 : std::numeric_limits<float>::quiet_NaN();
-      const Vector inverse = splat(top >= kLeastQuantised ? 127 / top : 0);
+      const Vector inverse = splat(top >= format.least_top ? 127 / top : 0);
       std::byte* chunk = strip;
       for (int64_t k = first; k < end; k += format.chunk, chunk += chunk_bytes) {
         auto* const elements = reinterpret_cast<uint8_t*>(chunk) + (8 * rows) + (row * kInt8Run);
