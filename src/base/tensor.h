@@ -30,6 +30,7 @@ class Tensor {
   [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
   [[nodiscard]] int64_t size() const { return std::ssize(data_.bytes) / size_of(dtype_); }
   [[nodiscard]] std::string_view bytes() const { return data_.bytes; }
+  [[nodiscard]] const SharedBytes& storage() const { return data_; }
 
   // Only for a tensor that this class allocated or that in_memory() returned; written only by whoever made it.
   [[nodiscard]] char* data() const { return const_cast<char*>(data_.bytes.data()); }

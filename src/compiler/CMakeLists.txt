@@ -4,6 +4,7 @@ keel_layer(compiler
     planning/arrange_constants.cpp
     planning/build_plan.cpp
     planning/constant_budget.cpp
+    planning/constant_uploader.cpp
     planning/describe.cpp
     planning/segment_symbols.cpp
     planning/step_identity.cpp

@@ -18,6 +18,8 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs, std::vector<int64_t>
 // The elements of x at offset + i * strides[0] + j * strides[1] + ..., which all lie within it.
 Tensor strided_copy(const Tensor& x, const std::vector<int64_t>& shape, const std::vector<int64_t>& strides,
                     int64_t offset);
+// Into a tensor of x's type and that shape.
+void strided_copy(const Tensor& x, const std::vector<int64_t>& strides, int64_t offset, const Tensor& result);
 
 // For a value that is_constant().
 Tensor evaluate_constant(Ref value);

@@ -41,7 +41,12 @@ AroundAxis::AroundAxis(const Sizes& shape, int axis)
 
 Tensor strided_copy(const Tensor& x, const Sizes& shape, const Sizes& strides, int64_t offset) {
   Tensor result(x.dtype(), shape);
-  if (result.size() == 0) return result;
+  if (result.size() != 0) strided_copy(x, strides, offset, result);
+  return result;
+}
+
+void strided_copy(const Tensor& x, const Sizes& strides, int64_t offset, const Tensor& result) {
+  const Sizes& shape = result.shape();
   Sizes merged_sizes{1, 1};
   Sizes merged_strides{0, 0};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -57,7 +62,6 @@ Tensor strided_copy(const Tensor& x, const Sizes& shape, const Sizes& strides, i
   with_storage_type(x.dtype(), [&]<class T>(std::type_identity<T>) {
     copy_strided(x.elements<T>().data() + offset, merged_sizes, merged_strides, result.elements<T>().data());
   });
-  return result;
 }
 
 Tensor view(const Op& op, const Tensor& x, const Sizes& shape, SymbolValues symbols) {

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "backends/cuda/ops/gemv.h"
 #include "backends/cuda/ops/image_conv.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/shared_launch.h"
@@ -50,7 +51,18 @@ void expect_within(const cuda::Machine& machine, const Card& card, const Op& op)
   }
 }
 
+void expect_gemv_within(const cuda::Machine& machine, const Card& card, DType dtype) {
+  cuda::KernelLoader loader(machine);
+  for (const int64_t rows : {1, 8, 24}) {
+    for (const cuda::WeightFormat& format : {cuda::WeightFormat{}, {4, 32, 1024}, {8, 32, 1024, true, 8}}) {
+      const cuda::Gemv gemv(loader, {dtype, rows, 32768, format, {{.vectors = 2}}, {{250000}, {7}}});
+      EXPECT_LT(gemv({}).shared_bytes, (card.block - 1) << 10);
+    }
+  }
+}
+
 void expect_all_within(const cuda::Machine& machine, const Card& card, DType dtype) {
+  expect_gemv_within(machine, card, dtype);
   for (const int64_t size : {7, 56}) {
     for (const auto& [taps, in, out] :
          {std::array<int64_t, 3>{1, 16, 16}, {1, 3072, 768}, {3, 64, 64}, {5, 512, 509}}) {

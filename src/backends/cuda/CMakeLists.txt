@@ -50,10 +50,13 @@ keel_layer(cuda
     ops/selection.cpp
     ops/simple_kernel.cpp
     ops/kernel_loader.cpp
+    patterns/dequantised_weights.cpp
     patterns/group_norms.cpp
     patterns/neighbours.cpp
     patterns/patterns.cpp
+    patterns/projections.cpp
     patterns/stem.cpp
+    patterns/stored_weights.cpp
     patterns/widen.cpp
     sharing.cpp
   USES keel_compiler keel_nvidia)
@@ -67,8 +70,12 @@ keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 # Matmul, convolution and attention.
 target_sources(keel_cuda PRIVATE
   ops/attention.cpp
+  ops/gemv.cpp
+  ops/gemv_geometry.cpp
   ops/image_conv.cpp
+  ops/int4_product.cpp
   ops/merged_groups.cpp
+  ops/packed_product.cpp
   ops/product.cpp
   ops/product_cost.cpp
   ops/product_maps.cpp
@@ -79,6 +86,10 @@ keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
 keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(product SOURCE kernels/product/mma.cu TIERS mma CUTLASS)
 keel_cuda_kernels(product_int8 SOURCE kernels/product/mma_i8.cu TIERS mma CUTLASS)
+keel_cuda_kernels(gemv SOURCE kernels/gemv/fma.cu TIERS fma)
+keel_cuda_kernels(gemv SOURCE kernels/gemv/mma.cu TIERS mma75 mma)
+keel_cuda_kernels(int4 SOURCE kernels/gemv/int4_hopper.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(expand SOURCE kernels/gemv/expand.cu TIERS fma)
 keel_cuda_kernels(image_conv SOURCE kernels/image_conv.cu TIERS mma CUTLASS)
 keel_cuda_kernels(triple SOURCE kernels/product/triple.cu TIERS mma CUTLASS)
 keel_cuda_kernels(split_int8 SOURCE kernels/product/split_i8.cu TIERS hopper CUTLASS)

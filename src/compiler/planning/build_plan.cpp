@@ -6,6 +6,7 @@
 #include "compiler/passes/fuse.h"
 #include "compiler/planning/arrange_constants.h"
 #include "compiler/planning/constant_budget.h"
+#include "compiler/planning/constant_uploader.h"
 #include "compiler/planning/describe.h"
 #include "compiler/planning/segment_symbols.h"
 #include "compiler/planning/step_identity.h"
@@ -23,19 +24,16 @@ struct Setting {
   const passes::Precisions& precisions;
   Target& target;
   Device* device;
-  UploadedWeights* weights;
   std::unique_ptr<Stream> stream;
   std::vector<std::string> faults;
   passes::Fusions fusions{target};
+  std::optional<ConstantUploader> uploader;  // unless the device is the host
 
-  [[nodiscard]] std::shared_ptr<void> upload(const Tensor& tensor) const {
-    if (device->info().is_host) return {std::make_shared<Tensor>(tensor), tensor.data()};
-    const StreamScope scope(*stream);
-    return weights->share(tensor.bytes(), *stream, [&] {
-      std::shared_ptr<void> memory = device->allocate(std::ssize(tensor.bytes()));
-      stream->upload(memory.get(), tensor.data(), std::ssize(tensor.bytes()));
-      return memory;
-    });
+  [[nodiscard]] std::shared_ptr<void> place(Ref value, const std::optional<Arrangement>& arrangement) {
+    Tensor tensor = uploader && !arrangement ? uploader->evaluate(value) : reference::evaluate_constant(value);
+    if (arrangement)
+      tensor = reference::strided_copy(tensor, arrangement->sizes, arrangement->strides, arrangement->offset);
+    return uploader ? uploader->upload(tensor) : std::shared_ptr<void>(std::make_shared<Tensor>(tensor), tensor.data());
   }
 };
 
@@ -112,12 +110,7 @@ class PlanBuilder {
     const auto [entry, is_new] = constants_.try_emplace({value, arrangement}, plan_.buffers.size());
     if (!is_new) return entry->second;
     Buffer& buffer = plan_.buffers.emplace_back(Buffer::Kind::Constant, byte_size(graph_.values[value].type));
-    if (setting_.device != nullptr) {
-      const Tensor tensor = reference::evaluate_constant({graph_, value});
-      buffer.constant = setting_.upload(
-          arrangement ? reference::strided_copy(tensor, arrangement->sizes, arrangement->strides, arrangement->offset)
-                      : tensor);
-    }
+    if (setting_.device != nullptr) buffer.constant = setting_.place({graph_, value}, arrangement);
     return entry->second;
   }
 
@@ -372,9 +365,9 @@ class PlanBuilder {
 
 ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device,
                      UploadedWeights* weights) {
-  Setting setting{
-      module.origins, precisions, target, device, weights, device != nullptr ? device->make_stream() : nullptr, {}};
+  Setting setting{module.origins, precisions, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
   if (device != nullptr) check_constants(module.graph, setting.fusions, device->info().is_host);
+  if (device != nullptr && !device->info().is_host) setting.uploader.emplace(*device, *setting.stream, *weights);
   Plan plan = PlanBuilder::plan_of(module.graph, setting);
   if (device != nullptr) {
     target.finish();

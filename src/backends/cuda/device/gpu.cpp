@@ -113,6 +113,14 @@ Function Gpu::function(const Module& module, const std::string& name) const {
   return {.handle = handle, .context = context_, .waits = source_architecture >= 90, .module = module};
 }
 
+void Gpu::prefer_shared_bytes(const Function& function, int64_t bytes) const {
+  const ContextScope scope(context_);
+  const int64_t percent = std::min<int64_t>(100 * bytes / properties_.shared_bytes_per_multiprocessor, 100);
+  check(driver().cuFuncSetAttribute(function.handle, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                    static_cast<int>(percent)),
+        "set a kernel's share of the L1 cache");
+}
+
 Function Gpu::function(const std::string& family, Tier tier, const std::string& name) {
   const std::scoped_lock lock(mutex_);
   Module& module = families_[{family, tier}];

@@ -73,6 +73,9 @@ class Gpu {
   [[nodiscard]] Function function(const Module& module, const std::string& name) const;
   // Loads the family's fatbin if this is its first use.
   Function function(const std::string& family, Tier tier, const std::string& name);
+  // Has a multiprocessor that starts the kernel set this much of its L1 cache aside as shared memory. It can change
+  // that only when it is idle, so the next kernel starts early only if its blocks fit too.
+  void prefer_shared_bytes(const Function& function, int64_t bytes) const;
 
  private:
   GpuProperties properties_;

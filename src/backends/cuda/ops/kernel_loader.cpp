@@ -43,6 +43,7 @@ void KernelLoader::load(Gpu& gpu) {
     const auto& [family, tier, name] = key;
     *slot = gpu.function(family, tier, name);
   }
+  for (const auto& [function, bytes] : shared_bytes_) gpu.prefer_shared_bytes(*function, bytes);
 }
 
 int32_t index_sized(int64_t count, std::string_view what) {

@@ -24,6 +24,8 @@ class KernelLoader {
 
   // An extern "C" kernel of a family that keel_cuda_kernels() declares for `tier`.
   FunctionSlot precompiled(const std::string& family, Tier tier, const std::string& name);
+  // See Gpu::prefer_shared_bytes.
+  void prefer_shared_bytes(const FunctionSlot& function, int64_t bytes) { shared_bytes_[function] = bytes; }
 
   // The architecture that generated PTX is written for.
   [[nodiscard]] int ptx_architecture() const;
@@ -44,6 +46,7 @@ class KernelLoader {
   std::string entries_;
   std::map<std::string, Generated> generated_;  // by definition
   std::map<std::tuple<std::string, Tier, std::string>, std::shared_ptr<Function>> precompiled_;
+  std::map<FunctionSlot, int64_t> shared_bytes_;
 };
 
 // `count` as a kernel's 32-bit size. Fails with Unsupported if it is too large; `what` is a plural noun.

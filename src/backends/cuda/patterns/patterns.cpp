@@ -14,6 +14,7 @@ struct Pattern {
 constexpr auto kPatterns = std::to_array<Pattern>({
     {passes::Phase::Typed, widen},
     {passes::Phase::Typed, read_images_in_stems},
+    {passes::Phase::Typed, fuse_projections},
     {passes::Phase::Legal, fold_neighbours},
 });
 

@@ -39,6 +39,9 @@ Graph widen(Graph graph, const PatternContext& context);
 // Makes each stem, a model's first convolution, read and normalise its image without a kernel before it.
 Graph read_images_in_stems(Graph graph, const PatternContext& context);
 
+// Gives products of a few rows the GEMV kernels, with their norms and gates, and keeps packed weights packed.
+Graph fuse_projections(Graph graph, const PatternContext& context);
+
 // Has norms add their operands, and convolutions enlarge their residuals.
 Graph fold_neighbours(Graph graph, const PatternContext& context);
 

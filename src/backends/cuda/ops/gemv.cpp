@@ -1,0 +1,123 @@
+// Launches the kernels of kernels/gemv/gemv.cuh.
+#include "backends/cuda/ops/gemv.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/checked.h"
+
+namespace keel::cuda {
+namespace {
+
+// Each group of rows unpacks the weights again, and this many take as long as the other way to multiply them.
+constexpr int64_t kGroupsBesideExpansion = 8;
+constexpr int64_t kGroupsBesideInt4 = 3;
+// What the driver and the kernel's own arrays take of a block's shared memory.
+constexpr int64_t kReservedSharedBytes = 1536;
+// More would leave too little of the L1 cache, which holds the loads that are under way.
+constexpr int64_t kSmallBlockBytes = int64_t{46} << 10;
+
+Tier gemv_tier(const Machine& machine, DType dtype) {
+  if (dtype == DType::F32 || (dtype == DType::BF16 && machine.tier < Tier::Mma)) return Tier::Fma;
+  return std::min(machine.tier, Tier::Mma);
+}
+
+int64_t group_rows_on(Tier tier) { return tier == Tier::Fma ? gemv::kFmaRows : gemv::kMmaRows; }
+
+// All of a piece's weights share a scale.
+int64_t piece_of(const Projections& op, Tier tier) {
+  if (op.format.bits == 0) return gemv::kVectorBytes / size_of(op.dtype);
+  return tier != Tier::Fma && op.format.bits == 4 && op.format.block % 32 == 0 ? 32 : 16;
+}
+
+}  // namespace
+
+int64_t most_gemv_rows(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n) {
+  const int64_t groups = has_int4_product(machine, dtype, format, n) ? kGroupsBesideInt4 : kGroupsBesideExpansion;
+  return group_rows_on(gemv_tier(machine, dtype)) * (format.bits == 0 ? 1 : groups);
+}
+
+gemv::Storage storage_of(const Projections& op) {
+  const auto& [bits, block, blocks, has_zero_points, zero_bits] = op.format;
+  if (bits == 0) return {.row_bytes = static_cast<int>(op.k * size_of(op.dtype))};
+  const int64_t zero_row_bytes = zero_bits == 0 ? blocks * size_of(op.dtype) : ceil_div(blocks * zero_bits, 8);
+  return {.row_bytes = static_cast<int>(blocks * block * bits / 8),
+          .blocks = static_cast<int>(blocks),
+          .zero_row_bytes = has_zero_points ? static_cast<int>(zero_row_bytes) : 0,
+          .zero_bits = static_cast<int>(zero_bits)};
+}
+
+gemv::Weights weights_at(Addresses operands, size_t projection) {
+  const Addresses own = operands.subspan(Projections::index_of(projection, Projections::kWeights));
+  return {static_cast<const char*>(own[Projections::kWeights]), own[Projections::kScales],
+          static_cast<const char*>(own[Projections::kZeroPoints])};
+}
+
+void set_epilogues(std::span<gemv::Matrix> matrices, const Projections& op) {
+  for (size_t i = 0; i < op.projections.size(); ++i) {
+    const auto& [n, epilogue] = op.projections[i];
+    matrices[i] = {.n = static_cast<int>(n), .scale = epilogue.scale, .activation = epilogue.activation};
+  }
+}
+
+void set_addresses(std::span<gemv::Matrix> matrices, const Projections& op, Addresses operands) {
+  const Addresses results = operands.last(op.gated ? 1 : op.projections.size());
+  for (size_t i = 0; i < op.projections.size(); ++i) {
+    matrices[i].weights = weights_at(operands, i);
+    matrices[i].bias = static_cast<const float*>(operands[Projections::index_of(i, Projections::kBias)]);
+    matrices[i].residual = operands[Projections::index_of(i, Projections::kResidual)];
+    matrices[i].y = results[op.gated ? 0 : i];
+  }
+}
+
+Gemv::Gemv(KernelLoader& loader, Projections op) : op_(std::move(op)), gpu_(loader.machine().gpu) {
+  const Tier tier = gemv_tier(loader.machine(), op_.dtype);
+  piece_ = piece_of(op_, tier);
+  const bool has_plain_variant = op_.format.bits == 0 || (tier != Tier::Fma && piece_ * op_.format.bits == 128);
+  const bool reads_zero_points = op_.format.has_zero_points || !has_plain_variant;
+  variant_ = {size_of(op_.dtype), piece_ * 4 * gemv::segment_steps(reads_zero_points), group_rows_on(tier)};
+  function_ = loader.precompiled(
+      "gemv", tier, formatted("gemv_{}_{}_{}_{:d}", type_tag(op_.dtype), op_.format.bits, piece_, reads_zero_points));
+  loader.prefer_shared_bytes(function_,
+                             (gpu_.shared_bytes_per_multiprocessor / 2) + kSmallBlockBytes + kReservedSharedBytes);
+}
+
+BoundWork Gemv::operator()(SymbolValues symbols) const {
+  gemv::Params sized{.rows = static_cast<int>(op_.rows.evaluate(symbols)),
+                     .k = static_cast<int>(op_.k),
+                     .storage = storage_of(op_),
+                     .gated = op_.gated,
+                     .constant_operands = op_.constant_operands,
+                     .pieces = static_cast<int>(ceil_div(op_.k, piece_))};
+  set_epilogues(sized.matrices, op_);
+  for (const gemv::Matrix& matrix : sized.matrices) index_sized(int64_t{sized.rows} * matrix.n, "elements");
+  if (op_.norm) sized.norm = {.applies = true, .centred = op_.norm->centred, .epsilon = op_.norm->epsilon};
+  if (op_.format.bits != 0)
+    sized.block_multiplier = static_cast<uint32_t>(ceil_div(int64_t{1} << 31, op_.format.block / piece_));
+
+  // Where kernels start early, the second block on each multiprocessor is the next kernel's. The GPU may also put two
+  // of one kernel together and leave a multiprocessor idle, which then repeats from kernel to kernel. So a block that
+  // begins a layer's attention or its feed-forward part asks for too much shared memory to have a twin.
+  const bool leaves_room = function_->waits && sized.rows <= variant_.most_rows;
+  const bool has_no_twin = leaves_room && (op_.norm || op_.projections.size() > 1);
+  const int64_t half =
+      std::min<int64_t>(gpu_.shared_bytes_per_multiprocessor / 2, gpu_.shared_bytes_per_block - kReservedSharedBytes);
+  const gemv::Room room{.blocks = int64_t{gpu_.multiprocessors} * (leaves_room ? 1 : 2),
+                        .shared_bytes = has_no_twin ? half : std::min(half - kReservedSharedBytes, kSmallBlockBytes)};
+  LaunchShape shape = gemv::divide_work(sized, variant_, op_.norm ? op_.norm->vectors : 0, room);
+  if (has_no_twin) shape.shared_bytes = half;
+  return {.name = formatted("gemv_{}_{}", type_tag(op_.dtype),
+                            op_.format.bits == 0 ? "dense" : formatted("int{}", op_.format.bits)),
+          .run =
+              [=, this](CudaStream& stream, Addresses operands, void* /*workspace*/) {
+                gemv::Params params = sized;
+                params.x = operands[Projections::kInput];
+                params.norm.scale = static_cast<const float*>(operands[Projections::kNormScale]);
+                params.norm.shift = static_cast<const float*>(operands[Projections::kNormShift]);
+                set_addresses(params.matrices, op_, operands);
+                stream.launch(*function_, shape, params);
+              },
+          .shared_bytes = shape.shared_bytes};
+}
+
+}  // namespace keel::cuda

@@ -1,0 +1,88 @@
+// Launches the kernels of kernels/gemv/int4_hopper.cu.
+#include <algorithm>
+#include <vector>
+
+#include "backends/cuda/ops/gemv.h"
+#include "backends/cuda/ops/product_maps.h"
+#include "base/checked.h"
+
+namespace keel::cuda {
+namespace {
+
+class Int4Product {
+ public:
+  Int4Product(KernelLoader& loader, const Projections& op) : op_(op), gpu_(loader.machine().gpu) {
+#define KEEL_ADD_TILE(type, rows, resident) \
+  tiles_.push_back(                         \
+      {rows, resident, loader.precompiled("int4", Tier::Hopper, formatted("int4_{}_" #rows, type_tag(op.dtype)))});
+    KEEL_INT4_TILES(KEEL_ADD_TILE, )
+#undef KEEL_ADD_TILE
+  }
+
+  BoundWork operator()(SymbolValues symbols) const {
+    const int64_t rows = op_.rows.evaluate(symbols);
+    const int64_t n = op_.projections[0].n;
+    index_sized(checked_mul(rows, n), "elements");
+    const auto blocks_of = [&](const Tile& tile) {
+      return Extent3{ceil_div(rows, tile.rows), ceil_div(n, gemv::kInt4Columns)};
+    };
+    const Tile& tile = *std::ranges::min_element(tiles_, {}, [&](const Tile& each) {
+      return ceil_div(blocks_of(each).count(), gpu_.multiprocessors) * (each.rows + kUnpackingRows);
+    });
+    // Blocks that are too large to share a multiprocessor spread over all of them.
+    const int64_t resident = blocks_of(tile).count() > gpu_.multiprocessors ? tile.resident : 1;
+    const int64_t stage_bytes = gemv::int4_stage_bytes(tile.rows);
+    const int64_t stages = std::min<int64_t>(
+        ((gpu_.shared_bytes_per_block / resident) - (int64_t{2} * gemv::kInt4BarrierBytes)) / stage_bytes,
+        gemv::kInt4MostStages);
+    const int64_t shared_bytes = std::max<int64_t>(gemv::kInt4BarrierBytes + (stages * stage_bytes),
+                                                   resident == 1 ? gpu_.shared_bytes_per_multiprocessor / 2 : 0);
+    const LaunchShape shape{.blocks = blocks_of(tile), .threads = {gemv::kInt4Threads}, .shared_bytes = shared_bytes};
+    return {.name = formatted("int4_{}_{}x{}", type_tag(op_.dtype), tile.rows, gemv::kInt4Columns),
+            .run =
+                [=, this, &tile](CudaStream& stream, Addresses operands, void* /*workspace*/) {
+                  gemv::Int4Params params{.storage = storage_of(op_),
+                                          .rows = static_cast<int>(rows),
+                                          .steps = static_cast<int>(ceil_div(op_.k, gemv::kInt4Depth)),
+                                          .stages = static_cast<int>(stages),
+                                          .parts_per_block = product::make_divisor(op_.format.block / 32)};
+                  set_epilogues({&params.matrix, 1}, op_);
+                  set_addresses({&params.matrix, 1}, op_, operands);
+                  const int64_t row_bytes = params.storage.row_bytes;
+                  product::map_tensor(params.x, op_.dtype, operands[Projections::kInput], op_.k, {{rows, op_.k}},
+                                      gemv::kInt4Depth / 2, tile.rows);
+                  product::map_tensor(params.fields, DType::U8,
+                                      operands[Projections::index_of(0, Projections::kWeights)], row_bytes,
+                                      {{n, row_bytes}}, gemv::kInt4Depth / 2, gemv::kInt4Columns);
+                  stream.launch(*tile.function, shape, params);
+                },
+            .shared_bytes = shared_bytes};
+  }
+
+ private:
+  // Unpacking a tile's weights costs about as much as multiplying them by this many rows.
+  static constexpr int64_t kUnpackingRows = 48;
+
+  struct Tile {
+    int rows = 0;
+    int resident = 0;
+    FunctionSlot function;
+  };
+
+  Projections op_;
+  GpuProperties gpu_;
+  std::vector<Tile> tiles_;
+};
+
+}  // namespace
+
+bool has_int4_product(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n) {
+  return machine.tier == Tier::Hopper && is_half(dtype) && format.bits == 4 && format.block % 32 == 0 && n % 2 == 0 &&
+         (!format.has_zero_points || format.zero_bits != 0);
+}
+
+std::function<BoundWork(SymbolValues)> int4_product(KernelLoader& loader, const Projections& op) {
+  return Int4Product(loader, op);
+}
+
+}  // namespace keel::cuda

@@ -1,0 +1,270 @@
+// With a few rows a product is bound by reading its weights, and a launch costs as much as megabytes of them. So a norm
+// and the products that read it become one GEMV: a gate with the projection that it multiplies, or Q, K and V. The body
+// serves more rows from the same weights, which stay packed if they were.
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "backends/cuda/patterns/stored_weights.h"
+#include "base/checked.h"
+#include "compiler/passes/fuse.h"
+#include "ir/composite.h"
+#include "ir/packed_weights.h"
+#include "ir/view.h"
+
+namespace keel::cuda {
+namespace {
+
+using passes::Rewriter;
+
+// Below this the other kernels take no longer than a GEMV.
+constexpr int64_t kLeastDenseBytes = int64_t{64} << 10;
+// Up to this they do as well on a classifier's head, and weights that only ever meet many rows are expanded at load.
+constexpr int64_t kSmallMatrixBytes = int64_t{8} << 20;
+
+class ProjectionsKind final : public GpuKind {
+ public:
+  ProjectionsKind(Projections op, bool takes_all_rows) : op_(std::move(op)), takes_all_rows_(takes_all_rows) {}
+
+  [[nodiscard]] std::string name() const override {
+    const WeightFormat& format = op_.format;
+    return formatted("{}{}", takes_all_rows_ ? "packed_matmul" : "gemv",
+                     format.bits != 0 ? formatted(" bits={} block={}", format.bits, format.block) : "");
+  }
+
+  [[nodiscard]] std::string text(const operation::Composite& /*op*/) const override {
+    std::string text = formatted("{} {} m={} k={}{}{}", name(), op_.dtype, op_.rows, op_.k, op_.norm ? " +norm" : "",
+                                 op_.gated ? " +gate" : "");
+    for (const auto& [n, epilogue] : op_.projections) text += formatted(" n={}{}", n, keel::to_string(epilogue));
+    return text;
+  }
+
+  [[nodiscard]] std::optional<Operation> nearest(const operation::Composite& /*op*/) const override {
+    Dim columns;
+    for (const Projections::Projection& projection : op_.projections) columns = columns + projection.n;
+    return operation::MatMul{.dtype = op_.dtype, .batch = 1, .m = op_.rows, .n = columns, .k = op_.k};
+  }
+
+  [[nodiscard]] std::unique_ptr<Kernel> make_kernel(KernelLoader& loader,
+                                                    const operation::Composite& /*op*/) const override {
+    return takes_all_rows_ ? make_packed_product(loader, op_) : simple_kernel(Gemv(loader, op_));
+  }
+
+ private:
+  Projections op_;
+  bool takes_all_rows_;
+};
+
+struct Member {
+  Ref product;
+  StoredWeights weights;
+};
+
+Dim row_count(Ref value) { return keel::product(std::span(value.shape()).first(value.rank() - 1)); }
+int64_t bytes_as_floats(Ref product) {
+  return product.input(operation::kWeights).size().value() * size_of(product.dtype());
+}
+
+// One projection of `op` as a node of its own. `own` begins with its operands.
+Value add_projection(const Projections& op, size_t index, Ref old, Value x, std::span<const Value> own) {
+  const auto multiply = [&](Value input, Value w, std::span<const Value> with) {
+    return w.builder().add(old.node()->op, {input, w, with[Projections::kBias], with[Projections::kResidual]},
+                           old.type());
+  };
+  if (op.format.bits == 0) return multiply(x, own[Projections::kWeights], own);
+  Projections alone = op;
+  alone.norm.reset();
+  alone.gated = false;
+  alone.projections = {op.projections[index]};
+  Values operands{x, {}, {}};
+  operands.insert(operands.end(), own.begin(), own.begin() + Projections::kOwnOperands);
+  return add_composite(std::make_shared<ProjectionsKind>(alone, true), operands, [&](const Values& inner) {
+    const auto with = std::span(inner).subspan(Projections::kSharedOperands);
+    const Value w =
+        expanded({op.format, with[Projections::kWeights], with[Projections::kScales], with[Projections::kZeroPoints]},
+                 {op.dtype, {old.dim(-1), op.k}});
+    return Values{multiply(inner[Projections::kInput], w, with)};
+  })[0];
+}
+
+class ProjectionFuser {
+ public:
+  ProjectionFuser(const Graph& graph, const Machine& machine) : machine_(machine), readers_(graph) {}
+
+  Value fused(Rewriter& rewriter, Ref old) {
+    if (const auto made = made_.extract(old.id())) return made.mapped();
+    if (const std::vector<Member> pair = gated_pair(rewriter, old); !pair.empty()) return add(rewriter, pair, true)[0];
+    if (is_in_gated_pair(rewriter, old)) return {};
+    const std::vector<Member> members = with_siblings(rewriter, old);
+    if (members.empty() || (members.size() == 1 && is_small_head(members[0]))) return {};
+    const Values results = add(rewriter, members, false);
+    for (size_t i = 1; i < members.size(); ++i) made_[members[i].product.id()] = results[i];
+    return results[0];
+  }
+
+ private:
+  [[nodiscard]] Dim has_few_rows(const Member& member) const {
+    const Ref y = member.product;
+    return is_at_most(row_count(y), most_gemv_rows(machine_, y.dtype(), member.weights.format, y.dim(-1).value()));
+  }
+
+  std::optional<Member> member_of(Rewriter& rewriter, Ref product) const {
+    if (product.as<op::MatMul>() == nullptr) return std::nullopt;
+    const auto [entry, is_new] = members_.try_emplace(product.id());
+    if (is_new) entry->second = examine(rewriter, product);
+    return entry->second;
+  }
+
+  std::optional<Member> examine(Rewriter& rewriter, Ref product) const {
+    const std::optional<StoredWeights> weights = stored_weights(rewriter, product);
+    if (!weights) return std::nullopt;
+    const Member member{product, *weights};
+    const Dim few = has_few_rows(member);
+    if (weights->format.bits != 0) {
+      const bool is_better_expanded =
+          few == 0 && weights->is_constant() && bytes_as_floats(product) <= kSmallMatrixBytes;
+      return is_better_expanded ? std::nullopt : std::optional(member);
+    }
+    // The other kernels read part of a tensor in place, but a body reads only whole ones.
+    const Ref x = product.input(operation::kInput);
+    const std::optional<View> view = view_of(x, [](ValueId) { return false; });
+    const bool needs_copy =
+        view && view->layout.strides.back() == 1 &&
+        (!is_dense(view->layout, x.shape()) || (few != 1 && Ref(x.graph(), view->base).size() != x.size()));
+    return few != 0 && !needs_copy && bytes_as_floats(product) >= kLeastDenseBytes ? std::optional(member)
+                                                                                   : std::nullopt;
+  }
+
+  // A member that can share a launch with others, wherever that comes after their input.
+  std::optional<Member> movable_member(Rewriter& rewriter, Ref product) const {
+    if (product.as<op::MatMul>() == nullptr || product.input(operation::kResidual)) return std::nullopt;
+    const Ref bias = product.input(operation::kBias);
+    const Ref packed = packed_weights_of(product);
+    const auto is_constant = [&](ValueId id) { return id == kAbsent || product.graph().values[id].constant; };
+    if ((bias && !bias.is_constant()) || (packed && !std::ranges::all_of(packed.node()->inputs, is_constant)))
+      return std::nullopt;
+    return member_of(rewriter, product);
+  }
+
+  static bool go_together(const Member& a, const Member& b) {
+    return a.product.input(operation::kInput) == b.product.input(operation::kInput) &&
+           a.weights.format == b.weights.format;
+  }
+
+  std::vector<Member> gated_pair(Rewriter& rewriter, Ref multiplication) const {
+    for (size_t side = 0; side < 2 && multiplication.is_map(MapOp::Mul); ++side) {
+      const auto factor = [&](size_t index) {
+        const Ref value = multiplication.input(index);
+        return value.type() == multiplication.type() && rewriter.uses(value) == 1 ? movable_member(rewriter, value)
+                                                                                  : std::nullopt;
+      };
+      const std::optional<Member> gate = factor(side);
+      const std::optional<Member> up = factor(1 - side);
+      if (gate && up && go_together(*gate, *up) &&
+          up->product.as<op::MatMul>()->epilogue.activation.kind == ActivationKind::None)
+        return {*gate, *up};
+    }
+    return {};
+  }
+
+  bool is_in_gated_pair(Rewriter& rewriter, Ref value) const {
+    return rewriter.users(value).size() == 1 && !gated_pair(rewriter, rewriter.users(value)[0]).empty();
+  }
+
+  // Empty unless `first` is a member.
+  std::vector<Member> with_siblings(Rewriter& rewriter, Ref first) const {
+    const std::optional<Member> leader = member_of(rewriter, first);
+    if (!leader) return {};
+    std::vector<Member> members{*leader};
+    for (const Ref& other : rewriter.users(first.input(operation::kInput))) {
+      if (members.size() == gemv::kMostMatrices) break;
+      if (other.id() <= first.id() || made_.contains(other.id()) || is_in_gated_pair(rewriter, other)) continue;
+      const std::optional<Member> sibling = movable_member(rewriter, other);
+      if (sibling && go_together(*leader, *sibling)) members.push_back(*sibling);
+    }
+    return members;
+  }
+
+  // Projections of tokens have a further axis, or a norm or a residual to take in.
+  [[nodiscard]] bool is_small_head(const Member& member) const {
+    const Ref product = member.product;
+    return member.weights.format.bits == 0 && product.rank() == 2 && !product.input(operation::kResidual) &&
+           !norm_before(product.input(operation::kInput), 1) && bytes_as_floats(product) <= kSmallMatrixBytes;
+  }
+
+  // The norm that gives x, if it has no other readers. One of a sum keeps the kernel that also adds.
+  [[nodiscard]] Ref norm_before(Ref x, size_t readers) const {
+    const Ref norm = x.unreshaped();
+    const bool fits = norm.as<op::Norm>() != nullptr && norm.as<op::Norm>()->groups == 0 && norm.dim(-1) == x.dim(-1) &&
+                      norm.input(0).dtype() == x.dtype() &&
+                      x.dim(-1).divisible_by(gemv::kVectorBytes / size_of(x.dtype()));
+    return fits && std::cmp_equal(readers_.count(norm), readers) && !norm.input(0).unreshaped().is_map(MapOp::Add)
+               ? norm
+               : Ref();
+  }
+
+  Values add(Rewriter& rewriter, const std::vector<Member>& members, bool gated) const {
+    const Ref x = members[0].product.input(operation::kInput);
+    const Ref norm = norm_before(x, members.size());
+    Projections op{.dtype = x.dtype(),
+                   .rows = row_count(x),
+                   .k = round_up(x.dim(-1).value(), gemv::kVectorBytes / size_of(x.dtype())),
+                   .format = members[0].weights.format,
+                   .gated = gated,
+                   .constant_operands = true};
+    Values operands = norm ? rewriter.inputs(norm) : Values{pad_zeros(rewriter(x), x.rank() - 1, 0, op.k), {}, {}};
+    if (norm) {
+      const op::Norm& form = *norm.as<op::Norm>();
+      op.norm = {form.epsilon, form.centred, (norm.input(1) ? 1 : 0) + (norm.input(2) ? 1 : 0)};
+      rewriter.builder().add_origins(norm.node()->origins);
+    }
+    for (const auto& [old, weights] : members) {
+      const Value bias = rewriter(old.input(operation::kBias));
+      const Value residual = rewriter(old.input(operation::kResidual));
+      const op::Epilogue& epilogue = old.as<op::MatMul>()->epilogue;
+      operands.insert(operands.end(), {weights.bytes, weights.scales, weights.zero_points, bias, residual});
+      op.projections.push_back(
+          {old.dim(-1).value(),
+           {epilogue.scale, static_cast<bool>(bias), static_cast<bool>(residual), epilogue.activation}});
+      rewriter.builder().add_origins(old.node()->origins);
+    }
+    for (size_t i = Projections::kNormScale; i < operands.size(); ++i) {
+      const bool is_residual = i >= Projections::kSharedOperands &&
+                               (i - Projections::kSharedOperands) % Projections::kOwnOperands == Projections::kResidual;
+      if (operands[i] && !is_residual && !operands[i].is_constant()) op.constant_operands = false;
+    }
+
+    const auto body = [&](const Values& inner) {
+      Value input = inner[Projections::kInput];
+      if (norm) {
+        const Values of_norm(inner.begin(), inner.begin() + Projections::kSharedOperands);
+        input = reshape(input.builder().add(norm.node()->op, of_norm, norm.type()), x.shape());
+      }
+      Values results;
+      for (size_t i = 0; i < members.size(); ++i) {
+        results.push_back(add_projection(op, i, members[i].product, input,
+                                         std::span(inner).subspan(Projections::index_of(i, Projections::kWeights))));
+      }
+      return gated ? Values{results[0] * results[1]} : results;
+    };
+    if (op.format.bits != 0 && !norm && members.size() == 1) return body(operands);
+    return add_composite(std::make_shared<ProjectionsKind>(op, false), operands, body, has_few_rows(members[0]));
+  }
+
+  const Machine& machine_;
+  passes::Readers readers_;
+  mutable std::map<ValueId, std::optional<Member>> members_;
+  std::map<ValueId, Value> made_;  // siblings that were computed with an earlier product
+};
+
+}  // namespace
+
+Graph fuse_projections(Graph graph, const PatternContext& context) {
+  if (!has_node(graph, [](const Node& node) { return is<op::MatMul>(node.op); })) return graph;
+  std::map<const Graph*, ProjectionFuser> fusers;
+  return passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+    return fusers.try_emplace(&old.graph(), old.graph(), context.machine).first->second.fused(rewriter, old);
+  });
+}
+
+}  // namespace keel::cuda
