@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
 from checking import Setting, assert_close, serialized
@@ -113,6 +114,10 @@ def run_in_place(session, feed):
     return binding.copy_outputs_to_cpu()
 
 
+def widened(arrays):
+    return [each.astype(np.float32) for each in arrays]
+
+
 EVERYTHING = {"softcap": 2.0, "extras": ("sinks", "q_norm", "k_norm")}
 CASES = {
     "first token": Case(1, [1], pairs=32),
@@ -127,6 +132,7 @@ CASES = {
     "bidirectional prompt": Case(270, [270, 3], group=1, depth=16, causal=False),
     "step in halves": Case(1, [500, 90], depth=36, pairs=18, dtype=np.float16, **EVERYTHING),
     "prompt in halves": Case(280, [280], shared=1, pairs=16, dtype=np.float16),
+    "bfloat16": Case(3, [150], depth=20, pairs=10, dtype=ml_dtypes.bfloat16, **EVERYTHING),
 }
 
 
@@ -134,10 +140,10 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_in_place_and_apart(name, isa):
     case = CASES[name]
-    feed, limit = case.feed(), 1e-5 if case.dtype is np.float32 else 1e-3
-    session, wanted = case.load(feed, isa), case.expected(feed)
-    assert_close(run_in_place(session, feed), wanted, limit)
-    assert_close(session.run(None, feed), [np.nan_to_num(each) for each in wanted], limit)
+    feed, limit = case.feed(), max(1e-5, float(ml_dtypes.finfo(case.dtype).eps))
+    session, wanted = case.load(feed, isa), widened(case.expected(feed))
+    assert_close(widened(run_in_place(session, feed)), wanted, limit)
+    assert_close(widened(session.run(None, feed)), [np.nan_to_num(each) for each in wanted], limit)
     assert "cached attention" in [step.kernel for step in session.profile(feed)]
 
 

@@ -212,7 +212,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_int8_panel(const Int8Format& shared, cons
       IntegerSums<RowCount, kInt8Vectors> parts;
       each([&](int64_t r, int64_t v) { parts[r][v] = kStartsAtOffset ? offset(r) : hn::Zero(kIntegers); });
       const uint8_t* const end = input + (format.chunk * int64_t{RowCount});
-      do {  // NOLINT(cppcoreguidelines-avoid-do-while): a loop that might not run makes GCC copy the sums
+      do {
         fetch(lines, kRunBytes);
         add_run<Dot, kBits>(parts, lines, input);
         lines += kRunBytes;
