@@ -186,28 +186,38 @@ std::vector<double> expected_row(const operation::Attention& op, const Sizes& si
   const int64_t heads = op.heads.evaluate(sizes);
   const int64_t queries = op.queries.evaluate(sizes);
   const int64_t query = row / heads % queries;
-  const auto start = [&](const operation::HeadStrides& strides, int64_t position) {
+  const auto start = [&](const operation::HeadStrides& strides, int64_t position, int64_t group = 1) {
     return (row / heads / queries * strides.batch.evaluate(sizes)) + (position * strides.row.evaluate(sizes)) +
-           (row % heads * strides.head.evaluate(sizes));
+           (row % heads / group * strides.head.evaluate(sizes));
   };
   const Array& q = operand(inputs, 0);
   const Array& k = operand(inputs, 1);
   const Array& v = operand(inputs, 2);
   const int64_t q_start = start(op.q, query);
-  const auto bias_of = [&](int64_t key) { return op.bias ? operand(inputs, 3).at(start(*op.bias, query) + key) : 0; };
-  std::vector<double> scores(op.keys.evaluate(sizes));
-  for (int64_t key = 0; key < std::ssize(scores); ++key) {
-    const int64_t k_start = start(op.k, key);
+  const int64_t group = op.group.evaluate(sizes);
+  const int64_t keys = op.keys.evaluate(sizes);
+  const auto sample = [&](int64_t column) { return operand(inputs, 5).integer_at((row / heads / queries * 2) + column); };
+  const int64_t length = op.has_lengths ? sample(1) : keys;
+  const int64_t position = op.has_lengths ? std::min(sample(0) + query, length - 1) : op.first_position.evaluate(sizes) + query;
+  const auto bias_of = [&](int64_t key) {
+    if (key >= length || position - key > op.window.behind || key - position > op.window.ahead) return -kInfinity;
+    return op.bias ? operand(inputs, 3).at(start(*op.bias, query) + key) : 0;
+  };
+  std::vector<double> scores(keys);
+  for (int64_t key = 0; key < keys; ++key) {
+    const int64_t k_start = start(op.k, key, group);
     for (int64_t i = 0; i < op.depth; ++i) scores[key] += op.scale * q.at(q_start + i) * k.at(k_start + i);
+    if (op.softcap != 0) scores[key] = op.softcap * std::tanh(scores[key] / op.softcap);
     scores[key] = bias_of(key) + (bias_of(key) <= kHidingBias ? 0 : scores[key]);
   }
+  if (op.has_sinks) scores.push_back(operand(inputs, 4).at(row % heads));
   std::vector<double> y(op.value_depth);
   if (op.zeroed == ZeroedQueries::Masked && std::ranges::count(scores, -kInfinity) == std::ssize(scores)) return y;
   softmax_in_place(scores);
   if (op.zeroed == ZeroedQueries::Undefined && !scores.empty() && std::isnan(scores[0])) return y;
-  for (int64_t key = 0; key < std::ssize(scores); ++key) {
+  for (int64_t key = 0; key < keys; ++key) {
     if (scores[key] == 0 && bias_of(key) <= kHidingBias) continue;
-    const int64_t v_start = start(op.v, key);
+    const int64_t v_start = start(op.v, key, group);
     for (int64_t i = 0; i < op.value_depth; ++i) y[i] += scores[key] * v.at(v_start + i);
   }
   return y;

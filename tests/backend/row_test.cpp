@@ -61,12 +61,12 @@ bool check(const Mode& mode, const operation::Attention& op, const std::vector<S
   const Runner runner(*mode.backend, op);
   for (const Sizes& sizes : all_sizes) {
     Random random;
-    const auto heads = [&](DType dtype, const operation::HeadStrides& strides, const Dim& rows, const Dim& width) {
+    const auto heads = [&](DType dtype, const operation::HeadStrides& strides, const Dim& rows, const Dim& width, const Dim& group = 1) {
       return strided_array(
-          random, dtype, {{op.batch, strides.batch}, {rows, strides.row}, {op.heads, strides.head}, {width, 1}}, sizes);
+          random, dtype, {{op.batch, strides.batch}, {rows, strides.row}, {floor_div(op.heads, group), strides.head}, {width, 1}}, sizes);
     };
-    Inputs inputs = {heads(op.dtype, op.q, op.queries, op.depth), heads(op.dtype, op.k, op.keys, op.depth),
-                     heads(op.dtype, op.v, op.keys, op.value_depth), std::nullopt};
+    Inputs inputs = {heads(op.dtype, op.q, op.queries, op.depth), heads(op.dtype, op.k, op.keys, op.depth, op.group),
+                     heads(op.dtype, op.v, op.keys, op.value_depth, op.group), {}, {}, {}};
     for (int i = 0; planted && i < 3; ++i) {
       Array& target = *inputs[planted->operand];
       target.set(random.integer(target.size() / 2, target.size() - 1), planted->value);
@@ -77,6 +77,8 @@ bool check(const Mode& mode, const operation::Attention& op, const std::vector<S
       for (int64_t i = 0; mask != nullptr && i < bias.size(); ++i) bias.set(i, mask(i / keys, i % keys, keys));
       inputs[3] = bias;
     }
+    if (op.has_sinks) inputs[4] = random.array(DType::F32, op.heads.evaluate(sizes), -3, 3);
+    if (op.has_lengths) inputs[5] = random.array(DType::I32, 2 * op.batch.evaluate(sizes), -2, static_cast<double>(keys + 3));
     const int64_t rows = (op.batch * op.queries * op.heads).evaluate(sizes);
     const Result result = runner.run(sizes, inputs, {Array(op.dtype, rows * op.value_depth)});
 
@@ -193,7 +195,7 @@ TEST_P(Attention, Masks) {
       int number = 0;
       for (const Mask mask : masks) {
         SCOPED_TRACE(formatted("mask {}, zeroing {}", number++, static_cast<int>(zeroed)));
-        check(mode, op, {{2, 2, 5, 5}, {1, 1, 21, 270}}, mask);
+        check(mode, op, {{2, 2, 5, 5}, {1, 1, 21, 270}, {2, 1, 4, 270}}, mask);
       }
     }
     return is_offered(mode, op);
@@ -219,9 +221,34 @@ TEST_P(Attention, WhatIsNotFiniteReachesOnlyTheQueriesThatSeeIt) {
                                                                     {2, kInfinity}}) {
           op.zeroed = kAllZeroings.at((number + (number / 3)) % 3);
           SCOPED_TRACE(formatted("case {}", number++));
-          if (!check(mode, op, {{2, 2, 5, 5}, {1, 2, 75, 75}}, mask, planted)) return false;
+          if (!check(mode, op, {{2, 2, 5, 5}, {1, 2, 75, 75}, {1, 2, 3, 260}}, mask, planted)) return false;
         }
       }
+    }
+    return true;
+  });
+}
+
+TEST_P(Attention, GroupsWindowsLengthsSoftcapAndSinks) {
+  constexpr int64_t kAll = KeyWindow::kUnbounded;
+  constexpr auto kWindows = std::to_array<KeyWindow>({{}, {kAll, 0}, {70, 0}, {3, 90}, {0, kAll}, {-1, 0}});
+  for_each_offer([&](const Mode& mode) {
+    Random random;
+    const auto chance = [&] { return random.integer(0, 1) == 1; };
+    for (size_t number = 0; number < 3 * kWindows.size(); ++number) {
+      SCOPED_TRACE(formatted("case {}", number));
+      const int64_t depth = 8 * random.integer(1, 16);
+      operation::Attention op = attention(mode, depth, chance() ? depth : 64);
+      op.zeroed = ZeroedQueries::Masked;
+      op.group = random.integer(1, 3);
+      op.window = kWindows.at(number % kWindows.size());
+      op.first_position = chance() ? op.keys - op.queries : 0;
+      op.softcap = chance() ? 1.5F : 0;
+      op.has_sinks = chance();
+      op.has_lengths = chance();
+      if (chance()) op.bias = {.batch = 0, .row = op.keys, .head = 0};
+      const auto planted = chance() ? std::optional(Planted{2, std::nan("")}) : std::nullopt;
+      if (!check(mode, op, {{3, 6, 1, 300}, {2, 6, 3, 270}, {1, 6, 90, 201}, {2, 6, 30, 5}}, nullptr, planted)) return false;
     }
     return true;
   });

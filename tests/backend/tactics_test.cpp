@@ -451,5 +451,50 @@ TEST_P(Tactics, Attention) {
   });
 }
 
+// Few queries also have the tactics that split the keys.
+TEST_P(Tactics, AttentionWithGroupsWindowsAndLengths) {
+  for_each_mode([&](const Mode& mode) {
+    for (const auto& [depth, queries, behind] : {std::array<int64_t, 3>{64, 1, 5000},
+                                                 {128, 3, 700},
+                                                 {256, 2, 5000},
+                                                 {40, 4, 30},
+                                                 {64, 139, 100},
+                                                 {200, 70, 90}}) {
+      if (!cuda::has_attention(machine(mode), mode.dtype, depth, depth, queries)) continue;
+      constexpr int64_t kHeads = 6;
+      constexpr int64_t kKeys = 2100;
+      const operation::HeadStrides cache{2 * kKeys * depth, depth, kKeys * depth};
+      const operation::Attention op{.dtype = mode.dtype,
+                                    .batch = 2,
+                                    .heads = kHeads,
+                                    .queries = queries,
+                                    .keys = kKeys,
+                                    .depth = depth,
+                                    .value_depth = depth,
+                                    .q = {queries * kHeads * depth, kHeads * depth, depth},
+                                    .k = cache,
+                                    .v = cache,
+                                    .scale = 0.6F,
+                                    .zeroed = ZeroedQueries::Masked,
+                                    .group = 3,
+                                    .window = {behind, 0},
+                                    .has_sinks = true,
+                                    .has_lengths = true};
+      Random random;
+      const Inputs inputs{random.array(mode.dtype, 2 * queries * kHeads * depth),
+                          random.array(mode.dtype, 4 * kKeys * depth),
+                          random.array(mode.dtype, 4 * kKeys * depth),
+                          {},
+                          random.array(DType::F32, kHeads),
+                          Array::of(DType::I32, {2091.0 - static_cast<double>(queries), 2091, 0, 37})};
+      std::vector<double> rows;
+      for (int64_t row = 0; row < 2 * queries * kHeads; ++row) {
+        for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);
+      }
+      check_all(mode, op, inputs, std::ssize(rows), 1, [&](int64_t index) { return rows[index]; });
+    }
+  });
+}
+
 }  // namespace
 }  // namespace keel::test
