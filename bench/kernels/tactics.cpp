@@ -84,6 +84,10 @@ Case parse_case(const std::string& line, DType dtype) {
     const operation::HeadStrides merged{v[2] * 3 * v[1] * v[3], 3 * v[1] * v[3], v[3]};
     operation::Attention attention{dtype, v[0], v[1], v[2], v[2], v[3], v[3], merged, merged, merged, {}, 0.125F};
     if (epilogue.has_bias) attention.bias = {v[2], 0, 0};
+    if (letters.find('c') != std::string::npos) {
+      attention.window.ahead = 0;
+      attention.zeroed = ZeroedQueries::Masked;
+    }
     return {attention, v[1] * v[3], epilogue.has_bias};
   }
   fail(ErrorCode::InvalidArgument, "cannot read the shape \"{}\"", line);

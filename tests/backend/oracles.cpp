@@ -196,9 +196,12 @@ std::vector<double> expected_row(const operation::Attention& op, const Sizes& si
   const int64_t q_start = start(op.q, query);
   const int64_t group = op.group.evaluate(sizes);
   const int64_t keys = op.keys.evaluate(sizes);
-  const auto sample = [&](int64_t column) { return operand(inputs, 5).integer_at((row / heads / queries * 2) + column); };
+  const auto sample = [&](int64_t column) {
+    return operand(inputs, 5).integer_at((row / heads / queries * 2) + column);
+  };
   const int64_t length = op.has_lengths ? sample(1) : keys;
-  const int64_t position = op.has_lengths ? std::min(sample(0) + query, length - 1) : op.first_position.evaluate(sizes) + query;
+  const int64_t position =
+      op.has_lengths ? std::min(sample(0) + query, length - 1) : op.first_position.evaluate(sizes) + query;
   const auto bias_of = [&](int64_t key) {
     if (key >= length || position - key > op.window.behind || key - position > op.window.ahead) return -kInfinity;
     return op.bias ? operand(inputs, 3).at(start(*op.bias, query) + key) : 0;

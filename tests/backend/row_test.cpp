@@ -61,12 +61,19 @@ bool check(const Mode& mode, const operation::Attention& op, const std::vector<S
   const Runner runner(*mode.backend, op);
   for (const Sizes& sizes : all_sizes) {
     Random random;
-    const auto heads = [&](DType dtype, const operation::HeadStrides& strides, const Dim& rows, const Dim& width, const Dim& group = 1) {
+    const auto heads = [&](DType dtype, const operation::HeadStrides& strides, const Dim& rows, const Dim& width,
+                           const Dim& group = 1) {
       return strided_array(
-          random, dtype, {{op.batch, strides.batch}, {rows, strides.row}, {floor_div(op.heads, group), strides.head}, {width, 1}}, sizes);
+          random, dtype,
+          {{op.batch, strides.batch}, {rows, strides.row}, {floor_div(op.heads, group), strides.head}, {width, 1}},
+          sizes);
     };
-    Inputs inputs = {heads(op.dtype, op.q, op.queries, op.depth), heads(op.dtype, op.k, op.keys, op.depth, op.group),
-                     heads(op.dtype, op.v, op.keys, op.value_depth, op.group), {}, {}, {}};
+    Inputs inputs = {heads(op.dtype, op.q, op.queries, op.depth),
+                     heads(op.dtype, op.k, op.keys, op.depth, op.group),
+                     heads(op.dtype, op.v, op.keys, op.value_depth, op.group),
+                     {},
+                     {},
+                     {}};
     for (int i = 0; planted && i < 3; ++i) {
       Array& target = *inputs[planted->operand];
       target.set(random.integer(target.size() / 2, target.size() - 1), planted->value);
@@ -78,7 +85,8 @@ bool check(const Mode& mode, const operation::Attention& op, const std::vector<S
       inputs[3] = bias;
     }
     if (op.has_sinks) inputs[4] = random.array(DType::F32, op.heads.evaluate(sizes), -3, 3);
-    if (op.has_lengths) inputs[5] = random.array(DType::I32, 2 * op.batch.evaluate(sizes), -2, static_cast<double>(keys + 3));
+    if (op.has_lengths)
+      inputs[5] = random.array(DType::I32, 2 * op.batch.evaluate(sizes), -2, static_cast<double>(keys + 3));
     const int64_t rows = (op.batch * op.queries * op.heads).evaluate(sizes);
     const Result result = runner.run(sizes, inputs, {Array(op.dtype, rows * op.value_depth)});
 
@@ -248,7 +256,8 @@ TEST_P(Attention, GroupsWindowsLengthsSoftcapAndSinks) {
       op.has_lengths = chance();
       if (chance()) op.bias = {.batch = 0, .row = op.keys, .head = 0};
       const auto planted = chance() ? std::optional(Planted{2, std::nan("")}) : std::nullopt;
-      if (!check(mode, op, {{3, 6, 1, 300}, {2, 6, 3, 270}, {1, 6, 90, 201}, {2, 6, 30, 5}}, nullptr, planted)) return false;
+      if (!check(mode, op, {{3, 6, 1, 300}, {2, 6, 3, 270}, {1, 6, 90, 201}, {2, 6, 30, 5}}, nullptr, planted))
+        return false;
     }
     return true;
   });

@@ -50,6 +50,7 @@ keel_layer(cuda
     ops/selection.cpp
     ops/simple_kernel.cpp
     ops/kernel_loader.cpp
+    patterns/cached_attention.cpp
     patterns/dequantised_weights.cpp
     patterns/group_norms.cpp
     patterns/neighbours.cpp
@@ -70,6 +71,8 @@ keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 # Matmul, convolution and attention.
 target_sources(keel_cuda PRIVATE
   ops/attention.cpp
+  ops/attention_problem.cpp
+  ops/cached_attention.cpp
   ops/gemv.cpp
   ops/gemv_geometry.cpp
   ops/image_conv.cpp
@@ -81,7 +84,8 @@ target_sources(keel_cuda PRIVATE
   ops/product_maps.cpp
   ops/product_problem.cpp
   ops/product_quantisation.cpp
-  ops/product_tactics.cpp)
+  ops/product_tactics.cpp
+  ops/split_attention.cpp)
 keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
 keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(product SOURCE kernels/product/mma.cu TIERS mma CUTLASS)
@@ -99,6 +103,9 @@ keel_cuda_kernels(stream_bfloat16 SOURCE kernels/product/stream_bf16.cu TIERS ho
 keel_cuda_kernels(stream_float32 SOURCE kernels/product/stream_tf32.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(stream_int8 SOURCE kernels/product/stream_i8.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(key_ranges SOURCE kernels/attention/key_ranges.cu TIERS fma)
+keel_cuda_kernels(cache_update SOURCE kernels/attention/cache_update.cu TIERS fma)
+keel_cuda_kernels(split_attention SOURCE kernels/attention/split_fma.cu TIERS fma)
+keel_cuda_kernels(split_attention SOURCE kernels/attention/split_mma.cu TIERS mma CUTLASS)
 keel_cuda_kernels(attention_float32 SOURCE kernels/attention/flash_f32.cu TIERS mma CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash_turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(attention SOURCE kernels/attention/flash.cu TIERS mma CUTLASS)

@@ -25,11 +25,9 @@ class CudaTarget final : public Target {
             .most_fused_parts = 6};
   }
 
-  [[nodiscard]] bool has_attention(Ref node) const override {
-    const op::Attention& attention = *node.as<op::Attention>();
-    return !attention.window.hides() && attention.softcap == 0 && !node.input(op::Attention::kSinks) &&
-           !node.input(op::Attention::kLengths) && node.input(1).dim(2) == node.dim(2) &&
-           cuda::has_attention(loader_.machine(), node.dtype(), node.input(0).dim(3).value(), node.dim(3).value());
+  [[nodiscard]] bool has_attention(Ref attention) const override {
+    return cuda::has_attention(loader_.machine(), attention.dtype(), attention.input(0).dim(3).value(),
+                               attention.dim(3).value(), attention.dim(1).range().high);
   }
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {

@@ -1,13 +1,12 @@
-// The Kernel of Attention, and its launches.
+// The Kernel of Attention, and the launches of its flash kernels.
 #include <algorithm>
-#include <numbers>
 
 #include "backends/cuda/device/stream.h"
-#include "backends/cuda/kernels/attention/params.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/product_maps.h"
 #include "backends/cuda/ops/shared_launch.h"
 #include "backends/cuda/ops/simple_kernel.h"
+#include "backends/cuda/ops/split_attention.h"
 #include "base/checked.h"
 #include "plan/tunable.h"
 
@@ -17,6 +16,7 @@ namespace {
 
 #define KEEL_DEPTH(type, depth) depth,
 constexpr std::array kDepths{KEEL_ATTENTION_DEPTHS(KEEL_DEPTH, )};
+constexpr std::array kTuringDepths{KEEL_TURING_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 constexpr std::array kHopperDepths{KEEL_HOPPER_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 constexpr std::array kFloatDepths{KEEL_FLOAT_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 
@@ -29,19 +29,26 @@ struct Variant {
   FunctionSlot function;
 };
 
+// Empty if the tier has no flash kernel for the type.
+std::span<const int> flash_depths(DType dtype, Tier tier) {
+  if (tier < Tier::Mma) return tier == Tier::Mma75 && dtype == DType::F16 ? kTuringDepths : std::span<const int>();
+  if (dtype == DType::F32) return kFloatDepths;
+  if (tier == Tier::Hopper) return kHopperDepths;
+  return kDepths;
+}
+
+bool has_flash_kernel(DType dtype, Tier tier, int64_t depth) {
+  const std::span<const int> depths = flash_depths(dtype, tier);
+  return !depths.empty() && depth <= depths.back();
+}
+
 Variant variant_of(KernelLoader& loader, const operation::Attention& attention, Tier tier) {
-  const int64_t least = std::max(attention.depth, attention.value_depth);
   const bool is_float32 = attention.dtype == DType::F32;
-  std::span<const int> depths = kDepths;
   std::string_view family = tier == Tier::Mma75 ? "flash_turing" : "flash";
-  if (tier == Tier::Hopper) {
-    depths = kHopperDepths;
-    family = "flash_hopper";
-  } else if (is_float32) {
-    depths = kFloatDepths;
-    if (loader.machine().precision != Precision::Tf32) family = "flash_triple";
-  }
-  const int depth = *std::ranges::lower_bound(depths, least);
+  if (tier == Tier::Hopper) family = "flash_hopper";
+  if (is_float32 && loader.machine().precision == Precision::Fp32) family = "flash_triple";
+  const int depth =
+      *std::ranges::lower_bound(flash_depths(attention.dtype, tier), std::max(attention.depth, attention.value_depth));
   const std::string name = formatted("{}_{}_{}", family, type_tag(attention.dtype), depth);
   return {tier, depth, is_float32, name,
           loader.precompiled(is_float32 ? "attention_float32" : "attention", tier, name)};
@@ -63,56 +70,36 @@ struct Tactic {
   }
 };
 
-// With its sizes fixed; `params` lacks the addresses and the tiles.
-struct Problem {
-  DType dtype = DType::F16;
-  int64_t batch = 0;
-  Params params;
+int64_t query_tiles(const Problem& problem, int64_t warps) {
+  return ceil_div(problem.params.queries, warps * kWarpQueries);
+}
+int64_t flash_blocks(const Problem& problem, int64_t warps) {
+  return problem.batch * problem.params.heads.value * query_tiles(problem, warps);
+}
 
-  [[nodiscard]] int64_t query_tiles(int64_t warps) const { return ceil_div(params.queries, warps * kWarpQueries); }
-  [[nodiscard]] int64_t blocks(int64_t warps) const { return batch * params.heads.value * query_tiles(warps); }
+int64_t bias_rows(const Problem& problem) {
+  return (problem.params.bias.batch_stride == 0 ? 1 : problem.batch) * problem.params.queries;
+}
 
-  [[nodiscard]] int64_t bias_rows() const { return (params.bias.batch_stride == 0 ? 1 : batch) * params.queries; }
-  // As a causal mask has, which is worth reading once for all heads.
-  [[nodiscard]] bool has_shared_bias_rows() const {
-    return params.bias.row_stride != 0 && params.bias.head_stride == 0 && params.keys > kBlockKeys;
-  }
+// As a causal mask has, which is worth reading once for all heads.
+bool has_shared_bias_rows(const Params& params) {
+  return params.bias.row_stride != 0 && params.bias.head_stride == 0 && params.keys > kBlockKeys && !params.hides;
+}
 
-  // TMA cannot repeat an element.
-  [[nodiscard]] bool fits_tma() const {
-    const auto moves = [&](const Operand& operand) {
-      return operand.row_stride > 0 && (operand.head_stride > 0 || params.heads.value == 1) &&
-             (operand.batch_stride > 0 || batch == 1);
-    };
-    return params.keys > 0 && moves(params.q) && moves(params.k) && moves(params.v);
-  }
-};
-
-Problem problem_of(const operation::Attention& attention, SymbolValues symbols) {
-  const auto operand = [&](const operation::HeadStrides& strides) {
-    return Operand{.batch_stride = strides.batch.evaluate(symbols),
-                   .row_stride = strides.row.evaluate(symbols),
-                   .head_stride = strides.head.evaluate(symbols)};
+// TMA cannot repeat an element.
+bool fits_tma(const Problem& problem) {
+  const Params& params = problem.params;
+  const auto moves = [&](const Operand& operand, int64_t heads) {
+    return operand.row_stride > 0 && (operand.head_stride > 0 || heads == 1) &&
+           (operand.batch_stride > 0 || problem.batch == 1);
   };
-  const auto rows = [&](const Dim& count, std::string_view what) {
-    constexpr int kOverhang = 1024;
-    return index_sized(count.evaluate(symbols) + kOverhang, what) - kOverhang;
-  };
-  const bool scales_late = !attention.bias && attention.scale > 0;
-  return {attention.dtype,
-          attention.batch.evaluate(symbols),
-          {.q = operand(attention.q),
-           .k = operand(attention.k),
-           .v = operand(attention.v),
-           .bias = attention.bias ? operand(*attention.bias) : Operand{},
-           .heads = product::make_divisor(index_sized(attention.heads.evaluate(symbols), "heads")),
-           .queries = rows(attention.queries, "queries"),
-           .keys = rows(attention.keys, "keys"),
-           .depth = static_cast<int>(attention.depth),
-           .value_depth = static_cast<int>(attention.value_depth),
-           .scale = scales_late ? 1 : attention.scale,
-           .exponent = (scales_late ? attention.scale : 1) * std::numbers::log2e_v<float>,
-           .zeroed = attention.zeroed}};
+  return params.keys > 0 && moves(params.q, params.heads.value) && moves(params.k, problem.kv_heads()) &&
+         moves(params.v, problem.kv_heads());
+}
+
+void point_split_at(SplitParams& params, Addresses operands, const CudaStream& /*stream*/) {
+  point_at(params.common, operands);
+  params.step.q = params.common.q;
 }
 
 class FlashLaunch final : public SharedMemoryLaunch {
@@ -121,7 +108,7 @@ class FlashLaunch final : public SharedMemoryLaunch {
       : params_{.stages = static_cast<int>(tactic.stages), .common = problem.params},
         problem_(problem),
         tactic_(tactic) {
-    params_.common.query_tiles = product::make_divisor(problem.query_tiles(tactic.warps));
+    params_.common.query_tiles = product::make_divisor(query_tiles(problem, tactic.warps));
   }
 
   [[nodiscard]] std::string name() const override {
@@ -132,24 +119,22 @@ class FlashLaunch final : public SharedMemoryLaunch {
   [[nodiscard]] int64_t shared_bytes() const override { return tactic_.shared_bytes(); }
 
   [[nodiscard]] int64_t workspace_bytes() const override {
-    return tactic_.find_ranges != nullptr ? problem_.bias_rows() * static_cast<int64_t>(sizeof(KeyRange)) : 0;
+    return tactic_.find_ranges != nullptr ? bias_rows(problem_) * static_cast<int64_t>(sizeof(KeyRange)) : 0;
   }
 
   void run(Stream& stream, std::span<void* const> operands, void* workspace) override {
     Params& common = params_.common;
-    point(common.q, params_.q, operands[0], common.queries, common.depth);
-    point(common.k, params_.k, operands[1], common.keys, common.depth);
-    point(common.v, params_.v, operands[2], common.keys, common.value_depth);
-    common.bias.data = operands[3];
-    common.y = operands.back();
+    remap(params_.q, common.q, operands[0], common.queries, common.heads.value, common.depth);
+    remap(params_.k, common.k, operands[1], common.keys, problem_.kv_heads(), common.depth);
+    remap(params_.v, common.v, operands[2], common.keys, problem_.kv_heads(), common.value_depth);
+    point_at(common, operands);
     if (tactic_.find_ranges != nullptr) {
       common.ranges = static_cast<KeyRange*>(workspace);
       CudaStream::of(stream).launch(
-          *tactic_.find_ranges,
-          {.blocks = {ceil_div(problem_.bias_rows(), kRangeWarps)}, .threads = {32 * kRangeWarps}}, common,
-          static_cast<int>(problem_.bias_rows()));
+          *tactic_.find_ranges, {.blocks = {ceil_div(bias_rows(problem_), kRangeWarps)}, .threads = {32 * kRangeWarps}},
+          common, static_cast<int>(bias_rows(problem_)));
     }
-    const LaunchShape shape{.blocks = {problem_.blocks(tactic_.warps)},
+    const LaunchShape shape{.blocks = {flash_blocks(problem_, tactic_.warps)},
                             .threads = {32 * tactic_.warps},
                             .shared_bytes = tactic_.shared_bytes()};
     if (tactic_.is_hopper()) {
@@ -160,15 +145,12 @@ class FlashLaunch final : public SharedMemoryLaunch {
   }
 
  private:
-  void point(Operand& operand, product::TensorMap& map, void* address, int rows, int depth) const {
-    if (tactic_.is_hopper() && address != operand.data) {
-      product::map_tensor(map, problem_.dtype, address, depth,
-                          {{rows, operand.row_stride},
-                           {problem_.params.heads.value, operand.head_stride},
-                           {problem_.batch, operand.batch_stride}},
-                          std::min(tactic_.variant->depth, 64), kBlockKeys);
-    }
-    operand.data = address;
+  void remap(product::TensorMap& map, const Operand& operand, void* address, int rows, int64_t heads, int depth) const {
+    if (!tactic_.is_hopper() || address == operand.data) return;
+    product::map_tensor(
+        map, problem_.dtype, address, depth,
+        {{rows, operand.row_stride}, {heads, operand.head_stride}, {problem_.batch, operand.batch_stride}},
+        std::min(tactic_.variant->depth, 64), kBlockKeys);
   }
 
   HopperParams params_;
@@ -176,25 +158,29 @@ class FlashLaunch final : public SharedMemoryLaunch {
   Tactic tactic_;
 };
 
-class FlashKernel final : public TunableKernel {
+class AttentionKernel final : public TunableKernel {
  public:
-  FlashKernel(KernelLoader& loader, const operation::Attention& attention)
+  AttentionKernel(KernelLoader& loader, const operation::Attention& attention)
       : attention_(attention),
         gpu_(loader.machine().gpu),
-        portable_(variant_of(loader, attention, std::min(loader.machine().tier, Tier::Mma))) {
+        split_(loader, attention.dtype, std::max(attention.depth, attention.value_depth)) {
+    const Tier tier = loader.machine().tier;
+    if (!has_flash_kernel(attention.dtype, tier, std::max(attention.depth, attention.value_depth))) return;
+    portable_ = variant_of(loader, attention, std::min(tier, Tier::Mma));
     if (attention.bias) find_ranges_ = loader.precompiled("key_ranges", Tier::Fma, "find_key_ranges");
-    if (loader.machine().tier == Tier::Hopper && is_half(attention.dtype))
-      hopper_ = variant_of(loader, attention, Tier::Hopper);
+    if (tier == Tier::Hopper && is_half(attention.dtype)) hopper_ = variant_of(loader, attention, Tier::Hopper);
   }
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
-    const Problem problem = problem_of(attention_, symbols);
-    return std::make_unique<FlashLaunch>(problem, ranked(problem).front());
+    return std::move(bind_all(symbols, 1).front());
   }
 
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     const Problem problem = problem_of(attention_, symbols);
     std::vector<std::unique_ptr<Launch>> launches;
+    if (!portable_ || splitting_pays(problem.params))
+      launches = split_.launches(problem, {.depth = problem.params.depth}, point_split_at, most);
+    if (!portable_ || launches.size() >= most) return launches;
     for (const Tactic& tactic : ranked(problem)) {
       launches.push_back(std::make_unique<FlashLaunch>(problem, tactic));
       if (launches.size() >= most) break;
@@ -203,23 +189,26 @@ class FlashKernel final : public TunableKernel {
   }
 
  private:
+  // A flash block would pass over all the keys alone, with nearly all its rows idle.
+  static bool splitting_pays(const Params& params) { return params.queries <= 4 && params.keys >= 4 * kBlockKeys; }
+
   [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem) const {
     std::vector<Tactic> tactics;
     for (int64_t warps = 2; warps <= kMaxWarps; ++warps) {
-      tactics.push_back({&portable_, warps, portable_.tier == Tier::Mma75 ? 1 : 2});
-      if (!hopper_ || warps % 4 != 0 || !problem.fits_tma()) continue;
+      tactics.push_back({&*portable_, warps, portable_->tier == Tier::Mma75 || is_deep(portable_->depth) ? 1 : 2});
+      if (!hopper_ || warps % 4 != 0 || !fits_tma(problem)) continue;
       const int64_t most = std::min<int64_t>(ceil_div(problem.params.keys, kBlockKeys), kMaxStages);
       for (int64_t stages = most; stages >= std::min<int64_t>(most, 2); --stages)
         tactics.push_back({&*hopper_, warps, stages});
     }
     std::erase_if(tactics, [&](const Tactic& tactic) { return tactic.shared_bytes() > gpu_.shared_bytes_per_block; });
-    for (size_t i = 0, count = tactics.size(); i < count && problem.has_shared_bias_rows(); ++i) {
+    for (size_t i = 0, count = tactics.size(); i < count && has_shared_bias_rows(problem.params); ++i) {
       tactics.emplace_back(tactics[i]).find_ranges = find_ranges_.get();
     }
     const bool skipping_pays = problem.params.keys >= 4 * kBlockKeys;
     // More warps to a block load the keys less often, but spread less evenly.
     std::ranges::stable_sort(tactics, {}, [&](const Tactic& tactic) {
-      const int64_t rounds = ceil_div(problem.blocks(tactic.warps), gpu_.multiprocessors);
+      const int64_t rounds = ceil_div(flash_blocks(problem, tactic.warps), gpu_.multiprocessors);
       return std::tuple{!tactic.is_hopper(), (tactic.find_ranges != nullptr) != skipping_pays,
                         round_up(rounds * tactic.warps, 4) + (2 * rounds), std::abs(tactic.warps - 4)};
     });
@@ -229,23 +218,23 @@ class FlashKernel final : public TunableKernel {
   operation::Attention attention_;
   GpuProperties gpu_;
   FunctionSlot find_ranges_;
-  Variant portable_;
-  std::optional<Variant> hopper_;
+  SplitKernels split_;
+  std::optional<Variant> portable_, hopper_;
 };
 
 }  // namespace
 }  // namespace attention
 
-bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth) {
-  const auto fits = [](int64_t size) { return size > 0 && size % 8 == 0 && size <= attention::kDepths.back(); };
-  return (is_half(dtype) || dtype == DType::F32) && machine.tier >= (dtype == DType::F16 ? Tier::Mma75 : Tier::Mma) &&
-         fits(depth) && fits(value_depth);
+bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth, int64_t most_queries) {
+  return attention::has_split_kernel(dtype, depth) && attention::has_split_kernel(dtype, value_depth) &&
+         (most_queries <= attention::kTileRows ||
+          attention::has_flash_kernel(dtype, machine.tier, std::max(depth, value_depth)));
 }
 
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Attention& attention) {
-  if (!has_attention(loader.machine(), attention.dtype, attention.depth, attention.value_depth))
+  if (!has_attention(loader.machine(), attention.dtype, attention.depth, attention.value_depth, 1))
     fail(ErrorCode::Unsupported, "the GPU has no kernel for this attention");
-  return std::make_unique<attention::FlashKernel>(loader, attention);
+  return std::make_unique<attention::AttentionKernel>(loader, attention);
 }
 
 }  // namespace keel::cuda

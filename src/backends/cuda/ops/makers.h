@@ -29,7 +29,10 @@ std::unique_ptr<Kernel> with_groups_kept_apart(KernelLoader& loader, const opera
                                                std::unique_ptr<TunableKernel> merged);
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::IntegerProduct& integers);
 
-bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth);
+// Whether a kernel beats products and a softmax. What it takes with one query it also computes, slowly, with any
+// number.
+bool has_attention(const Machine& machine, DType dtype, int64_t depth, int64_t value_depth,
+                   int64_t most_queries = kDimLimit);
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Attention& attention);
 
 }  // namespace keel::cuda

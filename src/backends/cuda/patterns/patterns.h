@@ -33,6 +33,9 @@ Value as_group_norm(passes::Rewriter& rewriter, Ref old);
 // Whether a value is the result of a convolution of one group, whose kernel takes in its neighbours.
 bool is_plain_conv(Ref value);
 
+// Takes the composites of ir/cached_attention.h whose depth has a kernel.
+Graph take_cached_attention(Graph graph, const PatternContext& context);
+
 // Pads odd channels and heads, merges small groups, moves gates into weights and shortens long concatenations.
 Graph widen(Graph graph, const PatternContext& context);
 

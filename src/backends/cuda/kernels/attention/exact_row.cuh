@@ -9,13 +9,16 @@
 
 namespace keel::cuda::attention {
 
-// The whole warp calls it. `bias` is the query's own row, and may be null.
+// The whole warp calls it. `bias` is the query's own row, and may be null; without a sink, `sink` is -infinity.
 template <class T, int kDepth>
-KEEL_DEVICE void attend_exactly(const Params& params, const T* q, const T* k, const T* v, const float* bias, T* y) {
+KEEL_DEVICE void attend_exactly(const Params& params, const T* q, const T* k, const T* v, const float* bias,
+                                KeySpan seen, float sink, T* y) {
   const int lane = threadIdx.x % 32;
+  const auto begin = static_cast<int>(seen.first);
+  const auto end = static_cast<int>(seen.end);
   const auto is_hidden = [&](int key) { return bias != nullptr && bias[key] <= kHidingBias; };
   const auto score_of = [&](int key) {
-    if (key >= params.keys) return -INFINITY;
+    if (key >= end) return -INFINITY;
     if (is_hidden(key)) return bias[key];
     float sum = 0;
 #pragma unroll 2
@@ -27,13 +30,14 @@ KEEL_DEVICE void attend_exactly(const Params& params, const T* q, const T* k, co
       const float4 b = quad(k + key * params.k.row_stride);
       sum = fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
     }
+    if (params.cap_scale != 0) sum = tanhf(sum * params.cap_scale);
     return fmaf(sum, params.scale, bias != nullptr ? bias[key] : 0);
   };
 
-  float greatest = -INFINITY;
-  bool is_undefined = false;
+  float greatest = sink;
+  bool is_undefined = !(sink < INFINITY);
 #pragma unroll 1
-  for (int first = 0; first < params.keys && !is_undefined; first += 32) {
+  for (int first = begin; first < end && !is_undefined; first += 32) {
     const float score = score_of(first + lane);
     greatest = fmaxf(greatest, score);
     is_undefined = __any_sync(~0U, !(score < INFINITY));
@@ -44,11 +48,11 @@ KEEL_DEVICE void attend_exactly(const Params& params, const T* q, const T* k, co
   const bool has_weights = !is_undefined && greatest > -INFINITY;
 
   float sums[kDepth / 32] = {};
-  float total = 0;
+  float total = has_weights ? product::fast_exp2((sink - greatest) * params.exponent) : 0;
 #pragma unroll 1
-  for (int first = 0; first < params.keys && has_weights; first += 32) {
+  for (int first = begin; first < end && has_weights; first += 32) {
     const float own = product::fast_exp2((score_of(first + lane) - greatest) * params.exponent);
-    const bool counts = first + lane < params.keys && (own != 0 || !is_hidden(first + lane));
+    const bool counts = first + lane < end && (own != 0 || !is_hidden(first + lane));
 #pragma unroll 1
     for (unsigned left = __ballot_sync(~0U, counts); left != 0; left &= left - 1) {
       const int source = __ffs(left) - 1;

@@ -29,14 +29,22 @@ KEEL_DEVICE void stage_rows(char* to, int count, const T* from, int64_t stride, 
   }
 }
 
-// scores += q . keys
+// The row that this lane addresses in the first 16 x 16 square of a matrix.
+template <int kDepth>
+KEEL_DEVICE const char* square_row(const char* matrix) {
+  return matrix + threadIdx.x % 16 * row_bytes(kDepth) + threadIdx.x % 32 / 16 * 16;
+}
+
+// scores += q . keys. Deep queries are loaded again from `queries` each time.
 template <class T, bool kTuring, int kFragments, int kSteps>
-KEEL_DEVICE void score(float (&scores)[kFragments][4], const uint32_t (&q)[kSteps][4], const char* keys) {
+KEEL_DEVICE void score(float (&scores)[kFragments][4], uint32_t (&q)[kSteps][4], const char* queries,
+                       const char* keys) {
   constexpr int kRowBytes = row_bytes(16 * kSteps);
   const int lane = threadIdx.x % 32;
   keys += (lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
 #pragma unroll
   for (int d = 0; d < kSteps; ++d) {
+    if constexpr (is_deep(16 * kSteps)) load_matrices(square_row<16 * kSteps>(queries) + 32 * d, q[d]);
 #pragma unroll
     for (int j = 0; j < kFragments / 2; ++j) {
       uint32_t fragment[4];
@@ -44,12 +52,6 @@ KEEL_DEVICE void score(float (&scores)[kFragments][4], const uint32_t (&q)[kStep
       multiply_add_wide<T, kTuring>(scores + 2 * j, q[d], fragment);
     }
   }
-}
-
-// The row that this lane addresses in the first 16 x 16 square of a matrix.
-template <int kDepth>
-KEEL_DEVICE const char* square_row(const char* matrix) {
-  return matrix + threadIdx.x % 16 * row_bytes(kDepth) + threadIdx.x % 32 / 16 * 16;
 }
 
 // sums += weights . values
@@ -67,10 +69,11 @@ KEEL_DEVICE void add_values(float (&sums)[kFragments][4], const uint32_t (&weigh
   }
 }
 
-// Shared memory holds the queries, then one block of keys and values on Turing and two elsewhere.
+// Shared memory holds the queries, then one block of keys and values on Turing or if they are deep, else two.
 template <class T, int kDepth, bool kTuring>
 KEEL_DEVICE void flash_attention(const Params& params) {
   constexpr int kMatrixBytes = kBlockKeys * row_bytes(kDepth);
+  constexpr bool kOneStage = kTuring || is_deep(kDepth);
   extern __shared__ __align__(128) char shared[];
   const int warp = warp_index();
   const int warps = blockDim.x / 32;
@@ -78,17 +81,17 @@ KEEL_DEVICE void flash_attention(const Params& params) {
   const int first_query = place.query + warp * kWarpQueries;
   char* own = shared + warp * kWarpQueries * row_bytes(kDepth);
   const T* q = head_of<T>(params.q, place.batch, place.head) + first_query * params.q.row_stride;
-  const T* k = head_of<T>(params.k, place.batch, place.head);
-  const T* v = head_of<T>(params.v, place.batch, place.head);
+  const T* k = head_of<T>(params.k, place.batch, kv_head_of(params, place));
+  const T* v = head_of<T>(params.v, place.batch, kv_head_of(params, place));
 
   const auto stage_of = [&](int first_key) {
     return shared + warps * kWarpQueries * row_bytes(kDepth) +
-           (kTuring ? 0 : first_key / kBlockKeys % 2) * 2 * kMatrixBytes;
+           (kOneStage ? 0 : first_key / kBlockKeys % 2) * 2 * kMatrixBytes;
   };
-  int end = 0;
+  KeyBlocks blocks{};
   const auto stage_block = [&](int first_key) {
-    if (first_key >= end) return;
-    const int rows = params.keys - first_key;
+    if (first_key >= blocks.end) return;
+    const int rows = blocks.end - first_key;
     const int count = rows > kBlockKeys / 2 ? kBlockKeys : (rows + 15) / 16 * 16;
     stage_rows<kDepth, kTuring>(stage_of(first_key), count, k + first_key * params.k.row_stride, params.k.row_stride,
                                 rows, params.depth, threadIdx.x, blockDim.x);
@@ -103,14 +106,15 @@ KEEL_DEVICE void flash_attention(const Params& params) {
     stage_rows<kDepth, kTuring>(own, kWarpQueries, q, params.q.row_stride, params.queries - first_query, params.depth,
                                 threadIdx.x % 32, 32);
   }
-  end = rows.find_end(place);
-  if constexpr (!kTuring) stage_block(0);
+  blocks = rows.start(place);
+  if constexpr (!kOneStage) stage_block(blocks.begin);
 #pragma unroll 1
-  for (int first_key = 0; first_key < end; first_key += kBlockKeys) {
+  for (int first_key = blocks.begin; first_key < blocks.end; first_key += kBlockKeys) {
     rows.fetch_key_bias(first_key);
-    if constexpr (kTuring) {
+    if constexpr (kOneStage) {
       __syncthreads();
       stage_block(first_key);
+      if constexpr (!kTuring) cute::cp_async_wait<0>();
       __syncthreads();
     } else {
       cute::cp_async_wait<0>();
@@ -118,19 +122,20 @@ KEEL_DEVICE void flash_attention(const Params& params) {
       stage_block(first_key + kBlockKeys);
     }
     if (first_query >= params.queries) continue;
-    if (first_key == 0) {
+    if (first_key == blocks.begin && !is_deep(kDepth)) {
 #pragma unroll
       for (int d = 0; d < kDepth / 16; ++d) load_matrices(square_row<kDepth>(own) + 32 * d, queries[d]);
     }
-    for_key_groups(params.keys - first_key, [&](auto count, int offset) {
+    for_key_groups(blocks.end - first_key, [&](auto count, int offset) {
       const char* keys = stage_of(first_key) + offset * row_bytes(kDepth);
       float scores[count() / 8][4] = {};
       uint32_t weights[count() / 16][4];
-      score<T, kTuring>(scores, queries, keys);
+      score<T, kTuring>(scores, queries, own, keys);
       rows.weigh(scores, first_key, offset, weights);
       add_values<T, kTuring>(rows.sums, weights, keys + kMatrixBytes);
     });
   }
+  if constexpr (!kTuring) cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
   __syncwarp();
   rows.store(own);
 }

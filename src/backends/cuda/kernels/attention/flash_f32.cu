@@ -79,28 +79,29 @@ KEEL_DEVICE void float_attention(const Params& params) {
   const int first_query = place.query + warp * kWarpQueries;
   char* own = shared + 4 * kMatrixBytes + warp * kWarpQueries * kRowBytes;
   const auto stage_of = [&](int key) { return shared + key / kFloatKeys % 2 * 2 * kMatrixBytes; };
-  const auto rows_from = [&](const Operand& operand, int row) {
-    return head_of<float>(operand, place.batch, place.head) + row * operand.row_stride;
+  const auto rows_from = [&](const Operand& operand, int head, int row) {
+    return head_of<float>(operand, place.batch, head) + row * operand.row_stride;
   };
-  int end = 0;
+  const int kv_head = kv_head_of(params, place);
+  KeyBlocks blocks{};
   const auto stage_step = [&](int key) {
-    if (key >= end) return;
-    stage_floats<kDepth>(stage_of(key), kFloatKeys, rows_from(params.k, key), params.k.row_stride, params.keys - key,
-                         params.depth, threadIdx.x, blockDim.x);
-    stage_floats<kDepth>(stage_of(key) + kMatrixBytes, kFloatKeys, rows_from(params.v, key), params.v.row_stride,
-                         params.keys - key, params.value_depth, threadIdx.x, blockDim.x);
+    if (key >= blocks.end) return;
+    stage_floats<kDepth>(stage_of(key), kFloatKeys, rows_from(params.k, kv_head, key), params.k.row_stride,
+                         blocks.end - key, params.depth, threadIdx.x, blockDim.x);
+    stage_floats<kDepth>(stage_of(key) + kMatrixBytes, kFloatKeys, rows_from(params.v, kv_head, key),
+                         params.v.row_stride, blocks.end - key, params.value_depth, threadIdx.x, blockDim.x);
   };
 
   QueryRows<F32, kDepth> rows(params, place, warp);
   begin_kernel();
   if (params.keys > 0) {
-    stage_floats<kDepth>(own, kWarpQueries, rows_from(params.q, first_query), params.q.row_stride,
+    stage_floats<kDepth>(own, kWarpQueries, rows_from(params.q, place.head, first_query), params.q.row_stride,
                          params.queries - first_query, params.depth, threadIdx.x % 32, 32);
   }
-  end = rows.find_end(place);
-  stage_step(0);
+  blocks = rows.start(place);
+  stage_step(blocks.begin);
 #pragma unroll 1
-  for (int key = 0; key < end; key += kFloatKeys) {
+  for (int key = blocks.begin; key < blocks.end; key += kFloatKeys) {
     const int offset = key % kBlockKeys;
     if (offset == 0) rows.fetch_key_bias(key);
     cute::cp_async_wait<0>();
@@ -112,6 +113,7 @@ KEEL_DEVICE void float_attention(const Params& params) {
     rows.weigh(scores, key - offset, offset);
     add_float_values<kDepth, kTriple>(rows.sums, scores, stage_of(key) + kMatrixBytes);
   }
+  cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
   __syncwarp();
   rows.store(own);
 }

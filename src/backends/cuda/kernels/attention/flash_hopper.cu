@@ -12,7 +12,7 @@ struct FlashBarriers {
   uint64_t empty[kMaxStages];
 };
 
-// 64 rows of queries, keys or values in shared memory. Rows of more than 128 bytes are cut into two panels.
+// 64 rows of queries, keys or values in shared memory. Rows of more than 128 bytes are cut into panels.
 template <int kDepth>
 struct Matrix {
   static constexpr int kRowBytes = std::min(2 * kDepth, kBlockBytes);
@@ -21,12 +21,22 @@ struct Matrix {
 
   char* memory;
 
-  KEEL_DEVICE void load(const TensorMap& map, uint64_t* barrier, const Place& place, int row) const {
+  KEEL_DEVICE void load(const TensorMap& map, uint64_t* barrier, int batch, int head, int row) const {
 #pragma unroll
     for (int panel = 0; panel < kBytes / kPanelBytes; ++panel) {
-      cute::SM90_TMA_LOAD_4D::copy(&map, barrier, kCacheHint, memory + panel * kPanelBytes, 64 * panel, row, place.head,
-                                   place.batch);
+      cute::SM90_TMA_LOAD_4D::copy(&map, barrier, kCacheHint, memory + panel * kPanelBytes, 64 * panel, row, head,
+                                   batch);
     }
+  }
+
+  // The whole block calls it. Swizzling keeps each row of a panel in its place.
+  KEEL_DEVICE void clear_from(int row) const {
+#pragma unroll 1
+    for (int offset = 16 * threadIdx.x; offset < kBytes; offset += 16 * blockDim.x) {
+      if (offset % kPanelBytes >= row * kRowBytes) *reinterpret_cast<uint4*>(memory + offset) = {};
+    }
+    cutlass::arch::fence_view_async_shared();
+    __syncthreads();
   }
 
   // From a row that is a multiple of 8, and a column that is one of 16.
@@ -51,8 +61,8 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   const auto queries_of = [&](int group) { return Rows{keys_in(all.stages).memory + group * warpgroup_bytes(kDepth)}; };
   const auto load_block = [&](int stage, int first_key) {
     Barrier::arrive_and_expect_tx(barriers.full + stage, 2 * Rows::kBytes);
-    keys_in(stage).load(all.k, barriers.full + stage, place, first_key);
-    values_in(stage).load(all.v, barriers.full + stage, place, first_key);
+    keys_in(stage).load(all.k, barriers.full + stage, place.batch, kv_head_of(params, place), first_key);
+    values_in(stage).load(all.v, barriers.full + stage, place.batch, kv_head_of(params, place), first_key);
   };
 
   if (warp == 0 && cute::elect_one_sync()) {
@@ -71,25 +81,28 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   QueryRows<T, kDepth> rows(params, place, warp);
   const Rows queries = queries_of(warp / 4);
   begin_kernel();
-  const int end = rows.find_end(place);
+  const auto [begin, end] = rows.start(place);
 
   if (warp == 0 && cute::elect_one_sync()) {
     Barrier::arrive_and_expect_tx(&barriers.queries, warpgroups * Rows::kBytes);
 #pragma unroll 1
     for (int group = 0; group < warpgroups; ++group)
-      queries_of(group).load(all.q, &barriers.queries, place, place.query + 64 * group);
+      queries_of(group).load(all.q, &barriers.queries, place.batch, place.head, place.query + 64 * group);
 #pragma unroll 1
-    for (int stage = 0; stage < all.stages && stage * kBlockKeys < end; ++stage) load_block(stage, stage * kBlockKeys);
+    for (int stage = 0; stage < all.stages && begin + stage * kBlockKeys < end; ++stage)
+      load_block(stage, begin + stage * kBlockKeys);
   }
   __syncwarp();
-  rows.fetch_key_bias(0);
+  rows.fetch_key_bias(begin);
   Barrier::wait(&barriers.queries, 0);
 
   Cursor cursor;
 #pragma unroll 1
-  for (int first_key = 0; first_key < end; first_key += kBlockKeys, cursor.advance(all.stages)) {
+  for (int first_key = begin; first_key < end; first_key += kBlockKeys, cursor.advance(all.stages)) {
     Barrier::wait(barriers.full + cursor.stage, cursor.phase);
-    for_key_groups(params.keys - first_key, [&](auto count, int offset) {
+    // TMA brings the unused tail of a cache too, and a NaN there would send the rows to attend_exactly.
+    if (end - first_key < kBlockKeys && params.lengths != nullptr) values_in(cursor.stage).clear_from(end - first_key);
+    for_key_groups(end - first_key, [&](auto count, int offset) {
       float scores[count() / 8][4];
       cute::warpgroup_arrive();
 #pragma unroll

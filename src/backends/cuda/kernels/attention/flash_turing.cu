@@ -4,6 +4,6 @@
 namespace keel::cuda::attention {
 
 #define KEEL_DEFINE(...) KEEL_DEFINE_ATTENTION(flash_turing, true, __VA_ARGS__)
-KEEL_ATTENTION_DEPTHS(KEEL_DEFINE, F16)
+KEEL_TURING_ATTENTION_DEPTHS(KEEL_DEFINE, F16)
 
 }  // namespace keel::cuda::attention

@@ -7,10 +7,10 @@
 #include "base/attention_rules.h"
 
 // Calls X(type, depth) for each kernel. A kernel takes any smaller depth that is a multiple of 8.
-#define KEEL_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 96) X(type, 128)
-
-#define KEEL_HOPPER_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 128)
-#define KEEL_FLOAT_ATTENTION_DEPTHS KEEL_HOPPER_ATTENTION_DEPTHS
+#define KEEL_TURING_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 96) X(type, 128)
+#define KEEL_ATTENTION_DEPTHS(X, type) KEEL_TURING_ATTENTION_DEPTHS(X, type) X(type, 256)
+#define KEEL_FLOAT_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 128)
+#define KEEL_HOPPER_ATTENTION_DEPTHS(X, type) KEEL_FLOAT_ATTENTION_DEPTHS(X, type) X(type, 256)
 
 namespace keel::cuda::attention {
 
@@ -21,6 +21,9 @@ constexpr int kFloatKeys = 32;  // how many of a block the float32 kernels take 
 
 // The padding spreads the rows of a matrix over the banks of shared memory.
 constexpr int row_bytes(int depth) { return (2 * depth) + 16; }
+
+// Two stages of deeper keys and values would not fit the smaller cards, nor their queries the registers.
+constexpr bool is_deep(int depth) { return depth > 128; }
 
 constexpr int kMaxStages = 4;
 constexpr int kBarrierBytes = 1024;
@@ -45,8 +48,12 @@ constexpr int kRangeWarps = 4;
 struct Params {
   Operand q, k, v, bias;
   void* y = nullptr;
-  KeyRange* ranges = nullptr;  // optional, for each row of a bias that all heads share
-  product::Divisor heads, query_tiles;
+  KeyRange* ranges = nullptr;    // optional, for each row of a bias that all heads share
+  const float* sinks = nullptr;  // optional
+  const int* lengths = nullptr;  // optional
+  product::Divisor heads, group, query_tiles;
+  KeyWindow window;
+  int64_t first_position = 0;
   int queries = 0;
   int keys = 0;
   int depth = 0;
@@ -54,6 +61,8 @@ struct Params {
   // A key weighs 2 ^ (exponent * (scale * q . k + bias)). Without a bias the exponent can do all the scaling.
   float scale = 1;
   float exponent = 1;
+  float cap_scale = 0;  // unless it is 0, tanh(cap_scale * q . k) takes the place of q . k
+  bool hides = false;   // there is a window, or there are lengths
   ZeroedQueries zeroed = ZeroedQueries::None;
 };
 

@@ -4,17 +4,9 @@
 #include <cmath>
 
 #include "backends/cuda/kernels/attention/exact_row.cuh"
-#include "backends/cuda/kernels/attention/params.h"
-#include "backends/cuda/kernels/product/elements.cuh"
+#include "backends/cuda/kernels/attention/heads.cuh"
 
 namespace keel::cuda::attention {
-
-using namespace product;
-
-template <class T>
-KEEL_DEVICE const T* head_of(const Operand& operand, int batch, int head) {
-  return static_cast<const T*>(operand.data) + batch * operand.batch_stride + head * operand.head_stride;
-}
 
 // A block's head, and the first of its queries.
 struct Place {
@@ -24,8 +16,19 @@ struct Place {
 KEEL_DEVICE Place place_of_block(const Params& params) {
   const auto [all_heads, tile] = divide(blockIdx.x, params.query_tiles);
   const auto [batch, head] = divide(all_heads, params.heads);
-  return {batch, head, static_cast<int>(tile * (blockDim.x / 32) * kWarpQueries)};
+  // Under a causal mask the last queries have the most keys, so they start first.
+  const int ordered = params.hides ? params.query_tiles.value - 1 - tile : tile;
+  return {batch, head, static_cast<int>(ordered * (blockDim.x / 32) * kWarpQueries)};
 }
+
+KEEL_DEVICE int kv_head_of(const Params& params, const Place& place) {
+  return divide(place.head, params.group).quotient;
+}
+
+// The keys that a block passes over. `begin` is a multiple of kBlockKeys.
+struct KeyBlocks {
+  int begin, end;
+};
 
 // Calls `attend(keys, offset)` over a block of which `left` keys exist. `keys` is a constant, smaller near the end.
 template <class Attend>
@@ -59,12 +62,23 @@ class QueryRows {
         y_(static_cast<T*>(params.y) +
            (int64_t{place.batch} * params.queries * params.heads.value + place.head) * params.value_depth) {}
 
-  // Returns where the block's pass over the keys may end. Call it once, after begin_kernel().
-  KEEL_DEVICE int find_end(const Place& place) {
+  // Call it once, after begin_kernel().
+  KEEL_DEVICE KeyBlocks start(const Place& place) {
+    if (params_.sinks != nullptr) {
+      greatest_[0] = greatest_[1] = params_.sinks[place.head];
+      total_[0] = total_[1] = lane() % 4 == 0 ? 1 : 0;
+    }
     if (bias_ == nullptr) plain_keys_ = params_.keys;
-    if (params_.ranges == nullptr) return params_.keys;
-    const KeyRange* ranges = params_.ranges + (params_.bias.batch_stride == 0 ? 0 : place.batch * params_.queries);
     const int last = min(place.query + static_cast<int>(blockDim.x / 32) * kWarpQueries, params_.queries);
+    if (params_.hides) {
+      const SampleKeys sample = keys_of(params_, place.batch);
+      const auto seen_by = [&](int query) { return sample.seen_by(query, params_.window); };
+      plain_first_ = uniform(seen_by(first_query_ + kWarpQueries - 1).first);
+      plain_keys_ = min(plain_keys_, uniform(seen_by(first_query_).end));
+      return {uniform(seen_by(place.query).first / kBlockKeys * kBlockKeys), uniform(seen_by(last - 1).end)};
+    }
+    if (params_.ranges == nullptr) return {0, params_.keys};
+    const KeyRange* ranges = params_.ranges + (params_.bias.batch_stride == 0 ? 0 : place.batch * params_.queries);
     KeyRange range{params_.keys, 0};
 #pragma unroll
     for (int i = 0; i < kMaxWarps * kWarpQueries; i += 32) {
@@ -72,9 +86,8 @@ class QueryRows {
       range = {min(range.plain, row.plain), max(range.end, row.end)};
     }
     range = over_warp(range);
-    // The shuffles show the compiler that all lanes agree.
-    plain_keys_ = __shfl_sync(~0U, range.plain, 0);
-    return __shfl_sync(~0U, range.end, 0);
+    plain_keys_ = uniform(range.plain);
+    return {0, uniform(range.end)};
   }
 
   // Starts to load what is added to the scores of every query, two keys a lane: -infinity past the last key.
@@ -89,7 +102,17 @@ class QueryRows {
   // Turns the scores of the keys from `offset` in a block into weights.
   template <int kFragments>
   KEEL_DEVICE void weigh(float (&scores)[kFragments][4], int first_key, int offset) {
-    scale_and_bias(scores, first_key, offset);
+    if (params_.cap_scale != 0) {
+#pragma unroll
+      for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] = tanhf(scores[i / 4][i % 4] * params_.cap_scale);
+    }
+    if (first_key < plain_first_ || first_key + kBlockKeys > plain_keys_) {
+      scale_and_bias(scores, first_key, offset);
+      if (params_.hides) hide(scores, first_key + offset);
+    } else if (params_.scale != 1) {
+#pragma unroll
+      for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] *= params_.scale;
+    }
     exponentiate(scores);
   }
 
@@ -146,28 +169,28 @@ class QueryRows {
   static constexpr int kRowBytes = row_bytes(kDepth * sizeof(T) / 2);
 
   KEEL_DEVICE static int lane() { return threadIdx.x % 32; }
+  // The shuffle shows the compiler that all lanes agree.
+  KEEL_DEVICE static int uniform(int64_t key) { return __shfl_sync(~0U, static_cast<int>(key), 0); }
 
   KEEL_DEVICE void store_exactly(uint64_t doubtful, int64_t stride) const {
     const Place place = place_of_block(params_);
-    const auto head = [&](const Operand& operand) { return head_of<T>(operand, place.batch, place.head); };
+    const auto shared = [&](const Operand& operand) {
+      return head_of<T>(operand, place.batch, kv_head_of(params_, place));
+    };
     __syncwarp();  // These stores follow those of other lanes.
 #pragma unroll 1
     for (int query = first_query_; doubtful != 0 && query < params_.queries; ++query, doubtful >>= 4) {
       if (doubtful % 16 == 0) continue;
-      attend_exactly<T, kDepth>(params_, head(params_.q) + query * params_.q.row_stride, head(params_.k),
-                                head(params_.v), bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
-                                y_ + query * stride);
+      attend_exactly<T, kDepth>(params_, head_of<T>(params_.q, place.batch, place.head) + query * params_.q.row_stride,
+                                shared(params_.k), shared(params_.v),
+                                bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
+                                keys_of(params_, place.batch).seen_by(query, params_.window),
+                                params_.sinks == nullptr ? -INFINITY : params_.sinks[place.head], y_ + query * stride);
     }
   }
 
   template <int kFragments>
   KEEL_DEVICE void scale_and_bias(float (&scores)[kFragments][4], int first_key, int offset) const {
-    if (first_key + kBlockKeys <= plain_keys_) {
-      if (params_.scale == 1) return;
-#pragma unroll
-      for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] *= params_.scale;
-      return;
-    }
 #pragma unroll
     for (int j = 0; j < kFragments; ++j) {
       const float2 bias = from_lane(key_bias_, offset / 2 + 4 * j + lane() % 4);
@@ -184,6 +207,24 @@ class QueryRows {
       for (int i = 0; i < 2 * kFragments; ++i) {
         const int step = i / 2 * 8 + i % 2;
         if (step < params_.keys - key) scores[i / 2][2 * row + i % 2] += bias[step];
+      }
+    }
+  }
+
+  // Only the blocks at the edges of a window come here, so the spans are worked out again and hold no registers.
+  template <int kFragments>
+  KEEL_DEVICE void hide(float (&scores)[kFragments][4], int first_key) const {
+    const SampleKeys sample = keys_of(params_, place_of_block(params_).batch);
+    const int key = first_key + lane() % 4 * 2;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const KeySpan seen = sample.seen_by(first_query_ + lane() / 4 + 8 * row, params_.window);
+      const int first = static_cast<int>(seen.first) - key;
+      const int end = static_cast<int>(seen.end) - key;
+#pragma unroll
+      for (int i = 0; i < 2 * kFragments; ++i) {
+        const int step = i / 2 * 8 + i % 2;
+        if (step < first || step >= end) scores[i / 2][2 * row + i % 2] = -INFINITY;
       }
     }
   }
@@ -218,6 +259,8 @@ class QueryRows {
   const float* bias_;
   int first_query_;
   T* y_;
+  // Between these, no key has a bias or is hidden from any of the rows.
+  int plain_first_ = 0;
   int plain_keys_ = 0;
   float2 key_bias_ = {};
 

@@ -1,0 +1,281 @@
+// Attention for few queries, which splits the keys over the GPU (flash decoding). A block takes up to 8 rows, the
+// queries of the heads that share one key-value head, and the warps of several blocks take turns at its keys. So the
+// grid does not depend on the length in use.
+//
+// With a cache it is the whole of ir/cached_attention.h. The old keys come from the past and the new ones from shared
+// memory, so no block reads what another writes.
+#pragma once
+
+#include "backends/cuda/kernels/attention/cache_step.cuh"
+#include "backends/cuda/kernels/attention/split_merge.cuh"
+
+namespace keel::cuda::attention {
+
+// Starts to bring a tile of dense rows into the L2 cache.
+template <class T>
+KEEL_DEVICE void prefetch([[maybe_unused]] const KeyTile<T>& tile) {
+#if __CUDA_ARCH__ >= 900
+  if (tile.count <= 0 || threadIdx.x % 32 != 0) return;
+  const auto fetch = [&](const T* rows, int stride) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(rows), "r"(tile.count * stride * int{sizeof(T)}));
+  };
+  fetch(tile.keys, tile.key_stride);
+  fetch(tile.values, tile.value_stride);
+#endif
+}
+
+// The numbers in memory from which a warp works out its first addresses.
+struct Lengths {
+  int first = 0;  // with a cache, its `last`
+  int second = 0;
+  int64_t position = 0;
+
+  // The loads bypass the L1 cache, so that those before the wait of launch_order.cuh leave nothing stale there.
+  KEEL_DEVICE static Lengths read(const SplitParams& all, const VectorPlace& place) {
+    Lengths now;
+    if (all.step.last != nullptr) now.first = __ldcg(all.step.last + place.batch);
+    if (all.common.lengths != nullptr) now.first = __ldcg(all.common.lengths + 2 * place.batch);
+    if (all.common.lengths != nullptr) now.second = __ldcg(all.common.lengths + 2 * place.batch + 1);
+    if (const int64_t* position = place.position(all.step)) now.position = __ldcg(position);
+    return now;
+  }
+
+  KEEL_DEVICE bool operator==(const Lengths& other) const {
+    return first == other.first && second == other.second && position == other.position;
+  }
+};
+
+// The keys of a block.
+struct TileKeys {
+  Filling filling;
+  int own_first, own_end;  // what this lane's row sees
+  int first, old_end;      // what any row sees of those in global memory
+  int new_count;           // and of those after them
+
+  TileKeys() = default;
+
+  KEEL_DEVICE TileKeys(const SplitParams& all, const RowTile& tile, const Lengths& lengths) {
+    const Params& params = all.common;
+    const bool has_cache = all.step.last != nullptr;
+    if (has_cache) filling = filling_of(all.step, lengths.first);
+    const SampleKeys sample = has_cache                   ? SampleKeys(params.keys, filling.before, filling.length)
+                              : params.lengths != nullptr ? SampleKeys(params.keys, lengths.first, lengths.second)
+                                                          : SampleKeys(params.keys, params.first_position);
+    const KeySpan own = sample.seen_by(tile.row(params, lane_group()).query, params.window);
+    own_first = static_cast<int>(own.first), own_end = static_cast<int>(own.end);
+    first = __shfl_sync(~0U, own_first, 0);
+    const int end = __shfl_sync(~0U, own_end, 31);
+    old_end = has_cache ? min(end, filling.before) : end;
+    new_count = end - old_end;
+  }
+};
+
+// Shared memory holds the inbox, and then the queries and the new keys and values, which the warps' records later
+// replace.
+template <class T, int kDepth, class Products>
+class SplitAttention {
+ public:
+  KEEL_DEVICE SplitAttention(const SplitParams& all, char* shared)
+      : all_(all),
+        part_(divide(blockIdx.x, all.parts).remainder),
+        number_(divide(blockIdx.x, all.parts).quotient),
+        tile_(all, number_),
+        inbox_{shared},
+        queries_(shared + all.inbox_bytes) {}
+
+  KEEL_DEVICE void run() {
+    if (is_cluster()) inbox_.open(tile_.rows * parts() * (kDepth + 2) * sizeof(float));
+    prepare();
+    TileRows<kDepth> rows;
+    attend(rows);
+    __syncthreads();
+    rows.store(records() + warp_ * kRecord, warps() * kRecord, tile_.rows);
+    __syncthreads();
+    merge();
+    if (!keys_.filling.is_valid) return;
+    copy_past<T>(step_, all_heads(), keys_.filling.before, (tile_.index * parts() + part_) * blockDim.x + threadIdx.x,
+                 all_.tiles.value * parts() * blockDim.x);
+  }
+
+ private:
+  static constexpr int kRecord = record_floats(kDepth);
+
+  KEEL_DEVICE static int warps() { return blockDim.x / 32; }
+  KEEL_DEVICE int parts() const { return all_.parts.value; }
+  KEEL_DEVICE bool is_cluster() const { return all_.inbox_bytes > 0; }
+  KEEL_DEVICE int all_heads() const { return tile_.batch * all_.kv_heads.value + tile_.kv_head; }
+  KEEL_DEVICE float* records() const { return reinterpret_cast<float*>(queries_); }
+  KEEL_DEVICE T* new_rows() const { return reinterpret_cast<T*>(queries_ + all_.tile_rows * query_row_bytes(kDepth)); }
+  // From one of a warp's tiles to its next. Neighbouring tiles go to different blocks, which spreads a short context.
+  KEEL_DEVICE int leap() const { return warps() * parts() * kTileKeys; }
+  // The last warp of the last part has the fewest old keys, and takes the new ones after them.
+  KEEL_DEVICE bool has_new_rows() const { return part_ == parts() - 1 && keys_.filling.is_valid; }
+
+  // The block's vectors are its rows' queries, then the new keys, then the new values.
+  KEEL_DEVICE int vectors() const { return tile_.rows + (has_new_rows() ? 2 * step_.tokens : 0); }
+
+  KEEL_DEVICE VectorPlace place_of(int item) const {
+    const int extra = item - tile_.rows;
+    const auto [query, head] = tile_.row(params_, item);
+    if (extra < 0 || extra >= 2 * step_.tokens) return {Vector::Query, tile_.batch, query, head};
+    if (extra < step_.tokens) return {Vector::Key, tile_.batch, extra, tile_.kv_head};
+    return {Vector::Value, tile_.batch, extra - step_.tokens, tile_.kv_head};
+  }
+
+  KEEL_DEVICE void store(const NewVector<T, kDepth>& vector, int item, const VectorPlace& place) const {
+    if (place.which == Vector::Query)
+      return vector.store(reinterpret_cast<typename Products::Query*>(queries_ + item * query_row_bytes(kDepth)),
+                          kDepth);
+    vector.store(new_rows() + (item - tile_.rows) * step_.depth, step_.depth);
+    if (tile_.index == 0)
+      vector.store(present_row<T>(step_, place.which, all_heads(), keys_.filling.before + place.token), step_.depth);
+  }
+
+  // Of the old keys; it may be empty.
+  KEEL_DEVICE KeyTile<T> moved(KeyTile<T> tile, int by) const {
+    tile.keys += int64_t{by} * tile.key_stride;
+    tile.values += int64_t{by} * tile.value_stride;
+    tile.first += by;
+    tile.count = min(keys_.old_end - tile.first, kTileKeys);
+    return tile;
+  }
+
+  // Takes the new keys in place of the first tile that is empty, if they are this warp's.
+  KEEL_DEVICE void fall_back_on_new(KeyTile<T>& tile) {
+    if (tile.count > 0 || !owes_new_) return;
+    owes_new_ = false;
+    tile = {new_rows(),     new_rows() + step_.tokens * step_.depth, tile.key_stride, tile.value_stride, keys_.old_end,
+            keys_.new_count};
+  }
+
+  KEEL_DEVICE void fetch_current() {
+    products_.fetch_keys(current_, params_.depth);
+    products_.fetch_values(current_, params_.value_depth);
+  }
+
+  // Fills shared memory, and starts to load the first tile.
+  //
+  // A step's lengths are nearly always written long before, so all that follows from them is worked out while the
+  // kernel ahead still runs. They are read again after the wait, and if they have changed so is all else. Any lengths
+  // give addresses within bounds.
+  KEEL_DEVICE void prepare() {
+    const VectorPlace place = place_of(warp_);
+    const KeyTile<T> origin{head_of<T>(params_.k, tile_.batch, tile_.kv_head),
+                            head_of<T>(params_.v, tile_.batch, tile_.kv_head), static_cast<int>(params_.k.row_stride),
+                            static_cast<int>(params_.v.row_stride)};
+    NewVector<T, kDepth> vector;
+#pragma unroll 1
+    for (Lengths lengths = Lengths::read(all_, place);;) {
+      keys_ = TileKeys(all_, tile_, lengths);
+      current_ = moved(origin, keys_.first + (warp_ * parts() + part_) * kTileKeys);
+#pragma unroll 1
+      for (int i = 0; i < all_.early; ++i) prefetch(moved(current_, i * leap()));
+      vector = {step_, place, step_.positions != nullptr ? lengths.position : keys_.filling.before + place.token};
+      begin_kernel();
+      vector.load(step_);
+      const Lengths now = Lengths::read(all_, place);
+      fetch_current();
+      if (now == lengths) break;
+      lengths = now;
+    }
+
+    if (warp_ < vectors()) {
+      vector.compute(step_);
+      store(vector, warp_, place);
+    }
+#pragma unroll 1
+    for (int item = warp_ + warps(); item < vectors(); item += warps())
+      store(new_vector<T, kDepth>(step_, place_of(item), keys_.filling.before), item, place_of(item));
+    __syncthreads();
+    if (step_.last != nullptr && !keys_.filling.is_valid) report(step_, step_.bad_length);
+    owes_new_ = has_new_rows() && warp_ == warps() - 1;
+    if (current_.count > 0 || !owes_new_) return;
+    fall_back_on_new(current_);
+    fetch_current();
+  }
+
+  KEEL_DEVICE void attend(TileRows<kDepth>& rows) {
+#pragma unroll 1
+    while (current_.count > 0) {
+      const int first = keys_.own_first - current_.first;
+      const int end = min(keys_.own_end - current_.first, current_.count);
+      float bias[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) bias[i] = key_of(i) >= first && key_of(i) < end ? 0 : -INFINITY;
+      if (params_.bias.data != nullptr) {
+        const auto [query, head] = tile_.row(params_, lane_group());
+        const float* own =
+            head_of<float>(params_.bias, tile_.batch, head) + query * params_.bias.row_stride + current_.first;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (bias[i] == 0) bias[i] = own[key_of(i)];
+        }
+      }
+      float scores[4];
+      products_.score(scores, queries_, tile_.rows, current_, params_.depth);
+      // The registers of each product take the next tile as soon as they are free.
+      KeyTile<T> next = moved(current_, leap());
+      fall_back_on_new(next);
+      if (next.count > 0) {
+        products_.fetch_keys(next, params_.depth);
+        if (all_.ahead > 0) prefetch(moved(next, all_.ahead * leap()));
+      }
+      rows.weigh(scores, bias, params_);
+      products_.add_values(rows.sums, scores, current_, params_.value_depth);
+      if (next.count > 0) products_.fetch_values(next, params_.value_depth);
+      current_ = next;
+    }
+  }
+
+  // First the warps' records, and then in a cluster's first block those of all its blocks.
+  KEEL_DEVICE void merge() const {
+    const float* from = records();
+#pragma unroll 1
+    for (bool is_last = parts() == 1;; is_last = true, from = inbox_.records()) {
+      const int count = from == records() ? warps() : parts();
+#pragma unroll 1
+      for (int row = warp_; row < tile_.rows; row += warps()) {
+        const RowResult<T, kDepth> result(params_, tile_, row);
+        Partial<kDepth> partial = is_last ? result.start() : Partial<kDepth>{};
+        if (from != records()) inbox_.wait();
+        partial.add(from + row * count * kRecord, count, params_.exponent);
+        const int record = (row * parts() + part_) * kRecord;
+        if (is_last) {
+          result.store(partial);
+        } else if (is_cluster()) {
+          partial.write([&](int offset, float2 pair) { inbox_.send(record + offset, pair); });
+        } else {
+          float* to = all_.partials + int64_t{number_} * all_.tile_rows * parts() * kRecord + record;
+          partial.write([&](int offset, float2 pair) { *reinterpret_cast<float2*>(to + offset) = pair; });
+        }
+      }
+      if (is_last || !is_cluster() || part_ != 0) return;
+    }
+  }
+
+  const SplitParams& all_;
+  const Params& params_ = all_.common;
+  const CacheStep& step_ = all_.step;
+  int warp_ = warp_index();
+  int part_, number_;
+  RowTile tile_;
+  Inbox inbox_;
+  char* queries_;
+  TileKeys keys_;
+  KeyTile<T> current_;
+  bool owes_new_ = false;
+  Products products_;
+};
+
+#ifndef KEEL_SPLIT_BLOCKS
+#define KEEL_SPLIT_BLOCKS(depth) (depth <= 128 ? 2 : 1)
+#endif
+
+}  // namespace keel::cuda::attention
+
+#define KEEL_DEFINE_SPLIT(family, Products, type, depth)                                 \
+  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, KEEL_SPLIT_BLOCKS(depth)) \
+      split_##family##_##type##_##depth(const SplitParams params) {                      \
+    extern __shared__ __align__(128) char shared[];                                      \
+    SplitAttention<type, depth, Products<type, depth>>(params, shared).run();            \
+  }

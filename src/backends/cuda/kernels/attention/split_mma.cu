@@ -1,0 +1,96 @@
+// Attention that splits the keys, on the tensor cores of sm_80 and later, for 16-bit types.
+#include "backends/cuda/kernels/attention/split.cuh"
+#include "backends/cuda/kernels/product/warp_mma.cuh"
+
+namespace keel::cuda::attention {
+
+// The two products, in the layouts of split_tiles.cuh.
+template <class T, int kDepth>
+class MmaProducts {
+ public:
+  using Query = T;
+
+  KEEL_DEVICE void fetch_keys(const KeyTile<T>& tile, int depth) {
+#pragma unroll
+    for (int i = 0; i < kDepth / 16; ++i) {
+      const int key = lane_group() + i % 2 * 8;
+      const int column = i / 2 * 32 + 8 * lane_in_group();
+      keys_[i % 2][i / 2] = piece(tile.key(key, 8 * lane_in_group()) + i / 2 * 32, key < tile.count && column < depth);
+    }
+  }
+
+  KEEL_DEVICE void fetch_values(const KeyTile<T>& tile, int depth) {
+#pragma unroll
+    for (int i = 0; i < kDepth / 16; ++i) {
+      const int key = key_of(i % 4);
+      const int column = i / 4 * 64 + 8 * lane_group();
+      values_[i / 4][i % 4] = piece(tile.value(key, 8 * lane_group()) + i / 4 * 64, key < tile.count && column < depth);
+    }
+  }
+
+  KEEL_DEVICE void score(float (&scores)[4], const char* queries, int rows, const KeyTile<T>& /*tile*/,
+                         int /*depth*/) const {
+    const auto* own = reinterpret_cast<const uint4*>(queries + min(lane_group(), rows - 1) * query_row_bytes(kDepth));
+    float dots[2][4] = {};
+#pragma unroll
+    for (int j = 0; j < kDepth / 32; ++j) {
+      const uint4 q = own[4 * j + lane_in_group()];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint4& k = keys_[half][j];
+        multiply_add<T, false>(dots[half], {q.x, 0, q.y, 0}, k.x, k.y);
+        multiply_add<T, false>(dots[half], {q.z, 0, q.w, 0}, k.z, k.w);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) scores[i] = dots[i / 2][i % 2];
+  }
+
+  KEEL_DEVICE void add_values(TileSums<kDepth>& sums, const float (&weights)[4], const KeyTile<T>& tile,
+                              int depth) const {
+    const bool hides = fminf(fminf(weights[0], weights[1]), fminf(weights[2], weights[3])) == kUnread;
+    if (__any_sync(~0U, hides) && __any_sync(~0U, !has_finite_values()))
+      return add_read_values<kDepth>(sums, weights, tile, depth);
+    // A NaN weight is lost here, but it is in the row's total.
+    const uint32_t low = pack<T>(fmaxf(weights[0], 0), fmaxf(weights[1], 0));
+    const uint32_t high = pack<T>(fmaxf(weights[2], 0), fmaxf(weights[3], 0));
+#pragma unroll
+    for (int i = 0; i < kDepth / 16; ++i) {
+      // Two columns of the keys `first` and `first + 1` become one column of both.
+      const auto column = [&](int first, int which) {
+        return __byte_perm(word(values_[i / 4][first], i % 4), word(values_[i / 4][first + 1], i % 4),
+                           which == 0 ? 0x5410 : 0x7632);
+      };
+      multiply_add<T, false>(sums[i / 4][i % 4], {column(0, 0), column(0, 1), column(2, 0), column(2, 1)}, low, high);
+    }
+  }
+
+ private:
+  static constexpr bool kIsF16 = std::is_same_v<T, F16>;
+
+  KEEL_DEVICE static uint4 piece(const T* from, bool exists) {
+    return exists ? *reinterpret_cast<const uint4*>(from) : uint4{};
+  }
+
+  KEEL_DEVICE static uint32_t word(const uint4& piece, int i) {
+    return i == 0 ? piece.x : i == 1 ? piece.y : i == 2 ? piece.z : piece.w;
+  }
+
+  // One more than the greatest exponent carries into the sign.
+  KEEL_DEVICE bool has_finite_values() const {
+    uint32_t carries = 0;
+#pragma unroll
+    for (int i = 0; i < kDepth / 4; ++i)
+      carries |= (word(values_[i / 16][i / 4 % 4], i % 4) & 0x7fff7fff) + (kIsF16 ? 0x04000400 : 0x00800080);
+    return (carries & 0x80008000) == 0;
+  }
+
+  uint4 keys_[2][kDepth / 32];
+  uint4 values_[kDepth / 64][4];
+};
+
+#define KEEL_DEFINE(...) KEEL_DEFINE_SPLIT(mma, MmaProducts, __VA_ARGS__)
+KEEL_SPLIT_DEPTHS(KEEL_DEFINE, F16)
+KEEL_SPLIT_DEPTHS(KEEL_DEFINE, BF16)
+
+}  // namespace keel::cuda::attention

@@ -1,0 +1,73 @@
+// What the host passes to the kernels that update a KV cache, and to attention that splits the keys.
+#pragma once
+
+#include "backends/cuda/kernels/attention/params.h"
+
+// Calls X(type, depth) for each kernel. A kernel takes any smaller depth that is a multiple of 8.
+#define KEEL_SPLIT_DEPTHS(X, type) X(type, 64) X(type, 128) X(type, 256)
+
+namespace keel::cuda::attention {
+
+constexpr int kTileRows = 8;   // queries of one key-value head that a block takes
+constexpr int kTileKeys = 16;  // keys that a warp takes at a time
+constexpr int kMaxClusterParts = 8;
+constexpr int kUpdateWarps = 8;
+
+// The operands of ir/cached_attention.h. Attention without a cache sets only q and the depth.
+struct CacheStep {
+  Operand q, k, v;
+  const void* past_keys = nullptr;
+  const void* past_values = nullptr;
+  void* present_keys = nullptr;
+  void* present_values = nullptr;
+  const int* last = nullptr;
+  const void* cosines = nullptr;
+  const void* sines = nullptr;
+  const int64_t* positions = nullptr;
+  const void* query_norm = nullptr;
+  const void* key_norm = nullptr;
+  uint64_t fault = 0;       // an address
+  uint32_t bad_length = 0;  // the codes of the faults
+  uint32_t bad_position = 0;
+  int tokens = 0;
+  int kv_heads = 0;
+  int depth = 0;
+  int capacity = 0;
+  int rows = 0;
+  int table_rows = 0;
+  int pairs = 0;
+  float query_epsilon = 0;
+  float key_epsilon = 0;
+  bool interleaved = false;
+  bool is_prompt = false;
+};
+
+struct UpdateParams {
+  CacheStep step;
+  void* queries = nullptr;  // [batch, tokens, heads, depth]
+  int* lengths = nullptr;   // as operation::Attention takes them
+  int heads = 0;
+  product::Divisor vectors, blocks;  // of a token, and of a sample
+};
+
+// The floats of one row's partial result: its greatest score, its total weight, padding, and its weighted values.
+constexpr int kRecordHeader = 4;
+constexpr int record_floats(int depth) { return kRecordHeader + depth; }
+constexpr int kInboxHeaderBytes = 16;
+
+// The padding puts neighbouring rows of queries into different banks of shared memory.
+constexpr int query_row_bytes(int depth) { return (4 * depth) + 64; }
+
+// The grid is [batch, kv heads, tiles of rows, parts of the keys].
+struct SplitParams {
+  Params common;  // with a cache, k and v are the past
+  CacheStep step;
+  product::Divisor kv_heads, tiles, parts;
+  int tile_rows = 0;          // at most kTileRows
+  int inbox_bytes = 0;        // of shared memory, if the parts are a cluster
+  float* partials = nullptr;  // [batch, kv heads, tiles, tile_rows, parts] records, if a second kernel merges the parts
+  int early = 0;
+  int ahead = 0;
+};
+
+}  // namespace keel::cuda::attention

@@ -1,0 +1,191 @@
+#include "backends/cuda/ops/cached_attention.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cuda/ops/makers.h"
+#include "backends/cuda/ops/split_attention.h"
+#include "base/checked.h"
+#include "plan/tunable.h"
+
+namespace keel::cuda {
+namespace attention {
+namespace {
+
+using Cached = CachedAttention;
+
+void* result_among(Addresses operands, Cached::Result result) { return operands[size_t{Cached::kOperands} + result]; }
+
+void point_step_at(CacheStep& step, Addresses operands, const CudaStream& stream) {
+  step.q.data = operands[Cached::kQueries];
+  step.k.data = operands[Cached::kKeys];
+  step.v.data = operands[Cached::kValues];
+  step.past_keys = operands[Cached::kPastKeys];
+  step.past_values = operands[Cached::kPastValues];
+  step.present_keys = result_among(operands, Cached::kPresentKeys);
+  step.present_values = result_among(operands, Cached::kPresentValues);
+  step.last = static_cast<const int*>(operands[Cached::kLast]);
+  step.cosines = operands[Cached::kCosines];
+  step.sines = operands[Cached::kSines];
+  step.positions = static_cast<const int64_t*>(operands[Cached::kPositions]);
+  step.query_norm = operands[Cached::kQueryNorm];
+  step.key_norm = operands[Cached::kKeyNorm];
+  step.fault = stream.fault_address();
+}
+
+void point_split_at_cache(SplitParams& params, Addresses operands, const CudaStream& stream) {
+  point_step_at(params.step, operands, stream);
+  params.common.k.data = params.step.past_keys;
+  params.common.v.data = params.step.past_values;
+  params.common.sinks = static_cast<const float*>(operands[Cached::kSinks]);
+  params.common.y = result_among(operands, Cached::kMixed);
+}
+
+// The workspace holds the prepared queries, the lengths, and then that of the attention.
+class PromptLaunch final : public Launch {
+ public:
+  PromptLaunch(const Function& update, const Problem& problem, const CacheStep& step, int64_t multiprocessors,
+               std::unique_ptr<Launch> attention)
+      : update_(update), attention_(std::move(attention)), batch_(problem.batch) {
+    const int heads = problem.params.heads.value;
+    const int64_t vectors = heads + (int64_t{2} * step.kv_heads);
+    // Enough blocks to copy a long past, even if there are few tokens.
+    const int64_t blocks =
+        std::max(ceil_div(step.tokens * vectors, kUpdateWarps), ceil_div(2 * multiprocessors, batch_));
+    params_ = {.step = step,
+               .heads = heads,
+               .vectors = product::make_divisor(vectors),
+               .blocks = product::make_divisor(round_up(blocks, step.kv_heads))};
+    lengths_offset_ = round_up(batch_ * step.tokens * heads * step.depth * size_of(problem.dtype), kAlignment);
+    inner_offset_ = lengths_offset_ + round_up(2 * batch_ * int64_t{sizeof(int)}, kAlignment);
+  }
+
+  [[nodiscard]] std::string name() const override { return "update_cache+" + attention_->name(); }
+  [[nodiscard]] int64_t workspace_bytes() const override { return inner_offset_ + attention_->workspace_bytes(); }
+
+  void run(Stream& queue, Addresses operands, void* workspace) override {
+    CudaStream& stream = CudaStream::of(queue);
+    CacheStep& step = params_.step;
+    const auto scratch = [&](int64_t offset) -> void* { return static_cast<char*>(workspace) + offset; };
+    point_step_at(step, operands, stream);
+    params_.queries = workspace;
+    params_.lengths = static_cast<int*>(scratch(lengths_offset_));
+    stream.launch(update_, {.blocks = {batch_ * params_.blocks.value}, .threads = {int64_t{32} * kUpdateWarps}},
+                  params_);
+    const auto inner =
+        std::to_array<void*>({params_.queries, step.present_keys, step.present_values, nullptr,
+                              operands[Cached::kSinks], params_.lengths, result_among(operands, Cached::kMixed)});
+    attention_->run(queue, inner, scratch(inner_offset_));
+  }
+
+ private:
+  static constexpr int64_t kAlignment = 64;
+
+  const Function& update_;
+  std::unique_ptr<Launch> attention_;
+  UpdateParams params_;
+  int64_t batch_;
+  int64_t lengths_offset_ = 0, inner_offset_ = 0;
+};
+
+class CachedAttentionKernel final : public TunableKernel {
+ public:
+  CachedAttentionKernel(KernelLoader& loader, const Cached& form, const operation::Composite& op)
+      : form_(form),
+        op_(op),
+        attention_(attention_within(form, op)),
+        multiprocessors_(loader.machine().gpu.multiprocessors),
+        few_tokens_(loader, attention_.dtype, attention_.depth),
+        update_(loader.precompiled("cache_update", Tier::Fma,
+                                   "update_cache_" + split_suffix(attention_.dtype, attention_.depth))),
+        prompts_(make_kernel(loader, attention_)) {}
+
+  [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
+    return std::move(bind_all(symbols, 1).front());
+  }
+
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
+    Problem problem = problem_of(attention_, symbols);
+    const CacheStep step = step_of(problem, symbols);
+    if (step.tokens <= kTileKeys) {
+      problem.params.k = problem.params.v = {.batch_stride = int64_t{step.kv_heads} * step.capacity * step.depth,
+                                             .row_stride = step.depth,
+                                             .head_stride = int64_t{step.capacity} * step.depth};
+      return few_tokens_.launches(problem, step, point_split_at_cache, most);
+    }
+    auto launches = dynamic_cast<const TunableKernel&>(*prompts_).bind_all(symbols, most);
+    for (std::unique_ptr<Launch>& launch : launches)
+      launch = std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_, std::move(launch));
+    return launches;
+  }
+
+ private:
+  [[nodiscard]] CacheStep step_of(const Problem& problem, SymbolValues symbols) const {
+    const auto projected = [&](size_t index) {
+      const std::vector<Dim>& strides = op_.operands[index].strides;
+      return Operand{.batch_stride = strides[0].evaluate(symbols),
+                     .row_stride = strides[1].evaluate(symbols),
+                     .head_stride = strides[2].evaluate(symbols)};
+    };
+    const auto size = [&](size_t index, size_t axis) {
+      return op_.operands[index] ? index_sized(op_.operands[index].shape[axis].evaluate(symbols), "rows") : 0;
+    };
+    return {.q = projected(Cached::kQueries),
+            .k = projected(Cached::kKeys),
+            .v = projected(Cached::kValues),
+            .bad_length = op_.first_fault + Cached::kBadLength,
+            .bad_position = op_.first_fault + Cached::kBadPosition,
+            .tokens = problem.params.queries,
+            .kv_heads = size(Cached::kKeys, 2),
+            .depth = problem.params.depth,
+            .capacity = size(Cached::kPastKeys, 2),
+            .rows = problem.params.keys,
+            .table_rows = size(Cached::kCosines, 0),
+            .pairs = size(Cached::kCosines, 1),
+            .query_epsilon = form_.query_epsilon,
+            .key_epsilon = form_.key_epsilon,
+            .interleaved = form_.interleaved,
+            .is_prompt = form_.is_prompt.evaluate(symbols) != 0};
+  }
+
+  Cached form_;
+  operation::Composite op_;
+  operation::Attention attention_;
+  int64_t multiprocessors_;
+  SplitKernels few_tokens_;
+  FunctionSlot update_;
+  std::unique_ptr<Kernel> prompts_;
+};
+
+}  // namespace
+}  // namespace attention
+
+operation::Attention attention_within(const CachedAttention& form, const operation::Composite& op) {
+  const Shape& y = op.results[CachedAttention::kMixed].shape;
+  const Shape& cache = op.results[CachedAttention::kPresentKeys].shape;
+  const Dim& depth = y[3];
+  const operation::HeadStrides cached{.batch = cache[1] * cache[2] * depth, .row = depth, .head = cache[2] * depth};
+  return {.dtype = op.results[0].dtype,
+          .batch = y[0],
+          .heads = y[2],
+          .queries = y[1],
+          .keys = cache[2],
+          .depth = depth.value(),
+          .value_depth = depth.value(),
+          .q = {.batch = y[1] * y[2] * depth, .row = y[2] * depth, .head = depth},
+          .k = cached,
+          .v = cached,
+          .scale = form.scale,
+          .zeroed = ZeroedQueries::Masked,
+          .group = floor_div(y[2], cache[1]),
+          .window = form.window,
+          .softcap = form.softcap,
+          .has_sinks = op.operands[CachedAttention::kSinks].is_present,
+          .has_lengths = true};
+}
+
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const CachedAttention& form, const operation::Composite& op) {
+  return std::make_unique<attention::CachedAttentionKernel>(loader, form, op);
+}
+
+}  // namespace keel::cuda

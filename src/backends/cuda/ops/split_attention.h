@@ -1,0 +1,53 @@
+// The launches of attention that splits the keys (kernels/attention/split.cuh), with a cache or without.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/cuda/kernels/attention/split_params.h"
+#include "backends/cuda/ops/attention_problem.h"
+#include "backends/cuda/ops/kernel_loader.h"
+#include "backends/cuda/ops/simple_kernel.h"
+
+namespace keel::cuda::attention {
+
+// Whether the kernels take vectors of this type and depth, on every tier.
+bool has_split_kernel(DType dtype, int64_t depth);
+
+// The end of the name of the kernel of KEEL_SPLIT_DEPTHS that takes them: "F16_64".
+std::string split_suffix(DType dtype, int64_t depth);
+
+class SplitKernels {
+ public:
+  // Sets the addresses from a launch's operands.
+  using Pointer = void (*)(SplitParams& params, Addresses operands, const CudaStream& stream);
+
+  SplitKernels(KernelLoader& loader, DType dtype, int64_t depth);
+
+  // Best first. With a cache, `step` has at most kTileKeys tokens; without, it has none.
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> launches(const Problem& problem, const CacheStep& step,
+                                                              Pointer point, size_t most) const;
+
+ private:
+  class SplitLaunch;
+
+  struct Tactic {
+    int64_t warps = 0;
+    int64_t parts = 1;
+    bool is_cluster = false;
+  };
+
+  // Of one record for each row of a tile.
+  [[nodiscard]] int64_t record_bytes(const SplitParams& params) const;
+  [[nodiscard]] int64_t inbox_bytes(const SplitParams& params, const Tactic& tactic) const;
+  [[nodiscard]] int64_t shared_bytes(const SplitParams& params, const Tactic& tactic) const;
+  [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem, const SplitParams& params) const;
+
+  Machine machine_;
+  DType dtype_;
+  int depth_;  // of the kernel
+  std::string name_;
+  FunctionSlot split_, merge_;
+};
+
+}  // namespace keel::cuda::attention
