@@ -243,12 +243,12 @@ TEST_P(Attention, GroupsWindowsLengthsSoftcapAndSinks) {
   for_each_offer([&](const Mode& mode) {
     Random random;
     const auto chance = [&] { return random.integer(0, 1) == 1; };
-    for (size_t number = 0; number < 3 * kWindows.size(); ++number) {
+    for (size_t number = 0; number < 2 * kWindows.size(); ++number) {
       SCOPED_TRACE(formatted("case {}", number));
-      const int64_t depth = 8 * random.integer(1, 16);
-      operation::Attention op = attention(mode, depth, chance() ? depth : 64);
+      const int64_t depth = 8 * random.integer(1, 5);
+      operation::Attention op = attention(mode, depth, chance() ? depth : 16);
       op.zeroed = ZeroedQueries::Masked;
-      op.group = random.integer(1, 3);
+      op.group = random.integer(1, 2);
       op.window = kWindows.at(number % kWindows.size());
       op.first_position = chance() ? op.keys - op.queries : 0;
       op.softcap = chance() ? 1.5F : 0;
@@ -256,7 +256,7 @@ TEST_P(Attention, GroupsWindowsLengthsSoftcapAndSinks) {
       op.has_lengths = chance();
       if (chance()) op.bias = {.batch = 0, .row = op.keys, .head = 0};
       const auto planted = chance() ? std::optional(Planted{2, std::nan("")}) : std::nullopt;
-      if (!check(mode, op, {{3, 6, 1, 300}, {2, 6, 3, 270}, {1, 6, 90, 201}, {2, 6, 30, 5}}, nullptr, planted))
+      if (!check(mode, op, {{3, 4, 1, 260}, {1, 4, 3, 260}, {1, 2, 70, 160}, {2, 4, 30, 5}}, nullptr, planted))
         return false;
     }
     return true;

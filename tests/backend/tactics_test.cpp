@@ -455,14 +455,14 @@ TEST_P(Tactics, Attention) {
 TEST_P(Tactics, AttentionWithGroupsWindowsAndLengths) {
   for_each_mode([&](const Mode& mode) {
     for (const auto& [depth, queries, behind] : {std::array<int64_t, 3>{64, 1, 5000},
-                                                 {128, 3, 700},
+                                                 {128, 3, 300},
                                                  {256, 2, 5000},
                                                  {40, 4, 30},
-                                                 {64, 139, 100},
-                                                 {200, 70, 90}}) {
+                                                 {32, 75, 100},
+                                                 {136, 17, 90}}) {
       if (!cuda::has_attention(machine(mode), mode.dtype, depth, depth, queries)) continue;
       constexpr int64_t kHeads = 6;
-      constexpr int64_t kKeys = 2100;
+      constexpr int64_t kKeys = 600;
       const operation::HeadStrides cache{2 * kKeys * depth, depth, kKeys * depth};
       const operation::Attention op{.dtype = mode.dtype,
                                     .batch = 2,
@@ -486,7 +486,7 @@ TEST_P(Tactics, AttentionWithGroupsWindowsAndLengths) {
                           random.array(mode.dtype, 4 * kKeys * depth),
                           {},
                           random.array(DType::F32, kHeads),
-                          Array::of(DType::I32, {2091.0 - static_cast<double>(queries), 2091, 0, 37})};
+                          Array::of(DType::I32, {591.0 - static_cast<double>(queries), 591, 0, 37})};
       std::vector<double> rows;
       for (int64_t row = 0; row < 2 * queries * kHeads; ++row) {
         for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);

@@ -1,6 +1,7 @@
 """Steps of a decoder's attention against ONNX Runtime, in each type, with the cache copied and updated in place."""
 
 import dataclasses
+import os
 import random
 
 import ml_dtypes
@@ -167,6 +168,8 @@ def test_random_layers(setting, seed):
 
 
 def test_a_token_does_not_see_a_later_nan(every_tier):
+    if every_tier.device == "cuda" and os.environ.get("KEELRT_SIMULATE_GPU") == "1":
+        pytest.skip("the simulated GPU multiplies by every value that any query sees")
     steps = Steps(every_tier, Layer(), every_tier.precision)
     for new in (2, 40):
         feed = steps.layer.feed(new, 60, [50])
