@@ -34,6 +34,8 @@ def model(feed, outputs=3, **attributes):
         g.input(name, shape, value.dtype)
     attributes |= {"num_heads": HEADS, "kv_num_heads": SHARED, "do_rotary": int("cos" in feed)}
     inputs = [name if name in feed else "" for name in REQUIRED + OPTIONAL]
+    while not inputs[-1]:  # Older releases of ONNX Runtime know fewer inputs.
+        inputs.pop()
     return g.model(*g.GroupQueryAttention(*inputs, outputs=outputs, domain="com.microsoft", **attributes))
 
 

@@ -16,7 +16,8 @@ namespace {
 
 #define KEEL_DEPTH(type, depth) depth,
 constexpr std::array kDepths{KEEL_ATTENTION_DEPTHS(KEEL_DEPTH, )};
-constexpr std::array kTuringDepths{KEEL_TURING_ATTENTION_DEPTHS(KEEL_DEPTH, )};
+constexpr std::array kGeneralDepths{KEEL_GENERAL_ATTENTION_DEPTHS(KEEL_DEPTH, )};
+constexpr std::array kDeepDepths{KEEL_DEEP_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 constexpr std::array kHopperDepths{KEEL_HOPPER_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 constexpr std::array kFloatDepths{KEEL_FLOAT_ATTENTION_DEPTHS(KEEL_DEPTH, )};
 
@@ -29,17 +30,14 @@ struct Variant {
   FunctionSlot function;
 };
 
-// Empty if the tier has no flash kernel for the type.
-std::span<const int> flash_depths(DType dtype, Tier tier) {
-  if (tier < Tier::Mma) return tier == Tier::Mma75 && dtype == DType::F16 ? kTuringDepths : std::span<const int>();
+std::span<const int> flash_depths(DType dtype, Tier tier, bool is_general) {
+  if (is_general) return is_half(dtype) && tier >= Tier::Mma ? std::span<const int>(kDeepDepths) : kGeneralDepths;
   if (dtype == DType::F32) return kFloatDepths;
-  if (tier == Tier::Hopper) return kHopperDepths;
-  return kDepths;
+  return tier == Tier::Hopper ? std::span<const int>(kHopperDepths) : kDepths;
 }
 
 bool has_flash_kernel(DType dtype, Tier tier, int64_t depth) {
-  const std::span<const int> depths = flash_depths(dtype, tier);
-  return !depths.empty() && depth <= depths.back();
+  return tier >= (dtype == DType::F16 ? Tier::Mma75 : Tier::Mma) && depth <= flash_depths(dtype, tier, true).back();
 }
 
 Variant variant_of(KernelLoader& loader, const operation::Attention& attention, Tier tier) {
@@ -47,9 +45,12 @@ Variant variant_of(KernelLoader& loader, const operation::Attention& attention, 
   std::string_view family = tier == Tier::Mma75 ? "flash_turing" : "flash";
   if (tier == Tier::Hopper) family = "flash_hopper";
   if (is_float32 && loader.machine().precision == Precision::Fp32) family = "flash_triple";
-  const int depth =
-      *std::ranges::lower_bound(flash_depths(attention.dtype, tier), std::max(attention.depth, attention.value_depth));
-  const std::string name = formatted("{}_{}_{}", family, type_tag(attention.dtype), depth);
+  const int64_t least = std::max(attention.depth, attention.value_depth);
+  const bool is_general = attention.window.hides() || attention.has_lengths || attention.softcap != 0 ||
+                          attention.has_sinks || least > kDepths.back();
+  const int depth = *std::ranges::lower_bound(flash_depths(attention.dtype, tier, is_general), least);
+  const std::string name =
+      formatted("{}{}_{}_{}", family, is_general ? "_general" : "", type_tag(attention.dtype), depth);
   return {tier, depth, is_float32, name,
           loader.precompiled(is_float32 ? "attention_float32" : "attention", tier, name)};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "backends/cuda/ops/shared_launch.h"
 #include "base/checked.h"
@@ -33,6 +34,11 @@ class SplitKernels::SplitLaunch final : public SharedMemoryLaunch {
               Pointer point)
       : kernels_(kernels), params_(params), tiles_(tiles), tactic_(tactic), point_(point) {
     params_.parts = product::make_divisor(tactic.parts);
+    const Params& common = params.common;
+    // Many deep tiles are already enough to keep the memory busy.
+    const bool is_busy = kernels.depth_ > 64 && 2 * tiles * tactic.parts > kernels.machine_.gpu.multiprocessors;
+    if (common.k.row_stride == common.depth && common.v.row_stride == common.value_depth)
+      params_.lookahead = is_busy ? 1 : 2;
     params_.inbox_bytes = static_cast<int>(kernels.inbox_bytes(params, tactic));
   }
 
@@ -75,23 +81,21 @@ SplitKernels::SplitKernels(KernelLoader& loader, DType dtype, int64_t depth)
     : machine_(loader.machine()),
       dtype_(dtype),
       depth_(split_depth(depth)),
+      uses_mma_(is_half(dtype) && machine_.tier >= Tier::Mma),
       merge_(loader.precompiled("split_attention", Tier::Fma, "merge_parts_" + split_suffix(dtype, depth))) {
-  const bool uses_mma = is_half(dtype) && machine_.tier >= Tier::Mma;
-  name_ = formatted("split_{}_{}", uses_mma ? "mma" : "fma", split_suffix(dtype, depth));
-  split_ = loader.precompiled("split_attention", uses_mma ? Tier::Mma : Tier::Fma, name_);
+  name_ = formatted("split_{}_{}", uses_mma_ ? "mma" : "fma", split_suffix(dtype, depth));
+  split_ = loader.precompiled("split_attention", uses_mma_ ? Tier::Mma : Tier::Fma, name_);
 }
 
 std::vector<std::unique_ptr<Launch>> SplitKernels::launches(const Problem& problem, const CacheStep& step,
                                                             Pointer point, size_t most) const {
   const Params& common = problem.params;
   const int64_t rows = int64_t{common.queries} * common.group.value;
-  const bool is_dense = common.k.row_stride == common.depth && common.v.row_stride == common.value_depth;
   const SplitParams params{.common = common,
                            .step = step,
                            .kv_heads = product::make_divisor(problem.kv_heads()),
                            .tiles = product::make_divisor(ceil_div(rows, kTileRows)),
-                           .tile_rows = static_cast<int>(std::min<int64_t>(rows, kTileRows)),
-                           .early = is_dense ? 2 : 0};
+                           .tile_rows = static_cast<int>(std::min<int64_t>(rows, kTileRows))};
   std::vector<std::unique_ptr<Launch>> found;
   for (const Tactic& tactic : ranked(problem, params)) {
     found.push_back(std::make_unique<SplitLaunch>(*this, params, row_tiles(problem, params), tactic, point));
@@ -114,6 +118,27 @@ int64_t SplitKernels::shared_bytes(const SplitParams& params, const Tactic& tact
   return inbox_bytes(params, tactic) + std::max(vectors, tactic.warps * record_bytes(params));
 }
 
+// The constants are fitted to an H100.
+double SplitKernels::estimate(const SplitParams& params, int64_t tiles, int64_t keys, const Tactic& tactic) const {
+  // The length in use is not known, and a large cache is seldom full.
+  constexpr int64_t kUsualKeys = 4096;
+  constexpr double kBytesPerMultiprocessor = 19e3;
+  const auto real = [](int64_t number) { return static_cast<double>(number); };
+  keys = std::min(keys, kUsualKeys);
+  const int64_t multiprocessors = machine_.gpu.multiprocessors;
+  const int64_t resident = multiprocessors * resident_split_blocks(uses_mma_, depth_) * kMaxWarps / tactic.warps;
+  const double step = 0.7 + ((uses_mma_ ? 0.35 : 1.0) * depth_ / 64);
+  const double start = 2 * real(ceil_div(params.tile_rows + (2 * params.step.tokens), tactic.warps));
+  const double latency = real(ceil_div(tiles * tactic.parts, resident)) *
+                         (start + (step * real(ceil_div(keys, tactic.parts * tactic.warps * kTileKeys))));
+  const double transfer = real(tiles * keys * 2 * params.common.depth * size_of(dtype_)) /
+                          (kBytesPerMultiprocessor * real(multiprocessors));
+  const double work = std::hypot(latency, transfer);
+  if (!tactic.is_cluster) return work + (tactic.parts == 1 ? 0 : 3.5 + (0.05 * real(tactic.parts)));
+  // Clusters fill the GPU unevenly.
+  return (work * (tiles * tactic.parts > multiprocessors ? 1.25 : 1)) + (0.1 * real(tactic.parts));
+}
+
 std::vector<SplitKernels::Tactic> SplitKernels::ranked(const Problem& problem, const SplitParams& params) const {
   const Params& common = problem.params;
   const int64_t keys = std::min<int64_t>(common.keys, common.window.behind + common.window.ahead + common.queries);
@@ -131,16 +156,7 @@ std::vector<SplitKernels::Tactic> SplitKernels::ranked(const Problem& problem, c
   std::erase_if(tactics, [&](const Tactic& tactic) {
     return shared_bytes(params, tactic) > machine_.gpu.shared_bytes_per_block;
   });
-  // In steps of one warp over one tile of keys, with the cache full.
-  const auto estimate = [&](const Tactic& tactic) {
-    constexpr double kClusterSteps = 1;
-    constexpr double kLaunchSteps = 6;
-    const int64_t resident = multiprocessors * (depth_ > 64 ? 8 : 16) / tactic.warps;
-    const double merging = tactic.parts == 1 ? 0 : tactic.is_cluster ? kClusterSteps : kLaunchSteps;
-    return merging + static_cast<double>(ceil_div(tiles * tactic.parts, resident) *
-                                         (2 + ceil_div(keys, tactic.parts * tactic.warps * kTileKeys)));
-  };
-  std::ranges::stable_sort(tactics, {}, estimate);
+  std::ranges::stable_sort(tactics, {}, [&](const Tactic& tactic) { return estimate(params, tiles, keys, tactic); });
   return tactics;
 }
 

@@ -41,11 +41,14 @@ class SplitKernels {
   [[nodiscard]] int64_t record_bytes(const SplitParams& params) const;
   [[nodiscard]] int64_t inbox_bytes(const SplitParams& params, const Tactic& tactic) const;
   [[nodiscard]] int64_t shared_bytes(const SplitParams& params, const Tactic& tactic) const;
+  // In microseconds.
+  [[nodiscard]] double estimate(const SplitParams& params, int64_t tiles, int64_t keys, const Tactic& tactic) const;
   [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem, const SplitParams& params) const;
 
   Machine machine_;
   DType dtype_;
   int depth_;  // of the kernel
+  bool uses_mma_;
   std::string name_;
   FunctionSlot split_, merge_;
 };

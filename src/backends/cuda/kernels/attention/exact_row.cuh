@@ -10,7 +10,7 @@
 namespace keel::cuda::attention {
 
 // The whole warp calls it. `bias` is the query's own row, and may be null; without a sink, `sink` is -infinity.
-template <class T, int kDepth>
+template <class T, int kDepth, bool kGeneral>
 KEEL_DEVICE void attend_exactly(const Params& params, const T* q, const T* k, const T* v, const float* bias,
                                 KeySpan seen, float sink, T* y) {
   const int lane = threadIdx.x % 32;
@@ -30,7 +30,7 @@ KEEL_DEVICE void attend_exactly(const Params& params, const T* q, const T* k, co
       const float4 b = quad(k + key * params.k.row_stride);
       sum = fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
     }
-    if (params.cap_scale != 0) sum = tanhf(sum * params.cap_scale);
+    if (kGeneral && params.cap_scale != 0) sum = tanhf(sum * params.cap_scale);
     return fmaf(sum, params.scale, bias != nullptr ? bias[key] : 0);
   };
 
@@ -48,7 +48,7 @@ KEEL_DEVICE void attend_exactly(const Params& params, const T* q, const T* k, co
   const bool has_weights = !is_undefined && greatest > -INFINITY;
 
   float sums[kDepth / 32] = {};
-  float total = has_weights ? product::fast_exp2((sink - greatest) * params.exponent) : 0;
+  float total = kGeneral && has_weights ? product::fast_exp2((sink - greatest) * params.exponent) : 0;
 #pragma unroll 1
   for (int first = begin; first < end && has_weights; first += 32) {
     const float own = product::fast_exp2((score_of(first + lane) - greatest) * params.exponent);

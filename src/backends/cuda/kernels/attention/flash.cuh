@@ -70,14 +70,14 @@ KEEL_DEVICE void add_values(float (&sums)[kFragments][4], const uint32_t (&weigh
 }
 
 // Shared memory holds the queries, then one block of keys and values on Turing or if they are deep, else two.
-template <class T, int kDepth, bool kTuring>
+template <class T, int kDepth, bool kTuring, bool kGeneral>
 KEEL_DEVICE void flash_attention(const Params& params) {
   constexpr int kMatrixBytes = kBlockKeys * row_bytes(kDepth);
   constexpr bool kOneStage = kTuring || is_deep(kDepth);
   extern __shared__ __align__(128) char shared[];
   const int warp = warp_index();
   const int warps = blockDim.x / 32;
-  const Place place = place_of_block(params);
+  const Place place = place_of_block<kGeneral>(params);
   const int first_query = place.query + warp * kWarpQueries;
   char* own = shared + warp * kWarpQueries * row_bytes(kDepth);
   const T* q = head_of<T>(params.q, place.batch, place.head) + first_query * params.q.row_stride;
@@ -99,7 +99,7 @@ KEEL_DEVICE void flash_attention(const Params& params) {
                                 params.v.row_stride, rows, params.value_depth, threadIdx.x, blockDim.x);
   };
 
-  QueryRows<T, kDepth> rows(params, place, warp);
+  QueryRows<T, kDepth, kGeneral> rows(params, place, warp);
   uint32_t queries[kDepth / 16][4];
   begin_kernel();
   if (params.keys > 0) {
@@ -135,15 +135,15 @@ KEEL_DEVICE void flash_attention(const Params& params) {
       add_values<T, kTuring>(rows.sums, weights, keys + kMatrixBytes);
     });
   }
-  if constexpr (!kTuring) cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
+  if constexpr (kGeneral && !kTuring) cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
   __syncwarp();
   rows.store(own);
 }
 
 }  // namespace keel::cuda::attention
 
-#define KEEL_DEFINE_ATTENTION(family, turing, type, depth)                          \
+#define KEEL_DEFINE_ATTENTION(family, turing, general, type, depth)                 \
   extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 64 ? 2 : 1) \
       family##_##type##_##depth(const Params params) {                              \
-    flash_attention<type, depth, turing>(params);                                   \
+    flash_attention<type, depth, turing, general>(params);                          \
   }

@@ -69,13 +69,13 @@ KEEL_DEVICE void add_float_values(float (&sums)[kDepth / 8][4], const float (&we
   }
 }
 
-template <int kDepth, bool kTriple>
+template <int kDepth, bool kTriple, bool kGeneral>
 KEEL_DEVICE void float_attention(const Params& params) {
   constexpr int kRowBytes = row_bytes(2 * kDepth);
   constexpr int kMatrixBytes = kFloatKeys * kRowBytes;
   extern __shared__ __align__(128) char shared[];
   const int warp = warp_index();
-  const Place place = place_of_block(params);
+  const Place place = place_of_block<kGeneral>(params);
   const int first_query = place.query + warp * kWarpQueries;
   char* own = shared + 4 * kMatrixBytes + warp * kWarpQueries * kRowBytes;
   const auto stage_of = [&](int key) { return shared + key / kFloatKeys % 2 * 2 * kMatrixBytes; };
@@ -92,7 +92,7 @@ KEEL_DEVICE void float_attention(const Params& params) {
                          params.v.row_stride, blocks.end - key, params.value_depth, threadIdx.x, blockDim.x);
   };
 
-  QueryRows<F32, kDepth> rows(params, place, warp);
+  QueryRows<F32, kDepth, kGeneral> rows(params, place, warp);
   begin_kernel();
   if (params.keys > 0) {
     stage_floats<kDepth>(own, kWarpQueries, rows_from(params.q, place.head, first_query), params.q.row_stride,
@@ -113,17 +113,21 @@ KEEL_DEVICE void float_attention(const Params& params) {
     rows.weigh(scores, key - offset, offset);
     add_float_values<kDepth, kTriple>(rows.sums, scores, stage_of(key) + kMatrixBytes);
   }
-  cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
+  if constexpr (kGeneral) cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
   __syncwarp();
   rows.store(own);
 }
 
-#define KEEL_DEFINE(family, triple, depth)                                          \
+#define KEEL_DEFINE(family, triple, general, depth)                                 \
   extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 64 ? 2 : 1) \
       family##_F32_##depth(const Params params) {                                   \
-    float_attention<depth, triple>(params);                                         \
+    float_attention<depth, triple, general>(params);                                \
   }
-#define KEEL_DEFINE_BOTH(type, depth) KEEL_DEFINE(flash, false, depth) KEEL_DEFINE(flash_triple, true, depth)
+#define KEEL_DEFINE_BOTH(type, depth) \
+  KEEL_DEFINE(flash, false, false, depth) KEEL_DEFINE(flash_triple, true, false, depth)
 KEEL_FLOAT_ATTENTION_DEPTHS(KEEL_DEFINE_BOTH, F32)
+#define KEEL_DEFINE_GENERAL(type, depth) \
+  KEEL_DEFINE(flash_general, false, true, depth) KEEL_DEFINE(flash_triple_general, true, true, depth)
+KEEL_GENERAL_ATTENTION_DEPTHS(KEEL_DEFINE_GENERAL, F32)
 
 }  // namespace keel::cuda::attention

@@ -47,7 +47,7 @@ struct Matrix {
 };
 
 // Shared memory holds the barriers, the ring, and then each warpgroup's queries.
-template <class T, int kDepth>
+template <class T, int kDepth, bool kGeneral>
 KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   using Rows = Matrix<kDepth>;
   extern __shared__ __align__(1024) char shared[];
@@ -55,7 +55,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   auto& barriers = *reinterpret_cast<FlashBarriers*>(shared);
   const int warp = warp_index();
   const int warpgroups = blockDim.x / 128;
-  const Place place = place_of_block(params);
+  const Place place = place_of_block<kGeneral>(params);
   const auto keys_in = [&](int stage) { return Rows{shared + kBarrierBytes + stage * 2 * Rows::kBytes}; };
   const auto values_in = [&](int stage) { return Rows{keys_in(stage).memory + Rows::kBytes}; };
   const auto queries_of = [&](int group) { return Rows{keys_in(all.stages).memory + group * warpgroup_bytes(kDepth)}; };
@@ -78,7 +78,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
     cutlass::arch::fence_barrier_init();
   }
   __syncthreads();
-  QueryRows<T, kDepth> rows(params, place, warp);
+  QueryRows<T, kDepth, kGeneral> rows(params, place, warp);
   const Rows queries = queries_of(warp / 4);
   begin_kernel();
   const auto [begin, end] = rows.start(place);
@@ -101,7 +101,8 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   for (int first_key = begin; first_key < end; first_key += kBlockKeys, cursor.advance(all.stages)) {
     Barrier::wait(barriers.full + cursor.stage, cursor.phase);
     // TMA brings the unused tail of a cache too, and a NaN there would send the rows to attend_exactly.
-    if (end - first_key < kBlockKeys && params.lengths != nullptr) values_in(cursor.stage).clear_from(end - first_key);
+    if (kGeneral && end - first_key < kBlockKeys && params.lengths != nullptr)
+      values_in(cursor.stage).clear_from(end - first_key);
     for_key_groups(end - first_key, [&](auto count, int offset) {
       float scores[count() / 8][4];
       cute::warpgroup_arrive();
@@ -138,14 +139,18 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   rows.store(queries.memory + warp % 4 * kWarpQueries * row_bytes(kDepth));
 }
 
-#define KEEL_DEFINE(type, depth)                                                   \
-  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 32   ? 3   \
-                                                               : depth <= 64 ? 2   \
-                                                                             : 1)  \
-      flash_hopper_##type##_##depth(const __grid_constant__ HopperParams params) { \
-    flash_hopper<type, depth>(params);                                             \
+#define KEEL_DEFINE_HOPPER(family, general, type, depth)                          \
+  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 32   ? 3  \
+                                                               : depth <= 64 ? 2  \
+                                                                             : 1) \
+      family##_##type##_##depth(const __grid_constant__ HopperParams params) {    \
+    flash_hopper<type, depth, general>(params);                                   \
   }
+#define KEEL_DEFINE(...) KEEL_DEFINE_HOPPER(flash_hopper, false, __VA_ARGS__)
 KEEL_HOPPER_ATTENTION_DEPTHS(KEEL_DEFINE, F16)
 KEEL_HOPPER_ATTENTION_DEPTHS(KEEL_DEFINE, BF16)
+#define KEEL_DEFINE_GENERAL(...) KEEL_DEFINE_HOPPER(flash_hopper_general, true, __VA_ARGS__)
+KEEL_DEEP_ATTENTION_DEPTHS(KEEL_DEFINE_GENERAL, F16)
+KEEL_DEEP_ATTENTION_DEPTHS(KEEL_DEFINE_GENERAL, BF16)
 
 }  // namespace keel::cuda::attention

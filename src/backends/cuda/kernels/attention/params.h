@@ -7,10 +7,15 @@
 #include "base/attention_rules.h"
 
 // Calls X(type, depth) for each kernel. A kernel takes any smaller depth that is a multiple of 8.
-#define KEEL_TURING_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 96) X(type, 128)
-#define KEEL_ATTENTION_DEPTHS(X, type) KEEL_TURING_ATTENTION_DEPTHS(X, type) X(type, 256)
-#define KEEL_FLOAT_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 128)
-#define KEEL_HOPPER_ATTENTION_DEPTHS(X, type) KEEL_FLOAT_ATTENTION_DEPTHS(X, type) X(type, 256)
+#define KEEL_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 96) X(type, 128)
+
+#define KEEL_HOPPER_ATTENTION_DEPTHS(X, type) X(type, 32) X(type, 64) X(type, 128)
+#define KEEL_FLOAT_ATTENTION_DEPTHS KEEL_HOPPER_ATTENTION_DEPTHS
+
+// The general kernels also take windows, lengths, a softcap and sinks, whose mere presence slows a kernel by 5 to 10%.
+// The second list is for 16-bit types from sm_80 on.
+#define KEEL_GENERAL_ATTENTION_DEPTHS(X, type) X(type, 64) X(type, 128)
+#define KEEL_DEEP_ATTENTION_DEPTHS(X, type) KEEL_GENERAL_ATTENTION_DEPTHS(X, type) X(type, 256)
 
 namespace keel::cuda::attention {
 

@@ -13,11 +13,12 @@ struct Place {
   int batch, head, query;
 };
 
+template <bool kGeneral>
 KEEL_DEVICE Place place_of_block(const Params& params) {
   const auto [all_heads, tile] = divide(blockIdx.x, params.query_tiles);
   const auto [batch, head] = divide(all_heads, params.heads);
   // Under a causal mask the last queries have the most keys, so they start first.
-  const int ordered = params.hides ? params.query_tiles.value - 1 - tile : tile;
+  const int ordered = kGeneral && params.hides ? params.query_tiles.value - 1 - tile : tile;
   return {batch, head, static_cast<int>(ordered * (blockDim.x / 32) * kWarpQueries)};
 }
 
@@ -49,7 +50,7 @@ KEEL_DEVICE KeyRange over_warp(KeyRange range) {
 }
 
 // A warp's 16 queries. A lane holds parts of two rows, 8 apart; index 0 or 1 names the row.
-template <class T, int kDepth>
+template <class T, int kDepth, bool kGeneral>
 class QueryRows {
  public:
   // The weighted values, which the caller adds to.
@@ -64,13 +65,13 @@ class QueryRows {
 
   // Call it once, after begin_kernel().
   KEEL_DEVICE KeyBlocks start(const Place& place) {
-    if (params_.sinks != nullptr) {
+    if (kGeneral && params_.sinks != nullptr) {
       greatest_[0] = greatest_[1] = params_.sinks[place.head];
       total_[0] = total_[1] = lane() % 4 == 0 ? 1 : 0;
     }
     if (bias_ == nullptr) plain_keys_ = params_.keys;
     const int last = min(place.query + static_cast<int>(blockDim.x / 32) * kWarpQueries, params_.queries);
-    if (params_.hides) {
+    if (kGeneral && params_.hides) {
       const SampleKeys sample = keys_of(params_, place.batch);
       const auto seen_by = [&](int query) { return sample.seen_by(query, params_.window); };
       plain_first_ = uniform(seen_by(first_query_ + kWarpQueries - 1).first);
@@ -102,13 +103,13 @@ class QueryRows {
   // Turns the scores of the keys from `offset` in a block into weights.
   template <int kFragments>
   KEEL_DEVICE void weigh(float (&scores)[kFragments][4], int first_key, int offset) {
-    if (params_.cap_scale != 0) {
+    if (kGeneral && params_.cap_scale != 0) {
 #pragma unroll
       for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] = tanhf(scores[i / 4][i % 4] * params_.cap_scale);
     }
-    if (first_key < plain_first_ || first_key + kBlockKeys > plain_keys_) {
+    if ((kGeneral && first_key < plain_first_) || first_key + kBlockKeys > plain_keys_) {
       scale_and_bias(scores, first_key, offset);
-      if (params_.hides) hide(scores, first_key + offset);
+      if (kGeneral && params_.hides) hide(scores, first_key + offset);
     } else if (params_.scale != 1) {
 #pragma unroll
       for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] *= params_.scale;
@@ -173,7 +174,7 @@ class QueryRows {
   KEEL_DEVICE static int uniform(int64_t key) { return __shfl_sync(~0U, static_cast<int>(key), 0); }
 
   KEEL_DEVICE void store_exactly(uint64_t doubtful, int64_t stride) const {
-    const Place place = place_of_block(params_);
+    const Place place = place_of_block<kGeneral>(params_);
     const auto shared = [&](const Operand& operand) {
       return head_of<T>(operand, place.batch, kv_head_of(params_, place));
     };
@@ -181,11 +182,11 @@ class QueryRows {
 #pragma unroll 1
     for (int query = first_query_; doubtful != 0 && query < params_.queries; ++query, doubtful >>= 4) {
       if (doubtful % 16 == 0) continue;
-      attend_exactly<T, kDepth>(params_, head_of<T>(params_.q, place.batch, place.head) + query * params_.q.row_stride,
-                                shared(params_.k), shared(params_.v),
-                                bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
-                                keys_of(params_, place.batch).seen_by(query, params_.window),
-                                params_.sinks == nullptr ? -INFINITY : params_.sinks[place.head], y_ + query * stride);
+      attend_exactly<T, kDepth, kGeneral>(
+          params_, head_of<T>(params_.q, place.batch, place.head) + query * params_.q.row_stride, shared(params_.k),
+          shared(params_.v), bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
+          kGeneral ? keys_of(params_, place.batch).seen_by(query, params_.window) : KeySpan{0, params_.keys},
+          !kGeneral || params_.sinks == nullptr ? -INFINITY : params_.sinks[place.head], y_ + query * stride);
     }
   }
 
@@ -214,7 +215,7 @@ class QueryRows {
   // Only the blocks at the edges of a window come here, so the spans are worked out again and hold no registers.
   template <int kFragments>
   KEEL_DEVICE void hide(float (&scores)[kFragments][4], int first_key) const {
-    const SampleKeys sample = keys_of(params_, place_of_block(params_).batch);
+    const SampleKeys sample = keys_of(params_, place_of_block<kGeneral>(params_).batch);
     const int key = first_key + lane() % 4 * 2;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {

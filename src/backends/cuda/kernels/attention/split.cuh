@@ -169,7 +169,7 @@ class SplitAttention {
       keys_ = TileKeys(all_, tile_, lengths);
       current_ = moved(origin, keys_.first + (warp_ * parts() + part_) * kTileKeys);
 #pragma unroll 1
-      for (int i = 0; i < all_.early; ++i) prefetch(moved(current_, i * leap()));
+      for (int i = 0; i < all_.lookahead; ++i) prefetch(moved(current_, i * leap()));
       vector = {step_, place, step_.positions != nullptr ? lengths.position : keys_.filling.before + place.token};
       begin_kernel();
       vector.load(step_);
@@ -218,7 +218,7 @@ class SplitAttention {
       fall_back_on_new(next);
       if (next.count > 0) {
         products_.fetch_keys(next, params_.depth);
-        if (all_.ahead > 0) prefetch(moved(next, all_.ahead * leap()));
+        if (all_.lookahead > 1) prefetch(moved(next, leap()));
       }
       rows.weigh(scores, bias, params_);
       products_.add_values(rows.sums, scores, current_, params_.value_depth);
@@ -267,15 +267,11 @@ class SplitAttention {
   Products products_;
 };
 
-#ifndef KEEL_SPLIT_BLOCKS
-#define KEEL_SPLIT_BLOCKS(depth) (depth <= 128 ? 2 : 1)
-#endif
-
 }  // namespace keel::cuda::attention
 
-#define KEEL_DEFINE_SPLIT(family, Products, type, depth)                                 \
-  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, KEEL_SPLIT_BLOCKS(depth)) \
-      split_##family##_##type##_##depth(const SplitParams params) {                      \
-    extern __shared__ __align__(128) char shared[];                                      \
-    SplitAttention<type, depth, Products<type, depth>>(params, shared).run();            \
+#define KEEL_DEFINE_SPLIT(family, uses_mma, Products, type, depth)                                     \
+  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, resident_split_blocks(uses_mma, depth)) \
+      split_##family##_##type##_##depth(const SplitParams params) {                                    \
+    extern __shared__ __align__(128) char shared[];                                                    \
+    SplitAttention<type, depth, Products<type, depth>>(params, shared).run();                          \
   }

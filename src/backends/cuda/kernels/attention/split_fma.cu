@@ -74,7 +74,7 @@ KEEL_DEVICE void merge_parts(const SplitParams& params) {
 }
 
 #define KEEL_DEFINE(type, depth)                               \
-  KEEL_DEFINE_SPLIT(fma, FmaProducts, type, depth)             \
+  KEEL_DEFINE_SPLIT(fma, false, FmaProducts, type, depth)      \
   extern "C" __global__ void __launch_bounds__(32 * kTileRows) \
       merge_parts_##type##_##depth(const SplitParams params) { \
     merge_parts<type, depth>(params);                          \

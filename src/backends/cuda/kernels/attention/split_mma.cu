@@ -89,7 +89,7 @@ class MmaProducts {
   uint4 values_[kDepth / 64][4];
 };
 
-#define KEEL_DEFINE(...) KEEL_DEFINE_SPLIT(mma, MmaProducts, __VA_ARGS__)
+#define KEEL_DEFINE(...) KEEL_DEFINE_SPLIT(mma, true, MmaProducts, __VA_ARGS__)
 KEEL_SPLIT_DEPTHS(KEEL_DEFINE, F16)
 KEEL_SPLIT_DEPTHS(KEEL_DEFINE, BF16)
 

@@ -58,6 +58,9 @@ constexpr int kInboxHeaderBytes = 16;
 // The padding puts neighbouring rows of queries into different banks of shared memory.
 constexpr int query_row_bytes(int depth) { return (4 * depth) + 64; }
 
+// That fit a multiprocessor, with kMaxWarps each. A kernel that spilled registers would take 2 us longer to start.
+constexpr int resident_split_blocks(bool uses_mma, int depth) { return uses_mma && depth <= 64 ? 2 : 1; }
+
 // The grid is [batch, kv heads, tiles of rows, parts of the keys].
 struct SplitParams {
   Params common;  // with a cache, k and v are the past
@@ -66,8 +69,8 @@ struct SplitParams {
   int tile_rows = 0;          // at most kTileRows
   int inbox_bytes = 0;        // of shared memory, if the parts are a cluster
   float* partials = nullptr;  // [batch, kv heads, tiles, tile_rows, parts] records, if a second kernel merges the parts
-  int early = 0;
-  int ahead = 0;
+  // How many of its tiles a warp prefetches at the start, 0 to 2. With 2 it goes on to stay that far ahead.
+  int lookahead = 0;
 };
 
 }  // namespace keel::cuda::attention
