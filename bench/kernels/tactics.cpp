@@ -79,10 +79,11 @@ Case parse_case(const std::string& line, DType dtype) {
     return {chosen, checked_product(std::array{v[2], v[3], v[4], v[5], v[5]}), epilogue.has_bias,
             epilogue.has_residual};
   }
-  if (kind == "attention" && has_sizes(4, 4)) {
+  if (kind == "attention" && (has_sizes(4, 4) || (has_sizes(5, 5) && v[4] <= v[2]))) {
     require_room({v[0], v[1], v[2], v[3], 2 * kChain});
     const operation::HeadStrides merged{v[2] * 3 * v[1] * v[3], 3 * v[1] * v[3], v[3]};
-    operation::Attention attention{dtype, v[0], v[1], v[2], v[2], v[3], v[3], merged, merged, merged, {}, 0.125F};
+    operation::Attention attention{dtype,  v[0], v[1],  v.size() == 5 ? v[4] : v[2], v[2], v[3], v[3], merged, merged,
+                                   merged, {},   0.125F};
     if (epilogue.has_bias) attention.bias = {v[2], 0, 0};
     if (letters.find('c') != std::string::npos) {
       attention.window.ahead = 0;
