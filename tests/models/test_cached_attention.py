@@ -1,6 +1,7 @@
 """Steps of a decoder's attention against ONNX Runtime, in each type, with the cache copied and updated in place."""
 
 import dataclasses
+import functools
 import os
 import random
 
@@ -39,7 +40,9 @@ class Layer:
         inputs = [qkv, "", ""] if self.is_packed else g.Split(qkv, widths, axis=2, outputs=3)
         inputs += [g.input(f"past_{name}", ["batch", self.kv_heads, "past", self.depth], dtype) for name in "kv"]
         mask = g.input("mask", ["batch", "total"], np.int32)
-        inputs += [g.input("last", ["batch"], np.int32), g.Cast(g.Gather(g.Shape(mask), 1), to=onnx.TensorProto.INT32)]
+        # The kernel just ahead computes it, so one that starts early first sees the last run's.
+        last = g.Sub(g.input("lengths", ["batch"], np.int32), np.int32(1))
+        inputs += [last, g.Cast(g.Gather(g.Shape(mask), 1), to=onnx.TensorProto.INT32)]
         angles = 3 * normal(TABLE_ROWS, self.pairs)
         inputs += [each(angles).astype(dtype) if self.pairs else "" for each in (np.cos, np.sin)]
         inputs += [g.input("ids", ["batch", "new"], np.int64) if self.has_positions else "", ""]
@@ -62,7 +65,7 @@ class Layer:
         feed = {
             "qkv": normal(batch, new, (self.heads + 2 * self.kv_heads) * self.depth),
             "mask": np.ones((batch, total), np.int32),
-            "last": np.int32(lengths) - 1,
+            "lengths": np.int32(lengths),
         }
         for seed, name in enumerate(["past_k", "past_v"]):
             feed[name] = normal(batch, self.kv_heads, capacity, self.depth, seed=seed)
@@ -88,6 +91,7 @@ class Steps:
     def __init__(self, setting, layer, precision="fp32"):
         self.dtype, self.limit = TYPES[precision], LIMITS[precision]
         self.layer, self.session = layer, setting.load(layer.model(self.dtype))
+        self.buffer = functools.cache(lambda name, size: Buffer(self.session, size, on_device=True))
 
     def run(self, feed, in_place):
         binding, buffers = self.session.io_binding(), {}
@@ -98,9 +102,9 @@ class Steps:
         shape = list(feed["past_k"].shape)
         present = np.empty([*shape[:2], max(shape[2], feed["mask"].shape[1]), shape[3]], self.dtype)
         for name in "kv":
-            past = buffers[f"past_{name}"] = Buffer(self.session, present.nbytes, on_device=True)
+            past = self.buffer(f"past_{name}", present.nbytes)
             past.write(feed[f"past_{name}"].astype(self.dtype))
-            to = buffers[name] = past if in_place else Buffer(self.session, present.nbytes, on_device=True)
+            to = buffers[name] = past if in_place else self.buffer(name, present.nbytes)
             binding.bind_input(f"past_{name}", past.place, 0, kind, shape, past.value.data_ptr())
             binding.bind_output(f"present_{name}", to.place, 0, kind, present.shape, to.value.data_ptr())
         self.session.run_with_iobinding(binding)
@@ -152,6 +156,12 @@ def test_half_types(tier, precision):
     steps.check(1, 1100, [1050, 17])
 
 
+def test_one_recording_serves_every_length(setting):
+    steps = Steps(setting, Layer(attributes={"local_window_size": 100}), setting.precision)
+    for lengths in ([3, 200], [200, 3], [1, 130], [77, 77], [256, 17], [17, 256]):
+        steps.check(1, 256, lengths, total=256)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_layers(setting, seed):
     chance = random.Random(seed)
@@ -184,9 +194,9 @@ def test_a_token_does_not_see_a_later_nan(every_tier):
 def test_lengths_and_positions_that_do_not_fit(device, new):
     steps = Steps(device, Layer(has_positions=True))
     feed = steps.layer.feed(new, 30, [25, 25], total=30)
-    for last in (30, new - 2, 2**31 - 1, -(2**31)):
+    for length in (31, new - 1, 2**31 - 1, 1 - 2**31):
         with pytest.raises(keelrt.InvalidArgument, match="GroupQueryAttention.*out of range"):
-            steps.run(feed | {"last": np.int32([24, last])}, in_place=True)
+            steps.run(feed | {"lengths": np.int32([25, length])}, in_place=True)
     for position in (TABLE_ROWS, -1, 2**40):
         with pytest.raises(keelrt.InvalidArgument, match="GroupQueryAttention.*out of range"):
             steps.run(feed | {"ids": np.full((2, new), position)}, in_place=True)
@@ -211,5 +221,7 @@ def test_the_standard_operator_with_a_past(every_tier, queries, depth):
     q, k, v = (g.input(name, ["batch", heads, "new", depth]) for name, heads in zip("qkv", (6, 2, 2), strict=True))
     pasts = [g.input(f"past_{name}", ["batch", 2, "past", depth]) for name in "kv"]
     model = g.model(*g.Attention(q, k, v, "", *pasts, is_causal=1, softcap=4.0, outputs=3))
-    feed = {name: normal(2, heads, queries, depth, seed=ord(name)) for name, heads in zip("qkv", (6, 2, 2), strict=True)}
+    feed = {
+        name: normal(2, heads, queries, depth, seed=ord(name)) for name, heads in zip("qkv", (6, 2, 2), strict=True)
+    }
     every_tier.check(model, [feed | {f"past_{name}": normal(2, 2, 290, depth, seed=ord(name)) for name in "kv"}])

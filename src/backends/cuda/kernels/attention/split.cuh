@@ -99,6 +99,8 @@ class SplitAttention {
 
  private:
   static constexpr int kRecord = record_floats(kDepth);
+  static constexpr bool kFetchesEarly =
+      !is_deep(kDepth);  // A deep tile and a vector do not fit the registers together.
 
   KEEL_DEVICE static int warps() { return blockDim.x / 32; }
   KEEL_DEVICE int parts() const { return all_.parts.value; }
@@ -174,7 +176,7 @@ class SplitAttention {
       begin_kernel();
       vector.load(step_);
       const Lengths now = Lengths::read(all_, place);
-      fetch_current();
+      if constexpr (kFetchesEarly) fetch_current();
       if (now == lengths) break;
       lengths = now;
     }
@@ -189,7 +191,7 @@ class SplitAttention {
     __syncthreads();
     if (step_.last != nullptr && !keys_.filling.is_valid) report(step_, step_.bad_length);
     owes_new_ = has_new_rows() && warp_ == warps() - 1;
-    if (current_.count > 0 || !owes_new_) return;
+    if (kFetchesEarly && (current_.count > 0 || !owes_new_)) return;
     fall_back_on_new(current_);
     fetch_current();
   }

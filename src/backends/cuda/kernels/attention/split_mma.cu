@@ -15,7 +15,7 @@ class MmaProducts {
     for (int i = 0; i < kDepth / 16; ++i) {
       const int key = lane_group() + i % 2 * 8;
       const int column = i / 2 * 32 + 8 * lane_in_group();
-      keys_[i % 2][i / 2] = piece(tile.key(key, 8 * lane_in_group()) + i / 2 * 32, key < tile.count && column < depth);
+      fetch(keys_[i % 2][i / 2], tile.key(key, 8 * lane_in_group()) + i / 2 * 32, key < tile.count && column < depth);
     }
   }
 
@@ -24,26 +24,27 @@ class MmaProducts {
     for (int i = 0; i < kDepth / 16; ++i) {
       const int key = key_of(i % 4);
       const int column = i / 4 * 64 + 8 * lane_group();
-      values_[i / 4][i % 4] = piece(tile.value(key, 8 * lane_group()) + i / 4 * 64, key < tile.count && column < depth);
+      fetch(values_[i / 4][i % 4], tile.value(key, 8 * lane_group()) + i / 4 * 64, key < tile.count && column < depth);
     }
   }
 
   KEEL_DEVICE void score(float (&scores)[4], const char* queries, int rows, const KeyTile<T>& /*tile*/,
                          int /*depth*/) const {
     const auto* own = reinterpret_cast<const uint4*>(queries + min(lane_group(), rows - 1) * query_row_bytes(kDepth));
-    float dots[2][4] = {};
+    // The 16 rows of a product are the 8 twice, with half of each piece of a query, so each product is half used.
+    float dots[2][2][4] = {};
 #pragma unroll
     for (int j = 0; j < kDepth / 32; ++j) {
       const uint4 q = own[4 * j + lane_in_group()];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint4& k = keys_[half][j];
-        multiply_add<T, false>(dots[half], {q.x, 0, q.y, 0}, k.x, k.y);
-        multiply_add<T, false>(dots[half], {q.z, 0, q.w, 0}, k.z, k.w);
+        multiply_add<T, false>(dots[half][0], {q.x, q.z, q.y, q.w}, k.x, k.y);
+        multiply_add<T, false>(dots[half][1], {q.x, q.z, q.y, q.w}, k.z, k.w);
       }
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) scores[i] = dots[i / 2][i % 2];
+    for (int i = 0; i < 4; ++i) scores[i] = dots[i / 2][0][i % 2] + dots[i / 2][1][2 + i % 2];
   }
 
   KEEL_DEVICE void add_values(TileSums<kDepth>& sums, const float (&weights)[4], const KeyTile<T>& tile,
@@ -68,8 +69,9 @@ class MmaProducts {
  private:
   static constexpr bool kIsF16 = std::is_same_v<T, F16>;
 
-  KEEL_DEVICE static uint4 piece(const T* from, bool exists) {
-    return exists ? *reinterpret_cast<const uint4*>(from) : uint4{};
+  // The columns past the depth stay 0. The keys past a tile's end keep an earlier tile's numbers, and are hidden.
+  KEEL_DEVICE static void fetch(uint4& piece, const T* from, bool exists) {
+    if (exists) piece = *reinterpret_cast<const uint4*>(from);
   }
 
   KEEL_DEVICE static uint32_t word(const uint4& piece, int i) {
@@ -85,8 +87,8 @@ class MmaProducts {
     return (carries & 0x80008000) == 0;
   }
 
-  uint4 keys_[2][kDepth / 32];
-  uint4 values_[kDepth / 64][4];
+  uint4 keys_[2][kDepth / 32] = {};
+  uint4 values_[kDepth / 64][4] = {};
 };
 
 #define KEEL_DEFINE(...) KEEL_DEFINE_SPLIT(mma, true, MmaProducts, __VA_ARGS__)
