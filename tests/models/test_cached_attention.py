@@ -195,10 +195,10 @@ def test_lengths_and_positions_that_do_not_fit(device, new):
     steps = Steps(device, Layer(has_positions=True))
     feed = steps.layer.feed(new, 30, [25, 25], total=30)
     for length in (31, new - 1, 2**31 - 1, 1 - 2**31):
-        with pytest.raises(keelrt.InvalidArgument, match="GroupQueryAttention.*out of range"):
+        with pytest.raises(keelrt.InvalidArgument, match=r"GroupQueryAttention.*out of range"):
             steps.run(feed | {"lengths": np.int32([25, length])}, in_place=True)
     for position in (TABLE_ROWS, -1, 2**40):
-        with pytest.raises(keelrt.InvalidArgument, match="GroupQueryAttention.*out of range"):
+        with pytest.raises(keelrt.InvalidArgument, match=r"GroupQueryAttention.*out of range"):
             steps.run(feed | {"ids": np.full((2, new), position)}, in_place=True)
     steps.check(new, 30, [30])
 

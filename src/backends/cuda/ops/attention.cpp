@@ -179,7 +179,7 @@ class AttentionKernel final : public TunableKernel {
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     const Problem problem = problem_of(attention_, symbols);
     std::vector<std::unique_ptr<Launch>> launches;
-    if (!portable_ || splitting_pays(problem.params))
+    if (!portable_ || splitting_pays(problem))
       launches = split_.launches(problem, {.depth = problem.params.depth}, point_split_at, most);
     if (!portable_ || launches.size() >= most) return launches;
     for (const Tactic& tactic : ranked(problem)) {
@@ -190,8 +190,12 @@ class AttentionKernel final : public TunableKernel {
   }
 
  private:
-  // A flash block would pass over all the keys alone, with nearly all its rows idle.
-  static bool splitting_pays(const Params& params) { return params.queries <= 4 && params.keys >= 4 * kBlockKeys; }
+  // A flash block passes over all the keys of one query head, so few of them leave the GPU idle.
+  [[nodiscard]] bool splitting_pays(const Problem& problem) const {
+    const Params& params = problem.params;
+    return params.queries <= 4 && params.keys >= 4 * kBlockKeys &&
+           (params.group.value > 1 || problem.batch * params.heads.value <= gpu_.multiprocessors);
+  }
 
   [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem) const {
     std::vector<Tactic> tactics;
