@@ -1,5 +1,7 @@
 """MoE and QMoE, against ONNX Runtime."""
 
+import re
+
 import numpy as np
 import pytest
 from checking import LIMITS, Setting, assert_close, load_oracle
@@ -10,7 +12,9 @@ import keelrt
 
 EXPERTS, WIDTH, INNER = 5, 32, 64
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.7, "activation_beta": 1.0}
-FEEDS = [{"x": normal(*tokens, WIDTH), "scores": normal(np.prod(tokens), EXPERTS)} for tokens in [(2, 3), (1, 1)]]
+FEEDS = [
+    {"x": normal(*tokens, WIDTH), "scores": normal(np.prod(tokens), EXPERTS)} for tokens in [(2, 3), (1, 1), (3, 15)]
+]
 
 
 def mixture(operator, parameters, dtype=np.float32, **attributes):
@@ -168,3 +172,14 @@ def test_weights_that_are_packed_for_cuda(device, bits, block, packing):
 def test_other_forms_are_refused(device, model, cause):
     with pytest.raises(keelrt.Unsupported, match=cause):
         device.load(model)
+
+
+def test_no_tokens(device):
+    model, feeds = grouped([0], 4, 64, 32, 4, 32)
+    assert device.load(model).run(None, feeds[0])[0].shape == (0, 64)
+
+
+def test_a_gpu_has_gemms_for_many_tokens_and_never_waits_for_the_host(steps, dump):
+    model, _ = grouped([], 4, 64, 32, 4, 32)
+    assert steps(model, ("cuda", "fp16")).count("matmul") == 2
+    assert not re.search(r"^ +(if|loop|read) ", dump(model, "plan", "cuda", "fp16"), re.MULTILINE)

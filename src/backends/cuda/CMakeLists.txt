@@ -52,6 +52,7 @@ keel_layer(cuda
     ops/kernel_loader.cpp
     patterns/cached_attention.cpp
     patterns/dequantised_weights.cpp
+    patterns/expert_tiles.cpp
     patterns/group_norms.cpp
     patterns/neighbours.cpp
     patterns/patterns.cpp

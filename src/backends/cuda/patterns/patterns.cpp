@@ -13,6 +13,7 @@ struct Pattern {
 // In the order in which they apply.
 constexpr auto kPatterns = std::to_array<Pattern>({
     {passes::Phase::Imported, take_cached_attention},
+    {passes::Phase::Imported, tile_experts},
     {passes::Phase::Typed, widen},
     {passes::Phase::Typed, read_images_in_stems},
     {passes::Phase::Typed, fuse_projections},

@@ -36,6 +36,9 @@ bool is_plain_conv(Ref value);
 // Takes the composites of ir/cached_attention.h whose depth has a kernel.
 Graph take_cached_attention(Graph graph, const PatternContext& context);
 
+// Gives each product with chosen experts a second form for many rows, which sorts them into tiles for GEMMs.
+Graph tile_experts(Graph graph, const PatternContext& context);
+
 // Pads odd channels and heads, merges small groups, moves gates into weights and shortens long concatenations.
 Graph widen(Graph graph, const PatternContext& context);
 
