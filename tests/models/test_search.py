@@ -224,6 +224,31 @@ def test_gpt(device, inputs, attributes):
     device.check(search("BeamSearch", feeds[0], decoder=gpt_decoder(), early_stopping=1, **attributes), feeds)
 
 
+def test_a_decoder_that_cuts_its_mask_from_a_table(device):
+    """As PyTorch exports GPT-2. Each layer broadcasts against a slice that would be too short past the table's end."""
+    g = Subgraph()
+    tokens = g.input("input_ids", ["rows", "new"], np.int32)
+    for name in ("position_ids", "attention_mask"):
+        g.input(name, ["rows", name], np.int32)
+    x, presents = g.Unsqueeze(g.embed(tokens), [1]), []
+    for layer in range(6):
+        past = g.input(f"past_{layer}", [2, "rows", 1, "past", WIDTH])
+        presents.append(g.Concat(past, g.Concat(*[g.Unsqueeze(g.project(x, i), [0]) for i in (1, 2)], axis=0), axis=3))
+        keys, values = (g.Gather(presents[-1], i) for i in (0, 1))
+        total, new = (g.Shape(each, start=2, end=3) for each in (keys, x))
+        table = g.Slice(g.Slice(np.tri(10, dtype=bool), g.Sub(total, new), total, [0]), [0], total, [1])
+        scores = g.Where(table, g.Div(g.MatMul(x, g.Transpose(keys, perm=[0, 1, 3, 2])), 8.0), -1e4)
+        scores = g.Add(scores, g.Slice(g.Cast(g.Unsqueeze("attention_mask", [1, 2]), to=1), [0], total, [3]))
+        x = g.Add(x, g.Reshape(g.MatMul(g.Softmax(scores), values), [0, 0, -1, WIDTH]))
+    g.predict(g.Squeeze(x, [1]))
+    for layer, present in enumerate(presents):
+        g.output(f"present_{layer}", present, [2, "rows", 1, "total", WIDTH])
+    feed = settings(**text(2, 0), max_length=11, min_length=30)
+    session = device.check(search("BeamSearch", feed, decoder=g.graph()), [feed])
+    with pytest.raises(keelrt.InvalidArgument, match=r"lower max_length|cannot be broadcast"):
+        session.run(None, feed | {"max_length": np.int32([12])})
+
+
 def test_logits_past_the_vocabulary_are_ignored(device):
     feed = settings(**text(1, 0))
     padded = search("BeamSearch", feed, decoder=gpt_decoder(padding=4), vocab_size=VOCABULARY)

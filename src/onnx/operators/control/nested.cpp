@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMostUnrolled = 4;
 
 // Gives a symbol to each carried size that an iteration changes. Returns whether there was one.
-bool loosen(NodeContext& node, std::vector<Type>& types, const Values& initial, const Values& next) {
+bool loosen(NodeContext& node, std::vector<Type>& types, const Values& initial, const Values& next, bool is_usual) {
   if (next.size() < types.size()) fail(ErrorCode::InvalidModel, "its body has too few outputs");
   bool changed = false;
   for (size_t i = 0; i < types.size(); ++i) {
@@ -19,7 +19,7 @@ bool loosen(NodeContext& node, std::vector<Type>& types, const Values& initial, 
     for (int axis = 0; axis < next[i].rank(); ++axis) {
       Dim& size = types[i].shape[axis];
       if (size != initial[i].dim(axis) || size == next[i].dim(axis)) continue;
-      size = new_size(node);
+      size = node.scope().new_symbol({0, kDimLimit}, is_usual);
       changed = true;
     }
   }
@@ -37,12 +37,25 @@ std::vector<SymbolChoice> changing_sizes(const std::vector<Type>& types, const V
   return sizes;
 }
 
+bool is_inner(const Dim& dim, SymbolId first_inner_symbol) {
+  std::set<SymbolId> symbols;
+  dim.collect_symbols(symbols);
+  return symbols.lower_bound(first_inner_symbol) != symbols.end();
+}
+
+// No further plan could serve the other case of a size that changes inside a loop.
+void require_assumptions(Graph& body, SymbolId first_inner_symbol, std::string_view message) {
+  for (Node& node : body.nodes) {
+    auto* require = std::get_if<op::Require>(&node.op);
+    if (require != nullptr && require->guard.is_assumption() && is_inner(require->guard.condition, first_inner_symbol))
+      require->guard = {require->guard.condition, std::string(message), {}};
+  }
+}
+
 // Returns the shape of a scan output, in the sizes that are known outside the loop.
 Shape stacked_shape(NodeContext& node, LoopControl& control, Shape shape, SymbolId first_inner_symbol) {
   for (Dim& dim : shape) {
-    std::set<SymbolId> symbols;
-    dim.collect_symbols(symbols);
-    if (symbols.lower_bound(first_inner_symbol) == symbols.end()) continue;
+    if (!is_inner(dim, first_inner_symbol)) continue;
     control.stacked_sizes.push_back({node.scope().state().symbol_count, 0, dim});
     dim = new_size(node);
   }
@@ -74,7 +87,8 @@ void expect_alike(const Type& a, const Type& b, std::string_view where) {
     throw DecidedByData(formatted("a value has different ranks in {}: {} and {}", where, a, b));
 }
 
-Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial, LoopBody body) {
+Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial, LoopBody body,
+                  std::string_view if_unusual) {
   const SymbolId first_inner_symbol = node.scope().state().symbol_count;
   std::vector<Type> types;
   for (const Value& value : initial) types.push_back(value.type());
@@ -85,7 +99,7 @@ Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial
     Values carried;
     for (const Type& type : types) carried.push_back(nested.builder.input(type));
     const Values outputs = body(nested.scope, iteration, carried);
-    if (loosen(node, types, initial, outputs)) continue;
+    if (loosen(node, types, initial, outputs, !if_unusual.empty())) continue;
 
     control.carried = static_cast<int>(initial.size());
     control.sizes = changing_sizes(types, initial, outputs);
@@ -98,7 +112,10 @@ Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial
     }
     Values operands = initial;
     operands.insert(operands.end(), nested.scope.captured().begin(), nested.scope.captured().end());
-    return node.builder().append(op::Loop{control, nested.finish(outputs)}, operands, std::move(types));
+    Graph graph = nested.builder.finish(outputs);
+    if (!if_unusual.empty()) require_assumptions(graph, first_inner_symbol, if_unusual);
+    return node.builder().append(op::Loop{control, std::make_shared<const Graph>(std::move(graph))}, operands,
+                                 std::move(types));
   }
 }
 

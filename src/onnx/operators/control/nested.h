@@ -34,8 +34,11 @@ void expect_alike(const Type& a, const Type& b, std::string_view where);
 // to be stacked. It may be called several times.
 using LoopBody = FunctionRef<Values(Scope& scope, Value iteration, const Values& carried)>;
 
-// The body sets control.continues. A carried size that changes becomes a symbol of its own.
-Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial, LoopBody body);
+// The body sets control.continues. A carried size that changes becomes a symbol of its own. With `if_unusual`,
+// the body is compiled for the usual case of those sizes, as for those of inputs, and any other fails with that
+// message.
+Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial, LoopBody body,
+                  std::string_view if_unusual = {});
 
 // A loop with no condition.
 Values repeat(NodeContext& node, const Dim& trips, const Values& initial, LoopBody body);

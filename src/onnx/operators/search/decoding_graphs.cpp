@@ -75,12 +75,18 @@ DecodingGraphs::DecodingGraphs(NodeContext& node, const Dim& beams, Value mask, 
     fail(ErrorCode::Unsupported, "decoder_input_ids is supported only for Whisper");
   if (mask && type_ == ModelType::Whisper) fail(ErrorCode::Unsupported, "attention_mask is not supported for Whisper");
   type_ == ModelType::Gpt ? start_decoder_only(node, mask) : start_with_encoder(node, mask, decoder_prompt);
+  // The prompts are not empty. Saying so lets the decoder's reshapes rule out a size of 0.
+  samples_ = max(prompts_.dim(0), 1);
   // All the beams of a sample are alike so far, so the prompt ran once for them.
-  prompts_ = repeat_each(prompts_, 0, beams);
-  first_.logits = repeat_each(first_.logits, 0, beams);
-  for (Value& cache : first_.caches) cache = repeat_each(cache, row_axis(), beams);
-  for (Value& cache : cross_caches_) cache = repeat_each(cache, 0, beams);
-  for (auto& [name, value] : context_) value = repeat_each(value, 0, beams);
+  const auto give_each_beam = [&](Value& x, int axis) {
+    x = repeat_each(expect_shape(x, with_dim(x.shape(), axis, samples_), "a state has shape {}, but needs {}"), axis,
+                    beams);
+  };
+  give_each_beam(prompts_, 0);
+  give_each_beam(first_.logits, 0);
+  for (Value& cache : first_.caches) give_each_beam(cache, row_axis());
+  for (Value& cache : cross_caches_) give_each_beam(cache, 0);
+  for (auto& [name, value] : context_) give_each_beam(value, 0);
 }
 
 void DecodingGraphs::start_decoder_only(NodeContext& node, Value mask) {

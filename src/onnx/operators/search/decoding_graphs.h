@@ -24,6 +24,7 @@ class DecodingGraphs {
   DecodingGraphs(NodeContext& node, const Dim& beams, Value mask, Value decoder_prompt);
 
   [[nodiscard]] ModelType type() const { return type_; }
+  [[nodiscard]] const Dim& samples() const { return samples_; }
   // I64 [row, position]: what the sequences begin with.
   [[nodiscard]] Value prompts() const { return prompts_; }
   [[nodiscard]] const Prediction& first() const { return first_; }
@@ -50,7 +51,7 @@ class DecodingGraphs {
   GraphAttribute decoder_;
   int64_t vocabulary_;  // not positive if the logits say it
   int64_t pad_token_;
-  Dim beams_;
+  Dim samples_, beams_;
   bool takes_whole_sequences_ = false;
   Value prompts_;
   NamedValues context_;  // the decoder's inputs that come from the prompt or the encoder

@@ -52,7 +52,8 @@ SearchState run_search(NodeContext& node, const DecodingGraphs& graphs, const Di
     if (state.scores) outputs.push_back(state.scores);
     return outputs;
   };
-  const Values results = lower_loop(node, control, packed(first, graphs.first().caches), iterate);
+  const Values results = lower_loop(node, control, packed(first, graphs.first().caches), iterate,
+                                    "its decoder does not fit sequences this long; lower max_length");
   SearchState last = unpacked(results);
   if (first.scores) last.scores = concat({with_unit_axis(first.scores, 0), results.back()}, 0);
   return last;
@@ -86,7 +87,7 @@ LogitsRules common_rules(NodeContext& node, const DecodingGraphs& graphs, const 
     rules.vocab_mask = expect_shape(mask, {tokens}, "vocab_mask has shape {}, but needs {}");
   if (const Value mask = node.optional_input(penalty_index + 2)) {
     rules.prefix_vocab_mask = repeat_each(
-        expect_shape(mask, {node.input(0).dim(0), tokens}, "prefix_vocab_mask has shape {}, but needs {}"), 0, beams);
+        expect_shape(mask, {graphs.samples(), tokens}, "prefix_vocab_mask has shape {}, but needs {}"), 0, beams);
   }
   return rules;
 }
@@ -127,8 +128,8 @@ class BeamSearch {
   // place without one has the score -infinity.
   enum Part : std::uint8_t { kLogProbabilities, kFinished, kFinishedScores };
 
-  BeamSearch(NodeContext& node, const Dim& beams, const Dim& max_length, const LogitsRules& rules)
-      : samples_(node.input(0).dim(0)),
+  BeamSearch(NodeContext& node, const Dim& samples, const Dim& beams, const Dim& max_length, const LogitsRules& rules)
+      : samples_(samples),
         beams_(beams),
         max_length_(max_length),
         rules_(rules),
@@ -241,7 +242,7 @@ Values beam_search(NodeContext& node) {
   rules.temperature = optional_scalar(node, 14);
   add_timestamp_rules(node, graphs.type(), rules);
 
-  const BeamSearch search(node, beams, max_length, rules);
+  const BeamSearch search(node, graphs.samples(), beams, max_length, rules);
   const SearchState last =
       search.finish(node.scope(), run_search(node, graphs, max_length, search.start(graphs.prompts()), search));
   const DType real = node.has_input(5) ? node.input(5).dtype() : node.has_input(6) ? node.input(6).dtype() : DType::F32;
