@@ -344,3 +344,23 @@ def test_wrong_settings_are_named_and_the_session_goes_on(device):
 def test_what_is_left_out_is_refused(device, extra, outputs, cause):
     with pytest.raises(keelrt.Unsupported, match=cause):
         device.load(encoder_decoder("whisper", settings(**audio(1, 0), **extra), outputs=outputs))
+
+
+@pytest.mark.parametrize(
+    ("is_bidirectional", "starts"),
+    [
+        (1, [*range(9), 12, 16, 23, 32, 46, 64, 91]),
+        (0, [*range(17), 19, 21, 24, 27, 31, 35, 40, 46, 52, 59, 67, 77, 87, 99, 113]),
+    ],
+    ids=["encoder", "decoder"],
+)
+def test_relative_position_bias(device, is_bidirectional, starts):
+    """ONNX Runtime has it only on a GPU. `starts` has the least distance of each of T5's buckets."""
+    g, table = Graph(), normal(3, 32)
+    length = g.Gather(g.Shape(g.input("x", ["n"])), 0)
+    attributes = {"max_distance": 128, "is_bidirectional": is_bidirectional, **MICROSOFT}
+    session = device.load(g.model(g.RelativePositionBias(table.reshape(32, 3), length, length, **attributes)))
+    behind = np.subtract.outer(np.arange(150), np.arange(150))
+    buckets = np.searchsorted(starts, np.abs(behind), "right") - 1
+    buckets = np.where(behind >= 0, buckets, buckets + 16 if is_bidirectional else 0)
+    np.testing.assert_array_equal(session.run(None, {"x": normal(150)})[0], table[None, :, buckets])

@@ -1,5 +1,7 @@
 // The attention operators of com.microsoft, but for GroupQueryAttention.
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "onnx/import/registry.h"
 #include "onnx/operators/attention/attending.h"
@@ -184,6 +186,44 @@ Values decoder_attention(NodeContext& node) {
                         node.flag("past_present_share_buffer") ? used : Value(), node.optional_input(9)});
 }
 
+// T5's bucket for each distance up to `farthest`. Half of them hold one distance each, and the rest widen
+// geometrically.
+Tensor distance_buckets(int64_t buckets, int64_t farthest) {
+  constexpr int64_t kMostDistances = 1 << 20;
+  constexpr double kSlack = 1e-9;  // keeps a distance that begins a bucket from being rounded out of it
+  const int64_t exact = buckets / 2;
+  if (exact < 1 || farthest <= exact || farthest > kMostDistances)
+    fail(ErrorCode::InvalidModel, "max_distance {} does not suit {} buckets", farthest, buckets);
+  const auto steps = [&](int64_t distance) {
+    return std::log(static_cast<double>(distance) / static_cast<double>(exact));
+  };
+  Integers all(farthest + 1);
+  for (int64_t distance = 0; distance <= farthest; ++distance) {
+    const double share = steps(std::max(distance, exact)) / steps(farthest);
+    const auto wide = static_cast<int64_t>((share * static_cast<double>(buckets - exact)) + kSlack);
+    all[distance] = std::min(std::min(distance, exact) + wide, buckets - 1);
+  }
+  return Tensor::of(DType::I64, {farthest + 1}, all);
+}
+
+// The table has the shape [bucket, head], but its elements lie as [head, bucket].
+Values relative_position_bias(NodeContext& node) {
+  Builder& builder = node.builder();
+  const Value table = node.input(0, 2);
+  if (table.rank() != 2) fail(ErrorCode::InvalidModel, "the table must be a matrix, not {}", table.type());
+  const bool is_bidirectional = node.flag("is_bidirectional");
+  const int64_t buckets = fixed_size(table.dim(0), "the number of buckets") / (is_bidirectional ? 2 : 1);
+  const auto farthest = node.required<int64_t>("max_distance");
+  const Dim length = node.as_size(node.dim(node.input(1)));
+  const Dim keys = node.dim(node.input(2));
+  builder.require(is_equal(length, keys), "query_length is {}, but key_length is {}", {{length}, {keys}});
+  const Value behind = along_axis(builder.iota(length), 0, 2) - builder.iota(length);
+  const Value distance = minimum(is_bidirectional ? abs(behind) : maximum(behind, 0.0), builder.size(farthest));
+  Value bucket = take(builder.constant(distance_buckets(buckets, farthest)), 0, distance);
+  if (is_bidirectional) bucket = where(less(behind, 0.0), bucket + builder.size(buckets), bucket);
+  return {take(reshape(table, {1, table.dim(1), table.dim(0)}), 2, bucket)};
+}
+
 }  // namespace
 
 Operators contrib_attention_operators() {
@@ -192,6 +232,7 @@ Operators contrib_attention_operators() {
       {"com.microsoft.QAttention", quantised_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
       {"com.microsoft.DecoderMaskedMultiHeadAttention", decoder_attention},
+      {"com.microsoft.RelativePositionBias", relative_position_bias},
   });
   return kRows;
 }
