@@ -12,8 +12,8 @@
 
 namespace keel {
 
-// All floats but the sinks have one type: F32, F16 or BF16. The numbers of heads, the depth and the pairs are constant
-// and positive, kv_heads divides heads, and 2 * pairs <= depth. The presents have `rows` >= capacity rows.
+// All floats but the sinks and the bias have one type: F32, F16 or BF16. The numbers of heads, the depth and the pairs
+// are constant and positive, kv_heads divides heads, and 2 * pairs <= depth. The presents have `rows` >= capacity rows.
 //
 // For each sample, with `new` tokens:
 // 1. length = last[sample] + 1 and before = is_prompt ? 0 : length - new. A prompt shorter than `new` is padded on the
@@ -44,6 +44,7 @@ class CachedAttention final : public CompositeKind {
     kQueryNorm,   // [depth]
     kKeyNorm,     // the same, and present together
     kSinks,       // F32 [heads]
+    kBias,        // F32 [batch, heads, new, rows]
     kOperands,
   };
   enum Result : std::uint8_t {

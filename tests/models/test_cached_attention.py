@@ -31,6 +31,7 @@ class Layer:
     has_norms: bool = False
     has_sinks: bool = False
     attributes: dict = dataclasses.field(default_factory=dict)
+    bias_heads: int = 0
 
     def model(self, dtype):
         """Of its inputs and outputs only the caches have the type."""
@@ -45,7 +46,9 @@ class Layer:
         inputs += [last, g.Cast(g.Gather(g.Shape(mask), 1), to=onnx.TensorProto.INT32)]
         angles = 3 * normal(TABLE_ROWS, self.pairs)
         inputs += [each(angles).astype(dtype) if self.pairs else "" for each in (np.cos, np.sin)]
-        inputs += [g.input("ids", ["batch", "new"], np.int64) if self.has_positions else "", ""]
+        inputs += [g.input("ids", ["batch", "new"], np.int64) if self.has_positions else ""]
+        bias_shape = ["batch", self.bias_heads, "new", "total"]
+        inputs += [g.Cast(g.input("bias", bias_shape), to=kind) if self.bias_heads else ""]
         inputs += [normal(self.heads).astype(dtype) if self.has_sinks else ""]
         if self.has_norms:
             inputs += ["", "", *(self.norm(which).astype(dtype) for which in range(2))]
@@ -71,6 +74,9 @@ class Layer:
             feed[name] = normal(batch, self.kv_heads, capacity, self.depth, seed=seed)
             for sample, length in enumerate(lengths):
                 feed[name][sample, :, 0 if new == total else max(length - new, 0) :] = np.nan
+        if self.bias_heads:
+            feed["bias"] = normal(batch, self.bias_heads, new, total)
+            feed["bias"][..., 1::3] = -np.inf
         if self.has_positions:
             feed["ids"] = np.random.default_rng(new).integers(0, TABLE_ROWS // 2, (batch, new))
         return feed
@@ -81,7 +87,11 @@ class Layer:
         for which, part in enumerate(np.split(heads, [self.heads, self.heads + self.kv_heads], axis=2)[:2]):
             if self.has_norms:
                 part *= self.norm(which) / np.sqrt(np.mean(part**2, 3, keepdims=True) + 1e-6)
-        feed = {name: np.nan_to_num(value) for name, value in feed.items()} | {"qkv": heads.reshape(feed["qkv"].shape)}
+        feed = (
+            feed
+            | {name: np.nan_to_num(feed[name]) for name in ("past_k", "past_v")}
+            | {"qkv": heads.reshape(feed["qkv"].shape)}
+        )
         return load_oracle(dataclasses.replace(self, has_norms=False).model(np.float32)).run(None, feed)
 
 
@@ -133,6 +143,8 @@ LAYERS = {
     "phi": Layer(3, 1, 96, 24, attributes={"scale": 0.2}),
     "gpt-oss": Layer(8, 1, has_sinks=True, attributes={"local_window_size": 20}),
     "glm": Layer(20, 2, 32, 8, has_positions=True, attributes={"rotary_interleaved": 1, "smooth_softmax": 1}),
+    "one bias": Layer(bias_heads=1),
+    "a bias for each head": Layer(6, 6, 32, 16, bias_heads=6, attributes={"local_window_size": 90}),
     "no rotation": Layer(3, 3, 24, 0, is_packed=False),
 }
 

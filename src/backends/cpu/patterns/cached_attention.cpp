@@ -1,4 +1,4 @@
-// Takes the imported attention with a KV cache as it is.
+// Takes the imported attention with a KV cache as it is, unless it has a bias.
 #include "backends/cpu/ops/cached_attention.h"
 
 #include "backends/cpu/patterns/patterns.h"
@@ -39,7 +39,7 @@ Graph take_cached_attention(Graph graph) {
   if (!has_node(graph, [](const Node& node) { return kind_of<CachedAttention>(node.op) != nullptr; })) return graph;
   return passes::rewrite_nodes(graph, [](passes::Rewriter& rewriter, const Node& old) {
     const auto* form = kind_of<CachedAttention>(old.op);
-    if (form == nullptr) return Values();
+    if (form == nullptr || old.inputs[CachedAttention::kBias] != kAbsent) return Values();
     return add_composite({std::make_shared<CachedAttentionKind>(*form), std::get<op::Composite>(old.op).body},
                          rewriter.inputs(old));
   });

@@ -37,6 +37,7 @@ void point_split_at_cache(SplitParams& params, Addresses operands, const CudaStr
   point_step_at(params.step, operands, stream);
   params.common.k.data = params.step.past_keys;
   params.common.v.data = params.step.past_values;
+  params.common.bias.data = operands[Cached::kBias];
   params.common.sinks = static_cast<const float*>(operands[Cached::kSinks]);
   params.common.y = result_among(operands, Cached::kMixed);
 }
@@ -48,13 +49,12 @@ class PromptLaunch final : public Launch {
                std::unique_ptr<Launch> attention)
       : update_(update), attention_(std::move(attention)), batch_(problem.batch) {
     const int heads = problem.params.heads.value;
-    const int64_t vectors = heads + (int64_t{2} * step.kv_heads);
+    const int64_t runs = ceil_div(heads, kRunHeads) + (2 * ceil_div(step.kv_heads, kRunHeads));
     // Enough blocks to copy a long past, even if there are few tokens.
-    const int64_t blocks =
-        std::max(ceil_div(step.tokens * vectors, kUpdateWarps), ceil_div(2 * multiprocessors, batch_));
+    const int64_t blocks = std::max(ceil_div(step.tokens * runs, kUpdateWarps), ceil_div(2 * multiprocessors, batch_));
     params_ = {.step = step,
                .heads = heads,
-               .vectors = product::make_divisor(vectors),
+               .runs = product::make_divisor(runs),
                .blocks = product::make_divisor(round_up(blocks, step.kv_heads))};
     lengths_offset_ = round_up(batch_ * step.tokens * heads * step.depth * size_of(problem.dtype), kAlignment);
     inner_offset_ = lengths_offset_ + round_up(2 * batch_ * int64_t{sizeof(int)}, kAlignment);
@@ -73,7 +73,7 @@ class PromptLaunch final : public Launch {
     stream.launch(update_, {.blocks = {batch_ * params_.blocks.value}, .threads = {int64_t{32} * kUpdateWarps}},
                   params_);
     const auto inner =
-        std::to_array<void*>({params_.queries, step.present_keys, step.present_values, nullptr,
+        std::to_array<void*>({params_.queries, step.present_keys, step.present_values, operands[Cached::kBias],
                               operands[Cached::kSinks], params_.lengths, result_among(operands, Cached::kMixed)});
     attention_->run(queue, inner, scratch(inner_offset_));
   }
@@ -165,6 +165,7 @@ operation::Attention attention_within(const CachedAttention& form, const operati
   const Shape& cache = op.results[CachedAttention::kPresentKeys].shape;
   const Dim& depth = y[3];
   const operation::HeadStrides cached{.batch = cache[1] * cache[2] * depth, .row = depth, .head = cache[2] * depth};
+  const operation::Operand& bias = op.operands[CachedAttention::kBias];
   return {.dtype = op.results[0].dtype,
           .batch = y[0],
           .heads = y[2],
@@ -175,6 +176,8 @@ operation::Attention attention_within(const CachedAttention& form, const operati
           .q = {.batch = y[1] * y[2] * depth, .row = y[2] * depth, .head = depth},
           .k = cached,
           .v = cached,
+          .bias = bias ? std::optional(operation::HeadStrides{bias.strides[0], bias.strides[2], bias.strides[1]})
+                       : std::nullopt,
           .scale = form.scale,
           .zeroed = ZeroedQueries::Masked,
           .group = floor_div(y[2], cache[1]),

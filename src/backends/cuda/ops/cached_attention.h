@@ -13,7 +13,7 @@ namespace keel::cuda {
 // The attention of a step's prepared queries over the presents.
 operation::Attention attention_within(const CachedAttention& form, const operation::Composite& op);
 
-// q, k and v may have any strides but along the depth.
+// q, k, v and the bias may have any strides but along their last axis.
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const CachedAttention& form, const operation::Composite& op);
 
 }  // namespace keel::cuda

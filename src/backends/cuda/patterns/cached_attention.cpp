@@ -18,7 +18,7 @@ class GpuCachedAttention final : public GpuKind {
   [[nodiscard]] std::vector<std::string> faults() const override { return CachedAttention::faults(); }
 
   [[nodiscard]] bool reads_strided(size_t index, const operation::Operand& operand) const override {
-    return index <= CachedAttention::kValues && operand.strides.back() == 1;
+    return (index <= CachedAttention::kValues || index == CachedAttention::kBias) && operand.strides.back() == 1;
   }
 
   [[nodiscard]] std::optional<size_t> tied_operand(size_t result) const override {

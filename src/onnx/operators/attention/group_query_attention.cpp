@@ -182,6 +182,7 @@ Values with_other_operands(NodeContext& node, Values x, const Gqa& form) {
   if (x[Gqa::kCosines] && node.has_input(kGqaPositions))
     x[Gqa::kPositions] = given_positions(node, x[Gqa::kQueries].dim(1), form.is_prompt);
   if (node.integer("smooth_softmax", -1) > 0) x[Gqa::kSinks] = node.builder().scalar(DType::F32, 0);
+  if (node.has_input(kGqaBias)) x[Gqa::kBias] = node.input(kGqaBias, 4);
   if (node.has_input(kGqaSinks)) x[Gqa::kSinks] = flat(node.input(kGqaSinks));
   return x;
 }
@@ -227,8 +228,7 @@ Values lower_group_query_attention(NodeContext& node, const Gqa& form, const Val
   }
 
   AttentionMask mask{.window = form.window, .first_positions = first_row, .lengths = filled, .sinks = x[Gqa::kSinks]};
-  if (node.has_input(kGqaBias)) {
-    const Value bias = node.input(kGqaBias, 4);
+  if (const Value bias = x[Gqa::kBias]) {
     const Dim keys = qkv[1].dim(2);
     mask.add(places.oldest_before
                  ? read_from(broadcast(bias, with_dim(bias.shape(), 0, qkv[0].dim(0))), 3, places.oldest_before, keys)
@@ -256,8 +256,9 @@ bool fits_cached_attention(NodeContext& node, const Values& x) {
          std::ranges::none_of(
              std::array{Gqa::kKeys, Gqa::kValues, Gqa::kCosines, Gqa::kSines, Gqa::kQueryNorm, Gqa::kKeyNorm},
              has_other_type) &&
-         !node.has_input(kGqaBias) && !node.has_input(kGqaQueryLengths) && !node.flag("sliding_window_cache") &&
-         !node.wants_output(3) && node.builder().assume(is_equal(x[Gqa::kKeys].dim(1), q.dim(1)));
+         (!x[Gqa::kBias] || x[Gqa::kBias].rank() == 4) && !node.has_input(kGqaQueryLengths) &&
+         !node.flag("sliding_window_cache") && !node.wants_output(3) &&
+         node.builder().assume(is_equal(x[Gqa::kKeys].dim(1), q.dim(1)));
 }
 
 // Gives the operands the shapes of the contract.
@@ -276,6 +277,10 @@ Values add_cached_attention(NodeContext& node, Gqa form, Values x, const Dim& to
     x[Gqa::kSines] = expect_shape(x[Gqa::kSines], table.shape(), "the sines have shape {}, but the cosines {}");
   if (x[Gqa::kPositions]) x[Gqa::kPositions] = broadcast(x[Gqa::kPositions], {q[0], q[1]});
   if (x[Gqa::kSinks]) x[Gqa::kSinks] = broadcast(cast(x[Gqa::kSinks], DType::F32), {q[2]});
+  if (const Value bias = x[Gqa::kBias]) {
+    const Dim rows = max(capacity, total);
+    x[Gqa::kBias] = broadcast(cast(pad_zeros(bias, 3, 0, rows), DType::F32), {q[0], q[2], q[1], rows});
+  }
   if (form.scale == 0) form.scale = 1 / std::sqrt(static_cast<float>(q[3].value()));
   return add_composite(std::make_shared<Gqa>(form), x, [&](const Values& operands) {
     return lower_group_query_attention(node, form, operands, total);

@@ -83,6 +83,17 @@ class NewVector {
     }
   }
 
+  // Of the same token's head that lies `offset` elements further on, with the factors that this one has loaded.
+  KEEL_DEVICE NewVector neighbour(const CacheStep& step, int64_t offset) const {
+    NewVector next = *this;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (element(i) < step.depth) next.loaded_[i].own = x_[offset + element(i)];
+      if (element(i) < 2 * pairs_) next.loaded_[i].other = x_[offset + others_[i]];
+    }
+    return next;
+  }
+
   // The whole warp calls it.
   KEEL_DEVICE void compute(const CacheStep& step) {
     if (has_bad_position_) report(step, step.bad_position);
@@ -131,11 +142,10 @@ class NewVector {
 };
 
 template <class T, int kDepth>
-KEEL_DEVICE NewVector<T, kDepth> new_vector(const CacheStep& step, const VectorPlace& place, int before) {
+KEEL_DEVICE NewVector<T, kDepth> loaded_vector(const CacheStep& step, const VectorPlace& place, int before) {
   const int64_t* position = place.position(step);
   NewVector<T, kDepth> vector(step, place, position != nullptr ? *position : before + place.token);
   vector.load(step);
-  vector.compute(step);
   return vector;
 }
 

@@ -1,8 +1,36 @@
 // What precedes the attention of a prompt: it prepares the queries, updates the cache, and checks the lengths. A warp
-// takes one head of one token at a time.
+// takes a run of heads of one token.
 #include "backends/cuda/kernels/attention/cache_step.cuh"
 
 namespace keel::cuda::attention {
+
+// A token's runs are those of its queries, then of its keys, then of its values.
+template <class T, int kDepth>
+KEEL_DEVICE void prepare_run(const UpdateParams& params, int batch, int token, int run, int before) {
+  const CacheStep& step = params.step;
+  const int kv_runs = (step.kv_heads + kRunHeads - 1) / kRunHeads;
+  const int kv_run = run - (params.runs.value - 2 * kv_runs);
+  const bool is_query = kv_run < 0;
+  const bool is_key = !is_query && kv_run < kv_runs;
+  const Vector which = is_query ? Vector::Query : is_key ? Vector::Key : Vector::Value;
+  const int head = kRunHeads * (is_query ? run : is_key ? kv_run : kv_run - kv_runs);
+  const int count = (is_query ? params.heads : step.kv_heads) - head;
+  const int64_t from_stride = is_query ? step.q.head_stride : is_key ? step.k.head_stride : step.v.head_stride;
+  const int to_stride = is_query ? step.depth : step.rows * step.depth;
+  T* to = is_query
+              ? static_cast<T*>(params.queries) + ((batch * step.tokens + token) * params.heads + head) * step.depth
+              : present_row<T>(step, which, batch * step.kv_heads + head, before + token);
+
+  NewVector<T, kDepth> vectors[kRunHeads];
+  vectors[0] = loaded_vector<T, kDepth>(step, {which, batch, token, head}, before);
+#pragma unroll
+  for (int i = 1; i < kRunHeads; ++i) vectors[i] = vectors[0].neighbour(step, min(i, count - 1) * from_stride);
+#pragma unroll
+  for (int i = 0; i < kRunHeads; ++i) {
+    vectors[i].compute(step);
+    if (i < count) vectors[i].store(to + i * to_stride, step.depth);
+  }
+}
 
 template <class T, int kDepth>
 KEEL_DEVICE void update_cache(const UpdateParams& params) {
@@ -16,18 +44,8 @@ KEEL_DEVICE void update_cache(const UpdateParams& params) {
   }
   if (!filling.is_valid) return;
 
-#pragma unroll 1
-  for (int item = block * kUpdateWarps + warp_index(); item < step.tokens * params.vectors.value;
-       item += params.blocks.value * kUpdateWarps) {
-    const auto [token, vector] = divide(item, params.vectors);
-    const int shared = vector - params.heads;
-    const Vector which = shared < 0 ? Vector::Query : shared < step.kv_heads ? Vector::Key : Vector::Value;
-    const int head = shared < 0 ? vector : shared < step.kv_heads ? shared : shared - step.kv_heads;
-    T* to = shared < 0
-                ? static_cast<T*>(params.queries) + ((batch * step.tokens + token) * params.heads + head) * step.depth
-                : present_row<T>(step, which, batch * step.kv_heads + head, filling.before + token);
-    new_vector<T, kDepth>(step, {which, batch, token, head}, filling.before).store(to, step.depth);
-  }
+  if (const auto [token, run] = divide(block * kUpdateWarps + warp_index(), params.runs); token < step.tokens)
+    prepare_run<T, kDepth>(params, batch, token, run, filling.before);
 
   // The host gives each head the same number of blocks.
   const int sharing = params.blocks.value / step.kv_heads;

@@ -186,8 +186,11 @@ class SplitAttention {
       store(vector, warp_, place);
     }
 #pragma unroll 1
-    for (int item = warp_ + warps(); item < vectors(); item += warps())
-      store(new_vector<T, kDepth>(step_, place_of(item), keys_.filling.before), item, place_of(item));
+    for (int item = warp_ + warps(); item < vectors(); item += warps()) {
+      vector = loaded_vector<T, kDepth>(step_, place_of(item), keys_.filling.before);
+      vector.compute(step_);
+      store(vector, item, place_of(item));
+    }
     __syncthreads();
     if (step_.last != nullptr && !keys_.filling.is_valid) report(step_, step_.bad_length);
     owes_new_ = has_new_rows() && warp_ == warps() - 1;

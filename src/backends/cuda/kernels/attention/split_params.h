@@ -12,6 +12,7 @@ constexpr int kTileRows = 8;   // queries of one key-value head that a block tak
 constexpr int kTileKeys = 16;  // keys that a warp takes at a time
 constexpr int kMaxClusterParts = 8;
 constexpr int kUpdateWarps = 8;
+constexpr int kRunHeads = 4;  // of one token, which a warp of the update takes together
 
 // The operands of ir/cached_attention.h. Attention without a cache sets only q and the depth.
 struct CacheStep {
@@ -47,7 +48,7 @@ struct UpdateParams {
   void* queries = nullptr;  // [batch, tokens, heads, depth]
   int* lengths = nullptr;   // as operation::Attention takes them
   int heads = 0;
-  product::Divisor vectors, blocks;  // of a token, and of a sample
+  product::Divisor runs, blocks;  // of a token, and of a sample
 };
 
 // The floats of one row's partial result: its greatest score, its total weight, padding, and its weighted values.
