@@ -1,5 +1,6 @@
 // Inputs and outputs that are set once for many runs.
 #include <algorithm>
+#include <array>
 
 #include "keelrt/model.h"
 #include "onnxruntime_c/session.h"
@@ -10,8 +11,9 @@ struct OrtIoBinding {
   struct Bound {
     std::string name;
     OrtValue value;
-    bool is_ours = false;  // an input's copy on the GPU, or an output that each run allocates
-    OrtMemoryInfo memory;  // of such an output
+    bool is_ours = false;          // an input's copy on the GPU, or an output that each run allocates
+    OrtMemoryInfo memory;          // of such an output
+    const void* source = nullptr;  // of such a copy; the caller may have freed it
   };
 
   OrtSession* session;
@@ -56,7 +58,26 @@ void bind_input(OrtIoBinding& binding, const std::string& name, const OrtValue& 
   const OrtValue copy = is_reusable ? old->value : allocate_like(value, session.memory);
   session.follow_stream();
   copy_elements(value, copy);
-  put(binding.inputs, {name, copy, true});
+  put(binding.inputs, {name, copy, true, {}, value.tensor.data});
+}
+
+OrtValue first_bytes(const OrtValue& value, size_t count) {
+  OrtValue part = describe_tensor(KEELRT_UINT8, std::array{static_cast<int64_t>(count)}, value.memory);
+  part.tensor.data = value.tensor.data;
+  part.tensor.bytes = count;
+  return part;
+}
+
+// An output that starts where a host input did has updated it, so the input's copy on the GPU follows.
+void update_copies(const OrtIoBinding& binding) {
+  for (const Bound& output : binding.outputs) {
+    if (output.is_ours || output.value.memory.is_on_gpu() || output.value.tensor.data == nullptr) continue;
+    for (const Bound& input : binding.inputs) {
+      if (input.source != output.value.tensor.data) continue;
+      const size_t count = std::min(input.value.bytes(), output.value.bytes());
+      copy_elements(first_bytes(output.value, count), first_bytes(input.value, count));
+    }
+  }
 }
 
 void run_bound(OrtSession& session, const OrtRunOptions* options, const OrtIoBinding& binding) {
@@ -68,6 +89,7 @@ void run_bound(OrtSession& session, const OrtRunOptions* options, const OrtIoBin
   }
   run(session, options, inputs, outputs);
   for (size_t i = 0; i < outputs.size(); ++i) binding.outputs[i].value = std::move(outputs[i].value);
+  if (session.memory.is_on_gpu()) update_copies(binding);
 }
 
 // The names follow one another in one buffer, without null characters.

@@ -97,6 +97,19 @@ def test_a_value_may_be_an_input_and_an_output(api, models):
     assert api.values(state) == api.values(twice)
 
 
+@pytest.mark.parametrize("provider", ["CPU", pytest.param("CUDA", marks=pytest.mark.gpu)])
+def test_a_bound_host_value_is_updated_by_each_run(api, models, provider):
+    session = api.session(models / "affine.onnx", api.options((provider, {})))
+    binding, state, wanted = api.make("CreateIoBinding", session), api.tensor(X), X
+    api.call("BindInput", binding, "x", state)
+    api.call("BindInput", binding, "shift", api.tensor(SHIFT))
+    api.call("BindOutput", binding, "y", state)
+    for _ in range(3):
+        wanted = api.values(api.run(session, {"x": api.tensor(wanted), "shift": api.tensor(SHIFT)}))
+        api.call("RunWithBinding", session, None, binding)
+        assert api.values(state) == wanted
+
+
 def test_values_that_do_not_fit_are_refused(api, models):
     session = api.session(models / "affine.onnx")
     with refused(INVALID_ARGUMENT, r"is float32 \[2, 2\], but the value given for it is float32 \[4\]"):
