@@ -1,5 +1,6 @@
 /* The API as a C99 program uses it. */
 
+#include <keelrt/generate.h>
 #include <keelrt/keelrt.h>
 
 /* Runs the affine model on one row, with every default. */
@@ -17,5 +18,17 @@ KeelrtStatus run_from_c(const char* path, float row[2]) {
     row[1] = ((const float*)output.data)[1];
   }
   keelrt_release(output.owner);
+  return status;
+}
+
+/* Gives the tokens that follow a prompt of one, up to an end-of-sequence token, with every default. */
+KeelrtStatus generate_from_c(const char* folder, int32_t prompt, int32_t* tokens, size_t* count) {
+  KeelrtGenerator* generator = NULL;
+  int is_end = 0;
+  KeelrtStatus status = keelrt_generator_open(folder, NULL, &generator);
+  if (status == KEELRT_OK) status = keelrt_generator_start(generator, &prompt, 1, NULL);
+  for (*count = 0; status == KEELRT_OK && !is_end; ++*count)
+    status = keelrt_generator_next(generator, NULL, &tokens[*count], &is_end);
+  keelrt_generator_destroy(generator);
   return status;
 }

@@ -43,6 +43,21 @@ cache (float[past, 2] old, float[1, 2] row) => (float[total, 2] new) {
 }
 """
 
+# A language model whose likeliest token is the one after the last.
+COUNTER = """
+<ir_version: 9, opset_import: ["" : 17]>
+counter (int32[1, n] input_ids, float[1, 1, past, 1] past_0) => (float[1, n, 3] logits, float[1, 1, all, 1] now_0)
+<float[3, 3] table = {0, 1, 0, 0, 0, 1, 1, 0, 0}, int64[2] axes = {1, 3}> {
+    logits = Gather(table, input_ids)
+    floats = Cast<to = 1>(input_ids)
+    new = Unsqueeze(floats, axes)
+    now_0 = Concat<axis = 2>(past_0, new)
+}
+"""
+COUNTER_CONFIG = """{"model": {"vocab_size": 3, "context_length": 7, "eos_token_id": 2, "decoder": {
+    "filename": "counter.onnx", "num_hidden_layers": 1,
+    "inputs": {"past_key_names": "past_%d"}, "outputs": {"present_key_names": "now_%d"}}}}"""
+
 VALUES = """
 <ir_version: 9, opset_import: ["" : 20, "ai.onnx.ml" : 3]>
 values (string[n] words, seq(float[?]) pieces, optional(float[2]) extra, map(string, float) counts)
@@ -61,6 +76,7 @@ for name, model in {
     "values": onnx.parser.parse_model(VALUES),
     "growing": onnx.parser.parse_model(GROWING),
     "cache": onnx.parser.parse_model(CACHE),
+    "counter": onnx.parser.parse_model(COUNTER),
     "with_default": onnx.parser.parse_model(WITH_DEFAULT),
     "affine": onnx.parser.parse_model(AFFINE),
     "classifier": networks.classifier(),
@@ -70,3 +86,4 @@ for name, model in {
     "recurrence": networks.recurrence(),
 }.items():
     onnx.save(model, Path(sys.argv[1], f"{name}.onnx"))
+Path(sys.argv[1], "genai_config.json").write_text(COUNTER_CONFIG)
