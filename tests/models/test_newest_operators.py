@@ -94,6 +94,24 @@ def test_linear_attention(device, rule, queries, values):
     check(device, build, feed(19), feed(1), feed(0))
 
 
+@pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])
+@pytest.mark.parametrize("operand", range(1, 5))
+def test_linear_attention_keeps_a_bad_token_from_the_earlier_ones(device, operand, poison):
+    g = Graph(29)
+    clean = {"q": normal(2, 40, 8), "k": normal(2, 40, 8) / 3, "v": normal(2, 40, 6)}
+    clean |= {"decay": -abs(normal(2, 40, 2)), "beta": abs(normal(2, 40, 2)) / 2}
+    q, k, v, decay, beta = (g.input(name, ["batch", "tokens", x.shape[2]]) for name, x in clean.items())
+    y, _ = g.LinearAttention(
+        q, k, v, "", decay, beta, outputs=2, update_rule="gated_delta", q_num_heads=2, kv_num_heads=2
+    )
+    session = device.load(g.model(y))
+    spoiled = {name: x.copy() for name, x in clean.items()}
+    list(spoiled.values())[operand][0, 20] = poison
+    (wanted,), (got,) = session.run(None, clean), session.run(None, spoiled)
+    np.testing.assert_allclose(got[0, :20], wanted[0, :20], atol=1e-4)
+    np.testing.assert_allclose(got[1], wanted[1], atol=1e-4)
+
+
 def test_causal_convolution_in_chunks_shorter_than_its_state(device):
     def build(g, x, state):
         return g.CausalConvWithState(x, normal(3, 1, 4), normal(3), state, outputs=2, dilation=2, activation="silu")

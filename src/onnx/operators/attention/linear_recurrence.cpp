@@ -120,7 +120,15 @@ Recurrence run_recurrence(NodeContext& node, const TokenTerms& terms, Value stat
       return token_by_token(branch, tokens, terms, state, has_keys_last, keeps_states);
     const auto oriented = [&](Value x) { return has_keys_last ? x : transposed(x); };
     const Values results = chunk_by_chunk(branch, terms, oriented(branch.scope().capture(state)));
-    return Values{oriented(results[0]), results[1]};
+    // Within a chunk, a NaN or an infinity also reaches the earlier tokens, through the zeros above the diagonal.
+    const Value differences = flat(results[1] - results[1]);
+    const Dim is_spoiled = is_less(0, branch.dim(cast(is_nan(reduce(ReduceOp::Sum, differences, {0})), DType::I64)));
+    return branch_on(
+        branch, is_spoiled,
+        [&](NodeContext& again) { return token_by_token(again, tokens, terms, state, has_keys_last, false); },
+        [&](NodeContext& keep) {
+          return Values{oriented(keep.scope().capture(results[0])), keep.scope().capture(results[1])};
+        });
   };
   const Values results = branch_on(node, is_equal(tokens, 1), one, several);
   return {results[0], results[1], keeps_states ? results[2] : Value()};
