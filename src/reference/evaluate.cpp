@@ -30,6 +30,9 @@ Tensor by_decomposition(Op op, const Tensors& inputs, DType dtype, const Sizes& 
   if (op::Conv* conv = conv_of(op)) {
     for (op::ConvAxis& axis : conv->axes) axis.pad = axis.pad.evaluate(symbols);
   }
+  if (auto* attention = std::get_if<op::Attention>(&op))
+    attention->first_position = attention->first_position.evaluate(symbols);
+  ensure(is_static(dims_of(op)), "an op to decompose has a symbolic size");
   // Floats are widened, so that the result is rounded only once.
   Builder builder;
   Values operands;

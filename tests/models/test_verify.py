@@ -46,6 +46,13 @@ def test_plans_that_a_run_compiles_and_random_numbers(device):
         assert result.agrees and result.kernels_checked >= 2, result.summary
 
 
+def test_causal_attention_after_a_past_of_any_length(device):
+    g = Graph(24)
+    new, past = g.input("new", [1, 2, "n", 8]), g.input("past", [1, 2, "p", 8])
+    session = device.load(g.model(*g.Attention(new, new, new, "", past, past, is_causal=1, outputs=3)))
+    assert session.verify({"new": normal(1, 2, 3, 8), "past": normal(1, 2, 5, 8)}).verdict == "agrees"
+
+
 def test_the_error_is_that_of_an_ordinary_run(device):
     g = Graph()
     weights, x = g.weights(300, 8), normal(5, 300)
