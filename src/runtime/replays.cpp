@@ -68,6 +68,19 @@ bool Replays::revise(Stream& stream, Replay& replay, const Work& work) {
   return true;
 }
 
+// In that order, so that the GPU works while the recording is built.
+void Replays::launch_and_record(Stream& stream, Replay& replay, const Work& work) {
+  for (size_t step = 0; step < work.step_revisions.size(); ++step) work.launch(step);
+  note_run(replay, work);
+  recorded_at_ = runs_;
+  try {
+    replay.recording = stream.record_parts(work.step_revisions.size(), work.launch);
+  } catch (const Error& error) {
+    // The steps may have updated state, so the run must not fail for lack of something that it does not need.
+    if (error.code() != ErrorCode::OutOfMemory) throw;
+  }
+}
+
 void Replays::note_run(Replay& replay, const Work& work) {
   const std::span<char* const> bases = work.index.variable_bases();
   replay.bases.assign(bases.begin(), bases.end());
@@ -93,13 +106,13 @@ bool Replays::run(Stream& stream, const Work& work) {
   if (is_due || (previous_ != nullptr && static_cast<double>(find_changed(*previous_, work)) <=
                                              kMostRevisedShare * static_cast<double>(work.steps))) {
     Replay& replay = choose(work, recurs);
-    if ((!replay.recording || !revise(stream, replay, work)) && (is_due || runs_ - failed_at_ >= patience_)) {
-      replay.recording = stream.record_parts(work.step_revisions.size(), work.launch);
-      recorded_at_ = runs_;
-    }
-    if (replay.recording) {
+    if (replay.recording && revise(stream, replay, work)) {
       note_run(replay, work);
       replay.recording->replay();
+      return true;
+    }
+    if (is_due || runs_ - failed_at_ >= patience_) {
+      launch_and_record(stream, replay, work);
       return true;
     }
   }

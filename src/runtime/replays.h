@@ -27,7 +27,7 @@ class Replays {
 
   explicit Replays(const SegmentIndex& index);
 
-  // Returns false if the steps are to be launched one by one.
+  // Returns false, having queued nothing, if the steps are to be launched one by one.
   [[nodiscard]] bool run(Stream& stream, const Work& work);
   // Whether recent changes of size have been more than a revision could follow.
   [[nodiscard]] bool is_unstable() const { return patience_ > 0; }
@@ -45,6 +45,7 @@ class Replays {
   [[nodiscard]] bool has_seen(const Work& work);
   Replay& choose(const Work& work, bool recurs);
   [[nodiscard]] bool revise(Stream& stream, Replay& replay, const Work& work);
+  void launch_and_record(Stream& stream, Replay& replay, const Work& work);
   void note_run(Replay& replay, const Work& work);
 
   // A loop's carried values come from three places, and callers alternate between two or three buffers.

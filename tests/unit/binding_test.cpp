@@ -128,7 +128,7 @@ TEST(Binding, ADecoderRevisesOneRecording) {
   for (const int readers : {2, 16}) {
     Layers model(readers);
     EXPECT_EQ(model.run(1), (Counts{.binds = 2, .launches = Layers::kSteps, .waits = 1}));
-    EXPECT_EQ(model.run(2, 2), (Counts{.binds = 1, .recordings = 1, .replays = 1, .waits = 1}));
+    EXPECT_EQ(model.run(2, 2), (Counts{.binds = 1, .recordings = 1, .launches = Layers::kSteps, .waits = 1}));
     for (int length = 3; length < 400; ++length)
       ASSERT_EQ(model.run(length, length), (Counts{.binds = 1, .revisions = readers, .replays = 1, .waits = 1}));
     EXPECT_EQ(model.run(380), (Counts{.revisions = readers, .replays = 1, .waits = 1}));

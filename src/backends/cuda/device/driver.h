@@ -42,6 +42,7 @@ namespace keel::cuda {
   X(cuGraphInstantiateWithFlags)                 \
   X(cuGraphKernelNodeSetAttribute)               \
   X(cuGraphLaunch)                               \
+  X(cuGraphUpload)                               \
   X(cuInit)                                      \
   X(cuLaunchKernelEx)                            \
   X(cuMemAlloc)                                  \

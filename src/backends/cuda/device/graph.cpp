@@ -117,6 +117,8 @@ void GraphChain::instantiate() {
   }
 }
 
+void GraphChain::upload(CUstream stream) const { check(driver().cuGraphUpload(executable_.get(), stream), kAction); }
+
 void GraphChain::launch(CUstream stream) const {
   check(driver().cuGraphLaunch(executable_.get(), stream), "launch a CUDA graph");
 }

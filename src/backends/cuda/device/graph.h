@@ -36,6 +36,8 @@ class GraphChain {
   void end_part() { part_ends_.push_back(nodes_.size()); }
 
   void instantiate();
+  // Does now what the first launch would have to.
+  void upload(CUstream stream) const;
   void launch(CUstream stream) const;
 
   void begin_revision(size_t part);

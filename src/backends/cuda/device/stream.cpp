@@ -198,6 +198,7 @@ std::unique_ptr<Recording> CudaStream::record_parts(size_t count, FunctionRef<vo
     recording->graph.end_part();
   }
   recording->graph.instantiate();
+  recording->graph.upload(target());
   return recording;
 }
 

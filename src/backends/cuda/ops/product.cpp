@@ -1,6 +1,7 @@
 // The Kernel of MatMul, Conv and IntegerProduct, and its launches.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "backends/cuda/device/stream.h"
 #include "backends/cuda/ops/makers.h"
@@ -134,18 +135,21 @@ class HopperLaunch final : public SharedMemoryLaunch {
   void map(std::span<void* const> operands) {
     const Variant& variant = *tactic_.variant;
     const auto loaded = [&](Sharing operand, int rows) { return tactic_.sharing == operand ? rows / 2 : rows; };
-    mapped_ = {};
-    if (variant.family == Family::Patch) {
+    // Equal layers share a launch, and mostly differ only in their weights.
+    const auto before = std::exchange(mapped_, {});
+    const auto has_moved = [&](size_t operand) { return operands[operand] != before[operand]; };
+    if (has_moved(operation::kInput) && variant.family == Family::Patch) {
       map_slabs(params_.a, problem_, operands[operation::kInput]);
-    } else {
+    } else if (has_moved(operation::kInput)) {
       map_input(params_.a, problem_, operands[operation::kInput], loaded(Sharing::Input, variant.rows));
     }
-    map_weights(params_.b, problem_, operands[operation::kWeights], loaded(Sharing::Weights, variant.columns));
+    if (has_moved(operation::kWeights))
+      map_weights(params_.b, problem_, operands[operation::kWeights], loaded(Sharing::Weights, variant.columns));
     set_addresses(params_.output, operands);
     if (variant.is_streaming()) {
       const auto map_results = variant.family == Family::Patch ? map_output_patches : map_output;
-      map_results(params_.y, problem_, operands.back(), variant.chunk);
-      if (problem_.epilogue.has_residual) {
+      if (has_moved(operands.size() - 1)) map_results(params_.y, problem_, operands.back(), variant.chunk);
+      if (problem_.epilogue.has_residual && has_moved(operation::kResidual)) {
         const auto map_residual = problem_.enlargement.source_width > 0 ? map_enlarged : map_results;
         map_residual(params_.residual, problem_, operands[operation::kResidual], variant.chunk);
       }

@@ -34,7 +34,11 @@ class Estimate {
     residents_ = std::min<double>(capacity(), rounds_);
   }
 
-  [[nodiscard]] double total() const { return std::hypot(multiprocessor(), memory()) + overhead(); }
+  [[nodiscard]] double total() const {
+    const double working = multiprocessor();
+    const double moving = memory();
+    return std::sqrt((working * working) + (moving * moving)) + overhead();
+  }
 
  private:
   [[nodiscard]] bool is_paired() const { return tactic_.sharing != Sharing::None; }

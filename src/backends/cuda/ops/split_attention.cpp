@@ -156,7 +156,9 @@ std::vector<SplitKernels::Tactic> SplitKernels::ranked(const Problem& problem, c
   std::erase_if(tactics, [&](const Tactic& tactic) {
     return shared_bytes(params, tactic) > machine_.gpu.shared_bytes_per_block;
   });
-  std::ranges::stable_sort(tactics, {}, [&](const Tactic& tactic) { return estimate(params, tiles, keys, tactic); });
+  // A cache that grows by copying is bound in each step, so each estimate is made only once.
+  for (Tactic& tactic : tactics) tactic.microseconds = estimate(params, tiles, keys, tactic);
+  std::ranges::stable_sort(tactics, {}, &Tactic::microseconds);
   return tactics;
 }
 

@@ -35,6 +35,7 @@ class SplitKernels {
     int64_t warps = 0;
     int64_t parts = 1;
     bool is_cluster = false;
+    double microseconds = 0;  // as estimated
   };
 
   // Of one record for each row of a tile.
