@@ -201,7 +201,7 @@ KEELRT_API const KeelrtTensorInfo* keelrt_engine_output(const KeelrtEngine* engi
  * there. With `data` NULL the library allocates it and sets `data`, `bytes` and `owner`. Either way it sets `dtype`,
  * `rank` and `shape`. An output may start where an input does, which makes that buffer state: the run reads the old
  * value and leaves the new one. Any other overlap is an error. A run at a shape already seen, into the caller's
- * buffers, allocates nothing, once a GPU has built its graph in the second such run, unless the engine has given back a
+ * buffers, allocates nothing, once a GPU has built its graph by the third such run, unless the engine has given back a
  * surplus of 64 MiB or more of working memory in between. After a failure there is nothing to release. */
 KEELRT_API KeelrtStatus keelrt_run(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,
                                    KeelrtTensor* outputs, size_t output_count);

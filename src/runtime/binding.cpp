@@ -101,6 +101,14 @@ void Binding::bind_steps(std::span<const int> steps, SymbolValues symbols) {
   for (const int step : fits ? steps : active_) step_revisions_[step] = revision_;
 }
 
+// Sizes that come again only by chance, as the length of a prompt does, are not worth a recording until a third run.
+void Binding::count_run(uint64_t number, bool repeats) {
+  constexpr uint64_t kLongGap = 8;
+  is_rare_ = repeats && repeats_ == 0 && !is_rare_ && last_run_ != 0 && number - last_run_ > kLongGap;
+  if (repeats && !is_rare_) ++repeats_;
+  last_run_ = number;
+}
+
 bool Binding::is_for(SymbolValues symbols) const {
   return std::ranges::equal(segment().symbols, key_, {}, [&](SymbolId symbol) { return symbols[symbol]; });
 }
@@ -129,8 +137,8 @@ void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratc
     if (launches_[step]) launch_step(stream, step);
   };
   // A profiler ties a kernel to the range in which it was launched, so named steps are not recorded.
-  if (records && !names_steps_ && active_.size() > 1 &&
-      replays_.run(stream, {index_, step_revisions_, revision_, active_.size(), repeats_ == 1, launch_if_active}))
+  if (records && !names_steps_ && !is_rare_ && active_.size() > 1 &&
+      replays_.run(stream, {index_, step_revisions_, revision_, active_.size(), is_first_repeat(), launch_if_active}))
     return;
   std::optional<CancelScope> to_the_end;
   for (const int step : active_) {

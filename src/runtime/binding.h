@@ -38,8 +38,10 @@ class Binding {
   // The values of the segment's symbols.
   [[nodiscard]] std::span<const int64_t> key() const { return key_; }
   [[nodiscard]] bool is_for(SymbolValues symbols) const;
-  // For a run at the sizes that it has.
-  void count_repeat() { ++repeats_; }
+  // Call it for each run, with its number among those of the segment. It repeats if the sizes have run before.
+  void count_run(uint64_t number, bool repeats);
+  // Whether this is the run that is to make its first recording.
+  [[nodiscard]] bool is_first_repeat() const { return repeats_ == 1; }
   [[nodiscard]] bool has_repeated() const { return repeats_ > 0; }
   [[nodiscard]] bool is_unstable() const { return replays_.is_unstable(); }
 
@@ -77,6 +79,8 @@ class Binding {
   std::vector<uint64_t> step_revisions_;
   uint64_t revision_ = 0;
   uint64_t repeats_ = 0;
+  uint64_t last_run_ = 0;
+  bool is_rare_ = false;            // its last run was its second, and came long after the first
   std::vector<ArenaBlock> blocks_;  // the index's, then each step's workspace; they may be larger than is needed
   int64_t scratch_bytes_ = 0;
   Replays replays_;

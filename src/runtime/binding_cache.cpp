@@ -26,19 +26,18 @@ uint64_t hash_of_key(std::span<const int64_t> key) {
 
 Binding* BindingCache::find(SymbolValues symbols, const Guard*& refuted) {
   auto found = std::ranges::find_if(bindings_, [&](const auto& binding) { return binding->is_for(symbols); });
-  bool is_second_run = false;
-  if (found != bindings_.end()) {
-    is_second_run = !(*found)->has_repeated();
-    (*found)->count_repeat();
-  } else {
+  bool repeats = found != bindings_.end();
+  if (!repeats) {
     refuted = index_.evaluate(symbols);
     if (refuted != nullptr) return nullptr;
-    found = bind(symbols);
+    found = bind(symbols, repeats);
   }
+  (*found)->count_run(++runs_, repeats);
   std::rotate(bindings_.begin(), found, found + 1);
   // Destroying a recording is slow, so it is left to the runs that are slow anyway, because they make one. Work that is
   // queued needs nothing of its binding, so this takes no wait.
-  if (bindings_.size() > kRememberedSizes + (is_second_run || !records_ ? 0 : kSpareBindings)) bindings_.pop_back();
+  if (bindings_.size() > kRememberedSizes + (bindings_.front()->is_first_repeat() || !records_ ? 0 : kSpareBindings))
+    bindings_.pop_back();
   return bindings_.front().get();
 }
 
@@ -58,7 +57,7 @@ bool BindingCache::should_move(Binding& binding, size_t departures_ago) const {
   return *share <= kModerateChange && std::ranges::equal(binding.key(), key_, creeps);
 }
 
-BindingCache::Place BindingCache::bind(SymbolValues symbols) {
+BindingCache::Place BindingCache::bind(SymbolValues symbols, bool& repeats) {
   key_.clear();
   for (const SymbolId symbol : index_.segment.symbols) key_.push_back(symbols[symbol]);
   const uint64_t hash = hash_of_key(key_);
@@ -85,7 +84,7 @@ BindingCache::Place BindingCache::bind(SymbolValues symbols) {
     return place;
   }
   auto binding = std::make_unique<Binding>(index_, symbols);
-  if (departures_ago > 0) binding->count_repeat();
+  repeats = departures_ago > 0;
   return bindings_.insert(bindings_.end(), std::move(binding));
 }
 

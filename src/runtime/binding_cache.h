@@ -26,7 +26,8 @@ class BindingCache {
     const Binding* binding = nullptr;
   };
 
-  Place bind(SymbolValues symbols);
+  // Sets `repeats` if it makes a binding for sizes that another has had.
+  Place bind(SymbolValues symbols, bool& repeats);
   Place nearest();
   // `departures_ago` is 0 unless the binding has had the new sizes before.
   [[nodiscard]] bool should_move(Binding& binding, size_t departures_ago) const;
@@ -37,6 +38,7 @@ class BindingCache {
   std::vector<int64_t> key_;                        // of the new sizes
   std::vector<Departure> departures_;               // a ring
   size_t departure_count_ = 0;
+  uint64_t runs_ = 0;
 };
 
 }  // namespace keel::runtime

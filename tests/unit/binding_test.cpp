@@ -153,6 +153,15 @@ TEST(Binding, SizesThatAlternateSoonOnlyReplay) {
   }
 }
 
+TEST(Binding, SizesThatReturnLateAreRecordedInTheirThirdRun) {
+  Layers model(Layers::kSteps);
+  for (const int recordings : {0, 0, 1, 0}) {
+    EXPECT_EQ(model.run(512).recordings, recordings);
+    for (int turn = 0; turn < 20; ++turn) model.run(1);
+  }
+  EXPECT_EQ(model.run(512), kOnlyReplays);
+}
+
 TEST(Binding, EverNewSizesWaitOnlyAtTheEnd) {
   Layers model(Layers::kSteps);
   for (int length = 1; length < 400; ++length)
