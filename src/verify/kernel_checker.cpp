@@ -57,12 +57,14 @@ class KernelChecker::Memory {
     return launch;
   }
 
+  [[nodiscard]] bool is_gone(BufferId id) const { return address(id) == nullptr; }
+
   // A buffer that is gone reads as zeros: the graph names it, but no kernel still needs its elements.
   [[nodiscard]] Tensor read(BufferId id, const Type& type) const {
     Tensor tensor(type.dtype, evaluate(type.shape, symbols_));
     const int64_t bytes = std::ssize(tensor.bytes());
     ensure(bytes == plan_.buffers[id].bytes.evaluate(symbols_), "the plan is not that of the graph");
-    if (address(id) == nullptr) {
+    if (is_gone(id)) {
       std::fill_n(tensor.data(), bytes, 0);
     } else if (bytes > 0) {
       stream_.download(tensor.data(), address(id), bytes);
@@ -168,7 +170,11 @@ void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const La
       return memory.read_part(part->second, Ref(*source.graph, plan.buffers[part->second.buffer].value).type(),
                               value.type());
     const auto found = source.buffers.find(value.id());
-    return found != source.buffers.end() ? std::optional(memory.read(found->second, value.type())) : std::nullopt;
+    if (found == source.buffers.end()) return std::nullopt;
+    // A kernel reads through a view, even one that was stored for an earlier reader.
+    if (memory.is_gone(found->second) && value != root && value.node() != nullptr && is_view(value.node()->op))
+      return std::nullopt;
+    return memory.read(found->second, value.type());
   };
 
   const Node& node = *root.node();

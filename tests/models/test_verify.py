@@ -53,6 +53,13 @@ def test_causal_attention_after_a_past_of_any_length(device):
     assert session.verify({"new": normal(1, 2, 3, 8), "past": normal(1, 2, 5, 8)}).verdict == "agrees"
 
 
+def test_a_product_that_reads_a_slice_after_its_copy_is_freed(device):
+    g = Graph()
+    part = g.Slice(g.Sin(g.input("x", [6, 32])), [8], [24], [1])
+    session = device.load(g.model(g.Softmax(part), g.MatMul(part, g.weights(16, 8))))
+    assert session.verify({"x": normal(6, 32)}).verdict == "agrees"
+
+
 def test_the_error_is_that_of_an_ordinary_run(device):
     g = Graph()
     weights, x = g.weights(300, 8), normal(5, 300)
