@@ -102,10 +102,16 @@ BoundWork Gemv::operator()(SymbolValues symbols) const {
   const bool has_no_twin = leaves_room && (op_.norm || op_.projections.size() > 1);
   const int64_t half =
       std::min<int64_t>(gpu_.shared_bytes_per_multiprocessor / 2, gpu_.shared_bytes_per_block - kReservedSharedBytes);
-  const gemv::Room room{.blocks = int64_t{gpu_.multiprocessors} * (leaves_room ? 1 : 2),
-                        .shared_bytes = has_no_twin ? half : std::min(half - kReservedSharedBytes, kSmallBlockBytes)};
-  LaunchShape shape = gemv::divide_work(sized, variant_, op_.norm ? op_.norm->vectors : 0, room);
-  if (has_no_twin) shape.shared_bytes = half;
+  const auto divide_within = [&](int64_t shared_bytes) {
+    return gemv::divide_work(sized, variant_, op_.norm ? op_.norm->vectors : 0,
+                             {int64_t{gpu_.multiprocessors} * (leaves_room ? 1 : 2), shared_bytes});
+  };
+  LaunchShape shape = divide_within(std::min(half - kReservedSharedBytes, kSmallBlockBytes));
+  // So does one that would stall for many chunks of x, although it may then have to start later.
+  if (has_no_twin || (leaves_room && sized.chunks > 2)) {
+    shape = divide_within(half);
+    shape.shared_bytes = half;
+  }
   return {.name = formatted("gemv_{}_{}", type_tag(op_.dtype),
                             op_.format.bits == 0 ? "dense" : formatted("int{}", op_.format.bits)),
           .run =

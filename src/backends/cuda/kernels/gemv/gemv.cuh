@@ -7,6 +7,10 @@
 
 namespace keel::cuda::gemv {
 
+// The next kernel may start when a warp has this many segments left. Its first loads then fall where memory would be
+// idle, and do not compete with this kernel's.
+constexpr int kLeadSegments = 2;
+
 template <class Math>
 class Block {
   using F = typename Math::Format;
@@ -48,12 +52,14 @@ class Block {
       if (chunk == 0) result = locate(threadIdx.x);
       wait_for_earlier_kernels();
       input.start(chunk);
-      let_next_kernel_start();
+      const int signal_at = chunk == p_.chunks - 1 ? kLeadSegments : -1;
+      if (signal_at >= 0 && count <= signal_at) let_next_kernel_start();
       if (chunk == 0) load_residual(result);
       input.finish(chunk);
 #pragma unroll 1
       for (int left = count; left > 0; --left) {
         const Segment segment = next;
+        if (left == signal_at) let_next_kernel_start();
         if (left > 1) load(next, chunk, loaded);
 #pragma unroll
         for (int step = 0; step < F::kSteps; ++step)
