@@ -7,11 +7,14 @@
 #include "session/arguments.h"
 #include "session/session.h"
 
-struct KeelrtEngine : keel::api::Session {
+struct KeelrtEngine : keel::session::Session {
   using Session::Session;
 };
 
 namespace keel::api {
+
+// The C functions are thin layers over these.
+using namespace keel::session;
 
 // Leaves the message for keelrt_last_error(). `subject`, if given, opens it.
 KeelrtStatus failed(ErrorCode code, const char* subject, const char* message) noexcept;

@@ -16,12 +16,12 @@ std::string for_layer(std::string pattern, int64_t layer) {
   return place == std::string::npos ? pattern : pattern.replace(place, 2, std::to_string(layer));
 }
 
-const KeelrtTensorInfo* declared(const api::Declarations& all, std::string_view name) {
+const KeelrtTensorInfo* declared(const session::Declarations& all, std::string_view name) {
   const auto found = std::ranges::find(all.all(), name, &KeelrtTensorInfo::name);
   return found != all.all().end() ? &*found : nullptr;
 }
 
-const KeelrtTensorInfo& output_named(const api::Session& session, const std::string& name) {
+const KeelrtTensorInfo& output_named(const session::Session& session, const std::string& name) {
   const KeelrtTensorInfo* output = declared(session.outputs(), name);
   if (output == nullptr) fail(ErrorCode::InvalidModel, "the model has no output \"{}\"", name);
   return *output;
@@ -30,12 +30,12 @@ const KeelrtTensorInfo& output_named(const api::Session& session, const std::str
 // Several rows lie along an axis before the batch.
 void set_row(KeelrtTensor& tensor, int64_t length, void* data, bool on_device, int64_t rows = 1) {
   const auto shape = rows == 1 ? std::vector<int64_t>{1, length} : std::vector<int64_t>{rows, 1, length};
-  tensor = tensor_at(tensor.name, api::dtype_of(tensor), shape, data, on_device);
+  tensor = tensor_at(tensor.name, session::dtype_of(tensor), shape, data, on_device);
 }
 
 }  // namespace
 
-Decoder::Decoder(api::Session& session, const Config& config)
+Decoder::Decoder(session::Session& session, const Config& config)
     : session_(session), config_(config), can_rewind_(config.has_spare_rows) {
   const KeelrtTensorInfo& logits = output_named(session, config.logits);
   logits_type_ = onnx::element_type(logits.dtype);
@@ -138,7 +138,7 @@ void Decoder::reserve(int64_t length) {
   }
   if (mask_ != nullptr) {
     const Tensor ones = Tensor::of(DType::I64, {capacity}, std::vector<int64_t>(capacity, 1));
-    ones_ = uploaded(session_, ones.cast(api::dtype_of(*mask_)));
+    ones_ = uploaded(session_, ones.cast(session::dtype_of(*mask_)));
   }
   capacity_ = capacity;
 }
@@ -168,7 +168,7 @@ void* Decoder::run(std::span<const int32_t> tokens) {
   prepare(count);
   std::vector<int64_t> numbers(tokens.begin(), tokens.end());
   const auto give = [&](KeelrtTensor& input) {
-    const Tensor row = Tensor::of(DType::I64, {std::ssize(numbers)}, numbers).cast(api::dtype_of(input));
+    const Tensor row = Tensor::of(DType::I64, {std::ssize(numbers)}, numbers).cast(session::dtype_of(input));
     set_row(input, count, row.data(), false, std::ssize(numbers) / count);
     return row;
   };
@@ -179,8 +179,8 @@ void* Decoder::run(std::span<const int32_t> tokens) {
   session_.run(inputs_, outputs_, nullptr);
   length_ += count;
   // Some models give only the last token's logits.
-  const int64_t last_row = (checked_product(api::shape_of(outputs_[0])) / config_.vocabulary) - 1;
-  if (last_row < 0 || api::shape_of(outputs_[0]).back() != config_.vocabulary)
+  const int64_t last_row = (checked_product(session::shape_of(outputs_[0])) / config_.vocabulary) - 1;
+  if (last_row < 0 || session::shape_of(outputs_[0]).back() != config_.vocabulary)
     fail(ErrorCode::InvalidModel, "the model does not give vocab_size logits for each token");
   return bytes_of(logits_) + (last_row * config_.vocabulary * size_of(logits_type_));
 }

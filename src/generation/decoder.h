@@ -16,7 +16,7 @@ constexpr int64_t kPositionStreams = 3;
 class Decoder {
  public:
   // Fails if the model has an input that the configuration does not explain. Both must outlive this.
-  Decoder(api::Session& session, const Config& config);
+  Decoder(session::Session& session, const Config& config);
 
   [[nodiscard]] DType logits_type() const { return logits_type_; }
   // How many tokens the state has taken in.
@@ -49,7 +49,7 @@ class Decoder {
   // Fills in the mask, the state and the logits for that many new tokens.
   void prepare(int64_t count);
 
-  api::Session& session_;
+  session::Session& session_;
   const Config& config_;
   std::vector<KeelrtTensor> inputs_, outputs_;  // the logits are the first output
   KeelrtTensor* ids_ = nullptr;

@@ -32,7 +32,7 @@ float draw_at(uint64_t seed, int64_t position) {
 
 }  // namespace
 
-Generator::Generator(Config config, std::shared_ptr<api::Session> session)
+Generator::Generator(Config config, std::shared_ptr<session::Session> session)
     : config_(std::move(config)),
       session_(std::move(session)),
       info_{&session_->info(), config_.vocabulary, config_.max_length, config_.sampling},

@@ -17,7 +17,7 @@ namespace keel::generation {
 
 class Generator {
  public:
-  Generator(Config config, std::shared_ptr<api::Session> session);
+  Generator(Config config, std::shared_ptr<session::Session> session);
 
   [[nodiscard]] const KeelrtGeneratorInfo& info() const { return info_; }
   [[nodiscard]] bool is_end(int32_t token) const;
@@ -32,7 +32,7 @@ class Generator {
   void upload_seen_tokens();
 
   Config config_;
-  std::shared_ptr<api::Session> session_;
+  std::shared_ptr<session::Session> session_;
   KeelrtGeneratorInfo info_;
   Decoder decoder_;
   std::optional<Sampler> sampler_;

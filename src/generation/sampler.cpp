@@ -152,16 +152,16 @@ KeelrtSampling normalised(KeelrtSampling sampling, int64_t vocabulary) {
   return sampling;
 }
 
-Sampler::Sampler(const api::Session& model, DType dtype, int64_t vocabulary, const KeelrtSampling& sampling)
+Sampler::Sampler(const session::Session& model, DType dtype, int64_t vocabulary, const KeelrtSampling& sampling)
     : dtype_(dtype), vocabulary_(vocabulary), sampling_(sampling) {
   const bool on_host = model.device().info().is_host;
   const KeelrtEngineOptions given{.struct_size = sizeof(given),
                                   .device = model.info().device,
                                   .threads = 1,
                                   .cpu_isa = on_host ? model.info().kernels : nullptr};
-  api::Options options(&given);
+  session::Options options(&given);
   options.gpu_budget = model.options().gpu_budget;
-  session_ = std::make_unique<api::Session>(sampling_model(dtype, vocabulary, sampling), std::move(options));
+  session_ = std::make_unique<session::Session>(sampling_model(dtype, vocabulary, sampling), std::move(options));
 }
 
 bool Sampler::is_for(const KeelrtSampling& sampling) const {

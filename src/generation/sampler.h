@@ -15,7 +15,7 @@ KeelrtSampling normalised(KeelrtSampling sampling, int64_t vocabulary);
 class Sampler {
  public:
   // `model` gives the device. The logits have that type and length.
-  Sampler(const api::Session& model, DType dtype, int64_t vocabulary, const KeelrtSampling& sampling);
+  Sampler(const session::Session& model, DType dtype, int64_t vocabulary, const KeelrtSampling& sampling);
 
   [[nodiscard]] bool is_for(const KeelrtSampling& sampling) const;
   [[nodiscard]] bool penalises() const { return sampling_.repetition_penalty != 1; }
@@ -34,7 +34,7 @@ class Sampler {
   DType dtype_;
   int64_t vocabulary_;
   KeelrtSampling sampling_;
-  std::unique_ptr<api::Session> session_;
+  std::unique_ptr<session::Session> session_;
 };
 
 }  // namespace keel::generation

@@ -21,18 +21,18 @@ inline KeelrtTensor tensor_at(const char* name, DType dtype, const std::vector<i
                       .location = on_device ? KEELRT_DEVICE : KEELRT_HOST,
                       .data = data,
                       .bytes = static_cast<size_t>(checked_mul(checked_product(shape), size_of(dtype)))};
-  api::describe(tensor, dtype, shape);
+  session::describe(tensor, dtype, shape);
   return tensor;
 }
 
 // These return when the copy is complete. They do not follow the runs that are queued.
-inline void copy_bytes(api::Session& session, void* to, bool to_device, const void* from, bool from_device,
+inline void copy_bytes(session::Session& session, void* to, bool to_device, const void* from, bool from_device,
                        int64_t bytes) {
   KeelrtTensor target = tensor_at(nullptr, DType::U8, {bytes}, to, to_device);
   session.copy(target, tensor_at(nullptr, DType::U8, {bytes}, const_cast<void*>(from), from_device));
 }
 
-inline std::shared_ptr<void> uploaded(api::Session& session, const Tensor& tensor) {
+inline std::shared_ptr<void> uploaded(session::Session& session, const Tensor& tensor) {
   std::shared_ptr<void> memory = session.device().allocate(std::ssize(tensor.bytes()));
   copy_bytes(session, memory.get(), true, tensor.data(), false, std::ssize(tensor.bytes()));
   return memory;

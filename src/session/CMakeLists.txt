@@ -22,6 +22,7 @@ keel_layer(session
     session.cpp
     source.cpp
     variants.cpp
+    verification.cpp
   USES keel_archive keel_compiler keel_cpu keel_cuda keel_onnx keel_piecewise keel_runtime keel_tuning keel_verify)
 target_include_directories(keel_session PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(keel_session PUBLIC KEELRT_VERSION="${PROJECT_VERSION}")

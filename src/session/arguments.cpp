@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace keel::api {
+namespace keel::session {
 
 void copy_versioned(void* to, size_t size, const void* from, size_t given_size) {
   if (given_size < sizeof(given_size)) fail(ErrorCode::InvalidArgument, "the options' struct_size is not set");
@@ -15,4 +15,4 @@ void copy_versioned(void* to, size_t size, const void* from, size_t given_size) 
   std::memcpy(to, from, std::min(given_size, size));
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-namespace keel::api {
+namespace keel::session {
 
 template <class T>
 T& given(T* pointer, const char* name) {
@@ -29,4 +29,4 @@ Struct in_this_version(const Struct* given) {
   return options;
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

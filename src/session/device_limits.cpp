@@ -7,7 +7,7 @@
 
 #include "os/memory.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 // Of several tries by the wall clock, from the fastest to the slowest.
@@ -91,4 +91,4 @@ KeelrtDeviceLimits measure_limits(const Session& session) {
   return limits;
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -6,7 +6,7 @@
 #include "keelrt/explain.h"
 #include "session/session.h"
 
-namespace keel::api {
+namespace keel::session {
 
 // The least work that the session's device can be given: a kernel that stores one number.
 class EmptyKernel {
@@ -24,4 +24,4 @@ class EmptyKernel {
 
 KeelrtDeviceLimits measure_limits(const Session& session);
 
-}  // namespace keel::api
+}  // namespace keel::session

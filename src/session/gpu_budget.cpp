@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "os/memory.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 // The driver gives whole pages of 2 MiB to an allocation above 1 MiB, and packs smaller ones into shared pages.
@@ -90,4 +90,4 @@ std::unique_ptr<Backend> within_budget(std::unique_ptr<Backend> backend, std::sh
   return std::make_unique<BudgetedBackend>(std::move(backend), std::move(budget));
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -7,7 +7,7 @@
 
 #include "compiler/target.h"
 
-namespace keel::api {
+namespace keel::session {
 
 // Thread-safe.
 class GpuBudget {
@@ -26,4 +26,4 @@ class GpuBudget {
 // The same back end, with a device that allocates within the budget.
 std::unique_ptr<Backend> within_budget(std::unique_ptr<Backend> backend, std::shared_ptr<GpuBudget> budget);
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -4,7 +4,7 @@
 #include "session/io/signature.h"
 #include "session/overrides.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor> inputs) {
@@ -26,4 +26,4 @@ Imported import_alone(Source source, Options& options, std::span<const KeelrtTen
   return {std::move(model), std::move(module)};
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -6,7 +6,7 @@
 #include "ir/graph.h"
 #include "session/source.h"
 
-namespace keel::api {
+namespace keel::session {
 
 struct Imported {
   onnx::Model model;  // holds the module's constants
@@ -16,4 +16,4 @@ struct Imported {
 // Inputs, if there are any, fix every size. `options` gain what an engine file decides.
 Imported import_alone(Source source, Options& options, std::span<const KeelrtTensor> inputs);
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -6,7 +6,7 @@
 #include "keelrt/model.h"
 #include "onnx/format/metadata.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class Metadata {
  public:
@@ -33,4 +33,4 @@ class Metadata {
   KeelrtMetadata raw_{};
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

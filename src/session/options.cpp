@@ -13,7 +13,7 @@
 #include "session/arguments.h"
 #include "session/gpu_budget.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 constexpr int kMostThreads = 1024;
@@ -88,4 +88,4 @@ ChosenBackend choose_backend(const Options& options) {
   }
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

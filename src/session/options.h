@@ -10,7 +10,7 @@
 #include "keelrt/keelrt.h"
 #include "tuning/records.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class GpuBudget;
 
@@ -45,4 +45,4 @@ struct ChosenBackend {
 
 ChosenBackend choose_backend(const Options& options);
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -8,7 +8,7 @@
 #include "session/session.h"
 #include "shape/shape.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 // Each holds its own copy of the weights.
@@ -123,4 +123,4 @@ std::shared_ptr<Session> Defaults::compile(const std::vector<size_t>& replaced) 
   return session;
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -11,7 +11,7 @@
 #include "session/io/signature.h"
 #include "session/options.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class Session;
 
@@ -46,4 +46,4 @@ class Defaults {
   std::vector<std::pair<std::vector<size_t>, std::shared_ptr<Session>>> sessions_;  // the oldest first
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -6,7 +6,7 @@
 #include "archive/engine_file.h"
 #include "keelrt/build.h"
 
-namespace keel::api {
+namespace keel::session {
 
 struct Provenance {
   archive::Recipe recipe;
@@ -15,4 +15,4 @@ struct Provenance {
   std::vector<KeelrtShapeRange> shapes;  // for `info`
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

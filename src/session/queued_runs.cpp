@@ -5,7 +5,7 @@
 #include "backends/cuda/gpus.h"
 #include "session/session.h"
 
-namespace keel::api {
+namespace keel::session {
 
 const char* Session::why_run_waits(std::span<const KeelrtTensor> inputs, std::span<const KeelrtTensor> outputs) const {
   if (!general_) return "the model is compiled during its runs";
@@ -67,4 +67,4 @@ void Session::release_captures() {
   if (general_) general_->release_captures();
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

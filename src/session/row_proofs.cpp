@@ -7,7 +7,7 @@
 #include "session/arguments.h"
 #include "session/io/input_specs.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 // A bound below the INT32_MAX and 1e9 that exporters write for "to the end" makes such slices whole.
@@ -169,4 +169,4 @@ KeelrtBatching RowProofs::find(std::span<const KeelrtTensor> inputs, std::span<c
   return answer(facts.why_not_independent, facts.why_no_batch_axis);
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -13,7 +13,7 @@
 #include "keelrt/batching.h"
 #include "session/io/value_signature.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class RowProofs {
  public:
@@ -42,4 +42,4 @@ class RowProofs {
   std::set<std::string> reasons_;  // they name no sizes, so the model bounds their number
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

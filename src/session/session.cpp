@@ -10,7 +10,7 @@
 #include "session/io/output_parts.h"
 #include "tuning/recorded_kernel.h"
 
-namespace keel::api {
+namespace keel::session {
 
 Session::Session(onnx::Model model, Options options)
     : model_(overridden(std::move(model), std::exchange(options.overrides, nullptr))),
@@ -43,7 +43,7 @@ Session::Session(onnx::Model model, Options options)
   if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(onnx::all_origins(model_));
   pieces_ = std::make_unique<piecewise::Runner>(host_of_pieces());
   if (general_ && output_values_.is_plain())
-    inferred_.emplace(api::inferred_outputs(model_.graph, general_->plan()), "output");
+    inferred_.emplace(session::inferred_outputs(model_.graph, general_->plan()), "output");
 }
 
 passes::Precisions Session::precisions_for(const std::vector<Origin>& origins) const {
@@ -161,4 +161,4 @@ void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTe
   call.commit();
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -25,7 +25,7 @@ namespace keel::verify {
 struct Report;
 }
 
-namespace keel::api {
+namespace keel::session {
 
 class Session {
  public:
@@ -116,4 +116,4 @@ class Session {
   std::unique_ptr<piecewise::Runner> pieces_;
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

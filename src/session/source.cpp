@@ -3,7 +3,7 @@
 #include "base/hash.h"
 #include "session/arguments.h"
 
-namespace keel::api {
+namespace keel::session {
 
 void Source::agree_with(Options& options) {
   if (!options.has_precision) options.gpu.precision = recipe.precision;
@@ -32,4 +32,4 @@ SharedBytes copy_of(const void* data, size_t bytes, const char* name) {
   return {*copy, copy};
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

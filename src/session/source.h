@@ -6,7 +6,7 @@
 #include "archive/engine_file.h"
 #include "session/options.h"
 
-namespace keel::api {
+namespace keel::session {
 
 struct Source {
   onnx::Model model;
@@ -27,4 +27,4 @@ uint64_t hash_of_model(const onnx::Model& model);
 // Of a caller's memory; `name` is the argument's.
 SharedBytes copy_of(const void* data, size_t bytes, const char* name);
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -6,7 +6,7 @@
 
 #include "session/session.h"
 
-namespace keel::api {
+namespace keel::session {
 
 struct Variants::Variant {
   std::vector<std::pair<size_t, Tensor>> values;  // of the inputs that it was compiled with
@@ -106,4 +106,4 @@ void Variants::remember(const std::shared_ptr<const Variant>& variant) {
   newest_first_ = std::make_shared<const List>(std::move(list));
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -9,7 +9,7 @@
 
 #include "session/io/call.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class Session;
 
@@ -47,4 +47,4 @@ class Variants {
   std::shared_ptr<const List> newest_first_ = std::make_shared<const List>();
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

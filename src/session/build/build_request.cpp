@@ -9,7 +9,7 @@
 #include "session/options.h"
 #include "shape/shape.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 using tuning::ShapeRange;
@@ -151,4 +151,4 @@ Profiles complete_profiles(const std::vector<ShapeRange>& ranges, const Declarat
   return profiles;
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -9,7 +9,7 @@
 #include "keelrt/build.h"
 #include "session/io/signature.h"
 
-namespace keel::api {
+namespace keel::session {
 
 struct BuildRequest {
   // `given` may be null.
@@ -39,4 +39,4 @@ struct Profiles {
 // Of fitted ranges.
 Profiles complete_profiles(const std::vector<tuning::ShapeRange>& ranges, const Declarations& inputs);
 
-}  // namespace keel::api
+}  // namespace keel::session

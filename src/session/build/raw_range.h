@@ -6,7 +6,7 @@
 #include "keelrt/build.h"
 #include "tuning/profiles.h"
 
-namespace keel::api {
+namespace keel::session {
 
 // The result points into `range`.
 inline KeelrtShapeRange raw_range(const tuning::ShapeRange& range) {
@@ -17,4 +17,4 @@ inline KeelrtShapeRange raw_range(const tuning::ShapeRange& range) {
   return raw;
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -7,7 +7,7 @@
 #include "shape/shape.h"
 #include "tuning/tuner.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 // Tensor cores draw less power on zeros, and then run faster than they will. Integers are indices, masks or sizes, for
@@ -106,4 +106,4 @@ TuningEffort tune(Session& session, const archive::Recipe& recipe, const tuning:
   return {tuner.sites_timed(), tuner.tactics_timed()};
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

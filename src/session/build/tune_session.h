@@ -4,7 +4,7 @@
 #include "session/build/build_request.h"
 #include "session/session.h"
 
-namespace keel::api {
+namespace keel::session {
 
 struct TuningEffort {
   size_t sites = 0;
@@ -15,4 +15,4 @@ struct TuningEffort {
 TuningEffort tune(Session& session, const archive::Recipe& recipe, const tuning::Records& cached,
                   const BuildRequest& request);
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "os/memory.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 void give(KeelrtTensor& tensor, std::shared_ptr<void> memory, int64_t bytes) {
@@ -92,4 +92,4 @@ std::span<const char> Call::callers_input(size_t index) const {
   return {static_cast<const char*>(input.data), static_cast<size_t>(bytes)};
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -17,7 +17,7 @@ struct KeelrtOwner {
   std::string text;
 };
 
-namespace keel::api {
+namespace keel::session {
 
 // Allocates for the tensor's type, shape and location. Host memory is pinned, if that is asked for and there is any.
 void allocate(KeelrtTensor& tensor, Device& device, bool pins = false);
@@ -81,4 +81,4 @@ class Call final : public runtime::Request {
   Watchers watchers_;
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -4,7 +4,7 @@
 
 #include "session/io/signature.h"
 
-namespace keel::api {
+namespace keel::session {
 
 void Copier::copy(Device& device, const runtime::Memory& to, const runtime::Memory& from, int64_t bytes) {
   if (bytes == 0) return;
@@ -34,4 +34,4 @@ void Copier::copy(Device& device, KeelrtTensor& to, const KeelrtTensor& from) {
   describe(to, dtype_of(from), shape_of(from));
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

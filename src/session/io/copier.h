@@ -7,7 +7,7 @@
 #include "keelrt/keelrt.h"
 #include "runtime/engine.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class Copier {
  public:
@@ -26,4 +26,4 @@ class Copier {
   Lane to_host_;
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

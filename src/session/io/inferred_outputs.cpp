@@ -1,6 +1,6 @@
 #include "session/io/inferred_outputs.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 // Empty unless the size is that of a named axis of an input.
@@ -37,4 +37,4 @@ std::vector<onnx::Declaration> inferred_outputs(const onnx::GraphProto& graph, c
   return outputs;
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

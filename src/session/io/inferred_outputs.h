@@ -6,9 +6,9 @@
 #include "onnx/format/model.h"
 #include "plan/plan.h"
 
-namespace keel::api {
+namespace keel::session {
 
 // `plan` is the one for the graph's declared inputs. A declared size or name is never contradicted, only refined.
 std::vector<onnx::Declaration> inferred_outputs(const onnx::GraphProto& graph, const Plan& plan);
 
-}  // namespace keel::api
+}  // namespace keel::session

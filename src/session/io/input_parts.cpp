@@ -6,7 +6,7 @@
 #include "onnx/format/strings.h"
 #include "shape/shape.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 using onnx::Container;
@@ -149,4 +149,4 @@ void InputParts::add_sequence(const Declaration& declared, std::span<const Keelr
   if (onnx::is_given_rank(declared)) add(scalar(rank));
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

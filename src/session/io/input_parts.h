@@ -3,7 +3,7 @@
 
 #include "session/io/value_signature.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class InputParts {
  public:
@@ -23,4 +23,4 @@ class InputParts {
   std::vector<KeelrtTensor> parts_;
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -5,7 +5,7 @@
 
 #include "onnx/format/node_order.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 class SpecWriter {
@@ -116,4 +116,4 @@ InputSpecs batched_specs(const onnx::GraphProto& graph, std::span<const std::vec
   return writer.finish();
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

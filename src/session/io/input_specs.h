@@ -6,7 +6,7 @@
 #include "base/function_ref.h"
 #include "onnx/import/import.h"
 
-namespace keel::api {
+namespace keel::session {
 
 struct InputSpecs {
   std::vector<onnx::InputSpec> inputs;
@@ -28,4 +28,4 @@ InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool f
 // declared for the other sizes that are -1. Each symbol is within `range`.
 InputSpecs batched_specs(const onnx::GraphProto& graph, std::span<const std::vector<int64_t>> shapes, Range range);
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -12,7 +12,7 @@
 #include "base/checked.h"
 #include "os/memory.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 // The C library keeps smaller blocks itself.
@@ -120,4 +120,4 @@ std::shared_ptr<void> OutputMemory::allocate(int64_t bytes, bool on_device) cons
           }};
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -8,7 +8,7 @@
 
 #include "plan/device.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class OutputMemory {
  public:
@@ -28,4 +28,4 @@ class OutputMemory {
   std::shared_ptr<Shelf> on_gpu_;  // null for the CPU
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

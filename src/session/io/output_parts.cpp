@@ -8,7 +8,7 @@
 #include "onnx/format/strings.h"
 #include "session/io/call.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 using onnx::Container;
@@ -126,4 +126,4 @@ void OutputParts::deliver() {
   }
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

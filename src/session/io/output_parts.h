@@ -3,7 +3,7 @@
 
 #include "session/io/value_signature.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class OutputParts {
  public:
@@ -28,4 +28,4 @@ class OutputParts {
   std::vector<KeelrtTensor> parts_;
 };
 
-}  // namespace keel::api
+}  // namespace keel::session

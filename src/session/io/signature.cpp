@@ -8,7 +8,7 @@
 #include "keelrt/values.h"
 #include "shape/shape.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 std::string label(const KeelrtTensor& tensor) {
@@ -178,4 +178,4 @@ void describe(KeelrtTensor& tensor, DType dtype, std::span<const int64_t> shape)
   std::ranges::copy(shape, std::begin(tensor.shape));
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -12,7 +12,7 @@
 #include "keelrt/keelrt.h"
 #include "onnx/format/model.h"
 
-namespace keel::api {
+namespace keel::session {
 
 // Where the tensor for each declaration is among those that a caller gives.
 class Places {
@@ -102,4 +102,4 @@ void check_buffer(const KeelrtTensor& tensor, int64_t bytes, const char* role, c
 // Sets a tensor's type and shape.
 void describe(KeelrtTensor& tensor, DType dtype, std::span<const int64_t> shape);
 
-}  // namespace keel::api
+}  // namespace keel::session

@@ -2,7 +2,7 @@
 
 #include "session/arguments.h"
 
-namespace keel::api {
+namespace keel::session {
 namespace {
 
 using onnx::Container;
@@ -48,4 +48,4 @@ const KeelrtValueType* ValueList::add_type(onnx::Declaration value) {
   return &type;
 }
 
-}  // namespace keel::api
+}  // namespace keel::session

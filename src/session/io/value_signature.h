@@ -7,7 +7,7 @@
 #include "onnx/format/declared_parts.h"
 #include "session/io/signature.h"
 
-namespace keel::api {
+namespace keel::session {
 
 class ValueList {
  public:
@@ -34,4 +34,4 @@ class ValueList {
   std::vector<const KeelrtValueType*> types_;
 };
 
-}  // namespace keel::api
+}  // namespace keel::session
