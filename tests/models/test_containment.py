@@ -192,7 +192,7 @@ def attention(spelling, depth):
 
 
 SPELLINGS = ["operator", "softcap", -np.inf, -1e9]
-DEPTHS = [32, 136]  # A GPU has no fused kernel for the second.
+DEPTHS = [32, 264]  # A GPU has no fused kernel for the second.
 
 
 @pytest.mark.parametrize("depth", DEPTHS)
