@@ -183,3 +183,9 @@ def test_a_gpu_has_gemms_for_many_tokens_and_never_waits_for_the_host(steps, dum
     model, _ = grouped([], 4, 64, 32, 4, 32)
     assert steps(model, ("cuda", "fp16")).count("matmul") == 2
     assert not re.search(r"^ +(if|loop|read) ", dump(model, "plan", "cuda", "fp16"), re.MULTILINE)
+
+
+def test_a_step_counts_the_bytes_of_its_chosen_experts():
+    steps = Setting("cpu").load(mixture("MoE", layers())).profile(FEEDS[1])
+    one_expert = INNER * WIDTH * 4
+    assert one_expert < max(step.bytes for step in steps) < 2 * one_expert

@@ -37,6 +37,33 @@ struct Setting {
   }
 };
 
+// How many elements a graph takes from a value that it only looks up, as in a table; nothing if it may read them all.
+std::optional<Dim> looked_up_elements(const Graph& graph, ValueId table) {
+  if (std::ranges::count(graph.outputs, table) > 0) return std::nullopt;
+  Dim elements;
+  for (const Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] != table) continue;
+      std::optional<Dim> taken;
+      if (is<op::Gather>(node.op) && i == 0) taken = Ref(graph, node.outputs[0]).size();
+      if (is<op::Reshape, op::Transpose, op::Cast>(node.op)) taken = looked_up_elements(graph, node.outputs[0]);
+      if (const auto* inner = std::get_if<op::Composite>(&node.op))
+        taken = looked_up_elements(*inner->body, inner->body->inputs[i]);
+      if (!taken) return std::nullopt;
+      elements = elements + *taken;
+    }
+  }
+  return elements;
+}
+
+// What a kernel reads of its operand, which is a view of `base`.
+Dim bytes_read(const op::Composite* composite, size_t index, Ref operand, Ref base) {
+  const Dim all = min(byte_size(operand.type()), byte_size(base.type()));
+  const std::optional<Dim> some =
+      composite != nullptr ? looked_up_elements(*composite->body, composite->body->inputs[index]) : std::nullopt;
+  return some ? min(all, *some * size_of(operand.dtype())) : all;
+}
+
 // A plan while it is written.
 struct Draft {
   Plan plan;
@@ -234,7 +261,7 @@ class PlanBuilder {
       const Ref base(graph_, views[i].base);
       if (!base) continue;
       const Dim offset = views[i].layout.offset * size_of(base.dtype());
-      step.bytes = step.bytes + min(byte_size(result.input(i).type()), byte_size(base.type()));
+      step.bytes = step.bytes + bytes_read(composite, i, result.input(i), base);
       if (is_packed(result, i, views[i])) {
         packed[i] = constants.emplace_back(reference::evaluate_constant(base)).data() + offset.value();
       } else {
