@@ -270,7 +270,7 @@ def test_one_token_runs_no_loop(dump, is_fused):
     g.add(recurrent_layer(g, is_fused))
     one_token, several = re.split(r"^  else$", dump(g.finish(), "plan", "cuda", "fp32"), flags=re.MULTILINE)
     assert "loop" not in one_token
-    assert several.count("loop at most") == 1
+    assert several.count("loop at most") == 2  # by chunks, and by tokens if a chunk meets a NaN
 
 
 @pytest.mark.parametrize("tokens", [(2, 3), (6,)], ids=["two axes", "one axis"])
