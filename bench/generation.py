@@ -151,6 +151,8 @@ def main() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser.add_argument("--folder", type=Path, default=cache / "keelrt/generation", help="where the models are kept")
     given = parser.parse_args()
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["torch"] if given.device == "cuda" else [])  # its import takes seconds
     for model, context, batch, way in itertools.product(given.models, given.context, given.batch, given.ways):
         folder = given.folder / model.replace(":", "_")
         if not (folder / "genai_config.json").exists():
@@ -158,7 +160,7 @@ def main() -> None:
         if way == "loop" and batch > 1:
             continue
         case = Case(folder, way, given.device, context, batch, given.threads)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        with ProcessPoolExecutor(1, processes) as process:
             outcome = process.submit(time_loop if way == "loop" else time_binding, case)
             error = outcome.exception()
         figures = {"error": str(error)} if error else {k: round(v, 3) for k, v in outcome.result().items()}
