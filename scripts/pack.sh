@@ -22,7 +22,7 @@ cd "$build"
 
 shopt -s nullglob
 binaries=(bin/* lib/*.so* lib/tests/libkeel_*.so lib/keelrt-onnxruntime/*.so* python/keelrt/*.so python/keelrt/capi/*.so*)
-cp --no-dereference --parents "${binaries[@]}" lib/tests/*.onnx python/keelrt/{*.py*,*/*.py,*.typed} "$partial"
+cp --no-dereference --parents "${binaries[@]}" lib/tests/*.{onnx,json} python/keelrt/{*.py*,*/*.py,*.typed} "$partial"
 
 for binary in "${binaries[@]}"; do
   [[ -L $binary ]] && continue
