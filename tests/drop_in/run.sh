@@ -16,4 +16,5 @@ if ! cmp -s tests/drop_in/requirements.txt "$packages/requirements.txt"; then
 fi
 [[ -n ${KEELRT_BUILD_DIR:-} ]] || scripts/build.sh release keelrt_python
 
-KEELRT_DROP_IN_PYTHON=$packages/bin/python exec python -m pytest -v -rP tests/drop_in "$@"
+export KEELRT_DROP_IN_PYTHON=$packages/bin/python KEELRT_DROP_IN_EXPORTS=$KEELRT_CACHE/optimum
+exec python -m pytest -v -rP tests/drop_in "$@"

@@ -1,6 +1,6 @@
 """Uses a package as its own documentation does, and saves what it gives.
 
-    uses.py PACKAGE onnxruntime|keelrt RESULTS.npz [ARGUMENT]
+    uses.py PACKAGE onnxruntime|keelrt RESULTS.npz [ARGUMENT...]
 
 The only difference between the two libraries is in main().
 """
@@ -74,6 +74,46 @@ def optimum(folder):
     plain = model(**tokens).last_hidden_state
     model.use_io_binding = True
     return {"plain": plain, "bound": model(**tokens).last_hidden_state}
+
+
+def greedy(model, inputs, decode, ways=("plain", "bound")):
+    answers = {}
+    for way in ways:
+        model.use_io_binding = way == "bound"
+        answers[way] = model.generate(**inputs, max_new_tokens=48, do_sample=False, num_beams=1)
+    return answers | {"texts": decode(answers["plain"], skip_special_tokens=True)}
+
+
+def optimum_chat(folder, *questions):
+    from optimum.onnxruntime import ORTModelForCausalLM
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
+    chats = [[{"role": "user", "content": question}] for question in questions]
+    inputs = tokenizer.apply_chat_template(
+        chats, add_generation_prompt=True, padding=True, return_dict=True, return_tensors="pt"
+    )
+    return greedy(ORTModelForCausalLM.from_pretrained(folder), inputs, tokenizer.batch_decode)
+
+
+def optimum_translation(folder):
+    from optimum.onnxruntime import ORTModelForSeq2SeqLM
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer([f"Translate to German: {text}" for text in SENTENCES], padding=True, return_tensors="pt")
+    # optimum miscalculates flan-t5-small's head depth, so its merged decoder and its IOBinding fail on ONNX Runtime.
+    model = ORTModelForSeq2SeqLM.from_pretrained(folder, use_merged=False)
+    return greedy(model, inputs, tokenizer.batch_decode, ways=["plain"])
+
+
+def optimum_transcription(folder, recording):
+    from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
+    from transformers import AutoProcessor
+
+    processor = AutoProcessor.from_pretrained(folder)
+    inputs = processor(np.load(recording), sampling_rate=16000, return_tensors="pt")
+    return greedy(ORTModelForSpeechSeq2Seq.from_pretrained(folder), inputs, processor.batch_decode)
 
 
 def onnxruntime_genai(folder, *searches):

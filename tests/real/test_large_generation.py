@@ -13,6 +13,8 @@ from settings import error
 from sources import FOLDER, SMOLLM, hub_file, skipping_if_unreachable
 from tokenizers import Tokenizer
 
+import keelrt
+
 QUESTION = "<|im_start|>user\nWhat keeps a sailing boat upright?<|im_end|>\n<|im_start|>assistant\n"
 QUIET = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
 
@@ -57,6 +59,14 @@ def their_tokens(genai):
 def test_greedy_tokens_through_the_c_library(genai, their_tokens, build_dir):
     assert len(set(their_tokens)) > 30
     assert generated(genai, build_dir / "lib/keelrt-onnxruntime/libonnxruntime.so.1") == their_tokens
+
+
+def test_greedy_tokens_of_the_generator(genai, their_tokens):
+    prompt = encoded(QUESTION)
+    generator = keelrt.Generator(built(genai, "fp32"), Setting("cpu").options())
+    tokens = prompt + list(generator.generate(prompt, max_new_tokens=len(their_tokens) - len(prompt), temperature=0))
+    print(f"{len(tokens)} tokens")
+    assert tokens == their_tokens
 
 
 def test_four_bit_logits_are_as_accurate(genai, their_tokens):
