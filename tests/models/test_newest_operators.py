@@ -126,6 +126,17 @@ def test_grouped_product(device):
     check(device, build, *([normal(n, 40), codes(np.int32, n, 2) % 5] for n in (6, 1)))
 
 
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_group_that_does_not_exist_is_an_error(device, rows):
+    g, x, w = Graph(29), normal(rows, 40), normal(5, 40, 7)
+    y = g.GroupedMatMul(g.input("x", ["rows", 40]), w, g.input("groups", ["rows", 1], np.int64), normal(5, 7) * 0)
+    session = device.load(g.model(y))
+    for group in (5, -6, 2**40, -(2**40)):
+        with pytest.raises(keelrt.InvalidArgument, match=r"GroupedMatMul.*out of range"):
+            session.run(None, {"x": x, "groups": np.full((rows, 1), group)})
+    assert_close(session.run(None, {"x": x, "groups": np.full((rows, 1), 4)})[0][:, 0], x @ w[4])
+
+
 @pytest.mark.parametrize("shape", [(5,), (2, 5, 3), (2, 1, 5, 3)])
 def test_gemm_of_any_rank(device, shape):
     check(device, lambda g, a: g.Gemm(a, normal(4, 5), normal(4), transA=1, transB=1, alpha=0.5), [normal(*shape)])

@@ -62,7 +62,10 @@ Values grouped_product(NodeContext& node) {
   const Value groups = checked_positions(expect_shape(node.input(2), {x.dim(0), node.input(2, 2).dim(1)},
                                                       "the indices have shape {}, but the rows need {}"),
                                          w.dim(0));
-  return {cast(through_experts(x, float_layer(w, node.optional_input(3)), groups), x.dtype())};
+  node.builder().require(is_at_most(min(groups.size(), 1), w.dim(0)), "it has no matrices to choose from");
+  // A bad index fails the run only at its end, and the product reads its matrices unguarded.
+  const Value chosen = minimum(maximum(groups, 0.0), node.builder().size(w.dim(0) - 1));
+  return {cast(through_experts(x, float_layer(w, node.optional_input(3)), chosen), x.dtype())};
 }
 
 // Of a matrix. For SwiGLU, its columns alternate between a gate and what that gates.
