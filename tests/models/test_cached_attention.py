@@ -202,6 +202,23 @@ def test_a_token_does_not_see_a_later_nan(every_tier):
         assert_close(y[0, :-1], wanted[0, :-1], steps.limit)
 
 
+@pytest.mark.parametrize("depth", [64, 144])
+def test_a_window_hides_an_earlier_nan(every_tier, depth):
+    """With a softcap and sinks. The sample beside it has another length, and sees nothing of it."""
+    layer = Layer(4, 2, depth, has_sinks=True, attributes={"local_window_size": 20, "softcap": 3.0})
+    steps = Steps(every_tier, layer, every_tier.precision)
+    for new, lengths in [(1, [90, 40]), (3, [90]), (40, [90])]:
+        feed = layer.feed(new, 100, lengths)
+        wanted = layer.expected(feed)[0]
+        first_seen = lengths[0] - new - 19
+        for value in (np.nan, np.inf):
+            feed["past_k"][0, :, :first_seen] = feed["past_v"][0, :, :first_seen] = value
+            assert_close(steps.run(feed, in_place=True)[0], wanted, steps.limit, what=f"{new} beside {value}")
+        feed["past_k"][0, :, first_seen] = wanted[0, 0] = np.nan
+        y = steps.run(feed, in_place=True)[0]
+        assert_close(y, wanted, steps.limit, what=f"{new} of which one sees a NaN")
+
+
 @pytest.mark.parametrize("new", [1, 20])
 def test_lengths_and_positions_that_do_not_fit(device, new):
     steps = Steps(device, Layer(has_positions=True))
@@ -213,6 +230,20 @@ def test_lengths_and_positions_that_do_not_fit(device, new):
         with pytest.raises(keelrt.InvalidArgument, match=r"GroupQueryAttention.*out of range"):
             steps.run(feed | {"ids": np.full((2, new), position)}, in_place=True)
     steps.check(new, 30, [30])
+
+
+def test_a_step_without_tokens_keeps_the_cache(device):
+    steps = Steps(device, Layer())
+    feed = steps.layer.feed(0, 9, [5])
+    for in_place in (False, True):
+        y, *caches = steps.run(feed, in_place)
+        assert y.shape == (1, 0, 512)
+        assert_close([cache[:, :, :5] for cache in caches], [feed[f"past_{name}"][:, :, :5] for name in "kv"])
+
+
+def test_a_layer_without_heads_is_refused(device):
+    with pytest.raises(keelrt.InvalidModel, match="num_heads is 0"):
+        device.load(Layer(heads=0).model(np.float32))
 
 
 def test_the_host_reads_a_fed_total_length_once(tmp_path):

@@ -192,7 +192,7 @@ def attention(spelling, depth):
 
 
 SPELLINGS = ["operator", "softcap", -np.inf, -1e9]
-DEPTHS = [32, 264]  # A GPU has no fused kernel for the second.
+DEPTHS = [32, 136, 264]  # A GPU fuses the second only in the half types, and the third never.
 
 
 @pytest.mark.parametrize("depth", DEPTHS)

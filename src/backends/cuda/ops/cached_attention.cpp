@@ -42,7 +42,7 @@ void point_split_at_cache(SplitParams& params, Addresses operands, const CudaStr
   params.common.y = result_among(operands, Cached::kMixed);
 }
 
-// The workspace holds the prepared queries, the lengths, and then that of the attention.
+// The workspace holds the prepared queries, the lengths, and then that of the attention, which is null without tokens.
 class PromptLaunch final : public Launch {
  public:
   PromptLaunch(const Function& update, const Problem& problem, const CacheStep& step, int64_t multiprocessors,
@@ -60,8 +60,12 @@ class PromptLaunch final : public Launch {
     inner_offset_ = lengths_offset_ + round_up(2 * batch_ * int64_t{sizeof(int)}, kAlignment);
   }
 
-  [[nodiscard]] std::string name() const override { return "update_cache+" + attention_->name(); }
-  [[nodiscard]] int64_t workspace_bytes() const override { return inner_offset_ + attention_->workspace_bytes(); }
+  [[nodiscard]] std::string name() const override {
+    return attention_ ? "update_cache+" + attention_->name() : "update_cache";
+  }
+  [[nodiscard]] int64_t workspace_bytes() const override {
+    return inner_offset_ + (attention_ ? attention_->workspace_bytes() : 0);
+  }
 
   void run(Stream& queue, Addresses operands, void* workspace) override {
     CudaStream& stream = CudaStream::of(queue);
@@ -72,6 +76,7 @@ class PromptLaunch final : public Launch {
     params_.lengths = static_cast<int*>(scratch(lengths_offset_));
     stream.launch(update_, {.blocks = {batch_ * params_.blocks.value}, .threads = {int64_t{32} * kUpdateWarps}},
                   params_);
+    if (!attention_) return;
     const auto inner =
         std::to_array<void*>({params_.queries, step.present_keys, step.present_values, operands[Cached::kBias],
                               operands[Cached::kSinks], params_.lengths, result_among(operands, Cached::kMixed)});
@@ -107,6 +112,11 @@ class CachedAttentionKernel final : public TunableKernel {
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     Problem problem = problem_of(attention_, symbols);
     const CacheStep step = step_of(problem, symbols);
+    if (step.tokens == 0) {
+      std::vector<std::unique_ptr<Launch>> update;
+      update.push_back(std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_, nullptr));
+      return update;
+    }
     if (step.tokens <= kTileKeys) {
       problem.params.k = problem.params.v = {.batch_stride = int64_t{step.kv_heads} * step.capacity * step.depth,
                                              .row_stride = step.depth,

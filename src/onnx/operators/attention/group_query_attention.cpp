@@ -143,6 +143,7 @@ Gqa form_of(NodeContext& node, Value q, const Dim& total) {
 Values queries_keys_and_values(NodeContext& node) {
   const auto heads = node.required<int64_t>("num_heads");
   const auto shared_heads = node.required<int64_t>("kv_num_heads");
+  if (heads < 1) fail(ErrorCode::InvalidModel, "num_heads is {}, but must be positive", heads);
   const auto split = [&](size_t index, int64_t count) {
     return move_axis(split_heads(node.input(index), count), 1, 2);
   };
