@@ -81,7 +81,7 @@ bool StepTimer::run(Binding& binding, std::span<char* const> addresses, char* sc
   if (records_) {
     std::vector<int64_t> sizes;
     for (const SymbolId symbol : binding.segment().symbols) sizes.push_back(symbols[symbol]);
-    time_stretches(binding, {&binding.segment(), std::move(sizes), {bases.begin(), bases.end()}, 0}, symbols, stream);
+    time_stretches(binding, {&binding.segment(), sizes, {bases.begin(), bases.end()}, 0}, symbols, stream);
     stream.synchronize();
   } else {
     for (size_t step = 0; step < binding.step_count(); ++step) {

@@ -37,7 +37,7 @@ struct Describer {
   }
 
   Operation operator()(const op::Conv& conv) const {
-    const operation::Conv op = describe(conv, in, y);
+    operation::Conv op = describe(conv, in, y);
     if (!conv.depthwise) return op;
     return operation::DepthwiseConv{op.dtype, op.batch, op.groups, op.window, op.epilogue};
   }
