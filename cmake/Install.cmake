@@ -28,7 +28,8 @@ function(install_programs prefix)
 endfunction()
 
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib:$ORIGIN/../lib/keelrt-bundled")
-set_target_properties(keelrt_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN:$ORIGIN/..")
+# The last entry serves the wheel's copy in capi/.
+set_target_properties(keelrt_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN:$ORIGIN/..:$ORIGIN/../lib")
 set_target_properties(keelrt PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 
 set(generated ${PROJECT_BINARY_DIR}/install)
@@ -70,7 +71,7 @@ install(TARGETS keelrt_native DESTINATION keelrt ${in_wheel})
 install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
 # A wheel cannot hold links.
 install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP)
-# This copy is for onnxruntime-genai, which loads it after the package has loaded the core library.
+# This copy is for onnxruntime-genai, which looks for it there.
 install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/capi ${in_wheel} NAMELINK_SKIP)
 install_programs(keelrt/ ${in_wheel})
 
