@@ -38,9 +38,9 @@ USES: dict[str, tuple[str, ...]] = {
     "tools/cli": ("tools/images",),
     "tools/server": ("tools/common", "tools/diagnose", "tools/kserve"),
     "tools/perf": ("tools/common", "tools/kserve"),
-    "ort_options": (PUBLIC, "base"),
+    "ort_options": (PUBLIC, "nvidia"),
     "ort_profile": (PUBLIC, "base"),
-    "python": ("nvidia", "ort_options", "ort_profile"),
+    "python": ("ort_options", "ort_profile"),
     "onnxruntime_c": ("ort_options", "ort_profile"),
 }
 

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
+#include <ostream>
 
 #include "keelrt/build.h"
 #include "keelrt/model.h"
 #include "onnxruntime_c/table.h"
+#include "ort_options/default_precision.h"
 #include "ort_options/provider_order.h"
 #include "os/file.h"
 #include "os/path.h"
@@ -21,15 +22,7 @@ struct Source {
   std::string_view bytes;
 
   [[nodiscard]] bool is_engine_file() const {
-    constexpr std::string_view kMagic = "\x89KEELENG";
-    if (path == nullptr) return bytes.starts_with(kMagic);
-    // Reading a pipe here would take its first bytes away.
-    std::error_code unreadable;
-    const Path file = os::system_path(path);
-    if (!std::filesystem::is_regular_file(file, unreadable)) return false;
-    std::string start(kMagic.size(), '\0');
-    std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
-    return start == kMagic;
+    return ort_options::is_engine_file(path != nullptr ? path : bytes, path != nullptr);
   }
 };
 
@@ -118,11 +111,10 @@ KeelrtStatus load(const Source& source, KeelrtEngineOptions options, const Provi
   if (choice.provider != Provider::Cpu) {
     KeelrtDevice* device = nullptr;
     if (const KeelrtStatus status = keelrt_device_open(options.device, &device); status != KEELRT_OK) return status;
-    // An engine file brings its own precision, which the default does not override.
     if (!choice.precision.empty()) {
       options.precision = choice.precision.c_str();
-    } else if (keelrt_device_info(device)->has_tf32 && !source.is_engine_file()) {
-      options.precision = "tf32";
+    } else if (!source.is_engine_file()) {
+      options.precision = ort_options::default_precision(*keelrt_device_info(device), "");
     }
   }
   if (choice.provider == Provider::TensorRt) return tune(source, options, choice, engine);

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "nvidia/architectures.h"
+#include "ort_options/default_precision.h"
 #include "python/arrays.h"
 #include "python/dlpack.h"
 #include "python/threads.h"
@@ -138,9 +138,8 @@ void define_device_tensor(nb::module_& module) {
     const Unlocked unlocked;
     return keelrt_has_gpu() != 0;
   });
-  module.def("has_tf32", [](int ordinal, const std::string& forced_tier) {
-    const std::optional<keel::nvidia::Tier> tier = keel::nvidia::tier_named(forced_tier);
-    return keelrt_device_info(device_at(ordinal))->has_tf32 != 0 && (!tier || tier_facts(*tier).has_tf32);
+  module.def("default_precision", [](int ordinal, const std::string& forced_tier) {
+    return keel::ort_options::default_precision(*keelrt_device_info(device_at(ordinal)), forced_tier);
   });
   module.def("device_info", [](int ordinal) {
     const KeelrtDeviceInfo& info = *keelrt_device_info(device_at(ordinal));

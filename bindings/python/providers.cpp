@@ -8,6 +8,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "ort_options/default_precision.h"
 #include "ort_options/provider_order.h"
 
 namespace keelrt::python {
@@ -54,6 +55,9 @@ void define_providers(nb::module_& module) {
     for (const auto& [key, value] : choice.listed) listed.emplace_back(encoded(key), encoded(value));
     return nb::make_tuple(choice.device_id, choice.precision, std::bit_cast<uintptr_t>(choice.stream),
                           tuning_of(choice), listed);
+  });
+  module.def("is_engine_file", [](const nb::bytes& model, bool is_path) {
+    return ort::is_engine_file({model.c_str(), model.size()}, is_path);
   });
   module.def("provider_attempts", [](const NamedEntries& providers, const EncodedEntries& session_config) {
     std::vector<ort::ProviderChoice> listed;

@@ -5,6 +5,7 @@
 
 #include "archive/record_sets.h"
 #include "base/checked.h"
+#include "base/file_magic.h"
 #include "onnx/format/wire.h"
 #include "shape/dim.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 using onnx::WireReader;
 
-constexpr Format kFormat{"\x89KEELENG", "engine file", 1};
+constexpr Format kFormat{kEngineFileMagic, "engine file", 1};
 constexpr size_t kWordBytes = 8;
 constexpr int64_t kAlignment = 64;
 constexpr std::array<char, kAlignment> kZeros{};

@@ -4,6 +4,7 @@
 
 #include "archive/engine_file.h"
 #include "archive/record_sets.h"
+#include "base/file_magic.h"
 #include "base/text.h"
 #include "onnx/format/wire.h"
 #include "os/file.h"
@@ -14,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Format kCacheFormat{"\x89KEELTIM", "timing cache", 1};
+constexpr Format kCacheFormat{kTimingCacheMagic, "timing cache", 1};
 
 // A missing file has empty contents.
 SharedBytes contents_of(const fs::path& path) {

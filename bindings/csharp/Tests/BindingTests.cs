@@ -50,6 +50,20 @@ internal sealed class BindingTests(string models, string device)
         Expect.Items(y[..2], 18, 23);
     }
 
+    public void OneBufferIsAnInputAndItsUpdate()
+    {
+        using Engine engine = Open("affine");
+        using Binding binding = engine.CreateBinding();
+        float[] state = [1, 2];
+        binding.SetInput<float>("shift", Shift, [2]);
+        binding.SetInput<float>("x", state, [1, 2]);
+        binding.SetOutput<float>("y", state);
+        binding.Run();
+        Expect.Items(state, 14, 21);
+        binding.Run();
+        Expect.Items(state, 52, 34);
+    }
+
     public void NewTensorsOutliveTheirEngine()
     {
         Tensor[] outputs;

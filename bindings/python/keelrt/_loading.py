@@ -17,7 +17,6 @@ from keelrt._options import BuildOptions, ProviderOptions, SessionOptions
 from keelrt._providers import CPU, get_all_providers
 from keelrt._values import CPU_ORDINAL, over_array
 
-_ENGINE_FILE_OPENING = b"\x89KEELENG"
 # Entries whose effect would be missed. Other keys change no result, and ONNX Runtime too passes over unknown ones.
 _REFUSED_ENTRIES = {
     ("ep.context_enable", "1"): "it writes engine files instead; see InferenceSession.save()",
@@ -35,11 +34,11 @@ class Source:
     @classmethod
     def of(cls, model: str | os.PathLike[str] | bytes) -> Self:
         if isinstance(model, bytes):
-            return cls(model, False, model.startswith(_ENGINE_FILE_OPENING))
+            return cls(model, False, _native.is_engine_file(model, False))
         if not isinstance(model, str | os.PathLike):
             raise TypeError(f"a model is given as a path or as bytes, not as {type(model).__name__}")
         path = encoded_path(model)
-        return cls(path, True, _opening_of(path) == _ENGINE_FILE_OPENING)
+        return cls(path, True, _native.is_engine_file(path, True))
 
     def anchored(self) -> Self:
         """The same model, whatever the working folder becomes."""
@@ -148,7 +147,7 @@ def _for_provider(settings: Settings, source: Source, gpu: GpuRequest | None) ->
     _native.device_info(gpu.ordinal)  # fails before the model is read, and in words that do not depend on it
     precision = settings.precision or gpu.precision
     if not precision and not source.brings_precision:
-        precision = "tf32" if _native.has_tf32(gpu.ordinal, settings.gpu_tier.lower()) else "fp32"
+        precision = _native.default_precision(gpu.ordinal, settings.gpu_tier.lower())
     build = settings.build or gpu.build
     if gpu.build and gpu.build.timing_cache and not settings.build:
         os.makedirs(os.path.dirname(gpu.build.timing_cache), exist_ok=True)
@@ -160,14 +159,3 @@ def _open(source: Source, settings: Settings) -> _native.Engine:
     if source.is_tuned:
         settings = dataclasses.replace(settings, build=None)
     return _native.load(source.data, source.is_path, settings)
-
-
-def _opening_of(path: bytes) -> bytes:
-    """Loading reports a file that cannot be read."""
-    try:
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(len(_ENGINE_FILE_OPENING))
-    except OSError:
-        pass
-    return b""

@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include "base/file_magic.h"
 #include "base/scan.h"
 #include "base/text.h"
 #include "base/unicode.h"
@@ -32,7 +33,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "ftrt", kTensorRt},
     {0, "ptrt", kTensorRt},
     {0, "\x1f\x8b", "a gzip archive. Unpack it first"},
-    {0, "\x89KEELTIM", "a timing cache of KeelRT. Give the model or the engine file instead"},
+    {0, kTimingCacheMagic, "a timing cache of KeelRT. Give the model or the engine file instead"},
     {0, "GGUF", "a GGUF file. Use an ONNX export of the model"},
     {0, "\x89HDF", "an HDF5 file, such as a Keras model. Convert it to ONNX"},
     {0, "\x93NUMPY", "a NumPy array"},
