@@ -90,7 +90,7 @@ void Decoder::add_state(const KeelrtTensorInfo& past, const std::string& present
   if (state.shape.empty() || std::ranges::min(state.shape) < 0)
     fail(ErrorCode::Unsupported, "the shape of the state \"{}\" is not declared", past.name);
   outputs_.push_back({.name = output_named(session_, present).name});
-  if (!grows) state.memory = zeros(state, 0);
+  if (!grows) keep(state, zeros(state, 0));
   can_rewind_ = can_rewind_ && grows;
   states_.push_back(std::move(state));
 }
@@ -104,6 +104,12 @@ std::shared_ptr<void> Decoder::zeros(const State& state, int64_t rows) const {
   return uploaded(session_, blank);
 }
 
+void Decoder::keep(State& state, std::shared_ptr<void> memory) {
+  state.memory = std::move(memory);
+  for (KeelrtTensor* tensor : {&inputs_[state.input], &outputs_[state.output]})
+    *tensor = tensor_at(tensor->name, state.dtype, state.shape, state.memory.get());
+}
+
 void Decoder::rewind(int64_t length) {
   if (length < length_) length_ = can_rewind_ ? length : 0;
 }
@@ -111,7 +117,7 @@ void Decoder::rewind(int64_t length) {
 void Decoder::reserve(int64_t length) {
   if (length_ == 0 && !is_blank_) {
     for (State& state : states_) {
-      if (!state.grows) state.memory = zeros(state, 0);
+      if (!state.grows) keep(state, zeros(state, 0));
     }
     is_blank_ = true;
   }
@@ -133,8 +139,8 @@ void Decoder::reserve(int64_t length) {
       copy_bytes(session_, bytes_of(larger) + head_at(head, capacity), true,
                  bytes_of(state.memory) + head_at(head, state.shape[kRowAxis]), true, length_ * row_bytes);
     }
-    state.memory = larger;
     state.shape[kRowAxis] = capacity;
+    keep(state, larger);
   }
   if (mask_ != nullptr) {
     const Tensor ones = Tensor::of(DType::I64, {capacity}, std::vector<int64_t>(capacity, 1));
@@ -148,13 +154,8 @@ void Decoder::prepare(int64_t count) {
   is_blank_ = false;
   if (mask_ != nullptr) set_row(*mask_, length_ + count, ones_.get(), true);
   for (const State& state : states_) {
-    KeelrtTensor& past = inputs_[state.input];
-    KeelrtTensor& present = outputs_[state.output];
-    past = tensor_at(past.name, state.dtype, state.shape, state.memory.get());
-    present = tensor_at(present.name, state.dtype, state.shape, state.memory.get());
-    if (state.grows && !config_.has_spare_rows) past.shape[kRowAxis] = length_;
+    if (state.grows && !config_.has_spare_rows) inputs_[state.input].shape[kRowAxis] = length_;
   }
-  outputs_[0] = tensor_at(outputs_[0].name, logits_type_, {1, count, config_.vocabulary}, logits_.get());
 }
 
 void* Decoder::run(std::span<const int32_t> tokens) {
@@ -163,6 +164,7 @@ void* Decoder::run(std::span<const int32_t> tokens) {
     logit_rows_ = 0;
     logits_ = nullptr;
     logits_ = session_.device().allocate(count * config_.vocabulary * size_of(logits_type_));
+    outputs_[0] = tensor_at(outputs_[0].name, logits_type_, {1, count, config_.vocabulary}, logits_.get());
     logit_rows_ = count;
   }
   prepare(count);

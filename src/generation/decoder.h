@@ -46,7 +46,9 @@ class Decoder {
 
   void add_state(const KeelrtTensorInfo& past, const std::string& present, bool grows);
   [[nodiscard]] std::shared_ptr<void> zeros(const State& state, int64_t rows) const;
-  // Fills in the mask, the state and the logits for that many new tokens.
+  // Makes the memory, which has the state's shape, its past and its present.
+  void keep(State& state, std::shared_ptr<void> memory);
+  // Sets the lengths of the mask and the caches for that many new tokens.
   void prepare(int64_t count);
 
   session::Session& session_;

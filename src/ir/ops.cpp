@@ -1,9 +1,8 @@
 #include "ir/ops.h"
 
-#include <algorithm>
-
 #include "base/overloaded.h"
 #include "ir/graph.h"
+#include "shape/symbolic_dims.h"
 
 namespace keel {
 namespace {
@@ -16,14 +15,9 @@ auto* find_conv(AnyOp& op) {
 
 std::vector<Dim> symbolic_dims_of(const op::Composite& composite) {
   std::vector<Dim> found;
-  const auto include = [&](const std::vector<Dim>& dims) {
-    for (const Dim& dim : dims) {
-      if (!dim.is_constant() && std::ranges::find(found, dim) == found.end()) found.push_back(dim);
-    }
-  };
-  include({composite.applies});
-  for (const ValueInfo& value : composite.body->values) include(value.type.shape);
-  for (const Node& node : composite.body->nodes) include(dims_of(node.op));
+  add_symbolic(found, {&composite.applies, 1});
+  for (const ValueInfo& value : composite.body->values) add_symbolic(found, value.type.shape);
+  for (const Node& node : composite.body->nodes) add_symbolic(found, dims_of(node.op));
   return found;
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/composite.h"
 #include "reference/primitives.h"
 
 namespace keel::reference {
@@ -33,8 +32,6 @@ Value fold_constants(Builder& builder, const Op& op, const Values& inputs, const
   if (is<op::Cast>(op) && type.dtype == DType::I32 && Grid{inputs[0].dtype()}.is_quantised() && inputs[0].rank() > 1 &&
       inputs[0].size() != 1)
     return {};
-  // So do packed weights, whose products may compute in another way.
-  if (const auto* kind = kind_of<CompositeKind>(op); kind != nullptr && kind->waits_for_users()) return {};
   const auto is_foldable = [](const Value& input) {
     return !input || (input.as<op::Constant>() != nullptr && is_small(input.shape(), kMostFolded));
   };

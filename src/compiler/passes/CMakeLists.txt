@@ -14,6 +14,7 @@ keel_layer(passes
     near_matches.cpp
     place_results.cpp
     precisions.cpp
+    projection_groups.cpp
     quantised_forms.cpp
     recognise.cpp
     recognise_attention.cpp

@@ -2,18 +2,17 @@
 
 #include <algorithm>
 #include <tuple>
+#include <typeinfo>
 #include <utility>
+
+#include "ir/graph.h"
+#include "plan/composite.h"
+#include "shape/symbolic_dims.h"
 
 namespace keel::compiler {
 namespace {
 
-void add_symbolic(std::vector<Dim>& all, std::span<const Dim> dims) {
-  for (const Dim& dim : dims) {
-    if (!dim.is_constant() && std::ranges::find(all, dim) == all.end()) all.push_back(dim);
-  }
-}
-
-void add_symbolic(std::vector<Dim>& all, const loop::Offset& offset) {
+void add_offset(std::vector<Dim>& all, const loop::Offset& offset) {
   add_symbolic(all, {&offset.base, 1});
   add_symbolic(all, offset.strides);
   for (const loop::Term& term : offset.terms) add_symbolic(all, {&term.stride, 1});
@@ -29,10 +28,26 @@ auto fields_of(const loop::Program& program) {
   return std::tie(inputs, output, extents, reduced_extents, code, store);
 }
 
+// Each composite has a kind and a body of its own, so these are compared by what they hold.
+bool is_same_op(const Op& a, const Op& b) {
+  const auto* x = std::get_if<op::Composite>(&a);
+  const auto* y = std::get_if<op::Composite>(&b);
+  if (x == nullptr || y == nullptr) return a == b;
+  const CompositeKind& kind = *x->kind;
+  const CompositeKind& other = *y->kind;
+  const auto is_same_node = [](const Node& m, const Node& n) {
+    return m.inputs == n.inputs && m.outputs == n.outputs && is_same_op(m.op, n.op);
+  };
+  return typeid(kind) == typeid(other) && kind.name() == other.name() && x->applies == y->applies &&
+         x->body->outputs == y->body->outputs &&
+         std::ranges::equal(x->body->values, y->body->values, {}, &ValueInfo::type, &ValueInfo::type) &&
+         std::ranges::equal(x->body->nodes, y->body->nodes, is_same_node);
+}
+
 bool have_one_kernel(const KernelRecipe& a, const KernelRecipe& b) {
   const auto is_same = [](const auto& x, const auto& y) { return fields_of(x) == fields_of(y); };
-  return a.precision == b.precision && a.op == b.op && std::ranges::equal(a.operands, b.operands, is_same) &&
-         std::ranges::equal(a.results, b.results, is_same);
+  return a.precision == b.precision && std::ranges::equal(a.operands, b.operands, is_same) &&
+         std::ranges::equal(a.results, b.results, is_same) && is_same_op(a.op, b.op);
 }
 
 }  // namespace
@@ -53,9 +68,9 @@ std::vector<Dim> symbolic_dims(const loop::Program& program) {
   std::vector<Dim> all;
   add_symbolic(all, program.extents);
   add_symbolic(all, program.reduced_extents);
-  add_symbolic(all, program.store);
+  add_offset(all, program.store);
   for (const loop::Instruction& instruction : program.code) {
-    if (const loop::Offset* offset = offset_of(instruction)) add_symbolic(all, *offset);
+    if (const loop::Offset* offset = offset_of(instruction)) add_offset(all, *offset);
   }
   return all;
 }
@@ -64,8 +79,9 @@ int TwinFinder::add(std::span<const Step> steps, std::optional<KernelRecipe> rec
   // Bounds the comparisons where many different steps have the same sizes.
   constexpr size_t kMostAlike = 16;
   const Step& step = steps.back();
-  // Each composite reports faults of its own.
-  if (std::holds_alternative<operation::Composite>(step.operation)) return -1;
+  // A kernel's faults name its own node.
+  const auto* composite = std::get_if<operation::Composite>(&step.operation);
+  if (composite != nullptr && !composite->kind->faults().empty()) return -1;
   std::vector<Original>& alike = originals_[step.results.hash() + (3 * step.flops.hash()) + (5 * step.bytes.hash())];
   for (const Original& original : alike) {
     const Step& other = steps[original.step];

@@ -35,8 +35,7 @@ class CachedAttentionKind final : public CpuKind {
 
 }  // namespace
 
-Graph take_cached_attention(Graph graph) {
-  if (!has_node(graph, [](const Node& node) { return kind_of<CachedAttention>(node.op) != nullptr; })) return graph;
+Graph take_cached_attention(const Graph& graph) {
   return passes::rewrite_nodes(graph, [](passes::Rewriter& rewriter, const Node& old) {
     const auto* form = kind_of<CachedAttention>(old.op);
     if (form == nullptr || old.inputs[CachedAttention::kBias] != kAbsent) return Values();

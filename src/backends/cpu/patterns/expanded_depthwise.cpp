@@ -73,8 +73,7 @@ Value expanded_depthwise(passes::Rewriter& rewriter, Ref old) {
 
 }  // namespace
 
-Graph fuse_expanded_depthwise(Graph graph) {
-  if (!has_node(graph, [](const Node& node) { return is<op::Conv>(node.op); })) return graph;
+Graph fuse_expanded_depthwise(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return expanded_depthwise(rewriter, old); });
 }
 

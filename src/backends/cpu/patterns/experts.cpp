@@ -36,8 +36,7 @@ bool suits_experts_kernel(const ExpertProduct& product, const Values& operands) 
 
 }  // namespace
 
-Graph group_rows_by_expert(Graph graph) {
-  if (!has_node(graph, [](const Node& node) { return kind_of<ExpertProduct>(node.op) != nullptr; })) return graph;
+Graph group_rows_by_expert(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
     const auto* product = kind_of<ExpertProduct>(old);
     if (product == nullptr) return Value();

@@ -2,10 +2,9 @@
 // once: a gate with the projection that it multiplies, or Q, K and V.
 #include "backends/cpu/ops/packed_int8.h"
 
-#include <map>
-
 #include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/patterns/patterns.h"
+#include "compiler/passes/projection_groups.h"
 #include "ir/build.h"
 #include "ir/packed_weights.h"
 
@@ -56,11 +55,6 @@ bool may_round_input(Ref product) {
          packed_block_of(product) <= kLongestInt8Block;
 }
 
-bool rounds_alike(Ref a, Ref b) {
-  return may_round_input(a) && may_round_input(b) && a.input(operation::kInput) == b.input(operation::kInput) &&
-         format_of(a).bits == format_of(b).bits && packed_block_of(a) == packed_block_of(b);
-}
-
 Values add_projections(passes::Rewriter& rewriter, const std::vector<Ref>& products, bool is_gated) {
   const Ref input = products[0].input(operation::kInput);
   const PackedWeights& format = format_of(products[0]);
@@ -96,51 +90,28 @@ Values add_projections(passes::Rewriter& rewriter, const std::vector<Ref>& produ
   });
 }
 
-Value gated_projection(passes::Rewriter& rewriter, Ref old) {
-  if (!old.is_map(MapOp::Mul)) return {};
-  for (size_t side = 0; side < 2; ++side) {
-    const Ref gate = old.input(side);
-    const Ref up = old.input(1 - side);
-    if (rounds_alike(gate, up) && gate.type() == old.type() && up.type() == old.type() && rewriter.uses(gate) == 1 &&
-        rewriter.uses(up) == 1 && up.as<op::MatMul>()->epilogue.activation.kind == ActivationKind::None)
-      return add_projections(rewriter, {gate, up}, true)[0];
-  }
-  return {};
-}
-
-// The products that can be computed in one step with `first`, which comes before them.
-std::vector<Ref> with_later_siblings(const passes::Rewriter& rewriter, Ref first) {
+class Int8Grouper final : public passes::ProjectionGrouper {
+ public:
   // All of a step's weights are held twice while they are packed.
-  constexpr size_t kMostSiblings = 8;
-  std::vector<Ref> products{first};
-  for (const Ref& other : rewriter.users(first.input(operation::kInput))) {
-    if (other.id() <= first.id() || products.size() == kMostSiblings || !rounds_alike(first, other)) continue;
-    const Ref bias = other.input(operation::kBias);
-    if ((!bias || bias.is_constant()) && !other.input(operation::kResidual)) products.push_back(other);
+  static constexpr size_t kMostSiblings = 8;
+
+  Int8Grouper() : ProjectionGrouper(kMostSiblings) {}
+
+ private:
+  bool takes(passes::Rewriter& /*rewriter*/, Ref matmul) override { return may_round_input(matmul); }
+  bool go_together(Ref a, Ref b, bool /*gated*/) override {
+    return format_of(a).bits == format_of(b).bits && packed_block_of(a) == packed_block_of(b);
   }
-  return products;
-}
+  Values add(passes::Rewriter& rewriter, const std::vector<Ref>& matmuls, bool gated) override {
+    return add_projections(rewriter, matmuls, gated);
+  }
+};
 
 }  // namespace
 
-Graph multiply_packed_in_int8(Graph graph) {
-  const auto allows_int8 = [](const Node& node) {
-    const auto* format = kind_of<PackedWeights>(node.op);
-    return format != nullptr && format->allows_int8;
-  };
-  if (!has_node(graph, allows_int8)) return graph;
-  graph = passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return gated_projection(rewriter, old); });
-  std::map<const Node*, Value> made;
-  return passes::rewrite(graph, [&](passes::Rewriter& rewriter, Ref old) {
-    if (!may_round_input(old)) return Value();
-    if (!made.contains(old.node())) {
-      std::vector<Ref> products = with_later_siblings(rewriter, old);
-      std::erase_if(products, [&](Ref product) { return made.contains(product.node()); });
-      const Values results = add_projections(rewriter, products, false);
-      for (size_t i = 0; i < products.size(); ++i) made[products[i].node()] = results[i];
-    }
-    return made.extract(old.node()).mapped();
-  });
+Graph multiply_packed_in_int8(const Graph& graph) {
+  Int8Grouper grouper;
+  return passes::rewrite(graph, [&](passes::Rewriter& rewriter, Ref old) { return grouper.grouped(rewriter, old); });
 }
 
 }  // namespace keel::cpu

@@ -66,8 +66,7 @@ Value packed_matmul(passes::Rewriter& rewriter, Ref old) {
 
 }  // namespace
 
-Graph multiply_packed_weights(Graph graph) {
-  if (!has_node(graph, [](const Node& node) { return kind_of<PackedWeights>(node.op) != nullptr; })) return graph;
+Graph multiply_packed_weights(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return packed_matmul(rewriter, old); });
 }
 

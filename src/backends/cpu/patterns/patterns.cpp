@@ -1,31 +1,27 @@
 #include "backends/cpu/patterns/patterns.h"
 
 #include <array>
+#include <utility>
+
+#include "compiler/passes/pattern_table.h"
+#include "ir/cached_attention.h"
+#include "ir/expert_product.h"
+#include "ir/packed_weights.h"
 
 namespace keel::cpu {
-namespace {
-
-struct Pattern {
-  passes::Phase phase;
-  Graph (*apply)(Graph graph);
-};
-
-// In the order in which they apply.
-constexpr auto kPatterns = std::to_array<Pattern>({
-    {passes::Phase::Imported, take_cached_attention},
-    {passes::Phase::Imported, group_rows_by_expert},
-    {passes::Phase::Typed, multiply_packed_in_int8},
-    {passes::Phase::Typed, multiply_packed_weights},
-    {passes::Phase::Legal, fuse_expanded_depthwise},
-});
-
-}  // namespace
 
 Graph apply_patterns(passes::Phase phase, Graph graph) {
-  for (const Pattern& pattern : kPatterns) {
-    if (pattern.phase == phase) graph = pattern.apply(std::move(graph));
-  }
-  return graph;
+  using enum passes::Phase;
+  using passes::is_kind, passes::is_op;
+  // In the order in which they apply.
+  static constexpr auto kPatterns = std::to_array<passes::Pattern<>>({
+      {Imported, take_cached_attention, is_kind<CachedAttention>},
+      {Imported, group_rows_by_expert, is_kind<ExpertProduct>},
+      {Typed, multiply_packed_in_int8, is_kind<PackedWeights>},
+      {Typed, multiply_packed_weights, is_kind<PackedWeights>},
+      {Legal, fuse_expanded_depthwise, is_op<op::Conv>},
+  });
+  return passes::apply_table(kPatterns, phase, std::move(graph));
 }
 
 }  // namespace keel::cpu

@@ -20,18 +20,18 @@ class CpuKind : public KernelKind {
 Graph apply_patterns(passes::Phase phase, Graph graph);
 
 // Gives attention with a KV cache its kernel.
-Graph take_cached_attention(Graph graph);
+Graph take_cached_attention(const Graph& graph);
 
 // Multiplies by weights of 2, 4 or 8 bits with integer dot products, where the model allows that.
-Graph multiply_packed_in_int8(Graph graph);
+Graph multiply_packed_in_int8(const Graph& graph);
 
 // Multiplies by other weights of 2, 4 or 8 bits without expanding them.
-Graph multiply_packed_weights(Graph graph);
+Graph multiply_packed_weights(const Graph& graph);
 
 // Multiplies all the rows that chose an expert by its weights at once.
-Graph group_rows_by_expert(Graph graph);
+Graph group_rows_by_expert(const Graph& graph);
 
 // Joins each depthwise convolution to the pointwise one before it.
-Graph fuse_expanded_depthwise(Graph graph);
+Graph fuse_expanded_depthwise(const Graph& graph);
 
 }  // namespace keel::cpu

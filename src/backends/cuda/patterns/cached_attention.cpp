@@ -47,8 +47,7 @@ class GpuCachedAttention final : public GpuKind {
 
 }  // namespace
 
-Graph take_cached_attention(Graph graph, const PatternContext& /*context*/) {
-  if (!has_node(graph, [](const Node& node) { return kind_of<CachedAttention>(node.op) != nullptr; })) return graph;
+Graph take_cached_attention(const Graph& graph, const PatternContext& /*context*/) {
   return passes::rewrite_nodes(graph, [](passes::Rewriter& rewriter, const Node& old) {
     const auto* form = kind_of<CachedAttention>(old.op);
     const Ref q = form != nullptr ? Ref(rewriter.source(), old.inputs[CachedAttention::kQueries]) : Ref();

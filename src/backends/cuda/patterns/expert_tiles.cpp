@@ -115,8 +115,7 @@ Value few_rows_or_tiles(passes::Rewriter& rewriter, Ref old) {
 
 }  // namespace
 
-Graph tile_experts(Graph graph, const PatternContext& /*context*/) {
-  if (!has_node(graph, [](const Node& node) { return kind_of<ExpertProduct>(node.op) != nullptr; })) return graph;
+Graph tile_experts(const Graph& graph, const PatternContext& /*context*/) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return few_rows_or_tiles(rewriter, old); });
 }
 

@@ -161,8 +161,7 @@ bool is_plain_conv(Ref value) {
   return conv != nullptr && conv->groups * conv->merged_groups == 1;
 }
 
-Graph fold_neighbours(Graph graph, const PatternContext& context) {
-  if (!has_node(graph, [](const Node& node) { return is<op::Conv, op::Norm>(node.op); })) return graph;
+Graph fold_neighbours(const Graph& graph, const PatternContext& context) {
   passes::Fusions fusions(context.rules);
   std::map<const Graph*, NeighbourFolder> folders;
   return passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {

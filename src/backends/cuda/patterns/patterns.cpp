@@ -1,32 +1,27 @@
 #include "backends/cuda/patterns/patterns.h"
 
 #include <array>
+#include <utility>
+
+#include "compiler/passes/pattern_table.h"
+#include "ir/cached_attention.h"
+#include "ir/expert_product.h"
 
 namespace keel::cuda {
-namespace {
-
-struct Pattern {
-  passes::Phase phase;
-  Graph (*apply)(Graph graph, const PatternContext& context);
-};
-
-// In the order in which they apply.
-constexpr auto kPatterns = std::to_array<Pattern>({
-    {passes::Phase::Imported, take_cached_attention},
-    {passes::Phase::Imported, tile_experts},
-    {passes::Phase::Typed, widen},
-    {passes::Phase::Typed, read_images_in_stems},
-    {passes::Phase::Typed, fuse_projections},
-    {passes::Phase::Legal, fold_neighbours},
-});
-
-}  // namespace
 
 Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& context) {
-  for (const Pattern& pattern : kPatterns) {
-    if (pattern.phase == phase) graph = pattern.apply(std::move(graph), context);
-  }
-  return graph;
+  using enum passes::Phase;
+  using passes::is_kind, passes::is_op;
+  // In the order in which they apply.
+  static constexpr auto kPatterns = std::to_array<passes::Pattern<PatternContext>>({
+      {Imported, take_cached_attention, is_kind<CachedAttention>},
+      {Imported, tile_experts, is_kind<ExpertProduct>},
+      {Typed, widen, is_op<op::Attention, op::Concat, op::Conv, op::MatMul>},
+      {Typed, read_images_in_stems, is_op<op::Conv>},
+      {Typed, fuse_projections, is_op<op::MatMul>},
+      {Legal, fold_neighbours, is_op<op::Conv, op::Norm>},
+  });
+  return passes::apply_table(kPatterns, phase, std::move(graph), context);
 }
 
 }  // namespace keel::cuda

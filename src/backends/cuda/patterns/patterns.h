@@ -34,21 +34,21 @@ Value as_group_norm(passes::Rewriter& rewriter, Ref old);
 bool is_plain_conv(Ref value);
 
 // Takes the composites of ir/cached_attention.h whose depth has a kernel.
-Graph take_cached_attention(Graph graph, const PatternContext& context);
+Graph take_cached_attention(const Graph& graph, const PatternContext& context);
 
 // Gives each product with chosen experts a second form for many rows, which sorts them into tiles for GEMMs.
-Graph tile_experts(Graph graph, const PatternContext& context);
+Graph tile_experts(const Graph& graph, const PatternContext& context);
 
 // Pads odd channels and heads, merges small groups, moves gates into weights and shortens long concatenations.
-Graph widen(Graph graph, const PatternContext& context);
+Graph widen(const Graph& graph, const PatternContext& context);
 
 // Makes each stem, a model's first convolution, read and normalise its image without a kernel before it.
-Graph read_images_in_stems(Graph graph, const PatternContext& context);
+Graph read_images_in_stems(const Graph& graph, const PatternContext& context);
 
 // Gives products of a few rows the GEMV kernels, with their norms and gates, and keeps packed weights packed.
-Graph fuse_projections(Graph graph, const PatternContext& context);
+Graph fuse_projections(const Graph& graph, const PatternContext& context);
 
 // Has norms add their operands, and convolutions enlarge their residuals.
-Graph fold_neighbours(Graph graph, const PatternContext& context);
+Graph fold_neighbours(const Graph& graph, const PatternContext& context);
 
 }  // namespace keel::cuda

@@ -1,13 +1,13 @@
 // With a few rows a product is bound by reading its weights, and a launch costs as much as megabytes of them. So a norm
 // and the products that read it become one GEMV: a gate with the projection that it multiplies, or Q, K and V. The body
 // serves more rows from the same weights, which stay packed if they were.
-#include <algorithm>
 #include <map>
 #include <utility>
 
 #include "backends/cuda/patterns/stored_weights.h"
 #include "base/checked.h"
 #include "compiler/passes/fuse.h"
+#include "compiler/passes/projection_groups.h"
 #include "ir/composite.h"
 #include "ir/packed_weights.h"
 #include "ir/view.h"
@@ -87,32 +87,33 @@ Value add_projection(const Projections& op, size_t index, Ref old, Value x, std:
   })[0];
 }
 
-class ProjectionFuser {
+class ProjectionFuser final : public passes::ProjectionGrouper {
  public:
-  ProjectionFuser(const Graph& graph, const Machine& machine) : machine_(machine), readers_(graph) {}
-
-  Value fused(Rewriter& rewriter, Ref old) {
-    if (const auto made = made_.extract(old.id())) return made.mapped();
-    if (const std::vector<Member> pair = gated_pair(rewriter, old); !pair.empty()) return add(rewriter, pair, true)[0];
-    if (is_in_gated_pair(rewriter, old)) return {};
-    const std::vector<Member> members = with_siblings(rewriter, old);
-    if (members.empty() || (members.size() == 1 && is_small_head(members[0]))) return {};
-    const Values results = add(rewriter, members, false);
-    for (size_t i = 1; i < members.size(); ++i) made_[members[i].product.id()] = results[i];
-    return results[0];
-  }
+  ProjectionFuser(const Graph& graph, const Machine& machine)
+      : ProjectionGrouper(gemv::kMostMatrices), machine_(machine), readers_(graph) {}
 
  private:
+  bool takes(Rewriter& rewriter, Ref matmul) override {
+    if (members_.contains(matmul.id())) return true;
+    const std::optional<Member> member = examine(rewriter, matmul);
+    if (member) members_.emplace(matmul.id(), *member);
+    return member.has_value();
+  }
+
+  bool go_together(Ref a, Ref b, bool gated) override {
+    return members_.at(a.id()).weights.format == members_.at(b.id()).weights.format &&
+           (!gated || (passes::needs_only_its_input(a) && passes::needs_only_its_input(b)));
+  }
+
+  Values add(Rewriter& rewriter, const std::vector<Ref>& matmuls, bool gated) override {
+    std::vector<Member> members;
+    for (const Ref& matmul : matmuls) members.push_back(members_.at(matmul.id()));
+    return members.size() == 1 && is_small_head(members[0]) ? Values() : add_members(rewriter, members, gated);
+  }
+
   [[nodiscard]] Dim has_few_rows(const Member& member) const {
     const Ref y = member.product;
     return is_at_most(row_count(y), most_gemv_rows(machine_, y.dtype(), member.weights.format, y.dim(-1).value()));
-  }
-
-  std::optional<Member> member_of(Rewriter& rewriter, Ref product) const {
-    if (product.as<op::MatMul>() == nullptr) return std::nullopt;
-    const auto [entry, is_new] = members_.try_emplace(product.id());
-    if (is_new) entry->second = examine(rewriter, product);
-    return entry->second;
   }
 
   std::optional<Member> examine(Rewriter& rewriter, Ref product) const {
@@ -135,56 +136,6 @@ class ProjectionFuser {
                                                                                    : std::nullopt;
   }
 
-  // A member that can share a launch with others, wherever that comes after their input.
-  std::optional<Member> movable_member(Rewriter& rewriter, Ref product) const {
-    if (product.as<op::MatMul>() == nullptr || product.input(operation::kResidual)) return std::nullopt;
-    const Ref bias = product.input(operation::kBias);
-    const Ref packed = packed_weights_of(product);
-    const auto is_constant = [&](ValueId id) { return id == kAbsent || product.graph().values[id].constant; };
-    if ((bias && !bias.is_constant()) || (packed && !std::ranges::all_of(packed.node()->inputs, is_constant)))
-      return std::nullopt;
-    return member_of(rewriter, product);
-  }
-
-  static bool go_together(const Member& a, const Member& b) {
-    return a.product.input(operation::kInput) == b.product.input(operation::kInput) &&
-           a.weights.format == b.weights.format;
-  }
-
-  std::vector<Member> gated_pair(Rewriter& rewriter, Ref multiplication) const {
-    for (size_t side = 0; side < 2 && multiplication.is_map(MapOp::Mul); ++side) {
-      const auto factor = [&](size_t index) {
-        const Ref value = multiplication.input(index);
-        return value.type() == multiplication.type() && rewriter.uses(value) == 1 ? movable_member(rewriter, value)
-                                                                                  : std::nullopt;
-      };
-      const std::optional<Member> gate = factor(side);
-      const std::optional<Member> up = factor(1 - side);
-      if (gate && up && go_together(*gate, *up) &&
-          up->product.as<op::MatMul>()->epilogue.activation.kind == ActivationKind::None)
-        return {*gate, *up};
-    }
-    return {};
-  }
-
-  bool is_in_gated_pair(Rewriter& rewriter, Ref value) const {
-    return rewriter.users(value).size() == 1 && !gated_pair(rewriter, rewriter.users(value)[0]).empty();
-  }
-
-  // Empty unless `first` is a member.
-  std::vector<Member> with_siblings(Rewriter& rewriter, Ref first) const {
-    const std::optional<Member> leader = member_of(rewriter, first);
-    if (!leader) return {};
-    std::vector<Member> members{*leader};
-    for (const Ref& other : rewriter.users(first.input(operation::kInput))) {
-      if (members.size() == gemv::kMostMatrices) break;
-      if (other.id() <= first.id() || made_.contains(other.id()) || is_in_gated_pair(rewriter, other)) continue;
-      const std::optional<Member> sibling = movable_member(rewriter, other);
-      if (sibling && go_together(*leader, *sibling)) members.push_back(*sibling);
-    }
-    return members;
-  }
-
   // Projections of tokens have a further axis, or a norm or a residual to take in.
   [[nodiscard]] bool is_small_head(const Member& member) const {
     const Ref product = member.product;
@@ -203,7 +154,7 @@ class ProjectionFuser {
                : Ref();
   }
 
-  Values add(Rewriter& rewriter, const std::vector<Member>& members, bool gated) const {
+  Values add_members(Rewriter& rewriter, const std::vector<Member>& members, bool gated) const {
     const Ref x = members[0].product.input(operation::kInput);
     const Ref norm = norm_before(x, members.size());
     Projections op{.dtype = x.dtype(),
@@ -253,17 +204,15 @@ class ProjectionFuser {
 
   const Machine& machine_;
   passes::Readers readers_;
-  mutable std::map<ValueId, std::optional<Member>> members_;
-  std::map<ValueId, Value> made_;  // siblings that were computed with an earlier product
+  std::map<ValueId, Member> members_;
 };
 
 }  // namespace
 
-Graph fuse_projections(Graph graph, const PatternContext& context) {
-  if (!has_node(graph, [](const Node& node) { return is<op::MatMul>(node.op); })) return graph;
+Graph fuse_projections(const Graph& graph, const PatternContext& context) {
   std::map<const Graph*, ProjectionFuser> fusers;
   return passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {
-    return fusers.try_emplace(&old.graph(), old.graph(), context.machine).first->second.fused(rewriter, old);
+    return fusers.try_emplace(&old.graph(), old.graph(), context.machine).first->second.grouped(rewriter, old);
   });
 }
 

@@ -159,9 +159,8 @@ class StemKind final : public GpuKind {
 
 }  // namespace
 
-Graph read_images_in_stems(Graph graph, const PatternContext& context) {
-  if (context.machine.tier < Tier::Mma || !has_node(graph, [](const Node& node) { return is<op::Conv>(node.op); }))
-    return graph;
+Graph read_images_in_stems(const Graph& graph, const PatternContext& context) {
+  if (context.machine.tier < Tier::Mma) return graph;
   return passes::rewrite(graph, [](Rewriter& rewriter, Ref old) {
     if (!is_stem(old)) return Value();
     const ScaledImage image = ImageFinder(rewriter, old.dtype()).find(old.input(0), 3, kLongestPreparation).value();

@@ -199,10 +199,10 @@ class ChannelPadder {
 
 }  // namespace
 
-Graph widen(Graph graph, const PatternContext& context) {
+Graph widen(const Graph& graph, const PatternContext& context) {
   const passes::TargetTraits traits = context.rules.traits();
   const auto multiple_for = [&](Ref value) { return traits.alignment / size_of(value.dtype()); };
-  graph = passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+  const Graph merged = passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {
     if (old.as<op::Attention>() != nullptr) return pad_heads(rewriter, old, context.rules);
     if (old.as<op::Concat>() != nullptr) return reuse_prefix(rewriter, old, traits.most_fused_parts);
     const auto* conv = old.as<op::Conv>();
@@ -211,7 +211,7 @@ Graph widen(Graph graph, const PatternContext& context) {
     return old.input(1).dim(-1) == 1 ? Value() : merge_groups(rewriter, old, multiple_for(old));
   });
   ChannelPadder padder;
-  return passes::rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+  return passes::rewrite(merged, [&](Rewriter& rewriter, Ref old) {
     return has_constant_weights(old) ? padder.padded(rewriter, old, multiple_for(old)) : Value();
   });
 }
