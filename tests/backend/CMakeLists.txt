@@ -1,6 +1,6 @@
 # The harness and the oracles.
 add_library(keel_conformance STATIC harness.cpp loop_builder.cpp loop_interpreter.cpp oracles.cpp runner.cpp)
-keel_effort(keel_conformance cold)
+keel_effort(keel_conformance kernels)
 target_link_libraries(keel_conformance PUBLIC keel_cpu keel_cuda keel_plan keel_test_support GTest::gtest)
 
 keel_test(backend

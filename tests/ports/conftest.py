@@ -60,7 +60,7 @@ def native(build_dir):
     return Platform("linux-x64", build_dir / "bin/keelrt")
 
 
-@pytest.fixture(scope="session", params=["arm64", "windows"])
+@pytest.fixture(scope="session", params=[pytest.param("arm64", marks=pytest.mark.long), "windows"])
 def port(request):
     return request.getfixturevalue(request.param)
 

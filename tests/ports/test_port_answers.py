@@ -133,6 +133,7 @@ def test_the_server_is_said_to_be_elsewhere(port):
     assert "only in the packages for Linux on x86-64" in port.keelrt("serve", status=1).stderr
 
 
+@pytest.mark.long
 def test_files_of_one_platform_open_on_the_others(native, arm64, windows, folder):
     network, feed = NETWORKS["encoder"]()
     onnx.save(network, model := folder / "model.onnx")

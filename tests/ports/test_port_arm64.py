@@ -5,9 +5,11 @@ import shutil
 import networks
 import numpy as np
 import onnx
+import pytest
 
 from package.release_tools import run
 
+pytestmark = pytest.mark.long
 USE_THE_WHEEL = """
 import sys, numpy, keelrt
 session = keelrt.InferenceSession(sys.argv[1] + "/model.onnx")

@@ -11,6 +11,7 @@ def passed_cases(emulator, name, selection):
     return int(re.search(r"PASSED  \] (\d+) tests", said)[1])
 
 
+@pytest.mark.parametrize("emulator", [pytest.param("qemu", marks=pytest.mark.long), "wine"], indirect=True)
 def test_the_unit_tests(emulator):
     # qemu itself may abort when the child of a fork starts a thread.
     assert passed_cases(emulator, "unit", "-*ChildOfAFork") > 50
@@ -21,5 +22,5 @@ def test_every_kernel(emulator):
     assert passed_cases(emulator, "backend", "*/cpu*") > 100
 
 
-def test_the_integer_kernels(emulator):
-    assert passed_cases(emulator, "backend", "Integer*/cpu*" if emulator.is_windows else "Integer*/cpu_neon_dot") > 5
+def test_the_integer_kernels_of_arm64(qemu):
+    assert passed_cases(qemu, "backend", "Integer*/cpu_neon_dot") > 5
