@@ -3,10 +3,15 @@
     python bench/generation.py --device cuda 1b:f16 8b:q4f16 [--context 512 4096] [--batch 1 8] [--ways binding graph]
 
 Each figure comes from a process of its own, and the cache is one buffer for past and present. The ways are:
-  binding   KeelRT through run_with_iobinding, with a mask that grows and a new binding for each token
-  loop      keelrt.Generator, with greedy tokens and then with top-k and top-p sampling; one sequence only
-  peer      ONNX Runtime as in `binding`
-  graph     ONNX Runtime's best case on a GPU: one step at a fixed mask width, replayed as a CUDA graph
+  binding     KeelRT through run_with_iobinding, with a mask that grows and a new binding for each token
+  loop        keelrt.Generator, with greedy tokens and then with top-k and top-p sampling; one sequence only
+  peer        ONNX Runtime as in `binding`
+  graph       ONNX Runtime's best case on a GPU: one step at a fixed mask width, replayed as a CUDA graph
+  genai       onnxruntime-genai's greedy loop on KeelRT, on the CPU, after replace_onnxruntime()
+  genai-peer  the same on ONNX Runtime
+
+A model may also be the path of a folder that onnxruntime-genai's builder wrote. On the CPU, `mib` is the resident
+memory that the process has gained by the last token, and `peak_mib` the most that it gained.
 """
 
 import argparse
@@ -42,23 +47,31 @@ class Case:
     threads: int
 
 
+def config_of(case: Case) -> Any:
+    return json.loads((case.folder / "genai_config.json").read_text())["model"]
+
+
 def milliseconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return (time.perf_counter() - start) * 1e3
 
 
-def memory_meter(device: str) -> Callable[[], float]:
+def process_mib(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def memory_meter(device: str) -> Callable[[], Figures]:
     """Gives a function for the MiB taken since this call. PyTorch also loads the libraries that ONNX Runtime needs."""
     if device == "cpu":
-        process = importlib.import_module("psutil").Process()
-        before = process.memory_info().rss
-        return lambda: float(process.memory_info().rss - before) / 2**20
+        before = process_mib("VmRSS")
+        return lambda: {"mib": process_mib("VmRSS") - before, "peak_mib": process_mib("VmHWM") - before}
     import torch
 
     torch.zeros(1, device="cuda")
     free = torch.cuda.mem_get_info()[0]
-    return lambda: float(free - torch.cuda.mem_get_info()[0]) / 2**20
+    return lambda: {"mib": float(free - torch.cuda.mem_get_info()[0]) / 2**20}
 
 
 class BoundDecoder:
@@ -76,9 +89,8 @@ class BoundDecoder:
         self.vocabulary = self.session.get_outputs()[0].shape[-1]
         self.room = 2 * case.context + TOKENS if case.context <= 512 else case.context + TOKENS
         self.ids = np.random.default_rng(0).integers(0, min(30000, self.vocabulary), (case.batch, self.room))
-        self.cache = [
-            self.placed(np.zeros((case.batch, p.shape[1], self.room, p.shape[3]), self.real)) for p in self.pasts
-        ]
+        shape = case.batch, self.pasts[0].shape[1], self.room, config_of(case)["decoder"]["head_size"]
+        self.cache = [self.placed(np.zeros(shape, self.real)) for _ in self.pasts]
 
     def placed(self, array: Any) -> Any:
         return self.engine.OrtValue.ortvalue_from_numpy(array, self.case.device, 0)
@@ -122,7 +134,7 @@ def time_binding(case: Case) -> Figures:
     if case.way != "graph":
         model.generate()
     figures = model.replay() if case.way == "graph" else model.generate()
-    return {"load_s": model.load_seconds, **figures, "mib": taken()}
+    return {"load_s": model.load_seconds, **figures, **taken()}
 
 
 def time_loop(case: Case) -> Figures:
@@ -140,11 +152,48 @@ def time_loop(case: Case) -> Figures:
     return {"token_ms": token_time(), "sampled_token_ms": token_time(temperature=0.8, top_k=50, top_p=0.9, seed=0)}
 
 
+def time_genai(case: Case) -> Figures:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    taken = memory_meter("cpu")
+    if case.way == "genai":
+        importlib.import_module("keelrt").replace_onnxruntime()
+    genai = importlib.import_module("onnxruntime_genai")
+    config = genai.Config(str(case.folder))
+    config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": case.threads}}}}))
+    start = time.perf_counter()
+    model = genai.Model(config)
+    load_seconds = time.perf_counter() - start
+    vocabulary = min(30000, config_of(case)["vocab_size"])
+    prompt = np.random.default_rng(0).integers(3, vocabulary, (case.batch, case.context), np.int32)
+    parameters, length = genai.GeneratorParams(model), case.context + TOKENS + 1
+    parameters.set_search_options(batch_size=case.batch, min_length=length, max_length=length, do_sample=False)
+
+    def generate() -> Figures:
+        generator = genai.Generator(model, parameters)
+        prompt_ms = milliseconds(lambda: generator.append_tokens(prompt))
+        # The first token comes from the prompt's logits, without a run.
+        times = [milliseconds(generator.generate_next_token) for _ in range(TOKENS)][1:]
+        return {"prompt_ms": prompt_ms, "token_ms": statistics.median(times), **taken()}
+
+    generate()
+    return {"load_s": load_seconds, **generate()}
+
+
+WAYS = {
+    "binding": time_binding,
+    "loop": time_loop,
+    "peer": time_binding,
+    "graph": time_binding,
+    "genai": time_genai,
+    "genai-peer": time_genai,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", metavar="SIZE:WEIGHTS")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--ways", nargs="+", choices=["binding", "loop", "peer", "graph"], default=["binding", "peer"])
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=["binding", "peer"])
     parser.add_argument("--context", nargs="+", type=int, default=[512])
     parser.add_argument("--batch", nargs="+", type=int, default=[1])
     parser.add_argument("--threads", type=int, default=2)
@@ -154,14 +203,14 @@ def main() -> None:
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["torch"] if given.device == "cuda" else [])  # its import takes seconds
     for model, context, batch, way in itertools.product(given.models, given.context, given.batch, given.ways):
-        folder = given.folder / model.replace(":", "_")
+        folder = Path(model) if Path(model).is_dir() else given.folder / model.replace(":", "_")
         if not (folder / "genai_config.json").exists():
             decoder.write_folder(folder, *model.split(":"))
         if way == "loop" and batch > 1:
             continue
         case = Case(folder, way, given.device, context, batch, given.threads)
         with ProcessPoolExecutor(1, processes) as process:
-            outcome = process.submit(time_loop if way == "loop" else time_binding, case)
+            outcome = process.submit(WAYS[way], case)
             error = outcome.exception()
         figures = {"error": str(error)} if error else {k: round(v, 3) for k, v in outcome.result().items()}
         shown = {key: value for key, value in asdict(case).items() if key in ("way", "context", "batch")}
