@@ -6,6 +6,7 @@ keel_layer(compiler
     planning/constant_budget.cpp
     planning/constant_uploader.cpp
     planning/describe.cpp
+    planning/host_constants.cpp
     planning/segment_symbols.cpp
     planning/step_identity.cpp
     planning/uploaded_weights.cpp

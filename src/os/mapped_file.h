@@ -27,7 +27,7 @@ SharedBytes map_file(const std::filesystem::path& path);
 // have been deleted, or replaced by renaming.
 void check_unchanged(const MappedFile& file);
 
-// Takes part of a file mapping out of the resident set. It is read again if it is touched.
+// Takes part of a file mapping out of the resident set. It is read again if it is touched. Other memory is left alone.
 void evict_mapped(std::string_view bytes);
 
 }  // namespace os

@@ -66,6 +66,9 @@ ModelPlan Session::compile(Module module) const {
 
 ModelPlan Session::compile(Module module, const passes::Precisions& precisions) const {
   ModelPlan model = compiler::compile(std::move(module), precisions, *chosen_.backend, weights_);
+  // The system maps the neighbours of each page that is read, so some come back after their weights were evicted.
+  os::evict_mapped(model_.source.bytes);
+  for (const auto& [location, file] : model_.data_files) os::evict_mapped(file.bytes);
   if (tuning::follow(model.plan, options_.choices)) has_tactics_ = true;
   return model;
 }

@@ -8,6 +8,7 @@
 #include "compiler/planning/constant_budget.h"
 #include "compiler/planning/constant_uploader.h"
 #include "compiler/planning/describe.h"
+#include "compiler/planning/host_constants.h"
 #include "compiler/planning/segment_symbols.h"
 #include "compiler/planning/step_identity.h"
 #include "compiler/regions/lower_region.h"
@@ -24,6 +25,7 @@ struct Setting {
   const passes::Precisions& precisions;
   Target& target;
   Device* device;
+  UploadedWeights* weights;
   std::unique_ptr<Stream> stream;
   std::vector<std::string> faults;
   passes::Fusions fusions{target};
@@ -33,22 +35,28 @@ struct Setting {
     Tensor tensor = uploader && !arrangement ? uploader->evaluate(value) : reference::evaluate_constant(value);
     if (arrangement)
       tensor = reference::strided_copy(tensor, arrangement->sizes, arrangement->strides, arrangement->offset);
-    return uploader ? uploader->upload(tensor) : std::shared_ptr<void>(std::make_shared<Tensor>(tensor), tensor.data());
+    return uploader ? uploader->upload(tensor) : keep_in_memory(tensor);
   }
 };
 
+// Whether an operand of a node is left out of a count.
+using OperandTest = FunctionRef<bool(const Node& node, size_t index)>;
+
+constexpr auto kNoOperand = [](const Node& /*node*/, size_t /*index*/) { return false; };
+
 // How many elements a graph takes from a value that it only looks up, as in a table; nothing if it may read them all.
-std::optional<Dim> looked_up_elements(const Graph& graph, ValueId table) {
+std::optional<Dim> looked_up_elements(const Graph& graph, ValueId table, OperandTest is_left_out) {
   if (std::ranges::count(graph.outputs, table) > 0) return std::nullopt;
   Dim elements;
   for (const Node& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] != table) continue;
+      if (node.inputs[i] != table || is_left_out(node, i)) continue;
       std::optional<Dim> taken;
       if (is<op::Gather>(node.op) && i == 0) taken = Ref(graph, node.outputs[0]).size();
-      if (is<op::Reshape, op::Transpose, op::Cast>(node.op)) taken = looked_up_elements(graph, node.outputs[0]);
+      if (is<op::Reshape, op::Transpose, op::Cast>(node.op))
+        taken = looked_up_elements(graph, node.outputs[0], is_left_out);
       if (const auto* inner = std::get_if<op::Composite>(&node.op))
-        taken = looked_up_elements(*inner->body, inner->body->inputs[i]);
+        taken = looked_up_elements(*inner->body, inner->body->inputs[i], kNoOperand);
       if (!taken) return std::nullopt;
       elements = elements + *taken;
     }
@@ -59,8 +67,9 @@ std::optional<Dim> looked_up_elements(const Graph& graph, ValueId table) {
 // What a kernel reads of its operand, which is a view of `base`.
 Dim bytes_read(const op::Composite* composite, size_t index, Ref operand, Ref base) {
   const Dim all = min(byte_size(operand.type()), byte_size(base.type()));
-  const std::optional<Dim> some =
-      composite != nullptr ? looked_up_elements(*composite->body, composite->body->inputs[index]) : std::nullopt;
+  const std::optional<Dim> some = composite != nullptr
+                                      ? looked_up_elements(*composite->body, composite->body->inputs[index], kNoOperand)
+                                      : std::nullopt;
   return some ? min(all, *some * size_of(operand.dtype())) : all;
 }
 
@@ -137,8 +146,21 @@ class PlanBuilder {
     const auto [entry, is_new] = constants_.try_emplace({value, arrangement}, plan_.buffers.size());
     if (!is_new) return entry->second;
     Buffer& buffer = plan_.buffers.emplace_back(Buffer::Kind::Constant, byte_size(graph_.values[value].type));
-    if (setting_.device != nullptr) buffer.constant = setting_.place({graph_, value}, arrangement);
+    if (setting_.device == nullptr) return entry->second;
+    buffer.constant = !setting_.uploader && !arrangement && is_large_table({graph_, value})
+                          ? keep_table({graph_, value}, *setting_.stream, *setting_.weights)
+                          : setting_.place({graph_, value}, arrangement);
     return entry->second;
+  }
+
+  // A kernel that packs the same constant, such as a language model's tied head, does not read its buffer.
+  [[nodiscard]] bool is_large_table(Ref constant) const {
+    if (byte_size(constant.type()).value() < kLeastPagedTableBytes) return false;
+    const std::optional<Dim> taken = looked_up_elements(graph_, constant.id(), [&](const Node& node, size_t index) {
+      const auto views = node.outputs.empty() ? fusion_.operands.end() : fusion_.operands.find(node.outputs[0]);
+      return views != fusion_.operands.end() && is_packed({graph_, node.outputs[0]}, index, views->second[index]);
+    });
+    return taken && !provably_at_most(constant.size(), *taken);
   }
 
   // The buffer of a stored value that the next step reads.
@@ -263,7 +285,7 @@ class PlanBuilder {
       const Dim offset = views[i].layout.offset * size_of(base.dtype());
       step.bytes = step.bytes + bytes_read(composite, i, result.input(i), base);
       if (is_packed(result, i, views[i])) {
-        packed[i] = constants.emplace_back(reference::evaluate_constant(base)).data() + offset.value();
+        packed[i] = constants.emplace_back(evaluate_in_place(base)).data() + offset.value();
       } else {
         operand = {used(base.id()), offset, result.input(i).unreshaped() == base.unreshaped()};
       }
@@ -282,6 +304,7 @@ class PlanBuilder {
     // A kernel that keeps its own weights is like no other.
     if (finish_step(std::move(step), packed) && constants.empty())
       segment().steps.back().twin = draft_.twins.add(segment().steps, std::move(recipe));
+    for (const Tensor& tensor : constants) os::evict_mapped(tensor.bytes());
     if (composite != nullptr && composite->applies != 1) add_body(*composite, result.id(), operands);
   }
 
@@ -392,7 +415,8 @@ class PlanBuilder {
 
 ModelPlan build_plan(const Module& module, const passes::Precisions& precisions, Target& target, Device* device,
                      UploadedWeights* weights) {
-  Setting setting{module.origins, precisions, target, device, device != nullptr ? device->make_stream() : nullptr, {}};
+  Setting setting{
+      module.origins, precisions, target, device, weights, device != nullptr ? device->make_stream() : nullptr, {}};
   if (device != nullptr) check_constants(module.graph, setting.fusions, device->info().is_host);
   if (device != nullptr && !device->info().is_host) setting.uploader.emplace(*device, *setting.stream, *weights);
   Plan plan = PlanBuilder::plan_of(module.graph, setting);

@@ -26,10 +26,6 @@ Tensor part_of(const Tensor& whole, int64_t first, std::vector<int64_t> shape) {
   return {whole.dtype(), std::move(shape), std::move(bytes)};
 }
 
-void evict_if_mapped(const Tensor& tensor) {
-  if (tensor.storage().file != nullptr) os::evict_mapped(tensor.bytes());
-}
-
 }  // namespace
 
 ConstantUploader::ConstantUploader(Device& device, Stream& stream, UploadedWeights& weights)
@@ -90,7 +86,7 @@ void ConstantUploader::write(Ref value, const Tensor& to) {
       std::ranges::copy(reference::strided_copy(source, band, strides, offset).cast(to.dtype()).bytes(), target.data());
     }
   });
-  evict_if_mapped(source);
+  os::evict_mapped(source.bytes());
 }
 
 std::shared_ptr<void> ConstantUploader::upload(const Tensor& tensor) {
@@ -115,7 +111,7 @@ std::shared_ptr<void> ConstantUploader::upload(const Tensor& tensor) {
     }
     return memory;
   });
-  evict_if_mapped(tensor);
+  os::evict_mapped(bytes);
   return uploaded;
 }
 

@@ -1,5 +1,5 @@
-// The constants that the plans of one model have on a GPU. The branches of an If, further plans and pieces get the copy
-// that is already there. Thread-safe.
+// The constants that the plans of one model have on a GPU, and their large tables on the CPU. The branches of an If,
+// further plans and pieces get the copy that is already there. Thread-safe.
 #pragma once
 
 #include <cstdint>

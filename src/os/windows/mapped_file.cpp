@@ -44,6 +44,8 @@ SharedBytes map_file(const std::filesystem::path& path) {
 // Windows has no files without a name.
 std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& /*path*/) { return std::nullopt; }
 
+std::optional<SharedBytes> map_copy_on_disk(std::string_view /*bytes*/) { return std::nullopt; }
+
 bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr; }
 
 void check_unchanged(const MappedFile& file) {
@@ -58,6 +60,10 @@ void check_unchanged(const MappedFile& file) {
 }
 
 // Unlocking pages that are not locked takes them out of the working set.
-void evict_mapped(std::string_view bytes) { VirtualUnlock(const_cast<char*>(bytes.data()), bytes.size()); }
+void evict_mapped(std::string_view bytes) {
+  MEMORY_BASIC_INFORMATION region{};
+  if (VirtualQuery(bytes.data(), &region, sizeof(region)) != 0 && region.Type == MEM_MAPPED)
+    VirtualUnlock(const_cast<char*>(bytes.data()), bytes.size());
+}
 
 }  // namespace keel::os

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/device/weight_pool.h"
+#include "os/mapped_file.h"
 #include "os/memory.h"
 
 namespace keel::cpu {
@@ -32,17 +33,31 @@ std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& we
   const auto packed = std::static_pointer_cast<float>(os::allocate(bytes));
   const int64_t panel = machine.kernels->panel_columns;
   const int64_t panels = ceil_div(columns, panel);
-  const Split split(machine, batch * panels, static_cast<double>(panel * depth));
-  ThreadTeam team(split.threads());
-  split.run(team, [&](int64_t first, int64_t end, int /*seat*/) {
-    for (int64_t index = first; index < end; ++index) {
-      const int64_t matrix = index / panels;
-      const Interval part = part_of(columns, panel, index % panels);
-      WeightView view = weights;
-      view.data += (matrix * columns * depth) + (part.first * weights.column_stride);
-      machine.kernels->pack(view, part.count, depth, packed.get() + (matrix * size) + (part.first * depth));
-    }
-  });
+  // A band is a stretch of the axis that is outermost in memory.
+  const int64_t bands = ceil_div(bytes, kPackingBandBytes);
+  const bool is_by_depth = weights.depth_stride > weights.column_stride;
+  for (int64_t band = 0; band < bands; ++band) {
+    const auto stretch = [&](int64_t total, bool is_cut) {
+      const int64_t first = total * band / bands;
+      return is_cut ? Interval{first, (total * (band + 1) / bands) - first} : Interval{0, total};
+    };
+    const Interval depths = stretch(depth, is_by_depth);
+    const Interval tasks = stretch(batch * panels, !is_by_depth);
+    const Split split(machine, tasks.count, static_cast<double>(panel * depths.count));
+    ThreadTeam team(split.threads());
+    split.run(team, [&](int64_t first, int64_t end, int /*seat*/) {
+      for (int64_t index = tasks.first + first; index < tasks.first + end; ++index) {
+        const int64_t matrix = index / panels;
+        const Interval part = part_of(columns, panel, index % panels);
+        WeightView view = weights;
+        view.data +=
+            (matrix * columns * depth) + (part.first * view.column_stride) + (depths.first * view.depth_stride);
+        float* to = packed.get() + (matrix * size) + (part.first * depth);
+        machine.kernels->pack(view, part.count, depths.count, to + packed_size(machine, part.count, depths.first));
+      }
+    });
+    os::evict_mapped({reinterpret_cast<const char*>(weights.data), batch * columns * depth * sizeof(float)});
+  }
   return std::static_pointer_cast<float>(machine.weights->share(packed, bytes));
 }
 

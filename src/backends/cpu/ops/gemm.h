@@ -18,6 +18,9 @@ struct WeightBlocking {
 
 WeightBlocking weight_blocking(const Machine& machine, int64_t columns, int64_t depth);
 
+// Weights may lie in the model's file. Larger ones than this leave memory band by band as they are packed.
+constexpr int64_t kPackingBandBytes = int64_t{8} << 20;
+
 // `weights` holds `batch` matrices, one after another. Null gives null.
 std::shared_ptr<float> pack_weights(const Machine& machine, const WeightView& weights, int64_t batch, int64_t columns,
                                     int64_t depth);

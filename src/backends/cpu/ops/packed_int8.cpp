@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/ops/gemm.h"
 #include "ir/packed_weights.h"
+#include "os/mapped_file.h"
 #include "os/memory.h"
 
 namespace keel::cpu {
@@ -31,6 +32,9 @@ Interleaved interleaved(const Machine& machine, const BlockwiseRows<uint8_t>& we
       machine.blockwise->interleave(weights.part(columns.first, columns.count),
                                     static_cast<std::byte*>(panels.get()) + (columns.first * column_bytes));
     }
+    const auto* fields = reinterpret_cast<const char*>(weights.part(first * panel, 0).fields);
+    const auto* last = reinterpret_cast<const char*>(weights.part(std::min(end * panel, weights.rows), 0).fields);
+    if (bytes > kPackingBandBytes) os::evict_mapped({fields, last});
   });
   return {machine.weights->share(panels, bytes), column_bytes, has_zero_points};
 }

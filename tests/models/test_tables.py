@@ -1,0 +1,113 @@
+"""Large tables and weights on the CPU: what is only looked up takes memory row by row, and nothing is held twice."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from checking import Setting, assert_close
+from graphs import Graph, normal
+
+import keelrt
+
+CPU = Setting("cpu")
+ROWS, WIDTH = 8191, 1000
+TABLE = normal(ROWS, WIDTH)
+TABLE_MIB = TABLE.nbytes / 2**20
+IDS = np.array([0, 5, 4000, ROWS - 1, -2])
+
+
+def save(folder, g, *outputs):
+    onnx.save(g.model(*outputs), path := folder / "model.onnx", save_as_external_data=True, location="data")
+    return path
+
+
+def embedding(folder):
+    g = Graph()
+    return save(folder, g, g.Gather(TABLE, g.input("ids", ["n"], np.int64)))
+
+
+def private_copies():
+    """The lines of the mappings of files that have no name."""
+    return [line for line in Path("/proc/self/maps").read_text().splitlines() if "/#" in line and "(deleted)" in line]
+
+
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    if subprocess.check_output(["stat", "-f", "-c", "%T", tmp_path], text=True).strip() in ("tmpfs", "ramfs"):
+        pytest.skip("the temporary folder is in memory")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    return tmp_path
+
+
+def gains_in_mib(path, before_loading=""):
+    """What a fresh process gains by loading the model and running it: resident memory, and its peak."""
+    program = f"""
+import resource, signal, sys, numpy as np, keelrt
+from pathlib import Path
+def mib(field): return int(Path("/proc/self/status").read_text().split(field + ":")[1].split()[0]) / 1024
+options = keelrt.SessionOptions(device="cpu", intra_op_num_threads=2)
+{before_loading}
+before = mib("VmRSS")
+session = keelrt.InferenceSession(sys.argv[1], options)
+session.run(None, {{"ids": np.array({IDS.tolist()})}})
+print(mib("VmRSS") - before, mib("VmHWM") - before)"""
+    environment = os.environ | {"PYTHONPATH": str(Path(keelrt.__file__).parent.parent)}
+    return map(float, subprocess.check_output([sys.executable, "-c", program, path], env=environment).split())
+
+
+def test_a_table_outlives_its_file(disk):
+    copies = private_copies()
+    session = CPU.load(embedding(disk))
+    assert len(private_copies()) == len(copies) + 1
+    for contents in bytes(TABLE.nbytes), b"":
+        (disk / "data").write_bytes(contents)
+        np.testing.assert_array_equal(session.run(None, {"ids": IDS})[0], TABLE[IDS])
+    del session
+    assert private_copies() == copies
+
+
+@pytest.mark.parametrize("folder", ["/dev/shm", "/no/such/folder"])
+def test_without_a_disk_a_table_is_in_memory(tmp_path, monkeypatch, folder):
+    monkeypatch.setenv("TMPDIR", folder)
+    copies = private_copies()
+    session = CPU.load(embedding(tmp_path))
+    assert private_copies() == copies
+    (tmp_path / "data").write_bytes(b"")
+    np.testing.assert_array_equal(session.run(None, {"ids": IDS})[0], TABLE[IDS])
+
+
+def test_a_limit_on_the_size_of_files_does_not_end_the_process(disk):
+    limit = "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))"
+    resident, _ = gains_in_mib(embedding(disk), limit)
+    assert resident > TABLE_MIB
+
+
+def test_branches_share_one_copy_and_a_constant_that_is_read_whole_has_none(disk):
+    g = Graph()
+    ids, table = g.input("ids", ["n"], np.int64), g.operand(TABLE)
+    text = "b () => (float[?, ?] y) {{ rows = Gather({}, ids)  y = {}(rows) }}"
+    first, second = (onnx.parser.parse_graph(text.format(table, op)) for op in ("Neg", "Abs"))
+    whole = g.operand(TABLE + 1)
+    sums = g.ReduceSum(g.Mul(whole, g.Gather(whole, g.ReduceMax(ids))), [1])
+    copies = private_copies()
+    session = CPU.load(save(disk, g, g.If(g.input("c", [], bool), then_branch=first, else_branch=second), sums))
+    assert len(private_copies()) == len(copies) + 1
+    np.testing.assert_array_equal(session.run(None, {"ids": IDS, "c": np.array(False)})[0], abs(TABLE[IDS]))
+
+
+# The table of the last is transposed in memory before it is written.
+@pytest.mark.parametrize(("head_is", "most_at_once"), [("tied", 1.75), ("its own", 1.75), ("the table's source", 2.5)])
+def test_only_the_packed_head_stays_in_memory(disk, head_is, most_at_once):
+    g = Graph()
+    rows, columns = g.operand(TABLE), g.operand(np.ascontiguousarray(TABLE.T))
+    table = g.Transpose(columns) if head_is == "the table's source" else rows
+    head = g.Transpose(rows) if head_is == "tied" else columns
+    path = save(disk, g, g.MatMul(g.Gather(table, g.input("ids", ["n"], np.int64)), head))
+    assert_close(CPU.load(path).run(None, {"ids": IDS})[0], TABLE[IDS] @ TABLE.T)
+    resident, peak = gains_in_mib(path)
+    assert resident < 1.5 * TABLE_MIB
+    assert peak < most_at_once * TABLE_MIB
