@@ -25,9 +25,9 @@ def make_parser() -> argparse.ArgumentParser:
         "cases",
         nargs="*",
         metavar="CASE",
-        help="MODEL or MODEL:BATCH of the suite (default: all of the device's); on the CPU also real (published "
-        "models), q4 (some with 4-bit weights), real/NAME, FILE.onnx=INPUTS.npz, or "
-        "QUANTISED.onnx=INPUTS.npz=FLOAT.onnx",
+        help="MODEL or MODEL:BATCH of the suite (default: all of the device's); wide (the wide suite) or "
+        "wide/NAME:BATCH; on the CPU also real (published models), q4 (some with 4-bit weights), real/NAME, "
+        "FILE.onnx=INPUTS.npz, or QUANTISED.onnx=INPUTS.npz=FLOAT.onnx",
     )
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     add("--threads", type=int, default=2, help="of each engine on the CPU (default: 2)")
@@ -35,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--precision", choices=PRECISIONS, help="what is timed on a GPU (default: fp16); fp32 is always checked")
     add("--check", choices=PRECISIONS, action="append", default=[], help="also check this precision on a GPU")
     add("--compile", action="store_true", help="put torch.compile under the peer's CUDA graph")
+    add("--cuda-provider", action="store_true", help="add ONNX Runtime's as a peer; it needs onnxruntime-gpu")
     add("--rounds", type=int, default=3, help="turns of each engine (default: 3)")
     add("--seconds", type=float, help="the least length of a turn (default: 0.5 on the CPU, 0.1 on a GPU)")
     add("--timeout", type=float, default=100, help="seconds before a process is taken to hang (default: 100)")
@@ -50,6 +51,8 @@ def read_arguments(arguments: argparse.Namespace) -> tuple[list[Case], Settings]
     cpu = arguments.device == "cpu"
     if cpu and (arguments.precision not in (None, "fp32") or arguments.check or arguments.compile):
         raise ValueError("--precision, --check and --compile need --device cuda")
+    if arguments.cuda_provider and (cpu or arguments.precision == "bf16"):
+        raise ValueError("--cuda-provider needs --device cuda, and a precision other than bf16")
     if min(arguments.threads, arguments.rounds, arguments.timeout) <= 0:
         raise ValueError("--threads, --rounds and --timeout must be positive")
     if not (arguments.build / "python/keelrt").is_dir():
@@ -67,6 +70,7 @@ def read_arguments(arguments: argparse.Namespace) -> tuple[list[Case], Settings]
         timeout=arguments.timeout,
         models=arguments.models,
         side_by_side=arguments.side_by_side,
+        cuda_provider=arguments.cuda_provider,
     )
 
 

@@ -21,6 +21,22 @@ REAL_SETS = {
     ),
     "q4": ("minilm_q4", "gpt2_prompt_q4", "gpt2_step_q4"),
 }
+# The wide suite: each model's batch size on a GPU, and the shape of one sample. A single axis is of tokens.
+WIDE_MODELS = {
+    "rtdetr": (1, (3, 640, 640)),
+    "segformer": (4, (3, 512, 512)),
+    "dinov2": (4, (3, 518, 518)),
+    "sam": (1, (3, 1024, 1024)),
+    "whisper": (1, (80, 3000)),
+    "modernbert": (4, (1024,)),
+    "deberta": (8, (384,)),
+    "sd_unet": (2, (4, 64, 64)),
+    "sd_vae": (1, (4, 64, 64)),
+    "esrgan": (1, (3, 256, 256)),
+    "unet3d": (1, (1, 96, 96, 96)),
+    "bilstm": (16, (200, 256)),
+}
+WIDE_ONLY_ON_GPU = ("sam", "sd_unet", "sd_vae")
 STYLEGAN_BATCH = 6  # its group count is its batch size, so the export fixes it
 SEQUENCE = 128
 
@@ -56,6 +72,10 @@ class Case:
         side = 1024 if self.model == "seg1024" else 224
         return {"input": random.standard_normal((n, 3, side, side), np.float32)}
 
+    def feed_in(self, precision: str) -> dict[str, Array]:
+        real = np.float16 if precision == "fp16" else np.float32
+        return {name: array.astype(real) if array.dtype.kind == "f" else array for name, array in self.feed().items()}
+
 
 @dataclass(frozen=True)
 class FileCase(Case):
@@ -78,6 +98,35 @@ class FileCase(Case):
 
 class RealCase(FileCase):
     """One whose files are made when they are missing."""
+
+
+@dataclass(frozen=True)
+class WideCase(Case):
+    """`model` names its file, which has fixed shapes."""
+
+    architecture: str
+
+    def __str__(self) -> str:
+        return f"wide/{self.architecture}:{self.batch}"
+
+    def feed(self) -> dict[str, Array]:
+        random, shape = np.random.default_rng(0), (self.batch, *WIDE_MODELS[self.architecture][1])
+        if len(shape) == 2:
+            return {"input": random.integers(5, 30000, shape), "mask": np.ones(shape, np.int64)}
+        feed: dict[str, Array] = {"input": random.standard_normal(shape, np.float32)}
+        if self.architecture == "sd_unet":
+            feed["time"] = np.full(self.batch, 500, np.float32)
+            feed["context"] = random.standard_normal((self.batch, 77, 768), np.float32)
+        return feed
+
+
+def _wide_cases(text: str, on_gpu: bool) -> list[WideCase]:
+    match = re.fullmatch(rf"wide(?:/({'|'.join(WIDE_MODELS)})(?::([1-9]\d*))?)?", text.lower())
+    if not match:
+        raise ValueError(f"{text}: write wide, or wide/NAME and any :BATCH; the names are {', '.join(WIDE_MODELS)}")
+    names = [match[1]] if match[1] else [name for name in WIDE_MODELS if on_gpu or name not in WIDE_ONLY_ON_GPU]
+    batches = {name: int(match[2] or (WIDE_MODELS[name][0] if on_gpu else 1)) for name in names}
+    return [WideCase(f"wide/{name}-{batch}", batch, name) for name, batch in batches.items()]
 
 
 def _file_case(text: str) -> FileCase:
@@ -124,6 +173,9 @@ def select(defaults: list[Case], wanted: list[str], models: Path = Path()) -> li
         if text.lower() in REAL_SETS or text.lower().startswith("real/"):
             chosen += _real_cases(text, models)
             continue
+        if text.lower().startswith("wide"):
+            chosen += _wide_cases(text, on_gpu=defaults is GPU_CASES)
+            continue
         model, colon, batch = text.lower().partition(":")
         if model not in MODELS + INT8_MODELS:
             raise ValueError(f"{text}: the models are {', '.join(MODELS + INT8_MODELS)}")
@@ -146,6 +198,7 @@ class Settings:
     timeout: float
     models: Path
     side_by_side: bool = False
+    cuda_provider: bool = False  # whether ONNX Runtime is a peer on the GPU
 
     def path(self, case: Case) -> Path:
         return case.file if isinstance(case, FileCase) else self.models / f"{case.model}.onnx"

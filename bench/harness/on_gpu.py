@@ -1,4 +1,4 @@
-"""The comparison on a GPU: KeelRT and PyTorch, both checked against ONNX Runtime on the CPU.
+"""The comparison on a GPU: KeelRT, PyTorch and perhaps the CUDA provider, checked against ONNX Runtime on the CPU.
 
 Exports, references, loading and the untimed checks all run side by side. Then whatever measures time, cuDNN's search
 included, has the machine to itself.
@@ -7,6 +7,7 @@ included, has the machine to itself.
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -68,8 +69,12 @@ class Trial:
             with result.noting_failure():
                 self.peer_outputs[self.settings.precision] = peer.call("capture", "timed")
                 self.peer = peer
-        engines = [engine for engine in (self.ours, self.peer) if engine]
-        result.timings = time_in_turn(engines, self.settings, LEAST_CALLS, result.failures, patience)
+        with ExitStack() as stack:
+            engines = [engine for engine in (self.ours, self.peer) if engine]
+            if self.peer and self.settings.cuda_provider:
+                with result.noting_failure():
+                    engines.append(self._cuda_provider(self.peer, stack))
+            result.timings = time_in_turn(engines, self.settings, LEAST_CALLS, result.failures, patience)
         if self.peer and self.peer.label in result.timings:
             with result.noting_failure():
                 result.engines[self.peer.label] = self.peer.call("facts")
@@ -115,6 +120,19 @@ class Trial:
         self.peer_outputs = {each: peer.call("prepare", each, each) for each in self.untimed if each != "fp32"}
         peer.call("prepare", "timed", self.timed, self.settings.compile_peer, timeout=5 * self.settings.timeout)
         self.peer = peer
+
+    def _cuda_provider(self, peer: Remote, stack: ExitStack) -> Remote:
+        """It searches for kernels as it starts, so it starts only when the GPU is idle."""
+        case, settings = self.case, self.settings
+        path = settings.path(case).with_suffix(f".{case.batch}.{settings.precision}.onnx")
+        if not path.exists():
+            peer.call("export", settings.precision, path, timeout=5 * settings.timeout)
+        engine = stack.enter_context(
+            Remote("ORT", "peers.engines.CudaProvider", case, settings, path, timeout=settings.timeout)
+        )
+        error = None if self.reference is None else relative_error(engine.call("output"), self.reference)
+        self.result.engines[engine.label] = engine.call("facts") | {"error": error}
+        return engine
 
     def _inspect(self, engine: Remote, precision: str, timeout: float) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Keeps KeelRT's outputs, checks how it made them, and returns its facts and its profile."""

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.cases import Case, RealCase, Settings
+from harness.cases import Case, RealCase, Settings, WideCase
 from harness.remote import Remote
 from harness.report import progress
 
@@ -29,6 +29,8 @@ def exporting(cases: list[Case], settings: Settings) -> Iterator[dict[str, Futur
             futures[source.model].result()
         if isinstance(case, RealCase):
             Remote("export", "timed.prepare", path, case.inputs, timeout=timeout).close()
+        elif isinstance(case, WideCase):
+            Remote("export", "models.wide.export", case, path, timeout=timeout).close()
         elif source == case:
             Remote("export", "models.suite.export", case.model, path, timeout=timeout).close()
         else:

@@ -170,7 +170,7 @@ def write_onnx(model: nn.Module, feed: dict[str, Array], path: Path, axes: dict[
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
                 model,
-                tuple(map(torch.from_numpy, feed.values())),
+                tuple(torch.from_numpy(array).to(next(model.parameters()).device) for array in feed.values()),
                 str(partial),
                 input_names=list(feed),
                 output_names=["output"],

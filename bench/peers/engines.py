@@ -53,6 +53,46 @@ class OnnxRuntime(OnnxEngine):
         self.run = lambda: session.run(None, feed)
 
 
+class CudaProvider(OnnxEngine):
+    """ONNX Runtime at its best on a GPU: a file of the timed precision, channels-last, and tensors on the device."""
+
+    def __init__(self, case: Case, settings: Settings, path: Path) -> None:
+        import onnxruntime
+
+        onnxruntime.preload_dlls()
+        options, ordinal = onnxruntime.SessionOptions(), int(settings.device.partition(":")[2] or 0)
+        options.log_severity_level = 3
+        chosen = {"device_id": ordinal, "prefer_nhwc": 1, "use_tf32": int(settings.precision == "tf32")}
+
+        def session_with(graph: int) -> Any:
+            provider = "CUDAExecutionProvider", chosen | {"enable_cuda_graph": graph}
+            return self.load(
+                lambda: onnxruntime.InferenceSession(path, options, providers=[provider], enable_fallback=False)
+            )
+
+        try:
+            session, self.has_graph = session_with(1), True
+        except Exception:  # It refuses a graph if some node runs on the host, and its exceptions have no base.
+            session, self.has_graph = session_with(0), False
+        if session.get_providers()[0] != "CUDAExecutionProvider":
+            raise RuntimeError("this ONNX Runtime has no CUDA provider; install onnxruntime-gpu")
+        self.version, self.binding = onnxruntime.__version__, session.io_binding()
+        feed = case.feed_in(settings.precision)
+        self.feed = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x, "cuda", ordinal) for name, x in feed.items()}
+        for declared in session.get_inputs():
+            self.binding.bind_ortvalue_input(declared.name, self.feed[declared.name])
+        self.binding.bind_output("output", "cuda", ordinal)
+        self.run = lambda: session.run_with_iobinding(self.binding)
+        for _ in range(4):  # The first runs choose cuDNN's kernels and capture the graph.
+            self.run()
+
+    def output(self) -> Array:
+        return np.array(self.binding.copy_outputs_to_cpu()[0], np.float32)
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"cuda_graph": self.has_graph}
+
+
 class OpenVino(OnnxEngine):
     def __init__(self, case: Case, settings: Settings) -> None:
         import openvino

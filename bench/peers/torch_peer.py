@@ -8,13 +8,14 @@ GPU to itself.
 import copy
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from harness.cases import Array, Case, Settings
+from harness.cases import Array, Case, Settings, WideCase
 from harness.forms import TimedForms
-from models import outside, suite
+from models import outside, suite, wide
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -31,6 +32,8 @@ class TorchPeer(TimedForms):
             self.model = outside.build(case)
             if not settings.path(case).exists():
                 outside.export(case, self.model, settings.path(case))
+        elif isinstance(case, WideCase):
+            self.model = wide.build(case)
         else:
             self.model = suite.build(case.model)
         self.model.cuda()
@@ -43,6 +46,11 @@ class TorchPeer(TimedForms):
         output = self.model(*(torch.from_numpy(array[:1]).cuda() for array in self.case.feed().values()))
         torch.backends.cudnn.enabled = True
         return _to_array(output)
+
+    def export(self, precision: str, path: Path) -> None:
+        """At the case's shapes, with inputs and weights of that precision."""
+        model = copy.deepcopy(self.model).to(DTYPES[precision])
+        suite.write_onnx(model, self.case.feed_in(precision), path, axes=None)
 
     def prepare(self, label: str, precision: str, compiled: bool = False) -> Array:
         """Runs a form once, which loads its kernels or compiles it, and returns its output."""

@@ -1,0 +1,125 @@
+"""Times single operators in KeelRT and ONNX Runtime, and compares their outputs. Exits with 1 if any case fails.
+
+    PYTHONPATH=build/release/python python bench/operator_sweep.py [--device cuda] [--only REGEX] [--part 1/3]
+
+Each case of bench/models/operators.py runs at a realistic size and at ten times that. A ratio is ONNX Runtime's least
+time over KeelRT's, so above 1 KeelRT is faster. On a GPU, numeric inputs and outputs stay on the device, and ONNX
+Runtime may run an operator on the host.
+"""
+
+import argparse
+import re
+import statistics
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import keelrt
+from harness.cases import Array
+from harness.results import relative_error
+from models.operators import CASES, Sample
+
+SECONDS_PER_TIMING = 0.1
+LONGEST_RUN = 4.0
+ERROR_LIMIT = 2e-3
+BEHIND = 0.8
+
+
+def on_device(library: Any, session: Any, feed: dict[str, Array]) -> Callable[[], object]:
+    binding = session.io_binding()
+    values = {name: library.OrtValue.ortvalue_from_numpy(array, "cuda", 0) for name, array in feed.items()}
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cuda")
+
+    def call() -> None:
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+        session.run_with_iobinding(binding)
+
+    return call
+
+
+def measure(library: Any, sample: Sample, given: argparse.Namespace) -> tuple[float, list[Array]]:
+    """The least time of a run, and its outputs. The session ends here, so that its threads stop spinning."""
+    model, feed = sample
+    options = library.SessionOptions()
+    options.intra_op_num_threads = given.threads
+    options.log_severity_level = 4
+    session = library.InferenceSession(model, options, providers=[f"{given.device.upper()}ExecutionProvider"])
+    run_options = library.RunOptions()
+    timer = threading.Timer(LONGEST_RUN, setattr, (run_options, "terminate", True))
+    timer.start()
+    try:
+        outputs = session.run(None, feed, run_options)
+    finally:
+        timer.cancel()
+    is_on_gpu = given.device == "cuda" and all(array.dtype != object for array in feed.values())
+    call = on_device(library, session, feed) if is_on_gpu else lambda: session.run(None, feed)
+    times: list[float] = []
+    while sum(times) < SECONDS_PER_TIMING or (len(times) < 3 and sum(times) < 5 * SECONDS_PER_TIMING):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times), outputs
+
+
+def agree(ours: Array, theirs: Array) -> bool:
+    if ours.dtype == np.uint8 and ours.shape == theirs.shape:  # ONNX Runtime's Resize truncates, where ONNX rounds.
+        return bool(np.abs(ours.astype(np.int16) - theirs).max() <= 1)
+    return np.array_equal(ours, theirs) or (ours.dtype.kind == "f" and relative_error(ours, theirs) <= ERROR_LIMIT)
+
+
+def compare(sample: Sample, given: argparse.Namespace) -> tuple[float, float]:
+    theirs, expected = measure(onnxruntime, sample, given)
+    ours, outputs = measure(keelrt, sample, given)
+    if not all(map(agree, outputs, expected)):
+        raise ValueError("the outputs differ")
+    return ours, theirs
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--scales", nargs="+", type=int, default=[1, 10])
+    parser.add_argument("--only", default="", help="a regular expression for the names of the cases")
+    parser.add_argument("--part", default="1/1", help="I/N runs every Nth case, from the Ith")
+    given = parser.parse_args()
+    part, parts = map(int, given.part.split("/"))
+    warnings.simplefilter("ignore", keelrt.Notice)
+    if given.device == "cuda":
+        onnxruntime.preload_dlls()
+
+    ratios: dict[int, dict[str, float]] = {scale: {} for scale in given.scales}
+    has_failed = False
+    print(f"{'Case':30}", *(f"{f'{scale}x: KeelRT ms':>15}{'ORT ms':>10}{'Ratio':>8}" for scale in ratios))
+    for name in [name for name in CASES if re.search(given.only, name)][part - 1 :: parts]:
+        cells = []
+        try:
+            for scale, found in ratios.items():
+                ours, theirs = compare(CASES[name](scale), given)
+                found[name] = theirs / ours
+                cells.append(f"{ours * 1e3:15.3f}{theirs * 1e3:10.3f}{theirs / ours:8.2f}")
+        except Exception as error:  # ONNX Runtime's exceptions have no base of their own.
+            cells.append(f" failed: {str(error)[:120]}")
+            has_failed = True
+        print(f"{name:30}", *cells, flush=True)
+
+    for scale, found in ratios.items():
+        if found:
+            least = min(found, key=found.__getitem__)
+            print(
+                f"{scale}x, {len(found)} cases: geometric mean {statistics.geometric_mean(found.values()):.2f}, "
+                f"{sum(ratio < BEHIND for ratio in found.values())} under {BEHIND}, least {found[least]:.3f} ({least})"
+            )
+    return int(has_failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
