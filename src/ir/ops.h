@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "base/attention_rules.h"
+#include "base/composite_kind.h"
 #include "base/quantisation.h"
 #include "base/scalar_ops.h"
 #include "base/tensor.h"
 #include "shape/shape.h"
 
 namespace keel {
-class CompositeKind;
 struct Graph;
 struct HostFunction;
 }  // namespace keel
@@ -235,6 +235,7 @@ struct Composite {
   // The condition on sizes under which the kind's kernel runs. At other sizes the body's kernels do, so the passes
   // compile the body too.
   Dim applies = 1;
+  [[nodiscard]] bool may_run_as_body() const { return applies != 1 || kind->competes_with_body(); }
   bool operator==(const Composite&) const = default;
 };
 
@@ -316,12 +317,12 @@ const op::Conv* conv_of(const Op& op);
 op::Conv* conv_of(Op& op);
 
 // The places in an Op, const or not, that hold graphs which may run: those of an If or a Loop, and the body of a
-// composite whose kernel does not always apply.
+// composite whose kernel is not always used.
 template <class AnyOp>
 auto nested_graphs(AnyOp& op) -> std::vector<decltype(&std::get<op::Loop>(op).body)> {
   if (auto* branch = std::get_if<op::If>(&op)) return {&branch->then_branch, &branch->else_branch};
   if (auto* loop = std::get_if<op::Loop>(&op)) return {&loop->body};
-  if (auto* composite = std::get_if<op::Composite>(&op); composite != nullptr && composite->applies != 1)
+  if (auto* composite = std::get_if<op::Composite>(&op); composite != nullptr && composite->may_run_as_body())
     return {&composite->body};
   return {};
 }

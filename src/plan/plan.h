@@ -2,6 +2,7 @@
 // binds it to each size that it meets.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -99,12 +100,21 @@ struct NodeGuard {
   std::string node;
 };
 
+// Equal composites that can run as their kernel or as their body at the same sizes. The steps' results and the buffers'
+// sizes depend on the symbol, which is 1 for the body.
+struct BodyChoice {
+  SymbolId symbol = 0;
+  int step = 0;                                    // the first one's kernel
+  std::function<bool(SymbolValues)> prefers_body;  // asked before each run; without it the kernel is used
+};
+
 // Steps that run without the host, up to a point where the host needs a result or must decide something.
 struct Segment {
   std::vector<SymbolId> symbols;  // all that binding it may depend on
   std::vector<NodeGuard> guards;
   std::vector<BufferId> buffers;  // the Scratch and Kept ones that it writes, by first step
   std::vector<Step> steps;
+  std::vector<BodyChoice> body_choices;
   std::variant<std::monostate, ReadSymbols, Branch, Repeat, HostCall> ending;
 };
 

@@ -65,6 +65,8 @@ bool Frame::run(RunState& state, Outputs* outputs, FunctionRef<void()> define_si
     const Segment& segment = plan_.segments[index];
     SegmentState& memory = segments_[index];
     if (!memory.bindings) memory.bindings = std::make_unique<BindingCache>(plan_, segment, records);
+    for (const BodyChoice& choice : segment.body_choices)
+      state.symbols[choice.symbol] = choice.prefers_body && choice.prefers_body(state.symbols) ? 1 : 0;
     Binding* binding = memory.bindings->find(state.symbols, state.refuted);
     if (binding == nullptr) return false;
     // Only in the last segment are the outputs' shapes known, and can no assumption fail any more.

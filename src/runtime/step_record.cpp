@@ -60,6 +60,15 @@ bool has_fixed_sizes(const Step& step) {
          std::ranges::all_of(work_of(step.operation).sizes, &Dim::is_constant);
 }
 
+// Whether a step belongs to a body that runs only where a build has found it quicker than its composite's kernel.
+bool needs_tuning_to_run(const Step& step, const Segment& segment) {
+  std::set<SymbolId> others;
+  step.results.collect_symbols(others);
+  const std::vector<int64_t> untuned(others.empty() ? 0 : *others.rbegin() + 1);
+  for (const BodyChoice& choice : segment.body_choices) others.erase(choice.symbol);
+  return others.empty() && step.results.evaluate(untuned) == 0;
+}
+
 // `calls` is empty if the data decides how often the plan runs.
 void add_planned(const Plan& plan, std::optional<int64_t> calls, PlannedSteps& planned) {
   const auto add = [&](StepRecord record) {
@@ -70,6 +79,7 @@ void add_planned(const Plan& plan, std::optional<int64_t> calls, PlannedSteps& p
   };
   for (const Segment& segment : plan.segments) {
     for (const Step& step : segment.steps) {
+      if (needs_tuning_to_run(step, segment)) continue;
       if (calls && has_fixed_sizes(step)) {
         add(record_of(step, {}));
       } else {

@@ -1,10 +1,11 @@
 keel_layer(tuning
   SOURCES
-    tactic_search.cpp
+    body_choice.cpp
     output_check.cpp
     profiles.cpp
     recorded_kernel.cpp
     segment_replay.cpp
+    tactic_search.cpp
     trial.cpp
     tuner.cpp
     workspace_report.cpp

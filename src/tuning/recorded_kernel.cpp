@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "tuning/body_choice.h"
 
 namespace keel::tuning {
 namespace {
@@ -90,6 +91,8 @@ bool follow(Plan& plan, const std::shared_ptr<const Choices>& choices) {
       step.kernel = std::make_unique<RecordedKernel>(step, choices);
       any = true;
     }
+    for (BodyChoice& choice : segment.body_choices) follow(choice, segment, choices);
+    any |= !segment.body_choices.empty();
     if (const auto* branch = std::get_if<Branch>(&segment.ending)) {
       any |= follow(*branch->then_plan, choices);
       any |= follow(*branch->else_plan, choices);

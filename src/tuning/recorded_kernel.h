@@ -44,7 +44,8 @@ class RecordedKernel final : public Kernel {
   Dim results_;
 };
 
-// Wraps each tunable kernel of the plan and of those nested in it. Returns whether there is any.
+// Has each tunable kernel and each choice of a body follow them, in the plan and in those nested in it. Returns whether
+// there is any.
 bool follow(Plan& plan, const std::shared_ptr<const Choices>& choices);
 
 }  // namespace keel::tuning

@@ -38,6 +38,18 @@ class Tuner final : public runtime::SegmentProbe {
   [[nodiscard]] std::string workspace_summary() const { return workspace_.summary(); }
 
  private:
+  // A segment in the middle of a run.
+  struct Visit {
+    const Plan& plan;
+    const Segment& segment;
+    std::span<char* const> addresses;
+    Stream& stream;
+  };
+
+  [[nodiscard]] SegmentReplay replay_of(const Visit& visit, SymbolValues symbols);
+  void tune_kernels(const Visit& visit, SymbolValues symbols);
+  // Sets the choice's symbol, which is 0 before.
+  void choose_body(const Visit& visit, const BodyChoice& choice, std::vector<int64_t>& symbols);
   [[nodiscard]] bool is_known(const Site& site);
   [[nodiscard]] bool may_go_on(double share);
 

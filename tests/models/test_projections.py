@@ -9,6 +9,8 @@ import pytest
 from checking import Setting, assert_close, load_oracle
 from graphs import Graph, normal
 
+import keelrt
+
 GPU = ("cuda", "fp32")
 # One row, part of a group of them, several groups, and more than a GEMV takes.
 ROWS = (1, 3, 8, 13, 70)
@@ -190,6 +192,23 @@ def test_a_few_rows_take_one_launch_for_each_input(steps, linear, product):
         *down,
     ]
     assert steps(queries_keys_values(linear), GPU)[0] == "gemv +norm +bias"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [6, "rows"])
+def test_a_build_times_a_gemv_against_its_body(tmp_path, rows):
+    model = feed_forward(dense, rms_norm)
+    if rows == 6:
+        model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 6
+    options = Setting("cuda").options()
+    options.build = keelrt.BuildOptions(profiles=[{"x": [(1, 6, 200)] * 3}], level=1)
+    built = keelrt.InferenceSession(model.SerializeToString(), options)
+    built.save(tmp_path / "model.plan")
+    loaded = keelrt.InferenceSession(tmp_path / "model.plan", Setting("cuda").options())
+    (feed,) = feeds(200, [6])
+    assert [step.kernel for step in loaded.profile(feed)] == [step.kernel for step in built.profile(feed)]
+    assert_close(loaded.run(None, feed)[0], load_oracle(model).run(None, feed)[0], Setting("cuda").limit)
+    assert loaded.verify(feed).agrees
 
 
 def test_a_classifier_head_keeps_its_kernel(steps):

@@ -158,4 +158,24 @@ inline ModelPlan fake_chain(FakeDevice& device, const std::vector<FakeStep>& ste
   return model;
 }
 
+// Makes the last step a composite whose body is one step, which has the given tactics.
+inline void add_fake_body(ModelPlan& model, FakeDevice& device, const FakeTactics& tactics) {
+  Segment& segment = model.plan.segments[0];
+  const SymbolId symbol = model.symbol_count++;
+  const Dim uses_body(Symbol{symbol, "body", {0, 1}});
+  segment.symbols.push_back(symbol);
+  segment.body_choices.push_back({symbol, static_cast<int>(segment.steps.size()) - 1});
+  Step& composite = segment.steps.back();
+  Step body{.operation = operation::Softmax{DType::F32, composite.results, 1000},
+            .kernel = std::make_unique<FakeKernel>(device.world, tactics),
+            .operands = composite.operands,
+            .results = composite.results * uses_body,
+            .flops = composite.flops,
+            .bytes = composite.bytes,
+            .dims = composite.dims};
+  composite.results = composite.results * (1 - uses_body);
+  ++model.plan.buffers[body.operands[0].buffer].last_step;
+  segment.steps.push_back(std::move(body));
+}
+
 }  // namespace keel::test

@@ -20,10 +20,12 @@ FakeStep step(int kind, const std::vector<FakeTactic>& tactics) {
 
 class Chain final : runtime::Request {
  public:
-  explicit Chain(const std::vector<FakeStep>& steps, int64_t workspace_limit = tuning::kNoLimit)
+  explicit Chain(const std::vector<FakeStep>& steps, int64_t workspace_limit = tuning::kNoLimit,
+                 const FakeTactics& body_of_last = {})
       : steps_(steps.size()) {
     choices->workspace_limit = workspace_limit;
     ModelPlan model = fake_chain(*device, steps);
+    if (body_of_last) add_fake_body(model, *device, body_of_last);
     tuning::follow(model.plan, choices);
     engine_.emplace(std::move(model), device);
   }
@@ -89,6 +91,34 @@ TEST(Tuner, FindsTheQuickestAndTimesEqualStepsOnce) {
   EXPECT_EQ(tuner.sites_timed(), 2);
   EXPECT_EQ(tuner.tactics_timed(), 6);
   EXPECT_EQ(chain.notices, Names{});
+}
+
+// The body is quicker than the kernel only at its best tactic, and only from a size of 16 on.
+std::vector<FakeTactic> body_tactics(int64_t size) { return {{"body", 11}, {"best body", size >= 16 ? 5.0 : 8.0, 64}}; }
+
+TEST(Tuner, ACompositeCompetesWithItsBodyAtEachSize) {
+  Chain chain({kPlain, kImprovable}, tuning::kNoLimit, body_tactics);
+  EXPECT_EQ(chain.run(64), (Names{"only", "default"}));
+  chain.tune({8, 64});
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(chain.run(8), (Names{"only", "quick"}));
+    EXPECT_EQ(chain.run(64), (Names{"only", "best body"}));
+    EXPECT_EQ(chain.run(1000), (Names{"only", "default"}));
+  }
+}
+
+TEST(Tuner, TheChoiceOfABodyComesFromACacheWithItsTactics) {
+  Chain first({kPlain, kImprovable}, tuning::kNoLimit, body_tactics);
+  first.tune({64});
+  Chain second({kPlain, kImprovable}, tuning::kNoLimit, body_tactics);
+  EXPECT_EQ(second.tune({64}, 3, first.choices->records).sites_timed(), 0);
+  EXPECT_EQ(second.run(64), (Names{"only", "best body"}));
+}
+
+TEST(Tuner, ABodyKeepsToTheWorkspaceLimit) {
+  Chain chain({kPlain, kImprovable}, 32, body_tactics);
+  chain.tune({64});
+  EXPECT_EQ(chain.run(64), (Names{"only", "quick"}));
 }
 
 TEST(Tuner, LevelsSetHowManyTacticsAreTimed) {

@@ -30,6 +30,8 @@ struct Setting {
   std::vector<std::string> faults;
   passes::Fusions fusions{target};
   std::optional<ConstantUploader> uploader;  // unless the device is the host
+  int symbol_count = 0;
+  std::map<std::string, SymbolId> body_symbols;  // by the text of a composite's step
 
   [[nodiscard]] std::shared_ptr<void> place(Ref value, const std::optional<Arrangement>& arrangement) {
     Tensor tensor = uploader && !arrangement ? uploader->evaluate(value) : reference::evaluate_constant(value);
@@ -121,8 +123,11 @@ class PlanBuilder {
     for (const ValueId output : graph_.outputs) plan_.outputs.push_back({kept(output), graph_.values[output].type});
 
     std::vector<std::vector<SymbolId>> symbols = segment_symbols(graph_, fusion_.stored);
-    for (size_t index = 0; index < plan_.segments.size(); ++index)
-      plan_.segments[index].symbols = std::move(symbols.at(index));
+    for (size_t index = 0; index < plan_.segments.size(); ++index) {
+      Segment& each = plan_.segments[index];
+      each.symbols = std::move(symbols.at(index));
+      for (const BodyChoice& choice : each.body_choices) each.symbols.push_back(choice.symbol);
+    }
   }
 
   [[nodiscard]] std::string text_of(const Origins& origins) const { return origin_text(origins, setting_.origins); }
@@ -301,11 +306,25 @@ class PlanBuilder {
     step.origins = origins_at(origins, setting_.origins);
     setting_.target.use_precision(recipe.precision);
     const std::vector<StepOperand> operands = step.operands;
+    const Dim uses_kernel = composite != nullptr ? condition_for_kernel(*composite, step) : 1;
+    step.results = step.results * uses_kernel;
     // A kernel that keeps its own weights is like no other.
     if (finish_step(std::move(step), packed) && constants.empty())
       segment().steps.back().twin = draft_.twins.add(segment().steps, std::move(recipe));
     for (const Tensor& tensor : constants) os::evict_mapped(tensor.bytes());
-    if (composite != nullptr && composite->applies != 1) add_body(*composite, result.id(), operands);
+    if (uses_kernel != 1) add_body(*composite->body, 1 - uses_kernel, result.id(), operands);
+  }
+
+  // `step` is the composite's, and is added next.
+  [[nodiscard]] Dim condition_for_kernel(const op::Composite& composite, const Step& step) {
+    if (!composite.kind->competes_with_body() || step.results * composite.applies * runs_ == 0)
+      return composite.applies;
+    const auto [entry, is_new] = setting_.body_symbols.try_emplace(to_string(step.operation), setting_.symbol_count);
+    if (is_new) ++setting_.symbol_count;
+    const SymbolId symbol = entry->second;
+    if (std::ranges::count(segment().body_choices, symbol, &BodyChoice::symbol) == 0)
+      segment().body_choices.push_back({symbol, next_step()});
+    return composite.applies * (1 - Dim(Symbol{symbol, formatted("body{}", symbol), {0, 1}}));
   }
 
   // How many elements a node's kernel writes.
@@ -314,13 +333,12 @@ class PlanBuilder {
     if (composite == nullptr) return is<op::NonZero>(node.op) ? 1 : Ref(graph_, node.outputs[0]).size();
     Dim results;
     for (const ValueId output : node.outputs) results = results + Ref(graph_, output).size();
-    return results * composite->applies;
+    return results;
   }
 
   // The body's steps follow the composite's own, and write the same buffers at the sizes at which that one is skipped.
-  void add_body(const op::Composite& composite, ValueId result, const std::vector<StepOperand>& operands) {
-    const Graph& graph = *composite.body;
-    PlanBuilder body(graph, setting_, draft_, runs_ * (1 - composite.applies));
+  void add_body(const Graph& graph, const Dim& runs, ValueId result, const std::vector<StepOperand>& operands) {
+    PlanBuilder body(graph, setting_, draft_, runs_ * runs);
     body.composite_ = composite_ != kAbsent ? composite_ : result;
     for (size_t i = 0; i < graph.inputs.size(); ++i) body.buffers_[graph.inputs[i]] = operands[i].buffer;
     for (size_t i = 0; i < graph.outputs.size(); ++i) {
@@ -334,7 +352,7 @@ class PlanBuilder {
   [[nodiscard]] bool is_packed(Ref result, size_t index, const View& view) const {
     if (setting_.device == nullptr || !result.input(index).is_constant()) return false;
     if (const auto* composite = result.as<op::Composite>())
-      return composite->applies == 1 && dynamic_cast<const KernelKind&>(*composite->kind).packs(index);
+      return !composite->may_run_as_body() && dynamic_cast<const KernelKind&>(*composite->kind).packs(index);
     if (!traits_.packs_weights || index != operation::kWeights) return false;
     return conv_of(result.node()->op) != nullptr || (result.as<op::MatMul>() != nullptr && view.layout.strides[0] == 0);
   }
@@ -417,6 +435,7 @@ ModelPlan build_plan(const Module& module, const passes::Precisions& precisions,
                      UploadedWeights* weights) {
   Setting setting{
       module.origins, precisions, target, device, weights, device != nullptr ? device->make_stream() : nullptr, {}};
+  setting.symbol_count = module.symbol_count;
   if (device != nullptr) check_constants(module.graph, setting.fusions, device->info().is_host);
   if (device != nullptr && !device->info().is_host) setting.uploader.emplace(*device, *setting.stream, *weights);
   Plan plan = PlanBuilder::plan_of(module.graph, setting);
@@ -425,7 +444,7 @@ ModelPlan build_plan(const Module& module, const passes::Precisions& precisions,
     const StreamScope scope(*setting.stream);
     setting.stream->synchronize();
   }
-  return {std::move(plan), module.symbol_count, module.counts_runs, target.traits().alignment,
+  return {std::move(plan), setting.symbol_count, module.counts_runs, target.traits().alignment,
           std::move(setting.faults)};
 }
 

@@ -24,7 +24,10 @@ constexpr int64_t kSmallMatrixBytes = int64_t{8} << 20;
 
 class ProjectionsKind final : public GpuKind {
  public:
-  ProjectionsKind(Projections op, bool takes_all_rows) : op_(std::move(op)), takes_all_rows_(takes_all_rows) {}
+  ProjectionsKind(Projections op, bool takes_all_rows, bool competes = false)
+      : op_(std::move(op)), takes_all_rows_(takes_all_rows), competes_(competes) {}
+
+  [[nodiscard]] bool competes_with_body() const override { return competes_; }
 
   [[nodiscard]] std::string name() const override {
     const WeightFormat& format = op_.format;
@@ -53,6 +56,7 @@ class ProjectionsKind final : public GpuKind {
  private:
   Projections op_;
   bool takes_all_rows_;
+  bool competes_;
 };
 
 struct Member {
@@ -61,6 +65,10 @@ struct Member {
 };
 
 Dim row_count(Ref value) { return keel::product(std::span(value.shape()).first(value.rank() - 1)); }
+bool is_whole(const Value& operand) {
+  const Node* source = operand && !operand.is_constant() ? operand.unreshaped().node() : nullptr;
+  return source == nullptr || !is<op::Slice, op::Transpose, op::Broadcast>(source->op);
+}
 int64_t bytes_as_floats(Ref product) {
   return product.input(operation::kWeights).size().value() * size_of(product.dtype());
 }
@@ -199,7 +207,10 @@ class ProjectionFuser final : public passes::ProjectionGrouper {
       return gated ? Values{results[0] * results[1]} : results;
     };
     if (op.format.bits != 0 && !norm && members.size() == 1) return body(operands);
-    return add_composite(std::make_shared<ProjectionsKind>(op, false), operands, body, has_few_rows(members[0]));
+    // With several rows a tensor-core GEMM may be quicker, unless it would have to unpack the weights or copy a slice.
+    const Dim few = has_few_rows(members[0]);
+    const bool competes = op.format.bits == 0 && op.rows != 1 && (few != 1 || std::ranges::all_of(operands, is_whole));
+    return add_composite(std::make_shared<ProjectionsKind>(op, false, competes), operands, body, few);
   }
 
   const Machine& machine_;
