@@ -86,7 +86,7 @@ TEST_P(Streams, TransfersKeepEveryByte) {
   const std::shared_ptr<Device> device = backend().device();
   const std::unique_ptr<Stream> stream = device->make_stream();
   const StreamScope scope(*stream);
-  for (const int64_t words : {0, 1, 1000, (1 << 18) + 1, (9 << 20) + 3}) {
+  for (const int64_t words : {0, 1, 1000, (1 << 18) + 1, (1 << 19) + 1, (9 << 20) + 3, 1 << 18, 5}) {
     const Array original = Random().array(DType::U32, words, 0, 0x1p32);
     const int64_t bytes = original.bytes();
     const std::shared_ptr<void> first = device->allocate(bytes + 1);

@@ -17,7 +17,7 @@ constexpr int64_t kTaskBytes = int64_t{512} << 10;
 constexpr int64_t kLeastParallelBytes = int64_t{2} << 20;
 // A band of a transposed matrix reads whole cache lines.
 constexpr int64_t kLeastBandRows = 32;
-constexpr int kMostUploadingThreads = 12;
+constexpr int kMostThreads = 12;
 
 Tensor part_of(const Tensor& whole, int64_t first, std::vector<int64_t> shape) {
   const int64_t size = size_of(whole.dtype());
@@ -29,10 +29,7 @@ Tensor part_of(const Tensor& whole, int64_t first, std::vector<int64_t> shape) {
 }  // namespace
 
 ConstantUploader::ConstantUploader(Device& device, Stream& stream, UploadedWeights& weights)
-    : device_(device),
-      stream_(stream),
-      weights_(weights),
-      streams_(std::min(os::usable_threads(), kMostUploadingThreads)) {}
+    : device_(device), stream_(stream), weights_(weights), threads_(std::min(os::usable_threads(), kMostThreads)) {}
 
 Tensor ConstantUploader::evaluate(Ref value) {
   const Ref source = value.unreshaped();
@@ -94,21 +91,7 @@ std::shared_ptr<void> ConstantUploader::upload(const Tensor& tensor) {
   const StreamScope scope(stream_);
   std::shared_ptr<void> uploaded = weights_.share(bytes, stream_, [&] {
     std::shared_ptr<void> memory = device_.allocate(std::ssize(bytes));
-    if (std::ssize(bytes) < kLeastParallelBytes) {
-      stream_.upload(memory.get(), bytes.data(), std::ssize(bytes));
-      return memory;
-    }
-    in_parallel(ceil_div(std::ssize(bytes), kTaskBytes), [&](int64_t task, int seat) {
-      if (!streams_[seat]) streams_[seat] = device_.make_stream();
-      const StreamScope own(*streams_[seat]);
-      const std::string_view piece = bytes.substr(task * kTaskBytes, kTaskBytes);
-      streams_[seat]->upload(static_cast<char*>(memory.get()) + (task * kTaskBytes), piece.data(), std::ssize(piece));
-    });
-    for (const std::unique_ptr<Stream>& stream : streams_) {
-      if (!stream) continue;
-      const StreamScope own(*stream);
-      stream->synchronize();
-    }
+    stream_.upload(memory.get(), bytes.data(), std::ssize(bytes));
     return memory;
   });
   os::evict_mapped(bytes);
@@ -116,9 +99,8 @@ std::shared_ptr<void> ConstantUploader::upload(const Tensor& tensor) {
 }
 
 void ConstantUploader::in_parallel(int64_t tasks, FunctionRef<void(int64_t, int)> work) {
-  const auto threads = static_cast<int>(streams_.size());
-  if (!team_) team_ = std::make_unique<ThreadTeam>(threads);
-  team_->run(tasks, threads, work);
+  if (!team_) team_ = std::make_unique<ThreadTeam>(threads_);
+  team_->run(tasks, threads_, work);
 }
 
 }  // namespace keel::compiler

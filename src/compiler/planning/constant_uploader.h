@@ -27,8 +27,8 @@ class ConstantUploader {
   Device& device_;
   Stream& stream_;
   UploadedWeights& weights_;
+  int threads_;
   std::unique_ptr<ThreadTeam> team_;
-  std::vector<std::unique_ptr<Stream>> streams_;  // one for each seat, which brings its own pinned memory
 };
 
 }  // namespace keel::compiler

@@ -3,7 +3,33 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/checked.h"
+#include "os/threads.h"
+
 namespace keel::cuda {
+namespace {
+
+// A stream that only reads sizes, as most pieces of a model do, gets by with small chunks.
+constexpr size_t kSmallChunkBytes = size_t{4} << 10;
+constexpr size_t kLargeChunkBytes = size_t{512} << 10;
+// The driver takes one call at a time, which bounds several threads unless each call moves this much.
+constexpr size_t kSharedChunkBytes = size_t{1} << 20;
+// Below this, threads save less than they take to wake.
+constexpr size_t kLeastSharedBytes = size_t{2} << 20;
+constexpr size_t kLeastChunks = 8;
+constexpr size_t kChunksPerLane = 2;
+constexpr int kMostLanes = 8;
+constexpr int64_t kPageBytes = 4096;
+
+constexpr std::string_view kUploading = "copy to the GPU";
+constexpr std::string_view kDownloading = "finish the GPU's work and copy its result";
+
+size_t chunk_bytes_for(size_t transfer) {
+  if (transfer <= kSmallChunkBytes) return kSmallChunkBytes;
+  return transfer < kLeastSharedBytes ? kLargeChunkBytes : kSharedChunkBytes;
+}
+
+}  // namespace
 
 Event make_event(CUcontext context, unsigned flags) {
   CUevent event = nullptr;
@@ -19,10 +45,17 @@ std::shared_ptr<void> allocate_pinned(CUcontext context, size_t bytes) {
   return owned(context, memory, driver().cuMemFreeHost);
 }
 
-Staging::Staging(CUcontext context, CUstream stream, size_t chunk_bytes)
-    : stream_(stream), chunk_bytes_(chunk_bytes), ring_(allocate_pinned(context, kChunks * chunk_bytes)) {
-  for (Event& event : moved_) event = make_event(context, CU_EVENT_DISABLE_TIMING);
+Staging::Staging(CUcontext context, CUstream stream, size_t longest)
+    : context_(context), stream_(stream), chunk_bytes_(chunk_bytes_for(longest)) {
+  const int lanes = longest >= kLeastSharedBytes ? std::min(os::usable_threads(), kMostLanes) : 1;
+  for (int lane = 0; lane < lanes; ++lane) lanes_.push_back({lane * kChunksPerLane, kChunksPerLane});
+  if (lanes > 1) team_.emplace(lanes);
+  whole_.count = std::max(kLeastChunks, lanes * kChunksPerLane);
+  for (size_t chunk = 0; chunk < whole_.count; ++chunk) moved_.push_back(make_event(context, CU_EVENT_DISABLE_TIMING));
+  ring_ = allocate_pinned(context, whole_.count * chunk_bytes_);
 }
+
+bool Staging::is_small_for(size_t bytes) const { return chunk_bytes_ < chunk_bytes_for(bytes); }
 
 // Without a ring the driver stages the copy itself; memory that the caller has pinned needs no staging.
 bool Staging::goes_directly(const void* host, size_t bytes) const {
@@ -36,45 +69,71 @@ bool Staging::goes_directly(const void* host, size_t bytes) const {
          type == CU_MEMORYTYPE_HOST;
 }
 
-std::byte* Staging::chunk(size_t turn) const {
-  return static_cast<std::byte*>(ring_.get()) + (turn % kChunks * chunk_bytes_);
+bool Staging::is_shared(size_t bytes) const { return team_ && bytes >= kLeastSharedBytes; }
+
+// The pieces may reach the stream in any order, since they do not overlap.
+void Staging::in_lanes(size_t bytes, FunctionRef<void(Lane&, size_t, size_t)> move) {
+  if (!is_shared(bytes)) return move(whole_, 0, bytes);
+  const size_t piece = std::min<size_t>(chunk_bytes_, round_up(bytes / lanes_.size(), kPageBytes));
+  team_->run(ceil_div(bytes, piece), static_cast<int>(lanes_.size()), [&](int64_t task, int seat) {
+    const ContextScope scope(context_);
+    move(lanes_[seat], task * piece, std::min(piece, bytes - (task * piece)));
+  });
+}
+
+std::byte* Staging::memory_of(size_t chunk) const {
+  return static_cast<std::byte*>(ring_.get()) + (chunk * chunk_bytes_);
 }
 
 void Staging::upload(void* device, const void* host, size_t bytes) {
-  constexpr std::string_view kAction = "copy to the GPU";
   if (goes_directly(host, bytes)) {
-    check(driver().cuMemcpyHtoDAsync(device_address(device), host, bytes, stream_), kAction);
-    check(driver().cuStreamSynchronize(stream_), kAction);
+    check(driver().cuMemcpyHtoDAsync(device_address(device), host, bytes, stream_), kUploading);
+    check(driver().cuStreamSynchronize(stream_), kUploading);
     return;
   }
-  for (size_t start = 0; start < bytes; start += chunk_bytes_, ++next_turn_) {
+  in_lanes(bytes, [&](Lane& lane, size_t start, size_t size) {
+    upload_in(lane, device_address(device) + start, static_cast<const std::byte*>(host) + start, size);
+  });
+}
+
+void Staging::upload_in(Lane& lane, CUdeviceptr device, const std::byte* host, size_t bytes) {
+  for (size_t start = 0; start < bytes; start += chunk_bytes_) {
     const size_t size = std::min(chunk_bytes_, bytes - start);
-    check(driver().cuEventSynchronize(moved(next_turn_)), kAction);
-    std::memcpy(chunk(next_turn_), static_cast<const std::byte*>(host) + start, size);
-    check(driver().cuMemcpyHtoDAsync(device_address(device) + start, chunk(next_turn_), size, stream_), kAction);
-    check(driver().cuEventRecord(moved(next_turn_), stream_), kAction);
+    const size_t chunk = lane.chunk(lane.next_turn++);
+    check(driver().cuEventSynchronize(moved_[chunk].get()), kUploading);
+    std::memcpy(memory_of(chunk), host + start, size);
+    check(driver().cuMemcpyHtoDAsync(device + start, memory_of(chunk), size, stream_), kUploading);
+    check(driver().cuEventRecord(moved_[chunk].get(), stream_), kUploading);
   }
 }
 
 void Staging::download(void* host, const void* device, size_t bytes) {
-  constexpr std::string_view kAction = "finish the GPU's work and copy its result";
   if (goes_directly(host, bytes)) {
-    check(driver().cuMemcpyDtoHAsync(host, device_address(device), bytes, stream_), kAction);
-    check(driver().cuStreamSynchronize(stream_), kAction);
+    check(driver().cuMemcpyDtoHAsync(host, device_address(device), bytes, stream_), kDownloading);
+    check(driver().cuStreamSynchronize(stream_), kDownloading);
     return;
   }
-  // Chunks that uploads still read need no wait here: the stream finishes those first.
+  // Otherwise every thread would spin for as long as the kernels run.
+  if (is_shared(bytes)) check(driver().cuStreamSynchronize(stream_), kDownloading);
+  in_lanes(bytes, [&](Lane& lane, size_t start, size_t size) {
+    download_in(lane, static_cast<std::byte*>(host) + start, device_address(device) + start, size);
+  });
+}
+
+// Chunks that uploads still read need no wait here: the stream finishes those first.
+void Staging::download_in(const Lane& lane, std::byte* host, CUdeviceptr device, size_t bytes) {
   const size_t turns = (bytes + chunk_bytes_ - 1) / chunk_bytes_;
   const auto size = [this, bytes](size_t turn) { return std::min(chunk_bytes_, bytes - (turn * chunk_bytes_)); };
   size_t queued = 0;
   for (size_t turn = 0; turn < turns; ++turn) {
-    for (; queued < std::min(turns, turn + kChunks); ++queued) {
-      const CUdeviceptr from = device_address(device) + (queued * chunk_bytes_);
-      check(driver().cuMemcpyDtoHAsync(chunk(queued), from, size(queued), stream_), kAction);
-      check(driver().cuEventRecord(moved(queued), stream_), kAction);
+    for (; queued < std::min(turns, turn + lane.count); ++queued) {
+      const size_t chunk = lane.chunk(queued);
+      check(driver().cuMemcpyDtoHAsync(memory_of(chunk), device + (queued * chunk_bytes_), size(queued), stream_),
+            kDownloading);
+      check(driver().cuEventRecord(moved_[chunk].get(), stream_), kDownloading);
     }
-    check(driver().cuEventSynchronize(moved(turn)), kAction);
-    std::memcpy(static_cast<std::byte*>(host) + (turn * chunk_bytes_), chunk(turn), size(turn));
+    check(driver().cuEventSynchronize(moved_[lane.chunk(turn)].get()), kDownloading);
+    std::memcpy(host + (turn * chunk_bytes_), memory_of(lane.chunk(turn)), size(turn));
   }
 }
 

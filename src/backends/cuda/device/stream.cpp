@@ -99,10 +99,10 @@ void CudaStream::finish() noexcept {
 Staging& CudaStream::staging(int64_t bytes) {
   ensure(recording_ == nullptr, "a transfer cannot be recorded");
   ensure(!route_->callers, "a transfer cannot be queued on the caller's stream");
-  if (large_staging_) return *large_staging_;
-  if (std::cmp_greater(bytes, Staging::kSmallChunkBytes))
-    return large_staging_.emplace(context_, target(), Staging::kLargeChunkBytes);
-  return small_staging_ ? *small_staging_ : small_staging_.emplace(context_, target(), Staging::kSmallChunkBytes);
+  if (staging_ && !staging_->is_small_for(bytes)) return *staging_;
+  // Uploads may still read the smaller ring.
+  if (staging_) synchronize();
+  return staging_.emplace(context_, target(), bytes);
 }
 
 void CudaStream::upload(void* device, const void* host, int64_t bytes) {

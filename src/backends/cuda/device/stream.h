@@ -77,7 +77,7 @@ class CudaStream final : public Stream {
   Event ended_;
   std::shared_ptr<void> fault_;
   CUdeviceptr fault_address_ = 0;
-  std::optional<Staging> small_staging_, large_staging_;
+  std::optional<Staging> staging_;
   GraphChain* recording_ = nullptr;
   bool last_went_backward_ = false;
 };
