@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,24 @@ def test_without_a_disk_a_table_is_in_memory(tmp_path, monkeypatch, folder):
     assert private_copies() == copies
     (tmp_path / "data").write_bytes(b"")
     np.testing.assert_array_equal(session.run(None, {"ids": IDS})[0], TABLE[IDS])
+
+
+@pytest.mark.parametrize("source", ["bytes", "a file in memory"])
+@pytest.mark.parametrize("form", ["as stored", "transposed", "widened"])
+def test_a_model_from_memory_never_reaches_the_disk(disk, source, form):
+    g, table = Graph(), TABLE.astype(np.float16).astype(np.float32)
+    if form == "transposed":
+        stored = g.Transpose(np.ascontiguousarray(table.T))
+    else:
+        stored = g.Cast(table.astype(np.float16), to=onnx.TensorProto.FLOAT) if form == "widened" else table
+    model = g.model(g.Gather(stored, g.input("ids", ["n"], np.int64)))
+    copies = private_copies()
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        if source != "bytes":
+            onnx.save(model, file.name)
+        session = CPU.load(model if source == "bytes" else Path(file.name))
+        assert private_copies() == copies
+    np.testing.assert_array_equal(session.run(None, {"ids": IDS})[0], table[IDS])
 
 
 def test_a_limit_on_the_size_of_files_does_not_end_the_process(disk):

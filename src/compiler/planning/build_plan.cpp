@@ -290,7 +290,8 @@ class PlanBuilder {
       const Dim offset = views[i].layout.offset * size_of(base.dtype());
       step.bytes = step.bytes + bytes_read(composite, i, result.input(i), base);
       if (is_packed(result, i, views[i])) {
-        packed[i] = constants.emplace_back(evaluate_in_place(base)).data() + offset.value();
+        // The packing of a matmul's weights reads them at any address.
+        packed[i] = constants.emplace_back(evaluate_in_place(base, !is<op::MatMul>(node.op))).data() + offset.value();
       } else {
         operand = {used(base.id()), offset, result.input(i).unreshaped() == base.unreshaped()};
       }

@@ -9,8 +9,8 @@
 
 namespace keel::compiler {
 
-// As reference::evaluate_constant, but the result may lie in a file's mapping. It is aligned.
-Tensor evaluate_in_place(Ref value);
+// As reference::evaluate_constant, but the result may lie in a file's mapping.
+Tensor evaluate_in_place(Ref value, bool needs_alignment);
 
 // Memory of the plan's own with the tensor's elements.
 std::shared_ptr<void> keep_in_memory(const Tensor& tensor);
@@ -18,8 +18,8 @@ std::shared_ptr<void> keep_in_memory(const Tensor& tensor);
 // Below this a table is not worth a file.
 constexpr int64_t kLeastPagedTableBytes = int64_t{8} << 20;
 
-// The same for a table that runs only look up. If it can, it maps a private copy on disk, so that only the rows in use
-// need memory.
+// The same for a table that runs only look up. If it comes from a disk, this maps a private copy there, so that only
+// the rows in use need memory.
 std::shared_ptr<void> keep_table(Ref table, Stream& stream, UploadedWeights& weights);
 
 }  // namespace keel::compiler

@@ -51,14 +51,19 @@ bool is_in_mapping(std::string_view bytes) {
 
 Descriptor unnamed_file(const char* folder) { return Descriptor(open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)); }
 
+bool is_on_disk(const Descriptor& file, struct statfs& system) {
+  constexpr int kFuse = 0x65735546;  // old headers lack its name
+  return fstatfs(file.number(), &system) == 0 && system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC &&
+         system.f_type != ECRYPTFS_SUPER_MAGIC && system.f_type != kFuse;
+}
+
 bool disk_has_room(const Descriptor& file, size_t bytes) {
   // Other programs need the disk too.
   constexpr size_t kShare = 4;
   struct statfs system{};
   rlimit longest{};  // a write past this would end the process
-  return fstatfs(file.number(), &system) == 0 && system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC &&
-         bytes <= system.f_bavail * system.f_frsize / kShare && getrlimit(RLIMIT_FSIZE, &longest) == 0 &&
-         bytes <= longest.rlim_cur;
+  return is_on_disk(file, system) && bytes <= system.f_bavail * system.f_frsize / kShare &&
+         getrlimit(RLIMIT_FSIZE, &longest) == 0 && bytes <= longest.rlim_cur;
 }
 
 }  // namespace
@@ -89,6 +94,7 @@ struct MappedFile {
   struct stat status{};
   std::string_view bytes;
   bool is_copy = false;
+  bool is_users_on_disk = false;
 };
 
 SharedBytes map_file(const std::filesystem::path& path) {
@@ -100,6 +106,8 @@ SharedBytes map_file(const std::filesystem::path& path) {
   if (!S_ISREG(file->status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a pipe or a device, not a regular file");
   const auto size = static_cast<size_t>(file->status.st_size);
   if (size == 0) return {};
+  struct statfs system{};
+  file->is_users_on_disk = is_on_disk(descriptor, system);
   if (file->map(descriptor, size)) return {file->bytes, file, file.get()};
   if (errno == ENOMEM)
     fail(ErrorCode::OutOfMemory, "out of address space: {} more were needed to map the file",
@@ -144,6 +152,8 @@ std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes) {
   madvise(const_cast<char*>(file->bytes.data()), bytes.size(), MADV_RANDOM);
   return SharedBytes{file->bytes, file, file.get()};
 }
+
+bool lies_on_disk(const SharedBytes& bytes) { return bytes.file != nullptr && bytes.file->is_users_on_disk; }
 
 bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr && !bytes.file->is_copy; }
 

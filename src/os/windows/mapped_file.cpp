@@ -46,6 +46,8 @@ std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& /*pat
 
 std::optional<SharedBytes> map_copy_on_disk(std::string_view /*bytes*/) { return std::nullopt; }
 
+bool lies_on_disk(const SharedBytes& bytes) { return bytes.file != nullptr; }
+
 bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr; }
 
 void check_unchanged(const MappedFile& file) {

@@ -83,7 +83,8 @@ inline void pack_panel(const WeightView& weights, int64_t columns, int64_t depth
   }
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t column = 0; column < columns; ++column) {
-      panel[(k * width) + column] = weights.data[(column * weights.column_stride) + (k * weights.depth_stride)];
+      std::memcpy(panel + (k * width) + column,
+                  weights.data + (column * weights.column_stride) + (k * weights.depth_stride), sizeof(float));
     }
   }
 }
