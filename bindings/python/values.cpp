@@ -7,18 +7,33 @@ namespace {
 
 nb::object helper(const char* function) { return nb::module_::import_("keelrt._containers").attr(function); }
 
-Value tensor_of(const char* name, nb::handle object, int32_t dtype, std::vector<nb::object>& held) {
-  if (dtype == KEELRT_STRING) {
-    const nb::object parts = helper("encoded_strings")(text(name), object);
-    std::vector<int64_t> shape;
-    std::vector<std::string> texts;
-    for (const nb::handle size : parts[0]) shape.push_back(nb::cast<int64_t>(size));
-    for (const nb::handle each : parts[1]) {
-      const auto bytes = nb::borrow<nb::bytes>(each);
-      texts.emplace_back(bytes.c_str(), bytes.size());
+// Over the objects' own bytes, which `held` keeps.
+Value tensor_of_strings(const char* name, nb::handle object, std::vector<nb::object>& held) {
+  const nb::object parts = held.emplace_back(helper("shape_and_elements")(text(name), object));
+  std::vector<int64_t> shape;
+  for (const nb::handle size : parts[0]) shape.push_back(nb::cast<int64_t>(size));
+  const auto elements = nb::borrow<nb::list>(parts[1]);
+  auto owned = std::make_unique<std::vector<KeelrtString>>();
+  std::vector<KeelrtString>& texts = *owned;
+  held.emplace_back(
+      nb::capsule(owned.release(), [](void* list) noexcept { delete static_cast<std::vector<KeelrtString>*>(list); }));
+  texts.reserve(elements.size());
+  for (const nb::handle each : elements) {
+    Py_ssize_t size = 0;
+    if (const char* data = PyUnicode_CheckExact(each.ptr()) ? PyUnicode_AsUTF8AndSize(each.ptr(), &size) : nullptr) {
+      texts.push_back({data, static_cast<size_t>(size)});
+      continue;
     }
-    return Value::strings(name, std::move(texts), shape);
+    PyErr_Clear();  // of a lone surrogate, which stands for a byte
+    const auto bytes = nb::borrow<nb::bytes>(
+        nb::isinstance<nb::bytes>(each) ? each : held.emplace_back(helper("encoded")(text(name), each)));
+    texts.push_back({bytes.c_str(), bytes.size()});
   }
+  return TensorView(name, kString, shape, texts.data(), std::span(texts).size_bytes());
+}
+
+Value tensor_of(const char* name, nb::handle object, int32_t dtype, std::vector<nb::object>& held) {
+  if (dtype == KEELRT_STRING) return tensor_of_strings(name, object, held);
   const nb::handle array =
       held.emplace_back(slow_path("as_host_array")(text(name), object, numpy_dtype(static_cast<DType>(dtype))));
   const std::optional<TensorView> view = view_of_array(name, array);

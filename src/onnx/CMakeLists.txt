@@ -25,6 +25,10 @@ keel_layer(onnx
     import/text_movement.cpp
   USES keel_reference)
 
+# Runs look up every string here, so even a debug build optimises it.
+set_source_files_properties(format/strings.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-isystem${KEELRT_BOOST_INCLUDE}" SKIP_PRECOMPILE_HEADERS ON)
+
 add_library(keel_onnx_operators OBJECT
   operators/attention/attending.cpp
   operators/attention/attention.cpp

@@ -9,23 +9,33 @@ from numpy.typing import NDArray
 from keelrt._errors import InvalidArgument
 
 
-def encoded_strings(name: str, value: object) -> tuple[tuple[int, ...], list[bytes]]:
-    """The shape and the elements. In an array of objects, anything but bytes stands for its str()."""
+def _not_strings(name: str, cause: object) -> InvalidArgument:
+    return InvalidArgument(f'input "{name}" cannot be made an array of strings: {cause}')
+
+
+def shape_and_elements(name: str, value: object) -> tuple[tuple[int, ...], list[object]]:
     dtype = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind not in "OUST":
         raise InvalidArgument(f'input "{name}" was given type {dtype}; the model declares string')
     try:
         array = np.asarray(value, dtype=object)
-        if any(isinstance(each, list | tuple | np.ndarray) for each in array.flat):
-            raise ValueError("its rows differ in length")
-        texts = [each if isinstance(each, bytes) else str(each).encode(errors="surrogateescape") for each in array.flat]
     except ValueError as error:
-        raise InvalidArgument(f'input "{name}" cannot be made an array of strings: {error}') from None
-    return array.shape, texts
+        raise _not_strings(name, error) from None
+    return array.shape, array.ravel().tolist()
+
+
+def encoded(name: str, element: object) -> bytes:
+    """In an array of objects, anything but bytes stands for its str()."""
+    if isinstance(element, list | tuple | np.ndarray):
+        raise _not_strings(name, "its rows differ in length")
+    try:
+        return str(element).encode(errors="surrogateescape")
+    except ValueError as error:
+        raise _not_strings(name, error) from None
 
 
 def string_array(texts: list[str], shape: tuple[int, ...]) -> NDArray[Any]:
-    return np.array(texts, dtype=object).reshape(shape)
+    return np.fromiter(texts, object, len(texts)).reshape(shape)
 
 
 def keys_and_values(name: str, value: object) -> tuple[list[object], list[object]]:

@@ -3,35 +3,40 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <memory>
 #include <optional>
-#include <string>
 #include <string_view>
-#include <unordered_map>
+#include <vector>
 
 namespace keel::onnx {
 
 class StringTable {
  public:
-  StringTable() { intern(""); }
-  // Continues a table that no longer changes.
-  explicit StringTable(const StringTable* base) : base_(base), first_id_(base->size()) {}
+  // Continues a table that no longer changes, if one is given.
+  explicit StringTable(const StringTable* base = nullptr);
+  ~StringTable();
   StringTable(const StringTable&) = delete;
   StringTable& operator=(const StringTable&) = delete;
 
   int64_t intern(std::string_view text);
   // For a string that is in the table.
   [[nodiscard]] int64_t id_of(std::string_view text) const;
-  [[nodiscard]] const std::string& text(int64_t id) const;
+  // A null character follows it. It stays where it is for as long as the table or a copy of `characters()` lives.
+  [[nodiscard]] std::string_view text(int64_t id) const;
+  [[nodiscard]] std::shared_ptr<const void> characters() const { return characters_; }
   [[nodiscard]] int64_t size() const { return first_id_ + std::ssize(texts_); }
 
  private:
+  struct Characters;
+  struct Ids;
+
   [[nodiscard]] std::optional<int64_t> find(std::string_view text) const;
 
   const StringTable* base_ = nullptr;
   int64_t first_id_ = 0;
-  std::deque<std::string> texts_;
-  std::unordered_map<std::string_view, int64_t> ids_;
+  std::shared_ptr<Characters> characters_;
+  std::vector<std::string_view> texts_;
+  std::unique_ptr<Ids> ids_;
 };
 
 // The strings of the run on this thread: the model's own, then those that the run is given or makes. It allocates

@@ -1,7 +1,7 @@
 #include "session/io/output_parts.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <deque>
 #include <utility>
 
 #include "base/checked.h"
@@ -38,10 +38,11 @@ class Assembly {
       return part;
     }
     const onnx::StringTable& strings = onnx::RunStrings::current();
+    memory_.push_back(strings.characters());
     std::vector<KeelrtString>& array = string_arrays_.emplace_back();
     for (const int64_t id : std::span(static_cast<const int64_t*>(part.data), checked_product(shape_of(part)))) {
-      const std::string& text = texts_.try_emplace(id, strings.text(id)).first->second;
-      array.push_back({text.c_str(), text.size()});
+      const std::string_view text = strings.text(id);
+      array.push_back({text.data(), text.size()});
     }
     part.dtype = KEELRT_STRING;
     part.data = array.data();
@@ -77,7 +78,6 @@ class Assembly {
   }
 
   std::vector<std::shared_ptr<const void>> memory_;
-  std::unordered_map<int64_t, std::string> texts_;
   std::deque<std::vector<KeelrtString>> string_arrays_;
   std::deque<std::vector<KeelrtTensor>> lists_;
 };

@@ -40,6 +40,22 @@ Value searched(const std::vector<T>& keys, DType dtype, Value x) {
   return last_nan < count ? where(is_nan(x), builder.size(last_nan), result) : result;
 }
 
+// One look-up, where the keys lie close together, as the ids of a vocabulary do. Absent if they do not.
+Value looked_up(const Integers& keys, Value x) {
+  constexpr uint64_t kMostEntriesForAKey = 4;
+  if (keys.empty()) return {};
+  const auto [least, greatest] = std::ranges::minmax(keys);
+  const uint64_t range = static_cast<uint64_t>(greatest) - static_cast<uint64_t>(least);
+  if (range >= kMostEntriesForAKey * keys.size()) return {};
+  // Counted from the end, so that the 0 of a missing key gives the number of keys.
+  Integers positions(range + 1);
+  for (int64_t i = 0; i < std::ssize(keys); ++i) positions[keys[i] - least] = i - std::ssize(keys);
+  Builder& builder = x.builder();
+  const Value table = builder.constant(Tensor::of(DType::I64, {std::ssize(positions)}, positions));
+  return gather(table, 0, x - builder.constant(Tensor::of(DType::I64, {}, Integers{least}))) +
+         builder.size(std::ssize(keys));
+}
+
 }  // namespace
 
 Value sort_order(Value rows, bool descending, const Dim& keep) {
@@ -80,8 +96,9 @@ Value scattered(const Dim& rows, Value positions, Value updates, std::optional<R
 Value position_among(const Tensor& keys, Value x) {
   if (is_float(keys.dtype()) != is_float(x.dtype()))
     fail(ErrorCode::InvalidModel, "its keys are {}, but its input is {}", keys.dtype(), x.dtype());
-  return is_float(x.dtype()) ? searched(keys.reals(), DType::F64, cast(x, DType::F64))
-                             : searched(keys.integers(), DType::I64, cast(x, DType::I64));
+  if (is_float(x.dtype())) return searched(keys.reals(), DType::F64, cast(x, DType::F64));
+  const Value direct = looked_up(keys.integers(), cast(x, DType::I64));
+  return direct ? direct : searched(keys.integers(), DType::I64, cast(x, DType::I64));
 }
 
 }  // namespace keel::onnx

@@ -40,8 +40,8 @@ Items hash_elements(NodeContext& node) {
     const int64_t width = size_of(keys.dtype());
     const Tensor hashes(DType::U32, keys.shape());
     for (int64_t i = 0; i < keys.size(); ++i) {
-      const std::string_view key = is_text ? std::string_view(RunStrings::current().text(keys.elements<int64_t>()[i]))
-                                           : keys.bytes().substr(i * width, width);
+      const std::string_view key =
+          is_text ? RunStrings::current().text(keys.elements<int64_t>()[i]) : keys.bytes().substr(i * width, width);
       hashes.elements<uint32_t>()[i] = murmur_hash3(key, seed);
     }
     return std::vector{hashes};

@@ -15,7 +15,6 @@ namespace keel::onnx {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Words = std::vector<std::string>;
 using Regex = std::shared_ptr<const RE2>;
 
 Items join_strings(NodeContext& node) {
@@ -23,9 +22,10 @@ Items join_strings(NodeContext& node) {
   const auto run = [](const Tensors& inputs, std::span<int64_t> /*sizes*/) {
     StringTable& strings = RunStrings::current();
     const Tensor result(DType::I64, inputs[0].shape());
-    std::ranges::transform(inputs[0].elements<int64_t>(), inputs[1].elements<int64_t>(),
-                           result.elements<int64_t>().begin(),
-                           [&](int64_t a, int64_t b) { return strings.intern(strings.text(a) + strings.text(b)); });
+    std::string joined;
+    std::ranges::transform(
+        inputs[0].elements<int64_t>(), inputs[1].elements<int64_t>(), result.elements<int64_t>().begin(),
+        [&](int64_t a, int64_t b) { return strings.intern(joined.assign(strings.text(a)).append(strings.text(b))); });
     return Tensors{result};
   };
   const Values operands{broadcast(text_input(node, 0), shape), broadcast(text_input(node, 1), shape)};
@@ -51,12 +51,12 @@ Items full_match(NodeContext& node) {
 }
 
 // The words of each string along a new last axis, filled up with `padding`, and their counts.
-Items split_each(NodeContext& node, std::function<Words(std::string_view)> split, std::string_view padding) {
+Items split_each(NodeContext& node, std::function<Texts(std::string_view)> split, std::string_view padding) {
   const Value x = text_input(node, 0);
   const auto run = [split = std::move(split), padding = std::string(padding)](const Tensors& inputs,
                                                                               std::span<int64_t> sizes) {
     StringTable& strings = RunStrings::current();
-    std::vector<Words> rows;
+    std::vector<Texts> rows;
     Integers counts;
     for (const int64_t id : inputs[0].elements<int64_t>())
       counts.push_back(std::ssize(rows.emplace_back(split(strings.text(id)))));
@@ -67,7 +67,7 @@ Items split_each(NodeContext& node, std::function<Words(std::string_view)> split
     std::ranges::fill(words.elements<int64_t>(), strings.intern(padding));
     for (int64_t row = 0; row < std::ssize(rows); ++row) {
       std::ranges::transform(rows[row], words.elements<int64_t>().begin() + (row * sizes[0]),
-                             [&](const std::string& word) { return strings.intern(word); });
+                             [&](std::string_view word) { return strings.intern(word); });
     }
     return Tensors{words, Tensor::of(DType::I64, inputs[0].shape(), counts)};
   };
@@ -78,14 +78,14 @@ Items split_each(NodeContext& node, std::function<Words(std::string_view)> split
 }
 
 // An empty delimiter stands for any run of white space. A negative `cuts` sets no limit.
-Words split_at(std::string_view text, std::string_view delimiter, int64_t cuts) {
-  constexpr std::string_view kSpaces = " \t\n\v\f\r";
-  if (delimiter.empty()) text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
+Texts split_at(std::string_view text, std::string_view delimiter, int64_t cuts) {
+  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  while (delimiter.empty() && !text.empty() && is_space(text.back())) text.remove_suffix(1);
   if (text.empty()) return {};
-  for (Words words;;) {
-    if (delimiter.empty()) text.remove_prefix(text.find_first_not_of(kSpaces));
-    const size_t next = delimiter.empty() ? text.find_first_of(kSpaces) : text.find(delimiter);
-    const bool is_last = next == std::string_view::npos || std::ssize(words) == cuts;
+  for (Texts words;;) {
+    while (delimiter.empty() && is_space(text.front())) text.remove_prefix(1);
+    const size_t next = delimiter.empty() ? std::ranges::find_if(text, is_space) - text.begin() : text.find(delimiter);
+    const bool is_last = next >= text.size() || std::ssize(words) == cuts;
     words.emplace_back(is_last ? text : text.substr(0, next));
     if (is_last) return words;
     text.remove_prefix(next + delimiter.size());
@@ -132,7 +132,7 @@ Items tokenise(NodeContext& node) {
                       shortest = std::max<int64_t>(node.integer("mincharnum", 1), 1)](std::string_view text) {
     Texts pieces{text};
     for (const Regex& regex : regexes) pieces = cut_by(*regex, pieces, keeps_matches, shortest);
-    Words words(marks ? 1 : 0, "\x02");
+    Texts words(marks ? 1 : 0, "\x02");
     words.insert(words.end(), pieces.begin(), pieces.end());
     if (marks) words.emplace_back("\x03");
     return words;

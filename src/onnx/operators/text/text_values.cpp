@@ -80,7 +80,7 @@ Value text_to_numbers(NodeContext& node, Value ids, DType to) {
 Value alphabetical_ranks(NodeContext& node, Value ids) {
   const auto run = [](const std::vector<Tensor>& inputs, std::span<int64_t> /*sizes*/) {
     const StringTable& strings = RunStrings::current();
-    const auto text = [&](int64_t id) -> const std::string& { return strings.text(id); };
+    const auto text = [&](int64_t id) { return strings.text(id); };
     Integers sorted = inputs[0].integers();
     std::ranges::sort(sorted, {}, text);
     const Tensor ranks(DType::I64, inputs[0].shape());
