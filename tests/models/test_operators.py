@@ -311,3 +311,28 @@ def test_right_shift_keeps_the_sign(device, dtype):
     model.graph.output[0].CopyFrom(value_info(model.graph.output[0].name, [3, "n"], dtype))
     (y,) = device.load(model).run(None, {"x": np.array([-128, -5, 101], dtype)})
     assert y.tolist() == [[-32, -2, 25], [-1, -1, 0], [-1, -1, 0]]
+
+
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(1, 3, 5), (2, 4, 6), (6, 6, 6), (3, 3, 6)])
+@pytest.mark.parametrize("axes", [3, 4])
+def test_a_convolution_of_volumes_with_its_epilogue(setting, groups, channels, filters, axes):
+    g = Graph()
+    x = g.input("x", ["n", channels, "d", *[6] * (axes - 1)])
+    w = g.weights(filters, channels // groups, 3, *[2] * (axes - 1), scale=0.3)
+    window = {
+        "strides": [2] + [1] * (axes - 1),
+        "dilations": [2] + [1] * (axes - 1),
+        "pads": [2] + [1] * (2 * axes - 1),
+    }
+    y, other = (g.Conv(x, each, g.weights(filters), group=groups, **window) for each in (w, -w[::-1]))
+    feeds = [{"x": normal(n, channels, d, *[6] * (axes - 1))} for n, d in ((2, 9), (1, 2))]
+    setting.check(g.model(g.Relu(g.Add(y, g.Tanh(other)))), feeds)
+
+
+@pytest.mark.parametrize("keys", [[3, 5, 4, 9, -1], [2**63 - 1, 2**63 - 3], [-(2**63), 2 - 2**63], [0, 10**12]])
+def test_looking_up_keys_that_are_close_together_or_far_apart(device, keys):
+    g = Graph()
+    x = g.input("x", ["n"], np.int64)
+    y = g.LabelEncoder(x, domain="ai.onnx.ml", keys_int64s=keys, values_int64s=range(len(keys)), default_int64=-7)
+    others = [0, 2, 6, 10, 2**32 + 3, 2**63 - 2, 2**63 - 1, -(2**63), 1 - 2**63]
+    device.check(g.model(y, opsets={"ai.onnx.ml": 3}), [{"x": np.int64(keys + others)}])

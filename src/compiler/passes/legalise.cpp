@@ -8,6 +8,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/decompose.h"
+#include "plan/operations.h"
 
 namespace keel::passes {
 namespace {
@@ -19,6 +20,45 @@ bool has_kernel(Ref value, const TargetRules& rules) {
   if (is<op::Conv>(op)) return value.rank() <= 4 && value.input(1).size() != 0;
   if (!is<op::Attention>(op)) return true;
   return is_static(Shape{value.input(0).dim(-1), value.dim(-1)}) && rules.has_attention(value);
+}
+
+// A convolution over three axes or more, as ones over an axis fewer whose images are the slices of the first. That
+// copies the input once for each tap of that axis, where im2col would for each tap of the whole window.
+Value by_slices(op::Conv conv, const Values& operands, const Type& type) {
+  // Each tap of a depthwise convolution is a step of its own.
+  constexpr int64_t kMostChained = 16;
+  Value x = operands[operation::kInput];
+  const Value w = operands[operation::kWeights];
+  Builder& builder = x.builder();
+  const op::ConvAxis first = conv.axes[0];
+  conv.axes.erase(conv.axes.begin());
+  const Dim& slices = type.shape[1];
+  const int64_t taps = w.dim(1).value();
+  x = pad_zeros(x, 1, first.pad, max((slices - 1) * first.stride + (taps - 1) * first.dilation + 1, 0));
+  x = window(x, 1, slices, taps, first.stride, first.dilation);
+  x = reshape(x, spliced(x.shape(), 0, 2, {x.dim(0) * slices}));
+  const Type flat_type{type.dtype, spliced(type.shape, 0, 2, {x.dim(0)})};
+  Value y = operands[operation::kResidual] ? reshape(operands[operation::kResidual], flat_type.shape) : Value();
+  if (conv.groups > 1 && w.dim(-1) == 1 && taps <= kMostChained) {
+    const auto tap_of = [](Value v, int64_t tap) { return reshape(slice(v, 1, tap, 1), spliced(v.shape(), 1, 2, {})); };
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      op::Conv part = conv;
+      if (tap + 1 < taps) part.epilogue.activation = {};
+      y = builder.add(part, {tap_of(x, tap), tap_of(w, tap), tap == 0 ? operands[operation::kBias] : Value(), y},
+                      flat_type);
+    }
+    return reshape(y, type.shape);
+  }
+  // The taps join the channels of each group.
+  const auto with_taps_as_channels = [&](Value v, int64_t groups) {
+    const int last = v.rank() - 1;
+    v = move_axis(reshape(v, spliced(v.shape(), last, last + 1, {groups, w.dim(-1)})), 1, last);
+    return reshape(v, spliced(v.shape(), last - 1, last + 2, {groups * taps * w.dim(-1)}));
+  };
+  y = builder.add(conv,
+                  {with_taps_as_channels(x, conv.groups), with_taps_as_channels(w, 1), operands[operation::kBias], y},
+                  flat_type);
+  return reshape(y, type.shape);
 }
 
 // Pads an axis with zeros to a multiple.
@@ -164,6 +204,9 @@ Graph legalise(const Graph& graph, const TargetRules& rules) {
     if (has_kernel(old, rules)) return Value();
     changed = true;
     const Values operands = rewriter.inputs(old);
+    if (const auto* conv = old.as<op::Conv>(); conv != nullptr && conv->merged_groups == 1 && old.rank() > 4 &&
+                                               register_type(old.dtype()) == DType::F32 && old.input(1).size() != 0)
+      return by_slices(*conv, operands, old.type());
     const Value exact = old.as<op::MatMul>() != nullptr ? product_in_float32(operands[0], operands[1]) : Value();
     return exact ? exact : decompose(old.node()->op, operands, old.type());
   };
