@@ -438,7 +438,8 @@ TEST_P(DepthwiseConv, CommonWindows) {
 // Rows long enough for runs of pixels, with a last run that overlaps.
 TEST_P(DepthwiseConv, WideRows) {
   for_each_mode([](const Mode& mode) {
-    for (const Window& window : {square(3), square(3, 2), square(5), square(5, 2), square(3, 1, 9), square(5, 1, 0)})
+    for (const Window& window :
+         {square(3), square(3, 2), square(5), square(5, 2), square(3, 1, 9), square(5, 1, 0), square(7)})
       check(mode, depthwise(mode, 21, window), {{1, 5, 13}, {2, 6, 53}, {1, 5, 531}});
   });
 }

@@ -27,6 +27,7 @@ keel_layer(cpu EFFORT kernels
     ops/depthwise.cpp
     ops/direct.cpp
     ops/experts.cpp
+    ops/forest.cpp
     ops/gemm.cpp
     ops/indexing.cpp
     ops/integer.cpp
@@ -36,21 +37,27 @@ keel_layer(cpu EFFORT kernels
     ops/packed_int8.cpp
     ops/packed_matmul.cpp
     ops/patches.cpp
+    ops/pool.cpp
     ops/product.cpp
     ops/rows.cpp
     ops/winograd.cpp
     patterns/cached_attention.cpp
+    patterns/double_matmul.cpp
     patterns/expanded_depthwise.cpp
     patterns/experts.cpp
+    patterns/forest.cpp
     patterns/packed_int8.cpp
     patterns/packed_weights.cpp
     patterns/patterns.cpp
+    patterns/pool.cpp
+    patterns/weighted_rows.cpp
   USES keel_compiler)
 # Fused multiply-adds appear only where the source asks for them.
 target_compile_options(keel_cpu PRIVATE -ffp-contract=off)
 
 # These loops are plain C++, for the compiler to vectorise.
 set_source_files_properties(kernels/element_table.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(ops/indexing.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 set(highway_target_baseline HWY_SSE2)
 set(highway_target_avx2 HWY_AVX2)

@@ -4,6 +4,9 @@
 #include "backends/cpu/kernels/simd/depthwise.h"
 #include "backends/cpu/kernels/simd/maps.h"
 #include "backends/cpu/kernels/simd/multiply.h"
+#include "backends/cpu/kernels/simd/multiply_doubles.h"
+#include "backends/cpu/kernels/simd/pool.h"
+#include "backends/cpu/kernels/simd/weighted_rows.h"
 #include "backends/cpu/kernels/simd/winograd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,7 +29,10 @@ constexpr KernelTable kTable{.lanes = kLanes,
                              .panel_columns = kPanelColumns,
                              .pack = pack,
                              .multiply = multiply,
+                             .multiply_doubles = multiply_doubles,
                              .depthwise = depthwise,
+                             .sum_weighted_rows = sum_weighted_rows,
+                             .pool = pool,
                              .winograd_input = winograd_input,
                              .winograd_multiply = winograd_multiply,
                              .winograd_output = winograd_output,

@@ -2,11 +2,15 @@
 // and touch no byte outside their operands. Strides count elements, except in tile.h.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <span>
+#include <utility>
 
 #include "backends/cpu/kernels/tile.h"
+#include "base/checked.h"
 #include "base/scalar_ops.h"
 
 namespace keel::cpu {
@@ -20,7 +24,7 @@ struct Finish {
   Activation activation;
 };
 
-// A matrix[columns, depth] with any strides.
+// A matrix[columns, depth] with any strides. Its elements need not be aligned.
 struct WeightView {
   const float* data = nullptr;
   int64_t column_stride = 0;
@@ -74,6 +78,48 @@ struct Strip {
 // operation::WindowAxis with its sizes known.
 struct Window {
   int64_t input = 0, output = 0, pad = 0, taps = 0, stride = 0, dilation = 0;
+
+  // The first of the taps that read inside the image at one output position, and their number.
+  [[nodiscard]] std::pair<int64_t, int64_t> taps_inside(int64_t position) const {
+    const int64_t start = (position * stride) - pad;
+    const int64_t first = std::min(ceil_div(std::max<int64_t>(-start, 0), dilation), taps);
+    const int64_t end = std::min(ceil_div(std::max<int64_t>(input - start, 0), dilation), taps);
+    return {first, end - first};
+  }
+  // The input positions under that many output positions.
+  [[nodiscard]] int64_t reach(int64_t positions) const {
+    return ((positions - 1) * stride) + ((taps - 1) * dilation) + 1;
+  }
+};
+
+// Some output rows of a pool, over one or more planes of [down.input, across.input, channels].
+struct PoolBand {
+  const float* input = nullptr;
+  int64_t planes = 0, plane_step = 0;
+  Window down, across;
+  int64_t channels = 0;
+  bool takes_greatest = false;  // or else it sums
+  int64_t first_row = 0, rows = 0;
+  float* output = nullptr;
+  // A padded row for each output row, and `across.stride + 1` vectors more. The padding holds the identity.
+  float* scratch = nullptr;
+  int64_t row_floats = 0;
+
+  [[nodiscard]] float identity() const { return takes_greatest ? -std::numeric_limits<float>::infinity() : 0; }
+};
+
+struct WeightedRow {
+  const float* elements;
+  float weight;
+};
+
+// y[rows, columns] = a[rows, depth] times b[depth, columns].
+struct DoubleProduct {
+  const double* a = nullptr;
+  const double* b = nullptr;
+  double* y = nullptr;
+  int64_t rows = 0, columns = 0, depth = 0;
+  int64_t stride = 0;  // between the rows of b, and of y
 };
 
 // Pixels [first, end) of one output row of a depthwise convolution.
@@ -143,7 +189,10 @@ struct KernelTable {
 
   void (*pack)(const WeightView& weights, int64_t columns, int64_t depth, float* panels);
   void (*multiply)(const Strip& strip);
+  void (*multiply_doubles)(const DoubleProduct& product);
   void (*depthwise)(const DepthwiseRow& row);
+  void (*sum_weighted_rows)(std::span<const WeightedRow> rows, int64_t columns, float* y);
+  void (*pool)(const PoolBand& band);
   // Returns whether some input may be huge or not finite.
   bool (*winograd_input)(const std::array<const float*, kTilePoints>& pixels, int64_t channels, PointArray tile);
   void (*winograd_multiply)(const WinogradProduct& product);

@@ -8,19 +8,6 @@
 namespace keel::cpu {
 namespace {
 
-// The taps that read inside the image at one output position.
-Interval taps_inside(const Window& axis, int64_t position) {
-  const int64_t start = (position * axis.stride) - axis.pad;
-  const int64_t first = std::min(ceil_div(std::max<int64_t>(-start, 0), axis.dilation), axis.taps);
-  const int64_t end = std::min(ceil_div(std::max<int64_t>(axis.input - start, 0), axis.dilation), axis.taps);
-  return {first, end - first};
-}
-
-// The input rows under that many output rows.
-int64_t reach(const Window& down, int64_t rows) {
-  return ((rows - 1) * down.stride) + ((down.taps - 1) * down.dilation) + 1;
-}
-
 std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation::DepthwiseConv& op,
                                          const float* constant_weights, SymbolValues symbols) {
   const Window down = evaluate(op.window[0], symbols);
@@ -142,11 +129,11 @@ class Expanded {
 DepthwiseRow row_at(const std::array<Window, 2>& window, int64_t y, const float* input, int64_t first_row,
                     int64_t channels, const float* weights, int64_t stride) {
   const auto& [down, across] = window;
-  const Interval taps = taps_inside(down, y);
-  const int64_t input_y = taps.count > 0 ? (y * down.stride) - down.pad + (taps.first * down.dilation) - first_row : 0;
+  const auto [first_tap, taps] = down.taps_inside(y);
+  const int64_t input_y = taps > 0 ? (y * down.stride) - down.pad + (first_tap * down.dilation) - first_row : 0;
   return {.input = input + (input_y * across.input * channels),
-          .weights = weights + (taps.first * across.taps * stride),
-          .tap_rows = taps.count,
+          .weights = weights + (first_tap * across.taps * stride),
+          .tap_rows = taps,
           .input_row_step = down.dilation * across.input * channels,
           .channels = channels,
           .stride = stride,
@@ -157,20 +144,20 @@ DepthwiseRow row_at(const std::array<Window, 2>& window, int64_t y, const float*
 Interval rows_under(const Window& down, Interval rows) {
   const int64_t top = (rows.first * down.stride) - down.pad;
   const int64_t first = std::clamp<int64_t>(top, 0, down.input);
-  return {first, std::clamp<int64_t>(top + reach(down, rows.count), 0, down.input) - first};
+  return {first, std::clamp<int64_t>(top + down.reach(rows.count), 0, down.input) - first};
 }
 
 Bands::Bands(const Machine& machine, int threads, const std::array<Window, 2>& window, int64_t batch, int64_t channels,
              int64_t columns) {
   const auto& [down, across] = window;
-  const int64_t least = reach(down, 1);
+  const int64_t least = down.reach(1);
   const int64_t fitting =
       machine.level2_bytes / 3 / int64_t{sizeof(float)} / columns / std::max<int64_t>(across.input, 1);
   int64_t band = even_part(down.output, std::max(((fitting - least) / down.stride) + 1, least));
   grid = {batch, down.output, channels, band, columns};
   while (grid.tasks() < int64_t{4} * threads && grid.tasks() % threads != 0 && band > 2 * least)
     grid.block_rows = band = ceil_div(band, 2);
-  input_pixels = std::min(reach(down, band), down.input) * across.input;
+  input_pixels = std::min(down.reach(band), down.input) * across.input;
 }
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights) {

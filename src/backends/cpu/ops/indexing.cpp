@@ -1,4 +1,4 @@
-// Sort, CumSum, NonZero, Scatter and NMS: operations whose order of work depends on the data, in scalar code.
+// Sort, CumSum, NonZero, Scatter and NMS: operations whose order of work depends on the data.
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -19,6 +19,12 @@ auto with_number_type(DType dtype, const Function& function) {
   return function(int64_t{});
 }
 
+// Flattened, so that the loops around it hold one operation and can be vectorised.
+template <ReduceOp kOp, class T>
+[[gnu::flatten]] T combined(T a, T b) {
+  return scalar::apply(combiner(kOp), a, b);
+}
+
 // A key as an integer of the same order, then its position, which settles ties.
 using Ranked = std::pair<int64_t, int64_t>;
 
@@ -35,19 +41,44 @@ int64_t rank_of(T key) {
 
 // Leaves a superset of the row's first `keep` elements in `buffer`, and returns their number. Each time the buffer
 // fills, it is cut to `keep`, and later elements must beat the last of those; so the time is linear in the row.
-template <class T>
-int64_t shortlist(const void* keys, Interval row, bool descending, int64_t keep, std::span<Ranked> buffer) {
-  std::optional<int64_t> bar;
-  int64_t count = 0;
-  for (int64_t i = 0; i < row.count; ++i) {
-    const int64_t rank = rank_of(static_cast<const T*>(keys)[row.first + i]) ^ (descending ? -1 : 0);
-    if (bar && rank >= *bar) continue;
-    if (count == std::ssize(buffer)) {
-      std::nth_element(buffer.data(), &buffer[keep - 1], buffer.data() + count);
-      bar = buffer[keep - 1].first;
-      count = keep;
+template <class T, bool kDescending>
+int64_t shortlist(const void* rows, Interval row, int64_t keep, std::span<Ranked> buffer) {
+  // So few are kept in order instead, which raises the bar with each element that passes it.
+  constexpr int64_t kMostInOrder = 16;
+  constexpr int64_t kBlock = 16;
+  const T* keys = static_cast<const T*>(rows) + row.first;
+  const auto ranked = [&](int64_t i) { return Ranked{rank_of(keys[i]) ^ (kDescending ? -1 : 0), i}; };
+  const int64_t room = keep <= kMostInOrder ? keep : std::ssize(buffer);
+  for (int64_t i = 0; i < room; ++i) buffer[i] = ranked(i);
+  if (room == row.count) return room;
+  const auto cut = [&] { std::nth_element(buffer.data(), &buffer[keep - 1], buffer.data() + room); };
+  keep <= kMostInOrder ? std::sort(buffer.data(), buffer.data() + keep) : cut();
+  int64_t count = keep;
+  T bar = keys[buffer[keep - 1].second];
+  // True of NaN too, which only its rank can place.
+  const auto may_beat = [&](T key) { return kDescending ? !(key <= bar) : !(key >= bar); };
+  for (int64_t first = room; first < row.count; first += kBlock) {
+    if (first + kBlock <= row.count) {
+      int any = 0;
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < kBlock; ++i) any |= may_beat(keys[first + i]) ? -1 : 0;
+      if (any == 0) continue;
     }
-    buffer[count++] = {rank, i};
+    for (int64_t i = first; i < std::min(first + kBlock, row.count); ++i) {
+      if (!may_beat(keys[i]) || ranked(i).first >= buffer[keep - 1].first) continue;
+      if (keep <= kMostInOrder) {
+        const Ranked entry = ranked(i);
+        int64_t place = keep - 1;
+        for (; place > 0 && entry.first < buffer[place - 1].first; --place) buffer[place] = buffer[place - 1];
+        buffer[place] = entry;
+      } else {
+        buffer[count++] = ranked(i);
+        if (count < room) continue;
+        cut();
+        count = keep;
+      }
+      bar = keys[buffer[keep - 1].second];
+    }
   }
   return count;
 }
@@ -58,16 +89,40 @@ void running_sums(const Call& call, Interval lanes, int64_t length, int64_t inne
   const T* x = call.operand<T>(0) + lanes.first;
   T* y = call.operand<T>(1) + lanes.first;
   std::copy_n(x, lanes.count, y);
+  if (inner == 1) {
+    T sum = *x;
+    for (int64_t i = 1; i < length; ++i) y[i] = sum = combined<ReduceOp::Sum>(sum, x[i]);
+    return;
+  }
   for (int64_t row = inner; row < length * inner; row += inner) {
-    for (int64_t i = row; i < row + lanes.count; ++i) y[i] = scalar::apply(MapOp::Add, y[i - inner], x[i]);
+    for (int64_t i = row; i < row + lanes.count; ++i) y[i] = combined<ReduceOp::Sum>(y[i - inner], x[i]);
   }
 }
 
+struct Updates {
+  int64_t rows, columns, count;
+};
+
+template <class T, ReduceOp kOp>
+void combine_rows(const Call& call, Updates updates) {
+  const auto* positions = call.operand<int64_t>(1);
+  const T* x = call.operand<T>(2);
+  T* y = call.operand<T>(3);
+  const auto apply = [&](auto columns) {
+    for (int64_t i = 0; i < updates.count; ++i, x += columns) {
+      if (positions[i] < 0 || positions[i] >= updates.rows) continue;
+      T* row = y + (positions[i] * columns);
+      for (int64_t column = 0; column < columns; ++column) row[column] = combined<kOp>(row[column], x[column]);
+    }
+  };
+  updates.columns == 1 ? apply(std::integral_constant<int64_t, 1>()) : apply(updates.columns);
+}
+
 template <class T>
-void combine_row(ReduceOp op, std::byte* row, const std::byte* update, int64_t columns) {
-  auto* y = reinterpret_cast<T*>(row);
-  const auto* x = reinterpret_cast<const T*>(update);
-  for (int64_t i = 0; i < columns; ++i) y[i] = scalar::apply(combiner(op), y[i], x[i]);
+auto row_combiner(ReduceOp op) {
+  if (op == ReduceOp::Sum) return &combine_rows<T, ReduceOp::Sum>;
+  if (op == ReduceOp::Product) return &combine_rows<T, ReduceOp::Product>;
+  return op == ReduceOp::Min ? &combine_rows<T, ReduceOp::Min> : &combine_rows<T, ReduceOp::Max>;
 }
 
 struct Box {
@@ -103,19 +158,20 @@ void nms_row(const Call& call, Interval row, int64_t limit, Box* winners) {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sort& op) {
-  const auto select = with_number_type(op.dtype, []<class T>(T) { return &shortlist<T>; });
+  const auto select = with_number_type(
+      op.dtype, [&]<class T>(T) { return op.descending ? &shortlist<T, true> : &shortlist<T, false>; });
   return kernel_of([=](SymbolValues symbols) {
     const int64_t columns = op.columns.evaluate(symbols);
     const int64_t keep = op.keep ? std::clamp<int64_t>(op.keep->evaluate(symbols), 1, columns) : columns;
     const int64_t room = std::min(columns, (2 * keep) + 16);
-    const Split split(machine, op.rows.evaluate(symbols), static_cast<double>((4 * columns) + (100 * room)));
+    const Split split(machine, op.rows.evaluate(symbols), static_cast<double>(columns + (100 * room)));
     ScratchLayout layout;
     layout.add<Ranked>(room);
     return launch_of("sort", checked_mul(split.threads(), layout.bytes()), [=](const Call& call) {
       split.run(call.team, [&](int64_t first, int64_t end, int seat) {
         auto* ranked = call.scratch<Ranked>(seat * layout.bytes());
         for (int64_t at = first * columns; at < end * columns; at += columns) {
-          const int64_t count = select(call.operands[0], {at, columns}, op.descending, keep, std::span(ranked, room));
+          const int64_t count = select(call.operands[0], {at, columns}, keep, std::span(ranked, room));
           if (count > keep) std::nth_element(ranked, ranked + keep, ranked + count);
           std::sort(ranked, ranked + keep);
           for (int64_t i = 0; i < keep; ++i) call.operand<int64_t>(1)[at + i] = ranked[i].second;
@@ -130,9 +186,11 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Cum
   return kernel_of([=](SymbolValues symbols) {
     const int64_t length = op.length.evaluate(symbols);
     const int64_t inner = op.inner.evaluate(symbols);
-    const int64_t width = even_part(inner, 1024);
+    const int64_t outer = op.outer.evaluate(symbols);
+    const int64_t shares = ceil_div(machine.threads_for(static_cast<double>(outer * length * inner) / 4), outer);
+    const int64_t width = even_part(inner, std::clamp<int64_t>(ceil_div(inner, shares), 64, 1024), 16);
     const int64_t parts = ceil_div(inner, width);
-    const Split split(machine, op.outer.evaluate(symbols) * parts, static_cast<double>(length * (width + 4)));
+    const Split split(machine, outer * parts, static_cast<double>(length * ((std::min(width, inner) / 2) + 3)));
     return launch_of("cumsum", 0, [=](const Call& call) {
       split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
         for (int64_t item = first; item < end; ++item) {
@@ -160,7 +218,8 @@ std::unique_ptr<Kernel> make_kernel(const Machine& /*machine*/, const operation:
 }
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Scatter& op) {
-  const auto combine = op.combine ? with_number_type(op.dtype, []<class T>(T) { return &combine_row<T>; }) : nullptr;
+  const auto combine =
+      op.combine ? with_number_type(op.dtype, [&]<class T>(T) { return row_combiner<T>(*op.combine); }) : nullptr;
   return kernel_of([=](SymbolValues symbols) {
     const int64_t rows = op.rows.evaluate(symbols);
     const int64_t columns = op.columns.evaluate(symbols);
@@ -173,15 +232,11 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Sca
       } else if (call.fault != 0) {
         return;
       }
+      if (combine != nullptr) return combine(call, {rows, columns, updates});
       for (int64_t i = 0; i < updates; ++i) {
         const int64_t row = call.operand<int64_t>(1)[i];
-        if (row < 0 || row >= rows) continue;
-        const std::byte* update = call.operand<std::byte>(2) + (i * row_bytes);
-        if (op.combine) {
-          combine(*op.combine, y + (row * row_bytes), update, columns);
-        } else {
-          std::memcpy(y + (row * row_bytes), update, row_bytes);
-        }
+        if (row >= 0 && row < rows)
+          std::memcpy(y + (row * row_bytes), call.operand<std::byte>(2) + (i * row_bytes), row_bytes);
       }
     });
   });

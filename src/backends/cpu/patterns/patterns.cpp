@@ -6,7 +6,9 @@
 #include "compiler/passes/pattern_table.h"
 #include "ir/cached_attention.h"
 #include "ir/expert_product.h"
+#include "ir/forest.h"
 #include "ir/packed_weights.h"
+#include "ir/weighted_rows.h"
 
 namespace keel::cpu {
 
@@ -17,6 +19,10 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
   static constexpr auto kPatterns = std::to_array<passes::Pattern<>>({
       {Imported, take_cached_attention, is_kind<CachedAttention>},
       {Imported, group_rows_by_expert, is_kind<ExpertProduct>},
+      {Imported, take_forests, is_kind<ForestScores>},
+      {Imported, take_weighted_rows, is_kind<WeightedRows>},
+      {Typed, take_double_matmuls, is_op<op::MatMul>},
+      {Typed, take_pools, is_op<op::Window>},
       {Typed, multiply_packed_in_int8, is_kind<PackedWeights>},
       {Typed, multiply_packed_weights, is_kind<PackedWeights>},
       {Legal, fuse_expanded_depthwise, is_op<op::Conv>},

@@ -31,6 +31,18 @@ Graph multiply_packed_weights(const Graph& graph);
 // Multiplies all the rows that chose an expert by its weights at once.
 Graph group_rows_by_expert(const Graph& graph);
 
+// Gives forests of decision trees their kernel.
+Graph take_forests(const Graph& graph);
+
+// Gives the interpolation of GridSample, RoiAlign and DeformConv a kernel, where pixels have many channels.
+Graph take_weighted_rows(const Graph& graph);
+
+// Gives matmuls in float64 a kernel.
+Graph take_double_matmuls(const Graph& graph);
+
+// Gives float32 pools over two or three axes a kernel.
+Graph take_pools(const Graph& graph);
+
 // Joins each depthwise convolution to the pointwise one before it.
 Graph fuse_expanded_depthwise(const Graph& graph);
 

@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "base/checked.h"
+#include "ir/composite.h"
+#include "ir/forest.h"
 #include "onnx/operators/control/nested.h"
 
 namespace keel::onnx {
@@ -13,6 +15,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNever = std::numeric_limits<double>::quiet_NaN();
 // Deeper forests become a loop, which keeps the graph small.
+constexpr int64_t kMostLevels = 64;
 constexpr int64_t kLevelsInOneTrip = 8;
 constexpr int64_t kMostLeafValues = int64_t{1} << 27;
 
@@ -52,9 +55,8 @@ int64_t depth_of(const Forest& forest) {
   return deepest;
 }
 
-// There is a slot for each link: two for each decision, then one for each root. A slot holds the test of the node that
-// the link leads to. A sample goes on to the slot `next` if low <= its feature <= high, and else to the one after. A
-// leaf's test always fails, and leads back to the same slot.
+// The tables of ir/forest.h. There is a slot for each link, which holds the node that it leads to: two for each
+// decision, then one for each root.
 class Slots {
  public:
   Slots(const Forest& forest, DType dtype) : forest_(forest), dtype_(dtype) {
@@ -67,28 +69,41 @@ class Slots {
     has_nan_ = std::ranges::count(passes_nan_, 1) != 0;
   }
 
-  // [sample, tree]
-  Value leaves(NodeContext& node, Value x) const {
+  Value scores(NodeContext& node, Value x, Value values, ReduceOp op) const {
     Builder& builder = node.builder();
     builder.require(is_less(std::ranges::max(features_), x.dim(1)),
                     "its trees read feature {}, but the input has only {}",
                     {{std::ranges::max(features_)}, {x.dim(1)}});
     const int64_t trees = std::ssize(forest_.roots);
     const int64_t depth = depth_of(forest_);
-    const int64_t trips = ceil_div(depth, kLevelsInOneTrip);
-    const Values tables{integers(builder, features_), integers(builder, next_), reals(builder, high_),
-                        reals(builder, low_),
-                        builder.constant(Tensor::of(DType::Bool, {std::ssize(next_)}, passes_nan_))};
-    const auto descend = [&](Scope& scope, Value /*iteration*/, Values slots) {
-      Values inner;
-      for (const Value& table : tables) inner.push_back(scope.capture(table));
-      for (int64_t level = 0; level < ceil_div(depth, trips); ++level)
-        slots[0] = step(inner, scope.capture(x), slots[0]);
-      return slots;
+    const Values operands{x,
+                          integers(builder, features_),
+                          integers(builder, next_),
+                          reals(builder, high_),
+                          reals(builder, low_),
+                          builder.constant(Tensor::of(DType::Bool, {std::ssize(next_)}, passes_nan_)),
+                          integers(builder, leaves_),
+                          values};
+    const auto roots = [&](Builder& in) {
+      return broadcast(in.iota(trees) + in.size(std::ssize(next_) - trees), {x.dim(0), trees});
     };
-    Value slots = broadcast(builder.iota(trees) + builder.size(std::ssize(next_) - trees), {x.dim(0), trees});
-    if (depth > 0) slots = repeat(node, trips, {slots}, descend)[0];
-    return take(integers(builder, leaves_), 0, slots);
+    const auto combined = [&](const Values& tables, Value slots) {
+      const Value each = take(tables[ForestScores::kValues], 0, take(tables[ForestScores::kLeaves], 0, slots));
+      return reshape(reduce(op, each, {1}), {x.dim(0), values.dim(1)});
+    };
+    if (depth <= kMostLevels) {
+      return add_composite(std::make_shared<ForestScores>(trees, op), operands, [&](const Values& given) {
+        return Values{combined(given, descended(given, roots(given[0].builder()), depth))};
+      })[0];
+    }
+    const int64_t trips = ceil_div(depth, kLevelsInOneTrip);
+    const auto descend = [&](Scope& scope, Value /*iteration*/, const Values& slots) {
+      Values inner;
+      for (const Value& operand : std::span(operands).first(ForestScores::kLeaves))
+        inner.push_back(scope.capture(operand));
+      return Values{descended(inner, slots[0], ceil_div(depth, trips))};
+    };
+    return combined(operands, repeat(node, trips, {roots(builder)}, descend)[0]);
   }
 
  private:
@@ -130,15 +145,20 @@ class Slots {
     return builder.constant(Tensor::of(DType::F64, {std::ssize(numbers)}, numbers).cast(dtype_));
   }
 
-  [[nodiscard]] Value step(const Values& tables, Value x, Value slots) const {
+  [[nodiscard]] Value descended(const Values& operands, Value slots, int64_t levels) const {
+    using enum ForestScores::Operand;
+    const Value x = operands[kSamples];
     Builder& builder = x.builder();
-    const auto entry = [&](size_t table) { return take(tables[table], 0, slots); };
-    const Value feature =
-        take(flat(x), 0, along_axis(builder.iota(x.dim(0)), 0, 2) * builder.size(x.dim(1)) + entry(0));
-    Value passes = at_most(feature, entry(2));
-    if (has_low_) passes = both(passes, at_most(entry(3), feature));
-    if (has_nan_) passes = either(passes, both(is_nan(feature), entry(4)));
-    return entry(1) + where(passes, builder.size(0), builder.size(1));
+    const auto entry = [&](size_t table) { return take(operands[table], 0, slots); };
+    for (int64_t level = 0; level < levels; ++level) {
+      const Value feature =
+          take(flat(x), 0, along_axis(builder.iota(x.dim(0)), 0, 2) * builder.size(x.dim(1)) + entry(kFeatures));
+      Value passes = at_most(feature, entry(kHigh));
+      if (has_low_) passes = both(passes, at_most(entry(kLow), feature));
+      if (has_nan_) passes = either(passes, both(is_nan(feature), entry(kPassesNan)));
+      slots = entry(kNext) + where(passes, builder.size(0), builder.size(1));
+    }
+    return slots;
   }
 
   const Forest& forest_;
@@ -174,8 +194,7 @@ Value forest_scores(NodeContext& node, const Forest& forest, Value x, Aggregate 
   const ReduceOp op = sums ? ReduceOp::Sum : aggregate == Aggregate::Min ? ReduceOp::Min : ReduceOp::Max;
   const double identity = sums ? 0 : op == ReduceOp::Min ? kInfinity : -kInfinity;
   const Value values = node.builder().constant(leaf_values(forest, op, identity).cast(x.dtype()));
-  const Value leaves = Slots(forest, x.dtype()).leaves(node, x);
-  const Value scores = reshape(reduce(op, take(values, 0, leaves), {1}), {x.dim(0), forest.target_count});
+  const Value scores = Slots(forest, x.dtype()).scores(node, x, values, op);
   if (!sums) return where(equal(scores, identity), 0.0, scores);
   return aggregate == Aggregate::Average ? scores / static_cast<double>(forest.roots.size()) : scores;
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <limits>
 
+#include "ir/weighted_rows.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/nn/interpolation.h"
 #include "onnx/operators/nn/sliding_window.h"
@@ -11,32 +12,30 @@
 namespace keel::onnx {
 namespace {
 
-// Sums, or combines otherwise, over every choice of one tap on each axis. `pixels` is [image and position, channel];
-// `rows` numbers the image and the axes before `axis`.
-Value weighted_sum(Value pixels, const Shape& sizes, const std::vector<std::vector<Tap>>& taps, size_t axis, Value rows,
-                   Value weights, MapOp combine) {
+// Appends the row and the weight of every choice of one tap on each axis. `rows` numbers the image and the axes before
+// `axis`.
+void list_taps(const Shape& sizes, const std::vector<std::vector<Tap>>& taps, size_t axis, Value rows, Value weights,
+               Values& listed) {
   if (axis == taps.size()) {
-    const Value picked = gather(pixels, 0, rows);
-    if (!weights) return picked;
-    // A point without weight must not bring in an infinity or a NaN.
-    weights = with_unit_axis(weights, weights.rank());
-    return where(equal(weights, 0.0), 0.0, picked * weights);
+    listed.insert(listed.end(), {rows, weights});
+    return;
   }
-  Value sum;
   for (const Tap& tap : taps[axis]) {
-    const Value joint = weights && tap.weights ? weights * tap.weights : tap.weights;
-    const Value term = weighted_sum(pixels, sizes, taps, axis + 1,
-                                    rows * rows.builder().size(sizes[axis]) + tap.positions, joint, combine);
-    sum = sum ? binary(combine, sum, term) : term;
+    list_taps(sizes, taps, axis + 1, rows * rows.builder().size(sizes[axis]) + tap.positions,
+              weights && tap.weights ? weights * tap.weights : tap.weights, listed);
   }
-  return sum;
 }
 
-// x has its channels first, and the result has them last. The taps' positions lie within x.
+// x has its channels first, and the result has them last. The taps' positions lie within x. Only a lone tap may lack a
+// weight.
 Value sample(Value x, Value images, const std::vector<std::vector<Tap>>& taps, MapOp combine = MapOp::Add) {
   const Shape sizes = subshape(x.shape(), 2, x.rank());
-  return weighted_sum(reshape(channels_last(x), {x.dim(0) * product(sizes), x.dim(1)}), sizes, taps, 0, images, {},
-                      combine);
+  Values operands{reshape(channels_last(x), {x.dim(0) * product(sizes), x.dim(1)})};
+  list_taps(sizes, taps, 0, images, {}, operands);
+  if (!operands[2]) return gather(operands[0], 0, operands[1]);
+  if (combine != MapOp::Add) return combine_weighted_rows(operands, combine);
+  return add_composite(std::make_shared<WeightedRows>(), operands,
+                       [](const Values& given) { return Values{combine_weighted_rows(given)}; })[0];
 }
 
 Values grid_sample(NodeContext& node) {

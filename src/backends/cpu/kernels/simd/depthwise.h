@@ -116,7 +116,7 @@ HWY_INLINE void depthwise_in_blocks(const DepthwiseRow& row) {
 
 inline void depthwise(const DepthwiseRow& row) {
   if (!depthwise_in_runs<3, 1>(row) && !depthwise_in_runs<3, 2>(row) && !depthwise_in_runs<5, 1>(row) &&
-      !depthwise_in_runs<5, 2>(row))
+      !depthwise_in_runs<5, 2>(row) && !depthwise_in_runs<7, 1>(row))
     depthwise_in_blocks(row);
   if (needs_pass(row.finish.activation))
     activate(row.finish.activation, row.output + (row.first * row.stride), row.end - row.first, row.stride,

@@ -89,11 +89,39 @@ inline HWY_FLATTEN void norm(const NormRow& shared, const float* x, float* y) {
   });
 }
 
+// Rows that would leave most of a vector empty share the vectors of their exponentials.
+template <int64_t kColumns>
+HWY_INLINE void softmax_of_few(int64_t rows, const float* x, float* y) {
+  constexpr int64_t kBlock = 256 * kColumns;
+  for (int64_t first = 0; first < rows * kColumns; first += kBlock) {
+    const int64_t end = std::min(first + kBlock, rows * kColumns);
+    for (int64_t at = first; at < end; at += kColumns) {
+      float top = x[at];
+      for (int64_t i = 1; i < kColumns; ++i) top = std::max(top, x[at + i]);
+      for (int64_t i = 0; i < kColumns; ++i) y[at + i] = x[at + i] - top;
+    }
+    for_each_vector(end - first, [&](int64_t i, auto access) {
+      access.write(exp_of_negative(access.read(y + first + i)), y + first + i);
+    });
+    for (int64_t at = first; at < end; at += kColumns) {
+      float total = y[at];
+      for (int64_t i = 1; i < kColumns; ++i) total += y[at + i];
+      const float factor = 1 / total;
+      for (int64_t i = 0; i < kColumns; ++i) y[at + i] *= factor;
+    }
+  }
+}
+
 // Each pass goes over several short rows before the next begins, so that one row's latency hides behind the others.
 inline KEEL_INTERLEAVED void softmax(const SoftmaxRows& shared, const float* x, float* y) {
   constexpr float kMasked = -std::numeric_limits<float>::infinity();
   constexpr int64_t kGroup = 8;
   const auto [rows, columns, stride, zero_masked_rows] = shared;
+  if (stride == columns && !zero_masked_rows) {
+    if (columns == 2) return softmax_of_few<2>(rows, x, y);
+    if (columns == 3) return softmax_of_few<3>(rows, x, y);
+    if (columns == 4) return softmax_of_few<4>(rows, x, y);
+  }
   const int64_t group = columns <= 512 ? kGroup : 1;
   for (int64_t first = 0; first < rows; first += group) {
     const int64_t count = std::min(group, rows - first);

@@ -1,0 +1,128 @@
+"""Operators that the CPU has kernels of its own for, on each instruction set: pools, forests, sampling, float64."""
+
+import itertools
+
+import numpy as np
+import pytest
+from checking import Setting, assert_close, load_oracle, serialized
+from graphs import Graph, normal
+
+import keelrt
+
+
+@pytest.fixture(params=["", "baseline", "avx2"])
+def check(request):
+    """Compares a model with ONNX Runtime, or with given answers, after making sure that it has the kernel."""
+
+    def run(model, feed, kernel, expected=None, limit=1e-5):
+        options = Setting("cpu").options()
+        options.cpu_isa = request.param
+        try:
+            session = keelrt.InferenceSession(serialized(model), options)
+        except (keelrt.DeviceUnavailable, keelrt.InvalidArgument) as error:
+            if "instruction set" not in str(error):
+                raise
+            pytest.skip(str(error))
+        assert any(step.kernel.startswith(kernel) for step in session.profile(feed))
+        for got, wanted in zip(session.run(None, feed), expected or load_oracle(model).run(None, feed), strict=True):
+            assert_close(got, wanted, limit)
+
+    return run
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_random_pools(check, channels_last):
+    random = np.random.default_rng(0)
+    for turn in range(24):
+        axes, op = 2 + turn % 3 // 2, ["MaxPool", "AveragePool"][turn % 2]
+        taps, strides, dilations = (random.integers(*bounds, axes) for bounds in ((2, 6), (1, 5), (1, 3)))
+        pads = random.integers(0, np.tile(taps, 2))
+        sizes = (taps - 1) * dilations + 1 + random.integers(1, [4, 12, 70][-axes:])
+        channels = [int(random.integers(1, 20))]
+        x = normal(2, *([*sizes, *channels] if channels_last else [*channels, *sizes]))
+        g = Graph(19)
+        image = g.input("x", [f"n{i}" for i in range(x.ndim)] if turn % 4 == 0 else x.shape)
+        if channels_last:
+            image = g.Transpose(image, perm=[0, axes + 1, *range(1, axes + 1)])
+        lists = {"kernel_shape": taps, "strides": strides, "dilations": dilations, "pads": pads}
+        y = getattr(g, op)(image, ceil_mode=turn // 12, **{name: each.tolist() for name, each in lists.items()})
+        check(g.model(y), {"x": x}, "pool")
+
+
+def test_a_pool_of_a_slice_keeps_nan_within_its_windows(check):
+    x = normal(1, 2, 9, 41)
+    x[0, 0, 0, :] = x[0, 0, :, -1] = x[0, 1, 4, 20] = np.nan
+    g = Graph()
+    inner = g.Slice(g.input("x", x.shape), [1], [9], [2])
+    windows = np.lib.stride_tricks.sliding_window_view(x[:, :, 1:], (3, 2), (2, 3))[:, :, ::2, ::2]
+    check(g.model(g.MaxPool(inner, kernel_shape=[3, 2], strides=[2, 2])), {"x": x}, "pool", [windows.max((4, 5))])
+
+
+@pytest.mark.parametrize(("rows", "trees", "aggregate"), [(1, 600, "SUM"), (150, 21, "MIN"), (67, 1, "MAX")])
+@pytest.mark.parametrize("modes", [["LEQ", "LT"], ["LEQ", "LT", "GTE", "GT", "EQ", "NEQ"]], ids=["bounds", "any"])
+def test_uneven_forests(check, rows, trees, aggregate, modes):
+    random, nodes = np.random.default_rng(trees), []
+
+    def grow(tree, numbers, depth):
+        node = [tree, next(numbers), "LEAF", 0, 0]
+        nodes.append(node)
+        if depth > 0 and random.random() < 0.8:
+            children = [grow(tree, numbers, depth - 1), grow(tree, numbers, min(depth - 1, 1))]
+            node[2:] = f"BRANCH_{random.choice(modes)}", *random.permutation(children).tolist()
+        return node[1]
+
+    for tree in range(trees):
+        grow(tree, itertools.count(), 12)
+    tree_ids, node_ids, node_modes, lefts, rights = zip(*nodes, strict=True)
+    weights = [(*node[:2], target) for node in nodes if node[2] == "LEAF" for target in range(3)]
+    x = random.integers(0, 4, (rows, 5)).astype(np.float32)
+    if len(modes) > 2:
+        x[::3, 1] = np.nan
+    # ONNX Runtime takes NaN to be unequal, where ONNX's reference takes it to be missing.
+    features = [0 if mode == "BRANCH_NEQ" else int(random.integers(0, 5)) for mode in node_modes]
+    g = Graph()
+    y = g.TreeEnsembleRegressor(
+        g.input("x", ["n", 5]), domain="ai.onnx.ml", n_targets=3, aggregate_function=aggregate,
+        nodes_treeids=tree_ids, nodes_nodeids=node_ids, nodes_modes=node_modes,
+        nodes_truenodeids=lefts, nodes_falsenodeids=rights,
+        nodes_featureids=features,
+        nodes_values=random.integers(0, 4, len(nodes)).astype(float).tolist(),
+        nodes_missing_value_tracks_true=random.integers(0, 1 + (len(modes) > 2), len(nodes)).tolist(),
+        target_treeids=[w[0] for w in weights], target_nodeids=[w[1] for w in weights],
+        target_ids=[w[2] for w in weights], target_weights=normal(len(weights)).tolist(),
+    )  # fmt: skip
+    check(g.model(y, opsets={"ai.onnx.ml": 3}), {"x": x}, "forest")
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic", "nearest"])
+def test_sampling_of_many_channels(check, mode):
+    feed = {"x": normal(2, 19, 7, 9), "grid": normal(2, 5, 11, 2)}
+    g = Graph(20)
+    y = g.GridSample(g.input("x", ["n", 19, "h", "w"]), g.input("grid", ["n", "a", "b", 2]), mode=mode)
+    check(g.model(y), feed, "weighted rows")
+
+
+def test_a_sample_takes_no_nan_from_a_pixel_without_weight(check):
+    x = normal(1, 8, 3, 3)
+    x[:, :, 0, 1] = np.nan
+    g = Graph(20)
+    y = g.GridSample(g.input("x", x.shape), np.float32([[[[-1, -1]]]]), align_corners=1)
+    check(g.model(y), {"x": x}, "weighted rows", [x[:, :, :1, :1]])
+
+
+@pytest.mark.parametrize(("a", "b"), [((101, 33), (33, 291)), ((2, 3, 7, 5), (3, 5, 3)), ((1, 0), (0, 9))])
+def test_matmuls_in_float64(check, a, b):
+    feed = {"a": normal(*a).astype(np.float64) / 3, "b": normal(*b).astype(np.float64) / 7}
+    g = Graph()
+    y = g.MatMul(g.input("a", a, np.float64), g.input("b", b, np.float64))
+    check(g.model(y), feed, "float64 gemm", [feed["a"] @ feed["b"]], 1e-14)
+
+
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_softmax_of_a_few_columns(check, columns):
+    x = normal(700, columns) * 50
+    x[1, 0], x[2, 1], x[3, 0], x[4] = np.nan, np.nan, -np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(x - x.max(1, keepdims=True))
+    g = Graph()
+    check(g.model(g.Softmax(g.input("x", x.shape))), {"x": x}, "softmax", [powers / powers.sum(1, keepdims=True)])
