@@ -10,6 +10,7 @@ keel_layer(compiler
     planning/segment_symbols.cpp
     planning/step_identity.cpp
     planning/uploaded_weights.cpp
+    regions/group_regions.cpp
     regions/lower_region.cpp
     regions/program_writer.cpp
   USES keel_passes keel_plan)

@@ -47,12 +47,14 @@ constexpr auto kGraphStages = std::to_array<Stage>({
     {"recognise", without_options<passes::recognise>},
     {"integers", for_target<passes::find_integer_products>},
     {"layout", for_target<passes::sink_movement>},
-    {"epilogues", without_options<passes::fold_epilogues>},
+    {"epilogues", for_target<passes::fold_epilogues>},
     {"merge", without_options<passes::merge_products>},
     {"precision", [](Graph&& graph, const Options& o) { return passes::fix_precision(graph, o.precision, o.target); }},
     {"widen", patterns<passes::Phase::Typed>},
     {"legalise", for_target<passes::legalise>},
     {"patterns", patterns<passes::Phase::Legal>},
+    {"gates", [](Graph&& graph,
+                 const Options& o) { return passes::fold_late_epilogues(std::move(graph), o.precision, o.target); }},
 });
 
 // Runs up to the stage `last`, and returns whether there is one of that name.

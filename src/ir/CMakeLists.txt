@@ -7,6 +7,7 @@ keel_layer(ir
     cached_attention.cpp
     composite.cpp
     decompose.cpp
+    epilogue.cpp
     expert_product.cpp
     graph.cpp
     ops.cpp

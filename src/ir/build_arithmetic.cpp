@@ -121,8 +121,9 @@ Value dot(Value a, Value b, float scale) {
   b = product(leading(b)) == 1 ? fit(reshape(b, {b.dim(-2), b.dim(-1)}), {}) : fit(b, batch);
   // An outer product, as of positions and frequencies, gains nothing from a kernel and would lose precision to one.
   if (depth == 1) return a * transposed(b) * scale;
-  return builder.add(op::MatMul{{scale, {}}}, {a, b, {}, {}},
-                     {a.dtype(), with_dim(a.shape(), a.rank() - 1, b.dim(-2))});
+  op::MatMul matmul;
+  matmul.epilogue.scale_sums(scale);
+  return builder.add(matmul, {a, b, {}, {}}, {a.dtype(), with_dim(a.shape(), a.rank() - 1, b.dim(-2))});
 }
 
 Value matrix_product(Value a, Value b) {

@@ -33,14 +33,6 @@ struct Decomposer {
   const Values& inputs;
   const Type& type;
 
-  [[nodiscard]] Value finish_product(const op::Epilogue& epilogue, Value sum) const {
-    sum = widened(sum) * epilogue.scale;
-    for (const Value& addend : {inputs[2], inputs[3]}) {
-      if (addend) sum = sum + cast(addend, sum.dtype());
-    }
-    return activate(epilogue.activation, sum);
-  }
-
   Value operator()(const op::Softmax& /*softmax*/) const {
     const Value x = widened(inputs[0]);
     const Value powers = exp(x - reduce(ReduceOp::Max, x, {x.rank() - 1}));
@@ -66,7 +58,8 @@ struct Decomposer {
   Value operator()(const op::MatMul& matmul) const {
     const Value products = with_unit_axis(widened(inputs[0]), inputs[0].rank() - 1) *
                            with_unit_axis(widened(inputs[1]), inputs[1].rank() - 2);
-    return finish_product(matmul.epilogue, reshape(reduce(ReduceOp::Sum, products, {products.rank() - 1}), type.shape));
+    return apply_epilogue(matmul.epilogue, reshape(reduce(ReduceOp::Sum, products, {products.rank() - 1}), type.shape),
+                          inputs);
   }
 
   Value operator()(const op::Conv& conv) const {
@@ -91,7 +84,7 @@ struct Decomposer {
     const Value patches =
         reshape(transpose(x, order), {conv.groups, product(subshape(type.shape, 0, spatial + 1)), depth});
     const Value sums = dot(patches, reshape(w, {conv.groups, floor_div(w.dim(0), conv.groups), depth}));
-    return finish_product(conv.epilogue, reshape(transpose(sums, {1, 0, 2}), type.shape));
+    return apply_epilogue(conv.epilogue, reshape(transpose(sums, {1, 0, 2}), type.shape), inputs);
   }
 
   [[nodiscard]] Value integer_sums(const op::IntegerProduct& product) const {
@@ -111,15 +104,7 @@ struct Decomposer {
   }
 
   Value operator()(const op::IntegerProduct& product) const {
-    const Value sums = integer_sums(product);
-    const Value scales = inputs[op::IntegerProduct::kScales];
-    if (!scales) return sums;
-    const auto& [rounding, residual, output] = product.grids;
-    Value v = cast(sums, scales.dtype()) * scales;
-    if (inputs[2]) v = v + inputs[2];
-    if (rounding) v = cast(off_grid(onto_grid(v, *rounding), *rounding), v.dtype());
-    if (inputs[3]) v = v + cast(off_grid(inputs[3], residual), v.dtype());
-    return onto_grid(activate(product.conv.epilogue.activation, v), output);
+    return apply_epilogue(product.conv.epilogue, integer_sums(product), inputs);
   }
 
   Value operator()(const auto& /*primitive*/) const { fail(ErrorCode::Internal, "this op has no decomposition"); }

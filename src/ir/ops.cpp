@@ -13,6 +13,13 @@ auto* find_conv(AnyOp& op) {
   return std::get_if<op::Conv>(&op);
 }
 
+template <class AnyOp>
+auto* find_epilogue(AnyOp& op) {
+  if (auto* matmul = std::get_if<op::MatMul>(&op)) return &matmul->epilogue;
+  auto* conv = find_conv(op);
+  return conv != nullptr ? &conv->epilogue : nullptr;
+}
+
 std::vector<Dim> symbolic_dims_of(const op::Composite& composite) {
   std::vector<Dim> found;
   add_symbolic(found, {&composite.applies, 1});
@@ -29,11 +36,8 @@ bool op::Constant::operator==(const Constant& other) const {
   return a.size() == b.size() && (a.data() == b.data() || (is_compared_by_content() && a == b));
 }
 
-op::Epilogue* epilogue_of(Op& op) {
-  if (auto* matmul = std::get_if<op::MatMul>(&op)) return &matmul->epilogue;
-  op::Conv* conv = conv_of(op);
-  return conv != nullptr ? &conv->epilogue : nullptr;
-}
+const op::Epilogue* epilogue_of(const Op& op) { return find_epilogue(op); }
+op::Epilogue* epilogue_of(Op& op) { return find_epilogue(op); }
 
 const op::Conv* conv_of(const Op& op) { return find_conv(op); }
 op::Conv* conv_of(Op& op) { return find_conv(op); }

@@ -10,9 +10,9 @@
 
 #include "base/attention_rules.h"
 #include "base/composite_kind.h"
-#include "base/quantisation.h"
 #include "base/scalar_ops.h"
 #include "base/tensor.h"
+#include "ir/epilogue.h"
 #include "shape/shape.h"
 
 namespace keel {
@@ -125,13 +125,7 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-// Both products have the operands input, weights, optional F32 bias[channels] and optional residual, and give
-// activation(scale * product + bias + residual).
-struct Epilogue {
-  float scale = 1;
-  Activation activation;
-  bool operator==(const Epilogue&) const = default;
-};
+// The operands of a product are the input, the weights, and the optional bias and tensor of its epilogue.
 
 // a[..., m, k] with b[n, k] or b[..., n, k], whose leading axes are a's, gives [..., m, n].
 struct MatMul {
@@ -158,15 +152,14 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
-// plan/operations.h defines it and its operands. Without spatial axes it is the matrix product of x[..., k] and w[n,
-// k].
+// plan/operations.h defines its I32 sums and its operands. The epilogue is the convolution's. Without spatial axes it
+// is the matrix product of x[..., k] and w[n, k].
 struct IntegerProduct {
   // Of the operands, after those of every product.
-  static constexpr size_t kOffsets = 4, kScales = 5, kWeightZeroPoints = 6;
+  static constexpr size_t kOffsets = 4, kScales = Epilogue::kScales, kWeightZeroPoints = 6;
 
   Conv conv;
   int32_t padding = 0;
-  Requantisation grids;
   bool operator==(const IntegerProduct&) const = default;
 };
 
@@ -310,6 +303,7 @@ inline bool is_fusable(const Op& op) {
 }
 
 // Null unless the op is a product.
+const op::Epilogue* epilogue_of(const Op& op);
 op::Epilogue* epilogue_of(Op& op);
 
 // Null unless the op convolves.

@@ -9,16 +9,6 @@
 namespace keel {
 namespace {
 
-std::string text_of(const op::Epilogue& epilogue) {
-  std::string text = epilogue.scale != 1 ? formatted(" scale={}", epilogue.scale) : "";
-  if (epilogue.activation.kind != ActivationKind::None) text += formatted(" activation={}", epilogue.activation.kind);
-  return text;
-}
-
-std::string text_of(std::string_view name, const Grid& grid) {
-  return grid.is_quantised() ? formatted(" {}=({} - {}) * {}", name, grid.dtype, grid.zero_point, grid.scale) : "";
-}
-
 struct OpText {
   using Text = std::string;
 
@@ -45,20 +35,17 @@ struct OpText {
   Text operator()(const op::Concat& concat) const { return formatted("concat axis={}", concat.axis); }
   Text operator()(const op::Gather& gather) const { return formatted("gather axis={}", gather.axis); }
   Text operator()(const op::Reduce& op) const { return formatted("reduce_{} axes={}", op.op, joined(op.axes, ",")); }
-  Text operator()(const op::MatMul& matmul) const { return "matmul" + text_of(matmul.epilogue); }
+  Text operator()(const op::MatMul& matmul) const { return "matmul" + to_string(matmul.epilogue); }
   Text operator()(const op::Conv& conv) const {
     Text text = conv.depthwise ? "depthwise_conv" : formatted("conv groups={}", conv.groups);
     for (const op::ConvAxis& axis : conv.axes) {
       text += formatted(" (pad={} stride={} dilation={})", axis.pad, axis.stride, axis.dilation);
     }
-    return text + text_of(conv.epilogue);
+    return text + to_string(conv.epilogue);
   }
   Text operator()(const op::IntegerProduct& op) const {
-    const auto& [rounding, residual, output] = op.grids;
-    return formatted(
-        "integer_{}{}{}{}{}", op.conv.axes.empty() ? "matmul" + text_of(op.conv.epilogue) : (*this)(op.conv),
-        op.padding != 0 ? formatted(" padding={}", op.padding) : "", text_of("rounding", rounding.value_or(Grid{})),
-        text_of("residual", residual), text_of("output", output));
+    return formatted("integer_{}{}", op.conv.axes.empty() ? "matmul" + to_string(op.conv.epilogue) : (*this)(op.conv),
+                     op.padding != 0 ? formatted(" padding={}", op.padding) : "");
   }
   Text operator()(const op::Composite& op) const {
     return op.kind->name() + (op.applies != 1 ? formatted(" if {}", op.applies) : "");

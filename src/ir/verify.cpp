@@ -20,10 +20,8 @@ struct TypeCheck {
   [[nodiscard]] bool changes_only(int axis) const {
     return keeps_type(with_dim(inputs[0].shape(), axis, result.dim(axis)));
   }
-  [[nodiscard]] bool is_product() const {
-    return inputs[0].dtype() == result.dtype() && inputs[1].dtype() == result.dtype() &&
-           (!inputs[2] || inputs[2].type() == Type{DType::F32, {result.dim(-1)}}) &&
-           (!inputs[3] || inputs[3].type() == result.type());
+  [[nodiscard]] bool is_product(const op::Epilogue& epilogue) const {
+    return inputs[0].dtype() == inputs[1].dtype() && fits_epilogue(epilogue, inputs[0].dtype(), inputs, result);
   }
 
   bool operator()(const op::Map& map) const {
@@ -50,16 +48,20 @@ struct TypeCheck {
            keeps_type(spliced(inputs[0].shape(), op.axis, op.axis + 1, inputs[1].shape()));
   }
   bool operator()(const op::Reduce& /*reduce*/) const { return broadcasts_to(result.shape(), inputs[0].shape()); }
-  bool operator()(const op::MatMul& /*matmul*/) const { return is_product() && inputs[0].dim(-1) == inputs[1].dim(-1); }
-  bool operator()(const op::Conv& conv) const { return is_product() && result.rank() == std::ssize(conv.axes) + 2; }
+  bool operator()(const op::MatMul& matmul) const {
+    return is_product(matmul.epilogue) && inputs[0].dim(-1) == inputs[1].dim(-1);
+  }
+  bool operator()(const op::Conv& conv) const {
+    return is_product(conv.epilogue) && result.rank() == std::ssize(conv.axes) + 2;
+  }
   bool operator()(const op::IntegerProduct& product) const {
     const auto is_vector = [&](size_t index, DType dtype) {
       return !inputs[index] || inputs[index].type() == Type{dtype, {result.dim(-1)}};
     };
-    return Grid{inputs[0].dtype()}.is_quantised() && inputs[1].dtype() == DType::I8 && is_vector(2, DType::F32) &&
-           (!inputs[3] || inputs[3].type() == Type{product.grids.residual.dtype, result.shape()}) &&
-           is_vector(op::IntegerProduct::kOffsets, DType::I32) && is_vector(op::IntegerProduct::kScales, DType::F32) &&
-           is_vector(op::IntegerProduct::kWeightZeroPoints, DType::I8) && result.dtype() == product.grids.output.dtype;
+    return Grid{inputs[0].dtype()}.is_quantised() && inputs[1].dtype() == DType::I8 &&
+           is_vector(op::IntegerProduct::kOffsets, DType::I32) &&
+           is_vector(op::IntegerProduct::kWeightZeroPoints, DType::I8) &&
+           fits_epilogue(product.conv.epilogue, DType::I32, inputs, result);
   }
   bool operator()(const op::Composite& composite) const {
     const Graph& body = *composite.body;

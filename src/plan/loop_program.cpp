@@ -42,6 +42,14 @@ const Offset* offset_of(const Instruction& instruction) {
   return load != nullptr ? &load->offset : nullptr;
 }
 
+std::vector<Register> reductions_of(const Program& program) {
+  std::vector<Register> reductions;
+  for (Register i = 0; i < std::ssize(program.code); ++i) {
+    if (std::holds_alternative<Reduce>(program.code[i].op)) reductions.push_back(i);
+  }
+  return reductions;
+}
+
 std::vector<Register> operands_of(const Instruction& instruction) {
   using Registers = std::vector<Register>;
   Registers operands =
@@ -66,7 +74,12 @@ std::string to_string(const Program& program) {
   for (size_t i = 0; i < program.code.size(); ++i) {
     text += formatted("\n    r{}: {} = {}", i, program.code[i].type, to_string(program.code[i]));
   }
-  return text + formatted("\n    out[{}]: {}", to_string(program.store), program.output);
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const auto& [dtype, value, store] = program.outputs[i];
+    text += program.outputs.size() == 1 ? formatted("\n    out[{}]: {}", to_string(store), dtype)
+                                        : formatted("\n    out{}[{}]: {} = r{}", i, to_string(store), dtype, value);
+  }
+  return text;
 }
 
 }  // namespace keel::loop

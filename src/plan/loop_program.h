@@ -1,6 +1,6 @@
-// A fused region of maps, movements and at most one reduction, as scalar code inside a nest of loops:
+// A fused region of maps, movements and reductions, as scalar code inside a nest of loops:
 //
-//   for each point of `extents`:  output[store] = the value of the last instruction
+//   for each point of `extents`, and each output:  output[store] = the value of its register
 //
 // The CPU interprets it over tiles and the GPU compiles it to PTX. Instruction i defines register i and reads only
 // earlier ones. Registers have one of the types of register_type().
@@ -94,7 +94,8 @@ struct Check {
 };
 
 // Combines `value` (never a Bool) over all of `reduced_extents`, in any order. An instruction that depends on a
-// reduced axis is used only on the way to the Reduce. `value` itself need not depend on one.
+// reduced axis is used only on the way to a Reduce. `value` itself need not depend on one. The Reduces of a
+// program have one type, and none depends on another.
 struct Reduce {
   ReduceOp op = ReduceOp::Sum;
   Register value = 0;
@@ -109,15 +110,28 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-// Operands: the inputs, then the output. Each is aligned to TargetTraits::alignment and to its element size.
+struct Output {
+  DType dtype = DType::F32;
+  Register value = 0;  // has the register type of `dtype`
+  Offset store;        // has no terms and no stride on a reduced axis
+
+  bool operator==(const Output&) const = default;
+};
+
+// Operands: the inputs, then the outputs. Each is aligned to TargetTraits::alignment and to its element size. Several
+// outputs may write different elements of one tensor.
 struct Program {
   std::vector<DType> inputs;
-  DType output = DType::F32;
   std::vector<Dim> extents;          // outermost first, at least one; neighbours are already merged where possible
   std::vector<Dim> reduced_extents;  // at least one if there is a Reduce, else none; their product may be 0
-  std::vector<Instruction> code;     // every instruction is used; the last has the output's register type
-  Offset store;                      // has no terms and no stride on a reduced axis
+  std::vector<Instruction> code;     // every instruction is used
+  std::vector<Output> outputs;       // at least one
+
+  bool operator==(const Program&) const = default;
 };
+
+// The registers that Reduces define, in order.
+std::vector<Register> reductions_of(const Program& program);
 
 // The registers that an instruction reads.
 std::vector<Register> operands_of(const Instruction& instruction);

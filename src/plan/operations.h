@@ -13,6 +13,7 @@
 #include "base/attention_rules.h"
 #include "base/dtype.h"
 #include "base/quantisation.h"
+#include "base/residual_role.h"
 #include "base/scalar_ops.h"
 #include "plan/loop_program.h"
 #include "shape/shape.h"
@@ -24,13 +25,17 @@ class KernelKind;
 
 namespace keel::operation {
 
-// y = activation(scale * sum + bias[channel] + residual), all in float32.
-// The bias is float32; the residual has y's type and shape.
+// The form of epilogue that kernels take: y = activation(scale * sum + bias[channel] + residual), all in float32.
+// The bias is float32; the residual has y's type and shape. A late residual is added or multiplied after the activation
+// instead, and is only for a float MatMul, or a float Conv without merged groups.
 struct Epilogue {
   float scale = 1;
   bool has_bias = false;
   bool has_residual = false;
   Activation activation;
+  ResidualRole role = ResidualRole::Addend;
+
+  [[nodiscard]] bool is_late() const { return role != ResidualRole::Addend; }
 };
 
 // The operands of MatMul, Conv and DepthwiseConv.

@@ -52,9 +52,10 @@ struct Step {
   Dim flops;
   Dim bytes;  // read and written, each operand counted once
   std::vector<Origin> origins;
-  int value = -1;         // of the graph: the first that it computes, alone or with the steps beside it
-  std::vector<Dim> dims;  // the symbolic sizes whose values decide its launch
-  int twin = -1;          // an earlier step of the segment whose launches serve this one too
+  int value = -1;  // of the graph: the first result of the node that it computes, alone or with the steps beside it
+  std::vector<int> region_values;  // in place of that for a region outside any composite: what each output holds
+  std::vector<Dim> dims;           // the symbolic sizes whose values decide its launch
+  int twin = -1;                   // an earlier step of the segment whose launches serve this one too
 };
 
 struct Plan;

@@ -12,8 +12,9 @@ using Text = std::string;
 Text text_of(const operation::Epilogue& epilogue) {
   Text text = epilogue.scale != 1 ? " +scale" : "";
   if (epilogue.has_bias) text += " +bias";
-  if (epilogue.has_residual) text += " +residual";
+  if (epilogue.has_residual && !epilogue.is_late()) text += " +residual";
   if (epilogue.activation.kind != ActivationKind::None) text += formatted(" +{}", epilogue.activation.kind);
+  if (epilogue.is_late()) text += epilogue.role == ResidualRole::LateFactor ? " +gate" : " +late_residual";
   return text;
 }
 

@@ -90,11 +90,9 @@ Tensor scatter(const op::Scatter& scatter, const Tensor& data, const Tensor& row
   return result;
 }
 
-Tensor matmul(const op::Epilogue& epilogue, const Tensors& inputs, const Sizes& shape) {
+Tensor matmul(const Tensors& inputs, const Sizes& shape) {
   const std::vector<double> left = inputs[0].reals();
   const std::vector<double> right = inputs[1].reals();
-  const std::vector<double> bias = inputs[2].reals();
-  const std::vector<double> residual = inputs[3].reals();
   const int64_t m = shape[shape.size() - 2];
   const int64_t n = shape.back();
   const int64_t k = inputs[0].shape().back();
@@ -103,10 +101,6 @@ Tensor matmul(const op::Epilogue& epilogue, const Tensors& inputs, const Sizes& 
   const int64_t rows = inputs[1].shape().size() == 2 ? result.size() / n : m;
   for (int64_t batch = 0; batch < result.size() / (rows * n); ++batch)
     multiply(left.data() + (batch * rows * k), right.data() + (batch * n * k), rows, n, k, &sums[batch * rows * n]);
-  for (int64_t i = 0; i < result.size(); ++i) {
-    const double added = (bias.empty() ? 0 : bias[i % n]) + (residual.empty() ? 0 : residual[i]);
-    sums[i] = scalar::activate(epilogue.activation, (sums[i] * epilogue.scale) + added);
-  }
   return result;
 }
 

@@ -26,6 +26,25 @@ bool sums_exactly(const Tensor& a, const Tensor& b) {
   return greatest(a) * greatest(b) * static_cast<double>(a.shape().back()) < 0x1p52;
 }
 
+// Evaluates the nodes that `build` adds. Floats are widened, so that the result is rounded only once.
+Tensor by_building(const Tensors& inputs, FunctionRef<Value(const Values&)> build) {
+  Builder builder;
+  Values operands;
+  for (const Tensor& input : inputs) {
+    operands.push_back(is_present(input) ? builder.constant(is_float(input.dtype()) ? input.cast(DType::F64) : input)
+                                         : Value());
+  }
+  std::vector<int64_t> no_symbols;
+  return evaluate(builder.finish({build(operands)}), {}, no_symbols)[0];
+}
+
+Tensor with_epilogue(const op::Epilogue& epilogue, const Tensor& sums, Tensors inputs) {
+  if (epilogue.steps.empty()) return sums;
+  inputs[0] = sums;
+  inputs[1] = {};
+  return by_building(inputs, [&](const Values& operands) { return apply_epilogue(epilogue, operands[0], operands); });
+}
+
 Tensor by_decomposition(Op op, const Tensors& inputs, DType dtype, const Sizes& shape, SymbolValues symbols) {
   if (op::Conv* conv = conv_of(op)) {
     for (op::ConvAxis& axis : conv->axes) axis.pad = axis.pad.evaluate(symbols);
@@ -33,17 +52,8 @@ Tensor by_decomposition(Op op, const Tensors& inputs, DType dtype, const Sizes& 
   if (auto* attention = std::get_if<op::Attention>(&op))
     attention->first_position = attention->first_position.evaluate(symbols);
   ensure(is_static(dims_of(op)), "an op to decompose has a symbolic size");
-  // Floats are widened, so that the result is rounded only once.
-  Builder builder;
-  Values operands;
-  for (const Tensor& input : inputs) {
-    operands.push_back(is_present(input) ? builder.constant(is_float(input.dtype()) ? input.cast(DType::F64) : input)
-                                         : Value());
-  }
-  const Value result =
-      decompose(op, operands, {is_float(dtype) ? DType::F64 : dtype, Shape(shape.begin(), shape.end())});
-  std::vector<int64_t> no_symbols;
-  return evaluate(builder.finish({result}), {}, no_symbols)[0];
+  const Type type{is_float(dtype) ? DType::F64 : dtype, Shape(shape.begin(), shape.end())};
+  return by_building(inputs, [&](const Values& operands) { return decompose(op, operands, type); });
 }
 
 Tensors evaluate_if(const op::If& branch, const Tensors& inputs, std::vector<int64_t>& symbols) {
@@ -196,9 +206,10 @@ Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolVal
         return filled([&](Out y) { non_max_suppression(o.limit.evaluate(symbols), inputs, y); });
       },
       [&](const op::MatMul& o) {
-        if (is_float(type.dtype)) return matmul(o.epilogue, inputs, shape);
-        return sums_exactly(inputs[0], inputs[1]) ? matmul(o.epilogue, inputs, shape).cast(DType::I64)
-                                                  : by_decomposition(op, inputs, type.dtype, shape, symbols);
+        if (!is_float(type.dtype) && !sums_exactly(inputs[0], inputs[1]))
+          return by_decomposition(op, inputs, type.dtype, shape, symbols);
+        const Tensor result = with_epilogue(o.epilogue, matmul(inputs, shape), inputs);
+        return is_float(type.dtype) ? result : result.cast(DType::I64);
       },
       [&](const auto&) {
         return is_view(op) ? view(op, inputs[0], shape, symbols)

@@ -26,8 +26,8 @@ Tensor map(MapOp op, Tensors operands, const Sizes& shape);
 Tensor reduce(const op::Reduce& reduce, const Tensor& x, const Sizes& shape);
 Tensor cumulative_sum(const Tensor& x);
 Tensor scatter(const op::Scatter& scatter, const Tensor& data, const Tensor& rows, const Tensor& updates);
-// In float64.
-Tensor matmul(const op::Epilogue& epilogue, const Tensors& inputs, const Sizes& shape);
+// The sums alone, in float64.
+Tensor matmul(const Tensors& inputs, const Sizes& shape);
 
 // multiply.cpp: sums[m, n] from a[m, k] and b[n, k]
 void multiply(const double* a, const double* b, int64_t m, int64_t n, int64_t k, double* sums);

@@ -60,7 +60,8 @@ void measure_copies(Device& device, Stream& stream, KeelrtDeviceLimits& limits) 
 
 EmptyKernel::EmptyKernel(const Session& session) {
   const std::unique_ptr<Target> target = session.backend().make_target();
-  const loop::Program program{.extents = {1}, .code = {{DType::F32, loop::Literal{}}}, .store = {.strides = {1}}};
+  const loop::Program program{
+      .extents = {1}, .code = {{DType::F32, loop::Literal{}}}, .outputs = {{.store = {.strides = {1}}}}};
   kernel_ = target->make_kernel(program, nullptr);
   target->finish();
   launch_ = kernel_->bind({});

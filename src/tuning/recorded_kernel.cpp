@@ -21,7 +21,17 @@ RecordedKernel::RecordedKernel(Step& step, std::shared_ptr<const Choices> choice
       operation_(hash_of(to_string(step.operation))),
       flops_(step.flops),
       bytes_(step.bytes),
-      results_(step.results) {}
+      results_(step.results) {
+  const auto note_plain_form = [this](auto product) {
+    if (!product.epilogue.is_late()) return;
+    product.epilogue.has_residual = false;
+    product.epilogue.role = ResidualRole::Addend;
+    plain_operation_ = hash_of(to_string(Operation(product)));
+    late_element_bytes_ = size_of(product.dtype);
+  };
+  if (const auto* matmul = std::get_if<operation::MatMul>(&step.operation)) note_plain_form(*matmul);
+  if (const auto* conv = std::get_if<operation::Conv>(&step.operation)) note_plain_form(*conv);
+}
 
 Site RecordedKernel::site(SymbolValues symbols) const {
   return {operation_, flops_.evaluate(symbols) + bytes_.evaluate(symbols), results_.evaluate(symbols)};
@@ -30,7 +40,9 @@ Site RecordedKernel::site(SymbolValues symbols) const {
 std::unique_ptr<Launch> RecordedKernel::bind(SymbolValues symbols) const {
   const Records& records = choices_->records;
   if (records.empty()) return bind_default(symbols);
-  const Site here = site(symbols);
+  Site here = site(symbols);
+  if (late_element_bytes_ > 0 && !records.contains(here) && nearest(here) == nullptr)
+    here = {plain_operation_, here.work - (here.results * late_element_bytes_), here.results};
   if (const auto found = records.find(here); found != records.end()) {
     const Record& record = found->second;
     if (auto launch = record.improves ? named(symbols, record.tactic, record.rank) : nullptr) return launch;

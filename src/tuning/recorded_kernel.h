@@ -19,7 +19,8 @@ class RecordedKernel final : public Kernel {
   RecordedKernel(Step& step, std::shared_ptr<const Choices> choices);
 
   // The tactic on record for these sizes. For others, that of a record at about the same amount of work, if the
-  // kernel's estimate ranks it near the top here too. Failing both, the default.
+  // kernel's estimate ranks it near the top here too. Failing both, the default. A product with a late residual and no
+  // record goes by those of the product without it.
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override;
 
   [[nodiscard]] Site site(SymbolValues symbols) const;
@@ -42,6 +43,8 @@ class RecordedKernel final : public Kernel {
   Dim flops_;
   Dim bytes_;
   Dim results_;
+  uint64_t plain_operation_ = 0;    // without a late residual
+  int64_t late_element_bytes_ = 0;  // of that residual; 0 if there is none
 };
 
 // Has each tunable kernel and each choice of a body follow them, in the plan and in those nested in it. Returns whether

@@ -59,25 +59,24 @@ class KernelChecker::Memory {
 
   [[nodiscard]] bool is_gone(BufferId id) const { return address(id) == nullptr; }
 
-  // A buffer that is gone reads as zeros: the graph names it, but no kernel still needs its elements.
   [[nodiscard]] Tensor read(BufferId id, const Type& type) const {
     Tensor tensor(type.dtype, evaluate(type.shape, symbols_));
-    const int64_t bytes = std::ssize(tensor.bytes());
-    ensure(bytes == plan_.buffers[id].bytes.evaluate(symbols_), "the plan is not that of the graph");
-    if (is_gone(id)) {
-      std::fill_n(tensor.data(), bytes, 0);
-    } else if (bytes > 0) {
-      stream_.download(tensor.data(), address(id), bytes);
-    }
+    ensure(std::ssize(tensor.bytes()) == plan_.buffers[id].bytes.evaluate(symbols_),
+           "the plan is not that of the graph");
+    download(tensor, id, 0);
     return tensor;
   }
 
-  // Some of the channels of a buffer that has the type `whole`.
-  [[nodiscard]] Tensor read_part(const StepOperand& place, const Type& whole, const Type& part) const {
+  // A part of a concatenation. No stride is negative.
+  [[nodiscard]] Tensor read_part(BufferId id, const Layout& layout, const Type& part) const {
     const std::vector<int64_t> sizes = evaluate(part.shape, symbols_);
-    const Layout layout = dense_layout(with_dim(part.shape, static_cast<int>(sizes.size()) - 1, whole.shape.back()));
-    return reference::strided_copy(read(place.buffer, whole), sizes, evaluate(layout.strides, symbols_),
-                                   place.offset.evaluate(symbols_) / size_of(part.dtype));
+    const std::vector<int64_t> strides = evaluate(layout.strides, symbols_);
+    if (std::ranges::count(sizes, 0) > 0) return {part.dtype, sizes};
+    int64_t span = 1;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) span += (sizes[axis] - 1) * strides[axis];
+    const Tensor run(part.dtype, {span});
+    download(run, id, layout.offset.evaluate(symbols_) * size_of(part.dtype));
+    return reference::strided_copy(run, sizes, strides, 0);
   }
 
   void free_after(int step) {
@@ -86,6 +85,16 @@ class KernelChecker::Memory {
 
  private:
   [[nodiscard]] bool is_scratch(BufferId id) const { return plan_.buffers[id].kind == Buffer::Kind::Scratch; }
+
+  // A buffer that is gone reads as zeros: the graph names it, but no kernel still needs its elements.
+  void download(const Tensor& into, BufferId id, int64_t first_byte) const {
+    const int64_t bytes = std::ssize(into.bytes());
+    if (is_gone(id)) {
+      std::fill_n(into.data(), bytes, 0);
+    } else if (bytes > 0) {
+      stream_.download(into.data(), address(id) + first_byte, bytes);
+    }
+  }
 
   [[nodiscard]] char* address(BufferId id) const {
     if (!is_scratch(id)) return addresses_[id];
@@ -109,13 +118,13 @@ void KernelChecker::visit(const Plan& plan, const Segment& segment, SymbolValues
   for (size_t index = 0; index < steps.size() && checks_ && finding_.verdict == Verdict::Agrees; ++index) {
     check_cancelled();
     if (steps[index].results.evaluate(symbols) != 0) latest = memory.run(steps[index]);
-    // A concatenation takes a step for each part, and a composite may take those of its body.
+    // A composite may take the steps of its body.
     const Step& step = steps[index];
-    if (index + 1 < steps.size() && steps[index + 1].value == step.value) continue;
+    if (step.value != kAbsent && index + 1 < steps.size() && steps[index + 1].value == step.value) continue;
     try {
       if (latest) {
         ++kernels_checked_;
-        check(plan, step, {*sources_.at(&plan).graph, step.value}, *latest, memory, symbols);
+        check_step(plan, step, *latest, memory, symbols);
       }
     } catch (const Error& error) {
       throw error.at_node(nodes_text(steps[index].origins));
@@ -162,13 +171,34 @@ void KernelChecker::match(const Plan& plan, const Graph& graph) {
   }
 }
 
-void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const Launch& launch, const Memory& memory,
-                          SymbolValues symbols) {
+void KernelChecker::check_step(const Plan& plan, const Step& step, const Launch& launch, const Memory& memory,
+                               SymbolValues symbols) {
+  const Graph& graph = *sources_.at(&plan).graph;
+  if (step.value != kAbsent) check(plan, step, {graph, step.value}, std::nullopt, launch, memory, symbols);
+  for (size_t i = 0; i < step.region_values.size() && finding_.verdict == Verdict::Agrees; ++i) {
+    const auto& program = std::get<loop::Program>(step.operation);
+    const Ref value(graph, step.region_values[i]);
+    const BufferId buffer = step.operands[program.inputs.size() + i].buffer;
+    const Ref whole(graph, plan.buffers[buffer].value);
+    std::optional<Tensor> part;
+    if (whole != value)
+      part =
+          memory.read_part(buffer, {program.outputs[i].store.base, dense_layout(whole.shape()).strides}, value.type());
+    check(plan, step, value, part, launch, memory, symbols);
+  }
+}
+
+void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const std::optional<Tensor>& part,
+                          const Launch& launch, const Memory& memory, SymbolValues symbols) {
   const Source& source = sources_.at(&plan);
   const auto read = [&](Ref value) -> std::optional<Tensor> {
-    if (const auto part = source.parts.find(value.id()); part != source.parts.end())
-      return memory.read_part(part->second, Ref(*source.graph, plan.buffers[part->second.buffer].value).type(),
-                              value.type());
+    if (const auto placed = source.parts.find(value.id()); placed != source.parts.end()) {
+      const StepOperand& place = placed->second;
+      const Dim& width = Ref(*source.graph, plan.buffers[place.buffer].value).dim(-1);
+      Layout layout = dense_layout(with_dim(value.shape(), value.rank() - 1, width));
+      layout.offset = floor_div(place.offset, size_of(value.dtype()));
+      return memory.read_part(place.buffer, layout, value.type());
+    }
     const auto found = source.buffers.find(value.id());
     if (found == source.buffers.end()) return std::nullopt;
     // A kernel reads through a view, even one that was stored for an earlier reader.
@@ -177,13 +207,14 @@ void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const La
     return memory.read(found->second, value.type());
   };
 
-  const Node& node = *root.node();
-  const KernelOracle oracle(root, symbols, read);
+  const KernelOracle oracle(root, symbols, read, part.has_value());
   const std::optional<Precision> precision = oracle.precision(subject_.precision());
   const Tensors all_wanted = oracle.results();
   for (size_t i = 0; i < all_wanted.size(); ++i) {
-    const auto part = [&](const Tensor& x) { return i == 0 ? defined_part(node.op, x, all_wanted, symbols) : x; };
-    const Tensor got = part(*read({*source.graph, node.outputs[i]}));
+    const auto defined = [&](const Tensor& x) {
+      return i == 0 && !part ? defined_part(root.node()->op, x, all_wanted, symbols) : x;
+    };
+    const Tensor got = part ? *part : defined(*read({*source.graph, root.node()->outputs[i]}));
     if (const double lost = got.dtype() == DType::F16 ? greatest_lost(got, all_wanted[i]) : 0;
         lost > kGreatestFloat16) {
       const std::string nodes = nodes_text(step.origins);
@@ -192,14 +223,14 @@ void KernelChecker::check(const Plan& plan, const Step& step, Ref root, const La
                             lost, kGreatestFloat16)};
       return;
     }
-    const Tensor wanted = part(all_wanted[i]).cast(got.dtype());
+    const Tensor wanted = defined(all_wanted[i]).cast(got.dtype());
     const double error = error_of(got, wanted, precision.has_value());
     const double limit = precision ? default_tolerance(*precision) / 2 : 0;
     if (error <= limit) continue;
     // Where terms cancel or a threshold is met, rounding the operands moves the reference too.
     constexpr double kMargin = 8;
     if (precision && !std::isinf(error)) {
-      const Tensor disturbed = part(oracle.results(rounding_in(*precision))[i]).cast(got.dtype());
+      const Tensor disturbed = defined(oracle.results(rounding_in(*precision))[i]).cast(got.dtype());
       if (error <= kMargin * error_of(disturbed, wanted)) continue;
     }
     const std::string nodes = nodes_text(step.origins);

@@ -44,8 +44,10 @@ class KernelChecker final : public runtime::SegmentProbe {
 
   void start(Module module, const Plan& plan, const Memory& memory, SymbolValues symbols);
   void match(const Plan& plan, const Graph& graph);
-  void check(const Plan& plan, const Step& step, Ref root, const Launch& launch, const Memory& memory,
-             SymbolValues symbols);
+  void check_step(const Plan& plan, const Step& step, const Launch& launch, const Memory& memory, SymbolValues symbols);
+  // `part` is what the step wrote into a concatenation for the root, if that is where it went.
+  void check(const Plan& plan, const Step& step, Ref root, const std::optional<Tensor>& part, const Launch& launch,
+             const Memory& memory, SymbolValues symbols);
 
   Subject& subject_;
   bool checks_ = true;

@@ -61,10 +61,11 @@ bool multiplies(const Node& node) {
 
 }  // namespace
 
-KernelOracle::KernelOracle(Ref root, SymbolValues symbols, Reader read) : root_(root), symbols_(symbols) {
+KernelOracle::KernelOracle(Ref root, SymbolValues symbols, Reader read, bool is_copy) : root_(root), symbols_(symbols) {
   const Graph& graph = root.graph();
-  std::set<int> producers{graph.values[root.id()].producer};
-  for (std::vector<ValueId> pending = root.node()->inputs; !pending.empty();) {
+  std::set<int> producers;
+  if (!is_copy) producers.insert(graph.values[root.id()].producer);
+  for (auto pending = is_copy ? std::vector{root.id()} : root.node()->inputs; !pending.empty();) {
     const Ref value(graph, pending.back());
     pending.pop_back();
     if (!value || operands_.contains(value.id())) continue;
@@ -83,6 +84,7 @@ reference::Tensors KernelOracle::results(double noise) const {
   KnownTensors values;
   for (const auto& [id, tensor] : operands_)
     values[id] = disturbed(tensor, graph.values[id].constant ? 0 : noise, random);
+  if (nodes_.empty()) return {values.at(root_.id())};
   for (const Node* node : nodes_) evaluate_widened(graph, *node, node == root_.node(), symbols_, values);
   reference::Tensors results;
   for (const ValueId output : root_.node()->outputs) results.push_back(values.at(output));

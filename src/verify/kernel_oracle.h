@@ -16,10 +16,11 @@ class KernelOracle {
   // The contents of a value that lies in the device's memory, and nothing for one that is fused or constant.
   using Reader = FunctionRef<std::optional<Tensor>(Ref value)>;
 
-  KernelOracle(Ref root, SymbolValues symbols, Reader read);
+  // With `is_copy` the kernel writes the root somewhere else, and so reads it if it lies in memory.
+  KernelOracle(Ref root, SymbolValues symbols, Reader read, bool is_copy);
 
-  // The results of the root's node. Half types are left in float32, as they are until a kernel stores them. With
-  // `noise`, each float that is read from memory is first changed by up to that share of it.
+  // The results of the root's node, or the root alone if it is read. Half types are left in float32, as they are until
+  // a kernel stores them. With `noise`, each float that is read from memory is first changed by up to that share of it.
   [[nodiscard]] reference::Tensors results(double noise = 0) const;
 
   // In which the kernel may round, given the engine's. Nothing if it works on integers alone.
@@ -29,7 +30,7 @@ class KernelOracle {
   Ref root_;
   SymbolValues symbols_;
   std::unordered_map<ValueId, Tensor> operands_;
-  std::vector<const Node*> nodes_;  // in order; the root's is the last
+  std::vector<const Node*> nodes_;  // in order; the root's is the last, if there are any
 };
 
 }  // namespace keel::verify

@@ -150,8 +150,7 @@ LoopBuilder::LoopBuilder(std::string name, std::vector<Dim> extents, std::vector
   case_.name = std::move(name);
   case_.program.extents = std::move(extents);
   case_.program.reduced_extents = std::move(reduced_extents);
-  const auto [strides, size] = dense(case_.program.extents);
-  store(size, at(strides));
+  also_store(0, DType::F32);
 }
 
 loop::Register LoopBuilder::add(loop::Instruction instruction) {
@@ -222,20 +221,33 @@ loop::Register LoopBuilder::in_range(Register value, const Dim& limit) {
 }
 
 void LoopBuilder::store(const Dim& size, loop::Offset offset) {
-  case_.output_size = size;
-  case_.program.store = completed(std::move(offset));
+  case_.output_sizes[0] = size;
+  case_.program.outputs[0].store = completed(std::move(offset));
+}
+
+void LoopBuilder::also_store(Register value, DType dtype) {
+  const auto [strides, size] = dense(case_.program.extents);
+  also_store(value, dtype, size, at(strides));
+}
+
+void LoopBuilder::also_store(Register value, DType dtype, const Dim& size, loop::Offset offset) {
+  case_.output_sizes.push_back(size);
+  case_.program.outputs.push_back({dtype, value, completed(std::move(offset))});
 }
 
 LoopCase LoopBuilder::finish(DType output, std::vector<Sizes> all_sizes, Tolerance tolerance) {
   const std::vector<loop::Instruction>& code = case_.program.code;
-  ensure(code.back().type == register_type(output), "the last instruction does not have the output's type");
+  case_.program.outputs[0].dtype = output;
+  case_.program.outputs[0].value = static_cast<Register>(code.size()) - 1;
   std::vector<bool> used(code.size());
-  used.back() = true;
+  for (const loop::Output& each : case_.program.outputs) {
+    ensure(type_of(each.value) == register_type(each.dtype), "a register does not have its output's type");
+    used[each.value] = true;
+  }
   for (size_t i = code.size(); i-- > 0;) {
     ensure(used[i], "the test's program has an unused instruction");
     for (const Register operand : loop::operands_of(code[i])) used[operand] = true;
   }
-  case_.program.output = output;
   case_.all_sizes = std::move(all_sizes);
   case_.tolerance = tolerance;
   return case_;

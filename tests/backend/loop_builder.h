@@ -28,14 +28,14 @@ struct LoopCase {
   std::string name;
   loop::Program program;
   std::vector<Input> inputs;
-  Dim output_size;
+  std::vector<Dim> output_sizes;
   std::vector<Sizes> all_sizes;
   Tolerance tolerance;
 
   [[nodiscard]] Inputs make_inputs(const Sizes& sizes) const;
 };
 
-// Each instruction's method returns its register. The last instruction is the one that is stored.
+// Each instruction's method returns its register. The last instruction is the first output.
 class LoopBuilder {
  public:
   using Register = loop::Register;
@@ -61,6 +61,9 @@ class LoopBuilder {
 
   // Into an output of `size` elements. Without this call the output is dense.
   void store(const Dim& size, loop::Offset offset);
+  // A further output, which is dense unless it is given a size and an offset.
+  void also_store(Register value, DType dtype);
+  void also_store(Register value, DType dtype, const Dim& size, loop::Offset offset);
   LoopCase finish(DType output, std::vector<Sizes> all_sizes = {{}}, Tolerance tolerance = {});
 
  private:

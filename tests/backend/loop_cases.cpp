@@ -304,4 +304,52 @@ LoopCases reduction_cases(DType index_type) {
   return cases;
 }
 
+LoopCases sibling_cases() {
+  LoopCases cases;
+  const Dim rows = symbol(0);
+  for (const int64_t width : {3, 16}) {
+    // Results of every kind of register: a load, one that is used further, one that is stored twice, one that does not
+    // vary along a row, a flag and a literal.
+    LoopBuilder b(formatted("many results of width {}", width), {rows, width});
+    const auto x = b.input(F32);
+    const auto sum = b.apply(Add, {x, b.input(F16)});
+    const auto gain = b.apply(Neg, {b.load(F32, rows, at({1}))});
+    const auto zero = b.literal(F32, 0);
+    b.also_store(x, F32);
+    b.also_store(sum, F32);
+    b.also_store(sum, F32, rows * width * 2, at({width * 2, 1}, width));
+    b.also_store(sum, F16, rows * width, at({1, rows}));
+    b.also_store(gain, F32);
+    b.also_store(b.apply(Less, {sum, zero}), Bool);
+    b.also_store(zero, F32);
+    b.apply(Mul, {b.apply(Max, {sum, x}), gain});
+    cases.push_back(b.finish(F32, {{1}, {7}, {1500}}));
+  }
+
+  for (const Dim& length : {Dim(5), symbol(1)}) {
+    for (const bool along_rows : {true, false}) {
+      const Dim kept = rows * 16;
+      const loop::Offset offset = along_rows ? at({length, 1}) : at({1, kept});
+      const std::vector<Sizes> sizes = {{1, 0}, {1, 1}, {20, 3}, {3, 130}, {1, 9001}};
+      LoopBuilder moments(formatted("moments of {}, rows: {}", length, along_rows), {kept}, {length});
+      const auto x = moments.load(F32, kept * length, offset, uniform(0, 2));
+      const auto early = moments.apply(Neg, {moments.load(F32, kept, at({1}))});
+      const auto sum = moments.reduce(ReduceOp::Sum, x);
+      moments.also_store(early, F32);
+      moments.also_store(sum, F32);
+      moments.also_store(moments.reduce(ReduceOp::Min, x), F32);
+      moments.apply(Add, {moments.reduce(ReduceOp::Sum, moments.apply(Mul, {x, x})), moments.apply(Max, {sum, early})});
+      cases.push_back(moments.finish(F32, sizes, {.absolute = 1e-5, .relative = 5e-5}));
+
+      // Bytes take the most lanes, and wide totals the most shared memory.
+      LoopBuilder range(formatted("range of {}, rows: {}", length, along_rows), {kept}, {length});
+      const auto wide = range.convert(range.load(I8, kept * length, offset, uniform(-128, 128)), I64);
+      range.also_store(range.reduce(ReduceOp::Min, wide), I64);
+      range.reduce(ReduceOp::Max, wide);
+      cases.push_back(range.finish(I64, sizes));
+    }
+  }
+  return cases;
+}
+
 }  // namespace keel::test

@@ -18,5 +18,7 @@ LoopCases movement_cases(DType index_type);
 LoopCases indexing_cases(DType index_type);
 LoopCases reduction_cases(DType index_type);
 LoopCases layout_cases(DType index_type);
+// Programs with several outputs or reductions.
+LoopCases sibling_cases();
 
 }  // namespace keel::test

@@ -87,10 +87,11 @@ class Interpreter {
   }
 
   // Returns the fault.
-  uint32_t run(Array& output) {
+  uint32_t run(std::vector<Array>& outputs) {
     for_each_point(0, program_->extents.size(), [&] {
       execute(registers_.size(), false);
-      write(output, evaluate(program_->store), registers_.back());
+      for (size_t i = 0; i < outputs.size(); ++i)
+        write(outputs[i], evaluate(program_->outputs[i].store), registers_[program_->outputs[i].value]);
     });
     return fault_;
   }
@@ -177,9 +178,11 @@ class Interpreter {
 }  // namespace
 
 Result interpret(const LoopCase& loop, const Sizes& sizes, const Inputs& inputs) {
-  Array output(loop.program.output, loop.output_size.evaluate(sizes));
-  const uint32_t fault = Interpreter(loop.program, sizes, inputs).run(output);
-  return {.outputs = {output}, .fault = fault};
+  Result result;
+  for (size_t i = 0; i < loop.output_sizes.size(); ++i)
+    result.outputs.emplace_back(loop.program.outputs[i].dtype, loop.output_sizes[i].evaluate(sizes));
+  result.fault = Interpreter(loop.program, sizes, inputs).run(result.outputs);
+  return result;
 }
 
 }  // namespace keel::test

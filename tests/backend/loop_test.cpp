@@ -17,8 +17,11 @@ void check(const Backend& backend, const LoopCases& cases) {
     for (const Sizes& sizes : loop.all_sizes) {
       const Inputs inputs = loop.make_inputs(sizes);
       const Result wanted = interpret(loop, sizes, inputs);
-      const Result result = runner.run(sizes, inputs, {Array(loop.program.output, wanted.outputs[0].size())}, i);
-      expect_no(mismatch(result.outputs[0], wanted.outputs[0], loop.tolerance), result.context);
+      std::vector<Array> outputs;
+      for (const Array& each : wanted.outputs) outputs.emplace_back(each.dtype(), each.size());
+      const Result result = runner.run(sizes, inputs, outputs, i);
+      for (size_t j = 0; j < outputs.size(); ++j)
+        expect_no(mismatch(result.outputs[j], wanted.outputs[j], loop.tolerance), result.context);
       EXPECT_EQ(result.fault, wanted.fault) << result.context;
     }
   }
@@ -32,6 +35,7 @@ TEST_P(Loop, Movements) { check(backend(), movement_cases(traits().index_type));
 TEST_P(Loop, Indexing) { check(backend(), indexing_cases(traits().index_type)); }
 TEST_P(Loop, Layouts) { check(backend(), layout_cases(traits().index_type)); }
 TEST_P(Loop, Reductions) { check(backend(), reduction_cases(traits().index_type)); }
+TEST_P(Loop, Siblings) { check(backend(), sibling_cases()); }
 
 }  // namespace
 }  // namespace keel::test

@@ -27,8 +27,10 @@ const Array& operand(const Inputs& inputs, size_t index) {
 double finish(const operation::Epilogue& epilogue, double sum, const Inputs& inputs, int64_t channel, int64_t index) {
   double y = epilogue.scale * sum;
   if (epilogue.has_bias) y += operand(inputs, kBias).at(channel);
-  if (epilogue.has_residual) y += operand(inputs, kResidual).at(index);
-  return scalar::activate(epilogue.activation, y);
+  const double residual = epilogue.has_residual ? operand(inputs, kResidual).at(index) : 0;
+  if (!epilogue.is_late()) return scalar::activate(epilogue.activation, y + residual);
+  y = scalar::activate(epilogue.activation, y);
+  return epilogue.role == ResidualRole::LateFactor ? y * residual : y + residual;
 }
 
 // Calls `visit(input pixel, tap)` for each tap of an output pixel that falls inside the image.

@@ -131,6 +131,12 @@ void check_epilogues(const Mode& mode, Product op) {
     op.epilogue = epilogue;
     check(mode, op);
   }
+  if constexpr (!std::is_same_v<Product, operation::DepthwiseConv>) {
+    for (const ResidualRole role : {ResidualRole::LateAddend, ResidualRole::LateFactor}) {
+      op.epilogue = {.has_bias = true, .has_residual = true, .activation = {ActivationKind::Silu}, .role = role};
+      check(mode, op);
+    }
+  }
 }
 
 // Dense, with one b for all batches. k is rounded up to the alignment.

@@ -27,8 +27,9 @@ void assemble(const std::string& tier, const std::string& architecture) {
     GTEST_SKIP() << error.what();
   }
   const DType index_type = target->traits().index_type;
-  for (const LoopCases& cases : {arithmetic_cases(), conversion_cases(), movement_cases(index_type),
-                                 indexing_cases(index_type), reduction_cases(index_type), layout_cases(index_type)}) {
+  for (const LoopCases& cases :
+       {arithmetic_cases(), conversion_cases(), movement_cases(index_type), indexing_cases(index_type),
+        reduction_cases(index_type), layout_cases(index_type), sibling_cases()}) {
     for (const LoopCase& loop : cases) target->make_kernel(loop.program, nullptr);
   }
   const std::string source = target->generated_source();

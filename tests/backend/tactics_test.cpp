@@ -292,6 +292,18 @@ TEST_P(Tactics, MatMulOfLongSums) {
   });
 }
 
+TEST_P(Tactics, LateResiduals) {
+  for_each_mode([&](const Mode& mode) {
+    Epilogue gated = kFull;
+    gated.role = ResidualRole::LateFactor;
+    Epilogue added = kFull;
+    added.role = ResidualRole::LateAddend;
+    check_matmul(mode, 1, 601, 392, 136, gated);
+    check_matmul(mode, 2, 67, 43, 2040, gated);
+    check_conv(mode, 2, 1, 64, 72, {.input = 14, .pad = 1, .taps = 3}, added);
+  });
+}
+
 TEST_P(Tactics, Conv) {
   for_each_mode([&](const Mode& mode) {
     check_conv(mode, 3, 1, 72, 136, {.input = 11, .pad = 1, .taps = 3}, kFull);

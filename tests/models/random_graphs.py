@@ -52,17 +52,18 @@ class Value:
 class RandomGraph:
     """Each method in STEPS makes a value from `x`, or returns None if it does not apply. No size is ever 0."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, steps=None, output_chance=0.2):
+        steps = steps or STEPS
         self.begin(seed)
         self.values = [self.input([self.size() for _ in range(self.pick(2, 3, 3, 4, 4, 4))])]
         length = self.random.randint(3, 14)
         while len(self.values) < length:
             x = self.values[-1] if self.chance(0.8) else self.pick(*self.values)
-            (step,) = self.random.choices(list(STEPS), list(STEPS.values()))
+            (step,) = self.random.choices(list(steps), list(steps.values()))
             value = step(self, x)
             if value and 0 < len(value.shape) <= MOST_AXES and max(volume(value.shape)) <= MOST_ELEMENTS:
                 self.values.append(value)
-        outputs = [value.name for value in self.values[1:-1] if self.chance(0.2)]
+        outputs = [value.name for value in self.values[1:-1] if self.chance(output_chance)]
         self.model = self.g.model(*outputs, self.values[-1].name)
 
     def begin(self, seed):
@@ -335,6 +336,39 @@ class RandomGraph:
         )
         return Value(name, x.shape[:2] + [each(lambda n: 2 * n, size) for size in x.shape[2:]])
 
+    def siblings(self, x):
+        """Two functions of x, which stay available and may be joined."""
+        if self.chance(0.3):
+            axes = [self.axis(x)]
+            shape = x.resized("", axes[0], fixed(1)).shape
+            ops = self.random.sample(["Min", "Max", "Mean"], 2)
+            a, b = (Value(getattr(self.g, f"Reduce{op}")(x.name, axes), shape) for op in ops)
+        else:
+            a, b = self.unary(x), self.unary(x)
+        self.values += [a, b]
+        return self.combined(a, b)
+
+    def halves(self, x):
+        axis = self.axis(x)
+        if any(n % 2 for n in x.shape[axis]):
+            return None
+        names = self.g.Split(x.name, axis=axis, num_outputs=2, outputs=2)
+        a, b = (x.resized(name, axis, each(lambda n: n // 2, x.shape[axis])) for name in names)
+        self.values += [self.combined(a, b), self.combined(b, a)]
+        return self.concat(self.values[-1])
+
+    def combined(self, a, b):
+        return Value(getattr(self.g, self.pick("Add", "Sub", "Mul", "Max"))(a.name, self.unary(b).name), a.shape)
+
+    def gated(self, x):
+        """A product with a gate, or with a residual after its activation."""
+        if len(x.shape) < 2:
+            return None
+        depth = x.shape[-1]
+        product = self.g.MatMul(x.name, self.weights([depth, depth], depth))
+        activated = self.unary(Value(product, x.shape)).name
+        return Value(self.pick(self.g.Add, self.g.Mul)(*self.random.sample([activated, x.name], 2)), x.shape)
+
 
 # With how often each is tried.
 STEPS = {
@@ -357,3 +391,16 @@ STEPS = {
     RandomGraph.pool: 2,
     RandomGraph.resize: 1,
 }
+
+# For regions with several results, and epilogues that go on after an activation.
+SIBLING_STEPS = STEPS | {
+    RandomGraph.siblings: 16,
+    RandomGraph.halves: 12,
+    RandomGraph.gated: 6,
+    RandomGraph.concat: 10,
+    RandomGraph.unary: 10,
+}
+
+
+def sibling_graph(seed):
+    return RandomGraph(seed, SIBLING_STEPS, output_chance=0.4)

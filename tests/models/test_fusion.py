@@ -6,7 +6,7 @@ import subprocess
 import networks
 import pytest
 import test_near_misses
-from random_graphs import RandomGraph
+from random_graphs import RandomGraph, sibling_graph
 
 TARGETS = pytest.mark.parametrize("target", [("cpu", "fp32"), ("cuda", "fp16")], ids="-".join)
 
@@ -64,6 +64,7 @@ MODELS = {
     "detector": networks.detector_tail,
     "recurrence": networks.recurrence,
 } | {f"random{seed}": lambda seed=seed: RandomGraph(seed).model for seed in range(20)}
+MODELS |= {f"siblings{seed}": lambda seed=seed: sibling_graph(seed).model for seed in range(4)}
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from checking import assert_close
 from graphs import value_info
-from random_graphs import RandomGraph
+from random_graphs import RandomGraph, sibling_graph
 
 SEEDS = range(int(os.environ.get("KEELRT_RANDOM_GRAPHS", "300")))
 # The values are of about unit size, so a much smaller result is one that has cancelled.
@@ -69,6 +69,14 @@ def test_other_compilations_of_a_random_graph(device, seed):
     # The reference evaluator runs the graph as it was imported, before any pass.
     verification = session.verify(feed)
     assert verification.agrees, verification.summary
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 5])
+def test_a_random_graph_of_siblings(setting, seed):
+    graph = sibling_graph(seed)
+    print(onnx.printer.to_text(graph.model))
+    verification = setting.check(graph.model, graph.feeds, FLOOR).verify(graph.feeds[seed % 3])
+    assert verification.agrees or setting.precision != "fp32", verification.summary
 
 
 @pytest.mark.filterwarnings("ignore::keelrt.Notice")

@@ -173,6 +173,7 @@ class SimulatedTarget final : public Target {
   }
   [[nodiscard]] bool writes_strided(Ref value) const override { return gpu_->writes_strided(value); }
   [[nodiscard]] bool has_attention(Ref attention) const override { return gpu_->has_attention(attention); }
+  [[nodiscard]] bool runs_epilogue(const Op& product) const override { return gpu_->runs_epilogue(product); }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* weights) override {
     gpu_->make_kernel(operation, weights);  // for its objections

@@ -34,8 +34,11 @@ Graph wrapped_pass(const Graph& graph) {
   Graph result = real_pass(graph);
   for (Node& node : result.nodes) {
     op::Epilogue* epilogue = epilogue_of(node.op);
-    if (epilogue != nullptr && epilogue->activation.kind == ActivationKind::Gelu && is_planted("fusion"))
-      epilogue->activation.kind = ActivationKind::Silu;
+    if (epilogue == nullptr || !is_planted("fusion")) continue;
+    for (op::Epilogue::Step& step : epilogue->steps) {
+      auto* activation = std::get_if<Activation>(&step);
+      if (activation != nullptr && activation->kind == ActivationKind::Gelu) activation->kind = ActivationKind::Silu;
+    }
   }
   return result;
 }

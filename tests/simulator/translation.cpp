@@ -47,6 +47,7 @@ loop::Program with_wide_offsets(const loop::Program& program) {
     wide.code.push_back(instruction);
     if (is_term[moved.size() - 1]) wide.code.push_back({DType::I64, loop::Convert{moved.back()}});
   }
+  for (loop::Output& output : wide.outputs) output.value = moved[output.value];
   return wide;
 }
 

@@ -75,13 +75,12 @@ TEST(TierChoice, RefusalsNameTheCause) {
 // Copies the first `kept` of the 32 float16 channels of each row, from element `base` on, and zeroes the rest.
 loop::Program padded_copy(int64_t kept, int64_t base = 0) {
   return {.inputs = {DType::F16},
-          .output = DType::F16,
           .extents = {Dim(Symbol{.name = "rows", .range = {0, 1 << 20}}), 32},
           .code = {{DType::I32, loop::Index{{.strides = {0, 1}}}},
                    {DType::I32, loop::Literal{static_cast<uint64_t>(kept)}},
                    {DType::Bool, loop::Apply{MapOp::Less, {0, 1}}},
                    {DType::F32, loop::Load{.offset = {.base = base, .strides = {32, 1}}, .guard = 2}}},
-          .store = {.strides = {32, 1}}};
+          .outputs = {{DType::F16, 3, {.strides = {32, 1}}}}};
 }
 
 int occurrences(const std::vector<loop::Program>& programs, const std::string& text) {
@@ -109,6 +108,7 @@ TEST(GeneratedPtx, HoldsOnlyTheMathThatItCalls) {
   loop::Program program = padded_copy(16);
   EXPECT_EQ(occurrences({program}, ".func"), 0);
   program.code.push_back({DType::F32, loop::Apply{MapOp::Sin, {3}}});
+  program.outputs[0].value = 4;
   EXPECT_EQ(occurrences({program}, ".func"), 1);
 }
 

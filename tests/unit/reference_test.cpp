@@ -76,9 +76,15 @@ TEST_F(Reference, Reductions) {
 TEST_F(Reference, ProductsWithAndWithoutAnEpilogue) {
   const Value x = matrix();
   EXPECT_EQ(run(dot(x, x)), (Numbers{14, 32, 32, 77}));
-  const op::MatMul layer{{.scale = 0.5F, .activation = {ActivationKind::Clip, 0, 40}}};
+  using namespace op::step;
+  const Activation clip{ActivationKind::Clip, 0, 40};
   const Values operands = {x, x, input({2}, {-10, 1}), input({2, 2}, {1, 2, 3, 4})};
-  EXPECT_EQ(run(builder_.add(layer, operands, {DType::F32, {2, 2}})), (Numbers{0, 19, 9, 40}));
+  const auto with = [&](std::vector<op::Epilogue::Step> steps) {
+    return builder_.add(op::MatMul{{std::move(steps)}}, operands, {DType::F32, {2, 2}});
+  };
+  EXPECT_EQ(run(with({Scale{0.5F}, Bias{}, Residual{}, clip})), (Numbers{0, 19, 9, 40}));
+  EXPECT_EQ(run(with({Scale{0.5F}, Bias{}, clip, Residual{}})), (Numbers{1, 19, 9, 43.5}));
+  EXPECT_EQ(run(with({Bias{}, clip, Gate{}, Scale{2}})), (Numbers{8, 132, 132, 320}));
 
   const op::Conv conv{.groups = 1, .axes = {{.pad = 1, .stride = 2}}};
   const Values signal = {reshape(x, {2, columns_, 1}), input({1, 2, 1}, {10, 1}), {}, {}};

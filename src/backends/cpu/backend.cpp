@@ -12,6 +12,7 @@
 #include "backends/cpu/ops/operations.h"
 #include "backends/cpu/patterns/patterns.h"
 #include "base/text.h"
+#include "compiler/passes/kernel_epilogue.h"
 #include "os/processor.h"
 
 namespace keel::cpu {
@@ -98,6 +99,12 @@ class CpuTarget final : public Target {
                 .dense = true, .grouped = true, .depthwise = true, .weight_zero_points = true, .padding_values = true}};
   }
   [[nodiscard]] bool has_attention(Ref attention) const override { return attention.dtype() == DType::F32; }
+
+  [[nodiscard]] bool runs_epilogue(const Op& product) const override {
+    const std::optional<passes::KernelEpilogue> form = passes::match_kernel_epilogue(*epilogue_of(product));
+    const op::Conv* conv = conv_of(product);
+    return form && (!form->epilogue.is_late() || conv == nullptr || !conv->depthwise);
+  }
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
     return cpu::apply_patterns(phase, std::move(graph));

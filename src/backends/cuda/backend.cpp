@@ -7,6 +7,7 @@
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/patterns/patterns.h"
 #include "base/overloaded.h"
+#include "compiler/passes/kernel_epilogue.h"
 
 namespace keel::cuda {
 namespace {
@@ -28,6 +29,12 @@ class CudaTarget final : public Target {
   [[nodiscard]] bool has_attention(Ref attention) const override {
     return cuda::has_attention(loader_.machine(), attention.dtype(), attention.input(0).dim(3).value(),
                                attention.dim(3).value(), attention.dim(1).range().high);
+  }
+
+  [[nodiscard]] bool runs_epilogue(const Op& product) const override {
+    const std::optional<passes::KernelEpilogue> form = passes::match_kernel_epilogue(*epilogue_of(product));
+    const op::Conv* conv = conv_of(product);
+    return form && (!form->epilogue.is_late() || conv == nullptr || (!conv->depthwise && conv->merged_groups == 1));
   }
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {

@@ -4,10 +4,10 @@ keel_layer(passes
     find_integer_products.cpp
     fix_precision.cpp
     fold_epilogues.cpp
-    fold_integer_epilogues.cpp
     fuse.cpp
     index_facts.cpp
     integer_products.cpp
+    kernel_epilogue.cpp
     legalise.cpp
     match.cpp
     merge_products.cpp

@@ -103,7 +103,7 @@ bool fits_elements(const Affine& x) {
 Value integer_product(Rewriter& rewriter, Ref old, const IntegerKernels& kernels) {
   Op op = old.node()->op;
   const Values operands = rewriter.inputs(old);
-  if (!has_kernel(old, kernels) || *epilogue_of(op) != op::Epilogue{} || operands[2] || operands[3]) return {};
+  if (!has_kernel(old, kernels) || !epilogue_of(op)->steps.empty()) return {};
   const std::optional<Affine> x = as_affine(operands[0]);
   const auto is_vector = [](Value parameter) { return parameter && parameter.rank() > 0; };
   if (!x || is_vector(x->zero_point) || is_vector(x->scale) || !fits_elements(*x)) return {};
@@ -117,12 +117,13 @@ Value integer_product(Rewriter& rewriter, Ref old, const IntegerKernels& kernels
     return builder.constant(Tensor::of(dtype, evaluate(channels, {}), elements));
   };
   const DType dtype = is_float(old.dtype()) ? DType::F32 : DType::I32;
-  op::IntegerProduct product{.conv = conv_of(op) != nullptr ? *conv_of(op) : op::Conv{}, .grids = {.output = {dtype}}};
+  op::IntegerProduct product{.conv = conv_of(op) != nullptr ? *conv_of(op) : op::Conv{}};
   const Value input = with_padding(product, *x, old, kernels);
   const Value offsets =
       vector_of(DType::I32, weights->sums) * (x->zero_point ? -x->zero_point : builder.scalar(DType::I32, 0));
   Value scales;
   if (dtype == DType::F32) {
+    product.conv.epilogue.steps.emplace_back(op::step::ColumnScales{});
     const Value one = builder.scalar(dtype, 1);
     scales = broadcast((w->scale ? w->scale : one) * (x->scale ? x->scale : one), channels);
   }

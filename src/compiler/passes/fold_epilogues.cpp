@@ -1,9 +1,11 @@
-// Each element-wise node after a product or norm is folded into a copy of it; the original is then unused.
+// Each element-wise node after a product or norm is folded into a copy of it; the original is then unused. A node
+// changes a step that the product's epilogue has, or appends one, and stays as it is if the target cannot run the list.
 #include <map>
 
-#include "compiler/passes/anchor.h"
+#include "compiler/passes/fuse.h"
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/quantised_forms.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/packed_weights.h"
 #include "reference/evaluate.h"
@@ -11,105 +13,66 @@
 namespace keel::passes {
 namespace {
 
+using op::Epilogue;
+namespace step = op::step;
+
 // An activation is spelled with fewer nodes than this.
 constexpr size_t kLargestPattern = 16;
 
-bool is_anchor(const Value& value) {
-  return value.node() != nullptr && is<op::MatMul, op::Conv, op::Norm>(value.node()->op) &&
-         register_type(value.dtype()) == DType::F32;
-}
+// A product or norm that is being extended.
+struct Anchor {
+  explicit Anchor(Value value) : op(value.node()->op), operands(value.operands()), original(value) {}
 
-Value sum(Value maybe_absent, Value x) { return maybe_absent ? maybe_absent + x : x; }
+  [[nodiscard]] bool is_integer() const { return is<op::IntegerProduct>(op); }
+  [[nodiscard]] Epilogue& epilogue() { return *epilogue_of(op); }
 
-bool fold_into_norm(Anchor& norm, MapOp op, Value other) {
-  const Value vector = norm.per_channel(other);
-  Value& scale = norm.operands[1];
-  Value& shift = norm.operands[2];
-  if (!vector || (op == MapOp::Mul && shift) || std::get<op::Norm>(norm.op).activation.kind != ActivationKind::None)
-    return false;
-  if (op == MapOp::Add) shift = sum(shift, vector);
-  if (op == MapOp::Mul) scale = scale ? scale * vector : vector;
-  return op == MapOp::Add || op == MapOp::Mul;
-}
+  void append(const Epilogue::Step& next) { epilogue().steps.push_back(next); }
 
-bool fold_addend(Anchor& product, Value other) {
-  Value& bias = product.operands[2];
-  Value& residual = product.operands[3];
-  if (other.type() == product.original.type() && !residual && !(other.is_constant() && product.per_channel(other))) {
-    residual = other;
+  // Absent if the target has no kernel for it.
+  [[nodiscard]] Value rebuilt(DType dtype, const TargetRules& rules) const {
+    if (!is<op::Norm>(op) && !rules.runs_epilogue(op)) return {};
+    original.builder().add_origins(original.node()->origins);
+    original.builder().add_origins(absorbed);
+    return original.builder().add(op, operands, {dtype, original.shape()});
+  }
+
+  // x as a vector, if it varies only along the last axis.
+  [[nodiscard]] Value per_channel(Value x, DType dtype = DType::F32) const {
+    if (x.rank() > 0 && x.size() != x.dim(-1)) return {};
+    return broadcast(cast(reshape(x, {x.size()}), dtype), {original.dim(-1)});
+  }
+
+  // Takes in the nodes after `source` up to `last`, along first operands. False unless each is used only on that way.
+  bool absorb_private_chain(const Rewriter& rewriter, Ref source, Ref last) {
+    while (last != source) {
+      merge_origins(absorbed, last.node()->origins);
+      last = last.input(last.input(0).scalar() ? 1 : 0);
+      if (rewriter.uses(last) != 1) return false;
+    }
     return true;
   }
-  const Value vector = product.per_channel(other);
-  if (vector) bias = sum(bias, vector);
-  return static_cast<bool>(vector);
+
+  Op op;
+  Values operands;
+  Value original;
+  Origins absorbed;  // of the conversions that it takes in
+};
+
+// The product or norm that gives `old`, perhaps by way of quantised elements that nothing else reads.
+std::optional<Anchor> anchor_of(const Rewriter& rewriter, Ref old) {
+  const Value value = rewriter(old);
+  if (value.node() == nullptr) return std::nullopt;
+  const bool is_real = register_type(value.dtype()) == DType::F32;
+  if (is<op::IntegerProduct>(value.node()->op) || (is_real && is<op::MatMul, op::Conv, op::Norm>(value.node()->op)))
+    return Anchor(value);
+  const std::optional<OnGrid> source = as_dequantised(old);
+  if (!source || rewriter(source->value).as<op::IntegerProduct>() == nullptr) return std::nullopt;
+  Anchor anchor(rewriter(source->value));
+  anchor.append(step::Dequantise{source->grid});
+  return anchor.absorb_private_chain(rewriter, source->value, old) ? std::optional(anchor) : std::nullopt;
 }
 
-// A constant factor for each channel, as batch normalisation leaves, goes into the weights.
-bool fold_factors(Anchor& product, Value other) {
-  Value& weights = product.operands[1];
-  Value& bias = product.operands[2];
-  const Value vector = product.per_channel(other);
-  const auto* packed = kind_of<PackedWeights>(weights);
-  const Value scaled = packed != nullptr ? weights.operand(PackedWeights::kScales) : weights;
-  if (!vector || !scaled.is_constant() || !reference::is_finite_constant(vector)) return false;
-  const Value factors = along_axis(vector, is<op::Conv>(product.op) ? 0 : weights.rank() - 2, weights.rank());
-  weights = packed == nullptr
-                ? weights * factors
-                : expanded_weights(*packed, weights.operand(PackedWeights::kBytes), widened(scaled) * factors,
-                                   weights.operand(PackedWeights::kZeroPoints), weights.type());
-  if (bias) bias = bias * vector;
-  return true;
-}
-
-bool fold_into_product(Anchor& product, Ref old, Value other) {
-  op::Epilogue& epilogue = *epilogue_of(product.op);
-  if (epilogue.activation.kind != ActivationKind::None) return false;
-  if (old.is_map(MapOp::Add)) return fold_addend(product, other);
-  if (product.operands[3]) return false;
-  if (const auto [scaled, scalar] = as_scaled(old); scaled) {
-    epilogue.scale *= static_cast<float>(scalar);
-    if (product.operands[2]) product.operands[2] = product.operands[2] * scalar;
-    return true;
-  }
-  return old.is_map(MapOp::Mul) && fold_factors(product, other);
-}
-
-Value fold_binary(Rewriter& rewriter, Ref old) {
-  const MapOp op = old.as<op::Map>()->op;
-  for (size_t side = 0; side < 2 && arity(op) == 2; ++side) {
-    const Value candidate = rewriter(old.input(side));
-    if (!is_anchor(candidate) || candidate.type() != old.type() || rewriter.uses(old.input(side)) != 1) continue;
-    Anchor anchor(candidate);
-    const Value other = rewriter(old.input(1 - side));
-    if (is<op::Norm>(anchor.op) ? fold_into_norm(anchor, op, other) : fold_into_product(anchor, old, other))
-      return anchor.rebuilt();
-  }
-  return {};
-}
-
-// Null unless the op can have one.
-Activation* activation_of(Op& op) {
-  if (auto* norm = std::get_if<op::Norm>(&op)) return norm->groups > 0 ? &norm->activation : nullptr;
-  return &epilogue_of(op)->activation;
-}
-
-Value fold_activation(Rewriter& rewriter, Ref old) {
-  for (const Ref& source : sole_sources(rewriter, old)) {
-    const Value candidate = rewriter(source);
-    if (!is_anchor(candidate) || candidate.type() != old.type()) continue;
-    Anchor anchor(candidate);
-    Activation* held = activation_of(anchor.op);
-    const std::optional<Activation> activation = match_activation(old, source);
-    if (held == nullptr || held->kind != ActivationKind::None || !activation) continue;
-    *held = *activation;
-    rewriter.absorb(old, {source});
-    return anchor.rebuilt();
-  }
-  return {};
-}
-
-}  // namespace
-
+// Each value from which a few maps and scalars alone compute `root`, where nothing else uses it or any of those maps.
 std::vector<Ref> sole_sources(const Rewriter& rewriter, Ref root) {
   std::vector<Ref> sources;
   std::map<ValueId, int> frontier{{root.id(), rewriter.uses(root)}};
@@ -127,12 +90,171 @@ std::vector<Ref> sole_sources(const Rewriter& rewriter, Ref root) {
   return sources;
 }
 
-Graph fold_epilogues(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, Ref old) {
-    if (const Value integer = fold_into_integer_product(rewriter, old)) return integer;
+Value sum(Value maybe_absent, Value x) { return maybe_absent ? maybe_absent + x : x; }
+
+bool fold_into_norm(Anchor& norm, MapOp op, Value other) {
+  const Value vector = norm.per_channel(other);
+  Value& scale = norm.operands[1];
+  Value& shift = norm.operands[2];
+  if (!vector || (op == MapOp::Mul && shift) || std::get<op::Norm>(norm.op).activation.kind != ActivationKind::None)
+    return false;
+  if (op == MapOp::Add) shift = sum(shift, vector);
+  if (op == MapOp::Mul) scale = scale ? scale * vector : vector;
+  return op == MapOp::Add || op == MapOp::Mul;
+}
+
+// An addend for each channel joins the bias, or the offsets of integer sums. Any other is a residual.
+bool fold_addend(Anchor& product, const Rewriter& rewriter, Ref old, Ref other) {
+  Epilogue& epilogue = product.epilogue();
+  const bool is_exact = old.dtype() == DType::I32;
+  const bool may_be_residual = !is_exact && other.type() == old.type() && !product.operands[Epilogue::kTensor];
+  const bool commutes = epilogue.has_only<step::Scale, step::ColumnScales, step::Bias, step::Residual>();
+  const Value vector = commutes && (!may_be_residual || other.is_constant())
+                           ? product.per_channel(rewriter(other), is_exact ? DType::I32 : DType::F32)
+                           : Value();
+  if (vector) {
+    Value& addend = product.operands[is_exact ? op::IntegerProduct::kOffsets : Epilogue::kBias];
+    addend = sum(addend, vector);
+    if (!is_exact) epilogue.bias_sums();
+  } else if (may_be_residual) {
+    const OnGrid residual = (product.is_integer() ? as_dequantised(other) : std::nullopt).value_or(OnGrid{other, {}});
+    product.operands[Epilogue::kTensor] = rewriter(residual.value);
+    product.append(step::Residual{residual.grid});
+  }
+  return vector || may_be_residual;
+}
+
+// A constant factor for each channel, as batch normalisation leaves, goes into the weights.
+bool scale_weights(Anchor& product, Value vector) {
+  Value& weights = product.operands[1];
+  const auto* packed = kind_of<PackedWeights>(weights);
+  const Value scaled = packed != nullptr ? weights.operand(PackedWeights::kScales) : weights;
+  if (!scaled.is_constant() || !reference::is_finite_constant(vector)) return false;
+  const Value factors = along_axis(vector, is<op::Conv>(product.op) ? 0 : weights.rank() - 2, weights.rank());
+  weights = packed == nullptr
+                ? weights * factors
+                : expanded_weights(*packed, weights.operand(PackedWeights::kBytes), widened(scaled) * factors,
+                                   weights.operand(PackedWeights::kZeroPoints), weights.type());
+  return true;
+}
+
+// A factor that is the same for all rows scales the sums and the bias.
+bool fold_factor(Anchor& product, Ref old, Value other) {
+  if (!is_float(old.dtype()) || !product.epilogue().has_only<step::Scale, step::ColumnScales, step::Bias>())
+    return false;
+  Value& bias = product.operands[Epilogue::kBias];
+  const auto [scaled, scalar] = as_scaled(old);
+  if (scaled && !product.is_integer()) {
+    product.epilogue().scale_sums(static_cast<float>(scalar));
+    if (bias) bias = bias * scalar;
+    return true;
+  }
+  if (!scaled && !old.is_map(MapOp::Mul)) return false;
+  const Value vector = product.per_channel(scaled ? other.builder().scalar(DType::F32, scalar) : other);
+  if (!vector || (!product.is_integer() && !scale_weights(product, vector))) return false;
+  if (product.is_integer()) product.operands[Epilogue::kScales] = vector * product.operands[Epilogue::kScales];
+  if (bias) bias = bias * vector;
+  return true;
+}
+
+bool fold_operand(Anchor& anchor, const Rewriter& rewriter, Ref old, Ref other) {
+  if (is<op::Norm>(anchor.op)) return fold_into_norm(anchor, old.as<op::Map>()->op, rewriter(other));
+  // What follows an activation is left to fold_late_epilogues.
+  if (anchor.epilogue().has<Activation>() || Grid{old.dtype()}.is_quantised()) return false;
+  return old.is_map(MapOp::Add) ? fold_addend(anchor, rewriter, old, other) : fold_factor(anchor, old, rewriter(other));
+}
+
+Value fold_binary(Rewriter& rewriter, Ref old, const TargetRules& rules) {
+  if (arity(old.as<op::Map>()->op) != 2) return {};
+  // An integer product goes first, since it can also take in the quantisation that follows.
+  for (const bool integer : {true, false}) {
+    for (size_t side = 0; side < 2; ++side) {
+      const Ref input = old.input(side);
+      if (input.type() != old.type() || rewriter.uses(input) != 1) continue;
+      std::optional<Anchor> anchor = anchor_of(rewriter, input);
+      if (!anchor || anchor->is_integer() != integer || !fold_operand(*anchor, rewriter, old, old.input(1 - side)))
+        continue;
+      if (const Value folded = anchor->rebuilt(old.dtype(), rules)) return folded;
+    }
+  }
+  return {};
+}
+
+Value fold_activation(Rewriter& rewriter, Ref old, const TargetRules& rules) {
+  for (const Ref& source : sole_sources(rewriter, old)) {
+    std::optional<Anchor> anchor = source.type() == old.type() ? anchor_of(rewriter, source) : std::nullopt;
+    const std::optional<Activation> activation = anchor ? match_activation(old, source) : std::nullopt;
+    if (!activation) continue;
+    if (auto* norm = std::get_if<op::Norm>(&anchor->op)) {
+      if (norm->groups == 0 || norm->activation.kind != ActivationKind::None) continue;
+      norm->activation = *activation;
+    } else {
+      anchor->append(*activation);
+      if (!rules.runs_epilogue(anchor->op)) continue;
+    }
+    rewriter.absorb(old, {source});
+    return anchor->rebuilt(old.dtype(), rules);
+  }
+  return {};
+}
+
+// Reals are quantised, or integer sums become reals.
+Value fold_cast(Rewriter& rewriter, Ref old, const TargetRules& rules) {
+  const std::optional<OnGrid> reals = as_quantised(old);
+  const Ref source = reals ? reals->value : old.input(0);
+  if (!reals && (source.dtype() != DType::I32 || old.dtype() != DType::F32)) return {};
+  std::optional<Anchor> anchor = anchor_of(rewriter, source);
+  if (!anchor || is<op::Norm>(anchor->op) || !anchor->absorb_private_chain(rewriter, source, old)) return {};
+  if (reals) {
+    anchor->append(step::Quantise{reals->grid});
+  } else {
+    anchor->append(step::ColumnScales{});
+    anchor->operands[Epilogue::kScales] = anchor->per_channel(rewriter.builder().scalar(DType::F32, 1));
+  }
+  return anchor->rebuilt(old.dtype(), rules);
+}
+
+// Only where a region would be left with nothing to do but add or multiply two stored values.
+Value fold_late_operand(Rewriter& rewriter, Ref old, const Precisions& precisions, const TargetRules& rules,
+                        Fusions& fusions) {
+  // The product that runs last takes it, so that neither moves.
+  const size_t later = old.input(1).unreshaped().id() > old.input(0).unreshaped().id() ? 1 : 0;
+  for (const size_t side : {later, 1 - later}) {
+    const Ref product = old.input(side).unreshaped();
+    const Ref other = old.input(1 - side);
+    if (product.node() == nullptr || !is<op::MatMul, op::Conv>(product.node()->op) ||
+        product.input(Epilogue::kTensor) || old.input(side).type() != old.type() || other.type() != old.type() ||
+        rewriter.uses(old.input(side)) != 1 ||
+        precisions.of(product.node()->origins) != precisions.of(old.node()->origins))
+      continue;
+    Anchor anchor(rewriter(product));
+    if (!anchor.absorb_private_chain(rewriter, product, old.input(side))) continue;
+    const std::vector<bool>& stored = fusions.of(old.graph()).stored;
+    if (!stored[old.id()] || !stored[other.unreshaped().id()]) continue;
+    anchor.append(old.is_map(MapOp::Add) ? Epilogue::Step(step::Residual{}) : step::Gate{});
+    anchor.operands[Epilogue::kTensor] = reshape(rewriter(other), product.shape());
+    if (const Value folded = anchor.rebuilt(old.dtype(), rules)) return reshape(folded, old.shape());
+  }
+  return {};
+}
+
+}  // namespace
+
+Graph fold_epilogues(const Graph& graph, const TargetRules& rules) {
+  return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+    if (old.as<op::Cast>() != nullptr) return fold_cast(rewriter, old, rules);
     if (old.as<op::Map>() == nullptr) return Value();
-    const Value activated = fold_activation(rewriter, old);
-    return activated ? activated : fold_binary(rewriter, old);
+    const Value activated = is_float(old.dtype()) ? fold_activation(rewriter, old, rules) : Value();
+    return activated ? activated : fold_binary(rewriter, old, rules);
+  });
+}
+
+Graph fold_late_epilogues(Graph graph, const Precisions& precisions, const TargetRules& rules) {
+  if (!has_node(graph, [](const Node& node) { return is<op::MatMul, op::Conv>(node.op); })) return graph;
+  Fusions fusions(rules);
+  return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
+    const bool combines = old.is_map(MapOp::Add) || old.is_map(MapOp::Mul);
+    return combines ? fold_late_operand(rewriter, old, precisions, rules, fusions) : Value();
   });
 }
 

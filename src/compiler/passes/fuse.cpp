@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "ir/composite.h"
 #include "plan/composite.h"
@@ -32,6 +33,7 @@ class Fuser {
         readings_(graph.values.size()),
         costs_(graph.values.size()),
         uses_(count_uses(graph)),
+        splits_(graph.values.size()),
         fusion_{std::vector<bool>(graph.values.size()), std::vector<bool>(graph.values.size()), {}} {}
 
   Fusion run() {
@@ -55,6 +57,14 @@ class Fuser {
     int region = 0;
     bool repeats = false;     // some elements are read more than once
     bool may_reduce = false;  // each point of the region reads its own element, unconditionally
+    ValueId part = kAbsent;   // the slice of a split value that it goes through, if any
+  };
+
+  // The slices of a value that follow each other along one axis, as those of a Split do.
+  struct Split {
+    int parts = 0;
+    int axis = 0;
+    Dim end;
   };
 
   void store(Ref value) { fusion_.stored[value.unreshaped().id()] = true; }
@@ -64,6 +74,7 @@ class Fuser {
       const Ref value(graph_, node.outputs[0]);
       const bool by_parts = is<op::Concat>(node.op) && !fuses_parts(value);
       fusion_.by_parts[value.id()] = by_parts;
+      if (is<op::Slice>(node.op)) note_slice(value);
       if (by_parts || (value.is_constant() && !is_compact_constant(value))) store(value);
       if (value.is_constant() || by_parts || is<op::Reduce>(node.op)) return;
       int cost = is<op::Concat>(node.op) ? static_cast<int>(node.inputs.size()) - 1 : own_cost(node.op);
@@ -80,6 +91,27 @@ class Fuser {
         fusion_.operands[node.outputs[0]].push_back(operand ? operand_view(node.op, i, operand) : View{});
       }
     }
+  }
+
+  void note_slice(Ref part) {
+    const op::Slice& slice = *part.as<op::Slice>();
+    Split& split = splits_[part.input(0).id()];
+    if (slice.step == 1 && (split.parts == 0 || (slice.axis == split.axis && provably_at_most(split.end, slice.start))))
+      split = {split.parts + 1, slice.axis, slice.start + part.dim(slice.axis)};
+  }
+
+  // Whether no element is read twice: there is one reading, or one through each of several parts of a split value.
+  [[nodiscard]] bool are_disjoint(const std::vector<int>& readings) const {
+    std::set<ValueId> parts;
+    std::set<ValueId> wholes;
+    for (const int index : readings) {
+      const Reading& reading = all_readings_[index];
+      if (reading.repeats) return false;
+      if (reading.part == kAbsent) continue;
+      parts.insert(reading.part);
+      wholes.insert(Ref(graph_, reading.part).input(0).id());
+    }
+    return readings.size() == 1 || (parts.size() == readings.size() && wholes.size() == 1);
   }
 
   // Whether each part of a concatenation is cheap, or has other users and may as well be stored, which this then does.
@@ -142,7 +174,7 @@ class Fuser {
       return false;
     }
     const Reading& first = all_readings_[readings[0]];
-    const bool computed_once = readings.size() == 1 && !first.repeats;
+    const bool computed_once = are_disjoint(readings);
     if (is<op::Reduce>(op)) return computed_once && first.may_reduce && !regions_[first.region].reduces;
     return computed_once || is_movement(op) || costs_[value.id()] <= kCheap;
   }
@@ -188,6 +220,8 @@ class Fuser {
         is<op::Reshape, op::Transpose>(op) || ((elementwise || index == 1) && user.input(index).size() == user.size());
     moved.repeats = moved.repeats || !(one_for_one || (is<op::Slice, op::Pad, op::Reduce>(op) && index == 0));
     moved.may_reduce = moved.may_reduce && one_for_one && !is<op::Pad>(op);
+    const ValueId source = user.input(index).id();
+    if (uses_[source] > 1 && splits_[source].parts == uses_[source]) moved.part = user.id();
     return add_reading(moved);
   }
 
@@ -198,6 +232,7 @@ class Fuser {
   std::vector<std::vector<int>> readings_;
   std::vector<int> costs_;  // of computing one element from what is certain to be stored
   std::vector<int> uses_;
+  std::vector<Split> splits_;
   Fusion fusion_;
 };
 

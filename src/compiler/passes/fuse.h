@@ -1,5 +1,5 @@
 // Decides which values of a legalised graph are stored in memory. Each stored value that a fusable node computes is the
-// root of a region: one kernel, which also computes everything between it and the stored values before it.
+// root of a region, which also computes everything between it and the stored values before it.
 #pragma once
 
 #include <map>

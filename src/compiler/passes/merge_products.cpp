@@ -27,9 +27,16 @@ bool is_read_in_place(const Rewriter& rewriter, Ref value, int depth = 4) {
          });
 }
 
+// Members that have no bias get one of zeros.
+op::MatMul with_bias(Ref member) {
+  op::MatMul matmul = *member.as<op::MatMul>();
+  matmul.epilogue.bias_sums();
+  return matmul;
+}
+
 Value merge(Rewriter& rewriter, Ref old) {
   const auto joins = [&](Ref other) {
-    return is_mergeable(other) && other.input(0) == old.input(0) && other.node()->op == old.node()->op &&
+    return is_mergeable(other) && other.input(0) == old.input(0) && with_bias(other) == with_bias(old) &&
            is_read_in_place(rewriter, other);
   };
   if (!joins(old) || rewriter.users(old.input(0)).size() > kMostUsers) return {};
@@ -49,7 +56,7 @@ Value merge(Rewriter& rewriter, Ref old) {
   }
   if (weights.size() == 1) return {};
   const int last = old.rank() - 1;
-  const Value merged = builder.add(old.node()->op, {rewriter(old.input(0)), concat(weights, 0), concat(biases, 0), {}},
+  const Value merged = builder.add(with_bias(old), {rewriter(old.input(0)), concat(weights, 0), concat(biases, 0), {}},
                                    {old.dtype(), with_dim(old.shape(), last, width)});
   builder.set_origins(old.node()->origins);
   return slice(merged, last, start, old.dim(-1));

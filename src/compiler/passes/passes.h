@@ -25,7 +25,7 @@ Graph sink_movement(const Graph& graph, const TargetRules& rules);
 bool is_channels_first(const Value& x);
 
 // Folds scales, biases, residuals, activations and requantisation into products, and scales and shifts into norms.
-Graph fold_epilogues(const Graph& graph);
+Graph fold_epilogues(const Graph& graph, const TargetRules& rules);
 
 // Makes one product of those that apply different constant weights to the same input, such as Q, K and V.
 Graph merge_products(const Graph& graph);
@@ -36,5 +36,9 @@ Graph fix_precision(const Graph& graph, const Precisions& precisions, const Targ
 // Leaves only products and composites that the target has kernels for, in the forms of plan/operations.h: every
 // MatMul has three axes, and every Conv two spatial ones.
 Graph legalise(const Graph& graph, const TargetRules& rules);
+
+// Folds gates, and residuals that follow an activation, into products. It comes last, so that a back end's patterns
+// have the first choice of such nodes and never meet these steps, and so that no value changes its type for them.
+Graph fold_late_epilogues(Graph graph, const Precisions& precisions, const TargetRules& rules);
 
 }  // namespace keel::passes

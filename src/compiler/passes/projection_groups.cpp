@@ -34,7 +34,7 @@ std::vector<Ref> ProjectionGrouper::gated_pair(Rewriter& rewriter, Ref multiplic
     const Ref gate = multiplication.input(side);
     const Ref up = multiplication.input(1 - side);
     if (gate.input(operation::kInput) == up.input(operation::kInput) && go_together(gate, up, true) &&
-        up.as<op::MatMul>()->epilogue.activation.kind == ActivationKind::None)
+        !up.as<op::MatMul>()->epilogue.has<Activation>())
       return {gate, up};
   }
   return {};

@@ -12,8 +12,7 @@ namespace {
 bool is_plain_product(Ref value) {
   const auto* matmul = value.as<op::MatMul>();
   // Weights shared by all heads make this an ordinary layer.
-  return matmul != nullptr && *matmul == op::MatMul{} && !value.input(2) && !value.input(3) &&
-         !value.input(1).is_constant();
+  return matmul != nullptr && matmul->epilogue.steps.empty() && !value.input(1).is_constant();
 }
 
 bool is_softmax(Ref value) { return value.as<op::Softmax>() != nullptr; }

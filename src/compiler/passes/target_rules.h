@@ -34,6 +34,8 @@ class TargetRules {
   [[nodiscard]] virtual TargetTraits traits() const = 0;
   // About a node whose depths are constant. Other attention is decomposed into products and a softmax.
   [[nodiscard]] virtual bool has_attention(Ref attention) const = 0;
+  // Whether the kernels of a product can run its epilogue.
+  [[nodiscard]] virtual bool runs_epilogue(const Op& product) const = 0;
 
   [[nodiscard]] virtual Graph apply_patterns(Phase phase, Graph graph) const = 0;
   // A Rule that comes first in the layout pass, for patterns that need to know which layout their operands will have.

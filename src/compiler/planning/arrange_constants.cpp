@@ -74,7 +74,7 @@ class Arranger {
     if (extents.size() < 2 || !provably_at_most(extents.back() + 1, kShortLoop) ||
         !provably_at_most(kShortLoop, extents[extents.size() - 2]))
       return;
-    const size_t outer = program_.store.strides.size() - 2;
+    const size_t outer = program_.extents.size() + extents.size() - 2;
     const auto can_follow = [&](const loop::Load* load) {
       return is_dense_or_fixed(load->offset.strides[outer]) || arrangement_of(*load);
     };

@@ -104,9 +104,13 @@ class PlanBuilder {
 
  private:
   void add_nodes() {
-    for (const Node& node : graph_.nodes) {
+    const std::vector<RegionGroup> groups = group_regions(graph_, fusion_);
+    auto group = groups.begin();
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const Node& node = graph_.nodes[index];
       try {
         add(node);
+        for (; group != groups.end() && group->node == index; ++group) add_region(*group);
       } catch (const DimTooLarge&) {
         throw;  // the caller may try again with fewer symbols
       } catch (const Error& error) {
@@ -200,8 +204,6 @@ class PlanBuilder {
       end_segment(node);
     } else if (!is_fusable(node.op)) {
       add_kernel(node);
-    } else if (fusion_.stored[node.outputs[0]] && !graph_.values[node.outputs[0]].constant) {
-      add_regions({graph_, node.outputs[0]});
     }
   }
 
@@ -358,29 +360,15 @@ class PlanBuilder {
     return conv_of(result.node()->op) != nullptr || (result.as<op::MatMul>() != nullptr && view.layout.strides[0] == 0);
   }
 
-  void add_regions(Ref root) {
-    Layout destination = dense_layout(root.shape());
-    const auto* concat = root.as<op::Concat>();
-    if (!fusion_.by_parts[root.id()]) {
-      add_region(root, root, destination);
-      return;
-    }
-    for (const ValueId id : root.node()->inputs) {
-      const Ref part(graph_, id);
-      if (!fusion_.results.contains(part.unreshaped().id())) add_region(root, part, destination);
-      destination.offset = destination.offset + part.dim(concat->axis) * destination.strides[concat->axis];
-    }
-  }
-
-  // `part` is the root, or one part of a root that concatenates.
-  void add_region(Ref root, Ref part, const Layout& destination) {
+  void add_region(const RegionGroup& group) {
     const auto fault_of = [&](const Node& check) {
       setting_.faults.push_back(formatted("{}: an index is out of range for its axis of size {}",
                                           text_of(check.origins), std::get<op::CheckIndex>(check.op).size));
       return static_cast<uint32_t>(setting_.faults.size());
     };
-    Region region = lower_region(part, part == root, destination, {fusion_.stored, traits_.index_type, fault_of});
-    merge_origins(region.origins, root.node()->origins);
+    Region region = lower_region(graph_, group, {fusion_.stored, traits_.index_type, fault_of});
+    for (const RegionResult& result : group.results)
+      merge_origins(region.origins, Ref(graph_, result.place.base).node()->origins);
     std::vector<std::optional<int64_t>> constant_sizes;
     for (const ValueId id : region.inputs) {
       const Ref input(graph_, id);
@@ -390,17 +378,19 @@ class PlanBuilder {
     const Dim points = product(region.program.extents) * product(region.program.reduced_extents);
     std::vector<Dim> dims = symbolic_dims(region.program);
     Step step{.operation = std::move(region.program),
-              .results = part.size(),
-              .bytes = byte_size(part.type()),
               .origins = origins_at(region.origins, setting_.origins),
-              .value = root.id(),
               .dims = std::move(dims)};
     for (size_t i = 0; i < region.inputs.size(); ++i) {
       const Type& type = graph_.values[region.inputs[i]].type;
       step.operands.push_back({used(region.inputs[i], arrangements[i]), 0});
       step.bytes = step.bytes + min(product(type.shape), points) * size_of(type.dtype);
     }
-    step.operands.push_back({written(root.id()), 0});
+    for (const auto& [value, place] : group.results) {
+      step.operands.push_back({written(place.base), 0});
+      step.results = step.results + Ref(graph_, value).size();
+      step.bytes = step.bytes + byte_size(graph_.values[value].type);
+      if (composite_ == kAbsent) step.region_values.push_back(value);
+    }
     if (finish_step(std::move(step), {})) segment().steps.back().twin = draft_.twins.add(segment().steps, std::nullopt);
   }
 

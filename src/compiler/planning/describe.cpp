@@ -3,11 +3,18 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "compiler/passes/kernel_epilogue.h"
 #include "ir/build.h"
 #include "plan/composite.h"
 
 namespace keel::compiler {
 namespace {
+
+passes::KernelEpilogue kernel_form(const op::Epilogue& epilogue) {
+  const std::optional<passes::KernelEpilogue> form = passes::match_kernel_epilogue(epilogue);
+  if (!form) fail(ErrorCode::Internal, "internal error: no kernel runs the epilogue{}", to_string(epilogue));
+  return *form;
+}
 
 struct Describer {
   Operands in;
@@ -32,7 +39,7 @@ struct Describer {
                              .b_batch_stride = b.strides[0],
                              .b_row_stride = row_stride(b),
                              .b_k_stride = k == 1 ? 1 : b.strides[2],
-                             .epilogue = describe(matmul.epilogue, in),
+                             .epilogue = describe(matmul.epilogue),
                              .constant_weights = b.is_constant};
   }
 
@@ -43,8 +50,10 @@ struct Describer {
   }
 
   Operation operator()(const op::IntegerProduct& product) const {
+    Requantisation grids = kernel_form(product.conv.epilogue).grids;
+    grids.output.dtype = y.dtype;
     return operation::IntegerProduct{describe(product.conv, in, y), product.conv.depthwise, product.padding,
-                                     in[op::IntegerProduct::kWeightZeroPoints].is_present, product.grids};
+                                     in[op::IntegerProduct::kWeightZeroPoints].is_present, grids};
   }
 
   Operation operator()(const op::Attention& attention) const {
@@ -154,10 +163,7 @@ Operation describe(const Op& op, Operands operands, Operands results) {
   return std::visit(Describer{operands, results}, op);
 }
 
-operation::Epilogue describe(const op::Epilogue& epilogue, Operands operands) {
-  return {epilogue.scale, operands[operation::kBias].is_present, operands[operation::kResidual].is_present,
-          epilogue.activation};
-}
+operation::Epilogue describe(const op::Epilogue& epilogue) { return kernel_form(epilogue).epilogue; }
 
 operation::Conv describe(const op::Conv& conv, Operands operands, const operation::Operand& y) {
   const operation::Operand& x = operands[operation::kInput];
@@ -176,7 +182,7 @@ operation::Conv describe(const op::Conv& conv, Operands operands, const operatio
           .in_channels = conv.depthwise ? 1 : w.shape[3].value(),
           .out_channels = y.shape[3].value() / conv.groups,
           .window = {window(0), window(1)},
-          .epilogue = describe(conv.epilogue, operands),
+          .epilogue = describe(conv.epilogue),
           .constant_weights = w.is_constant,
           .joined_channels = pitch.is_constant() && pitch != y.shape[3] ? pitch.value() : 0,
           .merged_groups = conv.merged_groups,

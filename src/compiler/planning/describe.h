@@ -14,7 +14,7 @@ using Operands = std::span<const operation::Operand>;
 Operation describe(const Op& op, Operands operands, Operands results);
 
 // For the kinds of composite that hold a product. The operands are in the order of operation::ProductOperand.
-operation::Epilogue describe(const op::Epilogue& epilogue, Operands operands);
+operation::Epilogue describe(const op::Epilogue& epilogue);
 operation::Conv describe(const op::Conv& conv, Operands operands, const operation::Operand& y);
 
 // Floating-point operations; a multiply-add is two, and any function is one.

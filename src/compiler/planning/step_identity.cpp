@@ -23,11 +23,6 @@ auto fields_of(const operation::Operand& operand) {
   return std::tie(dtype, shape, strides, is_constant, is_present);
 }
 
-auto fields_of(const loop::Program& program) {
-  const auto& [inputs, output, extents, reduced_extents, code, store] = program;
-  return std::tie(inputs, output, extents, reduced_extents, code, store);
-}
-
 // Each composite has a kind and a body of its own, so these are compared by what they hold.
 bool is_same_op(const Op& a, const Op& b) {
   const auto* x = std::get_if<op::Composite>(&a);
@@ -68,7 +63,7 @@ std::vector<Dim> symbolic_dims(const loop::Program& program) {
   std::vector<Dim> all;
   add_symbolic(all, program.extents);
   add_symbolic(all, program.reduced_extents);
-  add_offset(all, program.store);
+  for (const loop::Output& output : program.outputs) add_offset(all, output.store);
   for (const loop::Instruction& instruction : program.code) {
     if (const loop::Offset* offset = offset_of(instruction)) add_offset(all, *offset);
   }
@@ -88,9 +83,8 @@ int TwinFinder::add(std::span<const Step> steps, std::optional<KernelRecipe> rec
     // Tuning records are filed under these sizes too.
     if (other.results != step.results || other.bytes != step.bytes || other.operation.index() != step.operation.index())
       continue;
-    if (recipe && original.recipe
-            ? have_one_kernel(*recipe, *original.recipe)
-            : fields_of(std::get<loop::Program>(step.operation)) == fields_of(std::get<loop::Program>(other.operation)))
+    if (recipe && original.recipe ? have_one_kernel(*recipe, *original.recipe)
+                                  : std::get<loop::Program>(step.operation) == std::get<loop::Program>(other.operation))
       return original.step;
   }
   if (alike.size() == kMostAlike) alike.erase(alike.begin());

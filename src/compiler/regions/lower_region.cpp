@@ -43,14 +43,14 @@ struct Request {
 
 class RegionLowering {
  public:
-  RegionLowering(ValueId computed_root, const RegionSetting& setting, ProgramWriter& writer)
-      : computed_root_(computed_root), setting_(setting), writer_(writer) {}
+  RegionLowering(const RegionGroup& group, const RegionSetting& setting, ProgramWriter& writer)
+      : group_(group), setting_(setting), writer_(writer) {}
 
   Register element(const Request& request) {
     const auto [first, end] = answered_.equal_range(request.value.id());
     const auto known = std::find_if(first, end, [&](const auto& entry) { return entry.second.first == request; });
     if (known != end) return known->second.second;
-    const Register result = compute(request);
+    const Register result = as_stored(request.value, compute(request));
     answered_.emplace(request.value.id(), std::pair(request, result));
     return result;
   }
@@ -61,7 +61,18 @@ class RegionLowering {
   }
 
  private:
-  [[nodiscard]] bool is_loaded(ValueId id) const { return setting_.stored[id] && id != computed_root_; }
+  [[nodiscard]] bool is_loaded(ValueId id) const {
+    return setting_.stored[id] && std::ranges::count(group_.roots, id) == 0;
+  }
+
+  // A result that is also used further is rounded first, so that all its readers see the same number.
+  Register as_stored(Ref value, Register computed) {
+    const auto stores_it = [&](const RegionResult& result) { return result.place.base == value.id(); };
+    if (!is_half(value.dtype()) || std::ranges::none_of(group_.results, stores_it)) return computed;
+    const auto* narrowed = std::get_if<loop::Narrow>(&writer_[computed].op);
+    return narrowed != nullptr && narrowed->storage == value.dtype() ? computed
+                                                                     : writer_.narrow(computed, value.dtype());
+  }
 
   Register compute(const Request& request) {
     const Ref value = request.value;
@@ -226,9 +237,16 @@ class RegionLowering {
   }
 
   Register lower(const op::Reduce& reduce, const Request& request) {
-    ensure(!std::exchange(reduces_, true) && !request.guard, "a region holds a reduction that it cannot compute");
+    ensure(!request.guard, "a region holds a reduction that it cannot compute");
     Request source = request.of_source(request.positions);
-    for (const int axis : reduce.axes) source.positions[axis] = writer_.add_axis(source.value.dim(axis), true);
+    Shape extents;
+    for (const int axis : reduce.axes) extents.push_back(source.value.dim(axis));
+    if (!reduced_extents_) {
+      reduced_extents_ = extents;
+      for (const Dim& extent : extents) reduced_positions_.push_back(writer_.add_axis(extent, true));
+    }
+    ensure(reduced_extents_ == extents, "the reductions of a region differ in their axes");
+    for (size_t i = 0; i < extents.size(); ++i) source.positions[reduce.axes[i]] = reduced_positions_[i];
     const Register term = element(source);
     const Register total = writer_.write({writer_[term].type, loop::Reduce{reduce.op, term}});
     return is_half(request.value.dtype()) ? total : writer_.narrow(total, request.value.dtype());
@@ -238,30 +256,37 @@ class RegionLowering {
     fail(ErrorCode::Internal, "internal error: a region holds an op that cannot be fused");
   }
 
-  ValueId computed_root_;
+  const RegionGroup& group_;
   const RegionSetting& setting_;
   ProgramWriter& writer_;
   std::multimap<ValueId, std::pair<Request, Register>> answered_;
   std::vector<ValueId> inputs_;
   Origins origins_;
-  bool reduces_ = false;
+  std::optional<Shape> reduced_extents_;
+  Positions reduced_positions_;
 };
 
 }  // namespace
 
-Region lower_region(Ref root, bool computes_root, const Layout& destination, const RegionSetting& setting) {
+Region lower_region(const Graph& graph, const RegionGroup& group, const RegionSetting& setting) {
   AxisSplits splits;
   while (true) {
     ProgramWriter writer(setting.index_type, splits);
-    Positions positions;
-    for (const Dim& extent : root.shape()) positions.push_back(writer.add_axis(extent, false));
-    RegionLowering lowering(computes_root ? root.id() : kAbsent, setting, writer);
-    const Register result = lowering.element({root, positions, std::nullopt});
-    if (!writer.better_splits()) {
-      return lowering.finish(writer.finish(result, without_coding(root.dtype()),
-                                           flattened(positions, destination.strides, destination.offset)),
-                             root.graph());
+    Positions axes;
+    for (const Dim& extent : graph.values[group.results[0].value].type.shape) {
+      if (extent != 1) axes.push_back(writer.add_axis(extent, false));
     }
+    RegionLowering lowering(group, setting, writer);
+    std::vector<loop::Output> outputs;
+    for (const auto& [id, place] : group.results) {
+      const Ref value(graph, id);
+      Positions positions;
+      auto axis = axes.begin();
+      for (const Dim& extent : value.shape()) positions.push_back(extent != 1 ? *axis++ : Position{});
+      outputs.push_back({without_coding(value.dtype()), lowering.element({value, positions, std::nullopt}),
+                         flattened(positions, place.layout.strides, place.layout.offset)});
+    }
+    if (!writer.better_splits()) return lowering.finish(writer.finish(std::move(outputs)), graph);
     splits = *writer.better_splits();
   }
 }

@@ -1,11 +1,11 @@
-// Turns a fused region into a loop program, by asking for one element of its root and following that request back
-// through the graph to the stored values.
+// Turns a group of fused regions into a loop program, by asking for one element of each result and following that
+// request back through the graph to the stored values.
 #pragma once
 
 #include <vector>
 
 #include "base/function_ref.h"
-#include "ir/view.h"
+#include "compiler/regions/group_regions.h"
 #include "plan/loop_program.h"
 
 namespace keel::compiler {
@@ -23,7 +23,6 @@ struct RegionSetting {
   FunctionRef<uint32_t(const Node&)> fault_of;
 };
 
-// Writes `root` through `destination`. With `computes_root` the root is computed even though it is stored.
-Region lower_region(Ref root, bool computes_root, const Layout& destination, const RegionSetting& setting);
+Region lower_region(const Graph& graph, const RegionGroup& group, const RegionSetting& setting);
 
 }  // namespace keel::compiler

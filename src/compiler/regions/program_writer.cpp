@@ -38,19 +38,21 @@ void renumber(loop::Instruction& instruction, const std::vector<Register>& numbe
              instruction.op);
 }
 
-std::vector<loop::Instruction> needed_for(Register result, std::vector<loop::Instruction> code) {
+// Renumbers the outputs' registers too.
+std::vector<loop::Instruction> needed_for(std::vector<loop::Output>& outputs, std::vector<loop::Instruction> code) {
   std::vector<bool> needed(code.size());
-  needed[result] = true;
-  for (Register value = result; value >= 0; --value) {
+  for (const loop::Output& output : outputs) needed[output.value] = true;
+  for (size_t value = code.size(); value-- > 0;) {
     for (const Register operand : loop::operands_of(code[value])) needed[operand] = needed[operand] || needed[value];
   }
   std::vector<loop::Instruction> kept;
   std::vector<Register> numbers(code.size());
-  for (Register value = 0; value <= result; ++value) {
+  for (size_t value = 0; value < code.size(); ++value) {
     if (!needed[value]) continue;
     numbers[value] = static_cast<Register>(kept.size());
     renumber(kept.emplace_back(std::move(code[value])), numbers);
   }
+  for (loop::Output& output : outputs) output.value = numbers[output.value];
   return kept;
 }
 
@@ -183,21 +185,21 @@ Register ProgramWriter::narrow(Register value, DType storage) {
                                            : write({code_[value].type, loop::Narrow{value, without_coding(storage)}});
 }
 
-loop::Program ProgramWriter::finish(Register result, DType output, Position store) {
+loop::Program ProgramWriter::finish(std::vector<loop::Output> outputs) {
   // A last cast to the output's type is redundant, since the store rounds in the same way.
-  if (const auto* narrowed = std::get_if<loop::Narrow>(&code_[result].op);
-      narrowed != nullptr && narrowed->storage == output) {
-    result = narrowed->value;
+  for (loop::Output& output : outputs) {
+    const auto* narrowed = std::get_if<loop::Narrow>(&code_[output.value].op);
+    if (narrowed != nullptr && narrowed->storage == output.dtype) output.value = narrowed->value;
   }
-  loop::Program program{.output = output, .code = needed_for(result, std::move(code_)), .store = std::move(store)};
-  const bool reduces =
-      std::ranges::any_of(program.code, [](const auto& each) { return std::holds_alternative<loop::Reduce>(each.op); });
-  if (!reduces) axes_.resize(parallel_axes_);
+  loop::Program program{.outputs = std::move(outputs)};
+  program.code = needed_for(program.outputs, std::move(code_));
+  if (reductions_of(program).empty()) axes_.resize(parallel_axes_);
   for (size_t axis = 0; axis < axes_.size(); ++axis) {
     (axis < parallel_axes_ ? program.extents : program.reduced_extents).push_back(axes_[axis].extent);
   }
 
-  std::vector<loop::Offset*> offsets{&program.store};
+  std::vector<loop::Offset*> offsets;
+  for (loop::Output& output : program.outputs) offsets.push_back(&output.store);
   for (loop::Instruction& instruction : program.code) {
     if (loop::Offset* offset = loop::offset_of(instruction)) offsets.push_back(offset);
   }

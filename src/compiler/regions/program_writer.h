@@ -44,7 +44,7 @@ class ProgramWriter {
   loop::Register narrow(loop::Register value, DType storage);
 
   // Leaves Program::inputs to the caller.
-  loop::Program finish(loop::Register result, DType output, Position store);
+  loop::Program finish(std::vector<loop::Output> outputs);
 
  private:
   struct Axis {

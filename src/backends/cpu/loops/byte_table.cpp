@@ -17,9 +17,11 @@ constexpr double kStartCycles = 150;
 
 bool is_function_of_a_byte(const loop::Program& program) {
   const loop::Offset dense{.strides = {1}};
-  return program.inputs.size() == 1 && (program.inputs[0] == DType::U8 || program.inputs[0] == DType::I8) &&
-         (size_of(program.output) == 1 || size_of(program.output) == 4) && program.extents.size() == 1 &&
-         program.reduced_extents.empty() && program.store == dense &&
+  const loop::Output& output = program.outputs[0];
+  return program.inputs.size() == 1 && program.outputs.size() == 1 &&
+         (program.inputs[0] == DType::U8 || program.inputs[0] == DType::I8) &&
+         (size_of(output.dtype) == 1 || size_of(output.dtype) == 4) && program.extents.size() == 1 &&
+         program.reduced_extents.empty() && output.store == dense &&
          std::ranges::all_of(program.code, [&](const loop::Instruction& instruction) {
            if (const auto* load = std::get_if<loop::Load>(&instruction.op))
              return load->offset == dense && !load->guard;
@@ -45,7 +47,7 @@ void copy(const void* /*entries*/, const Call& call, int64_t first, int64_t end)
 std::optional<ByteTable> ByteTable::of(const Machine& machine, const loop::Program& program) {
   if (!is_function_of_a_byte(program)) return std::nullopt;
   ByteTable table;
-  table.entry_bytes_ = size_of(program.output);
+  table.entry_bytes_ = size_of(program.outputs[0].dtype);
   const std::shared_ptr<void> entries = os::allocate(kEntries * table.entry_bytes_);
   std::array<uint8_t, kEntries> bytes{};
   std::iota(bytes.begin(), bytes.end(), 0);

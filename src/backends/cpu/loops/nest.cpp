@@ -57,7 +57,8 @@ struct SweepCost : Sweep {
 
 double tile_cost(const loop::Program& program, const Nest& nest, const Tiling& tiling) {
   double inner = 0;
-  double outer = SweepCost(tiling, nest.output_axes()).memory_cost(nest.store);
+  double outer = 0;
+  for (const Affine& store : nest.stores) outer += SweepCost(tiling, nest.output_axes()).memory_cost(store);
   for (size_t i = 0; i < program.code.size(); ++i) {
     const loop::Instruction& instruction = program.code[i];
     if (std::holds_alternative<loop::Literal>(instruction.op)) continue;
@@ -82,7 +83,7 @@ Tiling tiling_on(const Nest& nest, int column_axis, int row_axis) {
   const int64_t width = std::max<int64_t>(nest.extents[column_axis], 1);
   const int64_t height = row_axis == kNoAxis ? 1 : std::max<int64_t>(nest.extents[row_axis], 1);
   // A transposing tile is tall enough to use whole cache lines on both sides.
-  const bool tall = transposes(nest.store) || std::ranges::any_of(nest.offsets, transposes);
+  const bool tall = std::ranges::any_of(nest.stores, transposes) || std::ranges::any_of(nest.offsets, transposes);
   const int64_t widest = kTileElements / (tall ? std::min(height, kLineElements) : 1) / kLineElements * kLineElements;
   const int64_t columns = std::min(width, even_part(width, widest, kLineElements));
   int64_t rows = kTileElements / columns;
@@ -111,7 +112,7 @@ Nest::Nest(const loop::Program& program, SymbolValues symbols)
   for (const Dim& extent : program.extents) extents.push_back(extent.evaluate(symbols));
   for (const Dim& extent : program.reduced_extents) extents.push_back(extent.evaluate(symbols));
   ensure(rank() < std::numeric_limits<Axes>::digits, "a loop nest has too many axes");
-  store = evaluate(program.store, extents, symbols);
+  for (const loop::Output& output : program.outputs) stores.push_back(evaluate(output.store, extents, symbols));
   for (size_t i = 0; i < program.code.size(); ++i) {
     const loop::Instruction& instruction = program.code[i];
     for (const loop::Register operand : loop::operands_of(instruction)) varies[i] |= varies[operand];

@@ -30,7 +30,7 @@ struct Nest {
   int output_rank = 0;
   std::vector<Affine> offsets;  // of each instruction that has one
   std::vector<Axes> varies;     // the axes that each register depends on
-  Affine store;
+  std::vector<Affine> stores;   // of each output
 
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
   [[nodiscard]] Axes output_axes() const { return axis_bit(output_rank) - 1; }

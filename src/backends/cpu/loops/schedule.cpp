@@ -60,7 +60,7 @@ class Scheduler {
         (late[i] ? schedule_.after : early).push_back(step_of(i));
       }
     }
-    add_store(count - 1);
+    for (size_t i = 0; i < program_.outputs.size(); ++i) add_store(i);
   }
 
  private:
@@ -76,7 +76,7 @@ class Scheduler {
   // An empty reduction evaluates none of what it would combine, as those loads may be from empty tensors.
   [[nodiscard]] std::vector<bool> needed_registers() const {
     std::vector<bool> needed(program_.code.size());
-    needed.back() = true;
+    for (const loop::Output& output : program_.outputs) needed[output.value] = true;
     for (size_t i = needed.size(); i-- > 0;) {
       const bool is_reduce = std::holds_alternative<loop::Reduce>(program_.code[i].op);
       if (!needed[i] || (is_reduce && schedule_.reduced_tiles == 0)) continue;
@@ -242,24 +242,29 @@ class Scheduler {
     if (reduce.op == ReduceOp::Sum && is_float(type) && terms > kLongSum) {
       partial = add_register(type, nest_.output_axes());
       schedule_.before.push_back(copy_step(partial, identity));
-      schedule_.flush = {map_step(fold, sweep_of(total), total, {partial}), copy_step(partial, identity)};
+      schedule_.flush.push_back(map_step(fold, sweep_of(total), total, {partial}));
+      schedule_.flush.push_back(copy_step(partial, identity));
       schedule_.flush_period = ceil_div(static_cast<int64_t>(std::sqrt(static_cast<double>(terms))), terms_per_tile);
     }
     schedule_.inner.push_back(map_step(fold, whole, partial, {value}, combiner(reduce.op)));
   }
 
-  void add_store(Register value) {
+  // Where it can, the step that computes an output writes it in place. Later steps then read it from there.
+  void add_store(size_t index) {
+    const loop::Output& output = program_.outputs[index];
+    const Affine& offset = nest_.stores[index];
     const Sweep sweep(tiling_, nest_.output_axes());
     Step store =
-        memory_step(StepKind::Store, sweep, nest_.store, static_cast<int>(program_.inputs.size()), program_.output);
-    store.result = use(value, sweep);
+        memory_step(StepKind::Store, sweep, offset, static_cast<int>(program_.inputs.size() + index), output.dtype);
+    store.result = use(output.value, sweep);
     std::vector<Step>& steps = schedule_.after;
-    const bool direct = !steps.empty() && steps.back().result.value == value && steps.back().sweep == sweep &&
-                        is_register_form(program_.output) && nest_.store.stride(sweep.lane_axis) == 1;
+    const auto first = std::ranges::find(steps, output.value, [](const Step& step) { return step.result.value; });
+    const bool direct = first != steps.end() && first->kind != StepKind::Aim && first->kind != StepKind::Store &&
+                        first->sweep == sweep && is_register_form(output.dtype) && offset.stride(sweep.lane_axis) == 1;
     if (direct) {
-      if (steps.back().kind == StepKind::Borrow) steps.back().kind = StepKind::Load;
+      if (first->kind == StepKind::Borrow) first->kind = StepKind::Load;
       store.kind = StepKind::Aim;
-      steps.insert(steps.end() - 1, store);
+      steps.insert(first, store);
     } else {
       steps.push_back(store);
     }

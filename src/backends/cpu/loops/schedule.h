@@ -26,7 +26,7 @@ enum class StepKind : std::uint8_t {
   Index,   // its operands are the terms
   Borrow,  // a load that points the register at the input's own rows
   Load,    // a load that copies; the operands of both are the terms
-  Aim,     // points the register at the output, ahead of the step that computes it
+  Aim,     // points the register at an output, ahead of the step that computes it
   Store,
 };
 

@@ -46,8 +46,8 @@ bool gains_from_flushing(const loop::Program& program) {
     };
     return !is_other_float(instruction.type) && std::visit(by_kind, instruction.op);
   };
-  return !is_other_float(program.output) && std::ranges::none_of(program.inputs, is_other_float) &&
-         std::ranges::all_of(program.code, tolerates) && gains;
+  return std::ranges::none_of(program.outputs, is_other_float, &loop::Output::dtype) &&
+         std::ranges::none_of(program.inputs, is_other_float) && std::ranges::all_of(program.code, tolerates) && gains;
 }
 
 }  // namespace keel::cpu

@@ -43,12 +43,14 @@ inline bool is_pointwise(const std::array<Window, 2>& window) {
   });
 }
 
-// The epilogue of the part of a product that begins at `channel`, and at element `offset` of the output.
+// The epilogue of the part of a product that begins at `channel`, and at element `offset` of the output. A late
+// residual is left to Product::meet_late_residual.
 inline Finish finish_of(const operation::Epilogue& epilogue, const Call& call, int64_t channel, int64_t offset,
                         int64_t row_stride) {
   return {.scale = epilogue.scale,
           .bias = epilogue.has_bias ? call.operand<float>(operation::kBias) + channel : nullptr,
-          .addend = epilogue.has_residual ? call.operand<float>(operation::kResidual) + offset : nullptr,
+          .addend = epilogue.has_residual && !epilogue.is_late() ? call.operand<float>(operation::kResidual) + offset
+                                                                 : nullptr,
           .addend_stride = row_stride,
           .activation = epilogue.activation};
 }

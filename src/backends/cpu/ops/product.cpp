@@ -45,6 +45,18 @@ Product product_of(const operation::Conv& op, SymbolValues symbols) {
 
 }  // namespace
 
+void Product::meet_late_residual(const KernelTable& kernels, const Call& call, int64_t offset, int64_t height,
+                                 int64_t width) const {
+  if (!epilogue.is_late()) return;
+  const auto block_of = [&](int operand) {
+    return Rows{.base = reinterpret_cast<std::byte*>(call.operand<float>(operand) + offset),
+                .stride = output_row_stride * int64_t{sizeof(float)}};
+  };
+  const MapOp op = epilogue.role == ResidualRole::LateFactor ? MapOp::Mul : MapOp::Add;
+  const Rows y = block_of(operation::kProduct);
+  kernels.map(op)({height, width, op, y, {y, block_of(operation::kResidual)}});
+}
+
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights) {
   ensure_float32(op.dtype);
   std::shared_ptr<float> packed;

@@ -9,8 +9,8 @@ namespace {
 
 class ExpandedDepthwiseKind final : public CpuKind {
  public:
-  ExpandedDepthwiseKind(const op::Epilogue& expansion, op::Conv depthwise)
-      : expansion_(expansion), depthwise_(std::move(depthwise)) {}
+  ExpandedDepthwiseKind(op::Epilogue expansion, op::Conv depthwise)
+      : expansion_(std::move(expansion)), depthwise_(std::move(depthwise)) {}
 
   [[nodiscard]] std::string name() const override { return "expanded_depthwise"; }
   [[nodiscard]] bool packs(size_t index) const override { return index == operation::kWeights; }
@@ -35,7 +35,7 @@ class ExpandedDepthwiseKind final : public CpuKind {
     const std::vector<operation::Operand>& in = op.operands;
     const std::array last{in[operation::kInput], in[ExpandedDepthwise::kDepthwiseWeights],
                           in[ExpandedDepthwise::kDepthwiseBias], in[operation::kResidual]};
-    return {in[operation::kInput].shape[3].value(), compiler::describe(expansion_, in),
+    return {in[operation::kInput].shape[3].value(), compiler::describe(expansion_),
             std::get<operation::DepthwiseConv>(compiler::describe(depthwise_, last, op.results))};
   }
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/patterns/patterns.h"
 #include "compiler/passes/projection_groups.h"
+#include "compiler/planning/describe.h"
 #include "ir/build.h"
 #include "ir/packed_weights.h"
 
@@ -70,10 +71,7 @@ Values add_projections(passes::Rewriter& rewriter, const std::vector<Ref>& produ
     const Value residual = rewriter(old.input(operation::kResidual));
     operands.insert(operands.end(), {stored[PackedWeights::kBytes], cast(stored[PackedWeights::kScales], DType::F32),
                                      stored[PackedWeights::kZeroPoints], bias, residual});
-    const op::Epilogue& epilogue = old.as<op::MatMul>()->epilogue;
-    op.projections.push_back(
-        {old.dim(-1).value(),
-         {epilogue.scale, static_cast<bool>(bias), static_cast<bool>(residual), epilogue.activation}});
+    op.projections.push_back({old.dim(-1).value(), compiler::describe(old.as<op::MatMul>()->epilogue)});
     rewriter.builder().add_origins(old.node()->origins);
   }
   return add_composite(std::make_shared<PackedInt8Kind>(op), operands, [&](const Values& x) {

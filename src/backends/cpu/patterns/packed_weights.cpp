@@ -10,7 +10,7 @@ namespace {
 
 class PackedMatMulKind final : public CpuKind {
  public:
-  PackedMatMulKind(int64_t bits, const op::Epilogue& epilogue) : bits_(bits), epilogue_(epilogue) {}
+  PackedMatMulKind(int64_t bits, op::Epilogue epilogue) : bits_(bits), epilogue_(std::move(epilogue)) {}
 
   [[nodiscard]] std::string name() const override { return formatted("packed_matmul bits={}", bits_); }
 
@@ -38,7 +38,7 @@ class PackedMatMulKind final : public CpuKind {
             .k = op.operands[operation::kInput].shape.back().value(),
             .bits = bits_,
             .block = op.operands[operation::kWeights].shape[2].value() * 8 / bits_,
-            .epilogue = compiler::describe(epilogue_, op.operands)};
+            .epilogue = compiler::describe(epilogue_)};
   }
 
   int64_t bits_;

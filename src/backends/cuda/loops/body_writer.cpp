@@ -29,15 +29,18 @@ BodyWriter::BodyWriter(PtxWriter& ptx, Arguments& arguments, const loop::Program
   ptx_.line("mov.b32 {}, 0", fault_);
 }
 
-Operands BodyWriter::evaluate(loop::Register root, const std::vector<Point>& points, const Operands& reduced) {
-  write(ingredients_of(root), points, reduced);
-  Operands results;
-  for (size_t i = 0; i < points.size(); ++i) results.push_back(operand(root, i));
+std::vector<Operands> BodyWriter::evaluate(const Registers& roots, const std::vector<Point>& points,
+                                           const std::vector<Operands>& reduced) {
+  write(ingredients_of(roots), points, reduced);
+  std::vector<Operands> results(roots.size());
+  for (size_t root = 0; root < roots.size(); ++root) {
+    for (size_t i = 0; i < points.size(); ++i) results[root].push_back(operand(roots[root], i));
+  }
   return results;
 }
 
-void BodyWriter::hoist(loop::Register root, const std::vector<Point>& points) {
-  std::vector<bool> wanted = ingredients_of(root);
+void BodyWriter::hoist(const Registers& roots, const std::vector<Point>& points) {
+  std::vector<bool> wanted = ingredients_of(roots);
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (const loop::Offset* offset = loop::offset_of(program_.code[i])) {
       for (size_t axis = program_.extents.size(); axis < offset->strides.size(); ++axis) {
@@ -49,14 +52,20 @@ void BodyWriter::hoist(loop::Register root, const std::vector<Point>& points) {
   write(wanted, points, {});
 }
 
-void BodyWriter::store(const std::vector<Point>& points, const Operands& reduced) {
-  const Operands results = evaluate(static_cast<loop::Register>(program_.code.size()) - 1, points, reduced);
-  std::vector<Access> accesses;
-  accesses.reserve(points.size());
-  for (size_t i = 0; i < points.size(); ++i) {
-    accesses.push_back({.offset = write_offset(program_.store, DType::I32, points[i], i)});
+void BodyWriter::store(const std::vector<Point>& points, const std::vector<Operands>& reduced) {
+  Registers roots;
+  for (const loop::Output& output : program_.outputs) roots.push_back(output.value);
+  const std::vector<Operands> results = evaluate(roots, points, reduced);
+  for (size_t index = 0; index < results.size(); ++index) {
+    const loop::Output& output = program_.outputs[index];
+    std::vector<Access> accesses;
+    accesses.reserve(points.size());
+    for (size_t i = 0; i < points.size(); ++i) {
+      accesses.push_back({.offset = write_offset(output.store, DType::I32, points[i], i)});
+    }
+    const Operand pointer = Arguments::read(ptx_, DType::U64, program_.inputs.size() + index);
+    write_stores(ptx_, output.dtype, pointer, accesses, results[index]);
   }
-  write_stores(ptx_, program_.output, Arguments::read(ptx_, DType::U64, program_.inputs.size()), accesses, results);
 }
 
 void BodyWriter::report_fault() {
@@ -67,25 +76,28 @@ void BodyWriter::report_fault() {
 }
 
 // A Reduce is an ingredient, but what it combines is not.
-std::vector<bool> BodyWriter::ingredients_of(loop::Register root) const {
+std::vector<bool> BodyWriter::ingredients_of(const Registers& roots) const {
   std::vector<bool> needed(program_.code.size());
-  needed[root] = true;
-  for (loop::Register i = root; i >= 0; --i) {
+  for (const loop::Register root : roots) needed[root] = true;
+  for (size_t i = needed.size(); i-- > 0;) {
     if (!needed[i] || is<loop::Reduce>(program_.code[i])) continue;
     for (const loop::Register source : loop::operands_of(program_.code[i])) needed[source] = true;
   }
   return needed;
 }
 
-void BodyWriter::write(const std::vector<bool>& wanted, const std::vector<Point>& points, const Operands& reduced) {
+void BodyWriter::write(const std::vector<bool>& wanted, const std::vector<Point>& points,
+                       const std::vector<Operands>& reduced) {
+  size_t reductions = 0;
   for (size_t target = 0; target < wanted.size(); ++target) {
-    if (!wanted[target]) continue;
     const loop::Instruction& instruction = program_.code[target];
+    if (is<loop::Reduce>(instruction)) ++reductions;
+    if (!wanted[target]) continue;
     Column& column = values_[target];
     if (const auto* load = std::get_if<loop::Load>(&instruction.op)) {
       column = write_load(*load, points);
     } else if (is<loop::Reduce>(instruction)) {
-      column = as_values(reduced);
+      column = as_values(reduced[reductions - 1]);
     } else {
       column.clear();
       for (size_t i = 0; i < points.size(); ++i) column.push_back(write_scalar(instruction, points[i], i));

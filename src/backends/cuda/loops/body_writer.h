@@ -10,25 +10,27 @@ namespace keel::cuda {
 
 // An I32 position on each axis, reduced ones included.
 using Point = std::vector<Value>;
+using Registers = std::vector<loop::Register>;
 
 class BodyWriter {
  public:
   BodyWriter(PtxWriter& ptx, Arguments& arguments, const loop::Program& program);
 
-  // The register's value at each point. `reduced` holds the Reduce's value at each, if the register depends on it.
-  Operands evaluate(loop::Register root, const std::vector<Point>& points, const Operands& reduced = {});
-  // Computes those of the register's ingredients that depend on no reduced axis, so that a loop finds them ready.
-  void hoist(loop::Register root, const std::vector<Point>& points);
-  // Computes the program's result and stores it.
-  void store(const std::vector<Point>& points, const Operands& reduced);
+  // Each register's value at each point. `reduced` holds the same for each Reduce, if the registers depend on any.
+  std::vector<Operands> evaluate(const Registers& roots, const std::vector<Point>& points,
+                                 const std::vector<Operands>& reduced = {});
+  // Computes those of the registers' ingredients that depend on no reduced axis, so that a loop finds them ready.
+  void hoist(const Registers& roots, const std::vector<Point>& points);
+  // Computes the program's outputs and stores them.
+  void store(const std::vector<Point>& points, const std::vector<Operands>& reduced);
   // Publishes the code of a Check that failed in this thread.
   void report_fault();
 
  private:
   using Column = std::vector<Value>;  // one for each point
 
-  [[nodiscard]] std::vector<bool> ingredients_of(loop::Register root) const;
-  void write(const std::vector<bool>& wanted, const std::vector<Point>& points, const Operands& reduced);
+  [[nodiscard]] std::vector<bool> ingredients_of(const Registers& roots) const;
+  void write(const std::vector<bool>& wanted, const std::vector<Point>& points, const std::vector<Operands>& reduced);
   Column write_load(const loop::Load& load, const std::vector<Point>& points);
   Value write_scalar(const loop::Instruction& instruction, const Point& point, size_t index);
   Operand write_map(const loop::Apply& apply, size_t index);

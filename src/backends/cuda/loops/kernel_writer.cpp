@@ -1,6 +1,7 @@
 #include "backends/cuda/loops/kernel_writer.h"
 
 #include <algorithm>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -17,6 +18,12 @@ struct Batch {
   Operands in_range;          // a guard for each pack
 };
 
+// A variable that holds one lane of a reduction.
+struct Total {
+  ReduceOp op = ReduceOp::Sum;
+  Operand value;
+};
+
 class KernelWriter {
  public:
   KernelWriter(const loop::Program& program, const Schedule& schedule, int architecture, Arguments& arguments)
@@ -25,9 +32,11 @@ class KernelWriter {
         arguments_(arguments),
         ptx_(architecture),
         body_(ptx_, arguments, program) {
-    if (const loop::Instruction* reduction = reduction_of(program)) {
-      reduce_ = std::get<loop::Reduce>(reduction->op);
-      type_ = reduction->type;
+    for (const loop::Register total : reductions_of(program)) {
+      const auto& reduce = std::get<loop::Reduce>(program.code[total].op);
+      reduce_ops_.push_back(reduce.op);
+      terms_.push_back(reduce.value);
+      type_ = program.code[total].type;
     }
   }
 
@@ -62,10 +71,10 @@ class KernelWriter {
       skip_unless(is_below(outputs[0][axis].base, size(program_.extents[axis])), done);
     }
     wait_for_earlier_kernels();
-    body_.store(outputs, program_.reduced_extents.empty() ? Operands{} : reduce_unrolled(outputs));
+    body_.store(outputs, reduce_unrolled(outputs));
   }
 
-  Operands reduce_unrolled(const std::vector<Point>& outputs) {
+  std::vector<Operands> reduce_unrolled(const std::vector<Point>& outputs) {
     std::vector<Point> points = outputs;
     for (const Digit& digit : schedule_.reduced_digits) {
       const std::vector<Point> inner = std::exchange(points, {});
@@ -77,11 +86,15 @@ class KernelWriter {
         }
       }
     }
-    const Operands values = body_.evaluate(reduce_.value, points);
-    Operands results(outputs.size(), write_identity(ptx_, reduce_.op, type_));
-    for (size_t i = 0; i < values.size(); ++i) {
-      Operand& result = results[i % results.size()];
-      result = combine(result, values[i]);
+    const std::vector<Operands> terms = body_.evaluate(terms_, points);
+    std::vector<Operands> results;
+    for (size_t index = 0; index < terms.size(); ++index) {
+      const ReduceOp op = reduce_ops_[index];
+      Operands& totals = results.emplace_back(outputs.size(), write_identity(ptx_, op, type_));
+      for (size_t i = 0; i < terms[index].size(); ++i) {
+        Operand& total = totals[i % totals.size()];
+        total = combine(op, total, terms[index][i]);
+      }
     }
     return results;
   }
@@ -96,8 +109,13 @@ class KernelWriter {
     // Teams beyond the last output repeat it, because every thread must reach the barriers.
     const Operand pack = at_most_last(unbounded, packs);
     const Point origin = advanced(zero_point(), schedule_.output_digits, pack);
-    for (int64_t lane = 0; lane < schedule_.output_lanes(); ++lane) {
-      totals_.push_back(variable(type_, write_identity(ptx_, reduce_.op, type_)));
+    std::vector<Operands> results;
+    for (const ReduceOp op : reduce_ops_) {
+      Operands& lanes = results.emplace_back();
+      for (int64_t lane = 0; lane < schedule_.output_lanes(); ++lane) {
+        lanes.push_back(variable(type_, write_identity(ptx_, op, type_)));
+        totals_.push_back({op, lanes.back()});
+      }
     }
     wait_for_earlier_kernels();
 
@@ -110,7 +128,7 @@ class KernelWriter {
     skip_unless(is_below(member_, "1"), done);
     skip_unless(is_below(unbounded, packs), done);
     if (schedule_.may_split) save_part_if_split(pack, packs, done);
-    body_.store(lanes_from(origin, schedule_.output_lanes()), totals_);
+    body_.store(lanes_from(origin, schedule_.output_lanes()), results);
   }
 
   // Each member takes every n-th reduced pack, where n counts the members of all the blocks that share the output.
@@ -120,14 +138,19 @@ class KernelWriter {
     const Operand stride = ptx_.compute(kCount, "mul.lo", {team_size_, special("%nctaid.y")});
     const Operand next = variable(kCount, flat_index("%ctaid.y", team_size_, member_));
     skip_unless(is_below(next, count), end);
-    body_.hoist(reduce_.value, lanes_from(origin, schedule_.lanes));
+    body_.hoist(terms_, lanes_from(origin, schedule_.lanes));
 
     repeat_while_below(next, count, batches_of(stride), [&] {
       const auto [points, in_range] = batch_from(origin, schedule_.reduced_digits, next, stride, count);
-      const Operands values = body_.evaluate(reduce_.value, points);
+      const std::vector<Operands> terms = body_.evaluate(terms_, points);
       const std::ptrdiff_t lanes = schedule_.lanes;
-      for (int64_t i = 0; i < schedule_.batch; ++i) {
-        add_to_totals({values.begin() + (i * lanes), values.begin() + ((i + 1) * lanes)}, in_range[i]);
+      const size_t each = schedule_.output_lanes();
+      for (size_t index = 0; index < terms.size(); ++index) {
+        const auto first = terms[index].begin();
+        for (int64_t i = 0; i < schedule_.batch; ++i) {
+          add_to(std::span(totals_).subspan(index * each, each), {first + (i * lanes), first + ((i + 1) * lanes)},
+                 in_range[i]);
+        }
       }
     });
   }
@@ -151,23 +174,23 @@ class KernelWriter {
     const Operand receives = is_below(member_, half);
     const Operand hands = is_below(ptx_.compute(kCount, "sub", {member_, half}), half);
     for (size_t lane = 0; lane < totals_.size(); ++lane) {
-      ptx_.line("@{} st.shared.{} [{}+{}], {}", hands, suffix_of(type_), own, lane * lane_bytes, totals_[lane]);
+      ptx_.line("@{} st.shared.{} [{}+{}], {}", hands, suffix_of(type_), own, lane * lane_bytes, totals_[lane].value);
     }
     ptx_.line("bar.sync 0");
     const Operand partner = ptx_.compute(kCount, "mad.lo", {half, member_bytes, own});
     Operands received;
     for (size_t lane = 0; lane < totals_.size(); ++lane) {
-      received.push_back(variable(type_, write_identity(ptx_, reduce_.op, type_)));
+      received.push_back(variable(type_, write_identity(ptx_, totals_[lane].op, type_)));
       ptx_.line("@{} ld.shared.{} {}, [{}+{}]", receives, suffix_of(type_), received.back(), partner,
                 lane * lane_bytes);
     }
-    add_to_totals(received, receives);
+    add_to(totals_, received, receives);
     ptx_.line("mov.u32 {}, {}", live, half);
     ptx_.line("bra.uni {}", level);
     ptx_.place(end);
   }
 
-  // The workspace holds partial totals as [part, output pack, lane].
+  // The workspace holds partial totals as [part, output pack, reduction, lane].
   Operands part_addresses(const Operand& part, const Operand& pack, const Operand& packs) {
     const Operand start = ptx_.compute(
         Width::B64, "mad.wide.u32",
@@ -191,7 +214,7 @@ class KernelWriter {
       for (const Operand& address : part_addresses(part, pack, packs)) {
         values.push_back(ptx_.compute(type_, "ld.global", {address}));
       }
-      add_to_totals(values, "");
+      add_to(totals_, values, "");
     });
     ptx_.line("bra {}", end);
     ptx_.place(otherwise);
@@ -203,21 +226,23 @@ class KernelWriter {
     skip_unless(is_below("1", special("%nctaid.y")), otherwise);
     const Operands addresses = part_addresses(special("%ctaid.y"), pack, packs);
     for (size_t lane = 0; lane < totals_.size(); ++lane) {
-      ptx_.line("st.global.{} {}, {}", suffix_of(type_), addresses[lane], totals_[lane]);
+      ptx_.line("st.global.{} {}, {}", suffix_of(type_), addresses[lane], totals_[lane].value);
     }
     ptx_.line("bra {}", done);
     ptx_.place(otherwise);
   }
 
   // `values` has one entry for each total, or any number for a single total. An empty guard is true.
-  void add_to_totals(Operands values, const Operand& guard) {
-    for (; values.size() > totals_.size(); values.resize(values.size() / 2)) {
-      for (size_t i = 0; i < values.size() / 2; ++i) values[i] = combine(values[2 * i], values[(2 * i) + 1]);
+  void add_to(std::span<const Total> totals, Operands values, const Operand& guard) {
+    for (; values.size() > totals.size(); values.resize(values.size() / 2)) {
+      for (size_t i = 0; i < values.size() / 2; ++i)
+        values[i] = combine(totals[0].op, values[2 * i], values[(2 * i) + 1]);
     }
-    for (size_t lane = 0; lane < totals_.size(); ++lane) {
+    for (size_t lane = 0; lane < totals.size(); ++lane) {
       const PtxWriter::Scope scope(ptx_);  // the total is about to change
-      const Operand sum = combine(totals_[lane], values[lane]);
-      ptx_.line("{}mov.{} {}, {}", guard.empty() ? "" : "@" + guard + " ", bits_suffix_of(type_), totals_[lane], sum);
+      const auto& [op, total] = totals[lane];
+      const Operand sum = combine(op, total, values[lane]);
+      ptx_.line("{}mov.{} {}, {}", guard.empty() ? "" : "@" + guard + " ", bits_suffix_of(type_), total, sum);
     }
   }
 
@@ -294,7 +319,7 @@ class KernelWriter {
   Operand at_most_last(const Operand& index, const Operand& count) {
     return ptx_.compute(kCount, "min", {index, ptx_.compute(kCount, "sub", {count, "1"})});
   }
-  Operand combine(const Operand& a, const Operand& b) { return write_combine(ptx_, reduce_.op, type_, a, b); }
+  Operand combine(ReduceOp op, const Operand& a, const Operand& b) { return write_combine(ptx_, op, type_, a, b); }
   void skip_unless(const Operand& condition, const std::string& label) { ptx_.line("@!{} bra {}", condition, label); }
 
   const loop::Program& program_;
@@ -303,11 +328,12 @@ class KernelWriter {
   PtxWriter ptx_;
   BodyWriter body_;
 
-  loop::Reduce reduce_;
-  DType type_ = DType::F32;  // of the reduction
+  std::vector<ReduceOp> reduce_ops_;
+  Registers terms_;          // what each reduction combines
+  DType type_ = DType::F32;  // of the reductions
   Operand member_;           // the thread's place in its team
   Operand team_size_;
-  Operands totals_;  // variables, one for each output lane
+  std::vector<Total> totals_;  // by reduction, then output lane
 };
 
 }  // namespace
@@ -315,12 +341,6 @@ class KernelWriter {
 std::string write_kernel(const loop::Program& program, const Schedule& schedule, int architecture,
                          Arguments& arguments) {
   return KernelWriter(program, schedule, architecture, arguments).write();
-}
-
-const loop::Instruction* reduction_of(const loop::Program& program) {
-  const auto found = std::ranges::find_if(
-      program.code, [](const loop::Instruction& each) { return std::holds_alternative<loop::Reduce>(each.op); });
-  return found == program.code.end() ? nullptr : &*found;
 }
 
 }  // namespace keel::cuda

@@ -12,7 +12,4 @@ namespace keel::cuda {
 std::string write_kernel(const loop::Program& program, const Schedule& schedule, int architecture,
                          Arguments& arguments);
 
-// Null if the program has no Reduce.
-const loop::Instruction* reduction_of(const loop::Program& program);
-
 }  // namespace keel::cuda

@@ -15,7 +15,7 @@ class ProgramKernel final : public Kernel {
  public:
   ProgramKernel(KernelLoader& loader, const loop::Program& program)
       : schedule_(choose_schedule(program)),
-        arguments_(program.inputs.size() + 1),
+        arguments_(program.inputs.size() + program.outputs.size()),
         output_packs_(count_of(schedule_.output_digits)),
         reduced_packs_(count_of(schedule_.reduced_digits)),
         multiprocessors_(loader.machine().gpu.multiprocessors) {
@@ -24,7 +24,7 @@ class ProgramKernel final : public Kernel {
       fail(ErrorCode::Unsupported, "a fused region with {} inputs needs more parameters than a GPU kernel takes",
            program.inputs.size());
     }
-    if (const loop::Instruction* reduction = reduction_of(program)) total_bytes_ = size_of(reduction->type);
+    for (const loop::Register total : reductions_of(program)) total_bytes_ += size_of(program.code[total].type);
   }
 
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
@@ -90,7 +90,7 @@ class ProgramKernel final : public Kernel {
   Dim output_packs_;
   Dim reduced_packs_;
   int multiprocessors_;
-  int64_t total_bytes_ = 0;  // of one running total; 0 without a reduction
+  int64_t total_bytes_ = 0;  // of the running totals of one lane; 0 without a reduction
   FunctionSlot function_;
 };
 

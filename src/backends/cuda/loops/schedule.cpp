@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t kLongestUnrolledReduction = 16;
 constexpr int64_t kShortestSplitReduction = 1024;  // in packs
+// Of one thread, over all reductions and lanes. It bounds a team's shared memory.
+constexpr int64_t kMostTotals = 16;
 // Instructions times the points that they are written out for. It bounds registers and the driver's compile time.
 constexpr int64_t kCodeBudget = 2048;
 
@@ -97,13 +99,16 @@ class Scheduler {
   // Enough for the narrowest contiguous operand to fill a vector, unless the widest would then need more than two.
   [[nodiscard]] int64_t choose_lanes(size_t axis, int64_t copies) const {
     std::vector<int64_t> sizes;
-    if (axis < output_rank() && is_unit(program_.store.strides[axis])) sizes.push_back(size_of(program_.output));
+    for (const loop::Output& output : program_.outputs) {
+      if (is_unit(output.store.strides[axis])) sizes.push_back(size_of(output.dtype));
+    }
     for (const loop::Load* load : loads_) {
       if (is_unit(load->offset.strides[axis])) sizes.push_back(size_of(program_.inputs[load->input]));
     }
     if (sizes.empty()) return 1;
     const auto [narrowest, widest] = std::ranges::minmax(sizes);
     int64_t lanes = std::min(kVectorBytes / narrowest, 2 * kVectorBytes / widest);
+    while (axis < output_rank() && lanes > 1 && lanes * std::ssize(reductions_of(program_)) > kMostTotals) lanes /= 2;
     while (lanes > 1 && (!extents_[axis].divisible_by(lanes) || lanes * copies * code_size() > kCodeBudget)) lanes /= 2;
     return lanes;
   }

@@ -123,7 +123,8 @@ Output output_of(const Problem& problem) {
           .scale = problem.epilogue.scale,
           .activation = problem.epilogue.activation,
           .quantisation = problem.quantisation,
-          .enlargement = problem.enlargement};
+          .enlargement = problem.enlargement,
+          .role = problem.epilogue.role};
 }
 
 void set_addresses(Output& output, std::span<void* const> operands) {

@@ -8,6 +8,7 @@
 #include "base/checked.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/projection_groups.h"
+#include "compiler/planning/describe.h"
 #include "ir/composite.h"
 #include "ir/packed_weights.h"
 #include "ir/view.h"
@@ -180,11 +181,8 @@ class ProjectionFuser final : public passes::ProjectionGrouper {
     for (const auto& [old, weights] : members) {
       const Value bias = rewriter(old.input(operation::kBias));
       const Value residual = rewriter(old.input(operation::kResidual));
-      const op::Epilogue& epilogue = old.as<op::MatMul>()->epilogue;
       operands.insert(operands.end(), {weights.bytes, weights.scales, weights.zero_points, bias, residual});
-      op.projections.push_back(
-          {old.dim(-1).value(),
-           {epilogue.scale, static_cast<bool>(bias), static_cast<bool>(residual), epilogue.activation}});
+      op.projections.push_back({old.dim(-1).value(), compiler::describe(old.as<op::MatMul>()->epilogue)});
       rewriter.builder().add_origins(old.node()->origins);
     }
     for (size_t i = Projections::kNormScale; i < operands.size(); ++i) {

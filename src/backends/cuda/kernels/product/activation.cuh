@@ -67,4 +67,14 @@ KEEL_DEVICE void activate(const Activation& activation, float (&values)[kCount])
   }
 }
 
+// Whether the residual meets the values after their activation. Products of bytes have no such form.
+template <class T>
+KEEL_DEVICE bool has_late_residual(const Output& output) {
+  return sizeof(T) > 1 && output.role != ResidualRole::Addend;
+}
+
+KEEL_DEVICE float with_late_residual(const Output& output, float value, float residual) {
+  return output.role == ResidualRole::LateFactor ? value * residual : value + residual;
+}
+
 }  // namespace keel::cuda::product

@@ -63,19 +63,12 @@ class Chunks {
   KEEL_DEVICE static void round(Values& /*values*/) {}
 
   KEEL_DEVICE static void add_residual(char* memory, int /*column*/, Values& values) {
-#pragma unroll
-    for (int j = 0; j < kWidth / 16; ++j) {
-      uint32_t pairs[4];
-      if constexpr (sizeof(T) == 2) {
-        cute::SM75_U32x4_LDSM_N::copy(matrix_row(memory, j), pairs[0], pairs[1], pairs[2], pairs[3]);
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 pair = sizeof(T) == 2 ? unpack<T>(pairs[i]) : fragment_pair<float2, kWidth>(memory, 4 * j + i);
-        values[8 * j + 2 * i] += pair.x;
-        values[8 * j + 2 * i + 1] += pair.y;
-      }
-    }
+    meet_residual(memory, values, [](float value, float residual) { return value + residual; });
+  }
+
+  KEEL_DEVICE void meet_late(char* memory, Values& values) const {
+    meet_residual(memory, values,
+                  [&](float value, float residual) { return with_late_residual(output_, value, residual); });
   }
 
   // Float32 sums come from tf32 operands here, which are no more precise than the cheaper activations.
@@ -97,6 +90,23 @@ class Chunks {
   }
 
  private:
+  template <class Combine>
+  KEEL_DEVICE static void meet_residual(char* memory, Values& values, Combine combine) {
+#pragma unroll
+    for (int j = 0; j < kWidth / 16; ++j) {
+      uint32_t pairs[4];
+      if constexpr (sizeof(T) == 2) {
+        cute::SM75_U32x4_LDSM_N::copy(matrix_row(memory, j), pairs[0], pairs[1], pairs[2], pairs[3]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float2 pair = sizeof(T) == 2 ? unpack<T>(pairs[i]) : fragment_pair<float2, kWidth>(memory, 4 * j + i);
+        values[8 * j + 2 * i] = combine(values[8 * j + 2 * i], pair.x);
+        values[8 * j + 2 * i + 1] = combine(values[8 * j + 2 * i + 1], pair.y);
+      }
+    }
+  }
+
   // This lane's row of the four matrices that make up 16 columns.
   KEEL_DEVICE static cute::uint128_t& matrix_row(char* memory, int sixteen) {
     return chunk_item<cute::uint128_t, 2 * kWidth>(memory, threadIdx.x % 16, 32 * sixteen + threadIdx.x % 32 / 16 * 16);

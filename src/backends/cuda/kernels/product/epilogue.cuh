@@ -51,15 +51,24 @@ class Epilogue {
   // `sums(row, column)` gives four sums; both count from the tile's corner.
   template <class Sums>
   KEEL_DEVICE void finish(const Sums& sums) {
+    const bool is_late = has_late_residual<T>(output_);
 #pragma unroll 1
     for (int row = row_; row < end_; row += kBatch * kStep) {
       float values[4 * kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        finish_.combine(sums(min(row + i * kStep, end_ - 1), column_), residual_[i], values + 4 * i);
+        finish_.combine(sums(min(row + i * kStep, end_ - 1), column_), is_late ? Residual{} : residual_[i],
+                        values + 4 * i);
       }
-      fetch_residual(row + kBatch * kStep);
+      if (!is_late) fetch_residual(row + kBatch * kStep);
       finish_.apply_activation(values);
+      if constexpr (sizeof(T) > 1) {
+        if (is_late) {
+#pragma unroll
+          for (int i = 0; i < kBatch; ++i) finish_.meet_late(residual_[i], values + 4 * i);
+          fetch_residual(row + kBatch * kStep);
+        }
+      }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (row + i * kStep >= end_) break;
@@ -69,6 +78,8 @@ class Epilogue {
   }
 
  private:
+  using Residual = typename Finish<T>::Residual;
+
   static constexpr int kQuads = kColumns / 4;
   static constexpr int kStep = kThreads / kQuads;
 
@@ -93,7 +104,7 @@ class Epilogue {
   Finish<T> finish_;
   int end_;
   int64_t origin_;
-  typename Finish<T>::Residual residual_[kBatch] = {};
+  Residual residual_[kBatch] = {};
 };
 
 // At most four rows at a time, which bounds the registers and the size of the code.

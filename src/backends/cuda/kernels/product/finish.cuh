@@ -70,6 +70,14 @@ struct Finish {
     activate<T>(output.activation, values);
   }
 
+  KEEL_DEVICE void meet_late(const Residual& fetched, float* values) const {
+    const float4 residual = widen<T>(fetched);
+    values[0] = with_late_residual(output, values[0], residual.x);
+    values[1] = with_late_residual(output, values[1], residual.y);
+    values[2] = with_late_residual(output, values[2], residual.z);
+    values[3] = with_late_residual(output, values[3], residual.w);
+  }
+
   KEEL_DEVICE void store(int64_t offset, const float* values) const { store_quad<T>(output.y, offset, values, extent); }
 };
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "base/residual_role.h"
 #include "base/scalar_ops.h"
 
 namespace keel::cuda::product {
@@ -89,6 +90,7 @@ struct Output {
   Activation activation;
   Quantisation quantisation;
   Enlargement enlargement;
+  ResidualRole role = ResidualRole::Addend;
 };
 
 // The 32-bit sums of each part of k, as [parts, groups, m, row_stride].

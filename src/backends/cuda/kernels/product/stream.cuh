@@ -50,9 +50,12 @@ class ChunkWriter {
         chunks_.round(values);
         if (has_residual()) {
           if (opens_round) Barrier::wait(arrived_, phase_++ & 1);
-          chunks_.add_residual(memory, column, values);
+          if (!has_late_residual<T>(params_.output)) chunks_.add_residual(memory, column, values);
         }
         chunks_.apply_activation(values);
+        if constexpr (sizeof(T) > 1) {
+          if (has_late_residual<T>(params_.output)) chunks_.meet_late(memory, values);
+        }
         if (opens_round && !has_residual()) drain();
         chunks_.put(memory, column, values);
       }

@@ -1,0 +1,21 @@
+// Matches the steps of an epilogue to the forms that the kernels of both back ends take.
+#pragma once
+
+#include <optional>
+
+#include "ir/epilogue.h"
+#include "plan/operations.h"
+
+namespace keel::passes {
+
+struct KernelEpilogue {
+  operation::Epilogue epilogue;
+  Requantisation grids;  // of an integer product
+};
+
+// Nothing unless the steps are some of either list, in its order, and read the tensor operand at most once:
+//   Scale, Bias, Residual, Activation, Residual or Gate
+//   ColumnScales, Bias, Quantise with Dequantise, Residual, Activation, Quantise
+std::optional<KernelEpilogue> match_kernel_epilogue(const op::Epilogue& epilogue);
+
+}  // namespace keel::passes

@@ -1,0 +1,95 @@
+// What a matmul or convolution does to its sums before it stores them: an ordered list of steps. epilogue.cpp defines
+// each step's arithmetic, operand and text. Any list is valid; a target says which ones its kernels run.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/quantisation.h"
+#include "base/scalar_ops.h"
+
+namespace keel::op {
+namespace step {
+
+struct Scale {
+  float factor = 1;
+  bool operator==(const Scale&) const = default;
+};
+
+// Makes reals of integer sums, with the F32 operand kScales[channels].
+struct ColumnScales {
+  bool operator==(const ColumnScales&) const = default;
+};
+
+// Adds the F32 operand kBias[channels].
+struct Bias {
+  bool operator==(const Bias&) const = default;
+};
+
+// Adds the reals that the operand kTensor stands for.
+struct Residual {
+  Grid grid;
+  bool operator==(const Residual&) const = default;
+};
+
+// Multiplies by the operand kTensor.
+struct Gate {
+  bool operator==(const Gate&) const = default;
+};
+
+struct Quantise {
+  Grid grid;
+  bool operator==(const Quantise&) const = default;
+};
+
+struct Dequantise {
+  Grid grid;
+  bool operator==(const Dequantise&) const = default;
+};
+
+}  // namespace step
+
+struct Epilogue {
+  // Operands of the product, each present only if a step reads it. The tensor has the result's shape.
+  static constexpr size_t kBias = 2, kTensor = 3, kScales = 5;
+
+  using Step = std::variant<step::Scale, step::ColumnScales, step::Bias, step::Residual, step::Gate, Activation,
+                            step::Quantise, step::Dequantise>;
+
+  std::vector<Step> steps;
+
+  template <class Kind>
+  [[nodiscard]] bool has() const {
+    return std::ranges::any_of(steps, [](const Step& each) { return std::holds_alternative<Kind>(each); });
+  }
+  template <class... Kinds>
+  [[nodiscard]] bool has_only() const {
+    return std::ranges::all_of(steps, [](const Step& each) { return (std::holds_alternative<Kinds>(each) || ...); });
+  }
+
+  // Scales the sums, ahead of all other steps.
+  void scale_sums(float factor);
+  // Puts a Bias after the steps that scale the sums, unless there is one.
+  void bias_sums();
+
+  bool operator==(const Epilogue&) const = default;
+};
+
+}  // namespace keel::op
+
+namespace keel {
+
+class Ref;
+class Value;
+
+// The steps as element-wise nodes after `sums`. Reals stay in the type that the sums or the scales are widened to.
+Value apply_epilogue(const op::Epilogue& epilogue, Value sums, const std::vector<Value>& operands);
+
+// Whether the operands and the result of a product with sums of that type are those that the steps call for.
+bool fits_epilogue(const op::Epilogue& epilogue, DType sums, const std::vector<Ref>& operands, Ref result);
+
+std::string to_string(const op::Epilogue& epilogue);
+
+}  // namespace keel
