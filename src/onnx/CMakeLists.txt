@@ -32,10 +32,12 @@ set_source_files_properties(format/strings.cpp PROPERTIES
 add_library(keel_onnx_operators OBJECT
   operators/attention/attending.cpp
   operators/attention/attention.cpp
+  operators/attention/cached_step.cpp
   operators/attention/contrib_attention.cpp
   operators/attention/group_query_attention.cpp
   operators/attention/linear_attention.cpp
   operators/attention/linear_recurrence.cpp
+  operators/attention/search_caches.cpp
   operators/control/control_flow.cpp
   operators/control/item_loop.cpp
   operators/control/nested.cpp

@@ -23,6 +23,7 @@ const Branch* final_branch(const Plan& plan) {
 Frame::Frame(const Plan& plan, std::span<const int> model_outputs)
     : plan_(plan),
       kept_(plan.buffers.size()),
+      destinations_(plan.buffers.size()),
       model_output_of_(plan.buffers.size(), -1),
       segments_(plan.segments.size()) {
   for (const Buffer& buffer : plan.buffers) addresses_.push_back(static_cast<char*>(buffer.constant.get()));
@@ -46,6 +47,7 @@ Frame::Frame(const Plan& plan, std::span<const int> model_outputs)
       memory.nested.emplace_back(*repeat->body);
       memory.numbers.resize(repeat->control.sizes.size());
       memory.results.resize(repeat->results.size());
+      memory.updates = carried_updates(*repeat);
     }
   }
 }
@@ -54,7 +56,11 @@ void Frame::place_kept(RunState& state, Binding& binding, Outputs* outputs) {
   for (const SegmentIndex::SizedBuffer& buffer : binding.kept()) {
     const int output = outputs != nullptr ? model_output_of_[buffer.id] : -1;
     char* placed = output >= 0 ? outputs->place(output, buffer.id, binding) : nullptr;
-    addresses_[buffer.id] = placed != nullptr ? placed : state.reserve(kept_[buffer.id], binding.bytes_of(buffer));
+    const auto [block, old] = destinations_[buffer.id];
+    const int64_t bytes = binding.bytes_of(buffer);
+    if (old != kNoBuffer && plan_.buffers[old].bytes.evaluate(state.symbols) == bytes) placed = addresses_[old];
+    addresses_[buffer.id] =
+        placed != nullptr ? placed : state.reserve(block != nullptr ? *block : kept_[buffer.id], bytes);
   }
 }
 
@@ -145,6 +151,7 @@ bool Frame::finish(RunState& state, const Repeat& repeat, SegmentState& memory) 
       body.set_input(0, state.reserve(memory.iteration, sizeof(trips)));
       state.stream->upload(memory.iteration.data(), &trips, sizeof(trips));
     }
+    direct_iteration(state, repeat, memory, trips);
     if (!body.run_nested(state)) return false;
     going = control.continues.evaluate(state.symbols) != 0;
     control.settle_stacked_sizes(trips, state.symbols);
@@ -185,12 +192,29 @@ bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) 
   return true;
 }
 
+void Frame::direct_iteration(const RunState& state, const Repeat& repeat, SegmentState& memory, int64_t iteration) {
+  // The first values are not the loop's own, and profiles and probes repeat steps.
+  const bool may_overwrite = iteration > 0 && state.timings == nullptr && state.probe == nullptr;
+  for (size_t i = 0; i < memory.updates.size(); ++i) {
+    const CarriedUpdate& update = memory.updates[i];
+    if (!update.is_computed) continue;
+    std::array<Block, 2>& blocks = memory.results[i];
+    memory.nested[0].destinations_[repeat.body->outputs[i].buffer] = {
+        &blocks.at(blocks[0].data() == addresses_[repeat.results[i]] ? 1 : 0),
+        may_overwrite && update.is_tied ? repeat.body->inputs[i + 1].buffer : kNoBuffer};
+  }
+}
+
 void Frame::keep_iteration(RunState& state, const Repeat& repeat, SegmentState& memory, int64_t iteration) {
   Frame& body = memory.nested[0];
   const LoopControl& control = repeat.control;
   for (int i = 0; i < std::ssize(repeat.results); ++i) {
-    const int64_t bytes = repeat.body->buffers[repeat.body->outputs[i].buffer].bytes.evaluate(state.symbols);
     const bool carried = i < control.carried;
+    if (carried && memory.updates[i].is_computed) {
+      addresses_[repeat.results[i]] = body.output(i);
+      continue;
+    }
+    const int64_t bytes = repeat.body->buffers[repeat.body->outputs[i].buffer].bytes.evaluate(state.symbols);
     const int64_t start = carried ? 0 : checked_mul(iteration, bytes);
     char* result = state.extend(memory.results[i].at(carried ? iteration % 2 : 0), start, start + bytes);
     if (bytes > 0) state.stream->copy(result + start, body.output(i), bytes);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/binding_cache.h"
+#include "runtime/in_place.h"
 #include "runtime/outputs.h"
 #include "runtime/run_state.h"
 
@@ -31,7 +32,14 @@ class Frame {
     std::vector<int64_t> numbers;  // symbols on their way in
     // Each carried value alternates between two blocks, since an iteration may read what it replaces.
     std::vector<std::array<Block, 2>> results;
+    std::vector<CarriedUpdate> updates;
     Block iteration;
+  };
+
+  // Where a loop wants its body to write a carried value.
+  struct Destination {
+    Block* block = nullptr;
+    BufferId old = kNoBuffer;  // if it may take that one's place, given that the two have one size
   };
 
   [[nodiscard]] bool run_nested(RunState& state);
@@ -44,13 +52,15 @@ class Frame {
   bool finish(RunState& state, const Branch& branch, SegmentState& memory);
   bool finish(RunState& state, const Repeat& repeat, SegmentState& memory);
   bool finish(RunState& state, const HostCall& call, SegmentState& memory);
+  void direct_iteration(const RunState& state, const Repeat& repeat, SegmentState& memory, int64_t iteration);
   void keep_iteration(RunState& state, const Repeat& repeat, SegmentState& memory, int64_t iteration);
 
   const Plan& plan_;
   std::vector<char*> addresses_;
   std::vector<Block> kept_;
-  std::vector<int> model_output_of_;  // for each buffer, or -1
-  bool ends_with_branch_ = false;     // all the model's outputs are results of an If that nothing follows
+  std::vector<Destination> destinations_;  // for each buffer
+  std::vector<int> model_output_of_;       // for each buffer, or -1
+  bool ends_with_branch_ = false;          // all the model's outputs are results of an If that nothing follows
   std::vector<SegmentState> segments_;
 };
 

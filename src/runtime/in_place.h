@@ -1,5 +1,5 @@
-// When the last segment of a run may write an output straight into the memory of an input. The result must be right,
-// and a run that fails must leave the caller able to repeat it.
+// When the last segment of a run may write an output straight into the memory of an input, and when a loop may update a
+// carried value where it lies. The result must be right, and a run that fails must leave the caller able to repeat it.
 #pragma once
 
 #include <cstdint>
@@ -42,12 +42,18 @@ class InPlaceRules {
     BufferId tied = kNoBuffer;     // that its first step updates, and reads in no other way
   };
 
-  void note_ties(const Step& step, int index);
-
   const Segment& segment_;
   std::vector<Uses> uses_;
   int last_faulting_step_ = -1;
   bool passes_inputs_on_ = false;  // such outputs may need memory after the steps have run, and that may fail
 };
+
+// How a loop's body makes the next value of one that it carries.
+struct CarriedUpdate {
+  bool is_computed = false;  // by the body's own steps, which can therefore write it where the next iteration reads it
+  bool is_tied = false;      // to the old value, which nothing else in the body reads
+};
+
+std::vector<CarriedUpdate> carried_updates(const Repeat& repeat);
 
 }  // namespace keel::runtime

@@ -24,6 +24,7 @@ Tensor dense_copy(const operation::Operand& operand, const char* address, Symbol
 }
 
 void evaluate_body(const operation::Composite& op, std::vector<int64_t> symbols, const cpu::Call& call) {
+  if (call.fault != 0 && !op.kind->is_repeatable_in_place()) return;
   reference::Tensors tensors;
   for (size_t i = 0; i < op.operands.size(); ++i)
     tensors.push_back(dense_copy(op.operands[i], call.operand<char>(i), symbols));

@@ -23,6 +23,7 @@ keel_layer(cpu EFFORT kernels
     loops/schedule.cpp
     loops/subnormals.cpp
     ops/attention.cpp
+    ops/cache_eviction.cpp
     ops/cached_attention.cpp
     ops/depthwise.cpp
     ops/direct.cpp

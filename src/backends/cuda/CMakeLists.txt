@@ -73,6 +73,7 @@ keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 target_sources(keel_cuda PRIVATE
   ops/attention.cpp
   ops/attention_problem.cpp
+  ops/cache_eviction.cpp
   ops/cached_attention.cpp
   ops/gemv.cpp
   ops/gemv_geometry.cpp
@@ -104,6 +105,7 @@ keel_cuda_kernels(stream_bfloat16 SOURCE kernels/product/stream_bf16.cu TIERS ho
 keel_cuda_kernels(stream_float32 SOURCE kernels/product/stream_tf32.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(stream_int8 SOURCE kernels/product/stream_i8.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(key_ranges SOURCE kernels/attention/key_ranges.cu TIERS fma)
+keel_cuda_kernels(cache_eviction SOURCE kernels/attention/cache_eviction.cu TIERS fma)
 keel_cuda_kernels(cache_update SOURCE kernels/attention/cache_update.cu TIERS fma)
 keel_cuda_kernels(split_attention SOURCE kernels/attention/split_fma.cu TIERS fma)
 keel_cuda_kernels(split_attention SOURCE kernels/attention/split_mma.cu TIERS mma CUTLASS)

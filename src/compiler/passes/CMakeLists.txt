@@ -1,5 +1,6 @@
 keel_layer(passes
   SOURCES
+    cache_kinds.cpp
     expand_composites.cpp
     find_integer_products.cpp
     fix_precision.cpp

@@ -11,6 +11,7 @@ const keel::cpu::AttentionTable& keel::cpu::KEEL_ATTENTION() {
                                          .merge = simd::merge_states,
                                          .finish = simd::finish_state,
                                          .rotate = simd::rotate_pairs,
-                                         .widen = simd::widen_halves};
+                                         .widen = simd::widen_halves,
+                                         .decode = simd::decode_rows};
   return kTable;
 }

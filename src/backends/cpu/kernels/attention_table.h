@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "base/cache_rules.h"
 #include "base/dtype.h"
 
 namespace keel::cpu {
@@ -37,8 +38,9 @@ struct Rotation {
 struct AttentionTable {
   // scores[query, key] = scale * queries[query, :] . cache[key, :]
   void (*score)(const CacheTile& tile, const float* queries, int64_t query_stride, float scale);
-  // Turns one query's scores into weights, and rescales its state to their new top. A softcap of 0 is none.
-  void (*weigh)(float* scores, int64_t count, float softcap, float* state, int64_t depth);
+  // Turns one query's scores into weights, and rescales its state to their new top. A softcap of 0 is none, and the
+  // bias may be null.
+  void (*weigh)(float* scores, int64_t count, float softcap, const float* bias, float* state, int64_t depth);
   // states[query, :] += scores[query, key] * cache[key, :]
   void (*mix)(const CacheTile& tile, float* states, int64_t state_stride);
   // Adds to a query's state its state for other keys.
@@ -48,6 +50,8 @@ struct AttentionTable {
   void (*rotate)(const Rotation& rotation, float* x);
   // From F16 or BF16.
   void (*widen)(DType dtype, const void* from, int64_t count, float* to);
+  // Rows of `depth` codes, times a scale for each column.
+  void (*decode)(CacheCoding coding, const void* from, int64_t rows, int64_t depth, const float* scales, float* to);
 };
 
 // Each may be called only if the build holds it and the processor has it.

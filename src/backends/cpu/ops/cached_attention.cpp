@@ -9,6 +9,7 @@
 
 #include "backends/cpu/kernels/attention_table.h"
 #include "backends/cpu/ops/online_attention.h"
+#include "compiler/passes/cache_kinds.h"
 
 namespace keel::cpu {
 namespace {
@@ -25,7 +26,7 @@ class CachedLaunch {
  public:
   // `form` outlives the launch.
   CachedLaunch(const Machine& machine, const CachedAttention& form, const operation::Composite& op,
-               SymbolValues symbols)
+               const CacheLimits& limits, SymbolValues symbols)
       : machine_(machine),
         form_(&form),
         dtype_(op.operands[kQueries].dtype),
@@ -39,16 +40,28 @@ class CachedLaunch {
         rows_(op.results[kPresentKeys].shape[2].evaluate(symbols)),
         table_rows_(op.operands[kCosines] ? op.operands[kCosines].shape[0].evaluate(symbols) : 0),
         pairs_(op.operands[kCosines] ? op.operands[kCosines].shape[1].value() : 0),
-        is_prompt_(form.is_prompt.evaluate(symbols) != 0),
+        beams_(op.operands[kBeams] ? op.operands[kBeams].shape[1].evaluate(symbols) : 1),
+        beams_width_(op.operands[kBeams] ? op.operands[kBeams].shape[2].evaluate(symbols) : 0),
+        limits_(limits),
+        is_stacked_(!op.operands[kPastValues]),
         first_fault_(op.first_fault),
         task_tokens_(even_part(tokens_, ceil_div(kQueriesInTask, group_))),
         token_blocks_(ceil_div(tokens_, task_tokens_)),
         blocks_(batch_ * kv_heads_ * token_blocks_),
-        attention_(machine, {dtype_, group_, depth_, form.scale, form.softcap, form.window}, task_tokens_),
+        attention_(machine,
+                   {dtype_, group_, depth_, form.scale, form.softcap, form.window,
+                    gives_new_rows() || op.operands[kBeams] || op.operands[kKeyScales] || op.operands[kValueScales]},
+                   task_tokens_),
         block_floats_(checked_mul(task_tokens_ * group_, attention_.state_stride())) {
     for (size_t operand = kQueries; operand <= kValues; ++operand) {
       for (size_t axis = 0; axis < 3; ++axis)
         strides_[operand][axis] = op.operands[operand].strides[axis].evaluate(symbols) * size_of(dtype_);
+    }
+    for (size_t axis = 0; axis < 3 && op.operands[kBias]; ++axis)
+      bias_strides_[axis] = op.operands[kBias].strides[axis].evaluate(symbols);
+    for (size_t which = 0; which < 2; ++which) {
+      const operation::Operand& past = op.operands[kPastKeys + (is_stacked_ ? 0 : which)];
+      stored_bytes_[which] = past.shape[3].value() * size_of(past.dtype);
     }
     seat_.add<std::byte>(attention_.scratch_bytes());
     queries_offset_ = seat_.add<float>(task_tokens_ * group_ * depth_);
@@ -72,8 +85,7 @@ class CachedLaunch {
       }
     }
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
-    copy_past(call, kPastKeys, kPresentKeys);
-    copy_past(call, kPastValues, kPresentValues);
+    for (size_t which = 0; which < 2 && !gives_new_rows(); ++which) copy_past(call, which);
     append(call);
     if (blocks_ > 0) attend(call);
   }
@@ -92,22 +104,50 @@ class CachedLaunch {
             part_of(tokens_, task_tokens_, token_blocks_ - 1 - (index % token_blocks_))};
   }
 
-  [[nodiscard]] static int64_t length_of(const Call& call, int64_t sample) {
-    return int64_t{call.operand<int32_t>(kLast)[sample]} + 1;
-  }
-  [[nodiscard]] int64_t before_of(const Call& call, int64_t sample) const {
-    return is_prompt_ ? 0 : length_of(call, sample) - tokens_;
+  [[nodiscard]] bool gives_new_rows() const { return form_->presents == CachedAttention::Presents::NewRows; }
+  [[nodiscard]] CacheFilling filling_of(const Call& call, int64_t sample) const {
+    const auto* counts = call.operand<int32_t>(kQueryLengths);
+    return limits_.filling(call.operand<int32_t>(kLast)[sample], counts != nullptr ? counts[sample] : limits_.tokens);
   }
   [[nodiscard]] SampleKeys keys_of(const Call& call, int64_t sample) const {
-    return {rows_, before_of(call, sample), length_of(call, sample)};
+    const CacheFilling filling = filling_of(call, sample);
+    return {limits_.most_length, filling.before, filling.length};
   }
   [[nodiscard]] int64_t position_of(const Call& call, int64_t sample, int64_t token) const {
     const auto* positions = call.operand<int64_t>(kPositions);
-    return positions != nullptr ? positions[(sample * tokens_) + token] : before_of(call, sample) + token;
+    return positions != nullptr ? positions[(sample * tokens_) + token] : filling_of(call, sample).before + token;
   }
-  [[nodiscard]] std::byte* cache_of(const Call& call, CachedAttention::Result which, int64_t sample,
-                                    int64_t head) const {
-    return call.operand<std::byte>(size_t{kOperands} + which) + (((sample * kv_heads_) + head) * rows_ * row_bytes_);
+  // `which` is 0 for the keys and 1 for the values, and `head` counts through the whole batch.
+  [[nodiscard]] std::byte* head_in(const Call& call, size_t keys_operand, int64_t rows, size_t which,
+                                   int64_t head) const {
+    const int64_t heads_ahead = head + (is_stacked_ && which == 1 ? batch_ * kv_heads_ : 0);
+    return call.operand<std::byte>(keys_operand + (is_stacked_ ? 0 : which)) +
+           (heads_ahead * rows * stored_bytes_[which]);
+  }
+  [[nodiscard]] const std::byte* past_of(const Call& call, size_t which, int64_t head) const {
+    return head_in(call, kPastKeys, capacity_, which, head);
+  }
+  [[nodiscard]] std::byte* present_of(const Call& call, size_t which, int64_t head) const {
+    return head_in(call, size_t{kOperands} + kPresentKeys, rows_, which, head);
+  }
+  [[nodiscard]] std::byte* new_rows_of(const Call& call, size_t which, int64_t sample, int64_t head) const {
+    return present_of(call, which, (sample * kv_heads_) + head) +
+           (gives_new_rows() ? 0 : filling_of(call, sample).before * stored_bytes_[which]);
+  }
+  [[nodiscard]] const float* scales_of(const Call& call, size_t which, int64_t head) const {
+    return advanced(call.operand<float>(kKeyScales + which), head * depth_);
+  }
+  [[nodiscard]] HeadRows rows_of(const Call& call, size_t which, int64_t sample, int64_t head) const {
+    const int64_t first_head = (sample / beams_ * beams_ * kv_heads_) + head;
+    const auto* beams = call.operand<int32_t>(kBeams);
+    return {.old_rows = gives_new_rows() ? past_of(call, which, first_head) : present_of(call, which, first_head),
+            .new_rows = new_rows_of(call, which, sample, head),
+            .before = filling_of(call, sample).before,
+            .row_bytes = stored_bytes_[which],
+            .beams = beams != nullptr ? beams + (sample * beams_width_) : nullptr,
+            .beam_bytes = kv_heads_ * rows_ * stored_bytes_[which],
+            .coding = form_->codings[which],
+            .scales = scales_of(call, which, head)};
   }
   [[nodiscard]] const std::byte* vector_of(const Call& call, size_t operand, int64_t sample, int64_t token,
                                            int64_t head) const {
@@ -119,10 +159,12 @@ class CachedLaunch {
   }
 
   [[nodiscard]] std::optional<CachedAttention::Fault> fault_in(const Call& call, int64_t sample) const {
-    const int64_t length = length_of(call, sample);
-    const int64_t before = before_of(call, sample);
-    if (before < 0 || before > capacity_ || before + tokens_ > rows_ || length < 0 || length > before + tokens_)
-      return CachedAttention::kBadLength;
+    const CacheFilling filling = filling_of(call, sample);
+    if (!filling.is_valid) return CachedAttention::kBadLength;
+    for (int64_t row = 0; beams_width_ > 0 && row < filling.before; ++row) {
+      const int64_t beam = call.operand<int32_t>(kBeams)[(sample * beams_width_) + row];
+      if (beam < 0 || beam >= beams_) return CachedAttention::kBadBeam;
+    }
     for (int64_t token = 0; pairs_ > 0 && token < tokens_; ++token) {
       const int64_t position = position_of(call, sample, token);
       if (position < 0 || position >= table_rows_) return CachedAttention::kBadPosition;
@@ -166,31 +208,47 @@ class CachedLaunch {
         to);
   }
 
-  void copy_past(const Call& call, CachedAttention::Operand past, CachedAttention::Result present) const {
-    if (call.operand<std::byte>(past) == cache_of(call, present, 0, 0) && rows_ == capacity_) return;
-    const Split split(machine_, batch_ * kv_heads_, static_cast<double>(rows_ * row_bytes_) / 4);
+  void copy_past(const Call& call, size_t which) const {
+    if (past_of(call, which, 0) == present_of(call, which, 0) && rows_ == capacity_) return;
+    const int64_t row_bytes = stored_bytes_[which];
+    const bool keeps_tail = form_->presents == CachedAttention::Presents::PastTail;
+    const Split split(machine_, batch_ * kv_heads_, static_cast<double>(rows_ * row_bytes) / 4);
     split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
-      for (int64_t index = first; index < end; ++index) {
-        const int64_t before = before_of(call, index / kv_heads_);
-        std::byte* to = cache_of(call, present, 0, index);
-        std::copy_n(call.operand<std::byte>(past) + (index * capacity_ * row_bytes_), before * row_bytes_, to);
-        std::fill(to + ((before + tokens_) * row_bytes_), to + (rows_ * row_bytes_), std::byte{0});
+      for (int64_t head = first; head < end; ++head) {
+        const int64_t kept = keeps_tail ? rows_ : filling_of(call, head / kv_heads_).before;
+        std::byte* to = present_of(call, which, head);
+        std::fill(std::copy_n(past_of(call, which, head), kept * row_bytes, to), to + (rows_ * row_bytes),
+                  std::byte{0});
       }
     });
+  }
+
+  // The vector has the type of the queries.
+  void store_row(const Call& call, size_t which, int64_t head, const std::byte* vector, int seat, std::byte* to) const {
+    const CacheCoding coding = form_->codings[which];
+    if (coding == CacheCoding::Plain) return static_cast<void>(std::memmove(to, vector, row_bytes_));
+    const float* x = as_floats(vector, depth_, floats_at(call, seat, parameters_offset_));
+    const float* scales = scales_of(call, which, head);
+    const auto code = [&](int64_t i) { return cache_code(coding, x[i], scales[i]); };
+    for (int64_t i = 0; i < stored_bytes_[which]; ++i)
+      to[i] = static_cast<std::byte>(coding == CacheCoding::Int4 ? code(2 * i) | (code((2 * i) + 1) << 4) : code(i));
   }
 
   void append(const Call& call) const {
     const Split split(machine_, blocks_, static_cast<double>(task_tokens_ * (depth_ + 100)));
     split.run(call.team, [&](int64_t first, int64_t end, int seat) {
       float* const key = floats_at(call, seat, queries_offset_);
+      auto* const rounded_key = reinterpret_cast<std::byte*>(floats_at(call, seat, states_offset_));
       for (int64_t index = first; index < end; ++index) {
         const auto [sample, head, tokens] = block_at(index);
-        for (int64_t token = tokens.first; token < tokens.end(); ++token) {
-          const int64_t row = (before_of(call, sample) + token) * row_bytes_;
+        const int64_t count = gives_new_rows() ? tokens_ : filling_of(call, sample).count;
+        for (int64_t token = tokens.first; token < std::min(tokens.end(), count); ++token) {
           prepare(call, kKeys, sample, token, head, seat, key);
-          store_vector(key, cache_of(call, kPresentKeys, sample, head) + row);
-          std::memcpy(cache_of(call, kPresentValues, sample, head) + row, vector_of(call, kValues, sample, token, head),
-                      row_bytes_);
+          store_vector(key, rounded_key);
+          for (size_t which = 0; which < 2; ++which) {
+            store_row(call, which, head, which == 0 ? rounded_key : vector_of(call, kValues, sample, token, head), seat,
+                      new_rows_of(call, which, sample, head) + (token * stored_bytes_[which]));
+          }
         }
       }
     });
@@ -234,14 +292,19 @@ class CachedLaunch {
     const SampleKeys keys = keys_of(call, sample);
     const KeySpan seen = attention_.seen_by(keys, tokens);
     const auto boundary = [&](int64_t index) { return seen.first + ((seen.end - seen.first) * index / parts); };
-    attention_.run({.sample = keys,
-                    .tokens = tokens,
-                    .span = {boundary(part), boundary(part + 1)},
-                    .queries = queries,
-                    .keys = cache_of(call, kPresentKeys, sample, head),
-                    .values = cache_of(call, kPresentValues, sample, head),
-                    .states = states,
-                    .scratch = call.workspace + (seat * seat_.bytes())});
+    attention_.run(
+        {.sample = keys,
+         .tokens = tokens,
+         .span = {boundary(part), boundary(part + 1)},
+         .queries = queries,
+         .keys = rows_of(call, 0, sample, head),
+         .values = rows_of(call, 1, sample, head),
+         .bias = advanced(call.operand<float>(kBias), (sample * bias_strides_[0]) + (head * group_ * bias_strides_[1]) +
+                                                          (tokens.first * bias_strides_[2])),
+         .bias_token_stride = bias_strides_[2],
+         .bias_head_stride = bias_strides_[1],
+         .states = states,
+         .scratch = call.workspace + (seat * seat_.bytes())});
   }
 
   void finish(const Call& call, const Block& block, float* states, int64_t parts) const {
@@ -261,13 +324,18 @@ class CachedLaunch {
   Machine machine_;
   const CachedAttention* form_;
   DType dtype_;
-  int64_t batch_, tokens_, kv_heads_, group_, depth_, row_bytes_, capacity_, rows_, table_rows_, pairs_;
-  bool is_prompt_;
+  int64_t batch_, tokens_, kv_heads_, group_, depth_, row_bytes_, capacity_;
+  int64_t rows_;  // of a present
+  int64_t table_rows_, pairs_, beams_, beams_width_;
+  CacheLimits limits_;
+  bool is_stacked_;  // the values follow the keys in one buffer
   uint32_t first_fault_;
   int64_t task_tokens_, token_blocks_, blocks_;
   OnlineAttention attention_;
   int64_t block_floats_;                             // of a block's states
   std::array<std::array<int64_t, 3>, 3> strides_{};  // of q, k and v, in bytes
+  std::array<int64_t, 3> bias_strides_{};
+  std::array<int64_t, 2> stored_bytes_{};  // of a row of each cache
   ScratchLayout seat_;
   int64_t queries_offset_ = 0, parameters_offset_ = 0, states_offset_ = 0;
 };
@@ -276,8 +344,8 @@ class CachedLaunch {
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const CachedAttention& form,
                                     const operation::Composite& op) {
-  return kernel_of([=](SymbolValues symbols) {
-    const CachedLaunch launch(machine, form, op, symbols);
+  return kernel_of([=, sizes = passes::CacheSizes(form, op)](SymbolValues symbols) {
+    const CachedLaunch launch(machine, form, op, sizes.limits(symbols), symbols);
     return launch_of("cached attention", launch.workspace_bytes(), launch);
   });
 }

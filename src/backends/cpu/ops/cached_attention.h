@@ -9,7 +9,7 @@
 
 namespace keel::cpu {
 
-// The queries, keys and values are dense along their last axis, and the other operands are dense.
+// The queries, keys, values and bias are dense along their last axis, and the other operands are dense.
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const CachedAttention& form,
                                     const operation::Composite& op);
 

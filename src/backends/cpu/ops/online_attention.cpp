@@ -1,6 +1,7 @@
 #include "backends/cpu/ops/online_attention.h"
 
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "backends/cpu/kernels/attention_table.h"
@@ -16,6 +17,12 @@ constexpr int64_t kInPlaceTileFloats = 4096;
 
 }  // namespace
 
+int64_t HeadRows::adjacent(Interval rows) const {
+  int64_t end = rows.first >= before ? rows.end() : beams != nullptr ? rows.first + 1 : std::min(before, rows.end());
+  while (end < rows.end() && row(end) == row(end - 1) + row_bytes) end = end >= before ? rows.end() : end + 1;
+  return end - rows.first;
+}
+
 OnlineAttention::OnlineAttention(const Machine& machine, const Form& form, int64_t tokens)
     : machine_(machine),
       form_(form),
@@ -25,7 +32,8 @@ OnlineAttention::OnlineAttention(const Machine& machine, const Form& form, int64
   const bool packs = tokens * form.group > kMostInPlace;
   if (packs) tile_keys_ = kPackedTileKeys;
   layout_.add<float>(checked_mul(tokens_together_ * form.group, tile_keys_));  // the scores
-  widened_offset_ = layout_.add<float>(form.dtype != DType::F32 ? checked_mul(2 * tile_keys_, form.depth) : 0);
+  widened_offset_ =
+      layout_.add<float>(form.dtype != DType::F32 || form.gathers ? checked_mul(2 * tile_keys_, form.depth) : 0);
   packed_keys_offset_ = layout_.add<float>(packs ? packed_size(machine, tile_keys_, form.depth) : 0);
   packed_values_offset_ = layout_.add<float>(packs ? packed_size(machine, form.depth, tile_keys_) : 0);
 }
@@ -40,6 +48,28 @@ Interval OnlineAttention::seen_in(const Tile& tile, const Task& task, Interval t
   return {first, std::clamp(seen.end - tile.span.first, first, tile.span.count) - first};
 }
 
+const float* OnlineAttention::floats_of(const HeadRows& cache, Interval rows, float* room) const {
+  for (int64_t done = 0, count = 0; done < rows.count; done += count) {
+    const std::byte* from = cache.row(rows.first + done);
+    float* to = room + (done * form_.depth);
+    count = cache.adjacent({rows.first + done, rows.count - done});
+    if (cache.coding != CacheCoding::Plain) {
+      machine_.attention->decode(cache.coding, from, count, form_.depth, cache.scales, to);
+    } else if (form_.dtype != DType::F32) {
+      machine_.attention->widen(form_.dtype, from, count * form_.depth, to);
+    } else if (count < rows.count) {
+      std::memcpy(to, from, count * cache.row_bytes);
+    } else {
+      return reinterpret_cast<const float*>(from);
+    }
+  }
+  return room;
+}
+
+const float* OnlineAttention::bias_of(const Task& task, int64_t token, int64_t member, int64_t key) {
+  return advanced(task.bias, (token * task.bias_token_stride) + (member * task.bias_head_stride) + key);
+}
+
 void OnlineAttention::run(const Task& task) const {
   const int64_t depth = form_.depth;
   const int64_t queries = task.tokens.count * form_.group;
@@ -48,35 +78,35 @@ void OnlineAttention::run(const Task& task) const {
     task.states[(query * state_stride_) + depth + kTopScore] = -std::numeric_limits<float>::infinity();
   for (int64_t first = task.span.first; first < task.span.end; first += tile_keys_) {
     const int64_t count = std::min(tile_keys_, task.span.end - first);
-    const auto floats_of = [&](const std::byte* cache, int64_t slot) {
-      const std::byte* rows = cache + (first * depth * size_of(form_.dtype));
-      if (form_.dtype == DType::F32) return reinterpret_cast<const float*>(rows);
-      float* widened = reinterpret_cast<float*>(task.scratch + widened_offset_) + (slot * tile_keys_ * depth);
-      machine_.attention->widen(form_.dtype, rows, count * depth, widened);
-      return static_cast<const float*>(widened);
-    };
-    const Tile tile{{first, count}, floats_of(task.keys, 0), floats_of(task.values, 1)};
+    auto* const room = reinterpret_cast<float*>(task.scratch + widened_offset_);
+    const Tile tile{{first, count},
+                    floats_of(task.keys, {first, count}, room),
+                    floats_of(task.values, {first, count}, room + (tile_keys_ * depth))};
     // A product gives hidden values a weight of 0, which hides only finite ones.
-    const auto hides_a_nan = [&] {
-      return (seen_in(tile, task, {0, 1}).count < count ||
-              seen_in(tile, task, {task.tokens.count - 1, 1}).count < count) &&
-             !std::isfinite(machine_.kernels->greatest_magnitude(tile.values, count * depth));
+    const auto has_nan = [&] {
+      return !std::isfinite(machine_.kernels->greatest_magnitude(tile.values, count * depth));
     };
-    queries <= kMostInPlace || hides_a_nan() ? attend_in_place(task, tile) : attend_packed(task, tile);
+    const auto hides_some = [&] {
+      return seen_in(tile, task, {0, 1}).count < count || seen_in(tile, task, {task.tokens.count - 1, 1}).count < count;
+    };
+    const bool is_careful = task.bias != nullptr && has_nan();
+    queries <= kMostInPlace || is_careful || (hides_some() && has_nan()) ? attend_in_place(task, tile, is_careful)
+                                                                         : attend_packed(task, tile);
   }
 }
 
 // Reading the cache bounds this, so each of the two products fetches half of the next tile.
-void OnlineAttention::attend_in_place(const Task& task, const Tile& tile) const {
+void OnlineAttention::attend_in_place(const Task& task, const Tile& tile, bool is_careful) const {
   const AttentionTable& kernels = *machine_.attention;
   const int64_t depth = form_.depth;
-  const int64_t row_bytes = depth * size_of(form_.dtype);
-  const int64_t next_bytes = std::min(task.span.end - tile.span.end(), tile_keys_) * row_bytes;
+  const int64_t next_rows = std::min(task.span.end - tile.span.end(), tile_keys_);
   const auto half_of_next = [&](int64_t half) {
-    const int64_t offset = (tile.span.end() * row_bytes) + (half * next_bytes / 2);
-    return CachePrefetch{
-        {reinterpret_cast<uintptr_t>(task.keys + offset), reinterpret_cast<uintptr_t>(task.values + offset)},
-        ceil_div(next_bytes, 2 * tile_keys_)};
+    const auto address = [&](const HeadRows& cache) {
+      return reinterpret_cast<uintptr_t>(cache.row(tile.span.end())) + (half * next_rows * cache.row_bytes / 2);
+    };
+    return next_rows == 0 ? CachePrefetch()
+                          : CachePrefetch{{address(task.keys), address(task.values)},
+                                          ceil_div(next_rows * task.keys.row_bytes, 2 * tile_keys_)};
   };
   for (int64_t token = 0; token < task.tokens.count; ++token) {
     const Interval seen = seen_in(tile, task, {token, 1});
@@ -91,12 +121,26 @@ void OnlineAttention::attend_in_place(const Task& task, const Tile& tile) const 
                    .score_stride = tile_keys_,
                    .prefetch = token == 0 ? half_of_next(0) : CachePrefetch()};
     kernels.score(part, task.queries + (token * form_.group * depth), depth, form_.scale);
-    for (int64_t query = 0; query < form_.group; ++query)
-      kernels.weigh(part.scores + (query * tile_keys_), seen.count, form_.softcap, states + (query * state_stride_),
-                    depth);
+    const int64_t first_key = tile.span.first + seen.first;
+    for (int64_t query = 0; query < form_.group; ++query) {
+      kernels.weigh(part.scores + (query * tile_keys_), seen.count, form_.softcap,
+                    bias_of(task, token, query, first_key), states + (query * state_stride_), depth);
+    }
     part.cache = tile.values + (seen.first * depth);
     if (token == 0) part.prefetch = half_of_next(1);
-    kernels.mix(part, states, state_stride_);
+    is_careful ? mix_carefully(part, task, token, first_key) : kernels.mix(part, states, state_stride_);
+  }
+}
+
+void OnlineAttention::mix_carefully(const CacheTile& part, const Task& task, int64_t token, int64_t first_key) const {
+  for (int64_t key = 0; key < part.keys; ++key) {
+    const float* value = part.cache + (key * part.depth);
+    const bool is_finite = std::isfinite(machine_.kernels->greatest_magnitude(value, part.depth));
+    for (int64_t query = 0; query < part.queries; ++query) {
+      if (!is_finite && *bias_of(task, token, query, first_key + key) <= kHidingBias) continue;
+      machine_.attention->mix({1, 1, part.depth, value, part.depth, part.scores + (query * part.score_stride) + key},
+                              task.states + (((token * part.queries) + query) * state_stride_), state_stride_);
+    }
   }
 }
 
@@ -134,7 +178,9 @@ void OnlineAttention::attend_packed(const Task& task, const Tile& tile) const {
         float* row = scores + (query * tile_keys_);
         std::fill(row + seen.first, row + own.first, 0.0F);
         std::fill(row + own.end(), row + seen.end(), 0.0F);
-        machine_.attention->weigh(row + own.first, own.count, form_.softcap, states + (query * state_stride_), depth);
+        machine_.attention->weigh(row + own.first, own.count, form_.softcap,
+                                  bias_of(task, tokens.first + token, query % form_.group, tile.span.first + own.first),
+                                  states + (query * state_stride_), depth);
       }
     }
     multiply_block(

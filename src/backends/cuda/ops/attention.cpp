@@ -193,7 +193,7 @@ class AttentionKernel final : public TunableKernel {
   // A flash block passes over all the keys of one query head, so few of them leave the GPU idle.
   [[nodiscard]] bool splitting_pays(const Problem& problem) const {
     const Params& params = problem.params;
-    return params.queries <= 4 && params.keys >= 4 * kBlockKeys &&
+    return params.queries <= (params.group.value > 1 ? 4 : kTileRows) && params.keys >= 4 * kBlockKeys &&
            (params.group.value > 1 || problem.batch * params.heads.value <= gpu_.multiprocessors);
   }
 

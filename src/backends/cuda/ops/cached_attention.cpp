@@ -6,6 +6,7 @@
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/split_attention.h"
 #include "base/checked.h"
+#include "compiler/passes/cache_kinds.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
@@ -14,16 +15,31 @@ namespace {
 
 using Cached = CachedAttention;
 
-void* result_among(Addresses operands, Cached::Result result) { return operands[size_t{Cached::kOperands} + result]; }
+void* result_among(Addresses operands, size_t result) { return operands[size_t{Cached::kOperands} + result]; }
+
+bool gathers_rows(const operation::Composite& op) {
+  return op.operands[Cached::kKeyScales] || op.operands[Cached::kValueScales] || op.operands[Cached::kBeams];
+}
+
+// Whether a prompt's attention reads a copy of the rows in use, since the presents do not hold them plainly.
+bool stages_rows(const Cached& form, const operation::Composite& op) {
+  return gathers_rows(op) || form.presents == Cached::Presents::NewRows;
+}
 
 void point_step_at(CacheStep& step, Addresses operands, const CudaStream& stream) {
   step.q.data = operands[Cached::kQueries];
   step.k.data = operands[Cached::kKeys];
   step.v.data = operands[Cached::kValues];
-  step.past_keys = operands[Cached::kPastKeys];
-  step.past_values = operands[Cached::kPastValues];
-  step.present_keys = result_among(operands, Cached::kPresentKeys);
-  step.present_values = result_among(operands, Cached::kPresentValues);
+  for (size_t which = 0; which < 2; ++which) {
+    Cache& cache = step.caches[which];
+    const size_t own = step.stacked_heads > 0 ? 0 : which;
+    const int64_t head_bytes = static_cast<int64_t>(which) * step.stacked_heads * cache.row_bytes;
+    cache.past = static_cast<const char*>(operands[Cached::kPastKeys + own]) + (head_bytes * step.capacity);
+    cache.present = static_cast<char*>(result_among(operands, Cached::kPresentKeys + own)) + (head_bytes * step.rows);
+    cache.scales = static_cast<const float*>(operands[Cached::kKeyScales + which]);
+  }
+  step.query_lengths = static_cast<const int*>(operands[Cached::kQueryLengths]);
+  step.beams = static_cast<const int*>(operands[Cached::kBeams]);
   step.last = static_cast<const int*>(operands[Cached::kLast]);
   step.cosines = operands[Cached::kCosines];
   step.sines = operands[Cached::kSines];
@@ -35,29 +51,35 @@ void point_step_at(CacheStep& step, Addresses operands, const CudaStream& stream
 
 void point_split_at_cache(SplitParams& params, Addresses operands, const CudaStream& stream) {
   point_step_at(params.step, operands, stream);
-  params.common.k.data = params.step.past_keys;
-  params.common.v.data = params.step.past_values;
+  params.common.k.data = params.step.caches[0].past;
+  params.common.v.data = params.step.caches[1].past;
   params.common.bias.data = operands[Cached::kBias];
   params.common.sinks = static_cast<const float*>(operands[Cached::kSinks]);
   params.common.y = result_among(operands, Cached::kMixed);
 }
 
-// The workspace holds the prepared queries, the lengths, and then that of the attention, which is null without tokens.
+// The workspace holds the prepared queries, the lengths, any staged rows, and then that of the attention, which is null
+// without tokens.
 class PromptLaunch final : public Launch {
  public:
   PromptLaunch(const Function& update, const Problem& problem, const CacheStep& step, int64_t multiprocessors,
-               std::unique_ptr<Launch> attention)
+               int64_t staged_rows, std::unique_ptr<Launch> attention)
       : update_(update), attention_(std::move(attention)), batch_(problem.batch) {
     const int heads = problem.params.heads.value;
     const int64_t runs = ceil_div(heads, kRunHeads) + (2 * ceil_div(step.kv_heads, kRunHeads));
     // Enough blocks to copy a long past, even if there are few tokens.
-    const int64_t blocks = std::max(ceil_div(step.tokens * runs, kUpdateWarps), ceil_div(2 * multiprocessors, batch_));
+    const int64_t blocks =
+        std::max(ceil_div(step.limits.tokens * runs, kUpdateWarps), ceil_div(2 * multiprocessors, batch_));
     params_ = {.step = step,
+               .staged_rows = static_cast<int>(staged_rows),
+               .batch = static_cast<int>(batch_),
                .heads = heads,
                .runs = product::make_divisor(runs),
                .blocks = product::make_divisor(round_up(blocks, step.kv_heads))};
-    lengths_offset_ = round_up(batch_ * step.tokens * heads * step.depth * size_of(problem.dtype), kAlignment);
-    inner_offset_ = lengths_offset_ + round_up(2 * batch_ * int64_t{sizeof(int)}, kAlignment);
+    lengths_offset_ = round_up(batch_ * step.limits.tokens * heads * step.depth * size_of(problem.dtype), kAlignment);
+    staged_offset_ = lengths_offset_ + round_up(2 * batch_ * int64_t{sizeof(int)}, kAlignment);
+    staged_bytes_ = batch_ * step.kv_heads * staged_rows * step.depth * size_of(problem.dtype);
+    inner_offset_ = staged_offset_ + round_up(2 * staged_bytes_, kAlignment);
   }
 
   [[nodiscard]] std::string name() const override {
@@ -74,12 +96,16 @@ class PromptLaunch final : public Launch {
     point_step_at(step, operands, stream);
     params_.queries = workspace;
     params_.lengths = static_cast<int*>(scratch(lengths_offset_));
+    params_.staged = staged_bytes_ > 0 ? scratch(staged_offset_) : nullptr;
     stream.launch(update_, {.blocks = {batch_ * params_.blocks.value}, .threads = {int64_t{32} * kUpdateWarps}},
                   params_);
     if (!attention_) return;
+    const auto rows = [&](int64_t which) {
+      return staged_bytes_ > 0 ? scratch(staged_offset_ + (which * staged_bytes_)) : step.caches[which].present;
+    };
     const auto inner =
-        std::to_array<void*>({params_.queries, step.present_keys, step.present_values, operands[Cached::kBias],
-                              operands[Cached::kSinks], params_.lengths, result_among(operands, Cached::kMixed)});
+        std::to_array<void*>({params_.queries, rows(0), rows(1), operands[Cached::kBias], operands[Cached::kSinks],
+                              params_.lengths, result_among(operands, Cached::kMixed)});
     attention_->run(queue, inner, scratch(inner_offset_));
   }
 
@@ -90,7 +116,7 @@ class PromptLaunch final : public Launch {
   std::unique_ptr<Launch> attention_;
   UpdateParams params_;
   int64_t batch_;
-  int64_t lengths_offset_ = 0, inner_offset_ = 0;
+  int64_t lengths_offset_ = 0, staged_offset_ = 0, staged_bytes_ = 0, inner_offset_ = 0;
 };
 
 class CachedAttentionKernel final : public TunableKernel {
@@ -98,9 +124,10 @@ class CachedAttentionKernel final : public TunableKernel {
   CachedAttentionKernel(KernelLoader& loader, const Cached& form, const operation::Composite& op)
       : form_(form),
         op_(op),
+        sizes_(form, op),
         attention_(attention_within(form, op)),
         multiprocessors_(loader.machine().gpu.multiprocessors),
-        few_tokens_(loader, attention_.dtype, attention_.depth),
+        few_tokens_(loader, attention_.dtype, attention_.depth, gathers_rows(op)),
         update_(loader.precompiled("cache_update", Tier::Fma,
                                    "update_cache_" + split_suffix(attention_.dtype, attention_.depth))),
         prompts_(make_kernel(loader, attention_)) {}
@@ -112,12 +139,12 @@ class CachedAttentionKernel final : public TunableKernel {
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     Problem problem = problem_of(attention_, symbols);
     const CacheStep step = step_of(problem, symbols);
-    if (step.tokens == 0) {
+    if (step.limits.tokens == 0) {
       std::vector<std::unique_ptr<Launch>> update;
-      update.push_back(std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_, nullptr));
+      update.push_back(std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_, 0, nullptr));
       return update;
     }
-    if (step.tokens <= kTileKeys) {
+    if (step.limits.tokens <= kTileKeys) {
       problem.params.k = problem.params.v = {.batch_stride = int64_t{step.kv_heads} * step.capacity * step.depth,
                                              .row_stride = step.depth,
                                              .head_stride = int64_t{step.capacity} * step.depth};
@@ -125,7 +152,8 @@ class CachedAttentionKernel final : public TunableKernel {
     }
     auto launches = dynamic_cast<const TunableKernel&>(*prompts_).bind_all(symbols, most);
     for (std::unique_ptr<Launch>& launch : launches)
-      launch = std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_, std::move(launch));
+      launch = std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_,
+                                              stages_rows(form_, op_) ? problem.params.keys : 0, std::move(launch));
     return launches;
   }
 
@@ -140,26 +168,39 @@ class CachedAttentionKernel final : public TunableKernel {
     const auto size = [&](size_t index, size_t axis) {
       return op_.operands[index] ? index_sized(op_.operands[index].shape[axis].evaluate(symbols), "rows") : 0;
     };
+    const bool is_stacked = !op_.operands[Cached::kPastValues];
+    const auto cache = [&](size_t which) {
+      const size_t past = Cached::kPastKeys + (is_stacked ? 0 : which);
+      return Cache{.row_bytes = size(past, 3) * static_cast<int>(size_of(op_.operands[past].dtype)),
+                   .coding = form_.codings.at(which)};
+    };
     return {.q = projected(Cached::kQueries),
             .k = projected(Cached::kKeys),
             .v = projected(Cached::kValues),
+            .caches = {cache(0), cache(1)},
             .bad_length = op_.first_fault + Cached::kBadLength,
             .bad_position = op_.first_fault + Cached::kBadPosition,
-            .tokens = problem.params.queries,
+            .bad_beam = op_.first_fault + Cached::kBadBeam,
+            .limits = sizes_.limits(symbols),
+            .beam_count = product::make_divisor(std::max(size(Cached::kBeams, 1), 1)),
+            .beams_width = size(Cached::kBeams, 2),
+            .stacked_heads = is_stacked ? size(Cached::kKeys, 0) * size(Cached::kKeys, 2) : 0,
             .kv_heads = size(Cached::kKeys, 2),
             .depth = problem.params.depth,
             .capacity = size(Cached::kPastKeys, 2),
-            .rows = problem.params.keys,
+            .rows = index_sized(op_.results[Cached::kPresentKeys].shape[2].evaluate(symbols), "rows"),
             .table_rows = size(Cached::kCosines, 0),
             .pairs = size(Cached::kCosines, 1),
             .query_epsilon = form_.query_epsilon,
             .key_epsilon = form_.key_epsilon,
             .interleaved = form_.interleaved,
-            .is_prompt = form_.is_prompt.evaluate(symbols) != 0};
+            .keeps_tail = form_.presents == Cached::Presents::PastTail,
+            .gives_new_rows = form_.presents == Cached::Presents::NewRows};
   }
 
   Cached form_;
   operation::Composite op_;
+  passes::CacheSizes sizes_;
   operation::Attention attention_;
   int64_t multiprocessors_;
   SplitKernels few_tokens_;
@@ -174,13 +215,17 @@ operation::Attention attention_within(const CachedAttention& form, const operati
   const Shape& y = op.results[CachedAttention::kMixed].shape;
   const Shape& cache = op.results[CachedAttention::kPresentKeys].shape;
   const Dim& depth = y[3];
-  const operation::HeadStrides cached{.batch = cache[1] * cache[2] * depth, .row = depth, .head = cache[2] * depth};
+  const bool stages = attention::stages_rows(form, op);
+  const Dim most_keys = passes::CacheSizes(form, op).keys();
+  const Dim keys = stages ? select(form.is_prompt, min(y[1], most_keys), most_keys) : most_keys;
+  const Dim rows = stages ? keys : cache[2];
+  const operation::HeadStrides cached{.batch = cache[1] * rows * depth, .row = depth, .head = rows * depth};
   const operation::Operand& bias = op.operands[CachedAttention::kBias];
   return {.dtype = op.results[0].dtype,
           .batch = y[0],
           .heads = y[2],
           .queries = y[1],
-          .keys = cache[2],
+          .keys = keys,
           .depth = depth.value(),
           .value_depth = depth.value(),
           .q = {.batch = y[1] * y[2] * depth, .row = y[2] * depth, .head = depth},

@@ -77,13 +77,15 @@ class SplitKernels::SplitLaunch final : public SharedMemoryLaunch {
   Pointer point_;
 };
 
-SplitKernels::SplitKernels(KernelLoader& loader, DType dtype, int64_t depth)
+SplitKernels::SplitKernels(KernelLoader& loader, DType dtype, int64_t depth, bool gathers)
     : machine_(loader.machine()),
       dtype_(dtype),
-      depth_(split_depth(depth)),
       uses_mma_(is_half(dtype) && machine_.tier >= Tier::Mma),
-      merge_(loader.precompiled("split_attention", Tier::Fma, "merge_parts_" + split_suffix(dtype, depth))) {
-  name_ = formatted("split_{}_{}", uses_mma_ ? "mma" : "fma", split_suffix(dtype, depth));
+      gathers_(gathers),
+      depth_(gathers && is_half(dtype) && !uses_mma_ ? kSplitDepths.back() : split_depth(depth)),
+      merge_(loader.precompiled("split_attention", Tier::Fma, "merge_parts_" + split_suffix(dtype, depth_))) {
+  name_ =
+      formatted("split_{}{}_{}", gathers ? "gathering_" : "", uses_mma_ ? "mma" : "fma", split_suffix(dtype, depth_));
   split_ = loader.precompiled("split_attention", uses_mma_ ? Tier::Mma : Tier::Fma, name_);
 }
 
@@ -114,7 +116,7 @@ int64_t SplitKernels::inbox_bytes(const SplitParams& params, const Tactic& tacti
 
 int64_t SplitKernels::shared_bytes(const SplitParams& params, const Tactic& tactic) const {
   const int64_t vectors = (int64_t{params.tile_rows} * query_row_bytes(depth_)) +
-                          (int64_t{2} * params.step.tokens * params.step.depth * size_of(dtype_));
+                          (int64_t{2} * params.step.limits.tokens * params.step.depth * size_of(dtype_));
   return inbox_bytes(params, tactic) + std::max(vectors, tactic.warps * record_bytes(params));
 }
 
@@ -126,9 +128,10 @@ double SplitKernels::estimate(const SplitParams& params, int64_t tiles, int64_t 
   const auto real = [](int64_t number) { return static_cast<double>(number); };
   keys = std::min(keys, kUsualKeys);
   const int64_t multiprocessors = machine_.gpu.multiprocessors;
-  const int64_t resident = multiprocessors * resident_split_blocks(uses_mma_, depth_) * kMaxWarps / tactic.warps;
+  const int64_t resident =
+      multiprocessors * (gathers_ ? 1 : resident_split_blocks(uses_mma_, depth_)) * kMaxWarps / tactic.warps;
   const double step = 0.7 + ((uses_mma_ ? 0.35 : 1.0) * depth_ / 64);
-  const double start = 2 * real(ceil_div(params.tile_rows + (2 * params.step.tokens), tactic.warps));
+  const double start = 2 * real(ceil_div(params.tile_rows + (2 * params.step.limits.tokens), tactic.warps));
   const double latency = real(ceil_div(tiles * tactic.parts, resident)) *
                          (start + (step * real(ceil_div(keys, tactic.parts * tactic.warps * kTileKeys))));
   const double transfer = real(tiles * keys * 2 * params.common.depth * size_of(dtype_)) /

@@ -22,7 +22,8 @@ class SplitKernels {
   // Sets the addresses from a launch's operands.
   using Pointer = void (*)(SplitParams& params, Addresses operands, const CudaStream& stream);
 
-  SplitKernels(KernelLoader& loader, DType dtype, int64_t depth);
+  // Those that gather read a cache that is coded or has beams.
+  SplitKernels(KernelLoader& loader, DType dtype, int64_t depth, bool gathers = false);
 
   // Best first. With a cache, `step` has at most kTileKeys tokens; without, it has none.
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> launches(const Problem& problem, const CacheStep& step,
@@ -48,8 +49,8 @@ class SplitKernels {
 
   Machine machine_;
   DType dtype_;
+  bool uses_mma_, gathers_;
   int depth_;  // of the kernel
-  bool uses_mma_;
   std::string name_;
   FunctionSlot split_, merge_;
 };

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/composite.h"
+#include "onnx/operators/attention/search_caches.h"
+
 namespace keel::onnx {
 namespace {
 
@@ -18,6 +21,24 @@ std::vector<const Declaration*> cache_inputs(const GraphProto& decoder) {
       caches.push_back(&decoder.inputs[i]);
   }
   return caches;
+}
+
+// Whether the last `count` caches go only to the operators that look behind a SharedByBeams, or need no elements.
+bool can_share_last_caches(const GraphProto& decoder, size_t count) {
+  const std::vector<const Declaration*> caches = cache_inputs(decoder);
+  const auto is_shared = [&](std::string_view name) {
+    return std::ranges::any_of(std::span(caches).last(count),
+                               [&](const Declaration* cache) { return cache->name == name; });
+  };
+  return std::ranges::all_of(decoder.nodes, [&](const NodeProto& node) {
+    return node.op_type == "Shape" || node.op_type.ends_with("MultiHeadAttention") ||
+           std::ranges::none_of(node.inputs, is_shared);
+  });
+}
+
+// Each row names itself at every position.
+Value own_beams(Builder& builder, const Dim& samples, const Dim& beams, const Dim& length) {
+  return broadcast(along_axis(cast(builder.iota(beams), DType::I32), 1, 3), {samples, beams, length});
 }
 
 // -1 if it is not declared.
@@ -78,14 +99,18 @@ DecodingGraphs::DecodingGraphs(NodeContext& node, const Dim& beams, Value mask, 
   // The prompts are not empty. Saying so lets the decoder's reshapes rule out a size of 0.
   samples_ = max(prompts_.dim(0), 1);
   // All the beams of a sample are alike so far, so the prompt ran once for them.
+  const auto name_samples = [&](Value& x, int axis) {
+    x = expect_shape(x, with_dim(x.shape(), axis, samples_), "a state has shape {}, but needs {}");
+  };
   const auto give_each_beam = [&](Value& x, int axis) {
-    x = repeat_each(expect_shape(x, with_dim(x.shape(), axis, samples_), "a state has shape {}, but needs {}"), axis,
-                    beams);
+    name_samples(x, axis);
+    x = repeat_each(x, axis, beams);
   };
   give_each_beam(prompts_, 0);
   give_each_beam(first_.logits, 0);
-  for (Value& cache : first_.caches) give_each_beam(cache, row_axis());
-  for (Value& cache : cross_caches_) give_each_beam(cache, 0);
+  for (Value& cache : first_.caches.parts) give_each_beam(cache, row_axis());
+  shares_cross_caches_ = can_share_last_caches(*decoder_, cross_caches_.size());
+  for (Value& cache : cross_caches_) shares_cross_caches_ ? name_samples(cache, 0) : give_each_beam(cache, 0);
   for (auto& [name, value] : context_) give_each_beam(value, 0);
 }
 
@@ -99,7 +124,7 @@ void DecodingGraphs::start_decoder_only(NodeContext& node, Value mask) {
   first_ = decode(
       node.scope(), *graph,
       {{"input_ids", prompts_}, {"position_ids", where(is_padding, 0.0, counts - 1.0)}, {"attention_mask", mask}},
-      empty_caches(node.builder(), *graph, prompts_.dim(0)), 1);
+      empty_caches(node.builder(), *graph, prompts_.dim(0)), 0, 1);
   context_ = {{"position_ids", slice(counts, 1, counts.dim(1) - 1, 1)}, {"attention_mask", mask}};
 }
 
@@ -137,15 +162,15 @@ void DecodingGraphs::start_with_encoder(NodeContext& node, Value mask, Value dec
   if (decodes) {
     context_["encoder_hidden_states"] = by_sample(outputs[1]);
     first_.logits = last_logits(outputs[0], samples);
-    std::ranges::transform(std::span(outputs).subspan(2, count), std::back_inserter(first_.caches), by_sample);
+    std::ranges::transform(std::span(outputs).subspan(2, count), std::back_inserter(first_.caches.parts), by_sample);
     return;
   }
   NamedValues named = context_;
   named["input_ids"] = prompts_;
-  first_ = decode(node.scope(), *decoder_, named, empty_caches(node.builder(), *decoder_, samples), 1);
+  first_ = decode(node.scope(), *decoder_, named, empty_caches(node.builder(), *decoder_, samples), 0, 1);
 }
 
-Values DecodingGraphs::empty_caches(Builder& builder, const GraphProto& graph, const Dim& rows) const {
+SelfCaches DecodingGraphs::empty_caches(Builder& builder, const GraphProto& graph, const Dim& rows) const {
   const std::vector<const Declaration*> declared = cache_inputs(graph);
   Values caches;
   for (size_t i = 0; i + cross_caches_.size() < declared.size() && i + 1 < graph.outputs.size(); ++i) {
@@ -158,59 +183,82 @@ Values DecodingGraphs::empty_caches(Builder& builder, const GraphProto& graph, c
         type_ == ModelType::Gpt ? Shape{2, rows, size(2), 0, size(4)} : Shape{rows, size(1), 0, size(3)};
     caches.push_back(blank(builder, {element_type(declared[i]->element_type), shape}));
   }
-  return caches;
+  return {caches};
 }
 
-void DecodingGraphs::unify_lengths(Value& sequences, Values& caches) const {
-  const Dim length = caches[0].dim(-2);
-  for (Value& cache : caches)
-    cache =
-        expect_shape(cache, with_dim(cache.shape(), cache.rank() - 2, length), "a cache has shape {}, but needs {}");
+bool DecodingGraphs::can_be_buffer(Value cache) const {
+  return type_ == ModelType::Gpt ? cache.rank() == 5 && cache.dim(0) == 2 : cache.rank() == 4;
+}
+
+SelfCaches DecodingGraphs::first_buffers(const Dim& max_length, bool has_beams) const {
+  const SelfCaches& caches = first_.caches;
+  if (takes_whole_sequences_ || !std::ranges::all_of(caches.parts, [&](Value x) { return can_be_buffer(x); }))
+    return caches;
+  return {caches.parts, true, has_beams ? own_beams(prompts_.builder(), samples_, beams_, max_length) : Value()};
+}
+
+void DecodingGraphs::unify_lengths(Value& sequences, SelfCaches& caches) const {
+  const Dim rows = caches.parts[0].dim(-2);
+  for (Value& cache : caches.parts)
+    cache = expect_shape(cache, with_dim(cache.shape(), cache.rank() - 2, rows), "a cache has shape {}, but needs {}");
   if (takes_whole_sequences_) return;
+  const Dim length = caches.are_buffers ? max(sequences.dim(1) - 1, 0) : rows;
   sequences =
       expect_shape(sequences, {sequences.dim(0), length + 1}, "the sequences have shape {}, but their caches need {}");
 }
 
-Values DecodingGraphs::reordered(Values caches, Value parents) const {
-  for (Value& cache : caches) cache = take(cache, row_axis(), parents);
-  return caches;
-}
-
-Prediction DecodingGraphs::next(Scope& scope, Value sequences, const Values& caches) const {
+Prediction DecodingGraphs::next(Scope& scope, Value sequences, SelfCaches caches, Value parents) const {
+  Builder& builder = scope.builder();
   const Dim length = sequences.dim(1);
+  const Dim past = caches.are_buffers ? length - 1 : caches.parts[0].dim(-2);
+  if (const Value table = caches.beams) {
+    const Dim width = table.dim(2);
+    const Value inherited = reshape(take(reshape(table, {parents.dim(0), width}), 0, parents), table.shape());
+    caches.beams =
+        where(less(builder.iota(width), builder.size(past)), inherited, own_beams(builder, samples_, beams_, width));
+  } else if (parents) {
+    for (Value& cache : caches.parts) cache = take(cache, row_axis(), parents);
+  }
   NamedValues named = context_;
   named["input_ids"] = takes_whole_sequences_ ? sequences : slice(sequences, 1, length - 1, 1);
   if (type_ == ModelType::Gpt) {
-    Builder& builder = scope.builder();
     named["position_ids"] = scope.capture(named["position_ids"]) + builder.size(length - prompts_.dim(1) - 1);
     named["attention_mask"] = pad(scope.capture(named["attention_mask"]), 1, 0, length, builder.size(1));
   }
-  return decode(scope, *decoder_, named, caches, beams_);
+  return decode(scope, *decoder_, named, caches, past, beams_);
 }
 
-// A decoder that writes into a buffer gets one with just enough room, so that its work follows the length in use. The
-// caches are reordered between steps, so each beam finds all its positions in its own.
-Prediction DecodingGraphs::decode(Scope& scope, const GraphProto& graph, NamedValues named, const Values& caches,
-                                  const Dim& beams) const {
-  const size_t needed = cache_inputs(graph).size();
-  if (caches.empty() || needed != caches.size() + cross_caches_.size())
-    fail(ErrorCode::InvalidModel, "its decoder takes {} caches, but there are {}", needed,
-         caches.size() + cross_caches_.size());
+// A decoder that takes buffers sees ones with just enough room, in which each beam finds all its own positions.
+Prediction DecodingGraphs::decode(Scope& scope, const GraphProto& graph, NamedValues named, const SelfCaches& caches,
+                                  const Dim& past, const Dim& beams) const {
+  const std::vector<const Declaration*> declared = cache_inputs(graph);
+  const size_t count = caches.parts.size();
+  if (count == 0 || declared.size() != count + cross_caches_.size())
+    fail(ErrorCode::InvalidModel, "its decoder takes {} caches, but there are {}", declared.size(),
+         count + cross_caches_.size());
   Builder& builder = scope.builder();
   const Value tokens = named["input_ids"];
   const Dim rows = tokens.dim(0);
-  const Dim past = caches[0].dim(-2);
   const Dim length = past + tokens.dim(1);
   named["past_sequence_length"] = builder.sizes({past}, {1}, DType::I32);
   named["beam_width"] = builder.sizes({beams}, {1}, DType::I32);
-  named["cache_indirection"] = broadcast(along_axis(builder.iota(beams), 1, 3),
-                                         {exact_div(rows, beams).value_or(floor_div(rows, beams)), beams, length});
-  const bool has_buffers =
+  named["cache_indirection"] =
+      own_beams(builder, exact_div(rows, beams).value_or(floor_div(rows, beams)), beams, length);
+  const bool takes_buffers =
       std::ranges::find(graph.inputs, "past_sequence_length", &Declaration::name) != graph.inputs.end();
 
-  Values states = caches;
-  for (Value& cache : states) cache = has_buffers ? pad_zeros(cache, cache.rank() - 2, 0, length) : cache;
-  states.insert(states.end(), cross_caches_.begin(), cross_caches_.end());
+  Values states;
+  for (Value cache : caches.parts) {
+    if (const int64_t type = declared[states.size()]->element_type; type != 0) cache = cast(cache, element_type(type));
+    if (can_be_buffer(cache) && (caches.are_buffers || takes_buffers)) {
+      cache = BufferedCache::of(cache, caches.beams, past, takes_buffers ? length : past);
+    } else if (takes_buffers) {
+      cache = pad_zeros(cache, cache.rank() - 2, 0, length);
+    }
+    states.push_back(cache);
+  }
+  for (const Value& cache : cross_caches_)
+    states.push_back(shares_cross_caches_ ? SharedByBeams::of(scope.capture(cache), beams) : cache);
   Values inputs{tokens};
   auto state = states.begin();
   for (const Declaration& input : std::span(graph.inputs).subspan(1)) {
@@ -221,13 +269,17 @@ Prediction DecodingGraphs::decode(Scope& scope, const GraphProto& graph, NamedVa
     inputs.push_back(scope.capture(value));
   }
   const Values outputs = lower_graph(scope, graph, inputs);
-  if (outputs.size() <= caches.size())
-    fail(ErrorCode::InvalidModel, "its decoder has {} outputs for {} caches", outputs.size(), caches.size());
-  Prediction prediction{last_logits(outputs[0], rows)};
-  for (const Value& cache : caches) {
-    prediction.caches.push_back(expect_shape(outputs[1 + prediction.caches.size()],
-                                             with_dim(cache.shape(), cache.rank() - 2, length),
-                                             "its decoder gives a cache of shape {}, but should give {}"));
+  if (outputs.size() <= count)
+    fail(ErrorCode::InvalidModel, "its decoder has {} outputs for {} caches", outputs.size(), count);
+  Prediction prediction{last_logits(outputs[0], rows), caches};
+  for (size_t i = 0; i < count; ++i) {
+    const Value present = outputs[1 + i];
+    const auto* buffered = kind_of<BufferedCache>(present);
+    if (caches.are_buffers && (buffered == nullptr || buffered->length() != length)) throw NeedsExactCaches();
+    Value& cache = prediction.caches.parts[i];
+    const Value given = caches.are_buffers ? present.operand(BufferedCache::kBuffer) : present;
+    cache = expect_shape(given, with_dim(cache.shape(), cache.rank() - 2, caches.are_buffers ? given.dim(-2) : length),
+                         "its decoder gives a cache of shape {}, but should give {}");
   }
   return prediction;
 }

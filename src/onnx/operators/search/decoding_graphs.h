@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <map>
 
 #include "onnx/operators/control/nested.h"
@@ -12,11 +13,22 @@ namespace keel::onnx {
 // In the order of the attribute model_type.
 enum class ModelType : std::uint8_t { Gpt, T5, Whisper };
 
-// A row is one beam of one sample. A cache holds exactly the positions so far, along its last axis but one.
+// The self-attention caches. A row is one beam of one sample, and the positions lie along the last axis but one.
+struct SelfCaches {
+  Values parts;
+  // Whether they have spare room, and are updated in place. Otherwise they hold exactly the positions
+  // so far, and each step copies them.
+  bool are_buffers = false;
+  Value beams;  // for the buffers of a beam search; see BufferedCache
+};
+
 struct Prediction {
   Value logits;  // F32 [row, token]
-  Values caches;
+  SelfCaches caches;
 };
+
+// Thrown where a decoder was given buffers, but does not update them with one of the attention operators.
+struct NeedsExactCaches : std::exception {};
 
 class DecodingGraphs {
  public:
@@ -29,21 +41,23 @@ class DecodingGraphs {
   [[nodiscard]] Value prompts() const { return prompts_; }
   [[nodiscard]] const Prediction& first() const { return first_; }
 
+  // The first caches as buffers, if the search allows that.
+  [[nodiscard]] SelfCaches first_buffers(const Dim& max_length, bool has_beams) const;
+
   // A loop gives each carried size a symbol of its own. This names the lengths of the sequences and caches alike again.
-  void unify_lengths(Value& sequences, Values& caches) const;
-  // `caches` are those of the sequences without their last tokens.
-  Prediction next(Scope& scope, Value sequences, const Values& caches) const;
-  // The caches of the rows that `parents` names.
-  [[nodiscard]] Values reordered(Values caches, Value parents) const;
+  void unify_lengths(Value& sequences, SelfCaches& caches) const;
+  // `caches` are those of the sequences without their last tokens, in the rows that `parents` names if it is present.
+  Prediction next(Scope& scope, Value sequences, SelfCaches caches, Value parents) const;
 
  private:
   using NamedValues = std::map<std::string_view, Value>;
 
   void start_decoder_only(NodeContext& node, Value mask);
   void start_with_encoder(NodeContext& node, Value mask, Value decoder_prompt);
-  [[nodiscard]] Values empty_caches(Builder& builder, const GraphProto& graph, const Dim& rows) const;
-  Prediction decode(Scope& scope, const GraphProto& graph, NamedValues named, const Values& caches,
+  [[nodiscard]] SelfCaches empty_caches(Builder& builder, const GraphProto& graph, const Dim& rows) const;
+  Prediction decode(Scope& scope, const GraphProto& graph, NamedValues named, const SelfCaches& caches, const Dim& past,
                     const Dim& beams) const;
+  [[nodiscard]] bool can_be_buffer(Value cache) const;
   [[nodiscard]] Value last_logits(Value logits, const Dim& rows) const;
   [[nodiscard]] int row_axis() const { return type_ == ModelType::Gpt ? 1 : 0; }
 
@@ -56,6 +70,7 @@ class DecodingGraphs {
   Value prompts_;
   NamedValues context_;  // the decoder's inputs that come from the prompt or the encoder
   Values cross_caches_;
+  bool shares_cross_caches_ = false;  // they hold each sample once, whatever its beams
   Prediction first_;
 };
 

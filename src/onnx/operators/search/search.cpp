@@ -22,17 +22,18 @@ struct SearchState {
 
 using SearchStep = FunctionRef<SearchState(Scope& scope, const SearchState& state, Value logits, bool is_first)>;
 
-// Steps until every sample is done or the sequences are `max_length` long. The result's scores are those of all steps.
-SearchState run_search(NodeContext& node, const DecodingGraphs& graphs, const Dim& max_length, const SearchState& start,
-                       SearchStep step) {
-  const SearchState first = step(node.scope(), start, graphs.first().logits, true);
+// Steps on from the first token until every sample is done or the sequences are `max_length` long. The result's scores
+// are those of all steps.
+SearchState loop_from(NodeContext& node, const DecodingGraphs& graphs, const Dim& max_length, const SearchState& first,
+                      const SelfCaches& first_caches, SearchStep step) {
   const auto own_count = std::ssize(first.own);
-  const auto cache_count = std::ssize(graphs.first().caches);
-  const auto packed = [&](const SearchState& state, const Values& caches) {
+  const auto cache_count = std::ssize(first_caches.parts);
+  const auto packed = [&](const SearchState& state, const SelfCaches& caches) {
     Values all{state.sequences, state.is_done};
     all.insert(all.end(), state.own.begin(), state.own.end());
-    all.insert(all.end(), caches.begin(), caches.end());
+    all.insert(all.end(), caches.parts.begin(), caches.parts.end());
     if (state.parents) all.push_back(state.parents);
+    if (caches.beams) all.push_back(caches.beams);
     return all;
   };
   const auto unpacked = [&](const Values& all) {
@@ -42,21 +43,33 @@ SearchState run_search(NodeContext& node, const DecodingGraphs& graphs, const Di
   LoopControl control{.most_trips = max_length - first.sequences.dim(1), .enters = 1};
   const auto iterate = [&](Scope& scope, Value /*iteration*/, const Values& carried) {
     SearchState state = unpacked(carried);
-    Values caches(carried.begin() + 2 + own_count, carried.begin() + 2 + own_count + cache_count);
+    SelfCaches caches{{carried.begin() + 2 + own_count, carried.begin() + 2 + own_count + cache_count},
+                      first_caches.are_buffers,
+                      first_caches.beams ? carried.back() : Value()};
     graphs.unify_lengths(state.sequences, caches);
-    const Prediction next =
-        graphs.next(scope, state.sequences, state.parents ? graphs.reordered(caches, state.parents) : caches);
+    const Prediction next = graphs.next(scope, state.sequences, caches, state.parents);
     state = step(scope, state, next.logits, false);
     control.continues = 1 - read_dims(scope, reduce_all(ReduceOp::Min, state.is_done), {0, 1})[0];
     Values outputs = packed(state, next.caches);
     if (state.scores) outputs.push_back(state.scores);
     return outputs;
   };
-  const Values results = lower_loop(node, control, packed(first, graphs.first().caches), iterate,
+  const Values results = lower_loop(node, control, packed(first, first_caches), iterate,
                                     "its decoder does not fit sequences this long; lower max_length");
   SearchState last = unpacked(results);
   if (first.scores) last.scores = concat({with_unit_axis(first.scores, 0), results.back()}, 0);
   return last;
+}
+
+SearchState run_search(NodeContext& node, const DecodingGraphs& graphs, const Dim& max_length, const SearchState& start,
+                       SearchStep step) {
+  const SearchState first = step(node.scope(), start, graphs.first().logits, true);
+  try {
+    return loop_from(node, graphs, max_length, first,
+                     graphs.first_buffers(max_length, static_cast<bool>(first.parents)), step);
+  } catch (const NeedsExactCaches&) {
+    return loop_from(node, graphs, max_length, first, graphs.first().caches, step);
+  }
 }
 
 Dim positive_input(NodeContext& node, size_t index, const char* name) {
@@ -82,6 +95,8 @@ LogitsRules common_rules(NodeContext& node, const DecodingGraphs& graphs, const 
                     .no_repeat_ngram_size = node.integer("no_repeat_ngram_size", 0),
                     .min_length = optional_scalar(node, 2),
                     .repetition_penalty = optional_scalar(node, penalty_index)};
+  if (const Value penalty = rules.repetition_penalty)
+    node.builder().require(node.dim(less(0.0, penalty)), "repetition_penalty must be greater than 0");
   const Dim tokens = graphs.first().logits.dim(1);
   if (const Value mask = node.optional_input(penalty_index + 1))
     rules.vocab_mask = expect_shape(mask, {tokens}, "vocab_mask has shape {}, but needs {}");

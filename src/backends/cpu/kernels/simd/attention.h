@@ -8,6 +8,7 @@
 #include "backends/cpu/kernels/attention_table.h"
 #include "backends/cpu/kernels/simd/multiply.h"
 #include "backends/cpu/kernels/simd/rows.h"
+#include "base/attention_rules.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::cpu::HWY_NAMESPACE {
@@ -115,9 +116,14 @@ HWY_INLINE Vector weight_of(Vector score, float top) {
   return exp_of_negative(score - splat(top == kNoScore ? 0 : top));
 }
 
-inline KEEL_INTERLEAVED void weigh_scores(float* scores, int64_t count, float softcap, float* state, int64_t depth) {
+inline KEEL_INTERLEAVED void weigh_scores(float* scores, int64_t count, float softcap, const float* bias, float* state,
+                                          int64_t depth) {
   if (softcap != 0)
     transform_row(scores, scores, count, [=](Vector x) { return splat(softcap) * tanh(x * splat(1 / softcap)); });
+  for_each_vector(bias != nullptr ? count : 0, [=](int64_t i, auto access) {
+    const Vector term = access.read(bias + i);
+    access.write(hn::IfThenElse(hn::Le(term, splat(kHidingBias)), term, access.read(scores + i) + term), scores + i);
+  });
   const Vector old_top = splat(state[depth + kTopScore]);
   // A NaN is passed over here, and spreads through the total.
   const float top =
@@ -195,6 +201,50 @@ inline HWY_FLATTEN void widen_halves(DType dtype, const void* from, int64_t coun
                                      : hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kIntegers, bits))),
                  to + i);
   });
+}
+
+// The numbers that the `count` codes of a row from the `first` on stand for, before their scale.
+template <CacheCoding Coding>
+HWY_INLINE Vector cached_numbers(const uint8_t* row, int64_t first, int64_t count) {
+  constexpr hn::Rebind<uint8_t, Floats> kBytes;
+  const auto read = [&](auto tag, int64_t at, int64_t bytes) HWY_ATTR {
+    return count >= kLanes ? hn::LoadU(tag, row + at) : hn::LoadN(tag, row + at, bytes);
+  };
+  const auto all = [](int32_t value) HWY_ATTR { return hn::Set(kIntegers, value); };
+  if constexpr (Coding == CacheCoding::Int4) {
+    constexpr hn::Repartition<uint16_t, hn::Rebind<uint8_t, Floats>> kPairs;
+    const auto pairs = hn::PromoteTo(kPairs, read(hn::Rebind<uint8_t, decltype(kPairs)>(), first / 2, count / 2));
+    const auto spread = hn::And(hn::Or(pairs, hn::ShiftLeft<4>(pairs)), hn::Set(kPairs, 0x0f0f));
+    return hn::ConvertTo(kFloats, hn::PromoteTo(kIntegers, hn::BitCast(kBytes, spread)) - all(8));
+  } else {
+    const auto codes = hn::PromoteTo(kIntegers, hn::BitCast(hn::Rebind<int8_t, Floats>(), read(kBytes, first, count)));
+    if constexpr (Coding == CacheCoding::Int8) return hn::ConvertTo(kFloats, codes);
+    const auto rest = hn::And(codes, all(0x7f));
+    const auto normal =
+        hn::IfThenElse(hn::Eq(rest, all(0x7f)), all(0x7fc00000), hn::ShiftLeft<20>(rest) + all(120 << 23));
+    const auto subnormal = hn::BitCast(kIntegers, hn::ConvertTo(kFloats, rest) * splat(0x1p-9F));
+    return hn::CopySignToAbs(hn::BitCast(kFloats, hn::IfThenElse(hn::Lt(rest, all(8)), subnormal, normal)),
+                             hn::BitCast(kFloats, codes));
+  }
+}
+
+template <CacheCoding Coding>
+HWY_NOINLINE HWY_FLATTEN void decode_as(const uint8_t* row, int64_t rows, int64_t depth, const float* scales,
+                                        float* to) {
+  for (; rows > 0; --rows, row += Coding == CacheCoding::Int4 ? depth / 2 : depth, to += depth) {
+    for_each_vector(depth, [=](int64_t i, auto access) {
+      const int64_t count = std::is_same_v<decltype(access), Whole> ? kLanes : depth - i;
+      access.write(cached_numbers<Coding>(row, i, count) * access.read(scales + i), to + i);
+    });
+  }
+}
+
+inline void decode_rows(CacheCoding coding, const void* from, int64_t rows, int64_t depth, const float* scales,
+                        float* to) {
+  const auto decode = coding == CacheCoding::Int8   ? decode_as<CacheCoding::Int8>
+                      : coding == CacheCoding::Int4 ? decode_as<CacheCoding::Int4>
+                                                    : decode_as<CacheCoding::Float8>;
+  decode(static_cast<const uint8_t*>(from), rows, depth, scales, to);
 }
 
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -8,21 +8,8 @@ namespace keel::cuda::attention {
 
 KEEL_DEVICE void report(const CacheStep& step, uint32_t fault) { *reinterpret_cast<uint32_t*>(step.fault) = fault; }
 
-// How far a sample's cache is filled, before the step and after it. A bad length gives zeros.
-struct Filling {
-  int before = 0;
-  int length = 0;
-  bool is_valid = false;
-};
-
-KEEL_DEVICE Filling filling_of(const CacheStep& step, int last) {
-  if (last < -1 || last >= step.rows) return {};
-  const int before = step.is_prompt ? 0 : last + 1 - step.tokens;
-  const bool fits = before >= 0 && before <= min(step.capacity, step.rows - step.tokens) && last < before + step.tokens;
-  return fits ? Filling{before, last + 1, true} : Filling{};
-}
-
-enum class Vector { Query, Key, Value };
+// The first two number a step's caches.
+enum class Vector { Key, Value, Query };
 
 struct VectorPlace {
   Vector which;
@@ -30,7 +17,7 @@ struct VectorPlace {
 
   // Null if the cache's filling gives the position.
   KEEL_DEVICE const int64_t* position(const CacheStep& step) const {
-    return step.positions != nullptr ? step.positions + (batch * step.tokens + token) : nullptr;
+    return step.positions != nullptr ? step.positions + (batch * step.limits.tokens + token) : nullptr;
   }
 };
 
@@ -114,6 +101,25 @@ class NewVector {
     for (float& value : values_) value *= factor;
   }
 
+  // Writes a key or a value into a row of its cache, and keeps the numbers that the codes stand for. The row may be
+  // null. The whole warp calls it.
+  KEEL_DEVICE void encode(const Cache& cache, int head, int depth, char* row) {
+#pragma unroll 1
+    for (int i = 0; i < kCount; ++i) {
+      // The loop is not unrolled, so the values pass through the first register in turn.
+      const int e = element(i);
+      const float scale = e < depth ? cache.scales[head * depth + e] : 0;
+      const uint32_t code = cache_code(cache.coding, static_cast<T>(values_[0]), scale);
+      const uint32_t pair = code | __shfl_down_sync(~0U, code, 1) << 4;
+      const bool is_packed = cache.coding == CacheCoding::Int4;
+      if (row != nullptr && e < depth && (!is_packed || e % 2 == 0))
+        row[is_packed ? e / 2 : e] = is_packed ? pair : code;
+#pragma unroll
+      for (int j = 1; j < kCount; ++j) values_[j - 1] = values_[j];
+      values_[kCount - 1] = cache_number(cache.coding, code) * scale;
+    }
+  }
+
   // Rounded to T, whatever it is stored as. The elements past the vector's depth are zeros.
   template <class Stored>
   KEEL_DEVICE void store(Stored* to, int count) const {
@@ -149,33 +155,49 @@ KEEL_DEVICE NewVector<T, kDepth> loaded_vector(const CacheStep& step, const Vect
   return vector;
 }
 
-// `head` counts through the whole batch.
-template <class T>
-KEEL_DEVICE T* present_row(const CacheStep& step, Vector which, int head, int row) {
-  return static_cast<T*>(which == Vector::Key ? step.present_keys : step.present_values) +
-         (int64_t{head} * step.rows + row) * step.depth;
+// A conditional is cheaper than an index into a kernel's parameters.
+KEEL_DEVICE Cache cache_of(const CacheStep& step, Vector which) {
+  return which == Vector::Key ? step.caches[0] : step.caches[1];
 }
 
-KEEL_DEVICE bool is_in_place(const CacheStep& step, Vector which) {
-  return step.capacity == step.rows &&
-         (which == Vector::Key ? step.past_keys == step.present_keys : step.past_values == step.present_values);
+// Where a new key or value goes, or null if it is padding that is not stored.
+KEEL_DEVICE char* present_row(const CacheStep& step, const VectorPlace& place, const CacheFilling& filling) {
+  if (!step.gives_new_rows && place.token >= filling.count) return nullptr;
+  const Cache cache = cache_of(step, place.which);
+  const int row =
+      (place.batch * step.kv_heads + place.head) * step.rows + (step.gives_new_rows ? 0 : filling.before) + place.token;
+  return cache.present + int64_t{row} * cache.row_bytes;
 }
 
-// Fills all but the new rows of one head of each present, unless it is the past's own buffer.
-template <class T>
-KEEL_DEVICE void copy_past(const CacheStep& step, int head, int before, int thread, int threads) {
+// Writes a new key or value into its present. A coded one becomes what attention will read back.
+template <bool kMayBeCoded, class T, int kDepth>
+KEEL_DEVICE void append(const CacheStep& step, NewVector<T, kDepth>& vector, const VectorPlace& place, char* row) {
+  if (const Cache cache = cache_of(step, place.which); kMayBeCoded && cache.coding != CacheCoding::Plain) {
+    vector.encode(cache, place.head, step.depth, row);
+  } else if (row != nullptr) {
+    vector.store(reinterpret_cast<T*>(row), step.depth);
+  }
+}
+
+KEEL_DEVICE bool is_in_place(const CacheStep& step, const Cache& cache) {
+  return step.capacity == step.rows && cache.past == cache.present;
+}
+
+// Fills all but the new rows of one head of each present, unless it is the past's own buffer. `head` counts through the
+// whole batch.
+KEEL_DEVICE void copy_past(const CacheStep& step, int head, const CacheFilling& filling, int thread, int threads) {
   constexpr int kTogether = 4;
-  if (is_in_place(step, Vector::Key) && is_in_place(step, Vector::Value)) return;
-  const int row_pieces = step.depth * sizeof(T) / sizeof(uint4);
-  const int kept = before * row_pieces;
-  const int all = step.rows * row_pieces;
+  if (step.gives_new_rows || (is_in_place(step, step.caches[0]) && is_in_place(step, step.caches[1]))) return;
 #pragma unroll 1
   for (int i = 0; i < 2; ++i) {
-    const Vector which = i == 0 ? Vector::Key : Vector::Value;
-    if (is_in_place(step, which)) continue;
-    const void* past = i == 0 ? step.past_keys : step.past_values;
-    const uint4* from = static_cast<const uint4*>(past) + int64_t{head} * step.capacity * row_pieces;
-    auto* to = reinterpret_cast<uint4*>(present_row<T>(step, which, head, 0));
+    const Cache cache = cache_of(step, static_cast<Vector>(i));
+    if (is_in_place(step, cache)) continue;
+    const int row_pieces = cache.row_bytes / sizeof(uint4);
+    const int old = filling.before * row_pieces;
+    const int all = step.rows * row_pieces;
+    const int kept = step.keeps_tail ? all : old;
+    const uint4* from = reinterpret_cast<const uint4*>(cache.past) + int64_t{head} * step.capacity * row_pieces;
+    uint4* to = reinterpret_cast<uint4*>(cache.present) + int64_t{head} * all;
 #pragma unroll 1
     for (int first = thread; first < all; first += kTogether * threads) {
       uint4 pieces[kTogether] = {};
@@ -186,7 +208,7 @@ KEEL_DEVICE void copy_past(const CacheStep& step, int head, int before, int thre
 #pragma unroll
       for (int j = 0; j < kTogether; ++j) {
         const int at = first + j * threads;
-        if (at < kept || (at >= kept + step.tokens * row_pieces && at < all)) to[at] = pieces[j];
+        if (at < old || (at >= old + filling.count * row_pieces && at < all)) to[at] = pieces[j];
       }
     }
   }

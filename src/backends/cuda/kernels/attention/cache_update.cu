@@ -1,12 +1,40 @@
 // What precedes the attention of a prompt: it prepares the queries, updates the cache, and checks the lengths. A warp
-// takes a run of heads of one token.
-#include "backends/cuda/kernels/attention/cache_step.cuh"
+// takes a run of heads of one token. Where a flash kernel cannot read the cache as it is, the rows in use are staged.
+#include "backends/cuda/kernels/attention/cache_rows.cuh"
 
 namespace keel::cuda::attention {
 
+// `head` counts through the whole batch.
+template <class T>
+KEEL_DEVICE T* staged_row(const UpdateParams& params, int which, int head, int row) {
+  const int64_t heads = int64_t{which} * params.batch * params.step.kv_heads + head;
+  return static_cast<T*>(params.staged) + (heads * params.staged_rows + row) * params.step.depth;
+}
+
+template <class T>
+KEEL_DEVICE void stage_past(const UpdateParams& params, const PastHead& past, int before, int thread, int threads) {
+  const CacheStep& step = params.step;
+  const int row_pieces = step.depth / 8;
+#pragma unroll 1
+  for (int piece = thread; piece < before * row_pieces; piece += threads) {
+    const int row = piece / row_pieces;
+    const int column = piece % row_pieces * 8;
+    past.check_beam(row);
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      float numbers[8];
+      load_decoded<T>(step.caches[which].coding, past.row(which, row), past.scales(which), column, numbers);
+      auto* to = reinterpret_cast<Quad<T>*>(staged_row<T>(params, which, past.sample * step.kv_heads + past.head, row) +
+                                            column);
+      to[0] = narrow<T>(numbers);
+      to[1] = narrow<T>(numbers + 4);
+    }
+  }
+}
+
 // A token's runs are those of its queries, then of its keys, then of its values.
 template <class T, int kDepth>
-KEEL_DEVICE void prepare_run(const UpdateParams& params, int batch, int token, int run, int before) {
+KEEL_DEVICE void prepare_run(const UpdateParams& params, int batch, int token, int run, const CacheFilling& filling) {
   const CacheStep& step = params.step;
   const int kv_runs = (step.kv_heads + kRunHeads - 1) / kRunHeads;
   const int kv_run = run - (params.runs.value - 2 * kv_runs);
@@ -16,19 +44,25 @@ KEEL_DEVICE void prepare_run(const UpdateParams& params, int batch, int token, i
   const int head = kRunHeads * (is_query ? run : is_key ? kv_run : kv_run - kv_runs);
   const int count = (is_query ? params.heads : step.kv_heads) - head;
   const int64_t from_stride = is_query ? step.q.head_stride : is_key ? step.k.head_stride : step.v.head_stride;
-  const int to_stride = is_query ? step.depth : step.rows * step.depth;
-  T* to = is_query
-              ? static_cast<T*>(params.queries) + ((batch * step.tokens + token) * params.heads + head) * step.depth
-              : present_row<T>(step, which, batch * step.kv_heads + head, before + token);
+  const int row = filling.before + token;
 
   NewVector<T, kDepth> vectors[kRunHeads];
-  vectors[0] = loaded_vector<T, kDepth>(step, {which, batch, token, head}, before);
+  vectors[0] = loaded_vector<T, kDepth>(step, {which, batch, token, head}, filling.before);
 #pragma unroll
   for (int i = 1; i < kRunHeads; ++i) vectors[i] = vectors[0].neighbour(step, min(i, count - 1) * from_stride);
 #pragma unroll
   for (int i = 0; i < kRunHeads; ++i) {
     vectors[i].compute(step);
-    if (i < count) vectors[i].store(to + i * to_stride, step.depth);
+    if (i >= count) continue;
+    if (is_query) {
+      const int number = (batch * step.limits.tokens + token) * params.heads + head + i;
+      vectors[i].store(static_cast<T*>(params.queries) + number * step.depth, step.depth);
+      continue;
+    }
+    const VectorPlace place{which, batch, token, head + i};
+    append<true>(step, vectors[i], place, present_row(step, place, filling));
+    if (params.staged != nullptr && row < filling.length)
+      vectors[i].store(staged_row<T>(params, is_key ? 0 : 1, batch * step.kv_heads + head + i, row), step.depth);
   }
 }
 
@@ -37,20 +71,23 @@ KEEL_DEVICE void update_cache(const UpdateParams& params) {
   const CacheStep& step = params.step;
   const auto [batch, block] = divide(blockIdx.x, params.blocks);
   begin_kernel();
-  const Filling filling = filling_of(step, step.last[batch]);
+  const CacheFilling filling = step.limits.filling(
+      step.last[batch], step.query_lengths != nullptr ? step.query_lengths[batch] : step.limits.tokens);
   if (block == 0 && threadIdx.x == 0) {
     reinterpret_cast<int2*>(params.lengths)[batch] = {filling.before, filling.length};
     if (!filling.is_valid) report(step, step.bad_length);
   }
   if (!filling.is_valid) return;
 
-  if (const auto [token, run] = divide(block * kUpdateWarps + warp_index(), params.runs); token < step.tokens)
-    prepare_run<T, kDepth>(params, batch, token, run, filling.before);
+  if (const auto [token, run] = divide(block * kUpdateWarps + warp_index(), params.runs); token < step.limits.tokens)
+    prepare_run<T, kDepth>(params, batch, token, run, filling);
 
   // The host gives each head the same number of blocks.
   const int sharing = params.blocks.value / step.kv_heads;
-  copy_past<T>(step, batch * step.kv_heads + block / sharing, filling.before,
-               block % sharing * blockDim.x + threadIdx.x, sharing * blockDim.x);
+  const int thread = block % sharing * blockDim.x + threadIdx.x;
+  copy_past(step, batch * step.kv_heads + block / sharing, filling, thread, sharing * blockDim.x);
+  if (params.staged != nullptr)
+    stage_past<T>(params, {step, batch, block / sharing}, filling.before, thread, sharing * blockDim.x);
 }
 
 #define KEEL_DEFINE(type, depth)                                  \

@@ -3,37 +3,49 @@
 // grid does not depend on the length in use.
 //
 // With a cache it is the whole of ir/cached_attention.h. The old keys come from the past and the new ones from shared
-// memory, so no block reads what another writes.
+// memory, so no block reads what another writes. The kernels that gather also take a past that is coded or has beams.
 #pragma once
 
-#include "backends/cuda/kernels/attention/cache_step.cuh"
+#include "backends/cuda/kernels/attention/cache_rows.cuh"
 #include "backends/cuda/kernels/attention/split_merge.cuh"
 
 namespace keel::cuda::attention {
 
-// Starts to bring a tile of dense rows into the L2 cache.
-template <class T>
-KEEL_DEVICE void prefetch([[maybe_unused]] const KeyTile<T>& tile) {
+// Starts to bring some bytes into the L2 cache. One lane calls it.
+KEEL_DEVICE void prefetch_bytes([[maybe_unused]] const void* first, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
-  if (tile.count <= 0 || threadIdx.x % 32 != 0) return;
-  const auto fetch = [&](const T* rows, int stride) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(rows), "r"(tile.count * stride * int{sizeof(T)}));
-  };
-  fetch(tile.keys, tile.key_stride);
-  fetch(tile.values, tile.value_stride);
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
 #endif
+}
+
+// The rows are dense.
+template <class T>
+KEEL_DEVICE void prefetch(const KeyTile<T>& tile) {
+  if (tile.count <= 0 || threadIdx.x % 32 != 0) return;
+  prefetch_bytes(tile.keys, tile.count * tile.key_stride * int{sizeof(T)});
+  prefetch_bytes(tile.values, tile.count * tile.value_stride * int{sizeof(T)});
+}
+
+// The beams may not be read before the kernel's wait.
+template <class T>
+KEEL_DEVICE void prefetch(const GatheredTile<T>& tile) {
+  if (tile.count <= 0 || threadIdx.x % 32 != 0 || tile.past.step->beams != nullptr) return;
+#pragma unroll
+  for (int which = 0; which < 2; ++which)
+    prefetch_bytes(tile.past.row(which, tile.first), tile.count * tile.past.step->caches[which].row_bytes);
 }
 
 // The numbers in memory from which a warp works out its first addresses.
 struct Lengths {
-  int first = 0;  // with a cache, its `last`
-  int second = 0;
+  int first = 0;   // with a cache, its `last`
+  int second = 0;  // and its count
   int64_t position = 0;
 
   // The loads bypass the L1 cache, so that those before the wait of launch_order.cuh leave nothing stale there.
   KEEL_DEVICE static Lengths read(const SplitParams& all, const VectorPlace& place) {
-    Lengths now;
+    Lengths now{.second = all.step.limits.tokens};
     if (all.step.last != nullptr) now.first = __ldcg(all.step.last + place.batch);
+    if (all.step.query_lengths != nullptr) now.second = __ldcg(all.step.query_lengths + place.batch);
     if (all.common.lengths != nullptr) now.first = __ldcg(all.common.lengths + 2 * place.batch);
     if (all.common.lengths != nullptr) now.second = __ldcg(all.common.lengths + 2 * place.batch + 1);
     if (const int64_t* position = place.position(all.step)) now.position = __ldcg(position);
@@ -47,7 +59,7 @@ struct Lengths {
 
 // The keys of a block.
 struct TileKeys {
-  Filling filling;
+  CacheFilling filling;
   int own_first, own_end;  // what this lane's row sees
   int first, old_end;      // what any row sees of those in global memory
   int new_count;           // and of those after them
@@ -57,7 +69,7 @@ struct TileKeys {
   KEEL_DEVICE TileKeys(const SplitParams& all, const RowTile& tile, const Lengths& lengths) {
     const Params& params = all.common;
     const bool has_cache = all.step.last != nullptr;
-    if (has_cache) filling = filling_of(all.step, lengths.first);
+    if (has_cache) filling = all.step.limits.filling(lengths.first, lengths.second);
     const SampleKeys sample = has_cache                   ? SampleKeys(params.keys, filling.before, filling.length)
                               : params.lengths != nullptr ? SampleKeys(params.keys, lengths.first, lengths.second)
                                                           : SampleKeys(params.keys, params.first_position);
@@ -72,7 +84,7 @@ struct TileKeys {
 
 // Shared memory holds the inbox, and then the queries and the new keys and values, which the warps' records later
 // replace.
-template <class T, int kDepth, class Products>
+template <class T, int kDepth, class Tile, class Products>
 class SplitAttention {
  public:
   KEEL_DEVICE SplitAttention(const SplitParams& all, char* shared)
@@ -93,14 +105,15 @@ class SplitAttention {
     __syncthreads();
     merge();
     if (!keys_.filling.is_valid) return;
-    copy_past<T>(step_, all_heads(), keys_.filling.before, (tile_.index * parts() + part_) * blockDim.x + threadIdx.x,
-                 all_.tiles.value * parts() * blockDim.x);
+    copy_past(step_, all_heads(), keys_.filling, (tile_.index * parts() + part_) * blockDim.x + threadIdx.x,
+              all_.tiles.value * parts() * blockDim.x);
   }
 
  private:
   static constexpr int kRecord = record_floats(kDepth);
-  static constexpr bool kFetchesEarly =
-      !is_deep(kDepth);  // A deep tile and a vector do not fit the registers together.
+  static constexpr bool kGathers = std::is_same_v<Tile, GatheredTile<T>>;
+  // A deep tile and a vector do not fit the registers together.
+  static constexpr bool kFetchesEarly = !is_deep(kDepth);
 
   KEEL_DEVICE static int warps() { return blockDim.x / 32; }
   KEEL_DEVICE int parts() const { return all_.parts.value; }
@@ -114,43 +127,61 @@ class SplitAttention {
   KEEL_DEVICE bool has_new_rows() const { return part_ == parts() - 1 && keys_.filling.is_valid; }
 
   // The block's vectors are its rows' queries, then the new keys, then the new values.
-  KEEL_DEVICE int vectors() const { return tile_.rows + (has_new_rows() ? 2 * step_.tokens : 0); }
+  KEEL_DEVICE int vectors() const { return tile_.rows + (has_new_rows() ? 2 * step_.limits.tokens : 0); }
 
   KEEL_DEVICE VectorPlace place_of(int item) const {
     const int extra = item - tile_.rows;
     const auto [query, head] = tile_.row(params_, item);
-    if (extra < 0 || extra >= 2 * step_.tokens) return {Vector::Query, tile_.batch, query, head};
-    if (extra < step_.tokens) return {Vector::Key, tile_.batch, extra, tile_.kv_head};
-    return {Vector::Value, tile_.batch, extra - step_.tokens, tile_.kv_head};
+    if (extra < 0 || extra >= 2 * step_.limits.tokens) return {Vector::Query, tile_.batch, query, head};
+    if (extra < step_.limits.tokens) return {Vector::Key, tile_.batch, extra, tile_.kv_head};
+    return {Vector::Value, tile_.batch, extra - step_.limits.tokens, tile_.kv_head};
   }
 
-  KEEL_DEVICE void store(const NewVector<T, kDepth>& vector, int item, const VectorPlace& place) const {
+  KEEL_DEVICE void store(NewVector<T, kDepth>& vector, int item, const VectorPlace& place) const {
     if (place.which == Vector::Query)
       return vector.store(reinterpret_cast<typename Products::Query*>(queries_ + item * query_row_bytes(kDepth)),
                           kDepth);
+    append<kGathers>(step_, vector, place, tile_.index == 0 ? present_row(step_, place, keys_.filling) : nullptr);
     vector.store(new_rows() + (item - tile_.rows) * step_.depth, step_.depth);
-    if (tile_.index == 0)
-      vector.store(present_row<T>(step_, place.which, all_heads(), keys_.filling.before + place.token), step_.depth);
+  }
+
+  // Empty, at the first of the old keys.
+  KEEL_DEVICE Tile origin() const {
+    if constexpr (kGathers) {
+      return {{step_, tile_.batch, tile_.kv_head}};
+    } else {
+      return {head_of<T>(params_.k, tile_.batch, tile_.kv_head), head_of<T>(params_.v, tile_.batch, tile_.kv_head),
+              static_cast<int>(params_.k.row_stride), static_cast<int>(params_.v.row_stride)};
+    }
   }
 
   // Of the old keys; it may be empty.
-  KEEL_DEVICE KeyTile<T> moved(KeyTile<T> tile, int by) const {
-    tile.keys += int64_t{by} * tile.key_stride;
-    tile.values += int64_t{by} * tile.value_stride;
+  KEEL_DEVICE Tile moved(Tile tile, int by) const {
+    if constexpr (!kGathers) {
+      tile.keys += int64_t{by} * tile.key_stride;
+      tile.values += int64_t{by} * tile.value_stride;
+    }
     tile.first += by;
     tile.count = min(keys_.old_end - tile.first, kTileKeys);
     return tile;
   }
 
   // Takes the new keys in place of the first tile that is empty, if they are this warp's.
-  KEEL_DEVICE void fall_back_on_new(KeyTile<T>& tile) {
+  KEEL_DEVICE void fall_back_on_new(Tile& tile) {
     if (tile.count > 0 || !owes_new_) return;
     owes_new_ = false;
-    tile = {new_rows(),     new_rows() + step_.tokens * step_.depth, tile.key_stride, tile.value_stride, keys_.old_end,
-            keys_.new_count};
+    if constexpr (kGathers) {
+      tile.new_rows = new_rows();
+    } else {
+      tile.keys = new_rows();
+      tile.values = new_rows() + step_.limits.tokens * step_.depth;
+    }
+    tile.first = keys_.old_end;
+    tile.count = keys_.new_count;
   }
 
   KEEL_DEVICE void fetch_current() {
+    if (kGathers && current_.count <= 0) return;
     products_.fetch_keys(current_, params_.depth);
     products_.fetch_values(current_, params_.value_depth);
   }
@@ -162,14 +193,12 @@ class SplitAttention {
   // give addresses within bounds.
   KEEL_DEVICE void prepare() {
     const VectorPlace place = place_of(warp_);
-    const KeyTile<T> origin{head_of<T>(params_.k, tile_.batch, tile_.kv_head),
-                            head_of<T>(params_.v, tile_.batch, tile_.kv_head), static_cast<int>(params_.k.row_stride),
-                            static_cast<int>(params_.v.row_stride)};
+    const Tile first = origin();
     NewVector<T, kDepth> vector;
 #pragma unroll 1
     for (Lengths lengths = Lengths::read(all_, place);;) {
       keys_ = TileKeys(all_, tile_, lengths);
-      current_ = moved(origin, keys_.first + (warp_ * parts() + part_) * kTileKeys);
+      current_ = moved(first, keys_.first + (warp_ * parts() + part_) * kTileKeys);
 #pragma unroll 1
       for (int i = 0; i < all_.lookahead; ++i) prefetch(moved(current_, i * leap()));
       vector = {step_, place, step_.positions != nullptr ? lengths.position : keys_.filling.before + place.token};
@@ -216,10 +245,13 @@ class SplitAttention {
           if (bias[i] == 0) bias[i] = own[key_of(i)];
         }
       }
+      if constexpr (kGathers) {
+        if (current_.new_rows == nullptr) current_.past.check_beam(current_.first + current_.within(threadIdx.x % 32));
+      }
       float scores[4];
       products_.score(scores, queries_, tile_.rows, current_, params_.depth);
       // The registers of each product take the next tile as soon as they are free.
-      KeyTile<T> next = moved(current_, leap());
+      Tile next = moved(current_, leap());
       fall_back_on_new(next);
       if (next.count > 0) {
         products_.fetch_keys(next, params_.depth);
@@ -267,16 +299,20 @@ class SplitAttention {
   Inbox inbox_;
   char* queries_;
   TileKeys keys_;
-  KeyTile<T> current_;
+  Tile current_;
   bool owes_new_ = false;
   Products products_;
 };
 
 }  // namespace keel::cuda::attention
 
-#define KEEL_DEFINE_SPLIT(family, uses_mma, Products, type, depth)                                     \
-  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, resident_split_blocks(uses_mma, depth)) \
-      split_##family##_##type##_##depth(const SplitParams params) {                                    \
-    extern __shared__ __align__(128) char shared[];                                                    \
-    SplitAttention<type, depth, Products<type, depth>>(params, shared).run();                          \
+#define KEEL_DEFINE_SPLIT_OF(name, blocks, Products, type, depth, Tile)                               \
+  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, blocks)                                \
+      name##_##type##_##depth(const SplitParams params) {                                             \
+    extern __shared__ __align__(128) char shared[];                                                   \
+    SplitAttention<type, depth, Tile<type>, Products<type, depth, Tile<type>>>(params, shared).run(); \
   }
+#define KEEL_DEFINE_SPLIT(family, uses_mma, Products, type, depth) \
+  KEEL_DEFINE_SPLIT_OF(split_##family, resident_split_blocks(uses_mma, depth), Products, type, depth, KeyTile)
+#define KEEL_DEFINE_GATHERING(family, Products, type, depth) \
+  KEEL_DEFINE_SPLIT_OF(split_gathering_##family, 1, Products, type, depth, GatheredTile)

@@ -4,21 +4,21 @@
 namespace keel::cuda::attention {
 
 // The two products, in the layouts of split_tiles.cuh.
-template <class T, int kDepth>
+template <class T, int kDepth, class Tile>
 struct FmaProducts {
   using Query = float;
 
-  KEEL_DEVICE void fetch_keys(const KeyTile<T>& /*tile*/, int /*depth*/) {}
-  KEEL_DEVICE void fetch_values(const KeyTile<T>& /*tile*/, int /*depth*/) {}
+  KEEL_DEVICE void fetch_keys(const Tile& /*tile*/, int /*depth*/) {}
+  KEEL_DEVICE void fetch_values(const Tile& /*tile*/, int /*depth*/) {}
 
-  KEEL_DEVICE void score(float (&scores)[4], const char* queries, int rows, const KeyTile<T>& tile, int depth) const {
+  KEEL_DEVICE void score(float (&scores)[4], const char* queries, int rows, const Tile& tile, int depth) const {
     // A lane takes a quarter of the depth of the keys g and g + 8, for every row.
     float dots[2][kTileRows] = {};
 #pragma unroll 2
     for (int column = 8 * lane_in_group(); column < depth; column += 32) {
       float key[2][8];
-      load_eight(tile.key(tile.within(lane_group()), column), key[0]);
-      load_eight(tile.key(tile.within(lane_group() + 8), column), key[1]);
+      tile.load(0, tile.within(lane_group()), column, key[0]);
+      tile.load(0, tile.within(lane_group() + 8), column, key[1]);
 #pragma unroll
       for (int row = 0; row < kTileRows; ++row) {
         float query[8];
@@ -49,8 +49,7 @@ struct FmaProducts {
     }
   }
 
-  KEEL_DEVICE void add_values(TileSums<kDepth>& sums, const float (&weights)[4], const KeyTile<T>& tile,
-                              int depth) const {
+  KEEL_DEVICE void add_values(TileSums<kDepth>& sums, const float (&weights)[4], const Tile& tile, int depth) const {
     add_read_values<kDepth>(sums, weights, tile, depth);
   }
 };
@@ -82,5 +81,11 @@ KEEL_DEVICE void merge_parts(const SplitParams& params) {
 KEEL_SPLIT_DEPTHS(KEEL_DEFINE, F16)
 KEEL_SPLIT_DEPTHS(KEEL_DEFINE, BF16)
 KEEL_SPLIT_DEPTHS(KEEL_DEFINE, F32)
+
+// Only cards without the `mma` tier gather 16-bit types here, and the deepest kernel serves them.
+#define KEEL_DEFINE_GATHERING_FMA(...) KEEL_DEFINE_GATHERING(fma, FmaProducts, __VA_ARGS__)
+KEEL_SPLIT_DEPTHS(KEEL_DEFINE_GATHERING_FMA, F32)
+KEEL_DEFINE_GATHERING_FMA(F16, 256)
+KEEL_DEFINE_GATHERING_FMA(BF16, 256)
 
 }  // namespace keel::cuda::attention

@@ -5,7 +5,7 @@
 namespace keel::cuda::attention {
 
 // The two products, in the layouts of split_tiles.cuh.
-template <class T, int kDepth>
+template <class T, int kDepth, class Tile>
 class MmaProducts {
  public:
   using Query = T;
@@ -28,8 +28,23 @@ class MmaProducts {
     }
   }
 
-  KEEL_DEVICE void score(float (&scores)[4], const char* queries, int rows, const KeyTile<T>& /*tile*/,
-                         int /*depth*/) const {
+  // The codes wait in the registers of their numbers.
+  KEEL_DEVICE void fetch_keys(const GatheredTile<T>& tile, int depth) {
+    const char* const rows[2] = {tile.row(0, tile.within(lane_group())), tile.row(0, tile.within(lane_group() + 8))};
+    fetch_codes(tile.coding(0), rows, 8 * lane_in_group(), depth,
+                [&](int row, int j) -> uint4& { return keys_[row][j]; });
+  }
+
+  KEEL_DEVICE void fetch_values(const GatheredTile<T>& tile, int depth) {
+    const auto own = [&](int i) { return tile.row(1, tile.within(key_of(i))); };
+    const char* const rows[4] = {own(0), own(1), own(2), own(3)};
+    fetch_codes(tile.coding(1), rows, 8 * lane_group(), depth,
+                [&](int row, int j) -> uint4& { return values_[j][row]; });
+  }
+
+  KEEL_DEVICE void score(float (&scores)[4], const char* queries, int rows, const Tile& tile, int depth) {
+    if constexpr (kIsGathered)
+      decode<2>(tile, 0, 8 * lane_in_group(), depth, [&](int row, int j) -> uint4& { return keys_[row][j]; });
     const auto* own = reinterpret_cast<const uint4*>(queries + min(lane_group(), rows - 1) * query_row_bytes(kDepth));
     // The 16 rows of a product are the 8 twice, with half of each piece of a query, so each product is half used.
     float dots[2][2][4] = {};
@@ -47,8 +62,9 @@ class MmaProducts {
     for (int i = 0; i < 4; ++i) scores[i] = dots[i / 2][0][i % 2] + dots[i / 2][1][2 + i % 2];
   }
 
-  KEEL_DEVICE void add_values(TileSums<kDepth>& sums, const float (&weights)[4], const KeyTile<T>& tile,
-                              int depth) const {
+  KEEL_DEVICE void add_values(TileSums<kDepth>& sums, const float (&weights)[4], const Tile& tile, int depth) {
+    if constexpr (kIsGathered)
+      decode<4>(tile, 1, 8 * lane_group(), depth, [&](int row, int j) -> uint4& { return values_[j][row]; });
     const bool hides = fminf(fminf(weights[0], weights[1]), fminf(weights[2], weights[3])) == kUnread;
     if (__any_sync(~0U, hides) && __any_sync(~0U, !has_finite_values()))
       return add_read_values<kDepth>(sums, weights, tile, depth);
@@ -68,6 +84,37 @@ class MmaProducts {
 
  private:
   static constexpr bool kIsF16 = std::is_same_v<T, F16>;
+  static constexpr bool kIsGathered = std::is_same_v<Tile, GatheredTile<T>>;
+
+  // A lane holds pieces of kRows rows, which begin at `column` and lie 16 * kRows apart.
+  template <int kRows, class Piece>
+  KEEL_DEVICE static void fetch_codes(CacheCoding coding, const char* const (&rows)[kRows], int column, int depth,
+                                      const Piece& piece) {
+    with_coding(coding == CacheCoding::Float8 ? CacheCoding::Int8 : coding, [&]<CacheCoding kCoding>() {
+#pragma unroll
+      for (int i = 0; i < kDepth / 16; ++i) {
+        const int at = column + i / kRows * 16 * kRows;
+        piece(i % kRows, i / kRows) = at < depth ? load_codes<kCoding>(rows[i % kRows], at) : uint4{};
+      }
+    });
+  }
+
+  template <int kRows, class Piece>
+  KEEL_DEVICE static void decode(const Tile& tile, int which, int column, int depth, const Piece& piece) {
+    with_coding(tile.coding(which), [&]<CacheCoding kCoding>() {
+#pragma unroll
+      for (int j = 0; j < (kCoding == CacheCoding::Plain ? 0 : kDepth / 16 / kRows); ++j) {
+        float scales[8] = {};
+        if (const int at = column + j * 16 * kRows; at < depth) load_eight(tile.past.scales(which) + at, scales);
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) {
+          float x[8];
+          decode_eight<kCoding>(piece(row, j), scales, x);
+          piece(row, j) = {pack<T>(x[0], x[1]), pack<T>(x[2], x[3]), pack<T>(x[4], x[5]), pack<T>(x[6], x[7])};
+        }
+      }
+    });
+  }
 
   // The columns past the depth stay 0. The keys past a tile's end keep an earlier tile's numbers, and are hidden.
   KEEL_DEVICE static void fetch(uint4& piece, const T* from, bool exists) {
@@ -91,7 +138,8 @@ class MmaProducts {
   uint4 values_[kDepth / 64][4] = {};
 };
 
-#define KEEL_DEFINE(...) KEEL_DEFINE_SPLIT(mma, true, MmaProducts, __VA_ARGS__)
+#define KEEL_DEFINE(...) \
+  KEEL_DEFINE_SPLIT(mma, true, MmaProducts, __VA_ARGS__) KEEL_DEFINE_GATHERING(mma, MmaProducts, __VA_ARGS__)
 KEEL_SPLIT_DEPTHS(KEEL_DEFINE, F16)
 KEEL_SPLIT_DEPTHS(KEEL_DEFINE, BF16)
 

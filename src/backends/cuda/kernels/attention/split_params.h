@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/attention/params.h"
+#include "base/cache_rules.h"
 
 // Calls X(type, depth) for each kernel. A kernel takes any smaller depth that is a multiple of 8.
 #define KEEL_SPLIT_DEPTHS(X, type) X(type, 64) X(type, 128) X(type, 256)
@@ -14,14 +15,21 @@ constexpr int kMaxClusterParts = 8;
 constexpr int kUpdateWarps = 8;
 constexpr int kRunHeads = 4;  // of one token, which a warp of the update takes together
 
+struct Cache {
+  const char* past = nullptr;
+  char* present = nullptr;
+  const float* scales = nullptr;
+  int row_bytes = 0;  // a multiple of 16
+  CacheCoding coding = CacheCoding::Plain;
+};
+
 // The operands of ir/cached_attention.h. Attention without a cache sets only q and the depth.
 struct CacheStep {
   Operand q, k, v;
-  const void* past_keys = nullptr;
-  const void* past_values = nullptr;
-  void* present_keys = nullptr;
-  void* present_values = nullptr;
+  Cache caches[2];  // NOLINT(modernize-avoid-c-arrays): the keys and the values, for device code
   const int* last = nullptr;
+  const int* query_lengths = nullptr;
+  const int* beams = nullptr;
   const void* cosines = nullptr;
   const void* sines = nullptr;
   const int64_t* positions = nullptr;
@@ -30,23 +38,32 @@ struct CacheStep {
   uint64_t fault = 0;       // an address
   uint32_t bad_length = 0;  // the codes of the faults
   uint32_t bad_position = 0;
-  int tokens = 0;
+  uint32_t bad_beam = 0;
+  CacheLimits limits;
+  product::Divisor beam_count;
+  int beams_width = 0;
+  int stacked_heads = 0;  // of the keys, if the values follow them in one buffer
   int kv_heads = 0;
   int depth = 0;
   int capacity = 0;
-  int rows = 0;
+  int rows = 0;  // of a present
   int table_rows = 0;
   int pairs = 0;
   float query_epsilon = 0;
   float key_epsilon = 0;
   bool interleaved = false;
-  bool is_prompt = false;
+  bool keeps_tail = false;
+  bool gives_new_rows = false;
 };
 
 struct UpdateParams {
   CacheStep step;
   void* queries = nullptr;  // [batch, tokens, heads, depth]
   int* lengths = nullptr;   // as operation::Attention takes them
+  // Optional: the keys and then the values in use, decoded, each [batch, kv_heads, staged_rows, depth].
+  void* staged = nullptr;
+  int staged_rows = 0;
+  int batch = 0;
   int heads = 0;
   product::Divisor runs, blocks;  // of a token, and of a sample
 };

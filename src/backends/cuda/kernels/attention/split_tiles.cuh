@@ -21,20 +21,6 @@ KEEL_DEVICE int key_of(int i, int t = lane_in_group()) { return i / 2 * 8 + 2 * 
 // A weight or a factor that stands for a zero by which nothing may be multiplied, since the value may be NaN.
 constexpr float kUnread = -1;
 
-// In global or in shared memory. The keys past `count` are not read.
-template <class T>
-struct KeyTile {
-  const T* keys;
-  const T* values;
-  int key_stride, value_stride;
-  int first, count;
-
-  KEEL_DEVICE const T* key(int index, int column) const { return keys + (index * key_stride + column); }
-  KEEL_DEVICE const T* value(int index, int column) const { return values + (index * value_stride + column); }
-  // The index itself, or in place of one past the end the last.
-  KEEL_DEVICE int within(int index) const { return min(index, count - 1); }
-};
-
 template <class T>
 KEEL_DEVICE void load_eight(const T* from, float (&to)[8]) {
   if constexpr (sizeof(T) == 4) {
@@ -53,13 +39,31 @@ KEEL_DEVICE void load_eight(const T* from, float (&to)[8]) {
   }
 }
 
+// In global or in shared memory. The keys past `count` are not read.
+template <class T>
+struct KeyTile {
+  const T* keys;
+  const T* values;
+  int key_stride, value_stride;
+  int first, count;
+
+  KEEL_DEVICE const T* key(int index, int column) const { return keys + (index * key_stride + column); }
+  KEEL_DEVICE const T* value(int index, int column) const { return values + (index * value_stride + column); }
+  // The index itself, or in place of one past the end the last.
+  KEEL_DEVICE int within(int index) const { return min(index, count - 1); }
+  // `which` is 0 for a key and 1 for a value.
+  KEEL_DEVICE void load(int which, int index, int column, float (&to)[8]) const {
+    load_eight(which == 0 ? key(index, column) : value(index, column), to);
+  }
+};
+
 // [panel][pair of columns][2 * column + row]
 template <int kDepth>
 using TileSums = float[kDepth / 64][4][4];
 
 // Without tensor cores, and without reading into a row the values whose weight in it is kUnread.
-template <int kDepth, class T>
-KEEL_DEVICE void add_read_values(TileSums<kDepth>& sums, const float (&weights)[4], const KeyTile<T>& tile, int depth) {
+template <int kDepth, class Tile>
+KEEL_DEVICE void add_read_values(TileSums<kDepth>& sums, const float (&weights)[4], const Tile& tile, int depth) {
 #pragma unroll 1
   for (int t = 0; t < 4; ++t) {
 #pragma unroll
@@ -69,7 +73,7 @@ KEEL_DEVICE void add_read_values(TileSums<kDepth>& sums, const float (&weights)[
 #pragma unroll
       for (int panel = 0; panel < kDepth / 64; ++panel) {
         float value[8];
-        load_eight(tile.value(tile.within(key_of(i, t)), min(64 * panel + 8 * lane_group(), depth - 8)), value);
+        tile.load(1, tile.within(key_of(i, t)), min(64 * panel + 8 * lane_group(), depth - 8), value);
 #pragma unroll
         for (int e = 0; e < 16; ++e) {
           float& sum = sums[panel][e / 4][e % 4];
