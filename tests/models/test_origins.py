@@ -44,8 +44,8 @@ def test_a_node_without_a_name_goes_by_its_output():
 
 def test_a_shared_constant_does_not_bring_later_nodes_into_a_step():
     g = Graph()
-    x, y = g.input("x", [4, 8]), g.input("y", [4, 8])
-    steps = steps_of(serialized(g.model(g.LeakyRelu(g.Sin(x)), g.LeakyRelu(g.Cos(y)))))
+    x = g.input("x", [4, 8])
+    steps = steps_of(serialized(g.model(g.LeakyRelu(g.Sin(x)), g.LeakyRelu(g.Cos(g.Reshape(x, [32]))))))
     assert [origin.op_type for origin in steps[0].origins] == ["Sin", "LeakyRelu"]
 
 

@@ -22,6 +22,19 @@ bool has_kernel(Ref value, const TargetRules& rules) {
   return is_static(Shape{value.input(0).dim(-1), value.dim(-1)}) && rules.has_attention(value);
 }
 
+// In a chain of convolutions, each has the one before it as its residual. The first adds the bias and the last
+// activates.
+op::Epilogue epilogue_of_tap(op::Epilogue whole, bool is_first, bool is_last) {
+  std::vector<op::Epilogue::Step>& steps = whole.steps;
+  const auto activates = [](const auto& step) { return std::holds_alternative<Activation>(step); };
+  if (!is_first) {
+    std::erase(steps, op::Epilogue::Step(op::step::Bias{}));
+    if (!whole.has<op::step::Residual>()) steps.insert(std::ranges::find_if(steps, activates), op::step::Residual{});
+  }
+  if (!is_last) std::erase_if(steps, activates);
+  return whole;
+}
+
 // A convolution over three axes or more, as ones over an axis fewer whose images are the slices of the first. That
 // copies the input once for each tap of that axis, where im2col would for each tap of the whole window.
 Value by_slices(op::Conv conv, const Values& operands, const Type& type) {
@@ -43,7 +56,7 @@ Value by_slices(op::Conv conv, const Values& operands, const Type& type) {
     const auto tap_of = [](Value v, int64_t tap) { return reshape(slice(v, 1, tap, 1), spliced(v.shape(), 1, 2, {})); };
     for (int64_t tap = 0; tap < taps; ++tap) {
       op::Conv part = conv;
-      if (tap + 1 < taps) part.epilogue.activation = {};
+      part.epilogue = epilogue_of_tap(conv.epilogue, tap == 0, tap + 1 == taps);
       y = builder.add(part, {tap_of(x, tap), tap_of(w, tap), tap == 0 ? operands[operation::kBias] : Value(), y},
                       flat_type);
     }

@@ -51,7 +51,6 @@ Graph take_double_matmuls(const Graph& graph) {
     const auto* matmul = old.as<op::MatMul>();
     if (matmul == nullptr || old.dtype() != DType::F64 || provably_at_most(old.dim(-1), kFewColumns)) return Value();
     const Values operands = rewriter.inputs(old);
-    ensure(!operands[operation::kBias] && !operands[operation::kResidual], "a float64 matmul has an epilogue");
     const Value a = operands[operation::kInput];
     const Value b = operands[operation::kWeights];
     const Dim batch = product(subshape(b.shape(), 0, b.rank() - 2));
@@ -60,7 +59,7 @@ Graph take_double_matmuls(const Graph& graph) {
         add_composite(std::make_shared<DoubleMatMulKind>(),
                       {reshape(a, {batch, rows, a.dim(-1)}), transposed(reshape(b, {batch, b.dim(-2), b.dim(-1)}))},
                       [](const Values& x) { return Values{dot(x[0], transposed(x[1]))}; })[0];
-    return reshape(sums, old.shape()) * matmul->epilogue.scale;
+    return apply_epilogue(matmul->epilogue, reshape(sums, old.shape()), operands);
   });
 }
 
