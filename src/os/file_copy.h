@@ -14,7 +14,7 @@ SharedBytes copy_of_file(const std::filesystem::path& path);
 // The same for a large file: in the temporary folder if that can hold it, so that what is not in use takes no memory.
 SharedBytes snapshot_of_file(const std::filesystem::path& path);
 
-// The next four are beside each system's map_file().
+// The rest are beside each system's map_file().
 
 // Maps a copy that has no name, and so goes with its mapping. Nothing if that cannot be made.
 std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& path);
@@ -23,9 +23,12 @@ std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& path)
 // disk with ample room, from which the system can read back the pages that it takes away.
 std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes);
 
-// Whether the bytes are mapped from a file of the user's, on a file system that neither lives in memory nor may be
-// decrypting them.
-bool lies_on_disk(const SharedBytes& bytes);
+// As map_file(), for a model's external data.
+SharedBytes map_data_file(const std::filesystem::path& path);
+
+// Whether the bytes come from map_data_file(), on a file system that neither lives in memory nor may be decrypting
+// them.
+bool is_data_on_disk(const SharedBytes& bytes);
 
 // Whether writing to a file of the user's would change the bytes.
 bool follows_its_file(const SharedBytes& bytes);

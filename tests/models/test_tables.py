@@ -15,10 +15,8 @@ from graphs import Graph, normal
 import keelrt
 
 CPU = Setting("cpu")
-ROWS, WIDTH = 8191, 1000
-TABLE = normal(ROWS, WIDTH)
-TABLE_MIB = TABLE.nbytes / 2**20
-IDS = np.array([0, 5, 4000, ROWS - 1, -2])
+TABLE = normal(2203, 1000)  # just large enough for a file
+IDS = np.array([0, 5, 1000, 2202, -2])
 
 
 def save(folder, g, *outputs):
@@ -89,12 +87,10 @@ def test_a_model_from_memory_never_reaches_the_disk(disk, source, form):
         stored = g.Transpose(np.ascontiguousarray(table.T))
     else:
         stored = g.Cast(table.astype(np.float16), to=onnx.TensorProto.FLOAT) if form == "widened" else table
-    model = g.model(g.Gather(stored, g.input("ids", ["n"], np.int64)))
+    rows = g.Gather(stored, g.input("ids", ["n"], np.int64))
     copies = private_copies()
-    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
-        if source != "bytes":
-            onnx.save(model, file.name)
-        session = CPU.load(model if source == "bytes" else Path(file.name))
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        session = CPU.load(g.model(rows) if source == "bytes" else save(Path(folder), g, rows))
         assert private_copies() == copies
     np.testing.assert_array_equal(session.run(None, {"ids": IDS})[0], table[IDS])
 
@@ -102,7 +98,7 @@ def test_a_model_from_memory_never_reaches_the_disk(disk, source, form):
 def test_a_limit_on_the_size_of_files_does_not_end_the_process(disk):
     limit = "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))"
     resident, _ = gains_in_mib(embedding(disk), limit)
-    assert resident > TABLE_MIB
+    assert resident > TABLE.nbytes / 2**20
 
 
 def test_branches_share_one_copy_and_a_constant_that_is_read_whole_has_none(disk):
@@ -121,12 +117,12 @@ def test_branches_share_one_copy_and_a_constant_that_is_read_whole_has_none(disk
 # The table of the last is transposed in memory before it is written.
 @pytest.mark.parametrize(("head_is", "most_at_once"), [("tied", 1.75), ("its own", 1.75), ("the table's source", 2.5)])
 def test_only_the_packed_head_stays_in_memory(disk, head_is, most_at_once):
-    g = Graph()
-    rows, columns = g.operand(TABLE), g.operand(np.ascontiguousarray(TABLE.T))
+    g, large = Graph(), np.tile(TABLE, (4, 1))
+    rows, columns = g.operand(large), g.operand(np.ascontiguousarray(large.T))
     table = g.Transpose(columns) if head_is == "the table's source" else rows
     head = g.Transpose(rows) if head_is == "tied" else columns
     path = save(disk, g, g.MatMul(g.Gather(table, g.input("ids", ["n"], np.int64)), head))
-    assert_close(CPU.load(path).run(None, {"ids": IDS})[0], TABLE[IDS] @ TABLE.T)
+    assert_close(CPU.load(path).run(None, {"ids": IDS})[0], large[IDS] @ large.T)
     resident, peak = gains_in_mib(path)
-    assert resident < 1.5 * TABLE_MIB
-    assert peak < most_at_once * TABLE_MIB
+    assert resident < 1.5 * large.nbytes / 2**20
+    assert peak < most_at_once * large.nbytes / 2**20

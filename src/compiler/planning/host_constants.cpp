@@ -16,11 +16,12 @@ std::shared_ptr<void> held(const SharedBytes& storage) {
   return {storage.owner, const_cast<char*>(storage.bytes.data())};
 }
 
-// People decrypt models into memory, so nothing that comes from there may reach a disk.
+// People decrypt models into memory, so nothing that comes from there may reach a disk. A table within the model's
+// own file is not copied either: such models are small, and would load a fifth more slowly.
 bool comes_from_disk(Ref value) {
   return std::ranges::all_of(ancestors(value), [](const Node* node) {
     const auto* constant = std::get_if<op::Constant>(&node->op);
-    return !node->inputs.empty() || (constant != nullptr && os::lies_on_disk(constant->tensor.storage()));
+    return !node->inputs.empty() || (constant != nullptr && os::is_data_on_disk(constant->tensor.storage()));
   });
 }
 

@@ -18,8 +18,8 @@ std::shared_ptr<void> keep_in_memory(const Tensor& tensor);
 // Below this a table is not worth a file.
 constexpr int64_t kLeastPagedTableBytes = int64_t{8} << 20;
 
-// The same for a table that runs only look up. If it comes from a disk, this maps a private copy there, so that only
-// the rows in use need memory.
+// The same for a table that runs only look up. If it is external data on a disk, this maps a private copy there, so
+// that only the rows in use need memory.
 std::shared_ptr<void> keep_table(Ref table, Stream& stream, UploadedWeights& weights);
 
 }  // namespace keel::compiler

@@ -184,7 +184,7 @@ const SharedBytes& TensorReader::external_file(std::string_view location) {
   const fs::path file = find_data_file(model_path_, location);
   try {
     // A model that was copied so as not to depend on its file does not depend on these either.
-    return files_[location] = os::follows_its_file(source_) ? os::map_file(file) : os::snapshot_of_file(file);
+    return files_[location] = os::follows_its_file(source_) ? os::map_data_file(file) : os::snapshot_of_file(file);
   } catch (const Error& error) {
     fail(error.code(), "its data is in \"{}\": {}", file.string(), error.what());
   }

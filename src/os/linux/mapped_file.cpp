@@ -94,10 +94,12 @@ struct MappedFile {
   struct stat status{};
   std::string_view bytes;
   bool is_copy = false;
-  bool is_users_on_disk = false;
+  bool is_data_on_disk = false;
 };
 
-SharedBytes map_file(const std::filesystem::path& path) {
+namespace {
+
+SharedBytes map_users_file(const std::filesystem::path& path, bool is_data) {
   std::error_code ignored;
   const auto file = std::make_shared<MappedFile>(std::filesystem::canonical(path, ignored));
   const Descriptor descriptor(path.c_str());
@@ -107,13 +109,19 @@ SharedBytes map_file(const std::filesystem::path& path) {
   const auto size = static_cast<size_t>(file->status.st_size);
   if (size == 0) return {};
   struct statfs system{};
-  file->is_users_on_disk = is_on_disk(descriptor, system);
+  file->is_data_on_disk = is_data && is_on_disk(descriptor, system);
   if (file->map(descriptor, size)) return {file->bytes, file, file.get()};
   if (errno == ENOMEM)
     fail(ErrorCode::OutOfMemory, "out of address space: {} more were needed to map the file",
          size_text(file->status.st_size));
   fail_to("map");
 }
+
+}  // namespace
+
+SharedBytes map_file(const std::filesystem::path& path) { return map_users_file(path, false); }
+
+SharedBytes map_data_file(const std::filesystem::path& path) { return map_users_file(path, true); }
 
 std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& path) {
   std::error_code ignored;
@@ -153,7 +161,7 @@ std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes) {
   return SharedBytes{file->bytes, file, file.get()};
 }
 
-bool lies_on_disk(const SharedBytes& bytes) { return bytes.file != nullptr && bytes.file->is_users_on_disk; }
+bool is_data_on_disk(const SharedBytes& bytes) { return bytes.file != nullptr && bytes.file->is_data_on_disk; }
 
 bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr && !bytes.file->is_copy; }
 

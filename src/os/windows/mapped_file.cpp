@@ -46,7 +46,10 @@ std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& /*pat
 
 std::optional<SharedBytes> map_copy_on_disk(std::string_view /*bytes*/) { return std::nullopt; }
 
-bool lies_on_disk(const SharedBytes& bytes) { return bytes.file != nullptr; }
+SharedBytes map_data_file(const std::filesystem::path& path) { return map_file(path); }
+
+// It could not be copied anyway.
+bool is_data_on_disk(const SharedBytes& /*bytes*/) { return false; }
 
 bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr; }
 

@@ -41,7 +41,7 @@ Value searched(const std::vector<T>& keys, DType dtype, Value x) {
 }
 
 // One look-up, where the keys lie close together, as the ids of a vocabulary do. Absent if they do not.
-Value looked_up(const Integers& keys, Value x) {
+Value by_direct_table(const Integers& keys, Value x) {
   constexpr uint64_t kMostEntriesForAKey = 4;
   if (keys.empty()) return {};
   const auto [least, greatest] = std::ranges::minmax(keys);
@@ -97,7 +97,7 @@ Value position_among(const Tensor& keys, Value x) {
   if (is_float(keys.dtype()) != is_float(x.dtype()))
     fail(ErrorCode::InvalidModel, "its keys are {}, but its input is {}", keys.dtype(), x.dtype());
   if (is_float(x.dtype())) return searched(keys.reals(), DType::F64, cast(x, DType::F64));
-  const Value direct = looked_up(keys.integers(), cast(x, DType::I64));
+  const Value direct = by_direct_table(keys.integers(), cast(x, DType::I64));
   return direct ? direct : searched(keys.integers(), DType::I64, cast(x, DType::I64));
 }
 
