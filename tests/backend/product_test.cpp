@@ -346,6 +346,7 @@ TEST_P(Conv, UnusualWindows) {
 TEST_P(Conv, Groups) {
   for_each_mode([](const Mode& mode) {
     check(mode, conv(mode, 4, 4, square(3), 8), images());
+    check(mode, conv(mode, 8, 8, square(3, 2), 3), images());
     check(mode, conv(mode, 1, 3, square(3, 2), 5), images());
     check(mode, conv(mode, 64, 40, square(3), 2), images());
     check(mode, conv(mode, 16, 7, square(1), 3), images());

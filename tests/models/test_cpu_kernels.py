@@ -126,3 +126,12 @@ def test_softmax_of_a_few_columns(check, columns):
         powers = np.exp(x - x.max(1, keepdims=True))
     g = Graph()
     check(g.model(g.Softmax(g.input("x", x.shape))), {"x": x}, "softmax", [powers / powers.sum(1, keepdims=True)])
+
+
+@pytest.mark.parametrize("window", [{}, {"strides": [2, 3], "dilations": [1, 2]}], ids=["plain", "spread"])
+def test_small_groups_keep_a_nan_to_themselves(check, window):
+    x = normal(2, 22, 7, 41)
+    x[1, 5, 3, 21] = np.nan
+    g = Graph()
+    y = g.Conv(g.input("x", x.shape), g.weights(22, 2, 3, 3), g.weights(22), group=11, pads=[1, 2, 1, 0], **window)
+    check(g.model(y), {"x": x}, "grouped")

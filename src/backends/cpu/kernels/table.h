@@ -130,6 +130,9 @@ struct DepthwiseRow {
   int64_t input_row_step = 0;
   int64_t channels = 0;  // in a pixel of the input
   int64_t stride = 0;    // between taps of the weights, and between pixels of the output
+  // Each output channel reads all the channels of its group, with a line of weights for each at every tap. The size of
+  // a group divides the lanes.
+  int64_t group = 1;
   Window window;
   int64_t first = 0, end = 0;
   float* output = nullptr;  // pixel 0, as for the addend

@@ -1,4 +1,4 @@
-// Depthwise convolution, alone or with the pointwise convolution before it.
+// Depthwise convolution, alone or with the pointwise convolution before it, and convolution in small groups.
 #include "backends/cpu/ops/depthwise.h"
 
 #include "backends/cpu/ops/expanded_depthwise.h"
@@ -9,7 +9,7 @@ namespace keel::cpu {
 namespace {
 
 std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation::DepthwiseConv& op,
-                                         const float* constant_weights, SymbolValues symbols) {
+                                         const float* constant_weights, int64_t group, SymbolValues symbols) {
   const Window down = evaluate(op.window[0], symbols);
   const Window across = evaluate(op.window[1], symbols);
   const int64_t channels = op.channels;
@@ -17,8 +17,8 @@ std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation
   const int64_t stretches = ceil_div(across.output, stretch);
   const Split split(
       machine, op.batch.evaluate(symbols) * down.output * stretches,
-      static_cast<double>(stretch * ceil_div(channels, machine.kernels->lanes) * down.taps * across.taps));
-  return launch_of("depthwise", 0, [=, epilogue = op.epilogue](const Call& call) {
+      static_cast<double>(stretch * ceil_div(channels, machine.kernels->lanes) * down.taps * across.taps * group));
+  return launch_of(group == 1 ? "depthwise" : "grouped", 0, [=, epilogue = op.epilogue](const Call& call) {
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
     const float* weights = constant_weights != nullptr ? constant_weights : call.operand<float>(operation::kWeights);
     split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
@@ -28,7 +28,9 @@ std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation
         const int64_t offset = y * across.output * channels;
         const float* image =
             call.operand<float>(operation::kInput) + (y / down.output * down.input * across.input * channels);
-        DepthwiseRow row = row_at({down, across}, y % down.output, image, 0, channels, weights, channels);
+        DepthwiseRow row = row_at({down, across}, y % down.output, image, 0, channels, weights, group * channels);
+        row.stride = channels;
+        row.group = group;
         row.first = pixels.first;
         row.end = pixels.end();
         row.output = call.operand<float>(operation::kProduct) + offset;
@@ -168,7 +170,20 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Dep
     copy = std::static_pointer_cast<float>(os::allocate(count * int64_t{sizeof(float)}));
     std::copy_n(weights, count, copy.get());
   }
-  return kernel_of([=](SymbolValues symbols) { return launch_depthwise(machine, op, copy.get(), symbols); });
+  return kernel_of([=](SymbolValues symbols) { return launch_depthwise(machine, op, copy.get(), 1, symbols); });
+}
+
+std::unique_ptr<Kernel> make_small_groups_kernel(const Machine& machine, const operation::Conv& op,
+                                                 const float* weights) {
+  const int64_t group = op.in_channels;
+  const int64_t lanes = machine.kernels->lanes;
+  if (weights == nullptr || op.groups == 1 || op.out_channels != group || group == lanes || lanes % group != 0)
+    return nullptr;
+  const operation::DepthwiseConv form{op.dtype, op.batch, op.groups * group, op.window, op.epilogue};
+  const int64_t lines = op.window[0].taps * op.window[1].taps * group;
+  const auto copy = std::static_pointer_cast<float>(os::allocate(lines * form.channels * int64_t{sizeof(float)}));
+  machine.kernels->transpose(weights, lines, copy.get(), form.channels, form.channels, lines);
+  return kernel_of([=](SymbolValues symbols) { return launch_depthwise(machine, form, copy.get(), group, symbols); });
 }
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ExpandedDepthwise& op, const float* weights) {

@@ -2,12 +2,18 @@
 #pragma once
 
 #include "backends/cpu/ops/gemm.h"
+#include "plan/operations.h"
 
 namespace keel::cpu {
 
 // Output row `y`, from an input whose first row is the image's row `first_row`. The rest is the caller's to fill in.
 DepthwiseRow row_at(const std::array<Window, 2>& window, int64_t y, const float* input, int64_t first_row,
                     int64_t channels, const float* weights, int64_t stride);
+
+// For groups that are narrower than a vector, as in ResNeXt, which would leave a GEMM's vectors mostly empty. Null for
+// any other convolution, or unless its weights are constant.
+std::unique_ptr<Kernel> make_small_groups_kernel(const Machine& machine, const operation::Conv& op,
+                                                 const float* weights);
 
 // The rows of the image that some output rows read.
 Interval rows_under(const Window& down, Interval rows);

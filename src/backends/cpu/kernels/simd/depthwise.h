@@ -35,6 +35,37 @@ HWY_INLINE void depthwise_block(const DepthwiseRow& row, int64_t pixel, TapRange
   finish_sums(sums, row.finish, pixel, channel, row.output, row.stride, access);
 }
 
+// A vector holds whole groups, so a permutation gives each lane one channel of its own group.
+template <size_t PixelCount>
+HWY_NOINLINE HWY_FLATTEN void grouped_pixels(const DepthwiseRow& shared, int64_t pixel, TapRange taps) {
+  const DepthwiseRow row = shared;
+  const Window& window = row.window;
+  const int64_t pixel_step = window.stride * row.channels;
+  const auto group_starts = hn::Iota(kIntegers, 0) & hn::Set(kIntegers, static_cast<int32_t>(-row.group));
+  for_each_vector(row.channels, [&](int64_t channel, auto access) {
+    Sums<PixelCount, 1> sums;
+    for_each_sum<PixelCount, 1>([&](int64_t p, int64_t /*v*/) { sums[p][0] = splat(0); });
+    for (int64_t y = 0; y < row.tap_rows; ++y) {
+      const float* weights = row.weights + (((y * window.taps) + taps.first) * row.group * row.stride) + channel;
+      for (int64_t x = taps.first; x < taps.end; ++x) {
+        const int64_t at = (y * row.input_row_step) +
+                           (((pixel * window.stride) - window.pad + (x * window.dilation)) * row.channels) + channel;
+        Sums<PixelCount, 1> inputs;
+        for_each_sum<PixelCount, 1>(
+            [&](int64_t p, int64_t /*v*/) { inputs[p][0] = access.read(row.input + at + (p * pixel_step)); });
+        for (int32_t member = 0; member < row.group; ++member, weights += row.stride) {
+          const auto lanes = hn::IndicesFromVec(kFloats, group_starts + hn::Set(kIntegers, member));
+          const Vector line = access.read(weights);
+          for_each_sum<PixelCount, 1>([&](int64_t p, int64_t /*v*/) {
+            sums[p][0] = hn::MulAdd(hn::TableLookupLanes(inputs[p][0], lanes), line, sums[p][0]);
+          });
+        }
+      }
+    }
+    finish_sums(sums, row.finish, pixel, channel, row.output, row.stride, access);
+  });
+}
+
 template <size_t PixelCount, size_t VectorCount>
 HWY_NOINLINE HWY_FLATTEN void depthwise_pixels(const DepthwiseRow& shared, int64_t pixel, TapRange taps) {
   constexpr int64_t kWidth = VectorCount * kLanes;
@@ -96,28 +127,32 @@ HWY_INLINE bool depthwise_in_runs(const DepthwiseRow& row) {
   return true;
 }
 
+using PixelFunction = void (*)(const DepthwiseRow& row, int64_t pixel, TapRange taps);
+
+template <int64_t kBlock, PixelFunction kOfBlock, PixelFunction kOfPixel>
 HWY_INLINE void depthwise_in_blocks(const DepthwiseRow& row) {
-  constexpr int64_t kBlock = 4;
   const Window& window = row.window;
   const int64_t reach = (window.taps - 1) * window.dilation;
   for (int64_t pixel = row.first; pixel < row.end;) {
     const int64_t start = (pixel * window.stride) - window.pad;
     if (start >= 0 && pixel + kBlock <= row.end && start + ((kBlock - 1) * window.stride) + reach < window.input) {
-      depthwise_pixels<kBlock, 2>(row, pixel, {0, window.taps});
+      kOfBlock(row, pixel, {0, window.taps});
       pixel += kBlock;
       continue;
     }
     TapRange taps{0, window.taps};
     while (taps.first < taps.end && start + (taps.first * window.dilation) < 0) ++taps.first;
     while (taps.first < taps.end && start + ((taps.end - 1) * window.dilation) >= window.input) --taps.end;
-    depthwise_pixels<1, 4>(row, pixel++, taps);
+    kOfPixel(row, pixel++, taps);
   }
 }
 
 inline void depthwise(const DepthwiseRow& row) {
-  if (!depthwise_in_runs<3, 1>(row) && !depthwise_in_runs<3, 2>(row) && !depthwise_in_runs<5, 1>(row) &&
-      !depthwise_in_runs<5, 2>(row) && !depthwise_in_runs<7, 1>(row))
-    depthwise_in_blocks(row);
+  if (row.group > 1)
+    depthwise_in_blocks<6, grouped_pixels<6>, grouped_pixels<1>>(row);
+  else if (!depthwise_in_runs<3, 1>(row) && !depthwise_in_runs<3, 2>(row) && !depthwise_in_runs<5, 1>(row) &&
+           !depthwise_in_runs<5, 2>(row) && !depthwise_in_runs<7, 1>(row))
+    depthwise_in_blocks<4, depthwise_pixels<4, 2>, depthwise_pixels<1, 4>>(row);
   if (needs_pass(row.finish.activation))
     activate(row.finish.activation, row.output + (row.first * row.stride), row.end - row.first, row.stride,
              row.channels);
