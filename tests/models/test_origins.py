@@ -45,7 +45,7 @@ def test_a_node_without_a_name_goes_by_its_output():
 def test_a_shared_constant_does_not_bring_later_nodes_into_a_step():
     g = Graph()
     x = g.input("x", [4, 8])
-    steps = steps_of(serialized(g.model(g.LeakyRelu(g.Sin(x)), g.LeakyRelu(g.Cos(g.Reshape(x, [32]))))))
+    steps = steps_of(serialized(g.model(g.LeakyRelu(g.Sin(x)), g.LeakyRelu(g.Cos(g.Slice(x, [0], [2]))))))
     assert [origin.op_type for origin in steps[0].origins] == ["Sin", "LeakyRelu"]
 
 
