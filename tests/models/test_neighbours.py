@@ -93,6 +93,13 @@ def test_convolutions_write_into_their_concatenation(steps, name):
     assert sum(step.endswith("+concat") for step in steps(make(), HALF)) == count
 
 
+@pytest.mark.parametrize(
+    ("name", "count"), [("all", 3), ("more_launches", 2), ("one_is_an_output", 1), ("unaligned", 2)]
+)
+def test_so_do_those_of_the_cpu_at_any_alignment(steps, name, count):
+    assert sum(step.endswith("+concat") for step in steps(JOINS[name][0](), ("cpu", "fp32"))) == count
+
+
 @pytest.mark.parametrize("name", JOINS)
 def test_concatenation_is_right(setting, name):
     check(setting, JOINS[name][0](), [{"x": normal(2, 8, 9, 11)}, {"x": normal(1, 8, 1, 3)}])

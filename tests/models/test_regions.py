@@ -68,8 +68,9 @@ REGIONS = {
 EPILOGUES = {
     "swiglu": (swiglu, "matmul +gate"),
     "bottleneck": (bottleneck, "conv +bias +silu +late_residual"),
-    "depthwise_bottleneck": (lambda g, x: bottleneck(g, x, groups=32), "depthwise_conv +bias +silu"),
 }
+# Of these, only the CPU's kernel for small groups takes a late residual.
+GROUPED = {f"groups_of_{n}": (lambda g, x, n=n: bottleneck(g, x, groups=32 // n), None) for n in (1, 2, 4)}
 
 
 def build(function):
@@ -99,9 +100,16 @@ def test_an_epilogue_takes_what_its_kernel_can_run(steps, target, name):
     assert kernel in steps(build(function), target)
 
 
-@pytest.mark.parametrize("name", REGIONS | EPILOGUES)
+@TARGETS
+@pytest.mark.parametrize("name", GROUPED)
+def test_a_step_that_no_kernel_runs_stays_a_region(steps, target, name):
+    is_folded = any("+late_residual" in step for step in steps(build(GROUPED[name][0]), target))
+    assert is_folded == (target[0] == "cpu" and name != "groups_of_1")
+
+
+@pytest.mark.parametrize("name", REGIONS | EPILOGUES | GROUPED)
 def test_answers(setting, name):
-    model = build((REGIONS | EPILOGUES)[name][0])
+    model = build((REGIONS | EPILOGUES | GROUPED)[name][0])
     verification = setting.check(model, [feed_of(model, rows) for rows in (37, 1, 0)]).verify(feed_of(model, 5))
     assert verification.agrees, verification.summary
 

@@ -232,6 +232,26 @@ TEST(Tuner, PassesOverARecordOfATacticThatIsGone) {
   EXPECT_EQ(reordered.run(), Names{"quick"});
 }
 
+TEST(Tuner, AGatedProductGoesByThePlainOnesRecordUntilItHasItsOwn) {
+  World world;
+  const auto choices = std::make_shared<tuning::Choices>();
+  const auto kernel_of = [&](const operation::Epilogue& epilogue, int64_t bytes) {
+    Step product{.operation = operation::MatMul{.batch = 1, .m = 2, .n = 4, .k = 1, .epilogue = epilogue},
+                 .kernel = std::make_unique<FakeKernel>(world, kImprovable.tactics),
+                 .results = 8,
+                 .flops = 16,
+                 .bytes = bytes};
+    return tuning::RecordedKernel(product, choices);
+  };
+  const tuning::RecordedKernel plain = kernel_of({}, 56);
+  const tuning::RecordedKernel gated = kernel_of({.has_residual = true, .role = ResidualRole::LateFactor}, 56 + 32);
+  const std::vector<int64_t> symbols{8};
+  choices->records[plain.site(symbols)] = {.tactic = "quick", .improves = true};
+  EXPECT_EQ(gated.bind(symbols)->name(), "quick");
+  choices->records[gated.site(symbols)] = {.tactic = "fair", .improves = true};
+  EXPECT_EQ(gated.bind(symbols)->name(), "fair");
+}
+
 TEST(Tuner, ARecordServesNearbySizesOnly) {
   const auto tactics = [](int64_t size) -> std::vector<FakeTactic> {
     return {{"default", 10}, {"small", size < 20 ? 5.0 : 20.0}, {"large", size < 20 ? 20.0 : 5.0}};

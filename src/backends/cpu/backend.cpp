@@ -110,6 +110,11 @@ class CpuTarget final : public Target {
     return cpu::apply_patterns(phase, std::move(graph));
   }
 
+  [[nodiscard]] bool writes_strided(Ref value) const override {
+    const auto* conv = value.as<op::Conv>();
+    return conv != nullptr && conv->groups == 1 && !value.input(operation::kResidual);
+  }
+
   std::unique_ptr<Kernel> make_composite(const operation::Composite& op, PackedOperands packed) override {
     return dynamic_cast<const CpuKind&>(*op.kind).make_kernel(machine_, op, packed);
   }

@@ -36,6 +36,8 @@ std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation
         row.output = call.operand<float>(operation::kProduct) + offset;
         row.finish = finish_of(epilogue, call, 0, offset, channels);
         machine.kernels->depthwise(row);
+        meet_late_residual(*machine.kernels, epilogue, call, offset + (pixels.first * channels), 0, 1,
+                           pixels.count * channels);
       }
     });
   });

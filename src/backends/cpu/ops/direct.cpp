@@ -76,7 +76,7 @@ void Direct::multiply(const Call& call, const TaskGrid::Task& task, std::byte* s
         patches_ ? patches_->find(input, rows.first + row, depth, scratch, strip)
                  : dense(rows.first + row, depth, strip);
       });
-  product_.meet_late_residual(*kernels_, call, offset, rows.count, columns.count);
+  meet_late_residual(*kernels_, product_.epilogue, call, offset, stride, rows.count, columns.count);
 }
 
 std::unique_ptr<Launch> launch_direct(const Machine& machine, const Product& product) {

@@ -44,7 +44,7 @@ inline bool is_pointwise(const std::array<Window, 2>& window) {
 }
 
 // The epilogue of the part of a product that begins at `channel`, and at element `offset` of the output. A late
-// residual is left to Product::meet_late_residual.
+// residual is left to meet_late_residual.
 inline Finish finish_of(const operation::Epilogue& epilogue, const Call& call, int64_t channel, int64_t offset,
                         int64_t row_stride) {
   return {.scale = epilogue.scale,
@@ -53,6 +53,20 @@ inline Finish finish_of(const operation::Epilogue& epilogue, const Call& call, i
                                                                  : nullptr,
           .addend_stride = row_stride,
           .activation = epilogue.activation};
+}
+
+// Applies a late residual, if there is one, to the block of the output that begins at element `offset`, while that is
+// still in the cache.
+inline void meet_late_residual(const KernelTable& kernels, const operation::Epilogue& epilogue, const Call& call,
+                               int64_t offset, int64_t row_stride, int64_t rows, int64_t columns) {
+  if (!epilogue.is_late()) return;
+  const auto block_of = [&](int operand) {
+    return Rows{.base = reinterpret_cast<std::byte*>(call.operand<float>(operand) + offset),
+                .stride = row_stride * int64_t{sizeof(float)}};
+  };
+  const MapOp op = epilogue.role == ResidualRole::LateFactor ? MapOp::Mul : MapOp::Add;
+  const Rows y = block_of(operation::kProduct);
+  kernels.map(op)({rows, columns, op, y, {y, block_of(operation::kResidual)}});
 }
 
 }  // namespace keel::cpu

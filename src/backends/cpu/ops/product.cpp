@@ -1,5 +1,6 @@
 #include "backends/cpu/ops/product.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backends/cpu/ops/depthwise.h"
@@ -40,24 +41,12 @@ Product product_of(const operation::Conv& op, SymbolValues symbols) {
           .weight_column_stride = depth_of(op),
           .weight_depth_stride = 1,
           .output_batch_stride = op.out_channels,
-          .output_row_stride = op.groups * op.out_channels,
+          .output_row_stride = std::max(op.groups * op.out_channels, op.joined_channels),
           .bias_batch_stride = op.out_channels,
           .epilogue = op.epilogue};
 }
 
 }  // namespace
-
-void Product::meet_late_residual(const KernelTable& kernels, const Call& call, int64_t offset, int64_t height,
-                                 int64_t width) const {
-  if (!epilogue.is_late()) return;
-  const auto block_of = [&](int operand) {
-    return Rows{.base = reinterpret_cast<std::byte*>(call.operand<float>(operand) + offset),
-                .stride = output_row_stride * int64_t{sizeof(float)}};
-  };
-  const MapOp op = epilogue.role == ResidualRole::LateFactor ? MapOp::Mul : MapOp::Add;
-  const Rows y = block_of(operation::kProduct);
-  kernels.map(op)({height, width, op, y, {y, block_of(operation::kResidual)}});
-}
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights) {
   ensure_float32(op.dtype);

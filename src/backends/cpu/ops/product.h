@@ -35,11 +35,6 @@ struct Product {
   [[nodiscard]] std::string name(std::string_view method) const {
     return formatted("{} {}x{}x{}x{}{}", method, batch, rows, columns, depth, packed != nullptr ? "" : " packing");
   }
-
-  // Applies a late residual, if there is one, to the block of the output that begins at element `offset`, while that is
-  // still in the cache.
-  void meet_late_residual(const KernelTable& kernels, const Call& call, int64_t offset, int64_t height,
-                          int64_t width) const;
 };
 
 std::unique_ptr<Launch> launch_direct(const Machine& machine, const Product& product);

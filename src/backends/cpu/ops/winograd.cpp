@@ -255,9 +255,10 @@ class Winograd {
                                                     .row_pixels = image_.window[1].output,
                                                     .finish = finish_of(product_.epilogue, task.call, channel, offset,
                                                                         product_.output_row_stride)});
+    const int64_t pitch = product_.output_row_stride;
     for (int64_t y = 0; product_.epilogue.is_late() && y < tile_height(corner); ++y) {
-      const int64_t line = offset + (y * image_.window[1].output * product_.output_row_stride);
-      product_.meet_late_residual(*kernels_, task.call, line, tile_width(corner), columns.count);
+      meet_late_residual(*kernels_, product_.epilogue, task.call, offset + (y * image_.window[1].output * pitch), pitch,
+                         tile_width(corner), columns.count);
     }
   }
 
