@@ -18,7 +18,8 @@ Value tensor_of_strings(const char* name, nb::handle object, std::vector<nb::obj
   held.emplace_back(
       nb::capsule(owned.release(), [](void* list) noexcept { delete static_cast<std::vector<KeelrtString>*>(list); }));
   texts.reserve(elements.size());
-  for (const nb::handle each : elements) {
+  for (Py_ssize_t i = 0, count = std::ssize(elements); i < count; ++i) {
+    const nb::handle each = PyList_GetItem(elements.ptr(), i);  // the stable ABI's iterators are far slower
     Py_ssize_t size = 0;
     if (const char* data = PyUnicode_CheckExact(each.ptr()) ? PyUnicode_AsUTF8AndSize(each.ptr(), &size) : nullptr) {
       texts.push_back({data, static_cast<size_t>(size)});
