@@ -135,3 +135,11 @@ def test_small_groups_keep_a_nan_to_themselves(check, window):
     g = Graph()
     y = g.Conv(g.input("x", x.shape), g.weights(22, 2, 3, 3), g.weights(22), group=11, pads=[1, 2, 1, 0], **window)
     check(g.model(y), {"x": x}, "grouped")
+
+
+@pytest.mark.parametrize("groups", [1, 11])
+def test_a_transposed_convolution_made_planar(check, groups):
+    g = Graph()
+    x, w = g.input("x", ["n", 11, "h", "w"]), g.weights(11, 11 // groups, 4, 4)
+    y = g.Relu(g.ConvTranspose(x, w, g.weights(11), group=groups, strides=[2, 2], pads=[1] * 4))
+    check(g.model(y), {"x": normal(2, 11, 5, 9)}, "planar copy")

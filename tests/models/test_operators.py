@@ -336,3 +336,11 @@ def test_looking_up_keys_that_are_close_together_or_far_apart(device, keys):
     y = g.LabelEncoder(x, domain="ai.onnx.ml", keys_int64s=keys, values_int64s=range(len(keys)), default_int64=-7)
     others = [0, 2, 6, 10, 2**32 + 3, 2**63 - 2, 2**63 - 1, -(2**63), 1 - 2**63]
     device.check(g.model(y, opsets={"ai.onnx.ml": 3}), [{"x": np.int64(keys + others)}])
+
+
+@pytest.mark.parametrize(("kernel", "strides", "dilations"), [([4, 4], [2, 2], [1, 1]), ([3, 5], [2, 3], [1, 2])])
+def test_a_depthwise_transposed_convolution(setting, kernel, strides, dilations):
+    g = Graph()
+    window = {"strides": strides, "dilations": dilations, "pads": [1, 0, 1, 2]}
+    y = g.ConvTranspose(g.input("x", ["n", 4, "h", "w"]), g.weights(4, 1, *kernel), g.weights(4), group=4, **window)
+    setting.check(g.model(y), [{"x": normal(*shape)} for shape in IMAGES])

@@ -50,6 +50,7 @@ keel_layer(cpu EFFORT kernels
     patterns/packed_int8.cpp
     patterns/packed_weights.cpp
     patterns/patterns.cpp
+    patterns/planar_copy.cpp
     patterns/pool.cpp
     patterns/weighted_rows.cpp
   USES keel_compiler)

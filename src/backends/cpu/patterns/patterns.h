@@ -43,6 +43,9 @@ Graph take_double_matmuls(const Graph& graph);
 // Gives float32 pools over two or three axes a kernel.
 Graph take_pools(const Graph& graph);
 
+// Makes the result of a transposed convolution planar in a step of its own.
+Graph separate_planar_copies(const Graph& graph);
+
 // Joins each depthwise convolution to the pointwise one before it.
 Graph fuse_expanded_depthwise(const Graph& graph);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "base/checked.h"
 #include "ir/decompose.h"
@@ -132,7 +133,9 @@ std::vector<PhaseRun> phase_runs(const SlidingAxis& axis) {
 // would need zero weights, through which a NaN or an infinity would reach outputs that do not depend on it.
 class PhaseConvolver {
  public:
-  PhaseConvolver(const ConvParts& parts, Shape positions) : parts_(parts), positions_(std::move(positions)) {}
+  // If `is_depthwise`, the weights have one input channel, which for each output channel is the one of that number.
+  PhaseConvolver(const ConvParts& parts, Shape positions, bool is_depthwise)
+      : parts_(parts), positions_(std::move(positions)), is_depthwise_(is_depthwise) {}
 
   // [batch, position..., group, phase..., out]
   [[nodiscard]] Value all_phases() const { return along(0, parts_.w, {parts_.groups}); }
@@ -164,7 +167,7 @@ class PhaseConvolver {
     return concat(parts, phase_axis);
   }
 
-  [[nodiscard]] Value convolved(Value w, const op::Conv& conv) const {
+  [[nodiscard]] Value convolved(Value w, op::Conv conv) const {
     const Dim inputs = floor_div(w.dim(0), conv.groups);
     const Dim outputs = w.dim(1);
     Shape taps;
@@ -183,17 +186,27 @@ class PhaseConvolver {
     }
     order.push_back(1);
     w = transpose(reshape(w, spliced(w.shape(), 0, 1, {conv.groups, inputs})), order);
-    const Value y = add_conv(parts_.x, reshape(w, spliced({product(channels), inputs}, 1, 1, taps)), conv, positions_);
+    Value x = parts_.x;
+    if (is_depthwise_) {
+      conv.groups = product(channels).value();
+      const Shape copies = spliced(x.shape(), rank() + 1, rank() + 1, {floor_div(conv.groups, outputs)});
+      x = reshape(broadcast(with_unit_axis(x, rank() + 1), copies), with_dim(x.shape(), rank() + 1, conv.groups));
+    }
+    const Value y = add_conv(x, reshape(w, spliced({product(channels), inputs}, 1, 1, taps)), conv, positions_);
     return reshape(y, spliced(y.shape(), rank() + 1, rank() + 2, channels));
   }
 
   const ConvParts& parts_;
   Shape positions_;
+  bool is_depthwise_;
 };
 
 // The phases are computed apart, and then interleaved. The bias may be absent, and the result has its channels last.
-Value by_phases(const ConvParts& parts, Value bias, const Shape& sizes) {
-  const auto& [x, w, groups, window] = parts;
+Value by_phases(ConvParts parts, Value bias, const Shape& sizes) {
+  auto& [x, w, groups, window] = parts;
+  // As one group, a depthwise layer has its channels inside its phases, so that both rearrangements move whole pixels.
+  const bool is_depthwise = groups > 1 && w.dim(0) == groups && w.dim(1) == 1;
+  if (is_depthwise) w = reshape(w, spliced(w.shape(), 0, 2, {1, std::exchange(groups, 1)}));
   const int count = static_cast<int>(sizes.size());
   const Dim outputs = w.dim(1);
   Shape positions;
@@ -206,7 +219,7 @@ Value by_phases(const ConvParts& parts, Value bias, const Shape& sizes) {
     phases.emplace_back(window.axes[i].stride);
     positions.push_back(ceil_div(sizes[i] + window.axes[i].before, window.axes[i].stride));
   }
-  Value y = PhaseConvolver(parts, positions).all_phases();
+  Value y = PhaseConvolver(parts, positions, is_depthwise).all_phases();
   // With the channels as one axis, the bias can join the convolution's epilogue.
   y = reshape(y, spliced(y.shape(), count + 1, y.rank(), {groups * product(phases) * outputs}));
   if (bias) {
