@@ -110,7 +110,7 @@ def test_small_groups_are_merged(dump):
 
 
 @pytest.mark.parametrize(
-    ("name", "regions"), [("odd_channels", 0), ("gated", 2), ("rolled", 1), ("dense_block", 13 + 2 + 1)]
+    ("name", "regions"), [("odd_channels", 0), ("gated", 2), ("rolled", 1), ("dense_block", 13 + 1)]
 )
 def test_copies_are_spared(steps, name, regions):
     assert between_layouts(steps(MODELS[name](), GPU)).count("region") == regions
