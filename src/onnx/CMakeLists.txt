@@ -37,6 +37,7 @@ add_library(keel_onnx_operators OBJECT
   operators/attention/group_query_attention.cpp
   operators/attention/linear_attention.cpp
   operators/attention/linear_recurrence.cpp
+  operators/attention/multi_head.cpp
   operators/attention/search_caches.cpp
   operators/control/control_flow.cpp
   operators/control/item_loop.cpp

@@ -40,12 +40,17 @@ def poisoned(shape, dtype):
     return np.full((*shape[:-1], shape[-1] * np.dtype(dtype).itemsize), POISON, np.uint8).view(dtype)
 
 
+def has_kernels(setting):
+    """The simulated GPU evaluates a composite's body, slowly, and writes all of its results."""
+    return setting.device == "cpu" or os.environ.get("KEELRT_SIMULATE_GPU") != "1"
+
+
 class InPlace:
     """Runs a model whose output `present_X` has the buffer of its input `past_X`."""
 
     def __init__(self, setting, model):
         self.session, self.buffers = setting.load(model), {}
-        self.has_kernels = setting.device == "cpu" or os.environ.get("KEELRT_SIMULATE_GPU") != "1"
+        self.has_kernels = has_kernels(setting)
 
     def run(self, feed, caches):
         """`caches` is updated even if the run fails."""
@@ -195,6 +200,10 @@ class History:
 
 def run_sequence(setting, form, script, precision):
     """Each step of the script is its number of tokens, and how many of them are real in each sample."""
+    if not has_kernels(setting):
+        if setting.tier or precision != "fp32":
+            pytest.skip("one setting is enough for the bodies")
+        form, script = dataclasses.replace(form, capacity=min(form.capacity, 45)), script[:2]
     dtype, batch = TYPES[precision], len(script[0][1])
     model = InPlace(setting, form.model(dtype))
     # ONNX Runtime has float8 caches only on a GPU.
@@ -264,6 +273,8 @@ def test_half_types(tier, name, precision):
 
 
 def test_a_window_of_many_rows(device):
+    if not has_kernels(device):
+        pytest.skip("it is for a kernel's loop")
     run_sequence(device, Grouped(600, 600, heads=1, kv_heads=1, depth=32), [(590, [590]), *CHUNKS[:6]], "fp32")
 
 
@@ -348,6 +359,8 @@ def with_keys_in_pieces(cache, back=False):
     ],
 )
 def test_multi_head_attention(every_tier, operator, extras):
+    if not has_kernels(every_tier) and (every_tier.tier or every_tier.precision != "fp32"):
+        pytest.skip("one setting is enough for the bodies")
     dtype, limit, random = TYPES[every_tier.precision], every_tier.limit, np.random.default_rng(1)
     model = InPlace(every_tier, multi_head(operator, dtype, True, extras))
     oracle = load_oracle(multi_head(operator, np.float32, False, extras))

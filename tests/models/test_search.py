@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from checking import assert_close, load_oracle
+from checking import Setting, assert_close, load_oracle
 from graphs import Graph, normal, value_info
 from onnx import helper
 
@@ -51,17 +51,24 @@ class Subgraph(Graph):
         return helper.make_graph(self.nodes, "inner", self.inputs, self.outputs, self.initializers)
 
 
-def gpt_decoder(has_buffers=False, padding=0):
+def gpt_decoder(has_buffers=False, padding=0, operator="Attention"):
     g = Subgraph()
     tokens, positions = (g.input(name, ["rows", "new"], np.int32) for name in ("input_ids", "position_ids"))
     mask = g.input("attention_mask", ["rows", "total"], np.int32)
     pasts = [g.input(f"past_{layer}", [2, "rows", HEADS, "past", DEPTH]) for layer in range(LAYERS)]
     used = ["", g.input("past_sequence_length", [1], np.int32)] if has_buffers else []
+    if operator != "Attention":
+        used += [
+            g.input("beam_width", [1], np.int32),
+            g.input("cache_indirection", ["batch", "beams", "most"], np.int32),
+        ]
     x, presents = g.Add(g.embed(tokens), g.Gather(normal(32, WIDTH), positions)), []
     for layer, past in enumerate(pasts):
         weights = [normal(WIDTH, 3 * WIDTH, seed=layer) / 8, normal(3 * WIDTH)]
         attributes = {"num_heads": HEADS, "unidirectional": 1, "past_present_share_buffer": int(has_buffers)}
-        y, present = g.Attention(x, *weights, mask, past, *used, outputs=2, **attributes, **MICROSOFT)
+        if operator != "Attention":
+            del attributes["unidirectional"]
+        y, present = getattr(g, operator)(x, *weights, mask, past, *used, outputs=2, **attributes, **MICROSOFT)
         x = g.Add(x, y)
         presents.append(present)
     g.predict(x, padding)
@@ -74,8 +81,11 @@ def cache_names(kind):
     return [f"{part}_{kind}_{layer}" for layer in range(LAYERS) for part in ("key", "value")]
 
 
-def decode(g, tokens, mask, crossed, pasts=None, buffers=None):
-    """Gives the self-attention caches. `buffers` are the length in use, the beam width and the indirection."""
+def decode(g, tokens, mask, crossed, pasts=None, buffers=None, scores=None):
+    """Gives the self-attention caches. `buffers` are the length in use, the beam width and the indirection.
+
+    A list of `scores` receives the declaration of those of each cross-attention.
+    """
     x, presents = g.embed(tokens), []
     for layer in range(LAYERS):
         qkv = [g.project(x, 10 * layer + i) for i in range(3)]
@@ -87,7 +97,11 @@ def decode(g, tokens, mask, crossed, pasts=None, buffers=None):
             z = g.DecoderMaskedMultiHeadAttention(g.Add(x, y), *cross, mask, "", "", "", *buffers, **attributes)
         else:
             y, *present = g.MultiHeadAttention(*qkv, "", "", "", *past, outputs=3, unidirectional=1, **attributes)
-            z = g.MultiHeadAttention(g.Add(x, y), *cross, "", mask, **attributes)
+            count = 1 if scores is None else 4
+            z, *rest = g.MultiHeadAttention(g.Add(x, y), *cross, "", mask, outputs=count, **attributes)
+            if rest:
+                g.nodes[-1].output[1:] = "", "", f"output_cross_qk_{layer}"
+                scores.append(value_info(f"output_cross_qk_{layer}", ["rows", HEADS, 1, "source"]))
         x, presents = g.Add(g.Add(x, y), z), presents + present
     g.predict(x)
     return presents
@@ -115,7 +129,7 @@ def encoder(family, vocabulary, decodes=True):
     return g.graph()
 
 
-def decoder(family, vocabulary, has_buffers):
+def decoder(family, vocabulary, has_buffers, gives_scores=False):
     g = Subgraph(vocabulary)
     tokens = g.input("input_ids", ["rows", 1], np.int32)
     mask = g.input("encoder_attention_mask", ["rows", "source"], np.int32) if family == "t5" else ""
@@ -125,7 +139,9 @@ def decoder(family, vocabulary, has_buffers):
     )
     shapes = {"past_sequence_length": [1], "beam_width": [1], "cache_indirection": ["batch", "beams", "most"]}
     buffers = [g.input(name, shape, np.int32) for name, shape in shapes.items() if has_buffers]
-    add_caches(g, "self", decode(g, tokens, mask, crossed, pasts, buffers))
+    scores = [] if gives_scores else None
+    add_caches(g, "self", decode(g, tokens, mask, crossed, pasts, buffers, scores))
+    g.outputs += scores or []
     return g.graph()
 
 
@@ -154,7 +170,11 @@ def search(operator, feed, outputs=2, **attributes):
 
 
 def encoder_decoder(family, feed, has_buffers=False, decodes=True, vocabulary=VOCABULARY, **attributes):
-    graphs = {"encoder": encoder(family, vocabulary, decodes), "decoder": decoder(family, vocabulary, has_buffers)}
+    gives_scores = "decoder_output_cross_qk" in attributes
+    graphs = {
+        "encoder": encoder(family, vocabulary, decodes),
+        "decoder": decoder(family, vocabulary, has_buffers, gives_scores),
+    }
     attributes |= {"decoder_start_token_id": START, **graphs}
     if family == "t5":
         return search("BeamSearch", feed, model_type=1, **attributes)
@@ -304,13 +324,16 @@ def test_whisper(device, inputs, vocabulary):
     device.check(encoder_decoder("whisper", feeds[0], vocabulary=vocabulary, early_stopping=1, **WHISPER_TOKENS), feeds)
 
 
-@pytest.mark.parametrize("family", ["gpt", "t5", "whisper"])
+@pytest.mark.parametrize("family", ["gpt", "masked gpt", "t5", "whisper"])
 def test_decoders_that_write_into_buffers(device, family):
     """ONNX Runtime searches with these only on a GPU, so it gets the same weights with caches that grow."""
     feeds = variations(forced_audio if family == "whisper" else text)
 
     def model(has_buffers):
-        if family == "gpt":
+        if family == "masked gpt" and has_buffers:
+            graphs = {"init_decoder": gpt_decoder(True), "decoder": gpt_decoder(True, 0, "DecoderMaskedSelfAttention")}
+            return search("BeamSearch", feeds[0], early_stopping=1, **graphs)
+        if family.endswith("gpt"):
             return search("BeamSearch", feeds[0], decoder=gpt_decoder(has_buffers), early_stopping=1)
         tokens = WHISPER_TOKENS if family == "whisper" else {}
         return encoder_decoder(family, feeds[0], has_buffers, early_stopping=1, **tokens)
@@ -327,6 +350,10 @@ def test_wrong_settings_are_named_and_the_session_goes_on(device):
     for wrong, cause in [
         ({"max_length": 5}, "max_length is 5, but the prompts already have 5"),
         ({"num_beams": 0}, "num_beams is 0"),
+        *[
+            ({"repetition_penalty": value}, "repetition_penalty must be greater than 0")
+            for value in (0.0, -1.0, np.nan)
+        ],
         ({"num_return_sequences": 4}, "num_return_sequences is 4"),
         ({"input_ids": [[1, VOCABULARY]]}, "out of range"),
         ({"input_ids": np.zeros((2, 0), int)}, "empty"),
@@ -336,14 +363,53 @@ def test_wrong_settings_are_named_and_the_session_goes_on(device):
     assert_close(session.run(None, good), load_oracle(model).run(None, good))
 
 
-@pytest.mark.parametrize(
-    ("extra", "outputs", "cause"),
-    [({"extra_decoding_ids": [[1]]}, 2, 'its input 13 \\("extra_decoding_ids"\\)'), ({}, 4, "its output 3")],
-    ids=["extra_decoding_ids", "cross_qk"],
-)
-def test_what_is_left_out_is_refused(device, extra, outputs, cause):
-    with pytest.raises(keelrt.Unsupported, match=cause):
-        device.load(encoder_decoder("whisper", settings(**audio(1, 0), **extra), outputs=outputs))
+@pytest.mark.parametrize("has_buffers", [False, True])
+def test_caches_grow_and_are_not_copied(device, has_buffers, tmp_path):
+    feeds = [settings(**audio(2, 0), max_length=length, min_length=length) for length in (70, 5)]
+    model = encoder_decoder("whisper", feeds[0], has_buffers)
+    session, oracle = device.load(model), load_oracle(encoder_decoder("whisper", feeds[0]))
+    for feed in feeds:
+        assert_close(session.run(None, feed), oracle.run(None, feed))
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert keelrt.dump(path, "plan", Setting("cpu").options()).count("cached_attention") == LAYERS
+
+
+def test_extra_decoding_ids_are_as_a_longer_prompt(device):
+    """ONNX Runtime forces them only on a GPU."""
+    forced = np.array([[6, 9, 11], [5, 8, -1]])
+    feed = settings(**audio(2, 0), **masks(2, 0), decoder_input_ids=[[START]] * 2, extra_decoding_ids=forced)
+    feed["prefix_vocab_mask"][1] = 1
+    got = device.load(encoder_decoder("whisper", feed, early_stopping=1)).run(None, feed)
+    for sample, tokens in enumerate(forced):
+        alone = {name: value[sample : sample + 1] if value.ndim > 1 else value for name, value in feed.items()}
+        alone["decoder_input_ids"] = np.int32([[START, *tokens[tokens >= 0]]])
+        del alone["extra_decoding_ids"]
+        wanted = load_oracle(encoder_decoder("whisper", alone, early_stopping=1)).run(None, alone)
+        assert_close([each[sample : sample + 1] for each in got], wanted)
+
+
+@pytest.mark.parametrize("chosen", [None, [[1, 0], [0, 1], [1, 1]]])
+def test_cross_scores_and_no_speech(device, chosen):
+    """ONNX Runtime gives them only on a GPU, so it runs the two graphs over each sequence that was found."""
+    feed = settings(**audio(2, 0), min_length=4, **({"cross_qk_layer_head": chosen} if chosen else {}))
+    model = encoder_decoder("whisper", feed, outputs=5, decoder_output_cross_qk=1, no_speech_token_id=7)
+    sequences, _, _, cross, no_speech = device.load(model).run(None, feed)
+    graphs = encoder("whisper", VOCABULARY), decoder("whisper", VOCABULARY, False, True)
+    first, later = (
+        load_oracle(helper.make_model(graph, ir_version=10, opset_imports=model.opset_import)) for graph in graphs
+    )
+    pairs, wanted = chosen or list(np.ndindex(LAYERS, HEADS)), np.zeros_like(cross)
+    assert (sequences == PAD).any()
+    for sample, which in np.ndindex(2, 2):
+        inputs = {"encoder_input_ids": feed["input_ids"][sample, None], "decoder_input_ids": np.int32([[START]])}
+        logits, _, *caches = first.run(None, inputs)
+        assert_close(no_speech[sample, None], np.exp(logits[0, :, 7]) / np.exp(logits).sum(), device.limit)
+        for step, token in enumerate(itertools.takewhile(lambda token: token != PAD, sequences[sample, which, 1:-1])):
+            names = [each.name for each in later.get_inputs()]
+            _, *outputs = later.run(None, dict(zip(names, [np.int32([[token]]), *caches], strict=True)))
+            caches[: 2 * LAYERS] = outputs[: 2 * LAYERS]
+            wanted[sample, which, :, step] = [outputs[2 * LAYERS + layer][0, head, 0] for layer, head in pairs]
+    assert_close(cross, wanted)
 
 
 @pytest.mark.parametrize(

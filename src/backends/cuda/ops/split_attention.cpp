@@ -36,7 +36,8 @@ class SplitKernels::SplitLaunch final : public SharedMemoryLaunch {
     params_.parts = product::make_divisor(tactic.parts);
     const Params& common = params.common;
     // Many deep tiles are already enough to keep the memory busy.
-    const bool is_busy = kernels.depth_ > 64 && 2 * tiles * tactic.parts > kernels.machine_.gpu.multiprocessors;
+    const bool is_busy =
+        !kernels.gathers_ && kernels.depth_ > 64 && 2 * tiles * tactic.parts > kernels.machine_.gpu.multiprocessors;
     if (common.k.row_stride == common.depth && common.v.row_stride == common.value_depth)
       params_.lookahead = is_busy ? 1 : 2;
     params_.inbox_bytes = static_cast<int>(kernels.inbox_bytes(params, tactic));
@@ -116,7 +117,8 @@ int64_t SplitKernels::inbox_bytes(const SplitParams& params, const Tactic& tacti
 
 int64_t SplitKernels::shared_bytes(const SplitParams& params, const Tactic& tactic) const {
   const int64_t vectors = (int64_t{params.tile_rows} * query_row_bytes(depth_)) +
-                          (int64_t{2} * params.step.limits.tokens * params.step.depth * size_of(dtype_));
+                          (int64_t{2} * params.step.limits.tokens * params.step.depth * size_of(dtype_)) +
+                          (gathers_ ? 2 * int64_t{sizeof(float)} * params.step.depth : 0);
   return inbox_bytes(params, tactic) + std::max(vectors, tactic.warps * record_bytes(params));
 }
 

@@ -271,7 +271,8 @@ Prediction DecodingGraphs::decode(Scope& scope, const GraphProto& graph, NamedVa
   const Values outputs = lower_graph(scope, graph, inputs);
   if (outputs.size() <= count)
     fail(ErrorCode::InvalidModel, "its decoder has {} outputs for {} caches", outputs.size(), count);
-  Prediction prediction{last_logits(outputs[0], rows), caches};
+  Prediction prediction{
+      last_logits(outputs[0], rows), caches, {outputs.begin() + 1 + std::ssize(caches.parts), outputs.end()}};
   for (size_t i = 0; i < count; ++i) {
     const Value present = outputs[1 + i];
     const auto* buffered = kind_of<BufferedCache>(present);

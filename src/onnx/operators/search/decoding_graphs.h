@@ -25,6 +25,7 @@ struct SelfCaches {
 struct Prediction {
   Value logits;  // F32 [row, token]
   SelfCaches caches;
+  Values cross_scores;  // what the decoder gives after its caches: [row, head, 1, frame] for each layer
 };
 
 // Thrown where a decoder was given buffers, but does not update them with one of the attention operators.

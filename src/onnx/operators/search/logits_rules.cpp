@@ -75,8 +75,10 @@ Value with_timestamp_rules(Value scores, Value sequences, int64_t end_token, con
 
 }  // namespace
 
-Value LogitsRules::apply(Scope& scope, Value scores, Value sequences, bool is_first_step) const {
+Value LogitsRules::apply(Scope& scope, Value scores, Value sequences) const {
   Builder& builder = scope.builder();
+  const Dim step = sequences.dim(1) - prompt_length;
+  const Dim forced_steps = forced_tokens ? forced_tokens.dim(1) : 0;
   if (repetition_penalty) {
     const Value penalty = cast(scope.capture(repetition_penalty), DType::F32);
     scores = where(is_among(scores, sequences), where(less(scores, 0.0), scores * penalty, scores / penalty), scores);
@@ -84,7 +86,10 @@ Value LogitsRules::apply(Scope& scope, Value scores, Value sequences, bool is_fi
   if (no_repeat_ngram_size > 0)
     scores = forbid(scores, is_among(scores, ngram_endings(sequences, no_repeat_ngram_size)));
   if (vocab_mask) scores = forbid(scores, equal(scope.capture(vocab_mask), 0.0));
-  if (prefix_vocab_mask && is_first_step) scores = forbid(scores, equal(scope.capture(prefix_vocab_mask), 0.0));
+  if (prefix_vocab_mask) {
+    scores = forbid(scores, both(builder.sizes({is_at_most(step, forced_steps)}, {}, DType::Bool),
+                                 equal(scope.capture(prefix_vocab_mask), 0.0)));
+  }
   if (min_length) {
     const Value is_short = less(builder.size(sequences.dim(1)), cast(scope.capture(min_length), DType::I64));
     scores = forbid(scores, both(is_short, equal(builder.iota(scores.dim(1)), builder.size(end_token))));
@@ -93,8 +98,13 @@ Value LogitsRules::apply(Scope& scope, Value scores, Value sequences, bool is_fi
     const Value divisor = cast(scope.capture(temperature), DType::F32);
     scores = scores / where(less(0.0, divisor), divisor, 1.0);
   }
-  if (!uses_timestamps) return scores;
-  return where(scope.capture(uses_timestamps), with_timestamp_rules(scores, sequences, end_token, whisper), scores);
+  if (uses_timestamps)
+    scores = where(scope.capture(uses_timestamps), with_timestamp_rules(scores, sequences, end_token, whisper), scores);
+  if (!forced_tokens) return scores;
+  // A step past the last reads 0, and so forces -1.
+  const Value forced = gather(scope.capture(forced_tokens) + 1.0, 1, builder.sizes({step}, {1}, DType::I64)) - 1.0;
+  return where(both(at_most(0.0, forced), less(forced, builder.size(scores.dim(1)))),
+               where(equal(builder.iota(scores.dim(1)), forced), builder.scalar(DType::F32, 0), kForbidden), scores);
 }
 
 }  // namespace keel::onnx

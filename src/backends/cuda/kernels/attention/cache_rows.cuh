@@ -92,10 +92,14 @@ KEEL_DEVICE void load_decoded(CacheCoding coding, const char* row, const float* 
 template <class T>
 struct GatheredTile {
   PastHead past;
-  const T* new_rows;  // the keys and then the values
+  // Those of the keys and then of the values, in shared memory: a load from global memory would wait behind those of
+  // the next tile.
+  const float* all_scales;
+  const T* new_rows;  // likewise
   int first, count;
 
   KEEL_DEVICE int within(int index) const { return min(index, count - 1); }
+  KEEL_DEVICE const float* scales(int which) const { return all_scales + which * past.step->depth; }
   KEEL_DEVICE CacheCoding coding(int which) const {
     return new_rows != nullptr ? CacheCoding::Plain : past.step->caches[which].coding;
   }
@@ -104,7 +108,7 @@ struct GatheredTile {
     return reinterpret_cast<const char*>(new_rows + (which * past.step->limits.tokens + index) * past.step->depth);
   }
   KEEL_DEVICE void load(int which, int index, int column, float (&to)[8]) const {
-    load_decoded<T>(coding(which), row(which, index), past.scales(which), column, to);
+    load_decoded<T>(coding(which), row(which, index), scales(which), column, to);
   }
 };
 

@@ -103,20 +103,20 @@ class NewVector {
 
   // Writes a key or a value into a row of its cache, and keeps the numbers that the codes stand for. The row may be
   // null. The whole warp calls it.
-  KEEL_DEVICE void encode(const Cache& cache, int head, int depth, char* row) {
+  KEEL_DEVICE void encode(CacheCoding coding, const float* scales, int depth, char* row) {
 #pragma unroll 1
     for (int i = 0; i < kCount; ++i) {
       // The loop is not unrolled, so the values pass through the first register in turn.
       const int e = element(i);
-      const float scale = e < depth ? cache.scales[head * depth + e] : 0;
-      const uint32_t code = cache_code(cache.coding, static_cast<T>(values_[0]), scale);
+      const float scale = e < depth ? scales[e] : 0;
+      const uint32_t code = cache_code(coding, static_cast<T>(values_[0]), scale);
       const uint32_t pair = code | __shfl_down_sync(~0U, code, 1) << 4;
-      const bool is_packed = cache.coding == CacheCoding::Int4;
+      const bool is_packed = coding == CacheCoding::Int4;
       if (row != nullptr && e < depth && (!is_packed || e % 2 == 0))
         row[is_packed ? e / 2 : e] = is_packed ? pair : code;
 #pragma unroll
       for (int j = 1; j < kCount; ++j) values_[j - 1] = values_[j];
-      values_[kCount - 1] = cache_number(cache.coding, code) * scale;
+      values_[kCount - 1] = cache_number(coding, code) * scale;
     }
   }
 
@@ -170,10 +170,11 @@ KEEL_DEVICE char* present_row(const CacheStep& step, const VectorPlace& place, c
 }
 
 // Writes a new key or value into its present. A coded one becomes what attention will read back.
-template <bool kMayBeCoded, class T, int kDepth>
-KEEL_DEVICE void append(const CacheStep& step, NewVector<T, kDepth>& vector, const VectorPlace& place, char* row) {
-  if (const Cache cache = cache_of(step, place.which); kMayBeCoded && cache.coding != CacheCoding::Plain) {
-    vector.encode(cache, place.head, step.depth, row);
+template <class T, int kDepth>
+KEEL_DEVICE void append(const CacheStep& step, NewVector<T, kDepth>& vector, CacheCoding coding, const float* scales,
+                        char* row) {
+  if (coding != CacheCoding::Plain) {
+    vector.encode(coding, scales, step.depth, row);
   } else if (row != nullptr) {
     vector.store(reinterpret_cast<T*>(row), step.depth);
   }

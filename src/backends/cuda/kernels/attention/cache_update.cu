@@ -60,7 +60,8 @@ KEEL_DEVICE void prepare_run(const UpdateParams& params, int batch, int token, i
       continue;
     }
     const VectorPlace place{which, batch, token, head + i};
-    append<true>(step, vectors[i], place, present_row(step, place, filling));
+    const Cache cache = cache_of(step, which);
+    append(step, vectors[i], cache.coding, cache.scales + place.head * step.depth, present_row(step, place, filling));
     if (params.staged != nullptr && row < filling.length)
       vectors[i].store(staged_row<T>(params, is_key ? 0 : 1, batch * step.kv_heads + head + i, row), step.depth);
   }

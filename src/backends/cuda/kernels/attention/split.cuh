@@ -82,8 +82,8 @@ struct TileKeys {
   }
 };
 
-// Shared memory holds the inbox, and then the queries and the new keys and values, which the warps' records later
-// replace.
+// Shared memory holds the inbox, and then the queries, the new keys and values and any scales, which the warps' records
+// later replace.
 template <class T, int kDepth, class Tile, class Products>
 class SplitAttention {
  public:
@@ -121,6 +121,9 @@ class SplitAttention {
   KEEL_DEVICE int all_heads() const { return tile_.batch * all_.kv_heads.value + tile_.kv_head; }
   KEEL_DEVICE float* records() const { return reinterpret_cast<float*>(queries_); }
   KEEL_DEVICE T* new_rows() const { return reinterpret_cast<T*>(queries_ + all_.tile_rows * query_row_bytes(kDepth)); }
+  KEEL_DEVICE float* scales() const {
+    return reinterpret_cast<float*>(new_rows() + 2 * step_.limits.tokens * step_.depth);
+  }
   // From one of a warp's tiles to its next. Neighbouring tiles go to different blocks, which spreads a short context.
   KEEL_DEVICE int leap() const { return warps() * parts() * kTileKeys; }
   // The last warp of the last part has the fewest old keys, and takes the new ones after them.
@@ -141,14 +144,16 @@ class SplitAttention {
     if (place.which == Vector::Query)
       return vector.store(reinterpret_cast<typename Products::Query*>(queries_ + item * query_row_bytes(kDepth)),
                           kDepth);
-    append<kGathers>(step_, vector, place, tile_.index == 0 ? present_row(step_, place, keys_.filling) : nullptr);
+    append(step_, vector, kGathers ? cache_of(step_, place.which).coding : CacheCoding::Plain,
+           scales() + static_cast<int>(place.which) * step_.depth,
+           tile_.index == 0 ? present_row(step_, place, keys_.filling) : nullptr);
     vector.store(new_rows() + (item - tile_.rows) * step_.depth, step_.depth);
   }
 
   // Empty, at the first of the old keys.
   KEEL_DEVICE Tile origin() const {
     if constexpr (kGathers) {
-      return {{step_, tile_.batch, tile_.kv_head}};
+      return {{step_, tile_.batch, tile_.kv_head}, scales()};
     } else {
       return {head_of<T>(params_.k, tile_.batch, tile_.kv_head), head_of<T>(params_.v, tile_.batch, tile_.kv_head),
               static_cast<int>(params_.k.row_stride), static_cast<int>(params_.v.row_stride)};
@@ -186,6 +191,19 @@ class SplitAttention {
     products_.fetch_values(current_, params_.value_depth);
   }
 
+  KEEL_DEVICE void share_scales() const {
+    if (step_.caches[0].scales == nullptr && step_.caches[1].scales == nullptr) return;
+    for (int i = 4 * threadIdx.x; i < 2 * step_.depth; i += 4 * blockDim.x) {
+      const float* all = step_.caches[0].scales;
+      if (i >= step_.depth) all = step_.caches[1].scales;
+      if (all == nullptr) continue;
+      const int column = i < step_.depth ? i : i - step_.depth;
+      *reinterpret_cast<float4*>(scales() + i) =
+          *reinterpret_cast<const float4*>(all + tile_.kv_head * step_.depth + column);
+    }
+    __syncthreads();
+  }
+
   // Fills shared memory, and starts to load the first tile.
   //
   // A step's lengths are nearly always written long before, so all that follows from them is worked out while the
@@ -210,6 +228,7 @@ class SplitAttention {
       lengths = now;
     }
 
+    if constexpr (kGathers) share_scales();
     if (warp_ < vectors()) {
       vector.compute(step_);
       store(vector, warp_, place);

@@ -105,7 +105,7 @@ class MmaProducts {
 #pragma unroll
       for (int j = 0; j < (kCoding == CacheCoding::Plain ? 0 : kDepth / 16 / kRows); ++j) {
         float scales[8] = {};
-        if (const int at = column + j * 16 * kRows; at < depth) load_eight(tile.past.scales(which) + at, scales);
+        if (const int at = column + j * 16 * kRows; at < depth) load_eight(tile.scales(which) + at, scales);
 #pragma unroll
         for (int row = 0; row < kRows; ++row) {
           float x[8];
