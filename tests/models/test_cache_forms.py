@@ -416,3 +416,12 @@ def test_a_bias_hides_values_that_are_not_finite(every_tier):
         wanted = model.run(feed, dict(caches))
         caches["k"][:, :, 1:99:3], caches["v"][:, :, 1:99:3] = np.nan, np.inf
         assert_close(model.run(feed, caches), wanted, every_tier.limit)
+
+
+@pytest.mark.parametrize("name", ["a window with slack", "int4 channels", "float8 channels"])
+def test_kernels_agree_with_their_bodies(device, name):
+    form = dataclasses.replace(FORMS[name], capacity=45)
+    (stored, row), random = form.cache_type(np.float32), np.random.default_rng(0)
+    pasts = {f"past_{k}": abs(3 * draw(random, 1, form.kv_heads, 45, row)).astype(stored) for k in "kv"}
+    result = device.load(form.model(np.float32)).verify(form.feed(3, [44 if form.window else 25], [3]) | pasts)
+    assert result.agrees, result.summary
