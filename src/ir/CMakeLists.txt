@@ -10,6 +10,7 @@ keel_layer(ir
     epilogue.cpp
     expert_product.cpp
     graph.cpp
+    linear_attention.cpp
     ops.cpp
     packed_weights.cpp
     simplify.cpp

@@ -35,7 +35,8 @@ Values add_composite(std::shared_ptr<const CompositeKind> kind, const Values& op
   // The body's conditions hold for a kernel too.
   for (const Node& node : body->nodes) {
     const auto* require = std::get_if<op::Require>(&node.op);
-    ensure(require != nullptr || !has_effect(node.op) || is<op::Bitcast>(node.op), "a composite's body has an effect");
+    ensure(!has_effect(node.op) || is<op::Require, op::Bitcast>(node.op) || (is<op::Loop>(node.op) && applies == 1),
+           "a composite's body has an effect");
     if (require != nullptr) outer.add_guard(require->guard);
   }
   return add_composite({std::move(kind), body, applies}, operands);

@@ -14,7 +14,7 @@
 namespace keel {
 
 // Builds a composite's results from stand-ins for its operands, which are never constant. Absent operands stay absent.
-// It may require conditions of sizes, but may have no other effect.
+// It may require conditions of sizes, and loop as often as sizes say, but may have no other effect.
 using BodyWriter = FunctionRef<Values(const Values& operands)>;
 
 // At least one operand is present. See op::Composite for `applies`.

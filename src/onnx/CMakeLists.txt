@@ -36,7 +36,6 @@ add_library(keel_onnx_operators OBJECT
   operators/attention/contrib_attention.cpp
   operators/attention/group_query_attention.cpp
   operators/attention/linear_attention.cpp
-  operators/attention/linear_recurrence.cpp
   operators/attention/multi_head.cpp
   operators/attention/search_caches.cpp
   operators/control/control_flow.cpp
@@ -61,6 +60,7 @@ add_library(keel_onnx_operators OBJECT
   operators/nn/convolution.cpp
   operators/nn/experimental.cpp
   operators/nn/experts.cpp
+  operators/nn/float4_experts.cpp
   operators/nn/fused.cpp
   operators/nn/hyper_connections.cpp
   operators/nn/interpolation.cpp

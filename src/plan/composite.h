@@ -23,8 +23,10 @@ class KernelKind : public CompositeKind {
   [[nodiscard]] virtual bool packs(size_t /*index*/) const { return false; }
   // The operand that a result is an update of, if any. The kernel may then get one address for both.
   [[nodiscard]] virtual std::optional<size_t> tied_operand(size_t /*result*/) const { return std::nullopt; }
-  // Whether it then gives the same result when it runs twice. If not, it must write nothing once the run has a fault.
+  // Whether it then gives the same result when it runs twice.
   [[nodiscard]] virtual bool is_repeatable_in_place() const { return true; }
+  // If not, whether it writes nothing once the run has a fault.
+  [[nodiscard]] virtual bool stops_at_faults() const { return true; }
   // What may be wrong with the operands' values. The kernel reports the first as operation::Composite::first_fault.
   [[nodiscard]] virtual std::vector<std::string> faults() const { return {}; }
 

@@ -64,32 +64,6 @@ Tensors evaluate_if(const op::If& branch, const Tensors& inputs, std::vector<int
   return results;
 }
 
-Tensors evaluate_loop(const op::Loop& loop, Tensors inputs, const std::vector<Type>& types,
-                      std::vector<int64_t>& symbols) {
-  const LoopControl& control = loop.control;
-  control.start(symbols);
-  inputs.insert(inputs.begin(), Tensor());
-  std::vector<std::string> stacked(types.size());
-  int64_t trips = 0;
-  for (bool going = control.enters.evaluate(symbols) != 0; going && trips < control.most_trips.evaluate(symbols);
-       ++trips) {
-    inputs[0] = Tensor::of<int64_t>(DType::I64, {}, {trips});
-    const Tensors outputs = evaluate(*loop.body, inputs, symbols);
-    std::copy_n(outputs.begin(), control.carried, inputs.begin() + 1);
-    for (size_t i = control.carried; i < outputs.size(); ++i) stacked[i] += outputs[i].bytes();
-    going = control.continues.evaluate(symbols) != 0;
-    control.settle_stacked_sizes(trips, symbols);
-    const std::vector<int64_t> before = symbols;
-    for (const SymbolChoice& size : control.sizes) symbols[size.symbol] = size.second.evaluate(before);
-  }
-  symbols[control.trips] = trips;
-  Tensors results(inputs.begin() + 1, inputs.begin() + 1 + control.carried);
-  for (size_t i = control.carried; i < types.size(); ++i) {
-    std::ranges::copy(stacked[i], results.emplace_back(types[i].dtype, keel::evaluate(types[i].shape, symbols)).data());
-  }
-  return results;
-}
-
 Tensors evaluate_host(const op::Host& host, const Tensors& inputs, std::vector<int64_t>& symbols) {
   std::vector<int64_t> sizes(host.symbols.size());
   Tensors results = host.function->run(inputs, sizes);
@@ -172,6 +146,32 @@ class Interpreter {
 };
 
 }  // namespace
+
+Tensors evaluate_loop(const op::Loop& loop, Tensors inputs, const std::vector<Type>& types,
+                      std::vector<int64_t>& symbols) {
+  const LoopControl& control = loop.control;
+  control.start(symbols);
+  inputs.insert(inputs.begin(), Tensor());
+  std::vector<std::string> stacked(types.size());
+  int64_t trips = 0;
+  for (bool going = control.enters.evaluate(symbols) != 0; going && trips < control.most_trips.evaluate(symbols);
+       ++trips) {
+    inputs[0] = Tensor::of<int64_t>(DType::I64, {}, {trips});
+    const Tensors outputs = evaluate(*loop.body, inputs, symbols);
+    std::copy_n(outputs.begin(), control.carried, inputs.begin() + 1);
+    for (size_t i = control.carried; i < outputs.size(); ++i) stacked[i] += outputs[i].bytes();
+    going = control.continues.evaluate(symbols) != 0;
+    control.settle_stacked_sizes(trips, symbols);
+    const std::vector<int64_t> before = symbols;
+    for (const SymbolChoice& size : control.sizes) symbols[size.symbol] = size.second.evaluate(before);
+  }
+  symbols[control.trips] = trips;
+  Tensors results(inputs.begin() + 1, inputs.begin() + 1 + control.carried);
+  for (size_t i = control.carried; i < types.size(); ++i) {
+    std::ranges::copy(stacked[i], results.emplace_back(types[i].dtype, keel::evaluate(types[i].shape, symbols)).data());
+  }
+  return results;
+}
 
 Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolValues symbols) {
   const Sizes shape = keel::evaluate(type.shape, symbols);

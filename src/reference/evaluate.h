@@ -15,6 +15,10 @@ Tensor evaluate(const Op& op, const Tensors& inputs, const Type& type, SymbolVal
 // `symbols` has a place for every symbol, and holds those that the inputs' shapes define.
 Tensors evaluate(const Graph& graph, const Tensors& inputs, std::vector<int64_t>& symbols);
 
+// `types` are those of its results.
+Tensors evaluate_loop(const op::Loop& loop, Tensors inputs, const std::vector<Type>& types,
+                      std::vector<int64_t>& symbols);
+
 // The elements of x at offset + i * strides[0] + j * strides[1] + ..., which all lie within it.
 Tensor strided_copy(const Tensor& x, const std::vector<int64_t>& shape, const std::vector<int64_t>& strides,
                     int64_t offset);

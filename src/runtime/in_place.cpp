@@ -108,9 +108,9 @@ Overwrite InPlaceRules::judge(BufferId output, BufferId input, bool is_whole, Pr
       is_tied && uses_[input].count == 1 && !uses_[input].is_read_earlier && !prelude.may_have_read;
   if (has_one_reader && !destroys && (scatter == nullptr || !scatter->combine)) return Overwrite::Repeatable;
   // In place, these write nothing after a fault.
-  const bool may_fail =
-      scatter != nullptr || destroys ? last_faulting_step_ > step : last_faulting_step_ >= 0 || prelude.may_have_fault;
-  return may_fail || passes_inputs_on_ ? Overwrite::Unsafe : Overwrite::Final;
+  const bool stops = scatter != nullptr || (destroys && composite->kind->stops_at_faults());
+  const bool may_fail = stops ? last_faulting_step_ > step : last_faulting_step_ >= 0 || prelude.may_have_fault;
+  return (may_fail && !prelude.is_queued) || passes_inputs_on_ ? Overwrite::Unsafe : Overwrite::Final;
 }
 
 std::vector<CarriedUpdate> carried_updates(const Repeat& repeat) {

@@ -21,6 +21,7 @@ enum class Overwrite : std::uint8_t {
 struct Prelude {
   bool may_have_fault = false;
   bool may_have_read = false;  // the inputs, in a plan around this one
+  bool is_queued = false;      // a fault then loses the state in any case
 };
 
 class InPlaceRules {

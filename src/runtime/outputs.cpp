@@ -48,7 +48,8 @@ void Outputs::resolve(const Plan& plan, std::span<char* const> addresses) {
   if (!has_state_) return;
 
   prelude_ = {.may_have_fault = !state_.model.faults.empty() && state_.model.plan.segments.size() > 1,
-              .may_have_read = &plan != &state_.model.plan};
+              .may_have_read = &plan != &state_.model.plan,
+              .is_queued = is_queued_};
   addresses_ = addresses;
   if (std::exchange(plan_, &plan) != &plan) {
     externals_.clear();

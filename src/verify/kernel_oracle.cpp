@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "reference/evaluate.h"
 #include "reference/primitives.h"
 #include "verify/difference.h"
 
@@ -35,6 +36,11 @@ void evaluate_widened(const Graph& graph, const Node& node, bool is_last, Symbol
     const Tensor result(dtype, inputs[0].shape());
     std::ranges::copy(inputs[0].cast(graph.values[node.inputs[0]].type.dtype).bytes(), result.data());
     results = {result.cast(widened(dtype))};
+  } else if (const auto* loop = std::get_if<op::Loop>(&node.op)) {
+    std::vector<Type> types;
+    for (const ValueId output : node.outputs) types.push_back(graph.values[output].type);
+    std::vector<int64_t> own(symbols.begin(), symbols.end());
+    results = reference::evaluate_loop(*loop, inputs, types, own);
   } else if (const auto* composite = std::get_if<op::Composite>(&node.op)) {
     const Graph& body = *composite->body;
     KnownTensors inner;

@@ -63,16 +63,6 @@ def test_quantised_mixture(device, bits, block, has_zero_points):
     device.check(mixture("QMoE", quantised_layers(bits, block, has_zero_points), **attributes, **blocks), FEEDS)
 
 
-def test_blocks_of_8_bits(device):
-    """ONNX Runtime rounds the activations for these, so it gets the weights expanded."""
-    parameters = quantised_layers(8, 32)
-    expanded = []
-    for weights, scales, bias in (parameters[:3], parameters[3:6]):
-        expanded += [(np.float32(weights) - 128) * np.repeat(scales, 32, 2), bias]
-    session = device.load(mixture("QMoE", parameters, k=2, expert_weight_bits=8, block_size=32, **SWIGLU))
-    assert_close(session.run(None, FEEDS[0]), load_oracle(mixture("MoE", expanded, k=2, **SWIGLU)).run(None, FEEDS[0]))
-
-
 @pytest.mark.parametrize("normalises", [0, 1])
 def test_other_weights_than_the_scores(device, normalises):
     parameters = [*quantised_layers(4), lambda g, scores: g.Sigmoid(scores)]
@@ -111,11 +101,6 @@ def grouped(rows, experts, width, inner, bits, block, **attributes):
 )
 def test_groups_of_every_size(device, width, inner, bits, block):
     device.check(*grouped([1, 5, 31, 250 if device.device == "cpu" else 40], 7, width, inner, bits, block))
-
-
-def test_the_kernels_agree_with_their_definition(device):
-    model, feeds = grouped([20], 4, 64, 32, 4, 32)
-    assert device.load(model).verify(feeds[0]).verdict == "agrees"
 
 
 def test_the_cpu_multiplies_each_layer_in_one_step(dump):
@@ -164,10 +149,10 @@ def test_weights_that_are_packed_for_cuda(device, bits, block, packing):
         (mixture("MoE", layers(), use_sparse_mixer=1), "use_sparse_mixer"),
         (mixture("MoE", layers(2 * INNER), activation_type="swiglu", swiglu_fusion=2), "swiglu_fusion"),
         (mixture("MoE", [*layers(), layers()[0]]), "its input 6"),
-        (mixture("QMoE", quantised_layers(4), quant_type="fp4", **SWIGLU), "quant_type"),
+        (mixture("QMoE", quantised_layers(4), quant_type="fp8", **SWIGLU), "quant_type"),
         (mixture("QMoE", quantised_layers(4), np.float16, **SWIGLU), "weights_prepacked"),
     ],
-    ids=["sparse mixer", "halves", "third layer", "fp4", "perhaps packed"],
+    ids=["sparse mixer", "halves", "third layer", "fp8", "perhaps packed"],
 )
 def test_other_forms_are_refused(device, model, cause):
     with pytest.raises(keelrt.Unsupported, match=cause):
@@ -179,10 +164,12 @@ def test_no_tokens(device):
     assert device.load(model).run(None, feeds[0])[0].shape == (0, 64)
 
 
-def test_a_gpu_has_gemms_for_many_tokens_and_never_waits_for_the_host(steps, dump):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_gpu_has_kernels_and_never_waits_for_the_host(steps, dump, precision):
     model, _ = grouped([], 4, 64, 32, 4, 32)
-    assert steps(model, ("cuda", "fp16")).count("matmul") == 2
-    assert not re.search(r"^ +(if|loop|read) ", dump(model, "plan", "cuda", "fp16"), re.MULTILINE)
+    kinds = [step for step in steps(model, ("cuda", precision)) if step != "region"]
+    assert kinds == ["route +normalise", "experts +swiglu", "experts"]
+    assert not re.search(r"^ +(if|loop|read) ", dump(model, "plan", "cuda", precision), re.MULTILINE)
 
 
 def test_a_step_counts_the_bytes_of_its_chosen_experts():

@@ -265,12 +265,10 @@ def test_the_generator_runs_their_folders(device, family, max_length, tmp_path):
 
 
 @pytest.mark.parametrize("is_fused", [False, True])
-def test_one_token_runs_no_loop(dump, is_fused):
+def test_a_recurrent_layer_never_waits_for_the_host(dump, is_fused):
     g = Decoder(False)
     g.add(recurrent_layer(g, is_fused))
-    one_token, several = re.split(r"^  else$", dump(g.finish(), "plan", "cuda", "fp32"), flags=re.MULTILINE)
-    assert "loop" not in one_token
-    assert several.count("loop at most") == 2  # by chunks, and by tokens if a chunk meets a NaN
+    assert not re.search(r"^ +(if|loop|read) ", dump(g.finish(), "plan", "cuda", "fp32"), re.MULTILINE)
 
 
 @pytest.mark.parametrize("tokens", [(2, 3), (6,)], ids=["two axes", "one axis"])
@@ -302,8 +300,8 @@ def test_gated_delta_net(device, tokens, rule, gate, by_element, is_packed):
 
 @pytest.mark.parametrize("rule", ["gated_delta", "gated", "delta", "linear"])
 @pytest.mark.parametrize("query_heads", [2, 4])
-def test_prompts_of_several_chunks(device, rule, query_heads):
-    """The keys are nearly alike, and a few decays wipe the state, the hard cases for solving a chunk at once."""
+def test_prompts(device, rule, query_heads):
+    """The keys are nearly alike, and a few decays wipe the state."""
     g = Graph(21)
     widths = {"q": query_heads * 8, "k": 16, "v": 10, "decay": 2, "rate": 2}
     inputs = [g.input(name, ["batch", "tokens", width]) for name, width in widths.items()]

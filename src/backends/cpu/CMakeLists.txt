@@ -47,6 +47,7 @@ keel_layer(cpu EFFORT kernels
     patterns/expanded_depthwise.cpp
     patterns/experts.cpp
     patterns/forest.cpp
+    patterns/linear_attention.cpp
     patterns/packed_int8.cpp
     patterns/packed_weights.cpp
     patterns/patterns.cpp

@@ -44,7 +44,9 @@ keel_layer(cuda
     loops/schedule.cpp
     loops/value.cpp
     ops/depthwise.cpp
+    ops/experts.cpp
     ops/group_norm.cpp
+    ops/linear_attention.cpp
     ops/machine.cpp
     ops/rows.cpp
     ops/selection.cpp
@@ -52,8 +54,9 @@ keel_layer(cuda
     ops/kernel_loader.cpp
     patterns/cached_attention.cpp
     patterns/dequantised_weights.cpp
-    patterns/expert_tiles.cpp
+    patterns/experts.cpp
     patterns/group_norms.cpp
+    patterns/linear_attention.cpp
     patterns/neighbours.cpp
     patterns/patterns.cpp
     patterns/projections.cpp
@@ -64,7 +67,7 @@ keel_layer(cuda
   USES keel_compiler keel_nvidia)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
-foreach(family depthwise depthwise_tiles group_norm merged_groups rows scan scatter sort nms)
+foreach(family depthwise depthwise_tiles group_norm linear_attention merged_groups rows scan scatter sort nms)
   keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
 endforeach()
 keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
@@ -96,6 +99,9 @@ keel_cuda_kernels(gemv SOURCE kernels/gemv/fma.cu TIERS fma)
 keel_cuda_kernels(gemv SOURCE kernels/gemv/mma.cu TIERS mma75 mma)
 keel_cuda_kernels(int4 SOURCE kernels/gemv/int4_hopper.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(expand SOURCE kernels/gemv/expand.cu TIERS fma)
+keel_cuda_kernels(experts SOURCE kernels/experts/fma.cu TIERS fma)
+keel_cuda_kernels(experts SOURCE kernels/experts/mma.cu TIERS mma75 mma)
+keel_cuda_kernels(routing SOURCE kernels/experts/routing.cu TIERS fma)
 keel_cuda_kernels(image_conv SOURCE kernels/image_conv.cu TIERS mma CUTLASS)
 keel_cuda_kernels(triple SOURCE kernels/product/triple.cu TIERS mma CUTLASS)
 keel_cuda_kernels(split_int8 SOURCE kernels/product/split_i8.cu TIERS hopper CUTLASS)

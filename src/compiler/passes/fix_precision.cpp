@@ -7,6 +7,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "ir/expert_product.h"
 
 namespace keel::passes {
 namespace {
@@ -27,7 +28,8 @@ bool is_max_pool(const Node& node, const Graph& graph) {
 std::vector<Destinations> find_destinations(const Graph& graph) {
   std::vector<Destinations> all(graph.values.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    Destinations reached{.kernel = is<op::MatMul, op::Conv, op::Attention, op::Norm>(node.op),
+    Destinations reached{.kernel = is<op::MatMul, op::Conv, op::Attention, op::Norm>(node.op) ||
+                                   kind_of<ExpertProduct>(node.op) != nullptr,
                          .exact_use = is<op::Softmax, op::Sort, op::NonMaxSuppression, op::CumSum>(node.op)};
     if (is_fusable(node.op) && (!is<op::Reduce>(node.op) || is_max_pool(node, graph))) {
       const DType dtype = graph.values[node.outputs[0]].type.dtype;
@@ -61,6 +63,10 @@ class Retyper {
                                                 : with_operands_cast(kernel_dtype_, {0}, {1, 2});
     if (is<op::Softmax>(op_))
       return with_operands_cast(operands_[0].dtype() == DType::F32 ? DType::F32 : kernel_dtype_, {0});
+    if (const auto* experts = kind_of<ExpertProduct>(op_)) {
+      operands_[ExpertProduct::kInput] = cast(operands_[ExpertProduct::kInput], kernel_dtype_);
+      return expert_product(*experts, operands_);
+    }
     if (is<op::Map>(op_)) return with_operands_cast(map_dtype(), {});
     if (is<op::Cast>(op_)) return cast(operands_[0], old_.dtype());
     if (is<op::Concat>(op_)) return concatenation();
@@ -111,7 +117,7 @@ class Retyper {
 
 Graph fix_precision(const Graph& graph, const Precisions& precisions, const TargetRules& rules) {
   const auto kernel_dtype = [&](Ref value) {
-    const DType dtype = value.dtype();
+    const DType dtype = (kind_of<ExpertProduct>(value) != nullptr ? value.input(ExpertProduct::kInput) : value).dtype();
     if (!rules.traits().half_kernels) return is_half(dtype) ? DType::F32 : dtype;
     // A model's own 16-bit types stand, unless a precision was asked for the node.
     const Origins& origins = value.node()->origins;

@@ -19,9 +19,9 @@ bool is_op(const Node& node) {
   return is<Ops...>(node.op);
 }
 
-template <class Kind>
+template <class... Kinds>
 bool is_kind(const Node& node) {
-  return kind_of<Kind>(node.op) != nullptr;
+  return ((kind_of<Kinds>(node.op) != nullptr) || ...);
 }
 
 // Applies the table's patterns of one phase, in order.

@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/attention_table.h"
 
 #include "backends/cpu/kernels/simd/attention.h"
+#include "backends/cpu/kernels/simd/linear_attention.h"
 
 const keel::cpu::AttentionTable& keel::cpu::KEEL_ATTENTION() {
   namespace simd = HWY_NAMESPACE;
@@ -12,6 +13,7 @@ const keel::cpu::AttentionTable& keel::cpu::KEEL_ATTENTION() {
                                          .finish = simd::finish_state,
                                          .rotate = simd::rotate_pairs,
                                          .widen = simd::widen_halves,
-                                         .decode = simd::decode_rows};
+                                         .decode = simd::decode_rows,
+                                         .recur = simd::recur_on_strip};
   return kTable;
 }

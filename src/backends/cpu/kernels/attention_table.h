@@ -1,4 +1,5 @@
-// The kernels of one instruction set for attention with a KV cache, under the rules of table.h.
+// The kernels of one instruction set for attention with a KV cache and for linear attention, under the rules of
+// table.h.
 #pragma once
 
 #include <array>
@@ -35,6 +36,35 @@ struct Rotation {
   bool interleaved = false;
 };
 
+// A row for each token; the data is null if there are none.
+struct TokenRows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+
+  [[nodiscard]] const float* of(int64_t token) const { return data + (token * stride); }
+};
+
+constexpr int64_t kStripVectors = 4;
+
+// Up to kStripVectors vectors of the columns of one head's state, and the terms of ir/linear_attention.h that they
+// meet.
+struct StateStrip {
+  TokenRows queries, keys, values, decay, rate;
+  int64_t tokens = 0, depth = 0, columns = 0;
+  int64_t readers = 0, query_stride = 0;  // the queries of each token
+  bool decays_by_element = false;
+  bool has_keys_last = false;
+  const float* state = nullptr;
+  float* next_state = nullptr;  // may be the same
+  int64_t stride = 0;           // of both
+  float scale = 1;
+  float* y = nullptr;
+  int64_t y_token_stride = 0, y_reader_stride = 0;
+};
+
+// `width` is the most columns that a strip can have.
+constexpr int64_t strip_scratch_floats(int64_t depth, int64_t width) { return ((depth + 2) * width) + (3 * depth); }
+
 struct AttentionTable {
   // scores[query, key] = scale * queries[query, :] . cache[key, :]
   void (*score)(const CacheTile& tile, const float* queries, int64_t query_stride, float scale);
@@ -52,6 +82,7 @@ struct AttentionTable {
   void (*widen)(DType dtype, const void* from, int64_t count, float* to);
   // Rows of `depth` codes, times a scale for each column.
   void (*decode)(CacheCoding coding, const void* from, int64_t rows, int64_t depth, const float* scales, float* to);
+  void (*recur)(const StateStrip& strip, float* scratch);
 };
 
 // Each may be called only if the build holds it and the processor has it.

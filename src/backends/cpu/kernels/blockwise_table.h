@@ -18,6 +18,7 @@ struct BlockwiseRows {
   int64_t bits = 0, block = 0;
   int64_t blocks = 0;  // in a row
   int64_t rows = 0;
+  bool is_float4 = false;
 
   [[nodiscard]] BlockwiseRows part(int64_t first, int64_t count) const {
     const int64_t skipped = first * blocks;
@@ -27,7 +28,8 @@ struct BlockwiseRows {
             bits,
             block,
             blocks,
-            count};
+            count,
+            is_float4};
   }
 };
 
@@ -41,6 +43,9 @@ constexpr int64_t kGemvRows = 4;
 // one block. For each such step a row has a vector for each field of a word, with the elements that meet that field,
 // and then a vector of their sums. A field is multiplied where it lies in its half of the word, so its elements are
 // divided by 2 to the power of that place. Zeros fill the last step.
+//
+// A float4 field is first turned into a byte, in the place of the one that held it. That is twice its value plus 12, so
+// its elements are halved as well.
 struct GemvInput {
   const float* data = nullptr;
   int64_t rows = 0;

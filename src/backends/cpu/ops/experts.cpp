@@ -8,7 +8,6 @@
 
 #include "backends/cpu/ops/direct.h"
 #include "backends/cpu/ops/packed_matmul.h"
-#include "ir/expert_product.h"
 
 namespace keel::cpu {
 namespace {
@@ -176,8 +175,10 @@ std::unique_ptr<Launch> launch_experts(const Machine& machine, const ExpertSizes
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_experts_kernel(const Machine& machine, int64_t bits, const operation::Composite& op,
-                                            PackedOperands packed) {
+std::unique_ptr<Kernel> make_experts_kernel(const Machine& machine, const ExpertProduct& form,
+                                            const operation::Composite& op, PackedOperands packed) {
+  const int64_t bits = form.bits;
+  const bool is_float4 = form.is_float4;
   const Shape weights = op.operands[ExpertProduct::kWeights].shape;
   const Shape chosen = op.operands[ExpertProduct::kChosen].shape;
   const bool has_bias = static_cast<bool>(op.operands[ExpertProduct::kBias]);
@@ -190,8 +191,9 @@ std::unique_ptr<Kernel> make_experts_kernel(const Machine& machine, int64_t bits
   return kernel_of([=](SymbolValues symbols) {
     const ExpertSizes sizes{experts, n, k, chosen[1].evaluate(symbols), product(chosen).evaluate(symbols)};
     if (bits == 0) return launch_experts(machine, sizes, FloatExperts(machine, sizes, panels.get(), has_bias), "float");
-    const PackedMatMul each{.n = n, .k = k, .bits = bits, .block = block, .epilogue = {.has_bias = has_bias}};
-    return launch_experts(machine, sizes, PackedExperts(machine, each), formatted("int{}", bits));
+    const PackedMatMul each{
+        .n = n, .k = k, .bits = bits, .block = block, .epilogue = {.has_bias = has_bias}, .is_float4 = is_float4};
+    return launch_experts(machine, sizes, PackedExperts(machine, each), is_float4 ? "fp4" : formatted("int{}", bits));
   });
 }
 

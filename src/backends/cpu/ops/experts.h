@@ -5,12 +5,13 @@
 
 #include "backends/cpu/device/device.h"
 #include "compiler/target.h"
+#include "ir/expert_product.h"
 
 namespace keel::cpu {
 
 // For the operands of ir/expert_product.h, of which the reals and the zero points are F32. The weights are constant and
-// not empty. With `bits`, their blocks are multiples of 16; without, they are among `packed`.
-std::unique_ptr<Kernel> make_experts_kernel(const Machine& machine, int64_t bits, const operation::Composite& op,
-                                            PackedOperands packed);
+// not empty. With `bits`, their blocks are multiples of 16; without, they are among `packed`. There is no SwiGLU.
+std::unique_ptr<Kernel> make_experts_kernel(const Machine& machine, const ExpertProduct& form,
+                                            const operation::Composite& op, PackedOperands packed);
 
 }  // namespace keel::cpu

@@ -19,7 +19,8 @@ BlockwiseWeights weights_at(const PackedMatMul& op, const Call& call, Interval c
                              .bits = op.bits,
                              .block = op.block,
                              .blocks = ceil_div(op.k, op.block),
-                             .rows = op.n};
+                             .rows = op.n,
+                             .is_float4 = op.is_float4};
   return all.part(columns.first, columns.count);
 }
 
@@ -73,8 +74,10 @@ PackedParts::PackedParts(const Machine& machine, const PackedMatMul& op)
       blockwise_(machine.blockwise),
       block_depth_(round_up(weight_blocking(machine, op.n, op.k).depth, 16)),
       fields_(32 / op.bits) {
-  for (int64_t field = 0; field < fields_; ++field)
-    factors_.push_back(std::ldexp(1.0F, -static_cast<int>(field * op.bits % 16)));
+  for (int64_t field = 0; field < fields_; ++field) {
+    const int64_t place = op.is_float4 ? (field / 2 * 8 % 16) + 1 : field * op.bits % 16;
+    factors_.push_back(std::ldexp(1.0F, -static_cast<int>(place)));
+  }
   const int64_t words = round_up(op.k, op.block) / fields_;
   for (int64_t word = 0; word < round_up(words, kernels_->lanes); ++word) {
     const auto block = static_cast<int32_t>(std::min(word, words - 1) * fields_ / op.block);

@@ -20,6 +20,7 @@ struct PackedMatMul {
   int64_t bits = 4;      // 2, 4 or 8
   int64_t block = 0;     // a multiple of 16
   operation::Epilogue epilogue;
+  bool is_float4 = false;  // the fields are float4e2m1, which have no zero point
 };
 
 // One thread's parts of such a product, of any number of rows.

@@ -1,6 +1,8 @@
 // Gives the imported product with chosen experts a kernel, which multiplies all the rows of one expert together.
 #include "backends/cpu/ops/experts.h"
 
+#include <utility>
+
 #include "backends/cpu/patterns/patterns.h"
 #include "ir/expert_product.h"
 
@@ -9,7 +11,7 @@ namespace {
 
 class ExpertsKind final : public CpuKind {
  public:
-  explicit ExpertsKind(const ExpertProduct& product) : product_(product) {}
+  explicit ExpertsKind(ExpertProduct product) : product_(std::move(product)) {}
 
   [[nodiscard]] std::string name() const override { return product_.name(); }
 
@@ -20,7 +22,7 @@ class ExpertsKind final : public CpuKind {
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
                                                     PackedOperands packed) const override {
-    return make_experts_kernel(machine, product_.bits, op, packed);
+    return make_experts_kernel(machine, product_, op, packed);
   }
 
  private:
@@ -47,9 +49,12 @@ Graph group_rows_by_expert(const Graph& graph) {
           index != ExpertProduct::kChosen && (index != ExpertProduct::kWeights || product->bits == 0);
       if (holds_reals && operands[index]) operands[index] = cast(operands[index], DType::F32);
     }
+    ExpertProduct plain = *product;
+    plain.swiglu.reset();
     // The body says what the kernel must compute from these operands.
-    return add_composite(std::make_shared<ExpertsKind>(*product), operands,
-                         [&](const Values& given) { return Values{expert_product(product->bits, given)}; })[0];
+    const Value y = add_composite(std::make_shared<ExpertsKind>(plain), operands,
+                                  [&](const Values& given) { return Values{expert_product(plain, given)}; })[0];
+    return product->swiglu ? cast(gated_pairs(*product->swiglu, y), old.dtype()) : y;
   });
 }
 

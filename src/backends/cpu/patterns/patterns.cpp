@@ -7,6 +7,7 @@
 #include "ir/cached_attention.h"
 #include "ir/expert_product.h"
 #include "ir/forest.h"
+#include "ir/linear_attention.h"
 #include "ir/packed_weights.h"
 #include "ir/weighted_rows.h"
 
@@ -20,6 +21,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Imported, take_cached_attention, is_kind<CachedAttention>},
       {Imported, group_rows_by_expert, is_kind<ExpertProduct>},
       {Imported, take_forests, is_kind<ForestScores>},
+      {Imported, take_linear_recurrences, is_kind<LinearRecurrence>},
       {Imported, take_weighted_rows, is_kind<WeightedRows>},
       {Typed, take_double_matmuls, is_op<op::MatMul>},
       {Typed, take_pools, is_op<op::Window>},

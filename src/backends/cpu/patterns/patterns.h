@@ -46,6 +46,9 @@ Graph take_pools(const Graph& graph);
 // Makes the result of a transposed convolution planar in a step of its own.
 Graph separate_planar_copies(const Graph& graph);
 
+// Gives linear attention its kernel.
+Graph take_linear_recurrences(const Graph& graph);
+
 // Joins each depthwise convolution to the pointwise one before it.
 Graph fuse_expanded_depthwise(const Graph& graph);
 

@@ -17,11 +17,6 @@ constexpr int64_t kReservedSharedBytes = 1536;
 // More would leave too little of the L1 cache, which holds the loads that are under way.
 constexpr int64_t kSmallBlockBytes = int64_t{46} << 10;
 
-Tier gemv_tier(const Machine& machine, DType dtype) {
-  if (dtype == DType::F32 || (dtype == DType::BF16 && machine.tier < Tier::Mma)) return Tier::Fma;
-  return std::min(machine.tier, Tier::Mma);
-}
-
 int64_t group_rows_on(Tier tier) { return tier == Tier::Fma ? gemv::kFmaRows : gemv::kMmaRows; }
 
 // All of a piece's weights share a scale.
@@ -31,6 +26,11 @@ int64_t piece_of(const Projections& op, Tier tier) {
 }
 
 }  // namespace
+
+Tier gemv_tier(const Machine& machine, DType dtype) {
+  if (dtype == DType::F32 || (dtype == DType::BF16 && machine.tier < Tier::Mma)) return Tier::Fma;
+  return std::min(machine.tier, Tier::Mma);
+}
 
 int64_t most_gemv_rows(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n) {
   const int64_t groups = has_int4_product(machine, dtype, format, n) ? kGroupsBesideInt4 : kGroupsBesideExpansion;

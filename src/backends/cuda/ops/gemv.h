@@ -55,6 +55,9 @@ struct Projections {
   bool constant_operands = false;  // all but x and the residuals
 };
 
+// The tier of the kernels that multiply with mma.sync where they can.
+Tier gemv_tier(const Machine& machine, DType dtype);
+
 // With more rows, other kernels are faster.
 int64_t most_gemv_rows(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n);
 

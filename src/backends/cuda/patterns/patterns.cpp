@@ -6,6 +6,7 @@
 #include "compiler/passes/pattern_table.h"
 #include "ir/cached_attention.h"
 #include "ir/expert_product.h"
+#include "ir/linear_attention.h"
 
 namespace keel::cuda {
 
@@ -15,7 +16,9 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
   // In the order in which they apply.
   static constexpr auto kPatterns = std::to_array<passes::Pattern<PatternContext>>({
       {Imported, take_cached_attention, is_kind<CachedAttention>},
-      {Imported, tile_experts, is_kind<ExpertProduct>},
+      {Imported, take_expert_routing, is_kind<ExpertRouting>},
+      {Imported, take_linear_attention, is_kind<LinearRecurrence, CausalConv>},
+      {Typed, take_expert_products, is_kind<ExpertProduct>},
       {Typed, widen, is_op<op::Attention, op::Concat, op::Conv, op::MatMul>},
       {Typed, read_images_in_stems, is_op<op::Conv>},
       {Typed, fuse_projections, is_op<op::MatMul>},

@@ -36,8 +36,10 @@ bool is_plain_conv(Ref value);
 // Takes the composites of ir/cached_attention.h whose depth has a kernel.
 Graph take_cached_attention(const Graph& graph, const PatternContext& context);
 
-// Gives each product with chosen experts a second form for many rows, which sorts them into tiles for GEMMs.
-Graph tile_experts(const Graph& graph, const PatternContext& context);
+// Take the composites of ir/expert_product.h and ir/linear_attention.h whose sizes have kernels.
+Graph take_expert_routing(const Graph& graph, const PatternContext& context);
+Graph take_expert_products(const Graph& graph, const PatternContext& context);
+Graph take_linear_attention(const Graph& graph, const PatternContext& context);
 
 // Pads odd channels and heads, merges small groups, moves gates into weights and shortens long concatenations.
 Graph widen(const Graph& graph, const PatternContext& context);

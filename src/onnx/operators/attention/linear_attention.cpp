@@ -2,50 +2,56 @@
 #include <array>
 
 #include "ir/decompose.h"
+#include "ir/linear_attention.h"
 #include "onnx/import/registry.h"
-#include "onnx/operators/attention/attending.h"
-#include "onnx/operators/attention/linear_recurrence.h"
+#include "onnx/operators/control/nested.h"
 #include "onnx/operators/nn/named_activation.h"
 
 namespace keel::onnx {
 namespace {
 
-Values recur_over_tokens(NodeContext& node, const Dim& key_heads, const Dim& state_heads) {
+// In a type that a recurrence takes.
+Value as_term(Value x) { return is_half(x.dtype()) ? x : cast(x, DType::F32); }
+
+LinearRecurrence recurrence_form(NodeContext& node) {
   node.ignore("chunk_size");  // a hint for speed
+  LinearRecurrence form;
+  form.trips = node.scope().state().symbol_count;
+  new_size(node);
+  form.scale = node.real("scale", 0);
+  return form;
+}
+
+Values recur_over_tokens(NodeContext& node, const Dim& key_heads, const Dim& state_heads) {
+  LinearRecurrence form = recurrence_form(node);
+  form.keeps_states = node.wants_output(2);
   const Value first = node.input(0, 3);
   const auto by_head = [&](size_t index, const Dim& heads) {
     const Value x = expect_shape(node.input(index), {first.dim(0), first.dim(1), node.input(index, 3).dim(2)},
                                  "an input has shape {}, but the queries need {}");
-    return split_axis(cast(x, DType::F32), 2, heads, "the size {} cannot be split into {} heads");
+    return split_axis(as_term(x), 2, heads, "the size {} cannot be split into {} heads");
   };
-  const auto query_heads = node.required<int64_t>("q_num_heads");
-  const Dim output_heads = max(query_heads, state_heads);
-  const Value q = for_each_head(by_head(0, query_heads), output_heads, 2);
+  const Value q = by_head(0, node.required<int64_t>("q_num_heads"));
+  const Value k = expect_shape(by_head(1, key_heads), with_dim(q.shape(), 2, key_heads),
+                               "the keys' heads have shape {}, but the queries need {}");
   const Value v = by_head(2, state_heads);
   const Shape state_shape{q.dim(0), state_heads, q.dim(3), v.dim(3)};
-  const Shape per_key_element{q.dim(0), q.dim(1), state_heads, q.dim(3)};
+  const Shape per_key_element = with_dim(q.shape(), 2, state_heads);
 
-  TokenTerms terms;
-  terms.queries = split_axis(q, 2, state_heads, "{} heads cannot share {}");
-  terms.keys = expect_shape(for_each_head(by_head(1, key_heads), state_heads, 2), per_key_element,
-                            "the keys' heads have shape {}, but the queries need {}");
-  terms.values = v;
   const std::string_view rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  if (rule.starts_with("gated")) {
-    const Value decay = by_head(4, state_heads);
-    terms.decay = decay.dim(3) == 1 ? decay : broadcast(decay, per_key_element);
-  }
-  if (rule.ends_with("delta"))
-    terms.rate = with_unit_axis(broadcast(cast(node.input(5), DType::F32), subshape(per_key_element, 0, 3)), 3);
-
+  Value decay = rule.starts_with("gated") ? by_head(4, state_heads) : Value();
+  if (decay && decay.dim(3) != 1) decay = broadcast(decay, per_key_element);
+  const Value rate = rule.ends_with("delta")
+                         ? with_unit_axis(broadcast(as_term(node.input(5)), subshape(per_key_element, 0, 3)), 3)
+                         : Value();
   const Value past = node.has_input(3)
                          ? expect_shape(node.input(3), state_shape, "the state has shape {}, but needs {}")
                          : blank(node.builder(), {first.dtype(), state_shape});
-  const bool keeps_states = node.wants_output(2);
-  const Recurrence results = run_recurrence(node, terms, past, false, keeps_states);
-  const Value y = reshape(results.outputs, {q.dim(0), q.dim(1), output_heads * v.dim(3)});
-  return {cast(y * score_factor(node.builder(), node.real("scale", 0), q.dim(3)), first.dtype()),
-          cast(results.state, past.dtype()), keeps_states ? cast(results.states, past.dtype()) : Value()};
+  Values results = linear_recurrence(form, {q, k, v, decay, rate, as_term(past)});
+  for (Value& state : std::span(results).subspan(1)) state = cast(state, past.dtype());
+  results[0] = cast(reshape(results[0], {q.dim(0), q.dim(1), results[0].dim(2) * v.dim(3)}), first.dtype());
+  results.resize(3);
+  return results;
 }
 
 int64_t head_count(NodeContext& node, std::string_view name) {
@@ -78,12 +84,12 @@ int delta_net_token_axes(NodeContext& node) {
   return count;
 }
 
-// The queries, keys and values, as float32 [batch, token, head, depth].
+// The queries, keys and values, as [batch, token, head, depth].
 Values delta_net_heads(NodeContext& node) {
   const Value first = node.input(0);
   const int token_axes = delta_net_token_axes(node);
   const auto by_sample = [&](size_t index) {
-    const Value x = cast(node.input(index, first.rank()), DType::F32);
+    const Value x = as_term(node.input(index, first.rank()));
     return token_axes == 2 ? x : split_axis(x, 0, node.input(6, 4).dim(0), "{} tokens do not make {} equal samples");
   };
   if (node.has_input(1)) return {by_sample(0), by_sample(1), by_sample(2)};
@@ -111,7 +117,8 @@ Value delta_net_decay(NodeContext& node, const Shape& shape, std::string_view ac
 
 // The same recurrence with its gates and norms inside, and a state whose last axis is the keys'.
 Values gated_delta_net(NodeContext& node) {
-  node.ignore("chunk_size");  // a hint for speed
+  LinearRecurrence form = recurrence_form(node);
+  form.has_keys_last = true;
   if (node.has_input(3)) fail(ErrorCode::Unsupported, "cu_seqlens is not supported");
   if (node.integer("state_update_capacity", 0) != 0)
     fail(ErrorCode::Unsupported, "state_update_capacity is not supported");
@@ -124,32 +131,32 @@ Values gated_delta_net(NodeContext& node) {
   const bool normalises = node.flag("qk_l2_norm");
   for (Value& x : std::span(qkv).first(2)) {
     x = expect_shape(x, queries, "the keys have shape {}, but the queries have {}");
-    if (normalises) x = x / sqrt(reduce(ReduceOp::Sum, x * x, {3}) + epsilon);
-    x = for_each_head(x, heads, 2);
+    if (normalises) x = widened(x) / sqrt(reduce(ReduceOp::Sum, widened(x) * widened(x), {3}) + epsilon);
   }
   const Value v =
       expect_shape(qkv[2], spliced(per_head, 3, 3, {qkv[2].dim(3)}), "the values have shape {}, but need {}");
-  TokenTerms terms{.queries = with_unit_axis(qkv[0], 3), .keys = qkv[1], .values = v};
 
   const std::string_view rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const float lower_bound = node.real("gate_lower_bound", -5);
-  if (rule.starts_with("gated")) terms.decay = delta_net_decay(node, with_dim(queries, 2, heads), gate, lower_bound);
+  const Value decay =
+      rule.starts_with("gated") ? delta_net_decay(node, with_dim(queries, 2, heads), gate, lower_bound) : Value();
   const bool squashes = node.choice("beta_activation", {"none", "sigmoid"}) == "sigmoid";
+  Value rate;
   if (rule.ends_with("delta")) {
     const Value rates = expect_shape(flat(cast(node.input(5), DType::F32)), {product(per_head)},
                                      "beta has {} elements, but the heads need {}");
-    terms.rate = reshape(squashes ? sigmoid(rates) : rates, spliced(per_head, 3, 3, {1}));
+    rate = reshape(squashes ? sigmoid(rates) : rates, spliced(per_head, 3, 3, {1}));
   }
 
   const Shape state_shape{queries[0], heads, v.dim(3), queries[3]};
   const Value past = node.has_input(6)
                          ? expect_shape(node.input(6), state_shape, "the state has shape {}, but needs {}")
                          : blank(node.builder(), {DType::F32, state_shape});
-  const Recurrence results = run_recurrence(node, terms, past, true, false);
+  const Values results = linear_recurrence(form, {qkv[0], qkv[1], v, decay, rate, cast(past, DType::F32)});
   const Value first = node.input(0);
   const Value y =
-      reshape(results.outputs, spliced(first.shape(), delta_net_token_axes(node), first.rank(), {heads, v.dim(3)}));
-  return {cast(y * score_factor(node.builder(), node.real("scale", 0), queries[3]), first.dtype()), results.state};
+      reshape(results[0], spliced(first.shape(), delta_net_token_axes(node), first.rank(), {heads, v.dim(3)}));
+  return {cast(y, first.dtype()), results[1]};
 }
 
 // The decay and the rate of a gated delta rule, from their projections.
@@ -158,27 +165,33 @@ Values linear_attention_gates(NodeContext& node) {
   return {cast(decay, node.input(0).dtype()), node.has_input(3) ? sigmoid(node.input(3)) : Value()};
 }
 
-// x and the past are [batch, channel, time]. Gives the result and the next state.
-Values convolve_causally(NodeContext& node, Value x, Value past) {
-  const Value weights = expect_shape(node.input(1), {x.dim(1), 1, node.input(1, 3).dim(2)},
-                                     "the weights have shape {}, but the input needs {}");
-  const Dim taps = weights.dim(2);
-  const int64_t dilation = node.integer("dilation", 1);
-  if (x.rank() != 3 || dilation < 1)
+// x is [batch, token, channel]. Gives the result and the next state.
+Values convolve_causally(NodeContext& node, Value x, Value past, bool has_channels_last) {
+  CausalConv form;
+  form.dilation = node.integer("dilation", 1);
+  form.has_silu = node.choice("activation", {"none", "silu", "swish"}) != "none";
+  form.has_channels_last = has_channels_last;
+  if (x.rank() != 3 || form.dilation < 1)
     fail(ErrorCode::InvalidModel, "it needs an input of 3 axes and a positive dilation");
-  const Dim history = node.as_size((taps - 1) * dilation);
-  const Shape state_shape = with_dim(x.shape(), 2, history);
-  const Value all = past ? concat({expect_shape(past, state_shape, "the state has shape {}, but needs {}"), x}, 2)
-                         : pad_zeros(x, 2, history, history + x.dim(2));
-  const Value products = window(widened(all), 2, x.dim(2), taps, 1, dilation) * widened(weights);
-  Value y = reshape(reduce(ReduceOp::Sum, products, {3}), x.shape());
-  if (node.has_input(2))
-    y = y + with_unit_axis(widened(expect_shape(node.input(2), {x.dim(1)}, "the bias has shape {}, but needs {}")), 1);
-  if (node.choice("activation", {"none", "silu", "swish"}) != "none") y = activate({ActivationKind::Silu}, y);
-  return {cast(y, x.dtype()), slice(all, 2, x.dim(2), history)};
+  const auto expect_like_x = [&](Value operand, const Shape& shape, const char* message) {
+    return operand ? cast(expect_shape(operand, shape, message), x.dtype()) : Value();
+  };
+  const Dim channels = x.dim(2);
+  const Dim taps = node.input(1, 3).dim(2);
+  const Value weights =
+      expect_like_x(node.input(1), {channels, 1, taps}, "the weights have shape {}, but the input needs {}");
+  const Value bias = expect_like_x(node.optional_input(2), {channels}, "the bias has shape {}, but needs {}");
+  const Dim history = node.as_size((taps - 1) * form.dilation);
+  const Shape state = has_channels_last ? Shape{x.dim(0), history, channels} : Shape{x.dim(0), channels, history};
+  past = past ? expect_like_x(past, state, "the state has shape {}, but needs {}")
+              : blank(node.builder(), {x.dtype(), state});
+  return keel::causal_conv(form, {x, reshape(weights, {channels, taps}), bias, past});
 }
 
-Values causal_conv(NodeContext& node) { return convolve_causally(node, node.input(0, 3), node.optional_input(3)); }
+Values causal_conv(NodeContext& node) {
+  const Values results = convolve_causally(node, transposed(node.input(0, 3)), node.optional_input(3), false);
+  return {transposed(results[0]), results[1]};
+}
 
 Values microsoft_causal_conv(NodeContext& node) {
   constexpr auto kFixed = std::to_array<std::pair<std::string_view, int64_t>>({{"ndim", 1},
@@ -193,12 +206,12 @@ Values microsoft_causal_conv(NodeContext& node) {
   }
   if (!node.flag("channels_last")) return causal_conv(node);
   const Shape shape = node.input(0, 3).shape();
-  const auto time_last = [&](size_t index) {
+  const auto by_channel = [&](size_t index) {
     const Value x = node.input(index, 3);
-    return transposed(reshape(x, {x.dim(0), x.dim(1), product(subshape(x.shape(), 2, x.rank()))}));
+    return reshape(x, {x.dim(0), x.dim(1), product(subshape(x.shape(), 2, x.rank()))});
   };
-  Values outputs = convolve_causally(node, time_last(0), node.has_input(3) ? time_last(3) : Value());
-  for (Value& y : outputs) y = reshape(transposed(y), with_dim(shape, 1, y.dim(2)));
+  Values outputs = convolve_causally(node, by_channel(0), node.has_input(3) ? by_channel(3) : Value(), true);
+  for (Value& y : outputs) y = reshape(y, with_dim(shape, 1, y.dim(1)));
   return outputs;
 }
 

@@ -126,27 +126,4 @@ Values repeat(NodeContext& node, const Dim& trips, const Values& initial, LoopBo
   return lower_loop(node, control, initial, body);
 }
 
-Values branch_on(NodeContext& node, const Dim& condition, BranchBody then, BranchBody otherwise) {
-  const auto lower = [](Scope& scope, BranchBody body) {
-    const NodeProto nothing;
-    NodeContext branch(nothing, scope, {});
-    return body(branch);
-  };
-  if (condition.is_constant()) return lower(node.scope(), condition != 0 ? then : otherwise);
-  // Both branches take all the values that either uses.
-  Nested first(node);
-  Values special = lower(first.scope, then);
-  Nested second(node);
-  for (const Value& outer : first.scope.captured()) second.scope.capture(outer);
-  const Values results = lower(second.scope, otherwise);
-  for (const Value& outer : second.scope.captured()) first.scope.capture(outer);
-  std::vector<Type> types;
-  for (size_t i = 0; i < results.size(); ++i) {
-    types.push_back(results[i].type());
-    special[i] = broadcast(special[i], results[i].shape());
-  }
-  return node.builder().append(op::If{condition, first.finish(special), second.finish(results)},
-                               second.scope.captured(), std::move(types));
-}
-
 }  // namespace keel::onnx

@@ -43,10 +43,4 @@ Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial
 // A loop with no condition.
 Values repeat(NodeContext& node, const Dim& trips, const Values& initial, LoopBody body);
 
-// Lowers a branch with a context that has no inputs or attributes, whose scope captures whatever the branch uses.
-using BranchBody = FunctionRef<Values(NodeContext& branch)>;
-
-// An If on a condition of sizes. The results have the shapes of `otherwise`, to which those of `then` must broadcast.
-Values branch_on(NodeContext& node, const Dim& condition, BranchBody then, BranchBody otherwise);
-
 }  // namespace keel::onnx

@@ -5,8 +5,9 @@
 #include "ir/decompose.h"
 #include "ir/expert_product.h"
 #include "onnx/import/registry.h"
+#include "onnx/operators/nn/float4_experts.h"
 #include "onnx/operators/quantised/quantised_values.h"
-#include "onnx/operators/tensor/sort_and_search.h"
+#include "onnx/operators/tensor/coded_types.h"
 
 namespace keel::onnx {
 namespace {
@@ -17,6 +18,7 @@ struct ExpertLayer {
   int64_t bits = 0;
   Value scales, zero_points;
   bool is_in_mma_order = false;  // see without_tiles()
+  bool is_float4 = false;
 
   [[nodiscard]] Dim inputs() const { return bits == 0 ? weights.dim(2) : weights.dim(2) * weights.dim(3) * (8 / bits); }
 };
@@ -46,14 +48,20 @@ Value in_mma_order(Value x, int64_t bits) {
 }
 
 // [row, choice, output]
-Value through_experts(Value x, const ExpertLayer& layer, Value chosen) {
+Value through_experts(Value x, const ExpertLayer& layer, Value chosen, const std::optional<Swiglu>& swiglu = {}) {
   const Value w = layer.weights;
   x = expect_shape(x, {x.dim(0), layer.inputs()}, "the input has shape {}, but the weights need {}");
   if (layer.is_in_mma_order) x = in_mma_order(x, layer.bits);
   const Value bias =
       layer.bias ? expect_shape(layer.bias, {w.dim(0), w.dim(1)}, "the bias has shape {}, but the weights need {}")
                  : Value();
-  return expert_product(layer.bits, {x, chosen, w, layer.scales, layer.zero_points, bias});
+  if (swiglu)
+    x.builder().require(is_equal(2 * floor_div(w.dim(1), 2), w.dim(1)), "SwiGLU cannot pair {} columns", {{w.dim(1)}});
+  ExpertProduct form;
+  form.bits = layer.bits;
+  form.is_float4 = layer.is_float4;
+  form.swiglu = swiglu;
+  return expert_product(form, {x, chosen, w, layer.scales, layer.zero_points, bias});
 }
 
 Values grouped_product(NodeContext& node) {
@@ -68,8 +76,8 @@ Values grouped_product(NodeContext& node) {
   return {cast(through_experts(x, float_layer(w, node.optional_input(3)), chosen), x.dtype())};
 }
 
-// Of a matrix. For SwiGLU, its columns alternate between a gate and what that gates.
-Value expert_activation(NodeContext& node, Value x) {
+// [row, choice, output], in the type of x.
+Value activated_by_experts(NodeContext& node, Value x, const ExpertLayer& layer, Value chosen) {
   const std::string_view kind = node.choice("activation_type", {"relu", "gelu", "silu", "identity", "swiglu"});
   const float alpha = node.real("activation_alpha", 1);
   const float beta = node.real("activation_beta", 0);
@@ -77,18 +85,16 @@ Value expert_activation(NodeContext& node, Value x) {
   const bool alternates = node.integer("swiglu_fusion", 0) == 1;
   if (node.flag("swiglu_limit_after_activation") || (kind == "swiglu" && !alternates))
     fail(ErrorCode::Unsupported, "SwiGLU needs swiglu_fusion 1, and its limit before the activation");
-  if (kind == "relu") return maximum(x, 0.0);
-  if (kind == "silu") return x * sigmoid(x);
-  if (kind == "identity") return x;
-  if (kind == "gelu") return activate({ActivationKind::GeluTanh}, x);
-  const Dim pairs = floor_div(x.dim(1), 2);
-  x.builder().require(is_equal(2 * pairs, x.dim(1)), "SwiGLU cannot pair {} columns", {{x.dim(1)}});
-  const Value gate = minimum(slice(x, 1, 0, pairs, 2), limit);
-  return gate * sigmoid(gate * alpha) * (clip(slice(x, 1, 1, pairs, 2), -limit, limit) + beta);
+  if (kind == "swiglu") return through_experts(x, layer, chosen, Swiglu{alpha, beta, limit});
+  Value y = through_experts(x, layer, chosen);
+  if (kind == "relu") y = maximum(y, 0.0);
+  if (kind == "silu") y = y * sigmoid(y);
+  if (kind == "gelu") y = activate({ActivationKind::GeluTanh}, y);
+  return cast(y, x.dtype());
 }
 
-// The input 1 scores the experts for each token. Without `shares`, the softmax of the scores weighs them.
-Values mix_experts(NodeContext& node, const ExpertLayer& first, const ExpertLayer& second, Value shares) {
+// The input 1 scores the experts for each token. Without `weights`, the softmax of the scores weighs them.
+Values mix_experts(NodeContext& node, const ExpertLayer& first, const ExpertLayer& second, Value weights) {
   Builder& builder = node.builder();
   if (node.flag("use_sparse_mixer")) fail(ErrorCode::Unsupported, "use_sparse_mixer is not supported");
   const Value x = node.input(0, 2);
@@ -96,20 +102,19 @@ Values mix_experts(NodeContext& node, const ExpertLayer& first, const ExpertLaye
   const Dim experts = first.weights.dim(0);
   const Dim k = node.as_size(node.integer("k", 1));
   builder.require(min(is_at_most(1, k), is_at_most(k, experts)), "k is {}, but there are {} experts", {{k}, {experts}});
-  const auto by_token = [&](Value routing) {
-    return widened(expect_shape(routing, {tokens, experts}, "the router gives the shape {}, but the tokens need {}"));
+  const auto by_token = [&](Value scores) {
+    return expect_shape(scores, {tokens, experts}, "the router gives the shape {}, but the tokens need {}");
   };
   const Value scores = by_token(node.input(1));
-  const Value chosen = sort_order(scores, true, k);
-  shares = take(flat(shares ? by_token(shares) : softmax(scores)), 0,
-                along_axis(builder.iota(tokens), 0, 2) * builder.size(experts) + chosen);
-  if (node.flag("normalize_routing_weights")) {
-    const Value total = reduce(ReduceOp::Sum, shares, {1});
-    shares = shares / where(equal(total, 0.0), 1.0, total);
-  }
+  ExpertRouting routing;
+  routing.count = k.value();
+  routing.normalises = node.flag("normalize_routing_weights");
+  const Values routes = route_to_experts(routing, scores, weights ? cast(by_token(weights), scores.dtype()) : Value());
+  const Value chosen = routes[0];
+  const Value shares = routes[1];
 
-  const Value inner = through_experts(reshape(x, {tokens, x.dim(-1)}), first, chosen);
-  const Value rows = expert_activation(node, reshape(inner, {tokens * k, inner.dim(2)}));
+  const Value inner = activated_by_experts(node, reshape(x, {tokens, x.dim(-1)}), first, chosen);
+  const Value rows = reshape(inner, {tokens * k, inner.dim(2)});
   const Shape shape{second.weights.dim(0), second.weights.dim(1), second.inputs()};
   builder.require(min(is_equal(shape[0], experts), is_equal(shape[1], x.dim(-1))),
                   "the second layer has shape {}, but the first needs {}", {shape, {experts, x.dim(-1), rows.dim(1)}});
@@ -162,6 +167,36 @@ ExpertLayer quantised_layer(NodeContext& node, size_t which, bool is_prepacked) 
           .is_in_mma_order = is_prepacked};
 }
 
+// MXFP4 has a power of two for each 32 inputs of an output, and a factor for each expert.
+ExpertLayer float4_layer(NodeContext& node, size_t which) {
+  constexpr int64_t kBlock = 32;
+  for (const char* name : {"expert_weight_bits", which == 0 ? "fc1_expert_weight_bits" : "fc2_expert_weight_bits"}) {
+    if (node.integer(name, 4) != 4) fail(ErrorCode::InvalidModel, "with fp4 weights, {} must be 4", name);
+  }
+  if (const int64_t block = node.integer("block_size", 0); block > 0 && block != kBlock)
+    fail(ErrorCode::InvalidModel, "with fp4 weights, block_size must be {}", kBlock);
+  const size_t first = 2 + (3 * which);
+  const Tensor bytes = node.constant_input(first);
+  const std::vector<int64_t>& stored = bytes.shape();
+  if (bytes.dtype() != DType::U8 || stored.size() != 3 || stored[1] % kBlock != 0) {
+    fail(ErrorCode::InvalidModel, "fp4 weights must be uint8 [experts, inputs, outputs / 2] in whole blocks, not {}",
+         node.input(first).type());
+  }
+  const Shape grid{stored[0], 2 * stored[2], stored[1] / kBlock};
+  const Value exponents =
+      expect_shape(node.input(first + 1), grid, "the scales have shape {}, but the weights need {}");
+  if (exponents.dtype() != DType::F8E8M0 && exponents.dtype() != DType::U8)
+    fail(ErrorCode::InvalidModel, "the scales of fp4 weights must be float8e8m0, not {}", exponents.dtype());
+  const Value factors =
+      expect_shape(node.input(15 + which), {grid[0]}, "the global scales have shape {}, but the weights need {}");
+  return {
+      .weights = reshape(node.builder().constant(with_fields_transposed(bytes)), spliced(grid, 3, 3, {kBlock / 2})),
+      .bias = node.optional_input(first + 2),
+      .bits = 4,
+      .scales = convert_type(cast(exponents, DType::F8E8M0), DType::F32) * along_axis(cast(factors, DType::F32), 0, 3),
+      .is_float4 = true};
+}
+
 // By default the layout is that of the provider which the model was made for. CUDA's takes only half types, and its
 // exporters give it the shape [expert, input, output].
 bool has_prepacked_weights(NodeContext& node) {
@@ -182,10 +217,14 @@ bool has_prepacked_weights(NodeContext& node) {
 Values quantised_experts(NodeContext& node) {
   node.ignore("accuracy_level");  // permits less accuracy
   node.ignore("fc3_expert_weight_bits");
-  node.choice("quant_type", {"int"});
-  const bool is_prepacked = has_prepacked_weights(node);
-  const ExpertLayer first = quantised_layer(node, 0, is_prepacked);
-  return mix_experts(node, first, quantised_layer(node, 1, is_prepacked), node.optional_input(14));
+  const bool is_float4 = node.choice("quant_type", {"int", "fp4"}) == "fp4";
+  if (is_float4) node.ignore("weights_prepacked");  // as specified
+  const bool is_prepacked = !is_float4 && has_prepacked_weights(node);
+  const auto layer = [&](size_t which) {
+    return is_float4 ? float4_layer(node, which) : quantised_layer(node, which, is_prepacked);
+  };
+  const ExpertLayer first = layer(0);
+  return mix_experts(node, first, layer(1), node.optional_input(14));
 }
 
 }  // namespace

@@ -16,6 +16,14 @@ HWY_INLINE auto with_bits(int64_t bits, const Body& body) {
   return body.template operator()<8>();
 }
 
+constexpr float kFloat4Offset = 6;
+
+// Each byte of the result is twice the sum of kFloat4Offset and the float4e2m1 in the lower half of that byte.
+HWY_INLINE Integers float4_bytes(Integers words) {
+  const auto table = hn::Dup128VecFromValues(kBytes, 12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0);
+  return hn::BitCast(kIntegers, hn::TableLookupBytes(table, hn::BitCast(kBytes, words) & hn::Set(kBytes, 15)));
+}
+
 // The fields are transposed while they are still packed in words, which is several times less work.
 inline HWY_FLATTEN void dequantise(const BlockwiseWeights& shared, int64_t first, int64_t depth, float* panel,
                                    float* scratch) {
@@ -32,25 +40,30 @@ inline HWY_FLATTEN void dequantise(const BlockwiseWeights& shared, int64_t first
   transpose(weights.scales + first_block, weights.blocks, scales, width, weights.rows, blocks);
   if (weights.zero_points != nullptr)
     transpose(weights.zero_points + first_block, weights.blocks, zero_points, width, weights.rows, blocks);
-  with_bits(weights.bits, [&]<int64_t kBits>() {
+  const auto expand = [&]<int64_t kBits, bool kIsFloat4 = false>() {
     constexpr int64_t kFields = 32 / kBits;
     for (int64_t block = 0, k = 0; block < blocks; ++block) {
       const int64_t end = std::min(((first_block + block + 1) * weights.block) - first, depth);
       for (int64_t i = 0; i < width; i += kLanes) {
-        const Vector scale = load(scales + (block * width) + i);
-        const Vector shift = scale * (weights.zero_points != nullptr ? load(zero_points + (block * width) + i)
-                                                                     : splat(1 << (kBits - 1)));
+        const Vector scale = load(scales + (block * width) + i) * splat(kIsFloat4 ? 0.5F : 1);
+        const Vector shift =
+            scale * (weights.zero_points != nullptr ? load(zero_points + (block * width) + i)
+                                                    : splat(kIsFloat4 ? 2 * kFloat4Offset : 1 << (kBits - 1)));
         float* to = panel + (k * width) + i;
         for (int64_t word = k / kFields; word < end / kFields; ++word) {
           Integers fields = hn::BitCast(kIntegers, load(scratch + (word * width) + i));
 #pragma GCC unroll 16
-          for (int64_t field = 0; field < kFields; ++field, to += width, fields = hn::ShiftRight<kBits>(fields))
-            store(hn::MulSub(hn::ConvertTo(kFloats, fields & hn::Set(kIntegers, (1 << kBits) - 1)), scale, shift), to);
+          for (int64_t field = 0; field < kFields; ++field, to += width, fields = hn::ShiftRight<kBits>(fields)) {
+            const Integers code = kIsFloat4 ? float4_bytes(fields) & hn::Set(kIntegers, 255)
+                                            : fields & hn::Set(kIntegers, (1 << kBits) - 1);
+            store(hn::MulSub(hn::ConvertTo(kFloats, code), scale, shift), to);
+          }
         }
       }
       k = end;
     }
-  });
+  };
+  weights.is_float4 ? expand.template operator()<4, true>() : with_bits(weights.bits, expand);
 }
 
 HWY_INLINE Integers read_words(const uint8_t* from, Whole /*access*/) {
@@ -62,7 +75,7 @@ inline HWY_NOINLINE Integers read_words(const uint8_t* from, Partial access) {
 }
 
 // Adds one step of GemvInput times one row of weights. The products are summed first, and scaled once.
-template <int64_t kBits, size_t InputCount, class WordAccess, class BlockAccess>
+template <int64_t kBits, bool kIsFloat4, size_t InputCount, class WordAccess, class BlockAccess>
 HWY_INLINE void add_step(Sums<InputCount, 1>& sums, const BlockwiseWeights& row, const GemvInput& input, int64_t step,
                          WordAccess of_words, BlockAccess of_blocks) {
   constexpr int64_t kInHalf = 16 / kBits;
@@ -73,12 +86,15 @@ HWY_INLINE void add_step(Sums<InputCount, 1>& sums, const BlockwiseWeights& row,
   const auto of_lanes = [&](const float* by_block) {
     return hn::TableLookupLanes(of_blocks.read(by_block + input.first_blocks[step]), blocks);
   };
-  const Vector zero_points = row.zero_points != nullptr ? of_lanes(row.zero_points) : splat(1 << (kBits - 1));
+  const Vector zero_points =
+      row.zero_points != nullptr ? of_lanes(row.zero_points) : splat(kIsFloat4 ? kFloat4Offset : 1 << (kBits - 1));
   const Integers words = read_words(row.fields + (step * kVectorBytes), of_words);
   Sums<InputCount, kChains> parts;
   for_each_sum<2, kInHalf>([&](int64_t half, int64_t field) {
-    const Integers mask = hn::Set(kIntegers, ((1 << kBits) - 1) << (field * kBits));
-    const Vector weights = hn::ConvertTo(kFloats, (half == 0 ? words : hn::ShiftRight<16>(words)) & mask);
+    const Integers mask =
+        hn::Set(kIntegers, kIsFloat4 ? 255 << (field / 2 * 8) : ((1 << kBits) - 1) << (field * kBits));
+    const Integers fields = kIsFloat4 ? float4_bytes(field % 2 == 0 ? words : hn::ShiftRight<4>(words)) : words;
+    const Vector weights = hn::ConvertTo(kFloats, (half == 0 ? fields : hn::ShiftRight<16>(fields)) & mask);
     for_each_sum<InputCount, 1>([&](int64_t i, int64_t /*v*/) {
       const Vector elements = load(x + (i * input.stride) + (((half * kInHalf) + field) * kLanes));
       Vector& part = parts[i][half % kChains];
@@ -93,12 +109,12 @@ HWY_INLINE void add_step(Sums<InputCount, 1>& sums, const BlockwiseWeights& row,
   });
 }
 
-template <int64_t kBits, size_t InputCount = kGemvRows>
+template <int64_t kBits, bool kIsFloat4 = false, size_t InputCount = kGemvRows>
 HWY_NOINLINE HWY_FLATTEN void gemv_rows(const BlockwiseWeights& shared, const GemvInput& shared_input, float* output,
                                         int64_t stride) {
   if constexpr (InputCount > 1) {
     if (shared_input.rows < int64_t{InputCount})
-      return gemv_rows<kBits, InputCount - 1>(shared, shared_input, output, stride);
+      return gemv_rows<kBits, kIsFloat4, InputCount - 1>(shared, shared_input, output, stride);
   }
   constexpr uintptr_t kAhead = 2048;
   const GemvInput input = shared_input;
@@ -113,11 +129,11 @@ HWY_NOINLINE HWY_FLATTEN void gemv_rows(const BlockwiseWeights& shared, const Ge
     for (; (step + 1) * kLanes <= words && input.first_blocks[step] + kLanes <= blocks_left; ++step) {
       __builtin_prefetch(
           reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row.fields) + (step * kVectorBytes) + kAhead));
-      add_step<kBits>(sums, row, input, step, Whole{}, Whole{});
+      add_step<kBits, kIsFloat4>(sums, row, input, step, Whole{}, Whole{});
     }
     for (; step * kLanes < words; ++step) {
-      add_step<kBits>(sums, row, input, step, Partial{std::min(words - (step * kLanes), kLanes)},
-                      Partial{std::min(blocks_left - input.first_blocks[step], kLanes)});
+      add_step<kBits, kIsFloat4>(sums, row, input, step, Partial{std::min(words - (step * kLanes), kLanes)},
+                                 Partial{std::min(blocks_left - input.first_blocks[step], kLanes)});
     }
     for_each_sum<InputCount, 1>([&](int64_t i, int64_t v) { output[i * stride] = hn::ReduceSum(kFloats, sums[i][v]); });
     row.fields += 4 * words;
@@ -128,7 +144,11 @@ HWY_NOINLINE HWY_FLATTEN void gemv_rows(const BlockwiseWeights& shared, const Ge
 
 inline void blockwise_gemv(const BlockwiseWeights& weights, const GemvInput& input, const Finish& finish, float* output,
                            int64_t stride) {
-  with_bits(weights.bits, [&]<int64_t kBits>() { gemv_rows<kBits>(weights, input, output, stride); });
+  if (weights.is_float4) {
+    gemv_rows<4, true>(weights, input, output, stride);
+  } else {
+    with_bits(weights.bits, [&]<int64_t kBits>() { gemv_rows<kBits>(weights, input, output, stride); });
+  }
   for (int64_t row = 0; row < input.rows; ++row) {
     for_each_vector(weights.rows, [&](int64_t i, auto access) {
       Sums<1, 1> sum{{{access.read(output + (row * stride) + i)}}};

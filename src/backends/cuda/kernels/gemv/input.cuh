@@ -22,6 +22,12 @@ KEEL_DEVICE void wait_for_copies() {
 #endif
 }
 
+// Eight elements of 16 bits, to or from the order in which narrow fields come out of a word.
+KEEL_DEVICE uint4 interleaved(uint4 pairs) {
+  return {__byte_perm(pairs.x, pairs.z, 0x5410), __byte_perm(pairs.y, pairs.w, 0x5410),
+          __byte_perm(pairs.x, pairs.z, 0x7632), __byte_perm(pairs.y, pairs.w, 0x7632)};
+}
+
 // A team of threads takes each row. Within a step, the four lanes' first vectors lie side by side, then their second
 // ones, and so on, which spreads them over the banks. With kInterleaves a vector's elements are 0, 4, 2, 6, 1, 5, 3, 7.
 template <class F, bool kInterleaves>
@@ -174,9 +180,8 @@ class Input {
 
   static KEEL_DEVICE Vector interleaved(Vector vector) {
     if constexpr (kInterleaves) {
-      const uint32_t* pairs = vector.items;
-      return {{__byte_perm(pairs[0], pairs[2], 0x5410), __byte_perm(pairs[1], pairs[3], 0x5410),
-               __byte_perm(pairs[0], pairs[2], 0x7632), __byte_perm(pairs[1], pairs[3], 0x7632)}};
+      const uint4 pairs = gemv::interleaved({vector.items[0], vector.items[1], vector.items[2], vector.items[3]});
+      return {{pairs.x, pairs.y, pairs.z, pairs.w}};
     }
     return vector;
   }

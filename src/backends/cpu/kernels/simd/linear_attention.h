@@ -1,0 +1,116 @@
+// The recurrence of linear attention, for a strip of a state's columns. The strip stays in the first-level cache, and
+// each token takes one pass over it, which also multiplies it by the next token's key.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/attention_table.h"
+#include "backends/cpu/kernels/simd/finish.h"
+#include "backends/cpu/kernels/simd/pack.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::cpu::HWY_NAMESPACE {
+
+using StripRow = std::array<Vector, kStripVectors>;
+constexpr int64_t kStripColumns = kStripVectors * kLanes;
+
+template <class Body>
+HWY_INLINE void along_strip(const Body& body) {
+  for_each_sum<1, kStripVectors>([&](int64_t /*row*/, int64_t vector) { body(vector); });
+}
+
+inline void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                      int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride)
+    for_each_vector(columns, [&](int64_t i, auto access) { access.write(access.read(from + i), to + i); });
+}
+
+// to = vector . state
+inline HWY_NOINLINE void read_strip(const float* state, const float* vector, int64_t depth, float* to) {
+  StripRow sums;
+  along_strip([&](int64_t v) { sums[v] = splat(0); });
+  for (int64_t i = 0; i < depth; ++i, state += kStripColumns)
+    along_strip([&](int64_t v) { sums[v] = hn::MulAdd(load(state + (v * kLanes)), splat(vector[i]), sums[v]); });
+  along_strip([&](int64_t v) { store(sums[v], to + (v * kLanes)); });
+}
+
+// Gives a token's factor for each row of the state, and its key times those.
+inline HWY_NOINLINE void decay_key(const StateStrip& strip, int64_t token, float* factors, float* decayed) {
+  const float* key = strip.keys.of(token);
+  const float* decay = strip.decay.data != nullptr ? strip.decay.of(token) : nullptr;
+  const Vector common = exp(splat(decay != nullptr ? *decay : 0));
+  for_each_vector(strip.depth, [&](int64_t i, auto access) {
+    const Vector factor = strip.decays_by_element ? exp(access.read(decay + i)) : common;
+    access.write(factor, factors + i);
+    access.write(factor * access.read(key + i), decayed + i);
+  });
+}
+
+// The vectors of one pass, each with an element for a row of the state.
+struct StripPass {
+  const float *factors, *key, *query, *next_key;
+};
+
+// `recalled` gives the update, and is left with the next key times the new state.
+inline HWY_NOINLINE void update_strip(float* HWY_RESTRICT state, int64_t depth, const StripPass& shared,
+                                      float* recalled, float* output) {
+  const StripPass pass = shared;
+  StripRow update;
+  Sums<2, kStripVectors> sums;
+  along_strip([&](int64_t v) {
+    update[v] = load(recalled + (v * kLanes));
+    sums[0][v] = sums[1][v] = splat(0);
+  });
+  for (int64_t i = 0; i < depth; ++i, state += kStripColumns) {
+    along_strip([&](int64_t v) {
+      const Vector next =
+          hn::MulAdd(splat(pass.key[i]), update[v], load(state + (v * kLanes)) * splat(pass.factors[i]));
+      store(next, state + (v * kLanes));
+      sums[0][v] = hn::MulAdd(next, splat(pass.query[i]), sums[0][v]);
+      sums[1][v] = hn::MulAdd(next, splat(pass.next_key[i]), sums[1][v]);
+    });
+  }
+  along_strip([&](int64_t v) {
+    store(sums[0][v], output + (v * kLanes));
+    store(sums[1][v], recalled + (v * kLanes));
+  });
+}
+
+inline void recur_on_strip(const StateStrip& strip, float* scratch) {
+  const int64_t depth = strip.depth;
+  float* const recalled = scratch;
+  float* const output = recalled + kStripColumns;
+  float* const state = output + kStripColumns;
+  float* const decayed_key = state + (depth * kStripColumns);
+  const auto factors = [&](int64_t token) { return decayed_key + ((1 + (token % 2)) * depth); };
+  if (strip.columns < kStripColumns) std::fill(scratch, decayed_key, 0.0F);
+  strip.has_keys_last ? transpose(strip.state, strip.stride, state, kStripColumns, strip.columns, depth)
+                      : copy_rows(strip.state, strip.stride, state, kStripColumns, depth, strip.columns);
+  if (strip.tokens > 0) {
+    decay_key(strip, 0, factors(0), decayed_key);
+    read_strip(state, decayed_key, depth, recalled);
+  }
+  for (int64_t token = 0; token < strip.tokens; ++token) {
+    for_each_vector(strip.columns, [&](int64_t i, auto access) {
+      const Vector value = access.read(strip.values.of(token) + i);
+      access.write(
+          strip.rate.data != nullptr ? splat(*strip.rate.of(token)) * (value - access.read(recalled + i)) : value,
+          recalled + i);
+    });
+    if (token + 1 < strip.tokens) decay_key(strip, token + 1, factors(token + 1), decayed_key);
+    const float* query = strip.queries.of(token);
+    update_strip(state, depth, {factors(token), strip.keys.of(token), query, decayed_key}, recalled, output);
+    for (int64_t reader = 0; reader < strip.readers; ++reader) {
+      if (reader > 0) read_strip(state, query + (reader * strip.query_stride), depth, output);
+      float* y = strip.y + (token * strip.y_token_stride) + (reader * strip.y_reader_stride);
+      for_each_vector(strip.columns, [&](int64_t i, auto access) {
+        access.write(access.read(output + i) * splat(strip.scale), y + i);
+      });
+    }
+  }
+  strip.has_keys_last ? transpose(state, kStripColumns, strip.next_state, strip.stride, depth, strip.columns)
+                      : copy_rows(state, kStripColumns, strip.next_state, strip.stride, depth, strip.columns);
+}
+
+}  // namespace keel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
