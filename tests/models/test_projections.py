@@ -186,9 +186,10 @@ def test_large_weights_are_laid_out_in_bands(setting, parts):
 @pytest.mark.parametrize(("linear", "product"), [(dense, "matmul"), (packed, "packed_matmul")])
 def test_a_few_rows_take_one_launch_for_each_input(steps, linear, product):
     down = ["gemv +residual", "matmul +residual"] if linear is dense else ["packed_matmul +residual"]
+    up = ["matmul +gate"] if linear is dense else [product, "region"]
     assert steps(feed_forward(linear, rms_norm), GPU) == [
         "gemv +norm +gate +silu",
-        *("norm", f"{product} +silu", product, "region"),
+        *("norm", f"{product} +silu", *up),
         *down,
     ]
     assert steps(queries_keys_values(linear), GPU)[0] == "gemv +norm +bias"
