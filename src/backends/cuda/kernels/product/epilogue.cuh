@@ -51,22 +51,23 @@ class Epilogue {
   // `sums(row, column)` gives four sums; both count from the tile's corner.
   template <class Sums>
   KEEL_DEVICE void finish(const Sums& sums) {
-    const bool is_late = has_late_residual<T>(output_);
 #pragma unroll 1
     for (int row = row_; row < end_; row += kBatch * kStep) {
       float values[4 * kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        finish_.combine(sums(min(row + i * kStep, end_ - 1), column_), is_late ? Residual{} : residual_[i],
-                        values + 4 * i);
+        finish_.combine(sums(min(row + i * kStep, end_ - 1), column_), residual_[i], values + 4 * i);
       }
-      if (!is_late) fetch_residual(row + kBatch * kStep);
+      fetch_residual(row + kBatch * kStep);
       finish_.apply_activation(values);
       if constexpr (sizeof(T) > 1) {
-        if (is_late) {
+        if (has_late_residual<T>(output_)) {
+          load_residual(row);
 #pragma unroll
-          for (int i = 0; i < kBatch; ++i) finish_.meet_late(residual_[i], values + 4 * i);
-          fetch_residual(row + kBatch * kStep);
+          for (int i = 0; i < kBatch; ++i) {
+            finish_.meet_late(residual_[i], values + 4 * i);
+            residual_[i] = {};
+          }
         }
       }
 #pragma unroll
@@ -90,8 +91,12 @@ class Epilogue {
                                                                  : row;
   }
 
+  // A late residual is not loaded ahead, so that the usual form pays nothing for it.
   KEEL_DEVICE void fetch_residual(int row) {
-    if (output_.residual == nullptr) return;
+    if (output_.residual != nullptr && !has_late_residual<T>(output_)) load_residual(row);
+  }
+
+  KEEL_DEVICE void load_residual(int row) {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (row + i * kStep >= end_) break;
