@@ -61,16 +61,18 @@ struct PastHead {
   KEEL_DEVICE PastHead(const CacheStep& step, int sample, int head)
       : step(&step), sample(sample), head(head), first_beam(sample - divide(sample, step.beam_count).remainder) {}
 
-  KEEL_DEVICE uint32_t beam_of(int row) const {
-    return step->beams != nullptr ? step->beams[sample * step->beams_width + row] : 0;
-  }
-  KEEL_DEVICE void check_beam(int row) const {
-    if (beam_of(row) >= step->beam_count.value) report(*step, step->bad_beam);
-  }
+  // With beams, it is in the first.
   KEEL_DEVICE const char* row(int which, int index) const {
-    const int source = first_beam + min(beam_of(index), static_cast<uint32_t>(step->beam_count.value - 1));
     const Cache& cache = step->caches[which];
-    return cache.past + int64_t{(source * step->kv_heads + head) * step->capacity + index} * cache.row_bytes;
+    return cache.past + int64_t{(first_beam * step->kv_heads + head) * step->capacity + index} * cache.row_bytes;
+  }
+  // How many rows lie between that and the one in the right beam.
+  KEEL_DEVICE int rows_to_beam(int index) const {
+    if (step->beams == nullptr) return 0;
+    const int beam = step->beams[sample * step->beams_width + index];
+    if (beam >= 0 && beam < step->beam_count.value) return beam * step->kv_heads * step->capacity;
+    report(*step, step->bad_beam);
+    return 0;
   }
   KEEL_DEVICE const float* scales(int which) const { return step->caches[which].scales + head * step->depth; }
 };
@@ -97,18 +99,30 @@ struct GatheredTile {
   const float* all_scales;
   const T* new_rows;  // likewise
   int first, count;
+  int rows_to_beam;  // for the row whose index is this lane's
 
   KEEL_DEVICE int within(int index) const { return min(index, count - 1); }
   KEEL_DEVICE const float* scales(int which) const { return all_scales + which * past.step->depth; }
   KEEL_DEVICE CacheCoding coding(int which) const {
     return new_rows != nullptr ? CacheCoding::Plain : past.step->caches[which].coding;
   }
-  KEEL_DEVICE const char* row(int which, int index) const {
-    if (new_rows == nullptr) return past.row(which, first + index);
-    return reinterpret_cast<const char*>(new_rows + (which * past.step->limits.tokens + index) * past.step->depth);
+
+  // It precedes the use of a tile that is not empty.
+  KEEL_DEVICE void find_beams() {
+    rows_to_beam = new_rows != nullptr ? 0 : past.rows_to_beam(first + within(threadIdx.x % 32));
   }
-  KEEL_DEVICE void load(int which, int index, int column, float (&to)[8]) const {
-    load_decoded<T>(coding(which), row(which, index), scales(which), column, to);
+
+  // The whole warp calls it.
+  KEEL_DEVICE const char* row(int which, int index) const {
+    const CacheStep& step = *past.step;
+    const bool is_new = new_rows != nullptr;
+    const char* start = is_new ? reinterpret_cast<const char*>(new_rows + which * step.limits.tokens * step.depth)
+                               : past.row(which, first);
+    const int stride = is_new ? step.depth * int{sizeof(T)} : step.caches[which].row_bytes;
+    return start + int64_t{index + __shfl_sync(~0U, rows_to_beam, index)} * stride;
+  }
+  KEEL_DEVICE void load(int which, const char* row, int column, float (&to)[8]) const {
+    load_decoded<T>(coding(which), row, scales(which), column, to);
   }
 };
 

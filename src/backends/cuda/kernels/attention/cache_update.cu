@@ -19,11 +19,11 @@ KEEL_DEVICE void stage_past(const UpdateParams& params, const PastHead& past, in
   for (int piece = thread; piece < before * row_pieces; piece += threads) {
     const int row = piece / row_pieces;
     const int column = piece % row_pieces * 8;
-    past.check_beam(row);
+    const int source = row + past.rows_to_beam(row);
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       float numbers[8];
-      load_decoded<T>(step.caches[which].coding, past.row(which, row), past.scales(which), column, numbers);
+      load_decoded<T>(step.caches[which].coding, past.row(which, source), past.scales(which), column, numbers);
       auto* to = reinterpret_cast<Quad<T>*>(staged_row<T>(params, which, past.sample * step.kv_heads + past.head, row) +
                                             column);
       to[0] = narrow<T>(numbers);

@@ -26,7 +26,7 @@ KEEL_DEVICE void prefetch(const KeyTile<T>& tile) {
   prefetch_bytes(tile.values, tile.count * tile.value_stride * int{sizeof(T)});
 }
 
-// The beams may not be read before the kernel's wait.
+// Rows that lie among beams are left to their loads.
 template <class T>
 KEEL_DEVICE void prefetch(const GatheredTile<T>& tile) {
   if (tile.count <= 0 || threadIdx.x % 32 != 0 || tile.past.step->beams != nullptr) return;
@@ -185,9 +185,14 @@ class SplitAttention {
     tile.count = keys_.new_count;
   }
 
+  KEEL_DEVICE void fetch_keys(Tile& tile) {
+    if constexpr (kGathers) tile.find_beams();
+    products_.fetch_keys(tile, params_.depth);
+  }
+
   KEEL_DEVICE void fetch_current() {
     if (kGathers && current_.count <= 0) return;
-    products_.fetch_keys(current_, params_.depth);
+    fetch_keys(current_);
     products_.fetch_values(current_, params_.value_depth);
   }
 
@@ -223,7 +228,8 @@ class SplitAttention {
       begin_kernel();
       vector.load(step_);
       const Lengths now = Lengths::read(all_, place);
-      if constexpr (kFetchesEarly) fetch_current();
+      // A stale length would take the unused part of the beams for a fault.
+      if (kFetchesEarly && (!kGathers || step_.beams == nullptr || now == lengths)) fetch_current();
       if (now == lengths) break;
       lengths = now;
     }
@@ -264,16 +270,13 @@ class SplitAttention {
           if (bias[i] == 0) bias[i] = own[key_of(i)];
         }
       }
-      if constexpr (kGathers) {
-        if (current_.new_rows == nullptr) current_.past.check_beam(current_.first + current_.within(threadIdx.x % 32));
-      }
       float scores[4];
       products_.score(scores, queries_, tile_.rows, current_, params_.depth);
       // The registers of each product take the next tile as soon as they are free.
       Tile next = moved(current_, leap());
       fall_back_on_new(next);
       if (next.count > 0) {
-        products_.fetch_keys(next, params_.depth);
+        fetch_keys(next);
         if (all_.lookahead > 1) prefetch(moved(next, leap()));
       }
       rows.weigh(scores, bias, params_);

@@ -14,11 +14,13 @@ struct FmaProducts {
   KEEL_DEVICE void score(float (&scores)[4], const char* queries, int rows, const Tile& tile, int depth) const {
     // A lane takes a quarter of the depth of the keys g and g + 8, for every row.
     float dots[2][kTileRows] = {};
+    const auto* low = tile.row(0, tile.within(lane_group()));
+    const auto* high = tile.row(0, tile.within(lane_group() + 8));
 #pragma unroll 2
     for (int column = 8 * lane_in_group(); column < depth; column += 32) {
       float key[2][8];
-      tile.load(0, tile.within(lane_group()), column, key[0]);
-      tile.load(0, tile.within(lane_group() + 8), column, key[1]);
+      tile.load(0, low, column, key[0]);
+      tile.load(0, high, column, key[1]);
 #pragma unroll
       for (int row = 0; row < kTileRows; ++row) {
         float query[8];

@@ -52,9 +52,8 @@ struct KeyTile {
   // The index itself, or in place of one past the end the last.
   KEEL_DEVICE int within(int index) const { return min(index, count - 1); }
   // `which` is 0 for a key and 1 for a value.
-  KEEL_DEVICE void load(int which, int index, int column, float (&to)[8]) const {
-    load_eight(which == 0 ? key(index, column) : value(index, column), to);
-  }
+  KEEL_DEVICE const T* row(int which, int index) const { return which == 0 ? key(index, 0) : value(index, 0); }
+  KEEL_DEVICE void load(int /*which*/, const T* row, int column, float (&to)[8]) const { load_eight(row + column, to); }
 };
 
 // [panel][pair of columns][2 * column + row]
@@ -70,10 +69,11 @@ KEEL_DEVICE void add_read_values(TileSums<kDepth>& sums, const float (&weights)[
     for (int i = 0; i < 4; ++i) {
       const float own[2] = {__shfl_sync(~0U, weights[i], 8 * lane_in_group() + t),
                             __shfl_sync(~0U, weights[i], 8 * lane_in_group() + 4 + t)};
+      const auto* row = tile.row(1, tile.within(key_of(i, t)));
 #pragma unroll
       for (int panel = 0; panel < kDepth / 64; ++panel) {
         float value[8];
-        tile.load(1, tile.within(key_of(i, t)), min(64 * panel + 8 * lane_group(), depth - 8), value);
+        tile.load(1, row, min(64 * panel + 8 * lane_group(), depth - 8), value);
 #pragma unroll
         for (int e = 0; e < 16; ++e) {
           float& sum = sums[panel][e / 4][e % 4];
