@@ -42,7 +42,7 @@ TEST_P(Selection, Sort) {
     for (const bool descending : {false, true}) {
       SCOPED_TRACE(formatted("{}, descending {}", dtype, descending));
       check(backend(), operation::Sort{dtype, symbol(0), symbol(1), descending},
-            {{1, 1}, {3, 2}, {500, 7}, {2, 64}, {3, 1000}, {2, 2049}, {1, 20001}},
+            {{1, 1}, {3, 2}, {500, 7}, {2, 64}, {3, 1000}, {90, 601}, {1, 256}, {2, 2049}, {1, 20001}},
             [&](Random& random, const Sizes& sizes) {
               // Many ties, and in the wide types neighbours that the narrow ones cannot tell apart.
               Array keys = whole_numbers(random, dtype, sizes[0] * sizes[1], -50, 50,

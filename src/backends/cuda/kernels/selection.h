@@ -18,6 +18,9 @@ struct alignas(16) SortItem {
 
 constexpr int kSortTile = 1024;
 
+constexpr int kCountedKeys = 8;
+
+// sort_counting_TYPE writes `order` alone, with a block of kSelectionThreads for each kCountedKeys keys of a row.
 // sort_tiles_TYPE sorts runs of `run` columns, a power of two, with a block of kSortTile / 2 threads for each tile.
 // sort_merge joins neighbouring runs, with a thread for each key. Both write `order` if `to` is null.
 struct SortParams {

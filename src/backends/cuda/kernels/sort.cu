@@ -1,5 +1,6 @@
 // A stable sort of each row: a bitonic network within tiles, then merges that place each item by its rank in the
-// neighbouring run. The column breaks ties, so no two items are equal.
+// neighbouring run. A few keys are quicker placed by counting those before them. The column breaks ties, so no two
+// items are equal.
 #include <type_traits>
 
 #include "backends/cuda/kernels/selection.cuh"
@@ -21,7 +22,42 @@ __device__ uint64_t rank_of(T key) {
 }
 
 __device__ bool precedes(const SortItem& a, const SortItem& b) {
-  return a.rank < b.rank || (a.rank == b.rank && a.column < b.column);
+  return (a.rank < b.rank) | ((a.rank == b.rank) & (a.column < b.column));
+}
+
+template <class T>
+__device__ SortItem item_at(const SortParams& p, uint32_t row, uint32_t column) {
+  const uint64_t rank = rank_of(static_cast<const T*>(p.from)[row * p.columns + column]);
+  return {p.descending ? ~rank : rank, column};
+}
+
+template <class T>
+__device__ void sort_counting(const SortParams& p) {
+  __shared__ uint32_t places[kCountedKeys];
+  const uint32_t row = blockIdx.x % p.rows;
+  const uint32_t first = blockIdx.x / p.rows * kCountedKeys;
+  if (threadIdx.x < kCountedKeys) places[threadIdx.x] = 0;
+  __syncthreads();
+  begin_kernel();
+  SortItem own[kCountedKeys];
+#pragma unroll
+  for (int i = 0; i < kCountedKeys; ++i) own[i] = item_at<T>(p, row, min(first + i, p.columns - 1));
+  uint32_t counts[kCountedKeys] = {};
+#pragma unroll 4
+  for (uint32_t column = threadIdx.x; column < p.columns; column += kSelectionThreads) {
+    const SortItem other = item_at<T>(p, row, column);
+#pragma unroll
+    for (int i = 0; i < kCountedKeys; ++i) counts[i] += precedes(other, own[i]) ? 1 : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < kCountedKeys; ++i) {
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) counts[i] += __shfl_xor_sync(~0U, counts[i], distance);
+    if (threadIdx.x % 32 == 0) atomicAdd(places + i, counts[i]);
+  }
+  __syncthreads();
+  if (threadIdx.x < kCountedKeys && first + threadIdx.x < p.columns)
+    p.order[row * p.columns + places[threadIdx.x]] = first + threadIdx.x;
 }
 
 __device__ void put(const SortParams& p, uint32_t position, const SortItem& item) {
@@ -44,10 +80,8 @@ __device__ void sort_tiles(const SortParams& p) {
 
   begin_kernel();
   for (uint32_t slot = threadIdx.x; slot < kSortTile; slot += blockDim.x) {
-    items[slot] = {~uint64_t{0}, column_of(slot)};
-    if (!is_real(slot)) continue;
-    const uint64_t rank = rank_of(static_cast<const T*>(p.from)[row_of(slot) * p.columns + column_of(slot)]);
-    items[slot].rank = p.descending ? ~rank : rank;
+    items[slot] =
+        is_real(slot) ? item_at<T>(p, row_of(slot), column_of(slot)) : SortItem{~uint64_t{0}, column_of(slot)};
   }
   __syncthreads();
   for (uint32_t half = 1; half < p.run; half *= 2) {
@@ -89,7 +123,8 @@ __device__ void merge(const SortParams& p, uint32_t thread) {
 
 }  // namespace
 
-#define KEEL_TYPED(name, T) \
+#define KEEL_TYPED(name, T)                                                              \
+  extern "C" __global__ void sort_counting_##name(SortParams p) { sort_counting<T>(p); } \
   extern "C" __global__ void sort_tiles_##name(SortParams p) { sort_tiles<T>(p); }
 KEEL_ARITHMETIC_TYPES(KEEL_TYPED)
 KEEL_FLAT_KERNEL(sort_merge, SortParams, merge)

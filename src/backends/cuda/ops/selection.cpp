@@ -37,8 +37,10 @@ void* after(void* memory, int64_t bytes) { return static_cast<std::byte*>(memory
 class Sorter {
  public:
   Sorter(KernelLoader& loader, DType dtype, bool descending)
-      : tiles_(typed(loader, "sort", "sort_tiles", dtype)),
+      : counting_(typed(loader, "sort", "sort_counting", dtype)),
+        tiles_(typed(loader, "sort", "sort_tiles", dtype)),
         merge_(loader.precompiled("sort", Tier::Fma, "sort_merge")),
+        multiprocessors_(loader.machine().gpu.multiprocessors),
         descending_(descending) {}
 
   // Two arrays of items, which the merges pass between.
@@ -54,6 +56,10 @@ class Sorter {
                       .columns = columns,
                       .run = std::min<uint32_t>(std::bit_ceil(columns), kSortTile),
                       .descending = descending_};
+    if (is_quicker_counted(rows, columns)) {
+      return stream.launch(
+          *counting_, {.blocks = {rows * ceil_div(columns, kCountedKeys)}, .threads = {kSelectionThreads}}, params);
+    }
     auto* const items = static_cast<SortItem*>(workspace);
     params.to = params.run >= columns ? nullptr : items;
     const int64_t tiles = ceil_div(rows * round_up(columns, params.run), kSortTile);
@@ -66,16 +72,27 @@ class Sorter {
   }
 
  private:
+  // Counting compares all pairs, but on the whole GPU and in one step.
+  [[nodiscard]] bool is_quicker_counted(int64_t rows, int64_t columns) const {
+    constexpr int64_t kPairsPerMultiprocessor = 200'000;
+    constexpr int64_t kPairsToStart = 2048;  // what a key costs besides its comparisons
+    return columns >= kSelectionThreads &&
+           rows * columns * (columns + kPairsToStart) <= kPairsPerMultiprocessor * multiprocessors_;
+  }
+
+  FunctionSlot counting_;
   FunctionSlot tiles_;
   FunctionSlot merge_;
+  int64_t multiprocessors_;
   bool descending_;
 };
 
-// How x[outer, length, inner] is cut. One chunk is enough when the other axes give the GPU enough threads.
+// How x[outer, length, inner] is cut. One chunk is enough when the other axes give the GPU enough threads, or when
+// walking it takes less than the two further launches.
 ScanParams cut_into_chunks(uint32_t lines, uint32_t length, uint32_t inner) {
   constexpr uint32_t kChunk = 16;
   constexpr uint32_t kEnoughLines = 1 << 15;
-  const uint32_t chunk = lines >= kEnoughLines ? length : kChunk;
+  const uint32_t chunk = lines >= kEnoughLines || length <= 4 * kChunk ? length : kChunk;
   const auto chunks = static_cast<uint32_t>(length == 0 ? 1 : ceil_div(length, chunk));
   return {.threads = lines * chunks, .length = length, .inner = inner, .chunk = chunk, .chunks = chunks};
 }
