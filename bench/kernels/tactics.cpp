@@ -1,4 +1,4 @@
-// Times every tactic of the GPU's MatMul, Conv and Attention on a list of shapes, and prints CSV.
+// Times every tactic of the GPU's MatMul, packed MatMul, Conv and Attention on a list of shapes, and prints CSV.
 //
 //   keel_tactics SHAPES [--tier TIER] [--precision fp32|tf32|fp16|bf16|int8] [--best N]
 //
@@ -12,6 +12,8 @@
 #include <sstream>
 
 #include "backends/cuda/backend.h"
+#include "backends/cuda/ops/gemv.h"
+#include "backends/cuda/patterns/patterns.h"
 #include "base/checked.h"
 #include "plan/tunable.h"
 
@@ -29,6 +31,18 @@ struct Case {
   int64_t weights = 0;  // elements
   bool has_bias = false;
   bool has_residual = false;
+};
+
+struct PackedKind final : cuda::GpuKind {
+  explicit PackedKind(cuda::Projections form) : op(std::move(form)) {}
+
+  [[nodiscard]] std::string name() const override { return "packed_matmul"; }
+  [[nodiscard]] std::unique_ptr<Kernel> make_kernel(cuda::KernelLoader& loader,
+                                                    const operation::Composite& /*op*/) const override {
+    return cuda::make_packed_product(loader, op);
+  }
+
+  cuda::Projections op;
 };
 
 operation::Epilogue parse_epilogue(const std::string& letters) {
@@ -66,6 +80,22 @@ Case parse_case(const std::string& line, DType dtype) {
     const operation::MatMul matmul{dtype, 1, v[0], v[1], v[2], 0, v[2], 0, v[2], 1, epilogue, true};
     const operation::Conv pointwise{dtype, 1, 1, v[2], v[1], {{{1, 1}, {v[0], v[0]}}}, epilogue, true};
     return {dtype == DType::U8 ? Operation(as_integers(pointwise)) : matmul, v[1] * v[2], epilogue.has_bias,
+            epilogue.has_residual};
+  }
+  if (kind == "packed" && has_sizes(5, 5) && dtype != DType::U8 && v[2] % 8 == 0 && v[2] <= cuda::gemv::kLongestRow &&
+      (v[3] == 2 || v[3] == 4 || v[3] == 8) && v[4] % cuda::gemv::kLeastBlock == 0 && v[4] <= v[2]) {
+    require_room({v[0], std::max(v[1], v[2])});
+    const int64_t elements = ceil_div(v[1] * round_up(v[2], v[4]) * v[3] / 8, size_of(dtype));
+    require_room({elements + 256, kChain});
+    const bool has_zero_points = letters.find('z') != std::string::npos;
+    const cuda::Projections op{
+        .dtype = dtype,
+        .rows = v[0],
+        .k = v[2],
+        .format = {v[3], v[4], ceil_div(v[2], v[4]), has_zero_points, has_zero_points ? v[3] : 0},
+        .projections = {{v[1], epilogue}},
+        .constant_operands = true};
+    return {operation::Composite{.kind = std::make_shared<PackedKind>(op)}, elements, epilogue.has_bias,
             epilogue.has_residual};
   }
   if (kind == "conv" && has_sizes(8, 7) && v[1] + (2 * v[7]) >= v[5]) {
@@ -115,6 +145,11 @@ class Timer {
                                     outputs_[i % 2]};
         if (std::holds_alternative<operation::Attention>(shape.operation)) {
           operands = {input_, input_ + spacing, input_ + (2 * spacing), bias, outputs_[i % 2]};
+        }
+        if (std::holds_alternative<operation::Composite>(shape.operation)) {
+          // Neither the scales nor the zero points take more room than the fields.
+          operands.insert(operands.begin() + 1, {nullptr, nullptr});
+          operands.insert(operands.begin() + 4, {residual_ + (i * spacing), input_ + (i * spacing)});
         }
         if (std::holds_alternative<operation::IntegerProduct>(shape.operation)) {
           operands.insert(operands.end() - 1, {bias_ + (1 << 20) + (i << 16), bias_ + (2 << 20) + (i << 16), nullptr});

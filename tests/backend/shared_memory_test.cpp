@@ -39,16 +39,19 @@ cuda::Machine machine_of(const Card& card, const std::string& forced, Precision 
       {{Tier::Fma, {}, 61}, {Tier::Mma75, {}, 75}, {Tier::Mma, {}, 80}, {Tier::Hopper, {90}, 0}});
 }
 
-template <class Op>
-void expect_within(const cuda::Machine& machine, const Card& card, const Op& op) {
-  cuda::KernelLoader loader(machine);
-  const std::unique_ptr<Kernel> kernel = cuda::make_kernel(loader, op);
-  const auto launches = dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics);
+void expect_within(const Card& card, const Kernel& kernel) {
+  const auto launches = dynamic_cast<const TunableKernel&>(kernel).bind_all({}, kAllTactics);
   EXPECT_FALSE(launches.empty());
   for (const auto& launch : launches) {
     EXPECT_LE(dynamic_cast<const cuda::SharedMemoryLaunch&>(*launch).shared_bytes(), card.block << 10)
         << launch->name();
   }
+}
+
+template <class Op>
+void expect_within(const cuda::Machine& machine, const Card& card, const Op& op) {
+  cuda::KernelLoader loader(machine);
+  expect_within(card, *cuda::make_kernel(loader, op));
 }
 
 void expect_gemv_within(const cuda::Machine& machine, const Card& card, DType dtype) {
@@ -59,6 +62,7 @@ void expect_gemv_within(const cuda::Machine& machine, const Card& card, DType dt
       EXPECT_LT(gemv({}).shared_bytes, (card.block - 1) << 10);
     }
   }
+  expect_within(card, *cuda::make_packed_product(loader, {dtype, 300, 4096, {4, 32, 128}, {}, {{1000}}}));
 }
 
 void expect_all_within(const cuda::Machine& machine, const Card& card, DType dtype) {

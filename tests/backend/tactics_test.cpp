@@ -9,6 +9,7 @@
 
 #include "backend/harness.h"
 #include "backend/oracles.h"
+#include "backends/cuda/ops/gemv.h"
 #include "backends/cuda/ops/image_conv.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/product_tactics.h"
@@ -52,6 +53,37 @@ Inputs inputs_of(const operation::Conv& op) {
                 {}};
   if (op.epilogue.has_bias) inputs[operation::kBias] = random.array(DType::F32, op.out_channels);
   return inputs;
+}
+
+template <class Op>
+std::unique_ptr<Kernel> kernel_of(cuda::KernelLoader& loader, const Op& op) {
+  return cuda::make_kernel(loader, op);
+}
+
+std::unique_ptr<Kernel> kernel_of(cuda::KernelLoader& loader, const cuda::Projections& op) {
+  return cuda::make_packed_product(loader, op);
+}
+
+// The matrix that packed operands stand for.
+Array expanded_weights(const cuda::Projections& op, std::span<const std::optional<Array>> own) {
+  const auto& [bits, block, blocks, has_zero_points, zero_bits] = op.format;
+  const auto field = [](const Array& bytes, int64_t bit, int64_t width) {
+    return static_cast<double>((bytes.integer_at(bit / 8) >> (bit % 8)) & ((1 << width) - 1));
+  };
+  Array weights(DType::F64, op.projections[0].n * op.k);
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    const int64_t row = i / op.k;
+    const int64_t index = i % op.k / block;
+    double zero_point = 1 << (bits - 1);
+    if (const std::optional<Array>& zeros = own[op.kZeroPoints]) {
+      zero_point = zero_bits == 0
+                       ? zeros->at((row * blocks) + index)
+                       : field(*zeros, (row * round_up(blocks * zero_bits, 8)) + (index * zero_bits), zero_bits);
+    }
+    const double code = field(own[op.kWeights].value(), ((row * blocks * block) + (i % op.k)) * bits, bits);
+    weights.set(i, (code - zero_point) * own[op.kScales].value().at((row * blocks) + index));
+  }
+  return weights;
 }
 
 // Runs launches on one set of inputs.
@@ -120,7 +152,7 @@ class Tactics : public BackendTest {
       cuda::Machine shrunk = machine(mode);
       shrunk.gpu.multiprocessors = multiprocessors;
       cuda::KernelLoader loader(shrunk);
-      const std::unique_ptr<Kernel> kernel = cuda::make_kernel(loader, op);
+      const std::unique_ptr<Kernel> kernel = kernel_of(loader, op);
       loader.load(cuda::Gpu::open(0));
       for (const auto& launch : dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics)) {
         const std::string name = launch->name();
@@ -191,6 +223,40 @@ class Tactics : public BackendTest {
     const operation::MatMul op{mode.dtype, batch, m, n, k, m * k, k, n * k, k, 1, epilogue, batch == 1};
     check_product(mode, op, batch * m * k, batch * n * k, n, batch * m * n, k);
   }
+
+  // `format` need not have its count of blocks.
+  void check_packed(const Mode& mode, int64_t m, int64_t n, int64_t k, cuda::WeightFormat format,
+                    const Epilogue& epilogue) {
+    SCOPED_TRACE(formatted("{} bits in blocks of {}, {}x{}x{}", format.bits, format.block, m, n, k));
+    format.blocks = ceil_div(k, format.block);
+    const cuda::Projections op{.dtype = mode.dtype,
+                               .rows = m,
+                               .k = k,
+                               .format = format,
+                               .projections = {{n, epilogue}},
+                               .constant_operands = m % 2 == 0};
+    const double range = 1 << format.bits;
+    const double unit = 3 / range / std::sqrt(static_cast<double>(k));
+    Random random;
+    Inputs inputs(op.index_of(1, op.kWeights));
+    const std::span own = std::span(inputs).subspan(op.kSharedOperands);
+    inputs[op.kInput] = random.array(op.dtype, m * k);
+    own[op.kWeights] = random.array(DType::U8, n * format.blocks * format.block * format.bits / 8, 0, 256);
+    own[op.kScales] = random.array(op.dtype, n * format.blocks, -unit, unit);
+    if (format.has_zero_points) {
+      own[op.kZeroPoints] = format.zero_bits == 0
+                                ? random.array(op.dtype, n * format.blocks, 0, range)
+                                : random.array(DType::U8, n * ceil_div(format.blocks * format.zero_bits, 8), 0,
+                                               format.zero_bits == format.bits ? 256 : range);
+    }
+    if (epilogue.has_bias) own[op.kBias] = random.array(DType::F32, n);
+    if (epilogue.has_residual) own[op.kResidual] = random.array(op.dtype, m * n);
+    const operation::MatMul plain{op.dtype, 1, m, n, k, 0, k, 0, k, 1, epilogue};
+    const Inputs dense{inputs[op.kInput], expanded_weights(op, own), own[op.kBias], own[op.kResidual]};
+    check_all(mode, op, inputs, m * n, k, [&](int64_t index) { return expected(plain, {}, dense, index); });
+  }
+
+  [[nodiscard]] bool has_reached(const std::string& kernel) const { return reached_.contains(kernel); }
 
   void check_conv(const Mode& mode, int64_t batch, int64_t groups, int64_t in, int64_t out,
                   const operation::WindowAxis& window, const Epilogue& epilogue) {
@@ -301,6 +367,20 @@ TEST_P(Tactics, LateResiduals) {
     check_matmul(mode, 1, 601, 392, 136, gated);
     check_matmul(mode, 2, 67, 43, 2040, gated);
     check_conv(mode, 2, 1, 64, 72, {.input = 14, .pad = 1, .taps = 3}, added);
+  });
+}
+
+TEST_P(Tactics, PackedWeights) {
+  for_each_mode([&](const Mode& mode) {
+    for (const int64_t bits : {2, 4, 8}) {
+      check_packed(mode, 19, 131, 88, {.bits = bits, .block = 16}, {});
+      check_packed(mode, 134, 70, 520, {bits, 32, 0, true, bits}, kFull);
+      check_packed(mode, 67, 3, 1000, {bits, 48, 0, true, 8}, kGelu);
+      check_packed(mode, 33, 260, 200, {bits, 64, 0, true, 0}, kFull);
+      check_packed(mode, 200, 36, 776, {bits, 128, 0, true, bits}, kGelu);
+      check_packed(mode, 10, 9, 8, {.bits = bits, .block = 256}, kFull);
+    }
+    EXPECT_TRUE(has_reached(formatted("unpack_{}_64x128", cuda::type_tag(mode.dtype))));
   });
 }
 

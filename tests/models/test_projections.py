@@ -173,7 +173,19 @@ def test_packed_weights_that_are_inputs(setting):
 def test_a_wide_product_is_expanded_in_slices():
     g = Graph()
     y = packed(g, g.input("x", [1, "rows", 1024]), 1024, 33000, bias=True)
-    Setting("cuda").check(g.model(y), feeds(1024, (70,)))
+    (feed,) = feeds(1024, (700,))
+    session = Setting("cuda", "tf32").check(g.model(y), [feed])
+    assert any(step.kernel.startswith("expand+") for step in session.profile(feed))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(os.environ.get("KEELRT_SIMULATE_GPU") == "1", reason="the simulator runs no kernel of its own")
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("tier", ["", "mma"])
+@pytest.mark.parametrize(("norm", "width", "hidden"), [(rms_norm, 1096, 5608), (layer_norm, 20008, 312)])
+def test_dense_matrices_whose_blocks_take_a_whole_multiprocessor(precision, tier, norm, width, hidden):
+    model = feed_forward(dense, norm, width, hidden, bias=norm is layer_norm)
+    Setting("cuda", precision, tier=tier).check(model, feeds(width, (1, 3, 8)))
 
 
 @pytest.mark.parametrize("parts", [1, 2])

@@ -90,6 +90,7 @@ target_sources(keel_cuda PRIVATE
   ops/product_problem.cpp
   ops/product_quantisation.cpp
   ops/product_tactics.cpp
+  ops/unpacking_product.cpp
   ops/split_attention.cpp)
 keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
 keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
@@ -98,6 +99,8 @@ keel_cuda_kernels(product_int8 SOURCE kernels/product/mma_i8.cu TIERS mma CUTLAS
 keel_cuda_kernels(gemv SOURCE kernels/gemv/fma.cu TIERS fma)
 keel_cuda_kernels(gemv SOURCE kernels/gemv/mma.cu TIERS mma75 mma)
 keel_cuda_kernels(int4 SOURCE kernels/gemv/int4_hopper.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(unpack SOURCE kernels/gemv/unpack_fma.cu TIERS fma)
+keel_cuda_kernels(unpack SOURCE kernels/gemv/unpack_mma.cu TIERS mma75 mma CUTLASS)
 keel_cuda_kernels(expand SOURCE kernels/gemv/expand.cu TIERS fma)
 keel_cuda_kernels(experts SOURCE kernels/experts/fma.cu TIERS fma)
 keel_cuda_kernels(experts SOURCE kernels/experts/mma.cu TIERS mma75 mma)

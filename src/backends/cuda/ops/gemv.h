@@ -58,7 +58,11 @@ struct Projections {
 // The tier of the kernels that multiply with mma.sync where they can.
 Tier gemv_tier(const Machine& machine, DType dtype);
 
-// With more rows, other kernels are faster.
+// The rows that a GEMV takes in one pass over the weights, and in all.
+int64_t gemv_group_rows(const Machine& machine, DType dtype);
+constexpr int64_t kMostGemvGroups = 8;
+
+// With more rows, other kernels are faster than a GEMV that also does its neighbours' work.
 int64_t most_gemv_rows(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n);
 
 // One launch, for a few rows.
@@ -69,16 +73,32 @@ class Gemv {
   BoundWork operator()(SymbolValues symbols) const;
 
  private:
+  // Both complete the parameters.
+  [[nodiscard]] LaunchShape lone_shape(gemv::Params& params) const;
+  [[nodiscard]] LaunchShape paired_shape(gemv::Params& params) const;
+
   Projections op_;
   GpuProperties gpu_;
   int64_t piece_;
   gemv::Variant variant_;
   FunctionSlot function_;
+  FunctionSlot lone_;  // null unless it suits the weights
 };
 
-// Hopper's kernels for one projection of many rows, which unpack 4-bit weights on their way to the tensor cores.
+// A tactic for one projection with packed weights and no norm. The estimates are fitted to an H100, and only rank.
+struct PackedTactic {
+  double microseconds = 0;
+  BoundWork work;
+};
+// Appends the tactics of one family of kernels, at these sizes.
+using PackedTactics = std::function<void(SymbolValues, std::vector<PackedTactic>&)>;
+
+// The tiled GEMM kernels that unpack on the way, which every tier has.
+PackedTactics unpacking_product(KernelLoader& loader, const Projections& op);
+
+// Hopper's kernels, which unpack 4-bit weights on their way to wgmma.
 bool has_int4_product(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n);
-std::function<BoundWork(SymbolValues)> int4_product(KernelLoader& loader, const Projections& op);
+PackedTactics int4_product(KernelLoader& loader, const Projections& op);
 
 // For any number of rows. There is one projection, with packed weights, and no norm.
 std::unique_ptr<Kernel> make_packed_product(KernelLoader& loader, const Projections& op);

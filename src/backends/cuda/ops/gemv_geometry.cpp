@@ -47,18 +47,20 @@ LaunchShape divide_work(Params& params, const Variant& variant, int64_t norm_vec
                            params.gated ? 1 : std::ranges::count_if(params.matrices, std::identity(), &Matrix::n));
   const int64_t tile = params.gated ? kTileRows / 2 : kTileRows;
   const int64_t slot_bytes = rows * kTileRows * static_cast<int64_t>(sizeof(float));
-  // The sums may take a quarter of the shared memory.
-  const int64_t most_tiles = std::max<int64_t>((room.shared_bytes / 4 / slot_bytes) - kWarps, 1);
+  const int64_t segment = variant.segment;
+  const int64_t norm_bytes = segment * static_cast<int64_t>(sizeof(float));
+  const int64_t segment_bytes = (rows * segment * variant.element_bytes) + (norm_vectors * norm_bytes);
+  const int64_t usable_bytes = room.shared_bytes - (rows * kBankBytes);
+  // The sums may take a quarter of the shared memory, or what x leaves.
+  const int64_t spare_bytes = usable_bytes - (ceil_div(params.k, segment) * segment_bytes);
+  const int64_t most_tiles = std::max<int64_t>((std::max(room.shared_bytes / 4, spare_bytes) / slot_bytes) - kWarps, 1);
   const int64_t blocks = share_columns(matrices, most_tiles * tile, std::max<int64_t>(room.blocks / groups, 1));
   int64_t tiles = 0;
   for (const Matrix& matrix : matrices)
     tiles = std::max(tiles, ceil_div(matrix.columns + (matrix.longer_blocks > 0 ? 1 : 0), tile));
 
   const int64_t sums_bytes = (tiles + kWarps) * slot_bytes;
-  const int64_t segment = variant.segment;
-  const int64_t norm_bytes = segment * static_cast<int64_t>(sizeof(float));
-  const int64_t most_segments = (room.shared_bytes - sums_bytes - (rows * kBankBytes)) /
-                                ((rows * segment * variant.element_bytes) + (norm_vectors * norm_bytes));
+  const int64_t most_segments = (usable_bytes - sums_bytes) / segment_bytes;
   const int64_t chunks = ceil_div(ceil_div(params.k, segment), most_segments);
   const int64_t segments = ceil_div(params.k, segment * chunks);
 

@@ -19,25 +19,41 @@ class Int4Product {
 #undef KEEL_ADD_TILE
   }
 
-  BoundWork operator()(SymbolValues symbols) const {
+  void operator()(SymbolValues symbols, std::vector<PackedTactic>& tactics) const {
     const int64_t rows = op_.rows.evaluate(symbols);
+    for (const Tile& tile : tiles_) {
+      const int64_t rounds = ceil_div(blocks_of(tile, rows).count(), gpu_.multiprocessors);
+      tactics.push_back(
+          {7.1 + (5.4e-5 * static_cast<double>(rounds * (tile.rows + kUnpackingRows) * op_.k)), work_of(tile, rows)});
+    }
+  }
+
+ private:
+  // Unpacking a tile's weights costs about as much as multiplying them by this many rows.
+  static constexpr int64_t kUnpackingRows = 48;
+
+  struct Tile {
+    int rows = 0;
+    int resident = 0;
+    FunctionSlot function;
+  };
+
+  [[nodiscard]] Extent3 blocks_of(const Tile& tile, int64_t rows) const {
+    return {ceil_div(rows, tile.rows), ceil_div(op_.projections[0].n, gemv::kInt4Columns)};
+  }
+
+  [[nodiscard]] BoundWork work_of(const Tile& tile, int64_t rows) const {
     const int64_t n = op_.projections[0].n;
-    index_sized(checked_mul(rows, n), "elements");
-    const auto blocks_of = [&](const Tile& tile) {
-      return Extent3{ceil_div(rows, tile.rows), ceil_div(n, gemv::kInt4Columns)};
-    };
-    const Tile& tile = *std::ranges::min_element(tiles_, {}, [&](const Tile& each) {
-      return ceil_div(blocks_of(each).count(), gpu_.multiprocessors) * (each.rows + kUnpackingRows);
-    });
     // Blocks that are too large to share a multiprocessor spread over all of them.
-    const int64_t resident = blocks_of(tile).count() > gpu_.multiprocessors ? tile.resident : 1;
+    const int64_t resident = blocks_of(tile, rows).count() > gpu_.multiprocessors ? tile.resident : 1;
     const int64_t stage_bytes = gemv::int4_stage_bytes(tile.rows);
     const int64_t stages = std::min<int64_t>(
         ((gpu_.shared_bytes_per_block / resident) - (int64_t{2} * gemv::kInt4BarrierBytes)) / stage_bytes,
         gemv::kInt4MostStages);
     const int64_t shared_bytes = std::max<int64_t>(gemv::kInt4BarrierBytes + (stages * stage_bytes),
                                                    resident == 1 ? gpu_.shared_bytes_per_multiprocessor / 2 : 0);
-    const LaunchShape shape{.blocks = blocks_of(tile), .threads = {gemv::kInt4Threads}, .shared_bytes = shared_bytes};
+    const LaunchShape shape{
+        .blocks = blocks_of(tile, rows), .threads = {gemv::kInt4Threads}, .shared_bytes = shared_bytes};
     return {.name = formatted("int4_{}_{}x{}", type_tag(op_.dtype), tile.rows, gemv::kInt4Columns),
             .run =
                 [=, this, &tile](CudaStream& stream, Addresses operands, void* /*workspace*/) {
@@ -59,16 +75,6 @@ class Int4Product {
             .shared_bytes = shared_bytes};
   }
 
- private:
-  // Unpacking a tile's weights costs about as much as multiplying them by this many rows.
-  static constexpr int64_t kUnpackingRows = 48;
-
-  struct Tile {
-    int rows = 0;
-    int resident = 0;
-    FunctionSlot function;
-  };
-
   Projections op_;
   GpuProperties gpu_;
   std::vector<Tile> tiles_;
@@ -81,8 +87,6 @@ bool has_int4_product(const Machine& machine, DType dtype, const WeightFormat& f
          (!format.has_zero_points || format.zero_bits != 0);
 }
 
-std::function<BoundWork(SymbolValues)> int4_product(KernelLoader& loader, const Projections& op) {
-  return Int4Product(loader, op);
-}
+PackedTactics int4_product(KernelLoader& loader, const Projections& op) { return Int4Product(loader, op); }
 
 }  // namespace keel::cuda

@@ -1,5 +1,5 @@
-// A product with packed weights at any number of rows. Where no kernel reads them packed, they are expanded into the
-// workspace for an ordinary product.
+// A product with packed weights at any number of rows: the choice among the kernels that read them packed, and the
+// tactic that expands them into the workspace for an ordinary GEMM.
 #include <algorithm>
 #include <array>
 
@@ -14,18 +14,46 @@ namespace {
 constexpr int64_t kMostExpandedBytes = int64_t{128} << 20;
 constexpr int64_t kWidestTile = 256;
 
+// How many weights fall to a multiprocessor.
+double share_of_weights(const Machine& machine, const Projections& op) {
+  return static_cast<double>(op.projections[0].n * op.k) / machine.gpu.multiprocessors;
+}
+
+PackedTactics grouped_gemv(KernelLoader& loader, const Projections& op) {
+  const Machine& machine = loader.machine();
+  const double on_tensor_cores = op.format.bits == 8 ? 2.8e-5 : 2e-5;
+  const double group_cost =
+      share_of_weights(machine, op) * (gemv_tier(machine, op.dtype) == Tier::Fma ? 6.7e-5 : on_tensor_cores);
+  // Long rows of x come in chunks, for each of which a block stalls.
+  const double start = 4.2 + (op.k > 4096 ? 1.5e-3 * static_cast<double>(op.k) : 0);
+  return [=, rows = op.rows, group_rows = gemv_group_rows(machine, op.dtype), launch = Gemv(loader, op)](
+             SymbolValues symbols, std::vector<PackedTactic>& tactics) {
+    const int64_t groups = ceil_div(rows.evaluate(symbols), group_rows);
+    if (groups <= kMostGemvGroups)
+      tactics.push_back({start + (static_cast<double>(groups) * group_cost), launch(symbols)});
+  };
+}
+
 class ExpandedProduct {
  public:
   ExpandedProduct(KernelLoader& loader, const Projections& op)
       : op_(op),
         n_(op.projections[0].n),
+        share_(share_of_weights(loader.machine(), op)),
+        row_cost_(row_cost(loader.machine())),
         width_(slice_width()),
         expand_(loader.precompiled("expand", Tier::Fma, formatted("expand_{}_{}", type_tag(op.dtype), op.format.bits))),
         slice_(product_of(loader, width_)),
         rest_(n_ % width_ != 0 ? product_of(loader, n_ % width_) : nullptr) {}
 
-  BoundWork operator()(SymbolValues symbols) const {
-    index_sized(checked_mul(op_.rows.evaluate(symbols), n_), "elements");
+  void operator()(SymbolValues symbols, std::vector<PackedTactic>& tactics) const {
+    const double per_weight = (7.2e-5 * static_cast<double>(size_of(op_.dtype))) +
+                              (row_cost_ * static_cast<double>(op_.rows.evaluate(symbols)));
+    tactics.push_back({9.5 + (share_ * per_weight), work_of(symbols)});
+  }
+
+ private:
+  [[nodiscard]] BoundWork work_of(SymbolValues symbols) const {
     const std::shared_ptr<Launch> slice = slice_->bind(symbols);
     const std::shared_ptr<Launch> rest = rest_ ? rest_->bind(symbols) : nullptr;
     const int64_t expanded_bytes =
@@ -46,7 +74,13 @@ class ExpandedProduct {
             }};
   }
 
- private:
+  // Of one weight on one multiprocessor, in microseconds. Half types come here only on Hopper.
+  [[nodiscard]] double row_cost(const Machine& machine) const {
+    if (is_half(op_.dtype)) return 2.8e-7;
+    if (machine.tier < Tier::Mma) return 1e-5;
+    return machine.precision == Precision::Tf32 ? 1.2e-6 : 5.5e-6;
+  }
+
   static void* moved(void* address, int64_t bytes) {
     return address != nullptr ? static_cast<char*>(address) + bytes : nullptr;
   }
@@ -101,6 +135,7 @@ class ExpandedProduct {
 
   Projections op_;
   int64_t n_;
+  double share_, row_cost_;
   int64_t width_;  // of a slice
   FunctionSlot expand_;
   std::shared_ptr<Kernel> slice_, rest_;
@@ -111,12 +146,26 @@ class ExpandedProduct {
 std::unique_ptr<Kernel> make_packed_product(KernelLoader& loader, const Projections& op) {
   const Machine& machine = loader.machine();
   const int64_t n = op.projections[0].n;
-  return simple_kernel(
-      [rows = op.rows, most_rows = most_gemv_rows(machine, op.dtype, op.format, n), few = Gemv(loader, op),
-       many = has_int4_product(machine, op.dtype, op.format, n) ? int4_product(loader, op)
-                                                                : ExpandedProduct(loader, op)](SymbolValues symbols) {
-        return rows.evaluate(symbols) <= most_rows ? few(symbols) : many(symbols);
-      });
+  std::vector<PackedTactics> families{grouped_gemv(loader, op), unpacking_product(loader, op)};
+  if (has_int4_product(machine, op.dtype, op.format, n)) {
+    families.push_back(int4_product(loader, op));
+  } else if (machine.tier == Tier::Hopper || op.dtype == DType::F32) {
+    // Only these have dense kernels that are quicker by enough to pay for expanding.
+    families.emplace_back(ExpandedProduct(loader, op));
+  }
+  return tunable_kernel([=, dim = op.rows, group_rows = gemv_group_rows(machine, op.dtype)](SymbolValues symbols) {
+    const int64_t rows = dim.evaluate(symbols);
+    index_sized(checked_mul(rows, n), "elements");
+    std::vector<PackedTactic> tactics;
+    // Nothing beats a GEMV that reads the weights once.
+    for (const PackedTactics& add : std::span(families).first(rows <= group_rows ? 1 : families.size()))
+      add(symbols, tactics);
+    std::ranges::stable_sort(tactics, {}, &PackedTactic::microseconds);
+    std::vector<BoundWork> ranked;
+    ranked.reserve(tactics.size());
+    for (PackedTactic& tactic : tactics) ranked.push_back(std::move(tactic.work));
+    return ranked;
+  });
 }
 
 }  // namespace keel::cuda

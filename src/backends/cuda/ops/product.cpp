@@ -6,6 +6,7 @@
 #include "backends/cuda/device/stream.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/product_maps.h"
+#include "backends/cuda/ops/product_parts.h"
 #include "backends/cuda/ops/product_tactics.h"
 #include "backends/cuda/ops/shared_launch.h"
 #include "plan/tunable.h"
@@ -30,12 +31,9 @@ class TiledLaunch final : public SharedMemoryLaunch {
                 .k = static_cast<int>(problem.k()),
                 .blocks_per_part = static_cast<int>(tactic.blocks_per_part()),
                 .grid = tactic.grid(),
-                .partials = {.part_stride = problem.groups * problem.m() * round_up(problem.n, 4),
-                             .row_stride = static_cast<int>(round_up(problem.n, 4))},
+                .partials = partials_of(problem.groups * problem.m(), problem.n),
                 .output = output_of(problem)},
-        gather_grid_{make_divisor(ceil_div(problem.m(), kGatherRows)),
-                     make_divisor(ceil_div(problem.n, kGatherColumns))},
-        gather_blocks_(problem.groups * gather_grid_.rows.value * gather_grid_.columns.value) {}
+        groups_(problem.groups) {}
 
   [[nodiscard]] std::string name() const override { return to_string(tactic_); }
   [[nodiscard]] int64_t shared_bytes() const override { return tactic_.shared_bytes; }
@@ -54,10 +52,7 @@ class TiledLaunch final : public SharedMemoryLaunch {
                                    .threads = {tactic_.variant->threads},
                                    .shared_bytes = tactic_.shared_bytes},
                                   params_);
-    if (tactic_.parts == 1) return;
-    CudaStream::of(stream).launch(
-        gather_, {.blocks = {gather_blocks_}, .threads = {kGatherThreads}},
-        GatherParams{static_cast<int>(tactic_.parts), gather_grid_, params_.partials, params_.output});
+    gather_parts(CudaStream::of(stream), gather_, params_, groups_, tactic_.parts);
   }
 
  private:
@@ -65,8 +60,7 @@ class TiledLaunch final : public SharedMemoryLaunch {
   const Function& function_;
   const Function& gather_;
   TiledParams params_;
-  TileGrid gather_grid_;
-  int64_t gather_blocks_;
+  int64_t groups_;
 };
 
 class HopperLaunch final : public SharedMemoryLaunch {

@@ -9,9 +9,6 @@
 namespace keel::cuda {
 namespace {
 
-// The kernels take blocks of a multiple of this, and are fastest with twice as many.
-constexpr int64_t kLeastBlock = 16;
-
 Value without_float_casts(Value x) {
   while (x.as<op::Cast>() != nullptr && is_float(x.input(0).dtype())) x = x.operand(0);
   return x;
@@ -53,8 +50,8 @@ class DequantisedMatrix {
     }
     const auto [least, greatest] = std::ranges::minmax(reference::evaluate_constant(centres).integers());
     const int64_t k = w.dim(k_axis_).value();
-    const int64_t block = block_ != 0 ? block_ : round_up(k, 2 * kLeastBlock);
-    if (least < 0 || greatest >> range->bits != 0 || block % kLeastBlock != 0) return std::nullopt;
+    const int64_t block = block_ != 0 ? block_ : round_up(k, int64_t{2} * gemv::kLeastBlock);
+    if (least < 0 || greatest >> range->bits != 0 || block % gemv::kLeastBlock != 0) return std::nullopt;
 
     const bool is_centred = least == greatest && least == 1 << (range->bits - 1);
     const WeightFormat format{range->bits, block, ceil_div(k, block), !is_centred, is_centred ? 0 : 8};

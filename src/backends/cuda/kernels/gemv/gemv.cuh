@@ -1,5 +1,6 @@
 // The GEMV kernel, for any arithmetic; params.h has the terms. A warp loads each segment into registers while it
 // multiplies the one before, and its first before it waits for the kernel ahead, so memory stays busy between the two.
+// The lone kernel has registers for only one segment, but that is twice as long.
 #pragma once
 
 #include "backends/cuda/kernels/gemv/input.cuh"
@@ -15,6 +16,7 @@ template <class Math>
 class Block {
   using F = typename Math::Format;
   using T = typename F::T;
+  static constexpr bool kIsLone = F::kSteps == kLoneSteps;
 
  public:
   KEEL_DEVICE Block(const Params& p, char* shared)
@@ -52,19 +54,21 @@ class Block {
       if (chunk == 0) result = locate(threadIdx.x);
       wait_for_earlier_kernels();
       input.start(chunk);
-      const int signal_at = chunk == p_.chunks - 1 ? kLeadSegments : -1;
-      if (signal_at >= 0 && count <= signal_at) let_next_kernel_start();
+      const int signal_at = chunk == p_.chunks - 1 && !kIsLone ? kLeadSegments : -1;
+      if (kIsLone || (signal_at >= 0 && count <= signal_at)) let_next_kernel_start();
       if (chunk == 0) load_residual(result);
+      if (kIsLone && chunk == 0) prefetch(warp);
       input.finish(chunk);
 #pragma unroll 1
       for (int left = count; left > 0; --left) {
         const Segment segment = next;
-        if (left == signal_at) let_next_kernel_start();
-        if (left > 1) load(next, chunk, loaded);
+        if (!kIsLone && left == signal_at) let_next_kernel_start();
+        if (!kIsLone && left > 1) load(next, chunk, loaded);
 #pragma unroll
         for (int step = 0; step < F::kSteps; ++step)
           math.add_step(p_, segment.pieces[step], used.segment * F::kSteps + step,
                         block_of(piece_at(chunk, used, step)));
+        if (kIsLone && left > 1) load(next, chunk, loaded);
         const int tile = used.tile;
         if (advance(used) || left == 1) math.flush(sums() + slot(tile, warp), chunk == 0);
       }
@@ -146,6 +150,16 @@ class Block {
     if (advance(source)) enter_tile(source);
   }
 
+  // The rows are spread over all the tiles, so that memory still has work while they are read from the L2 cache.
+  KEEL_DEVICE void prefetch(int warp) const {
+#pragma unroll 1
+    for (int i = warp; i < p_.prefetched.value; i += kWarps) {
+      const int row = first_column_ + (i * columns_ >> p_.prefetched.shift);
+      prefetch_run(from_row<T>(matrix_.weights, p_.storage, row).bytes, p_.storage.row_bytes);
+      if (p_.gated) prefetch_run(from_row<T>(lower_.weights, p_.storage, row).bytes, p_.storage.row_bytes);
+    }
+  }
+
   KEEL_DEVICE float* sums() const { return reinterpret_cast<float*>(shared_ + p_.sums_offset); }
 
   // Both numbers only grow along the block's segments, so their sum tells the slots apart.
@@ -199,10 +213,12 @@ class Block {
 
 }  // namespace keel::cuda::gemv
 
-// Two blocks fit a multiprocessor: this kernel's, and the next one's.
-#define KEEL_DEFINE_GEMV(Math, type, bits, piece, zero_points)                                     \
-  extern "C" __global__ void __launch_bounds__(kThreads, 2)                                        \
-      gemv_##type##_##bits##_##piece##_##zero_points(const Params p) {                             \
-    extern __shared__ uint4 shared[];                                                              \
-    Block<Math<Format<type, bits, piece, zero_points>>>(p, reinterpret_cast<char*>(shared)).run(); \
+#define KEEL_DEFINE_GEMV_AS(name, resident, ...)                                          \
+  extern "C" __global__ void __launch_bounds__(kThreads, resident) name(const Params p) { \
+    extern __shared__ uint4 shared[];                                                     \
+    Block<__VA_ARGS__>(p, reinterpret_cast<char*>(shared)).run();                         \
   }
+
+// Two blocks fit a multiprocessor: this kernel's, and the next one's.
+#define KEEL_DEFINE_GEMV(Math, type, bits, piece, zero_points) \
+  KEEL_DEFINE_GEMV_AS(gemv_##type##_##bits##_##piece##_##zero_points, 2, Math<Format<type, bits, piece, zero_points>>)

@@ -34,7 +34,8 @@ template <class F, bool kInterleaves>
 class Input {
   using T = typename F::T;
   using Vector = Pack<T, F::kVector>;
-  using Floats = Pack<float, F::kVector>;
+  using Floats = Pack<float, 4>;
+  static constexpr int kParts = F::kVector / 4;  // of the norm's parameters for one vector
 
  public:
   KEEL_DEVICE Input(const Params& p, char* shared, int first_row, int rows)
@@ -53,10 +54,9 @@ class Input {
       if (i >= end_) staged_[i] = {};
     }
     const auto copy = [&](const float* from, int offset) {
-      constexpr int kParts = F::kVector / 4;
 #pragma unroll 1
       for (int i = threadIdx.x; i < length * kParts && from != nullptr; i += kThreads)
-        start_copy(shared_ + offset + i * kVectorBytes, from + (chunk * places() * kParts + i) * 4);
+        start_copy(shared_ + offset + staggered(i) * kVectorBytes, from + (chunk * places() * kParts + i) * 4);
     };
     copy(p_.norm.scale, p_.scale_offset);
     copy(p_.norm.shift, p_.shift_offset);
@@ -107,6 +107,9 @@ class Input {
   // In a row of x, and in a chunk of one.
   KEEL_DEVICE int vectors() const { return static_cast<unsigned>(p_.k) / F::kVector; }
   KEEL_DEVICE int places() const { return p_.segments.value * F::kSteps * 4 * F::kVectors; }
+
+  // Where a part of the norm's parameters lies, so that eight lanes that read every other part use all the banks.
+  static KEEL_DEVICE int staggered(int part) { return part ^ (part >> 3 & (kParts - 1)); }
 
   // Calls `visit<kCount>(first)` for the multiples of the team's size below `end`, several at once to hide latency.
   template <class Visit>
@@ -164,7 +167,7 @@ class Input {
     for (int i = 0; i < kElements; ++i) values[i] = (vectors[i / F::kVector][i % F::kVector] - mean_) * factor_;
     const auto parameter = [&](int offset, int i) {
       const int place = min(place_ + first + i / F::kVector * p_.team_threads, places() - 1);
-      return reinterpret_cast<const Floats*>(shared_ + offset)[place][i % F::kVector];
+      return reinterpret_cast<const Floats*>(shared_ + offset)[staggered(place * kParts + i % F::kVector / 4)][i % 4];
     };
     if (p_.norm.scale != nullptr) {
 #pragma unroll

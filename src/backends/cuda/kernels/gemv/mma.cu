@@ -8,6 +8,8 @@ namespace keel::cuda::gemv {
 KEEL_GEMV_MMA_FORMATS(KEEL_DEFINE, F16)
 #if KEEL_TIER != KEEL_TIER_MMA75
 KEEL_GEMV_MMA_FORMATS(KEEL_DEFINE, BF16)
+KEEL_DEFINE_GEMV_AS(gemv_F16_lone, 1, MmaMath<Format<F16, 0, 8, false, kLoneSteps>>)
+KEEL_DEFINE_GEMV_AS(gemv_BF16_lone, 1, MmaMath<Format<BF16, 0, 8, false, kLoneSteps>>)
 #endif
 
 }  // namespace keel::cuda::gemv

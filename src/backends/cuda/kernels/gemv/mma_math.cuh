@@ -10,7 +10,7 @@ namespace keel::cuda::gemv {
 
 // Gives a piece's weights in pairs, rounded as an expansion rounds them. A field becomes a float by taking the place of
 // the last digits of a power of two, which is then subtracted exactly, together with the zero point.
-template <class F>
+template <class F, bool kInOrder = false>
 class PairReader {
   using T = typename F::T;
   static constexpr bool kIsF16 = std::is_same_v<T, F16>;
@@ -29,7 +29,8 @@ class PairReader {
     }
   }
 
-  // Pairs 4 * i to 4 * i + 3 hold weights 8 * i to 8 * i + 7: in order, or for narrow fields as 0, 4, 2, 6, 1, 5, 3, 7.
+  // Pairs 4 * i to 4 * i + 3 hold weights 8 * i to 8 * i + 7. Unless kInOrder, narrow fields come as 0, 4, 2, 6, 1, 5,
+  // 3, 7, which saves an instruction.
   KEEL_DEVICE uint32_t operator[](int pair) const {
     if constexpr (F::kBits == 0)
       return words_[pair];
@@ -44,17 +45,26 @@ class PairReader {
       return product::pack<T>(field_of(word, 8, pair % 2 * 2) - centre_, field_of(word, 8, pair % 2 * 2 + 1) - centre_);
     } else if constexpr (F::kBits == 8) {
       return without_1024(__byte_perm(words_[pair / 2], 0x64, pair % 2 == 0 ? 0x4140 : 0x4342), 0);
+    } else if constexpr (kInOrder) {
+      constexpr int kPairs = 16 / F::kBits;
+      const int shift = pair % kPairs * 2 * F::kBits;
+      const uint32_t word = words_[pair / kPairs] >> shift % 8;
+      return centred_at(__byte_perm(word, word >> F::kBits, 0x400 + 0x101 * (shift / 8)), 0);
     } else {
       constexpr int kPairs = 16 / F::kBits;
-      constexpr uint32_t kMask = ((1 << F::kBits) - 1) * kBoth;
       const uint32_t word = F::kBits == 2 ? __byte_perm(words_[pair / kPairs], 0, 0x3120) : words_[pair / kPairs];
-      const int shift = (pair % kPairs / 4 * 4 + pair % 2 * 2 + pair % 4 / 2) * F::kBits;
-      if constexpr (kIsF16) {
-        return without_1024(with_exponent(word >> (shift & 8), kMask << shift % 8, 0x6400 * kBoth), shift % 8);
-      } else {
-        return fma_pairs<T>(with_exponent(word >> shift, kMask, 0x4300 * kBoth), 0x3f80 * kBoth,
-                            (0xc300 + centre_) * kBoth);
-      }
+      return centred_at(word, (pair % kPairs / 4 * 4 + pair % 2 * 2 + pair % 4 / 2) * F::kBits);
+    }
+  }
+
+  // The narrow fields at `shift` in each half of the word.
+  KEEL_DEVICE uint32_t centred_at(uint32_t word, int shift) const {
+    constexpr uint32_t kMask = ((1 << F::kBits) - 1) * kBoth;
+    if constexpr (kIsF16) {
+      return without_1024(with_exponent(word >> (shift & 8), kMask << shift % 8, 0x6400 * kBoth), shift % 8);
+    } else {
+      return fma_pairs<T>(with_exponent(word >> shift, kMask, 0x4300 * kBoth), 0x3f80 * kBoth,
+                          (0xc300 + centre_) * kBoth);
     }
   }
 

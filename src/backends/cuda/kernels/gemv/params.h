@@ -26,12 +26,16 @@ constexpr int kTileRows = 16;
 constexpr int kVectorBytes = 16;
 constexpr int kMostMatrices = 3;
 constexpr int kLongestRow = 1 << 19;  // in weights; Params::block_multiplier divides exactly up to there
+// The kernels take blocks of a multiple of this many weights, and are fastest with twice as many.
+constexpr int kLeastBlock = 16;
 // Of x, in one block.
 constexpr int kMmaRows = 8;
 constexpr int kFmaRows = 4;
 
 // Memory is fastest with 256 bytes of a row at a time, but zero points leave no registers for that.
 constexpr int segment_steps(bool reads_zero_points) { return reads_zero_points ? 2 : 4; }
+// For the lone kernel, whose block has a multiprocessor to itself. It takes large dense matrices of 16 bits.
+constexpr int kLoneSteps = 8;
 
 // How a matrix is stored; see ir/packed_weights.h. Scales and zero points that are floats have the type of x.
 struct Storage {
@@ -87,6 +91,8 @@ struct Params {
 
   int pieces = 0;                 // in a row
   uint32_t block_multiplier = 0;  // 2^31 over the pieces in a block, rounded up
+  // The lone kernel prefetches this many of a block's rows of each matrix while it normalises x: 0 or a power of two.
+  Divisor prefetched{.value = 0};
   int group_rows = 0;
   int team_threads = 0;  // that stage one row of x
   int chunks = 0;
@@ -115,6 +121,25 @@ struct Int4Params {
   int steps = 0;  // through k
   int stages = 0;
   Divisor parts_per_block;  // of 32 weights each
+};
+
+// The tiled GEMM kernels that unpack on the way. X(type, rows of x in a tile, blocks on a multiprocessor)
+#define KEEL_UNPACK_MMA_TILES(X, type) X(type, 32, 4) X(type, 64, 3) X(type, 128, 2)
+#define KEEL_UNPACK_TURING_TILES(X, type) X(type, 32, 3) X(type, 64, 2)
+#define KEEL_UNPACK_FMA_TILES(X, type) X(type, 64, 2)
+
+constexpr int kUnpackColumns = 128;  // of y, in a tile
+constexpr int kUnpackThreads = 128;
+// On tensor cores, the sums of at most this many rows pass through shared memory at a time.
+constexpr int kUnpackFinishedRows = 64;
+
+// x is `a`, and there is no `b` and no window.
+struct UnpackParams : product::TiledParams {
+  Weights weights;
+  Storage storage;
+  int bits = 0;
+  Divisor pieces_per_block;  // of kLeastBlock weights each
+  bool constant_weights = false;
 };
 
 constexpr int kExpandThreads = 256;

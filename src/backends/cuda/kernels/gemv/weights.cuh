@@ -15,13 +15,14 @@ namespace keel::cuda::gemv {
 
 using product::divide;
 
-template <class Element, int kWidth, int kCount, bool kReadsZeroPoints>
+template <class Element, int kWidth, int kCount, bool kReadsZeroPoints,
+          int kSegmentSteps = segment_steps(kReadsZeroPoints)>
 struct Format {
   using T = Element;
   static constexpr int kBits = kWidth;  // 0 for dense weights
   static constexpr int kPiece = kCount;
   static constexpr bool kZeroPoints = kReadsZeroPoints;
-  static constexpr int kSteps = segment_steps(kZeroPoints);
+  static constexpr int kSteps = kSegmentSteps;
   static constexpr int kPieceBytes = kBits == 0 ? kVectorBytes : kPiece * kBits / 8;
   static constexpr int kVector = kVectorBytes / sizeof(T);  // elements of x
   static constexpr int kVectors = kPiece / kVector;         // that meet a piece
@@ -38,11 +39,12 @@ KEEL_DEVICE float from_bits(uint32_t bits) {
   return __uint_as_float(bits);
 }
 
-template <class T>
-KEEL_DEVICE Weights from_row(const Weights& weights, const Storage& storage, int row) {
-  return {weights.bytes + int64_t{row} * storage.row_bytes,
-          static_cast<const T*>(weights.scales) + int64_t{row} * storage.blocks,
-          weights.zero_points + int64_t{row} * storage.zero_row_bytes};
+// An unsigned row takes fewer instructions.
+template <class T, class Row>
+KEEL_DEVICE Weights from_row(const Weights& weights, const Storage& storage, Row row) {
+  const auto rows_of = [&](Row length) { return int64_t{row} * length; };
+  return {weights.bytes + rows_of(storage.row_bytes), static_cast<const T*>(weights.scales) + rows_of(storage.blocks),
+          weights.zero_points + rows_of(storage.zero_row_bytes)};
 }
 
 // A block's scale and zero point as they were loaded. Decoding them at once would make the warp wait for the load.
@@ -52,6 +54,11 @@ struct BlockParameters {
   uint32_t zero_point = 0;
 
   KEEL_DEVICE void load(const Weights& row, const Storage& storage, unsigned block) {
+    load_scale(row, block);
+    if (kZeroPoints && storage.zero_row_bytes != 0) load_zero_point(row, storage, block);
+  }
+
+  KEEL_DEVICE void load_scale(const Weights& row, unsigned block) {
     if constexpr (sizeof(T) == 2) {
       asm volatile("ld.global" KEEL_LONG_RUN ".u16 %0, [%1];"
                    : "=r"(scale)
@@ -61,7 +68,9 @@ struct BlockParameters {
                    : "=r"(scale)
                    : "l"(static_cast<const T*>(row.scales) + block));
     }
-    if (!kZeroPoints || storage.zero_row_bytes == 0) return;
+  }
+
+  KEEL_DEVICE void load_zero_point(const Weights& row, const Storage& storage, unsigned block) {
     zero_point = storage.zero_bits == 0 ? load_bits<T>(row.zero_points, block)
                                         : static_cast<uint8_t>(row.zero_points[block * storage.zero_bits >> 3]);
   }
@@ -86,6 +95,28 @@ KEEL_DEVICE float field_of(uint32_t word, int bits, int index) {
   return __uint_as_float((word >> (index * bits) & ((1 << bits) - 1)) | 0x4b000000) - 0x1p23F;
 }
 
+// kExpandRun neighbouring weights of one block.
+template <class T>
+struct Run {
+  uint64_t fields = 0;
+  BlockParameters<T, true> parameters;
+
+  KEEL_DEVICE void load(const Weights& row, const Storage& storage, int bits, unsigned index, unsigned block) {
+    const char* from = row.bytes + index * bits;
+    fields = bits == 8   ? *reinterpret_cast<const uint64_t*>(from)
+             : bits == 4 ? *reinterpret_cast<const uint32_t*>(from)
+                         : *reinterpret_cast<const uint16_t*>(from);
+    parameters.load(row, storage, block);
+  }
+
+  KEEL_DEVICE void expand(const Storage& storage, int bits, int block, float (&weights)[kExpandRun]) const {
+    const float scale = from_bits<T>(parameters.scale);
+    const float zero_point = parameters.real_zero_point(storage, bits, block);
+#pragma unroll
+    for (int i = 0; i < kExpandRun; ++i) weights[i] = (field_of(fields >> (i * bits), bits, 0) - zero_point) * scale;
+  }
+};
+
 template <class T>
 KEEL_DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
   if constexpr (std::is_same_v<T, F16>) {
@@ -100,6 +131,15 @@ KEEL_DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
 KEEL_DEVICE uint32_t with_exponent(uint32_t word, uint32_t mask, uint32_t exponent) {
   asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(exponent));
   return word;
+}
+
+// Starts to bring whole vectors into the L2 cache. The whole warp must call it, with the same arguments.
+KEEL_DEVICE void prefetch_run([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p cp.async.bulk.prefetch.L2.global [%0], %1; }" ::"l"(from),
+      "r"(bytes));
+#endif
 }
 
 template <class F>

@@ -31,6 +31,8 @@ class BlockLoader {
  public:
   using Mover = Copy<kPieces>;
   static constexpr int kDepth = kBlockBytes / sizeof(T);
+  static constexpr int kInputBytes = kRows * kBlockBytes;
+  static constexpr int kStageBytes = (kRows + kColumns) * kBlockBytes;
 
   KEEL_DEVICE BlockLoader(const TiledParams& params, const Tile& tile, int first_block)
       : params_(params), k_(first_block * kDepth + threadIdx.x % 8 * (kDepth / 8)) {
@@ -98,12 +100,11 @@ KEEL_DEVICE float4* partial_quad(const Partials& partials, int m, int part, cons
 }
 
 // Passes this block's part of k through `math`.
-template <class T, int kRows, int kColumns, template <int> class Copy, class Math>
-KEEL_DEVICE void multiply_part(const TiledParams& params, const Tile& tile, char* shared, Math& math) {
-  using Loader = BlockLoader<T, kRows, kColumns, Math::kThreads, Copy>;
+template <class Loader, class Params, class Math>
+KEEL_DEVICE void multiply_part(const Params& params, const Tile& tile, char* shared, Math& math) {
   using Mover = typename Loader::Mover;
   constexpr int kStages = Mover::kStages;
-  const auto stage = [shared](int index) { return shared + index * (kRows + kColumns) * kBlockBytes; };
+  const auto stage = [shared](int index) { return shared + index * Loader::kStageBytes; };
   const int first = blockIdx.y * params.blocks_per_part;
   const int blocks = min(params.blocks_per_part, (params.k + Loader::kDepth - 1) / Loader::kDepth - first);
   Loader loader(params, tile, first);
@@ -124,37 +125,43 @@ KEEL_DEVICE void multiply_part(const TiledParams& params, const Tile& tile, char
     const bool more = block + kStages - 1 < blocks;
     if (more) loader.start(stage(spare));
     Mover::commit();
-    math.multiply(stage(current), stage(current) + kRows * kBlockBytes, params.output);
+    math.multiply(stage(current), stage(current) + Loader::kInputBytes, params.output);
     if (more) loader.land(stage(spare));
     spare = current;
     current = current + 1 == kStages ? 0 : current + 1;
   }
 }
 
-template <class T, int kRows, int kColumns, class Math, template <int> class Copy>
-KEEL_DEVICE void tiled_product(const TiledParams& params) {
-  extern __shared__ __align__(128) char shared[];
+// Writes a tile's results, or its partial sums. `store` puts the sums into a SumTile.
+template <class T, int kRows, int kColumns, int kThreads, class Store>
+KEEL_DEVICE void finish_tile(const TiledParams& params, const Tile& tile, char* shared, const Store& store) {
   const Output& output = params.output;
-  const Tile tile = locate(blockIdx.x, params.grid, kRows, kColumns);
-  Math math;
-  do {
-    multiply_part<T, kRows, kColumns, Copy>(params, tile, shared, math);
-  } while (math.must_repeat());
-
   const bool is_partial = gridDim.y > 1;
-  TileEpilogue<T, kRows, kColumns, Math::kThreads> epilogue(output, tile, 0, is_partial ? 0 : kRows);
+  TileEpilogue<T, kRows, kColumns, kThreads> epilogue(output, tile, 0, is_partial ? 0 : kRows);
   const SumTile<kColumns> sums{shared};
   __syncthreads();
-  math.store(sums);
+  store(sums);
   __syncthreads();
   epilogue.finish([&](int row, int column) { return sums.quad(row, column); });
   if (!is_partial) return;
-  for (int i = threadIdx.x * 4; i < min(kRows, output.m - tile.row) * kColumns; i += Math::kThreads * 4) {
+  for (int i = threadIdx.x * 4; i < min(kRows, output.m - tile.row) * kColumns; i += kThreads * 4) {
     const int row = i / kColumns;
     const int column = i % kColumns;
     if (tile.column + column >= output.n) break;
     *partial_quad(params.partials, output.m, blockIdx.y, tile, row, column) = sums.quad(row, column);
   }
+}
+
+template <class T, int kRows, int kColumns, class Math, template <int> class Copy,
+          class Loader = BlockLoader<T, kRows, kColumns, Math::kThreads, Copy>, class Params>
+KEEL_DEVICE void tiled_product(const Params& params) {
+  extern __shared__ __align__(128) char shared[];
+  const Tile tile = locate(blockIdx.x, params.grid, kRows, kColumns);
+  Math math;
+  do {
+    multiply_part<Loader>(params, tile, shared, math);
+  } while (math.must_repeat());
+  finish_tile<T, kRows, kColumns, Math::kThreads>(params, tile, shared, [&](const auto& sums) { math.store(sums); });
 }
 
 // Adds up the parts, always in the same order, and applies the epilogue.
