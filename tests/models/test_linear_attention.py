@@ -58,7 +58,7 @@ class Recurrence:
     ("heads", "depth", "columns", "by_element", "has_keys_last"),
     [
         ((1, 1, 2), 128, 72, False, False),
-        ((6, 1, 2), 37, 33, True, False),
+        ((6, 1, 2), 37, 65, True, False),
         ((1, 1, 2), 200, 70, True, True),
         ((2, 2, 2), 64, 5, False, True),
         ((1, 1, 1), 260, 3, False, False),
@@ -103,7 +103,7 @@ def test_convolution_in_float16(device):
 
 
 def stateful_layer(name):
-    layer = Recurrence((1, 1, 2), 16, 40, has_keys_last=name == "keys last")
+    layer = Recurrence((1, 1, 2), 16, 72, has_keys_last=name == "keys last")
     return convolution() if name == "convolution" else (layer.model, layer.feed)
 
 

@@ -26,10 +26,10 @@ inline void copy_rows(const float* from, int64_t from_stride, float* to, int64_t
 }
 
 // to = vector . state
-inline HWY_NOINLINE void read_strip(const float* state, const float* vector, int64_t depth, float* to) {
+inline HWY_NOINLINE void read_strip(const float* state, int64_t stride, const float* vector, int64_t depth, float* to) {
   StripRow sums;
   along_strip([&](int64_t v) { sums[v] = splat(0); });
-  for (int64_t i = 0; i < depth; ++i, state += kStripColumns)
+  for (int64_t i = 0; i < depth; ++i, state += stride)
     along_strip([&](int64_t v) { sums[v] = hn::MulAdd(load(state + (v * kLanes)), splat(vector[i]), sums[v]); });
   along_strip([&](int64_t v) { store(sums[v], to + (v * kLanes)); });
 }
@@ -46,14 +46,16 @@ inline HWY_NOINLINE void decay_key(const StateStrip& strip, int64_t token, float
   });
 }
 
-// The vectors of one pass, each with an element for a row of the state.
 struct StripPass {
-  const float *factors, *key, *query, *next_key;
+  const float* from;
+  int64_t from_stride;
+  float* to;
+  int64_t to_stride;
+  const float *factors, *key, *query, *next_key;  // each with an element for a row of the state
 };
 
 // `recalled` gives the update, and is left with the next key times the new state.
-inline HWY_NOINLINE void update_strip(float* HWY_RESTRICT state, int64_t depth, const StripPass& shared,
-                                      float* recalled, float* output) {
+inline HWY_NOINLINE void update_strip(const StripPass& shared, int64_t depth, float* recalled, float* output) {
   const StripPass pass = shared;
   StripRow update;
   Sums<2, kStripVectors> sums;
@@ -61,13 +63,16 @@ inline HWY_NOINLINE void update_strip(float* HWY_RESTRICT state, int64_t depth, 
     update[v] = load(recalled + (v * kLanes));
     sums[0][v] = sums[1][v] = splat(0);
   });
-  for (int64_t i = 0; i < depth; ++i, state += kStripColumns) {
+  for (int64_t i = 0; i < depth; ++i) {
+    const Vector factor = splat(pass.factors[i]);
+    const Vector key = splat(pass.key[i]);
+    const Vector query = splat(pass.query[i]);
+    const Vector next_key = splat(pass.next_key[i]);
     along_strip([&](int64_t v) {
-      const Vector next =
-          hn::MulAdd(splat(pass.key[i]), update[v], load(state + (v * kLanes)) * splat(pass.factors[i]));
-      store(next, state + (v * kLanes));
-      sums[0][v] = hn::MulAdd(next, splat(pass.query[i]), sums[0][v]);
-      sums[1][v] = hn::MulAdd(next, splat(pass.next_key[i]), sums[1][v]);
+      const Vector next = hn::MulAdd(key, update[v], load(pass.from + (i * pass.from_stride) + (v * kLanes)) * factor);
+      store(next, pass.to + (i * pass.to_stride) + (v * kLanes));
+      sums[0][v] = hn::MulAdd(next, query, sums[0][v]);
+      sums[1][v] = hn::MulAdd(next, next_key, sums[1][v]);
     });
   }
   along_strip([&](int64_t v) {
@@ -84,11 +89,18 @@ inline void recur_on_strip(const StateStrip& strip, float* scratch) {
   float* const decayed_key = state + (depth * kStripColumns);
   const auto factors = [&](int64_t token) { return decayed_key + ((1 + (token % 2)) * depth); };
   if (strip.columns < kStripColumns) std::fill(scratch, decayed_key, 0.0F);
-  strip.has_keys_last ? transpose(strip.state, strip.stride, state, kStripColumns, strip.columns, depth)
-                      : copy_rows(strip.state, strip.stride, state, kStripColumns, depth, strip.columns);
+  // The first pass may read the state where it lies, and the last write it there.
+  const bool is_direct = !strip.has_keys_last && strip.columns == kStripColumns && strip.tokens > 0;
+  const float* from = is_direct ? strip.state : state;
+  int64_t stride = is_direct ? strip.stride : kStripColumns;
+  if (strip.has_keys_last) {
+    transpose(strip.state, strip.stride, state, kStripColumns, strip.columns, depth);
+  } else if (!is_direct) {
+    copy_rows(strip.state, strip.stride, state, kStripColumns, depth, strip.columns);
+  }
   if (strip.tokens > 0) {
     decay_key(strip, 0, factors(0), decayed_key);
-    read_strip(state, decayed_key, depth, recalled);
+    read_strip(from, stride, decayed_key, depth, recalled);
   }
   for (int64_t token = 0; token < strip.tokens; ++token) {
     for_each_vector(strip.columns, [&](int64_t i, auto access) {
@@ -99,17 +111,31 @@ inline void recur_on_strip(const StateStrip& strip, float* scratch) {
     });
     if (token + 1 < strip.tokens) decay_key(strip, token + 1, factors(token + 1), decayed_key);
     const float* query = strip.queries.of(token);
-    update_strip(state, depth, {factors(token), strip.keys.of(token), query, decayed_key}, recalled, output);
+    const bool leaves = is_direct && token + 1 == strip.tokens;
+    const StripPass pass{from,
+                         stride,
+                         leaves ? strip.next_state : state,
+                         leaves ? strip.stride : kStripColumns,
+                         factors(token),
+                         strip.keys.of(token),
+                         query,
+                         decayed_key};
+    update_strip(pass, depth, recalled, output);
+    from = pass.to;
+    stride = pass.to_stride;
     for (int64_t reader = 0; reader < strip.readers; ++reader) {
-      if (reader > 0) read_strip(state, query + (reader * strip.query_stride), depth, output);
+      if (reader > 0) read_strip(from, stride, query + (reader * strip.query_stride), depth, output);
       float* y = strip.y + (token * strip.y_token_stride) + (reader * strip.y_reader_stride);
       for_each_vector(strip.columns, [&](int64_t i, auto access) {
         access.write(access.read(output + i) * splat(strip.scale), y + i);
       });
     }
   }
-  strip.has_keys_last ? transpose(state, kStripColumns, strip.next_state, strip.stride, depth, strip.columns)
-                      : copy_rows(state, kStripColumns, strip.next_state, strip.stride, depth, strip.columns);
+  if (strip.has_keys_last) {
+    transpose(state, kStripColumns, strip.next_state, strip.stride, depth, strip.columns);
+  } else if (!is_direct) {
+    copy_rows(state, kStripColumns, strip.next_state, strip.stride, depth, strip.columns);
+  }
 }
 
 }  // namespace keel::cpu::HWY_NAMESPACE
