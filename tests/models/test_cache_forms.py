@@ -206,8 +206,9 @@ def run_sequence(setting, form, script, precision):
         form, script = dataclasses.replace(form, capacity=min(form.capacity, 45)), script[:2]
     dtype, batch = TYPES[precision], len(script[0][1])
     model = InPlace(setting, form.model(dtype))
-    # ONNX Runtime has float8 caches only on a GPU.
-    oracle = load_oracle(form.model(np.float32)) if setting.device == "cpu" and form.coding != "float8" else None
+    # ONNX Runtime has float8 caches only on a GPU, and rotates only heads that are a multiple of 16.
+    has_oracle = setting.device == "cpu" and form.coding != "float8" and form.depth % 16 == 0
+    oracle = load_oracle(form.model(np.float32)) if has_oracle else None
     histories, (_, row) = [History(form) for _ in range(batch)], form.cache_type(dtype)
 
     def caches_of(dtype, tail):
@@ -270,6 +271,29 @@ def test_group_query_attention(every_tier, name):
 @pytest.mark.parametrize("name", ["a window of codes", "float8 channels"])
 def test_half_types(tier, name, precision):
     run_sequence(tier, FORMS[name], RAGGED, precision)
+
+
+@dataclasses.dataclass(frozen=True)
+class OnInstructionSet(Setting):
+    isa: str = ""
+
+    def options(self):
+        options = super().options()
+        options.cpu_isa = self.isa
+        return options
+
+    def load(self, model):
+        try:
+            return super().load(model)
+        except keelrt.DeviceUnavailable as error:
+            pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2", "avx512"])
+@pytest.mark.parametrize("coding", STORED)
+def test_codes_that_end_within_a_vector(coding, isa):
+    form = Grouped(50, coding=coding, per_channel=True, has_bias=True, depth=38)
+    run_sequence(OnInstructionSet("cpu", isa=isa), form, PADDED[:2], "fp32")
 
 
 def test_a_window_of_many_rows(device):

@@ -69,6 +69,7 @@ Values decoder_self_attention(NodeContext& node) {
 }
 
 Values quantised_attention(NodeContext& node) {
+  node.ignore("past_present_share_buffer");  // it has no input for the length in use
   const Value zero_point = node.has_input(6) ? node.scalar_input(6) : Value();
   const Value sums = integer_product(node.input(0, 3), zero_point, node.input(1, 2), node.optional_input(7));
   const Value scales = cast(node.scalar_input(3), DType::F32) * cast(node.input(4), DType::F32);

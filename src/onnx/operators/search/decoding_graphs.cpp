@@ -191,9 +191,13 @@ bool DecodingGraphs::can_be_buffer(Value cache) const {
 }
 
 SelfCaches DecodingGraphs::first_buffers(const Dim& max_length, bool has_beams) const {
-  const SelfCaches& caches = first_.caches;
+  SelfCaches caches = first_.caches;
   if (takes_whole_sequences_ || !std::ranges::all_of(caches.parts, [&](Value x) { return can_be_buffer(x); }))
     return caches;
+  for (Value& cache : caches.parts) {
+    cache = expect_shape(cache, with_dim(cache.shape(), cache.rank() - 2, prompts_.dim(1)),
+                         "a cache has shape {}, but the prompts need {}");
+  }
   return {caches.parts, true, has_beams ? own_beams(prompts_.builder(), samples_, beams_, max_length) : Value()};
 }
 
