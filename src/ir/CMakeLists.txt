@@ -13,6 +13,7 @@ keel_layer(ir
     linear_attention.cpp
     ops.cpp
     packed_weights.cpp
+    recurrent_layer.cpp
     simplify.cpp
     text.cpp
     verify.cpp

@@ -60,6 +60,7 @@ void evaluate_widened(const Graph& graph, const Node& node, bool is_last, Symbol
 }
 
 bool multiplies(const Node& node) {
+  if (const auto* loop = std::get_if<op::Loop>(&node.op)) return std::ranges::any_of(loop->body->nodes, multiplies);
   const auto* composite = std::get_if<op::Composite>(&node.op);
   return composite != nullptr ? std::ranges::any_of(composite->body->nodes, multiplies)
                               : is<op::MatMul, op::Conv, op::Attention>(node.op);

@@ -40,6 +40,7 @@ keel_layer(cpu EFFORT kernels
     ops/patches.cpp
     ops/pool.cpp
     ops/product.cpp
+    ops/recurrent.cpp
     ops/rows.cpp
     ops/winograd.cpp
     patterns/cached_attention.cpp
@@ -53,6 +54,7 @@ keel_layer(cpu EFFORT kernels
     patterns/patterns.cpp
     patterns/planar_copy.cpp
     patterns/pool.cpp
+    patterns/recurrent.cpp
     patterns/weighted_rows.cpp
   USES keel_compiler)
 # Fused multiply-adds appear only where the source asks for them.
@@ -77,13 +79,13 @@ foreach(isa baseline ${KEELRT_CPU_ISAS})
   # No -m flags: kernels/simd/vector.h says why.
   add_library(keel_cpu_${isa} OBJECT
     kernels/attention_table.cpp kernels/blockwise_table.cpp
-    kernels/element_table.cpp kernels/integer_table.cpp kernels/table.cpp)
+    kernels/element_table.cpp kernels/integer_table.cpp kernels/recurrent_table.cpp kernels/table.cpp)
   target_include_directories(keel_cpu_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(keel_cpu_${isa} SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE})
   target_compile_definitions(keel_cpu_${isa} PRIVATE
     HWY_BASELINE_TARGETS=${highway_target_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
     HWY_IS_DEBUG_BUILD=0 KEEL_KERNELS=${isa}_kernels KEEL_ELEMENTS=${isa}_elements
-    KEEL_ATTENTION=${isa}_attention)
+    KEEL_ATTENTION=${isa}_attention KEEL_RECURRENT=${isa}_recurrent)
   target_compile_options(keel_cpu_${isa} PRIVATE ${keel_options_kernels} -ffp-contract=off)
   target_sources(keel_cpu PRIVATE $<TARGET_OBJECTS:keel_cpu_${isa}>)
   string(TOUPPER ${isa} upper)

@@ -9,6 +9,7 @@
 #include "backends/cpu/kernels/blockwise_table.h"
 #include "backends/cpu/kernels/element_table.h"
 #include "backends/cpu/kernels/integer_table.h"
+#include "backends/cpu/kernels/recurrent_table.h"
 #include "backends/cpu/ops/operations.h"
 #include "backends/cpu/patterns/patterns.h"
 #include "base/text.h"
@@ -25,17 +26,20 @@ struct InstructionSet {
   const KernelTable& (*kernels)() = nullptr;
   const ElementTable& (*elements)() = nullptr;
   const AttentionTable& (*attention)() = nullptr;
+  const RecurrentTable& (*recurrent)() = nullptr;
   const IntegerTable& (*integers)() = nullptr;
   const BlockwiseTable& (*blockwise)() = nullptr;
 };
 
 #ifdef KEEL_HAS_AVX2
-#define KEEL_AVX2_TABLES(integers, blockwise) avx2_kernels, avx2_elements, avx2_attention, integers, blockwise
+#define KEEL_AVX2_TABLES(integers, blockwise) \
+  avx2_kernels, avx2_elements, avx2_attention, avx2_recurrent, integers, blockwise
 #else
 #define KEEL_AVX2_TABLES(integers, blockwise)
 #endif
 #ifdef KEEL_HAS_AVX512
-#define KEEL_AVX512_TABLES(integers, blockwise) avx512_kernels, avx512_elements, avx512_attention, integers, blockwise
+#define KEEL_AVX512_TABLES(integers, blockwise) \
+  avx512_kernels, avx512_elements, avx512_attention, avx512_recurrent, integers, blockwise
 #else
 #define KEEL_AVX512_TABLES(integers, blockwise)
 #endif
@@ -43,14 +47,14 @@ struct InstructionSet {
 // Lowest first. A set with dot products of bytes differs from the one before it only in its integer products.
 std::vector<InstructionSet> instruction_sets() {
 #ifdef __aarch64__
-  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_attention, baseline_integers,
-           baseline_blockwise},
-          {"neon_dot", os::has_neon_dot(), baseline_kernels, baseline_elements, baseline_attention, neon_dot_integers,
-           neon_dot_blockwise}};
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_attention, baseline_recurrent,
+           baseline_integers, baseline_blockwise},
+          {"neon_dot", os::has_neon_dot(), baseline_kernels, baseline_elements, baseline_attention, baseline_recurrent,
+           neon_dot_integers, neon_dot_blockwise}};
 #else
   const os::Processor& processor = os::processor();
-  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_attention, baseline_integers,
-           baseline_blockwise},
+  return {{"baseline", true, baseline_kernels, baseline_elements, baseline_attention, baseline_recurrent,
+           baseline_integers, baseline_blockwise},
           {"avx2", processor.has_avx2, KEEL_AVX2_TABLES(avx2_integers, avx2_blockwise)},
           {"avx_vnni", processor.has_avx_vnni, KEEL_AVX2_TABLES(avx_vnni_integers, avx_vnni_blockwise)},
           {"avx512", processor.has_avx512, KEEL_AVX512_TABLES(avx512_integers, avx512_blockwise)},
@@ -148,6 +152,7 @@ class CpuBackend final : public Backend {
                  .integers = &set.integers(),
                  .blockwise = &set.blockwise(),
                  .attention = &set.attention(),
+                 .recurrent = &set.recurrent(),
                  .threads = threads,
                  .level1_bytes = os::processor().level1_bytes,
                  .level2_bytes = os::processor().level2_bytes},

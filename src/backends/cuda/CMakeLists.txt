@@ -48,6 +48,7 @@ keel_layer(cuda
     ops/group_norm.cpp
     ops/linear_attention.cpp
     ops/machine.cpp
+    ops/recurrent.cpp
     ops/rows.cpp
     ops/selection.cpp
     ops/simple_kernel.cpp
@@ -60,6 +61,7 @@ keel_layer(cuda
     patterns/neighbours.cpp
     patterns/patterns.cpp
     patterns/projections.cpp
+    patterns/recurrent.cpp
     patterns/stem.cpp
     patterns/stored_weights.cpp
     patterns/widen.cpp
@@ -67,7 +69,7 @@ keel_layer(cuda
   USES keel_compiler keel_nvidia)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
-foreach(family depthwise depthwise_tiles group_norm linear_attention merged_groups rows scan scatter sort nms)
+foreach(family depthwise depthwise_tiles group_norm linear_attention merged_groups recurrent rows scan scatter sort nms)
   keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
 endforeach()
 keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)

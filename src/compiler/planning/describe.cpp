@@ -132,6 +132,7 @@ Dim body_flops(const Graph& body) {
                            [&](const op::Norm&) { return kNormFlops * y.size(); },
                            [&](const op::Softmax&) { return kSoftmaxFlops * y.size(); },
                            [](const op::Composite& composite) { return body_flops(*composite.body); },
+                           [](const op::Loop& loop) { return loop.control.most_trips * body_flops(*loop.body); },
                            [](const auto&) { return Dim(0); },
                        },
                        node.op);

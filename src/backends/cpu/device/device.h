@@ -19,6 +19,7 @@ struct AttentionTable;
 struct BlockwiseTable;
 struct ElementTable;
 struct IntegerTable;
+struct RecurrentTable;
 class WeightPool;
 
 // What a kernel is planned for.
@@ -28,6 +29,7 @@ struct Machine {
   const IntegerTable* integers = nullptr;
   const BlockwiseTable* blockwise = nullptr;
   const AttentionTable* attention = nullptr;
+  const RecurrentTable* recurrent = nullptr;
   int threads = 1;
   int64_t level1_bytes = 0;
   int64_t level2_bytes = 0;

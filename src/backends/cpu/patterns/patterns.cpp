@@ -9,6 +9,7 @@
 #include "ir/forest.h"
 #include "ir/linear_attention.h"
 #include "ir/packed_weights.h"
+#include "ir/recurrent_layer.h"
 #include "ir/weighted_rows.h"
 
 namespace keel::cpu {
@@ -23,6 +24,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Imported, take_forests, is_kind<ForestScores>},
       {Imported, take_linear_recurrences, is_kind<LinearRecurrence>},
       {Imported, take_weighted_rows, is_kind<WeightedRows>},
+      {Imported, take_recurrent_layers, is_kind<RecurrentLayer>},
       {Typed, take_double_matmuls, is_op<op::MatMul>},
       {Typed, take_pools, is_op<op::Window>},
       {Typed, multiply_packed_in_int8, is_kind<PackedWeights>},

@@ -49,6 +49,9 @@ Graph separate_planar_copies(const Graph& graph);
 // Gives linear attention its kernel.
 Graph take_linear_recurrences(const Graph& graph);
 
+// Gives each RNN, GRU and LSTM one kernel for all its steps.
+Graph take_recurrent_layers(const Graph& graph);
+
 // Joins each depthwise convolution to the pointwise one before it.
 Graph fuse_expanded_depthwise(const Graph& graph);
 

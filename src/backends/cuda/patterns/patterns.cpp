@@ -7,6 +7,7 @@
 #include "ir/cached_attention.h"
 #include "ir/expert_product.h"
 #include "ir/linear_attention.h"
+#include "ir/recurrent_layer.h"
 
 namespace keel::cuda {
 
@@ -18,6 +19,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
       {Imported, take_cached_attention, is_kind<CachedAttention>},
       {Imported, take_expert_routing, is_kind<ExpertRouting>},
       {Imported, take_linear_attention, is_kind<LinearRecurrence, CausalConv>},
+      {Imported, take_recurrent_layers, is_kind<RecurrentLayer>},
       {Typed, take_expert_products, is_kind<ExpertProduct>},
       {Typed, widen, is_op<op::Attention, op::Concat, op::Conv, op::MatMul>},
       {Typed, read_images_in_stems, is_op<op::Conv>},

@@ -41,6 +41,9 @@ Graph take_expert_routing(const Graph& graph, const PatternContext& context);
 Graph take_expert_products(const Graph& graph, const PatternContext& context);
 Graph take_linear_attention(const Graph& graph, const PatternContext& context);
 
+// Gives each RNN, GRU and LSTM one kernel for all its steps.
+Graph take_recurrent_layers(const Graph& graph, const PatternContext& context);
+
 // Pads odd channels and heads, merges small groups, moves gates into weights and shortens long concatenations.
 Graph widen(const Graph& graph, const PatternContext& context);
 

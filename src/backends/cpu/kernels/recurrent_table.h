@@ -1,0 +1,31 @@
+// The gates of recurrent cells for one instruction set, under the rules of table.h.
+#pragma once
+
+#include <cstdint>
+
+#include "base/recurrent_cell.h"
+
+namespace keel::cpu {
+
+// One row of the batch in one round; ir/recurrent_layer.h has the shapes.
+struct CellRow {
+  int64_t round = 0;
+  int64_t units = 0;
+  const float* projections = nullptr;
+  const float* cell_weights = nullptr;  // may be null
+  // For each gate, the product with the recurrent weights. A Gru keeps its update gate there between its two rounds.
+  float* sums = nullptr;
+  float* hidden = nullptr;
+  float* memory = nullptr;  // an LSTM's, or what a Gru multiplies in its second round
+};
+
+struct RecurrentTable {
+  void (*update)(const CellRules& rules, const CellRow& row);
+};
+
+// Each may be called only if the build holds it and the processor has it.
+const RecurrentTable& baseline_recurrent();
+const RecurrentTable& avx2_recurrent();
+const RecurrentTable& avx512_recurrent();
+
+}  // namespace keel::cpu
