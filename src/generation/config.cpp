@@ -85,6 +85,13 @@ std::vector<StateNames> states_of(const ConfigFields& fields) {
           named("recurrent", "past_key_values.%d.recurrent_state", "present.%d.recurrent_state", false)};
 }
 
+// The configuration does not give the length at which LongRoPE changes tables, so onnxruntime-genai goes by the type.
+int64_t longest_short_sequence_of(const ConfigFields& fields) {
+  const auto type = fields.get<std::string>("/model/type", "");
+  if (type == "phi3" || type == "phimoe") return 4096;
+  return type == "phi3small" ? 8192 : kGreatestCount;
+}
+
 KeelrtSampling sampling_of(const ConfigFields& fields) {
   return {.struct_size = sizeof(KeelrtSampling),
           .repetition_penalty = fields.get("/search/repetition_penalty", 1.0F),
@@ -123,6 +130,7 @@ Config parse_config(std::string_view bytes) {
           .kv_heads = fields.count("/model/decoder/num_key_value_heads", 1, kGreatestCount, 0),
           .head_size = fields.count("/model/decoder/head_size", 1, kGreatestCount, 0),
           .window = fields.count("/model/decoder/sliding_window/window_size", 0, kGreatestCount, 0),
+          .longest_short_sequence = longest_short_sequence_of(fields),
           .end_tokens = end_tokens_of(fields),
           .input_ids = name("inputs", "input_ids"),
           .attention_mask = name("inputs", "attention_mask"),

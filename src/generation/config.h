@@ -24,6 +24,8 @@ struct Config {
   int64_t kv_heads = 0;
   int64_t head_size = 0;
   int64_t window = 0;  // of the layers with local attention, whose caches must hold that many rows
+  // A longer sequence has other rotary tables, for all of its tokens.
+  int64_t longest_short_sequence = 0;
   std::vector<int64_t> end_tokens;
   std::string input_ids, attention_mask, position_ids, logits;
   std::vector<StateNames> states;

@@ -158,15 +158,17 @@ void Decoder::prepare(int64_t count) {
   }
 }
 
+void Decoder::allocate_logits(int64_t count) {
+  logit_rows_ = 0;
+  logits_ = nullptr;
+  logits_ = session_.device().allocate(count * config_.vocabulary * size_of(logits_type_));
+  outputs_[0] = tensor_at(outputs_[0].name, logits_type_, {1, count, config_.vocabulary}, logits_.get());
+  logit_rows_ = count;
+}
+
 void* Decoder::run(std::span<const int32_t> tokens) {
   const int64_t count = std::ssize(tokens);
-  if (count > logit_rows_) {
-    logit_rows_ = 0;
-    logits_ = nullptr;
-    logits_ = session_.device().allocate(count * config_.vocabulary * size_of(logits_type_));
-    outputs_[0] = tensor_at(outputs_[0].name, logits_type_, {1, count, config_.vocabulary}, logits_.get());
-    logit_rows_ = count;
-  }
+  if (count > logit_rows_) allocate_logits(count);
   prepare(count);
   std::vector<int64_t> numbers(tokens.begin(), tokens.end());
   const auto give = [&](KeelrtTensor& input) {
@@ -190,6 +192,7 @@ void* Decoder::run(std::span<const int32_t> tokens) {
 // An int32 input reads the low half of the int64.
 void* Decoder::enqueue(void* token, void* position) {
   ensure(logit_rows_ > 0, "a token was queued before the prompt ran");
+  if (logit_rows_ > kMostKeptLogits) allocate_logits(1);
   prepare(1);
   set_row(*ids_, 1, token, true);
   if (positions_ != nullptr) set_row(*positions_, 1, position, true, position_streams_);

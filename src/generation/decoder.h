@@ -12,6 +12,8 @@ namespace keel::generation {
 
 // Some models take a position in time, height and width. For text the three are equal.
 constexpr int64_t kPositionStreams = 3;
+// Memory for the logits of more tokens than this is given back at the next token.
+constexpr int64_t kMostKeptLogits = 512;
 
 class Decoder {
  public:
@@ -48,6 +50,7 @@ class Decoder {
   [[nodiscard]] std::shared_ptr<void> zeros(const State& state, int64_t rows) const;
   // Makes the memory, which has the state's shape, its past and its present.
   void keep(State& state, std::shared_ptr<void> memory);
+  void allocate_logits(int64_t count);
   // Sets the lengths of the mask and the caches for that many new tokens.
   void prepare(int64_t count);
 

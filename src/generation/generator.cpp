@@ -12,7 +12,7 @@ namespace {
 // The runtime keeps graphs for this many sets of addresses, and a reader cannot see the pause between such groups.
 constexpr int64_t kQueuedSteps = 4;
 // A prompt runs in pieces, since the model gives logits for each of its tokens.
-constexpr int64_t kPromptTokensOnGpu = 512;
+constexpr int64_t kPromptTokensOnGpu = kMostKeptLogits;
 constexpr int64_t kPromptTokensOnCpu = 256;
 
 // What one step reads. Each field is aligned as a GPU's kernels need.
@@ -58,7 +58,8 @@ void Generator::start(std::span<const int32_t> prompt, const KeelrtSampling& sam
     sampler_ = Sampler(*session_, decoder_.logits_type(), config_.vocabulary, settings);
   // The last token runs again in any case, for its logits.
   const int64_t shared = std::ranges::mismatch(prompt, sequence_).in1 - prompt.begin();
-  decoder_.rewind(std::min(shared, std::ssize(prompt) - 1));
+  const int64_t kept = std::min(shared, std::ssize(prompt) - 1);
+  decoder_.rewind(is_long(decoder_.length()) && !is_long(kept) ? 0 : kept);
   sequence_.assign(prompt.begin(), prompt.end());
   ahead_.clear();
   seed_ = settings.seed;
@@ -92,7 +93,10 @@ void* Generator::take_in_prompt() {
   void* logits = nullptr;
   while (decoder_.length() < std::ssize(sequence_)) {
     const std::span<const int32_t> rest = std::span(sequence_).subspan(decoder_.length());
-    logits = decoder_.run(rest.first(std::min(piece, std::ssize(rest))));
+    // The model chooses its rotary tables by the length so far.
+    const bool starts_long = rest.size() == sequence_.size() && is_long(std::ssize(rest));
+    logits =
+        decoder_.run(rest.first(starts_long ? config_.longest_short_sequence + 1 : std::min(piece, std::ssize(rest))));
   }
   return logits;
 }
@@ -106,9 +110,15 @@ void Generator::upload_seen_tokens() {
 
 void Generator::run_steps() {
   const int64_t length = std::ssize(sequence_);
+  if (is_long(length) && !is_long(decoder_.length())) {
+    decoder_.rewind(0);
+    is_new_ = true;
+  }
   // The first token comes alone, as soon as it can.
   const bool runs_ahead = !is_new_ && !session_->device().info().is_host && decoder_.can_rewind();
-  const int64_t steps = runs_ahead ? std::min(kQueuedSteps, config_.max_length - length) : 1;
+  const int64_t end =
+      is_long(length) ? config_.max_length : std::min(config_.max_length, config_.longest_short_sequence + 1);
+  const int64_t steps = runs_ahead ? std::min(kQueuedSteps, end - length) : 1;
   decoder_.reserve(length + steps - 1);
   if (is_new_ && sampler_->penalises()) upload_seen_tokens();
 

@@ -26,6 +26,8 @@ class Generator {
   int32_t next();
 
  private:
+  // The keys of a long sequence and of a short one cannot share a cache.
+  [[nodiscard]] bool is_long(int64_t length) const { return length > config_.longest_short_sequence; }
   void run_steps();
   // Returns the logits after the sequence.
   void* take_in_prompt();

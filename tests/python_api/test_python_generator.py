@@ -98,6 +98,42 @@ def test_a_long_prompt_runs_in_pieces_and_the_cache_grows(opened, llama, tmp_pat
     assert list(generator.generate(prompt, max_new_tokens=10)) == greedy(llama, prompt, 10)
 
 
+def test_phi_never_mixes_the_keys_of_short_and_long_sequences(opened, tmp_path):
+    """Each key records whether its sequence was long. The token is 1 if none was, 2 if all were, and otherwise 0."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18]>
+        phi (int64[1, n] input_ids, int64[1, all] attention_mask, float[1, 1, rows, 1] past_0)
+            => (float[1, 1, 3] logits, float[1, 1, rows, 1] now_0)
+        <int64 zero = {0}, int64 one = {1}, int64 short = {4096}, int64[2] column = {-1, 1},
+         int64[3] row = {1, 1, 3}, float[1] zeros = {0}, float[1] ones = {1}, float[1] mixed = {0.5}> {
+            mask_shape = Shape(attention_mask)
+            total = Gather(mask_shape, one)
+            count = Size(input_ids)
+            before = Sub(total, count)
+            capacity = Size(past_0)
+            numbers = Range(zero, capacity, one)
+            places = Reshape(numbers, column)
+            is_long = Greater(total, short)
+            key = Cast <to = 1> (is_long)
+            is_old = Less(places, before)
+            now_0 = Where(is_old, past_0, key)
+            is_used = Less(places, total)
+            used = Where(is_used, now_0, key)
+            least = ReduceMin <keepdims = 0> (used)
+            greatest = ReduceMax <keepdims = 0> (used)
+            all_long = Add(least, zeros)
+            all_short = Sub(ones, greatest)
+            scores = Concat <axis = 0> (mixed, all_short, all_long)
+            logits = Reshape(scores, row)
+        }""")
+    onnx.save(model, table_model(tmp_path / "table", np.zeros((1, 3))) / "model.onnx")
+    folder = with_config(tmp_path / "table", tmp_path / "phi", {"type": "phi3"}, {"past_present_share_buffer": True})
+    generator = opened(folder)
+    for length in 4094, 5000, 4500, 4097, 4096, 100, 4200:
+        wanted = [2 if total > 4096 else 1 for total in range(length, length + 7)]
+        assert list(generator.generate([1] * length, max_new_tokens=7)) == wanted
+
+
 def test_the_repetition_penalty_covers_the_prompt_and_the_new_tokens(opened, llama):
     wanted = greedy(llama, PROMPT, 60, penalty=3)
     assert wanted != greedy(llama, PROMPT, 60)
