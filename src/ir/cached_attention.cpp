@@ -12,7 +12,9 @@ std::string CachedAttention::coding_text() const {
 }
 
 std::vector<std::string> CachedAttention::faults() const {
-  return {length_name + " is out of range: the length that it gives does not fit the cache and the new tokens",
+  return {length_name +
+              " is out of range: the length that it gives does not fit the cache and the new tokens, as when the cache "
+              "is full",
           "a token's position is out of range for the rotary table", "a beam of cache_indirection is out of range"};
 }
 

@@ -304,7 +304,8 @@ def test_a_window_of_many_rows(device):
 
 @pytest.mark.parametrize("new", [1, 20])
 @pytest.mark.parametrize("form", [Grouped(30, coding="int4"), Grouped(30, has_lengths=True)], ids=["codes", "lengths"])
-def test_a_full_cache_leaves_an_earlier_window_as_it_was(device, form, new):
+@pytest.mark.parametrize("total", [30, 31], ids=["a fixed mask", "a growing one"])
+def test_a_full_cache_leaves_an_earlier_window_as_it_was(device, form, new, total):
     """Evicting again would lose a row, so the step that follows the error must find the window unmoved."""
     g, windows = form.graph(), [dataclasses.replace(form, capacity=8, window=8)] * 2
     layers = [each.node(g, np.float32, str(i)) for i, each in enumerate([*windows, form])]
@@ -314,8 +315,8 @@ def test_a_full_cache_leaves_an_earlier_window_as_it_was(device, form, new):
     shapes = {f"{name}{i}": (1, form.kv_heads, rows, row) for i, rows in enumerate([8, 8, 30]) for name in "kv"}
     caches = {name: (3 * abs(draw(random, *shape))).astype(stored) for name, shape in shapes.items()}
     before = dict(caches)
-    with pytest.raises(keelrt.InvalidArgument, match="does not fit the cache"):
-        model.run(form.feed(new, [31 - new], [new]) | {"total": np.array(30, np.int32)}, caches)
+    with pytest.raises(keelrt.InvalidArgument, match="the cache is full"):
+        model.run(form.feed(new, [31 - new], [new]) | {"total": np.array(total, np.int32)}, caches)
     for name in caches:
         assert_array_equal(caches[name], before[name])
     feed = form.feed(new, [30 - new], [new])

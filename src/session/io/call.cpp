@@ -62,13 +62,27 @@ void Call::blame_inputs(const Error& error) const {
     fail(ErrorCode::InvalidArgument, "{}. The inputs' shapes are: {}", error.what(), input_shapes_text());
 }
 
+void Call::check_room(const KeelrtTensor& buffer, size_t output, DType dtype, std::span<const int64_t> shape) const {
+  const char* name = declared_outputs_.all()[output].name;
+  const int64_t bytes = checked_mul(checked_product(shape), size_of(dtype));
+  for (size_t index = 0; static_cast<size_t>(bytes) > buffer.bytes && index < declared_inputs_.size(); ++index) {
+    if (tensor(index).data != buffer.data || std::ranges::equal(input_shape(index), shape)) continue;
+    fail(
+        ErrorCode::InvalidArgument,
+        "the cache is full: the output \"{}\" of shape {} needs {} bytes, but the buffer that it shares with the input "
+        "\"{}\" has {}",
+        name, shape_text(shape), bytes, declared_inputs_.all()[index].name, buffer.bytes);
+  }
+  check_buffer(buffer, bytes, "output", name);
+}
+
 runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t> shape) {
   KeelrtTensor& tensor = outputs_[output_places_[index]];
   const char* name = declared_outputs_.all()[index].name;
   const bool on_device = is_on_device(tensor);
   if (tensor.data != nullptr && (tensor.location & KEELRT_EXACT) != 0) {
     const bool fits = tensor.dtype == static_cast<int32_t>(dtype) && std::ranges::equal(shape_of(tensor), shape);
-    check_buffer(tensor, checked_mul(checked_product(shape), size_of(dtype)), "output", name);
+    check_room(tensor, index, dtype, shape);
     if (fits) return {tensor.data, on_device};
     const std::string given = formatted("{} {}", dtype_of(tensor), shape_text(shape_of(tensor)));
     describe(tensor, dtype, shape);
@@ -77,7 +91,7 @@ runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t>
   }
   describe(tensor, dtype, shape);
   if (tensor.data != nullptr) {
-    check_buffer(tensor, bytes_needed(tensor), "output", name);
+    check_room(tensor, index, dtype, shape);
   } else {
     tensor.owner = nullptr;
     allocated_.push_back(&tensor);

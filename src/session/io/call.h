@@ -70,6 +70,8 @@ class Call final : public runtime::Request {
   [[nodiscard]] bool is_refuted_by_data() const { return is_refuted_by_data_; }
 
  private:
+  void check_room(const KeelrtTensor& buffer, size_t output, DType dtype, std::span<const int64_t> shape) const;
+
   const Declarations& declared_inputs_;
   std::span<const KeelrtTensor> inputs_;
   const Declarations& declared_outputs_;
