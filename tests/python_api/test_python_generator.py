@@ -204,6 +204,16 @@ def test_bad_arguments(llama, prompt, search, message):
         keelrt.Generator(llama).generate(prompt, **search)
 
 
+def test_settings_may_be_numpys_or_none(llama):
+    generator = keelrt.Generator(llama)
+    search = {"max_new_tokens": np.int8(9), "temperature": np.float32(2), "top_k": np.uint8(50), "seed": np.int64(3)}
+    wanted = list(generator.generate(PROMPT, **{name: value.item() for name, value in search.items()}))
+    assert list(generator.generate(PROMPT, top_p=None, **search)) == wanted
+    assert list(generator.generate(PROMPT, max_new_tokens=3, seed=None, top_k=None)) == greedy(llama, PROMPT, 3)
+    with pytest.raises(TypeError, match="top_k must be int, not float"):
+        generator.generate(PROMPT, top_k=2.5)
+
+
 def test_an_older_iterator_does_not_continue_a_newer_sequence(llama):
     generator = keelrt.Generator(llama)
     older = generator.generate(PROMPT)

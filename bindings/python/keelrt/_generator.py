@@ -1,12 +1,13 @@
 """keelrt.Generator: tokens and text from a language model."""
 
 import functools
+import numbers
 import operator
 import os
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 from keelrt import _native
 from keelrt._arrays import encoded_path
@@ -19,7 +20,7 @@ _INT32_END = 1 << 31
 
 
 class Search(TypedDict, total=False):
-    """What is left out comes from the folder's genai_config.json."""
+    """What is left out, or is None, comes from the folder's genai_config.json."""
 
     max_new_tokens: int
     repetition_penalty: float
@@ -27,6 +28,19 @@ class Search(TypedDict, total=False):
     top_k: int
     top_p: float
     seed: int  # new for each sequence, unless it is given
+
+
+def _checked(search: Search) -> Search:
+    """With Python's own numbers in place of NumPy's, and without the values that are None."""
+    checked: dict[str, object] = {}
+    for name, value in search.items():
+        if (kind := Search.__annotations__.get(name)) is None:
+            raise TypeError(f"{name} is not one of {', '.join(Search.__annotations__)}")
+        if isinstance(value, numbers.Integral if kind is int else numbers.Real):
+            checked[name] = kind(value)
+        elif value is not None:
+            raise TypeError(f"{name} must be {kind.__name__}, not {type(value).__name__}")
+    return cast(Search, checked)
 
 
 class Generator:
@@ -50,22 +64,22 @@ class Generator:
         The start that the prompt shares with the last sequence is not computed again. A `top_k` or `top_p` without a
         temperature samples at the folder's temperature, or at 1 if the folder does not sample.
         """
-        if unknown := search.keys() - Search.__annotations__.keys():
-            raise TypeError(f"{min(unknown)} is not one of {', '.join(Search.__annotations__)}")
+        search = _checked(search)
         chosen = self._defaults | search
         if "temperature" not in search and search.keys() & {"top_k", "top_p"}:
             chosen["temperature"] = chosen["temperature"] or 1.0
         tokens = [operator.index(token) for token in prompt]
         if any(abs(token) >= _INT32_END for token in tokens):
             raise InvalidArgument(f"the prompt has a token outside 0 to {self.vocabulary - 1}")
-        most = operator.index(chosen.get("max_new_tokens", self.max_length))
-        if most < 0:
-            raise InvalidArgument(f"max_new_tokens is {most}, but must not be negative")
+        most = chosen.get("max_new_tokens", self.max_length)
+        for name, count in ("max_new_tokens", most), ("top_k", chosen["top_k"]):
+            if count < 0:
+                raise InvalidArgument(f"{name} is {count}, but must not be negative")
         self._native.start(
             tokens,
             chosen["repetition_penalty"],
             chosen["temperature"],
-            max(min(chosen["top_k"], _INT32_END - 1), -1),
+            min(chosen["top_k"], _INT32_END - 1),
             chosen["top_p"],
             chosen.get("seed", secrets.randbits(64)) % (1 << 64),
         )
