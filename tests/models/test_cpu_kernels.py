@@ -37,7 +37,7 @@ def test_random_pools(check, channels_last):
         axes, op = 2 + turn % 3 // 2, ["MaxPool", "AveragePool"][turn % 2]
         taps, strides, dilations = (random.integers(*bounds, axes) for bounds in ((2, 6), (1, 5), (1, 3)))
         pads = random.integers(0, np.tile(taps, 2))
-        sizes = (taps - 1) * dilations + 1 + random.integers(1, [4, 12, 70][-axes:])
+        sizes = (taps - 1) * dilations + 1 + random.integers([1, 1, 6][-axes:], [4, 12, 70][-axes:])
         channels = [int(random.integers(1, 20))]
         x = normal(2, *([*sizes, *channels] if channels_last else [*channels, *sizes]))
         g = Graph(19)
@@ -47,6 +47,15 @@ def test_random_pools(check, channels_last):
         lists = {"kernel_shape": taps, "strides": strides, "dilations": dilations, "pads": pads}
         y = getattr(g, op)(image, ceil_mode=turn // 12, **{name: each.tolist() for name, each in lists.items()})
         check(g.model(y), {"x": x}, "pool")
+
+
+@pytest.mark.parametrize(("pad", "least_width"), [(0, 8), (1, 4)])
+def test_a_pool_of_narrow_planes_runs_as_a_region(pad, least_width):
+    g = Graph()
+    model = g.model(g.MaxPool(g.input("x", [2, 5, "h", "w"]), kernel_shape=[2, 2], strides=[2, 2], pads=[pad] * 4))
+    feeds = [{"x": normal(2, 5, 6, width)} for width in (least_width - 1, least_width)]
+    session = Setting("cpu").check(model, feeds)
+    assert [any(step.kernel.startswith("pool") for step in session.profile(feed)) for feed in feeds] == [False, True]
 
 
 def test_a_pool_of_a_slice_keeps_nan_within_its_windows(check):

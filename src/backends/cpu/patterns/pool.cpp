@@ -80,11 +80,15 @@ Value as_pool(passes::Rewriter& rewriter, Ref old) {
   pool.batch = is_planar ? x.dim(0) * x.dim(-1) : x.dim(0);
   pool.channels = is_planar ? 1 : x.dim(-1);
   const auto& [deep, down, across] = pool.window;
+  // Short rows leave the kernel's vectors mostly empty, where a region runs across the planes. Padding slows a region.
+  const int64_t least_width = across.pad == 0 ? 8 : 4;
+  const Dim suits = is_planar ? is_at_most(least_width, across.input) : 1;
+  if (suits == 0) return {};
   const Value images =
       reshape(rewriter(is_planar ? x.input(0) : x), {pool.batch, deep.input, down.input, across.input, pool.channels});
   rewriter.absorb(old, {x});
-  const Value y = add_composite(std::make_shared<PoolKind>(pool), {images},
-                                [&](const Values& given) { return Values{pool_body(pool, given[0])}; })[0];
+  const auto body = [&](const Values& given) { return Values{pool_body(pool, given[0])}; };
+  const Value y = add_composite(std::make_shared<PoolKind>(pool), {images}, body, suits)[0];
   if (!is_planar) return reshape(y, old.shape());
   const Shape planes = spliced(subshape(old.shape(), 0, old.rank() - 1), 1, 1, {x.dim(-1)});
   return move_axis(reshape(y, planes), 1, old.rank() - 1);
