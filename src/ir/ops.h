@@ -267,7 +267,7 @@ struct If {
 };
 
 // The operands are the carried values, then the invariant ones. The body takes the I64 iteration number and then those.
-// It gives the carried values, then values that are stacked along a new first axis.
+// It gives the carried values, then values that are stacked along a new first axis or joined along their own first.
 struct Loop {
   LoopControl control;
   std::shared_ptr<const Graph> body;

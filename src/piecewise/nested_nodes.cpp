@@ -141,10 +141,10 @@ Data drive_loop(const Driven& node) {
   for (size_t i = 2; i < node.inputs.size(); ++i) carried.push_back(node.in_memory(node.inputs[i]));
   std::vector<ScanOutput> scanned = scan_outputs(body, 1 + carried.size());
   // A sequence that only grows starts each iteration empty, which spares a copy of all that came before.
-  const std::vector<bool> grows = onnx::growing_sequences(body.graph(), carried.size());
+  const std::vector<onnx::Growth> growth = onnx::growth_in(body.graph(), carried.size());
   std::map<size_t, SequenceWriter> grown;
   const auto set_aside = [&](size_t i) {
-    if (grows[i] && carried[i].is_sequence())
+    if (growth[i].inserts && carried[i].is_sequence())
       grown[i].append(workspace, std::exchange(carried[i], {{onnx::Container::Tuple}, {}}));
   };
   for (size_t i = 0; i < carried.size(); ++i) set_aside(i);

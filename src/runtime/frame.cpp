@@ -47,6 +47,7 @@ Frame::Frame(const Plan& plan, std::span<const int> model_outputs)
       memory.nested.emplace_back(*repeat->body);
       memory.numbers.resize(repeat->control.sizes.size());
       memory.results.resize(repeat->results.size());
+      memory.filled.resize(repeat->results.size());
       memory.updates = carried_updates(*repeat);
     }
   }
@@ -215,8 +216,9 @@ void Frame::keep_iteration(RunState& state, const Repeat& repeat, SegmentState& 
       continue;
     }
     const int64_t bytes = repeat.body->buffers[repeat.body->outputs[i].buffer].bytes.evaluate(state.symbols);
-    const int64_t start = carried ? 0 : checked_mul(iteration, bytes);
-    char* result = state.extend(memory.results[i].at(carried ? iteration % 2 : 0), start, start + bytes);
+    const int64_t start = carried || iteration == 0 ? 0 : memory.filled[i];
+    memory.filled[i] = checked_add(start, bytes);
+    char* result = state.extend(memory.results[i].at(carried ? iteration % 2 : 0), start, memory.filled[i]);
     if (bytes > 0) state.stream->copy(result + start, body.output(i), bytes);
     addresses_[repeat.results[i]] = result;
   }

@@ -32,6 +32,7 @@ class Frame {
     std::vector<int64_t> numbers;  // symbols on their way in
     // Each carried value alternates between two blocks, since an iteration may read what it replaces.
     std::vector<std::array<Block, 2>> results;
+    std::vector<int64_t> filled;  // how many bytes of each result the iterations have written
     std::vector<CarriedUpdate> updates;
     Block iteration;
   };

@@ -1,5 +1,7 @@
 """Sequences and optionals, in graphs and as inputs and outputs, against ONNX Runtime."""
 
+import re
+
 import numpy as np
 import pytest
 from checking import assert_close, load_oracle, serialized
@@ -76,6 +78,43 @@ def test_a_loop_grows_a_sequence_for_as_long_as_the_data_says(device, piece):
 def test_a_sequence_that_only_grows_is_not_copied_in_each_iteration(tmp_path):
     (tmp_path / "m.onnx").write_bytes(serialized(growing_loop(PIECES["alike"])))
     assert "concat" not in keelrt.dump(tmp_path / "m.onnx", "import")
+
+
+def loop_body_text(model, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(serialized(model))
+    return "".join(re.findall(r"^ {4,}.*\n", keelrt.dump(tmp_path / "m.onnx", "import"), re.MULTILINE))
+
+
+def test_a_sequence_grows_by_tensors_whose_sizes_come_from_data(device, tmp_path):
+    model = """g (float[n, 5] x, int64 count, seq(float[?]) start) => (seq(float[?]) all, float[n, 5] rows)
+        <float zero = {0}> {
+      all, rows = Loop(count, "", start) <body = b (int64 i, bool c, seq(float[?]) s) => (bool d, seq(float[?]) t,
+                                                                                           float[5] row) {
+        d = Identity(c)  row = Gather(x, i)  keep = Greater(row, zero)  part = Compress(row, keep)
+        t = SequenceInsert(s, part) }>
+    }"""
+    x = normal(40, 5)
+    x[2] = -1
+    starts = [(40, []), (3, [normal(2), normal(7)]), (1, [normal(1)])]
+    check(device, model, *({"x": x, "count": np.array(count), "start": start} for count, start in starts))
+    body = loop_body_text(model, tmp_path)
+    assert "nonzero" in body
+    assert "concat" not in body
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_tensor_that_only_grows_is_not_copied_in_each_iteration(device, axis, tmp_path):
+    model = f"""g (float[3, 3, 3] x, int64 count) => (float[3, 3, 3] last, float[?, ?, ?] all)
+        <int64[1] zero = {{0}}, int64[1] axes = {{{axis}}}> {{
+      last, all = Loop(count, "", x, x) <body = b (int64 i, bool c, float[3, 3, 3] h, float[?, ?, ?] before)
+                                                => (bool d, float[3, 3, 3] next, float[?, ?, ?] after) {{
+        d = Identity(c)  next = Tanh(h)  end = Unsqueeze(i, zero)  part = Slice(next, zero, end, axes)
+        after = Concat<axis = {axis}>(before, part) }}>
+    }}"""
+    check(device, model, *({"x": normal(3, 3, 3), "count": np.array(count)} for count in (30, 0, 1, 3)))
+    body = loop_body_text(model, tmp_path)
+    assert "tanh" in body
+    assert "concat" not in body
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])

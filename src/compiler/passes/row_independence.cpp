@@ -276,7 +276,7 @@ class RowTracker {
  private:
   std::vector<RowFacts> follow(const Graph& graph, const Node& node, const std::vector<RowFacts>& operands) {
     if (const auto* branch = std::get_if<op::If>(&node.op)) return follow(node, *branch, operands);
-    if (const auto* loop = std::get_if<op::Loop>(&node.op)) return follow(node, *loop, operands);
+    if (const auto* loop = std::get_if<op::Loop>(&node.op)) return follow(graph, node, *loop, operands);
     if (const auto* composite = std::get_if<op::Composite>(&node.op)) return follow(*composite->body, operands);
     if (std::ranges::any_of(operands, &RowFacts::is_run_number)) throw RowObstacle{&node, "draws random numbers"};
     const Batched layout = is<op::Require>(node.op) ? Batched() : layout_of(graph, node, operands);
@@ -312,7 +312,8 @@ class RowTracker {
   }
 
   // By induction: the body must give the carried values back as it was given them.
-  std::vector<RowFacts> follow(const Node& node, const op::Loop& loop, std::vector<RowFacts> operands) {
+  std::vector<RowFacts> follow(const Graph& graph, const Node& node, const op::Loop& loop,
+                               std::vector<RowFacts> operands) {
     const LoopControl& control = loop.control;
     refuse_batch_size(node, {control.most_trips, control.enters, control.continues});
     refuse_batch_size(node, control.sizes);
@@ -322,8 +323,12 @@ class RowTracker {
     operands.insert(operands.begin(), RowFacts());  // the iteration's number
     std::vector<RowFacts> results = only_layouts(node, follow(*loop.body, operands));
     expect_same_layouts(node, carried, std::span(results).first(control.carried));
-    for (RowFacts& stacked : std::span(results).subspan(control.carried)) {
-      if (stacked.layout) ++stacked.layout->axis;
+    for (size_t index = control.carried; index < results.size(); ++index) {
+      Batched& layout = results[index].layout;
+      const bool is_stacked =
+          Ref(graph, node.outputs[index]).rank() > Ref(*loop.body, loop.body->outputs[index]).rank();
+      if (layout && is_stacked) ++layout->axis;
+      if (layout && layout->axis == 0) throw RowObstacle{&node, kMixesRows};
     }
     return results;
   }

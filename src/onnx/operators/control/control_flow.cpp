@@ -105,7 +105,7 @@ Items loop(NodeContext& node) {
   };
   Items results;
   try {
-    results = lower_item_loop(node, control, initial, growing_sequences(*graph, initial.size()), body);
+    results = lower_item_loop(node, control, initial, growth_in(*graph, initial.size()), body);
   } catch (const Error& error) {
     // A loop around this one is first lowered for its initial values, which this body may never meet.
     const bool always_runs = control.enters == 1 && provably_at_most(1, control.most_trips);

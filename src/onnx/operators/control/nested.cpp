@@ -88,7 +88,7 @@ void expect_alike(const Type& a, const Type& b, std::string_view where) {
 }
 
 Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial, LoopBody body,
-                  std::string_view if_unusual) {
+                  std::string_view if_unusual, size_t joined) {
   const SymbolId first_inner_symbol = node.scope().state().symbol_count;
   std::vector<Type> types;
   for (const Value& value : initial) types.push_back(value.type());
@@ -106,9 +106,14 @@ Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial
     control.trips = node.scope().state().symbol_count;
     const Dim counted = new_size(node);
     const Dim trips = control.enters == 1 && control.continues == 1 ? max(control.most_trips, 0) : counted;
-    for (const Value& scanned : std::span(outputs).subspan(initial.size())) {
+    for (const Value& scanned : std::span(outputs).first(outputs.size() - joined).subspan(initial.size())) {
       types.push_back(
           {scanned.dtype(), spliced(stacked_shape(node, control, scanned.shape(), first_inner_symbol), 0, 0, {trips})});
+    }
+    for (const Value& part : std::span(outputs).last(joined)) {
+      const Dim total = new_size(node);
+      control.sizes.push_back({total.symbol()->id, 0, total + part.dim(0)});
+      types.push_back({part.dtype(), with_dim(part.shape(), 0, total)});
     }
     Values operands = initial;
     operands.insert(operands.end(), nested.scope.captured().begin(), nested.scope.captured().end());

@@ -36,9 +36,10 @@ using LoopBody = FunctionRef<Values(Scope& scope, Value iteration, const Values&
 
 // The body sets control.continues. A carried size that changes becomes a symbol of its own. With `if_unusual`,
 // the body is compiled for the usual case of those sizes, as for those of inputs, and any other fails with that
-// message.
+// message. The last `joined` of the body's values are not stacked but concatenated along their first axis, which alone
+// may differ between iterations.
 Values lower_loop(NodeContext& node, LoopControl& control, const Values& initial, LoopBody body,
-                  std::string_view if_unusual = {});
+                  std::string_view if_unusual = {}, size_t joined = 0);
 
 // A loop with no condition.
 Values repeat(NodeContext& node, const Dim& trips, const Values& initial, LoopBody body);

@@ -265,7 +265,7 @@ Items map_over(NodeContext& node) {
   Items results(graph->outputs.size(), Item({Container::Tuple}, {}));
   if (count != 0 && !node.item(0).is(Container::Tuple)) {
     LoopControl control{.most_trips = count, .enters = 1, .continues = 1};
-    return lower_item_loop(node, control, results, std::vector(results.size(), true), step);
+    return lower_item_loop(node, control, results, std::vector(results.size(), Growth{.inserts = true}), step);
   }
   for (int64_t position = 0; position < count.value(); ++position) {
     Scope scope(node.scope().state(), node.builder(), &node.scope());
