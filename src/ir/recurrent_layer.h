@@ -17,6 +17,9 @@ namespace keel {
 //   lengths       [batch], I64                                 from its length on, a row keeps its state and gives
 //   zeros states        [directions, batch, hidden]                  zeros if absent; only an LSTM has a memory
 //   sequence      [steps, batch, directions, hidden]
+//
+// With scales and I8 zero points, which are constant and [directions, gates * hidden], the weights of an LSTM are I8
+// codes. What they multiply is then a direction's hidden state as DynamicQuantizeLinear rounds it.
 class RecurrentLayer final : public CompositeKind {
  public:
   // The results follow the operands.
@@ -27,6 +30,8 @@ class RecurrentLayer final : public CompositeKind {
     kLengths,
     kFirstHidden,
     kFirstMemory,
+    kScales,
+    kZeroPoints,
     kSequence,
     kLastHidden,
     kLastMemory

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from checking import Setting, assert_close, load_oracle
-from graphs import Graph, normal
+from graphs import Graph, codes, normal
 
 import keelrt
 
@@ -159,3 +159,28 @@ def test_scan_along_other_axes_and_backwards(device):
                            body = b (float[3] a, float[3] e) => (float[3] next, float[3] each) {
             next = Add(a, e)  each = Mul(next, start) }>(start, x) }"""
     device.check(model, [{"start": normal(3), "x": normal(3, n)} for n in (6, 1, 11)])
+
+
+@pytest.mark.parametrize(("hidden", "direction"), [(7, "bidirectional"), (64, "reverse"), (390, "forward")])
+@pytest.mark.parametrize(("dtype", "zero"), [(np.int8, 0), (np.uint8, 131)])
+def test_quantised_lstm_multiplies_integers(hidden, direction, dtype, zero):
+    count = 1 + (direction == "bidirectional")
+    g = Graph()
+    # Codes of 7 bits keep ONNX Runtime's sums from saturating without VNNI.
+    w, r = ((codes(np.int8, count, depth, 4 * hidden) // 2 + np.int32(zero)).astype(dtype) for depth in (WIDTH, hidden))
+    grid = [
+        np.abs(g.weights(count, 4 * hidden, scale=0.02 / np.sqrt(hidden))),
+        np.full((count, 4 * hidden), zero, dtype),
+    ]
+    state = g.input("state", [count, "batch", hidden])
+    operands = [g.input("x", [None, "batch", WIDTH]), w, r, g.weights(count, 8 * hidden), "", state, g.Neg(state), ""]
+    settings = {"hidden_size": hidden, "direction": direction, "domain": "com.microsoft", "outputs": 3}
+    model = g.model(*g.DynamicQuantizeLSTM(*operands, *grid, *grid, **settings))
+    feeds = [
+        {"x": normal(steps, rows, WIDTH), "state": normal(count, rows, hidden)} for steps, rows in [(5, 1), (2, 3)]
+    ]
+    session = Setting("cpu").check(model, feeds)
+    assert any(step.kernel.startswith("recurrent int8") for step in session.profile(feeds[1]))
+    assert session.verify(feeds[1]).verdict == "agrees"
+    feeds[0]["state"][0, 0, 3] = np.nan
+    assert np.isnan(session.run(None, feeds[0])[1][0]).all()

@@ -41,6 +41,7 @@ keel_layer(cpu EFFORT kernels
     ops/pool.cpp
     ops/product.cpp
     ops/recurrent.cpp
+    ops/recurrent_int8.cpp
     ops/rows.cpp
     ops/winograd.cpp
     patterns/cached_attention.cpp

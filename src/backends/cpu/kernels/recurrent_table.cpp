@@ -4,6 +4,7 @@
 #include "backends/cpu/kernels/simd/recurrent.h"
 
 const keel::cpu::RecurrentTable& keel::cpu::KEEL_RECURRENT() {
-  static constexpr RecurrentTable kTable{.update = HWY_NAMESPACE::update_cells};
+  static constexpr RecurrentTable kTable{.update = HWY_NAMESPACE::update_cells,
+                                         .quantise = HWY_NAMESPACE::quantise_state};
   return kTable;
 }

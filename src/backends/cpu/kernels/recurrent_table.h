@@ -19,8 +19,25 @@ struct CellRow {
   float* memory = nullptr;  // an LSTM's, or what a Gru multiplies in its second round
 };
 
+// For each column of quantised weights.
+struct CodedColumns {
+  int64_t count = 0;
+  const float* scales = nullptr;
+  const int32_t* totals = nullptr;  // of its codes, less their zero point; padded to whole vectors
+};
+
+// An operand of an integer product, with the offset and the scale that it gives each column of the result.
+struct CodedState {
+  // These two have room for whole vectors.
+  uint8_t* codes = nullptr;
+  int32_t* offsets = nullptr;
+  float* scales = nullptr;
+};
+
 struct RecurrentTable {
   void (*update)(const CellRules& rules, const CellRow& row);
+  // As DynamicQuantizeLinear. A state that is not finite gives scales of NaN.
+  void (*quantise)(const float* state, int64_t count, const CodedColumns& columns, const CodedState& result);
 };
 
 // Each may be called only if the build holds it and the processor has it.

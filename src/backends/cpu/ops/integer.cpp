@@ -214,9 +214,7 @@ void IntegerProblem::aim(IntegerFinish& finish, const Call& call, Interval rows,
   finish.output = element(IntegerProduct::kOutput, grids.output);
 }
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const IntegerProduct& op, const int8_t* weights) {
-  if (op.depthwise) return make_depthwise_kernel(machine, op, weights);
-  if (std::unique_ptr<Kernel> winograd = make_winograd_kernel(machine, op, weights)) return winograd;
+IntegerBinder make_integer_gemm(const Machine& machine, const IntegerProduct& op, const int8_t* weights) {
   const PackedLayout layout(machine, op.conv);
   std::shared_ptr<int8_t> packed;
   if (weights != nullptr) {
@@ -224,12 +222,23 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const IntegerProduct
     layout.pack(*machine.integers, weights, packed.get());
     packed = std::static_pointer_cast<int8_t>(machine.weights->share(packed, layout.bytes()));
   }
-  return kernel_of([=](SymbolValues symbols) {
+  return [=](SymbolValues symbols, int threads) {
+    Machine limited = machine;
+    limited.threads = threads;
     const IntegerProblem problem(op, symbols);
-    const IntegerGemm gemm(machine, problem, layout, packed.get());
-    return launch_of(formatted("int8 {} {}x{}x{}x{}", is_pointwise(problem.images.window) ? "gemm" : "conv",
-                               layout.groups, problem.pixels, layout.columns, layout.depth),
-                     gemm.workspace_bytes(), gemm);
+    const IntegerGemm gemm(limited, problem, layout, packed.get());
+    return IntegerWork{formatted("int8 {} {}x{}x{}x{}", is_pointwise(problem.images.window) ? "gemm" : "conv",
+                                 layout.groups, problem.pixels, layout.columns, layout.depth),
+                       gemm.workspace_bytes(), gemm};
+  };
+}
+
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const IntegerProduct& op, const int8_t* weights) {
+  if (op.depthwise) return make_depthwise_kernel(machine, op, weights);
+  if (std::unique_ptr<Kernel> winograd = make_winograd_kernel(machine, op, weights)) return winograd;
+  return kernel_of([bind = make_integer_gemm(machine, op, weights), threads = machine.threads](SymbolValues symbols) {
+    IntegerWork work = bind(symbols, threads);
+    return launch_of(std::move(work.name), work.workspace_bytes, std::move(work.run));
   });
 }
 

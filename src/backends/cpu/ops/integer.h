@@ -24,6 +24,17 @@ struct IntegerProblem {
   bool has_zero_points = false;
 };
 
+// The GEMM of an IntegerProduct at some sizes, which other kernels may run too.
+struct IntegerWork {
+  std::string name;
+  int64_t workspace_bytes = 0;
+  std::function<void(const Call&)> run;
+};
+
+// The result packs the weights once, and shares each run between at most that many threads.
+using IntegerBinder = std::function<IntegerWork(SymbolValues symbols, int threads)>;
+IntegerBinder make_integer_gemm(const Machine& machine, const operation::IntegerProduct& op, const int8_t* weights);
+
 std::unique_ptr<Kernel> make_depthwise_kernel(const Machine& machine, const operation::IntegerProduct& op,
                                               const int8_t* weights);
 // Null unless the product is a 3x3 convolution that this makes faster.

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/kernels/recurrent_table.h"
 #include "backends/cpu/ops/gemm.h"
+#include "backends/cpu/ops/recurrent_int8.h"
 #include "base/cancel.h"
 #include "ir/recurrent_layer.h"
 
@@ -19,8 +20,9 @@ using RoundPanels = std::array<std::array<std::shared_ptr<float>, 2>, 2>;
 
 class RecurrentRun {
  public:
-  // `sizes` are those of the sequence.
-  RecurrentRun(const Machine& machine, const CellRules& rules, RoundPanels panels, const std::vector<int64_t>& sizes)
+  // `sizes` are those of the sequence. Quantised weights are `coded` for each direction, and have no panels.
+  RecurrentRun(const Machine& machine, const CellRules& rules, RoundPanels panels, const std::vector<int64_t>& sizes,
+               std::span<const std::shared_ptr<const CodedRecurrence>> coded, SymbolValues symbols)
       : machine_(machine),
         rules_(rules),
         panels_(std::move(panels)),
@@ -32,13 +34,17 @@ class RecurrentRun {
         block_(weight_blocking(machine, width_, units_)) {
     sums_at_ = layout_.add<float>(checked_mul(directions_ * batch_, width_));
     reset_at_ = layout_.add<float>(rules.cell == RecurrentCell::Gru ? directions_ * batch_ * units_ : 0);
-    plan_threads();
+    coded.empty() ? plan_threads() : plan_coded_threads();
+    for (const auto& direction : coded) {
+      coded_.push_back(direction->bind(symbols, meets_each_round_ ? threads_ : 1));
+      coded_at_.push_back(layout_.add<std::byte>(coded_.back().workspace_bytes));
+    }
   }
 
   [[nodiscard]] int64_t workspace_bytes() const { return layout_.bytes(); }
   [[nodiscard]] std::string name() const {
-    return formatted("recurrent {}x{}x{}x{} by {}", steps_ * directions_, batch_, width_, units_,
-                     column_parts_ > 1 ? "columns" : "rows");
+    return formatted("recurrent {}{}x{}x{}x{} by {}", coded_.empty() ? "" : "int8 ", steps_ * directions_, batch_,
+                     width_, units_, meets_each_round_ ? "columns" : "rows");
   }
 
   void operator()(const Call& call) const {
@@ -49,7 +55,7 @@ class RecurrentRun {
     for (int64_t first = 0; first < rounds; first += rounds_together_) {
       if (first > 0) check_cancelled();
       const Interval some{first, std::min(rounds_together_, rounds - first)};
-      column_parts_ > 1 ? share_columns(call, some) : share_rows(call, some);
+      meets_each_round_ ? share_columns(call, some) : share_rows(call, some);
     }
   }
 
@@ -89,10 +95,25 @@ class RecurrentRun {
                               (both * gate_cycles(batch_) / gate_threads_) +
                               (kMeetingCycles * rounds_per_step(rules_.cell));
     // Threads that meet in every round all wait whenever one of them is interrupted, so the gain must be clear.
-    if (by_columns < 0.85 * by_rows) column_parts_ = sharers;
-    // A run can be cancelled this often.
+    meets_each_round_ = sharers > 1 && by_columns < 0.85 * by_rows;
+    column_parts_ = sharers;
+    allow_cancelling(by_rows);
+  }
+
+  // The rows of a direction share the scale of their state, so they stay together. Each product shares its own work.
+  void plan_coded_threads() {
+    const double product = static_cast<double>(std::max<int64_t>(batch_, 2) * width_ * units_) /
+                           static_cast<double>(machine_.integers->products_per_cycle);
+    threads_ = machine_.threads_for(static_cast<double>(steps_ * directions_) * (product + gate_cycles(batch_)));
+    gate_threads_ = machine_.threads_for(4 * static_cast<double>(directions_) * gate_cycles(batch_));
+    group_rows_ = batch_;
+    meets_each_round_ = machine_.threads_for(product + gate_cycles(batch_)) > directions_;
+    allow_cancelling(product + gate_cycles(batch_));
+  }
+
+  void allow_cancelling(double round_cycles) {
     constexpr double kMostCyclesTogether = 1e8;
-    rounds_together_ = std::max<int64_t>(static_cast<int64_t>(kMostCyclesTogether / by_rows), 1);
+    rounds_together_ = std::max<int64_t>(static_cast<int64_t>(kMostCyclesTogether / round_cycles), 1);
   }
 
   // What the kernel for a single row takes at once.
@@ -128,7 +149,7 @@ class RecurrentRun {
     for (int64_t round = rounds.first; round < rounds.end(); ++round) {
       const int64_t size = round_up(ceil_div(columns_of(round), column_parts_), row_columns());
       const int64_t parts = ceil_div(columns_of(round), size);
-      call.team.run(directions_ * parts, threads_, [&](int64_t task, int /*seat*/) {
+      call.team.run(directions_ * parts, coded_.empty() ? threads_ : 1, [&](int64_t task, int /*seat*/) {
         multiply(call, round, task / parts, {0, batch_}, part_of(columns_of(round), size, task % parts));
       });
       call.team.run(directions_ * batch_, gate_threads_,
@@ -154,6 +175,8 @@ class RecurrentRun {
     const float* input = (phase == 0 ? call.operand<float>(Layer::kLastHidden) : memory(call)) + (first_row * units_);
     float* sums =
         call.scratch<float>(sums_at_) + (first_row * width_) + (gates_of_round(rules_.cell, round).first * units_);
+    if (!coded_.empty())
+      return coded_[direction].multiply(call, input, sums, call.scratch<std::byte>(coded_at_[direction]));
     const float* panels = panels_.at(direction).at(phase).get();
     const int64_t size = rows.count == 1 ? row_columns() : block_.columns;
     const int64_t blocks = ceil_div(columns.count, size);
@@ -206,6 +229,9 @@ class RecurrentRun {
   WeightBlocking block_;
   ScratchLayout layout_;
   int64_t sums_at_ = 0, reset_at_ = 0;
+  std::vector<CodedProduct> coded_;
+  std::vector<int64_t> coded_at_;
+  bool meets_each_round_ = false;
   int threads_ = 1, gate_threads_ = 1;
   int64_t group_rows_ = 1;
   int64_t column_parts_ = 1;  // of one direction
@@ -220,7 +246,12 @@ std::unique_ptr<Kernel> make_recurrent_kernel(const Machine& machine, const Cell
   const int64_t units = sequence[3].value();
   const auto* weights = static_cast<const float*>(packed[RecurrentLayer::kWeights]);
   RoundPanels panels;
+  std::vector<std::shared_ptr<const CodedRecurrence>> coded;
   for (int64_t direction = 0; weights != nullptr && direction < sequence[2].value(); ++direction) {
+    if (op.operands[RecurrentLayer::kScales]) {
+      coded.push_back(std::make_shared<CodedRecurrence>(machine, op, packed, direction));
+      continue;
+    }
     for (int round = 0; round < rounds_per_step(rules.cell); ++round) {
       const GateRange gates = gates_of_round(rules.cell, round);
       const float* first = weights + (((direction * gate_count(rules.cell)) + gates.first) * units * units);
@@ -228,7 +259,7 @@ std::unique_ptr<Kernel> make_recurrent_kernel(const Machine& machine, const Cell
     }
   }
   return kernel_of([=](SymbolValues symbols) {
-    const RecurrentRun run(machine, rules, panels, keel::evaluate(sequence, symbols));
+    const RecurrentRun run(machine, rules, panels, keel::evaluate(sequence, symbols), coded, symbols);
     return launch_of(run.name(), run.workspace_bytes(), run);
   });
 }

@@ -9,7 +9,7 @@
 
 namespace keel::cpu {
 
-// For the operands of ir/recurrent_layer.h. The weights are among `packed`.
+// For the operands of ir/recurrent_layer.h. The weights, scales and zero points are among `packed`.
 std::unique_ptr<Kernel> make_recurrent_kernel(const Machine& machine, const CellRules& rules,
                                               const operation::Composite& op, PackedOperands packed);
 

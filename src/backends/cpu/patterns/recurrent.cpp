@@ -11,7 +11,9 @@ class CpuRecurrentLayer final : public passes::RecurrentKind<CpuKind> {
  public:
   using RecurrentKind::RecurrentKind;
 
-  [[nodiscard]] bool packs(size_t index) const override { return index == RecurrentLayer::kWeights; }
+  [[nodiscard]] bool packs(size_t index) const override {
+    return index == RecurrentLayer::kWeights || index >= RecurrentLayer::kScales;
+  }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
                                                     PackedOperands packed) const override {

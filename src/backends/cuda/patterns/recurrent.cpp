@@ -1,4 +1,4 @@
-// Gives the imported recurrent layers their kernel, whose weights are padded to whole slices.
+// Gives the imported recurrent layers of floats their kernel, whose weights are padded to whole slices.
 #include "backends/cuda/ops/recurrent.h"
 
 #include "backends/cuda/kernels/recurrent.h"
@@ -24,7 +24,7 @@ class GpuRecurrentLayer final : public passes::RecurrentKind<GpuKind> {
 Graph take_recurrent_layers(const Graph& graph, const PatternContext& /*context*/) {
   return passes::rewrite_nodes(graph, [](passes::Rewriter& rewriter, const Node& old) {
     const auto* layer = kind_of<RecurrentLayer>(old.op);
-    if (layer == nullptr) return Values();
+    if (layer == nullptr || old.inputs[RecurrentLayer::kScales] != kAbsent) return Values();
     Values operands = rewriter.inputs(old);
     Value& weights = operands[RecurrentLayer::kWeights];
     const Shape shape = weights.shape();

@@ -105,9 +105,10 @@ class Network {
       NodeContext body(nothing, scope, {});
       return run_directions(body, given);
     };
-    const Value weights = operands[Layer::kWeights];
-    const bool is_usual = has_default_activations_ && !kind_.is_quantised && weights.dtype() == DType::F32 &&
-                          weights.is_constant() && hidden_ != 0;
+    const auto is_fixed = [&](size_t index) { return !operands[index] || operands[index].is_constant(); };
+    const bool is_usual = has_default_activations_ && operands[Layer::kProjections].dtype() == DType::F32 &&
+                          is_fixed(Layer::kWeights) && is_fixed(Layer::kScales) && is_fixed(Layer::kZeroPoints) &&
+                          hidden_ != 0;
     Values outputs = is_usual ? add_composite(std::make_shared<Layer>(rules()), operands, write_body)
                               : run_directions(node_, operands);
     outputs[0] = batch_first_ ? outputs[0] : move_axis(outputs[0], 2, 1);
@@ -150,13 +151,16 @@ class Network {
 
   [[nodiscard]] Value swap_layout(Value x) const { return batch_first_ ? move_axis(x, 0, 1) : x; }
 
+  [[nodiscard]] Quantisation quantisation_of(size_t weights) const {
+    const auto by_column = [&](Value x) { return x.rank() < 2 ? along_axis(x, 0, 3) : with_unit_axis(x, 1); };
+    const size_t scale = kFirstScale + (2 * (weights - kW));
+    return {by_column(node_.input(scale)), by_column(node_.input(scale + 1))};
+  }
+
   // Returns a weight input. Quantised weights are dequantised, and laid out as float weights are.
   [[nodiscard]] Value parameter(size_t index) const {
     if (!kind_.is_quantised || index > kR) return node_.input(index);
-    const auto by_column = [&](Value x) { return x.rank() < 2 ? along_axis(x, 0, 3) : with_unit_axis(x, 1); };
-    const size_t scale = kFirstScale + (2 * (index - kW));
-    return transposed(
-        dequantise(node_.input(index, 3), {by_column(node_.input(scale)), by_column(node_.input(scale + 1))}));
+    return transposed(dequantise(node_.input(index, 3), quantisation_of(index)));
   }
 
   // As the weights' product sees it.
@@ -189,12 +193,32 @@ class Network {
     return checked_positions(where(less(lengths, 0.0), node_.builder().size(bound), lengths), bound);
   }
 
+  // Puts the recurrent weights' codes in place of their values, whose shape has been checked.
+  void keep_codes(Values& operands) const {
+    const Value codes = node_.input(kR);
+    const Quantisation given = quantisation_of(kR);
+    if ((codes.dtype() != DType::I8 && codes.dtype() != DType::U8) || given.zero_point.dtype() != codes.dtype()) {
+      fail(ErrorCode::InvalidModel, "its recurrent weights and their zero points need one 8-bit type, not {} and {}",
+           codes.dtype(), given.zero_point.dtype());
+    }
+    const auto as_signed = [](Value x) {
+      return x.dtype() == DType::I8 ? x : cast(cast(x, DType::I32) - 128.0, DType::I8);
+    };
+    const auto by_gate = [&](Value x) {
+      return reshape(broadcast(x, {directions_, 1, width_}), {directions_, width_});
+    };
+    operands[Layer::kWeights] = reshape(transposed(as_signed(codes)), {directions_, width_, hidden_});
+    operands[Layer::kScales] = by_gate(cast(given.scale, DType::F32));
+    operands[Layer::kZeroPoints] = by_gate(as_signed(given.zero_point));
+  }
+
   // The state is not kept in 16 bits, since its errors would add up over the steps.
   [[nodiscard]] Values layer_operands() const {
     Values operands(Layer::kSequence);
     const Value input_weights = reshape(checked(kW, {width_, x_.dim(2)}), {directions_ * width_, x_.dim(2)});
     operands[Layer::kProjections] = widened(dot(as_factor(x_), input_weights));
     operands[Layer::kWeights] = widened(checked(kR, {width_, hidden_}));
+    if (kind_.is_quantised) keep_codes(operands);
     operands[Layer::kCellWeights] = widened_if_given(kPeepholes, {3 * hidden_});
     if (const Value biases = widened_if_given(kBias, {2 * width_})) {
       Value recurrent = slice(biases, 1, width_, width_);
@@ -230,7 +254,11 @@ class Network {
     };
     const Value projections = operands[Layer::kProjections];
     const Value lengths = operands[Layer::kLengths];
-    const Value weights = own(Layer::kWeights);
+    Value weights = own(Layer::kWeights);
+    if (kind_.is_quantised) {
+      const auto by_row = [&](size_t index) { return along_axis(own(index), 0, 2); };
+      weights = dequantise(weights, {by_row(Layer::kScales), by_row(Layer::kZeroPoints)});
+    }
     const Value cell_weights = own(Layer::kCellWeights);
     const bool backwards = direction == 1 || direction_ == "reverse";
     Values initial;

@@ -94,5 +94,30 @@ inline void update_cells(const CellRules& rules, const CellRow& row) {
   }
 }
 
+inline void quantise_state(const float* state, int64_t count, const CodedColumns& columns, const CodedState& result) {
+  Vector low = splat(0);
+  Vector high = splat(0);
+  Vector spoiled = splat(0);
+  for_each_vector(count, [&](int64_t i, auto access) {
+    const Vector x = access.read(state + i);
+    low = hn::Min(low, x);
+    high = hn::Max(high, x);
+    spoiled = hn::MulAdd(x, splat(0), spoiled);
+  });
+  const float least = hn::ReduceMin(kFloats, low);
+  const float spread = hn::ReduceMax(kFloats, high) - least;
+  const Vector scale = splat((spread == 0 ? 1 : spread / 255) + hn::ReduceSum(kFloats, spoiled));
+  const auto rounded = [&](Vector x) HWY_ATTR { return hn::NearestInt(x / scale); };
+  const Integers zero_point = hn::Min(rounded(splat(-least)), hn::Set(kIntegers, 255));
+  constexpr hn::Rebind<uint8_t, Floats> kCodes;
+  for_each_vector(count, [&](int64_t i, auto access) {
+    hn::StoreU(hn::DemoteTo(kCodes, rounded(access.read(state + i)) + zero_point), kCodes, result.codes + i);
+  });
+  for_each_vector(columns.count, [&](int64_t i, auto access) {
+    access.write(access.read(columns.scales + i) * scale, result.scales + i);
+    hn::StoreU(hn::Neg(hn::LoadU(kIntegers, columns.totals + i) * zero_point), kIntegers, result.offsets + i);
+  });
+}
+
 }  // namespace keel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
