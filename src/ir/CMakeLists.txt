@@ -6,6 +6,7 @@ keel_layer(ir
     builder.cpp
     cached_attention.cpp
     composite.cpp
+    copy_value.cpp
     decompose.cpp
     epilogue.cpp
     expert_product.cpp

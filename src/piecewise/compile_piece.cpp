@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "ir/copy_value.h"
 #include "onnx/format/declared_parts.h"
 #include "onnx/import/declared_items.h"
 #include "onnx/import/import.h"
@@ -138,7 +139,7 @@ class PieceCompiler {
 
   Value part_for(onnx::Scope& scope, PartPattern& pattern, const Array& array) {
     apply_fixing(pattern, array);
-    if (pattern.constant) return onnx::copied_into(scope.builder(), {*pattern.constant, pattern.constant->outputs[0]});
+    if (pattern.constant) return copied_into(scope.builder(), {*pattern.constant, pattern.constant->outputs[0]});
     if (pattern.value) return scope.builder().constant(*pattern.value);
     Shape shape;
     for (const int64_t size : pattern.sizes)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "ir/copy_value.h"
 #include "onnx/import/scope.h"
 
 namespace keel::piecewise {
@@ -18,7 +19,7 @@ Array Array::view(int64_t first, Sizes its_shape) const {
 
 Array constant_array(Ref value) {
   Builder builder;
-  const Value copy = onnx::copied_into(builder, value);
+  const Value copy = copied_into(builder, value);
   return {value.dtype(), evaluate(value.shape(), {}), nullptr, std::make_shared<const Graph>(builder.finish({copy}))};
 }
 

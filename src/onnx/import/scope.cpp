@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "ir/copy_value.h"
 #include "onnx/format/declared_parts.h"
 #include "onnx/format/model_size.h"
 #include "onnx/import/old_opsets.h"
@@ -70,16 +71,6 @@ NodeProto with_arguments(NodeProto node, const std::vector<Attribute>& arguments
   }
   std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
   return node;
-}
-
-Value copied_into(Builder& builder, Ref value) {
-  std::unordered_map<ValueId, Value> copies;
-  for (const Node* node : ancestors(value)) {
-    Values inputs;
-    for (const ValueId input : node->inputs) inputs.push_back(copies.at(input));
-    copies[node->outputs[0]] = builder.add(node->op, inputs, value.graph().values[node->outputs[0]].type);
-  }
-  return copies.at(value.id());
 }
 
 Items Scope::lower(const GraphProto& graph, const Items& inputs) {

@@ -36,9 +36,6 @@ void check_input_count(size_t declared, size_t given);
 std::vector<Attribute> arguments_of(const NodeProto& call, const FunctionProto& function);
 NodeProto with_arguments(NodeProto node, const std::vector<Attribute>& arguments);
 
-// For a value of another graph that no input of that graph decides.
-Value copied_into(Builder& builder, Ref value);
-
 class Scope {
  public:
   // Lowers into `builder`, which is the parent's too if the graph is inlined. Otherwise the parent's values are passed
