@@ -208,3 +208,13 @@ def test_reading_an_empty_optional_is_an_error(device):
 def test_a_sequence_is_no_tensor(device):
     with pytest.raises(keelrt.InvalidModel, match="given a sequence where it needs a tensor"):
         device.load("g (seq(float[2]) s) => (float[2] y) { y = Relu(s) }")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_rows_stay_apart_only_if_a_loop_grows_a_tensor_along_another_axis(axis):
+    model = f"""g (float[n, 2] x) => (float[?, ?] all) <int64 count = {{9}}> {{
+      last, all = Loop(count, "", x, x) <body = b (int64 i, bool c, float[?, ?] h, float[?, ?] before)
+                                                => (bool d, float[?, ?] next, float[?, ?] after) {{
+        d = Identity(c)  next = Tanh(h)  after = Concat<axis = {axis}>(before, next) }}>
+    }}"""
+    assert keelrt.InferenceSession(serialized(model)).batching().rows_are_independent == (axis == 1)
