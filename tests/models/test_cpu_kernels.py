@@ -111,6 +111,15 @@ def test_sampling_of_many_channels(check, mode):
     check(g.model(y), feed, "weighted rows")
 
 
+@pytest.mark.parametrize("batch", [1, "n"])
+@pytest.mark.parametrize(("points", "kernel"), [(19, "weighted pixels"), (200, "weighted rows")])
+def test_a_few_samples_of_a_large_image_do_not_copy_it(check, batch, points, kernel):
+    images = 1 if batch == 1 else 3
+    g = Graph(20)
+    y = g.GridSample(g.input("x", [batch, 9, "h", 21]), g.input("grid", [batch, 1, "p", 2]))
+    check(g.model(y), {"x": normal(images, 9, 30, 21), "grid": normal(images, 1, points, 2)}, kernel)
+
+
 def test_a_sample_takes_no_nan_from_a_pixel_without_weight(check):
     x = normal(1, 8, 3, 3)
     x[:, :, 0, 1] = np.nan

@@ -29,6 +29,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Typed, take_pools, is_op<op::Window>},
       {Typed, multiply_packed_in_int8, is_kind<PackedWeights>},
       {Typed, multiply_packed_weights, is_kind<PackedWeights>},
+      {Typed, sample_planes_directly, sums_weighted_rows},
       {Legal, separate_planar_copies, is_op<op::Conv>},
       {Legal, fuse_expanded_depthwise, is_op<op::Conv>},
   });

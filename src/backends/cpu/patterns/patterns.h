@@ -37,6 +37,10 @@ Graph take_forests(const Graph& graph);
 // Gives the interpolation of GridSample, RoiAlign and DeformConv a kernel, where pixels have many channels.
 Graph take_weighted_rows(const Graph& graph);
 
+// Spares that kernel the channels-last copy of a planar image, at the sizes for which few of its pixels are read.
+Graph sample_planes_directly(const Graph& graph);
+bool sums_weighted_rows(const Node& node);
+
 // Gives matmuls in float64 a kernel.
 Graph take_double_matmuls(const Graph& graph);
 

@@ -1,5 +1,6 @@
 // Interpolation between pixels with many channels. The kernel reads each pixel's channels together, from a
-// channels-last copy if need be, where a region would gather a planar image element by element.
+// channels-last copy if need be, where a region would gather a planar image element by element. A few points of a large
+// planar image are not worth that copy, and have a kernel that reads the planes.
 #include "ir/weighted_rows.h"
 
 #include <array>
@@ -10,6 +11,16 @@ namespace keel::cpu {
 namespace {
 
 constexpr size_t kMostTaps = 64;  // of a tricubic kernel
+
+// Visits the row and the weight of each tap that adds something to a point. `result` is the index of that operand.
+template <class Visit>
+void for_each_tap(const Call& call, size_t result, int64_t point, int64_t rows, const Visit& visit) {
+  for (size_t tap = 1; tap < result; tap += 2) {
+    const int64_t row = call.operand<int64_t>(tap)[point];
+    const float weight = call.operand<float>(tap + 1)[point];
+    if (weight != 0 && row >= 0 && row < rows) visit(row, weight);
+  }
+}
 
 // Its rows and weights are all vectors, with an element for each point.
 class WeightedRowsKind final : public CpuKind {
@@ -29,12 +40,9 @@ class WeightedRowsKind final : public CpuKind {
           std::array<WeightedRow, kMostTaps> taps;
           for (int64_t point = first; point < end; ++point) {
             size_t count = 0;
-            for (size_t tap = 1; tap < result; tap += 2) {
-              const int64_t row = call.operand<int64_t>(tap)[point];
-              const float weight = call.operand<float>(tap + 1)[point];
-              if (weight != 0 && row >= 0 && row < rows)
-                taps[count++] = {call.operand<float>(0) + (row * channels), weight};
-            }
+            for_each_tap(call, result, point, rows, [&](int64_t row, float weight) {
+              taps[count++] = {call.operand<float>(0) + (row * channels), weight};
+            });
             machine.kernels->sum_weighted_rows({taps.data(), count}, channels,
                                                call.operand<float>(result) + (point * channels));
           }
@@ -44,7 +52,87 @@ class WeightedRowsKind final : public CpuKind {
   }
 };
 
+// The same, but its table is images[batch, channels, pixels].
+class WeightedPixelsKind final : public CpuKind {
+ public:
+  [[nodiscard]] std::string name() const override { return "weighted_pixels"; }
+
+  [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
+                                                    PackedOperands /*packed*/) const override {
+    return kernel_of([machine, images = op.operands[0].shape, count = op.results[0].shape[0],
+                      result = op.operands.size()](SymbolValues symbols) {
+      const std::vector<int64_t> sizes = keel::evaluate(images, symbols);
+      const int64_t points = count.evaluate(symbols);
+      const Split split(machine, ceil_div(points, kBlockPoints),
+                        static_cast<double>(result * kBlockPoints) * static_cast<double>(sizes[1]));
+      return launch_of("weighted pixels", 0, [=](const Call& call) {
+        split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
+          for (int64_t block = first; block < end; ++block)
+            sum_block(call, result, sizes, part_of(points, kBlockPoints, block));
+        });
+      });
+    });
+  }
+
+ private:
+  // Neighbouring points often share cache lines, so a block of them visits each plane together.
+  static constexpr int64_t kBlockPoints = 16;
+
+  static void sum_block(const Call& call, size_t result, const std::vector<int64_t>& sizes, Interval points) {
+    const int64_t channels = sizes[1];
+    const int64_t pixels = sizes[2];
+    std::array<WeightedRow, kBlockPoints * kMostTaps> taps;
+    std::array<const WeightedRow*, kBlockPoints> ends{};
+    WeightedRow* next = taps.data();
+    for (int64_t i = 0; i < points.count; ++i) {
+      for_each_tap(call, result, points.first + i, sizes[0] * pixels, [&](int64_t row, float weight) {
+        *next++ = {call.operand<float>(0) + (row / pixels * channels * pixels) + (row % pixels), weight};
+      });
+      ends[i] = next;
+    }
+    float* y = call.operand<float>(result) + (points.first * channels);
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const WeightedRow* tap = taps.data();
+      for (int64_t i = 0; i < points.count; ++i) {
+        float sum = 0;
+        for (; tap != ends[i]; ++tap) sum += tap->elements[channel * pixels] * tap->weight;
+        y[(i * channels) + channel] = sum;
+      }
+    }
+  }
+};
+
+Value as_weighted_pixels(passes::Rewriter& rewriter, Ref old) {
+  // Copying this many pixels takes about as long as reading one from the planes.
+  constexpr int64_t kPixelsForATap = 6;
+  if (!sums_weighted_rows(*old.node())) return {};
+  const Ref table = old.input(0);
+  const Ref copy = table.unreshaped();
+  const auto* moved = copy.as<op::Transpose>();
+  if (moved == nullptr || copy.is_constant() || rewriter.uses(table) != 1 || rewriter.uses(copy) != 1 ||
+      copy.dim(-1) != table.dim(-1) || moved->order != moving_axis(copy.rank(), moved->order.back(), copy.rank() - 1))
+    return {};
+  Values operands = rewriter.inputs(old);
+  const Dim are_few = is_at_most(old.dim(0) * (std::ssize(operands) / 2 * kPixelsForATap), table.dim(0));
+  if (are_few == 0) return {};
+  const Shape& planar = copy.input(0).shape();
+  const int axis = moved->order.back();
+  operands[0] = reshape(rewriter(copy.input(0)), {product(subshape(planar, 0, axis)), table.dim(1),
+                                                  product(subshape(planar, axis + 1, copy.rank()))});
+  const auto body = [&](Values given) {
+    given[0] = reshape(transposed(given[0]), table.shape());
+    return add_composite(*old.as<op::Composite>(), given);
+  };
+  return add_composite(std::make_shared<WeightedPixelsKind>(), operands, body, are_few)[0];
+}
+
 }  // namespace
+
+bool sums_weighted_rows(const Node& node) { return kind_of<WeightedRowsKind>(node.op) != nullptr; }
+
+Graph sample_planes_directly(const Graph& graph) {
+  return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return as_weighted_pixels(rewriter, old); });
+}
 
 Graph take_weighted_rows(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
