@@ -39,12 +39,12 @@ std::unique_ptr<TokenGenerator> open_generator(const nb::bytes& folder, nb::hand
 }
 
 nb::tuple describe_generator(const TokenGenerator& generator) {
-  const auto& [engine, vocabulary, max_length, sampling] = *keelrt_generator_info(generator.raw.get());
-  return nb::make_tuple(
-      nb::make_tuple(engine->device, text(engine->device_name), text(engine->reason), engine->kernels,
-                     engine->precision),
-      vocabulary, max_length,
-      nb::make_tuple(sampling.repetition_penalty, sampling.temperature, sampling.top_k, sampling.top_p));
+  const auto& [engine, vocabulary, max_length, sampling, has_seed] = *keelrt_generator_info(generator.raw.get());
+  return nb::make_tuple(nb::make_tuple(engine->device, text(engine->device_name), text(engine->reason), engine->kernels,
+                                       engine->precision),
+                        vocabulary, max_length,
+                        nb::make_tuple(sampling.repetition_penalty, sampling.temperature, sampling.top_k,
+                                       sampling.top_p, has_seed != 0 ? nb::cast(sampling.seed) : nb::none()));
 }
 
 void start_sequence(TokenGenerator& generator, const std::vector<int32_t>& prompt, float repetition_penalty,

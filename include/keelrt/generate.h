@@ -27,7 +27,8 @@ typedef struct KeelrtGeneratorInfo {
   const KeelrtEngineInfo* engine;
   int64_t vocabulary;      /* how many tokens there are */
   int64_t max_length;      /* of a prompt and the tokens after it */
-  KeelrtSampling sampling; /* the folder's own settings; its seed is 0 */
+  KeelrtSampling sampling; /* the folder's own settings */
+  int32_t has_seed;        /* whether the folder gives a seed; if not, that of `sampling` is 0 */
 } KeelrtGeneratorInfo;
 
 /* `folder` holds genai_config.json. `options` may be NULL. */

@@ -92,12 +92,18 @@ int64_t longest_short_sequence_of(const ConfigFields& fields) {
   return type == "phi3small" ? 8192 : kGreatestCount;
 }
 
+// -1 stands for none.
+int64_t seed_of(const ConfigFields& fields) {
+  return fields.count("/search/random_seed", -1, std::numeric_limits<int64_t>::max(), -1);
+}
+
 KeelrtSampling sampling_of(const ConfigFields& fields) {
   return {.struct_size = sizeof(KeelrtSampling),
           .repetition_penalty = fields.get("/search/repetition_penalty", 1.0F),
           .temperature = fields.get("/search/do_sample", false) ? fields.get("/search/temperature", 1.0F) : 0,
           .top_k = static_cast<int32_t>(fields.count("/search/top_k", 0, kGreatestCount, 0)),
-          .top_p = fields.get("/search/top_p", 1.0F)};
+          .top_p = fields.get("/search/top_p", 1.0F),
+          .seed = static_cast<uint64_t>(std::max<int64_t>(seed_of(fields), 0))};
 }
 
 }  // namespace
@@ -138,7 +144,8 @@ Config parse_config(std::string_view bytes) {
           .logits = name("outputs", "logits"),
           .states = states_of(fields),
           .has_spare_rows = fields.get("/search/past_present_share_buffer", false),
-          .sampling = sampling_of(fields)};
+          .sampling = sampling_of(fields),
+          .has_seed = seed_of(fields) >= 0};
 }
 
 Config read_config(const std::filesystem::path& folder) {

@@ -32,6 +32,7 @@ struct Config {
   // Whether the model takes a cache that is longer than the sequence, and finds the length in use from the mask.
   bool has_spare_rows = false;
   KeelrtSampling sampling{};
+  bool has_seed = false;
 };
 
 Config read_config(const std::filesystem::path& folder);

@@ -35,7 +35,7 @@ float draw_at(uint64_t seed, int64_t position) {
 Generator::Generator(Config config, std::shared_ptr<session::Session> session)
     : config_(std::move(config)),
       session_(std::move(session)),
-      info_{&session_->info(), config_.vocabulary, config_.max_length, config_.sampling},
+      info_{&session_->info(), config_.vocabulary, config_.max_length, config_.sampling, config_.has_seed ? 1 : 0},
       decoder_(*session_, config_),
       slots_(session_->device().allocate((kQueuedSteps + 1) * int64_t{sizeof(StepSlot)})) {}
 

@@ -178,6 +178,14 @@ def test_the_folder_gives_the_sampling_and_the_end(opened, llama, tmp_path):
     assert list(generator.generate(PROMPT, max_new_tokens=end, seed=0)) != wanted[:end]
 
 
+@pytest.mark.parametrize("seed", [-1, 0, 7])
+def test_the_folder_may_give_the_seed(llama, tmp_path, seed):
+    generator = keelrt.Generator(with_config(llama, tmp_path, search={"do_sample": True, "random_seed": seed}))
+    search = {"max_new_tokens": 14, "temperature": 5}
+    drawn = list(generator.generate(PROMPT, **search))
+    assert (drawn == list(generator.generate(PROMPT, seed=max(seed, 0), **search))) == (seed >= 0)
+
+
 def test_a_full_cache_is_an_error_and_the_generator_works_afterwards(opened, llama, tmp_path):
     generator = opened(with_config(llama, tmp_path, search={"max_length": 13}))
     given = []

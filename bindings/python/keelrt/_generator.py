@@ -27,7 +27,7 @@ class Search(TypedDict, total=False):
     temperature: float  # 0 takes the likeliest token
     top_k: int
     top_p: float
-    seed: int  # new for each sequence, unless it is given
+    seed: int  # new for each sequence, if the folder has none
 
 
 def _checked(search: Search) -> Search:
@@ -54,8 +54,10 @@ class Generator:
         self._native = _native.open_generator(encoded_path(folder), settings)
         engine, self.vocabulary, self.max_length, sampling = self._native.info()
         self.info = EngineInfo(*engine)
-        penalty, temperature, top_k, top_p = sampling
+        penalty, temperature, top_k, top_p, seed = sampling
         self._defaults = Search(repetition_penalty=penalty, temperature=temperature, top_k=top_k, top_p=top_p)
+        if seed is not None:
+            self._defaults["seed"] = seed
         self._sequence = object()
 
     def generate(self, prompt: Iterable[int], **search: Unpack[Search]) -> Iterator[int]:
