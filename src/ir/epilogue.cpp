@@ -72,7 +72,7 @@ bool fits_epilogue(const Epilogue& epilogue, DType sums, const std::vector<Ref>&
 }
 
 std::string to_string(const Epilogue& epilogue) {
-  const auto on_grid = [](std::string name, const Grid& grid) {
+  const auto on_grid = [](const std::string& name, const Grid& grid) {
     return grid.is_quantised() ? formatted("{}=({} - {}) * {}", name, grid.dtype, grid.zero_point, grid.scale) : name;
   };
   const auto text_of = Overloaded{

@@ -190,7 +190,8 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Cum
     const int64_t shares = ceil_div(machine.threads_for(static_cast<double>(outer * length * inner) / 4), outer);
     const int64_t width = even_part(inner, std::clamp<int64_t>(ceil_div(inner, shares), 64, 1024), 16);
     const int64_t parts = ceil_div(inner, width);
-    const Split split(machine, outer * parts, static_cast<double>(length * ((std::min(width, inner) / 2) + 3)));
+    const Split split(machine, outer * parts,
+                      static_cast<double>(length) * ((static_cast<double>(std::min(width, inner)) / 2) + 3));
     return launch_of("cumsum", 0, [=](const Call& call) {
       split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
         for (int64_t item = first; item < end; ++item) {

@@ -34,7 +34,7 @@ class WeightedRowsKind final : public CpuKind {
       const int64_t rows = table[0].evaluate(symbols);
       const int64_t channels = table[1].evaluate(symbols);
       const Split split(machine, points.evaluate(symbols),
-                        static_cast<double>(result) * static_cast<double>(2 + (channels / machine.kernels->lanes)));
+                        static_cast<double>(result) * (2 + (static_cast<double>(channels) / machine.kernels->lanes)));
       return launch_of("weighted rows", 0, [=](const Call& call) {
         split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
           std::array<WeightedRow, kMostTaps> taps;

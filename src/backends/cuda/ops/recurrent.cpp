@@ -206,8 +206,8 @@ class RecurrentKernel {
     const int64_t latency = 850 + (12 * sized.slices()) + (is_cluster ? 150 : 0);
     const auto cycles = static_cast<double>(product + (ceil_div(load, at_once) * latency));
     const int64_t fetches = ceil_div(int64_t{sized.block_rows} * sized.slices(), tactic.threads);
-    const auto start =
-        static_cast<double>(1500 + (800 * fetches * ceil_div(load, at_once)) + (load * holders * weights / 8));
+    const double start = static_cast<double>(1500 + (800 * fetches * ceil_div(load, at_once))) +
+                         (static_cast<double>(load * holders * weights) / 8);
     return cycles + (start / (tactic.method == Method::Resident ? sized.steps : 1));
   }
 
