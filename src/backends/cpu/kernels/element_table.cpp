@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/element_table.h"
 
 #include "backends/cpu/kernels/simd/elements.h"
+#include "backends/cpu/kernels/simd/gathers.h"
 #include "backends/cpu/kernels/simd/library_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -58,14 +59,33 @@ TileFunction narrower(DType storage) {
 
 TileFunction copier(DType type) { return register_bytes(type) == 4 ? copy_elements<int32_t> : copy_elements<int64_t>; }
 
+template <class Storage>
+Mover with_shuffles(Mover mover) {
+  // SSE2 has no permutation by variable indices.
+  if constexpr (HWY_TARGET != HWY_SSE2) {
+    mover.plan_shuffles = Shuffler<Storage>::plan;
+    mover.shuffle = Shuffler<Storage>::apply;
+  }
+  return mover;
+}
+
 Mover mover(DType storage) {
-  return with_both_types(storage, []<class Storage, class Register>(Storage, Register) {
+  const Mover plain = with_both_types(storage, []<class Storage, class Register>(Storage, Register) {
     using Of = Moves<Storage, Register>;
     return Mover{Of::load, Of::gather, Of::store};
   });
+  if (storage == DType::U8) return with_shuffles<uint8_t>(plain);
+  if (storage == DType::I8) return with_shuffles<int8_t>(plain);
+  return storage == DType::F32 || storage == DType::I32 ? with_shuffles<int32_t>(plain) : plain;
 }
 
-constexpr ElementTable kTable{map, fold, converter, narrower, copier, mover};
+Indexer indexer(DType type) {
+  if (type == DType::I32) return {Offsets<uint32_t>::ramp, Offsets<uint32_t>::add_term};
+  return {Offsets<uint64_t>::ramp, Offsets<uint64_t>::add_term};
+}
+
+constexpr ElementTable kTable{map,   fold,    converter,    narrower,     copier,
+                              mover, indexer, wrap_indices, test_indices, all_set};
 
 }  // namespace
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -2,6 +2,7 @@
 // KernelTable has.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/kernels/tile.h"
@@ -11,12 +12,29 @@ namespace keel::cpu {
 
 constexpr int64_t register_bytes(DType type) { return type == DType::Bool ? sizeof(Flag) : size_of(type); }
 
+// A gather as permutations: each vector of the result takes its lanes from two vectors of memory, its windows.
+struct Shuffles {
+  std::array<int64_t, 2>* windows;  // the offsets of each vector's two
+  int32_t* picks;                   // each lane's place in them, or -1 for a zero; in whole vectors
+};
+
 // Between `count` contiguous registers and memory, where the elements are `stride` apart.
 struct Mover {
   void (*load)(const void* memory, int64_t stride, void* registers, int64_t count);
   // Element i is memory[offsets[i]], or 0 where there are guards and its guard is false.
   void (*gather)(const void* memory, const int64_t* offsets, const Flag* guards, void* registers, int64_t count);
   void (*store)(const void* registers, bool uniform, void* memory, int64_t stride, int64_t count);
+  // For a gather that many rows repeat. Null for the types that have none; planning fails if the offsets are scattered.
+  bool (*plan_shuffles)(const int64_t* offsets, const Flag* guards, int64_t count, const Shuffles& shuffles) = nullptr;
+  void (*shuffle)(const void* memory, Shuffles shuffles, void* registers, int64_t count) = nullptr;
+};
+
+// Makes offsets of one integer type. They wrap.
+struct Indexer {
+  // offsets[i] = start + i * step
+  void (*ramp)(int64_t start, int64_t step, void* offsets, int64_t count);
+  // offsets[i] += values[i] * stride
+  void (*add_term)(const void* values, int64_t stride, void* offsets, int64_t count);
 };
 
 struct ElementTable {
@@ -29,6 +47,10 @@ struct ElementTable {
   // Its input may be uniform.
   TileFunction (*copier)(DType type);
   Mover (*mover)(DType storage);
+  Indexer (*indexer)(DType type);
+  // Of I64 indices and sizes: the index plus the size if it is negative, and whether it lies in [0, size).
+  TileFunction wrap_indices, test_indices;
+  bool (*all_set)(const Flag* flags, int64_t count);
 };
 
 // Each may be called only if the build holds it and the processor has it.

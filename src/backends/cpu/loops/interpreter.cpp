@@ -1,5 +1,6 @@
 // Runs a loop program's schedule. Threads share the tiles of the output, so a result does not depend on their timing.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "backends/cpu/loops/byte_table.h"
@@ -15,34 +16,44 @@ int64_t add_product(int64_t sum, int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<uint64_t>(sum) + (static_cast<uint64_t>(a) * static_cast<uint64_t>(b)));
 }
 
+// What a LanePattern's memory holds at present.
+struct PatternState {
+  int64_t version = -1;
+  bool is_shuffled = false;
+};
+
 // What a thread keeps in its scratch memory besides the registers.
 struct FrameLayout {
   ScratchLayout all;
-  int64_t views, position, offsets;
+  int64_t views, position, patterns, offsets;
 
   explicit FrameLayout(const Schedule& schedule)
       : all(schedule.layout),
         views(all.add<Rows>(std::ssize(schedule.slots))),
         position(all.add<int64_t>(schedule.nest.rank())),
+        patterns(all.add<PatternState>(std::ssize(schedule.patterns))),
         offsets(all.add<int64_t>(std::max(schedule.tiling.rows, schedule.tiling.columns))) {}
 };
 
 // One thread's state.
 class Frame {
  public:
-  Frame(const KernelTable& kernels, const Schedule& schedule, const FrameLayout& layout, const Call& call, int seat)
-      : kernels_(kernels),
+  Frame(const Machine& machine, const Schedule& schedule, const FrameLayout& layout, const Call& call, int seat)
+      : kernels_(*machine.kernels),
+        elements_(*machine.elements),
         schedule_(schedule),
         call_(call),
         scratch_(call.scratch<std::byte>(seat * layout.all.bytes())),
         views_(reinterpret_cast<Rows*>(scratch_ + layout.views)),
         position_(reinterpret_cast<int64_t*>(scratch_ + layout.position)),
+        patterns_(reinterpret_cast<PatternState*>(scratch_ + layout.patterns)),
         offsets_(reinterpret_cast<int64_t*>(scratch_ + layout.offsets)) {
     for (size_t i = 0; i < schedule.slots.size(); ++i) {
       const Slot& slot = schedule.slots[i];
       views_[i] = {.base = slot.literal ? read_only(&*slot.literal) : scratch_ + slot.offset, .stride = slot.row_bytes};
     }
     std::fill_n(position_, schedule.nest.rank(), 0);
+    std::fill_n(patterns_, schedule.patterns.size(), PatternState{});
   }
 
   void run_tiles(int64_t first, int64_t end) {
@@ -73,6 +84,7 @@ class Frame {
 
   // To the next tile of the axes [first, end), or from their last back to their first.
   void advance(int first, int end) {
+    ++advances_;
     for (int axis = end - 1; axis >= first; --axis) {
       position_[axis] += schedule_.tiling.step(axis);
       if (position_[axis] < schedule_.nest.extents[axis]) return;
@@ -105,7 +117,9 @@ class Frame {
   }
 
   [[nodiscard]] std::byte* address(const Step& step, int64_t offset) const {
-    return call_.operand<std::byte>(step.tensor) + (offset * step.element_bytes);
+    // A row of a gather may begin outside its tensor.
+    return std::bit_cast<std::byte*>(
+        add_product(std::bit_cast<int64_t>(call_.operand<std::byte>(step.tensor)), offset, step.element_bytes));
   }
 
   // With the terms that hold for the whole row. T is their type.
@@ -118,20 +132,31 @@ class Frame {
     return offset;
   }
 
-  template <class T>
-  void element_offsets(const Step& step, const Place& place, int64_t row, T* offsets) const {
-    const int64_t start = row_offset<T>(step, place, row);
-    const auto [lanes, lane_stride] = std::pair(place.lanes, place.lane_stride);
-    for (int64_t i = 0; i < lanes; ++i) offsets[i] = static_cast<T>(add_product(start, i, lane_stride));
-    for (const Use term : step.operands) {
-      if (term.uniform) continue;
-      const T* values = views_[term.value].row<T>(row);
-      for (int64_t i = 0; i < lanes; ++i) offsets[i] = static_cast<T>(add_product(offsets[i], values[i], term.stride));
+  // From `start`, with the terms that vary along the lanes.
+  void lane_offsets(const Step& step, const Place& place, int64_t row, int64_t start, void* offsets) const {
+    step.indexer.ramp(start, place.lane_stride, offsets, place.lanes);
+    for (const Use& term : step.operands) {
+      if (!term.uniform) step.indexer.add_term(views_[term.value].row<void>(row), term.stride, offsets, place.lanes);
     }
   }
 
+  // Without those of the row. A lone term with a stride of 1 serves as it is.
+  [[nodiscard]] const int64_t* gather_offsets(const Step& step, const Place& place, int64_t row) const {
+    const auto varies = [](const Use& term) { return !term.uniform; };
+    if (place.lane_stride == 0 && std::ranges::count_if(step.operands, varies) == 1) {
+      const Use& term = *std::ranges::find_if(step.operands, varies);
+      if (term.stride == 1) return views_[term.value].row<int64_t>(row);
+    }
+    lane_offsets(step, place, row, 0, offsets_);
+    return offsets_;
+  }
+
   [[nodiscard]] bool row_is_masked(const Step& step, int64_t row) const {
-    return step.guard && step.guard->uniform && *views_[step.guard->value].row<Flag>(row) == 0;
+    return step.row_guard && *views_[step.row_guard->value].row<Flag>(row) == 0;
+  }
+
+  [[nodiscard]] const Flag* lane_guards(const Step& step, int64_t row) const {
+    return step.lane_guard ? views_[step.lane_guard->value].row<Flag>(row) : nullptr;
   }
 
   void map(const Step& step) const {
@@ -144,13 +169,16 @@ class Frame {
                    {view(operands[0]), view(operands[1]), view(operands.back())}});
   }
 
-  void check(const Step& step) const {
-    map(step);
+  void check(const Step& step) {
+    if (step.function != nullptr) {
+      map(step);
+    } else {
+      views_[step.result.value] = views_[step.operands[0].value];
+    }
     const Rows valid = view(step.operands[1]);
     const int64_t lanes = valid.uniform ? 1 : size_on(step.sweep.lane_axis);
     for (int64_t row = 0; row < size_on(step.sweep.row_axis); ++row) {
-      const Flag* flags = valid.row<Flag>(row);
-      if (std::find(flags, flags + lanes, 0) != flags + lanes) call_.fault = step.fault;
+      if (!elements_.all_set(valid.row<Flag>(row), lanes)) call_.fault = step.fault;
     }
   }
 
@@ -158,11 +186,9 @@ class Frame {
     const Place place = place_of(step);
     const Rows& result = views_[step.result.value];
     for (int64_t row = 0; row < place.rows; ++row) {
-      if (step.storage == DType::I32) {
-        element_offsets(step, place, row, result.row<int32_t>(row));
-      } else {
-        element_offsets(step, place, row, result.row<int64_t>(row));
-      }
+      const int64_t start =
+          step.storage == DType::I32 ? row_offset<int32_t>(step, place, row) : row_offset<int64_t>(step, place, row);
+      lane_offsets(step, place, row, start, result.row<void>(row));
     }
   }
 
@@ -175,7 +201,7 @@ class Frame {
     Rows& result = views_[step.result.value];
     if (step.sweep.row_axis == kNoAxis) {
       result.base = start_of(0);
-    } else if (step.operands.empty() && !step.guard) {
+    } else if (step.operands.empty() && !step.row_guard) {
       result = {.base = address(step, place.origin), .stride = place.row_stride * step.element_bytes};
     } else {
       auto** table = reinterpret_cast<std::byte**>(result.base);
@@ -184,26 +210,65 @@ class Frame {
     }
   }
 
+  // Calls `read(memory, row, registers)` for each row that is not masked.
+  template <class Read>
+  void load_rows(const Step& step, const Place& place, const Read& read) const {
+    for (int64_t row = 0; row < place.rows; ++row) {
+      void* registers = views_[step.result.value].row<void>(row);
+      if (row_is_masked(step, row)) {
+        std::memcpy(registers, step.masked_row(), place.lanes * register_bytes(register_type(step.storage)));
+      } else {
+        read(address(step, row_offset<int64_t>(step, place, row)), row, registers);
+      }
+    }
+  }
+
+  void load_by_pattern(const Step& step, const Place& place, size_t index) const {
+    const LanePattern& pattern = schedule_.patterns[index];
+    auto* offsets = reinterpret_cast<int64_t*>(scratch_ + pattern.offsets);
+    const Shuffles shuffles{reinterpret_cast<std::array<int64_t, 2>*>(scratch_ + pattern.windows),
+                            reinterpret_cast<int32_t*>(scratch_ + pattern.picks)};
+    const Flag* guards = lane_guards(step, 0);
+    int64_t version = advances_;
+    if (pattern.changes == LanePattern::Changes::WithLength) version = place.lanes;
+    if (pattern.changes == LanePattern::Changes::WithLanePosition) version = position_[step.sweep.lane_axis];
+    PatternState& state = patterns_[index];
+    if (state.version != version) {
+      lane_offsets(step, place, 0, 0, offsets);
+      state = {version,
+               step.mover.shuffle != nullptr && step.mover.plan_shuffles(offsets, guards, place.lanes, shuffles)};
+    }
+    const int64_t bytes = place.lanes * register_bytes(register_type(step.storage));
+    const void* last_memory = nullptr;
+    const void* last_registers = nullptr;
+    load_rows(step, place, [&](const void* memory, int64_t /*row*/, void* registers) {
+      if (last_registers != nullptr && memory == last_memory) {  // as in an enlarged image
+        std::memcpy(registers, last_registers, bytes);
+        return;
+      }
+      state.is_shuffled ? step.mover.shuffle(memory, shuffles, registers, place.lanes)
+                        : step.mover.gather(memory, offsets, guards, registers, place.lanes);
+      last_memory = memory;
+      last_registers = registers;
+    });
+  }
+
   void load(const Step& step) const {
     const Place place = place_of(step);
     const Rows& result = views_[step.result.value];
     if (step.transposes) {
       kernels_.transpose(reinterpret_cast<float*>(address(step, place.origin)), place.lane_stride, result.row<float>(0),
                          result.stride / step.element_bytes, place.lanes, place.rows);
-      return;
-    }
-    for (int64_t row = 0; row < place.rows; ++row) {
-      void* registers = result.row<void>(row);
-      if (row_is_masked(step, row)) {
-        std::memcpy(registers, step.masked_row(), place.lanes * register_bytes(register_type(step.storage)));
-      } else if (step.gathers) {
-        element_offsets(step, place, row, offsets_);
-        const Flag* guards = step.guard && !step.guard->uniform ? views_[step.guard->value].row<Flag>(row) : nullptr;
-        step.mover.gather(address(step, 0), offsets_, guards, registers, place.lanes);
-      } else {
-        step.mover.load(address(step, row_offset<int64_t>(step, place, row)), place.lane_stride, registers,
-                        place.lanes);
-      }
+    } else if (step.pattern) {
+      load_by_pattern(step, place, *step.pattern);
+    } else if (step.gathers) {
+      load_rows(step, place, [&](const void* memory, int64_t row, void* registers) {
+        step.mover.gather(memory, gather_offsets(step, place, row), lane_guards(step, row), registers, place.lanes);
+      });
+    } else {
+      load_rows(step, place, [&](const void* memory, int64_t /*row*/, void* registers) {
+        step.mover.load(memory, place.lane_stride, registers, place.lanes);
+      });
     }
   }
 
@@ -242,12 +307,15 @@ class Frame {
   }
 
   const KernelTable& kernels_;
+  const ElementTable& elements_;
   const Schedule& schedule_;
   const Call& call_;
   std::byte* scratch_;
   Rows* views_;        // where each register's elements are now
   int64_t* position_;  // of the tile's first element, on each axis
-  int64_t* offsets_;   // for one row of a gather
+  PatternState* patterns_;
+  int64_t* offsets_;  // for one row of a gather
+  int64_t advances_ = 0;
 };
 
 }  // namespace
@@ -261,11 +329,11 @@ std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::P
   const bool flushes = gains_from_flushing(program);
   return launch_of(
       formatted("{} {}x{}", program.reduced_extents.empty() ? "map" : "reduce", tiling.rows, tiling.columns),
-      split.threads() * layout.all.bytes(), [=, kernels = machine.kernels](const Call& call) {
+      split.threads() * layout.all.bytes(), [=](const Call& call) {
         std::optional<os::FloatModeScope> mode;
         if (flushes) mode.emplace(os::FloatMode::FlushSubnormals);
         split.run(call.team, [&](int64_t first, int64_t end, int seat) {
-          Frame(*kernels, *schedule, layout, call, seat).run_tiles(first, end);
+          Frame(machine, *schedule, layout, call, seat).run_tiles(first, end);
         });
       });
 }

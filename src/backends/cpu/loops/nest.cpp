@@ -16,6 +16,7 @@ constexpr double kVectorElementCost = 0.2;
 constexpr double kWideElementCost = 0.6;
 constexpr double kScalarElementCost = 1.5;
 constexpr double kGatherElementCost = 4;
+constexpr double kRepeatedGatherElementCost = 1.5;
 
 constexpr int64_t kLineElements = 16;
 
@@ -66,10 +67,12 @@ double tile_cost(const loop::Program& program, const Nest& nest, const Tiling& t
     const SweepCost sweep(tiling, varies);
     double cost = size_of(instruction.type) <= 4 ? sweep.vector_cost() : sweep.cost(0, kWideElementCost);
     if (std::holds_alternative<loop::Load>(instruction.op)) {
-      const bool gathers = std::ranges::any_of(loop::operands_of(instruction), [&](loop::Register operand) {
-        return (nest.varies[operand] & axis_bit(sweep.lane_axis)) != 0;
-      });
-      cost = sweep.memory_cost(nest.offsets[i]) + (gathers ? sweep.cost(0, kGatherElementCost) : 0);
+      Axes gathered = 0;  // what the operands that vary along the lanes depend on
+      for (const loop::Register operand : loop::operands_of(instruction))
+        gathered |= (nest.varies[operand] & axis_bit(sweep.lane_axis)) != 0 ? nest.varies[operand] : 0;
+      cost = sweep.memory_cost(nest.offsets[i]);
+      if (gathered != 0)
+        cost += sweep.cost(0, sweep.repeats_along_rows(gathered) ? kRepeatedGatherElementCost : kGatherElementCost);
     }
     ((varies & ~nest.output_axes()) != 0 ? inner : outer) += cost;
   }

@@ -65,6 +65,11 @@ struct Sweep {
   int lane_axis = kNoAxis;
   int row_axis = kNoAxis;
 
+  // Whether there are rows, and a value that depends on those axes is the same in each.
+  [[nodiscard]] bool repeats_along_rows(Axes varies) const {
+    return row_axis != kNoAxis && (varies & axis_bit(row_axis)) == 0;
+  }
+
   bool operator==(const Sweep&) const = default;
 };
 

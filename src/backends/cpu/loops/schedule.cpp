@@ -4,7 +4,9 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <ranges>
 #include <set>
+#include <tuple>
 
 #include "base/overloaded.h"
 #include "base/scalar_math.h"
@@ -31,6 +33,13 @@ uint64_t identity_bits(ReduceOp op, DType type) {
 // Whether elements in memory can serve as registers as they are.
 bool is_register_form(DType storage) { return storage != DType::Bool && register_type(storage) == storage; }
 
+template <class Visit>
+void for_each_read(const Step& step, const Visit& visit) {
+  std::ranges::for_each(step.operands, visit);
+  if (step.row_guard) visit(*step.row_guard);
+  if (step.lane_guard) visit(*step.lane_guard);
+}
+
 class Scheduler {
  public:
   Scheduler(const Machine& machine, const loop::Program& program, SymbolValues symbols, Schedule& schedule)
@@ -44,20 +53,22 @@ class Scheduler {
 
   void add_steps() {
     const auto count = static_cast<Register>(program_.code.size());
-    for (Register i = 0; i < count; ++i) add_register(program_.code[i].type, nest_.varies[i]);
-    const std::vector<bool> needed = needed_registers();
+    for (Register i = 0; i < count; ++i) {
+      add_register(program_.code[i].type, nest_.varies[i]);
+      schedule_.slots[i].literal = fixed_bits(i);
+    }
+    std::vector<std::optional<Step>> steps = needed_steps();
     std::vector<bool> late(count, program_.reduced_extents.empty());
     for (Register i = 0; i < count; ++i) {
       const loop::Instruction& instruction = program_.code[i];
       for (const Register operand : loop::operands_of(instruction)) late[i] = late[i] || late[operand];
-      if (const auto* literal = std::get_if<loop::Literal>(&instruction.op)) {
-        schedule_.slots[i].literal = literal->bits;
-      } else if (const auto* reduce = std::get_if<loop::Reduce>(&instruction.op)) {
+      if (const auto* reduce = std::get_if<loop::Reduce>(&instruction.op)) {
         late[i] = true;
         add_reduction(i, *reduce);
-      } else if (needed[i]) {
+      } else if (std::optional<Step>& step = steps[i]) {
+        if (step->kind == StepKind::Load) share_offsets(*step);
         std::vector<Step>& early = (nest_.varies[i] & ~nest_.output_axes()) != 0 ? schedule_.inner : schedule_.before;
-        (late[i] ? schedule_.after : early).push_back(step_of(i));
+        (late[i] ? schedule_.after : early).push_back(std::move(*step));
       }
     }
     for (size_t i = 0; i < program_.outputs.size(); ++i) add_store(i);
@@ -73,17 +84,29 @@ class Scheduler {
     return static_cast<Register>(schedule_.slots.size()) - 1;
   }
 
-  // An empty reduction evaluates none of what it would combine, as those loads may be from empty tensors.
-  [[nodiscard]] std::vector<bool> needed_registers() const {
-    std::vector<bool> needed(program_.code.size());
+  // Sizes are as good as literals once they are bound.
+  [[nodiscard]] std::optional<uint64_t> fixed_bits(Register i) const {
+    if (const auto* literal = std::get_if<loop::Literal>(&program_.code[i].op)) return literal->bits;
+    const auto* index = std::get_if<loop::Index>(&program_.code[i].op);
+    if (index == nullptr || !index->offset.terms.empty() || nest_.varies[i] != 0) return std::nullopt;
+    return static_cast<uint64_t>(nest_.offsets[i].base);
+  }
+
+  // For each register that some step or output reads, but for literals and reductions. An empty reduction evaluates
+  // none of what it would combine, as those loads may be from empty tensors.
+  [[nodiscard]] std::vector<std::optional<Step>> needed_steps() const {
+    std::vector<std::optional<Step>> steps(program_.code.size());
+    std::vector<bool> needed(steps.size());
     for (const loop::Output& output : program_.outputs) needed[output.value] = true;
-    for (size_t i = needed.size(); i-- > 0;) {
-      const bool is_reduce = std::holds_alternative<loop::Reduce>(program_.code[i].op);
-      if (!needed[i] || (is_reduce && schedule_.reduced_tiles == 0)) continue;
-      const Register source = padded_load(static_cast<Register>(i)).value_or(i);
-      for (const Register operand : loop::operands_of(program_.code[source])) needed[operand] = true;
+    for (auto i = static_cast<Register>(steps.size()); i-- > 0;) {
+      if (!needed[i] || schedule_.slots[i].literal) continue;
+      if (const auto* reduce = std::get_if<loop::Reduce>(&program_.code[i].op)) {
+        if (schedule_.reduced_tiles > 0) needed[reduce->value] = true;
+      } else {
+        for_each_read(steps[i].emplace(step_of(i)), [&](const Use& read) { needed[read.value] = true; });
+      }
     }
-    return needed;
+    return steps;
   }
 
   [[nodiscard]] DType type_of(Register value) const { return schedule_.slots[value].type; }
@@ -129,6 +152,7 @@ class Scheduler {
                     ? memory_step(StepKind::Load, sweep, nest_.offsets[i], load->input, program_.inputs[load->input])
                     : memory_step(StepKind::Index, sweep, nest_.offsets[i], 0, type_of(i));
     step.result = use(i, sweep);
+    step.indexer = elements_.indexer(load != nullptr ? DType::I64 : type_of(i));
     // A step of one element treats its terms as belonging to the row.
     const auto addressing = [&](Register value, int64_t stride) {
       const Use term{value, sweep.lane_axis == kNoAxis || use(value, sweep).uniform, stride};
@@ -140,7 +164,10 @@ class Scheduler {
       step.operands.push_back(addressing(term.value, term.stride.evaluate(symbols_)));
     }
     if (load == nullptr) return step;
-    if (load->guard) step.guard = addressing(*load->guard, 0);
+    for (const Register flag : load->guard ? parts_of_guard(*load->guard, sweep) : std::vector<Register>()) {
+      const Use guard = addressing(flag, 0);
+      (guard.uniform ? step.row_guard : step.lane_guard) = guard;
+    }
     const bool contiguous = sweep.lane_axis == kNoAxis || step.offset.stride(sweep.lane_axis) == 1;
     if (contiguous && !step.gathers && is_register_form(step.storage)) step.kind = StepKind::Borrow;
     return step;
@@ -149,6 +176,61 @@ class Scheduler {
   [[nodiscard]] const std::vector<Register>* operands_if(MapOp op, Register value) const {
     const auto* apply = std::get_if<loop::Apply>(&program_.code[value].op);
     return apply != nullptr && apply->op == op ? &apply->operands : nullptr;
+  }
+
+  // The test of the rows and that of the lanes, if a guard is made of those, so that rows can share their offsets.
+  [[nodiscard]] std::vector<Register> parts_of_guard(Register guard, Sweep sweep) const {
+    const auto* both = operands_if(MapOp::And, guard);
+    const bool splits = both != nullptr && use(both->front(), sweep).uniform != use(both->back(), sweep).uniform;
+    return splits ? *both : std::vector{guard};
+  }
+
+  // Gives a load a LanePattern if it gathers alike in each row, or if its stride is short enough to be shuffled.
+  void share_offsets(Step& step) {
+    constexpr int64_t kLongestShuffledStride = 8;  // in bytes
+    const int64_t stride = step.offset.stride(step.sweep.lane_axis);
+    std::vector<std::pair<Register, int64_t>> reads;
+    Axes varies = 0;
+    for_each_read(step, [&](const Use& read) {
+      if (read.uniform) return;
+      reads.emplace_back(read.value, read.stride);
+      varies |= nest_.varies[read.value];
+    });
+    const int64_t lanes = tiling_.step(step.sweep.lane_axis);
+    const bool is_shuffled = step.mover.shuffle != nullptr && stride != 1 && lanes >= 4 * kernels_.lanes &&
+                             std::abs(stride) <= kLongestShuffledStride / step.element_bytes;
+    if (step.gathers ? !step.sweep.repeats_along_rows(varies) : !is_shuffled) return;
+    const auto [known, is_new] =
+        patterns_.try_emplace({reads, stride, step.storage, step.sweep.lane_axis}, schedule_.patterns.size());
+    step.pattern = known->second;
+    step.transposes = false;
+    if (!is_new) return;
+    using enum LanePattern::Changes;
+    const auto by_terms = varies == axis_bit(step.sweep.lane_axis) ? WithLanePosition : WithTile;
+    schedule_.patterns.push_back({.changes = step.gathers ? by_terms : WithLength,
+                                  .offsets = schedule_.layout.add<int64_t>(lanes),
+                                  .windows = schedule_.layout.add<int64_t>(2 * ceil_div(lanes, kernels_.lanes)),
+                                  .picks = schedule_.layout.add<int32_t>(round_up(lanes, kernels_.lanes))});
+  }
+
+  // Wrapping a negative index takes three instructions, and so does testing its range. Each is one step here.
+  [[nodiscard]] std::optional<Step> index_step(Register i) const {
+    const auto is_zero = [&](Register value) {
+      return type_of(value) == DType::I64 && schedule_.slots[value].literal == 0U;
+    };
+    if (const auto* choice = operands_if(MapOp::Select, i)) {
+      const auto* less = operands_if(MapOp::Less, (*choice)[0]);
+      const auto* sum = operands_if(MapOp::Add, (*choice)[1]);
+      if (less != nullptr && sum != nullptr && is_zero(less->back()) && less->front() == choice->back() &&
+          sum->front() == choice->back())
+        return map_step(elements_.wrap_indices, sweep_of(i), i, *sum);
+    } else if (const auto* both = operands_if(MapOp::And, i)) {
+      const auto* from = operands_if(MapOp::LessEqual, both->front());
+      const auto* below = operands_if(MapOp::Less, both->back());
+      if (from != nullptr && below != nullptr && is_zero(from->front()) && from->back() == below->front())
+        return map_step(elements_.test_indices, sweep_of(i), i, *below);
+    }
+    return std::nullopt;
   }
 
   // The flags whose conjunction is that of `flags`, and which are none themselves.
@@ -195,6 +277,7 @@ class Scheduler {
   [[nodiscard]] Step step_of(Register i) const {
     const loop::Instruction& instruction = program_.code[i];
     if (const std::optional<Register> load = padded_load(i)) return padded_step(i, *load);
+    if (std::optional<Step> step = index_step(i)) return std::move(*step);
     if (const loop::Offset* offset = loop::offset_of(instruction)) {
       return offset_step(i, *offset, std::get_if<loop::Load>(&instruction.op));
     }
@@ -214,6 +297,7 @@ class Scheduler {
                    [&](const loop::Check& check) {
                      step.kind = StepKind::Check;
                      step.fault = check.fault;
+                     if (sweep_of(check.value) == step.sweep) step.function = nullptr;
                    },
                    [](const auto&) {},
                },
@@ -263,6 +347,7 @@ class Scheduler {
                         first->sweep == sweep && is_register_form(output.dtype) && offset.stride(sweep.lane_axis) == 1;
     if (direct) {
       if (first->kind == StepKind::Borrow) first->kind = StepKind::Load;
+      if (first->kind == StepKind::Check) first->function = elements_.copier(type_of(output.value));
       store.kind = StepKind::Aim;
       steps.insert(first, store);
     } else {
@@ -277,6 +362,8 @@ class Scheduler {
   Schedule& schedule_;
   const Nest& nest_;
   const Tiling& tiling_;
+  // By the terms and the guard along the lanes, the stride, the type and the lanes' axis.
+  std::map<std::tuple<std::vector<std::pair<Register, int64_t>>, int64_t, DType, int>, size_t> patterns_;
 };
 
 // Gives a register the place of one that is no longer needed, which keeps long programs in the cache.
@@ -296,16 +383,18 @@ void place_registers(Schedule& schedule) {
       last[use.value] = repeats ? loop_end - 1 : at;
     };
     touch(steps[at]->result);
-    std::ranges::for_each(steps[at]->operands, touch);
-    if (const std::optional<Use>& guard = steps[at]->guard) touch(*guard);
+    for_each_read(*steps[at], touch);
   }
+  const auto shares_place = [](const Step* step) { return step->kind == StepKind::Check && step->function == nullptr; };
+  for (const Step* step : steps | std::views::reverse | std::views::filter(shares_place))
+    last[step->operands[0].value] = std::max(last[step->operands[0].value], last[step->result.value]);
 
   std::multimap<int64_t, int64_t> free;                      // by size
   std::multimap<size_t, std::pair<int64_t, int64_t>> taken;  // by last use
   for (size_t at = 0; at < steps.size(); ++at) {
     const Register value = steps[at]->result.value;
     Slot& slot = schedule.slots[value];
-    if (first[value] == at && !slot.literal && steps[at]->kind != StepKind::Aim) {
+    if (first[value] == at && !slot.literal && steps[at]->kind != StepKind::Aim && !shares_place(steps[at])) {
       const int64_t row = steps[at]->kind == StepKind::Borrow
                               ? int64_t{sizeof(std::byte*)}
                               : schedule.tiling.step(slot.sweep.lane_axis) * register_bytes(slot.type);

@@ -22,7 +22,7 @@ struct Use {
 
 enum class StepKind : std::uint8_t {
   Map,     // calls `function`; folds and copies are maps too
-  Check,   // its operands are the value and the flag; `function` copies the value
+  Check,   // its operands are the value and the flag; `function` copies the value, or is null to share its place
   Index,   // its operands are the terms
   Borrow,  // a load that points the register at the input's own rows
   Load,    // a load that copies; the operands of both are the terms
@@ -35,7 +35,7 @@ struct Step {
   Sweep sweep;
   Use result;  // for a Store, what it stores
   std::vector<Use> operands;
-  std::optional<Use> guard;
+  std::optional<Use> row_guard, lane_guard;  // a load needs both to hold; the first is uniform
 
   TileFunction function = nullptr;
   MapOp op = MapOp::Add;
@@ -47,11 +47,22 @@ struct Step {
   DType storage = DType::F32;
   int64_t element_bytes = 0;
   Mover mover{};
+  Indexer indexer{};
+  std::optional<size_t> pattern;  // among the schedule's
   bool gathers = false;           // a term or the guard varies along the lanes
   bool transposes = false;        // 4-byte elements that are adjacent from row to row
   std::vector<std::byte> filler;  // for a load whose guard holds for whole rows, a row to use in place of zeros
 
   [[nodiscard]] const std::byte* masked_row() const { return filler.empty() ? zeros() : filler.data(); }
+};
+
+// Offsets along the lanes that all the rows of a tile share, as do loads with the same terms. A thread keeps them for
+// as long as they hold.
+struct LanePattern {
+  enum class Changes : std::uint8_t { WithLength, WithLanePosition, WithTile };
+
+  Changes changes = Changes::WithTile;
+  int64_t offsets = 0, windows = 0, picks = 0;  // places in a thread's scratch
 };
 
 struct Slot {
@@ -69,6 +80,7 @@ struct Schedule {
   Tiling tiling;
   std::vector<Slot> slots;  // one for each register; a reduction adds some to the program's
   std::vector<Step> before, inner, flush, after;
+  std::vector<LanePattern> patterns;
   int64_t reduced_tiles = 0;
   int64_t flush_period = 1;
   ScratchLayout layout;

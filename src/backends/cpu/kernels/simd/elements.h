@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "backends/cpu/kernels/element_table.h"
@@ -138,9 +139,27 @@ HWY_FLATTEN void convert_elements(const Tile& tile) {
   map_one<From>(tile, [](From x) { return +scalar::convert<To>(x); });  // a bool becomes a Flag
 }
 
+// With AVX2 come instructions that convert float16, which the compiler does not find.
+template <class T>
+constexpr bool kIsNativeHalf = std::is_same_v<T, Float16> && HWY_TARGET <= HWY_AVX2;
+constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
+
 template <class Storage, class Register>
 HWY_FLATTEN void narrow_elements(const Tile& tile) {
-  map_one<Register>(tile, [](Register x) { return static_cast<Register>(static_cast<Storage>(x)); });
+  if constexpr (kIsNativeHalf<Storage>) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      transform_row(tile.inputs[0].row<float>(row), tile.output.row<float>(row), tile.columns,
+                    [](Vector x) { return hn::PromoteTo(kFloats, hn::DemoteTo(kHalves, x)); });
+    }
+  } else {
+    map_one<Register>(tile, [](Register x) { return static_cast<Register>(static_cast<Storage>(x)); });
+  }
+}
+
+inline HWY_FLATTEN bool all_set(const Flag* flags, int64_t count) {
+  Flag all = 1;
+  for (int64_t i = 0; i < count; ++i) all &= flags[i];
+  return all != 0;
 }
 
 template <class T>
@@ -181,7 +200,16 @@ HWY_NOINLINE HWY_FLATTEN void move_elements(const void* from, int64_t from_strid
                                             int64_t count) {
   const auto* x = static_cast<const From*>(from);
   auto* y = static_cast<To*>(to);
-  if (from_stride == 1 && to_stride == 1) return fill_row(y, count, [=](int64_t i) { return static_cast<To>(x[i]); });
+  if (from_stride == 1 && to_stride == 1) {
+    if constexpr (kIsNativeHalf<From>) {
+      for (; count >= kLanes; count -= kLanes, x += kLanes, y += kLanes)
+        store(hn::PromoteTo(kFloats, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(x))), y);
+    } else if constexpr (kIsNativeHalf<To>) {
+      for (; count >= kLanes; count -= kLanes, x += kLanes, y += kLanes)
+        hn::StoreU(hn::DemoteTo(kHalves, load(x)), kHalves, reinterpret_cast<hwy::float16_t*>(y));
+    }
+    return fill_row(y, count, [=](int64_t i) { return static_cast<To>(x[i]); });
+  }
   for (int64_t i = 0; i < count; ++i) y[i * to_stride] = static_cast<To>(x[i * from_stride]);
 }
 
@@ -194,8 +222,20 @@ struct Moves {
   static void gather(const void* memory, const int64_t* offsets, const Flag* guards, void* registers, int64_t count) {
     const auto* x = static_cast<const Storage*>(memory);
     auto* y = static_cast<Register*>(registers);
-    for (int64_t i = 0; i < count; ++i)
-      y[i] = guards == nullptr || guards[i] != 0 ? static_cast<Register>(x[offsets[i]]) : 0;
+    if (guards == nullptr || all_set(guards, count)) {
+      constexpr int64_t kBlock = 16;
+      int64_t i = 0;
+      // Gathers tend to move on through a tensor, in an order that the processor's prefetcher cannot follow.
+      const Storage* ahead = count >= 8 * kBlock ? x + *std::max_element(offsets, offsets + kBlock) : x;
+      for (; i + kBlock <= count; i += kBlock) {
+        __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<uintptr_t>(ahead) + (i * sizeof(Storage))));
+#pragma GCC unroll 16
+        for (int64_t j = 0; j < kBlock; ++j) y[i + j] = static_cast<Register>(x[offsets[i + j]]);
+      }
+      for (; i < count; ++i) y[i] = static_cast<Register>(x[offsets[i]]);
+    } else {
+      for (int64_t i = 0; i < count; ++i) y[i] = guards[i] != 0 ? static_cast<Register>(x[offsets[i]]) : 0;
+    }
   }
 
   static void store(const void* registers, bool uniform, void* memory, int64_t stride, int64_t count) {
