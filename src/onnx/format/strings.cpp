@@ -19,7 +19,21 @@ struct StringTable::Characters {
   std::shared_ptr<const void> of_base;
 };
 
-struct StringTable::Ids : boost::unordered_flat_map<std::string_view, int64_t> {};
+// A string is hashed once, however many tables are searched and however often they grow.
+struct StringTable::Key {
+  struct Hash {
+    using is_avalanching = std::true_type;  // NOLINT(readability-identifier-naming): Boost looks for this name.
+    size_t operator()(const Key& key) const { return key.hash; }
+  };
+
+  explicit Key(std::string_view characters) : hash(boost::hash<std::string_view>()(characters)), text(characters) {}
+  bool operator==(const Key&) const = default;
+
+  size_t hash;
+  std::string_view text;
+};
+
+struct StringTable::Ids : boost::unordered_flat_map<Key, int64_t, Key::Hash> {};
 
 StringTable::StringTable(const StringTable* base)
     : base_(base), characters_(std::make_shared<Characters>()), ids_(std::make_unique<Ids>()) {
@@ -33,23 +47,32 @@ StringTable::StringTable(const StringTable* base)
 
 StringTable::~StringTable() = default;
 
-std::optional<int64_t> StringTable::find(std::string_view text) const {
-  if (const std::optional<int64_t> id = base_ != nullptr ? base_->find(text) : std::nullopt) return id;
-  const auto found = ids_->find(text);
+std::optional<int64_t> StringTable::find(const Key& key) const {
+  if (const std::optional<int64_t> id = base_ != nullptr ? base_->find(key) : std::nullopt) return id;
+  const auto found = ids_->find(key);
   return found != ids_->end() ? std::optional(found->second) : std::nullopt;
 }
 
+void StringTable::expect(int64_t count) {
+  // Many strings may be alike, so more room than this waits until it is needed.
+  constexpr int64_t kMostAhead = 1 << 14;
+  const size_t total = texts_.size() + std::min(count, kMostAhead);
+  if (total > ids_->max_load()) ids_->reserve(total);
+}
+
 int64_t StringTable::intern(std::string_view text) {
-  if (const std::optional<int64_t> known = find(text)) return *known;
+  Key key(text);
+  if (const std::optional<int64_t> known = find(key)) return *known;
   char* copy = static_cast<char*>(characters_->own.allocate(text.size() + 1, 1));
   *std::ranges::copy(text, copy).out = '\0';
   const int64_t id = size();
-  ids_->emplace(texts_.emplace_back(copy, text.size()), id);
+  key.text = texts_.emplace_back(copy, text.size());
+  ids_->emplace(key, id);
   return id;
 }
 
 int64_t StringTable::id_of(std::string_view text) const {
-  const std::optional<int64_t> id = find(text);
+  const std::optional<int64_t> id = find(Key(text));
   ensure(id.has_value(), "a string of the model is not in its table");
   return *id;
 }

@@ -18,6 +18,8 @@ class StringTable {
   StringTable(const StringTable&) = delete;
   StringTable& operator=(const StringTable&) = delete;
 
+  // Makes room for that many more strings.
+  void expect(int64_t count);
   int64_t intern(std::string_view text);
   // For a string that is in the table.
   [[nodiscard]] int64_t id_of(std::string_view text) const;
@@ -28,9 +30,10 @@ class StringTable {
 
  private:
   struct Characters;
+  struct Key;
   struct Ids;
 
-  [[nodiscard]] std::optional<int64_t> find(std::string_view text) const;
+  [[nodiscard]] std::optional<int64_t> find(const Key& key) const;
 
   const StringTable* base_ = nullptr;
   int64_t first_id_ = 0;

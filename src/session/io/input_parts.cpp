@@ -47,6 +47,7 @@ Tensor elements_of(const Declaration& input, const KeelrtTensor& value, int64_t 
   const std::span<const KeelrtString> texts = array_of<KeelrtString>(input, value, dtype);
   const Tensor ids(stored, shape);
   onnx::StringTable& strings = onnx::RunStrings::current();
+  strings.expect(std::ssize(texts));
   std::ranges::transform(texts, ids.elements<int64_t>().begin(), [&](const KeelrtString& text) {
     if (text.data == nullptr && text.size != 0) refuse(input, "a string whose pointer is null");
     return strings.intern({text.data, text.size});

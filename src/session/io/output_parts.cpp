@@ -40,6 +40,7 @@ class Assembly {
     const onnx::StringTable& strings = onnx::RunStrings::current();
     memory_.push_back(strings.characters());
     std::vector<KeelrtString>& array = string_arrays_.emplace_back();
+    array.reserve(checked_product(shape_of(part)));
     for (const int64_t id : std::span(static_cast<const int64_t*>(part.data), checked_product(shape_of(part)))) {
       const std::string_view text = strings.text(id);
       array.push_back({text.data(), text.size()});

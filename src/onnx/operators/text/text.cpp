@@ -22,6 +22,7 @@ Items join_strings(NodeContext& node) {
   const auto run = [](const Tensors& inputs, std::span<int64_t> /*sizes*/) {
     StringTable& strings = RunStrings::current();
     const Tensor result(DType::I64, inputs[0].shape());
+    strings.expect(result.size());
     std::string joined;
     std::ranges::transform(
         inputs[0].elements<int64_t>(), inputs[1].elements<int64_t>(), result.elements<int64_t>().begin(),
@@ -50,23 +51,28 @@ Items full_match(NodeContext& node) {
   return {map_on_host<int64_t, uint8_t>(node, "match strings", text_input(node, 0), DType::Bool, matches)};
 }
 
-// The words of each string along a new last axis, filled up with `padding`, and their counts.
-Items split_each(NodeContext& node, std::function<Texts(std::string_view)> split, std::string_view padding) {
+// The words of each string along a new last axis, filled up with `padding`, and their counts. `split` appends them.
+Items split_each(NodeContext& node, std::function<void(std::string_view, Texts&)> split, std::string_view padding) {
   const Value x = text_input(node, 0);
   const auto run = [split = std::move(split), padding = std::string(padding)](const Tensors& inputs,
                                                                               std::span<int64_t> sizes) {
     StringTable& strings = RunStrings::current();
-    std::vector<Texts> rows;
+    Texts all;
     Integers counts;
-    for (const int64_t id : inputs[0].elements<int64_t>())
-      counts.push_back(std::ssize(rows.emplace_back(split(strings.text(id)))));
+    for (const int64_t id : inputs[0].elements<int64_t>()) {
+      const int64_t before = std::ssize(all);
+      split(strings.text(id), all);
+      counts.push_back(std::ssize(all) - before);
+    }
     sizes[0] = counts.empty() ? 0 : std::ranges::max(counts);
     Integers shape = inputs[0].shape();
     shape.push_back(sizes[0]);
     const Tensor words(DType::I64, shape);
+    strings.expect(std::ssize(all));
     std::ranges::fill(words.elements<int64_t>(), strings.intern(padding));
-    for (int64_t row = 0; row < std::ssize(rows); ++row) {
-      std::ranges::transform(rows[row], words.elements<int64_t>().begin() + (row * sizes[0]),
+    for (int64_t row = 0, next = 0; row < std::ssize(counts); next += counts[row++]) {
+      std::ranges::transform(std::span(all).subspan(next, counts[row]),
+                             words.elements<int64_t>().begin() + (row * sizes[0]),
                              [&](std::string_view word) { return strings.intern(word); });
     }
     return Tensors{words, Tensor::of(DType::I64, inputs[0].shape(), counts)};
@@ -78,24 +84,24 @@ Items split_each(NodeContext& node, std::function<Texts(std::string_view)> split
 }
 
 // An empty delimiter stands for any run of white space. A negative `cuts` sets no limit.
-Texts split_at(std::string_view text, std::string_view delimiter, int64_t cuts) {
+void split_at(std::string_view text, std::string_view delimiter, int64_t cuts, Texts& words) {
   const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
   while (delimiter.empty() && !text.empty() && is_space(text.back())) text.remove_suffix(1);
-  if (text.empty()) return {};
-  for (Texts words;;) {
+  if (text.empty()) return;
+  for (int64_t made = 0;; ++made) {
     while (delimiter.empty() && is_space(text.front())) text.remove_prefix(1);
     const size_t next = delimiter.empty() ? std::ranges::find_if(text, is_space) - text.begin() : text.find(delimiter);
-    const bool is_last = next >= text.size() || std::ssize(words) == cuts;
+    const bool is_last = next >= text.size() || made == cuts;
     words.emplace_back(is_last ? text : text.substr(0, next));
-    if (is_last) return words;
+    if (is_last) return;
     text.remove_prefix(next + delimiter.size());
   }
 }
 
 Items split_strings(NodeContext& node) {
   const auto split = [delimiter = std::string(node.find<std::string_view>("delimiter").value_or("")),
-                      cuts = node.integer("maxsplit", -1)](std::string_view text) {
-    return split_at(text, delimiter, cuts);
+                      cuts = node.integer("maxsplit", -1)](std::string_view text, Texts& words) {
+    split_at(text, delimiter, cuts, words);
   };
   return split_each(node, split, "");
 }
@@ -129,13 +135,13 @@ Items tokenise(NodeContext& node) {
   std::vector<Regex> regexes;
   std::ranges::transform(patterns, std::back_inserter(regexes), compile_regex);
   const auto split = [regexes, keeps_matches, marks = node.flag("mark"),
-                      shortest = std::max<int64_t>(node.integer("mincharnum", 1), 1)](std::string_view text) {
+                      shortest = std::max<int64_t>(node.integer("mincharnum", 1), 1)](std::string_view text,
+                                                                                      Texts& words) {
     Texts pieces{text};
     for (const Regex& regex : regexes) pieces = cut_by(*regex, pieces, keeps_matches, shortest);
-    Texts words(marks ? 1 : 0, "\x02");
+    if (marks) words.emplace_back("\x02");
     words.insert(words.end(), pieces.begin(), pieces.end());
     if (marks) words.emplace_back("\x03");
-    return words;
   };
   return split_each(node, split, node.required<std::string_view>("pad_value"));
 }
