@@ -18,7 +18,7 @@ namespace {
 // The C library keeps smaller blocks itself.
 constexpr int64_t kLeastHostBytes = int64_t{128} << 10;
 constexpr int64_t kLeastGpuBytes = 4096;
-constexpr int64_t kLargestBlock = int64_t{32} << 20;
+constexpr int64_t kLargestGpuBlock = int64_t{32} << 20;
 constexpr int64_t kIdleBytes = int64_t{64} << 20;
 constexpr size_t kMostIdleBlocks = 512;
 
@@ -100,7 +100,7 @@ void OutputMemory::release() const {
 std::shared_ptr<void> OutputMemory::allocate(int64_t bytes, bool on_device) const {
   const bool on_gpu = on_device && on_gpu_;
   const auto fresh = [&](int64_t size) { return on_gpu ? device_->allocate(size) : os::allocate(size); };
-  if (bytes > kLargestBlock || (bytes < kLeastHostBytes && !on_gpu)) return fresh(bytes);
+  if (bytes > (on_gpu ? kLargestGpuBlock : kIdleBytes) || (bytes < kLeastHostBytes && !on_gpu)) return fresh(bytes);
   // In steps of an eighth, so that an output that grows with each token finds its block again.
   const int64_t least = std::max(bytes, kLeastGpuBytes);
   const int64_t size = round_up(least, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(least)) / 8));
