@@ -1,5 +1,6 @@
 // Sort, CumSum, NonZero, Scatter and NMS: operations whose order of work depends on the data.
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -39,6 +40,20 @@ int64_t rank_of(T key) {
   }
 }
 
+// What a key must beat to be among the first `keep`, going by the last `keep` keys, if that is stricter than `bar`.
+// Without it, every key of a row that steadily improves would enter the shortlist.
+template <class T, bool kDescending>
+T bar_from_end(std::span<const T> last, T bar) {
+  const auto beats = [](T a, T b) { return kDescending ? a > b : a < b; };
+  if (!std::ranges::all_of(last, [&](T key) { return beats(key, bar); })) return bar;
+  const T worst = std::ranges::max(last, beats);
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::nextafter(worst, bar);
+  } else {
+    return worst + (kDescending ? -1 : 1);
+  }
+}
+
 // Leaves a superset of the row's first `keep` elements in `buffer`, and returns their number. Each time the buffer
 // fills, it is cut to `keep`, and later elements must beat the last of those; so the time is linear in the row.
 template <class T, bool kDescending>
@@ -54,7 +69,7 @@ int64_t shortlist(const void* rows, Interval row, int64_t keep, std::span<Ranked
   const auto cut = [&] { std::nth_element(buffer.data(), &buffer[keep - 1], buffer.data() + room); };
   keep <= kMostInOrder ? std::sort(buffer.data(), buffer.data() + keep) : cut();
   int64_t count = keep;
-  T bar = keys[buffer[keep - 1].second];
+  T bar = bar_from_end<T, kDescending>({keys + row.count - keep, keys + row.count}, keys[buffer[keep - 1].second]);
   // True of NaN too, which only its rank can place.
   const auto may_beat = [&](T key) { return kDescending ? !(key <= bar) : !(key >= bar); };
   for (int64_t first = room; first < row.count; first += kBlock) {
@@ -77,7 +92,7 @@ int64_t shortlist(const void* rows, Interval row, int64_t keep, std::span<Ranked
         cut();
         count = keep;
       }
-      bar = keys[buffer[keep - 1].second];
+      if (const T last = keys[buffer[keep - 1].second]; may_beat(last)) bar = last;
     }
   }
   return count;

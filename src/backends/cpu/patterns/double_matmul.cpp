@@ -7,14 +7,32 @@
 namespace keel::cpu {
 namespace {
 
-// Operands: a[batch, m, k], b[batch, k, n] and the result.
+// From [batch, columns, depth] to [batch, depth, columns], a cache line of columns at a time.
+void transpose_doubles(const TaskGrid& grid, int64_t depth, int threads, const Call& call) {
+  constexpr int64_t kLine = 8;
+  const int64_t lines = ceil_div(grid.columns, kLine);
+  call.team.run(grid.batch * lines, threads, [&](int64_t item, int /*seat*/) {
+    const Interval part = part_of(grid.columns, kLine, item % lines);
+    const int64_t matrix = item / lines * depth * grid.columns;
+    const double* from = call.operand<double>(1) + matrix;
+    double* to = call.scratch<double>(0) + matrix;
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t n = part.first; n < part.end(); ++n) to[(k * grid.columns) + n] = from[(n * depth) + k];
+    }
+  });
+}
+
+// Operands: a[batch, m, k], b[batch, k, n] and the result. If it `transposes`, b is [batch, n, k].
 class DoubleMatMulKind final : public CpuKind {
  public:
+  explicit DoubleMatMulKind(bool transposes) : transposes_(transposes) {}
+
   [[nodiscard]] std::string name() const override { return "matmul_float64"; }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
                                                     PackedOperands /*packed*/) const override {
-    return kernel_of([machine, shape = op.results[0].shape, k = op.operands[0].shape[2]](SymbolValues symbols) {
+    return kernel_of([machine, transposes = transposes_, shape = op.results[0].shape,
+                      k = op.operands[0].shape[2]](SymbolValues symbols) {
       constexpr int64_t kStrip = 6;
       constexpr int64_t kPanel = 16;
       const std::vector<int64_t> sizes = keel::evaluate(shape, symbols);
@@ -24,41 +42,54 @@ class DoubleMatMulKind final : public CpuKind {
       const int threads = machine.threads_for(static_cast<double>(checked_product(sizes)) * static_cast<double>(depth) /
                                               static_cast<double>(machine.kernels->lanes));
       grid.share(threads, kStrip, kPanel);
-      return launch_of(formatted("float64 gemm {}x{}", shape_text(sizes), depth), 0, [=](const Call& call) {
+      const int64_t bytes = transposes ? grid.batch * grid.columns * depth * int64_t{sizeof(double)} : 0;
+      return launch_of(formatted("float64 gemm {}x{}", shape_text(sizes), depth), bytes, [=](const Call& call) {
+        if (transposes) transpose_doubles(grid, depth, threads, call);
+        const double* b = transposes ? call.scratch<double>(0) : call.operand<double>(1);
         call.team.run(grid.tasks(), threads, [&](int64_t index, int /*seat*/) {
           const auto [matrix, rows, columns] = grid.task(index);
           const int64_t row = (matrix * grid.rows) + rows.first;
-          machine.kernels->multiply_doubles(
-              {.a = call.operand<double>(0) + (row * depth),
-               .b = call.operand<double>(1) + (matrix * depth * grid.columns) + columns.first,
-               .y = call.operand<double>(2) + (row * grid.columns) + columns.first,
-               .rows = rows.count,
-               .columns = columns.count,
-               .depth = depth,
-               .stride = grid.columns});
+          machine.kernels->multiply_doubles({.a = call.operand<double>(0) + (row * depth),
+                                             .b = b + (matrix * depth * grid.columns) + columns.first,
+                                             .y = call.operand<double>(2) + (row * grid.columns) + columns.first,
+                                             .rows = rows.count,
+                                             .columns = columns.count,
+                                             .depth = depth,
+                                             .stride = grid.columns});
         });
       });
     });
   }
+
+ private:
+  bool transposes_;
 };
 
 }  // namespace
 
 Graph take_double_matmuls(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
-    // A region sums along the rows, which suits a product with a vector better.
-    constexpr int64_t kFewColumns = 2;
     const auto* matmul = old.as<op::MatMul>();
-    if (matmul == nullptr || old.dtype() != DType::F64 || provably_at_most(old.dim(-1), kFewColumns)) return Value();
+    if (matmul == nullptr || old.dtype() != DType::F64) return Value();
     const Values operands = rewriter.inputs(old);
     const Value a = operands[operation::kInput];
     const Value b = operands[operation::kWeights];
     const Dim batch = product(subshape(b.shape(), 0, b.rank() - 2));
     const Dim rows = product(subshape(a.shape(), b.rank() - 2, a.rank() - 1));
-    const Value sums =
-        add_composite(std::make_shared<DoubleMatMulKind>(),
-                      {reshape(a, {batch, rows, a.dim(-1)}), transposed(reshape(b, {batch, b.dim(-2), b.dim(-1)}))},
-                      [](const Values& x) { return Values{dot(x[0], transposed(x[1]))}; })[0];
+    // A region sums along the rows, which suits a product with a vector better. So few rows also do not repay
+    // transposing b in each run.
+    constexpr int64_t kFewRows = 16;
+    Ref stored = b;
+    while (stored.node() != nullptr && is<op::Reshape, op::Broadcast>(stored.node()->op)) stored = stored.input(0);
+    const bool transposes = !b.is_constant() && stored.as<op::Transpose>() == nullptr;
+    const int64_t few_columns = b.is_constant() || transposes ? 2 : 1;
+    const Dim suits = min(is_less(few_columns, old.dim(-1)), transposes ? is_less(kFewRows, rows) : 1);
+    if (suits == 0) return Value();
+    const Value matrices = reshape(b, {batch, b.dim(-2), b.dim(-1)});
+    const auto body = [&](const Values& x) { return Values{dot(x[0], transposes ? x[1] : transposed(x[1]))}; };
+    const Value sums = add_composite(
+        std::make_shared<DoubleMatMulKind>(transposes),
+        {reshape(a, {batch, rows, a.dim(-1)}), transposes ? matrices : transposed(matrices)}, body, suits)[0];
     return apply_epilogue(matmul->epilogue, reshape(sums, old.shape()), operands);
   });
 }
