@@ -1,4 +1,4 @@
-"""Operators that the CPU has kernels of its own for, on each instruction set: pools, forests, sampling, float64."""
+"""Operators that the CPU has kernels or paths of its own for, on each instruction set."""
 
 import itertools
 
@@ -136,6 +136,29 @@ def test_matmuls_in_float64(check, a, b):
     check(g.model(y), feed, "float64 gemm", [feed["a"] @ feed["b"]], 1e-14)
 
 
+@pytest.mark.parametrize(("rows", "columns", "kernel"), [(1, 19, "reduce"), (21, 1, "reduce"), (21, 19, "float64")])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_float64_products_with_a_vector_run_as_regions(check, rows, columns, kernel, transposed):
+    a, b = normal(rows, 33).astype(np.float64), normal(33, columns).astype(np.float64) / 7
+    g = Graph()
+    weights = g.input("b", ["n", 33] if transposed else [33, "n"], np.float64)
+    y = g.Gemm(g.input("a", ["m", 33], np.float64), weights, transB=transposed)
+    feed = {"a": a, "b": b.T.copy() if transposed else b}
+    check(g.model(y), feed, "float64" if rows == 1 and not transposed else kernel, [a @ b], 1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize(("keep", "largest"), [(3, 1), (3, 0), (40, 1), (40, 0)])
+def test_top_k_of_rows_that_steadily_improve(check, dtype, keep, largest):
+    ramp = np.arange(500)
+    goodness = np.stack([ramp, ramp // 50 - 9, ramp % 260, np.minimum(ramp, 300), ramp * (ramp != 498)])
+    x = (goodness if largest else -goodness).astype(dtype)
+    order = np.argsort(-goodness, stable=True)[:, :keep]
+    g = Graph()
+    y = g.TopK(g.input("x", x.shape, dtype), [keep], largest=largest, outputs=2)
+    check(g.model(*y), {"x": x}, "sort", [np.take_along_axis(x, order, 1), order])
+
+
 @pytest.mark.parametrize("columns", [2, 3, 4])
 def test_softmax_of_a_few_columns(check, columns):
     x = normal(700, columns) * 50
@@ -161,3 +184,111 @@ def test_a_transposed_convolution_made_planar(check, groups):
     x, w = g.input("x", ["n", 11, "h", "w"]), g.weights(11, 11 // groups, 4, 4)
     y = g.Relu(g.ConvTranspose(x, w, g.weights(11), group=groups, strides=[2, 2], pads=[1] * 4))
     check(g.model(y), {"x": normal(2, 11, 5, 9)}, "planar copy")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int8, np.int64])
+def test_gathers_that_every_row_repeats(check, dtype):
+    """Neighbouring positions are shuffled out of whole vectors, and scattered ones are read one by one."""
+    random = np.random.default_rng(0)
+    g = Graph()
+    model = g.model(g.Gather(g.input("x", ["m", "n"], dtype), g.input("at", ["k"], np.int64), axis=1))
+    ramp = np.arange(4500)
+    for at in (
+        ramp // 3,
+        ramp[:700] * 2,
+        ramp[:77][::-1],
+        (ramp[:300] - 5) % 290,
+        ramp[:70] - 35,
+        random.permutation(99),
+    ):
+        x = random.integers(-128, 128, (5, max(at.max() + 1, -at.min()))).astype(dtype)
+        check(model, {"x": x, "at": at.copy()}, "map", [x[:, at]], 1e-30)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_padding_of_the_innermost_axes(check, mode, dtype):
+    x = np.random.default_rng(0).integers(1, 256, (3, 21, 131)).astype(dtype)
+    g = Graph(19)
+    y = g.Pad(g.input("x", x.shape, dtype), [0, 2, 19, 0, 3, 37], mode=mode)
+    check(g.model(y), {"x": x}, "map", [np.pad(x, [(0, 0), (2, 3), (19, 37)], mode)], 1e-30)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 8, 9])
+def test_interleaved_bytes_made_planar(check, channels):
+    x = np.random.default_rng(0).integers(-128, 128, (2, 2501, channels), np.int8)
+    g = Graph()
+    y = g.Transpose(g.input("x", x.shape, np.int8), perm=[0, 2, 1])
+    check(g.model(y), {"x": x}, "map", [x.transpose(0, 2, 1)])
+
+
+def test_casts_of_every_float16_and_of_the_ties_between_them(check):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    ties = (halves[:0x7BFF].astype(np.float32) + halves[1:0x7C00].astype(np.float32)) / 2
+    g = Graph()
+    y = g.Cast(g.input("halves", ["m"], np.float16), to=1), g.Cast(g.input("ties", ["n"]), to=10)
+    check(
+        g.model(*y),
+        {"halves": halves, "ties": ties},
+        "map",
+        [halves.astype(np.float32), ties.astype(np.float16)],
+        1e-30,
+    )
+
+
+def test_log_softmax_of_long_rows(check):
+    x = normal(7, 1301)
+    x[0, 5], x[1, :2], x[2, 9], x[3, 1300], x[4, 0], x[5] = 30, 9, -np.inf, np.nan, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        shifted = x.astype(np.float64) - x.max(1, keepdims=True)
+        expected = np.float32(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
+    g = Graph()
+    check(g.model(g.LogSoftmax(g.input("x", ["n", 1301]))), {"x": x}, "log softmax", [expected], 1e-6)
+
+
+def test_random_col2ims(check):
+    random = np.random.default_rng(0)
+    for axes in [1, 2, 2] * 4:
+        # ONNX Runtime gets a dilation wrong if there is one axis.
+        taps, strides, dilations = (random.integers(1, most, axes) for most in (5, 3, axes + 1))
+        pads = random.integers(0, 6, 2 * axes)
+        spans = (taps - 1) * dilations + 1
+        sizes = spans + random.integers(0, 40, axes)
+        positions = (sizes + pads[:axes] + pads[axes:] - spans) // strides + 1
+        x = normal(2, 3 * taps.prod(), positions.prod())
+        g = Graph(19)
+        lists = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
+        check(g.model(g.Col2Im(g.input("x", ["n", *x.shape[1:]]), sizes, taps, **lists)), {"x": x}, "col2im")
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "window"),
+    [
+        ((1300,), (101,), {}),
+        ((5,), (9,), {"pads": [30, 2], "dilations": [3]}),
+        ((9, 70), (3, 4), {"pads": [4, 1, 0, 5], "strides": [2, 1], "dilations": [2, 2]}),
+    ],
+)
+def test_filters_of_one_channel(check, image, taps, window):
+    g = Graph()
+    y = g.Conv(g.input("x", ["n", 1, *image]), g.weights(1, 1, *taps), g.weights(1), **window)
+    x = normal(2, 1, *image)
+    check(g.model(y), {"x": x}, "filter")
+    plain = load_oracle(g.model(y)).run(None, {"x": x})[0]
+    y = g.Sigmoid(g.Add(y, g.input("r", plain.shape)))
+    check(g.model(y), {"x": x, "r": normal(*plain.shape)}, "filter")
+
+
+@pytest.mark.parametrize(("a_type", "b_type"), list(itertools.product([np.uint8, np.int8], repeat=2)))
+@pytest.mark.parametrize(
+    ("a", "b", "b_zero"), [((2, 37, 64), (64, 70), (70,)), ((2, 3, 7, 33), (3, 33, 19), ()), ((5, 8), (8, 3), None)]
+)
+def test_matmuls_of_two_8_bit_activations(check, a_type, b_type, a, b, b_zero):
+    random, g = np.random.default_rng(0), Graph()
+    forms = {"a": (a, a_type), "b": (b, b_type)}
+    if b_zero is not None:
+        forms |= {"a_zero": ((), a_type), "b_zero": (b_zero, b_type)}
+    feed = {name: random.integers(0, 256, shape).astype(dtype) for name, (shape, dtype) in forms.items()}
+    y = g.MatMulInteger(*(g.input(name, *form) for name, form in forms.items()))
+    left, right = (feed[name].astype(np.int32) - feed.get(f"{name}_zero", 0) for name in "ab")
+    check(g.model(y), feed, "int8 gemm", [left @ right])

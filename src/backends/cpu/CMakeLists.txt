@@ -28,6 +28,7 @@ keel_layer(cpu EFFORT kernels
     ops/depthwise.cpp
     ops/direct.cpp
     ops/experts.cpp
+    ops/filter.cpp
     ops/forest.cpp
     ops/gemm.cpp
     ops/indexing.cpp
@@ -45,11 +46,14 @@ keel_layer(cpu EFFORT kernels
     ops/rows.cpp
     ops/winograd.cpp
     patterns/cached_attention.cpp
+    patterns/col2im.cpp
     patterns/double_matmul.cpp
     patterns/expanded_depthwise.cpp
     patterns/experts.cpp
     patterns/forest.cpp
+    patterns/integer_matmul.cpp
     patterns/linear_attention.cpp
+    patterns/log_softmax.cpp
     patterns/packed_int8.cpp
     patterns/packed_weights.cpp
     patterns/patterns.cpp

@@ -90,23 +90,14 @@ Value with_padding(op::IntegerProduct& product, const Affine& x, Ref old, const 
   return elements;
 }
 
-// The padding is held in the input's own type.
-bool fits_elements(const Affine& x) {
-  const Grid range{x.elements.dtype()};
-  if (!x.zero_point) return true;
-  if (const std::optional<double> known = x.zero_point.scalar())
-    return *known >= range.least() && *known <= range.greatest();
-  const Ref widened = x.zero_point.unreshaped();
-  return widened.as<op::Cast>() != nullptr && widened.input(0).dtype() == range.dtype;
-}
-
 Value integer_product(Rewriter& rewriter, Ref old, const IntegerKernels& kernels) {
   Op op = old.node()->op;
   const Values operands = rewriter.inputs(old);
   if (!has_kernel(old, kernels) || !epilogue_of(op)->steps.empty()) return {};
   const std::optional<Affine> x = as_affine(operands[0]);
   const auto is_vector = [](Value parameter) { return parameter && parameter.rank() > 0; };
-  if (!x || is_vector(x->zero_point) || is_vector(x->scale) || !fits_elements(*x)) return {};
+  // The padding is held in the input's own type.
+  if (!x || is_vector(x->zero_point) || is_vector(x->scale) || !zero_point_fits(*x)) return {};
   const std::optional<Affine> w = as_affine(operands[1]);
   const std::optional<SignedWeights> weights = w ? signed_weights(*w) : std::nullopt;
   if (!weights || !(weights->is_symmetric() || kernels.weight_zero_points)) return {};

@@ -117,4 +117,13 @@ std::optional<Affine> as_affine(Value x) {
   return scales && zero_points ? std::optional(Affine{x, *zero_points, *scales}) : std::nullopt;
 }
 
+bool zero_point_fits(const Affine& x) {
+  const Grid range{x.elements.dtype()};
+  if (!x.zero_point) return true;
+  if (const std::optional<double> known = x.zero_point.scalar())
+    return *known >= range.least() && *known <= range.greatest();
+  const Ref widened = x.zero_point.unreshaped();
+  return widened.as<op::Cast>() != nullptr && widened.input(0).dtype() == range.dtype;
+}
+
 }  // namespace keel::passes

@@ -28,4 +28,7 @@ struct Affine {
 // Looks through views, which it applies to the elements instead.
 std::optional<Affine> as_affine(Value x);
 
+// Whether the zero point is known to lie in the range of the elements' type.
+bool zero_point_fits(const Affine& x);
+
 }  // namespace keel::passes

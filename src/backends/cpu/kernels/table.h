@@ -82,9 +82,12 @@ struct Window {
   // The first of the taps that read inside the image at one output position, and their number.
   [[nodiscard]] std::pair<int64_t, int64_t> taps_inside(int64_t position) const {
     const int64_t start = (position * stride) - pad;
-    const int64_t first = std::min(ceil_div(std::max<int64_t>(-start, 0), dilation), taps);
-    const int64_t end = std::min(ceil_div(std::max<int64_t>(input - start, 0), dilation), taps);
-    return {first, end - first};
+    // A division would cost as much as a short row.
+    const auto taps_before = [&](int64_t place) {
+      const int64_t distance = std::max<int64_t>(place - start, 0);
+      return std::min(dilation > 1 ? ceil_div(distance, dilation) : distance, taps);
+    };
+    return {taps_before(0), taps_before(input) - taps_before(0)};
   }
   // The input positions under that many output positions.
   [[nodiscard]] int64_t reach(int64_t positions) const {
@@ -205,6 +208,7 @@ struct KernelTable {
   void (*bias_scores)(const SoftmaxRows& rows, const float* bias, int64_t bias_stride, float* scores);
   // x may be y.
   void (*softmax)(const SoftmaxRows& rows, const float* x, float* y);
+  void (*log_softmax)(const float* x, int64_t count, float* y);
   // to[column, row] = from[row, column], bit for bit.
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                     int64_t columns);

@@ -41,9 +41,14 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const Pool& op) {
           band.planes = taps;
           band.first_row = part.first;
           band.rows = part.count;
-          band.output =
-              call.operand<float>(1) + (((slice * band.down.output) + part.first) * band.across.output * band.channels);
+          band.output = call.operand<float>(op.divides ? 2 : 1) +
+                        (((slice * band.down.output) + part.first) * band.across.output * band.channels);
           machine.kernels->pool(band);
+          if (!op.divides) continue;
+          const Rows sums{reinterpret_cast<std::byte*>(band.output)};
+          const Rows divisors{reinterpret_cast<std::byte*>(
+              call.operand<float>(1) + (((z * band.down.output) + part.first) * band.across.output))};
+          machine.kernels->map(MapOp::Div)({1, part.count * band.across.output, MapOp::Div, sums, {sums, divisors}});
         }
       });
     });

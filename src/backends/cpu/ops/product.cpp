@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cpu/ops/depthwise.h"
+#include "backends/cpu/ops/filter.h"
 
 namespace keel::cpu {
 namespace {
@@ -65,6 +66,7 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Mat
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights) {
   ensure_float32(op.dtype);
   if (std::unique_ptr<Kernel> grouped = make_small_groups_kernel(machine, op, weights)) return grouped;
+  if (std::unique_ptr<Kernel> filter = make_filter_kernel(machine, op, weights)) return filter;
   const auto packed = pack_weights(machine, {weights, depth_of(op), 1}, op.groups, op.out_channels, depth_of(op));
   return kernel_of([=](SymbolValues symbols) {
     Product product = product_of(op, symbols);

@@ -5,9 +5,11 @@
 
 #include "compiler/passes/pattern_table.h"
 #include "ir/cached_attention.h"
+#include "ir/col2im.h"
 #include "ir/expert_product.h"
 #include "ir/forest.h"
 #include "ir/linear_attention.h"
+#include "ir/log_softmax.h"
 #include "ir/packed_weights.h"
 #include "ir/recurrent_layer.h"
 #include "ir/weighted_rows.h"
@@ -25,6 +27,9 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Imported, take_linear_recurrences, is_kind<LinearRecurrence>},
       {Imported, take_weighted_rows, is_kind<WeightedRows>},
       {Imported, take_recurrent_layers, is_kind<RecurrentLayer>},
+      {Imported, take_log_softmaxes, is_kind<LogSoftmax>},
+      {Imported, take_col2ims, is_kind<Col2Im>},
+      {Typed, take_integer_matmuls, is_op<op::MatMul>},
       {Typed, take_double_matmuls, is_op<op::MatMul>},
       {Typed, take_pools, is_op<op::Window>},
       {Typed, multiply_packed_in_int8, is_kind<PackedWeights>},

@@ -44,6 +44,15 @@ bool sums_weighted_rows(const Node& node);
 // Gives matmuls in float64 a kernel.
 Graph take_double_matmuls(const Graph& graph);
 
+// Multiplies two 8-bit activations on the int8 kernels.
+Graph take_integer_matmuls(const Graph& graph);
+
+// Gives LogSoftmax of long float32 rows a kernel.
+Graph take_log_softmaxes(const Graph& graph);
+
+// Gives float32 Col2Im over one or two axes a kernel.
+Graph take_col2ims(const Graph& graph);
+
 // Gives float32 pools over two or three axes a kernel.
 Graph take_pools(const Graph& graph);
 

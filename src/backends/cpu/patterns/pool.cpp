@@ -52,22 +52,25 @@ std::optional<operation::WindowAxis> peel_window(Ref& x, int axis, double identi
   return found;
 }
 
-Value pool_body(const Pool& pool, Value x) {
+Value pool_body(const Pool& pool, const Values& operands) {
+  Value x = operands[0];
   const Value fill = scalar_like(x, identity_of(pool.takes_greatest));
   for (int axis = 3; axis >= 1; --axis) {
     const operation::WindowAxis& along = pool.window[axis - 1];
     const Dim reach = max((along.output - 1) * along.stride + (along.taps - 1) * along.dilation + 1, 0);
     x = window(pad(x, axis, along.pad, reach, fill), axis, along.output, along.taps, along.stride, along.dilation);
   }
-  return reduce(pool.takes_greatest ? ReduceOp::Max : ReduceOp::Sum, x, {2, 4, 6});
+  x = reduce(pool.takes_greatest ? ReduceOp::Max : ReduceOp::Sum, x, {2, 4, 6});
+  return pool.divides ? x / reshape(operands[1], with_dim(x.shape(), 0, 1)) : x;
 }
 
-Value as_pool(passes::Rewriter& rewriter, Ref old) {
+// With a divisor, the result is divided by that, and only planar images are taken.
+Value as_pool(passes::Rewriter& rewriter, Ref old, Value divisor = {}) {
   const auto* reduction = old.as<op::Reduce>();
   if (reduction == nullptr || (reduction->op != ReduceOp::Max && reduction->op != ReduceOp::Sum)) return {};
   const int axes = static_cast<int>(reduction->axes.size());
   if (axes < 2 || axes > 3 || old.rank() != (2 * axes) + 2 || old.input(0).dtype() != DType::F32) return {};
-  Pool pool{.takes_greatest = reduction->op == ReduceOp::Max};
+  Pool pool{.takes_greatest = reduction->op == ReduceOp::Max, .divides = static_cast<bool>(divisor)};
   pool.window.fill({.input = 1, .output = 1});
   Ref x = old.input(0);
   for (int i = 0; i < axes; ++i) {
@@ -77,6 +80,7 @@ Value as_pool(passes::Rewriter& rewriter, Ref old) {
   }
   const auto* moved = x.as<op::Transpose>();
   const bool is_planar = moved != nullptr && moved->order == moving_axis(x.rank(), 1, x.rank() - 1);
+  if (divisor && !is_planar) return {};
   pool.batch = is_planar ? x.dim(0) * x.dim(-1) : x.dim(0);
   pool.channels = is_planar ? 1 : x.dim(-1);
   const auto& [deep, down, across] = pool.window;
@@ -87,17 +91,41 @@ Value as_pool(passes::Rewriter& rewriter, Ref old) {
   const Value images =
       reshape(rewriter(is_planar ? x.input(0) : x), {pool.batch, deep.input, down.input, across.input, pool.channels});
   rewriter.absorb(old, {x});
-  const auto body = [&](const Values& given) { return Values{pool_body(pool, given[0])}; };
-  const Value y = add_composite(std::make_shared<PoolKind>(pool), {images}, body, suits)[0];
+  const auto body = [&](const Values& given) { return Values{pool_body(pool, given)}; };
+  const Values operands = divisor ? Values{images, divisor} : Values{images};
+  const Value y = add_composite(std::make_shared<PoolKind>(pool), operands, body, suits)[0];
   if (!is_planar) return reshape(y, old.shape());
-  const Shape planes = spliced(subshape(old.shape(), 0, old.rank() - 1), 1, 1, {x.dim(-1)});
-  return move_axis(reshape(y, planes), 1, old.rank() - 1);
+  // Without the axes of the taps, this transposition cancels one that follows.
+  const Shape planes =
+      spliced(subshape({deep.output, down.output, across.output}, 3 - axes, 3), 0, 0, {x.dim(0), x.dim(-1)});
+  return reshape(move_axis(reshape(y, planes), 1, axes + 1), old.shape());
+}
+
+// The division that ends an average pool, while the sums are still in the cache.
+Value as_average_pool(passes::Rewriter& rewriter, Ref old) {
+  const Ref sums = old.input(0).unreshaped();
+  const Ref divisor = old.input(1);
+  const auto* reduction = sums.as<op::Reduce>();
+  if (reduction == nullptr || rewriter.uses(sums) != 1 || rewriter.uses(old.input(0)) != 1) return {};
+  Shape shape;
+  for (int axis = 0; axis < sums.rank(); ++axis) {
+    if (std::ranges::count(reduction->axes, axis) == 0) shape.push_back(sums.dim(axis));
+  }
+  if (shape.size() < 4 || old.shape() != shape || old.input(0).shape() != shape) return {};
+  const bool is_by_pixel =
+      divisor.size() == 1 || (divisor.rank() == old.rank() && divisor.dim(0) == 1 && divisor.dim(-1) == 1);
+  if (!is_by_pixel) return {};
+  const Shape pixels = with_dim(with_dim(shape, 0, 1), old.rank() - 1, 1);
+  const Value y = as_pool(rewriter, sums, flat(broadcast(rewriter(divisor), pixels)));
+  return y ? reshape(y, shape) : y;
 }
 
 }  // namespace
 
 Graph take_pools(const Graph& graph) {
-  return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return as_pool(rewriter, old); });
+  return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
+    return old.is_map(MapOp::Div) ? as_average_pool(rewriter, old) : as_pool(rewriter, old);
+  });
 }
 
 }  // namespace keel::cpu

@@ -137,9 +137,9 @@ Graph sample_planes_directly(const Graph& graph) {
 Graph take_weighted_rows(const Graph& graph) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
     constexpr int64_t kFewChannels = 7;
-    if (kind_of<WeightedRows>(old) == nullptr || old.dtype() != DType::F32 ||
-        provably_at_most(old.dim(-1), kFewChannels))
-      return Value();
+    if (kind_of<WeightedRows>(old) == nullptr || old.dtype() != DType::F32) return Value();
+    // A region serves few channels better, unless it must divide each row's number to find its image.
+    if (old.dim(-1) == 1 || (provably_at_most(old.dim(-1), kFewChannels) && old.dim(0) == 1)) return Value();
     Values operands = rewriter.inputs(old);
     if (operands.size() > 1 + (2 * kMostTaps)) return Value();
     const Shape points = subshape(old.shape(), 0, old.rank() - 1);

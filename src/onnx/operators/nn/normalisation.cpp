@@ -1,6 +1,8 @@
 // Softmax and the norms.
 #include <array>
 
+#include "ir/composite.h"
+#include "ir/log_softmax.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/nn/norm_statistics.h"
 
@@ -22,7 +24,12 @@ Values over_rows(NodeContext& node, Value (*function)(Value)) {
 
 Values softmax_over(NodeContext& node) { return over_rows(node, softmax); }
 
-Values log_softmax_over(NodeContext& node) { return over_rows(node, log_softmax); }
+Values log_softmax_over(NodeContext& node) {
+  return over_rows(node, [](Value x) {
+    const auto body = [](const Values& given) { return Values{log_softmax(given[0])}; };
+    return add_composite(std::make_shared<LogSoftmax>(), {x}, body)[0];
+  });
+}
 
 Values hardmax(NodeContext& node) {
   return over_rows(node, [](Value x) {

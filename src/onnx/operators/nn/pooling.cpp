@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "base/function_ref.h"
+#include "ir/col2im.h"
+#include "ir/composite.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/nn/sliding_window.h"
 #include "onnx/operators/tensor/sort_and_search.h"
@@ -168,28 +170,45 @@ Values global_max_pool(NodeContext& node) {
   return {reduce(ReduceOp::Max, node.input(0, 2), axis_range(2, node.input(0).rank()))};
 }
 
+// The positions of an image's pixels, as the channels-last image that a pool would read.
+Value numbered_pixels(Builder& builder, const Shape& image) {
+  return reshape(builder.iota(product(image)), spliced({1, 1}, 1, 1, image));
+}
+
 // Each column is added to the image at the positions that a pool would read it from.
+Value add_up_columns(Value columns, Pool pool, const Shape& shape) {
+  const Shape image = subshape(shape, 2, static_cast<int>(shape.size()));
+  pool.x = numbered_pixels(columns.builder(), image);
+  const Value windows = windows_of(pool, columns.builder().size(-1));
+  std::vector<int> taps_first = axis_range(0, windows.rank());
+  std::ranges::stable_partition(taps_first, [](int axis) { return axis % 2 == 0; });
+  const Value targets = flat(transpose(windows, taps_first));
+  const Value updates =
+      cast(transposed(reshape(columns, {shape[0] * shape[1], targets.size()})), kernel_type(columns.dtype()));
+  const Value sums = scattered(product(image), targets, updates, ReduceOp::Sum);
+  return reshape(cast(transposed(sums), columns.dtype()), shape);
+}
+
 Values columns_to_image(NodeContext& node) {
-  Builder& builder = node.builder();
   const Value x = node.input(0, 3);
   Shape image = node.dims(node.input(1));
   for (Dim& size : image) size = node.as_size(size);
   const Integers taps = node.constant_input(2).integers();
   if (taps.size() != image.size() || taps.empty()) fail(ErrorCode::InvalidModel, "its image and block differ in rank");
-  Pool pool{reshape(builder.iota(product(image)), spliced({1, 1}, 1, 1, image)), read_window(node, taps), {}, true};
+  Pool pool{numbered_pixels(node.builder(), image), read_window(node, taps), {}, true};
   pool.positions = window_positions(pool.window, pool.x);
-  const Value windows = windows_of(pool, builder.size(-1));
-  std::vector<int> taps_first = axis_range(0, windows.rank());
-  std::ranges::stable_partition(taps_first, [](int axis) { return axis % 2 == 0; });
-  const Value targets = flat(transpose(windows, taps_first));
   const Dim block = product(Shape(taps.begin(), taps.end()));
   const Dim channels = floor_div(x.dim(1), block);
   const Value columns = expect_shape(x, {x.dim(0), channels * block, product(pool.positions)},
                                      "the input has shape {}, but the blocks need {}");
-  const Value updates =
-      cast(transposed(reshape(columns, {x.dim(0) * channels, targets.size()})), kernel_type(x.dtype()));
-  const Value sums = scattered(product(image), targets, updates, ReduceOp::Sum);
-  return {reshape(cast(transposed(sums), x.dtype()), spliced(image, 0, 0, {x.dim(0), channels}))};
+  const auto kind = std::make_shared<Col2Im>();
+  for (size_t i = 0; i < image.size(); ++i) {
+    const SlidingAxis& axis = pool.window.axes[i];
+    kind->axes.push_back({image[i], pool.positions[i], axis.before, axis.taps, axis.stride, axis.dilation});
+  }
+  return add_composite(kind, {columns}, [&](const Values& given) {
+    return Values{add_up_columns(given[0], pool, spliced(image, 0, 0, {x.dim(0), channels}))};
+  });
 }
 
 // The indices are flat positions in the output, as MaxPool gives them for an input of that shape.

@@ -18,6 +18,15 @@ HWY_INLINE void pool_down(const PoolBand& band, int64_t row, Vector identity, fl
   const int64_t skipped = std::clamp<int64_t>(-band.across.pad * band.channels, 0, length);
   const int64_t start = (band.across.pad * band.channels) + skipped;
   const int64_t count = std::clamp<int64_t>(band.row_floats - start, 0, length - skipped);
+  // The commonest window is written out, since a loop over its taps costs more than they do.
+  if (band.planes == 1 && taps == 3) {
+    const float* from = band.input + (top * length) + skipped;
+    for_each_vector(count, [&](int64_t i, auto access) {
+      const Vector two = apply_binary<Op>(access.read(from + i + step), access.read(from + i));
+      access.write(apply_binary<Op>(access.read(from + i + (2 * step)), two), to + start + i);
+    });
+    return;
+  }
   for_each_vector(count, [&](int64_t i, auto access) {
     Vector result = identity;
     for (int64_t plane = 0, at = (top * length) + skipped + i; plane < band.planes; ++plane, at += band.plane_step) {
@@ -34,6 +43,11 @@ HWY_INLINE void pool_across(const PoolBand& band, const float* row, float* to) {
   const Window& window = band.across;
   const int64_t step = window.dilation * band.channels;
   const auto write = [&](int64_t count, float* output, const auto& read) {
+    if (window.taps == 3) {
+      return for_each_vector(count, [&](int64_t i, auto access) {
+        access.write(apply_binary<Op>(read(i, 2 * step), apply_binary<Op>(read(i, step), read(i, 0))), output + i);
+      });
+    }
     for_each_vector(count, [&](int64_t i, auto access) {
       Vector result = read(i, 0);
       for (int64_t tap = 1; tap < window.taps; ++tap) result = apply_binary<Op>(read(i, tap * step), result);

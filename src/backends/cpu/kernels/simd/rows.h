@@ -150,5 +150,23 @@ inline KEEL_INTERLEAVED void softmax(const SoftmaxRows& shared, const float* x, 
   }
 }
 
+inline KEEL_INTERLEAVED void log_softmax(const float* x, int64_t count, float* y) {
+  // A NaN is passed over here, and spreads through the sum.
+  const Vector top = hn::MaxOfLanes(kFloats, reduce_lanes(
+                                                 count, splat(-std::numeric_limits<float>::infinity()),
+                                                 [=](int64_t i, auto access) { return access.read(x + i); },
+                                                 [](Vector a, Vector b) { return hn::Max(b, a); }));
+  // The greatest elements are counted apart, since a sum that held their ones would lose small terms.
+  int64_t tops = 0;
+  const double others = sum_terms(count, [&](int64_t i, auto access) {
+    const Vector shifted = access.or_else(access.read(x + i) - top, splat(-1));
+    const auto is_top = shifted == splat(0);
+    tops += static_cast<int64_t>(hn::CountTrue(kFloats, is_top));
+    return hn::IfThenZeroElse(is_top, exp_of_negative(shifted));
+  });
+  const Vector logarithm = splat(static_cast<float>(std::log1p(others + static_cast<double>(tops - 1))));
+  transform_row(x, y, count, [=](Vector value) { return (value - top) - logarithm; });
+}
+
 }  // namespace keel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
