@@ -159,6 +159,17 @@ def test_top_k_of_rows_that_steadily_improve(check, dtype, keep, largest):
     check(g.model(*y), {"x": x}, "sort", [np.take_along_axis(x, order, 1), order])
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_best_of_short_rows(check, largest):
+    x = np.round(normal(300, 37) * 2)
+    x[0, 30] = x[1, 0] = np.nan
+    keys = np.nan_to_num(x, nan=99)
+    order = (keys.argmax if largest else keys.argmin)(1, keepdims=True)
+    g = Graph()
+    y = g.TopK(g.input("x", x.shape), [1], largest=largest, outputs=2)
+    check(g.model(*y), {"x": x}, "sort", [np.take_along_axis(x, order, 1), order])
+
+
 @pytest.mark.parametrize("columns", [2, 3, 4])
 def test_softmax_of_a_few_columns(check, columns):
     x = normal(700, columns) * 50

@@ -79,6 +79,13 @@ double tile_cost(const loop::Program& program, const Nest& nest, const Tiling& t
   return outer + (inner * static_cast<double>(tiling.count(nest, nest.output_rank, nest.rank())));
 }
 
+// A plain copy of whole cache lines gains nothing from being transposed in and out of a tile.
+bool transposes_in_vain(const loop::Program& program, const Nest& nest, const Tiling& tiling) {
+  return program.code.size() == 1 && nest.stores.size() == 1 &&
+         std::holds_alternative<loop::Load>(program.code[0].op) && nest.offsets[0].stride(tiling.row_axis) == 1 &&
+         nest.stores[0].stride(tiling.row_axis) == 1 && tiling.rows >= kLineElements;
+}
+
 Tiling tiling_on(const Nest& nest, int column_axis, int row_axis) {
   const auto transposes = [&](const Affine& offset) {
     return !offset.strides.empty() && offset.stride(row_axis) == 1 && std::abs(offset.stride(column_axis)) > 1;
@@ -146,6 +153,7 @@ Tiling choose_tiling(const Machine& machine, const loop::Program& program, const
     for (int row_axis = nest.rank() - 1; row_axis >= kNoAxis; --row_axis) {
       if (row_axis == column_axis) continue;
       Tiling tiling = tiling_on(nest, column_axis, row_axis);
+      if (transposes_in_vain(program, nest, tiling)) continue;
       tiling.cycles = tile_cost(program, nest, tiling) * static_cast<double>(tiling.count(nest, 0, nest.output_rank));
       if (tiling.cycles < best.cycles) best = tiling;
     }

@@ -1,7 +1,10 @@
 // Sort, CumSum, NonZero, Scatter and NMS: operations whose order of work depends on the data.
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
+#include <optional>
 #include <utility>
 
 #include "backends/cpu/ops/operations.h"
@@ -54,6 +57,26 @@ T bar_from_end(std::span<const T> last, T bar) {
   }
 }
 
+// The position of the first of the best among 16 keys or more, or nothing if some key is NaN.
+template <class T, bool kDescending>
+std::optional<int64_t> position_of_best(std::span<const T> keys) {
+  constexpr size_t kChains = 16;
+  const auto better = [](T a, T b) { return kDescending ? std::max(a, b) : std::min(a, b); };
+  std::array<T, kChains> chains;
+  chains.fill(keys[0]);
+  int unordered = 0;
+  for (size_t first = 0; first < keys.size(); first += kChains) {
+    const T* block = &keys[std::min(first, keys.size() - kChains)];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kChains; ++i) {
+      chains[i] = better(chains[i], block[i]);
+      unordered |= std::isnan(block[i]) ? -1 : 0;
+    }
+  }
+  if (unordered != 0) return std::nullopt;
+  return std::ranges::find(keys, std::reduce(chains.begin(), chains.end(), keys[0], better)) - keys.begin();
+}
+
 // Leaves a superset of the row's first `keep` elements in `buffer`, and returns their number. Each time the buffer
 // fills, it is cut to `keep`, and later elements must beat the last of those; so the time is linear in the row.
 template <class T, bool kDescending>
@@ -63,6 +86,14 @@ int64_t shortlist(const void* rows, Interval row, int64_t keep, std::span<Ranked
   constexpr int64_t kBlock = 16;
   const T* keys = static_cast<const T*>(rows) + row.first;
   const auto ranked = [&](int64_t i) { return Ranked{rank_of(keys[i]) ^ (kDescending ? -1 : 0), i}; };
+  // In a short row, the few keys that raise the bar would take most of the time.
+  constexpr int64_t kShortRow = 256;
+  if (keep == 1 && row.count >= kBlock && row.count <= kShortRow) {
+    if (const std::optional<int64_t> best = position_of_best<T, kDescending>({keys, keys + row.count})) {
+      buffer[0] = ranked(*best);
+      return 1;
+    }
+  }
   const int64_t room = keep <= kMostInOrder ? keep : std::ssize(buffer);
   for (int64_t i = 0; i < room; ++i) buffer[i] = ranked(i);
   if (room == row.count) return room;
