@@ -67,7 +67,8 @@ target_compile_options(keel_cpu PRIVATE -ffp-contract=off)
 
 # These loops are plain C++, for the compiler to vectorise.
 set_source_files_properties(kernels/element_table.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
-set_source_files_properties(ops/indexing.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(ops/indexing.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math"
+                            SKIP_PRECOMPILE_HEADERS ON)
 
 set(highway_target_baseline HWY_SSE2)
 set(highway_target_avx2 HWY_AVX2)

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "backends/cpu/ops/operations.h"
@@ -185,16 +186,39 @@ struct Box {
   }
 };
 
+// Some kept boxes, coordinate by coordinate, so that a candidate meets them in vectors.
+struct BoxBlock {
+  static constexpr int64_t kSize = 16;
+
+  std::array<float, kSize> low_y, low_x, high_y, high_x;
+
+  // It fills the later places too, which then change no answer.
+  void set_from(int64_t place, const Box& box) {
+    for (int64_t i = place; i < kSize; ++i)
+      std::tie(low_y[i], low_x[i], high_y[i], high_x[i]) = std::tie(box.low_y, box.low_x, box.high_y, box.high_x);
+  }
+
+  [[nodiscard, gnu::flatten]] bool suppresses(Box box, float threshold) const {
+    int any = 0;
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < kSize; ++i)
+      any |= Box{low_y[i], low_x[i], high_y[i], high_x[i]}.overlap(box) > threshold ? -1 : 0;
+    return any != 0;
+  }
+};
+
 // `winners` has room for each box that can be kept.
-void nms_row(const Call& call, Interval row, int64_t limit, Box* winners) {
+void nms_row(const Call& call, Interval row, int64_t limit, BoxBlock* winners) {
   const float threshold = *call.operand<float>(2);
-  Box* end = winners;
+  int64_t count = 0;
   for (int64_t i = row.first; i < row.end(); ++i) {
-    const Box& box = call.operand<Box>(0)[i];
+    const Box box = call.operand<Box>(0)[i];
     bool keep = limit > 0 && call.operand<uint8_t>(1)[i] != 0;
     if (keep && box.has_area()) {
-      keep = std::none_of(winners, end, [&](const Box& winner) { return winner.overlap(box) > threshold; });
-      if (keep) *end++ = box;
+      keep = std::none_of(winners, winners + ceil_div(count, BoxBlock::kSize),
+                          [&](const BoxBlock& block) { return block.suppresses(box, threshold); });
+      if (keep) winners[count / BoxBlock::kSize].set_from(count % BoxBlock::kSize, box);
+      if (keep) ++count;
     }
     call.operand<uint8_t>(3)[i] = keep ? 1 : 0;
     if (keep) --limit;
@@ -295,11 +319,11 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Non
     const int64_t limit = std::clamp<int64_t>(op.limit.evaluate(symbols), 0, boxes);
     const Split split(machine, op.rows.evaluate(symbols), static_cast<double>(boxes * std::min<int64_t>(limit, 50)));
     ScratchLayout layout;
-    layout.add<Box>(limit);
+    layout.add<BoxBlock>(ceil_div(limit, BoxBlock::kSize));
     return launch_of("nms", checked_mul(split.threads(), layout.bytes()), [=](const Call& call) {
       split.run(call.team, [&](int64_t first, int64_t end, int seat) {
         for (int64_t row = first; row < end; ++row) {
-          nms_row(call, {row * boxes, boxes}, limit, call.scratch<Box>(seat * layout.bytes()));
+          nms_row(call, {row * boxes, boxes}, limit, call.scratch<BoxBlock>(seat * layout.bytes()));
         }
       });
     });
