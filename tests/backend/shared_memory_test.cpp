@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 
+#include "backends/cuda/device/images.h"
 #include "backends/cuda/ops/gemv.h"
 #include "backends/cuda/ops/image_conv.h"
 #include "backends/cuda/ops/makers.h"
@@ -102,6 +104,28 @@ void expect_precisions_within(const Card& card, const std::string& forced, const
 
 TEST(SharedMemory, EveryArchitectureKeepsToItsOwn) {
   for (const Card& card : kCards) expect_precisions_within(card, "", card);
+}
+
+// Hopper's usual kernels would add a late residual before the activation.
+TEST(SharedMemory, ALateResidualGetsTheKernelsThatHaveIt) {
+  const std::vector<cuda::Image> images = cuda::images_in_build();
+  const bool is_built = std::ranges::count(images, Tier::Hopper, &cuda::Image::tier) > 0;
+  for (const DType dtype : {DType::F32, DType::F16, DType::BF16}) {
+    for (const ResidualRole role : {ResidualRole::Addend, ResidualRole::LateAddend, ResidualRole::LateFactor}) {
+      const operation::Epilogue epilogue{.has_residual = true, .role = role};
+      const operation::WindowAxis axis{7, 7, 0, 1};
+      cuda::KernelLoader loader(machine_of(kHopper, "", Precision::Tf32));
+      expect_within(kHopper, *cuda::make_kernel(loader, operation::Conv{dtype, 1, 1, 64, 64, {axis, axis}, epilogue}));
+      int found = 0;
+      for (const auto& [family, tier] : loader.families()) {
+        if (tier != Tier::Hopper) continue;
+        ++found;
+        EXPECT_EQ(family.starts_with("late_"), epilogue.is_late()) << family;
+        EXPECT_EQ(std::ranges::count(images, family, &cuda::Image::family), is_built ? 1 : 0) << family;
+      }
+      EXPECT_EQ(found, 2);
+    }
+  }
 }
 
 TEST(SharedMemory, AForcedTierKeepsToItsSmallestCard) {

@@ -12,6 +12,12 @@ FunctionSlot KernelLoader::precompiled(const std::string& family, Tier tier, con
   return slot;
 }
 
+std::set<std::pair<std::string, Tier>> KernelLoader::families() const {
+  std::set<std::pair<std::string, Tier>> all;
+  for (const auto& [key, slot] : precompiled_) all.emplace(std::get<0>(key), std::get<1>(key));
+  return all;
+}
+
 int KernelLoader::ptx_architecture() const {
   if (machine_.oldest_served >= 90) return 90;
   return machine_.oldest_served >= 80 ? 80 : 61;

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <tuple>
 
@@ -24,6 +25,8 @@ class KernelLoader {
 
   // An extern "C" kernel of a family that keel_cuda_kernels() declares for `tier`.
   FunctionSlot precompiled(const std::string& family, Tier tier, const std::string& name);
+  // Those that have been asked for.
+  [[nodiscard]] std::set<std::pair<std::string, Tier>> families() const;
   // See Gpu::prefer_shared_bytes.
   void prefer_shared_bytes(const FunctionSlot& function, int64_t bytes) { shared_bytes_[function] = bytes; }
 

@@ -158,18 +158,22 @@ class HopperLaunch final : public SharedMemoryLaunch {
   std::array<void*, operation::IntegerProduct::kOutput + 1> mapped_{};
 };
 
-FunctionSlot function_of(KernelLoader& loader, const Variant& variant) {
+bool has_late_residual(const operation::IntegerProduct& /*product*/) { return false; }
+bool has_late_residual(const auto& product) { return product.epilogue.is_late(); }
+
+FunctionSlot function_of(KernelLoader& loader, const Variant& variant, bool is_late) {
+  const std::string prefix = is_late ? "late_" : "";
   const std::string suffix = variant.dtype == DType::I8 ? "_int8" : "";
   switch (variant.family) {
     case Family::Fma: return loader.precompiled("product", Tier::Fma, variant.function);
     case Family::Turing: return loader.precompiled("product", Tier::Mma75, variant.function);
     case Family::Mma: return loader.precompiled("product" + suffix, Tier::Mma, variant.function);
     case Family::Triple: return loader.precompiled("triple", Tier::Mma, variant.function);
-    case Family::Split: return loader.precompiled("split" + suffix, Tier::Hopper, variant.function);
+    case Family::Split: return loader.precompiled(prefix + "split" + suffix, Tier::Hopper, variant.function);
     case Family::Stream:
     case Family::Patch: break;
   }
-  return loader.precompiled(formatted("stream_{}", variant.dtype), Tier::Hopper, variant.function);
+  return loader.precompiled(formatted("{}stream_{}", prefix, variant.dtype), Tier::Hopper, variant.function);
 }
 
 template <class Product>
@@ -180,7 +184,7 @@ class ProductKernel final : public TunableKernel {
         gpu_(loader.machine().gpu),
         gather_(loader.precompiled("product", Tier::Fma, formatted("gather_{}", dtype))) {
     for (const Variant* variant : variants_for(loader.machine(), dtype)) {
-      functions_.emplace(variant, function_of(loader, *variant));
+      functions_.emplace(variant, function_of(loader, *variant, has_late_residual(product)));
     }
     if (functions_.empty()) fail(ErrorCode::Unsupported, "the GPU has no product kernels for {}", dtype);
   }

@@ -67,10 +67,17 @@ KEEL_DEVICE void activate(const Activation& activation, float (&values)[kCount])
   }
 }
 
+// Testing for a late residual costs Hopper's kernels up to 2%, so they are also compiled without that form.
+#ifdef KEEL_NO_LATE_RESIDUALS
+constexpr bool kHasLateResiduals = false;
+#else
+constexpr bool kHasLateResiduals = true;
+#endif
+
 // Whether the residual meets the values after their activation. Products of bytes have no such form.
 template <class T>
 KEEL_DEVICE bool has_late_residual(const Output& output) {
-  return sizeof(T) > 1 && output.role != ResidualRole::Addend;
+  return kHasLateResiduals && sizeof(T) > 1 && output.role != ResidualRole::Addend;
 }
 
 KEEL_DEVICE float with_late_residual(const Output& output, float value, float residual) {
