@@ -86,7 +86,16 @@ bool transposes_in_vain(const loop::Program& program, const Nest& nest, const Ti
          nest.stores[0].stride(tiling.row_axis) == 1 && tiling.rows >= kLineElements;
 }
 
-Tiling tiling_on(const Nest& nest, int column_axis, int row_axis) {
+// Several whole registers of 64 bits would overflow the first-level cache, so they get a smaller tile.
+int64_t tile_elements(const loop::Program& program, const Nest& nest, Axes axes) {
+  int wide = 0;
+  for (size_t i = 0; i < program.code.size(); ++i)
+    wide += size_of(program.code[i].type) == 8 && (nest.varies[i] & axes) == axes ? 1 : 0;
+  return wide > 3 ? kTileElements / 2 : kTileElements;
+}
+
+Tiling tiling_on(const loop::Program& program, const Nest& nest, int column_axis, int row_axis) {
+  const int64_t elements = tile_elements(program, nest, axis_bit(column_axis) | axis_bit(row_axis));
   const auto transposes = [&](const Affine& offset) {
     return !offset.strides.empty() && offset.stride(row_axis) == 1 && std::abs(offset.stride(column_axis)) > 1;
   };
@@ -94,9 +103,9 @@ Tiling tiling_on(const Nest& nest, int column_axis, int row_axis) {
   const int64_t height = row_axis == kNoAxis ? 1 : std::max<int64_t>(nest.extents[row_axis], 1);
   // A transposing tile is tall enough to use whole cache lines on both sides.
   const bool tall = std::ranges::any_of(nest.stores, transposes) || std::ranges::any_of(nest.offsets, transposes);
-  const int64_t widest = kTileElements / (tall ? std::min(height, kLineElements) : 1) / kLineElements * kLineElements;
+  const int64_t widest = elements / (tall ? std::min(height, kLineElements) : 1) / kLineElements * kLineElements;
   const int64_t columns = std::min(width, even_part(width, widest, kLineElements));
-  int64_t rows = kTileElements / columns;
+  int64_t rows = elements / columns;
   if (rows > kLineElements) rows -= rows % kLineElements;
   return {.column_axis = column_axis, .row_axis = row_axis, .columns = columns, .rows = std::min(rows, height)};
 }
@@ -152,7 +161,7 @@ Tiling choose_tiling(const Machine& machine, const loop::Program& program, const
   for (int column_axis = nest.rank() - 1; column_axis >= 0; --column_axis) {
     for (int row_axis = nest.rank() - 1; row_axis >= kNoAxis; --row_axis) {
       if (row_axis == column_axis) continue;
-      Tiling tiling = tiling_on(nest, column_axis, row_axis);
+      Tiling tiling = tiling_on(program, nest, column_axis, row_axis);
       if (transposes_in_vain(program, nest, tiling)) continue;
       tiling.cycles = tile_cost(program, nest, tiling) * static_cast<double>(tiling.count(nest, 0, nest.output_rank));
       if (tiling.cycles < best.cycles) best = tiling;
