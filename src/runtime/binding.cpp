@@ -30,6 +30,7 @@ Binding::Binding(SegmentIndex& index, SymbolValues symbols)
       launches_(index.steps.size()),
       step_revisions_(index.steps.size()),
       blocks_(workspace_of(index.steps.size())),
+      places_(index.place_count),
       replays_(index),
       names_steps_(os::wants_trace_ranges()) {
   for (size_t block = 1; block < index.blocks.size(); ++block) {
@@ -98,7 +99,17 @@ void Binding::bind_steps(std::span<const int> steps, SymbolValues symbols) {
   }
   if (!fits) scratch_bytes_ = lay_out(blocks_);
   if (!fits || !steps.empty()) ++revision_;
-  for (const int step : fits ? steps : active_) step_revisions_[step] = revision_;
+  for (const int step : fits ? steps : active_) {
+    step_revisions_[step] = revision_;
+    find_places(step);
+  }
+}
+
+void Binding::find_places(size_t step) {
+  Place* place = &places_[index_.steps[step].first_place];
+  for (const SegmentIndex::Operand& operand : index_.steps[step].operands)
+    *place++ = {operand.base, blocks_[operand.block].offset + values_[operand.offset]};
+  *place = {SegmentIndex::kScratchBase, blocks_[workspace_of(step)].offset};
 }
 
 // Sizes that come again only by chance, as the length of a prompt does, are not worth a recording until a third run.
@@ -123,12 +134,12 @@ std::span<char* const> Binding::set_bases(std::span<char* const> addresses, char
 }
 
 void Binding::launch_step(Stream& stream, size_t step) {
-  const std::vector<SegmentIndex::Operand>& operands = index_.steps[step].operands;
-  std::ranges::transform(operands, index_.pointers.begin(), [&](const SegmentIndex::Operand& operand) {
-    return index_.bases[operand.base] + blocks_[operand.block].offset + values_[operand.offset];
-  });
-  launches_[step]->run(stream, std::span(index_.pointers).first(operands.size()),
-                       index_.bases[SegmentIndex::kScratchBase] + blocks_[workspace_of(step)].offset);
+  const size_t operands = index_.steps[step].operands.size();
+  const std::span<void*> pointers = index_.pointers;
+  std::ranges::transform(
+      std::span(places_).subspan(index_.steps[step].first_place, operands + 1), pointers.begin(),
+      [bases = index_.bases.data()](const Place& place) { return bases[place.base] + place.offset; });
+  launches_[step]->run(stream, pointers.first(operands), pointers[operands]);
 }
 
 void Binding::run(Stream& stream, std::span<char* const> addresses, char* scratch, bool records, int final_step) {

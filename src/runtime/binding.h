@@ -67,8 +67,14 @@ class Binding {
   void launch(Stream& stream, size_t index) { launch_step(stream, active_[index]); }
 
  private:
+  struct Place {
+    int base = 0;
+    int64_t offset = 0;
+  };
+
   void bind_steps(std::span<const int> steps, SymbolValues symbols);
   [[nodiscard]] size_t workspace_of(size_t step) const { return index_.blocks.size() + step; }
+  void find_places(size_t step);
   void launch_step(Stream& stream, size_t step);
 
   SegmentIndex& index_;
@@ -82,6 +88,7 @@ class Binding {
   uint64_t last_run_ = 0;
   bool is_rare_ = false;            // its last run was its second, and came long after the first
   std::vector<ArenaBlock> blocks_;  // the index's, then each step's workspace; they may be larger than is needed
+  std::vector<Place> places_;  // of each step's operands and then its workspace, summed once since small steps feel it
   int64_t scratch_bytes_ = 0;
   Replays replays_;
   std::optional<InPlaceRules> in_place_rules_;

@@ -53,7 +53,9 @@ void SegmentIndex::index_operands() {
     steps[index].results = dims_.add(step.results);
     for (const auto& [id, offset, is_whole] : step.operands)
       steps[index].operands.emplace_back(places.at(id)).offset = dims_.add(offset);
-    pointers.resize(std::max(pointers.size(), step.operands.size()));
+    steps[index].first_place = place_count;
+    place_count += static_cast<int>(step.operands.size()) + 1;
+    pointers.resize(std::max(pointers.size(), step.operands.size() + 1));
   }
 }
 

@@ -47,6 +47,7 @@ class SegmentIndex {
   struct IndexedStep {
     int results = 0;  // a Dim
     int cache = 0;
+    int first_place = 0;  // each step has a place for each operand, and one for its workspace
     std::vector<Operand> operands;
   };
 
@@ -67,6 +68,7 @@ class SegmentIndex {
   const Plan& plan;
   const Segment& segment;
   std::vector<IndexedStep> steps;
+  int place_count = 0;
   std::vector<LaunchCache> caches;
   std::vector<SizedBuffer> blocks;  // the Scratch buffers, from block 1 on
   std::vector<SizedBuffer> kept;

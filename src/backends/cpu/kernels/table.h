@@ -73,6 +73,7 @@ struct Strip {
   int64_t prefetch_step = 0;
   // From a row of input to the one that takes its place in the next strip, which is fetched too.
   int64_t next_input_bytes = 0;
+  bool are_weights_cached = false;  // they are few enough to stay in the caches from run to run
 };
 
 // operation::WindowAxis with its sizes known.

@@ -9,6 +9,8 @@ Direct::Direct(const Machine& machine, const Product& product)
   const int64_t stride = product.input_row_stride * (product.image ? product.image->window[1].stride : 1);
   if (product.batch * product.rows * stride * int64_t{sizeof(float)} > 8 * machine.level2_bytes)
     cold_input_stride_ = stride;
+  are_weights_cached_ =
+      product.batch * product.columns * product.depth * int64_t{sizeof(float)} <= machine.level2_bytes / 8;
   if (product.image) patches_.emplace(*product.image, block_.depth);
   layout_.add<std::byte>(patches_ ? patches_->scratch_bytes() : 0);
   panels_offset_ = layout_.add<float>(product.packed != nullptr ? 0 : grid_.block_columns * block_.depth);
@@ -68,7 +70,8 @@ void Direct::multiply(const Call& call, const TaskGrid::Task& task, std::byte* s
        .input_stride = columns.first == 0 ? cold_input_stride_ : 0,
        .output = call.operand<float>(operation::kProduct) + offset,
        .output_stride = stride,
-       .finish = finish_of(product_.epilogue, call, channel, offset, stride)},
+       .finish = finish_of(product_.epilogue, call, channel, offset, stride),
+       .are_weights_cached = are_weights_cached_},
       [&](Interval depth) {
         return weights_for(call, matrix, columns, depth, reinterpret_cast<float*>(scratch + panels_offset_));
       },

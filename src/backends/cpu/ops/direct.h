@@ -25,6 +25,7 @@ class Direct {
   WeightBlocking block_;
   TaskGrid grid_;
   int64_t cold_input_stride_ = 0;
+  bool are_weights_cached_ = false;
   int threads_ = 1;
   std::optional<Patches> patches_;
   ScratchLayout layout_;

@@ -76,8 +76,7 @@ void TaskGrid::share(int threads, int64_t strip, int64_t panel) {
 }
 
 TaskGrid::Task TaskGrid::task(int64_t index) const {
-  // A small model feels the divisions.
-  if (rows <= block_rows && columns <= block_columns) return {index, {0, rows}, {0, columns}};
+  if (is_one_block()) return {index, {0, rows}, {0, columns}};
   const int64_t across = ceil_div(columns, block_columns);
   const int64_t down = ceil_div(rows, block_rows);
   // A thread takes neighbouring tasks, so those share the larger operand and it is read only once.
@@ -90,8 +89,9 @@ void multiply_block(const KernelTable& kernels, const BlockProduct& product, Wei
   constexpr int64_t kFloat = sizeof(float);
   constexpr int64_t kCacheLine = 64;
   const int64_t strips = std::max<int64_t>(ceil_div(product.rows, kStripRows), 1);
-  const int64_t blocks = std::max<int64_t>(ceil_div(product.depth, product.depth_block), 1);
-  const int64_t prefetch_step = std::min(ceil_div(4 * kernels.panel_columns * kFloat, strips), kCacheLine);
+  const int64_t blocks = product.depth <= product.depth_block ? 1 : ceil_div(product.depth, product.depth_block);
+  const int64_t prefetch_step =
+      strips == 1 ? kCacheLine : std::min(ceil_div(4 * kernels.panel_columns * kFloat, strips), kCacheLine);
   for (int64_t index = 0; index < blocks; ++index) {
     const Interval depth = part_of(product.depth, product.depth_block, index);
     const WeightBlock block = weights(depth);
@@ -102,7 +102,8 @@ void multiply_block(const KernelTable& kernels, const BlockProduct& product, Wei
                 .finish = product.finish,
                 .prefetch_distance = block.floats_to_next * kFloat,
                 .prefetch_step = block.floats_to_next != 0 ? prefetch_step : 0,
-                .next_input_bytes = kStripRows * product.input_stride * kFloat};
+                .next_input_bytes = kStripRows * product.input_stride * kFloat,
+                .are_weights_cached = product.are_weights_cached};
     // Later blocks add to what the first one stored, and only the last activates.
     if (index > 0) {
       strip.finish.bias = nullptr;

@@ -43,7 +43,13 @@ struct TaskGrid {
   // Shrinks the blocks, which begin at the sizes that suit the caches, until the threads have even shares.
   void share(int threads, int64_t strip, int64_t panel);
 
-  [[nodiscard]] int64_t tasks() const { return batch * ceil_div(rows, block_rows) * ceil_div(columns, block_columns); }
+  // A small model feels the divisions that are spared if one block holds a whole matrix.
+  [[nodiscard]] bool is_one_block() const {
+    return 0 < rows && rows <= block_rows && 0 < columns && columns <= block_columns;
+  }
+  [[nodiscard]] int64_t tasks() const {
+    return is_one_block() ? batch : batch * ceil_div(rows, block_rows) * ceil_div(columns, block_columns);
+  }
   [[nodiscard]] Task task(int64_t index) const;
 };
 
@@ -54,6 +60,7 @@ struct BlockProduct {
   float* output = nullptr;
   int64_t output_stride = 0;
   Finish finish;
+  bool are_weights_cached = false;
 };
 
 struct WeightBlock {

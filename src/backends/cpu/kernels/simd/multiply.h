@@ -115,8 +115,9 @@ HWY_INLINE void with_strip_size(int64_t rows, int64_t columns_left, const Body& 
 }
 
 // One row is bound by reading the weights, and several streams of them arrive faster than one. Each is fetched a little
-// ahead, since no other strip will want the next block.
-inline HWY_NOINLINE HWY_FLATTEN void multiply_row(const Strip& strip, int64_t column) {
+// ahead, unless it is still in the caches, since no other strip will want the next block.
+template <bool kPrefetches>
+HWY_NOINLINE HWY_FLATTEN void multiply_row(const Strip& strip, int64_t column) {
   constexpr int64_t kAhead = 512;
   const int64_t panel_step = kPanelColumns * strip.weights.depth;
   const float* line = strip.weights.data + (column * strip.weights.depth) + (strip.first_depth * kPanelColumns);
@@ -127,7 +128,7 @@ inline HWY_NOINLINE HWY_FLATTEN void multiply_row(const Strip& strip, int64_t co
     for (const float* x = piece.rows[0]; x < end; ++x, line += kPanelColumns) {
       for_each_sum<1, kRowVectors>([&](int64_t r, int64_t v) {
         const float* weights = line + (v / kPanelVectors * panel_step) + (v % kPanelVectors * kLanes);
-        if (v % kPanelVectors * kLanes % 16 == 0)
+        if (kPrefetches && v % kPanelVectors * kLanes % 16 == 0)
           __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(weights) + kAhead));
         sums[r][v] = hn::MulAdd(splat(*x), load(weights), sums[r][v]);
       });
@@ -139,7 +140,8 @@ inline HWY_NOINLINE HWY_FLATTEN void multiply_row(const Strip& strip, int64_t co
 inline void multiply(const Strip& strip) {
   constexpr int64_t kRowColumns = kRowVectors * kLanes;
   int64_t column = 0;
-  for (; strip.rows == 1 && column + kRowColumns <= strip.columns; column += kRowColumns) multiply_row(strip, column);
+  for (; strip.rows == 1 && column + kRowColumns <= strip.columns; column += kRowColumns)
+    strip.are_weights_cached ? multiply_row<false>(strip, column) : multiply_row<true>(strip, column);
   for (; column < strip.columns; column += kPanelColumns) {
     with_strip_size(strip.rows, strip.columns - column, [&]<size_t RowCount, size_t VectorCount>() {
       multiply_panel<RowCount, VectorCount>(strip, column);
