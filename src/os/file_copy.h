@@ -19,16 +19,15 @@ SharedBytes snapshot_of_file(const std::filesystem::path& path);
 // Maps a copy that has no name, and so goes with its mapping. Nothing if that cannot be made.
 std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& path);
 
-// Maps a copy that has no name, in $TMPDIR or else /var/tmp, for reading at random. Nothing unless that folder is on a
-// disk with ample room, from which the system can read back the pages that it takes away.
-std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes);
+// Maps a copy that has no name, for reading at random. Nothing unless the folder is on a local disk with ample room,
+// from which the system can read back the pages that it takes away.
+std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes, const std::filesystem::path& folder);
 
 // As map_file(), for a model's external data.
 SharedBytes map_data_file(const std::filesystem::path& path);
 
-// Whether the bytes come from map_data_file(), on a file system that neither lives in memory nor may be decrypting
-// them.
-bool is_data_on_disk(const SharedBytes& bytes);
+// The folder of the bytes' file if they come from map_data_file(), and otherwise an empty path.
+std::filesystem::path data_folder(const SharedBytes& bytes);
 
 // Whether writing to a file of the user's would change the bytes.
 bool follows_its_file(const SharedBytes& bytes);

@@ -1,6 +1,7 @@
 """Large tables and weights on the CPU: what is only looked up takes memory row by row, and nothing is held twice."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -35,10 +36,9 @@ def private_copies():
 
 
 @pytest.fixture
-def disk(tmp_path, monkeypatch):
+def disk(tmp_path):
     if subprocess.check_output(["stat", "-f", "-c", "%T", tmp_path], text=True).strip() in ("tmpfs", "ramfs"):
         pytest.skip("the temporary folder is in memory")
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
     return tmp_path
 
 
@@ -69,13 +69,14 @@ def test_a_table_outlives_its_file(disk):
     assert private_copies() == copies
 
 
-@pytest.mark.parametrize("folder", ["/dev/shm", "/no/such/folder"])
-def test_without_a_disk_a_table_is_in_memory(tmp_path, monkeypatch, folder):
-    monkeypatch.setenv("TMPDIR", folder)
+def test_the_copy_never_leaves_the_folder_of_its_data(disk):
+    """That folder may be encrypted."""
     copies = private_copies()
-    session = CPU.load(embedding(tmp_path))
-    assert private_copies() == copies
-    (tmp_path / "data").write_bytes(b"")
+    session = CPU.load(embedding(disk))
+    (copy,) = set(private_copies()) - set(copies)
+    assert f"{disk.resolve()}/#" in copy
+    assert sorted(path.name for path in disk.iterdir()) == ["data", "model.onnx"]
+    shutil.rmtree(disk)
     np.testing.assert_array_equal(session.run(None, {"ids": IDS})[0], TABLE[IDS])
 
 

@@ -1,6 +1,6 @@
 #include "compiler/planning/host_constants.h"
 
-#include <algorithm>
+#include <set>
 
 #include "os/file_copy.h"
 #include "reference/evaluate.h"
@@ -16,13 +16,17 @@ std::shared_ptr<void> held(const SharedBytes& storage) {
   return {storage.owner, const_cast<char*>(storage.bytes.data())};
 }
 
-// People decrypt models into memory, so nothing that comes from there may reach a disk. A table within the model's
-// own file is not copied either: such models are small, and would load a fifth more slowly.
-bool comes_from_disk(Ref value) {
-  return std::ranges::all_of(ancestors(value), [](const Node* node) {
+// The one folder whose external data a value is made from; empty if there is none. A copy anywhere else could leave an
+// encrypted volume, or put on a disk what was decrypted into memory. A table within the model's own file is not copied
+// either: such models are small, and would load a fifth more slowly.
+std::filesystem::path source_folder(Ref value) {
+  std::set<std::filesystem::path> folders;
+  for (const Node* node : ancestors(value)) {
     const auto* constant = std::get_if<op::Constant>(&node->op);
-    return !node->inputs.empty() || (constant != nullptr && os::is_data_on_disk(constant->tensor.storage()));
-  });
+    if (node->inputs.empty())
+      folders.insert(constant != nullptr ? os::data_folder(constant->tensor.storage()) : std::filesystem::path());
+  }
+  return folders.size() == 1 ? *folders.begin() : std::filesystem::path();
 }
 
 }  // namespace
@@ -43,8 +47,9 @@ std::shared_ptr<void> keep_table(Ref table, Stream& stream, UploadedWeights& wei
     return held(constant->tensor.storage());
   const Tensor tensor = constant != nullptr ? constant->tensor : reference::evaluate_constant(table);
   std::shared_ptr<void> kept = weights.share(tensor.bytes(), stream, [&] {
+    const std::filesystem::path folder = source_folder(table);
     const std::optional<SharedBytes> copy =
-        comes_from_disk(table) ? os::map_copy_on_disk(tensor.bytes()) : std::nullopt;
+        folder.empty() ? std::nullopt : os::map_copy_on_disk(tensor.bytes(), folder);
     return copy ? held(*copy) : keep_in_memory(tensor);
   });
   // Finding an earlier plan's copy reads both.

@@ -17,7 +17,6 @@
 
 #include "base/error.h"
 #include "os/file_copy.h"
-#include "os/library.h"
 #include "os/linux/descriptor.h"
 #include "os/memory.h"
 
@@ -54,7 +53,7 @@ Descriptor unnamed_file(const char* folder) { return Descriptor(open(folder, O_T
 bool is_on_disk(const Descriptor& file, struct statfs& system) {
   constexpr int kFuse = 0x65735546;  // old headers lack its name
   return fstatfs(file.number(), &system) == 0 && system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC &&
-         system.f_type != ECRYPTFS_SUPER_MAGIC && system.f_type != kFuse;
+         system.f_type != kFuse;
 }
 
 bool disk_has_room(const Descriptor& file, size_t bytes) {
@@ -94,7 +93,7 @@ struct MappedFile {
   struct stat status{};
   std::string_view bytes;
   bool is_copy = false;
-  bool is_data_on_disk = false;
+  bool is_data = false;
 };
 
 namespace {
@@ -108,8 +107,7 @@ SharedBytes map_users_file(const std::filesystem::path& path, bool is_data) {
   if (!S_ISREG(file->status.st_mode)) fail(ErrorCode::NoSuchFile, "this is a pipe or a device, not a regular file");
   const auto size = static_cast<size_t>(file->status.st_size);
   if (size == 0) return {};
-  struct statfs system{};
-  file->is_data_on_disk = is_data && is_on_disk(descriptor, system);
+  file->is_data = is_data;
   if (file->map(descriptor, size)) return {file->bytes, file, file.get()};
   if (errno == ENOMEM)
     fail(ErrorCode::OutOfMemory, "out of address space: {} more were needed to map the file",
@@ -139,11 +137,11 @@ std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& path)
   return SharedBytes{file->bytes, file, file.get()};
 }
 
-std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes) {
+std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes, const std::filesystem::path& folder) {
   // The system caches and maps a file in runs as long as its writes, so long ones would make one row cost megabytes.
   constexpr size_t kWrite = size_t{64} << 10;
   constexpr size_t kPiece = size_t{4} << 20;
-  const Descriptor copy = unnamed_file(environment_variable("TMPDIR").value_or("/var/tmp").c_str());
+  const Descriptor copy = unnamed_file(folder.c_str());
   if (copy.number() < 0 || !disk_has_room(copy, bytes.size())) return std::nullopt;
   for (size_t start = 0; start < bytes.size(); start += kPiece) {
     const std::string_view piece = bytes.substr(start, kPiece);
@@ -161,7 +159,9 @@ std::optional<SharedBytes> map_copy_on_disk(std::string_view bytes) {
   return SharedBytes{file->bytes, file, file.get()};
 }
 
-bool is_data_on_disk(const SharedBytes& bytes) { return bytes.file != nullptr && bytes.file->is_data_on_disk; }
+std::filesystem::path data_folder(const SharedBytes& bytes) {
+  return bytes.file != nullptr && bytes.file->is_data ? bytes.file->path.parent_path() : std::filesystem::path();
+}
 
 bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr && !bytes.file->is_copy; }
 

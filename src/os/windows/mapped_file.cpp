@@ -44,12 +44,14 @@ SharedBytes map_file(const std::filesystem::path& path) {
 // Windows has no files without a name.
 std::optional<SharedBytes> map_temporary_copy(const std::filesystem::path& /*path*/) { return std::nullopt; }
 
-std::optional<SharedBytes> map_copy_on_disk(std::string_view /*bytes*/) { return std::nullopt; }
+std::optional<SharedBytes> map_copy_on_disk(std::string_view /*bytes*/, const std::filesystem::path& /*folder*/) {
+  return std::nullopt;
+}
 
 SharedBytes map_data_file(const std::filesystem::path& path) { return map_file(path); }
 
 // It could not be copied anyway.
-bool is_data_on_disk(const SharedBytes& /*bytes*/) { return false; }
+std::filesystem::path data_folder(const SharedBytes& /*bytes*/) { return {}; }
 
 bool follows_its_file(const SharedBytes& bytes) { return bytes.file != nullptr; }
 
