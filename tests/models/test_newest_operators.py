@@ -182,6 +182,10 @@ def test_a_written_out_log_softmax_with_ties_and_hidden_classes(device):
     check(device, build, [np.float32([[1, 1, 0], [2, 2, 2], [-np.inf, 3, 1], [np.nan, 0, 0], [-np.inf] * 3])])
 
 
-def test_log_softmax_reads_its_rows_in_two_reductions(dump):
-    g = Graph()
-    assert dump(g.model(g.LogSoftmax(g.input("x", [64, 1000]))), "plan", "cpu", "fp32").count("reducing") == 2
+def test_log_softmax_is_a_kernel_for_long_rows_and_else_two_reductions(steps, dump):
+    def model(length):
+        g = Graph()
+        return g.model(g.LogSoftmax(g.input("x", [64, length])))
+
+    assert steps(model(1000), ("cpu", "fp32")) == ["log_softmax"]
+    assert dump(model(100), "plan", "cpu", "fp32").count("reducing") == 2
