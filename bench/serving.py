@@ -1,4 +1,4 @@
-"""Measures `keelrt serve` against its targets, and prints the tables of docs/serving.md. Exits with 3 if one is missed.
+"""Measures `keelrt serve` against its targets, and prints the tables of its page. Exits with 3 if one is missed.
 
 MODELS is a folder with the suite's models, as bench/run.sh exports them.
 """

@@ -1,4 +1,4 @@
-"""Prints docs/operators.md from the importer's tables and the onnx package's list of operators."""
+"""Prints docs/reference/operators.md from the importer's tables and the onnx package's list of operators."""
 
 import re
 import textwrap

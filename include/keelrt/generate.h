@@ -1,5 +1,5 @@
 /* Token generation from a folder that onnxruntime-genai's model builder wrote. The KV cache and the sampling stay on
- * the device. docs/generation.md says which models it takes. One thread at a time may use a generator. */
+ * the device. docs/reference/generation.md says which models it takes. One thread at a time may use a generator. */
 #ifndef KEELRT_GENERATE_H
 #define KEELRT_GENERATE_H
 

@@ -16,7 +16,7 @@ extern "C" {
  * Every output needs a buffer; its type and shape are set on return. The tensors' memory must last until the run has
  * finished, even after a failure, since a part of the run may have been queued. The structs need not.
  *
- * The call does not wait, unless working memory has to grow or the run needs the host: docs/api.md lists those cases.
+ * The call does not wait, unless working memory has to grow or the run needs the host (see docs/reference/api.md).
  * If the stream is being captured, a run that needs the host fails with KEELRT_UNSUPPORTED and leaves the capture
  * valid. Any other gets working memory of its own, which lasts until keelrt_release_captures() or the engine's end. */
 KEELRT_API KeelrtStatus keelrt_enqueue(KeelrtEngine* engine, const KeelrtTensor* inputs, size_t input_count,

@@ -1,5 +1,5 @@
 // What engine files and timing caches share: a header with a version and a checksum, and protobuf's wire format inside.
-// docs/formats.md specifies both.
+// docs/internals/formats.md specifies both.
 #pragma once
 
 #include <cstdint>

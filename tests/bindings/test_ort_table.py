@@ -34,7 +34,7 @@ def warnings(api):
 
 
 def test_every_slot_refuses_null_or_says_that_it_is_not_implemented(api):
-    documented = (Path(__file__).parents[2] / "docs/onnxruntime-c.md").read_text()
+    documented = (Path(__file__).parents[2] / "docs/reference/onnxruntime-c.md").read_text()
     patterns = [name.replace("*", ".*") for name in re.findall(r"`([\w*]+)`", documented.split("## Functions")[1])]
     for name in (name for kind, name in SLOTS if kind == "STATUS" and name != "ReleaseAvailableProviders"):
         with pytest.raises(StatusError, match=f"^{name}[: ]") as caught:

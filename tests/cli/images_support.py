@@ -12,7 +12,7 @@ import pytest
 from cli_support import BUILD, keelrt, save_echo, save_model
 from PIL import Image, ImageOps
 
-# The most by which a byte may differ from Pillow's; docs/images.md states it.
+# The most by which a byte may differ from Pillow's; docs/reference/images.md states it.
 GREY_LEVELS = 2
 
 COLOURS = """colours (float[batch, 3, 16, 16] image) => (float[batch, 3] mean) {

@@ -1,4 +1,4 @@
-"""Lets the Windows port use this machine's NVIDIA driver under Wine. docs/platforms.md gives the commands.
+"""Lets the Windows port use this machine's NVIDIA driver under Wine. docs/reference/platforms.md gives the commands.
 
 It writes an nvcuda.dll and an nvml.dll that pass each call on to the Linux library, and libbridge.so, which must be
 preloaded so that they can find it.

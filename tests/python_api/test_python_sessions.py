@@ -86,7 +86,7 @@ AS_IN_1_24 = {
     ids=lambda text: text.split()[0],
 )
 def test_methods_have_the_same_parameters(name, absent):
-    """The absent ones are those that docs/onnxruntime-python.md lists."""
+    """The absent ones are those that docs/reference/onnxruntime-python.md lists."""
 
     def parameters(ort, method):
         signature = inspect.signature(getattr(getattr(ort, name), method))

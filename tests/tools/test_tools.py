@@ -22,7 +22,7 @@ from peers.engines import DRIVER_LIBRARY, NVIDIA_LIBRARY
 
 
 def test_the_list_of_operators_is_current():
-    assert (Path(__file__).parents[2] / "docs/operators.md").read_text() == page() + "\n"
+    assert (Path(__file__).parents[2] / "docs/reference/operators.md").read_text() == page() + "\n"
 
 
 def test_cases():

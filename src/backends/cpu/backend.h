@@ -9,7 +9,7 @@
 
 namespace keel::cpu {
 
-// The instruction sets that this build holds, lowest first; docs/cpu.md names them.
+// The instruction sets that this build holds, lowest first; docs/internals/cpu.md names them.
 std::vector<std::string> built_instruction_sets();
 
 // Fails with DeviceUnavailable if the processor lacks a forced instruction set.

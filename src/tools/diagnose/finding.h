@@ -17,7 +17,7 @@ enum class Severity : std::uint8_t {
 };
 
 struct Finding {
-  std::string cause;  // a lasting name, such as "power-cap"; docs/explain.md lists them
+  std::string cause;  // a lasting name, such as "power-cap"; docs/reference/explain.md lists them
   Severity severity = Severity::Slow;
   std::string title;     // one plain sentence
   std::string evidence;  // the figures that show it

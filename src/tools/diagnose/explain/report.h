@@ -1,5 +1,5 @@
-// All that `keelrt explain` knows about one model on one device. Its JSON has the same names, and docs/explain.md
-// describes them. Within one format, keys are only ever added.
+// All that `keelrt explain` knows about one model on one device. Its JSON has the same names, and
+// docs/reference/explain.md describes them. Within one format, keys are only ever added.
 #pragma once
 
 #include <optional>

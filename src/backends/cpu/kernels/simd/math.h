@@ -1,5 +1,5 @@
 // Transcendental functions on float32 vectors. The polynomials are minimax fits on the ranges stated.
-// NaN gives NaN and infinities give the limit. Errors are relative unless stated; docs/cpu.md lists them too.
+// NaN gives NaN and infinities give the limit. Errors are relative unless stated; docs/internals/cpu.md lists them too.
 #pragma once
 
 #include <numbers>
