@@ -13,7 +13,7 @@ import numpy as np
 
 from harness.cases import Array
 
-type Constants = dict[str, float]
+Constants = dict[str, float]
 
 HERTZ, MULTIPROCESSORS, BANDWIDTH, CACHE = 1.98e9, 132, 0.9 * 3350e9, 50 << 20
 CYCLES = HERTZ * MULTIPROCESSORS

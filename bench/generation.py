@@ -34,7 +34,7 @@ from models import decoder
 
 TOKENS = 24
 LOOP_TOKENS = 200
-type Figures = dict[str, float]
+Figures = dict[str, float]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ MAX_BATCH = {"seg1024": 4, "resnet50": 32}
 REQUEST_ROWS = {"seg1024": 1, "resnet50": 8}
 OUTPUT_ROW_BYTES = {"seg1024": 4 << 20, "resnet50": 4000}
 
-type Row = dict[str, float]
+Row = dict[str, float]
 
 
 def output_of(*command: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-type Array = NDArray[Any]
+Array = NDArray[Any]
 
 MODELS = ("resnet50", "mobilenetv2", "vit_b16", "bert_base", "minilm", "seg1024", "stylegan2", "tiny")
 INT8_MODELS = ("resnet50_int8", "minilm_int8", "tiny_int8")

@@ -10,7 +10,7 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 from harness.cases import Array
 
-type Sample = tuple[bytes, dict[str, Array]]
+Sample = tuple[bytes, dict[str, Array]]
 
 rng = np.random.default_rng(0)
 

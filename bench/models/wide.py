@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from harness.cases import WideCase
 from models import suite
 
-type Maker = Callable[[], nn.Module]
+Maker = Callable[[], nn.Module]
 
 
 class Call(nn.Module):

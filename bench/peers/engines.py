@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from harness.timing import Timed, wait_until_idle
 
 NVIDIA_LIBRARY = re.compile(r"lib(cu(?!rl|ps|rses)|nv|nccl|npp)")
 DRIVER_LIBRARY = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix)\.so|libnvidia-")
+T = TypeVar("T")
 
 
 class OnnxEngine(Timed):
@@ -23,7 +24,7 @@ class OnnxEngine(Timed):
     version: str
     load_ms: float
 
-    def load[T](self, make: Callable[[], T]) -> T:
+    def load(self, make: Callable[[], T]) -> T:
         start = time.perf_counter()
         made = make()
         self.load_ms = (time.perf_counter() - start) * 1e3

@@ -31,7 +31,7 @@ KEY_HEADS, VALUE_HEADS, DEPTH, TAPS = 16, 32, 128, 4
 BLOCK = 32
 STREAM = 2  # cudaStreamPerThread
 RANDOM = np.random.default_rng(0)
-type Arrays = dict[str, Any]
+Arrays = dict[str, Any]
 
 
 @dataclass

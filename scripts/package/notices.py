@@ -46,7 +46,7 @@ This software is based in part on the work of the Independent JPEG Group. LERC, 
 copyright Esri; its further notices are at https://github.com/Esri/lerc.
 """
 
-type Record = dict[str, Any]
+Record = dict[str, Any]
 
 
 def licence_files(record: Record, records: dict[str, Record]) -> list[Path]:
@@ -87,7 +87,7 @@ def text_for(names: set[str], records: dict[str, Record]) -> str:
         titles.setdefault(text, []).append(f"{record['name']} {record['version']} ({record['license']})")
     titles.setdefault(re2_licence(records), []).append("RE2 (BSD-3-Clause)")
     rule = "=" * 100
-    return PREFACE + "".join(f"\n{rule}\n{'\n'.join(lines)}\n{rule}\n\n{text}" for text, lines in titles.items())
+    return PREFACE + "".join("\n".join(["", rule, *lines, rule, "", text]) for text, lines in titles.items())
 
 
 def owners_of(libraries: Iterable[str], folder: str, records: dict[str, Record]) -> set[str]:

@@ -1,6 +1,7 @@
 """An exception class for each status of the C API, ONNX Runtime's names for them, and the warning of notices."""
 
 import os
+import sys
 import warnings
 from typing import ClassVar
 
@@ -120,7 +121,11 @@ def class_of(status: int) -> type[Error]:
 
 
 def notify(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=1, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))
+    """The warning names the nearest caller outside this package."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, Notice, stacklevel=level)
 
 
 def log_notice(message: str, severity: int) -> None:

@@ -1,14 +1,14 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, final
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keelrt._options import Profile
 
-type _Declarations = list[tuple[str, int | str, list[int | str | None]]]
-type _Tuning = tuple[list[tuple[bytes, int, list[int], list[int], list[int]]], int, int | None, bytes, bytes]
+_Declarations: TypeAlias = list[tuple[str, int | str, list[int | str | None]]]
+_Tuning: TypeAlias = tuple[list[tuple[bytes, int, list[int], list[int], list[int]]], int, int | None, bytes, bytes]
 
 class DeviceTensor:
     @property

@@ -12,10 +12,10 @@ from keelrt import _native
 from keelrt._errors import InvalidArgument, Unsupported
 from keelrt._values import OrtValue
 
-type Shape = Sequence[int]
-type Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # the min, opt and max shapes of inputs
-type ProviderOptions = Mapping[str, object]
-type Provider = str | tuple[str, ProviderOptions]
+Shape = Sequence[int]
+Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # the min, opt and max shapes of inputs
+ProviderOptions = Mapping[str, object]
+Provider = str | tuple[str, ProviderOptions]
 
 
 class GraphOptimizationLevel(IntEnum):

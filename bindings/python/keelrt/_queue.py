@@ -18,7 +18,7 @@ class _CupyStream(Protocol):
     def ptr(self) -> int: ...
 
 
-type Stream = int | _TorchStream | _CupyStream
+Stream = int | _TorchStream | _CupyStream
 
 
 def handle(stream: Stream) -> int:

@@ -8,7 +8,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,10 +35,11 @@ from keelrt._records import (
 )
 from keelrt._values import OrtValue, over_array
 
-type Feed = Mapping[str, Any]  # arrays, lists, numbers, OrtValues, DeviceTensors, or tensors that have DLPack
+Feed = Mapping[str, Any]  # arrays, lists, numbers, OrtValues, DeviceTensors, or tensors that have DLPack
+T = TypeVar("T")
 
 
-class _Overridable[T]:
+class _Overridable(Generic[T]):
     """Reads another attribute. Unlike a property, it lets a subclass assign its own value to the name."""
 
     def __init__(self, source: str) -> None:
@@ -94,7 +95,7 @@ class InferenceSession:
         outputs = dict(zip(distinct, self._runner.run(distinct, input_feed, run_options), strict=True))
         return [outputs[name] for name in output_names]
 
-    def run_async[T](
+    def run_async(
         self,
         output_names: Sequence[str] | None,
         input_feed: Feed,
