@@ -114,6 +114,8 @@ typedef struct KeelrtEngineOptions {
   /* The most bytes of GPU memory that the engine may hold in weights, working memory, tuning and the tensors that it
    * allocates; 0 for no limit. Past it a call fails with KEELRT_OUT_OF_MEMORY, and the engine works afterwards. */
   size_t gpu_memory_limit;
+  /* Non-zero makes idle worker threads sleep at once. By default they first spin for half a millisecond. */
+  int64_t no_spinning;
 } KeelrtEngineOptions;
 
 /* Of a run's kernels, without the copies of its inputs and outputs. */

@@ -221,6 +221,7 @@ struct Options {
   std::function<void(std::string_view)> on_notice{};  // must not throw; called from any thread that runs the engine
   const KeelrtOverrides* overrides = nullptr;         // see model.h; read only while loading
   size_t gpu_memory_limit = 0;                        // in bytes
+  bool no_spinning = false;                           // idle worker threads sleep at once
 };
 
 struct RunOptions {
@@ -268,6 +269,7 @@ inline KeelrtEngineOptions raw(Options& options) {
   raw.user_data = &options;
   raw.overrides = options.overrides;
   raw.gpu_memory_limit = options.gpu_memory_limit;
+  raw.no_spinning = options.no_spinning ? 1 : 0;
   if (options.on_notice) {
     raw.on_notice = [](void* self, const char* message) { static_cast<Options*>(self)->on_notice(message); };
   }

@@ -40,10 +40,28 @@ typedef struct KeelrtDimOverride {
 typedef struct KeelrtOverrides {
   const KeelrtDimOverride* dims;
   size_t dim_count;
-  /* Host tensors. Each replaces the initializer of its name, and must have its type and shape. */
+  /* Host tensors. Each replaces the initializer of its name, and must have its type and shape. That
+   * initializer's external data need not exist. */
   const KeelrtTensor* initializers;
   size_t initializer_count;
 } KeelrtOverrides;
+
+typedef struct KeelrtExportOptions {
+  size_t struct_size;
+  const KeelrtOverrides* overrides; /* the file holds the sizes and initializers that result */
+  /* The name of a file beside the model, for the initializers of at least `least_external_bytes`. Without a name all
+   * data goes into the model, unless that would exceed ONNX's 2 GiB: the name is then the model's with ".data". */
+  const char* data_file;
+  size_t least_external_bytes;
+} KeelrtExportOptions;
+
+/* Write an ONNX model, or the one inside an engine file, to `path` as an ONNX model that needs none of the source's
+ * files. Constant nodes become initializers, and the rest of the graph stays as it is. They refuse to write over the
+ * source or its external data. `options` may be NULL. */
+KEELRT_API KeelrtStatus keelrt_export_from_file(const char* model, const KeelrtExportOptions* options,
+                                                const char* path);
+KEELRT_API KeelrtStatus keelrt_export_from_memory(const void* model, size_t bytes, const KeelrtExportOptions* options,
+                                                  const char* path);
 
 /* These live as long as the engine. */
 KEELRT_API const KeelrtMetadata* keelrt_engine_metadata(const KeelrtEngine* engine);

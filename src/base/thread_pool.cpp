@@ -72,9 +72,10 @@ bool spin(const Ready& ready) {
 class alignas(kCacheLine) Worker {
  public:
   // False if the worker is taken.
-  bool offer(Seat& seat) {
+  bool offer(Seat& seat, bool spins) {
     Seat* idle = nullptr;
     if (!mailbox_.compare_exchange_strong(idle, &seat)) return false;
+    spins_.store(spins, std::memory_order_relaxed);
     if (asleep_ != 0) {
       asleep_ = 0;
       asleep_.notify_one();
@@ -105,7 +106,7 @@ class alignas(kCacheLine) Worker {
   void await_offer() {
     const auto offered = [this] { return mailbox_ != nullptr; };
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    while (std::chrono::steady_clock::now() < deadline) {
+    while (spins_.load(std::memory_order_relaxed) && std::chrono::steady_clock::now() < deadline) {
       if (spin(offered)) return;
     }
     asleep_ = 1;
@@ -115,6 +116,7 @@ class alignas(kCacheLine) Worker {
 
   std::atomic<Seat*> mailbox_ = nullptr;  // null when idle, then the seat on offer, then &busy_
   std::atomic<int> asleep_ = 0;
+  std::atomic<bool> spins_ = true;  // as the team of the last offer wishes, even if that was withdrawn
   Seat busy_;
 };
 
@@ -168,6 +170,7 @@ class Pool {
 struct ThreadTeam::State {
   std::vector<Seat> seats;
   Pool* pool = nullptr;
+  bool spins = true;
 
   [[nodiscard]] int helpers() const { return static_cast<int>(seats.size()) - 1; }
 
@@ -179,9 +182,10 @@ struct ThreadTeam::State {
   }
 };
 
-ThreadTeam::ThreadTeam(int threads) : state_(std::make_unique<State>()) {
+ThreadTeam::ThreadTeam(int threads, bool spins) : state_(std::make_unique<State>()) {
   ensure(threads >= 1 && threads <= kMaxThreads, "a team's size is out of range");
   state_->seats = std::vector<Seat>(threads);
+  state_->spins = spins;
   if (threads > 1) state_->join_pool();
 }
 
@@ -211,7 +215,7 @@ void ThreadTeam::run(int64_t tasks, int threads, FunctionRef<void(int64_t, int)>
   for (Worker* worker : state_->pool->workers()) {
     if (taken == job.seats.size()) break;
     job.seats[taken].worker = worker;
-    if (worker->offer(job.seats[taken])) ++taken;
+    if (worker->offer(job.seats[taken], state_->spins)) ++taken;
   }
   job.work_from(job.seats[0]);
   for (Seat& seat : job.seats.subspan(1, taken - 1)) {

@@ -16,8 +16,9 @@ class ThreadTeam {
  public:
   static constexpr int kMaxThreads = 1024;
 
-  // Starts any workers that the pool lacks, even beyond the number of cores.
-  explicit ThreadTeam(int threads);
+  // Starts any workers that the pool lacks, even beyond the number of cores. Unless `spins` is set, a worker sleeps as
+  // soon as it has finished a job of this team.
+  explicit ThreadTeam(int threads, bool spins = true);
   ~ThreadTeam();
   ThreadTeam(const ThreadTeam&) = delete;
   ThreadTeam& operator=(const ThreadTeam&) = delete;

@@ -41,6 +41,7 @@ struct BackendOptions {
   int ordinal = 0;      // which GPU
   int threads = 0;      // on the CPU; 0 for as many as the process may use
   std::string kernels;  // forces an instruction set or a GPU tier; empty for the best
+  bool spins = true;    // whether the CPU's workers spin before they sleep
 };
 
 // A device, and the maker of its kernels. Thread-safe.

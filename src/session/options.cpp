@@ -55,7 +55,7 @@ Options::Options(const KeelrtEngineOptions* given) {
   if (raw.threads < 0 || raw.threads > kMostThreads) {
     fail(ErrorCode::InvalidArgument, "threads is {}, but must be from 0 to {}", raw.threads, kMostThreads);
   }
-  cpu = {.threads = raw.threads, .kernels = word(raw.cpu_isa, "KEELRT_CPU_ISA")};
+  cpu = {.threads = raw.threads, .kernels = word(raw.cpu_isa, "KEELRT_CPU_ISA"), .spins = raw.no_spinning == 0};
   has_precision = !word(raw.precision).empty();
   gpu = {.precision = has_precision ? parse_precision(word(raw.precision)) : Precision::Fp32,
          .kernels = word(raw.gpu_tier, "KEELRT_GPU_TIER")};

@@ -17,9 +17,12 @@ struct Source {
   void agree_with(Options& options);
 };
 
-// `path` is as for onnx::read_model().
-Source read_source(SharedBytes bytes, const std::filesystem::path& path);
-Source read_source(const std::filesystem::path& path);
+// `path` is as for onnx::read_model(). The caller must apply `overrides`, since what they replace may be left unread.
+Source read_source(SharedBytes bytes, const std::filesystem::path& path, const KeelrtOverrides* overrides = nullptr);
+Source read_source(const std::filesystem::path& path, const KeelrtOverrides* overrides = nullptr);
+
+// The initializers that `overrides` replace. The names point into it, and it may be null.
+onnx::InitializerNames replaced_initializers(const KeelrtOverrides* overrides);
 
 // Of the ONNX model and its external data.
 uint64_t hash_of_model(const onnx::Model& model);

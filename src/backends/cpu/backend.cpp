@@ -146,7 +146,7 @@ class CpuTarget final : public Target {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const InstructionSet& set, int threads)
+  CpuBackend(const InstructionSet& set, int threads, bool spins)
       : machine_{.kernels = &set.kernels(),
                  .elements = &set.elements(),
                  .integers = &set.integers(),
@@ -154,6 +154,7 @@ class CpuBackend final : public Backend {
                  .attention = &set.attention(),
                  .recurrent = &set.recurrent(),
                  .threads = threads,
+                 .spins = spins,
                  .level1_bytes = os::processor().level1_bytes,
                  .level2_bytes = os::processor().level2_bytes},
         device_(make_device(machine_, set.name)) {}
@@ -185,7 +186,7 @@ std::unique_ptr<Backend> open_backend(const BackendOptions& options) {
          options.threads, ThreadTeam::kMaxThreads);
   }
   return std::make_unique<CpuBackend>(choose_instruction_set(options.kernels),
-                                      options.threads > 0 ? options.threads : os::usable_cores());
+                                      options.threads > 0 ? options.threads : os::usable_cores(), options.spins);
 }
 
 }  // namespace keel::cpu

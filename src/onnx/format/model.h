@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -107,6 +108,8 @@ using Functions = std::map<std::array<std::string_view, 3>, FunctionProto>;
 // Files of external data, by the location that the model gives.
 using DataFiles = std::map<std::string_view, SharedBytes>;
 
+using InitializerNames = std::set<std::string_view>;
+
 struct Model {
   SharedBytes source;
   int64_t opset = 0;                                  // of the default domain
@@ -122,8 +125,10 @@ struct Model {
 };
 
 // `path` is where the bytes came from, for finding external data; empty if they came from no file. Data that
-// is among `supplied` is taken from there instead.
-Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied = {});
+// is among `supplied` is taken from there instead. The external data of the main graph's initializers that are named in
+// `replaced` is not read, and the caller must fill them in.
+Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied = {},
+                 const InitializerNames& replaced = {});
 
 // A model is read in place, so its files must stay as they are for as long as it may be imported.
 void check_files_unchanged(const Model& model);

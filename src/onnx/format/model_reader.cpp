@@ -264,7 +264,8 @@ void check_files_unchanged(const Model& model) {
   for (const auto& [location, bytes] : model.data_files) check(bytes);
 }
 
-Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied) {
+Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied,
+                 const InitializerNames& /*replaced*/) {
   if (source.bytes.empty()) fail(ErrorCode::NotOnnx, "this is not an ONNX model: it is empty");
   Model model{.source = std::move(source), .seed = default_seed(), .data_files = supplied};
   try {

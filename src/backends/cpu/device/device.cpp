@@ -17,7 +17,7 @@ double seconds_of(FunctionRef<void()> work) {
 
 class CpuStream final : public Stream {
  public:
-  explicit CpuStream(const Machine& machine) : machine_(machine), team_(machine.threads) {}
+  explicit CpuStream(const Machine& machine) : machine_(machine), team_(machine.threads, machine.spins) {}
 
   void enter() override {
     if (depth_++ > 0) return;

@@ -31,6 +31,7 @@ struct Machine {
   const AttentionTable* attention = nullptr;
   const RecurrentTable* recurrent = nullptr;
   int threads = 1;
+  bool spins = true;
   int64_t level1_bytes = 0;
   int64_t level2_bytes = 0;
   WeightPool* weights = nullptr;  // only while kernels are made
