@@ -35,7 +35,8 @@ typedef enum KeelrtStatus {
   KEELRT_DEVICE_FAILURE = 7,
   KEELRT_OUT_OF_MEMORY = 8,
   KEELRT_INTERNAL = 9,
-  KEELRT_CANCELLED = 10
+  KEELRT_CANCELLED = 10,
+  KEELRT_OPERATOR_FAILED = 11 /* a callback of operators.h */
 } KeelrtStatus;
 
 /* The values of a `dtype` field: ONNX's TensorProto.DataType numbers. */
@@ -116,6 +117,7 @@ typedef struct KeelrtEngineOptions {
   size_t gpu_memory_limit;
   /* Non-zero makes idle worker threads sleep at once. By default they first spin for half a millisecond. */
   int64_t no_spinning;
+  const struct KeelrtOperators* operators; /* custom ones: see operators.h */
 } KeelrtEngineOptions;
 
 /* Of a run's kernels, without the copies of its inputs and outputs. */

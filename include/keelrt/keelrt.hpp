@@ -218,10 +218,11 @@ struct Options {
   int32_t threads = 0;
   std::string cpu_isa{};
   std::string gpu_tier{};
-  std::function<void(std::string_view)> on_notice{};  // must not throw; called from any thread that runs the engine
-  const KeelrtOverrides* overrides = nullptr;         // see model.h; read only while loading
-  size_t gpu_memory_limit = 0;                        // in bytes
-  bool no_spinning = false;                           // idle worker threads sleep at once
+  std::function<void(std::string_view)> on_notice{};   // must not throw; called from any thread that runs the engine
+  const KeelrtOverrides* overrides = nullptr;          // see model.h; read only while loading
+  size_t gpu_memory_limit = 0;                         // in bytes
+  bool no_spinning = false;                            // idle worker threads sleep at once
+  std::shared_ptr<const KeelrtOperators> operators{};  // see operators.hpp
 };
 
 struct RunOptions {
@@ -270,6 +271,7 @@ inline KeelrtEngineOptions raw(Options& options) {
   raw.overrides = options.overrides;
   raw.gpu_memory_limit = options.gpu_memory_limit;
   raw.no_spinning = options.no_spinning ? 1 : 0;
+  raw.operators = options.operators.get();
   if (options.on_notice) {
     raw.on_notice = [](void* self, const char* message) { static_cast<Options*>(self)->on_notice(message); };
   }

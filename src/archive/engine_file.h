@@ -20,6 +20,7 @@ struct Recipe {
   int64_t workspace_limit = tuning::kNoLimit;
   std::vector<tuning::ShapeRange> shapes;
   tuning::RecordSets record_sets;
+  std::vector<std::string> operators;  // the custom ones that the model uses, by name
 
   bool operator==(const Recipe&) const = default;
 };

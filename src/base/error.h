@@ -21,6 +21,7 @@ enum class ErrorCode : std::uint8_t {
   OutOfMemory = 8,
   Internal = 9,
   Cancelled = 10,
+  OperatorFailed = 11,
 };
 
 class Error : public std::runtime_error {

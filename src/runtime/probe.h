@@ -8,6 +8,7 @@
 namespace keel::runtime {
 
 class Binding;
+struct StepTiming;
 
 class SegmentProbe {
  public:
@@ -22,6 +23,8 @@ class SegmentProbe {
                    SymbolValues /*symbols*/, Stream& /*stream*/) {
     return false;
   }
+  // Called after a step on the host that lies between plans. `subject` tells it from the others.
+  virtual void note_host_step(const void* /*subject*/, const StepTiming& /*step*/) {}
 };
 
 }  // namespace keel::runtime

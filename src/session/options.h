@@ -32,6 +32,7 @@ struct Options {
   void (*on_notice)(void* user_data, const char* message) = nullptr;
   void* user_data = nullptr;
   const KeelrtOverrides* overrides = nullptr;  // the caller's memory, so a session drops it once it is applied
+  const KeelrtOperators* operators = nullptr;  // likewise
 };
 
 // In lower case.

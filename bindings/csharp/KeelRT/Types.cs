@@ -15,6 +15,7 @@ public enum Status
     OutOfMemory,
     Internal,
     Cancelled,
+    OperatorFailed,
 }
 
 public sealed class KeelException(Status status, string message) : Exception(message)

@@ -15,6 +15,7 @@
 
 namespace keel::onnx {
 
+class Callbacks;
 struct GraphProto;
 class StringTable;
 
@@ -93,6 +94,7 @@ struct GraphProto {
   std::vector<NamedTensor> initializers;
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
+  std::vector<std::string_view> value_infos;  // messages for read_declaration(), which few models need
 };
 
 // An operator that the model defines itself.
@@ -120,8 +122,10 @@ struct Model {
   Functions functions;
   uint32_t seed = 0;  // for random operators without one: new at each load, and the same at each import
   DataFiles data_files;
-  std::shared_ptr<StringTable> strings;  // every string of its constants and attributes
-  std::string unread_constant;           // why one is not supported, which is told after the unsupported operators
+  std::shared_ptr<StringTable> strings;       // every string of its constants and attributes
+  std::string unread_constant;                // why one is not supported, which is told after the unsupported operators
+  std::vector<SharedBytes> function_sources;  // of the functions that the caller has registered
+  std::shared_ptr<Callbacks> callbacks;       // null unless a node calls one; see import/callbacks.h
 };
 
 // `path` is where the bytes came from, for finding external data; empty if they came from no file. Data that
@@ -129,6 +133,12 @@ struct Model {
 // `replaced` is not read, and the caller must fill them in.
 Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied = {},
                  const InitializerNames& replaced = {});
+
+// The functions in a ModelProto, or one FunctionProto. The model takes their strings and keeps their bytes.
+Functions read_functions(Model& model, SharedBytes source);
+
+// A ValueInfoProto.
+Declaration read_declaration(std::string_view message);
 
 // A model is read in place, so its files must stay as they are for as long as it may be imported.
 void check_files_unchanged(const Model& model);

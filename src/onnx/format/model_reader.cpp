@@ -70,15 +70,6 @@ void read_type(std::string_view message, Declaration& declaration) {
   }
 }
 
-Declaration read_declaration(std::string_view message) {
-  Declaration declaration;
-  for (WireReader wire(message); wire.next();) {
-    if (wire.field() == 1) declaration.name = wire.bytes();
-    if (wire.field() == 2) read_type(wire.bytes(), declaration);
-  }
-  return declaration;
-}
-
 // Writers may leave out a value that is zero or empty, and give only its type.
 AttributeValue empty_value(int64_t type) {
   switch (type) {
@@ -255,6 +246,15 @@ void read_into(Model& model, const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+Declaration read_declaration(std::string_view message) {
+  Declaration declaration;
+  for (WireReader wire(message); wire.next();) {
+    if (wire.field() == 1) declaration.name = wire.bytes();
+    if (wire.field() == 2) read_type(wire.bytes(), declaration);
+  }
+  return declaration;
+}
 
 void check_files_unchanged(const Model& model) {
   const auto check = [](const SharedBytes& bytes) {

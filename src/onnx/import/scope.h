@@ -23,6 +23,8 @@ struct ImportState {
   Value run_number;                // an input after the model's own, once something needs it
   RankGuesser* guesser = nullptr;  // null where nothing may be guessed, as in most pieces
   uint64_t next_seed = 0;
+  Callbacks* callbacks = nullptr;
+  bool leaves_callbacks_out = false;  // as a piece does, since it may be run again
 };
 
 // `nodes` is from count_nodes().
