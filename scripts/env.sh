@@ -14,5 +14,7 @@ KEELRT_ENV=$(realpath --canonicalize-missing --no-symlinks "${KEELRT_ENV:-$KEELR
 export KEELRT_ENV PATH=$KEELRT_ENV/bin:$PATH CONDA_PREFIX=$KEELRT_ENV CMAKE_PREFIX_PATH=$KEELRT_ENV
 export CC=$KEELRT_ENV/bin/x86_64-conda-linux-gnu-gcc CXX=$KEELRT_ENV/bin/x86_64-conda-linux-gnu-g++
 export PYTHONNOUSERSITE=1
+# ONNX Runtime, which tests and benchmarks run, would report each process to its maker.
+export ORT_DISABLE_TELEMETRY=1
 # These let checkouts share compiled objects.
 export CCACHE_BASEDIR=$KEELRT_ROOT CCACHE_NOHASHDIR=1

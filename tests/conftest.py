@@ -13,6 +13,7 @@ import pytest
 
 BUILD = Path(os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).parent.parent / "build" / "release").resolve()
 sys.path.insert(0, str(BUILD / "python"))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SIMULATES_GPU = os.environ.get("KEELRT_SIMULATE_GPU") == "1"
 if SIMULATES_GPU:
