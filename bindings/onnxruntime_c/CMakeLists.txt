@@ -2,10 +2,13 @@
 
 add_library(keelrt_onnxruntime SHARED
   containers.cpp
+  custom_ops.cpp
   environment.cpp
   io_binding.cpp
+  kernels.cpp
   memory.cpp
   metadata.cpp
+  op_schema.cpp
   options.cpp
   profile.cpp
   providers.cpp

@@ -186,6 +186,8 @@ std::shared_ptr<void> allocate(OrtAllocator& allocator, size_t bytes) {
           [&allocator](void* memory) { allocator.Free(&allocator, memory); }};
 }
 
+OrtAllocator& host_allocator() { return default_allocator.functions; }
+
 const OrtMemoryInfo& memory_of(const OrtAllocator& allocator) {
   const OrtMemoryInfo* memory = allocator.Info != nullptr ? allocator.Info(&allocator) : nullptr;
   return memory != nullptr ? *memory : default_allocator.memory;

@@ -38,6 +38,9 @@ std::shared_ptr<void> allocate(OrtAllocator& allocator, size_t bytes);
 
 const OrtMemoryInfo& memory_of(const OrtAllocator& allocator);
 
+// It is never released.
+OrtAllocator& host_allocator();
+
 // Host memory for the caller, who frees it through the allocator, or null for no bytes.
 void* hand_out_bytes(OrtAllocator& allocator, size_t bytes);
 

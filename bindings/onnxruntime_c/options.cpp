@@ -1,8 +1,5 @@
 #include "onnxruntime_c/options.h"
 
-#include <algorithm>
-#include <utility>
-
 #include "onnxruntime_c/table.h"
 
 namespace keel::compat {
@@ -63,14 +60,10 @@ void add_config(Table& table) {
       [](Options& options, const std::string& key, const std::string& value) { options.config[key] = value; });
   table.offer<Slot::HasSessionConfigEntry>(
       [](const Options& options, const std::string& key, int& out) { out = options.config.contains(key); });
-  // Without a buffer, this asks for the size.
   table.offer<Slot::GetSessionConfigEntry>([](const Options& options, const std::string& key, char* out, size_t& size) {
     const auto entry = options.config.find(key);
     if (entry == options.config.end()) refuse(ORT_INVALID_ARGUMENT, "there is no entry \"{}\"", key);
-    const size_t room = std::exchange(size, entry->second.size() + 1);
-    if (out == nullptr) return;
-    if (room < size) refuse(ORT_INVALID_ARGUMENT, "the buffer has {} bytes, and {} are needed", room, size);
-    std::copy_n(entry->second.c_str(), size, out);
+    copy_out<char>({entry->second.c_str(), entry->second.size() + 1}, out, size);
   });
   table.offer<Slot::GetSessionOptionsConfigEntries>(
       [](const Options& options, OrtKeyValuePairs*& out) { out = new OrtKeyValuePairs{options.config}; });

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "onnxruntime_c/custom_ops.h"
 #include "onnxruntime_c/environment.h"
 #include "onnxruntime_c/values.h"
 #include "ort_options/provider_options.h"
@@ -33,6 +34,7 @@ struct OrtSessionOptions {
   keel::compat::Entries config;
   std::map<std::string, int64_t> sizes_by_name, sizes_by_denotation;
   std::map<std::string, OrtValue> initializers;
+  std::vector<OrtCustomOpDomain> custom_domains;
   // Where it has no function, no id or a negative severity, the environment's stands.
   keel::compat::Logger logger{.least_severity = -1};
 };

@@ -174,12 +174,14 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
     refuse(ORT_INVALID_ARGUMENT, "the optimised model's path is that of the model, {}; choose another", path);
   }
   const Overrides overrides(options);
+  if (!options.custom_domains.empty()) custom_ops = std::make_unique<CustomOps>(options, logger);
   const KeelrtEngineOptions common{
       .struct_size = sizeof(KeelrtEngineOptions),
       .threads = std::max(options.has_own_threads ? options.threads : env.threads, 0),
       .on_notice = [](void* to, const char* text) { static_cast<Logger*>(to)->log(ORT_LOGGING_LEVEL_WARNING, text); },
       .user_data = &logger,
-      .overrides = &overrides.raw};
+      .overrides = &overrides.raw,
+      .operators = custom_ops ? &custom_ops->raw : nullptr};
 
   std::string passed_over;
   const char* name = nullptr;  // of the provider that is used

@@ -18,6 +18,7 @@ struct OrtSession {
   void follow_stream() const;
 
   keel::compat::Logger logger;
+  std::unique_ptr<keel::compat::CustomOps> custom_ops;  // before the engine, which calls them
   std::unique_ptr<KeelrtEngine, decltype(&keelrt_engine_destroy)> engine{nullptr, keelrt_engine_destroy};
   OrtMemoryInfo memory;  // of the engine's device
   void* stream = nullptr;

@@ -2,6 +2,7 @@
 #include "onnxruntime_c/table.h"
 
 #include <cstdio>
+#include <memory>
 #include <new>
 #include <string_view>
 #include <utility>
@@ -125,6 +126,12 @@ void check(KeelrtStatus status) {
   if (status != KEELRT_OK) throw Failure(code_of(status), keelrt_last_error());
 }
 
+void check(OrtStatus* status) {
+  if (status == nullptr) return;
+  const std::unique_ptr<OrtStatus> owned(status != &no_memory ? status : nullptr);
+  throw Failure(status->code, status->message);
+}
+
 OrtStatus* current_status(Slot slot) noexcept {
   const char* function = kFacts[static_cast<size_t>(slot)].name;
   try {
@@ -145,8 +152,9 @@ void detail::refuse_null(int place) { refuse(ORT_INVALID_ARGUMENT, "argument {} 
 Table::Table() {
   static constexpr auto kAbsent = absent_functions<0>(std::make_index_sequence<kSlots>());
   for (size_t slot = 0; slot < kSlots; ++slot) functions_[slot] = reinterpret_cast<Function>(kAbsent[slot]);
-  for (const auto add : {add_basics, add_containers, add_environment, add_io_binding, add_memory, add_metadata,
-                         add_options, add_providers, add_run, add_session, add_types, add_values}) {
+  for (const auto add :
+       {add_basics, add_containers, add_custom_ops, add_environment, add_io_binding, add_kernels, add_memory,
+        add_metadata, add_options, add_providers, add_run, add_session, add_types, add_values}) {
     add(*this);
   }
 }
@@ -156,13 +164,14 @@ const Table& Table::whole() {
   return table;
 }
 
+// The table only ever grows at its end, so one serves every version.
+const OrtApiBase& api_base() {
+  static constexpr OrtApiBase kBase{
+      [](uint32_t /*version*/) noexcept { return reinterpret_cast<const OrtApi*>(Table::whole().functions()); },
+      []() noexcept { return kVersion; }};
+  return kBase;
+}
+
 }  // namespace keel::compat
 
-// The table only ever grows at its end, so one serves every version.
-extern "C" KEEL_ORT_EXPORT const OrtApiBase* OrtGetApiBase() noexcept {
-  static constexpr OrtApiBase kBase{[](uint32_t /*version*/) noexcept {
-                                      return reinterpret_cast<const OrtApi*>(keel::compat::Table::whole().functions());
-                                    },
-                                    []() noexcept { return keel::compat::kVersion; }};
-  return &kBase;
-}
+extern "C" KEEL_ORT_EXPORT const OrtApiBase* OrtGetApiBase() noexcept { return &keel::compat::api_base(); }

@@ -5,12 +5,14 @@
 // lambda runs. A plain pointer is passed on as it is.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "base/format.h"
 #include "keelrt/keelrt.h"
@@ -38,11 +40,26 @@ template <class... Args>
   throw Failure(code, formatted(pattern, args...));
 }
 
+// For the functions that give an array. Without a buffer, the caller asks only for the size.
+template <class T>
+void copy_out(std::span<const T> elements, T* buffer, size_t& size) {
+  const size_t room = std::exchange(size, elements.size());
+  if (buffer == nullptr) return;
+  if (room < size) refuse(ORT_INVALID_ARGUMENT, "the buffer has room for {}, and {} are needed", room, size);
+  std::ranges::copy(elements, buffer);
+}
+
 // Throws the failure of a call of KeelRT's C API.
 void check(KeelrtStatus status);
 
 // The exception that is being handled, as the result of that function.
 OrtStatus* current_status(Slot slot) noexcept;
+
+// Throws the failure that the caller's code has returned, and releases it. Null is success.
+void check(OrtStatus* status);
+
+// What OrtGetApiBase() gives. That name may lead to another library in the process.
+const OrtApiBase& api_base();
 
 // An array that the caller passes as a pointer and a count.
 template <class T>
@@ -158,8 +175,10 @@ class Table {
 
 // Each is in the file of its name.
 void add_containers(Table& table);
+void add_custom_ops(Table& table);
 void add_environment(Table& table);
 void add_io_binding(Table& table);
+void add_kernels(Table& table);
 void add_memory(Table& table);
 void add_metadata(Table& table);
 void add_options(Table& table);

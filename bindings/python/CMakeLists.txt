@@ -14,6 +14,7 @@ nanobind_add_module(keelrt_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   generator.cpp
   inputs.cpp
   module.cpp
+  operators.cpp
   profile_events.cpp
   providers.cpp
   runs.cpp

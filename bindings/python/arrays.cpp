@@ -80,4 +80,12 @@ nb::object array_over(const TensorView& view, nb::object owner, bool writable) {
   return array;
 }
 
+nb::object array_copy(const TensorView& view) {
+  auto* dtype = reinterpret_cast<PyArray_Descr*>(numpy_dtype(view.dtype()).release().ptr());
+  nb::object copy = checked(PyArray_Empty(view.raw().rank, view.shape().data(), dtype, 0));
+  auto* array = reinterpret_cast<PyArrayObject*>(copy.ptr());
+  std::copy_n(static_cast<const char*>(view.data()), PyArray_NBYTES(array), PyArray_BYTES(array));
+  return copy;
+}
+
 }  // namespace keelrt::python

@@ -19,6 +19,9 @@ std::optional<TensorView> view_of_array(const char* name, nb::handle value, bool
 // An array over a host tensor, which keeps `owner` alive.
 nb::object array_over(const TensorView& view, nb::object owner, bool writable = true);
 
+// A new array with the elements of a host tensor.
+nb::object array_copy(const TensorView& view);
+
 nb::object numpy_dtype(DType dtype);
 
 }  // namespace keelrt::python

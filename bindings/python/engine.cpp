@@ -9,6 +9,7 @@
 #include "keelrt/batching.hpp"
 #include "keelrt/model.h"
 #include "python/building.h"
+#include "python/operators.h"
 #include "python/values.h"
 
 namespace keelrt::python {
@@ -34,6 +35,7 @@ class Settings {
                &overrides_};
     if (!nb::try_cast(from.attr("gpu_memory_limit"), options.gpu_memory_limit))
       refuse("gpu_memory_limit is not a count of bytes");
+    options.operators = operators_of(from);
     session.callers_stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(from.attr("stream")));
     session.log_severity = nb::cast<int>(from.attr("log_severity"));
   }

@@ -8,6 +8,7 @@
 #include "python/arrays.h"
 #include "python/building.h"
 #include "python/generator.h"
+#include "python/operators.h"
 #include "python/profile_events.h"
 #include "python/providers.h"
 
@@ -19,7 +20,14 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("keelrt._errors").attr("class_of")(static_cast<int>(error.status()));
-    PyErr_SetObject(type.ptr(), text(error.what()).ptr());
+    nb::object raised = type(text(error.what()));
+    if (const nb::object cause = take_callback_exception();
+        !cause.is_none() && error.status() == KEELRT_OPERATOR_FAILED) {
+      raised.attr("__cause__") = cause;
+      // KeyboardInterrupt and SystemExit pass through as they are.
+      if (PyErr_GivenExceptionMatches(cause.ptr(), PyExc_Exception) == 0) raised = cause;
+    }
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 

@@ -40,7 +40,7 @@ class SignalTimer {
 } signal_timer;
 
 // The module has its own copy of the unwinder, which sets itself up at its first exception and aborts if the C library
-// unwinds a thread through it before that; see ~Unlocked.
+// unwinds a thread through it before that; see park_thread().
 void prepare_unwinder() {
   try {
     refuse("");
@@ -50,12 +50,15 @@ void prepare_unwinder() {
 
 }  // namespace
 
+void park_thread() {
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
 Unlocked::~Unlocked() {
   try {
     PyEval_RestoreThread(state_);
   } catch (...) {
-    // Python is exiting, and ends this daemon thread by unwinding its stack, which would abort the process from here.
-    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    park_thread();
   }
 }
 

@@ -20,6 +20,26 @@ class Unlocked {
   PyThreadState* state_;
 };
 
+// Stops this thread for good. When Python exits it ends a daemon thread by unwinding its stack, which would abort the
+// process from within the library.
+[[noreturn]] void park_thread();
+
+// Calls `work` with the GIL, from a thread that may not hold it. `work` throws nothing but a std::exception.
+template <class Work>
+void with_gil(const Work& work) {
+  PyGILState_STATE state{};
+  try {
+    state = PyGILState_Ensure();
+    work();
+  } catch (const std::exception&) {
+    PyGILState_Release(state);
+    throw;
+  } catch (...) {
+    park_thread();
+  }
+  PyGILState_Release(state);
+}
+
 // Calls a function of the C API without the GIL, and throws if it fails.
 template <class Call>
 void call_unlocked(const Call& call) {

@@ -41,7 +41,8 @@ def api_of(library: Path) -> set[str]:
     if library.name.startswith("_native"):
         return {"PyInit__native"}
     if "onnxruntime" in library.name:
-        return {"OrtGetApiBase", *(f"OrtSessionOptionsAppendExecutionProvider_{name}" for name in PROVIDERS)}
+        own = {"OrtGetApiBase", "keelrt_ort_load_operators", "keelrt_ort_release_operators"}
+        return own | {f"OrtSessionOptionsAppendExecutionProvider_{name}" for name in PROVIDERS}
     headers = "".join(header.read_text() for header in (ROOT / "include/keelrt").glob("*.h"))
     return set(re.findall(r"^KEELRT_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
 

@@ -10,6 +10,7 @@ add_library(keelrt SHARED
   image_api.cpp
   inspect_api.cpp
   model_api.cpp
+  operators_api.cpp
   queue_api.cpp
   sharing_api.cpp
   verify_api.cpp)

@@ -6,6 +6,7 @@
 
 #include "api/boundary.h"
 #include "api/building.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "keelrt/image.h"
 
@@ -135,6 +136,9 @@ KeelrtStatus keelrt_engine_for_images(const char* path, const KeelrtEngineOption
         std::unique_ptr<KeelrtEngine> loaded = load_engine(std::move(source), Options(options));
         loaded->provenance.is_overridden = true;
         chosen.model_hash = hash.get();
+        // A job must not resume with other definitions of its operators.
+        if (const auto& functions = loaded->model().function_sources; !functions.empty())
+          chosen.model_hash ^= keel::hash_of(functions);
         *engine = loaded.release();
 
         chosen.struct_size = image->struct_size;

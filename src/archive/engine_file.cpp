@@ -87,6 +87,7 @@ EngineFile read_manifest(std::string_view manifest, const SharedBytes& parts) {
       case 6: recipe.workspace_limit = at_most(wire.integer(), tuning::kNoLimit); break;
       case 7: recipe.shapes.push_back(read_range(wire.bytes())); break;
       case 8: read_record_set(wire.bytes(), recipe.record_sets); break;
+      case 9: recipe.operators.emplace_back(wire.bytes()); break;
       default: break;
     }
   }
@@ -105,6 +106,7 @@ void write_recipe(WireWriter& wire, const Recipe& recipe) {
     wire.message(7, entry.integers(3, range.min).integers(4, range.opt).integers(5, range.max));
   }
   write_record_sets(wire, 8, recipe.record_sets);
+  for (const std::string& name : recipe.operators) wire.bytes(9, name);
 }
 
 }  // namespace

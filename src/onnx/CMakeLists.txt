@@ -13,9 +13,13 @@ keel_layer(onnx
     format/strings.cpp
     format/tensor_reader.cpp
     format/wire.cpp
+    import/call_journal.cpp
+    import/callbacks.cpp
+    import/custom_operators.cpp
     import/declared_items.cpp
     import/import.cpp
     import/item.cpp
+    import/lower_callback.cpp
     import/node_context.cpp
     import/old_opsets.cpp
     import/packed_sequence.cpp

@@ -189,6 +189,7 @@ class PieceCompiler {
   [[nodiscard]] onnx::ImportState start_import() const {
     onnx::ImportState state = onnx::start_import(host_.model, model_nodes_);
     state.opset = body_.opset();
+    state.leaves_callbacks_out = true;
     return state;
   }
 

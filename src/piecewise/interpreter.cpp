@@ -105,6 +105,15 @@ InferredOutputs Interpreter::infer_nested(Body& body, Data inputs, const Names& 
   return infer_outputs(setting_.host, setting_.model_nodes, workspace_, names_at_start(body, std::move(inputs), outer));
 }
 
+void Interpreter::note_host_step(const void* subject, runtime::StepTiming step) const {
+  if (runtime::SegmentProbe* probe = setting_.request.probe()) probe->note_host_step(subject, step);
+  if (runtime::RunTimes* times = setting_.request.times()) {
+    times->submit_seconds += step.seconds;
+    times->device_seconds += step.seconds;
+  }
+  if (setting_.timings != nullptr) setting_.timings->push_back(std::move(step));
+}
+
 void Interpreter::run_steps(Names& names) {
   for (size_t step = 0; step < names.body.steps();) step = run_from(names, step);
 }

@@ -28,6 +28,8 @@ class Interpreter {
   void run_model(Body& body);
   Data run_nested(Body& body, Data inputs, const Names& outer);
   InferredOutputs infer_nested(Body& body, Data inputs, const Names& outer);
+  // For profiles. `subject` tells the step from the others.
+  void note_host_step(const void* subject, runtime::StepTiming step) const;
 
  private:
   // With neither member, no piece could serve.

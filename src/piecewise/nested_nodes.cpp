@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <limits>
 
 #include "base/checked.h"
+#include "onnx/import/call_journal.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/control/item_loop.h"
 #include "piecewise/interpreter.h"
@@ -273,6 +275,36 @@ Data drive_call(Driven node, const onnx::FunctionProto& function) {
   return node.interpreter.run_nested(node.names.body.called(node.index, function), std::move(node.inputs), node.names);
 }
 
+Data drive_callback(const Driven& node) {
+  const auto start = std::chrono::steady_clock::now();
+  runtime::StepTiming step{
+      .kernel = "host " + onnx::full_name(node.node()), .origins = {onnx::origin_of(node.node())}, .on_host = true};
+  std::vector<Tensor> inputs;
+  std::vector<int64_t> types;
+  for (const Datum& input : node.inputs) {
+    types.push_back(0);
+    if (input.form.container == onnx::Container::Nothing) continue;
+    const Tensor& tensor = inputs.emplace_back(node.workspace().read(input.tensor()).in_memory());
+    types.back() = input.form.is_text ? onnx::kStringType : static_cast<int64_t>(tensor.dtype());
+    step.bytes += static_cast<double>(tensor.bytes().size());
+  }
+  const auto kernel = node.interpreter.model().callbacks->kernel_for(node.node(), types);
+  const onnx::CallbackResults results = onnx::CallJournal::call(*kernel, inputs, false);
+  Data outputs(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const onnx::CallbackOutput& output = kernel->outputs[i];
+    if (!output.is_used) continue;
+    Array array = node.workspace().write(results[i]);
+    for (size_t axis = 0; axis < array.shape.size(); ++axis)
+      array.varying[axis] = !output.shape || output.shape->at(axis) < 0;
+    step.bytes += static_cast<double>(array.bytes());
+    outputs[i] = tensor_datum(std::move(array), output.element_type == onnx::kStringType);
+  }
+  step.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  node.interpreter.note_host_step(kernel.get(), std::move(step));
+  return outputs;
+}
+
 struct Driver {
   std::string_view op_type;
   Data (*run)(const Driven& node);
@@ -297,7 +329,7 @@ const Driver* driver_of(const onnx::NodeProto& node) {
 bool can_be_driven(const onnx::Model& model, const Body& body, size_t index) {
   if (index == body.nodes().size()) return false;
   const onnx::NodeProto& node = body.nodes()[index];
-  if (onnx::find_function(model.functions, node) != nullptr) return true;
+  if (onnx::find_function(model.functions, node) != nullptr || calls_back(model.callbacks.get(), node)) return true;
   // The Scan of opset 8 has a batch axis and lengths, and is another operator in all but its name.
   return driver_of(node) != nullptr && (node.op_type != "Scan" || body.opset() >= 9);
 }
@@ -312,6 +344,7 @@ Data drive(Interpreter& interpreter, const Names& names, size_t index) {
   const onnx::NodeProto& node = driven.node();
   try {
     for (const std::string_view name : node.inputs) driven.inputs.push_back(names.at(name));
+    if (calls_back(interpreter.model().callbacks.get(), node)) return drive_callback(driven);
     const onnx::FunctionProto* function = onnx::find_function(interpreter.model().functions, node);
     return function != nullptr ? drive_call(std::move(driven), *function) : driver_of(node)->run(driven);
   } catch (const Error& error) {

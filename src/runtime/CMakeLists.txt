@@ -7,6 +7,7 @@ keel_layer(runtime
     frame.cpp
     in_place.cpp
     launch_cache.cpp
+    output_selections.cpp
     outputs.cpp
     replays.cpp
     segment_index.cpp

@@ -12,7 +12,8 @@ namespace keel::runtime {
 class BindingCache {
  public:
   // `records` is that of the device.
-  BindingCache(const Plan& plan, const Segment& segment, bool records) : index_(plan, segment), records_(records) {}
+  BindingCache(const Plan& plan, const Segment& segment, bool records, const std::vector<bool>& is_skipped)
+      : index_(plan, segment, is_skipped), records_(records) {}
 
   // Null if an assumption fails at these sizes, which is then left in `refuted`. Throws if a requirement fails.
   Binding* find(SymbolValues symbols, const Guard*& refuted);

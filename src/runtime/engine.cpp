@@ -16,6 +16,7 @@ class Context {
       : plan_(model.plan),
         state_{model, device, device.make_stream(), std::vector<int64_t>(model.symbol_count)},
         frame_(model.plan, in_order(plan_.outputs.size())),
+        selections_(model.plan),
         outputs_(state_),
         staged_inputs_(plan_.inputs.size()) {
     std::vector<bool> is_defined(model.symbol_count);
@@ -101,8 +102,11 @@ class Context {
     return staged;
   }
 
-  bool run_frame(RunTimes* times) {
-    const auto run_all = [&] { return frame_.run(state_, &outputs_, [] {}); };
+  bool run_frame(Request& request) {
+    // A probe expects to see every step.
+    OutputSelection* selection = state_.probe == nullptr ? selections_.find(request) : nullptr;
+    const auto run_all = [&] { return frame_.run(state_, &outputs_, [] {}, selection); };
+    RunTimes* times = request.times();
     if (times == nullptr) return run_all();
     bool ran = false;
     times->device_seconds = state_.stream->time([&] {
@@ -118,14 +122,15 @@ class Context {
       frame_.set_input(index, on_device(index < given_inputs() ? request.input(index) : Memory{&run_number}, index));
     }
     outputs_.begin(request, is_queued);
-    if (!run_frame(request.times())) return false;
+    if (!run_frame(request)) return false;
     outputs_.deliver(frame_.addresses());
     return true;
   }
 
   const Plan& plan_;
   RunState state_;
-  Frame frame_;  // after the state, so that its recordings go before their stream
+  Frame frame_;                  // after the state, so that its recordings go before their stream
+  OutputSelections selections_;  // likewise
   Outputs outputs_;
   std::vector<Block> staged_inputs_;
   std::vector<InputAxis> input_axes_;
@@ -205,7 +210,9 @@ bool Engine::run(Request& request, std::vector<StepTiming>* timings) {
     return ran;
   } catch (const Error& error) {
     // After any other failure the context is dropped, and its memory with it.
-    if (error.code() == ErrorCode::InvalidArgument || error.code() == ErrorCode::Cancelled) end_run(std::move(context));
+    const ErrorCode code = error.code();
+    if (code == ErrorCode::InvalidArgument || code == ErrorCode::Cancelled || code == ErrorCode::OperatorFailed)
+      end_run(std::move(context));
     throw;
   }
 }

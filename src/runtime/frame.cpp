@@ -65,16 +65,20 @@ void Frame::place_kept(RunState& state, Binding& binding, Outputs* outputs) {
   }
 }
 
-bool Frame::run(RunState& state, Outputs* outputs, FunctionRef<void()> define_sizes) {
+bool Frame::run(RunState& state, Outputs* outputs, FunctionRef<void()> define_sizes, OutputSelection* selection) {
   const bool records = state.device.info().records;
   for (size_t index = 0; index < segments_.size(); ++index) {
     check_cancelled();
     const Segment& segment = plan_.segments[index];
     SegmentState& memory = segments_[index];
-    if (!memory.bindings) memory.bindings = std::make_unique<BindingCache>(plan_, segment, records);
+    std::unique_ptr<BindingCache>& bindings = selection != nullptr ? selection->bindings[index] : memory.bindings;
+    if (!bindings) {
+      bindings = std::make_unique<BindingCache>(
+          plan_, segment, records, selection != nullptr ? selection->is_skipped[index] : std::vector<bool>());
+    }
     for (const BodyChoice& choice : segment.body_choices)
       state.symbols[choice.symbol] = choice.prefers_body && choice.prefers_body(state.symbols) ? 1 : 0;
-    Binding* binding = memory.bindings->find(state.symbols, state.refuted);
+    Binding* binding = bindings->find(state.symbols, state.refuted);
     if (binding == nullptr) return false;
     // Only in the last segment are the outputs' shapes known, and can no assumption fail any more.
     const bool places = outputs != nullptr && index + 1 == segments_.size();
@@ -164,12 +168,19 @@ bool Frame::finish(RunState& state, const Repeat& repeat, SegmentState& memory) 
 
 bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) {
   std::vector<Tensor> inputs;
-  StepTiming timing{.kernel = "host " + call.function->name, .origins = call.origins, .on_host = true};
+  inputs.reserve(call.inputs.size());
+  StepTiming timing{.on_host = true};
   const auto start = std::chrono::steady_clock::now();
   for (const auto& [buffer, type] : call.inputs) {
-    const Tensor& input = inputs.emplace_back(type.dtype, evaluate(type.shape, state.symbols));
-    if (input.size() > 0) state.stream->download(input.data(), addresses_[buffer], std::ssize(input.bytes()));
-    timing.bytes += static_cast<double>(input.bytes().size());
+    std::vector<int64_t> shape = evaluate(type.shape, state.symbols);
+    const int64_t bytes = checked_product(shape) * size_of(type.dtype);
+    timing.bytes += static_cast<double>(bytes);
+    if (state.device.info().is_host && bytes > 0) {
+      inputs.emplace_back(type.dtype, std::move(shape), SharedBytes{{addresses_[buffer], static_cast<size_t>(bytes)}});
+      continue;
+    }
+    const Tensor& input = inputs.emplace_back(type.dtype, std::move(shape));
+    if (bytes > 0) state.stream->download(input.data(), addresses_[buffer], bytes);
   }
   state.check_faults();
   memory.numbers.resize(call.symbols.size());
@@ -188,8 +199,11 @@ bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) 
     if (bytes > 0) state.stream->upload(addresses_[call.results[i]], results[i].data(), bytes);
     timing.bytes += static_cast<double>(bytes);
   }
+  if (state.timings == nullptr) return true;
   timing.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (state.timings != nullptr) state.timings->push_back(std::move(timing));
+  timing.kernel = "host " + call.function->name;
+  timing.origins = call.origins;
+  state.timings->push_back(std::move(timing));
   return true;
 }
 

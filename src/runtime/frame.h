@@ -7,6 +7,7 @@
 
 #include "runtime/binding_cache.h"
 #include "runtime/in_place.h"
+#include "runtime/output_selections.h"
 #include "runtime/outputs.h"
 #include "runtime/run_state.h"
 
@@ -22,8 +23,10 @@ class Frame {
   [[nodiscard]] std::span<char* const> addresses() const { return addresses_; }
 
   // Returns false, at any point, if an assumption of the plan fails. `outputs` is null unless the plan ends the model.
-  // `define_sizes` then sets the symbols that the plans around this one take from it.
-  [[nodiscard]] bool run(RunState& state, Outputs* outputs, FunctionRef<void()> define_sizes);
+  // `define_sizes` then sets the symbols that the plans around this one take from it. Without a `selection`, every step
+  // runs.
+  [[nodiscard]] bool run(RunState& state, Outputs* outputs, FunctionRef<void()> define_sizes,
+                         OutputSelection* selection = nullptr);
 
  private:
   struct SegmentState {

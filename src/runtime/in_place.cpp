@@ -33,15 +33,6 @@ void for_each_tie(const Step& step, FunctionRef<void(BufferId result, BufferId o
   }
 }
 
-void for_each_read_of_ending(const Segment& segment, FunctionRef<void(BufferId)> read) {
-  std::visit(Overloaded{[](std::monostate) {}, [&](const ReadSymbols& symbols) { read(symbols.buffer); },
-                        [&](const HostCall& call) {
-                          for (const Port& input : call.inputs) read(input.buffer);
-                        },
-                        [&](const auto& nested) { std::ranges::for_each(nested.inputs, read); }},
-             segment.ending);
-}
-
 // How often each buffer is an output, an input of an ending, or an operand of a step.
 std::vector<int> buffer_uses(const Plan& plan) {
   std::vector<int> uses(plan.buffers.size());
@@ -59,6 +50,15 @@ std::vector<int> buffer_uses(const Plan& plan) {
 }
 
 }  // namespace
+
+void for_each_read_of_ending(const Segment& segment, FunctionRef<void(BufferId)> read) {
+  std::visit(Overloaded{[](std::monostate) {}, [&](const ReadSymbols& symbols) { read(symbols.buffer); },
+                        [&](const HostCall& call) {
+                          for (const Port& input : call.inputs) read(input.buffer);
+                        },
+                        [&](const auto& nested) { std::ranges::for_each(nested.inputs, read); }},
+             segment.ending);
+}
 
 InPlaceRules::InPlaceRules(const Plan& plan, const Segment& segment, std::span<const int> steps)
     : segment_(segment), uses_(plan.buffers.size()) {

@@ -57,4 +57,7 @@ struct CarriedUpdate {
 
 std::vector<CarriedUpdate> carried_updates(const Repeat& repeat);
 
+// The buffers that the host or a nested plan reads after the segment's steps.
+void for_each_read_of_ending(const Segment& segment, FunctionRef<void(BufferId)> read);
+
 }  // namespace keel::runtime

@@ -6,7 +6,7 @@
 
 namespace keel::runtime {
 
-SegmentIndex::SegmentIndex(const Plan& its_plan, const Segment& its_segment)
+SegmentIndex::SegmentIndex(const Plan& its_plan, const Segment& its_segment, const std::vector<bool>& is_skipped)
     : plan(its_plan), segment(its_segment), steps(segment.steps.size()), blocks(1), changed(steps.size()) {
   for (const NodeGuard& each : segment.guards) guards_.push_back(dims_.add(each.guard.condition));
   blocks[0].bytes = dims_.add(0);
@@ -15,6 +15,9 @@ SegmentIndex::SegmentIndex(const Plan& its_plan, const Segment& its_segment)
     (buffer.kind == Buffer::Kind::Kept ? kept : blocks).push_back({id, dims_.add(buffer.bytes)});
   }
   index_operands();
+  for (size_t index = 0; index < is_skipped.size(); ++index) {
+    if (is_skipped[index]) steps[index].results = dims_.add(0);
+  }
   index_kernels();
   values.resize(dims_.size());
 

@@ -56,7 +56,8 @@ class SegmentIndex {
     int bytes = 0;  // a Dim
   };
 
-  SegmentIndex(const Plan& its_plan, const Segment& its_segment);
+  // `is_skipped` has an entry for each step, or none.
+  SegmentIndex(const Plan& its_plan, const Segment& its_segment, const std::vector<bool>& is_skipped);
 
   // Sets `values`, or gives the assumption that fails at these sizes. Throws if a requirement fails.
   [[nodiscard]] const Guard* evaluate(SymbolValues symbols);

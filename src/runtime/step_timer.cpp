@@ -68,6 +68,16 @@ void StepTimer::visit(const Plan& /*plan*/, const Segment& /*segment*/, SymbolVa
   if (rounds_ == 0) ++timed_[place].record.calls;
 }
 
+void StepTimer::note_host_step(const void* subject, const StepTiming& step) {
+  if (pass_ != 0) return;
+  const size_t place =
+      place_of(subject, [&] { return StepRecord{.kind = "host", .kernel = step.kernel, .origins = step.origins}; });
+  reading(place).through += step.seconds;
+  if (rounds_ == 0) ++timed_[place].record.calls;
+  // The ending of the last segment must not count this time again.
+  last_end_ += std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(step.seconds));
+}
+
 bool StepTimer::run(Binding& binding, std::span<char* const> addresses, char* scratch, SymbolValues symbols,
                     Stream& stream) {
   const std::span<char* const> bases = binding.set_bases(addresses, scratch);

@@ -33,6 +33,7 @@ class StepTimer final : public SegmentProbe {
              Stream& stream) override;
   bool run(Binding& binding, std::span<char* const> addresses, char* scratch, SymbolValues symbols,
            Stream& stream) override;
+  void note_host_step(const void* subject, const StepTiming& step) override;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -15,6 +15,8 @@ keel_layer(session
     io/output_parts.cpp
     io/signature.cpp
     io/value_signature.cpp
+    operators/call.cpp
+    operators/kernel.cpp
     options.cpp
     overrides.cpp
     queued_runs.cpp

@@ -65,6 +65,7 @@ Options::Options(const KeelrtEngineOptions* given) {
   on_notice = raw.on_notice;
   user_data = raw.user_data;
   overrides = raw.overrides;
+  operators = raw.operators;
 }
 
 void Options::notify(const std::string& message) const {

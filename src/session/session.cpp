@@ -5,6 +5,7 @@
 
 #include "compiler/compile.h"
 #include "onnx/format/strings.h"
+#include "onnx/import/call_journal.h"
 #include "session/io/inferred_outputs.h"
 #include "session/io/input_parts.h"
 #include "session/io/output_parts.h"
@@ -146,6 +147,7 @@ void Session::run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timing
   const Watchers& watchers = call.watchers();
   if (watchers.before_pieces != nullptr) watchers.before_pieces();
   if (watchers.variant_specs != nullptr) watchers.variant_specs->emplace();
+  onnx::CallJournal::rewind();
   if (pieces_->run(call, timings, watchers.on_piece)) notify_compiled(call);
 }
 
@@ -153,6 +155,9 @@ void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTe
                         std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
   Call call(inputs_, inputs, outputs_, outputs, *output_memory_);
   call.watch(watchers);
+  // A run that is timed or probed calls back anew, so that each step has its real cost.
+  std::optional<onnx::CallJournal> journal;
+  if (model_.callbacks) journal.emplace(timings == nullptr && watchers.probe == nullptr);
   try {
     const bool has_run = (general_ && general_->run(call, timings)) ||
                          (!needs_pieces_ && !call.is_refuted_by_data() && variants_.run(call, timings));

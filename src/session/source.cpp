@@ -1,16 +1,51 @@
 #include "session/source.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/hash.h"
 #include "keelrt/model.h"
+#include "onnx/import/custom_operators.h"
+#include "os/cpu.h"
 #include "session/arguments.h"
+#include "session/operators/kernel.h"
 
 namespace keel::session {
+namespace {
+
+// Returns the names of those that the model uses.
+std::vector<std::string> add_operators(onnx::Model& model, const KeelrtOperators* wanted, const BackendOptions& cpu) {
+  if (wanted == nullptr) return {};
+  const KeelrtOperators raw = in_this_version(wanted);
+  onnx::CustomOperators operators;
+  for (const KeelrtFunctions& proto : given(raw.functions, raw.function_count, "functions"))
+    operators.functions.push_back(copy_of(proto.data, proto.bytes, "functions[].data"));
+  const CallThreads threads{cpu.threads > 0 ? cpu.threads : os::usable_cores(), cpu.spins};
+  for (const KeelrtCallback& callback : given(raw.callbacks, raw.callback_count, "callbacks")) {
+    if (callback.op_type == nullptr || *callback.op_type == '\0' || callback.run == nullptr)
+      fail(ErrorCode::InvalidArgument, "a callback needs an `op_type` and a function `run`");
+    operators.callbacks[{std::string(domain_of(callback)), callback.op_type}] = kernel_maker(callback, model, threads);
+  }
+  return onnx::add_custom_operators(model, operators);
+}
+
+}  // namespace
 
 void Source::agree_with(Options& options) {
   if (!options.has_precision) options.gpu.precision = recipe.precision;
   recipe.precision = options.gpu.precision;
   options.node_precisions = recipe.node_precisions;
   options.choices->workspace_limit = recipe.workspace_limit;
+  std::vector<std::string> used = add_operators(model, std::exchange(options.operators, nullptr), options.cpu);
+  // A built-in operator of the same name must not stand in silently.
+  std::vector<std::string> missing = std::exchange(recipe.operators, std::move(used));
+  std::erase_if(missing, [&](const std::string& name) { return std::ranges::binary_search(recipe.operators, name); });
+  if (!missing.empty()) {
+    fail(ErrorCode::Unsupported,
+         "this engine file was built with custom operators that are not registered: {}. It holds only their names, so "
+         "register them as for the build",
+         joined(missing, ", "));
+  }
 }
 
 onnx::InitializerNames replaced_initializers(const KeelrtOverrides* overrides) {

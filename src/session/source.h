@@ -13,7 +13,8 @@ struct Source {
   int format_version = 0;  // 0 for an ONNX model
   archive::Recipe recipe;
 
-  // Fills in what the options leave to the engine file, and puts what they decide in the recipe.
+  // Fills in what the options leave to the engine file, and puts what they decide in the recipe. The model gains
+  // their custom operators.
   void agree_with(Options& options);
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "onnx/import/call_journal.h"
 #include "session/session.h"
 
 namespace keel::session {
@@ -53,6 +54,7 @@ bool Variants::serves(const Variant& variant, Call& call, std::vector<runtime::S
     if (value.bytes() != std::string_view(given.data(), value.bytes().size())) return false;
   }
   if (call.watchers().variant_specs != nullptr) *call.watchers().variant_specs = variant.specs;
+  onnx::CallJournal::rewind();
   return variant.engine->run(call, timings);
 }
 

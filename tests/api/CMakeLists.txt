@@ -2,7 +2,7 @@ find_package(Python 3.12 REQUIRED COMPONENTS Interpreter)
 
 set(networks ${CMAKE_CURRENT_SOURCE_DIR}/../models)
 set(models classifier.onnx encoder.onnx detector.onnx recurrence.onnx affine.onnx growing.onnx values.onnx
-  quantised.onnx with_default.onnx cache.onnx counter.onnx genai_config.json)
+  quantised.onnx with_default.onnx cache.onnx counter.onnx custom.onnx functions.onnx genai_config.json)
 list(TRANSFORM models PREPEND ${runtime_folder}/)
 add_custom_command(
   OUTPUT ${models}
@@ -12,8 +12,8 @@ add_custom_command(
   COMMENT "Saving the models of the API tests")
 
 keel_test(api
-  SOURCES api_test.cpp fixture.cpp from_c.c generate_test.cpp process_test.cpp queue_test.cpp resilience_test.cpp
-          values_test.cpp watch.cpp wrapper_test.cpp ${models}
+  SOURCES api_test.cpp fixture.cpp from_c.c generate_test.cpp operators_test.cpp process_test.cpp queue_test.cpp
+          resilience_test.cpp values_test.cpp watch.cpp wrapper_test.cpp ${models}
   USES keelrt)
 set_target_properties(keel_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF ENABLE_EXPORTS ON)
 set_source_files_properties(from_c.c PROPERTIES COMPILE_OPTIONS -pedantic-errors SKIP_PRECOMPILE_HEADERS ON)

@@ -2,6 +2,7 @@
 
 #include <keelrt/generate.h>
 #include <keelrt/keelrt.h>
+#include <keelrt/operators.h>
 
 /* Runs the affine model on one row, with every default. */
 KeelrtStatus run_from_c(const char* path, float row[2]) {
@@ -31,4 +32,15 @@ KeelrtStatus generate_from_c(const char* folder, int32_t prompt, int32_t* tokens
     status = keelrt_generator_next(generator, NULL, &tokens[*count], &is_end);
   keelrt_generator_destroy(generator);
   return status;
+}
+
+/* The callback of an operator that multiplies a vector of floats by its `user_data`. */
+void scale_from_c(void* state, KeelrtCall* call, const KeelrtTensor* inputs, size_t input_count) {
+  void* product = NULL;
+  if (input_count != 1 || inputs[0].rank != 1) {
+    keelrt_call_fail(call, "it takes one vector");
+  } else if (keelrt_call_allocate_output(call, 0, inputs[0].shape, 1, &product) == KEELRT_OK) {
+    for (int64_t i = 0; i < inputs[0].shape[0]; ++i)
+      ((float*)product)[i] = *(const float*)state * ((const float*)inputs[0].data)[i];
+  }
 }

@@ -72,7 +72,19 @@ values (string[n] words, seq(float[?]) pieces, optional(float[2]) extra, map(str
 }
 """
 
+CUSTOM = """
+<ir_version: 9, opset_import: ["" : 17, "my" : 1]>
+custom (float[n] x) => (float[n] y, string[n] texts) {
+    doubled = my.Double(x)
+    [scaling] y = my.Scale<by = 10.0>(doubled)
+    texts = my.Print(x)
+}
+"""
+DOUBLE = '<domain: "my", opset_import: ["" : 17]> Double (x) => (y) { y = Add(x, x) }'
+
 for name, model in {
+    "custom": onnx.parser.parse_model(CUSTOM),
+    "functions": onnx.ModelProto(functions=[onnx.parser.parse_function(DOUBLE)]),
     "values": onnx.parser.parse_model(VALUES),
     "growing": onnx.parser.parse_model(GROWING),
     "cache": onnx.parser.parse_model(CACHE),

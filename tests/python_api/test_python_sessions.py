@@ -218,7 +218,7 @@ def test_an_initializer_is_replaced(ort):
     ("change", "error", "pattern"),
     [
         (lambda o: setattr(o, "optimized_model_filepath", "o.onnx"), keelrt.Unsupported, "optimized_model_filepath"),
-        (lambda o: o.register_custom_ops_library("ops.so"), keelrt.Unsupported, "register_custom_ops_library"),
+        (lambda o: o.register_custom_ops_library("ops.so"), keelrt.Fail, "cannot load the library"),
         (lambda o: o.add_session_config_entry("ep.context_enable", "1"), keelrt.Unsupported, "ep.context_enable"),
         (lambda o: o.add_free_dimension_override_by_name("n", -1), keelrt.InvalidArgument, '"n".*-1'),
         (lambda o: o.add_free_dimension_override_by_name("", 1), keelrt.InvalidArgument, "neither a name"),

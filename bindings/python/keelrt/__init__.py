@@ -30,6 +30,7 @@ from keelrt._errors import (
     NoSuchFile,
     Notice,
     NotOnnx,
+    OperatorFailed,
     OutOfMemory,
     RuntimeException,
     Unsupported,
@@ -37,6 +38,7 @@ from keelrt._errors import (
 )
 from keelrt._generator import Generator
 from keelrt._native import DeviceTensor, build_info, stages
+from keelrt._operators import OperatorOutput
 from keelrt._options import (
     BuildOptions,
     ExecutionMode,
@@ -95,6 +97,8 @@ __all__ = [
     "NodeArg",
     "NotOnnx",
     "Notice",
+    "OperatorFailed",
+    "OperatorOutput",
     "Origin",
     "OrtDevice",
     "OrtValue",

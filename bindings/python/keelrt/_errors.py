@@ -101,6 +101,13 @@ class Cancelled(Fail):
     status = 10
 
 
+class OperatorFailed(Fail, RuntimeException):
+    """A custom operator. The exception of a Python callback is its __cause__."""
+
+    status = 11
+    _onnxruntime_code = Fail._onnxruntime_code
+
+
 InvalidProtobuf = NotOnnx
 InvalidGraph = InvalidModel
 EPFail = DeviceFailure

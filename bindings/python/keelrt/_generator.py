@@ -50,6 +50,7 @@ class Generator:
         settings = Settings.of(options or SessionOptions())
         if settings.build is not None:
             raise Unsupported("a Generator tunes nothing; name an engine file as the filename in genai_config.json")
+        self._operators = settings.operators  # the engine refers to callbacks only weakly
         self._folder = Path(folder).absolute()
         self._native = _native.open_generator(encoded_path(folder), settings)
         engine, self.vocabulary, self.max_length, sampling = self._native.info()

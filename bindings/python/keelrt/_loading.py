@@ -61,6 +61,7 @@ class Settings:
     initializers: Sequence[tuple[str, DeviceTensor]]
     log_severity: int
     build: BuildOptions | None
+    operators: Sequence[object]
     stream: int = 0
 
     @classmethod
@@ -85,6 +86,7 @@ class Settings:
             [(name, over_array(array)) for name, array in options._initializers.items()],
             options.log_severity_level,
             options.build,
+            options._operators,
         )
 
 
@@ -137,7 +139,8 @@ def portable(source: Source, engine: _native.Engine, options: SessionOptions) ->
     if source.brings_precision:
         with open(source.data, "rb") as file:
             return Source(file.read(), False, True)
-    return Source(_open(source, Settings.of(SessionOptions(device="cpu"))).serialize(), False, False)
+    plain = SessionOptions(device="cpu", _operators=options._operators)
+    return Source(_open(source, Settings.of(plain)).serialize(), False, False)
 
 
 def _for_provider(settings: Settings, source: Source, gpu: GpuRequest | None) -> Settings:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from keelrt import _native
 from keelrt._errors import InvalidArgument, Unsupported
+from keelrt._operators import Callback, OperatorOutput, Proto, functions_in
 from keelrt._values import OrtValue
 
 Shape = Sequence[int]
@@ -85,6 +86,7 @@ class SessionOptions:
     _dims: tuple[tuple[str, bool, int], ...] = field(default=(), repr=False)  # a label, whether it denotes, a size
     _initializers: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     _providers: tuple[Provider, ...] = field(default=(), repr=False)
+    _operators: tuple[object, ...] = field(default=(), repr=False)  # functions, callbacks and libraries
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         self._config = _with_entry(self._config, key, value)
@@ -115,8 +117,24 @@ class SessionOptions:
     def has_providers(self) -> bool:
         return bool(self._providers)
 
-    def register_custom_ops_library(self, library_name: str, /) -> NoReturn:
-        raise Unsupported(f"register_custom_ops_library: KeelRT cannot run the custom operators of {library_name}")
+    def register_functions(self, source: Proto | bytes | str | os.PathLike[str], /) -> None:
+        """Defines operators by an ONNX FunctionProto, or by the functions of a model. They are compiled as any node."""
+        self._operators += (functions_in(source),)
+
+    def register_callback(
+        self, domain: str, op_type: str, function: Callable[..., object], outputs: Sequence[OperatorOutput] = ()
+    ) -> None:
+        """Defines an operator as a step on the host, which calls `function(*inputs, **attributes)` on NumPy arrays.
+
+        The function returns the node's output, or a tuple of them.
+        """
+        self._operators += (Callback(domain, op_type, function, outputs),)
+
+    def register_custom_ops_library(self, library_name: str | os.PathLike[str], /) -> None:
+        """Loads a library that was written for ONNX Runtime. Its operators for the CPU become steps on the host."""
+        from keelrt._operator_libraries import Library  # ctypes and tempfile are slow to import
+
+        self._operators += (Library(library_name),)
 
 
 class RunOptions(_native.StopFlag):

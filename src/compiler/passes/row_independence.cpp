@@ -82,6 +82,7 @@ class LayoutRules {
   }
 
   Batched operator()(const op::Host& host) const {
+    if (!host.function->is_pure) refuse("is a callback, which may mix rows or keep state");
     return host.function->is_elementwise ? in_place() : only_shared(kHasNoRule);
   }
 

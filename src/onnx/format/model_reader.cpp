@@ -109,6 +109,7 @@ class GraphReader {
         case 5: graph.initializers.push_back(read_constant(wire.bytes(), false)); break;
         case 11: graph.inputs.push_back(read_declaration(wire.bytes())); break;
         case 12: graph.outputs.push_back(read_declaration(wire.bytes())); break;
+        case 13: graph.value_infos.push_back(wire.bytes()); break;
         case 15: graph.initializers.push_back(read_constant(wire.bytes(), true)); break;
         default: break;
       }
@@ -130,6 +131,7 @@ class GraphReader {
         case 9: read_opset(wire.bytes(), model_, function.opset); break;
         case 10: key[0] = domain_name(wire.bytes()); break;
         case 11: function.defaults.push_back(read_attribute(wire.bytes(), 0)); break;
+        case 12: function.body.value_infos.push_back(wire.bytes()); break;
         case 13: key[2] = wire.bytes(); break;
         default: break;
       }
@@ -254,6 +256,36 @@ Declaration read_declaration(std::string_view message) {
     if (wire.field() == 2) read_type(wire.bytes(), declaration);
   }
   return declaration;
+}
+
+Functions read_functions(Model& model, SharedBytes source) {
+  const std::string_view bytes = model.function_sources.emplace_back(source).bytes;
+  TensorReader tensors(std::move(source), {});
+  GraphReader reader(tensors, model);
+  Functions functions;
+  try {
+    std::vector<std::string_view> messages;
+    int64_t opset = 0;
+    // A function opens with the tag of its name. A model has a number in that field.
+    const bool is_function = bytes.starts_with('\x0a');
+    if (is_function) messages.push_back(bytes);
+    for (WireReader wire(bytes); !is_function && wire.next();) {
+      if (wire.field() == 8) read_opset(wire.bytes(), model, opset);
+      if (wire.field() == 25) messages.push_back(wire.bytes());
+    }
+    for (const std::string_view message : messages) {
+      auto [key, function] = reader.read_function(message);
+      if (function.opset == 0) function.opset = opset;
+      functions.insert_or_assign(key, std::move(function));
+    }
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::NotOnnx) throw;
+    const std::optional<std::string_view> other = describe_other_format(bytes);
+    fail(ErrorCode::InvalidArgument, "the functions are not a binary ONNX function or model: {}",
+         other ? formatted("they are {}", *other) : error.what());
+  }
+  if (functions.empty()) fail(ErrorCode::InvalidArgument, "the ONNX model that was given for its functions has none");
+  return functions;
 }
 
 void check_files_unchanged(const Model& model) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "onnx/format/model_size.h"
+#include "onnx/import/callbacks.h"
 #include "onnx/import/declared_items.h"
 #include "onnx/import/rank_guesser.h"
 #include "onnx/import/registry.h"
@@ -13,14 +14,22 @@
 namespace keel::onnx {
 namespace {
 
+// Whether its operators belong neither to ONNX nor to ONNX Runtime itself.
+bool is_custom_domain(std::string_view domain) {
+  if (domain == "ai.onnx.contrib" || domain == "com.microsoft.extensions") return true;
+  return !domain.empty() && !domain.starts_with("ai.onnx") && !domain.starts_with("com.microsoft");
+}
+
 // Counts the nodes without a lowering in a graph, its nested graphs and the functions that they call.
 struct Census {
   void take(const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) {
+      if (calls_back(callbacks, node)) continue;
       if (const FunctionProto* function = find_function(functions, node)) {
         if (called.insert(function).second) pending.push_back(&function->body);
       } else if (find_operator(full_name(node)) == nullptr) {
         ++counts[full_name(node)];
+        has_custom = has_custom || is_custom_domain(node.domain);
       } else {
         domains.insert(node.domain);
       }
@@ -32,14 +41,16 @@ struct Census {
   }
 
   const Functions& functions;
+  const Callbacks* callbacks;
   std::vector<const GraphProto*> pending;
   std::set<const FunctionProto*> called;
   std::map<std::string, int> counts;
   std::set<std::string_view> domains;  // of the nodes that have a lowering
+  bool has_custom = false;
 };
 
 Census census_of(const Model& model) {
-  Census census{model.functions, {&model.graph}};
+  Census census{model.functions, model.callbacks.get(), {&model.graph}};
   for (size_t next = 0; next < census.pending.size(); ++next) census.take(*census.pending[next]);
   return census;
 }
@@ -78,11 +89,14 @@ void check_operators(const Model& model) {
     entries.push_back(formatted("{} ({} node{})", name, count, count == 1 ? "" : "s"));
   if (!entries.empty()) {
     const std::string list = joined(entries, ", ");
-    fail(ErrorCode::Unsupported, "unsupported operators: {}{}", list,
-         list.find("com.microsoft.nchwc.") == std::string::npos
-             ? ""
-             : ". ONNX Runtime saved this model for one kind of processor; use the original, or save it at the level "
-               "ORT_ENABLE_EXTENDED");
+    const char* advice =
+        census.has_custom ? ". Register a function, a callback or a library for a custom operator" : "";
+    if (list.find("com.microsoft.nchwc.") != std::string::npos) {
+      advice =
+          ". ONNX Runtime saved this model for one kind of processor; use the original, or save it at the level "
+          "ORT_ENABLE_EXTENDED";
+    }
+    fail(ErrorCode::Unsupported, "unsupported operators: {}{}", list, advice);
   }
   for (const auto& [domain, version] : model.newest_opsets) {
     if (census.domains.contains(domain)) check_opset_is_known(domain, version);

@@ -7,6 +7,8 @@
 #include "ir/copy_value.h"
 #include "onnx/format/declared_parts.h"
 #include "onnx/format/model_size.h"
+#include "onnx/import/callbacks.h"
+#include "onnx/import/lower_callback.h"
 #include "onnx/import/old_opsets.h"
 #include "onnx/import/rank_guesser.h"
 #include "onnx/import/registry.h"
@@ -39,7 +41,8 @@ ImportState start_import(const Model& model, int64_t nodes) {
           .strings = *model.strings,
           .opset = opset_in_force(model),
           .lowerings_left = kSpareLowerings + (kMostLoweringsPerNode * nodes),
-          .next_seed = uint64_t{model.seed} << 32};
+          .next_seed = uint64_t{model.seed} << 32,
+          .callbacks = model.callbacks.get()};
 }
 
 Origin origin_of(const NodeProto& node) {
@@ -99,7 +102,8 @@ void Scope::lower_node(const NodeProto& written) {
     fail(ErrorCode::Unsupported, "loops are nested so deeply that the shapes of their values do not settle");
   const auto is_reference = [](const Attribute& attribute) { return !attribute.reference.empty(); };
   const bool has_references = std::ranges::any_of(written.attributes, is_reference);
-  const bool is_old = state_.opset < kFirstModernOpset && written.domain.empty();
+  const bool is_callback = calls_back(state_.callbacks, written);
+  const bool is_old = state_.opset < kFirstModernOpset && written.domain.empty() && !is_callback;
   NodeProto rewritten = has_references || is_old ? with_references_resolved(written) : NodeProto();
   const NodeProto& node = has_references || is_old ? rewritten : written;
   const auto index = static_cast<int>(state_.origins.size());
@@ -116,7 +120,7 @@ void Scope::lower_node(const NodeProto& written) {
     if (function != nullptr) {
       std::ranges::move(call(*function, node, std::move(inputs)), std::back_inserter(outputs));
     } else {
-      outputs = lower_operator(node, std::move(inputs));
+      outputs = is_callback ? lower_callback(*this, node, inputs) : lower_operator(node, std::move(inputs));
     }
     outputs.resize(node.outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {

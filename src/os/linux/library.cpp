@@ -5,6 +5,9 @@
 
 #include <cstdlib>
 
+#include "base/error.h"
+#include "os/plugin.h"
+
 namespace keel::os {
 
 Library::Library(const std::string& name) : handle_(dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) {
@@ -14,6 +17,16 @@ Library::Library(const std::string& name) : handle_(dlopen(name.c_str(), RTLD_NO
 }
 
 void* Library::find(const char* symbol) const { return is_open() ? dlsym(handle_, symbol) : nullptr; }
+
+void* open_plugin(const std::filesystem::path& path) {
+  if (void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+  const char* reason = dlerror();
+  fail(ErrorCode::NoSuchFile, "cannot load the library: {}", reason != nullptr ? reason : path.c_str());
+}
+
+void* find_in_plugin(void* handle, const char* symbol) {
+  return dlsym(handle != nullptr ? handle : RTLD_DEFAULT, symbol);
+}
 
 bool is_cuda_library(const std::string& name) { return name.starts_with("libcuda.so"); }
 

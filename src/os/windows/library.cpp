@@ -1,8 +1,9 @@
 #include "os/library.h"
-#include "base/format.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "os/delayed_library.h"
 #include "os/platform.h"
+#include "os/plugin.h"
 #include "os/windows/system.h"
 
 namespace keel::os {
@@ -43,6 +44,22 @@ Library::Library(const std::string& name) : handle_(nullptr) {
 
 void* Library::find(const char* symbol) const {
   return is_open() ? reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), symbol)) : nullptr;
+}
+
+// With a folder, the library's own dependencies are also searched for there.
+void* open_plugin(const std::filesystem::path& path) {
+  const HMODULE handle = path.has_parent_path()
+                             ? load_quietly(std::filesystem::absolute(path).c_str(), LOAD_WITH_ALTERED_SEARCH_PATH)
+                             : load_quietly(path.c_str(), 0);
+  const DWORD code = GetLastError();
+  if (handle == nullptr)
+    fail(ErrorCode::NoSuchFile, "cannot load the library: {}: {}", path.string(), reason_for(code));
+  return handle;
+}
+
+void* find_in_plugin(void* handle, const char* symbol) {
+  const HMODULE module = handle != nullptr ? static_cast<HMODULE>(handle) : GetModuleHandleW(nullptr);
+  return reinterpret_cast<void*>(GetProcAddress(module, symbol));
 }
 
 bool is_cuda_library(const std::string& name) { return lower_case(name) == kCudaLibrary; }

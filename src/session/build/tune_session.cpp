@@ -52,7 +52,8 @@ std::string text_of(const tuning::Point& point) {
 }
 
 bool is_about_inputs(ErrorCode code) {
-  return code == ErrorCode::InvalidArgument || code == ErrorCode::Unsupported || code == ErrorCode::OutOfMemory;
+  return code == ErrorCode::InvalidArgument || code == ErrorCode::Unsupported || code == ErrorCode::OutOfMemory ||
+         code == ErrorCode::OperatorFailed;
 }
 
 }  // namespace

@@ -3,8 +3,10 @@
 // file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
+#include "keelrt/operators.hpp"
 #include "nvidia/architectures.h"
 #include "os/main.h"
+#include "os/mapped_file.h"
 #include "os/platform.h"
 #include "tools/cli/build.h"
 #include "tools/cli/build_support.h"
@@ -74,6 +76,19 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, ModelAr
   };
   command.add_option_function<std::string>("--gpu-memory-limit", set_limit, "The most GPU memory to use, such as 2G")
       ->type_name("SIZE");
+  const auto add_functions = [&options](const std::vector<std::string>& paths) {
+    Operators operators;
+    for (const std::string& path : paths) {
+      const keel::SharedBytes file = concerning(path, [&] { return keel::os::map_file(path); });
+      operators.add_functions(std::as_bytes(std::span(file.bytes)));
+    }
+    options.operators = operators.share();
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--functions", add_functions,
+                                                     "ONNX functions that define custom operators; repeatable")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   return command;
 }
 

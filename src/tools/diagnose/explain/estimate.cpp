@@ -111,8 +111,11 @@ Estimate estimate(const std::string& path, const Options& options, std::span<con
   for (const Card* card : cards) {
     const keel::nvidia::TierFacts& tier = tier_of(*card);
     const auto [plan, is_new] = plans.try_emplace(tier.tier);
-    if (is_new)
-      plan->second = plan_for(path, {.precision = options.precision, .gpu_tier = std::string(tier.name)}, inputs);
+    if (is_new) {
+      const Options for_tier{
+          .precision = options.precision, .gpu_tier = std::string(tier.name), .operators = options.operators};
+      plan->second = plan_for(path, for_tier, inputs);
+    }
     result.precision = plan->second.precision;
     result.cards.push_back(estimate_on(*card, plan->second));
     if (std::optional<Finding> found = lack_of_memory(*card, plan->second))

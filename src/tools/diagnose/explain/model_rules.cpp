@@ -27,8 +27,8 @@ Found host_steps(const Report& report) {
                                  : "Some operators run outside the kernels, on one thread.",
                  formatted("{} took {}, copies included. {}", counted(steps.calls, "host step"),
                            duration_text(steps.seconds), longest_text(steps)),
-                 "Only operators on strings do so. Take them out of the model, and prepare the next request's text "
-                 "while this one runs.",
+                 "Only operators on strings and callbacks do so. Take them out of the model, and prepare the next "
+                 "request's text while this one runs. A callback on numbers can be written as an ONNX function.",
                  steps.seconds / report.run_seconds};
 }
 
