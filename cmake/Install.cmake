@@ -28,8 +28,7 @@ function(install_programs prefix)
 endfunction()
 
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib:$ORIGIN/../lib/keelrt-bundled")
-# The last entry serves the wheel's copy in capi/.
-set_target_properties(keelrt_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN:$ORIGIN/..:$ORIGIN/../lib")
+set_target_properties(keelrt_onnxruntime PROPERTIES INSTALL_RPATH "$ORIGIN:$ORIGIN/..")
 set_target_properties(keelrt PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 
 set(generated ${PROJECT_BINARY_DIR}/install)
@@ -72,7 +71,7 @@ install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
 # A wheel cannot hold links.
 install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP)
 # This copy is for onnxruntime-genai, which looks for it there.
-install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/capi ${in_wheel} NAMELINK_SKIP)
+install(TARGETS keelrt_capi DESTINATION keelrt/capi ${in_wheel})
 install_programs(keelrt/ ${in_wheel})
 
 get_property(gpu_images GLOBAL PROPERTY KEEL_CUDA_IMAGES)

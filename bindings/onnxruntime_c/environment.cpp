@@ -4,31 +4,28 @@
 
 #include "onnxruntime_c/table.h"
 
-struct OrtThreadingOptions {
-  int threads = 0;
-};
-
 namespace keel::compat {
 namespace {
 
-OrtEnv* make_env(OrtLoggingFunction function, void* parameter, OrtLoggingLevel level, const char* id, int threads) {
-  return new OrtEnv{{function, parameter, level, id != nullptr ? id : ""}, threads};
+OrtEnv* make_env(OrtLoggingFunction function, void* parameter, OrtLoggingLevel level, const char* id,
+                 const OrtThreadingOptions& threading = {}) {
+  return new OrtEnv{{function, parameter, level, id != nullptr ? id : ""}, threading};
 }
 
 void add_creation(Table& table) {
   table.offer<Slot::CreateEnv>(
-      [](OrtLoggingLevel level, const char* id, OrtEnv*& out) { out = make_env(nullptr, nullptr, level, id, 0); });
+      [](OrtLoggingLevel level, const char* id, OrtEnv*& out) { out = make_env(nullptr, nullptr, level, id); });
   table.offer<Slot::CreateEnvWithCustomLogger>([](OrtLoggingFunction function, void* parameter, OrtLoggingLevel level,
                                                   const char* id,
-                                                  OrtEnv*& out) { out = make_env(function, parameter, level, id, 0); });
+                                                  OrtEnv*& out) { out = make_env(function, parameter, level, id); });
   table.offer<Slot::CreateEnvWithGlobalThreadPools>(
       [](OrtLoggingLevel level, const char* id, const OrtThreadingOptions& threading, OrtEnv*& out) {
-        out = make_env(nullptr, nullptr, level, id, threading.threads);
+        out = make_env(nullptr, nullptr, level, id, threading);
       });
   table.offer<Slot::CreateEnvWithCustomLoggerAndGlobalThreadPools>(
       [](OrtLoggingFunction function, void* parameter, OrtLoggingLevel level, const char* id,
          const OrtThreadingOptions& threading,
-         OrtEnv*& out) { out = make_env(function, parameter, level, id, threading.threads); });
+         OrtEnv*& out) { out = make_env(function, parameter, level, id, threading); });
   table.offer_release<Slot::ReleaseEnv, OrtEnv>();
   table.offer<Slot::UpdateEnvWithCustomLogLevel>(
       [](OrtEnv& env, OrtLoggingLevel level) { env.logger.least_severity = level; });
@@ -43,7 +40,8 @@ void add_threading(Table& table) {
   table.offer<Slot::SetGlobalIntraOpNumThreads>(
       [](OrtThreadingOptions& threading, int threads) { threading.threads = threads; });
   table.ignore<Slot::SetGlobalInterOpNumThreads, OrtThreadingOptions&, int>();
-  table.ignore<Slot::SetGlobalSpinControl, OrtThreadingOptions&, int>();
+  table.offer<Slot::SetGlobalSpinControl>(
+      [](OrtThreadingOptions& threading, int spins) { threading.spins = spins != 0; });
   table.ignore<Slot::SetGlobalDenormalAsZero, OrtThreadingOptions&>();
 }
 

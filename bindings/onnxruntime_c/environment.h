@@ -25,9 +25,14 @@ struct Logger {
 
 }  // namespace keel::compat
 
+struct OrtThreadingOptions {
+  int threads = 0;
+  bool spins = true;
+};
+
 struct OrtEnv {
   keel::compat::Logger logger;
-  int threads = 0;  // of sessions that give up threads of their own
+  OrtThreadingOptions threading;  // of sessions that give up threads of their own
 };
 
 struct OrtKeyValuePairs {

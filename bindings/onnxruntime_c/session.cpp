@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <ostream>
 
 #include "keelrt/build.h"
 #include "keelrt/model.h"
 #include "onnxruntime_c/table.h"
 #include "ort_options/default_precision.h"
 #include "ort_options/provider_order.h"
-#include "os/file.h"
+#include "ort_options/session_config.h"
 #include "os/path.h"
 
 struct OrtPrepackedWeightsContainer {};
@@ -41,21 +40,6 @@ std::vector<ProviderChoice> providers_of(const OrtSessionOptions& options) {
   if (options.providers.empty() && options.prefers_gpu)
     return {choice_of(Provider::Cuda, {}), {.provider = Provider::Cpu}};
   return options.providers;
-}
-
-// Not keelrt_engine_save(), which refuses the ending .onnx that programs choose for this file.
-void save(const KeelrtEngine* engine, const std::string& path) {
-  const void* data = nullptr;
-  size_t bytes = 0;
-  KeelrtOwner* owner = nullptr;
-  check(keelrt_engine_serialize(engine, &data, &bytes, &owner));
-  const std::shared_ptr<KeelrtOwner> held(owner, keelrt_release);
-  try {
-    os::replace_file(path,
-                     [&](std::ostream& file) { file << std::string_view(static_cast<const char*>(data), bytes); });
-  } catch (const std::exception& error) {
-    refuse(ORT_FAIL, "{}: {}", path, error.what());
-  }
 }
 
 OrtMemoryInfo memory_for(const ProviderChoice& choice) {
@@ -169,18 +153,16 @@ using namespace keel::compat;
 OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, const char* path, std::string_view bytes)
     : logger(logger_for(env, options.logger)) {
   if (is_on(options, "ep.context_enable")) refuse(ORT_NOT_IMPLEMENTED, "KeelRT does not write ep.context models");
-  // The engine file would take the place of a model that other programs can read.
-  if (path != nullptr && !options.saved_model_path.empty() && os::is_same_place(path, options.saved_model_path)) {
-    refuse(ORT_INVALID_ARGUMENT, "the optimised model's path is that of the model, {}; choose another", path);
-  }
   const Overrides overrides(options);
   if (!options.custom_domains.empty()) custom_ops = std::make_unique<CustomOps>(options, logger);
+  const bool spins = options.has_own_threads ? ort_options::allows_spinning(options.config) : env.threading.spins;
   const KeelrtEngineOptions common{
       .struct_size = sizeof(KeelrtEngineOptions),
-      .threads = std::max(options.has_own_threads ? options.threads : env.threads, 0),
+      .threads = std::max(options.has_own_threads ? options.threads : env.threading.threads, 0),
       .on_notice = [](void* to, const char* text) { static_cast<Logger*>(to)->log(ORT_LOGGING_LEVEL_WARNING, text); },
       .user_data = &logger,
       .overrides = &overrides.raw,
+      .no_spinning = spins ? 0 : 1,
       .operators = custom_ops ? &custom_ops->raw : nullptr};
 
   std::string passed_over;
@@ -211,13 +193,8 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
   logger.log(ORT_LOGGING_LEVEL_INFO,
              formatted("the session runs on {} ({}) in {}", info.device, info.device_name, info.precision));
   if (!options.saved_model_path.empty()) {
-    if (overrides.dims.empty() && overrides.initializers.empty()) {
-      save(engine.get(), options.saved_model_path);
-    } else {
-      logger.log(ORT_LOGGING_LEVEL_WARNING,
-                 formatted("{} is not written: a model whose sizes or initializers were replaced cannot be saved",
-                           options.saved_model_path));
-    }
+    ort_options::save_optimized_model(path != nullptr ? path : bytes, path != nullptr, &overrides.raw, options.config,
+                                      options.saved_model_path);
   }
   if (options.profile_prefix) profile = std::make_unique<Profile>(*options.profile_prefix, name, logger);
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "os/library.h"
 
 struct OrtStatus {
   OrtErrorCode code;
@@ -19,8 +20,11 @@ struct OrtCompileApi;
 namespace keel::compat {
 namespace {
 
-// Bindings read the API version from the second number.
-constexpr const char* kVersion = "1.29.0";
+// Bindings read the API version from the second number. The Python package reports the same.
+const char* reported_version() noexcept {
+  static const std::string set = os::environment_variable("KEELRT_ONNXRUNTIME_VERSION").value_or("");
+  return set.empty() ? "1.32.0" : set.c_str();
+}
 
 struct SlotFacts {
   const char* name;
@@ -81,7 +85,7 @@ OrtErrorCode code_of(int status) {
     std::snprintf(message.data(), message.size(), "%s is not implemented by KeelRT", name);
   } else {
     std::snprintf(message.data(), message.size(),
-                  "function %zu of OrtApi is newer than %s, and not implemented by KeelRT", slot, kVersion);
+                  "function %zu of OrtApi is newer than 1.29, and not implemented by KeelRT", slot);
   }
   if (returns_status) return make_status(ORT_NOT_IMPLEMENTED, nullptr, message.data());
   // An object that cannot be created needs no release.
@@ -168,7 +172,7 @@ const Table& Table::whole() {
 const OrtApiBase& api_base() {
   static constexpr OrtApiBase kBase{
       [](uint32_t /*version*/) noexcept { return reinterpret_cast<const OrtApi*>(Table::whole().functions()); },
-      []() noexcept { return kVersion; }};
+      reported_version};
   return kBase;
 }
 

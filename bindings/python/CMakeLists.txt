@@ -36,9 +36,12 @@ add_custom_target(keelrt_python ALL
   COMMAND ${CMAKE_COMMAND} -E copy_directory_if_different ${CMAKE_CURRENT_SOURCE_DIR}/keelrt ${package}
   DEPENDS keelrt_native)
 if(NOT WIN32)
-  # onnxruntime-genai loads ONNX Runtime's C library from this folder of the Python package.
-  add_custom_command(TARGET keelrt_python POST_BUILD
-    COMMAND ${CMAKE_COMMAND} -E create_symlink ../../../lib/keelrt-onnxruntime/libonnxruntime.so.1
-            ${package}/capi/libonnxruntime.so.1)
-  add_dependencies(keelrt_python keelrt_onnxruntime)
+  # onnxruntime-genai loads ONNX Runtime's C library from this folder of the Python package. It is linked once more for
+  # that, without the version in its soname, so that it also stands in for the copy that sherpa-onnx brings.
+  add_library(keelrt_capi SHARED $<TARGET_OBJECTS:keelrt_onnxruntime>)
+  target_link_libraries(keelrt_capi PRIVATE $<TARGET_PROPERTY:keelrt_onnxruntime,LINK_LIBRARIES>)
+  target_link_options(keelrt_capi PRIVATE $<TARGET_PROPERTY:keelrt_onnxruntime,LINK_OPTIONS>)
+  set_target_properties(keelrt_capi PROPERTIES
+    LINKER_LANGUAGE CXX OUTPUT_NAME onnxruntime LIBRARY_OUTPUT_DIRECTORY ${package}/capi INSTALL_RPATH "$ORIGIN/../lib")
+  add_dependencies(keelrt_python keelrt_capi keelrt_onnxruntime)
 endif()

@@ -36,6 +36,7 @@ class Settings {
     if (!nb::try_cast(from.attr("gpu_memory_limit"), options.gpu_memory_limit))
       refuse("gpu_memory_limit is not a count of bytes");
     options.operators = operators_of(from);
+    options.no_spinning = !nb::cast<bool>(from.attr("spins"));
     session.callers_stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(from.attr("stream")));
     session.log_severity = nb::cast<int>(from.attr("log_severity"));
   }

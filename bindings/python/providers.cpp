@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "ort_options/default_precision.h"
 #include "ort_options/provider_order.h"
+#include "ort_options/session_config.h"
+#include "python/engine.h"
 
 namespace keelrt::python {
 namespace {
@@ -29,12 +31,31 @@ ort::Entries entries_of(const EncodedEntries& given) {
   return entries;
 }
 
-ort::ProviderChoice strict_choice(const std::string& name, const EncodedEntries& given) {
+template <class Work>
+auto with_public_errors(const Work& work) {
   try {
-    return ort::read_provider(ort::provider_named(name), entries_of(given), ort::Strictness::Refuse);
+    return work();
   } catch (const keel::Error& error) {
     throw Error(static_cast<KeelrtStatus>(error.code()), error.what());
   }
+}
+
+ort::ProviderChoice strict_choice(const std::string& name, const EncodedEntries& given) {
+  return with_public_errors(
+      [&] { return ort::read_provider(ort::provider_named(name), entries_of(given), ort::Strictness::Refuse); });
+}
+
+void save_optimized_model(const nb::bytes& source, bool is_path, nb::handle settings,
+                          const EncodedEntries& session_config, const nb::bytes& path) {
+  const std::string_view model(source.c_str(), source.size());
+  const ort::Entries config = entries_of(session_config);
+  const std::string file = path.c_str();
+  Session session;
+  with_options(settings, session, [&](const Options& options) {
+    session.during([&] {
+      with_public_errors([&] { ort::save_optimized_model(model, is_path, options.overrides, config, file); });
+    });
+  });
 }
 
 nb::object tuning_of(const ort::ProviderChoice& choice) {
@@ -59,6 +80,9 @@ void define_providers(nb::module_& module) {
   module.def("is_engine_file", [](const nb::bytes& model, bool is_path) {
     return ort::is_engine_file({model.c_str(), model.size()}, is_path);
   });
+  module.def("allows_spinning",
+             [](const EncodedEntries& session_config) { return ort::allows_spinning(entries_of(session_config)); });
+  module.def("save_optimized_model", &save_optimized_model);
   module.def("provider_attempts", [](const NamedEntries& providers, const EncodedEntries& session_config) {
     std::vector<ort::ProviderChoice> listed;
     listed.reserve(providers.size());

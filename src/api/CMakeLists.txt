@@ -6,6 +6,7 @@ add_library(keelrt SHARED
   c_api.cpp
   device_api.cpp
   explain_api.cpp
+  export_api.cpp
   generate_api.cpp
   image_api.cpp
   inspect_api.cpp

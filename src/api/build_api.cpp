@@ -15,7 +15,8 @@ KeelrtStatus keelrt_build_from_file(const char* path, const KeelrtEngineOptions*
       [&] {
         given(engine, "engine") = nullptr;
         const BuildRequest request(build);
-        *engine = build_engine(read_source(&given(path, "path")), Options(options), request).release();
+        const Options chosen(options);
+        *engine = build_engine(read_source(&given(path, "path"), chosen.overrides), chosen, request).release();
       },
       path);
 }
@@ -25,7 +26,9 @@ KeelrtStatus keelrt_build_from_memory(const void* model, size_t bytes, const Kee
   return guarded([&] {
     given(engine, "engine") = nullptr;
     const BuildRequest request(build);
-    *engine = build_engine(read_source(copy_of(model, bytes, "model"), {}), Options(options), request).release();
+    const Options chosen(options);
+    *engine =
+        build_engine(read_source(copy_of(model, bytes, "model"), {}, chosen.overrides), chosen, request).release();
   });
 }
 

@@ -74,7 +74,8 @@ KeelrtStatus keelrt_engine_from_file(const char* path, const KeelrtEngineOptions
   return guarded(
       [&] {
         given(engine, "engine") = nullptr;
-        *engine = load_engine(read_source(&given(path, "path")), Options(options)).release();
+        const Options chosen(options);
+        *engine = load_engine(read_source(&given(path, "path"), chosen.overrides), chosen).release();
       },
       path);
 }
@@ -83,7 +84,8 @@ KeelrtStatus keelrt_engine_from_memory(const void* model, size_t bytes, const Ke
                                        KeelrtEngine** engine) {
   return guarded([&] {
     given(engine, "engine") = nullptr;
-    *engine = load_engine(read_source(copy_of(model, bytes, "model"), {}), Options(options)).release();
+    const Options chosen(options);
+    *engine = load_engine(read_source(copy_of(model, bytes, "model"), {}, chosen.overrides), chosen).release();
   });
 }
 
@@ -198,7 +200,8 @@ KeelrtStatus keelrt_dump(const char* path, const KeelrtEngineOptions* options, c
       [&] {
         given(text, "text") = nullptr;
         given(owner, "owner") = nullptr;
-        *owner = new KeelrtOwner{nullptr, dump(read_source(&given(path, "path")), Options(options),
+        const Options chosen(options);
+        *owner = new KeelrtOwner{nullptr, dump(read_source(&given(path, "path"), chosen.overrides), chosen,
                                                &given(stage, "stage"), given(inputs, input_count, "inputs"))};
         *text = (*owner)->text.c_str();
       },

@@ -62,7 +62,8 @@ KeelrtStatus keelrt_engine_from_file_copy(const char* path, const KeelrtEngineOp
       [&] {
         given(engine, "engine") = nullptr;
         const std::filesystem::path file = &given(path, "path");
-        *engine = load_engine(read_source(os::snapshot_of_file(file), file), Options(options)).release();
+        const Options chosen(options);
+        *engine = load_engine(read_source(os::snapshot_of_file(file), file, chosen.overrides), chosen).release();
       },
       path);
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "onnx/format/wire.h"
 
 namespace keel::archive {
 namespace {
@@ -63,10 +64,7 @@ void write_sealed(std::ostream& out, const Format& format, std::span<const Share
   }
 }
 
-void WireWriter::varint(uint64_t value) {
-  for (; value >= 0x80; value >>= 7) text_ += static_cast<char>(value | 0x80);
-  text_ += static_cast<char>(value);
-}
+void WireWriter::varint(uint64_t value) { text_ += onnx::varint(value); }
 
 WireWriter& WireWriter::integer(uint64_t field, int64_t value) {
   varint(field << 3);

@@ -7,6 +7,7 @@ keel_layer(onnx
     format/metadata.cpp
     format/model_reader.cpp
     format/model_size.cpp
+    format/model_writer.cpp
     format/node_order.cpp
     format/other_formats.cpp
     format/random_seed.cpp

@@ -6,8 +6,11 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int64, c_void_p, strin
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from ort_table import FLOAT, SLOTS, Api, StatusError
+
+import keelrt
 
 INVALID_ARGUMENT, NOT_IMPLEMENTED, EP_FAIL = 2, 9, 11
 WARNING = 2
@@ -54,7 +57,7 @@ def test_functions_without_a_status_take_null(api, capfd):
 
 
 def test_newer_bindings_find_a_function_in_every_slot(api):
-    assert re.fullmatch(r"1\.29\.\d+", api.version)
+    assert re.fullmatch(r"1\.32\.\d+", api.version)
     with refused(NOT_IMPLEMENTED, "function 1023 of OrtApi is newer than"):
         api.call(1023)
     with refused(NOT_IMPLEMENTED, "OrtCompileApi"):
@@ -129,21 +132,21 @@ def test_a_replaced_initializer_and_a_saved_model(api, models, tmp_path):
     options = api.options()
     api.call("SetOptimizedModelFilePath", options, tmp_path / "saved.onnx")
     api.session(models / "affine.onnx", options)
+    onnx.checker.check_model(tmp_path / "saved.onnx")
     assert affine(api, api.session(tmp_path / "saved.onnx")) == Y
-    with refused(INVALID_ARGUMENT, "that of the model"):
+    with refused(INVALID_ARGUMENT, "is the model that is being read"):
         api.session(tmp_path / "saved.onnx", options)
     options = api.options()
     api.call("AddInitializer", options, "w", api.tensor([[1, 0], [0, 1]]))
     assert affine(api, api.session(models / "affine.onnx", options)) == [[11, 22], [13, 24]]
 
 
-def test_a_model_with_a_replaced_size_runs_but_is_not_saved(api, models, tmp_path):
+def test_a_model_is_saved_with_its_replaced_size(api, models, tmp_path):
     options = api.options()
     api.call("SetOptimizedModelFilePath", options, tmp_path / "saved.onnx")
     api.call("AddFreeDimensionOverrideByName", options, "n", c_int64(2))
     assert affine(api, api.session(models / "affine.onnx", options)) == Y
-    assert any(severity == WARNING and "saved.onnx is not written" in text for severity, text in api.log)
-    assert not (tmp_path / "saved.onnx").exists()
+    assert onnx.load(tmp_path / "saved.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_value == 2
 
 
 @pytest.mark.parametrize("is_ended", [True, False])
@@ -217,8 +220,6 @@ def test_memory_on_the_gpu(api, models):
 
 @pytest.mark.gpu
 def test_an_engine_file_keeps_its_precision(api, models, tmp_path):
-    options = api.options(("Tensorrt", {"trt_fp16_enable": 1, "trt_builder_optimization_level": 0}))
-    api.call("SetOptimizedModelFilePath", options, tmp_path / "engine")
-    api.session(models / "affine.onnx", options)
+    keelrt.build(models / "affine.onnx", tmp_path / "engine", device="cuda", precision="fp16", level=0)
     assert affine(api, api.session(tmp_path / "engine", api.options(("CUDA", {})))) == Y
     assert api.log[-1][1].endswith("in fp16")

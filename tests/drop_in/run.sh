@@ -1,20 +1,37 @@
 #!/usr/bin/env bash
-# Runs six packages on ONNX Runtime and on KeelRT, and compares their answers. Arguments go to pytest.
+# Runs packages that were written for ONNX Runtime on it and on KeelRT's wheel, and compares their answers.
 #
-# They are installed in a virtual environment over the benchmark's peers, whose PyTorch they share.
+#     tests/drop_in/run.sh [--python 3.14] [--wheels FOLDER] [--times] [PYTEST_ARGUMENT...]
+#
+# They are installed in an environment of their own, of Python 3.11 by default. The wheels are by default those that
+# scripts/release.sh leaves in dist/. --times also prints how fast each package is.
 set -euo pipefail
 . "$(dirname "$0")/../../scripts/env.sh"
+
+version=3.11 wheels=$KEELRT_ROOT/dist
+while (($# > 0)); do
+  case $1 in
+    --python) version=${2:?--python needs a version} && shift ;;
+    --wheels) wheels=$(realpath "${2:?--wheels needs a folder}") && shift ;;
+    --times) export KEELRT_DROP_IN_ROUNDS=3 ;;
+    *) break ;;
+  esac
+  shift
+done
+if ! compgen -G "$wheels/keelrt-*.whl" >/dev/null; then
+  echo "There is no wheel of KeelRT in $wheels. Run scripts/release.sh, or name a folder with --wheels." >&2
+  exit 1
+fi
 cd "$KEELRT_ROOT"
 
-peers=${KEELRT_PEERS:-$KEELRT_CACHE/peers}
-packages=$KEELRT_CACHE/drop-in
-scripts/setup/conda-env.sh bench/environment.yml "$peers"
-if ! cmp -s tests/drop_in/requirements.txt "$packages/requirements.txt"; then
-  "$peers/bin/python" -m venv --clear --without-pip --system-site-packages "$packages"
-  "$packages/bin/python" -m pip install --quiet --no-deps --no-compile -r tests/drop_in/requirements.txt
-  cp tests/drop_in/requirements.txt "$packages"
-fi
-[[ -n ${KEELRT_BUILD_DIR:-} ]] || scripts/build.sh release keelrt_python
+# PyTorch's own wheel would bring gigabytes of NVIDIA's libraries.
+clean=$KEELRT_CACHE/drop-in/python$version
+mkdir -p "$(dirname "$clean")"
+printf '%s\n' dependencies: "- python=$version" '- pytorch=2.10.0=cpu_generic*' '- uv' >"$clean.yml"
+scripts/setup/conda-env.sh "$clean.yml" "$clean"
+install=("$clean/bin/uv" pip install --quiet --python "$clean/bin/python")
+"${install[@]}" --requirements tests/drop_in/requirements.txt --excludes tests/drop_in/excluded.txt
+"${install[@]}" --compile-bytecode --no-cache --no-deps --no-index --find-links "$wheels" --reinstall keelrt
 
-export KEELRT_DROP_IN_PYTHON=$packages/bin/python KEELRT_DROP_IN_EXPORTS=$KEELRT_CACHE/optimum
-exec python -m pytest -v -rP tests/drop_in "$@"
+export KEELRT_DROP_IN_PYTHON=$clean/bin/python KEELRT_DROP_IN_MODELS=$KEELRT_CACHE/drop-in/models
+exec python -m pytest -v -rPs tests/drop_in "$@"

@@ -1,10 +1,14 @@
-"""Packages that were written for ONNX Runtime give the same answers after replace_onnxruntime(). See run.sh."""
+"""Packages that were written for ONNX Runtime give the same answers under `python -m keelrt`. See run.sh."""
 
+import json
 import os
+import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import uses
 from numpy.testing import assert_array_equal
@@ -15,47 +19,69 @@ PYTHON = os.environ.get("KEELRT_DROP_IN_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="tests/drop_in/run.sh installs the packages and runs these")
 
 VOICE_RATE, RECORDING_RATE = 22050, 16000
-EXPORTS = Path(os.environ.get("KEELRT_DROP_IN_EXPORTS", ""))
+MODELS = Path(os.environ.get("KEELRT_DROP_IN_MODELS", ""))
+REVISIONS = {
+    (FLAN_T5 := "google/flan-t5-small"): "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
+    (GPT2 := "distilbert/distilgpt2"): "2290a62682d06624634c1f46a6ad5be0f47f38aa",
+    (KOKORO := "onnx-community/Kokoro-82M-v1.0-ONNX"): "1939ad2a8e416c0acfeecc08a694d14ef25f2231",
+    (MINILM := "Xenova/all-MiniLM-L6-v2"): "751bff37182d3f1213fa05d7196b954e230abad9",
+    (PIPER := "rhasspy/piper-voices"): "787e2bde51f316fdd6727dbe37b765f37c766413",
+    (SMOLLM := "HuggingFaceTB/SmolLM2-135M-Instruct"): "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    (WHISPER := "openai/whisper-tiny"): "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
+}
 EXPORT = """
 import sys
 from optimum.exporters.onnx import main_export
 
-repository, revision, folder = sys.argv[1:]
-main_export(repository, folder, revision=revision, do_validation=False)
+repository, folder = sys.argv[1:3]
+main_export(repository, folder, revision=sys.argv[3], do_validation=False)
 """
 
 
-@pytest.fixture(scope="module")
-def answers(tmp_path_factory, build_dir):
-    """Gives ONNX Runtime's, then KeelRT's."""
-
-    def answer(package, library, arguments):
-        results = tmp_path_factory.mktemp(package) / f"{library}.npz"
-        environment = os.environ | {"PYTHONPATH": str(build_dir / "python")}
-        subprocess.run([PYTHON, uses.__file__, package, library, results, *arguments], env=environment, check=True)
-        return dict(np.load(results))
-
-    return lambda package, *arguments: [answer(package, library, arguments) for library in ("onnxruntime", "keelrt")]
-
-
-def download(repository, revision, patterns):
+def download(repository, patterns):
     import huggingface_hub
 
-    return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
+    return Path(huggingface_hub.snapshot_download(repository, revision=REVISIONS[repository], allow_patterns=patterns))
+
+
+def made(name, program, *more):
+    """The folder that the program fills, which appears only when it is whole."""
+    folder = MODELS / name
+    if not folder.exists():
+        partial = MODELS / f"{name}.partial"
+        quiet = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        subprocess.run([PYTHON, *program, name, partial, *more], env=os.environ | quiet, check=True)
+        partial.rename(folder)
+    return folder
+
+
+def exported(repository):
+    """optimum's float32 export."""
+    return made(repository, ["-c", EXPORT], REVISIONS[repository])
+
+
+def seeded(name):
+    return made(name, [Path(__file__).with_name("seeded.py")])
 
 
 @pytest.fixture(scope="module")
-def minilm():
-    return download(
-        "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9", ["*.json", "onnx/model.onnx"]
-    )
+def minilm(tmp_path_factory):
+    """The model beside its tokenizer, as all the packages can take it."""
+    source, folder = download(MINILM, ["*.json", "vocab.txt", "onnx/model.onnx"]), tmp_path_factory.mktemp("minilm")
+    for file in [*source.glob("*.json"), source / "vocab.txt", source / "onnx/model.onnx"]:
+        shutil.copy(file, folder)
+    return folder
 
 
 @pytest.fixture(scope="module")
-def speech(answers):
-    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    folder = download("rhasspy/piper-voices", "787e2bde51f316fdd6727dbe37b765f37c766413", [voice, f"{voice}.json"])
-    return answers("piper", folder / voice)
+def voice():
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return download(PIPER, [name, f"{name}.json"]) / name
+
+
+@pytest.fixture(scope="module")
+def speech(answers, voice):
+    return answers("piper", voice)
 
 
 @pytest.fixture(scope="module")
@@ -68,16 +94,6 @@ def recording(speech, tmp_path_factory):
     return path
 
 
-def exported(repository, revision):
-    """The folder of optimum's float32 export, which appears only when it is whole."""
-    folder = EXPORTS / revision
-    if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        subprocess.run([PYTHON, "-c", EXPORT, repository, revision, partial], check=True)
-        partial.rename(folder)
-    return folder
-
-
 def assert_same_tokens(theirs, ours, words):
     print(*ours["texts"], sep="\n")
     assert words in " ".join(theirs["texts"])
@@ -85,26 +101,76 @@ def assert_same_tokens(theirs, ours, words):
         assert ours[name].tolist() == wanted.tolist(), name
 
 
+def error(got, wanted):
+    assert got.shape == wanted.shape
+    return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+
+
 def assert_close(theirs, ours, names, limit=2e-4):
     for name in names:
-        assert ours[name].shape == theirs[name].shape, name
-        error = np.linalg.norm(ours[name] - theirs[name]) / np.linalg.norm(theirs[name])
-        print(f"{name}: relative L2 error {error:.1e}")
-        assert error < limit, name
+        print(f"{name}: relative L2 error {error(ours[name], theirs[name]):.1e}")
+        assert error(ours[name], theirs[name]) < limit, name
 
 
-def test_rapidocr(answers):
-    theirs, ours = answers("rapidocr_onnxruntime")
+def assert_same_embeddings(theirs, ours):
+    boat, ship, baking = ours["embeddings"][:3]
+    assert boat @ ship > boat @ baking + 0.2
+    assert_close(theirs, ours, ["embeddings"])
+
+
+@pytest.mark.parametrize("package", ["rapidocr", "rapidocr_onnxruntime"])
+def test_rapidocr(answers, package):
+    theirs, ours = answers(package)
     assert "".join(ours["texts"]).replace(" ", "") == "".join(uses.LINES).replace(" ", "")
     assert_array_equal(ours["texts"], theirs["texts"])
     assert_array_equal(ours["boxes"], theirs["boxes"])
     assert_close(theirs, ours, ["scores"])
 
 
+def test_rembg(answers):
+    theirs, ours = (each["cutout"].astype(int) for each in answers("rembg", seeded("u2net")))
+    assert theirs[:, :, 3].std() > 10
+    # The mask is truncated to bytes and then enlarged, so a last bit can move a few pixels by a level or two.
+    print(f"{np.mean(ours != theirs):.1e} of the bytes differ")
+    assert np.abs(ours - theirs).max() <= 2 and np.mean(ours != theirs) < 0.01
+
+
+def test_insightface(answers):
+    theirs, ours = answers("insightface", seeded("faces"))
+    assert theirs["embedding"].shape == (4, 512)
+    assert_close(theirs, ours, ["bbox", "kps", "det_score", "embedding"])
+
+
 def test_piper(speech):
     theirs, ours = speech
     assert all(len(sentence) > VOICE_RATE for sentence in ours.values())
     assert_close(theirs, ours, ["sentence_0", "sentence_1"])
+
+
+def test_kokoro_onnx(answers, tmp_path):
+    """Its waveform cannot be compared sample by sample; docs/internals/real-models.md says why."""
+
+    def spectrogram(audio):
+        return np.abs(np.fft.rfft(np.lib.stride_tricks.sliding_window_view(audio, 1024)[::256] * np.hanning(1024)))
+
+    style = np.random.default_rng(0).normal(0, 0.1, (1, 1, 256))
+    np.savez(tmp_path / "voices.npz", seeded=np.float32(style.repeat(510, 0)))
+    model = download(KOKORO, ["onnx/model.onnx"]) / "onnx/model.onnx"
+    both = answers("kokoro_onnx", model, tmp_path / "voices.npz")
+    assert len(both[0]["audio"]) == len(both[1]["audio"]) > 48000
+    assert_close(*({"spectrogram": spectrogram(each["audio"])} for each in both), ["spectrogram"], limit=0.12)
+
+
+def test_sherpa_onnx(answers, voice, recording, tmp_path):
+    model, config = onnx.load(voice), json.loads(Path(f"{voice}.json").read_text())
+    facts = {"model_type": "vits", "comment": "piper", "language": "English", "voice": config["espeak"]["voice"]}
+    onnx.helper.set_model_props(model, facts | {"has_espeak": "1", "n_speakers": "1", "sample_rate": str(VOICE_RATE)})
+    onnx.save(model, tmp_path / "voice.onnx")
+    (tmp_path / "tokens.txt").write_text("".join(f"{key} {ids[0]}\n" for key, ids in config["phoneme_id_map"].items()))
+    theirs, ours = answers("sherpa_onnx", tmp_path, recording)
+    assert len(ours["spans"]) == 2 and len(ours["audio"]) > 2 * VOICE_RATE
+    assert_array_equal(ours["spans"], theirs["spans"])
+    assert_close(theirs, ours, ["audio"])
 
 
 def test_silero_vad(answers, recording):
@@ -114,11 +180,38 @@ def test_silero_vad(answers, recording):
     assert_close(theirs, ours, ["wide", "narrow"])
 
 
+def test_faster_whisper(answers, recording):
+    theirs, ours = answers("faster_whisper", recording)
+    assert len(ours["spans"]) == 20
+    assert_array_equal(ours["spans"], theirs["spans"])
+    assert_close(theirs, ours, ["probabilities"])
+
+
+def test_workers_of_joblib(answers, recording):
+    assert_close(*answers("joblib_workers", recording, processes=2, timed=False), ["probabilities"])
+
+
+def test_onnx_asr(answers, recording):
+    assert_same_tokens(*answers("onnx_asr", exported(WHISPER), recording), "minutes")
+
+
 def test_fastembed(answers, minilm):
-    theirs, ours = answers("fastembed", minilm)
-    boat, ship, baking = ours["embeddings"]
-    assert boat @ ship > boat @ baking + 0.2
-    assert_close(theirs, ours, ["embeddings"])
+    assert_same_embeddings(*answers("fastembed", minilm))
+
+
+def test_workers_of_fastembed(answers, minilm):
+    assert_same_embeddings(*answers("fastembed", minilm, "2", processes=3, timed=False))
+
+
+def test_chromadb(answers, minilm):
+    theirs, ours = answers("chromadb", minilm)
+    assert ours["nearest"][0] == "baking"
+    assert_array_equal(ours["nearest"], theirs["nearest"])
+    assert_same_embeddings(theirs, ours)
+
+
+def test_sentence_transformers(answers, minilm):
+    assert_same_embeddings(*answers("sentence_transformers", minilm))
 
 
 def test_optimum(answers, minilm):
@@ -127,24 +220,50 @@ def test_optimum(answers, minilm):
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_greedy_tokens_of_smollm2(answers, batch):
-    folder = exported("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
     questions = ["Describe the capital of France.", "What keeps a sailing boat upright in a strong wind?"]
-    assert_same_tokens(*answers("optimum_chat", folder, *questions[:batch]), "Paris")
+    assert_same_tokens(*answers("optimum_chat", exported(SMOLLM), *questions[:batch], timed=batch == 1), "Paris")
 
 
 def test_greedy_tokens_of_flan_t5(answers):
-    folder = exported("google/flan-t5-small", "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab")
-    assert_same_tokens(*answers("optimum_translation", folder), "Minuten")
+    assert_same_tokens(*answers("optimum_translation", exported(FLAN_T5)), "Minuten")
 
 
 def test_greedy_tokens_of_whisper(answers, recording):
-    folder = exported("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af")
-    assert_same_tokens(*answers("optimum_transcription", folder, recording), "minutes")
+    assert_same_tokens(*answers("optimum_transcription", exported(WHISPER), recording), "minutes")
 
 
 def test_onnxruntime_genai(answers, tmp_path):
     decoder.write_folder(tmp_path, "tiny", "f32")
-    theirs, ours = answers("onnxruntime_genai", tmp_path, *uses.SEARCHES)
+    theirs, ours = answers("onnxruntime_genai", tmp_path)
     for search in uses.SEARCHES:
         assert_array_equal(ours[search], theirs[search], search)
     assert_close(theirs, ours, ["greedy logits"])
+
+
+def test_onnxruntime_extensions(answers, minilm):
+    if subprocess.run([PYTHON, "-c", "import sys; sys.exit(sys.version_info >= (3, 14))"]).returncode:
+        pytest.skip("onnxruntime-extensions has no wheel for this Python")
+    theirs, ours = answers("onnxruntime_extensions", minilm, download(GPT2, ["*.json", "merges.txt"]))
+    for name, wanted in theirs.items():
+        assert wanted.size > 30
+        assert_array_equal(ours[name], wanted, name)
+
+
+def test_onnx_runtimes_optimisers(answers, minilm):
+    tools = ["optimize_model", "in_memory", "optimum", "pre_process"]
+    theirs, ours = answers("made_by_tools", minilm, *tools, timed=False)
+    assert_close(theirs, ours, tools)
+    for tool in tools[:3]:
+        wanted, got = (Counter(each[f"{tool} operators"].tolist()) for each in (theirs, ours))
+        print(tool, wanted, got, sep="\n")
+        assert wanted["Attention"] == got["Attention"] and got["SkipLayerNormalization"] >= 12
+
+
+@pytest.mark.parametrize(("tool", "operator"), [("eight_bits", "MatMulInteger"), ("four_bits", "MatMulNBits")])
+def test_onnx_runtimes_quantisers(answers, minilm, tool, operator):
+    """The 4-bit quantiser rounds the weights in ONNX Runtime's native module, so that is loaded."""
+    both = answers("made_by_tools", minilm, tool, borrows=tool == "four_bits", timed=False)
+    assert [each[f"{tool} operators"].tolist().count(operator) for each in both] == [36, 36]
+    theirs, ours = (error(each[tool], both[0]["source"]) for each in both)
+    print(f"relative L2 error against the float model: {ours:.3f}, and {theirs:.3f} on ONNX Runtime")
+    assert ours < 1.2 * theirs

@@ -37,6 +37,20 @@ def test_a_value_describes_itself(ort, device):
 
 
 @everywhere
+def test_numpy_takes_a_value(ort, device):
+    session, _ = bound(ort, device)
+    value = session.create_ortvalue_from_shape_and_type([2, 3], np.float32, device)
+    value.update_inplace(X)
+    session.release_captured_graph()
+    assert_array_equal(np.asarray(value), X, strict=True)
+    assert_array_equal(np.asarray(value, np.float64), np.float64(X), strict=True)
+    assert np.array(value).ctypes.data != value.data_ptr()
+    assert (np.asarray(value).ctypes.data == value.data_ptr()) == (device == "cpu")
+    vendor = ort.OrtDeviceVendorId.NONE if device == "cpu" else ort.OrtDeviceVendorId.NVIDIA
+    assert ort.OrtDevice.make(device, 0).device_vendor_id() == vendor
+
+
+@everywhere
 @pytest.mark.parametrize(
     ("element_type", "text"),
     [(np.longlong, "int64"), (np.intc, "int32"), (bool, "bool"), (np.dtype("f2"), "float16"), (11, "double")],

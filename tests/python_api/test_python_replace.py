@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy
 import onnxruntime
+import pytest
 from python_support import run_program
 
 import keelrt
@@ -28,7 +29,7 @@ CHECKS = """
             print(str(error)[:44])
 
         assert importlib.util.find_spec("onnxruntime") and not importlib.util.find_spec("onnxruntime.training")
-        assert ort.__version__ == importlib.metadata.version("OnnxRuntime") == ort.get_version_string() == "1.24.2"
+        assert ort.__version__ == importlib.metadata.version("OnnxRuntime") == ort.get_version_string() == "1.32.0"
         assert "KeelRT" in importlib.metadata.metadata("onnxruntime")["Summary"]
         assert "onnxruntime" in importlib.metadata.packages_distributions()["onnxruntime"]
         has_gpu_distribution = any(importlib.metadata.distributions(name="onnxruntime_gpu"))
@@ -109,3 +110,30 @@ def test_an_installed_onnx_runtimes_quantiser_still_works(tmp_path):
         print(InferenceSession(sys.argv[1]).run(None, dict(x=X))[0].round().ravel())
     """
     assert run_program(program, tmp_path / "quantised.onnx") == "[ 8. 26.]"
+
+
+@pytest.mark.parametrize("version", [None, "1.24.3"])
+def test_python_and_c_report_the_same_version(version):
+    program = f"""
+        import ctypes, glob, importlib.metadata, keelrt
+        keelrt.replace_onnxruntime({version!r})
+        import onnxruntime as ort
+        library = ctypes.CDLL(glob.glob(ort.__path__[0] + "/capi/*onnxruntime.[sd]*")[0])
+        library.OrtGetApiBase.restype = ctypes.POINTER(ctypes.CFUNCTYPE(ctypes.c_char_p))
+        print(ort.__version__, importlib.metadata.version("onnxruntime"), library.OrtGetApiBase()[1]().decode())
+    """
+    assert run_program(program).split() == [version or onnxruntime.__version__] * 3
+
+
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_the_quantisers_native_functions_are_borrowed(is_imported_first):
+    program = f"""
+        import keelrt
+        {"import onnxruntime" * is_imported_first}
+        keelrt.replace_onnxruntime()
+        from onnxruntime.capi._pybind_state import InferenceSession, quantize_matmul_4bits
+        packed, scales, zeros = np.zeros((1, 1, 8), np.uint8), np.zeros(1, np.float32), np.zeros(1, np.uint8)
+        quantize_matmul_4bits(packed, np.arange(16, dtype=np.float32)[:, None] * 2, scales, zeros, 16, 1, 16, False)
+        print(packed.tobytes().hex(), *scales, issubclass(InferenceSession, keelrt.InferenceSession))
+    """
+    assert run_program(program, environment={"ORT_DISABLE_TELEMETRY": "1"}) == "1032547698badcfe 2.0 True"

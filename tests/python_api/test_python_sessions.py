@@ -217,7 +217,6 @@ def test_an_initializer_is_replaced(ort):
 @pytest.mark.parametrize(
     ("change", "error", "pattern"),
     [
-        (lambda o: setattr(o, "optimized_model_filepath", "o.onnx"), keelrt.Unsupported, "optimized_model_filepath"),
         (lambda o: o.register_custom_ops_library("ops.so"), keelrt.Fail, "cannot load the library"),
         (lambda o: o.add_session_config_entry("ep.context_enable", "1"), keelrt.Unsupported, "ep.context_enable"),
         (lambda o: o.add_free_dimension_override_by_name("n", -1), keelrt.InvalidArgument, '"n".*-1'),
@@ -252,6 +251,19 @@ def test_a_high_log_level_drops_the_engines_notices():
         keelrt.InferenceSession(MODEL, keelrt.SessionOptions(device="cpu", precision="fp16", log_severity_level=3))
         with pytest.raises(keelrt.Notice):
             keelrt.InferenceSession(MODEL, keelrt.SessionOptions(device="cpu", precision="fp16", log_severity_level=2))
+
+
+def test_a_logging_callback_takes_the_engines_notices():
+    options, logged = keelrt.SessionOptions(device="cpu", precision="fp16"), []
+    keelrt.set_default_logger_callback(lambda *fields: logged.append(fields))
+    try:
+        with warnings.catch_warnings(action="error"):
+            keelrt.InferenceSession(MODEL, options)
+    finally:
+        keelrt.set_default_logger_callback(None)
+    with pytest.warns(keelrt.Notice) as caught:
+        keelrt.InferenceSession(MODEL, options)
+    assert logged == [(2, "keelrt", "", "", str(caught[0].message))]
 
 
 @both_libraries

@@ -92,7 +92,7 @@ def test_onnx_runtimes_c_api_finds_the_core_library(clean):
 
 
 def test_onnxruntime_genai_finds_the_c_api_in_the_package(clean):
-    (library,) = clean.glob("lib/*/site-packages/keelrt/capi/libonnxruntime.so.1")
+    (library,) = clean.glob("lib/*/site-packages/keelrt/capi/libonnxruntime.so")
     run(clean / "bin/python", "-c", "import ctypes, keelrt, sys; ctypes.CDLL(sys.argv[1]).OrtGetApiBase", library)
 
 

@@ -34,6 +34,7 @@ from keelrt._errors import (
     OutOfMemory,
     RuntimeException,
     Unsupported,
+    set_default_logger_callback,
     set_default_logger_severity,
 )
 from keelrt._generator import Generator
@@ -62,7 +63,7 @@ from keelrt._records import (
     Verification,
 )
 from keelrt._session import InferenceSession, dump
-from keelrt._values import OrtDevice, OrtValue, copy_tensors
+from keelrt._values import OrtDevice, OrtDeviceVendorId, OrtValue, copy_tensors
 
 __version__ = get_version_string()
 
@@ -101,6 +102,7 @@ __all__ = [
     "OperatorOutput",
     "Origin",
     "OrtDevice",
+    "OrtDeviceVendorId",
     "OrtValue",
     "OutOfMemory",
     "OutputCheck",
@@ -126,6 +128,7 @@ __all__ = [
     "preload_dlls",
     "print_debug_info",
     "replace_onnxruntime",
+    "set_default_logger_callback",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_seed",
@@ -133,15 +136,15 @@ __all__ = [
 ]
 
 
-def replace_onnxruntime() -> None:
-    """Makes `import onnxruntime` give KeelRT in this process, and importlib.metadata find that distribution.
+def replace_onnxruntime(version: str | None = None) -> None:
+    """Makes `import onnxruntime` give KeelRT, in this process and in those that it starts from now on.
 
-    If ONNX Runtime has been imported, the global names that modules took from it are changed too. Objects and
-    subclasses that were made from it stay its own.
+    `version` is the release that it then reports. If ONNX Runtime has been imported, the global names that modules
+    took from it are changed too. Objects and subclasses that were made from it stay its own.
     """
-    from keelrt._replace import install  # importlib.metadata is slow to import
+    from keelrt._replace import replace
 
-    install()
+    replace(version)
 
 
 from keelrt import capi as capi  # noqa: E402 (it takes its names from this module)

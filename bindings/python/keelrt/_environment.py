@@ -7,9 +7,6 @@ from keelrt._errors import DeviceUnavailable
 from keelrt._records import DeviceInfo
 from keelrt._values import CPU_ORDINAL
 
-# The release whose API this package has, and which replace_onnxruntime() reports.
-ONNXRUNTIME_VERSION = "1.24.2"
-
 
 def gpus() -> list[DeviceInfo]:
     """Starts the driver and lists the GPUs that KeelRT can use. With none, DeviceUnavailable gives the reason."""

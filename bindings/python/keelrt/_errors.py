@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import ClassVar
 
 WARNING_SEVERITY = 2
@@ -121,6 +122,7 @@ _CLASSES = {
     error.status: error for base in (Error, Fail) for error in base.__subclasses__() if hasattr(error, "status")
 }
 _default_severity = WARNING_SEVERITY
+_log_callback: Callable[[int, str, str, str, str], object] | None = None
 
 
 def class_of(status: int) -> type[Error]:
@@ -137,8 +139,15 @@ def notify(message: str) -> None:
 
 def log_notice(message: str, severity: int) -> None:
     """A notice of the engine, unless the session's log level, or else the default one, asks only for errors."""
-    if (severity if severity >= 0 else _default_severity) <= WARNING_SEVERITY:
+    if (severity if severity >= 0 else _default_severity) > WARNING_SEVERITY:
+        return
+    if _log_callback is None:
         notify(message)
+        return
+    try:
+        _log_callback(WARNING_SEVERITY, "keelrt", "", "", message)
+    except Exception as error:  # A run that has succeeded keeps its outputs.
+        notify(f"{message} (The logging callback raised {error!r}.)")
 
 
 def set_default_logger_severity(severity: int, /) -> None:
@@ -147,3 +156,15 @@ def set_default_logger_severity(severity: int, /) -> None:
     if not 0 <= severity <= 4:
         raise InvalidArgument(f"the severity is {severity}, but must be from 0 (verbose) to 4 (fatal)")
     _default_severity = severity
+
+
+def set_default_logger_callback(
+    callback: Callable[[int, str, str, str, str], object] | None, severity: int = WARNING_SEVERITY
+) -> None:
+    """Engines' notices go to `callback(severity, category, logid, location, message)`. None restores warnings."""
+    global _log_callback
+    if callback is not None:
+        if not callable(callback):
+            raise TypeError(f"the logging callback must be callable or None, not {type(callback).__name__}")
+        set_default_logger_severity(severity)
+    _log_callback = callback

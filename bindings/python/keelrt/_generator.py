@@ -50,7 +50,9 @@ class Generator:
         settings = Settings.of(options or SessionOptions())
         if settings.build is not None:
             raise Unsupported("a Generator tunes nothing; name an engine file as the filename in genai_config.json")
-        self._operators = settings.operators  # the engine refers to callbacks only weakly
+        if options and options.optimized_model_filepath:
+            raise Unsupported("a Generator does not write optimized_model_filepath; an InferenceSession does")
+        self._operators = settings.operators  # The engine refers to callbacks only weakly.
         self._folder = Path(folder).absolute()
         self._native = _native.open_generator(encoded_path(folder), settings)
         engine, self.vocabulary, self.max_length, sampling = self._native.info()

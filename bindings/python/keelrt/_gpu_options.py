@@ -20,7 +20,7 @@ class GpuRequest:
 
 
 def read_gpu_options(provider: str, given: ProviderOptions) -> GpuRequest:
-    ordinal, precision, stream, tuning, listed = _native.read_provider(provider, _entries(given))
+    ordinal, precision, stream, tuning, listed = _native.read_provider(provider, encoded_entries(given))
     build = None
     if tuning is not None:
         ranges, level, workspace_limit, timing_cache, engine_cache = tuning
@@ -40,11 +40,11 @@ def read_gpu_options(provider: str, given: ProviderOptions) -> GpuRequest:
 
 def attempts_for(providers: Mapping[str, ProviderOptions], config: Mapping[str, str]) -> list[tuple[str, int, bool]]:
     """The providers to try in turn: each one's name, its memory limit, and whether the next may stand in for it."""
-    listed = [(name, _entries(given) if name in (CUDA, TENSORRT) else []) for name, given in providers.items()]
-    return _native.provider_attempts(listed, _entries(config))
+    listed = [(name, encoded_entries(given) if name in (CUDA, TENSORRT) else []) for name, given in providers.items()]
+    return _native.provider_attempts(listed, encoded_entries(config))
 
 
-def _entries(given: ProviderOptions) -> list[tuple[bytes, bytes]]:
+def encoded_entries(given: ProviderOptions) -> list[tuple[bytes, bytes]]:
     return [(_encoded(key), _encoded(value)) for key, value in given.items()]
 
 

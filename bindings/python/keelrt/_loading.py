@@ -11,7 +11,7 @@ import numpy as np
 from keelrt import _native
 from keelrt._arrays import encoded_path
 from keelrt._errors import DeviceUnavailable, Unsupported, notify
-from keelrt._gpu_options import CUDA, TENSORRT, GpuRequest, attempts_for, read_gpu_options
+from keelrt._gpu_options import CUDA, TENSORRT, GpuRequest, attempts_for, encoded_entries, read_gpu_options
 from keelrt._native import DeviceTensor
 from keelrt._options import BuildOptions, ProviderOptions, SessionOptions
 from keelrt._providers import CPU, get_all_providers
@@ -62,15 +62,11 @@ class Settings:
     log_severity: int
     build: BuildOptions | None
     operators: Sequence[object]
+    spins: bool = True
     stream: int = 0
 
     @classmethod
     def of(cls, options: SessionOptions) -> Self:
-        if options.optimized_model_filepath:
-            raise Unsupported(
-                "KeelRT refuses optimized_model_filepath: its optimised graphs are not ONNX. "
-                "InferenceSession.save() writes an engine file instead"
-            )
         for (key, value), reason in _REFUSED_ENTRIES.items():
             if options._config.get(key) == value:
                 raise Unsupported(f"KeelRT refuses the configuration entry {key}={value}: {reason}")
@@ -87,6 +83,7 @@ class Settings:
             options.log_severity_level,
             options.build,
             options._operators,
+            spins=_native.allows_spinning(encoded_entries(options._config)),
         )
 
 
@@ -127,6 +124,11 @@ def load(source: Source, options: SessionOptions, providers: Mapping[str, Provid
         in_use = [each for each, _, _ in attempts[index:] if each in gpus and gpus[each].ordinal == engine.ordinal]
         return Loaded(engine, {each: gpus[each].options for each in in_use} | {CPU: {}})
     raise AssertionError("the last provider either works or raises")
+
+
+def save_optimized_model(source: Source, options: SessionOptions) -> None:
+    config, path = encoded_entries(options._config), encoded_path(options.optimized_model_filepath)
+    _native.save_optimized_model(source.data, source.is_path, Settings.of(options), config, path)
 
 
 def portable(source: Source, engine: _native.Engine, options: SessionOptions) -> Source:

@@ -66,7 +66,7 @@ class SessionOptions:
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
     log_severity_level: int = -1  # above 2, the engine's notices are dropped
-    optimized_model_filepath: str = ""  # refused unless it is empty
+    optimized_model_filepath: str = ""  # a session writes its model there, as ONNX
 
     # These change no result, and KeelRT has no use for them.
     inter_op_num_threads: int = 0

@@ -1,28 +1,27 @@
-"""replace_onnxruntime(): an import hook that gives KeelRT under ONNX Runtime's name. It writes no file."""
+"""The module `onnxruntime` that the import hook gives, and replace_onnxruntime(). Neither writes a file."""
 
+import functools
 import importlib
-import importlib.abc
-import importlib.metadata
 import importlib.util
 import os
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 
 import keelrt
-from keelrt import _session
-from keelrt._environment import ONNXRUNTIME_VERSION
-from keelrt._errors import Error, notify
-from keelrt._providers import has_gpu
+from keelrt import _children, _session
+from keelrt._errors import Error, Unsupported, notify
+from keelrt._startup import _keelrt_hook as hook
 
-_NAME = "onnxruntime"
+_NAME = hook.NAME
 _PACKAGE = os.path.dirname(__file__)
 _OWN_SUBPACKAGES = ("capi", "transformers")
 # Plain Python that works on models. It is used from an installed ONNX Runtime, and its sessions are then KeelRT's.
 _BORROWED_SUBPACKAGES = ("backend", "datasets", "quantization", "tools", "transformers")
+_NATIVE_MODULE = "onnxruntime_pybind11_state"
+# ONNX Runtime's own, which can be initialised only once in a process.
+_native_module: ModuleType | None = None
 
 
 class InferenceSession(_session.InferenceSession):
@@ -31,84 +30,77 @@ class InferenceSession(_session.InferenceSession):
     _default_device = "cpu"
 
 
-def install() -> None:
-    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        return
-    installed = _installed_folders()
-    before = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == _NAME}
-    sys.meta_path.insert(0, _Finder(installed))
-    Error._opens_as_onnxruntime = True
-    importlib.import_module(_NAME)
+def replace(version: str | None) -> None:
+    global _native_module
+    _children.set_environment(version)
+    before: dict[str, ModuleType] = {}
+    if not hook.installed():
+        before = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == _NAME}
+        _native_module = before.get(f"{_NAME}.capi.{_NATIVE_MODULE}")
+        hook.install("replace_onnxruntime() was called")
+        if linked := [name for name in hook.LINKED_PACKAGES if name in sys.modules]:
+            notify(f"{', '.join(linked)} stays on ONNX Runtime. Call replace_onnxruntime() before it is imported.")
+    _children.reach_multiprocessing()
+    _set_version(importlib.import_module(_NAME))
     if before.get(_NAME) is not None:
         _rebind_globals(before)
 
 
-def _installed_folders() -> list[str]:
-    try:
-        spec = importlib.util.find_spec(_NAME)
-    except (ImportError, ValueError):
-        return []
+def fill(module: ModuleType) -> None:
+    Error._opens_as_onnxruntime = True
+    vars(module).update(
+        {name: getattr(keelrt, name) for name in keelrt.__all__},
+        __doc__=keelrt.__doc__,
+        get_version_string=hook.reported_version,
+        package_name=_NAME,
+        cuda_version="",
+        InferenceSession=InferenceSession,
+    )
+    _set_version(module)
+    importlib.import_module(f"{_NAME}.capi")
+
+
+def _set_version(module: ModuleType) -> None:
+    version = _children.checked_version(hook.reported_version())
+    vars(module).update(__version__=version, version=version)
+
+
+def find_submodule(name: str) -> ModuleSpec | None:
+    borrowed = installed_folders() if name in _BORROWED_SUBPACKAGES else []
+    return PathFinder.find_spec(f"{_NAME}.{name}", borrowed + [_PACKAGE] * (name in _OWN_SUBPACKAGES))
+
+
+def installed_folders() -> list[str]:
+    """Where ONNX Runtime's own package is."""
+    finders = (each for each in sys.meta_path if each is not hook.installed() and hasattr(each, "find_spec"))
+    spec = next(filter(None, (finder.find_spec(_NAME, None) for finder in finders)), None)
     return list(spec.submodule_search_locations or []) if spec else []
 
 
-class _Finder(importlib.abc.Loader, importlib.metadata.DistributionFinder):
-    def __init__(self, installed: list[str]) -> None:
-        self._installed = installed
+def borrowed_function(name: str) -> Callable[..., object]:
+    """A function of ONNX Runtime's native module, which is loaded at the first call."""
 
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if fullname == _NAME:
-            spec = ModuleSpec(_NAME, self, origin=keelrt.__file__, is_package=True)
-            spec.has_location = True
-            spec.submodule_search_locations = [_PACKAGE]  # onnxruntime-genai looks for the C library in its capi
-            return spec
-        parent, _, name = fullname.rpartition(".")
-        if parent != _NAME:
-            return None
-        folders = self._installed * (name in _BORROWED_SUBPACKAGES) + [_PACKAGE] * (name in _OWN_SUBPACKAGES)
-        return PathFinder.find_spec(fullname, folders)
+    def call(*arguments: object, **options: object) -> object:
+        global _native_module
+        if _native_module is None:
+            spec = PathFinder.find_spec(_NATIVE_MODULE, [os.path.join(each, "capi") for each in installed_folders()])
+            if spec is None or spec.loader is None:
+                raise Unsupported(f"{name} is part of ONNX Runtime's quantiser; install onnxruntime to use it")
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # KeelRT starts no telemetry, not even another's.
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            _native_module = module
+        return getattr(_native_module, name)(*arguments, **options)
 
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(
-            {name: getattr(keelrt, name) for name in keelrt.__all__},
-            __doc__=keelrt.__doc__,
-            __version__=ONNXRUNTIME_VERSION,
-            version=ONNXRUNTIME_VERSION,
-            get_version_string=lambda: ONNXRUNTIME_VERSION,
-            package_name=_NAME,
-            cuda_version="",
-            InferenceSession=InferenceSession,
-        )
-        importlib.import_module(f"{_NAME}.capi")
-
-    def find_distributions(
-        self, context: importlib.metadata.DistributionFinder.Context | None = None
-    ) -> Iterator[importlib.metadata.Distribution]:
-        """Programs look for onnxruntime-gpu before they use CUDA, and some install it if it is missing."""
-        context = context or self.Context()
-        wanted = re.sub(r"[-_.]+", "-", context.name or "").lower()
-        if list(context.path) != sys.path:
-            return
-        if wanted in ("", _NAME):
-            yield _Distribution(_NAME)
-        if wanted in ("", f"{_NAME}-gpu") and has_gpu():
-            yield _Distribution(f"{_NAME}-gpu")
+    return call
 
 
-class _Distribution(importlib.metadata.Distribution):
-    def __init__(self, name: str) -> None:
-        summary = f"KeelRT {keelrt.__version__}, in ONNX Runtime's place"
-        self._texts = {
-            "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {ONNXRUNTIME_VERSION}\nSummary: {summary}\n",
-            "top_level.txt": f"{_NAME}\n",
-        }
+@functools.cache
+def load_c_library() -> None:
+    """The system then gives it to whatever is linked to a library of the same name."""
+    import ctypes
 
-    def read_text(self, filename: str) -> str | None:
-        return self._texts.get(filename)
-
-    def locate_file(self, path: str | os.PathLike[str]) -> Path:
-        return Path(_PACKAGE).parent / path
+    ctypes.CDLL(os.path.join(_PACKAGE, "capi", "onnxruntime.dll" if os.name == "nt" else "libonnxruntime.so"))
 
 
 def _rebind_globals(before: dict[str, ModuleType]) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from keelrt import _arrays, _dtypes, _loading, _native, _process, _queue
 from keelrt._binding import IOBinding, result_value
@@ -80,6 +80,8 @@ class InferenceSession:
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
         self._profiling_start_time_ns = self._trace.start_ns if self._trace else 0
         self._load(source, paired(providers or options._providers, provider_options if providers else None))
+        if options.optimized_model_filepath:
+            _loading.save_optimized_model(source, options)
         if self._trace:
             self._write_trace_at_end = weakref.finalize(self, self._trace.write_at_end)
 
@@ -133,6 +135,19 @@ class InferenceSession:
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: DTypeLike | int,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """KeelRT's own CUDA graphs follow a binding's changes and pin nothing, so there is none to release."""
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         """Returns when the outputs are complete."""

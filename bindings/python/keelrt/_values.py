@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,19 @@ def dense(array: NDArray[Any]) -> NDArray[Any]:
     return np.require(array, dtype, ["C", "A"])
 
 
+class OrtDeviceVendorId(IntEnum):
+    """PCI's numbers."""
+
+    NONE = 0
+    AMD = 0x1002
+    NVIDIA = 0x10DE
+    ARM = 0x13B5
+    MICROSOFT = 0x1414
+    HUAWEI = 0x19E5
+    QUALCOMM = 0x5143
+    INTEL = 0x8086
+
+
 @dataclass(frozen=True)
 class OrtDevice:
     _ordinal: int
@@ -52,6 +66,9 @@ class OrtDevice:
     def device_type(self) -> int:
         """0 for the CPU and 1 for a GPU."""
         return int(self._ordinal != CPU_ORDINAL)
+
+    def device_vendor_id(self) -> int:
+        return OrtDeviceVendorId.NONE if self._ordinal == CPU_ORDINAL else OrtDeviceVendorId.NVIDIA
 
 
 class OrtValue:
@@ -127,6 +144,13 @@ class OrtValue:
         if isinstance(self._value, np.ndarray):
             return self._value
         return self._tensor._shared_array() if self._tensor._ordinal == CPU_ORDINAL else self._tensor.numpy()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is None:  # which NumPy 1's array() does not take
+            return np.asarray(self.numpy(), dtype)
+        if not copy and self.device_name() != "cpu":
+            raise InvalidArgument("the OrtValue is on a GPU, so an array of it must be a copy")
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def update_inplace(self, np_arr: "NDArray[Any] | OrtValue") -> None:
         """Overwrites the elements with as many of the same type."""

@@ -97,7 +97,8 @@ void read_opset(std::string_view message, Model& model, int64_t& opset) {
 
 class GraphReader {
  public:
-  GraphReader(TensorReader& tensors, Model& model) : model_(model), constants_(tensors, *model.strings) {}
+  GraphReader(TensorReader& tensors, Model& model, InitializerNames replaced)
+      : model_(model), constants_(tensors, *model.strings), replaced_(std::move(replaced)) {}
 
   GraphProto read(std::string_view message, int depth) {
     if (depth > kMostNesting) fail(ErrorCode::Unsupported, "graphs are nested more than {} deep", kMostNesting);
@@ -106,7 +107,7 @@ class GraphReader {
     for (WireReader wire(message); wire.next();) {
       switch (wire.field()) {
         case 1: graph.nodes.push_back(read_node(wire.bytes(), depth)); break;
-        case 5: graph.initializers.push_back(read_constant(wire.bytes(), false)); break;
+        case 5: graph.initializers.push_back(read_initializer(wire.bytes(), depth)); break;
         case 11: graph.inputs.push_back(read_declaration(wire.bytes())); break;
         case 12: graph.outputs.push_back(read_declaration(wire.bytes())); break;
         case 13: graph.value_infos.push_back(wire.bytes()); break;
@@ -158,6 +159,14 @@ class GraphReader {
       if (model_.unread_constant.empty()) model_.unread_constant = error.what();
       return {};
     }
+  }
+
+  NamedTensor read_initializer(std::string_view message, int depth) {
+    if (depth > 0) return read_constant(message, false);
+    const std::optional<NamedTensor> placeholder = placeholder_for(message, replaced_);
+    NamedTensor initializer = placeholder ? *placeholder : read_constant(message, false);
+    replaced_.erase(initializer.name);  // The caller fills in only the first of a name.
+    return initializer;
   }
 
   AttributeValue read_constant_value(std::string_view message, bool is_sparse) {
@@ -219,10 +228,11 @@ class GraphReader {
 
   Model& model_;
   ConstantReader constants_;
+  InitializerNames replaced_;
   int64_t nodes_ = 0;
 };
 
-void read_into(Model& model, const std::filesystem::path& path) {
+void read_into(Model& model, const std::filesystem::path& path, const InitializerNames& replaced) {
   std::optional<std::string_view> graph;
   std::vector<std::string_view> functions;
   bool has_opsets = false;
@@ -241,7 +251,7 @@ void read_into(Model& model, const std::filesystem::path& path) {
   TensorReader tensors(model.source, path, model.data_files);
   model.strings = std::make_shared<StringTable>();
   model.strings->intern(kUnusedLabel);
-  GraphReader reader(tensors, model);
+  GraphReader reader(tensors, model, replaced);
   model.graph = reader.read(*graph, 0);
   for (const std::string_view function : functions) model.functions.insert(reader.read_function(function));
   model.data_files = tensors.data_files();
@@ -297,11 +307,11 @@ void check_files_unchanged(const Model& model) {
 }
 
 Model read_model(SharedBytes source, const std::filesystem::path& path, const DataFiles& supplied,
-                 const InitializerNames& /*replaced*/) {
+                 const InitializerNames& replaced) {
   if (source.bytes.empty()) fail(ErrorCode::NotOnnx, "this is not an ONNX model: it is empty");
   Model model{.source = std::move(source), .seed = default_seed(), .data_files = supplied};
   try {
-    read_into(model, path);
+    read_into(model, path, replaced);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::NotOnnx) throw;
     if (const auto other = describe_other_format(model.source.bytes)) {

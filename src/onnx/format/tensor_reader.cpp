@@ -90,6 +90,20 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
+// Fails unless the type and the shape are valid.
+DType checked_type(const TensorFields& fields) {
+  if (fields.type == 0) fail(ErrorCode::InvalidModel, "it has no element type");
+  const DType dtype = element_type(fields.type);
+  if (std::ranges::any_of(fields.shape, [](int64_t size) { return size < 0; })) {
+    fail(ErrorCode::InvalidModel, "it has a negative size");
+  }
+  return dtype;
+}
+
+int64_t packed_size(int64_t count, DType dtype) { return checked_add(checked_mul(count, bits_of(dtype)), 7) / 8; }
+
+}  // namespace
+
 // A model that is a link has two folders. In a Hugging Face cache its data is a link from the one into the other.
 fs::path find_data_file(const fs::path& model, std::string_view location) {
   if (location.find('\0') != std::string_view::npos)
@@ -112,7 +126,12 @@ fs::path find_data_file(const fs::path& model, std::string_view location) {
        checked((given / location).lexically_normal()).string(), error.message());
 }
 
-}  // namespace
+std::optional<NamedTensor> placeholder_for(std::string_view message, const InitializerNames& names) {
+  if (names.empty()) return std::nullopt;
+  const TensorFields fields = read_fields(message);
+  if (!fields.is_external || !names.contains(fields.name)) return std::nullopt;
+  return NamedTensor{fields.name, Tensor(checked_type(fields), fields.shape)};
+}
 
 DType element_type(int64_t number) {
   if (const auto dtype = dtype_from_number(number)) return *dtype;
@@ -125,22 +144,27 @@ DType element_type(int64_t number) {
 NamedTensor TensorReader::read(std::string_view message) {
   const TensorFields fields = read_fields(message);
   try {
-    if (fields.type == 0) fail(ErrorCode::InvalidModel, "it has no element type");
-    const DType dtype = element_type(fields.type);
-    if (std::ranges::any_of(fields.shape, [](int64_t size) { return size < 0; })) {
-      fail(ErrorCode::InvalidModel, "it has a negative size");
-    }
+    const DType dtype = checked_type(fields);
     const int64_t count = checked_product(fields.shape);
     const bool is_bytes = fields.is_external || fields.raw;
     // A list of integers holds one element of six bits in each, but packs the narrower types.
     const bool is_packed = bits_of(dtype) < (is_bytes ? 8 : 6);
-    const int64_t stored_count = is_packed ? checked_add(checked_mul(count, bits_of(dtype)), 7) / 8 : count;
+    const int64_t stored_count = is_packed ? packed_size(count, dtype) : count;
     const Tensor stored =
         is_bytes ? from_bytes(fields, dtype, stored_count) : from_typed_fields(fields, dtype, stored_count);
     return {fields.name, is_packed ? unpacked(stored.bytes(), dtype, fields.shape) : stored.reshaped(fields.shape)};
   } catch (const Error& error) {
     throw error.at_node(formatted("tensor \"{}\"", fields.name));
   }
+}
+
+std::optional<std::string_view> TensorReader::external_bytes(std::string_view message) {
+  const TensorFields fields = read_fields(message);
+  if (!fields.is_external) return std::nullopt;
+  const DType dtype = checked_type(fields);
+  const int64_t count = checked_product(fields.shape);
+  const int64_t bytes = bits_of(dtype) < 8 ? packed_size(count, dtype) : checked_mul(count, size_of(dtype));
+  return external_data(fields.external, bytes).bytes;
 }
 
 Tensor TensorReader::from_bytes(const TensorFields& fields, DType dtype, int64_t count) {

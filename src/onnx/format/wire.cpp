@@ -2,8 +2,15 @@
 
 namespace keel::onnx {
 
+std::string varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
 bool WireReader::next() {
   if (rest_.empty()) return false;
+  start_ = rest_.data();
   const uint64_t tag = take_varint();
   field_ = tag >> 3;
   type_ = static_cast<WireType>(tag & 7);

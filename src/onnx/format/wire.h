@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,6 +14,9 @@ namespace keel::onnx {
 
 enum class WireType : std::uint8_t { Varint = 0, Fixed64 = 1, Bytes = 2, Fixed32 = 5 };
 
+// A number as the format writes it.
+std::string varint(uint64_t value);
+
 // The fields of one message, in order. Errors have the code NotOnnx.
 class WireReader {
  public:
@@ -21,6 +25,8 @@ class WireReader {
   // Moves to the next field; false at the end.
   bool next();
   [[nodiscard]] uint64_t field() const { return field_; }
+  // The field as it stands in the message, with its tag.
+  [[nodiscard]] std::string_view whole() const { return {start_, rest_.data()}; }
 
   [[nodiscard]] int64_t integer() const;
   [[nodiscard]] float real() const;
@@ -42,6 +48,7 @@ class WireReader {
   void expect(WireType type) const;
 
   std::string_view rest_;
+  const char* start_ = nullptr;
   uint64_t field_ = 0;
   WireType type_ = WireType::Varint;
   uint64_t varint_ = 0;
