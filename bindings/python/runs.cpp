@@ -1,9 +1,11 @@
 // Running a model: into new arrays, or into what the caller has bound, at once or on the caller's stream.
 #include <array>
 #include <bit>
+#include <chrono>
 #include <memory>
 
 #include "base/memory_options.h"
+#include "keelrt/explain.h"
 #include "keelrt/queue.hpp"
 #include "keelrt/verify.hpp"
 #include "ort_profile/events.h"
@@ -245,9 +247,24 @@ void wait_for_stream(Session& session, uintptr_t stream) {
 }
 
 nb::list profile(Session& session, nb::handle feed) {
+  using Clock = std::chrono::steady_clock;
+  const auto since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
+  Clock::time_point start = Clock::now();
   const Inputs inputs(session, feed);
+  const double input_seconds = since(start);
   std::vector<Step> timed;
   in_order(session, [&] { timed = session.engine->profile(inputs.views()); });
+  // Python's strings, lists and dicts take longer to convert than the library's own.
+  if (!timed.empty() && timed.front().kernel == KEELRT_CONVERT_INPUTS) timed.front().seconds += input_seconds;
+  if (!timed.empty() && timed.back().kernel == KEELRT_CONVERT_OUTPUTS) {
+    Results results(session.engine->outputs().size());
+    execute(session, inputs, results, nb::none());
+    start = Clock::now();
+    for (size_t i = 0; i < results.size(); ++i) results.take(i);
+    timed.back().seconds += since(start);
+  }
   nb::list steps;
   for (const Step& step : timed) {
     nb::list origins;

@@ -10,6 +10,10 @@
 extern "C" {
 #endif
 
+/* The names of the host's steps that turn strings, sequences and maps into tensors of numbers and back. */
+#define KEELRT_CONVERT_INPUTS "convert inputs"
+#define KEELRT_CONVERT_OUTPUTS "convert outputs"
+
 /* One kernel, or one stretch of a run in which the host works or waits. Figures are totals over its calls. */
 typedef struct KeelrtStepRecord {
   /* Kernels: "product", "attention", "depthwise", "rows" (norms and softmax), "region" (fused maps, movements and
@@ -18,7 +22,7 @@ typedef struct KeelrtStepRecord {
   const char* kind;
   const char* kernel;   /* "" in a plan that was not run */
   const char* nodes;    /* the ONNX nodes that it came from */
-  const char* operands; /* what a product or attention multiplies: "f32", "f16", "bf16" or "i8"; else "" */
+  const char* operands; /* what a product or attention multiplies: "f64", "f32", "f16", "bf16", "i8" or "" */
   int64_t calls;        /* in one run */
   /* Of its first call. A product is `batches` matrices of m x k by k x n, and attention has m queries and n keys of
    * depth k. A region has m points of k instructions. */
@@ -29,13 +33,21 @@ typedef struct KeelrtStepRecord {
   double least_seconds; /* with as little disturbance as was seen */
 } KeelrtStepRecord;
 
+/* A step's share of the work that its operators need. It is the step's own unless that is clearly different: a DFT
+ * needs an FFT's arithmetic however it is computed, and a forest must read the nodes that its samples pass. */
+typedef struct KeelrtNeededWork {
+  double flops;
+  double bytes;
+} KeelrtNeededWork;
+
 typedef struct KeelrtStepRecords {
   const KeelrtStepRecord* steps;
   size_t step_count;
-  size_t unknown_count;         /* the steps left out of a plan that was not run, since the data decides them */
-  int64_t least_bytes;          /* the device memory that such a plan needs at least */
-  int32_t compiled_for_inputs;  /* whether these inputs needed a plan of their own */
-  const KeelrtOrigins* origins; /* for each step, its `nodes` as data */
+  size_t unknown_count;          /* the steps left out of a plan that was not run, since the data decides them */
+  int64_t least_bytes;           /* the device memory that such a plan needs at least */
+  int32_t compiled_for_inputs;   /* whether these inputs needed a plan of their own */
+  const KeelrtOrigins* origins;  /* for each step, its `nodes` as data */
+  const KeelrtNeededWork* needs; /* for each step */
 } KeelrtStepRecords;
 
 /* Times each step within whole runs, so that it finds the caches as it does there and the times add up to a run's.

@@ -37,6 +37,9 @@ typedef struct KeelrtImageInput {
 KEELRT_API KeelrtStatus keelrt_engine_for_images(const char* path, const KeelrtEngineOptions* options,
                                                  KeelrtImageInput* image, KeelrtEngine** engine);
 
+/* Fills in `*image` as that does, but for its hash, for a caller who prepares the values of this input. */
+KEELRT_API KeelrtStatus keelrt_image_input_for(const KeelrtTensorInfo* input, KeelrtImageInput* image);
+
 #ifdef __cplusplus
 }
 #endif

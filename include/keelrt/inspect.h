@@ -5,6 +5,7 @@
 /* NOLINTBEGIN(modernize-*): this header is C. */
 
 #include "keelrt/build.h"
+#include "keelrt/model.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -43,7 +44,7 @@ typedef struct KeelrtContents {
   const KeelrtOperatorCount* operators; /* by name */
   size_t operator_count;
 
-  /* The rest is of an engine file; for an ONNX model the version is 0. */
+  /* These are of an engine file; for an ONNX model the version is 0. */
   int32_t format_version;
   int32_t level;
   const char* precision;
@@ -54,6 +55,11 @@ typedef struct KeelrtContents {
   size_t shape_count;
   const KeelrtTuning* tunings;
   size_t tuning_count;
+
+  size_t data_file_count; /* of an ONNX model's external data; an engine file holds its own */
+  int64_t data_file_bytes;
+  const KeelrtProperty* properties; /* the model's metadata */
+  size_t property_count;
 } KeelrtContents;
 
 /* It needs no device, and reads models that KeelRT cannot run too. `*owner` holds `*contents`. */

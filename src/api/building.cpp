@@ -4,6 +4,7 @@
 #include <array>
 
 #include "archive/timing_cache.h"
+#include "base/notice.h"
 #include "os/file.h"
 #include "os/path.h"
 #include "session/build/raw_range.h"
@@ -64,7 +65,8 @@ class CachedEngine {
     try {
       if (fs::exists(os::system_path(path_), error)) recipe_ = read();
     } catch (const Error& fault) {
-      session.options().notify(formatted("{}: {}; it is being rebuilt", path_.string(), fault.what()));
+      session.options().notify(notice_text(formatted("{}: {}; it is being rebuilt", path_.string(), fault.what()),
+                                           "check the disk if this happens again"));
     }
   }
 
@@ -85,7 +87,9 @@ class CachedEngine {
         archive::write_engine_file(out, {0, recipe, model.source, model.data_files});
       });
     } catch (const Error& error) {
-      session_.options().notify(formatted("the cached engine {} was not written: {}", path_.string(), error.what()));
+      session_.options().notify(
+          notice_text(formatted("the cached engine {} was not written: {}", path_.string(), error.what()),
+                      "choose a folder that can be written"));
     }
   }
 
@@ -115,9 +119,10 @@ std::unique_ptr<KeelrtEngine> load_engine(Source source, Options options) {
   if (!sets.empty() && std::ranges::none_of(sets, serves)) {
     std::vector<std::string> others;
     for (const auto& [conditions, records] : sets) others.push_back(text_of(conditions));
-    engine->options().notify(
-        formatted("this engine was built for {}, so on {} it runs untuned{}", joined(others, " and "), text_of(here),
-                  engine->may_have_tactics() ? "; `keelrt build` on the engine file tunes it here too" : ""));
+    engine->options().notify(notice_text(
+        formatted("this engine was built for {}, so on {} it runs untuned", first_few(others, 1), text_of(here)),
+        engine->may_have_tactics() ? "run `keelrt build` on the engine file to tune it here too"
+                                   : "ignore this, since there is nothing to tune here"));
   }
   publish(*engine, {});
   return engine;

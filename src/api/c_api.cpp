@@ -12,6 +12,7 @@
 #include "keelrt/keelrt.h"
 #include "os/memory.h"
 #include "session/import_alone.h"
+#include "session/operator_needs.h"
 
 namespace keel::api {
 namespace {
@@ -129,12 +130,15 @@ KeelrtStatus keelrt_profile(KeelrtEngine* engine, const KeelrtTensor* inputs, si
                             void (*on_step)(void* user_data, const KeelrtStep* step), void* user_data) {
   return guarded([&] {
     auto& report = given(on_step, "on_step");
-    std::vector<runtime::StepTiming> timings;
-    given(engine, "engine").run(given(inputs, input_count, "inputs"), {}, &timings);
-    for (const runtime::StepTiming& timing : timings) {
+    const std::span<const KeelrtTensor> feed = given(inputs, input_count, "inputs");
+    const std::vector<runtime::StepTiming> timings = given(engine, "engine").profile(feed);
+    std::vector<StepWork> needed;
+    for (const runtime::StepTiming& timing : timings) needed.push_back({timing.origins, timing.flops, timing.bytes});
+    engine->judge_by_needs(feed, needed);
+    for (size_t index = 0; const runtime::StepTiming& timing : timings) {
       const StepNodes nodes(timing.origins);
       const KeelrtStep step{timing.kernel.c_str(), timing.on_host ? "cpu" : engine->info().device,
-                            nodes.text(),          timing.flops,
+                            nodes.text(),          needed[index++].flops,
                             timing.bytes,          timing.seconds,
                             nodes.origins()};
       report(user_data, &step);

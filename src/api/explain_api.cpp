@@ -3,15 +3,18 @@
 #include <chrono>
 #include <cstring>
 #include <deque>
+#include <map>
 
 #include "api/boundary.h"
 #include "api/step_nodes.h"
 #include "backends/cuda/backend.h"
+#include "base/percentile.h"
 #include "compiler/compile.h"
 #include "keelrt/explain.h"
 #include "runtime/step_timer.h"
 #include "session/device_limits.h"
 #include "session/import_alone.h"
+#include "session/operator_needs.h"
 
 namespace keel::api {
 namespace {
@@ -21,22 +24,46 @@ struct HeldRecords {
   std::deque<StepNodes> nodes;
   std::vector<KeelrtStepRecord> steps;
   std::vector<KeelrtOrigins> origins;
+  std::vector<KeelrtNeededWork> needs;
   KeelrtStepRecords all{};
 };
 
-void hand_over(std::vector<runtime::StepRecord> records, KeelrtStepRecords rest, const KeelrtStepRecords** result,
-               KeelrtOwner** owner) {
+void hand_over(std::vector<runtime::StepRecord> records, FunctionRef<void(std::span<StepWork>)> judge,
+               KeelrtStepRecords rest, const KeelrtStepRecords** result, KeelrtOwner** owner) {
   const auto held = std::make_shared<HeldRecords>(std::move(records));
+  std::vector<StepWork> work;
+  for (const runtime::StepRecord& each : held->records) work.push_back({each.origins, each.flops, each.bytes});
+  judge(work);
+  for (const StepWork& each : work) held->needs.push_back({each.flops, each.bytes});
   for (const runtime::StepRecord& each : held->records) {
     const StepNodes& nodes = held->nodes.emplace_back(each.origins);
     held->origins.push_back(nodes.origins());
     held->steps.push_back({each.kind, each.kernel.c_str(), nodes.text(), each.operands, each.calls, each.batches,
                            each.m, each.n, each.k, each.flops, each.bytes, each.seconds, each.least_seconds});
   }
-  held->all = {held->steps.data(), held->steps.size(),       rest.unknown_count,
-               rest.least_bytes,   rest.compiled_for_inputs, held->origins.data()};
+  held->all = {held->steps.data(),       held->steps.size(),   rest.unknown_count, rest.least_bytes,
+               rest.compiled_for_inputs, held->origins.data(), held->needs.data()};
   *owner = new KeelrtOwner{held, {}};
   *result = &held->all;
+}
+
+// These happen outside the plan, where the step timer does not see them.
+void add_conversions(Session& session, std::span<const KeelrtTensor> inputs,
+                     std::vector<runtime::StepRecord>& records) {
+  constexpr int kRuns = 3;
+  if (session.input_values().is_plain() && session.output_values().is_plain()) return;
+  std::map<std::string, std::vector<double>> times;
+  for (int run = 0; run < kRuns; ++run) {
+    for (const runtime::StepTiming& step : session.profile(inputs)) {
+      if (step.kernel == KEELRT_CONVERT_INPUTS || step.kernel == KEELRT_CONVERT_OUTPUTS)
+        times[step.kernel].push_back(step.seconds);
+    }
+  }
+  for (auto& [name, seconds] : times) {
+    records.insert(
+        name == KEELRT_CONVERT_INPUTS ? records.begin() : records.end(),
+        {.kind = "host", .kernel = name, .seconds = median(seconds), .least_seconds = std::ranges::min(seconds)});
+  }
 }
 
 // Writes as much as the caller's release knows of.
@@ -101,9 +128,8 @@ KeelrtStatus keelrt_time_steps(KeelrtEngine* engine, const KeelrtTensor* inputs,
     given(owner, "owner") = nullptr;
     auto& wants_more = given(go_on, "go_on");
     Session& session = given(engine, "engine");
-    const auto run = [&](const Watchers& watchers) {
-      session.run(given(inputs, input_count, "inputs"), {}, nullptr, watchers);
-    };
+    const std::span<const KeelrtTensor> feed = given(inputs, input_count, "inputs");
+    const auto run = [&](const Watchers& watchers) { session.run(feed, {}, nullptr, watchers); };
     std::optional<InputSpecs> own_plan;
     run({.variant_specs = &own_plan});
     const auto start = std::chrono::steady_clock::now();
@@ -119,7 +145,10 @@ KeelrtStatus keelrt_time_steps(KeelrtEngine* engine, const KeelrtTensor* inputs,
       add_round();
       if (wants_more(user_data) == 0 && rounds >= kLeastRounds) break;
     }
-    hand_over(timer.records(), {.compiled_for_inputs = own_plan ? 1 : 0}, records, owner);
+    std::vector<runtime::StepRecord> steps = timer.records();
+    add_conversions(session, feed, steps);
+    const auto judge = [&](std::span<StepWork> work) { session.judge_by_needs(feed, work); };
+    hand_over(std::move(steps), judge, {.compiled_for_inputs = own_plan ? 1 : 0}, records, owner);
   });
 }
 
@@ -134,11 +163,13 @@ KeelrtStatus keelrt_plan_steps(const char* path, const KeelrtEngineOptions* opti
         auto [model, module] =
             import_alone(read_source(&given(path, "path")), chosen, given(inputs, input_count, "inputs"));
         const passes::Precisions precisions(chosen.gpu.precision, chosen.node_precisions, module.origins);
+        const OperatorNeeds needs(module);
         const std::unique_ptr<Target> target = cuda::make_offline_target(chosen.gpu);
         auto [steps, unknown, bytes] =
             runtime::planned_steps(compiler::outline(std::move(module), precisions, *target).plan);
         if (precision != nullptr) *precision = to_string(chosen.gpu.precision).data();
-        hand_over(std::move(steps), {.unknown_count = unknown, .least_bytes = bytes}, records, owner);
+        const auto judge = [&](std::span<StepWork> work) { needs.judge(work, {}); };
+        hand_over(std::move(steps), judge, {.unknown_count = unknown, .least_bytes = bytes}, records, owner);
       },
       path);
 }

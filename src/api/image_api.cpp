@@ -1,4 +1,4 @@
-// The function of image.h: it puts ONNX nodes before the model's input, so every stage treats them as the model's own.
+// The functions of image.h. ONNX nodes are put before the model's input, so every stage treats them as the model's own.
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -19,14 +19,15 @@ constexpr std::array kImageNetStd{0.229F, 0.224F, 0.225F};
 
 using Axes = std::vector<onnx::DeclaredDim>;
 
+[[noreturn]] void refuse_rank(std::string_view input) {
+  fail(ErrorCode::InvalidArgument, "its input \"{}\" is not declared with the four axes of a batch of images", input);
+}
+
 onnx::Declaration& image_input(onnx::GraphProto& graph) {
   if (graph.inputs.size() != 1)
     fail(ErrorCode::InvalidArgument, "it has {} inputs, but images must be its only one", graph.inputs.size());
   onnx::Declaration& input = graph.inputs.front();
-  if (!input.shape || input.shape->size() != 4 || input.whole) {
-    fail(ErrorCode::InvalidArgument, "its input \"{}\" is not declared with the four axes of a batch of images",
-         input.name);
-  }
+  if (!input.shape || input.shape->size() != 4 || input.whole) refuse_rank(input.name);
   return input;
 }
 
@@ -49,8 +50,7 @@ void complete(std::span<float, 3> values, int32_t& count, int32_t channels, cons
   count = channels;
 }
 
-// Returns the factor and the offset of each channel.
-std::array<Tensor, 2> normalisation(KeelrtImageInput& image, int32_t channels) {
+void complete_normalisation(KeelrtImageInput& image, int32_t channels) {
   const auto fallback = [&](std::array<float, 3> imagenet, float plain) {
     if (image.is_bgr != 0) std::ranges::reverse(imagenet);
     return channels == 3 && image.scale == 0 ? imagenet : std::array{plain, plain, plain};
@@ -58,15 +58,48 @@ std::array<Tensor, 2> normalisation(KeelrtImageInput& image, int32_t channels) {
   complete(image.mean, image.mean_count, channels, fallback(kImageNetMean, 0), "mean");
   complete(image.std, image.std_count, channels, fallback(kImageNetStd, 1), "std");
   if (image.scale == 0) image.scale = 1.F / 255;
+  for (int32_t channel = 0; channel < channels; ++channel) {
+    if (std::isnormal(image.scale / image.std[channel]) && std::isfinite(image.mean[channel] / image.std[channel]))
+      continue;
+    fail(ErrorCode::InvalidArgument, "a scale of {}, a mean of {} and a std of {} give no usable numbers", image.scale,
+         image.mean[channel], image.std[channel]);
+  }
+}
+
+// Fills in what the caller left open, and puts the axes in the order of pixels: channels last, and of a known size.
+void complete_for_input(KeelrtImageInput& image, std::string_view name, DType dtype, Axes& axes) {
+  if (image.layout == KEELRT_LAYOUT_FROM_SHAPE) image.layout = layout_of(axes);
+  if (image.layout != KEELRT_LAYOUT_NCHW && image.layout != KEELRT_LAYOUT_NHWC)
+    fail(ErrorCode::InvalidArgument, "the layout {} is unknown", image.layout);
+  const bool is_planar = image.layout == KEELRT_LAYOUT_NCHW;
+  if (is_planar) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  if (!may_be_channels(axes[3])) {
+    fail(ErrorCode::InvalidArgument, "as {}, its input \"{}\" has {} channels, but an image has 1 or 3",
+         is_planar ? "NCHW" : "NHWC", name, axes[3].size);
+  }
+  if (axes[3].size < 0) axes[3] = {.size = 3};
+  if (is_float(dtype)) {
+    complete_normalisation(image, static_cast<int32_t>(axes[3].size));
+  } else if (dtype != DType::U8) {
+    fail(ErrorCode::InvalidArgument, "its input \"{}\" is {}, but images are given as floats or uint8", name, dtype);
+  } else if (image.scale != 0 || image.mean_count != 0 || image.std_count != 0) {
+    fail(ErrorCode::InvalidArgument, "its input \"{}\" is uint8, so no scale, mean or std can be applied", name);
+  }
+}
+
+void hand_back(KeelrtImageInput chosen, KeelrtImageInput& callers) {
+  chosen.struct_size = callers.struct_size;
+  std::memcpy(&callers, &chosen, std::min(chosen.struct_size, sizeof(chosen)));
+}
+
+// Returns the factor and the offset of each channel.
+std::array<Tensor, 2> normalisation(const KeelrtImageInput& image) {
+  const int32_t channels = image.mean_count;
   std::vector<float> factors;
   std::vector<float> offsets;
   for (int32_t channel = 0; channel < channels; ++channel) {
     factors.push_back(image.scale / image.std[channel]);
     offsets.push_back(-image.mean[channel] / image.std[channel]);
-    if (!std::isnormal(factors.back()) || !std::isfinite(offsets.back())) {
-      fail(ErrorCode::InvalidArgument, "a scale of {}, a mean of {} and a std of {} give no usable numbers",
-           image.scale, image.mean[channel], image.std[channel]);
-    }
   }
   return {Tensor::of(DType::F32, {channels}, factors), Tensor::of(DType::F32, {channels}, offsets)};
 }
@@ -81,16 +114,8 @@ void forget_first_axes(onnx::GraphProto& graph) {
 void take_pixels(onnx::GraphProto& graph, KeelrtImageInput& image) {
   onnx::Declaration& input = image_input(graph);
   Axes& axes = *input.shape;
-  if (image.layout == KEELRT_LAYOUT_FROM_SHAPE) image.layout = layout_of(axes);
-  if (image.layout != KEELRT_LAYOUT_NCHW && image.layout != KEELRT_LAYOUT_NHWC)
-    fail(ErrorCode::InvalidArgument, "the layout {} is unknown", image.layout);
-  const bool is_planar = image.layout == KEELRT_LAYOUT_NCHW;
-  if (is_planar) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
-  if (!may_be_channels(axes[3])) {
-    fail(ErrorCode::InvalidArgument, "as {}, its input \"{}\" has {} channels, but an image has 1 or 3",
-         is_planar ? "NCHW" : "NHWC", input.name, axes[3].size);
-  }
-  if (axes[3].size < 0) axes[3] = {.size = 3};
+  const DType dtype = onnx::element_type(input.element_type);
+  complete_for_input(image, input.name, dtype, axes);
   if (axes[0].size < 0 && axes[0].name.empty()) axes[0].name = "keelrt.batch";
 
   std::vector<onnx::NodeProto> nodes;
@@ -98,20 +123,15 @@ void take_pixels(onnx::GraphProto& graph, KeelrtImageInput& image) {
     const std::string_view operand = nodes.empty() ? kPixels : nodes.back().name;
     return nodes.emplace_back(onnx::NodeProto{.name = name, .op_type = type, .inputs = {operand}, .outputs = {name}});
   };
-  const DType dtype = onnx::element_type(input.element_type);
   if (is_float(dtype)) {
-    const auto [factors, offsets] = normalisation(image, static_cast<int32_t>(axes[3].size));
+    const auto [factors, offsets] = normalisation(image);
     add("keelrt.floats", "Cast").attributes = {{"to", int64_t{KEELRT_FLOAT32}}};
     add("keelrt.scaled", "Mul").inputs.push_back(graph.initializers.emplace_back("keelrt.factors", factors).name);
     add("keelrt.normalised", "Add").inputs.push_back(graph.initializers.emplace_back("keelrt.offsets", offsets).name);
     if (dtype != DType::F32) add("keelrt.converted", "Cast").attributes = {{"to", input.element_type}};
-  } else if (dtype != DType::U8) {
-    fail(ErrorCode::InvalidArgument, "its input \"{}\" is {}, but images are given as floats or uint8", input.name,
-         dtype);
-  } else if (image.scale != 0 || image.mean_count != 0 || image.std_count != 0) {
-    fail(ErrorCode::InvalidArgument, "its input \"{}\" is uint8, so no scale, mean or std can be applied", input.name);
   }
-  if (is_planar) add("keelrt.planes", "Transpose").attributes = {{"perm", std::vector<int64_t>{0, 3, 1, 2}}};
+  if (image.layout == KEELRT_LAYOUT_NCHW)
+    add("keelrt.planes", "Transpose").attributes = {{"perm", std::vector<int64_t>{0, 3, 1, 2}}};
   if (nodes.empty()) add("keelrt.bytes", "Identity");
   nodes.back().outputs = {input.name};
   graph.nodes.insert(graph.nodes.begin(), nodes.begin(), nodes.end());
@@ -140,9 +160,22 @@ KeelrtStatus keelrt_engine_for_images(const char* path, const KeelrtEngineOption
         if (const auto& functions = loaded->model().function_sources; !functions.empty())
           chosen.model_hash ^= keel::hash_of(functions);
         *engine = loaded.release();
-
-        chosen.struct_size = image->struct_size;
-        std::memcpy(image, &chosen, std::min(chosen.struct_size, sizeof(chosen)));
+        hand_back(chosen, *image);
       },
       path);
+}
+
+KeelrtStatus keelrt_image_input_for(const KeelrtTensorInfo* input, KeelrtImageInput* image) {
+  using namespace keel::api;
+  return guarded([&] {
+    KeelrtImageInput chosen = in_this_version(&given(image, "image"));
+    const std::string_view name = &given(given(input, "input").name, "input->name");
+    if (input->rank != 4) refuse_rank(name);
+    Axes axes;
+    for (size_t axis = 0; const int64_t size : given(input->shape, 4, "input->shape"))
+      axes.push_back(
+          {.size = size, .name = &given(given(input->dim_names, 4, "input->dim_names")[axis++], "dim_names[]")});
+    complete_for_input(chosen, name, keel::onnx::element_type(input->dtype), axes);
+    hand_back(chosen, *image);
+  });
 }

@@ -19,13 +19,19 @@ class Contents {
   explicit Contents(Source source)
       : source_(std::move(source)),
         inputs_(source_.model.graph.inputs, "input"),
-        outputs_(source_.model.graph.outputs, "output") {
-    const onnx::Metadata metadata = onnx::read_metadata(source_.model);
-    producer_ = metadata.producer_name + (metadata.producer_version.empty() ? "" : " " + metadata.producer_version);
+        outputs_(source_.model.graph.outputs, "output"),
+        metadata_(onnx::read_metadata(source_.model)) {
+    producer_ = metadata_.producer_name + (metadata_.producer_version.empty() ? "" : " " + metadata_.producer_version);
     raw_ = {.producer = producer_.c_str(), .ir_version = source_.model.ir_version, .opset = source_.model.opset};
     list_values();
     count_operators();
     list_recipe();
+    for (const auto& [key, value] : metadata_.properties) properties_.push_back({key.c_str(), value.c_str()});
+    raw_.properties = properties_.data();
+    raw_.property_count = properties_.size();
+    if (source_.format_version != 0) return;
+    raw_.data_file_count = source_.model.data_files.size();
+    for (const auto& [location, file] : source_.model.data_files) raw_.data_file_bytes += std::ssize(file.bytes);
   }
   Contents(const Contents&) = delete;
   Contents& operator=(const Contents&) = delete;
@@ -93,6 +99,8 @@ class Contents {
   Source source_;
   ValueList inputs_;
   ValueList outputs_;
+  onnx::Metadata metadata_;
+  std::vector<KeelrtProperty> properties_;
   std::string producer_;
   std::vector<KeelrtDeclaredValue> values_;
   std::map<std::string, KeelrtOperatorCount> counts_;

@@ -5,6 +5,7 @@
 #include "archive/engine_file.h"
 #include "archive/record_sets.h"
 #include "base/file_magic.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "onnx/format/wire.h"
 #include "os/file.h"
@@ -67,14 +68,17 @@ tuning::RecordSets load_timing_cache(const fs::path& named, Notify notify) {
     fail(error.code(), "the timing cache {}: {}", named.string(), error.what());
   }
   if (path != named) {
-    notify(formatted("{} is not a timing cache of KeelRT's, so it is left alone and {} is used", named.string(),
-                     path.string()));
+    notify(notice_text(formatted("{} is not a timing cache of KeelRT's, so it is left alone and {} is used",
+                                 named.string(), path.filename().string()),
+                       "name that file instead"));
   }
   try {
     if (!bytes.bytes.empty()) return read_timing_cache(bytes);
   } catch (const Error& error) {
-    notify(formatted("{}: {}; {}", path.string(), error.what(),
-                     error.code() == ErrorCode::Unsupported ? "it is left as it is" : "it is being rebuilt"));
+    const bool is_kept = error.code() == ErrorCode::Unsupported;
+    notify(notice_text(
+        formatted("{}: {}; {}", path.string(), error.what(), is_kept ? "it is left as it is" : "it is being rebuilt"),
+        is_kept ? "name another file for this release" : "check the disk if this happens again"));
   }
   return {};
 }
@@ -101,7 +105,8 @@ void add_to_timing_cache(const fs::path& path, const tuning::Conditions& conditi
   try {
     os::with_folder_locked(path, update);
   } catch (const Error& error) {
-    notify(formatted("the timing cache {} was not updated: {}", path.string(), error.what()));
+    notify(notice_text(formatted("the timing cache {} was not updated: {}", path.string(), error.what()),
+                       "name a file that can be written"));
   }
 }
 

@@ -10,6 +10,7 @@ keel_layer(base EFFORT kernels
     format.cpp
     hash.cpp
     named_shapes.cpp
+    notice.cpp
     ../os/linux/file_copy.cpp
     origin.cpp
     scalar_names.cpp

@@ -1,11 +1,8 @@
 # The calls of the operating system. They and base use each other, so they are one library.
-target_sources(keel_base PRIVATE memory.cpp trace.cpp)
+target_sources(keel_base PRIVATE memory.cpp proc_text.cpp trace.cpp)
 
-# What only diagnostics ask of the system. The library does not link it.
-keel_layer(os_probes EFFORT cold SOURCES proc_text.cpp USES keel_base)
-
-set(system_parts cpu file folder job_files library local_time main mapped_file pages path terminal thread_text)
-set(probe_parts child host processes)
+set(system_parts cpu file folder host job_files library local_time main mapped_file pages path terminal thread_text)
+set(probe_parts child processes)
 if(WIN32)
   set(prefix windows/)
   list(APPEND system_parts system topology)
@@ -19,13 +16,13 @@ if(WIN32)
   add_dependencies(keel_base keel_clock)
 else()
   set(prefix linux/)
-  list(APPEND system_parts cgroup program serving shared_memory shared_name threads)
-  list(APPEND probe_parts proc_files)
+  list(APPEND system_parts cgroup proc_files program serving shared_memory shared_name threads)
 endif()
 list(TRANSFORM system_parts REPLACE ".+" "${prefix}\\0.cpp")
 list(TRANSFORM probe_parts REPLACE ".+" "${prefix}\\0.cpp")
 target_sources(keel_base PRIVATE ${system_parts})
-target_sources(keel_os_probes PRIVATE ${probe_parts})
+# What only diagnostics ask of the system. The library does not link it.
+keel_layer(os_probes EFFORT cold SOURCES ${probe_parts} USES keel_base)
 
 if(KEEL_ARM64)
   target_sources(keel_base PRIVATE processor_arm64.cpp)

@@ -25,6 +25,8 @@ struct Host {
 };
 
 Host read_host(const std::filesystem::path& root = "/");
+// Only its first three members, which are quick to read.
+Host read_system_kind(const std::filesystem::path& root = "/");
 
 // Totals since some moment in the past; only differences mean anything.
 struct HostCounters {
@@ -53,7 +55,7 @@ std::vector<Storage> read_storage(const std::vector<std::string>& paths, const s
 // The parts of NVIDIA's driver that lie below its libraries.
 struct NvidiaSystem {
   bool lists_pci = false;             // some sandboxes show no bus at all
-  std::vector<std::string> pci_gpus;  // addresses
+  std::vector<std::string> pci_gpus;  // addresses, or on Windows hardware ids
   std::string pci_driver;             // the kernel driver that holds the first of them
   std::string module_version;
   // Of the device files: "ok", "missing", or why they cannot be opened.

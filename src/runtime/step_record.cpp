@@ -17,6 +17,7 @@ struct Work {
 };
 
 const char* operands_of(DType dtype) {
+  if (dtype == DType::F64) return "f64";
   if (dtype == DType::F32) return "f32";
   if (dtype == DType::F16) return "f16";
   return dtype == DType::BF16 ? "bf16" : "i8";

@@ -15,10 +15,13 @@ keel_layer(session
     io/output_parts.cpp
     io/signature.cpp
     io/value_signature.cpp
+    operator_needs.cpp
     operators/call.cpp
     operators/kernel.cpp
     options.cpp
     overrides.cpp
+    plan_sizes.cpp
+    profiling.cpp
     queued_runs.cpp
     row_proofs.cpp
     session.cpp

@@ -8,8 +8,10 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "os/library.h"
+#include "os/nvidia_presence.h"
 #include "session/arguments.h"
 #include "session/gpu_budget.h"
 
@@ -38,7 +40,9 @@ DeviceKind parse_device(std::string_view text, int& ordinal) {
 
 ChosenBackend choose_cpu(const Options& options, std::string reason) {
   if (options.gpu.precision != Precision::Fp32) {
-    options.notify(formatted("the precision {} is for GPUs; the CPU computes in fp32", options.gpu.precision));
+    options.notify(
+        notice_text(formatted("the precision {} is for GPUs, so the CPU computes in fp32", options.gpu.precision),
+                    "ask for fp32, or use a GPU"));
   }
   return {cpu::open_backend(options.cpu), Precision::Fp32, std::move(reason)};
 }
@@ -85,6 +89,7 @@ ChosenBackend choose_backend(const Options& options) {
     return {std::move(backend), options.gpu.precision, was_asked ? "it was asked for" : "a usable GPU was found"};
   } catch (const Error& error) {
     if (was_asked || error.code() == ErrorCode::InvalidArgument) throw;
+    if (!os::may_have_nvidia_gpu()) return choose_cpu(options, std::string(os::kNoNvidiaGpu));
     return choose_cpu(options, formatted("no usable GPU: {}", error.what()));
   }
 }

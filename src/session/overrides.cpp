@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/notice.h"
 #include "base/text.h"
 #include "session/arguments.h"
 #include "session/session.h"
@@ -119,7 +120,8 @@ std::shared_ptr<Session> Defaults::compile(const std::vector<size_t>& replaced) 
   onnx::split_into_parts(model.graph);
   auto session = std::make_shared<Session>(std::move(model), options_);
   options_.notify(
-      formatted("this run compiled the model again, because it replaces the default of {}", joined(names, ", ")));
+      notice_text("this run compiled the model again, because it replaces the default of " + first_few(names),
+                  "warm up with the same set of inputs, or leave those out"));
   return session;
 }
 

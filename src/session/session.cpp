@@ -3,12 +3,11 @@
 #include <tuple>
 #include <utility>
 
+#include "base/notice.h"
 #include "compiler/compile.h"
 #include "onnx/format/strings.h"
 #include "onnx/import/call_journal.h"
 #include "session/io/inferred_outputs.h"
-#include "session/io/input_parts.h"
-#include "session/io/output_parts.h"
 #include "tuning/recorded_kernel.h"
 
 namespace keel::session {
@@ -93,8 +92,10 @@ piecewise::Host Session::host_of_pieces() {
 }
 
 void Session::notify_compiled(const Call& call) const {
-  options_.notify(formatted("this run compiled a plan for its inputs ({}), because {}", call.input_shapes_text(),
-                            call.is_refuted_by_data() ? "their values give a tensor another rank" : why_not_general_));
+  const std::string cause = call.is_refuted_by_data() ? "their values give a tensor another rank" : why_not_general_;
+  options_.notify(notice_text(
+      formatted("this run compiled a plan for its inputs ({}), because {}", call.input_shapes_text(), cause),
+      "warm up with inputs like these"));
 }
 
 Module Session::imported(const InputSpecs& specs) const {
@@ -138,9 +139,7 @@ void Session::run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTen
     return other->run_once(inputs, outputs, timings, watchers);
   const onnx::RunStrings strings(*model_.strings);
   if (input_values_.is_plain() && output_values_.is_plain()) return run_parts(inputs, outputs, timings, watchers);
-  OutputParts results(output_values_, outputs_, outputs);
-  run_parts(InputParts(input_values_, inputs).all(), results.all(), timings, watchers);
-  results.deliver();
+  run_converting(inputs, outputs, timings, watchers);
 }
 
 void Session::run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings) {

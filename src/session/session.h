@@ -27,6 +27,9 @@ struct Report;
 
 namespace keel::session {
 
+class OperatorNeeds;
+struct StepWork;
+
 class Session {
  public:
   Session(onnx::Model model, Options options);
@@ -46,6 +49,7 @@ class Session {
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] RowProofs& row_proofs() { return row_proofs_; }
   [[nodiscard]] bool has_general_plan() const { return general_ != nullptr; }
+  [[nodiscard]] const Plan* general_plan() const { return general_ ? &general_->plan() : nullptr; }
   [[nodiscard]] bool may_have_tactics() const { return has_tactics_ || !general_; }
 
   // With this session's precisions, and kernels that follow its tuning records.
@@ -57,6 +61,10 @@ class Session {
 
   void run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
            std::vector<runtime::StepTiming>* timings, const Watchers& watchers = {});
+  // Times each step of a run alone.
+  std::vector<runtime::StepTiming> profile(std::span<const KeelrtTensor> inputs);
+  // See OperatorNeeds::judge. The steps of a run that the general plan does not serve are left as they are.
+  void judge_by_needs(std::span<const KeelrtTensor> inputs, std::span<StepWork> steps);
   // These three are the functions of keelrt/queue.h.
   void enqueue(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs, void* stream);
   void wait(void* stream);
@@ -89,6 +97,9 @@ class Session {
                                           std::span<const KeelrtTensor> outputs) const;
   // False if the general plan is not for these sizes, or lacks memory that a wait might free.
   bool try_enqueue(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs, const CallersStream& stream);
+  // For inputs or outputs that are not all tensors of numbers.
+  void run_converting(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
+                      std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
 
@@ -107,6 +118,7 @@ class Session {
   KeelrtEngineInfo info_{};
   std::unique_ptr<runtime::Engine> general_;
   mutable std::atomic<bool> has_tactics_ = false;
+  std::atomic<std::shared_ptr<const OperatorNeeds>> needs_;  // made for the first profile
   std::string why_not_general_;
   bool needs_pieces_ = false;  // whatever its inputs are
   Variants variants_{*this};

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 
+#include "base/notice.h"
 #include "tuning/output_check.h"
 
 namespace keel::tuning {
@@ -209,9 +210,10 @@ class TacticSearch {
         if (launches_[step]) replay_.run(step, *launches_[step]);
       } else if (!writes_the_same(replay_, stream_, step, *defaults_[step], *launches_[step])) {
         Outcome& outcome = *outcome_of.at(step);
-        options_.notify(formatted("{}: the tactic {} is not used, since its results differ from those of {}",
-                                  nodes_text(segment_.steps[step].origins), outcome.chosen.name,
-                                  outcome.baseline.name));
+        options_.notify(
+            notice_text(formatted("{}: the tactic {} is not used, since its results differ from those of {}",
+                                  nodes_text(segment_.steps[step].origins), outcome.chosen.name, outcome.baseline.name),
+                        "report this as a bug"));
         choose(outcome, outcome.baseline);
       }
     }

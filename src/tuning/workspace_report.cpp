@@ -54,12 +54,13 @@ std::string WorkspaceReport::summary() const {
   if (untimed_favourites_ > 0)
     parts.push_back(formatted("{} would have been chosen by the estimate", untimed_favourites_));
   if (wanted_ > 0) {
-    parts.push_back(formatted("a limit of {} would lose nothing", size_text(wanted_)));
+    parts.push_back(formatted("raise it to {} to lose nothing", size_text(wanted_)));
   } else if (skipped_ > 0) {
-    parts.emplace_back(untimed_ > 0 ? "none would have been chosen" : "none would have been faster");
+    parts.emplace_back(untimed_ > 0 ? "keep it, since none would have been chosen"
+                                    : "keep it, since none would have been faster");
   }
   if (unavoidable_ > 0)
-    parts.push_back(formatted("kernels that cannot keep to it, and take the least that they can: {}", unavoidable_));
+    parts.push_back(formatted("allow room for the kernels that cannot keep to it: {}", unavoidable_));
   return joined(parts, "; ");
 }
 

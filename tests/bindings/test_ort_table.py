@@ -66,16 +66,16 @@ def test_newer_bindings_find_a_function_in_every_slot(api):
 
 @pytest.mark.parametrize("provider", ["CUDA", "TensorrtExecutionProvider"])
 def test_a_gpu_provider_falls_back_only_to_a_named_cpu(api, models, provider):
-    with refused(EP_FAIL, "driver|cuda:99|no CUDA back end"):
+    with refused(EP_FAIL, "driver|no NVIDIA GPU|cuda:99|no CUDA back end"):
         api.session(models / "affine.onnx", api.options((provider, ABSENT_GPU)))
     assert not warnings(api)
     options = api.options((provider, ABSENT_GPU), ("CUDA", ABSENT_GPU))
     assert api.library.OrtSessionOptionsAppendExecutionProvider_CPU(options, 1) == 0
     assert affine(api, api.session(models / "affine.onnx", options)) == Y
     (warning,) = warnings(api)
-    assert re.match("CPUExecutionProvider is used, because .*(driver|cuda:99|no CUDA back end)", warning)
+    assert re.match("CPUExecutionProvider is used, because .*(driver|no NVIDIA GPU|cuda:99|no CUDA back end)", warning)
     api.call("AddSessionConfigEntry", options, "session.disable_cpu_ep_fallback", "1")
-    with refused(EP_FAIL, "driver|cuda:99|no CUDA back end"):
+    with refused(EP_FAIL, "driver|no NVIDIA GPU|cuda:99|no CUDA back end"):
         api.session(models / "affine.onnx", options)
 
 

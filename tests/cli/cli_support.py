@@ -9,6 +9,7 @@ import onnx
 
 BUILD = Path(os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).parents[2] / "build/release").resolve()
 FAILURE, MISUSE, BAD_IMAGES = 1, 2, 3
+LONGEST_NOTICE = 3 * 100  # lines and columns
 
 AFFINE = """affine (float[batch, 3] x, float[batch, 3] shift) => (float[batch, 2] y, float[batch, 3] moved)
     <float[3, 2] w = {1, 2, 3, 4, 5, 6}> {
@@ -26,6 +27,8 @@ def keelrt(*arguments, status=0, **options):
         }
     result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=120, **options)
     assert result.returncode == status, result.stderr
+    for line in result.stderr.splitlines() if status == 0 else []:
+        assert len(line) <= LONGEST_NOTICE or line.startswith("Input "), line
     return result
 
 

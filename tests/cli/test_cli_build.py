@@ -133,7 +133,7 @@ def test_a_damaged_engine_is_refused_by_name(model, damage, message):
 def test_a_foreign_timing_cache_is_left_alone(model):
     cache, ours = model.with_name("timings"), model.with_name("timings.keelrt")
     cache.write_text("someone else's")
-    assert f"left alone and {ours} is used" in build(model, "--timing-cache", cache)[1]
+    assert f"left alone and {ours.name} is used" in build(model, "--timing-cache", cache)[1]
     ours.write_bytes(ours.read_bytes()[:5])
     assert re.search(r"timings\.keelrt: .*being rebuilt", build(model, "--timing-cache", cache)[1])
     assert "a timing cache of KeelRT" in refusal("run", ours)

@@ -22,6 +22,7 @@ NO_FILES = {"control_device": "missing", "memory_device": "missing"}
 NO_MODULE = NO_FILES | {"module_version": "", "pci_driver": ""}
 NO_CARD = NO_MODULE | {"pci_gpus": []}
 NO_NVML = {"gpus": []}
+CONTAINER = {"host": {"in_container": True}}
 
 
 def check(tmp_path, status=0, system=None, driver=None, **facts):
@@ -34,7 +35,7 @@ def fails_with(error, **rest):
 
 
 FAULTS = [
-    ("PCI device", "no-gpu", "on the CPU", NO_CARD, NO_LIBRARY, NO_NVML),
+    ("PCI device", "no-gpu", "--gpus all", NO_CARD | {"lists_pci": False}, NO_LIBRARY, NO_NVML | CONTAINER),
     ("kernel module", "no-driver", "Secure Boot", NO_MODULE, NO_LIBRARY, NO_NVML),
     ("kernel module", "no-driver", "nouveau", NO_MODULE | {"pci_driver": "nouveau"}, fails_with(100), NO_NVML),
     (
@@ -43,8 +44,7 @@ FAULTS = [
         "--gpus all",
         NO_FILES,
         NO_LIBRARY,
-        NO_NVML | {"host": {"in_container": True}},
-    ),
+        NO_NVML | CONTAINER),
     ("device file", "no-device-files", "group", {"control_device": "Permission denied"}, fails_with(100), NO_NVML),
     ("driver library", "no-driver-library", "Install", {}, NO_LIBRARY, NO_NVML),
     ("driver library", "no-driver-library", "stubs", {}, fails_with(34), {}),
@@ -75,6 +75,15 @@ def test_a_sound_machine(tmp_path):
     assert [link["state"] for link in report["chain"]] == ["ok"] * 7
     assert report["findings"] == []
     assert keelrt("doctor", env=recording(tmp_path, **report)).stdout.endswith("Nothing is wrong.\n")
+
+
+@pytest.mark.parametrize("host", [{}, {"in_container": True}, {"kernel_release": "Windows 10.0.26100"}])
+def test_a_machine_without_a_card_is_not_broken(tmp_path, host):
+    report = check(tmp_path, 0, NO_CARD, NO_LIBRARY, host=host, **NO_NVML)
+    assert report["healthy"] and causes(report) == {"no-gpu": "note"}
+    assert [link["state"] for link in report["chain"]] == ["absent"]
+    text = keelrt("doctor", env=recording(tmp_path, **report)).stdout
+    assert "Nothing is wrong." in text and "BROKEN" not in text and "driver" not in text
 
 
 def test_links_that_a_sandbox_hides_are_not_blamed(tmp_path):

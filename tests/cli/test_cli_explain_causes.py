@@ -51,6 +51,7 @@ def healthy(tmp_path_factory):
         "mid-run-waits",
         "small-kernels",
         "poor-kernel",
+        "excess-work",
         "quantisation-overhead",
         "full-precision",
         "no-half-arithmetic",
@@ -82,7 +83,7 @@ def test_a_gpu_that_is_passed_over(tmp_path):
     if SIMULATED:
         pytest.skip("the simulated GPU cannot be hidden")
     report = explain(model, device="auto", machine=machine, CUDA_VISIBLE_DEVICES="")
-    assert "no usable GPU" in planted(report, "gpu-not-used")["evidence"]
+    assert report["reason"] in planted(report, "gpu-not-used")["evidence"]
 
 
 def test_a_forced_instruction_set(tmp_path, healthy):

@@ -105,7 +105,7 @@ def test_a_list_of_detections_is_not_taken_for_rows(tmp_path, folder):
     result = keelrt(*job)
     found = [json.loads(line)["outputs"]["found"] for line in result.stdout.splitlines()]
     assert found == [[[0, 0, 0, 0], [0, 0, 0, 1]], [], [[0, 0, 0, 0]]]
-    assert "one at a time" in result.stderr and "--resize 4x4 keeps them" in result.stderr
+    assert "one at a time" in result.stderr and "--resize 4x4 to keep them" in result.stderr
     assert "the batch must be 1" in refusal(*job, "--batch", 3)
 
 
@@ -450,7 +450,7 @@ def test_mistakes(tmp_path, folder, job):
     assert "cannot list the folder" in refusal(*job[:-1], tmp_path / "missing")
     assert "must end in .csv, .jsonl or .npy" in refusal(*job, "-o", "rows.npz")
     assert "there is no folder" in refusal(*job, "-o", tmp_path / "missing/rows.csv")
-    assert "requires --images" in refusal(*job[:-2], "--top", 5, status=MISUSE)
+    assert "requires --images" in refusal(*job[:-2], "--batch", 5, status=MISUSE)
     save_pictures(folder, 1)
     assert "would overwrite the model" in refusal(*job, "-o", job[1], "--format", "csv")
     assert "--top is 4" in refusal(*job, "--top", 4)

@@ -83,7 +83,7 @@ def test_bad_shapes(pair, text, cause):
 def test_an_unset_axis_is_one_and_is_reported(pair):
     result = keelrt("run", pair, "--shapes", "in:0:4x3")
     assert "mask_out: float32 4x1" in result.stdout
-    assert 'axis "m" of "mask" is taken as 1' in result.stderr
+    assert "guessed; set others with --shapes mask:4x1\n" in result.stderr
 
 
 def test_random_inputs_suit_a_text_model_and_follow_the_seed(tmp_path):

@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+import onnx
 import pytest
-from cli_support import AFFINE, keelrt, refusal, save_model
+from cli_support import AFFINE, keelrt, refusal, save_echo, save_model
+from explain_support import save_layers
 
 
 def inspect(path):
@@ -20,6 +22,35 @@ def test_a_model(tmp_path):
     assert [output["name"] for output in report["outputs"]] == ["y", "moved"]
     assert "engine" not in report
     assert "shift float32 batch x 3" in " ".join(keelrt("inspect", model).stdout.split())
+
+
+def test_external_data_is_counted_once(tmp_path):
+    model = onnx.load(save_layers(path := tmp_path / "layers.onnx"))
+    assert inspect(path)["data_file_bytes"] == 0
+    onnx.save(model, path, save_as_external_data=True, location="weights")
+    assert (inspect(path)["data_files"], inspect(path)["data_file_bytes"]) == (1, 4 * 256 * 256)
+    assert ", and 262 kB of external data in 1 file" in keelrt("inspect", path).stdout
+    keelrt("build", path, "--device", "cpu")
+    assert inspect(path.with_suffix(".plan"))["data_files"] == 0
+
+
+def test_inputs_that_repeat_are_folded(tmp_path):
+    inputs = {f"l1.{layer}.{part}": ("f4", ["n", 8]) for layer in range(12) for part in ("key", "value")}
+    inputs |= {"l1.5.value": ("f2", ["n", 8])} | {name: ("f4", [1]) for name in ("a0", "a1", "b07", "b08", "b09")}
+    model = save_echo(tmp_path / "model.onnx", **inputs)
+    lines = keelrt("inspect", model).stdout.split("Inputs\n")[1].split("\n\n")[0].splitlines()[1:]
+    folded = ["l1.{0..11}.key", "l1.{0..4}.value", "l1.5.value", "l1.{6..11}.value"]
+    assert [line.split()[0] for line in lines] == [*folded, "a0", "a1", "b07", "b08", "b09"]
+    assert len(inspect(model)["inputs"]) == len(inputs)
+
+
+def test_metadata(tmp_path):
+    model = onnx.load(save_model(path := tmp_path / "model.onnx", AFFINE))
+    onnx.helper.set_model_props(model, properties := {"task": "detect", "names": "\x1b[J" + "cat, " * 500})
+    onnx.save(model, path)
+    assert inspect(path)["metadata"] == properties
+    text = keelrt("inspect", path).stdout
+    assert "task detect" in " ".join(text.split()) and "\x1b" not in text and len(text) < 1000
 
 
 def test_a_model_that_cannot_run_and_its_nested_graphs(tmp_path):

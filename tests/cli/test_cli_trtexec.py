@@ -140,7 +140,7 @@ def test_the_run_has_the_opt_shape_of_the_chosen_profile(model):
     result = trtexec(model, *profiles, "--useProfile=1")
     assert "x: float32 9x3" in result.stdout and "shift: float32 9x3" in result.stdout
     assert "Profile 1 lacks some of" in result.stderr
-    assert "taken as 1" in trtexec(model).stderr
+    assert "set others with --shapes=x:1x3" in trtexec(model).stderr
 
 
 def test_flags_without_meaning_get_a_notice(model):

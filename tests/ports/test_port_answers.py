@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import networks
@@ -125,8 +124,9 @@ def test_without_a_driver_the_cpu_is_used_and_the_reason_given(port, folder):
     done = port.keelrt("run", model, "--device", "auto")
     library = "nvcuda.dll" if port.is_windows else "libcuda.so.1"
     assert done.stderr.startswith("Device cpu")
-    assert re.search(rf"the NVIDIA driver library cannot be opened \(.*{library}", done.stderr)
-    assert library in port.keelrt("run", model, "--device", "cuda", status=1).stderr
+    refusal = port.keelrt("run", model, "--device", "cuda", status=1).stderr
+    assert library in refusal
+    assert (library in done.stderr) == ("has no NVIDIA GPU" not in refusal)
 
 
 def test_the_server_is_said_to_be_elsewhere(port):

@@ -207,7 +207,7 @@ def test_a_binding_keeps_its_arrays_and_session_alive():
         (lambda b: keelrt.OrtValue.ortvalue_from_numpy(X.copy()).update_inplace(X.astype(np.int32)), "int32"),
         (lambda b: keelrt.OrtValue.ortvalue_from_numpy(np.frombuffer(bytes(24), "f4")).update_inplace(X), "read-only"),
         (lambda b: keelrt.OrtValue.ortvalue_from_numpy_with_onnx_type(X, onnx.TensorProto.DOUBLE), "float64"),
-        (lambda b: keelrt.OrtValue.ortvalue_from_numpy(X, "cuda", 999), "driver|CUDA"),
+        (lambda b: keelrt.OrtValue.ortvalue_from_numpy(X, "cuda", 999), "driver|CUDA|no NVIDIA GPU"),
     ],
 )
 def test_a_bad_binding_or_value_is_explained(fault, pattern):

@@ -72,7 +72,7 @@ def test_hidden_gpus_are_not_offered(visible):
     """
     listed, reason = run_program(program, environment={"CUDA_VISIBLE_DEVICES": visible}).splitlines()
     assert listed == f"{[CPU]} CPU"
-    assert "driver" in reason or "no CUDA back end" in reason
+    assert "driver" in reason or "no NVIDIA GPU" in reason or "no CUDA back end" in reason
 
 
 @pytest.mark.parametrize(

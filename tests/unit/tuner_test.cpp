@@ -151,7 +151,7 @@ TEST(Tuner, RefusesAWinnerWithOtherResults) {
     EXPECT_EQ(chain.run(), (Names{"quick", "right"}));
     EXPECT_EQ(
         chain.notices,
-        Names{"node \"step 1\" (Add): the tactic wrong is not used, since its results differ from those of right"});
+        Names{"node \"step 1\" (Add): the tactic wrong is not used, since its results differ from those of right; report this as a bug"});
   }
 }
 
@@ -163,7 +163,7 @@ TEST(Tuner, RefusesAWinnerThatWritesBesideItsPart) {
   chain.tune();
   EXPECT_EQ(
       chain.notices,
-      Names{"node \"step 0\" (Add): the tactic spills is not used, since its results differ from those of right"});
+      Names{"node \"step 0\" (Add): the tactic spills is not used, since its results differ from those of right; report this as a bug"});
 }
 
 TEST(Tuner, ChecksTheEndOfALargeOutput) {
@@ -201,13 +201,13 @@ TEST(Tuner, SaysWhatTheWorkspaceLimitCost) {
   };
   EXPECT_EQ(summary({{"a", 10}, {"b", 8, 1024}}, 3, "b"), "");
   EXPECT_EQ(summary({{"a", 10}, {"b", 11, 2048}, {"c", 12, 4096}}, 3, "a"),
-            "the workspace limit of 1 KiB skipped 2 tactics; none would have been faster");
+            "the workspace limit of 1 KiB skipped 2 tactics; keep it, since none would have been faster");
   EXPECT_EQ(summary({{"a", 10}, {"b", 11, 4096}, {"c", 7, 2048}}, 3, "a"),
-            "the workspace limit of 1 KiB skipped 2 tactics; 1 would have won, saving up to 6.0 us a run; a limit of 2 "
-            "KiB would lose nothing");
+            "the workspace limit of 1 KiB skipped 2 tactics; 1 would have won, saving up to 6.0 us a run; raise it to 2 "
+            "KiB to lose nothing");
   EXPECT_EQ(summary({{"a", 5, 4096}, {"b", 11}}, 0, "b"),
-            "the workspace limit of 1 KiB skipped 1 tactic; 1 would have been chosen by the estimate; a limit of 4 KiB "
-            "would lose nothing");
+            "the workspace limit of 1 KiB skipped 1 tactic; 1 would have been chosen by the estimate; raise it to 4 KiB "
+            "to lose nothing");
   EXPECT_NE(summary({{"a", 5, 4096}, {"b", 11, 2048}}, 0, "b").find("cannot keep to it"), std::string::npos);
 }
 

@@ -96,8 +96,7 @@ std::string version_in(std::string_view banner) {
 
 }  // namespace
 
-Host read_host(const fs::path& root) {
-  const std::set<int> allowed = allowed_cpus(root);
+Host read_system_kind(const fs::path& root) {
   const std::string first_groups = read_text(root / "proc/1/cgroup");
   Host host;
   host.kernel_release = first_line(root / "proc/sys/kernel/osrelease");
@@ -105,6 +104,12 @@ Host read_host(const fs::path& root) {
   host.in_container = is_present(root / ".dockerenv") || is_present(root / "run/.containerenv") ||
                       is_present(root / "run/secrets/kubernetes.io") || holds(first_groups, "kubepods") ||
                       holds(first_groups, "docker");
+  return host;
+}
+
+Host read_host(const fs::path& root) {
+  const std::set<int> allowed = allowed_cpus(root);
+  Host host = read_system_kind(root);
   host.in_virtual_machine = holds(read_text(root / "proc/cpuinfo"), " hypervisor");
   host.online_cpus = static_cast<int>(online_cpus(root).size());
   host.allowed_cpus = static_cast<int>(allowed.size());
@@ -175,6 +180,8 @@ NvidiaSystem read_nvidia_system(const fs::path& root) {
   }
   system.module_version = version_in(first_line(root / "proc/driver/nvidia/version"));
   if (system.module_version.empty()) system.module_version = first_line(root / "sys/module/nvidia/version");
+  // A Jetson's GPU is on no PCI bus, and has a module of its own.
+  if (system.module_version.empty() && is_present(root / "sys/module/nvgpu")) system.module_version = "nvgpu";
   system.control_device = device_state(root / "dev/nvidiactl");
   system.memory_device = device_state(root / "dev/nvidia-uvm");
   system.wsl_device = device_state(root / "dev/dxg");

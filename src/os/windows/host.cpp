@@ -21,6 +21,8 @@ std::string system_name() {
 
 }  // namespace
 
+Host read_system_kind(const fs::path& /*root*/) { return {.kernel_release = system_name()}; }
+
 // Hyper-V lies under most Windows machines, so the processor's word that it is virtual says nothing.
 Host read_host(const fs::path& /*root*/) {
   const Topology& machine = topology();
@@ -64,7 +66,20 @@ std::vector<Storage> read_storage(const std::vector<std::string>& paths, const f
   return places;
 }
 
-NvidiaSystem read_nvidia_system(const fs::path& /*root*/) { return {}; }
+// The registry lists each PCI device that Windows has met, whether or not it has a driver.
+NvidiaSystem read_nvidia_system(const fs::path& /*root*/) {
+  HKEY devices = nullptr;
+  const LSTATUS status =
+      RegOpenKeyExW(HKEY_LOCAL_MACHINE, LR"(SYSTEM\CurrentControlSet\Enum\PCI)", 0, KEY_ENUMERATE_SUB_KEYS, &devices);
+  NvidiaSystem system{.lists_pci = status == ERROR_SUCCESS || status == ERROR_FILE_NOT_FOUND};
+  if (status != ERROR_SUCCESS) return system;
+  std::array<wchar_t, MAX_PATH> name{};
+  for (DWORD index = 0; RegEnumKeyW(devices, index, name.data(), name.size()) == ERROR_SUCCESS; ++index) {
+    if (std::wstring_view(name.data()).starts_with(L"VEN_10DE")) system.pci_gpus.push_back(narrow(name.data()));
+  }
+  RegCloseKey(devices);
+  return system;
+}
 
 bool can_write_in(const fs::path& folder) {
   fs::path nearest = full_path(folder);

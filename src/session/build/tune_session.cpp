@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "base/notice.h"
 #include "shape/shape.h"
 #include "tuning/tuner.h"
 
@@ -48,7 +49,7 @@ void run_at(Session& session, const tuning::Point& point, tuning::Tuner& tuner) 
 std::string text_of(const tuning::Point& point) {
   std::vector<std::string> shapes;
   for (const tuning::Sizes& shape : point.shapes) shapes.push_back(shape_text(shape));
-  return joined(shapes, ", ");
+  return first_few(shapes);
 }
 
 bool is_about_inputs(ErrorCode code) {
@@ -63,13 +64,16 @@ TuningEffort tune(Session& session, const archive::Recipe& recipe, const tuning:
   const Options& options = session.options();
   if (!session.may_have_tactics() || (recipe.level == 0 && recipe.workspace_limit == tuning::kNoLimit)) return {};
   if (!session.input_values().is_plain()) {
-    options.notify("nothing is tuned, since inputs that are not tensors of numbers cannot be made up");
+    options.notify(notice_text("nothing is tuned, since inputs that are not tensors of numbers cannot be made up",
+                               "build at level 0, or take those inputs out of the model"));
     return {};
   }
   const Profiles profiles = complete_profiles(recipe.shapes, session.inputs());
   if (!profiles.guessed.empty()) {
-    options.notify(formatted("no profile gives the shape of \"{}\", so {}", joined(profiles.guessed, "\", \""),
-                             profiles.all.empty() ? "nothing is tuned" : "dynamic axes are tuned at the size 1"));
+    options.notify(
+        notice_text(formatted("no profile gives the shape of {}, so {}", first_few(profiles.guessed),
+                              profiles.all.empty() ? "nothing is tuned" : "dynamic axes are tuned at the size 1"),
+                    "give the usual shapes, as with --shapes"));
   }
   const std::vector<tuning::Point> points = tuning::points_to_tune(profiles.all, recipe.level);
   size_t done = 0;
@@ -94,13 +98,13 @@ TuningEffort tune(Session& session, const archive::Recipe& recipe, const tuning:
       const bool is_bad_shape =
           error.code() == ErrorCode::InvalidArgument && !tuner.has_visited() && session.has_general_plan();
       if (is_bad_shape && profiles.guessed.empty()) throw;
-      options.notify(formatted("{} on random inputs did not finish: {}", activity, error.what()));
+      options.notify(notice_text(formatted("{} on random inputs did not finish: {}", activity, error.what()),
+                                 "check the shapes; if they are right, the rest of the model runs untuned"));
     }
   }
   if (tuner.ran_out_of_time()) {
-    options.notify(formatted(
-        "level {} has no time left for {}; a higher level, or another build with the same timing cache, does the rest",
-        recipe.level, activity));
+    options.notify(notice_text(formatted("level {} has no time left for {}", recipe.level, activity),
+                               "use a higher level, or build again with the same timing cache"));
   }
   if (const std::string summary = tuner.workspace_summary(); !summary.empty()) options.notify(summary);
   session.forget_bindings();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "base/notice.h"
 #include "os/memory.h"
 
 namespace keel::session {
@@ -53,7 +54,7 @@ std::string Call::input_shapes_text() const {
   std::vector<std::string> parts;
   for (size_t index = 0; index < declared_inputs_.size(); ++index)
     parts.push_back(formatted("\"{}\" {}", declared_inputs_.all()[index].name, shape_text(input_shape(index))));
-  return joined(parts, ", ");
+  return first_few(parts, 5);
 }
 
 // The model loaded, so a node that objects now objects to these inputs.

@@ -64,7 +64,7 @@ std::vector<double> time_runs(const Engine& engine, std::span<const TensorView> 
 
 double billions_per_second(double amount, double seconds) { return seconds > 0 ? amount / seconds / 1e9 : 0; }
 
-void print_profile(std::span<const Step> steps, std::string_view device) {
+void print_profile(std::span<const Step> steps, std::string_view device, double run_seconds) {
   constexpr size_t kNodesWidth = 70;
   Step total{.kernel = formatted("{} kernels, each timed alone", steps.size()), .device = std::string(device)};
   size_t width = total.kernel.size();
@@ -86,6 +86,10 @@ void print_profile(std::span<const Step> steps, std::string_view device) {
   print_line("\n{:>10} {:>6} {:>9} {:>8}  {:{}}  nodes", "us", "share", "GFLOP/s", "GB/s", "kernel", width);
   for (const Step& step : steps) print_row(step);
   print_row(total);
+  // Less than this is the usual difference between kernels that are timed alone and in a run.
+  if (const double outside = run_seconds - total.seconds; outside > 0.2 * run_seconds)
+    print_line("{:10.1f} us of a median run, or {:.0f}%, is outside these steps", outside * 1e6,
+               100 * outside / run_seconds);
 }
 
 void print_text(const Measurement& measured, const KeelrtEngineInfo& info, const BenchArguments& bench) {
@@ -95,7 +99,7 @@ void print_text(const Measurement& measured, const KeelrtEngineInfo& info, const
              1e3 / mean(measured.run_ms), bench.copies ? "on the host" : "on the device");
   for (const auto& [name, milliseconds] : statistics(measured.run_ms))
     print_line("  {:11} {:.5g} ms", name, milliseconds);
-  if (bench.profile) print_profile(measured.steps, info.device);
+  if (bench.profile) print_profile(measured.steps, info.device, keel::median(measured.run_ms) / 1e3);
 }
 
 Json to_json(std::span<const TensorView> tensors) {
@@ -133,11 +137,10 @@ void bench_command(const ModelArguments& model, const InputArguments& input_argu
   const Stopwatch loading;
   const Engine engine = load_engine(model);
   measured.load_ms = loading.milliseconds();
-  sources.fall_back_on(engine);
 
   const Location location = bench.copies ? Location::Host : Location::Device;
   std::vector<Tensor> placed;
-  std::vector<TensorView> inputs = sources.complete(engine.inputs());
+  std::vector<TensorView> inputs = sources.complete(engine);
   for (TensorView& input : inputs) {
     if (holds_numbers(input.dtype())) input = placed.emplace_back(engine.copy(input, location));
   }

@@ -44,7 +44,7 @@ void build_command(const ModelArguments& model, const BuildArguments& arguments)
   check_engine_path(output, arguments.timing_cache);
   // Triton and TensorRT's own tools use the same default name.
   const auto check_default_output = [&] {
-    if (arguments.output.empty()) check_is_ours(output, keel::kEngineFileMagic, "Name the engine file with --output");
+    if (arguments.output.empty()) check_is_ours(output, {keel::kEngineFileMagic}, "Name the engine file with --output");
   };
   check_default_output();
   BuildOptions wanted{

@@ -1,6 +1,7 @@
 #include "tools/cli/commands.h"
 
 #include "keelrt/values.hpp"
+#include "os/nvidia_presence.h"
 #include "tools/common/text.h"
 
 namespace keelrt::tools::cli {
@@ -17,7 +18,9 @@ void check_tensor_types(const Engine& engine) {
 void tell_device(const Engine& engine, const Options& options) {
   const KeelrtEngineInfo& info = engine.info();
   tell("Device {}: {}; {} kernels; {}", info.device, info.device_name, info.kernels, info.precision);
-  if (options.device == "auto") tell("Chosen by --device auto: {}", info.reason);
+  if (options.device == "auto" && info.device == std::string_view("cpu") && info.reason != keel::os::kNoNvidiaGpu)
+    advise(formatted("The CPU was chosen, since there is {}", info.reason),
+           "see `keelrt doctor`, or give --device cpu");
 }
 
 Engine load_engine(const ModelArguments& model) {
@@ -30,7 +33,7 @@ Engine load_engine(const ModelArguments& model) {
 void dump_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& stage) {
   Inputs inputs(input_arguments);
   std::vector<TensorView> views;
-  if (!input_arguments.shapes.empty()) views = inputs.complete(Engine(model.path, {.device = "cpu"}).inputs());
+  if (!input_arguments.shapes.empty()) views = inputs.complete(Engine(model.path, {.device = "cpu"}));
   print_line("{}", trimmed(dump(model.path, stage, model.options, views), "\n"));
 }
 

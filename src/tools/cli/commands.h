@@ -32,7 +32,7 @@ void dump_command(const ModelArguments& model, const InputArguments& input_argum
 
 // Fails if the command cannot carry one of the engine's inputs or outputs.
 void check_tensor_types(const Engine& engine);
-// Says which device the engine got and, if the choice was KeelRT's, why.
+// Says which device the engine got and, if a GPU had to be passed over, why.
 void tell_device(const Engine& engine, const Options& options);
 // Loads the model, and does both.
 Engine load_engine(const ModelArguments& model);

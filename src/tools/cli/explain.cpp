@@ -58,8 +58,7 @@ Report measured(const ModelArguments& model, const InputArguments& input_argumen
   const Engine engine = load_engine(model);
   const double load_seconds = loading.milliseconds() / 1e3;
   if (engine.info().device != std::string_view("cpu")) diagnose::find_cuda_order(machine);
-  sources.fall_back_on(engine);
-  const std::vector<TensorView> inputs = sources.complete(engine.inputs());
+  const std::vector<TensorView> inputs = sources.complete(engine);
   const char* copies = explain.pinned ? "pinned" : explain.copies ? "pageable" : "none";
   return diagnose::measure({engine, model.path, model.options, load_seconds, inputs}, machine,
                            {explain.seconds, copies, explain.gap_seconds});
@@ -76,9 +75,7 @@ void print_estimate(const ModelArguments& model, const InputArguments& input_arg
   // Only to learn what the inputs are, so the notices about its precision and tuning do not apply.
   const Engine engine(model.path, {.device = "cpu", .on_notice = [](std::string_view /*message*/) {}});
   check_tensor_types(engine);
-  sources.fall_back_on(engine);
-  const diagnose::Estimate estimate =
-      diagnose::estimate(model.path, model.options, sources.complete(engine.inputs()), cards);
+  const diagnose::Estimate estimate = diagnose::estimate(model.path, model.options, sources.complete(engine), cards);
   print(explain.json ? json_text(estimate_json(estimate)) : estimate_text(estimate));
 }
 

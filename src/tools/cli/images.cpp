@@ -1,9 +1,11 @@
 #include "tools/cli/images.h"
 
 #include "base/hash.h"
+#include "keelrt/inspect.h"
 #include "os/terminal.h"
 #include "tools/cli/build_support.h"
 #include "tools/diagnose/wording.h"
+#include "tools/images/recipe.h"
 #include "tools/images/settings.h"
 
 namespace keelrt::tools::cli {
@@ -47,13 +49,24 @@ StageTimes run_and_watch(const Job& job, Results& results, bool shows_progress) 
   }
 }
 
+// The library needs the normalisation before it loads the model.
+ImageArguments with_defaults_of(const std::string& model, const ImageArguments& given) {
+  const KeelrtContents* contents = nullptr;
+  KeelrtOwner* owner = nullptr;
+  detail::check(keelrt_inspect(model.c_str(), &contents, &owner));
+  const detail::Owner held(owner);
+  return with_defaults(given, {contents->properties, contents->property_count},
+                       contents->input_count > 0 ? contents->inputs[0].info.dtype : 0);
+}
+
 }  // namespace
 
-bool images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output) {
-  const RowFormat format = row_format_for(arguments, output);
-  KeelrtImageInput image = image_input_for(arguments);
+bool images_command(const ModelArguments& model, const ImageArguments& given, const std::string& output) {
+  const RowFormat format = row_format_for(given, output);
   Results::check_path(output, format, model.path);
-  const Folder folder(*arguments.folder);
+  const Folder folder(*given.folder);
+  const ImageArguments arguments = with_defaults_of(model.path, given);
+  KeelrtImageInput image = image_input_for(arguments);
   const Engine engine(model.options, [&](const KeelrtEngineOptions* options, KeelrtEngine** loaded) {
     return keelrt_engine_for_images(model.path.c_str(), options, &image, loaded);
   });
@@ -61,11 +74,12 @@ bool images_command(const ModelArguments& model, const ImageArguments& arguments
   const Job job = job_for(arguments, format, engine, image, folder);
   const std::string preparation = preparation_text(arguments, job.preparation, image);
   tell("Images: {}, in batches of {} with {} workers; {}", folder.names.size(), job.batch, job.workers, preparation);
-  if (!folder.strays.empty()) tell("Passed over {}", diagnose::printable(folder.strays_text()));
+  if (!folder.strays.empty())
+    advise("Passed over " + diagnose::printable(folder.strays_text()), "convert any that you want to JPEG or PNG");
 
-  const std::string settings =
-      formatted("{} {} {} {} {} {} {}", image.model_hash, engine.info().precision, preparation, arguments.max_pixels,
-                static_cast<int>(format.format), format.top, joined(job.outputs, ","));
+  const std::string settings = formatted("{} {} {} {} {} {} {}{}", image.model_hash, engine.info().precision,
+                                         preparation, arguments.max_pixels, static_cast<int>(format.format), format.top,
+                                         joined(job.outputs, ","), format.softmax ? " softmax" : "");
   Results results(output, folder, job.format, formatted("{:016x}", keel::hash_of(settings)), arguments.restart);
   const int64_t resumed = results.progress().rows;
   const StageTimes times =

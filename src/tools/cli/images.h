@@ -9,6 +9,6 @@
 namespace keelrt::tools::cli {
 
 // Without `output` the rows go to standard output. Returns whether every image could be read.
-bool images_command(const ModelArguments& model, const ImageArguments& arguments, const std::string& output);
+bool images_command(const ModelArguments& model, const ImageArguments& given, const std::string& output);
 
 }  // namespace keelrt::tools::cli

@@ -33,7 +33,6 @@ struct Arguments {
   BuildArguments build;
   ExplainArguments explain;
   CompareArguments compare;
-  ImageArguments images;
   std::string output;
   std::string stage = "plan";
   double tolerance = 0;
@@ -99,7 +98,9 @@ void add_shapes_flag(CLI::App& command, InputArguments& inputs) {
 }
 
 void add_input_flags(CLI::App& command, InputArguments& inputs) {
-  command.add_option("-i,--input", inputs.files, "A .npy, .npz or ONNX .pb file; repeatable (default: random inputs)")
+  command
+      .add_option("-i,--input", inputs.files,
+                  "An image, or a .npy, .npz or ONNX .pb file; repeatable (default: random inputs)")
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
   add_shapes_flag(command, inputs);
@@ -107,33 +108,48 @@ void add_input_flags(CLI::App& command, InputArguments& inputs) {
   command.add_option("--seed", inputs.seed, "Of random inputs (default: 0)");
 }
 
-void add_image_flags(CLI::App& command, ImageArguments& images) {
-  constexpr const char* kGroup = "A folder of images";
-  CLI::Option* folder = command.add_option("--images", images.folder, "Run every image under this folder");
-  folder->type_name("DIR")->group(kGroup)->excludes("--input", "--shapes", "--random", "--seed");
+CLI::Option* add_grouped(CLI::App& command, const char* group, const char* flag, auto& value, const char* type,
+                         const char* help) {
+  return command.add_option(flag, value, help)->type_name(type)->allow_extra_args(false)->group(group);
+}
+
+CLI::Validator one_of(std::vector<std::string> words) { return CLI::IsMember(std::move(words), CLI::ignore_case); }
+
+void add_image_flags(CLI::App& command, InputArguments& inputs) {
+  constexpr const char* kGroup = "Preparing images";
+  ImageArguments& images = inputs.images;
+  const auto noted = [&](CLI::Option* option) {
+    return option->each([&inputs, option](const std::string& /*value*/) { inputs.image_flag = option->get_name(); });
+  };
   const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
-    return command.add_option(flag, value, help)
-        ->type_name(type)
-        ->allow_extra_args(false)
-        ->group(kGroup)
-        ->needs(folder);
+    return noted(add_grouped(command, kGroup, flag, value, type, help));
   };
-  const auto add_word = [&](const char* flag, std::string& value, std::vector<std::string> words, const char* help) {
-    add(flag, value, "NAME", help)->transform(CLI::IsMember(std::move(words), CLI::ignore_case));
-  };
-  add_word("--format", images.format, {"csv", "jsonl", "npy"}, "Of the rows (default: by --output's name, else csv)");
-  add("--output-name", images.output_names, "NAME", "Keep only this output; repeatable");
-  add("--top", images.top, "K", "Keep only the K largest values, as classes and scores")
-      ->check(number_from(1, 1 << 30));
   add("--size", images.size, "HxW", "Of the model's input, if the model leaves it open");
   add("--resize", images.resize, "N|HxW", "The shorter side before the crop, or both (default: 256 for 224)");
-  add_word("--interpolation", images.interpolation, {"bilinear", "bicubic", "lanczos"}, "Default: bilinear");
-  add_word("--channel-order", images.channel_order, {"rgb", "bgr"}, "Default: rgb");
-  add_word("--layout", images.layout, {"nchw", "nhwc"}, "Default: by the input's shape");
+  noted(command.add_flag("--letterbox", images.letterbox, "Fit the whole picture in and pad it, as YOLO does"))
+      ->group(kGroup)
+      ->excludes("--resize");
+  add("--interpolation", images.interpolation, "NAME", "Default: bilinear, or OpenCV's linear in a letterbox")
+      ->transform(one_of({"linear", "bilinear", "bicubic", "lanczos"}));
+  add("--channel-order", images.channel_order, "NAME", "Default: rgb")->transform(one_of({"rgb", "bgr"}));
+  add("--layout", images.layout, "NAME", "Default: by the input's shape")->transform(one_of({"nchw", "nhwc"}));
   add("--scale", images.scale, "X", "A byte's factor, before the mean (default: 1/255)")->check(CLI::PositiveNumber);
-  add("--mean", images.mean, "X,X,X", "Default: ImageNet's, or 0 with --scale or one channel")->delimiter(',');
-  add("--std", images.deviation, "X,X,X", "Default: ImageNet's, or 1 with --scale or one channel")->delimiter(',');
+  add("--mean", images.mean, "X,X,X", "Default: ImageNet's, or 0 with --scale, --letterbox or one channel")
+      ->delimiter(',');
+  add("--std", images.deviation, "X,X,X", "Default: ImageNet's, or 1 in those cases")->delimiter(',');
   add("--max-pixels", images.max_pixels, "N", "Larger images are reported, not read")->check(number_from(1, INT_MAX));
+}
+
+void add_job_flags(CLI::App& command, ImageArguments& images) {
+  constexpr const char* kGroup = "A folder of images";
+  CLI::Option* folder =
+      add_grouped(command, kGroup, "--images", images.folder, "DIR", "Run every image under this folder");
+  folder->excludes("--input", "--shapes", "--random", "--seed");
+  const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
+    return add_grouped(command, kGroup, flag, value, type, help)->needs(folder);
+  };
+  add("--format", images.format, "NAME", "Of the rows (default: by --output's name, else csv)")
+      ->transform(one_of({"csv", "jsonl", "npy"}));
   add("--batch", images.batch, "N", "Images in each run of the model")->check(number_from(1, 65536));
   add("--workers", images.workers, "N", "Threads that read and decode (default: all)")->check(number_from(1, 1024));
   command.add_flag("--restart", images.restart, "Begin an unfinished job again")->group(kGroup)->needs(folder);
@@ -243,14 +259,24 @@ void define(CLI::App& app, Arguments& given) {
                        "Print the version and the kernels that this build holds");
   app.require_subcommand(0, 1);
 
-  CLI::App& run = add_command(app, "run", "Run a model once, or on a folder of images", given.model);
+  CLI::App& run =
+      add_command(app, "run", "Run a model once, on tensors or a photo, or on a folder of images", given.model);
   add_input_flags(run, given.inputs);
   run.add_option("-o,--output", given.output, "Save the outputs: in .npz, or with --images in .csv, .jsonl or .npy")
       ->type_name("FILE");
-  add_image_flags(run, given.images);
+  ImageArguments& images = given.inputs.images;
+  run.add_option("--output-name", images.output_names, "Keep only this output; repeatable")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  run.add_option("--top", images.top, "Give only the K largest values, as classes and scores")
+      ->type_name("K")
+      ->check(number_from(1, 1 << 30));
+  run.add_flag("--softmax", images.softmax, "Turn a classifier's scores into probabilities");
+  add_image_flags(run, given.inputs);
+  add_job_flags(run, images);
   run.callback([&] {
-    if (!given.images.folder) return run_command(given.model, given.inputs, given.output);
-    given.departs = !images_command(given.model, given.images, given.output);
+    if (!given.inputs.images.folder) return run_command(given.model, given.inputs, given.output);
+    given.departs = !images_command(given.model, given.inputs.images, given.output);
   });
 
   CLI::App& bench = add_command(app, "bench", "Time a model's load, first run and steady state", given.model);
@@ -271,6 +297,7 @@ void define(CLI::App& app, Arguments& given) {
   CLI::App& verify =
       add_command(app, "verify", "Compare a device and precision with the reference evaluator", given.model);
   add_input_flags(verify, given.inputs);
+  add_image_flags(verify, given.inputs);
   verify
       .add_option("--tolerance", given.tolerance,
                   "The relative error that an output may have (default: the precision's)")

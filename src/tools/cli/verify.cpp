@@ -9,7 +9,7 @@ namespace keelrt::tools::cli {
 bool verify_command(const ModelArguments& model, const InputArguments& input_arguments, double tolerance) {
   Inputs inputs(input_arguments);
   const Engine engine = load_engine(model);
-  const std::vector<TensorView> views = inputs.complete(engine.inputs());
+  const std::vector<TensorView> views = inputs.complete(engine);
   const Stopwatch stopwatch;
   const Verification result = verify(engine, views, tolerance);
   tell("Checked {} kernels in {:.1f} s", result.kernels_checked, stopwatch.milliseconds() / 1000);

@@ -30,13 +30,16 @@ std::string read_file(const fs::path& given) {
   return bytes;
 }
 
-void check_is_ours(const fs::path& path, std::string_view opening, std::string_view advice) {
+void check_is_ours(const fs::path& path, std::initializer_list<std::string_view> openings, std::string_view advice) {
   std::error_code ignored;
   if (!fs::is_regular_file(keel::os::system_path(path), ignored)) return;
   std::ifstream file(keel::os::system_path(path), std::ios::binary);
-  std::string start(opening.size(), '\0');
+  std::string start(std::ranges::max(openings, {}, &std::string_view::size).size(), '\0');
   start.resize(file.read(start.data(), std::ssize(start)).gcount());
-  if (!file.is_open() || !opening.starts_with(start))
+  const auto opens_it = [&](std::string_view opening) {
+    return opening.starts_with(start) || start.starts_with(opening);
+  };
+  if (!file.is_open() || std::ranges::none_of(openings, opens_it))
     reject("{} exists and was not written by KeelRT, so it is left alone. {}", path.string(), advice);
 }
 

@@ -33,7 +33,8 @@ HostTensor read_proto(std::string_view file) {
             {tensor.shape().begin(), tensor.shape().end()},
             {data, data + byte_count(tensor.dtype(), tensor.shape())}};
   } catch (const Error& error) {
-    reject("it is not a .npy or .npz file, nor a usable ONNX tensor ({})", error.what());
+    reject("it is not a .npy or .npz file, a JPEG, PNG, WebP, TIFF or BMP image, or a usable ONNX tensor ({})",
+           error.what());
   }
 }
 
@@ -46,7 +47,8 @@ void add_widened(ZipWriter& archive, const TensorView& tensor) {
   const auto* narrow = static_cast<const keel::BFloat16*>(tensor.data());
   const std::vector<float> wide(narrow, narrow + tensor.size());
   add_member(archive, TensorView(tensor.raw().name, wide, tensor.shape()));
-  tell("Output \"{}\" is saved as float32, since NumPy has no bfloat16.", tensor.name());
+  advise(formatted("Output \"{}\" is saved as float32, since NumPy has no bfloat16", tensor.name()),
+         "cast it back if you need that type");
 }
 
 // The parts of a sequence or a map are members of a folder with its name.
@@ -78,10 +80,6 @@ std::vector<HostTensor> decode_tensors(std::string_view file) {
   std::vector<HostTensor> tensors;
   tensors.push_back(is_npy(file) ? read_npy(file) : read_proto(file));
   return tensors;
-}
-
-std::vector<HostTensor> read_tensors(const std::filesystem::path& path) {
-  return concerning(path.string(), [&] { return decode_tensors(read_file(path)); });
 }
 
 void check_npz_path(const std::filesystem::path& path) {

@@ -1,4 +1,4 @@
-// Files of tensors. Every failure names the file.
+// Files of tensors.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +11,6 @@ namespace keelrt::tools {
 
 // Reads .npy, .npz or an ONNX TensorProto, told apart by their contents. A tensor has the name that the file gives it,
 // if any.
-std::vector<HostTensor> read_tensors(const std::filesystem::path& path);
 std::vector<HostTensor> decode_tensors(std::string_view file);
 
 // Fails for the common reasons that write_npz() would.

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/notice.h"
 #include "base/scan.h"
 #include "base/text.h"
 
@@ -16,6 +17,7 @@ namespace keelrt::tools {
 using keel::formatted;
 using keel::joined;
 using keel::lower_case;
+using keel::notice_text;
 using keel::parse_count;
 using keel::take_until;
 using keel::trimmed;
@@ -46,5 +48,7 @@ template <class... Args>
 void tell(std::format_string<const Args&...> pattern, const Args&... args) {
   std::fprintf(stderr, "%s\n", formatted(pattern, args...).c_str());
 }
+
+inline void advise(std::string_view event, std::string_view advice) { tell("{}", notice_text(event, advice)); }
 
 }  // namespace keelrt::tools

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace keelrt::diagnose {
 
@@ -13,6 +14,14 @@ std::string amount_text(double amount, std::string_view unit);
 std::string percent_text(double share);
 // "1 step", "3 steps".
 std::string counted(size_t count, std::string_view noun);
+
+struct NamedText {
+  std::string name;
+  std::string text;
+};
+// Three or more entries with the same text, whose names differ only in a number that counts up, become one with a name
+// such as "past.{0..29}.key".
+std::vector<NamedText> folded(std::vector<NamedText> entries);
 
 // Control characters become spaces, so that a name in a model or a report cannot drive the terminal.
 std::string printable(std::string_view text);

@@ -21,5 +21,6 @@ target_include_directories(keel_pictures SYSTEM PRIVATE ${KEELRT_HIGHWAY_INCLUDE
 set_source_files_properties(resize.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 keel_layer(image_job EFFORT client
-  SOURCES final_order.cpp folder.cpp pipeline.cpp results.cpp rows.cpp settings.cpp verdict.cpp
+  SOURCES final_order.cpp folder.cpp photo.cpp pipeline.cpp recipe.cpp results.cpp rows.cpp scores.cpp settings.cpp
+          verdict.cpp
   USES keel_pictures keel_tensor_files CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,4 +1,4 @@
-// The flags of the image job, as plain data.
+// The flags for images, as plain data.
 #pragma once
 
 #include <cstdint>
@@ -14,9 +14,13 @@ struct ImageArguments {
   std::string format;
   std::vector<std::string> output_names;
   int64_t top = 0;
+  bool softmax = false;
   std::string size;
   std::string resize;
-  std::string interpolation = "bilinear";
+  bool letterbox = false;
+  // Not a flag: what a model's metadata asks for if neither of those two is given.
+  enum class Fit : std::uint8_t { Usual, CropWithoutMargin, Stretch } fit = Fit::Usual;
+  std::string interpolation;
   std::string channel_order = "rgb";
   std::string layout;
   float scale = 0;

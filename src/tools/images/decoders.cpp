@@ -23,24 +23,31 @@ void require_libtiff() {
   check_loaded("TIFF", kLibrary, failure);
 }
 
+using Decoder = Picture (*)(std::string_view, const DecodeRequest&, Canvas&);
+
+// Null if the file is in none of the formats.
+Decoder decoder_for(std::string_view file) {
+  using namespace std::string_view_literals;
+  if (file.starts_with("\xff\xd8")) return decode_jpeg;
+  if (file.starts_with("\x89PNG")) return decode_png;
+  if (file.starts_with("RIFF") && file.size() >= 12 && file.substr(8, 4) == "WEBP") return decode_webp;
+  for (const std::string_view mark : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
+    if (file.starts_with(mark)) return decode_tiff;
+  }
+  return file.starts_with("BM") ? decode_bmp : nullptr;
+}
+
 }  // namespace
 
+bool is_image(std::string_view file) { return decoder_for(file) != nullptr; }
+
 Picture decode_image(std::string_view file, const DecodeRequest& request, Canvas& canvas) {
-  using namespace std::string_view_literals;
   if (file.empty()) reject("the file is empty");
-  if (file.starts_with("\xff\xd8")) return decode_jpeg(file, request, canvas);
-  if (file.starts_with("\x89PNG")) return decode_png(file, request, canvas);
-  if (file.starts_with("RIFF") && file.size() >= 12 && file.substr(8, 4) == "WEBP") {
-    require_libwebp();
-    return decode_webp(file, request, canvas);
-  }
-  for (const std::string_view mark : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
-    if (!file.starts_with(mark)) continue;
-    require_libtiff();
-    return decode_tiff(file, request, canvas);
-  }
-  if (file.starts_with("BM")) return decode_bmp(file, request, canvas);
-  reject("it is not a JPEG, PNG, WebP, TIFF or BMP file");
+  const Decoder decode = decoder_for(file);
+  if (decode == nullptr) reject("it is not a JPEG, PNG, WebP, TIFF or BMP file");
+  if (decode == decode_webp) require_libwebp();
+  if (decode == decode_tiff) require_libtiff();
+  return decode(file, request, canvas);
 }
 
 void inks_to_colours(const Picture& picture) {

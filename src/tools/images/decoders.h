@@ -17,6 +17,7 @@ struct DecodeRequest {
 };
 
 // The format is told by the contents.
+bool is_image(std::string_view file);
 Picture decode_image(std::string_view file, const DecodeRequest& request, Canvas& canvas);
 
 Picture decode_jpeg(std::string_view file, const DecodeRequest& request, Canvas& canvas);

@@ -34,7 +34,8 @@ void search(Folder& folder, const std::string& prefix, std::vector<fs::path> anc
     }
   }
   if (error == std::errc::permission_denied && !prefix.empty()) {
-    tell("Passed over the folder {}: {}", path.string(), error.message());
+    advise(formatted("Passed over the folder {}: {}", path.string(), error.message()),
+           "make it readable to include it");
   } else if (error) {
     reject("cannot list the folder {}: {}", (prefix.empty() ? folder.root : path).string(), error.message());
   }

@@ -23,6 +23,19 @@ struct Region {
   Size size;
 };
 
+// Where a whole picture lies in a model's input.
+struct Placement {
+  Size picture;  // upright
+  Region region;
+
+  [[nodiscard]] double gain_x() const {
+    return static_cast<double>(region.size.width) / static_cast<double>(picture.width);
+  }
+  [[nodiscard]] double gain_y() const {
+    return static_cast<double>(region.size.height) / static_cast<double>(picture.height);
+  }
+};
+
 // A view.
 struct Picture {
   uint8_t* first = nullptr;

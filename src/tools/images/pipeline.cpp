@@ -136,6 +136,7 @@ class Pipeline {
       preparer.decode(file);
       timed.emplace(times.resizing);
       preparer.resize_into(pixels);
+      if (job_.preparation.letterboxes) image.placement = preparer.placement();
     } catch (const keel::Error& error) {
       if (is_machines_fault(error, job_.folder.root / image.name)) {
         throw JobStopped(formatted("{}: {}. The job has stopped; once that is mended, run it again to go on",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "tools/images/decoders.h"
 
@@ -15,7 +16,18 @@ constexpr int64_t kBudgetPixels = int64_t{256} << 20;
 // This is libpng's limit. The filter's weights take far more memory for each pixel of a side than the picture does.
 constexpr int64_t kLongestSide = 1'000'000;
 
+// YOLO's grey.
+constexpr int kPadding = 114;
+
+Size letterboxed_size(Size input, Size from) {
+  const auto real = [](int64_t side) { return static_cast<double>(side); };
+  const double gain = std::min(real(input.height) / real(from.height), real(input.width) / real(from.width));
+  const auto scaled = [&](int64_t side) { return std::max<int64_t>(std::llrint(real(side) * gain), 1); };
+  return {scaled(from.height), scaled(from.width)};
+}
+
 Size resized_size(const Preparation& preparation, Size from) {
+  if (preparation.letterboxes) return letterboxed_size(preparation.crop, from);
   const int64_t side = preparation.shorter_side;
   if (side == 0) return preparation.stretched;
   return from.width <= from.height ? Size{side * from.height / from.width, side}
@@ -69,7 +81,7 @@ void Preparer::release() {
 Region Preparer::region_for(Size upright) {
   if (upright != planned_) {
     const auto [height, width] = resized_size(preparation_, upright);
-    const Size crop = preparation_.crop;
+    const Size crop = preparation_.letterboxes ? Size{height, width} : preparation_.crop;
     planned_ = {};
     resizer_.down = Taps(preparation_.filter, upright.height, height, centred(height, crop.height), crop.height);
     resizer_.across =
@@ -77,6 +89,29 @@ Region Preparer::region_for(Size upright) {
     planned_ = upright;
   }
   return {resizer_.down.first, resizer_.across.first, {resizer_.down.length, resizer_.across.length}};
+}
+
+Placement Preparer::placement() const {
+  const Size input = preparation_.crop;
+  const Size size = letterboxed_size(input, planned_);
+  return {planned_, {(input.height - size.height) / 2, (input.width - size.width) / 2, size}};
+}
+
+void Preparer::resize_into(uint8_t* pixels) {
+  resizer_(decoded_, canvases_[2], pixels);
+  if (!preparation_.letterboxes) return;
+  // The rows move apart in place, so the last goes first.
+  const auto [top, left, size] = placement().region;
+  const int64_t channels = preparation_.channels;
+  const int64_t row_bytes = size.width * channels;
+  int64_t end = preparation_.bytes();
+  for (int64_t y = size.height; y-- > 0;) {
+    const int64_t start = (((top + y) * preparation_.crop.width) + left) * channels;
+    std::memmove(pixels + start, pixels + (y * row_bytes), row_bytes);
+    std::memset(pixels + start + row_bytes, kPadding, end - start - row_bytes);
+    end = start;
+  }
+  std::memset(pixels, kPadding, end);
 }
 
 void Preparer::decode(std::string_view file) {

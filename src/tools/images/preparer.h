@@ -1,5 +1,5 @@
 // From an image file's bytes to the model's: decoding, turning upright, resizing and cropping at the centre, with the
-// sizes and offsets of torchvision's Resize and CenterCrop.
+// sizes and offsets of torchvision's Resize and CenterCrop, or else padding, with those of Ultralytics' LetterBox.
 #pragma once
 
 #include <array>
@@ -16,6 +16,7 @@ struct Preparation {
   int64_t channels = 3;      // or 1, for grey
   int64_t shorter_side = 0;  // of the resized picture, which keeps its proportions; or 0 if it is given `stretched`
   Size stretched;
+  bool letterboxes = false;  // in place of those two: the whole picture is fitted into the input, and padded
   Filter filter = Filter::Bilinear;
   bool is_bgr = false;
   int64_t most_pixels = 0;
@@ -44,7 +45,9 @@ class Preparer {
   // The format is told by the contents. Fails with the reason if the file is damaged or too large.
   void decode(std::string_view file);
   // Writes the picture that was decoded last: rows, columns, channels.
-  void resize_into(uint8_t* pixels) { resizer_(decoded_, canvases_[2], pixels); }
+  void resize_into(uint8_t* pixels);
+  // Of that picture, if it is letterboxed.
+  [[nodiscard]] Placement placement() const;
   // After each image, even one that failed.
   void release();
 

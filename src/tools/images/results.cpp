@@ -39,13 +39,16 @@ uint64_t chained(uint64_t hash, std::string_view name, keel::os::FileStamp stamp
 
 void Results::check_path(const fs::path& path, const RowFormat& format, const fs::path& model) {
   constexpr const char* kAdvice = "Move it, or choose another --output";
-  const Texts openings = format.openings();
+  const Texts plain = format.openings(false);
+  const Texts letterboxed = format.openings(true);
   for (size_t index = 0; const fs::path& each : paths_for(path, format.format)) {
     concerning(each.string(), [&] { check_replaceable(each); });
     if (keel::os::is_same_place(each, model)) reject("{}: the rows would overwrite the model", each.string());
     // The user has named only the first file.
-    check_is_ours(index == 0 ? beside(path, ".resume") : each, index == 0 ? "{\"job\":" : openings[index], kAdvice);
-    check_is_ours(partial(each), openings[index++], kAdvice);
+    if (index == 0) check_is_ours(beside(path, ".resume"), {"{\"job\":"}, kAdvice);
+    if (index > 0) check_is_ours(each, {plain[index], letterboxed[index]}, kAdvice);
+    check_is_ours(partial(each), {plain[index], letterboxed[index]}, kAdvice);
+    ++index;
   }
 }
 
@@ -88,7 +91,9 @@ void Results::resume() {
   }
   for (size_t index = 0; index < files_.size(); ++index) {
     if (files_[index].size() >= recorded.bytes[index]) continue;
-    tell("The rows of an earlier run are gone from {}, so the job begins again", partial(paths_[index]).string());
+    advise(formatted("The rows of an earlier run are gone from {}, so the job begins again",
+                     partial(paths_[index]).string()),
+           "keep that file until the job ends");
     fs::remove(record_);
     return;
   }

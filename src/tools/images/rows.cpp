@@ -3,18 +3,18 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <numeric>
 
 #include "base/checked.h"
 #include "base/unicode.h"
 #include "tools/common/npy.h"
 #include "tools/common/text.h"
+#include "tools/images/scores.h"
 
 namespace keelrt::tools::images {
 namespace {
 
 constexpr std::string_view kJsonOpening = "{\"file\":";
-constexpr const char* kListHeader = "file,error\n";
+constexpr std::array kPlacementKeys{"width", "height", "pad_x", "pad_y", "gain_x", "gain_y"};
 
 // `guard` goes before a text that a spreadsheet would take for a formula.
 std::string csv_field(std::string_view text, std::string_view guard) {
@@ -86,39 +86,30 @@ void append_json(std::string& text, const T*& next, std::span<const int64_t> sha
 TensorView row_of(const TensorView& output, bool has_batch_axis, int64_t row, int64_t batch) {
   if (has_batch_axis && (output.shape().empty() || output.shape()[0] != batch))
     reject("for {} images the model gave the output {}, which has no row for each", batch, describe(output));
-  const std::span<const int64_t> shape = output.shape().subspan(has_batch_axis ? 1 : 0);
-  const size_t bytes = byte_count(output.dtype(), shape);
-  return {output.raw().name, output.dtype(), shape, static_cast<const char*>(output.data()) + row * bytes, bytes};
+  return has_batch_axis ? row_at(output, row) : output;
 }
 
-// Finds the top k values; of equal ones the first wins. Its views last until the next call.
-class TopK {
- public:
-  std::vector<TensorView> of(const TensorView& row, int64_t count) {
-    values_.clear();
-    with_elements(row, [&](auto elements) {
-      for (const auto element : elements) values_.push_back(static_cast<float>(number_of(element)));
-    });
-    if (count > std::ssize(values_)) reject("--top is {}, but an image's output is only {}", count, describe(row));
-    places_.resize(values_.size());
-    std::iota(places_.begin(), places_.end(), 0);
-    // NaN ranks highest, so that the user sees it.
-    const auto key = [&](int64_t at) { return std::pair(std::isnan(values_[at]) ? -HUGE_VALF : -values_[at], at); };
-    std::ranges::partial_sort(places_, places_.begin() + count, {}, key);
-    places_.resize(count);
-    scores_.clear();
-    for (const int64_t place : places_) scores_.push_back(values_[place]);
-    return {TensorView("class", places_, {count}), TensorView("score", scores_, {count})};
-  }
+std::array<double, kPlacementKeys.size()> figures_of(const Placement& place) {
+  const auto real = [](int64_t pixels) { return static_cast<double>(pixels); };
+  return {real(place.picture.width),
+          real(place.picture.height),
+          real(place.region.left),
+          real(place.region.top),
+          place.gain_x(),
+          place.gain_y()};
+}
 
- private:
-  std::vector<float> values_;
-  std::vector<int64_t> places_;
-  std::vector<float> scores_;
-};
+// Up to the first output's column.
+std::string csv_opening(bool has_placement) { return has_placement ? "file," + joined(kPlacementKeys, ",") : "file"; }
+std::string list_header(bool has_placement) { return csv_opening(has_placement) + ",error\n"; }
 
-void append_csv_row(std::string& text, const ImageOutcome& image, std::span<const TensorView> row) {
+void append_csv_row(std::string& text, const ImageOutcome& image, bool has_placement, std::span<const TensorView> row) {
   text += csv_label(image.name);
+  if (has_placement && !image.error.empty()) {
+    text.append(kPlacementKeys.size(), ',');
+  } else if (has_placement) {
+    for (const double figure : figures_of(image.placement)) text += formatted(",{:.9g}", figure);
+  }
   for (const TensorView& output : row) {
     with_elements(output, [&](auto elements) {
       for (const auto element : elements) {
@@ -130,11 +121,16 @@ void append_csv_row(std::string& text, const ImageOutcome& image, std::span<cons
   text += ',' + csv_field(image.error, "'") + '\n';
 }
 
-void append_json_row(std::string& text, const ImageOutcome& image, std::span<const TensorView> row) {
+void append_json_row(std::string& text, const ImageOutcome& image, bool has_placement,
+                     std::span<const TensorView> row) {
   text += json_label(image.name);
   if (!image.error.empty()) {
     text += ",\"error\":" + json_string(image.error) + "}\n";
     return;
+  }
+  if (has_placement) {
+    for (size_t key = 0; const double figure : figures_of(image.placement))
+      text += formatted(",\"{}\":{:.9g}", kPlacementKeys.at(key++), figure);
   }
   text += ",\"outputs\":{";
   for (const TensorView& output : row) {
@@ -195,13 +191,14 @@ void RowFormat::fill(Rows& rows, std::span<const ImageOutcome> images, std::span
     row.clear();
     for (size_t output = 0; output < outputs.size(); ++output)
       row.push_back(row_of(outputs[output], has_batch_axis[output], index, batch));
+    if (softmax) apply_softmax(row.front());
     if (top > 0) row = top_k.of(row.front(), top);
     switch (format) {
-      case Format::Csv: append_csv_row(rows.texts[0], images[index], row); break;
-      case Format::JsonLines: append_json_row(rows.texts[0], images[index], row); break;
+      case Format::Csv: append_csv_row(rows.texts[0], images[index], has_placement, row); break;
+      case Format::JsonLines: append_json_row(rows.texts[0], images[index], has_placement, row); break;
       case Format::Npy:
         append_npy_row(rows.texts[0], images[index], row.front());
-        append_csv_row(rows.texts[1], images[index], {});
+        append_csv_row(rows.texts[1], images[index], has_placement, {});
         break;
     }
   }
@@ -217,9 +214,9 @@ Texts RowFormat::headers(std::span<const HostTensor> columns, int64_t count) con
     const HostTensor& only = columns.front();
     Shape shape = only.shape;
     shape.insert(shape.begin(), count);
-    return {npy_header(saved_type(only.dtype), shape), kListHeader};
+    return {npy_header(saved_type(only.dtype), shape), list_header(has_placement)};
   }
-  std::string header = "file";
+  std::string header = csv_opening(has_placement);
   for (const HostTensor& column : columns) {
     const int64_t values = keel::checked_product(column.shape);
     for (int64_t index = 0; index < values; ++index)
@@ -234,8 +231,8 @@ std::string RowFormat::layout(std::span<const HostTensor> columns) const {
   return format == Format::JsonLines ? "" : joined(shapes, ", ");
 }
 
-Texts RowFormat::openings() const {
-  if (format == Format::Npy) return {std::string(kNpyMark), kListHeader};
+Texts RowFormat::openings(bool letterboxed) const {
+  if (format == Format::Npy) return {std::string(kNpyMark), list_header(letterboxed)};
   return {std::string(format == Format::Csv ? "file," : kJsonOpening)};
 }
 

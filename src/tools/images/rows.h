@@ -8,6 +8,7 @@
 
 #include "os/job_files.h"
 #include "tools/common/host_tensor.h"
+#include "tools/images/picture.h"
 
 namespace keelrt::tools::images {
 
@@ -17,6 +18,7 @@ struct ImageOutcome {
   std::string_view name;
   std::string error;  // empty if the image was read
   keel::os::FileStamp stamp;
+  Placement placement;  // if it was read and letterboxed
 };
 
 // For each of a job's files: the results, and beside an array the list of its images.
@@ -42,6 +44,8 @@ struct WrittenRow {
 struct RowFormat {
   Format format = Format::Csv;
   int64_t top = 0;  // if not 0, a row holds only that many of the largest values and their places
+  bool softmax = false;
+  bool has_placement = false;  // whether a row says where its picture lay in the letterbox
 
   std::vector<bool> has_batch_axis;  // of each output; one without is wholly the row of a batch of 1
 
@@ -52,8 +56,8 @@ struct RowFormat {
   // The same for all rows that can share a file.
   [[nodiscard]] std::string layout(std::span<const HostTensor> columns) const;
 
-  // How each of the job's files begins.
-  [[nodiscard]] Texts openings() const;
+  // How each of the job's files begins, with or without a letterbox.
+  [[nodiscard]] Texts openings(bool letterboxed) const;
   // The rest is about the file that names the images: the results, or the list beside an array.
   [[nodiscard]] size_t naming_file() const { return format == Format::Npy ? 1 : 0; }
   // How the row of an image begins.

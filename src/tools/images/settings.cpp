@@ -4,34 +4,20 @@
 
 #include "keelrt/batching.hpp"
 #include "keelrt/model.h"
-#include "os/cpu.h"
 #include "os/threads.h"
 #include "tools/diagnose/wording.h"
 
 #include "keelrt/build.hpp"
 #include "tools/common/text.h"
+#include "tools/images/recipe.h"
 
 namespace keelrt::tools::images {
 namespace {
 
-constexpr int64_t kLongestSide = 65535;
 // The pixels of a default batch: 64 images of the usual size fill a GPU, and 8 keep a CPU's work in its caches.
 constexpr int64_t kGpuBatchPixels = int64_t{64} * 224 * 224;
 constexpr int64_t kCpuBatchPixels = int64_t{8} * 224 * 224;
 constexpr int64_t kLargestDefaultBatch = 256;
-
-// "224" or "480x640"
-Size parse_size(std::string_view flag, const std::string& text) {
-  const std::string plain = lower_case(text);
-  const size_t cross = plain.find_first_of("x,");
-  const int64_t height = parse_count(trimmed(plain.substr(0, cross))).value_or(0);
-  const int64_t width = cross == std::string::npos ? height : parse_count(trimmed(plain.substr(cross + 1))).value_or(0);
-  if (std::min(height, width) < 1 || std::max(height, width) > kLongestSide)
-    reject("{} is \"{}\"; write it as in 256 or 480x640, with sides up to {}", flag, text, kLongestSide);
-  return {height, width};
-}
-
-std::string size_text(Size size) { return formatted("{}x{}", size.height, size.width); }
 
 // Of an engine file's first profile, channels last. Empty if there is none.
 Shape tuned_shape(const Engine& engine, const KeelrtImageInput& image) {
@@ -43,8 +29,12 @@ Shape tuned_shape(const Engine& engine, const KeelrtImageInput& image) {
   return shape;
 }
 
-Size crop_for(const ImageArguments& arguments, std::span<const TensorInfo::Axis> axes, const Shape& tuned) {
-  const auto side = [&](size_t axis) { return axes[axis].size < 0 && !tuned.empty() ? tuned[axis] : axes[axis].size; };
+Size crop_for(const ImageArguments& arguments, std::span<const TensorInfo::Axis> axes, const Shape& tuned,
+              Size exported) {
+  const auto side = [&](size_t axis) {
+    if (axes[axis].size >= 0) return axes[axis].size;
+    return !tuned.empty() ? tuned[axis] : (axis == 1 ? exported.height : exported.width);
+  };
   const Size crop = arguments.size.empty() ? Size{side(1), side(2)} : parse_size("--size", arguments.size);
   if (crop.height <= 0 || crop.width <= 0) reject("the model takes images of any size, so give one, as in --size 224");
   for (const auto& [declared, asked] : {std::pair(axes[1].size, crop.height), std::pair(axes[2].size, crop.width)}) {
@@ -52,42 +42,6 @@ Size crop_for(const ImageArguments& arguments, std::span<const TensorInfo::Axis>
       reject("--size is {}, but the model fixes a side at {}", size_text(crop), declared);
   }
   return crop;
-}
-
-void choose_resize(const std::string& resize, Preparation& preparation) {
-  const Size crop = preparation.crop;
-  if (resize.empty()) {
-    // Square inputs get the usual ImageNet centre crop, of seven eighths of the shorter side.
-    if (crop.height == crop.width) preparation.shorter_side = crop.height * 8 / 7;
-    preparation.stretched = crop;
-    return;
-  }
-  const Size size = preparation.stretched = parse_size("--resize", resize);
-  if (parse_count(trimmed(resize))) preparation.shorter_side = size.height;
-  if (size.height < crop.height || size.width < crop.width)
-    reject("--resize is {}, which does not cover the model's input of {}", resize, size_text(crop));
-}
-
-std::vector<const char*> outputs_for(const ImageArguments& arguments, const RowFormat& format, const Engine& engine) {
-  std::vector<const char*> all;
-  std::vector<const char*> chosen;
-  for (const TensorInfo& output : engine.outputs()) {
-    all.push_back(output.name.c_str());
-    if (!arguments.output_names.empty() && std::ranges::count(arguments.output_names, output.name) == 0) continue;
-    if (!holds_numbers(output.dtype) || output.dtype > DType::BFloat16)
-      reject("the output \"{}\" is not a tensor of plain numbers; choose others with --output-name", output.name);
-    chosen.push_back(all.back());
-  }
-  for (const std::string& name : arguments.output_names) {
-    if (std::ranges::count(engine.outputs(), name, &TensorInfo::name) == 0)
-      reject("the model has no output \"{}\", only \"{}\"", name, joined(all, "\", \""));
-  }
-  if (chosen.empty()) reject("the model has no output");
-  if (chosen.size() > 1 && (format.top > 0 || format.format == Format::Npy)) {
-    reject("{} is for one output, so choose among \"{}\" with --output-name", format.top > 0 ? "--top" : "a .npy file",
-           joined(chosen, "\", \""));
-  }
-  return chosen;
 }
 
 const KeelrtTensorInfo& inferred_output(const Engine& engine, std::string_view name) {
@@ -110,10 +64,11 @@ void keep_images_apart(Job& job) {
   const std::string cause = diagnose::printable(facts.why_not_independent);
   const int64_t asked = std::exchange(job.batch, 1);
   if (job.fixed_batch > 0) {
-    tell("The images run one at a time, each in a batch of {} copies, since {}", job.fixed_batch, cause);
+    advise(formatted("The images run one at a time, each in a batch of {} copies, since {}", job.fixed_batch, cause),
+           "export the model with a batch of 1");
     return;
   }
-  if (asked > 1) tell("The images run one at a time, since {}", cause);
+  if (asked > 1) advise("The images run one at a time, since " + cause, "change that, or give --batch 1");
   // A batch of one may be squeezed away.
   for (size_t index = 0; index < job.outputs.size() && facts.outputs_have_batch_axis == 0; ++index) {
     if (batching(job.engine, {pixels}, {job.outputs[index]}).outputs_have_batch_axis == 0)
@@ -131,7 +86,7 @@ int64_t batch_for(const ImageArguments& arguments, const Job& job, const Shape& 
     const std::string fault =
         formatted("the output \"{}\" is not known to have a row for each image", job.outputs[index]);
     if (asked > 1) reject("{}, so the batch must be 1; or choose others with --output-name", fault);
-    tell("The images run one at a time, since {}", fault);
+    advise("The images run one at a time, since " + fault, "choose others with --output-name, or give --batch 1");
     return 1;
   }
   if (fixed > 0) return fixed;
@@ -142,57 +97,59 @@ int64_t batch_for(const ImageArguments& arguments, const Job& job, const Shape& 
   return std::min(asked > 0 ? asked : batch, std::ssize(job.folder.names));
 }
 
-int32_t copy_figures(const std::vector<float>& given, std::span<float, 3> to, std::string_view flag) {
-  if (given.size() > to.size()) reject("{} has {} values, but an image has 1 or 3 channels", flag, given.size());
-  std::ranges::copy(given, to.begin());
-  return static_cast<int32_t>(given.size());
-}
-
 }  // namespace
 
 RowFormat row_format_for(const ImageArguments& arguments, const std::filesystem::path& output) {
   std::string name = arguments.format;
   if (name.empty()) name = output.empty() ? "csv" : trimmed(lower_case(output.extension().string()), ".");
-  if (name == "csv") return {Format::Csv, arguments.top};
-  if (name == "jsonl" || name == "ndjson") return {Format::JsonLines, arguments.top};
+  const auto rows_as = [&](Format format) { return RowFormat{format, arguments.top, arguments.softmax}; };
+  if (name == "csv") return rows_as(Format::Csv);
+  if (name == "jsonl" || name == "ndjson") return rows_as(Format::JsonLines);
   if (name != "npy") reject("{}: its name must end in .csv, .jsonl or .npy, or give --format", output.string());
   if (output.empty()) reject("a .npy file cannot go to standard output; give --output");
   if (arguments.top > 0) reject("--top gives classes and scores, which one array cannot hold; write .csv or .jsonl");
-  return {Format::Npy};
+  return rows_as(Format::Npy);
 }
 
-KeelrtImageInput image_input_for(const ImageArguments& arguments) {
-  KeelrtImageInput image{.struct_size = sizeof(KeelrtImageInput), .scale = arguments.scale};
-  image.is_bgr = arguments.channel_order == "bgr" ? 1 : 0;
-  if (!arguments.layout.empty()) image.layout = arguments.layout == "nchw" ? KEELRT_LAYOUT_NCHW : KEELRT_LAYOUT_NHWC;
-  image.mean_count = copy_figures(arguments.mean, image.mean, "--mean");
-  image.std_count = copy_figures(arguments.deviation, image.std, "--std");
-  return image;
+std::vector<const char*> outputs_for(const ImageArguments& arguments, Format format, const Engine& engine) {
+  std::vector<const char*> all;
+  std::vector<const char*> chosen;
+  for (const TensorInfo& output : engine.outputs()) {
+    all.push_back(output.name.c_str());
+    if (!arguments.output_names.empty() && std::ranges::count(arguments.output_names, output.name) == 0) continue;
+    if (!holds_numbers(output.dtype) || output.dtype > DType::BFloat16)
+      reject("the output \"{}\" is not a tensor of plain numbers; choose others with --output-name", output.name);
+    chosen.push_back(all.back());
+  }
+  for (const std::string& name : arguments.output_names) {
+    if (std::ranges::count(engine.outputs(), name, &TensorInfo::name) == 0)
+      reject("the model has no output \"{}\", only \"{}\"", name, joined(all, "\", \""));
+  }
+  if (chosen.empty()) reject("the model has no output");
+  if (chosen.size() > 1 && (arguments.top > 0 || arguments.softmax || format == Format::Npy)) {
+    reject("{} is for one output, so choose among \"{}\" with --output-name",
+           arguments.top > 0 ? "--top" : (arguments.softmax ? "--softmax" : "a .npy file"), joined(chosen, "\", \""));
+  }
+  return chosen;
 }
 
 Job job_for(const ImageArguments& arguments, const RowFormat& format, const Engine& engine,
             const KeelrtImageInput& image, const Folder& folder) {
   const std::vector<TensorInfo::Axis>& axes = *engine.inputs().front().shape;
   const Shape tuned = tuned_shape(engine, image);
-  Preparation preparation{
-      .crop = crop_for(arguments, axes, tuned),
-      .channels = axes[3].size,
-      .filter = arguments.interpolation == "bilinear"  ? Filter::Bilinear
-                : arguments.interpolation == "bicubic" ? Filter::Bicubic
-                                                       : Filter::Lanczos,
-      .is_bgr = arguments.channel_order == "bgr",
-      .most_pixels = arguments.max_pixels,
-      .uses_avx2 = keel::os::processor().has_avx2 && std::string_view(engine.info().kernels) != "baseline"};
-  choose_resize(arguments.resize, preparation);
+  const KeelrtMetadata& metadata = *keelrt_engine_metadata(engine.raw());
+  const Size size = crop_for(arguments, axes, tuned, exported_size({metadata.properties, metadata.property_count}));
+  const Preparation preparation = preparation_for(arguments, size, axes[3].size, engine.info().kernels);
 
   Job job{.engine = engine,
           .folder = folder,
           .preparation = preparation,
           .format = format,
-          .outputs = outputs_for(arguments, format, engine),
+          .outputs = outputs_for(arguments, format.format, engine),
           .fixed_batch = axes[0].size,
           .workers = arguments.workers > 0 ? arguments.workers : keel::os::usable_threads(),
           .is_on_gpu = std::string_view(engine.info().device) != "cpu"};
+  job.format.has_placement = preparation.letterboxes;
   bool gives_vectors = true;
   for (const char* name : job.outputs) {
     const KeelrtTensorInfo& output = inferred_output(engine, name);
@@ -202,23 +159,10 @@ Job job_for(const ImageArguments& arguments, const RowFormat& format, const Engi
   job.batch = batch_for(arguments, job, tuned);
   if (job.fixed_batch != 1) keep_images_apart(job);
   if (!gives_vectors && arguments.resize.empty() && preparation.shorter_side > 0) {
-    tell("The pictures' edges are cropped, as for a classifier; --resize {} keeps them", size_text(preparation.crop));
+    advise("The pictures' edges are cropped, as for a classifier",
+           formatted("give --letterbox or --resize {} to keep them", size_text(preparation.crop)));
   }
   return job;
-}
-
-std::string preparation_text(const ImageArguments& arguments, const Preparation& preparation,
-                             const KeelrtImageInput& image) {
-  std::string text =
-      formatted("{} resize to {}, centre crop {}, {}, {}", arguments.interpolation,
-                preparation.shorter_side > 0 ? formatted("a shorter side of {}", preparation.shorter_side)
-                                             : size_text(preparation.stretched),
-                size_text(preparation.crop), preparation.channels == 1 ? "grey" : (preparation.is_bgr ? "BGR" : "RGB"),
-                image.layout == KEELRT_LAYOUT_NCHW ? "NCHW" : "NHWC");
-  if (image.mean_count == 0) return text + ", uint8";
-  return formatted("{}, scale {:.6g}, mean {}, std {}", text, image.scale,
-                   joined(std::span(image.mean, image.mean_count), ","),
-                   joined(std::span(image.std, image.std_count), ","));
 }
 
 }  // namespace keelrt::tools::images

@@ -13,12 +13,12 @@ namespace {
 // Sums of bytes times weights must fit 31 bits, with room for a filter's overshoot.
 constexpr int kMostShift = 22;
 
-double radius_of(Filter filter) { return filter == Filter::Bilinear ? 1 : filter == Filter::Bicubic ? 2 : 3; }
+double radius_of(Filter filter) { return filter == Filter::Lanczos ? 3 : filter == Filter::Bicubic ? 2 : 1; }
 
 double weight_at(Filter filter, double x) {
   const auto sinc = [](double t) { return t == 0 ? 1 : std::sin(t * std::numbers::pi) / (t * std::numbers::pi); };
   if (x >= radius_of(filter)) return 0;
-  if (filter == Filter::Bilinear) return 1 - x;
+  if (filter == Filter::Linear || filter == Filter::Bilinear) return 1 - x;
   if (filter == Filter::Lanczos) return sinc(x) * sinc(x / 3);
   // Catmull-Rom
   return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((-0.5 * x + 2.5) * x - 4) * x + 2;
@@ -28,7 +28,7 @@ double weight_at(Filter filter, double x) {
 
 Taps::Taps(Filter filter, int64_t from, int64_t to, int64_t offset, int64_t count) {
   const double step = static_cast<double>(from) / static_cast<double>(to);
-  const double stretch = std::max(step, 1.0);
+  const double stretch = filter == Filter::Linear ? 1 : std::max(step, 1.0);
   const double radius = radius_of(filter) * stretch;
   const auto centre = [&](int64_t pixel) { return (static_cast<double>(offset + pixel) + 0.5) * step; };
   const auto edge = [&](double at) { return std::clamp<int64_t>(static_cast<int64_t>(std::floor(at + 0.5)), 0, from); };

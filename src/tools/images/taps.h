@@ -6,7 +6,8 @@
 
 namespace keelrt::tools::images {
 
-enum class Filter : std::uint8_t { Bilinear, Bicubic, Lanczos };
+// Linear is OpenCV's INTER_LINEAR, which does not widen as the picture shrinks.
+enum class Filter : std::uint8_t { Linear, Bilinear, Bicubic, Lanczos };
 
 // The pixels in 16 bytes.
 constexpr int64_t kBlockPixels = 4;

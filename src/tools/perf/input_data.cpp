@@ -147,13 +147,19 @@ void check_room_for_batch(const Item& item, int64_t size) {
              [&] { keel::os::check_room(keel::checked_mul(static_cast<int64_t>(bytes), size)); });
 }
 
+bool makes_up_data(const RequestArguments& arguments) {
+  const std::string kind = keel::lower_case(arguments.data);
+  return kind == "random" || kind == "zero";
+}
+
 std::vector<Item> items_for(std::span<const TensorSpec> inputs, const RequestArguments& arguments) {
-  if (const std::string kind = keel::lower_case(arguments.data); kind == "random" || kind == "zero") {
+  if (makes_up_data(arguments)) {
+    const bool is_zero = keel::lower_case(arguments.data) == "zero";
     std::vector<Item> items;
     for (int64_t index = 0; index < arguments.batch; ++index) {
       Item& item = items.emplace_back();
       for (const TensorSpec& spec : inputs) {
-        if (!spec.is_optional) item.push_back(made_up(spec, kind == "zero", arguments.string_length, index));
+        if (!spec.is_optional) item.push_back(made_up(spec, is_zero, arguments.string_length, index));
       }
       if (index == 0) check_room_for_batch(item, arguments.batch);
     }

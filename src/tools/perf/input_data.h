@@ -14,4 +14,7 @@ std::vector<Item> items_for(std::span<const TensorSpec> inputs, const RequestArg
 // Fails if memory cannot hold so many items like this one.
 void check_room_for_batch(const Item& item, int64_t size);
 
+// Whether the items are random or zeros, and come from no file.
+bool makes_up_data(const RequestArguments& arguments);
+
 }  // namespace keelrt::perf

@@ -53,7 +53,8 @@ SharedRegion::~SharedRegion() {
   try {
     client_.call(cuda_ ? Call::UnregisterCudaMemory : Call::UnregisterSystemMemory, {{"name", name_}});
   } catch (const std::exception& error) {
-    tell("The shared memory {} is still registered: {}", name_, error.what());
+    tools::advise(formatted("The shared memory {} is still registered: {}", name_, error.what()),
+                  "unregister it on the server");
   }
 }
 

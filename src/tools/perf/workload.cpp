@@ -1,6 +1,7 @@
 #include "tools/perf/workload.h"
 
 #include "base/named_shapes.h"
+#include "tools/common/shape_guess.h"
 #include "tools/perf/input_data.h"
 
 namespace keelrt::perf {
@@ -19,6 +20,33 @@ void give_shape(std::span<TensorSpec> inputs, std::string_view text, bool batche
            batches ? " for each item of a batch" : "");
   }
   input->shape = shape;
+}
+
+// A server's metadata does not say which sizes a model takes, so the usual ones are only offered.
+void require_shapes(std::span<const TensorSpec> inputs, bool batches) {
+  const std::ptrdiff_t hidden_axes = batches ? 1 : 0;
+  std::vector<TensorInfo> declared;
+  std::vector<tools::Shape> known;
+  for (const TensorSpec& spec : inputs) {
+    tools::Shape& shape = known.emplace_back(spec.shape);
+    shape.insert(shape.begin(), hidden_axes, 1);
+    declared.push_back({spec.name, spec.type->is_bytes() ? DType::Int8 : static_cast<DType>(spec.type->dtype),
+                        std::vector<TensorInfo::Axis>()});
+    for (const int64_t size : shape) declared.back().shape->push_back({size, ""});
+  }
+  const tools::ShapeGuess guess =
+      tools::guess_shapes(declared, known, {}, [](auto /*shapes*/) { return KeelrtShapeFit{}; });
+  std::string flags;
+  const TensorSpec* first = nullptr;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (inputs[index].is_optional || guess.shapes[index] == known[index]) continue;
+    if (first == nullptr) first = &inputs[index];
+    flags += formatted(" --shape {}:{}", inputs[index].name,
+                       keel::joined(std::span(guess.shapes[index]).subspan(hidden_axes), ","));
+  }
+  if (first != nullptr)
+    reject("the input \"{}\" has the open shape {}, so give one, as in{}", first->name,
+           server::shape_text(first->shape), flags);
 }
 
 // The items from `first` on, going round if there are too few.
@@ -52,6 +80,7 @@ Workload workload_for(const ServedModel& model, const RequestArguments& argument
 
   std::vector<TensorSpec> inputs = model.inputs;
   for (const std::string& shape : arguments.shapes) give_shape(inputs, shape, batches);
+  if (makes_up_data(arguments)) require_shapes(inputs, batches);
   const std::vector<Item> items = items_for(inputs, arguments);
   for (size_t first = 0; first < items.size(); first += arguments.batch) {
     workload.requests.push_back({.model = model.name,

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/format.h"
+#include "base/notice.h"
 
 namespace keelrt::server {
 
@@ -25,5 +26,7 @@ template <class... Args>
 void log(std::format_string<const Args&...> pattern, const Args&... args) {
   write_line(stderr, "keelrt: " + keel::formatted(pattern, args...));
 }
+
+inline void advise(std::string_view event, std::string_view advice) { log("{}", keel::notice_text(event, advice)); }
 
 }  // namespace keelrt::server

@@ -138,9 +138,9 @@ void settle_network(Settings& settings, const Arguments& given) {
     is_exposed |= endpoint->is_on && !endpoint->address.starts_with("127.") && endpoint->address != "::1";
   }
   if (is_exposed && settings.token.empty())
-    log("anyone who can reach this machine can use the server; see --token-file");
+    advise("anyone who can reach this machine can use the server", "give --token-file");
   if (is_exposed && !settings.token.empty() && settings.certificate.empty())
-    log("the token crosses the network unencrypted; see --tls-cert");
+    advise("the token crosses the network unencrypted", "give --tls-cert and --tls-key");
   if (settings.network_threads == 0) settings.network_threads = std::clamp(keel::os::usable_cores() / 2, 1, 8);
 }
 

@@ -61,7 +61,8 @@ void poll(Service& service) {
     try {
       service.repository.synchronise([](const std::string& /*name*/) { return true; });
     } catch (const std::exception& error) {
-      log("the repository cannot be read, so its models stay as they are: {}", error.what());
+      advise(keel::formatted("the repository cannot be read, so its models stay as they are: {}", error.what()),
+             "make it readable again");
     }
     last = Clock::now();
   }

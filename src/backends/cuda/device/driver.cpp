@@ -3,6 +3,7 @@
 #include "backends/cuda/device/driver_versions.h"
 #include "base/error.h"
 #include "os/library.h"
+#include "os/nvidia_presence.h"
 #include "os/platform.h"
 
 namespace keel::cuda {
@@ -11,6 +12,8 @@ namespace {
 os::Library open_library() {
   os::Library library(os::kCudaLibrary);
   if (library.is_open()) return library;
+  if (!os::may_have_nvidia_gpu())
+    fail(ErrorCode::DeviceUnavailable, "{}, nor {}. Use the CPU.", os::kNoNvidiaGpu, os::kCudaLibrary);
   if (os::kIsWindows) {
     fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). Install the NVIDIA driver.",
          library.failure());
@@ -18,8 +21,9 @@ os::Library open_library() {
   os::Library from_windows("/usr/lib/wsl/lib/libcuda.so.1");
   if (from_windows.is_open()) return from_windows;
   fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). {}", library.failure(),
-       os::has_wsl_gpu() ? "Under WSL2, install the NVIDIA driver in Windows, not in Linux."
-                         : "Install the NVIDIA driver; in a container, pass the GPU in (docker run --gpus all).");
+       os::has_wsl_gpu()                     ? "Under WSL2, install the NVIDIA driver in Windows, not in Linux."
+       : os::read_system_kind().in_container ? "Pass the GPU into the container (docker run --gpus all)."
+                                             : "Install the NVIDIA driver.");
 }
 
 template <class Function>

@@ -85,8 +85,12 @@ void inspect_command(const InspectArguments& arguments) {
     print_line("{}", diagnose::json_text(report));
     return;
   }
-  print_line("{}: {}, {}", diagnose::printable(arguments.path), report["kind"].get<std::string>(),
-             diagnose::amount_text(static_cast<double>(file.bytes.size()), "B"));
+  const auto size_text = [&](const char* key) { return diagnose::amount_text(report[key].get<double>(), "B"); };
+  const size_t data_files = report.value("data_files", size_t{0});
+  print_line("{}: {}, {}{}", diagnose::printable(arguments.path), report["kind"].get<std::string>(), size_text("bytes"),
+             data_files == 0 ? ""
+                             : formatted(", and {} of external data in {}", size_text("data_file_bytes"),
+                                         diagnose::counted(data_files, "file")));
   std::fputs((is_model ? model_text(report) : binary_text(report)).c_str(), stdout);
 }
 

@@ -74,6 +74,26 @@ std::string section(std::string_view title, const Json& list, const std::vector<
   return formatted("\n{}\n{}", title, list.empty() ? "  none\n" : table_text(rows, sides));
 }
 
+// A decoder has the same few inputs for each of its layers.
+std::string values_text(std::string_view title, const Json& values) {
+  std::vector<diagnose::NamedText> lines;
+  for (const Json& value : values) lines.push_back({value["name"], cell(value["type"]) + "\n" + cell(value["shape"])});
+  Json rows = Json::array();
+  for (const auto& [name, text] : diagnose::folded(lines)) {
+    std::string_view shape = text;
+    const std::string_view type = take_until(shape, "\n");
+    rows.push_back({{"name", name}, {"type", type}, {"shape", shape}});
+  }
+  return section(title, rows, {"name", "type", "shape"}, "lll");
+}
+
+std::string metadata_text(const Json& metadata) {
+  Rows rows;
+  for (const auto& [key, value] : metadata.items())
+    rows.push_back({diagnose::shortened(key, 24), diagnose::shortened(cell(value), 70)});
+  return rows.empty() ? "" : "\nMetadata\n" + table_text(rows, "ll");
+}
+
 std::string operators_text(const Json& operators) {
   Rows rows;
   for (const Json& entry : operators)
@@ -119,9 +139,14 @@ Json describe_model(const std::string& path) {
                  {"opset", contents->opset},
                  {"nodes", nodes},
                  {"weights", contents->weights},
+                 {"data_files", contents->data_file_count},
+                 {"data_file_bytes", contents->data_file_bytes},
+                 {"metadata", Json::object()},
                  {"inputs", values_json({contents->inputs, contents->input_count})},
                  {"outputs", values_json({contents->outputs, contents->output_count})},
                  {"operators", operators}};
+  for (const auto& [key, value] : std::span(contents->properties, contents->property_count))
+    report["metadata"][key] = value;
   if (contents->format_version != 0) report["engine"] = engine_json(*contents);
   return report;
 }
@@ -132,8 +157,8 @@ std::string model_text(const Json& report) {
                                        diagnose::counted(report["nodes"], "node"),
                                        diagnose::counted(report["weights"], "weight"), cell(report["opset"]),
                                        cell(report["ir_version"]), producer.empty() ? "" : "; made by " + producer)) +
-         section("Inputs", report["inputs"], {"name", "type", "shape"}, "lll") +
-         section("Outputs", report["outputs"], {"name", "type", "shape"}, "lll") + operators_text(report["operators"]) +
+         values_text("Inputs", report["inputs"]) + values_text("Outputs", report["outputs"]) +
+         operators_text(report["operators"]) + metadata_text(report["metadata"]) +
          (report.contains("engine") ? engine_text(report["engine"]) : "");
 }
 

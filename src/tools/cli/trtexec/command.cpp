@@ -45,7 +45,9 @@ Engine open_engine(const Flags& flags) {
   if (!flags.load_engine.empty()) {
     if (!flags.onnx.empty() || !flags.precision.empty() || !wanted.profiles.empty() ||
         !wanted.node_precisions.empty() || wanted.level || wanted.workspace_limit || !wanted.timing_cache.empty())
-      warn("With --loadEngine the flags for building are ignored: the engine file has its own");
+      warn(
+          "With --loadEngine the flags for building are ignored: the engine file has its own; drop them, or give "
+          "--onnx");
     Engine engine(flags.load_engine, options);
     inform("Engine deserialized in {:.6g} sec.", clock.milliseconds() / 1e3);
     return engine;
@@ -86,7 +88,8 @@ void check_formats(const char* flag, const std::vector<std::string>& formats, st
 void describe_engine(const Engine& engine, const Flags& flags) {
   const KeelrtEngineInfo& info = engine.info();
   inform("Selected Device: {} ({}); {} kernels; {}", info.device_name, info.device, info.kernels, info.precision);
-  if (flags.device == "auto" && info.device == std::string_view("cpu")) warn("Running on the CPU: {}", info.reason);
+  if (flags.device == "auto" && info.device == std::string_view("cpu"))
+    warn("{}", notice_text(formatted("Running on the CPU: {}", info.reason), "give --cpuOnly if that is meant"));
   if (!flags.reports.dump_shape_profiles) return;
   int number = 0;
   for (const Profile& profile : profiles(engine)) {
@@ -120,9 +123,10 @@ void infer(const Engine& engine, const Flags& flags) {
   const std::vector<Profile> all = profiles(engine);
   if (flags.used_profile >= std::max<size_t>(all.size(), 1))
     reject("--useProfile={}: the engine has {} profiles", flags.used_profile, std::max<size_t>(all.size(), 1));
-  Inputs sources(flags.shapes, [](std::string_view line, bool is_warning) { log_line(is_warning ? 'W' : 'I', line); });
-  if (!all.empty()) sources.fall_back_on(all[flags.used_profile]);
-  const std::vector<TensorView> inputs = sources.complete(engine.inputs());
+  Inputs sources(
+      flags.shapes, [](std::string_view line, bool is_warning) { log_line(is_warning ? 'W' : 'I', line); },
+      all.empty() ? Profile() : all[flags.used_profile]);
+  const std::vector<TensorView> inputs = sources.complete(engine);
   load_inputs(flags, inputs);
   if (!flags.skip_inference) {
     Timing timing = flags.timing;

@@ -129,8 +129,9 @@ void read_shapes(Arguments& arguments, Flags& flags) {
       reject("--profile: no shapes are given for profile {}", flags.build.profiles.size());
     const Profile& profile = flags.build.profiles.emplace_back(profile_of(each));
     if (std::min({each.min.size(), each.opt.size(), each.max.size()}) < profile.size())
-      flags.notices.push_back(
-          formatted("Profile {} lacks some of --minShapes, --optShapes and --maxShapes; the others stand in", number));
+      flags.notices.push_back(formatted(
+          "Profile {} lacks some of --minShapes, --optShapes and --maxShapes, so the others stand in; give all three",
+          number));
   }
   if (lists.empty() && !flags.shapes.empty() && flags.load_engine.empty())
     flags.build.profiles = {profile_of({.opt = flags.shapes})};
@@ -161,17 +162,17 @@ void read_precision(Arguments& arguments, Flags& flags) {
         const std::string fault =
             formatted("\"{}\" cannot be made {}: integer types follow the model", entry.nodes, entry.precision);
         if (constraints == "obey") reject("{}", fault);
-        flags.notices.push_back(fault);
+        flags.notices.push_back(notice_text(fault, "quantise the ONNX model instead"));
       }
     });
   }
   if (has_layers && constraints == "none")
     flags.notices.emplace_back(
-        "--layerPrecisions and --layerOutputTypes count only with --precisionConstraints=prefer or obey");
+        "--layerPrecisions and --layerOutputTypes count only with --precisionConstraints=prefer or obey; add that");
   const std::string sparsity = arguments.choice("sparsity", {"disable", "enable", "force"});
   if (sparsity == "force")
     reject("--sparsity=force is refused: it would change the weights, and KeelRT has no sparse kernels");
-  if (sparsity == "enable") flags.notices.emplace_back("--sparsity is ignored: KeelRT has no sparse kernels");
+  if (sparsity == "enable") flags.notices.emplace_back("--sparsity is ignored: KeelRT has no sparse kernels; drop it");
 }
 
 void read_building(Arguments& arguments, Flags& flags) {
@@ -191,7 +192,8 @@ void read_building(Arguments& arguments, Flags& flags) {
       if (pool == "workspace") {
         flags.build.workspace_limit = bytes;
       } else {
-        flags.notices.push_back(formatted("--memPoolSize={} is ignored: KeelRT limits only the workspace", pool));
+        flags.notices.push_back(
+            formatted("--memPoolSize={} is ignored: KeelRT limits only the workspace; drop it", pool));
       }
     }
   });
@@ -255,7 +257,8 @@ Flags parse_flags(std::span<const std::string> words) {
     const std::optional<OtherFlag> other = other_flag(name);
     if (!other) reject("Unknown option: --{}{}", name, value ? " " + *value : "");
     if (other->is_refused) reject("--{} is refused: {}", name, other->reason);
-    if (!other->reason.empty()) flags.notices.push_back(formatted("--{} is ignored: {}", name, other->reason));
+    if (!other->reason.empty())
+      flags.notices.push_back(notice_text(formatted("--{} is ignored: {}", name, other->reason), "drop it"));
   }
   if (flags.onnx.empty() && flags.load_engine.empty()) reject("Model missing: give --onnx=FILE or --loadEngine=FILE");
   if (flags.only_version && flags.load_engine.empty()) reject("--getPlanVersionOnly needs --loadEngine");

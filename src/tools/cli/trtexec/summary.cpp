@@ -92,7 +92,10 @@ void print_summary(const Trace& trace, const Timing& timing, const Reports& repo
   if (timing.transfers && std::max(upload.middle(), download.middle()) >= compute.middle())
     warn("* The copies take longer than the kernels, so they bound the throughput; --noDataTransfers leaves them out");
   if (compute.variation() > 0.025)
-    warn("* GPU compute time is unstable, with coefficient of variance = {:.6g}%", compute.variation() * 100);
+    warn(
+        "* GPU compute time is unstable, with coefficient of variance = {:.6g}%; keep other work off the device, or "
+        "raise --duration",
+        compute.variation() * 100);
   if (timing.streams > 1)
     warn("* Several streams share the device, which lengthens each query; compare the throughput instead");
 }

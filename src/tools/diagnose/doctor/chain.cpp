@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "nvidia/drivers.h"
+#include "os/nvidia_presence.h"
 #include "tools/diagnose/json_fields.h"
 #include "tools/diagnose/wording.h"
 
@@ -43,10 +44,10 @@ Result wsl_device(const Machine& machine, const keel::os::NvidiaSystem& system) 
 Result pci_device(const Machine& machine, const keel::os::NvidiaSystem& system) {
   if (!system.pci_gpus.empty()) return {keel::joined(system.pci_gpus, ", ")};
   return {system.lists_pci ? "there is no NVIDIA GPU on the bus" : "no PCI bus shows here", "no-gpu",
-          formatted("{} Without a GPU, KeelRT runs on the CPU.",
-                    machine.host.in_virtual_machine
-                        ? "This is a virtual machine: choose a type that has a GPU, or pass the card through."
-                        : "If there should be one, check its seat, its power cables and the firmware's settings.")};
+          !system.lists_pci && machine.host.in_container ? kPassItIn
+          : machine.host.in_virtual_machine
+              ? "If you want one, choose a type of virtual machine that has a GPU, or pass the card through."
+              : "If there should be one, check its seat, its power cables and the firmware's settings."};
 }
 
 Result kernel_module(const keel::os::NvidiaSystem& system) {
@@ -160,6 +161,12 @@ Chain follow_chain(const Machine& machine, const DriverProbe& probe) {
   };
   const keel::os::NvidiaSystem& system = probe.system;
   const bool reaches_gpu = probe.start_error == 0 || !machine.gpus.empty();
+  if (!reaches_gpu && !keel::os::may_have_nvidia_gpu(machine.host, system)) {
+    const Result none = pci_device(machine, system);
+    return {{{"PCI device", "absent", none.detail}},
+            Finding{none.cause, Severity::Note, "This machine has no NVIDIA GPU, so models run on its CPU.",
+                    none.detail, none.fix}};
+  }
   if (machine.host.wsl != 0) {
     add("WSL device", wsl_device(machine, system), reaches_gpu);
   } else if (!machine.host.is_windows()) {

@@ -8,14 +8,15 @@ namespace keelrt::diagnose {
 
 struct Link {
   std::string name;
-  // "ok", "broken", "not reached", or "hidden": it does not show here, but a later link proves it.
+  // "ok", "broken", "not reached", "absent" on a machine without a card, or "hidden": it does not show here, but a
+  // later link proves it.
   std::string state;
   std::string detail;
 };
 
 struct Chain {
   std::vector<Link> links;
-  std::optional<Finding> fault;  // of the first broken one
+  std::optional<Finding> fault;  // of the first broken one, or a note that there is no card
 };
 
 Chain follow_chain(const Machine& machine, const DriverProbe& probe);

@@ -14,6 +14,16 @@ using keel::formatted;
 
 std::string row(std::string_view name, std::string_view text) { return paragraph(text, formatted("  {:<16}", name)); }
 
+std::string chain_text(const std::vector<Link>& chain) {
+  std::string text = "From the card to a kernel\n";
+  for (const Link& link : chain) {
+    text += row(link.name, link.detail.empty()
+                               ? link.state
+                               : formatted("{:<8}{}", link.state == "broken" ? "BROKEN" : link.state, link.detail));
+  }
+  return text + "\n";
+}
+
 std::string host_text(const Machine& machine) {
   const keel::os::Host& host = machine.host;
   std::string text = row("system", formatted("{}{}{}{}", host.is_windows() ? "" : "Linux ", host.kernel_release,
@@ -75,13 +85,8 @@ Checkup check_machine(const std::vector<std::string>& files) {
 }
 
 std::string to_text(const Checkup& checkup) {
-  std::string text = "From the card to a kernel\n";
-  for (const Link& link : checkup.chain) {
-    text += row(link.name, link.detail.empty()
-                               ? link.state
-                               : formatted("{:<8}{}", link.state == "broken" ? "BROKEN" : link.state, link.detail));
-  }
-  text += "\nThe machine\n" + host_text(checkup.machine);
+  const bool has_card = checkup.chain.front().state != "absent";
+  std::string text = (has_card ? chain_text(checkup.chain) : "") + "The machine\n" + host_text(checkup.machine);
   for (const GpuFacts& gpu : checkup.machine.gpus) text += gpu_text(gpu, summarise_gpu(checkup.samples, gpu.index));
   if (!checkup.machine.nvml_failure.empty() && !checkup.driver.tests.empty())
     text += row("NVML", "power, the link and other processes were not checked: " + checkup.machine.nvml_failure);

@@ -9,6 +9,7 @@ file(CONFIGURE OUTPUT explain_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
 keel_layer(explain EFFORT client
   SOURCES
+    advice.cpp
     analysis.cpp
     compare.cpp
     compare_output.cpp

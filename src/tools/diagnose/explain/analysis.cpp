@@ -85,6 +85,7 @@ double arithmetic_ceiling(const Report& report, const StepReport& step) {
   const CeilingReport& ceilings = report.ceilings;
   const double plain = ceilings.float32_flops_per_second;
   const double half = std::max(ceilings.half_flops_per_second, plain);
+  if (step.operands == "f64") return plain / 2;
   if (step.operands == "f32") return std::max(ceilings.tf32_flops_per_second, plain);
   if (step.operands != "i8") return step.operands.empty() ? plain : half;
   // No probe measures int8 throughput, so this is its nominal ratio to that of floats.
@@ -92,8 +93,8 @@ double arithmetic_ceiling(const Report& report, const StepReport& step) {
 }
 
 void set_roofline(StepReport& step, double flops_per_second, double bytes_per_second, double launch_seconds) {
-  const double arithmetic = step.flops / flops_per_second;
-  const double memory = step.bytes / bytes_per_second;
+  const double arithmetic = step.judged_flops() / flops_per_second;
+  const double memory = step.judged_bytes() / bytes_per_second;
   step.roofline_seconds = std::max(arithmetic, memory);
   step.bound = arithmetic > memory ? "arithmetic" : "memory";
   // A kernel that loads, computes and stores anything at all takes about four times as long as an empty one.
@@ -108,8 +109,8 @@ Totals total_of(const Report& report, keel::FunctionRef<bool(const StepReport&)>
     if (!counts(step)) continue;
     totals.seconds += step.seconds;
     totals.roofline_seconds += step.roofline_seconds;
-    totals.flops += step.flops;
-    totals.bytes += step.bytes;
+    totals.flops += step.judged_flops();
+    totals.bytes += step.judged_bytes();
     totals.calls += static_cast<size_t>(step.calls);
     if (totals.longest == nullptr || step.seconds > totals.longest->seconds) totals.longest = &step;
   }

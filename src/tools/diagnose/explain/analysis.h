@@ -15,6 +15,7 @@ double arithmetic_ceiling(const Report& report, const StepReport& step);
 // Sets its `roofline_seconds` and its `bound`, under these ceilings.
 void set_roofline(StepReport& step, double flops_per_second, double bytes_per_second, double launch_seconds);
 
+// Its work is what the operators need.
 struct Totals {
   double seconds = 0;
   double roofline_seconds = 0;

@@ -3,6 +3,7 @@
 
 #include "base/format.h"
 #include "nvidia/architectures.h"
+#include "tools/diagnose/explain/advice.h"
 #include "tools/diagnose/explain/analysis.h"
 #include "tools/diagnose/wording.h"
 
@@ -14,8 +15,8 @@ using Found = std::optional<Finding>;
 
 std::string longest_text(const Totals& totals) {
   const StepReport& step = *totals.longest;
-  return formatted("The longest is {} ({}), for {}.", step.kernel, duration_text(step.seconds),
-                   step.nodes.empty() ? "no node of its own" : shortened(step.nodes, 160));
+  return formatted("The longest is {} ({}){}.", step.kernel, duration_text(step.seconds),
+                   step.nodes.empty() ? "" : ", for " + shortened(step.nodes, 160));
 }
 
 Found host_steps(const Report& report) {
@@ -23,12 +24,11 @@ Found host_steps(const Report& report) {
   if (steps.seconds < 0.2 * report.run_seconds) return {};
   return Finding{"host-steps",
                  Severity::Slow,
-                 report.is_gpu() ? "Some operators run on the host, and the GPU waits for them."
-                                 : "Some operators run outside the kernels, on one thread.",
+                 report.is_gpu() ? "Some of the work is done on the host, and the GPU waits for them."
+                                 : "Some of the work is done outside the kernels, on the host.",
                  formatted("{} took {}, copies included. {}", counted(steps.calls, "host step"),
                            duration_text(steps.seconds), longest_text(steps)),
-                 "Only operators on strings and callbacks do so. Take them out of the model, and prepare the next "
-                 "request's text while this one runs. A callback on numbers can be written as an ONNX function.",
+                 advice_for_host_step(*steps.longest),
                  steps.seconds / report.run_seconds};
 }
 
@@ -54,22 +54,62 @@ Found small_kernels(const Report& report) {
                  "For more results a second, use a larger batch or run several requests at once."};
 }
 
-Found poor_kernels(const Report& report) {
+// The steps and the runs are timed apart, so a small remainder is only noise.
+Found outside_steps(const Report& report) {
+  const double outside = report.seconds.resident - report.step_sum_seconds;
+  if (outside < std::max(0.3 * report.run_seconds, 1e-3)) return {};
+  return Finding{
+      "outside-steps",
+      Severity::Slow,
+      "Much of each run is in none of its steps.",
+      formatted("A run takes {}, and its steps {}.", duration_text(report.seconds.resident),
+                duration_text(report.step_sum_seconds)),
+      "Measure again with nothing else running. If this stays, report it to KeelRT, with the output of --json.",
+      outside / report.run_seconds};
+}
+
+bool is_far_from_roofline(const Report& report, const StepReport& step) {
   // A CPU leaves shorter steps to one thread, which cannot reach the ceiling of all.
   const double shortest = report.is_gpu() ? 0 : 100e-6;
-  const Totals steps = total_of(report, [&](const StepReport& step) {
-    const auto calls = static_cast<double>(step.calls);
-    return step.is_kernel() && step.least_seconds > shortest * calls &&
-           step.least_seconds > 10 * (step.roofline_seconds + (calls * report.ceilings.launch_seconds));
-  });
+  const auto calls = static_cast<double>(step.calls);
+  return step.is_kernel() && step.least_seconds > shortest * calls &&
+         step.least_seconds > 10 * (step.roofline_seconds + (calls * report.ceilings.launch_seconds));
+}
+
+bool does_excess_arithmetic(const StepReport& step) {
+  // A composite's own count is that of its body, which its kernel does not run.
+  return step.kind != "selection" && step.flops > step.judged_flops();
+}
+
+bool does_excess_work(const StepReport& step) {
+  return does_excess_arithmetic(step) || step.bytes > step.judged_bytes();
+}
+
+// One operator's steps may be of both kinds, so they reach the threshold together, and the larger kind is the cause.
+Found far_from_roofline(const Report& report) {
+  const auto is_far = [&](const StepReport& step) { return is_far_from_roofline(report, step); };
+  const Totals steps = total_of(report, is_far);
   if (steps.seconds < 0.2 * report.run_seconds) return {};
-  return Finding{"poor-kernel",
+  const Totals excess =
+      total_of(report, [&](const StepReport& step) { return is_far(step) && does_excess_work(step); });
+  const bool is_excess = 2 * excess.seconds > steps.seconds;
+  std::string evidence = formatted("{} took {} for work that needs {} at the ceilings. {}",
+                                   counted(steps.calls, "kernel"), duration_text(steps.seconds),
+                                   duration_text(steps.roofline_seconds), longest_text(is_excess ? excess : steps));
+  const StepReport& longest = *(is_excess ? excess : steps).longest;
+  if (is_excess && does_excess_arithmetic(longest)) {
+    evidence += formatted(" It does {} where {} would do.", amount_text(longest.flops, "FLOP"),
+                          amount_text(longest.judged_flops(), "FLOP"));
+  } else if (is_excess) {
+    evidence += formatted(" It moves {} where {} would do.", amount_text(longest.bytes, "B"),
+                          amount_text(longest.judged_bytes(), "B"));
+  }
+  return Finding{is_excess ? "excess-work" : "poor-kernel",
                  Severity::Slow,
-                 "Some steps reach less than a tenth of their roofline.",
-                 formatted("{} took {} for work that needs {} at the ceilings. {}", counted(steps.calls, "kernel"),
-                           duration_text(steps.seconds), duration_text(steps.roofline_seconds), longest_text(steps)),
-                 "Sorts, scatters, and products of float64 or wide integers are slow. Use float32 or a smaller TopK "
-                 "there, let `keelrt build` try other kernels, or report the node.",
+                 is_excess ? "Some steps do far more work than their operators need."
+                           : "Some steps reach less than a tenth of their roofline.",
+                 evidence,
+                 advice_for_kernel(longest, report.is_gpu()),
                  (steps.seconds - steps.roofline_seconds) / report.run_seconds};
 }
 
@@ -147,8 +187,8 @@ Found idle_tensor_cores(const Report& report) {
 
 std::vector<Finding> model_findings(const Report& report) {
   std::vector<Finding> findings;
-  for (const auto& rule : {host_steps, waits, small_kernels, poor_kernels, quantisation, idle_tensor_cores,
-                           half_without_arithmetic, subnormals, weights_as_inputs}) {
+  for (const auto& rule : {host_steps, waits, outside_steps, small_kernels, far_from_roofline, quantisation,
+                           idle_tensor_cores, half_without_arithmetic, subnormals, weights_as_inputs}) {
     if (Found found = rule(report)) findings.push_back(std::move(*found));
   }
   return findings;

@@ -5,12 +5,13 @@
 #include "base/unicode.h"
 #include "tools/diagnose/explain/analysis.h"
 #include "tools/diagnose/json_fields.h"
+#include "tools/diagnose/wording.h"
 
 namespace keelrt::diagnose {
 
 KEEL_JSON(InputReport, name, dtype, shape)
-KEEL_JSON(StepReport, kind, kernel, nodes, op_types, operands, calls, batches, m, n, k, flops, bytes, seconds,
-          least_seconds, bound, roofline_seconds)
+KEEL_JSON(StepReport, kind, kernel, nodes, op_types, operands, calls, batches, m, n, k, flops, bytes, needed_flops,
+          needed_bytes, seconds, least_seconds, bound, roofline_seconds)
 KEEL_JSON(CeilingReport, float32_flops_per_second, tf32_flops_per_second, half_flops_per_second, bytes_per_second,
           launch_seconds, round_trip_seconds, pinned_upload_bytes_per_second, pinned_download_bytes_per_second,
           pageable_upload_bytes_per_second, pageable_download_bytes_per_second)
@@ -65,7 +66,8 @@ void check_figures(const Report& report) {
   require(report.ceilings.launch_seconds, "ceilings.launch_seconds");
   for (size_t index = 0; const StepReport& step : report.steps) {
     ++index;
-    if (!is_sound(step.seconds, 0) || !is_sound(step.flops, 0) || !is_sound(step.bytes, 0) || step.calls < 1)
+    if (!is_sound(step.seconds, 0) || !is_sound(step.flops, 0) || !is_sound(step.bytes, 0) ||
+        !is_sound(step.judged_flops(), 0) || !is_sound(step.judged_bytes(), 0) || step.calls < 1)
       refuse("step {} of the report has a figure that is out of range", index);
   }
 }
@@ -85,6 +87,8 @@ std::vector<StepReport> step_reports(const KeelrtStepRecords& records) {
     const KeelrtStepRecord& step = records.steps[index];
     all.push_back({step.kind, step.kernel, step.nodes, step.operands, step.calls, step.batches, step.m, step.n, step.k,
                    step.flops, step.bytes, step.seconds, step.least_seconds});
+    all.back().needed_flops = records.needs[index].flops;
+    all.back().needed_bytes = records.needs[index].bytes;
     for (const KeelrtOrigin& origin : std::span(records.origins[index].items, records.origins[index].count))
       all.back().op_types.emplace_back(origin.op_type);
   }
@@ -92,9 +96,11 @@ std::vector<StepReport> step_reports(const KeelrtStepRecords& records) {
 }
 
 std::string to_text(const std::vector<InputReport>& inputs) {
-  std::vector<std::string> parts;
+  std::vector<NamedText> shapes;
   for (const InputReport& input : inputs)
-    parts.push_back(input.name + " " + (input.shape.empty() ? "scalar" : keel::joined(input.shape, "x")));
+    shapes.push_back({input.name, input.shape.empty() ? "scalar" : keel::joined(input.shape, "x")});
+  std::vector<std::string> parts;
+  for (const auto& [name, shape] : folded(shapes)) parts.push_back(keel::formatted("{} {}", name, shape));
   return parts.empty() ? "no inputs" : keel::joined(parts, ", ");
 }
 

@@ -37,10 +37,15 @@ struct StepReport {
   double seconds = 0;
   double least_seconds = 0;
   std::vector<std::string> op_types;  // of each of its nodes
+  // As KeelrtNeededWork. Reports of release 0.1.0 have neither, and then the step's own work stands in.
+  std::optional<double> needed_flops;
+  std::optional<double> needed_bytes;
   // From analyse().
   std::string bound;            // "arithmetic", "memory", "launch" or "host"
-  double roofline_seconds = 0;  // what its arithmetic or its bytes take at the ceiling, whichever is longer
+  double roofline_seconds = 0;  // what its needed arithmetic or bytes take at the ceiling, whichever is longer
 
+  [[nodiscard]] double judged_flops() const { return needed_flops.value_or(flops); }
+  [[nodiscard]] double judged_bytes() const { return needed_bytes.value_or(bytes); }
   [[nodiscard]] bool is_kernel() const { return kind != "host" && kind != "wait" && kind != "control"; }
 };
 

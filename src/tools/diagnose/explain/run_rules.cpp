@@ -14,7 +14,7 @@ using Found = std::optional<Finding>;
 Found unused_gpu(const Report& report) {
   if (!report.traits.gpu_was_passed_over) return {};
   return Finding{"gpu-not-used", Severity::Slow, "This machine has a GPU, but the model ran on the CPU.",
-                 formatted("--device auto found {}", report.reason),
+                 formatted("--device auto gave this reason: {}", report.reason),
                  "`keelrt doctor` names the broken link. With --device cuda this is an error instead."};
 }
 

@@ -73,15 +73,16 @@ std::string steps_text(const Report& report, size_t most) {
   std::string text = steps.size() < report.steps.size()
                          ? formatted("\nThe {} longest of {} steps\n", steps.size(), report.steps.size())
                          : "\nSteps, in order\n";
-  text += formatted("{:>9} {:>6} {:>11} {:>8}  {:10} {:>8}  {:{}}  nodes\n", "time", "share", "arithmetic", "moved",
+  text += formatted("{:>9} {:>6} {:>11} {:>8}  {:10} {:>8}  {:{}}  nodes\n", "time", "share", "arithmetic", "memory",
                     "bound", "roofline", "kernel", width);
   for (const StepReport* step : steps) {
     const bool has_roofline = step->is_kernel() && step->seconds > 0;
-    text += formatted(
-        "{:>9} {:5.1f}% {:>11} {:>8}  {:10} {:>8}  {:{}}  {}{}\n", duration_text(step->seconds),
-        100 * step->seconds / report.run_seconds, amount_text(step->flops, "FLOP"), amount_text(step->bytes, "B"),
-        step->bound, has_roofline ? percent_text(step->roofline_seconds / step->seconds) : "", printable(step->kernel),
-        width, step->calls > 1 ? formatted("{} times: ", step->calls) : "", printable(shortened(step->nodes, 60)));
+    text += formatted("{:>9} {:5.1f}% {:>11} {:>8}  {:10} {:>8}  {:{}}  {}{}\n", duration_text(step->seconds),
+                      100 * step->seconds / report.run_seconds, amount_text(step->judged_flops(), "FLOP"),
+                      amount_text(step->judged_bytes(), "B"), step->bound,
+                      has_roofline ? percent_text(step->roofline_seconds / step->seconds) : "", printable(step->kernel),
+                      width, step->calls > 1 ? formatted("{} times: ", step->calls) : "",
+                      printable(shortened(step->nodes, 60)));
   }
   return text;
 }

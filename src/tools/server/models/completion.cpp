@@ -49,7 +49,8 @@ std::vector<Declared> declared_outputs(const Engine& engine) {
 }
 
 void log_unmerged(const std::string& model, const KeelrtBatching& facts) {
-  log("{}: requests are not merged, since {}", model, facts.why_not_independent);
+  advise(formatted("{}: requests are not merged, since {}", model, facts.why_not_independent),
+         "change that in the model, or add instances for more throughput");
 }
 
 // Whether the outputs' variable first axes are the batch, and not, say, the number of objects that a detector found.
@@ -90,7 +91,9 @@ void auto_complete(ModelConfig& config, const Engine& engine, const std::vector<
                    std::vector<Declared> outputs, int64_t default_batch) {
   std::erase_if(outputs, [&](const Declared& output) {
     if (output.type == nullptr && config.output().empty())
-      log("{}: the output \"{}\" is left out, since the protocol has no form for its type", config.name(), output.name);
+      advise(formatted("{}: the output \"{}\" is left out, since the protocol has no form for its type", config.name(),
+                       output.name),
+             "export it as a tensor");
     return output.type == nullptr;
   });
   const bool takes_batches = !inputs.empty() && std::ranges::all_of(inputs, &Declared::can_batch);

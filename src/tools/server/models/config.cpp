@@ -110,7 +110,8 @@ ModelConfig read_config(const Folder& folder) {
     reject("config.pbtxt has the name \"{}\", but its folder is \"{}\"", config.name(), folder.name());
   config.set_name(folder.name());
   refuse_what_is_not_offered(config);
-  if (config.response_cache().enable()) log("{}: there is no response_cache, so every request runs", folder.name());
+  if (config.response_cache().enable())
+    advise(folder.name() + ": there is no response_cache, so every request runs", "remove it from the config");
   config.clear_response_cache();
   if (config.version_policy().policy_choice_case() == inference::ModelVersionPolicy::POLICY_CHOICE_NOT_SET)
     config.mutable_version_policy()->mutable_latest()->set_num_versions(1);

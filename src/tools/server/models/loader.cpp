@@ -4,6 +4,7 @@
 
 #include "base/memory_options.h"
 #include "base/text.h"
+#include "os/nvidia_presence.h"
 #include "tools/server/log.h"
 #include "tools/server/models/config.h"
 
@@ -45,7 +46,8 @@ Options options_of(const ModelConfig& config, const Settings& settings) {
     } else if (key == "gpu_mem_limit") {
       read_parameter(key, value, options.gpu_memory_limit);
     } else if (key != keel::kArenaShrinkageKey) {
-      log("{}: the parameter \"{}\" has no effect in KeelRT", config.name(), key);
+      advise(formatted("{}: the parameter \"{}\" has no effect in KeelRT", config.name(), key),
+             "remove it from the config");
     }
   }
   options.on_notice = [name = config.name()](std::string_view notice) { log("{}: {}", name, notice); };
@@ -84,11 +86,13 @@ Loader::Loader(const Settings& settings, FatalHandler on_fatal) : settings_(sett
       gpus_.push_back(open_gpu(formatted("cuda:{}", ordinal)));
     } catch (const Error& error) {
       why_no_gpu_ = error.what();
-      log("cuda:{} is not used: {}", ordinal, error.what());
+      advise(formatted("cuda:{} is not used: {}", ordinal, error.what()), "see `keelrt doctor`");
     }
   }
   if (gpus_.empty() && settings.device == "cuda") reject("{}", why_no_gpu_);
-  if (gpus_.empty()) log("models run on the CPU, since there is no usable GPU: {}", why_no_gpu_);
+  if (gpus_.empty() && keel::os::may_have_nvidia_gpu())
+    advise("models run on the CPU, since there is no usable GPU: " + why_no_gpu_,
+           "see `keelrt doctor`, or give --device cpu");
 }
 
 std::map<std::string, int> Loader::place(ModelConfig& config) const {

@@ -86,7 +86,7 @@ void Model::warm_up(Lane& lane) const {
       const bool is_fatal = is_fatal_for(lane);
       if (is_fatal) on_fatal_(error.what());
       if (!sample.may_fail || is_fatal) reject("the warm-up \"{}\" failed: {}", sample.name, error.what());
-      log("{}: it does not run on zeros, so give it a model_warmup if first requests are slow", spec_.name);
+      advise(spec_.name + ": it does not run on zeros", "give it a model_warmup if first requests are slow");
       return;
     }
   }

@@ -17,7 +17,8 @@ void Regions::add_system(const std::string& name, const std::string& key, uint64
   region->data = region->mapping.emplace(key, offset, bytes).data();
   KeelrtOwner* pinning = nullptr;
   if (gpu != nullptr && keelrt_device_pin_memory(gpu, region->data, bytes, &pinning) != KEELRT_OK)
-    log("the shared memory region \"{}\" will be copied more slowly: {}", name, keelrt_last_error());
+    advise(keel::formatted("the shared memory region \"{}\" will be copied more slowly: {}", name, keelrt_last_error()),
+           "register smaller or fewer regions");
   region->on_gpu.reset(pinning);
   add(region);
 }

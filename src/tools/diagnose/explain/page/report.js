@@ -1,7 +1,10 @@
 "use strict";
 // Text from the report only ever enters the page as text nodes and attribute values.
 const report = JSON.parse(document.getElementById("data").textContent);
-const steps = report.steps.map((step, index) => ({ ...step, number: index + 1 }));
+// Steps are judged by the work that their operators need, which older reports do not give.
+const steps = report.steps.map((step, index) => ({
+  ...step, number: index + 1, flops: step.needed_flops ?? step.flops, bytes: step.needed_bytes ?? step.bytes,
+}));
 const find = (selector) => document.querySelector(selector);
 
 function add(parent, tag, attributes = {}, text = "") {
