@@ -1,4 +1,4 @@
-# The target keel_re2: RE2, compiled from the source that scripts/setup/fetch-re2.sh puts into the environment.
+# The target keel_re2: RE2, compiled from the source that scripts/setup/fetch-source.sh puts into the environment.
 
 find_path(KEELRT_RE2_SOURCE re2/re2.cc PATH_SUFFIXES share/keelrt-re2 NO_CMAKE_FIND_ROOT_PATH
           DOC "RE2's source, of a version that does not need Abseil")

@@ -8,7 +8,8 @@ KEELRT_ROOT=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]:-$0}")/.." >/dev/null &&
 KEELRT_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/keelrt
 KEELRT_ENV=$(realpath --canonicalize-missing --no-symlinks "${KEELRT_ENV:-$KEELRT_CACHE/env}")
 "$KEELRT_ROOT/scripts/setup/conda-env.sh" "$KEELRT_ROOT/environment.yml" "$KEELRT_ENV" || return 1
-"$KEELRT_ROOT/scripts/setup/fetch-re2.sh" "$KEELRT_ENV" || return 1
+"$KEELRT_ROOT/scripts/setup/fetch-source.sh" "$KEELRT_ENV" re2 || return 1
+"$KEELRT_ROOT/scripts/setup/fetch-source.sh" "$KEELRT_ENV" pocketfft || return 1
 
 # Not conda's own activation: its CXXFLAGS and LDFLAGS would tie the binaries to this folder.
 export KEELRT_ENV PATH=$KEELRT_ENV/bin:$PATH CONDA_PREFIX=$KEELRT_ENV CMAKE_PREFIX_PATH=$KEELRT_ENV

@@ -40,7 +40,7 @@ FOR_WINDOWS = (
 PREFACE = """\
 KeelRT's packages hold code of the projects below, as conda-forge built it. The recipe of each, with the address of
 its source, is at https://github.com/conda-forge. The source of GCC's libraries is at https://gcc.gnu.org. The RE2
-that libkeelrt holds is compiled from the copy in gRPC's source distribution.
+that libkeelrt holds is compiled from the copy in gRPC's source distribution, and pocketfft from that in MLX.
 
 This software is based in part on the work of the Independent JPEG Group. LERC, which libtiff uses, is
 copyright Esri; its further notices are at https://github.com/Esri/lerc.
@@ -65,12 +65,14 @@ def licence_files(record: Record, records: dict[str, Record]) -> list[Path]:
     )
 
 
+def opening_comment(header: str) -> str:
+    return "".join((ENVIRONMENT / "share" / header).read_text().partition("*/")[:2]) + "\n"
+
+
 def re2_licence(records: dict[str, Record]) -> str:
     """The source lacks its licence, which conda's package of RE2 has. Its UTF-8 code has a notice of its own."""
-    utf_notice = (ENVIRONMENT / "share/keelrt-re2/util/utf.h").read_text().partition("*/")
-    return "\n".join(
-        [*(path.read_text() for path in licence_files(records["re2"], records)), "".join(utf_notice[:2]), ""]
-    )
+    licences = (path.read_text() for path in licence_files(records["re2"], records))
+    return "\n".join([*licences, opening_comment("keelrt-re2/util/utf.h")])
 
 
 def records_in(environment: Path) -> dict[str, Record]:
@@ -86,6 +88,7 @@ def text_for(names: set[str], records: dict[str, Record]) -> str:
         text = "\n".join(path.read_text(errors="replace") for path in licence_files(record, records))
         titles.setdefault(text, []).append(f"{record['name']} {record['version']} ({record['license']})")
     titles.setdefault(re2_licence(records), []).append("RE2 (BSD-3-Clause)")
+    titles[opening_comment("keelrt-pocketfft/pocketfft.h")] = ["pocketfft (BSD-3-Clause)"]
     rule = "=" * 100
     return PREFACE + "".join("\n".join(["", rule, *lines, rule, "", text]) for text, lines in titles.items())
 

@@ -365,7 +365,6 @@ Array expected_groups(const operation::Norm& op, const Inputs& inputs) {
 }
 
 TEST_P(Norm, Groups) {
-  if (!GetParam().is_gpu) GTEST_SKIP() << "this target has no group norms";
   for_each_mode([](const Mode& mode) {
     for (const auto& [images, pixels, columns, groups] : {std::array<int64_t, 4>{2, 1, 8, 1},
                                                           {3, 35, 40, 4},

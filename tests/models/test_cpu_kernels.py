@@ -303,3 +303,70 @@ def test_matmuls_of_two_8_bit_activations(check, a_type, b_type, a, b, b_zero):
     y = g.MatMulInteger(*(g.input(name, *form) for name, form in forms.items()))
     left, right = (feed[name].astype(np.int32) - feed.get(f"{name}_zero", 0) for name in "ab")
     check(g.model(y), feed, "int8 gemm", [left @ right])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_matmuls_of_wide_integers_wrap(check, dtype, transposed):
+    random, limits, g = np.random.default_rng(0), np.iinfo(dtype), Graph()
+    a, b = (random.integers(limits.min, limits.max, shape, dtype) for shape in ((2, 19, 33), (2, 33, 51)))
+    feed = {"a": a, "b": b.transpose(0, 2, 1).copy() if transposed else b}
+    left, right = (g.input(name, x.shape, dtype) for name, x in feed.items())
+    y = g.MatMul(left, g.Transpose(right, perm=[0, 2, 1]) if transposed else right)
+    check(g.model(y), feed, f"{np.dtype(dtype)} gemm", [a @ b], 0)
+
+
+@pytest.mark.parametrize("kernel", ["conv", "winograd", "depthwise"])
+def test_random_3d_convolutions_read_their_input_in_place(check, kernel):
+    random = np.random.default_rng(0)
+    for turn in range(10):
+        taps, strides, dilations = (random.integers(1, most, 3) for most in (5, 3, 3))
+        groups, inputs, outputs = 1 + turn % 2, int(random.integers(8, 40)), int(random.integers(1, 70))
+        if kernel == "winograd":
+            taps[1:], strides[1:], dilations[1:], inputs, outputs = 3, 1, 1, inputs + 24, outputs + 48
+        if kernel == "depthwise":
+            groups, inputs, outputs, dilations[2] = inputs, 1, 1 + turn % 2, 1 + turn // 8
+        # Some windows lie wholly in the padding.
+        pads = random.integers(0, 4, 6)
+        sizes = (taps - 1) * dilations + 1 + random.integers([0, 9, 9], [4, 14, 20])
+        feed = {"x": normal(2, groups * inputs, *sizes), "w": normal(groups * outputs, inputs, *taps)}
+        g = Graph()
+        x = g.input("x", ["n", groups * inputs, "d", "h", "w"] if turn % 3 == 0 else feed["x"].shape)
+        w = g.input("w", feed["w"].shape) if turn % 5 == 4 else feed.pop("w")
+        lists = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
+        y = g.Conv(x, w, g.weights(groups * outputs), group=groups, **lists)
+        check(g.model(g.Relu(y)), feed, kernel)
+
+
+def test_a_3d_winograd_convolution_keeps_a_nan_within_its_windows(check):
+    x = normal(1, 20, 5, 13, 14)
+    x[0, 17, 3, 6, 7] = np.nan
+    g = Graph()
+    y = g.Conv(g.input("x", x.shape), g.weights(64, 20, 3, 3, 3), pads=[1] * 6)
+    check(g.model(g.Add(y, g.input("r", [1, 64, 5, 13, 14]))), {"x": x, "r": normal(1, 64, 5, 13, 14)}, "winograd")
+
+
+@pytest.mark.parametrize(("images", "groups", "sizes"), [(1, 18, (61, 47)), (3, 3, (5, 30, 31)), (2, 1, (1,))])
+def test_group_norms_between_convolutions_stay_channels_last(check, images, groups, sizes):
+    g = Graph(21)
+    x = normal(images, 4, *sizes)
+    y = g.Conv(g.input("x", ["n", *x.shape[1:]]), g.weights(18, 4, *[1] * len(sizes)), g.weights(18))
+    scale, shift = g.weights(18, mean=1, scale=0.3), g.weights(18)
+    if groups == 18:
+        y = g.LeakyRelu(g.InstanceNormalization(y, scale, shift))
+    else:
+        y = g.GroupNormalization(y, scale, shift, num_groups=groups)
+        y = g.Mul(y, g.Sigmoid(y))
+    check(g.model(y), {"x": x}, "group norm")
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("inverse", [0, 1])
+def test_whole_spectra_of_several_rows(check, parts, inverse):
+    """Six rows fill one vector and leave two over."""
+    g = Graph(20)
+    model = g.model(g.DFT(g.input("x", [6, "n", parts]), inverse=inverse))
+    for length in (1, 2, 131, 400):
+        x = normal(6, length, parts)
+        y = (np.fft.ifft if inverse else np.fft.fft)(np.float64(x) @ np.array([1, 1j])[:parts])
+        check(model, {"x": x}, "fft", [np.float32(np.stack([y.real, y.imag], -1))], 1e-6)

@@ -216,7 +216,7 @@ def test_re2_is_fetched_once_and_only_with_its_checksum(tmp_path):
     python.chmod(0o755)
 
     def fetch():
-        command = [Path(__file__).parents[2] / "scripts/setup/fetch-re2.sh", tmp_path / "my env"]
+        command = [Path(__file__).parents[2] / "scripts/setup/fetch-source.sh", tmp_path / "my env", "re2"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
 
     failed = fetch()

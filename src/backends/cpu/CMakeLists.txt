@@ -11,6 +11,12 @@ endif()
 
 # Only Highway's headers are used, so the library is not needed at run time.
 find_path(KEELRT_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+find_path(KEELRT_POCKETFFT_INCLUDE pocketfft.h PATH_SUFFIXES share/keelrt-pocketfft NO_CMAKE_FIND_ROOT_PATH
+          DOC "The folder of pocketfft's C++ header, named pocketfft.h")
+if(NOT KEELRT_POCKETFFT_INCLUDE)
+  message(FATAL_ERROR
+          "pocketfft was not found. Run `. scripts/env.sh`, which fetches it, or set KEELRT_POCKETFFT_INCLUDE.")
+endif()
 
 keel_layer(cpu EFFORT kernels
   SOURCES
@@ -30,7 +36,9 @@ keel_layer(cpu EFFORT kernels
     ops/experts.cpp
     ops/filter.cpp
     ops/forest.cpp
+    ops/fourier.cpp
     ops/gemm.cpp
+    ops/group_norm.cpp
     ops/indexing.cpp
     ops/integer.cpp
     ops/integer_depthwise.cpp
@@ -47,16 +55,18 @@ keel_layer(cpu EFFORT kernels
     ops/winograd.cpp
     patterns/cached_attention.cpp
     patterns/col2im.cpp
-    patterns/double_matmul.cpp
+    patterns/conv3d.cpp
     patterns/expanded_depthwise.cpp
     patterns/experts.cpp
     patterns/forest.cpp
+    patterns/fourier.cpp
     patterns/integer_matmul.cpp
     patterns/linear_attention.cpp
     patterns/log_softmax.cpp
     patterns/packed_int8.cpp
     patterns/packed_weights.cpp
     patterns/patterns.cpp
+    patterns/plain_matmul.cpp
     patterns/planar_copy.cpp
     patterns/pool.cpp
     patterns/recurrent.cpp
@@ -65,6 +75,7 @@ keel_layer(cpu EFFORT kernels
 # Fused multiply-adds appear only where the source asks for them.
 target_compile_options(keel_cpu PRIVATE -ffp-contract=off)
 
+set_source_files_properties(ops/fourier.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${KEELRT_POCKETFFT_INCLUDE}")
 # These loops are plain C++, for the compiler to vectorise.
 set_source_files_properties(kernels/element_table.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 set_source_files_properties(ops/indexing.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math"

@@ -14,6 +14,7 @@
 #include "backends/cpu/patterns/patterns.h"
 #include "base/text.h"
 #include "compiler/passes/kernel_epilogue.h"
+#include "compiler/passes/passes.h"
 #include "os/processor.h"
 
 namespace keel::cpu {
@@ -112,6 +113,13 @@ class CpuTarget final : public Target {
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
     return cpu::apply_patterns(phase, std::move(graph));
+  }
+
+  [[nodiscard]] Value layout_pattern(passes::Rewriter& rewriter, Ref old) const override {
+    // Fewer channels would leave the vectors mostly empty.
+    constexpr int64_t kLeastChannels = 8;
+    return old.rank() > 2 && provably_at_most(kLeastChannels, old.dim(1)) ? passes::as_group_norm(rewriter, old)
+                                                                          : Value();
   }
 
   [[nodiscard]] bool writes_strided(Ref value) const override {

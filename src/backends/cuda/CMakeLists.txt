@@ -56,7 +56,6 @@ keel_layer(cuda
     patterns/cached_attention.cpp
     patterns/dequantised_weights.cpp
     patterns/experts.cpp
-    patterns/group_norms.cpp
     patterns/linear_attention.cpp
     patterns/neighbours.cpp
     patterns/patterns.cpp

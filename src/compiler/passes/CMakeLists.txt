@@ -6,6 +6,7 @@ keel_layer(passes
     fix_precision.cpp
     fold_epilogues.cpp
     fuse.cpp
+    group_norms.cpp
     index_facts.cpp
     integer_products.cpp
     kernel_epilogue.cpp

@@ -24,6 +24,11 @@ Graph sink_movement(const Graph& graph, const TargetRules& rules);
 // Whether this is a channels-last tensor, seen with its channels first.
 bool is_channels_first(const Value& x);
 
+// Group and instance norms arrive as norms of rows, between reshapes of an image whose channels come first. If `old`
+// ends one, with any scales and shifts of groups or channels, and the image is channels-last in memory, this returns it
+// as a grouped Norm in that layout. It is for TargetRules::layout_pattern.
+Value as_group_norm(Rewriter& rewriter, Ref old);
+
 // Folds scales, biases, residuals, activations and requantisation into products, and scales and shifts into norms.
 Graph fold_epilogues(const Graph& graph, const TargetRules& rules);
 

@@ -141,6 +141,9 @@ class GraphReader {
     return {key, std::move(function)};
   }
 
+  // Whether some node may compare the elements of tensors with each other, and not only with its attributes.
+  [[nodiscard]] bool compares_elements() const { return compares_elements_; }
+
  private:
   // Nodes are counted before they are read, so that too many cost no memory.
   size_t count_fields(std::string_view message, uint64_t field) {
@@ -193,6 +196,7 @@ class GraphReader {
         default: break;
       }
     }
+    compares_elements_ = compares_elements_ || node.op_type == "Equal" || node.op_type == "Unique";
     return node;
   }
 
@@ -230,6 +234,7 @@ class GraphReader {
   ConstantReader constants_;
   InitializerNames replaced_;
   int64_t nodes_ = 0;
+  bool compares_elements_ = false;
 };
 
 void read_into(Model& model, const std::filesystem::path& path, const InitializerNames& replaced) {
@@ -254,6 +259,7 @@ void read_into(Model& model, const std::filesystem::path& path, const Initialize
   GraphReader reader(tensors, model, replaced);
   model.graph = reader.read(*graph, 0);
   for (const std::string_view function : functions) model.functions.insert(reader.read_function(function));
+  if (!reader.compares_elements()) model.strings->allow_repeats_in_runs();
   model.data_files = tensors.data_files();
 }
 

@@ -54,19 +54,30 @@ std::optional<int64_t> StringTable::find(const Key& key) const {
 }
 
 void StringTable::expect(int64_t count) {
+  if (repeats()) return;
   // Many strings may be alike, so more room than this waits until it is needed.
   constexpr int64_t kMostAhead = 1 << 14;
   const size_t total = texts_.size() + std::min(count, kMostAhead);
   if (total > ids_->max_load()) ids_->reserve(total);
 }
 
-int64_t StringTable::intern(std::string_view text) {
-  Key key(text);
-  if (const std::optional<int64_t> known = find(key)) return *known;
+int64_t StringTable::append(std::string_view text) {
   char* copy = static_cast<char*>(characters_->own.allocate(text.size() + 1, 1));
   *std::ranges::copy(text, copy).out = '\0';
-  const int64_t id = size();
-  key.text = texts_.emplace_back(copy, text.size());
+  texts_.emplace_back(copy, text.size());
+  return size() - 1;
+}
+
+int64_t StringTable::intern(std::string_view text) {
+  if (repeats()) {
+    const std::optional<int64_t> known = text.size() <= base_->longest_ ? base_->find(Key(text)) : std::nullopt;
+    return known ? *known : append(text);
+  }
+  Key key(text);
+  if (const std::optional<int64_t> known = find(key)) return *known;
+  const int64_t id = append(text);
+  key.text = texts_.back();
+  longest_ = std::max(longest_, text.size());
   ids_->emplace(key, id);
   return id;
 }

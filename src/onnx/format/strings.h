@@ -1,5 +1,5 @@
-// Strings as numbers. A tensor of strings is an I64 tensor of ids, and equal strings have equal ids, so moving,
-// comparing and looking up strings is integer work on any device. The empty string's id is 0.
+// Strings as numbers. A tensor of strings is an I64 tensor of ids, and equal strings have equal ids wherever the model
+// could tell, so moving, comparing and looking up strings is integer work on any device. The empty string's id is 0.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,10 @@ class StringTable {
   StringTable(const StringTable&) = delete;
   StringTable& operator=(const StringTable&) = delete;
 
+  // For a model that compares strings only with its own. The tables that continue this one then give a new id to each
+  // string that this one lacks, which spares them a hash table.
+  void allow_repeats_in_runs() { allows_repeats_ = true; }
+
   // Makes room for that many more strings.
   void expect(int64_t count);
   int64_t intern(std::string_view text);
@@ -34,9 +38,13 @@ class StringTable {
   struct Ids;
 
   [[nodiscard]] std::optional<int64_t> find(const Key& key) const;
+  [[nodiscard]] bool repeats() const { return base_ != nullptr && base_->allows_repeats_; }
+  int64_t append(std::string_view text);
 
   const StringTable* base_ = nullptr;
   int64_t first_id_ = 0;
+  size_t longest_ = 0;
+  bool allows_repeats_ = false;
   std::shared_ptr<Characters> characters_;
   std::vector<std::string_view> texts_;
   std::unique_ptr<Ids> ids_;

@@ -1,10 +1,11 @@
 // Compiled once for each instruction set: HWY_BASELINE_TARGETS names the set, and KEEL_KERNELS the function to define.
 #include "backends/cpu/kernels/table.h"
 
+#include "backends/cpu/kernels/simd/columns.h"
 #include "backends/cpu/kernels/simd/depthwise.h"
 #include "backends/cpu/kernels/simd/maps.h"
 #include "backends/cpu/kernels/simd/multiply.h"
-#include "backends/cpu/kernels/simd/multiply_doubles.h"
+#include "backends/cpu/kernels/simd/multiply_plain.h"
 #include "backends/cpu/kernels/simd/pool.h"
 #include "backends/cpu/kernels/simd/weighted_rows.h"
 #include "backends/cpu/kernels/simd/winograd.h"
@@ -29,7 +30,7 @@ constexpr KernelTable kTable{.lanes = kLanes,
                              .panel_columns = kPanelColumns,
                              .pack = pack,
                              .multiply = multiply,
-                             .multiply_doubles = multiply_doubles,
+                             .multiply_plain = multiply_plain,
                              .depthwise = depthwise,
                              .sum_weighted_rows = sum_weighted_rows,
                              .pool = pool,
@@ -37,6 +38,8 @@ constexpr KernelTable kTable{.lanes = kLanes,
                              .winograd_multiply = winograd_multiply,
                              .winograd_output = winograd_output,
                              .norm = norm,
+                             .column_moments = column_moments,
+                             .scale_columns = scale_columns,
                              .bias_scores = bias_scores,
                              .softmax = softmax,
                              .log_softmax = log_softmax,

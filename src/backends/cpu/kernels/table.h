@@ -11,6 +11,7 @@
 
 #include "backends/cpu/kernels/tile.h"
 #include "base/checked.h"
+#include "base/dtype.h"
 #include "base/scalar_ops.h"
 
 namespace keel::cpu {
@@ -118,10 +119,11 @@ struct WeightedRow {
 };
 
 // y[rows, columns] = a[rows, depth] times b[depth, columns].
-struct DoubleProduct {
-  const double* a = nullptr;
-  const double* b = nullptr;
-  double* y = nullptr;
+struct PlainProduct {
+  DType dtype = DType::F64;  // or an integer type of 32 or 64 bits
+  const void* a = nullptr;
+  const void* b = nullptr;
+  void* y = nullptr;
   int64_t rows = 0, columns = 0, depth = 0;
   int64_t stride = 0;  // between the rows of b, and of y
 };
@@ -132,6 +134,9 @@ struct DepthwiseRow {
   const float* weights = nullptr;  // of that tap's row
   int64_t tap_rows = 0;            // that lie inside the image
   int64_t input_row_step = 0;
+  // In three dimensions, the rows are repeated for each of the window's slices that lies inside the image.
+  int64_t tap_slices = 1;
+  int64_t input_slice_step = 0, weight_slice_step = 0;
   int64_t channels = 0;  // in a pixel of the input
   int64_t stride = 0;    // between taps of the weights, and between pixels of the output
   // Each output channel reads all the channels of its group, with a line of weights for each at every tap. The size of
@@ -185,6 +190,14 @@ struct NormRow {
   bool centred = true;
 };
 
+// y = finish((x - centres[column]) * factors[column]), on dense rows.
+struct ColumnScales {
+  int64_t rows = 0, columns = 0;
+  const float* centres = nullptr;
+  const float* factors = nullptr;
+  Finish finish;
+};
+
 struct SoftmaxRows {
   int64_t rows = 0, columns = 0, stride = 0;
   bool zero_masked_rows = false;
@@ -196,7 +209,7 @@ struct KernelTable {
 
   void (*pack)(const WeightView& weights, int64_t columns, int64_t depth, float* panels);
   void (*multiply)(const Strip& strip);
-  void (*multiply_doubles)(const DoubleProduct& product);
+  void (*multiply_plain)(const PlainProduct& product);
   void (*depthwise)(const DepthwiseRow& row);
   void (*sum_weighted_rows)(std::span<const WeightedRow> rows, int64_t columns, float* y);
   void (*pool)(const PoolBand& band);
@@ -205,6 +218,9 @@ struct KernelTable {
   void (*winograd_multiply)(const WinogradProduct& product);
   void (*winograd_output)(PointArray sums, const WinogradOutput& tile);
   void (*norm)(const NormRow& row, const float* x, float* y);
+  // Sums each column's differences from the first row, and their squares.
+  void (*column_moments)(const float* x, int64_t rows, int64_t columns, float* sums, float* squares);
+  void (*scale_columns)(const ColumnScales& block, const float* x, float* y);
   // Applies attention's bias, as base/attention_rules.h says.
   void (*bias_scores)(const SoftmaxRows& rows, const float* bias, int64_t bias_stride, float* scores);
   // x may be y.

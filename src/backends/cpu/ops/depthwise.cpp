@@ -8,16 +8,20 @@
 namespace keel::cpu {
 namespace {
 
-std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation::DepthwiseConv& op,
+constexpr Window kOneSlice{.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};
+
+std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation::DepthwiseConv& op, const Window& deep,
                                          const float* constant_weights, int64_t group, SymbolValues symbols) {
   const Window down = evaluate(op.window[0], symbols);
   const Window across = evaluate(op.window[1], symbols);
   const int64_t channels = op.channels;
+  const int64_t slice_floats = down.input * across.input * channels;
+  const int64_t slice_weights = down.taps * across.taps * channels;
   const int64_t stretch = even_part(across.output, 256, 4);
   const int64_t stretches = ceil_div(across.output, stretch);
-  const Split split(
-      machine, op.batch.evaluate(symbols) * down.output * stretches,
-      static_cast<double>(stretch * ceil_div(channels, machine.kernels->lanes) * down.taps * across.taps * group));
+  const Split split(machine, op.batch.evaluate(symbols) * deep.output * down.output * stretches,
+                    static_cast<double>(stretch * ceil_div(channels, machine.kernels->lanes) * deep.taps * down.taps *
+                                        across.taps * group));
   return launch_of(group == 1 ? "depthwise" : "grouped", 0, [=, epilogue = op.epilogue](const Call& call) {
     const os::FloatModeScope mode(os::FloatMode::FlushSubnormals);
     const float* weights = constant_weights != nullptr ? constant_weights : call.operand<float>(operation::kWeights);
@@ -26,9 +30,16 @@ std::unique_ptr<Launch> launch_depthwise(const Machine& machine, const operation
         const Interval pixels = part_of(across.output, stretch, item % stretches);
         const int64_t y = item / stretches;
         const int64_t offset = y * across.output * channels;
-        const float* image =
-            call.operand<float>(operation::kInput) + (y / down.output * down.input * across.input * channels);
-        DepthwiseRow row = row_at({down, across}, y % down.output, image, 0, channels, weights, group * channels);
+        const int64_t z = y / down.output % deep.output;
+        const auto [first_tap, taps] = deep.taps_inside(z);
+        const int64_t slice = (y / down.output / deep.output * deep.input) +
+                              (taps > 0 ? (z * deep.stride) - deep.pad + (first_tap * deep.dilation) : 0);
+        DepthwiseRow row =
+            row_at({down, across}, y % down.output, call.operand<float>(operation::kInput) + (slice * slice_floats), 0,
+                   channels, weights + (first_tap * slice_weights), group * channels);
+        row.tap_slices = taps;
+        row.input_slice_step = deep.dilation * slice_floats;
+        row.weight_slice_step = slice_weights;
         row.stride = channels;
         row.group = group;
         row.first = pixels.first;
@@ -164,15 +175,18 @@ Bands::Bands(const Machine& machine, int threads, const std::array<Window, 2>& w
   input_pixels = std::min(down.reach(band), down.input) * across.input;
 }
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights) {
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights,
+                                    const operation::WindowAxis& deep) {
   ensure_float32(op.dtype);
   std::shared_ptr<float> copy;
   if (weights != nullptr) {
-    const int64_t count = op.window[0].taps * op.window[1].taps * op.channels;
+    const int64_t count = deep.taps * op.window[0].taps * op.window[1].taps * op.channels;
     copy = std::static_pointer_cast<float>(os::allocate(count * int64_t{sizeof(float)}));
     std::copy_n(weights, count, copy.get());
   }
-  return kernel_of([=](SymbolValues symbols) { return launch_depthwise(machine, op, copy.get(), 1, symbols); });
+  return kernel_of([=](SymbolValues symbols) {
+    return launch_depthwise(machine, op, evaluate(deep, symbols), copy.get(), 1, symbols);
+  });
 }
 
 std::unique_ptr<Kernel> make_small_groups_kernel(const Machine& machine, const operation::Conv& op,
@@ -185,7 +199,8 @@ std::unique_ptr<Kernel> make_small_groups_kernel(const Machine& machine, const o
   const int64_t lines = op.window[0].taps * op.window[1].taps * group;
   const auto copy = std::static_pointer_cast<float>(os::allocate(lines * form.channels * int64_t{sizeof(float)}));
   machine.kernels->transpose(weights, lines, copy.get(), form.channels, form.channels, lines);
-  return kernel_of([=](SymbolValues symbols) { return launch_depthwise(machine, form, copy.get(), group, symbols); });
+  return kernel_of(
+      [=](SymbolValues symbols) { return launch_depthwise(machine, form, kOneSlice, copy.get(), group, symbols); });
 }
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const ExpandedDepthwise& op, const float* weights) {

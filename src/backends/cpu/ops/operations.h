@@ -9,8 +9,12 @@
 namespace keel::cpu {
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::MatMul& op, const float* weights);
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights);
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights);
+// With `deep`, each image is a stack of slices along that axis. Its taps come after the other two axes' in a Conv's
+// weights, and before them in a DepthwiseConv's.
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights,
+                                    const operation::WindowAxis& deep = {.input = 1, .output = 1});
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::DepthwiseConv& op, const float* weights,
+                                    const operation::WindowAxis& deep = {.input = 1, .output = 1});
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::IntegerProduct& op, const int8_t* weights);
 
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const loop::Program& program);
@@ -37,10 +41,11 @@ inline Window evaluate(const operation::WindowAxis& axis, SymbolValues symbols) 
           .dilation = axis.dilation};
 }
 
+inline bool is_pointwise(const Window& axis) {
+  return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
+}
 inline bool is_pointwise(const std::array<Window, 2>& window) {
-  return std::ranges::all_of(window, [](const Window& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
-  });
+  return is_pointwise(window[0]) && is_pointwise(window[1]);
 }
 
 // The epilogue of the part of a product that begins at `channel`, and at element `offset` of the output. A late

@@ -8,9 +8,11 @@
 
 namespace keel::cpu {
 
-// Images of [height, width, pixel_stride], of which `channels` are read.
+// Images of [slices, height, width, pixel_stride], of which `channels` are read. The summed axis is [taps down, taps
+// across, taps deep, channels].
 struct ImageShape {
   std::array<Window, 2> window;
+  Window deep;  // through the slices, of which a 2-D image has one
   int64_t channels = 0;
   int64_t pixel_stride = 0;
 };
@@ -26,6 +28,7 @@ class Patches {
 
  private:
   struct Corner;
+  struct Tap;
   using Corners = std::array<Corner, kStripRows>;
 
   [[nodiscard]] Corners corners_of(Interval pixels) const;
@@ -35,7 +38,7 @@ class Patches {
   Piece* edge_pieces(const float* images, std::span<const Corner> corners, Interval depth, std::byte* scratch) const;
 
   ImageShape shape_;
-  int64_t last_top_, last_left_;  // of a window that lies inside the image
+  int64_t last_front_, last_top_, last_left_;  // of a window that lies inside the image
   int64_t inner_run_taps_;
   // A run is the taps that are read as one piece: one tap, or a whole row of them if they are adjacent in memory.
   int64_t run_taps_;

@@ -25,21 +25,25 @@ Product product_of(const operation::MatMul& op, SymbolValues symbols) {
           .epilogue = op.epilogue};
 }
 
-int64_t depth_of(const operation::Conv& op) { return op.window[0].taps * op.window[1].taps * op.in_channels; }
+int64_t depth_of(const operation::Conv& op, const operation::WindowAxis& deep) {
+  return op.window[0].taps * op.window[1].taps * deep.taps * op.in_channels;
+}
 
-Product product_of(const operation::Conv& op, SymbolValues symbols) {
+Product product_of(const operation::Conv& op, const operation::WindowAxis& deep, SymbolValues symbols) {
+  const int64_t depth = depth_of(op, deep);
   const ImageShape image{.window = {evaluate(op.window[0], symbols), evaluate(op.window[1], symbols)},
+                         .deep = evaluate(deep, symbols),
                          .channels = op.in_channels,
                          .pixel_stride = op.groups * op.in_channels};
   return {.batch = op.groups,
-          .rows = op.batch.evaluate(symbols) * image.window[0].output * image.window[1].output,
+          .rows = op.batch.evaluate(symbols) * image.deep.output * image.window[0].output * image.window[1].output,
           .columns = op.out_channels,
-          .depth = depth_of(op),
+          .depth = depth,
           .input_batch_stride = op.in_channels,
           .input_row_stride = image.pixel_stride,
-          .image = is_pointwise(image.window) ? std::nullopt : std::optional(image),
-          .weight_batch_stride = op.out_channels * depth_of(op),
-          .weight_column_stride = depth_of(op),
+          .image = is_pointwise(image.window) && is_pointwise(image.deep) ? std::nullopt : std::optional(image),
+          .weight_batch_stride = op.out_channels * depth,
+          .weight_column_stride = depth,
           .weight_depth_stride = 1,
           .output_batch_stride = op.out_channels,
           .output_row_stride = std::max(op.groups * op.out_channels, op.joined_channels),
@@ -63,13 +67,17 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Mat
   });
 }
 
-std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights) {
+std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Conv& op, const float* weights,
+                                    const operation::WindowAxis& deep) {
   ensure_float32(op.dtype);
-  if (std::unique_ptr<Kernel> grouped = make_small_groups_kernel(machine, op, weights)) return grouped;
-  if (std::unique_ptr<Kernel> filter = make_filter_kernel(machine, op, weights)) return filter;
-  const auto packed = pack_weights(machine, {weights, depth_of(op), 1}, op.groups, op.out_channels, depth_of(op));
+  if (deep.taps == 1 && deep.input == 1 && deep.output == 1 && deep.pad == 0) {
+    if (std::unique_ptr<Kernel> grouped = make_small_groups_kernel(machine, op, weights)) return grouped;
+    if (std::unique_ptr<Kernel> filter = make_filter_kernel(machine, op, weights)) return filter;
+  }
+  const int64_t depth = depth_of(op, deep);
+  const auto packed = pack_weights(machine, {weights, depth, 1}, op.groups, op.out_channels, depth);
   return kernel_of([=](SymbolValues symbols) {
-    Product product = product_of(op, symbols);
+    Product product = product_of(op, deep, symbols);
     product.packed = packed.get();
     product.packed_batch_stride = packed_size(machine, product.columns, product.depth);
     std::unique_ptr<Launch> launch = launch_winograd(machine, product);

@@ -1,4 +1,5 @@
 // Norm and Softmax, shared between threads by rows.
+#include "backends/cpu/ops/group_norm.h"
 #include "backends/cpu/ops/operations.h"
 
 namespace keel::cpu {
@@ -6,6 +7,7 @@ namespace keel::cpu {
 std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Norm& op) {
   ensure_float32(op.input);
   ensure_float32(op.output);
+  if (op.grouping) return make_group_norm_kernel(machine, op, *op.grouping);
   return kernel_of([=](SymbolValues symbols) {
     const int64_t columns = op.columns.evaluate(symbols);
     const Split split(machine, op.rows.evaluate(symbols), static_cast<double>(columns + 100));

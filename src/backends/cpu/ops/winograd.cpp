@@ -1,5 +1,6 @@
 // A 3x3 convolution of stride 1 by Winograd's method. A task transforms the input of a block of tiles once, then takes
 // it through the panels of a block of columns, one panel and one chunk of the channels at a time.
+// In three dimensions each slice of the output is such an image, whose channels are those of all the slices under it.
 //
 // The transforms mix all the pixels of a tile, so a NaN, an infinity or a huge no-data value would spoil outputs whose
 // windows do not hold it. Such tiles are computed term by term instead.
@@ -49,11 +50,12 @@ class Winograd {
         product_(product),
         direct_(machine, product),
         image_(product.image.value()),
+        channels_(image_.deep.taps * image_.channels),
         tiles_down_(ceil_div(image_.window[0].output, kTileOutputs)),
         tiles_across_(ceil_div(image_.window[1].output, kTileOutputs)),
         tiles_(product.rows / (image_.window[0].output * image_.window[1].output) * tiles_down_ * tiles_across_),
-        chunk_(even_part(image_.channels, longest_chunk(machine, tiles_), kernels_->lanes)),
-        chunks_(ceil_div(image_.channels, chunk_)),
+        chunk_(even_part(channels_, longest_chunk(machine, tiles_), kernels_->lanes)),
+        chunks_(ceil_div(channels_, chunk_)),
         threads_(machine.threads_for(direct_cycles() / 4)) {
     plan_tasks();
     const int64_t panel = kernels_->panel_columns;
@@ -83,13 +85,15 @@ class Winograd {
   }
 
  private:
+  using Pixels = std::array<const float*, kTilePoints>;
+
   struct Task {
     const Call& call;
     int64_t scratch, group;
     Interval tiles, columns;
   };
 
-  // A tile's first output pixel.
+  // A tile's first output pixel. Each slice of the output counts as an image.
   struct Corner {
     int64_t image, y, x;
   };
@@ -106,8 +110,8 @@ class Winograd {
   [[nodiscard]] double task_cycles(int64_t tiles, int64_t columns) const {
     const auto count = static_cast<double>(tiles);
     const double per_channel = kWeightsCost + (std::max(count, 4.0) * kTilePoints / 2);
-    return (count * vectors(image_.channels) * kInputCost) +
-           (vectors(columns) * ((static_cast<double>(image_.channels) * per_channel) + (count * kOutputCost)));
+    return (count * vectors(channels_) * kInputCost) +
+           (vectors(columns) * ((static_cast<double>(channels_) * per_channel) + (count * kOutputCost)));
   }
 
   // Smaller blocks of tiles repeat the weights' transform, and smaller blocks of columns repeat the input's. This takes
@@ -159,47 +163,62 @@ class Winograd {
     return {task.call.scratch<float>(task.scratch + sums_offset_) + (tile * panel), sums_point_stride_, panel};
   }
 
-  // The pixels under a tile, from one of the group's channels on. Those in the padding are zeros.
-  [[nodiscard]] std::array<const float*, kTilePoints> pixels_of(const Task& task, Corner corner,
-                                                                int64_t channel) const {
+  // The pixels under a tile in one of its slices, from one of the group's channels on. Those in the padding are zeros.
+  [[nodiscard]] Pixels pixels_of(const Task& task, Corner corner, int64_t tap, int64_t channel) const {
     const auto& [down, across] = image_.window;
+    const Window& deep = image_.deep;
+    const int64_t z = (corner.image % deep.output * deep.stride) - deep.pad + (tap * deep.dilation);
+    const int64_t slice = (corner.image / deep.output * deep.input) + z;
+    const bool has_slice = z >= 0 && z < deep.input;
     const float* images = task.call.operand<float>(operation::kInput) + (task.group * image_.channels) + channel;
-    std::array<const float*, kTilePoints> pixels;
+    Pixels pixels;
     auto* pixel = pixels.begin();
     for (int64_t y = corner.y - down.pad; y < corner.y - down.pad + kTileInputs; ++y) {
       for (int64_t x = corner.x - across.pad; x < corner.x - across.pad + kTileInputs; ++x) {
-        const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
-        const int64_t index = (((corner.image * down.input) + y) * across.input) + x;
+        const bool inside = has_slice && y >= 0 && y < down.input && x >= 0 && x < across.input;
+        const int64_t index = (((slice * down.input) + y) * across.input) + x;
         *pixel++ = inside ? images + (index * image_.pixel_stride) : reinterpret_cast<const float*>(zeros());
       }
     }
     return pixels;
   }
 
+  // Calls `visit(pixels, channels)` for each run of the channels that lies in one slice and one chunk, in order.
+  template <class Visit>
+  void for_each_run(const Task& task, Corner corner, const Visit& visit) const {
+    for (int64_t first = 0; first < channels_;) {
+      const int64_t channel = first % image_.channels;
+      const int64_t count = std::min(image_.channels - channel, chunk_ - (first % chunk_));
+      visit(pixels_of(task, corner, first / image_.channels, channel), Interval{first, count});
+      first += count;
+    }
+  }
+
   // Returns whether the method suits the tile.
   [[nodiscard]] bool transform_input(const Task& task, int64_t tile) const {
     const Corner corner = corner_of(task.tiles.first + tile);
     bool has_huge = false;
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      const Interval channels = part_of(image_.channels, chunk_, chunk);
-      has_huge |= kernels_->winograd_input(pixels_of(task, corner, channels.first), channels.count,
-                                           input_of(task, chunk, tile));
-    }
+    // A run's last vector may overhang, into what a later run or tile writes or into the padding between points.
+    for_each_run(task, corner, [&](const Pixels& pixels, Interval channels) {
+      PointArray points = input_of(task, channels.first / chunk_, tile);
+      points.data += channels.first % chunk_;
+      has_huge |= kernels_->winograd_input(pixels, channels.count, points);
+    });
     return !has_huge || is_even(task, corner);
   }
 
   // Whether every window holds something of about the size of the tile's greatest input.
   [[nodiscard]] bool is_even(const Task& task, Corner corner) const {
     std::array<float, kTilePoints> sizes{};
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      const Interval channels = part_of(image_.channels, chunk_, chunk);
-      const auto pixels = pixels_of(task, corner, channels.first);
-      for (size_t i = 0; i < pixels.size(); ++i) {
+    bool is_bounded = true;
+    for_each_run(task, corner, [&](const Pixels& pixels, Interval channels) {
+      for (size_t i = 0; i < pixels.size() && is_bounded; ++i) {
         const float size = kernels_->greatest_magnitude(pixels[i], channels.count);
-        if (!(size <= kGreatestInput)) return false;
+        is_bounded = size <= kGreatestInput;
         sizes[i] = std::max(sizes[i], size);
       }
-    }
+    });
+    if (!is_bounded) return false;
     const float least = std::ranges::max(sizes) / kMostContrast;
     for (int64_t y = 0; y < tile_height(corner); ++y) {
       for (int64_t x = 0; x < tile_width(corner); ++x) {
@@ -213,7 +232,7 @@ class Winograd {
   }
 
   void multiply(const Task& task, Interval columns, int64_t chunk) const {
-    const Interval channels = part_of(image_.channels, chunk_, chunk);
+    const Interval channels = part_of(channels_, chunk_, chunk);
     const int64_t width = round_up(columns.count, kernels_->lanes);
     WinogradProduct step{.tiles = task.tiles.count,
                          .columns = columns.count,
@@ -226,16 +245,15 @@ class Winograd {
     if (product_.packed != nullptr) {
       panel = product_.panels_at(task.group, columns.first);
       step.weights = panel + (channels.first * width);
-      step.tap_stride = image_.channels * width;
+      step.tap_stride = channels_ * width;
     } else {
       panel = product_.weights_at(task.call, task.group, columns.first, 0).data;
       auto* taps = task.call.scratch<float>(task.scratch + taps_offset_);
       step.weights = taps;
       step.tap_stride = (channels.count + 1) * width;
       for (int64_t tap = 0; tap < kTaps; ++tap) {
-        kernels_->pack(
-            product_.weights_at(task.call, task.group, columns.first, (tap * image_.channels) + channels.first),
-            columns.count, channels.count, taps + (tap * step.tap_stride));
+        kernels_->pack(product_.weights_at(task.call, task.group, columns.first, (tap * channels_) + channels.first),
+                       columns.count, channels.count, taps + (tap * step.tap_stride));
       }
     }
     // Packed or not, the next panel's weights follow this one's; each chunk fetches its share of them.
@@ -286,6 +304,7 @@ class Winograd {
   Product product_;
   Direct direct_;
   ImageShape image_;
+  int64_t channels_;  // of all the slices under an output
   int64_t tiles_down_, tiles_across_, tiles_;
   int64_t chunk_, chunks_;
   int threads_;

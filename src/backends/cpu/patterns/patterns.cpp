@@ -8,6 +8,7 @@
 #include "ir/col2im.h"
 #include "ir/expert_product.h"
 #include "ir/forest.h"
+#include "ir/fourier.h"
 #include "ir/linear_attention.h"
 #include "ir/log_softmax.h"
 #include "ir/packed_weights.h"
@@ -29,8 +30,10 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Imported, take_recurrent_layers, is_kind<RecurrentLayer>},
       {Imported, take_log_softmaxes, is_kind<LogSoftmax>},
       {Imported, take_col2ims, is_kind<Col2Im>},
+      {Imported, take_fourier_transforms, is_kind<Fourier>},
+      {Typed, take_conv3ds, is_op<op::Conv>},
       {Typed, take_integer_matmuls, is_op<op::MatMul>},
-      {Typed, take_double_matmuls, is_op<op::MatMul>},
+      {Typed, take_plain_matmuls, is_op<op::MatMul>},
       {Typed, take_pools, is_op<op::Window>},
       {Typed, multiply_packed_in_int8, is_kind<PackedWeights>},
       {Typed, multiply_packed_weights, is_kind<PackedWeights>},

@@ -41,8 +41,8 @@ Graph take_weighted_rows(const Graph& graph);
 Graph sample_planes_directly(const Graph& graph);
 bool sums_weighted_rows(const Node& node);
 
-// Gives matmuls in float64 a kernel.
-Graph take_double_matmuls(const Graph& graph);
+// Gives matmuls in float64 and in wide integers a kernel.
+Graph take_plain_matmuls(const Graph& graph);
 
 // Multiplies two 8-bit activations on the int8 kernels.
 Graph take_integer_matmuls(const Graph& graph);
@@ -52,6 +52,12 @@ Graph take_log_softmaxes(const Graph& graph);
 
 // Gives float32 Col2Im over one or two axes a kernel.
 Graph take_col2ims(const Graph& graph);
+
+// Gives Fourier transforms a kernel, unless they are short.
+Graph take_fourier_transforms(const Graph& graph);
+
+// Gives 3-D convolutions kernels that read their input in place.
+Graph take_conv3ds(const Graph& graph);
 
 // Gives float32 pools over two or three axes a kernel.
 Graph take_pools(const Graph& graph);

@@ -25,11 +25,6 @@ struct PatternContext {
 
 Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& context);
 
-// Group and instance norms arrive as norms of rows, between reshapes of an image whose channels come first. If `old`
-// ends one, with any scales and shifts of groups or channels, and the image is channels-last in memory, this returns it
-// as a grouped Norm in that layout.
-Value as_group_norm(passes::Rewriter& rewriter, Ref old);
-
 // Whether a value is the result of a convolution of one group, whose kernel takes in its neighbours.
 bool is_plain_conv(Ref value);
 

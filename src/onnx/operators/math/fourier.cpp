@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "ir/composite.h"
+#include "ir/fourier.h"
 #include "onnx/operators/control/nested.h"
 
 namespace keel::onnx {
@@ -12,11 +14,6 @@ namespace {
 // The longest DFT that is done as one matmul, and the largest radix into which a longer one is split.
 constexpr int64_t kLongestDirect = 2048;
 constexpr int64_t kGreatestRadix = 256;
-
-// The mean of a real signal has no imaginary part. Exporters write its phase as `imaginary > 0 ? pi : -pi` where it is
-// negative, but the model was trained with pi, which ONNX Runtime's rounding happens to give as well. So the imaginary
-// part is a vanishing share of the real one, with the other sign.
-constexpr double kVanishing = -0x1p-60;
 
 // The angles of `steps` in a turn of `period`. They are reduced as integers, and so exact however long the signal.
 Value turn_angles(Value steps, const Dim& period, bool is_inverse) {
@@ -51,7 +48,8 @@ Value direct_transform(Value x, const FourierTransform& transform, Value factors
   Value cosines = map(MapOp::Cos, {angles});
   Value sines = map(MapOp::Sin, {angles});
   const bool is_real = x.dim(2) == 1;
-  if (is_real && !is_inverse) sines = where(equal(along_axis(builder.iota(frequencies), 0, 2), 0.0), kVanishing, sines);
+  if (is_real && !is_inverse)
+    sines = where(equal(along_axis(builder.iota(frequencies), 0, 2), 0.0), Fourier::kVanishing, sines);
   if (factors) {
     cosines = cosines * factors;
     sines = sines * factors;
@@ -135,7 +133,7 @@ Value long_transform(Value x, const FourierTransform& transform, Value factors) 
                         1, 0, transform.frequencies);
   if (x.dim(2) == 1 && !transform.is_inverse) {
     const Value numbers = reshape(builder.iota(transform.frequencies * 2), {transform.frequencies, 2});
-    y = where(equal(numbers, 1.0), reversed(y, 2) * kVanishing, y);
+    y = where(equal(numbers, 1.0), reversed(y, 2) * Fourier::kVanishing, y);
   }
   return cast(y, x.dtype());
 }
@@ -148,15 +146,18 @@ Value fourier_transform(NodeContext& node, Value x, const FourierTransform& tran
   const Shape leading = subshape(x.shape(), 0, x.rank() - 2);
   const Value rows = reshape(x, {product(leading), x.dim(-2), x.dim(-1)});
   op::If choice{is_at_most(transform.length, kLongestDirect)};
+  const auto composite = [&](decltype(&direct_transform) method, const Values& operands) {
+    const auto body = [&](const Values& given) { return Values{method(given[0], transform, given[1])}; };
+    return add_composite(std::make_shared<Fourier>(transform.length, transform.is_inverse), operands, body)[0];
+  };
   Value y;
   if (choice.condition.is_constant()) {
-    y = (choice.condition == 1 ? direct_transform : long_transform)(rows, transform, factors);
+    y = composite(choice.condition == 1 ? direct_transform : long_transform, {rows, factors});
   } else {
     Values operands;
     const auto branch = [&](decltype(&direct_transform) method) {
       Nested nested(node);
-      const Value signal = nested.scope.capture(rows);
-      const Value result = method(signal, transform, nested.scope.capture(factors));
+      const Value result = composite(method, {nested.scope.capture(rows), nested.scope.capture(factors)});
       operands = nested.scope.captured();
       return nested.finish({result});
     };

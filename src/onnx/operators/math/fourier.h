@@ -1,5 +1,6 @@
-// The discrete Fourier transform of any length. A short one is a product with a table of sines and cosines. A long one
-// is split into such products by Cooley and Tukey's method, after Bluestein's has given it a length that can be split.
+// The discrete Fourier transform of any length, as the composite of ir/fourier.h. In its body, a short one is a product
+// with a table of sines and cosines. A long one is split into such products by Cooley and Tukey's method, after
+// Bluestein's has given it a length that can be split.
 #pragma once
 
 #include "onnx/import/node_context.h"

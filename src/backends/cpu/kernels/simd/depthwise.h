@@ -14,6 +14,17 @@ struct TapRange {
   int64_t first, end;
 };
 
+// Calls `body(input, weights)` with the offsets of each row of taps.
+template <class Body>
+HWY_INLINE void for_each_tap_row(const DepthwiseRow& row, const Body& body) {
+  for (int64_t z = 0; z < row.tap_slices; ++z) {
+    for (int64_t y = 0; y < row.tap_rows; ++y) {
+      body((z * row.input_slice_step) + (y * row.input_row_step),
+           (z * row.weight_slice_step) + (y * row.window.taps * row.stride));
+    }
+  }
+}
+
 template <size_t PixelCount, size_t VectorCount, class Access>
 HWY_INLINE void depthwise_block(const DepthwiseRow& row, int64_t pixel, TapRange taps, int64_t channel, Access access) {
   const Window& window = row.window;
@@ -22,16 +33,16 @@ HWY_INLINE void depthwise_block(const DepthwiseRow& row, int64_t pixel, TapRange
   const int64_t origin = (((pixel * window.stride) - window.pad) * row.channels) + (taps.first * tap_step) + channel;
   Sums<PixelCount, VectorCount> sums;
   for_each_sum<PixelCount, VectorCount>([&](int64_t p, int64_t v) { sums[p][v] = splat(0); });
-  for (int64_t y = 0; y < row.tap_rows; ++y) {
-    int64_t input = origin + (y * row.input_row_step);
-    int64_t weight = (((y * window.taps) + taps.first) * row.stride) + channel;
+  for_each_tap_row(row, [&](int64_t input, int64_t weight) {
+    input += origin;
+    weight += (taps.first * row.stride) + channel;
     for (int64_t x = taps.first; x < taps.end; ++x, input += tap_step, weight += row.stride) {
       for_each_sum<PixelCount, VectorCount>([&](int64_t p, int64_t v) {
         sums[p][v] = hn::MulAdd(access.read(row.input + input + (p * pixel_step) + (v * kLanes)),
                                 access.read(row.weights + weight + (v * kLanes)), sums[p][v]);
       });
     }
-  }
+  });
   finish_sums(sums, row.finish, pixel, channel, row.output, row.stride, access);
 }
 
@@ -89,12 +100,12 @@ HWY_NOINLINE HWY_FLATTEN void depthwise_run(const DepthwiseRow& shared, int64_t 
   for_each_vector(row.channels, [&](int64_t channel, auto access) {
     Sums<kRunPixels, 1> sums;
     for_each_sum<kRunPixels, 1>([&](int64_t p, int64_t /*v*/) { sums[p][0] = splat(0); });
-    for (int64_t y = 0; y < row.tap_rows; ++y) {
+    for_each_tap_row(row, [&](int64_t at, int64_t weight) {
       std::array<Vector, kTaps> weights;
       for_each_sum<kTaps, 1>([&](int64_t tap, int64_t /*v*/) {
-        weights[tap] = access.read(row.weights + (((y * kTaps) + tap) * row.stride) + channel);
+        weights[tap] = access.read(row.weights + weight + (tap * row.stride) + channel);
       });
-      int64_t at = (y * row.input_row_step) + (start * row.channels) + channel;
+      at += (start * row.channels) + channel;
 #pragma GCC unroll 32
       for (int64_t x = 0; x < ((kRunPixels - 1) * kStride) + kTaps; ++x) {
         if (!kAtEdge || static_cast<uint64_t>(start + x) < static_cast<uint64_t>(row.window.input)) {
@@ -107,7 +118,7 @@ HWY_NOINLINE HWY_FLATTEN void depthwise_run(const DepthwiseRow& shared, int64_t 
         at += row.channels;
         asm("" : "+r"(at));  // or GCC keeps an offset for each input, and spills them
       }
-    }
+    });
     finish_sums(sums, row.finish, pixel, channel, row.output, row.stride, access);
   });
 }

@@ -1,13 +1,11 @@
-
+// Finds group and instance norms whose image comes from a channels-last kernel, and keeps them in that layout.
 #include <optional>
 
-#include "backends/cuda/patterns/patterns.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/rewrite.h"
 
-namespace keel::cuda {
+namespace keel::passes {
 namespace {
-
-using passes::Rewriter;
 
 // The norm, the reshape back, and a scale and a shift on each side of that.
 constexpr int kLongestChain = 6;
@@ -65,11 +63,11 @@ Value as_group_norm(Rewriter& rewriter, Ref old) {
   const std::optional<Match> found = Matcher(rewriter, old.shape()).match(old, kLongestChain);
   if (!found) return {};
   const Value image = reshape(rewriter(found->norm.input(0)), old.shape());
-  if (image.dtype() != old.dtype() || !passes::is_channels_first(image)) return {};
+  if (image.dtype() != old.dtype() || !is_channels_first(image)) return {};
   rewriter.absorb(old, {found->norm.input(0)});
   const Value x = move_axis(image, 1, old.rank() - 1);
   const op::Norm norm{.epsilon = found->norm.as<op::Norm>()->epsilon, .groups = found->norm.dim(1).value()};
   return move_axis(rewriter.builder().add(norm, {x, found->scale, found->shift}, x.type()), old.rank() - 1, 1);
 }
 
-}  // namespace keel::cuda
+}  // namespace keel::passes

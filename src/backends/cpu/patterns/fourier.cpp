@@ -1,0 +1,42 @@
+// DFT and STFT by a fast transform. The body multiplies by tables, which it computes in each run if the length varies.
+#include "backends/cpu/ops/fourier.h"
+
+#include <utility>
+
+#include "backends/cpu/patterns/patterns.h"
+#include "ir/composite.h"
+
+namespace keel::cpu {
+namespace {
+
+class FourierKind final : public CpuKind {
+ public:
+  explicit FourierKind(Fourier fourier) : fourier_(std::move(fourier)) {}
+
+  [[nodiscard]] std::string name() const override { return fourier_.name(); }
+
+  [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
+                                                    PackedOperands /*packed*/) const override {
+    return make_fourier_kernel(machine, fourier_, op);
+  }
+
+ private:
+  Fourier fourier_;
+};
+
+}  // namespace
+
+Graph take_fourier_transforms(const Graph& graph) {
+  return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
+    // Up to this length a GEMM with a constant table is quicker.
+    constexpr int64_t kLongestAsGemm = 128;
+    const auto* fourier = kind_of<Fourier>(old);
+    if (fourier == nullptr || (old.dtype() != DType::F32 && old.dtype() != DType::F64) ||
+        (fourier->length.is_constant() && fourier->length.value() <= kLongestAsGemm))
+      return Value();
+    return add_composite({std::make_shared<FourierKind>(*fourier), old.as<op::Composite>()->body},
+                         rewriter.inputs(old))[0];
+  });
+}
+
+}  // namespace keel::cpu
