@@ -1,16 +1,17 @@
 # What is installed. `cmake --install` gives the tree for C and C++. The component `wheel` gives the Python package,
-# which holds the same bin/, include/ and lib/. Every path is relative, so either may be moved.
+# which holds the same programs, headers and libraries. Every path is relative, so either may be moved.
 
 include(CMakePackageConfigHelpers)
 
 get_property(programs GLOBAL PROPERTY KEEL_NETWORK_PROGRAMS)
 list(PREPEND programs keelrt_cli)
 
-# install_programs(PREFIX [OPTION...]) installs them, and the shared libraries of the toolchain that they need.
-function(install_programs prefix)
-  install(TARGETS ${programs} DESTINATION ${prefix}bin ${ARGN})
+# install_programs(PREFIX FOLDER [OPTION...]) installs them in FOLDER, and the shared libraries of the toolchain that
+# they need.
+function(install_programs prefix folder)
+  install(TARGETS ${programs} DESTINATION ${folder} ${ARGN})
   if(WIN32)
-    install(PROGRAMS ${KEEL_PORT_BUNDLE} DESTINATION ${prefix}bin ${ARGN})
+    install(PROGRAMS ${KEEL_PORT_BUNDLE} DESTINATION ${folder} ${ARGN})
   endif()
   if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
     return()
@@ -37,7 +38,7 @@ write_basic_package_version_file(${generated}/keelrt-config-version.cmake COMPAT
 
 install(TARGETS keelrt EXPORT keelrt LIBRARY DESTINATION lib ARCHIVE DESTINATION lib RUNTIME DESTINATION bin
         INCLUDES DESTINATION include)
-install_programs("")
+install_programs("" bin)
 install(TARGETS keelrt_onnxruntime DESTINATION lib/keelrt-onnxruntime)
 if(NOT WIN32)
   # Some releases of Microsoft's C# binding ask for this name on every system.
@@ -56,23 +57,27 @@ if(NOT KEELRT_PYTHON)
   return()
 endif()
 
-set_target_properties(keelrt_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-file(CONFIGURE OUTPUT ${generated}/python.map CONTENT "{ global: PyInit_*; local: *; };\n")
-target_link_options(keelrt_native PRIVATE LINKER:--version-script=${generated}/python.map)
-
+set_target_properties(${KEEL_PYTHON_MODULES} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 add_dependencies(keelrt_installed keelrt_python)
 
 set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 install(DIRECTORY bindings/python/keelrt DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
 install(FILES bindings/python/_keelrt_command.py DESTINATION . ${in_wheel})
 install(DIRECTORY include/keelrt DESTINATION keelrt/include ${in_wheel})
-install(TARGETS keelrt_native DESTINATION keelrt ${in_wheel})
-install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
+install(TARGETS ${KEEL_PYTHON_MODULES} DESTINATION keelrt ${in_wheel})
+if(WIN32)
+  # Windows looks for a DLL beside the module or program that needs it, so all three share the package's own folder.
+  install(TARGETS keelrt RUNTIME DESTINATION keelrt ${in_wheel} ARCHIVE DESTINATION keelrt/lib ${in_wheel})
+  install_programs(keelrt/ keelrt ${in_wheel})
+else()
+  install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
+  install_programs(keelrt/ keelrt/bin ${in_wheel})
+endif()
 # A wheel cannot hold links.
-install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP)
+install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP
+        RUNTIME DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel})
 # This copy is for onnxruntime-genai, which looks for it there.
-install(TARGETS keelrt_capi DESTINATION keelrt/capi ${in_wheel})
-install_programs(keelrt/ ${in_wheel})
+install(TARGETS keelrt_capi LIBRARY DESTINATION keelrt/capi ${in_wheel} RUNTIME DESTINATION keelrt/capi ${in_wheel})
 
 get_property(gpu_images GLOBAL PROPERTY KEEL_CUDA_IMAGES)
 if(SKBUILD AND NOT gpu_images)

@@ -23,7 +23,8 @@ done
 
 cd "$KEELRT_ROOT"
 export PYTHONPATH=$KEELRT_ROOT/scripts
-cmake --preset all -B "$build" -DKEELRT_CUDA=ON "${cmake_arguments[@]}"
+pythons=$(python -m package.pythons linux-x64)
+cmake --preset all -B "$build" -DKEELRT_CUDA=ON -DKEELRT_PYTHONS="$pythons" "${cmake_arguments[@]}"
 cmake --build "$build" --parallel "$(scripts/setup/jobs.sh)" --target keelrt_installed
 ((${#ports[@]} > 0)) || exec python -m package.make_packages "$build" "$output" "${limits[@]}"
 for port in "${ports[@]}"; do

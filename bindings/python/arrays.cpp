@@ -16,7 +16,7 @@ struct NumpyType {
   int number;
 };
 
-constexpr std::array<NumpyType, 14> kNumpyTypes{{
+constexpr std::array<NumpyType, 16> kNumpyTypes{{
     {DType::Float32, NPY_FLOAT32},
     {DType::Int64, NPY_INT64},
     {DType::UInt8, NPY_UINT8},
@@ -29,6 +29,9 @@ constexpr std::array<NumpyType, 14> kNumpyTypes{{
     {DType::UInt16, NPY_UINT16},
     {DType::UInt32, NPY_UINT32},
     {DType::UInt64, NPY_UINT64},
+    // C's long has the size of one of these, so NumPy has two numbers for that size.
+    {DType::Int32, NPY_INT},
+    {DType::UInt32, NPY_UINT},
     {DType::Int64, NPY_LONGLONG},
     {DType::UInt64, NPY_ULONGLONG},
 }};

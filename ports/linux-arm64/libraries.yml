@@ -9,6 +9,3 @@ dependencies:
   - libpng=1.6.59
   - libtiff=4.7.2
   - libwebp-base=1.6.0
-  # For testing the wheel.
-  - python=3.13
-  - numpy=2.4.2

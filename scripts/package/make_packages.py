@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from package import notices
+from package.pythons import PORTS
 from package.release_tools import ROOT, ReleaseError, dotnet, run
 
-PLATFORM = "manylinux_2_28_x86_64"
+PLATFORM = PORTS["linux-x64"].wheel_platform
 GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux-x86-64|ld-linux-aarch64)\.so\.\d")
 GLIBC_VERSION = (2, 28)
 BUNDLED = "lib/keelrt-bundled"  # as in cmake/Install.cmake
@@ -87,32 +88,40 @@ def install(build: Path, tree: Path, component: str) -> None:
         check_binary(binary)
 
 
-def make_wheel(build: Path, licences: Path, work: Path, output: Path, platform: str = PLATFORM) -> Path:
-    """The same files and metadata as `pip wheel` gives, without configuring the build again."""
-    tree = work / "wheel"
-    install(build, tree, "wheel")
-    if not (tree / "keelrt/_native.abi3.so").exists():
-        raise ReleaseError(f"{build} has no Python module for the stable ABI. Configure it with -DKEELRT_PYTHON=ON.")
-    metadata = "import sys, scikit_build_core.build as backend; backend.prepare_metadata_for_build_wheel(sys.argv[1])"
-    run(sys.executable, "-c", metadata, tree, cwd=ROOT)
-    # auditwheel holds every file to the system's C++ library, though the programs bring their own. So they stand aside
-    # while it checks and tags the rest, and check_binary() answers for them.
+def oldest_python(tree: Path) -> str:
+    """The tag of the oldest Python for which this installed package has a module."""
+    modules = {path.name for path in tree.glob("keelrt/_native.*")}
+    if not modules & {"_native.abi3.so", "_native.pyd"}:
+        raise ReleaseError("the build has no Python module for the stable ABI. Configure it with -DKEELRT_PYTHON=ON.")
+    return "cp311" if any("311-" in name for name in modules) else "cp312"
+
+
+def check_manylinux(tree: Path, work: Path) -> None:
+    """auditwheel holds every file to the system's C++ library, though the programs bring their own. So they stand aside
+    while it checks the rest, and check_binary() answers for them."""
     aside = {name: (tree / "keelrt" / name).rename(work / Path(name).name) for name in ("bin", BUNDLED)}
     run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", work)
-    if platform == PLATFORM:
-        repair = ("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", work / "tagged", *work.glob("*.whl"))
-        run(sys.executable, "-m", "auditwheel", *repair, "--zip-compression-level", 0)
-    else:  # It takes only this machine's platforms, so check_binary() answers for all of a port's files.
-        name = run(sys.executable, "-m", "wheel", "tags", "--platform-tag", platform, *work.glob("*.whl")).strip()
-        (work / "tagged").mkdir()
-        shutil.move(work / name, work / "tagged")
-    run(sys.executable, "-m", "wheel", "unpack", *work.glob("tagged/*.whl"), "--dest", work / "tagged")
-    (tree,) = work.glob("tagged/*/")
+    repair = ("repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", work / "audited", *work.glob("*.whl"))
+    run(sys.executable, "-m", "auditwheel", *repair, "--zip-compression-level", 0)
     for name, folder in aside.items():
         folder.rename(tree / "keelrt" / name)
-    shutil.copy(licences, next(tree.glob("*.dist-info/licenses")))
+
+
+def make_wheel(build: Path, licences: Path, work: Path, output: Path, platform: str = PLATFORM) -> Path:
+    """The same files and metadata as `pip wheel` gives, without configuring the build again. Its files stay in the
+    folder `wheel` of `work`."""
+    tree = work / "wheel"
+    install(build, tree, "wheel")
+    tag = f"{oldest_python(tree)}-abi3-{platform}"
+    metadata = "import sys, scikit_build_core.build as backend; backend.prepare_metadata_for_build_wheel(sys.argv[1])"
+    run(sys.executable, "-c", metadata, tree, cwd=ROOT)
+    (info,) = tree.glob("*.dist-info")
+    (info / "WHEEL").write_text(re.sub(r"(Tag: .*\n)+", f"Tag: {tag}\n", (info / "WHEEL").read_text()))
+    shutil.copy(licences, info / "licenses")
+    if platform == PLATFORM:  # auditwheel takes only this machine's platforms.
+        check_manylinux(tree, work)
     run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", output)
-    return next(output.glob("*.whl"))
+    return output / f"{info.stem}-{tag}.whl"
 
 
 def make_tarball(tree: Path, name: str, output: Path) -> None:

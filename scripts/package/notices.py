@@ -24,12 +24,13 @@ COMPILED_IN = (
     "libboost-headers",
     "libhwy",
     "libpng",
+    "nanobind",
     "nlohmann_json",
     "rapidjson",
     "xxhash",
     "zlib",
 )
-FOR_LINUX = ("libstdcxx-devel_linux-64", "nanobind")
+FOR_LINUX = ("libstdcxx-devel_linux-64",)
 FOR_WINDOWS = (
     "libjpeg-turbo",
     "libstdcxx-devel_win-64",

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 from package import make_packages, notices
+from package.pythons import PORTS
 from package.release_tools import ReleaseError
 from package.windows_binaries import WindowsBinary
 
@@ -44,14 +45,17 @@ class PortBuild:
     def version(self) -> str:
         return self.setting("CMAKE_PROJECT_VERSION")
 
+    def make_wheel(self, licences: Path, work: Path, output: Path) -> None:
+        if self.setting("KEELRT_PYTHON") == "ON":
+            make_packages.make_wheel(self.folder, licences, work, output, PORTS[self.name].wheel_platform)
+
 
 def package_arm64(build: PortBuild, work: Path, output: Path) -> None:
     tree = work / "tree"
     make_packages.install(build.folder, tree, "Unspecified")
     licences = tree / notices.PLACE
     licences.write_text(notices.notices(each.name for each in (tree / make_packages.BUNDLED).iterdir()))
-    if build.setting("KEELRT_PYTHON") == "ON":
-        make_packages.make_wheel(build.folder, licences, work, output, "manylinux_2_28_aarch64")
+    build.make_wheel(licences, work, output)
     make_packages.make_tarball(tree, f"keelrt-{build.version}-linux-aarch64", output)
 
 
@@ -65,6 +69,10 @@ def package_windows(build: PortBuild, work: Path, output: Path) -> Path:
         binary.check()
     bundled = [binary.path.name for binary in binaries if not binary.is_ours]
     (tree / notices.PLACE).write_text(notices.windows_notices(build.environments, bundled))
+    build.make_wheel(tree / notices.PLACE, work, output)
+    # The wheel's other binaries are those of the zip.
+    for module in work.glob("wheel/keelrt/*.pyd"):
+        WindowsBinary(module, build.environments / "tools").check()
     shutil.make_archive(str(output / tree.name), "zip", work, tree.name)
     return tree
 

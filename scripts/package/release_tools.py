@@ -31,11 +31,20 @@ def run_packager(name: str, *arguments: object) -> str:
     return run(sys.executable, "-m", f"package.{name}", *arguments, env={"PYTHONPATH": str(ROOT / "scripts")})
 
 
+def cache_folder(variable: str, name: str) -> Path:
+    """The folder that the environment variable names, or else that of this name in KeelRT's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get(variable) or cache / "keelrt" / name).absolute()
+
+
+def conda_environment(file: Path, prefix: Path, platform: str = "linux-64") -> None:
+    run(ROOT / "scripts/setup/conda-env.sh", file, prefix, env={"CONDA_SUBDIR": platform})
+
+
 @functools.cache
 def tools() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    prefix = Path(os.environ.get("KEELRT_RELEASE_ENV") or cache / "keelrt/release").absolute()
-    run(ROOT / "scripts/setup/conda-env.sh", ROOT / "environment-release.yml", prefix)
+    prefix = cache_folder("KEELRT_RELEASE_ENV", "release")
+    conda_environment(ROOT / "environment-release.yml", prefix)
     return prefix
 
 

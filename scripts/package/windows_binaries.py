@@ -11,6 +11,8 @@ from package.release_tools import ReleaseError, run
 SYSTEM_LIBRARIES = re.compile(r"(kernel32|advapi32|api-ms-win-crt-[a-z]+-l1-1-0)\.dll")
 # Microsoft's redistributable, which no package may hold.
 VISUAL_CPP_RUNTIME = re.compile(r"(vcruntime|msvcp)\d\w*\.dll")
+# What each Python module takes from its interpreter.
+PYTHON_LIBRARIES = {"_native.pyd": "python3.dll", "_native.cp311-win_amd64.pyd": "python311.dll"}
 ALIGNED_AVX_MOVE = re.compile(r"\tvmov(?:ap[sd]|dqa\d*) +(?=.*%[yz]mm).*\(.*")
 
 
@@ -33,13 +35,14 @@ class WindowsBinary:
 
     @property
     def is_ours(self) -> bool:
-        return self.path.name in ("keelrt.exe", "libkeelrt.dll", "onnxruntime.dll")
+        return self.path.name in ("keelrt.exe", "libkeelrt.dll", "onnxruntime.dll", *PYTHON_LIBRARIES)
 
     def check(self) -> None:
         name = self.path.name
         if VISUAL_CPP_RUNTIME.fullmatch(name.lower()):
             raise ReleaseError(f"{name} is Microsoft's, and KeelRT has no licence to pass it on")
-        needed = {each for each in self.imports() if not SYSTEM_LIBRARIES.fullmatch(each)} - {"libkeelrt.dll"}
+        needed = {each for each in self.imports() if not SYSTEM_LIBRARIES.fullmatch(each)}
+        needed -= {"libkeelrt.dll", PYTHON_LIBRARIES.get(name)}
         # The image libraries are loaded only for their formats, so they may need more.
         if not self.is_ours:
             beside = {each.name.lower() for each in self.path.parent.glob("*.dll")}
@@ -47,7 +50,7 @@ class WindowsBinary:
         if foreign := sorted(needed):
             raise ReleaseError(f"{name} needs {', '.join(foreign)}, but may need only parts of Windows")
         # The command holds libjpeg-turbo's assembly, which aligns its own stack.
-        if self.path.suffix == ".dll" and self.is_ours:
+        if self.path.suffix != ".exe" and self.is_ours:
             if found := ALIGNED_AVX_MOVE.search(self.dump("-d", "--no-show-raw-insn", "--no-addresses")):
                 raise ReleaseError(f"{name} holds `{found[0].strip()}`, but GCC does not align Windows' stack for AVX")
             check_exports(self.path, set(self.exports()))

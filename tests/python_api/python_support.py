@@ -21,6 +21,7 @@ FEED = {"x": X, "n": np.array(5)}
 # A test that takes `ort` passes on ONNX Runtime too, which shows that what it expects is ONNX Runtime's behaviour.
 both_libraries = pytest.mark.parametrize("ort", [keelrt, onnxruntime], ids=["keelrt", "onnxruntime"])
 needs_real_gpu = pytest.mark.skipif(os.environ.get("KEELRT_SIMULATE_GPU") == "1", reason="the GPU is simulated")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 
 
 def parsed(graph, ir_version=9):

@@ -1,6 +1,7 @@
 """keelrt.Generator, against a loop over ONNX Runtime and against the definition of each way to sample."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -267,6 +268,6 @@ def test_the_chat_example_streams_text(tmp_path, build_dir):
         [sys.executable, EXAMPLE, tmp_path / "chat"],
         input="hello\nhello again\n",
         encoding="utf-8",
-        env={"PYTHONPATH": str(build_dir / "python"), "PYTHONUTF8": "1"},
+        env=os.environ | {"PYTHONPATH": str(build_dir / "python"), "PYTHONUTF8": "1"},
     )
     assert said.split() == [">", "grüß", "dich", ">", "grüß", "dich", ">"]

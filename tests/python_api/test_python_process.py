@@ -18,6 +18,7 @@ from python_support import (
     LOOP,
     MODEL,
     X,
+    needs_fork,
     needs_real_gpu,
     open_session,
     parsed,
@@ -65,13 +66,13 @@ def test_a_signal_handler_that_returns_lets_the_run_go_on():
         results.append(session.run(None, {"x": X, "trips": 0})[0])
         threading.Timer(0.05, setattr, (options, "terminate", True)).start()
 
-    previous = signal.signal(signal.SIGUSR1, handler)
+    previous = signal.signal(signal.SIGTERM, handler)
     try:
         with pytest.raises(keelrt.Cancelled):
-            threading.Timer(0.05, signal.raise_signal, [signal.SIGUSR1]).start()
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()
             session.run(None, ENDLESS, options)
     finally:
-        signal.signal(signal.SIGUSR1, previous)
+        signal.signal(signal.SIGTERM, previous)
     assert_array_equal(results, [X])
 
 
@@ -125,6 +126,7 @@ def test_a_session_with_a_callers_stream_refuses_to_be_pickled():
         pickle.dumps(keelrt.InferenceSession(MODEL, providers=[(CUDA, {"user_compute_stream": 1})]))
 
 
+@needs_fork
 def test_the_cpu_works_after_a_fork_even_in_the_middle_of_a_run():
     program = """
         options = keelrt.SessionOptions(device="cpu", intra_op_num_threads=2)
@@ -148,6 +150,7 @@ def test_the_cpu_works_after_a_fork_even_in_the_middle_of_a_run():
 
 @pytest.mark.gpu
 @needs_real_gpu
+@needs_fork
 def test_the_gpu_works_after_a_fork_until_the_parent_has_used_it_and_then_says_why_not():
     program = """
         def on_gpu():
@@ -180,6 +183,7 @@ def test_a_program_exits_quietly_while_daemon_threads_run():
 
 
 @pytest.mark.parametrize("parent_does", ["load", "run", "fail"])
+@needs_fork
 def test_a_child_works_whatever_other_threads_were_doing(parent_does):
     """Without a GPU each load looks for the driver again, inside the guard of a static, and throws."""
     program = """

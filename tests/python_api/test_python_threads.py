@@ -1,24 +1,29 @@
 """What sessions on the CPU cost their process: threads, their wake-ups, and memory."""
 
+import sys
+
+import pytest
 from python_support import run_program
 
-PREAMBLE = r"""
-        import os, re, time, pathlib, keelrt
+only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts these events")
+
+PREAMBLE = """
+        import psutil, keelrt
         SMALL, LARGE = dict(x=X, n=np.array(5)), dict(x=np.tile(X, (200_000, 1)), n=np.array(5))
+        process = psutil.Process()
         def session(threads=0):
             return keelrt.InferenceSession(MODEL, keelrt.SessionOptions(device="cpu", intra_op_num_threads=threads))
         def threads():
-            return set(pathlib.Path("/proc/self/task").iterdir())
-        def field(task, name):
-            return re.search(rf"^{name}:\s*(\w+)", (task / "status").read_text(), re.MULTILINE)[1]
+            return {thread.id for thread in process.threads()}
         def private_kib():
-            return int(field(pathlib.Path("/proc/self"), "RssAnon"))
+            memory = process.memory_info()
+            return (memory.private if psutil.WINDOWS else memory.rss - memory.shared) >> 10
 """
 
 
 def test_the_default_follows_the_affinity_mask():
     program = """
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        process.cpu_affinity(process.cpu_affinity()[:1])
         before = threads()
         confined = session()
         confined.run(None, LARGE)
@@ -29,7 +34,7 @@ def test_the_default_follows_the_affinity_mask():
 
 def test_sessions_share_one_pool():
     program = """
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        process.cpu_affinity(process.cpu_affinity()[:2])
         before = threads()
         sessions = [session(3) for _ in range(6)]
         for each in sessions:
@@ -39,17 +44,19 @@ def test_sessions_share_one_pool():
     assert run_program(PREAMBLE + program) == "2"
 
 
+@only_on_linux
 def test_idle_workers_sleep_and_only_large_runs_wake_them():
     program = """
+        import time
         before = threads()
         model = session(2)
-        (worker,) = threads() - before
+        (worker,) = map(psutil.Process, threads() - before)
         def sleeps():
             # A worker that has only just been woken may not show as running yet.
             time.sleep(0.05)
-            while field(worker, "State") != "S":
+            while worker.status() != psutil.STATUS_SLEEPING:
                 time.sleep(0.01)
-            return int(field(worker, "voluntary_ctxt_switches"))
+            return worker.num_ctx_switches().voluntary
         model.run(None, LARGE)
         at_first = sleeps()
         for _ in range(1000):
@@ -74,6 +81,7 @@ def test_calls_do_not_grow_memory():
     assert int(run_program(PREAMBLE + program)) < 400  # a leak of 8 bytes a call would be twice this
 
 
+@only_on_linux
 def test_large_outputs_reuse_only_memory_that_was_released():
     program = """
         import resource

@@ -20,8 +20,8 @@ LIMITS = {"fp32": 2e-4, "fp16": 1e-2}
 ALL_ARCHITECTURES = {"sm_61", "sm_70", "sm_75", "sm_80", "sm_90a", "sm_100", "sm_120", "compute_61", "compute_80"}
 
 
-def install(wheel, folder, *pip_options):
-    run(sys.executable, "-m", "venv", "--without-pip", folder)
+def install(wheel, folder, *pip_options, python=sys.executable):
+    run(python, "-m", "venv", "--without-pip", folder)
     run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-compile", *pip_options, wheel)
     return folder
 
@@ -55,8 +55,9 @@ def architectures(venv):
 
 
 def test_contents(wheel):
-    assert wheel.name.endswith("-cp312-abi3-manylinux_2_28_x86_64.whl")
     names = {name.removeprefix("keelrt/") for name in zipfile.ZipFile(wheel).namelist()}
+    oldest = "cp311" if "_native.cpython-311-x86_64-linux-gnu.so" in names else "cp312"
+    assert wheel.name.endswith(f"-{oldest}-abi3-manylinux_2_28_x86_64.whl")
     assert {"py.typed", "_native.pyi", "include/keelrt/keelrt.h", "lib/keelrt-onnxruntime/libonnxruntime.so.1"} <= names
 
 
