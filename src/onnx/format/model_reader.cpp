@@ -277,7 +277,7 @@ Declaration read_declaration(std::string_view message) {
 Functions read_functions(Model& model, SharedBytes source) {
   const std::string_view bytes = model.function_sources.emplace_back(source).bytes;
   TensorReader tensors(std::move(source), {});
-  GraphReader reader(tensors, model);
+  GraphReader reader(tensors, model, {});
   Functions functions;
   try {
     std::vector<std::string_view> messages;

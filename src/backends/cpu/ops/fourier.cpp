@@ -102,8 +102,8 @@ template <class T, int64_t kParts>
 std::unique_ptr<Kernel> fourier_kernel(const Machine& machine, const Fourier& fourier, const operation::Composite& op) {
   using Plan = Transform<T, kParts>::Plan;
   const Shape& signal = op.operands[Fourier::kSignal].shape;
-  const Dims dims{signal[0], signal[1], fourier.length, op.results[0].shape[1],
-                  product(op.operands[Fourier::kFactors].shape)};
+  const Shape dims{signal[0], signal[1], fourier.length, op.results[0].shape[1],
+                   product(op.operands[Fourier::kFactors].shape)};
   return kernel_of([machine, dims, is_inverse = fourier.is_inverse,
                     plans = std::make_shared<LatestPlan<Plan>>()](SymbolValues symbols) {
     const std::vector<int64_t> sizes = keel::evaluate(dims, symbols);

@@ -1,7 +1,6 @@
 // The three operators of ai.onnx.ml that hold decision trees.
 #include <algorithm>
 #include <array>
-#include <boost/unordered/unordered_flat_map.hpp>
 #include <cmath>
 #include <map>
 
@@ -52,9 +51,8 @@ Forest read_by_ids(NodeContext& node, std::string_view prefix, int64_t target_co
       read_tests(node, of_length(real_list(node, "nodes_values").reals(), "nodes_values", count));
 
   Forest forest{.target_count = target_count};
-  boost::unordered_flat_map<std::pair<int64_t, int64_t>, Forest::Link> links;
-  links.reserve(count);
-  boost::unordered_flat_map<int64_t, Forest::Link> roots;  // the first node of each tree
+  std::map<std::pair<int64_t, int64_t>, Forest::Link> links;
+  std::map<int64_t, Forest::Link> roots;  // the first node of each tree
   for (size_t i = 0; i < count; ++i) {
     const bool is_leaf = modes[i] == kModes.back();
     const Forest::Link link{is_leaf ? forest.leaf_count++ : std::ssize(links) - forest.leaf_count, is_leaf};
@@ -63,7 +61,7 @@ Forest read_by_ids(NodeContext& node, std::string_view prefix, int64_t target_co
     if (roots.emplace(trees[i], link).second) forest.roots.push_back(link);
   }
   const auto link_to = [&](int64_t tree, int64_t id) {
-    const auto found = links.find(std::pair(tree, id));
+    const auto found = links.find({tree, id});
     if (found == links.end()) fail(ErrorCode::InvalidModel, "tree {} has no node {}", tree, id);
     return found->second;
   };
