@@ -65,19 +65,19 @@ install(DIRECTORY bindings/python/keelrt DESTINATION . ${in_wheel} PATTERN __pyc
 install(FILES bindings/python/_keelrt_command.py DESTINATION . ${in_wheel})
 install(DIRECTORY include/keelrt DESTINATION keelrt/include ${in_wheel})
 install(TARGETS ${KEEL_PYTHON_MODULES} DESTINATION keelrt ${in_wheel})
+# onnxruntime-genai looks for ONNX Runtime's C library in the folder `capi`.
 if(WIN32)
   # Windows looks for a DLL beside the module or program that needs it, so all three share the package's own folder.
   install(TARGETS keelrt RUNTIME DESTINATION keelrt ${in_wheel} ARCHIVE DESTINATION keelrt/lib ${in_wheel})
   install_programs(keelrt/ keelrt ${in_wheel})
+  install(TARGETS keelrt_onnxruntime RUNTIME DESTINATION keelrt/capi ${in_wheel})
 else()
   install(TARGETS keelrt DESTINATION keelrt/lib ${in_wheel})
   install_programs(keelrt/ keelrt/bin ${in_wheel})
+  install(TARGETS keelrt_capi DESTINATION keelrt/capi ${in_wheel})
+  # A wheel cannot hold links.
+  install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP)
 endif()
-# A wheel cannot hold links.
-install(TARGETS keelrt_onnxruntime LIBRARY DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel} NAMELINK_SKIP
-        RUNTIME DESTINATION keelrt/lib/keelrt-onnxruntime ${in_wheel})
-# This copy is for onnxruntime-genai, which looks for it there.
-install(TARGETS keelrt_capi LIBRARY DESTINATION keelrt/capi ${in_wheel} RUNTIME DESTINATION keelrt/capi ${in_wheel})
 
 get_property(gpu_images GLOBAL PROPERTY KEEL_CUDA_IMAGES)
 if(SKBUILD AND NOT gpu_images)

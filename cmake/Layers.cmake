@@ -13,6 +13,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_DEV "-O0 -DNDEBUG")
+# For the short test of the ports. Unlike Dev, it does not optimise even the arithmetic.
+set(CMAKE_CXX_FLAGS_UNOPTIMISED "-O0 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE)

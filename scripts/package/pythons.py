@@ -24,7 +24,7 @@ class Port:
 PORTS = {
     "linux-x64": Port("linux-64", "manylinux_2_28_x86_64", "3.11.17", None, "3.15.1"),
     "linux-arm64": Port("linux-aarch64", "manylinux_2_28_aarch64", "3.11.15", "3.12.13", "3.14.4"),
-    "windows-x64": Port("win-64", "win_amd64", "3.11.16", "3.12.14", "3.14.7"),
+    "windows-x64": Port("win-64", "win_amd64", "3.11.16", "3.12.14", "3.14.4"),
 }
 
 

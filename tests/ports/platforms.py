@@ -12,6 +12,13 @@ import numpy as np
 from package.port_packages import PortBuild
 from package.release_tools import run
 
+# Wine 8.0 lacks this part of Windows, which tokenizers needs like any program that is written in Rust.
+BCRYPT_PRIMITIVES = """
+#include <windows.h>
+#include <ntsecapi.h>
+BOOL ProcessPrng(BYTE* bytes, SIZE_T size) { return RtlGenRandom(bytes, size); }
+"""
+
 
 @dataclasses.dataclass
 class Platform:
@@ -76,10 +83,14 @@ def under_wine(build, prefix):
         # Without these two it would offer to download Mono and Gecko.
         quietly("wine", "wineboot", "--init", WINEDLLOVERRIDES="mscoree,mshtml=")
         quietly("wine", "winecfg", "-v", "win10")
-        (runtime := prefix / "drive_c/windows/system32/ucrtbase.dll").unlink()
+        system = prefix / "drive_c/windows/system32"
+        (runtime := system / "ucrtbase.dll").unlink()
         shutil.copy(build.environments / "libraries/ucrtbase.dll", runtime)
         # Microsoft's C runtime, not Wine's. Without a debugger, a crash ends the program.
-        yield Platform(build.name, None, build, ("wine",), env | {"WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe="})
+        windows = Platform(build.name, None, build, ("wine",), env | {"WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe="})
+        (source := prefix / "bcryptprimitives.c").write_text(BCRYPT_PRIMITIVES)
+        windows.compile("gcc", "-shared", source, "-o", system / "bcryptprimitives.dll")
+        yield windows
     finally:
         quietly("wineserver", "--kill")
         shutil.rmtree(prefix, ignore_errors=True)

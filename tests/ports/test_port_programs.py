@@ -22,5 +22,6 @@ def test_every_kernel(emulator):
     assert passed_cases(emulator, "backend", "*/cpu*") > 100
 
 
+@pytest.mark.long
 def test_the_integer_kernels_of_arm64(qemu):
     assert passed_cases(qemu, "backend", "Integer*/cpu_neon_dot") > 5
