@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from harness import on_cpu, on_gpu, remote, report
+from harness import on_cpu, on_gpu, page, remote, report
 from harness.cases import CPU_CASES, GPU_CASES, Case, Settings, select
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
@@ -42,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--json", type=Path, metavar="FILE", help="write all results, with per-kernel profiles, after each case")
     add("--models", type=Path, default=cache / "keelrt/models", help="where models are kept (default: %(default)s)")
     add("--build", type=Path, default=build, help="a build folder or a packed copy (default: %(default)s)")
+    page.add_flag(parser)
     return parser
 
 
@@ -97,7 +98,10 @@ def main() -> int:
     finally:
         remote.kill_all()
     report.print_table(results, settings)
-    return int(any(result.failures for result in results))
+    has_failed = any(result.failures for result in results)
+    if arguments.page and not has_failed:
+        report.write_page(arguments.page, results, settings)
+    return int(has_failed)
 
 
 if __name__ == "__main__":

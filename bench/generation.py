@@ -22,6 +22,7 @@ import multiprocessing
 import os
 import statistics
 import time
+from collections import ChainMap
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
@@ -30,6 +31,7 @@ from typing import Any
 
 import numpy as np
 
+from harness import page
 from models import decoder
 
 TOKENS = 24
@@ -189,6 +191,25 @@ WAYS = {
 }
 
 
+# The ways that each of KeelRT's is held to. The first that ran and has a figure gives it.
+PEERS = {"binding": ("graph", "peer"), "loop": ("graph", "peer"), "genai": ("genai-peer",)}
+COLUMNS = {"token_ms": "Token, ms", "prompt_ms": "Prompt, ms", "load_s": "Load, s", "mib": "Memory, MiB"}
+
+
+def page_rows(results: dict[tuple[str, int, int, str], Figures]) -> page.Rows:
+    rows = []
+    for (model, context, batch, way), ours in results.items():
+        if way not in PEERS:
+            continue
+        theirs = ChainMap(*(results.get((model, context, batch, peer), {}) for peer in PEERS[way]))
+        row = {"Model": model, "Through": way, "Context": str(context), "Batch": str(batch)}
+        row["Speed-up"] = f"{theirs['token_ms'] / ours['token_ms']:.2f}x" if theirs else ""
+        for key in filter(ours.__contains__, COLUMNS):
+            row[COLUMNS[key]] = " / ".join(f"{side[key]:.4g}" for side in (ours, theirs) if key in side)
+        rows.append(row)
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", metavar="SIZE:WEIGHTS")
@@ -199,7 +220,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser.add_argument("--folder", type=Path, default=cache / "keelrt/generation", help="where the models are kept")
+    page.add_flag(parser)
     given = parser.parse_args()
+    results, has_failed = {}, False
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["torch"] if given.device == "cuda" else [])  # its import takes seconds
     for model, context, batch, way in itertools.product(given.models, given.context, given.batch, given.ways):
@@ -215,6 +238,12 @@ def main() -> None:
         figures = {"error": str(error)} if error else {k: round(v, 3) for k, v in outcome.result().items()}
         shown = {key: value for key, value in asdict(case).items() if key in ("way", "context", "batch")}
         print(json.dumps({"model": model, **shown, **figures}), flush=True)
+        if error:
+            has_failed = True
+        else:
+            results[model, context, batch, way] = outcome.result()
+    if given.page and not has_failed:
+        page.write_table(given.page, page_rows(results))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from harness import remote
+from harness import page, remote
 from harness.cases import GPU_CASES, Case, Settings, select
 from harness.forms import attempt
 from harness.gpu_contests import TABLES, Contest, Table
@@ -54,6 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=0.04, help="the least length of a turn, which has 34 calls or more")
     add("--timeout", type=float, default=200, help="seconds before a process is taken to hang (default: 200)")
     add("--json", type=Path, metavar="FILE", help="write all results, with per-kernel profiles, after each step")
+    add("--page", action="store_true", help=f"write each part as the table gpu-PART of {page.PAGE}")
     add("--models", type=Path, default=cache / "keelrt/models", help="where models are kept (default: %(default)s)")
     add("--build", type=Path, default=build, help="a build folder or a packed copy (default: %(default)s)")
     return parser
@@ -106,11 +107,8 @@ def findings_of(table: Table, results: list[Result]) -> Findings:
 
 
 def markdown(found: Findings) -> str:
-    titles = list(dict.fromkeys(title for row in sorted(found.rows, key=len, reverse=True) for title in row))
-    lines = [titles, ["---"] * len(titles), *([row.get(title, "") for title in titles] for row in found.rows)]
-    table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
     return (
-        f"### {found.title}\n\n{table}\n\n"
+        f"### {found.title}\n\n{page.markdown(found.rows)}\n\n"
         + "\n".join(f"MISSED: {miss}" for miss in found.misses or ())
         + ("\n" if found.misses else "Met.\n")
     )
@@ -121,7 +119,7 @@ class Measurement:
         self.arguments, self.settings = arguments, settings
         self.costs = Costs(settings, arguments.build / "bin/keelrt", folder, folder / "timings")
         self.results: dict[str, list[Result]] = {}
-        self.other_findings: list[Findings] = []
+        self.other_findings: dict[str, Findings] = {}
         self._ours: Remote | None = None
 
     def run(self, cases: list[Case], others: list[Case]) -> None:
@@ -150,10 +148,9 @@ class Measurement:
         self._drop_engines()
         self._find("shapes", lambda: self.costs.new_shapes(ranged, self.arguments.shape_count))
 
-    def findings(self) -> list[Findings]:
-        return [
-            findings_of(table, self.results[name]) for name, table in TABLES.items() if name in self.results
-        ] + self.other_findings
+    def findings(self) -> dict[str, Findings]:
+        timed = {name: findings_of(table, self.results[name]) for name, table in TABLES.items() if name in self.results}
+        return timed | self.other_findings
 
     def _prepare(self, cases: list[Case], contests: list[Contest]) -> None:
         def preload() -> None:
@@ -186,7 +183,7 @@ class Measurement:
             found = Findings(part, misses=[f"FAILED: {error}"])
         progress(f"{part}: {found.rows} {found.misses}")
         if found.rows or found.misses:
-            self.other_findings.append(found)
+            self.other_findings[part] = found
         self._write_json()
 
     def _write_json(self) -> None:
@@ -196,7 +193,8 @@ class Measurement:
             name: [dataclasses.asdict(each) | {"case": str(each.case)} for each in results]
             for name, results in self.results.items()
         }
-        write_document(path, {"tables": [dataclasses.asdict(found) for found in self.findings()], "cases": cases})
+        tables = [dataclasses.asdict(found) for found in self.findings().values()]
+        write_document(path, {"tables": tables, "cases": cases})
 
 
 def main() -> int:
@@ -231,9 +229,14 @@ def main() -> int:
             measurement.run([] if set(arguments.parts) == {"outside"} else cases, others)
         finally:
             remote.kill_all()
-            print(*map(markdown, measurement.findings()), sep="\n", flush=True)
-    misses = [miss for found in measurement.findings() for miss in found.misses]
-    return 1 if any(miss.startswith("FAILED") for miss in misses) else 3 if misses else 0
+            print(*map(markdown, measurement.findings().values()), sep="\n", flush=True)
+    misses = [miss for found in measurement.findings().values() for miss in found.misses]
+    if any(miss.startswith("FAILED") for miss in misses):
+        return 1
+    if arguments.page:
+        for part, found in measurement.findings().items():
+            page.write_table(f"gpu-{part}", found.rows, f"{found.title}:")
+    return 3 if misses else 0
 
 
 if __name__ == "__main__":

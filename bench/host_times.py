@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from harness import page
 from harness.cases import Array, Case
 from harness.remote import Remote
 
@@ -51,13 +52,19 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--only", nargs="+", choices=CALLS, default=list(CALLS))
+    page.add_flag(parser)
     given = parser.parse_args()
+    rows: dict[str, dict[str, str]] = {}
     for model in given.only:
-        for library in "keelrt", "onnxruntime":
+        for library, title in ("keelrt", "KeelRT, ms"), ("onnxruntime", "ONNX Runtime, ms"):
             path = given.models / f"{model}.onnx"
             with Remote(library, "host_times.HostCaller", library, path, given.device, timeout=600) as caller:
                 for job, times in caller.call("times_ms").items():
-                    print(f"{library} {model}:{job} median {statistics.median(times):.3f} ms, first {times[0]:.1f}")
+                    case, median = f"{model}:{job}", statistics.median(times)
+                    print(f"{library} {case} median {median:.3f} ms, first {times[0]:.1f}")
+                    rows.setdefault(case, {"Case": case})[title] = f"{median:.3g}"
+    if given.page:
+        page.write_table(given.page, list(rows.values()))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.cases import Settings
+from harness.page import Rows, titles_of, write_table
 from harness.results import KEELRT, Result, mean_speedups
 
 _START = time.monotonic()
@@ -18,15 +19,34 @@ def progress(message: str) -> None:
     sys.stderr.write(f"[{time.monotonic() - _START:4.0f} s] {message}\n")
 
 
-def print_table(results: list[Result], settings: Settings) -> None:
+def _conditions(results: list[Result]) -> list[str]:
+    lines = []
     if known := next((result for result in results if result.ceilings and KEELRT in result.engines), None):
         ours, ceilings = known.engines[KEELRT], known.ceilings
-        print(f"\n{ours['device_name']}; {ours['kernels']} kernels; {ours['precision']}")
         flops, traffic = ceilings["flops_per_second"], ceilings["bytes_per_second"]
-        print(f"Ceilings: {flops / 1e9:,.0f} GFLOP/s, {traffic / 1e9:,.0f} GB/s")
+        lines.append(f"{ours['device_name']}; {ours['kernels']} kernels; {ours['precision']}")
+        lines.append(f"Ceilings: {flops / 1e9:,.0f} GFLOP/s, {traffic / 1e9:,.0f} GB/s")
     versions = {name: facts["version"] for result in results for name, facts in result.engines.items()}
-    print(", ".join(f"{name} {version}" for name, version in versions.items()), end="\n\n")
+    return [*lines, ", ".join(f"{name} {version}" for name, version in versions.items())]
 
+
+def write_page(name: str, results: list[Result], settings: Settings) -> None:
+    rows = []
+    for result in results:
+        row = {"Case": str(result.case).rpartition("/")[2]}
+        row |= {f"{engine}, ms": f"{timing.median_ms:.4g}" for engine, timing in result.timings.items()}
+        speedup = f"{min(result.speedups().values()):.2f}x"
+        row["Speed-up"] = speedup if result.case.in_mean else f"({speedup})"
+        if settings.device == "cpu":
+            ours, theirs, *_ = result.engines.values()
+            row["Load, ms"] = f"{ours['load_ms']:.0f} / {theirs['load_ms']:.0f}"
+            row["Peak, MiB"] = f"{ours['peak_mib']:.0f} / {theirs['peak_mib']:.0f}"
+        rows.append(row)
+    write_table(name, rows, ". ".join(_conditions(results)) + ".")
+
+
+def print_table(results: list[Result], settings: Settings) -> None:
+    print("", *_conditions(results), "", sep="\n")
     _print_rows([_speed_cells(result) for result in results])
     _print_rows([_accuracy_cells(result) | _cost_cells(result, settings) for result in results])
     counted = sum(result.case.in_mean for result in results)
@@ -72,9 +92,9 @@ def _cost_cells(result: Result, settings: Settings) -> dict[str, str]:
     }
 
 
-def _print_rows(rows: list[dict[str, str]]) -> None:
-    titles = dict.fromkeys(title for row in sorted(rows, key=len, reverse=True) for title in row)
-    table = [list(titles), *([row.get(title, "-") for title in titles] for row in rows)]
+def _print_rows(rows: Rows) -> None:
+    titles = titles_of(rows)
+    table = [titles, *([row.get(title, "-") for title in titles] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for first, *rest in table:
         print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
