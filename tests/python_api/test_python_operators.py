@@ -140,7 +140,7 @@ def test_a_callback_is_a_listed_step_on_the_host(graph, device):
     for x in (X, X[:1], X[:0]):
         assert_allclose(run(session, None, x=x)[0], np.exp(-x) * x, rtol=1e-6)
     steps = session.profile({"x": X})
-    assert [(step.kernel, step.device, step.nodes) for step in steps][1] == ("host my.Op", "cpu", 'node "mine" (Op)')
+    assert [(step.kernel, step.device, step.nodes) for step in steps][1] == ("host callback my.Op", "cpu", 'node "mine" (Op)')
     assert len(steps) == 3
     assert session.verify({"x": X}).verdict == "agrees"
     assert not session.batching().rows_are_independent
@@ -148,7 +148,7 @@ def test_a_callback_is_a_listed_step_on_the_host(graph, device):
 
 def test_a_dump_shows_the_step_and_a_promise_spares_the_pieces(tmp_path):
     (tmp_path / "m.onnx").write_bytes(UNDECLARED)
-    assert "host my.Op" in keelrt.dump(tmp_path / "m.onnx", "plan", with_callback(np.exp, LIKE_FIRST))
+    assert "host callback my.Op" in keelrt.dump(tmp_path / "m.onnx", "plan", with_callback(np.exp, LIKE_FIRST))
     session = keelrt.InferenceSession(UNDECLARED, with_callback(np.exp, [OperatorOutput(shape=(None, 3))]))
     assert_allclose(session.run(None, {"x": X})[0], np.exp(-X) * X, rtol=1e-6)
     with pytest.warns(keelrt.Notice, match='does not declare the rank of its output "b"'):

@@ -16,6 +16,7 @@ from keelrt._startup import _keelrt_hook as hook
 
 _NAME = hook.NAME
 _PACKAGE = os.path.dirname(__file__)
+C_LIBRARY = os.path.join(_PACKAGE, "capi", "onnxruntime.dll" if os.name == "nt" else "libonnxruntime.so")
 _OWN_SUBPACKAGES = ("capi", "transformers")
 # Plain Python that works on models. It is used from an installed ONNX Runtime, and its sessions are then KeelRT's.
 _BORROWED_SUBPACKAGES = ("backend", "datasets", "quantization", "tools", "transformers")
@@ -100,7 +101,7 @@ def load_c_library() -> None:
     """The system then gives it to whatever is linked to a library of the same name."""
     import ctypes
 
-    ctypes.CDLL(os.path.join(_PACKAGE, "capi", "onnxruntime.dll" if os.name == "nt" else "libonnxruntime.so"))
+    ctypes.CDLL(C_LIBRARY)
 
 
 def _rebind_globals(before: dict[str, ModuleType]) -> None:

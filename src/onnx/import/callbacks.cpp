@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "onnx/import/registry.h"
 
 namespace keel::onnx {
 namespace {
@@ -59,5 +60,7 @@ std::shared_ptr<const CallbackKernel> Callbacks::kernel_for(const NodeProto& nod
 bool calls_back(const Callbacks* callbacks, const NodeProto& node) {
   return callbacks != nullptr && callbacks->sites_.contains(node.op_type.data());
 }
+
+std::string callback_step_name(const NodeProto& node) { return "callback " + full_name(node); }
 
 }  // namespace keel::onnx

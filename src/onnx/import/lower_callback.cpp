@@ -82,7 +82,7 @@ class CallbackStep {
     const auto run = [kernel, planned = planned_](const std::vector<Tensor>& given, std::span<int64_t> symbols) {
       return run_planned(*kernel, planned, given, symbols);
     };
-    op::Host host{std::make_shared<const HostFunction>(HostFunction{full_name(node), run, false, false}), {}};
+    op::Host host{std::make_shared<const HostFunction>(HostFunction{callback_step_name(node), run, false, false}), {}};
     for (const Dim& symbol : symbols_) host.symbols.push_back(symbol.symbol()->id);
     const Values results = scope_.builder().append(std::move(host), inputs, types_);
     if (assumes) assume_of_run(scope_.builder(), symbols_[0]);
