@@ -277,8 +277,9 @@ Data drive_call(Driven node, const onnx::FunctionProto& function) {
 
 Data drive_callback(const Driven& node) {
   const auto start = std::chrono::steady_clock::now();
-  runtime::StepTiming step{
-      .kernel = "host " + onnx::callback_step_name(node.node()), .origins = {onnx::origin_of(node.node())}, .on_host = true};
+  runtime::StepTiming step{.kernel = "host " + onnx::callback_step_name(node.node()),
+                           .origins = {onnx::origin_of(node.node())},
+                           .on_host = true};
   std::vector<Tensor> inputs;
   std::vector<int64_t> types;
   for (const Datum& input : node.inputs) {

@@ -10,6 +10,9 @@
 #include <string>
 #include <vector>
 
+// GCC gives this a unique symbol, which the loader shares even between two copies of the library.
+inline const OrtApi* api = nullptr;
+
 namespace {
 
 constexpr auto kAny = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
@@ -17,7 +20,6 @@ constexpr auto kFloat = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 constexpr auto kInt64 = ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
 constexpr auto kString = ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING;
 
-const OrtApi* api = nullptr;
 std::atomic<int64_t> live_kernels = 0;
 
 void check(OrtStatus* status) {

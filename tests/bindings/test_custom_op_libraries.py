@@ -81,7 +81,9 @@ CASES = {
 
 
 # Both runtimes use the library in this process, though it can hold only one's API.
-@pytest.mark.parametrize("provider", ["CPUExecutionProvider", pytest.param("CUDAExecutionProvider", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "provider", ["CPUExecutionProvider", pytest.param("CUDAExecutionProvider", marks=pytest.mark.gpu)]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_operators_give_onnx_runtimes_answers(library, case, provider):
     graph, feed = CASES[case]

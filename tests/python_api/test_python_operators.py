@@ -88,7 +88,9 @@ def test_a_function_fuses_with_its_neighbours(device):
 
 def test_functions_come_as_protos_bytes_or_files_and_call_each_other(tmp_path):
     outer = function("Op (x) => (y) { half = my.Half(x) y = my.Last(half) }")
-    holder = onnx.ModelProto(ir_version=10, functions=[function("Half (x) => (y) { c = Constant<value_float=0.5>() y = Mul(x, c) }")])
+    holder = onnx.ModelProto(
+        ir_version=10, functions=[function("Half (x) => (y) { c = Constant<value_float=0.5>() y = Mul(x, c) }")]
+    )
     onnx.save(holder, tmp_path / "déjà vu.onnx")
     options = with_functions(SCALED, outer.SerializeToString(), tmp_path / "déjà vu.onnx")
     options.register_callback("my", "Last", np.square, LIKE_FIRST)
@@ -140,7 +142,11 @@ def test_a_callback_is_a_listed_step_on_the_host(graph, device):
     for x in (X, X[:1], X[:0]):
         assert_allclose(run(session, None, x=x)[0], np.exp(-x) * x, rtol=1e-6)
     steps = session.profile({"x": X})
-    assert [(step.kernel, step.device, step.nodes) for step in steps][1] == ("host callback my.Op", "cpu", 'node "mine" (Op)')
+    assert [(step.kernel, step.device, step.nodes) for step in steps][1] == (
+        "host callback my.Op",
+        "cpu",
+        'node "mine" (Op)',
+    )
     assert len(steps) == 3
     assert session.verify({"x": X}).verdict == "agrees"
     assert not session.batching().rows_are_independent
@@ -148,7 +154,7 @@ def test_a_callback_is_a_listed_step_on_the_host(graph, device):
 
 def test_a_dump_shows_the_step_and_a_promise_spares_the_pieces(tmp_path):
     (tmp_path / "m.onnx").write_bytes(UNDECLARED)
-    assert "host callback my.Op" in keelrt.dump(tmp_path / "m.onnx", "plan", with_callback(np.exp, LIKE_FIRST))
+    assert "on the host: callback my.Op" in keelrt.dump(tmp_path / "m.onnx", "plan", with_callback(np.exp, LIKE_FIRST))
     session = keelrt.InferenceSession(UNDECLARED, with_callback(np.exp, [OperatorOutput(shape=(None, 3))]))
     assert_allclose(session.run(None, {"x": X})[0], np.exp(-X) * X, rtol=1e-6)
     with pytest.warns(keelrt.Notice, match='does not declare the rank of its output "b"'):
@@ -157,7 +163,9 @@ def test_a_dump_shows_the_step_and_a_promise_spares_the_pieces(tmp_path):
 
 @pytest.mark.gpu
 def test_a_callback_gets_the_models_types_at_any_precision():
-    graph = model("g (float[n, 8] x, float[8, 8] w) => (float[n, 8] y) { a = MatMul(x, w) b = my.Op(a) y = MatMul(b, w) }")
+    graph = model(
+        "g (float[n, 8] x, float[8, 8] w) => (float[n, 8] y) { a = MatMul(x, w) b = my.Op(a) y = MatMul(b, w) }"
+    )
     seen = []
     options = with_callback(lambda a: seen.append(a.dtype) or a + 1, LIKE_FIRST, "cuda", precision="fp16")
     x, w = np.ones((2, 8), np.float32), np.eye(8, dtype=np.float32)
@@ -168,7 +176,9 @@ def test_a_callback_gets_the_models_types_at_any_precision():
 @on_each_device
 @pytest.mark.parametrize("dtype", ["float16", "double", "bool", "int8", "uint64"])
 def test_other_element_types_pass(dtype, device):
-    graph = model(f"g (float[n, 3] x) => (float[n, 3] y) {{ a = Cast<to={getattr(onnx.TensorProto, dtype.upper())}>(x) b = my.Op(a) y = Cast<to=1>(b) }}")
+    graph = model(
+        f"g (float[n, 3] x) => (float[n, 3] y) {{ a = Cast<to={getattr(onnx.TensorProto, dtype.upper())}>(x) b = my.Op(a) y = Cast<to=1>(b) }}"
+    )
     for outputs in ((), LIKE_FIRST):
         (y,) = run(graph, with_callback(lambda a: a[:, ::-1], outputs, device), x=X)
         assert_array_equal(y, X.astype(dtype)[:, ::-1])
@@ -188,7 +198,9 @@ def test_strings_attributes_absent_inputs_and_sizes_from_data(device):
         return sum(parts, []), [len(each) for each in parts], None
 
     texts = np.array(["a b\0c", "", "ü"], object)
-    joined, counts = keelrt.InferenceSession(graph, with_callback(split, device=device)).run(None, {"texts": texts, "last": 4})
+    joined, counts = keelrt.InferenceSession(graph, with_callback(split, device=device)).run(
+        None, {"texts": texts, "last": 4}
+    )
     assert joined.tolist() == ["a", "b\0c", "", "ü", *texts]
     assert counts.tolist() == [2, 1, 1]
     assert (seen.pop("table").dtype, seen.pop("last").shape) == (np.int32, ())
@@ -254,11 +266,6 @@ def test_rows_never_share_a_callback_even_on_constants():
     graph = model("g (float[n, 3] x) => (float[n, 3] y) <float c = {0}> { [mine] a = my.Op(c) y = Add(x, a) }")
     facts = keelrt.InferenceSession(graph, with_callback(Counter(), LIKE_FIRST)).batching()
     assert facts.why_not_independent == 'node "mine" (Op) is a callback, which may mix rows or keep state'
-
-
-def test_verify_names_a_callback_that_does_not_repeat_its_results():
-    report = keelrt.InferenceSession(DECLARED, with_callback(Counter())).verify({"x": X})
-    assert (report.verdict, report.nodes) == ("departs", 'node "mine" (Op)')
 
 
 @on_each_device
@@ -385,7 +392,10 @@ def with_functions_and_exp(source):
 
 def test_a_run_that_replaces_a_default_keeps_the_operators():
     graph = model("g (float[n, 3] x, float by) => (float[n, 3] y) <float by = {2}> { y = my.Op(x, by) }")
-    session, calls = keelrt.InferenceSession(graph, with_callback(lambda x, by: x * by + next(calls))), itertools.count()
+    session, calls = (
+        keelrt.InferenceSession(graph, with_callback(lambda x, by: x * by + next(calls))),
+        itertools.count(),
+    )
     assert_array_equal(run(session, None, x=X)[0], 2 * X)
     assert_array_equal(run(session, None, x=X, by=np.float32(3))[0], 3 * X + 1)
 

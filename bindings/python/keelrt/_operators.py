@@ -62,7 +62,11 @@ def as_output(value: object, dtype: np.dtype[Any] | None) -> NDArray[Any]:
             raise TypeError(f"an output must hold {dtype}, but is {type(value).__name__} of {array.dtype}")
         return array
     if dtype is not None and not hasattr(value, "dtype"):
-        if array.size and not np.can_cast(array.dtype, dtype, "same_kind") and (array.dtype.kind, dtype.kind) != ("i", "u"):
+        if (
+            array.size
+            and not np.can_cast(array.dtype, dtype, "same_kind")
+            and (array.dtype.kind, dtype.kind) != ("i", "u")
+        ):
             raise TypeError(f"an output must hold {dtype}, but holds {array.dtype}")
         array = np.asarray(value, dtype)
     return np.require(array, array.dtype.newbyteorder("="), "CA")

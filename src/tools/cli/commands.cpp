@@ -33,7 +33,8 @@ Engine load_engine(const ModelArguments& model) {
 void dump_command(const ModelArguments& model, const InputArguments& input_arguments, const std::string& stage) {
   Inputs inputs(input_arguments);
   std::vector<TensorView> views;
-  if (!input_arguments.shapes.empty()) views = inputs.complete(Engine(model.path, {.device = "cpu"}));
+  if (!input_arguments.shapes.empty())
+    views = inputs.complete(Engine(model.path, {.device = "cpu", .operators = model.options.operators}));
   print_line("{}", trimmed(dump(model.path, stage, model.options, views), "\n"));
 }
 

@@ -73,7 +73,9 @@ void print_estimate(const ModelArguments& model, const InputArguments& input_arg
   if (cards.empty()) reject("--on names no card");
   Inputs sources(input_arguments);
   // Only to learn what the inputs are, so the notices about its precision and tuning do not apply.
-  const Engine engine(model.path, {.device = "cpu", .on_notice = [](std::string_view /*message*/) {}});
+  const Engine engine(
+      model.path,
+      {.device = "cpu", .on_notice = [](std::string_view /*message*/) {}, .operators = model.options.operators});
   check_tensor_types(engine);
   const diagnose::Estimate estimate = diagnose::estimate(model.path, model.options, sources.complete(engine), cards);
   print(explain.json ? json_text(estimate_json(estimate)) : estimate_text(estimate));
