@@ -60,7 +60,8 @@ def cases() -> dict[str, Case]:
         ["add_bos", "add_eos", "reverse", "fairseq"], np.array([False])
     )
     callback = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["" : 18, "{DOMAIN}" : 1]> g (float[n] x) => (float[n] y) {{ y = {DOMAIN}.Twice(x) }}'
+        f'<ir_version: 9, opset_import: ["" : 18, "{DOMAIN}" : 1]>'
+        f" g (float[n] x) => (float[n] y) {{ y = {DOMAIN}.Twice(x) }}"
     )
     one, many = np.array(corpus[:1], object), np.array(corpus[:64], object)
     return {

@@ -17,6 +17,7 @@ from ort_table import Api, StatusError
 from test_ort_programs import compile_with_ort
 
 import keelrt
+from keelrt import _private_copy
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 TEXTS = np.array(["a, bé, c", "", "d"], object)
@@ -115,7 +116,7 @@ def test_a_node_that_does_not_fit_is_refused_at_load(library, graph, pattern):
 
 def test_a_run_fails_by_an_exception_or_a_status_and_the_session_goes_on(library):
     session = open_session(library, SPLIT.format(""))
-    with pytest.raises(keelrt.OperatorFailed, match='"mine".*that word is forbidden'):
+    with pytest.raises(keelrt.OperatorFailed, match=r'"mine".*that word is forbidden'):
         session.run(None, {"texts": ["throw"]})
     assert session.run(None, {"texts": ["a b"]})[0].tolist() == ["a", "b"]
     with pytest.raises(keelrt.OperatorFailed, match="a weight for each input"):
@@ -162,7 +163,7 @@ print({{line.split(None, 5)[-1].strip() for line in open("/proc/self/maps", enco
 @pytest.mark.parametrize("way", ["RegisterCustomOpsLibrary", "RegisterCustomOpsLibrary_V2", "RegisterCustomOps"])
 def test_the_c_api_registers_a_library(library, ort_library, tmp_path, way):
     # The copy has not met the API of another runtime.
-    (copy := tmp_path / library.name).write_bytes(library.read_bytes())
+    copy = Path(_private_copy.load.__wrapped__(str(library)))
     (tmp_path / "m.onnx").write_bytes(model(SUM))
     api, handle = Api(ort_library), c_void_p()
     options = api.options()

@@ -176,9 +176,8 @@ def test_a_callback_gets_the_models_types_at_any_precision():
 @on_each_device
 @pytest.mark.parametrize("dtype", ["float16", "double", "bool", "int8", "uint64"])
 def test_other_element_types_pass(dtype, device):
-    graph = model(
-        f"g (float[n, 3] x) => (float[n, 3] y) {{ a = Cast<to={getattr(onnx.TensorProto, dtype.upper())}>(x) b = my.Op(a) y = Cast<to=1>(b) }}"
-    )
+    to = getattr(onnx.TensorProto, dtype.upper())
+    graph = model(f"g (float[n, 3] x) => (float[n, 3] y) {{ a = Cast<to={to}>(x) b = my.Op(a) y = Cast<to=1>(b) }}")
     for outputs in ((), LIKE_FIRST):
         (y,) = run(graph, with_callback(lambda a: a[:, ::-1], outputs, device), x=X)
         assert_array_equal(y, X.astype(dtype)[:, ::-1])
@@ -187,7 +186,8 @@ def test_other_element_types_pass(dtype, device):
 @on_each_device
 def test_strings_attributes_absent_inputs_and_sizes_from_data(device):
     graph = model("""g (string[n] texts, int64 last) => (string[m] joined, int64[n] counts) <string[m] words> {
-        words, counts, unused = my.Op<on=" ", most=2, weights=[0.5, 2.0], names=["é"], table=int32[1] {7}>(texts, "", last)
+        words, counts, unused = my.Op<on=" ", most=2, weights=[0.5, 2.0],
+                                      names=["é"], table=int32[1] {7}>(texts, "", last)
         joined = Concat<axis=0>(words, texts)
     }""")
     seen = {}
@@ -195,7 +195,7 @@ def test_strings_attributes_absent_inputs_and_sizes_from_data(device):
     def split(texts, absent, last, **attributes):
         seen.update(attributes, absent=absent, last=last)
         parts = [text.split(attributes["on"]) for text in texts]
-        return sum(parts, []), [len(each) for each in parts], None
+        return list(itertools.chain(*parts)), [len(each) for each in parts], None
 
     texts = np.array(["a b\0c", "", "ü"], object)
     joined, counts = keelrt.InferenceSession(graph, with_callback(split, device=device)).run(
@@ -245,7 +245,8 @@ def test_callbacks_are_neither_folded_nor_merged_and_follow_control_flow(outputs
         apart = Sub(second, first)
         branch = If(take) <then_branch = a () => (float v) { w = my.Op(zero) v = Neg(w) },
                            else_branch = b () => (float v) { v = Identity(zero) }>
-        looped = Loop(trips, "") <body = c (int64 i, bool go) => (bool on, float v) { on = Identity(go) v = my.Op(zero) }>
+        looped = Loop(trips, "") <body = c (int64 i, bool go) => (bool on, float v) {
+            on = Identity(go) v = my.Op(zero) }>
     }""")
     counter = Counter()
     session = keelrt.InferenceSession(graph, with_callback(counter, outputs, device))
@@ -279,7 +280,7 @@ def test_an_exception_is_the_cause_and_the_session_goes_on(graph, device):
         return x
 
     session = keelrt.InferenceSession(graph, with_callback(fail_twice, device=device))
-    with pytest.raises(keelrt.OperatorFailed, match='"mine".*failed with KeyError: .no such word') as failure:
+    with pytest.raises(keelrt.OperatorFailed, match=r'"mine".*failed with KeyError: .no such word') as failure:
         run(session, None, x=X)
     assert isinstance(failure.value.__cause__, KeyError)
     with pytest.raises(KeyboardInterrupt):
