@@ -1,11 +1,12 @@
 """Runs each guide's commands as the page gives them. tests/release has the guide for C#.
 
-By default small stand-ins take the place of the section "Prepare". tests/guides/run.sh runs that section too, in an
-environment that holds only the wheel.
+By default small stand-ins take the place of the section "Prepare". tests/guides/run.sh runs that section too, each
+guide in a new environment that holds only the wheel.
 """
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -21,17 +22,18 @@ from models import decoder
 sys.path.append(str(ROOT / "tests/real"))
 import sources
 
-ENVIRONMENT = os.environ.get("KEELRT_GUIDES_ENVIRONMENT")
+WHEEL = os.environ.get("KEELRT_GUIDES_WHEEL")
+BOX = r"  0\.\d\d ( \d+){4}\n"
 
 
 class Reader:
     def __init__(self, folder, build_dir):
         self.folder = folder
         shutil.copytree(ROOT / "examples", folder / "examples")
-        programs = [Path(ENVIRONMENT, "bin")] if ENVIRONMENT else [build_dir / "bin", Path(sys.executable).parent]
+        programs = [folder / "venv/bin"] if WHEEL else [build_dir / "bin", Path(sys.executable).parent]
         self.variables = os.environ | {
             "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
-            "PYTHONPATH": "" if ENVIRONMENT else str(build_dir / "python"),
+            "PYTHONPATH": "" if WHEEL else str(build_dir / "python"),
         }
 
     def run(self, script, status=0):
@@ -42,7 +44,7 @@ class Reader:
         return done.stderr if status else done.stdout
 
     def prepare(self, guide, stand_in):
-        if ENVIRONMENT:
+        if WHEEL:
             self.run(commands(guide, "Prepare"))
         else:
             stand_in(self.folder)
@@ -50,7 +52,12 @@ class Reader:
 
 @pytest.fixture
 def reader(tmp_path, build_dir):
-    return Reader(tmp_path, build_dir)
+    reader = Reader(tmp_path, build_dir)
+    if WHEEL:
+        reader.run(f"'{sys.executable}' -m venv venv && venv/bin/pip install '{WHEEL}'")
+    yield reader
+    # With PyTorch it takes gigabytes.
+    shutil.rmtree(tmp_path / "venv", ignore_errors=True)
 
 
 def published_minilm(folder):
@@ -64,6 +71,7 @@ def test_embeddings(reader):
     assert reader.run(commands("embeddings", "Run")) == promised("embeddings")
 
 
+@pytest.mark.skipif(bool(WHEEL), reason="the next test has the real export")
 def test_yolo(reader):
     stand_ins.detector(reader.folder)
     lines = reader.run(commands("yolo", "Run")).splitlines()
@@ -71,14 +79,14 @@ def test_yolo(reader):
     assert not lines[3].startswith(("cat", "dog"))
 
 
-@pytest.mark.skipif(not ENVIRONMENT, reason="needs tests/guides/run.sh")
+@pytest.mark.skipif(not WHEEL, reason="needs tests/guides/run.sh")
 def test_yolo_as_ultralytics_exports_it(reader):
     """The network is untrained, so that nothing is downloaded, and all its scores are low."""
     stand_ins.detector(reader.folder)
     reader.variables["YOLO_OFFLINE"] = "true"
     reader.run(commands("yolo", "Prepare").replace("yolo11n.pt", "yolo11n.yaml"))
-    assert "person" not in reader.run(commands("yolo", "Run"))
-    assert "person" in reader.run("python examples/yolo.py yolo11n.onnx photo.jpg --confidence 0")
+    assert not re.search(BOX, reader.run(commands("yolo", "Run")))
+    assert re.search(BOX, reader.run("python examples/yolo.py yolo11n.onnx photo.jpg --confidence 0"))
 
 
 def test_a_language_model(reader):
@@ -98,7 +106,7 @@ def test_whisper(reader):
     assert 'no language "xx"' in reader.run("python examples/transcribe.py whisper speech.wav --language xx", status=2)
 
 
-@pytest.mark.skipif(not ENVIRONMENT, reason="needs tests/guides/run.sh")
+@pytest.mark.skipif(not WHEEL, reason="needs tests/guides/run.sh")
 def test_whisper_hears_what_piper_says(reader):
     reader.run(commands("whisper", "Prepare") + "\npip install piper-tts scipy")
     voice = sources.hub_file(*sources.ON_THE_HUB["piper"])
@@ -120,7 +128,7 @@ def test_tabular_models(reader):
 
 
 def test_from_tensorrt(reader, build_dir):
-    if not (ENVIRONMENT or (build_dir / "bin/keelrt-server").exists()):
+    if not (WHEEL or (build_dir / "bin/keelrt-server").exists()):
         pytest.skip("needs the server")
     reader.prepare("embeddings", stand_ins.encoder)
     with socket.create_server(("127.0.0.1", 0)) as free:
