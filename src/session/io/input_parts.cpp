@@ -12,7 +12,7 @@ namespace {
 using onnx::Container;
 using onnx::Declaration;
 
-std::string kind_of(int32_t dtype) {
+std::string kind_text(int32_t dtype) {
   if (dtype == KEELRT_SEQUENCE || dtype == KEELRT_MAP) return dtype == KEELRT_MAP ? "a map" : "a sequence";
   return dtype == KEELRT_NONE ? "no value" : formatted("a tensor({})", onnx::element_type_text(dtype));
 }
@@ -24,7 +24,7 @@ std::string kind_of(int32_t dtype) {
 
 // The host array of a value that must have this dtype.
 std::string_view bytes_of(const Declaration& input, const KeelrtTensor& value, int64_t dtype, int64_t width) {
-  if (value.dtype != dtype) refuse(input, kind_of(value.dtype));
+  if (value.dtype != dtype) refuse(input, kind_text(value.dtype));
   if (is_on_device(value)) refuse(input, "a value on the device, where it must be on the host");
   const int64_t bytes = checked_mul(checked_product(shape_of(value)), width);
   check_buffer(value, bytes, "input", std::string(input.name).c_str());
@@ -116,7 +116,7 @@ void InputParts::add_present(const Declaration& declared, const KeelrtTensor& va
   } else if (declared.element_type == KEELRT_STRING) {
     add(elements_of(declared, value, KEELRT_STRING));
   } else {
-    if (!dtype_from_number(value.dtype)) refuse(declared, kind_of(value.dtype));
+    if (!dtype_from_number(value.dtype)) refuse(declared, kind_text(value.dtype));
     parts_.emplace_back(value).name = nullptr;
   }
 }

@@ -23,10 +23,10 @@ void require_libtiff() {
   check_loaded("TIFF", kLibrary, failure);
 }
 
-using Decoder = Picture (*)(std::string_view, const DecodeRequest&, Canvas&);
+using Decode = Picture (*)(std::string_view, const DecodeRequest&, Canvas&);
 
 // Null if the file is in none of the formats.
-Decoder decoder_for(std::string_view file) {
+Decode decoder_for(std::string_view file) {
   using namespace std::string_view_literals;
   if (file.starts_with("\xff\xd8")) return decode_jpeg;
   if (file.starts_with("\x89PNG")) return decode_png;
@@ -43,7 +43,7 @@ bool is_image(std::string_view file) { return decoder_for(file) != nullptr; }
 
 Picture decode_image(std::string_view file, const DecodeRequest& request, Canvas& canvas) {
   if (file.empty()) reject("the file is empty");
-  const Decoder decode = decoder_for(file);
+  const Decode decode = decoder_for(file);
   if (decode == nullptr) reject("it is not a JPEG, PNG, WebP, TIFF or BMP file");
   if (decode == decode_webp) require_libwebp();
   if (decode == decode_tiff) require_libtiff();
