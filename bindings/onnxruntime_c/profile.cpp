@@ -29,7 +29,8 @@ void Profile::record(KeelrtEngine* engine, std::span<const KeelrtTensor> inputs,
   const std::scoped_lock lock(mutex_);
   if (!events_ || events_->is_full()) return;
   check(events_->add_run(engine, inputs, provider_, run));
-  if (events_->is_full()) logger_.log(ORT_LOGGING_LEVEL_WARNING, "the profile is full, and leaves out later runs");
+  if (events_->is_full())
+    logger_.log(ORT_LOGGING_LEVEL_WARNING, "the profile is full, and leaves out later runs; profile fewer runs");
 }
 
 std::string Profile::finish() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/notice.h"
 #include "keelrt/build.h"
 #include "keelrt/model.h"
 #include "onnxruntime_c/table.h"
@@ -179,10 +180,12 @@ OrtSession::OrtSession(const OrtEnv& env, const OrtSessionOptions& options, cons
     check(status);
     name = name_of(choice.provider);
     if (!passed_over.empty())
-      logger.log(ORT_LOGGING_LEVEL_WARNING, formatted("{} is used, because {}", name, passed_over));
+      logger.log(ORT_LOGGING_LEVEL_WARNING, keel::notice_text(formatted("{} is used, because {}", name, passed_over),
+                                                              "append it first if that is meant"));
     if (!choice.ignored.empty()) {
-      logger.log(ORT_LOGGING_LEVEL_WARNING,
-                 formatted("KeelRT ignores these options of {}: {}", name, joined(choice.ignored, ", ")));
+      logger.log(ORT_LOGGING_LEVEL_WARNING, keel::notice_text(formatted("KeelRT ignores these options of {}: {}", name,
+                                                                        joined(choice.ignored, ", ")),
+                                                              "drop them"));
     }
     memory = memory_for(choice);
     stream = choice.stream;

@@ -36,7 +36,7 @@ typedef struct KeelrtContents {
   const char* producer; /* its name and version */
   int64_t ir_version;
   int64_t opset;
-  int64_t weights; /* the elements of the initializers, those of nested graphs too */
+  int64_t weights; /* the elements of initializers and Constant nodes, in nested graphs too */
   const KeelrtDeclaredValue* inputs;
   size_t input_count;
   const KeelrtDeclaredValue* outputs;

@@ -32,7 +32,8 @@ void hand_over(std::vector<runtime::StepRecord> records, FunctionRef<void(std::s
                KeelrtStepRecords rest, const KeelrtStepRecords** result, KeelrtOwner** owner) {
   const auto held = std::make_shared<HeldRecords>(std::move(records));
   std::vector<StepWork> work;
-  for (const runtime::StepRecord& each : held->records) work.push_back({each.origins, each.flops, each.bytes});
+  for (const runtime::StepRecord& each : held->records)
+    work.push_back({each.origins, each.flops, each.bytes, each.kind == std::string_view("selection")});
   judge(work);
   for (const StepWork& each : work) held->needs.push_back({each.flops, each.bytes});
   for (const runtime::StepRecord& each : held->records) {

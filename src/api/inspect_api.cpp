@@ -66,6 +66,9 @@ class Contents {
         for (const onnx::Attribute& attribute : node.attributes) {
           if (const auto* nested = std::get_if<std::shared_ptr<const onnx::GraphProto>>(&attribute.value))
             graphs.push_back(nested->get());
+          // Paddle's exports hold their weights in Constant nodes.
+          if (const auto* constant = std::get_if<Tensor>(&attribute.value); constant != nullptr && name == "Constant")
+            raw_.weights += constant->size();
         }
       }
     }

@@ -62,6 +62,7 @@ struct NvidiaSystem {
   std::string control_device = "missing";
   std::string memory_device = "missing";
   std::string wsl_device = "missing";
+  bool wsl_lacks_driver = false;  // the libraries that Windows shares with WSL are there, but not NVIDIA's
 };
 
 NvidiaSystem read_nvidia_system(const std::filesystem::path& root = "/");

@@ -43,9 +43,9 @@ double elements_in(const Type& type, SymbolValues symbols) {
 // any axis, so it is taken to be along the longest.
 double fft_flops(const Type& spectrum, bool has_frames, SymbolValues symbols) {
   const std::span<const Dim> shape = spectrum.shape;
+  const std::span<const Dim> axes = has_frames && shape.size() > 1 ? shape.last(2) : shape;
   double frequencies = 1;
-  for (const Dim& dim : has_frames&& shape.size() > 1 ? shape.last(2) : shape)
-    frequencies = std::max(frequencies, value_or_unbounded(dim, symbols));
+  for (const Dim& dim : axes) frequencies = std::max(frequencies, value_or_unbounded(dim, symbols));
   return 5 * elements_in(spectrum, symbols) * std::log2(2 * frequencies);
 }
 
@@ -55,7 +55,8 @@ struct OperatorNeeds::Need {
   double flops = kUnbounded;
   double bytes = kUnbounded;
   double walked_bytes = 0;  // which no step counts as its own
-  StepWork done;            // by all the steps that come from the node
+  double selection_bytes = 0;
+  StepWork done;  // by all the steps that come from the node
 };
 
 OperatorNeeds::OperatorNeeds(const Module& module) {
@@ -128,6 +129,7 @@ void OperatorNeeds::judge(std::span<StepWork> steps, SymbolValues symbols) const
         entry->second = need_of(origin.op_type, node->second, symbols);
       entry->second.done.flops += step.flops;
       entry->second.done.bytes += step.bytes;
+      if (step.is_selection) entry->second.selection_bytes += step.bytes;
     }
   }
   const auto share = [](double needed, double own, double all) { return own > 0 ? needed * own / all : 0; };
@@ -140,7 +142,7 @@ void OperatorNeeds::judge(std::span<StepWork> steps, SymbolValues symbols) const
       const Need& need = needs.at({origin.name, origin.op_type});
       flops += share(need.flops, step.flops, need.done.flops);
       bytes += share(need.bytes, step.bytes, need.done.bytes);
-      walked_bytes += share(need.walked_bytes, step.bytes, need.done.bytes);
+      if (step.is_selection) walked_bytes += share(need.walked_bytes, step.bytes, need.selection_bytes);
     }
     if (kClearExcess * flops < step.flops) step.flops = flops;
     if (kClearExcess * bytes < step.bytes) step.bytes = bytes;

@@ -17,6 +17,7 @@ struct StepWork {
   std::span<const Origin> origins;
   double flops = 0;
   double bytes = 0;
+  bool is_selection = false;  // as a forest's kernel is, unlike the maps around it
 };
 
 class OperatorNeeds {

@@ -191,7 +191,7 @@ def test_tensorrt_profiles_and_caches(api, models, tmp_path):
     given |= {"trt_timing_cache_enable": 1, "trt_timing_cache_path": tmp_path / "timings"}
     assert affine(api, api.session(models / "affine.onnx", api.options(("Tensorrt", given)))) == Y
     assert [len(list((tmp_path / name).iterdir())) for name in ("engines", "timings")] == [1, 1]
-    assert "KeelRT ignores these options of TensorrtExecutionProvider: trt_dla_enable" in warnings(api)
+    assert "KeelRT ignores these options of TensorrtExecutionProvider: trt_dla_enable; drop them" in warnings(api)
 
 
 @pytest.mark.gpu

@@ -80,7 +80,7 @@ def test_both_apis_accept_and_refuse_alike(api, models, provider, given, outcome
 @pytest.mark.parametrize(("provider", "given", "outcome"), [case for case in CASES if case[2] != MALFORMED])
 def test_c_names_what_it_ignores(api, models, provider, given, outcome):
     api.session(models / "affine.onnx", api.options((provider, given)))
-    expected = [f"KeelRT ignores these options of {provider}: {next(iter(given))}"] if outcome[2] else []
+    expected = [f"KeelRT ignores these options of {provider}: {next(iter(given))}; drop them"] if outcome[2] else []
     assert [text for _, text in api.log if "ignores" in text] == expected
 
 

@@ -49,10 +49,8 @@ def test_the_summary(tmp_path):
     ]
 
 
-def test_auto_says_what_it_chose_and_why(model):
-    messages = keelrt("run", model, env=NO_GPU).stderr
-    assert "Device cpu" in messages
-    assert re.search(r"--device auto: .*(GPU|CUDA|driver)", messages)
+def test_auto_says_what_it_chose(model):
+    assert "Device cpu" in keelrt("run", model, env=NO_GPU).stderr
 
 
 def test_cuda_without_a_gpu_is_an_error(model):

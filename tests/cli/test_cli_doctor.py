@@ -38,13 +38,7 @@ FAULTS = [
     ("PCI device", "no-gpu", "--gpus all", NO_CARD | {"lists_pci": False}, NO_LIBRARY, NO_NVML | CONTAINER),
     ("kernel module", "no-driver", "Secure Boot", NO_MODULE, NO_LIBRARY, NO_NVML),
     ("kernel module", "no-driver", "nouveau", NO_MODULE | {"pci_driver": "nouveau"}, fails_with(100), NO_NVML),
-    (
-        "device file",
-        "gpu-not-passed-in",
-        "--gpus all",
-        NO_FILES,
-        NO_LIBRARY,
-        NO_NVML | CONTAINER),
+    ("device file", "gpu-not-passed-in", "--gpus all", NO_FILES, NO_LIBRARY, NO_NVML | CONTAINER),
     ("device file", "no-device-files", "group", {"control_device": "Permission denied"}, fails_with(100), NO_NVML),
     ("driver library", "no-driver-library", "Install", {}, NO_LIBRARY, NO_NVML),
     ("driver library", "no-driver-library", "stubs", {}, fails_with(34), {}),
@@ -84,6 +78,12 @@ def test_a_machine_without_a_card_is_not_broken(tmp_path, host):
     assert [link["state"] for link in report["chain"]] == ["absent"]
     text = keelrt("doctor", env=recording(tmp_path, **report)).stdout
     assert "Nothing is wrong." in text and "BROKEN" not in text and "driver" not in text
+
+
+def test_nor_is_wsl_on_one(tmp_path):
+    system = NO_CARD | {"wsl_device": "ok", "wsl_lacks_driver": True}
+    report = check(tmp_path, 0, system, NO_LIBRARY, host={"wsl": 2}, **NO_NVML)
+    assert report["healthy"] and causes(report)["no-gpu"] == "note"
 
 
 def test_links_that_a_sandbox_hides_are_not_blamed(tmp_path):

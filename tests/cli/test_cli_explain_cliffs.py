@@ -20,14 +20,22 @@ def with_slow_step(tmp_path, op_type, report=None, **step):
     """The findings of a healthy report to which one long step is added."""
     report = report or recorded()
     run = report["seconds"]["resident"]
-    step = {"kind": "selection", "kernel": "planted", "op_types": [op_type], "seconds": run, "least_seconds": run} | step
+    step = {
+        "kind": "selection",
+        "kernel": "planted",
+        "op_types": [op_type],
+        "seconds": run,
+        "least_seconds": run,
+    } | step
     report["steps"].append({"nodes": f'node "slow" ({op_type})', "bytes": 1e6} | step)
     report["seconds"]["resident"] = 2 * run
     return findings(reread(tmp_path, report))
 
 
 def profile(model, *flags):
-    return json.loads(keelrt("bench", model, "--runs", 1, "--warm-up", 0, "--profile", "--json", *flags).stdout)["profile"]
+    return json.loads(keelrt("bench", model, "--runs", 1, "--warm-up", 0, "--profile", "--json", *flags).stdout)[
+        "profile"
+    ]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -40,7 +48,9 @@ def test_a_transform_needs_an_fft_s_arithmetic_however_it_is_computed(tmp_path, 
 
 def test_a_matmul_needs_what_it_does(tmp_path):
     steps = explain(save_layers(tmp_path / "layers.onnx"))["steps"]
-    assert [(step["needed_flops"], step["needed_bytes"]) for step in steps] == [(2 * 256**3, step["bytes"]) for step in steps]
+    assert [(step["needed_flops"], step["needed_bytes"]) for step in steps] == [
+        (2 * 256**3, step["bytes"]) for step in steps
+    ]
 
 
 def test_a_quadratic_transform_at_the_ceiling_is_a_fault(tmp_path):
@@ -67,12 +77,13 @@ def test_passes_over_memory_that_an_operator_does_not_need(tmp_path):
         ("TopK", {}, "TopK"),
         ("MatMul", {"kind": "product", "operands": "f16"}, "keelrt build"),
         ("MatMul", {"kind": "region"}, "float32"),
+        ("STFT", {}, None),
         ("Erf", {"kind": "region"}, None),
     ],
 )
 def test_the_advice_is_only_for_the_slow_operator(tmp_path, op_type, step, advice):
     fix = with_slow_step(tmp_path, op_type, **step)["poor-kernel"]["fix"]
-    given = [each for each in ("shallower trees", "TopK", "keelrt build", "float32") if each in fix]
+    given = [each for each in ("shallower trees", "TopK", "keelrt build", "float32", "FFT") if each in fix]
     assert given == ([advice] if advice else [])
 
 
@@ -91,7 +102,7 @@ def test_a_forest_needs_the_nodes_that_its_rows_pass(tmp_path):
         "target_ids": 0 * leaves,
         "target_weights": normal(len(leaves)),
     }
-    attributes = {key: values.tolist() * trees for key, values in each.items()}
+    attributes = {key: values.tolist() * trees for key, values in each.items()} | {"post_transform": "LOGISTIC"}
     for key, count in ("nodes_treeids", len(nodes)), ("target_treeids", len(leaves)):
         attributes[key] = np.repeat(range(trees), count).tolist()
     model = onnx.load(save_with_weights(path := tmp_path / "g.onnx", f"g (float[{rows}, 4] x) => (float[?, 1] y) {{}}"))
@@ -100,8 +111,8 @@ def test_a_forest_needs_the_nodes_that_its_rows_pass(tmp_path):
     )
     model.opset_import.add(domain="ai.onnx.ml", version=3)
     onnx.save(model, path)
-    needed = sum(step["needed_bytes"] for step in explain(path)["steps"])
-    assert 1 < needed / (16 * rows * trees * depth) < 1.5
+    (forest,) = [step for step in explain(path)["steps"] if step["needed_bytes"] > step["bytes"]]
+    assert "forest" in forest["kernel"] and 1 < forest["needed_bytes"] / (16 * rows * trees * depth) < 1.5
 
 
 def test_converting_strings_is_a_step(tmp_path):
@@ -120,3 +131,5 @@ def test_time_that_no_step_accounts_for_is_a_fault(tmp_path):
     assert "outside-steps" not in findings(reread(tmp_path, report))
     report["seconds"]["resident"] *= 8
     assert findings(reread(tmp_path, report))["outside-steps"]["lost_share"] == pytest.approx(7 / 8, abs=0.01)
+    report["machine_findings"] = [{"cause": "cpu-contention", "severity": "slow"}]
+    assert "outside-steps" not in findings(reread(tmp_path, report))

@@ -15,6 +15,7 @@ def test_a_file_of_functions_serves_a_model_and_its_engine_file(tmp_path):
     for source in (model, engine):
         assert_same(outputs_of(source, "--input", x, "--functions", functions)["y"], np.float32([2, 4]))
     assert "not registered: acme.Double" in refusal("run", engine, "--device", "cpu")
-    assert "h100" in keelrt("explain", model, "--functions", functions, "--on", "h100").stdout.lower()
+    if "GPU kernels: none" not in keelrt("--version").stdout:
+        assert "h100" in keelrt("explain", model, "--functions", functions, "--on", "h100").stdout.lower()
     assert "add" in keelrt("dump", model, "--functions", functions, "--shapes", "x:2").stdout
     assert "absent.onnx" in refusal("run", model, "--functions", tmp_path / "absent.onnx")

@@ -51,6 +51,8 @@ def shapes_of(model, *flags):
         ("input_values", "f4", ["batch_size", "sequence_length"], (1, 16000)),
         ("speech", "f4", ["N", "T", 80], (1, 128, 80)),
         ("x", "f4", ["seq_len", "batch", 8], (128, 1, 8)),
+        ("state", "f4", [2, None, 128], (2, 1, 128)),
+        ("encoder_hidden_states", "f4", [1, None, 8], (1, 128, 8)),
         ("rows", "f4", [None, 30], (1, 30)),
     ],
 )
@@ -148,6 +150,8 @@ def test_the_inputs_of_each_layer_share_a_line(tmp_path):
 def test_it_asks_if_no_size_will_do(tmp_path):
     graph = "g (float[n, m] x) => (float[n, 1] y) { y = MatMul(x, w) }"
     model = save_with_weights(tmp_path / "g.onnx", graph, w=normal(5000, 1))
-    assert refusal("bench", model) == "no sizes were found that the model takes; give the right ones in --shapes x:1x1\n"
+    assert (
+        refusal("bench", model) == "no sizes were found that the model takes; give the right ones in --shapes x:1x1\n"
+    )
     # The user's own mistake is explained by the node.
     assert "(MatMul)" in refusal("bench", model, "--shapes", "x:1x7")

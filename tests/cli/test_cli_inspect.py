@@ -24,6 +24,11 @@ def test_a_model(tmp_path):
     assert "shift float32 batch x 3" in " ".join(keelrt("inspect", model).stdout.split())
 
 
+def test_weights_in_constant_nodes_are_counted(tmp_path):
+    graph = "g (float[3] x) => (float[3] y) { w = Constant <value = float[3] {1, 2, 3}> () y = Mul(x, w) }"
+    assert inspect(save_model(tmp_path / "model.onnx", graph))["weights"] == 3
+
+
 def test_external_data_is_counted_once(tmp_path):
     model = onnx.load(save_layers(path := tmp_path / "layers.onnx"))
     assert inspect(path)["data_file_bytes"] == 0

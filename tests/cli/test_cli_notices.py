@@ -35,7 +35,7 @@ def test_only_a_machine_with_a_card_hears_of_drivers(tmp_path):
     model = save_echo(tmp_path / "echo.onnx", x=("f4", [2]))
     without, with_card = (on_bus(tmp_path, vendor, "run", model).stderr for vendor in ("0x8086", "0x10de"))
     assert [line.split()[0] for line in without.splitlines()] == ["Device", "Input"]
-    assert re.search(r"The CPU was chosen, since .*(driver|CUDA back end).*keelrt doctor", with_card)
+    assert re.search(r"There is no usable GPU: .*(driver|CUDA back end).*keelrt doctor", with_card)
 
     asked = on_bus(tmp_path, "0x8086", "run", model, "--device", "cuda")
     assert asked.returncode == 1 and re.search("has no NVIDIA GPU|no CUDA back end", asked.stderr)

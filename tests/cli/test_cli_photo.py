@@ -153,7 +153,9 @@ def test_softmax(tmp_path):
 def test_softmax_needs_one_axis_of_classes(tmp_path, photo):
     maps = save_echo(tmp_path / "maps.onnx", x=("f4", ["n", 3, 8, 8]))
     assert "a row of the output is x_out: float32 3x8x8" in refusal("run", maps, "--images", photo.parent, "--softmax")
-    both = save_model(tmp_path / "both.onnx", "g (float[2, 3] x) => (float[2, 3] a, float[2, 3] b) { a = Abs(x) b = Neg(x) }")
+    both = save_model(
+        tmp_path / "both.onnx", "g (float[2, 3] x) => (float[2, 3] a, float[2, 3] b) { a = Abs(x) b = Neg(x) }"
+    )
     assert "--output-name" in refusal("run", both, "--softmax")
     outputs = outputs_of(both, "--softmax", "--output-name", "b")
     assert list(outputs) == ["b"] and outputs["b"].sum(1) == pytest.approx([1, 1])

@@ -125,8 +125,7 @@ def test_without_a_driver_the_cpu_is_used_and_the_reason_given(port, folder):
     library = "nvcuda.dll" if port.is_windows else "libcuda.so.1"
     assert done.stderr.startswith("Device cpu")
     refusal = port.keelrt("run", model, "--device", "cuda", status=1).stderr
-    assert library in refusal
-    assert (library in done.stderr) == ("has no NVIDIA GPU" not in refusal)
+    assert (library in done.stderr) == (library in refusal) == ("has no NVIDIA GPU" not in refusal)
 
 
 def test_the_server_is_said_to_be_elsewhere(port):

@@ -135,6 +135,12 @@ TEST_F(HostFiles, WhetherThereMayBeACard) {
   }
   put("sys/bus/pci/devices/0000:01:00.0/vendor", "0x10de\n");
   EXPECT_TRUE(may_have_card()) << "the host has one that was not passed in";
+  fs::remove_all(root_ / "sys/bus");
+  put("dev/dxg", "");
+  put("usr/lib/wsl/lib/libdxcore.so", "");
+  EXPECT_FALSE(may_have_card()) << "Windows has no NVIDIA driver";
+  put("usr/lib/wsl/lib/libcuda.so.1", "");
+  EXPECT_TRUE(may_have_card());
 }
 
 TEST_F(HostFiles, FoldersThatCanBeMade) {

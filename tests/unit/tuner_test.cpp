@@ -149,9 +149,8 @@ TEST(Tuner, RefusesAWinnerWithOtherResults) {
     Chain chain({kImprovable, step(3, {{"right", 10}, {.name = "wrong", .microseconds = 1, .fault = fault}})});
     chain.tune();
     EXPECT_EQ(chain.run(), (Names{"quick", "right"}));
-    EXPECT_EQ(
-        chain.notices,
-        Names{"node \"step 1\" (Add): the tactic wrong is not used, since its results differ from those of right; report this as a bug"});
+    EXPECT_EQ(chain.notices, Names{"node \"step 1\" (Add): the tactic wrong is not used, since its results differ from "
+                                   "those of right; report this as a bug"});
   }
 }
 
@@ -161,9 +160,8 @@ TEST(Tuner, RefusesAWinnerThatWritesBesideItsPart) {
   part.dtype = DType::F16;
   Chain chain({part});
   chain.tune();
-  EXPECT_EQ(
-      chain.notices,
-      Names{"node \"step 0\" (Add): the tactic spills is not used, since its results differ from those of right; report this as a bug"});
+  EXPECT_EQ(chain.notices, Names{"node \"step 0\" (Add): the tactic spills is not used, since its results differ from "
+                                 "those of right; report this as a bug"});
 }
 
 TEST(Tuner, ChecksTheEndOfALargeOutput) {
@@ -202,12 +200,14 @@ TEST(Tuner, SaysWhatTheWorkspaceLimitCost) {
   EXPECT_EQ(summary({{"a", 10}, {"b", 8, 1024}}, 3, "b"), "");
   EXPECT_EQ(summary({{"a", 10}, {"b", 11, 2048}, {"c", 12, 4096}}, 3, "a"),
             "the workspace limit of 1 KiB skipped 2 tactics; keep it, since none would have been faster");
-  EXPECT_EQ(summary({{"a", 10}, {"b", 11, 4096}, {"c", 7, 2048}}, 3, "a"),
-            "the workspace limit of 1 KiB skipped 2 tactics; 1 would have won, saving up to 6.0 us a run; raise it to 2 "
-            "KiB to lose nothing");
-  EXPECT_EQ(summary({{"a", 5, 4096}, {"b", 11}}, 0, "b"),
-            "the workspace limit of 1 KiB skipped 1 tactic; 1 would have been chosen by the estimate; raise it to 4 KiB "
-            "to lose nothing");
+  EXPECT_EQ(
+      summary({{"a", 10}, {"b", 11, 4096}, {"c", 7, 2048}}, 3, "a"),
+      "the workspace limit of 1 KiB skipped 2 tactics; 1 would have won, saving up to 6.0 us a run; raise it to 2 "
+      "KiB to lose nothing");
+  EXPECT_EQ(
+      summary({{"a", 5, 4096}, {"b", 11}}, 0, "b"),
+      "the workspace limit of 1 KiB skipped 1 tactic; 1 would have been chosen by the estimate; raise it to 4 KiB "
+      "to lose nothing");
   EXPECT_NE(summary({{"a", 5, 4096}, {"b", 11, 2048}}, 0, "b").find("cannot keep to it"), std::string::npos);
 }
 

@@ -120,7 +120,7 @@ def load(source: Source, options: SessionOptions, providers: Mapping[str, Provid
             reasons.append(f"cuda:{gpus[name].ordinal} cannot be used: {error.args[0].rstrip('.')}")
             continue
         if reasons:
-            notify(f"Using {name}, since {'; and '.join(dict.fromkeys(reasons))}.")
+            notify(f"Using {name}, since {'; and '.join(dict.fromkeys(reasons))}. List it first if that is meant.")
         in_use = [each for each, _, _ in attempts[index:] if each in gpus and gpus[each].ordinal == engine.ordinal]
         return Loaded(engine, {each: gpus[each].options for each in in_use} | {CPU: {}})
     raise AssertionError("the last provider either works or raises")

@@ -185,6 +185,8 @@ NvidiaSystem read_nvidia_system(const fs::path& root) {
   system.control_device = device_state(root / "dev/nvidiactl");
   system.memory_device = device_state(root / "dev/nvidia-uvm");
   system.wsl_device = device_state(root / "dev/dxg");
+  system.wsl_lacks_driver =
+      is_present(root / "usr/lib/wsl/lib/libdxcore.so") && !is_present(root / "usr/lib/wsl/lib/libcuda.so.1");
   return system;
 }
 

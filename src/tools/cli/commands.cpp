@@ -19,8 +19,7 @@ void tell_device(const Engine& engine, const Options& options) {
   const KeelrtEngineInfo& info = engine.info();
   tell("Device {}: {}; {} kernels; {}", info.device, info.device_name, info.kernels, info.precision);
   if (options.device == "auto" && info.device == std::string_view("cpu") && info.reason != keel::os::kNoNvidiaGpu)
-    advise(formatted("The CPU was chosen, since there is {}", info.reason),
-           "see `keelrt doctor`, or give --device cpu");
+    advise(formatted("There is {}", info.reason), "see `keelrt doctor`, or give --device cpu");
 }
 
 Engine load_engine(const ModelArguments& model) {

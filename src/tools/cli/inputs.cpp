@@ -60,13 +60,14 @@ std::string guessed_shapes_text(std::span<const TensorInfo> declared, const Shap
   return text.empty() ? "NAME:SHAPE" : shell_word(text);
 }
 
+// A shape that no tensor can have is left for the run to report, with its input's name.
 KeelrtShapeFit fit_of(const Engine& engine, std::span<const Shape> shapes) {
-  // The run reports a shape that is too long.
   if (std::ranges::any_of(shapes, [](const Shape& shape) { return shape.size() > KEELRT_MAX_RANK; })) return {};
   std::vector<TensorView> inputs;
   for (const Shape& shape : shapes) inputs.emplace_back(nullptr, DType::UInt8, shape, nullptr, 0);
   KeelrtShapeFit fit{};
-  detail::check(keelrt_engine_shape_fit(engine.raw(), detail::raw(inputs.data()), inputs.size(), &fit));
+  const KeelrtStatus status = keelrt_engine_shape_fit(engine.raw(), detail::raw(inputs.data()), inputs.size(), &fit);
+  if (status != KEELRT_INVALID_ARGUMENT) detail::check(status);
   return fit;
 }
 

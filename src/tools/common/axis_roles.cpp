@@ -34,6 +34,12 @@ bool is_cache(const TensorInfo& input) {
   return input.shape && input.shape->size() >= 3 && !is_mask(input) && name_holds(input.name, {"past", "cache"});
 }
 
+bool is_recurrent_state(const TensorInfo& input) {
+  const std::string& name = input.name;
+  return name == "h" || name == "c" || name == "h0" || name == "c0" ||
+         (name_holds(name, {"state"}) && !name_holds(name, {"hidden_state"}));
+}
+
 // A cache is [..., tokens, depth], or has its tokens on its only open axis.
 void name_cache_axes(const TensorInfo& input, Roles& roles) {
   using enum AxisRole;
@@ -76,6 +82,9 @@ Roles roles_of(const TensorInfo& input, bool model_has_cache) {
   }
   // An image may come without a batch, as torchvision's detectors take it.
   if (axes.size() == 3 && axes[0].size == 3 && axes[1].size < 0 && axes[2].size < 0) return {Channels, Height, Width};
+  // A recurrent layer's state is [layers, batch, width].
+  if (axes.size() == 3 && axes[0].size > 0 && roles[1] == Other && is_recurrent_state(input))
+    return {Other, Batch, Other};
   for (size_t axis = 1; const AxisRole usual : usual_layout(input)) {
     if (roles[axis] == Other) roles[axis] = usual;
     ++axis;

@@ -79,7 +79,10 @@ class Guesser {
           std::ranges::count(guess.deciding, index) == 0)
         guess.deciding.push_back(index);
     });
-    const auto size_or = [&](AxisRole role, int64_t otherwise) { return has(role) ? size_of({role, ""}) : otherwise; };
+    const auto size_or = [&](AxisRole role, int64_t otherwise) {
+      if (has(role)) return size_of({role, ""});
+      return fixed_sides_.contains(role) ? fixed_sides_.at(role) : otherwise;
+    };
     guess.sizes = {.past = size_or(Past, 0),
                    .length = size_or(Samples, size_or(Sequence, size_or(Source, 1))),
                    .height = size_or(Height, RunSizes().height),
@@ -99,6 +102,7 @@ class Guesser {
     const bool is_telling =
         declared < 0 || role == Total || (role == Sequence && name_holds(input.name, {"input_ids"}));
     if (known_[index][axis] >= 0 && is_telling) given_.emplace(key, known_[index][axis]);
+    if (declared > 0 && (role == Height || role == Width)) fixed_sides_.emplace(role, declared);
   }
 
   void for_each_open_axis(keel::FunctionRef<void(size_t input, size_t axis, const SizeKey&)> visit) const {
@@ -196,6 +200,7 @@ class Guesser {
   std::vector<std::vector<SizeKey>> keys_;  // none for an input whose shape has not the declared rank
   std::map<SizeKey, int64_t> given_;
   std::map<SizeKey, int64_t> guessed_;
+  std::map<AxisRole, int64_t> fixed_sides_;  // of the first image that declares them
   KeelrtShapeFit fit_{};
   int64_t trials_ = 0;
 };

@@ -12,8 +12,7 @@ namespace {
 os::Library open_library() {
   os::Library library(os::kCudaLibrary);
   if (library.is_open()) return library;
-  if (!os::may_have_nvidia_gpu())
-    fail(ErrorCode::DeviceUnavailable, "{}, nor {}. Use the CPU.", os::kNoNvidiaGpu, os::kCudaLibrary);
+  if (!os::may_have_nvidia_gpu() && !os::has_wsl_gpu()) fail(ErrorCode::DeviceUnavailable, "{}", os::kNoNvidiaGpu);
   if (os::kIsWindows) {
     fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). Install the NVIDIA driver.",
          library.failure());

@@ -162,8 +162,11 @@ Chain follow_chain(const Machine& machine, const DriverProbe& probe) {
   const keel::os::NvidiaSystem& system = probe.system;
   const bool reaches_gpu = probe.start_error == 0 || !machine.gpus.empty();
   if (!reaches_gpu && !keel::os::may_have_nvidia_gpu(machine.host, system)) {
-    const Result none = pci_device(machine, system);
-    return {{{"PCI device", "absent", none.detail}},
+    const bool is_wsl = machine.host.wsl != 0;
+    const Result none = is_wsl ? Result{"Windows shares no NVIDIA driver with WSL", "no-gpu",
+                                        formatted("If there is a card after all: {}", kInstallInWindows)}
+                               : pci_device(machine, system);
+    return {{{is_wsl ? "WSL device" : "PCI device", "absent", none.detail}},
             Finding{none.cause, Severity::Note, "This machine has no NVIDIA GPU, so models run on its CPU.",
                     none.detail, none.fix}};
   }

@@ -15,7 +15,8 @@
 
 namespace keel::os {
 
-KEEL_JSON(NvidiaSystem, lists_pci, pci_gpus, pci_driver, module_version, control_device, memory_device, wsl_device)
+KEEL_JSON(NvidiaSystem, lists_pci, pci_gpus, pci_driver, module_version, control_device, memory_device, wsl_device,
+          wsl_lacks_driver)
 
 }  // namespace keel::os
 

@@ -58,6 +58,8 @@ Found small_kernels(const Report& report) {
 Found outside_steps(const Report& report) {
   const double outside = report.seconds.resident - report.step_sum_seconds;
   if (outside < std::max(0.3 * report.run_seconds, 1e-3)) return {};
+  // A busy or throttled machine interrupts whole runs more often than single steps, and has its own finding.
+  if (!is_healthy(report.machine_findings)) return {};
   return Finding{
       "outside-steps",
       Severity::Slow,
@@ -76,28 +78,19 @@ bool is_far_from_roofline(const Report& report, const StepReport& step) {
          step.least_seconds > 10 * (step.roofline_seconds + (calls * report.ceilings.launch_seconds));
 }
 
-bool does_excess_arithmetic(const StepReport& step) {
-  // A composite's own count is that of its body, which its kernel does not run.
-  return step.kind != "selection" && step.flops > step.judged_flops();
-}
-
-bool does_excess_work(const StepReport& step) {
-  return does_excess_arithmetic(step) || step.bytes > step.judged_bytes();
-}
-
 // One operator's steps may be of both kinds, so they reach the threshold together, and the larger kind is the cause.
 Found far_from_roofline(const Report& report) {
   const auto is_far = [&](const StepReport& step) { return is_far_from_roofline(report, step); };
   const Totals steps = total_of(report, is_far);
   if (steps.seconds < 0.2 * report.run_seconds) return {};
   const Totals excess =
-      total_of(report, [&](const StepReport& step) { return is_far(step) && does_excess_work(step); });
+      total_of(report, [&](const StepReport& step) { return is_far(step) && step.does_excess_work(); });
   const bool is_excess = 2 * excess.seconds > steps.seconds;
   std::string evidence = formatted("{} took {} for work that needs {} at the ceilings. {}",
                                    counted(steps.calls, "kernel"), duration_text(steps.seconds),
                                    duration_text(steps.roofline_seconds), longest_text(is_excess ? excess : steps));
   const StepReport& longest = *(is_excess ? excess : steps).longest;
-  if (is_excess && does_excess_arithmetic(longest)) {
+  if (is_excess && longest.does_excess_arithmetic()) {
     evidence += formatted(" It does {} where {} would do.", amount_text(longest.flops, "FLOP"),
                           amount_text(longest.judged_flops(), "FLOP"));
   } else if (is_excess) {

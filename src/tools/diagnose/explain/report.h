@@ -46,6 +46,9 @@ struct StepReport {
 
   [[nodiscard]] double judged_flops() const { return needed_flops.value_or(flops); }
   [[nodiscard]] double judged_bytes() const { return needed_bytes.value_or(bytes); }
+  // A composite's own count is that of its body, which its kernel does not run.
+  [[nodiscard]] bool does_excess_arithmetic() const { return kind != "selection" && flops > judged_flops(); }
+  [[nodiscard]] bool does_excess_work() const { return does_excess_arithmetic() || bytes > judged_bytes(); }
   [[nodiscard]] bool is_kernel() const { return kind != "host" && kind != "wait" && kind != "control"; }
 };
 
