@@ -9,6 +9,7 @@ import onnx
 import pytest
 from cli_support import assert_same, keelrt, outputs_of, refusal, save_echo, save_model
 from explain_support import normal, save_with_weights
+
 from models import decoder
 
 CACHE = ("f4", ["batch_size", 2, "past_sequence_length", 4])
