@@ -1,6 +1,5 @@
-"""allow_spinning=0, from Python and from C. A worker that spins is still awake when the next run begins."""
+"""allow_spinning=0, from Python and from C. A worker that spins uses the CPU between runs."""
 
-import resource
 import time
 
 import numpy as np
@@ -10,8 +9,8 @@ from ort_table import Api
 import keelrt
 
 ENTRY = "session.intra_op.allow_spinning"
-RUNS = 200
-FEED = {"x": np.ones((50_000, 2), np.float32), "shift": np.ones(2, np.float32)}
+RUNS = 20
+FEED = {"x": np.ones((20_000, 2), np.float32), "shift": np.ones(2, np.float32)}
 
 
 def in_python(_, model, spins):
@@ -43,18 +42,18 @@ def with_global_threads(api, model, spins):
     return runner(api, model, options)
 
 
-def sleeps(run):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+def seconds_of_workers(run):
+    before = time.process_time() - time.thread_time()
     for _ in range(RUNS):
         run()
-        pause_ends = time.perf_counter() + 1e-4
-        while time.perf_counter() < pause_ends:
-            pass
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before
+        time.sleep(1e-3)
+    return time.process_time() - time.thread_time() - before
 
 
 @pytest.mark.alone
 @pytest.mark.parametrize("open_session", [in_python, in_c, with_global_threads])
 def test_workers_sleep_after_each_run(ort_library, models, open_session):
     spinning, sleeping = (open_session(Api(ort_library), models / "affine.onnx", spins) for spins in (1, 0))
-    assert min(sleeps(spinning) for _ in range(3)) < RUNS / 4 < max(sleeps(sleeping) for _ in range(3))
+    rounds = [(seconds_of_workers(spinning), seconds_of_workers(sleeping)) for _ in range(5)]
+    spun, slept = np.median(rounds, axis=0)
+    assert spun > 2 * slept

@@ -6,9 +6,11 @@ seeded.py NAME FOLDER
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from uses import photograph
 
 
 def conv(inputs, outputs, stride=1, dilation=1):
@@ -104,7 +106,7 @@ class Scrfd(nn.Module):
         self.heads = nn.ModuleList(nn.Conv2d(80, 2 * width, 3, padding=1) for width in (1, 4, 10))
         # Few anchors pass the threshold, and their boxes and points have a face's layout.
         face = torch.tensor([-1.0, -1, 1, -1, 0, 0, -1, 1, 1, 1])
-        for head, bias in zip(self.heads, (torch.tensor([-1.5]), torch.full([4], 4.0), 2 * face), strict=True):
+        for head, bias in zip(self.heads, (torch.tensor([-1.0]), torch.full([4], 4.0), 2 * face), strict=True):
             head.bias.data = bias.repeat(2)
 
     def forward(self, x):
@@ -131,9 +133,10 @@ def arcface():
     return nn.Sequential(conv(3, 64)[:2], nn.PReLU(64), *stages, *head)
 
 
-def export(make, side, path, dynamic_axes):
+def export(make, side, spread, path, dynamic_axes):
     torch.manual_seed(0)
-    network, images = make(), torch.rand(1, 3, side, side) * 2 - 1
+    pixels = torch.from_numpy(np.array(photograph().resize((side, side)))).permute(2, 0, 1)[None]
+    network, images = make(), (pixels - 127.5) / spread
     with torch.no_grad():
         # The norms take the statistics of this batch, which keeps the values of every layer in range.
         for layer in network.modules():
@@ -148,7 +151,7 @@ if __name__ == "__main__":
     name, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
     if name == "u2net":
-        export(U2Net, 320, folder / "u2net.onnx", {})
+        export(U2Net, 320, 58, folder / "u2net.onnx", {})
     else:
-        export(Scrfd, 640, folder / "detection.onnx", {2: "height", 3: "width"})
-        export(arcface, 112, folder / "recognition.onnx", {0: "batch"})
+        export(Scrfd, 640, 128, folder / "detection.onnx", {2: "height", 3: "width"})
+        export(arcface, 112, 128, folder / "recognition.onnx", {0: "batch"})

@@ -20,6 +20,7 @@ SENTENCES = [
     "Bake for twenty minutes.",
 ]
 SPOKEN = " ".join(SENTENCES[::2])
+PHONEMES = ["ðə kˈiːl kˈiːps ɐ bˈoʊt ˈʌpɹaɪt.", "bˈeɪk fɔːɹ twˈɛnti mˈɪnɪts."]  # noqa: RUF001
 LINES = ["KeelRT reads this line", "Invoice 2048: total 31.50"]
 SEARCHES = {
     "greedy": {},
@@ -116,10 +117,11 @@ def kokoro_onnx(model, voices):
 def sherpa_onnx(folder, recording):
     import sherpa_onnx as sherpa
 
+    speech = sherpa.GenerationConfig()
+    speech.phoneme_codepoints = [[ord(each) for each in sentence] for sentence in PHONEMES]
     vits = sherpa.OfflineTtsVitsModelConfig(
         model=f"{folder}/voice.onnx",
         tokens=f"{folder}/tokens.txt",
-        data_dir=str(folder_of("piper") / "espeak-ng-data"),
         noise_scale=0,
         noise_scale_w=0,
     )
@@ -137,7 +139,7 @@ def sherpa_onnx(folder, recording):
         while not detector.empty():
             spans.append((detector.front.start, len(detector.front.samples)))
             detector.pop()
-        return {"spans": spans, "audio": speaker.generate(SPOKEN).samples}
+        return {"spans": spans, "audio": speaker.generate(SPOKEN, speech).samples}
 
     return work
 
@@ -358,7 +360,7 @@ def median_seconds(work):
 
 def main(use, is_timed, *arguments):
     work = globals()[use](*arguments)
-    answers = {name: np.array(value) for name, value in work().items()}
+    answers = {name: np.asarray(value).copy() for name, value in work().items()}
     np.savez("answers.npz", seconds=median_seconds(work) if is_timed == "1" else 0, **answers)
 
 

@@ -79,8 +79,7 @@ AS_IN_1_24 = {
         (
             "InferenceSession",
             """get_input_epdevices get_input_memory_infos get_output_memory_infos get_provider_graph_assignment_info
-            get_tuning_results run_with_ortvaluevector set_ep_dynamic_options set_tuning_results
-            create_ortvalue_from_shape_and_type release_captured_graph""",
+            get_tuning_results run_with_ortvaluevector set_ep_dynamic_options set_tuning_results""",
         ),
     ],
     ids=lambda text: text.split()[0],
@@ -166,6 +165,18 @@ def test_an_output_may_be_asked_for_twice(ort):
     first, minus, second = on_cpu(ort).run(["square", "minus", "square"], FEED)
     assert_array_equal([first, second], [X * X, X * X])
     assert minus == -5
+
+
+@both_libraries
+@pytest.mark.parametrize("shape", [(1,), (1, 1)])
+def test_one_element_stands_for_a_scalar(ort, shape):
+    model = model_bytes("g (float[2, 3] x, float k) => (float[2, 3] y) { y = Mul(x, k) }")
+    session = ort.InferenceSession(model, providers=[CPU])
+    assert_array_equal(session.run(None, {"x": X, "k": np.full(shape, 3, np.float32)})[0], 3 * X)
+    if ort is keelrt:
+        assert session.verify({"x": X, "k": np.full(shape, 3, np.float32)}).agrees
+        with pytest.raises(keelrt.InvalidArgument, match="was given shape 3; the model declares a scalar"):
+            session.run(None, {"x": X, "k": X[0]})
 
 
 @both_libraries

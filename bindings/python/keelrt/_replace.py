@@ -21,8 +21,8 @@ _OWN_SUBPACKAGES = ("capi", "transformers")
 # Plain Python that works on models. It is used from an installed ONNX Runtime, and its sessions are then KeelRT's.
 _BORROWED_SUBPACKAGES = ("backend", "datasets", "quantization", "tools", "transformers")
 _NATIVE_MODULE = "onnxruntime_pybind11_state"
-# ONNX Runtime's own, which can be initialised only once in a process.
-_native_module: ModuleType | None = None
+# The modules of an ONNX Runtime that this process has loaded. Its native one can be initialised only once.
+_displaced: dict[str, ModuleType] = {}
 
 
 class InferenceSession(_session.InferenceSession):
@@ -32,12 +32,11 @@ class InferenceSession(_session.InferenceSession):
 
 
 def replace(version: str | None) -> None:
-    global _native_module
     _children.set_environment(version)
     before: dict[str, ModuleType] = {}
     if not hook.installed():
         before = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == _NAME}
-        _native_module = before.get(f"{_NAME}.capi.{_NATIVE_MODULE}")
+        _displaced.update(before)
         hook.install("replace_onnxruntime() was called")
         if linked := [name for name in hook.LINKED_PACKAGES if name in sys.modules]:
             notify(f"{', '.join(linked)} stays on ONNX Runtime. Call replace_onnxruntime() before it is imported.")
@@ -82,16 +81,16 @@ def borrowed_function(name: str) -> Callable[..., object]:
     """A function of ONNX Runtime's native module, which is loaded at the first call."""
 
     def call(*arguments: object, **options: object) -> object:
-        global _native_module
-        if _native_module is None:
+        key = f"{_NAME}.capi.{_NATIVE_MODULE}"
+        if key not in _displaced:
             spec = PathFinder.find_spec(_NATIVE_MODULE, [os.path.join(each, "capi") for each in installed_folders()])
             if spec is None or spec.loader is None:
                 raise Unsupported(f"{name} is part of ONNX Runtime's quantiser; install onnxruntime to use it")
             os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # KeelRT starts no telemetry, not even another's.
             module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
-            _native_module = module
-        return getattr(_native_module, name)(*arguments, **options)
+            _displaced[key] = module
+        return getattr(_displaced[key], name)(*arguments, **options)
 
     return call
 

@@ -110,12 +110,18 @@ void Declarations::check_inputs(std::span<const KeelrtTensor> given, Places& pla
            given_type(*tensor), static_cast<DType>(info.dtype));
     }
     const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
-    if (info.rank >= 0 && !std::ranges::equal(std::span(info.shape, info.rank), shape_of(*tensor), fits)) {
+    const std::span<const int64_t> shape = input_shape(index, shape_of(*tensor));
+    if (info.rank >= 0 && !std::ranges::equal(std::span(info.shape, info.rank), shape, fits)) {
       fail(ErrorCode::InvalidArgument, "the input \"{}\" was given shape {}; the model declares {}", info.name,
-           keel::shape_text(shape_of(*tensor)), shape_text(index));
+           keel::shape_text(shape), shape_text(index));
     }
     check_buffer(*tensor, bytes_needed(*tensor), role_, info.name);
   }
+}
+
+std::span<const int64_t> Declarations::input_shape(size_t index, std::span<const int64_t> given) const {
+  const auto is_one = [](int64_t size) { return size == 1; };
+  return infos_[index].rank == 0 && std::ranges::all_of(given, is_one) ? given.first(0) : given;
 }
 
 DType dtype_of(const KeelrtTensor& tensor) {
