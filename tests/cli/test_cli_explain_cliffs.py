@@ -132,6 +132,7 @@ def test_time_that_no_step_accounts_for_is_a_fault(tmp_path):
     report["seconds"]["resident"] *= 8
     assert findings(reread(tmp_path, report))["outside-steps"]["lost_share"] == pytest.approx(7 / 8, abs=0.01)
     report["machine_findings"] = [
-        {"cause": "cpu-contention", "severity": "slow"} | dict.fromkeys(("title", "evidence", "fix"), "")
+        {"cause": "cpu-contention", "severity": "slow", "lost_share": 0.5}
+        | dict.fromkeys(("title", "evidence", "fix"), "")
     ]
     assert "outside-steps" not in findings(reread(tmp_path, report))
