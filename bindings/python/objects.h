@@ -51,7 +51,29 @@ inline std::string type_text(const TensorView& tensor) {
   return to_string(tensor.dtype()) + " of shape " + printed(shape_tuple(tensor));
 }
 
+// Stops this thread for good.
+[[noreturn]] void park_thread();
+
+// For `work` that runs Python code or takes the GIL, and throws nothing but a std::exception. When Python exits it ends
+// a daemon thread by unwinding its stack, and the callers' destructors would then run without the GIL.
+template <class Work>
+auto parked_at_exit(const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception&) {
+    throw;
+  } catch (...) {
+    park_thread();
+  }
+}
+
+inline auto python_function(const char* module, const char* name) {
+  return [function = nb::object(nb::module_::import_(module).attr(name))](const auto&... arguments) {
+    return parked_at_exit([&] { return function(arguments...); });
+  };
+}
+
 // A function of keelrt._arrays, where the slow paths are.
-inline nb::object slow_path(const char* function) { return nb::module_::import_("keelrt._arrays").attr(function); }
+inline auto slow_path(const char* function) { return python_function("keelrt._arrays", function); }
 
 }  // namespace keelrt::python

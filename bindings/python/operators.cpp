@@ -31,7 +31,7 @@ void call_python(const Work& work) {
     } catch (const nb::python_error& error) {
       const nb::object earlier = take_callback_exception();
       callback_exception = nb::borrow(error.value()).release().ptr();
-      throw std::runtime_error(printed(nb::module_::import_("keelrt._operators").attr("failure_text")(error.value())));
+      throw std::runtime_error(printed(python_function("keelrt._operators", "failure_text")(error.value())));
     }
   });
 }
@@ -59,8 +59,8 @@ void give_output(const Call& call, size_t index, nb::handle value) {
   const auto& output = call.node().outputs[index];
   if (const std::optional<TensorView> view = view_of_array(output.name, value)) return call.set_output(index, *view);
   const auto dtype = static_cast<DType>(output.dtype);
-  const nb::object array = nb::module_::import_("keelrt._operators")
-                               .attr("as_output")(value, dtype == kString ? nb::none() : numpy_dtype(dtype));
+  const nb::object array =
+      python_function("keelrt._operators", "as_output")(value, dtype == kString ? nb::none() : numpy_dtype(dtype));
   if (const std::optional<TensorView> view = view_of_array(output.name, array)) return call.set_output(index, *view);
   std::vector<nb::object> held;
   call.set_output(index, value_of(output.name, array, {.dtype = KEELRT_STRING}, held));
@@ -73,7 +73,8 @@ void run_callback(const Call& call, nb::handle weak_callback, nb::handle attribu
   for (Py_ssize_t i = 0; i < std::ssize(call.inputs()); ++i)
     PyTuple_SetItem(inputs.ptr(), i, copy_for_python(call.inputs()[i]).release().ptr());
   const nb::object function = callback.attr("function");
-  const nb::object results = checked(PyObject_Call(function.ptr(), inputs.ptr(), attributes.ptr()));
+  const nb::object results =
+      checked(parked_at_exit([&] { return PyObject_Call(function.ptr(), inputs.ptr(), attributes.ptr()); }));
   const size_t wanted = call.node().output_count;
   // A list is the elements of a single output.
   const bool are_several = nb::isinstance<nb::tuple>(results) || (wanted > 1 && nb::isinstance<nb::list>(results));

@@ -40,7 +40,7 @@ class SignalTimer {
 } signal_timer;
 
 // The module has its own copy of the unwinder, which sets itself up at its first exception and aborts if the C library
-// unwinds a thread through it before that; see park_thread().
+// unwinds a thread through it before that; see parked_at_exit().
 void prepare_unwinder() {
   try {
     refuse("");
@@ -55,11 +55,7 @@ void park_thread() {
 }
 
 Unlocked::~Unlocked() {
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {
-    park_thread();
-  }
+  parked_at_exit([&] { PyEval_RestoreThread(state_); });
 }
 
 Watch::Watch(const StopFlag* flag) : flag_(flag), on_main_thread_(PyThread_get_thread_ident() == main_thread) {}

@@ -20,22 +20,15 @@ class Unlocked {
   PyThreadState* state_;
 };
 
-// Stops this thread for good. When Python exits it ends a daemon thread by unwinding its stack, which would abort the
-// process from within the library.
-[[noreturn]] void park_thread();
-
-// Calls `work` with the GIL, from a thread that may not hold it. `work` throws nothing but a std::exception.
+// Calls `work` with the GIL, from a thread that may not hold it. `work` is as for parked_at_exit().
 template <class Work>
 void with_gil(const Work& work) {
-  PyGILState_STATE state{};
+  const PyGILState_STATE state = parked_at_exit(PyGILState_Ensure);
   try {
-    state = PyGILState_Ensure();
-    work();
+    parked_at_exit(work);
   } catch (const std::exception&) {
     PyGILState_Release(state);
     throw;
-  } catch (...) {
-    park_thread();
   }
   PyGILState_Release(state);
 }

@@ -5,7 +5,7 @@
 namespace keelrt::python {
 namespace {
 
-nb::object helper(const char* function) { return nb::module_::import_("keelrt._containers").attr(function); }
+auto helper(const char* function) { return python_function("keelrt._containers", function); }
 
 // Over the objects' own bytes, which `held` keeps.
 Value tensor_of_strings(const char* name, nb::handle object, std::vector<nb::object>& held) {

@@ -46,6 +46,8 @@ void replace_initializer(onnx::GraphProto& graph, const KeelrtTensor& tensor) {
   const auto found = std::ranges::find(graph.initializers, name, &onnx::NamedTensor::name);
   if (found == graph.initializers.end()) return;
   Tensor& stored = found->tensor;
+  if (found->is_text)
+    fail(ErrorCode::Unsupported, "the initializer \"{}\" holds strings, and cannot be replaced", name);
   if (is_on_device(tensor)) fail(ErrorCode::InvalidArgument, "the initializer \"{}\" must be given on the host", name);
   if (dtype_of(tensor) != stored.dtype() || !std::ranges::equal(shape_of(tensor), stored.shape())) {
     fail(ErrorCode::InvalidArgument,

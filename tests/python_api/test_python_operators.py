@@ -97,6 +97,13 @@ def test_functions_come_as_protos_bytes_or_files_and_call_each_other(tmp_path):
     assert_array_equal(run(ALONE, options, x=X)[0], (X / 2) ** 2)
 
 
+def test_a_function_may_compare_strings_where_the_model_does_not():
+    graph = model("g (string[n] a, string[n] b) => (bool[n] y) { y = my.Op(a, b) }")
+    equal = function("Op (a, b) => (y) { y = Equal(a, b) }")
+    equal.opset_import[0].version = 19
+    assert run(graph, with_functions(equal), a=["x", "y"], b=["x", "z"])[0].tolist() == [True, False]
+
+
 def test_what_is_registered_replaces_a_built_in_operator_and_the_models_function():
     graph = onnx.load_from_string(model("g (float[n, 3] x) => (float[n, 3] y) { a = Relu(x) y = my.Op(a) }"))
     graph.functions.append(SCALED)

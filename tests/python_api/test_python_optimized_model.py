@@ -125,3 +125,31 @@ def test_a_refusal_leaves_every_file_as_it_was(source, tmp_path, name, config, p
     with pytest.raises(keelrt.Error, match=pattern):
         keelrt.InferenceSession(source, saving_to(source.parent / name, config))
     assert files() == before
+
+
+def test_the_data_file_of_a_replaced_initializer_is_spared(tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 17]> g (float[2, 3] x) => (float[2, 3] y) { y = Mul(x, w) }'
+    )
+    model.graph.initializer.append(numpy_helper.from_array(X, "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    options = saving_to(tmp_path / "saved.onnx", {DATA_FILE: "w.bin", LEAST_SIZE: "0"})
+    options.add_initializer("w", keelrt.OrtValue.ortvalue_from_numpy(X + 1))
+    with pytest.raises(keelrt.InvalidArgument, match="holds data of the model"):
+        keelrt.InferenceSession(tmp_path / "m.onnx", options)
+    assert (tmp_path / "w.bin").read_bytes() == X.tobytes()
+
+
+def test_a_model_that_cannot_be_written_leaves_the_earlier_ones_data(source, tmp_path):
+    resource = pytest.importorskip("resource")
+    options = saving_to(tmp_path / "saved.onnx", {DATA_FILE: "saved.data", LEAST_SIZE: "5"})
+    keelrt.InferenceSession(source, options)
+    options.add_initializer("w", keelrt.OrtValue.ortvalue_from_numpy(X[1]))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "saved.data").stat().st_size, limits[1]))
+    try:
+        with pytest.raises(keelrt.Error, match="File too large"):
+            keelrt.InferenceSession(source, options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_array_equal(result_of(tmp_path / "saved.onnx"), expected())

@@ -390,3 +390,24 @@ def test_a_subclass_keeps_its_own_info():
             super().__init__(MODEL, providers=[CPU])
 
     assert WithMethod(MODEL, providers=[CPU]).info() == WithAttribute().info == "mine"
+
+
+def test_a_file_in_the_ort_format_is_refused_as_one(tmp_path):
+    model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 17]> g (float x) => (float y) { y = Neg(x) }')
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(path := tmp_path / "m.ort")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    for source in (path, path.read_bytes()):
+        with pytest.raises(keelrt.NotOnnx, match=r"own \.ort format\. Use the ONNX file that it was made from"):
+            keelrt.InferenceSession(source)
+
+
+def test_an_initializer_of_strings_cannot_be_replaced_by_numbers():
+    graph = 'g () => (string[1] y) <string[1] w = {"a"}> { y = Identity(w) }'
+    options = keelrt.SessionOptions(device="cpu")
+    options.add_initializer("w", keelrt.OrtValue.ortvalue_from_numpy(np.array([99])))
+    with pytest.raises(keelrt.Unsupported, match='"w" holds strings'):
+        keelrt.InferenceSession(
+            onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> {graph}').SerializeToString(), options
+        )

@@ -259,7 +259,7 @@ void read_into(Model& model, const std::filesystem::path& path, const Initialize
   GraphReader reader(tensors, model, replaced);
   model.graph = reader.read(*graph, 0);
   for (const std::string_view function : functions) model.functions.insert(reader.read_function(function));
-  if (!reader.compares_elements()) model.strings->allow_repeats_in_runs();
+  model.strings->allow_repeats_in_runs(!reader.compares_elements());
   model.data_files = tensors.data_files();
 }
 
@@ -300,6 +300,7 @@ Functions read_functions(Model& model, SharedBytes source) {
     fail(ErrorCode::InvalidArgument, "the functions are not a binary ONNX function or model: {}",
          other ? formatted("they are {}", *other) : error.what());
   }
+  if (reader.compares_elements()) model.strings->allow_repeats_in_runs(false);
   if (functions.empty()) fail(ErrorCode::InvalidArgument, "the ONNX model that was given for its functions has none");
   return functions;
 }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <limits>
 #include <ostream>
+#include <set>
 #include <string>
 
 #include "base/function_ref.h"
@@ -50,10 +51,12 @@ class PieceWriter {
     size_ += pieces_[opening].size();
   }
 
-  void save(const std::filesystem::path& path) const {
+  // `when_written` is called before the new file takes the place of the old one.
+  void save(const std::filesystem::path& path, FunctionRef<void()> when_written) const {
     try {
       os::replace_file(path, [&](std::ostream& file) {
         for (const std::string_view piece : pieces_) file << piece;
+        if (file.flush()) when_written();
       });
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", path.string(), error.what());
@@ -110,6 +113,8 @@ class ModelCopier {
 
   [[nodiscard]] const PieceWriter& model() const { return out_; }
   [[nodiscard]] const PieceWriter& data() const { return data_; }
+  // The data files of the replaced initializers, which the model may never have opened.
+  [[nodiscard]] const std::set<std::string_view>& unread_files() const { return unread_files_; }
 
  private:
   // Copies the fields for which `rewrite` gives false.
@@ -217,6 +222,10 @@ class ModelCopier {
   bool replace(std::string_view initializer) {
     const auto found = replacements_.find(bytes_field(initializer, 8).value_or(""));
     if (found == replacements_.end()) return false;
+    for (WireReader wire(initializer); wire.next();) {
+      if (wire.field() == 13 && bytes_field(wire.bytes(), 1) == "location")
+        unread_files_.emplace(bytes_field(wire.bytes(), 2).value_or(""));
+    }
     const Tensor& value = found->second;
     out_.message(5, [&] {
       for (const int64_t size : value.shape()) out_.integer(1, size);
@@ -260,19 +269,28 @@ class ModelCopier {
   size_t least_external_bytes_;
   std::map<std::string_view, Tensor> replacements_;
   std::map<std::string_view, std::span<const DeclaredDim>> shapes_;
+  std::set<std::string_view> unread_files_;
   PieceWriter out_, data_;
 };
 
-void check_spares_source(const std::filesystem::path& file, const Model& model,
+void check_spares_source(const std::filesystem::path& file, const Model& model, const ModelCopier& copy,
                          const std::filesystem::path& source_path) {
   if (source_path.empty()) return;
   if (os::is_same_place(file, source_path))
     fail(ErrorCode::InvalidArgument, "{} is the model that is being read; choose another path", file.string());
-  for (const auto& [location, bytes] : model.data_files) {
-    // The data of an engine file is inside it.
-    if (bytes.owner == model.source.owner || !os::is_same_place(file, find_data_file(source_path, location))) continue;
+  const auto spare = [&](const std::filesystem::path& data_file) {
+    if (!os::is_same_place(file, data_file)) return;
     fail(ErrorCode::InvalidArgument, "{} holds data of the model that is being read; choose another name",
          file.string());
+  };
+  for (const auto& [location, bytes] : model.data_files) {
+    // The data of an engine file is inside it.
+    if (bytes.owner != model.source.owner) spare(find_data_file(source_path, location));
+  }
+  for (const std::string_view location : copy.unread_files()) {
+    std::error_code error;
+    const std::filesystem::path data_file = source_path.parent_path() / location;
+    if (std::filesystem::exists(os::system_path(data_file), error)) spare(data_file);
   }
 }
 
@@ -292,16 +310,18 @@ void write_model(const Model& model, const std::filesystem::path& source_path, c
                 {destination.path, destination.path.filename() += ".data", kUsualLeastExternalBytes});
     return;
   }
-  check_spares_source(destination.path, model, source_path);
-  if (copy.data().size() != 0) {
-    const std::filesystem::path data_path = destination.path.parent_path() / name;
+  check_spares_source(destination.path, model, copy, source_path);
+  const bool has_data = copy.data().size() != 0;
+  const std::filesystem::path data_path = destination.path.parent_path() / name;
+  if (has_data) {
     if (os::is_same_place(data_path, destination.path))
       fail(ErrorCode::InvalidArgument, "the model and its data file are both named {}", data_path.string());
-    check_spares_source(data_path, model, source_path);
-    os::check_replaceable(destination.path);
-    copy.data().save(data_path);
+    check_spares_source(data_path, model, copy, source_path);
   }
-  copy.model().save(destination.path);
+  // A disk that fills up must not leave an earlier model with the new one's data, whose offsets differ.
+  copy.model().save(destination.path, [&] {
+    if (has_data) copy.data().save(data_path, [] {});
+  });
 }
 
 }  // namespace keel::onnx

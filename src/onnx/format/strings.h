@@ -20,7 +20,7 @@ class StringTable {
 
   // For a model that compares strings only with its own. The tables that continue this one then give a new id to each
   // string that this one lacks, which spares them a hash table.
-  void allow_repeats_in_runs() { allows_repeats_ = true; }
+  void allow_repeats_in_runs(bool allows) { allows_repeats_ = allows; }
 
   // Makes room for that many more strings.
   void expect(int64_t count);
