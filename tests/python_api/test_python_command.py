@@ -56,6 +56,7 @@ def test_a_module_with_a_version_and_its_exit_status(tmp_path):
         ([], 2, "give one of a program"),
         (["run", "model.onnx"], 1, "there is no script run"),
         (["--onnxruntime-version", "newest", "-c", ""], 1, "'newest' is not of the form 1.32.0"),
+        (["-I", "-c", ""], 1, "such as -I, go before -m keelrt"),
         (["--which", 2**30], 1, f"there is no process {2**30}"),
     ],
 )

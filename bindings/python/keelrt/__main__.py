@@ -58,6 +58,8 @@ def _run(program: list[str], version: str | None) -> NoReturn:
     """In a new interpreter, since this one has imported NumPy, which a program may want to configure first."""
     if _children.ignores_environment():
         raise InvalidArgument("under -E, -I or -S a program needs --enable, or a call of replace_onnxruntime()")
+    if program[0].startswith("-") and program[0][:2] not in ("-", "-m", "-c"):
+        raise InvalidArgument(f"Python's own flags, such as {program[0]}, go before -m keelrt")
     if not program[0].startswith("-") and not os.path.exists(program[0]):
         raise InvalidArgument(f"there is no script {program[0]}. The command for models is `keelrt`, without python -m")
     _children.set_environment(version)

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 from keelrt._errors import InvalidArgument, NoSuchFile
 from keelrt._options import BuildOptions, Profile, SessionOptions, Shape
@@ -35,9 +34,9 @@ def build(
     `progress` is True for a bar on standard error, or a function of the fraction done and the activity, which may
     return False to end the timing early. The model may be an engine file, whose options stand where none are given.
     """
-    if output is not None and not (folder := Path(output).absolute().parent).is_dir():
+    if output is not None and not os.path.isdir(folder := os.path.realpath(os.path.dirname(output))):
         raise NoSuchFile(f"{os.fspath(output)}: there is no folder {folder}")
-    if output is not None and timing_cache is not None and Path(output).resolve() == Path(timing_cache).resolve():
+    if output is not None and timing_cache is not None and os.path.realpath(output) == os.path.realpath(timing_cache):
         raise InvalidArgument(f"{os.fspath(output)} cannot be both the engine file and the timing cache")
     all_profiles = [profiles] if isinstance(profiles, Mapping) else list(profiles)
     if shapes:

@@ -4,9 +4,7 @@ import functools
 import numbers
 import operator
 import os
-import secrets
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
 
 from keelrt import _native
@@ -53,7 +51,7 @@ class Generator:
         if options and options.optimized_model_filepath:
             raise Unsupported("a Generator does not write optimized_model_filepath; an InferenceSession does")
         self._operators = settings.operators  # The engine refers to callbacks only weakly.
-        self._folder = Path(folder).absolute()
+        self._folder = os.path.realpath(folder)
         self._native = _native.open_generator(encoded_path(folder), settings)
         engine, self.vocabulary, self.max_length, sampling = self._native.info()
         self.info = EngineInfo(*engine)
@@ -86,7 +84,7 @@ class Generator:
             chosen["temperature"],
             min(chosen["top_k"], _INT32_END - 1),
             chosen["top_p"],
-            chosen.get("seed", secrets.randbits(64)) % (1 << 64),
+            chosen.get("seed", int.from_bytes(os.urandom(8))) % (1 << 64),
         )
         self._sequence = object()
         return self._tokens(self._sequence, most)
@@ -120,6 +118,7 @@ class Generator:
             from tokenizers import Tokenizer
         except ImportError as error:
             raise Unsupported('text needs the package tokenizers: pip install "keelrt[text]"') from error
-        if not (path := self._folder / "tokenizer.json").is_file():
+        if not os.path.isfile(path := os.path.join(self._folder, "tokenizer.json")):
             raise NoSuchFile(f"{path}: there is no such file")
-        return Tokenizer.from_buffer(path.read_bytes())
+        with open(path, "rb") as file:
+            return Tokenizer.from_buffer(file.read())

@@ -1,7 +1,7 @@
 """The options of ONNX Runtime's CUDA and TensorRT providers, as bindings/ort_options reads them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from keelrt import _native
 from keelrt._options import BuildOptions, ProviderOptions, Shape
@@ -10,8 +10,7 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 
 
-@dataclass(frozen=True)
-class GpuRequest:
+class GpuRequest(NamedTuple):
     ordinal: int
     precision: str  # "" for the providers' default: tf32 where the card has it
     stream: int

@@ -1,10 +1,8 @@
 """From a model, session options and providers to an engine: which device, which precision, and what to fall back on."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,8 +22,7 @@ _REFUSED_ENTRIES = {
 }
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     data: bytes  # a path or a model
     is_path: bool
     brings_precision: bool  # the caller gave an engine file
@@ -44,11 +41,10 @@ class Source:
         """The same model, whatever the working folder becomes."""
         if not self.is_path or os.path.isabs(self.data):
             return self
-        return dataclasses.replace(self, data=os.path.join(os.getcwdb(), self.data))
+        return self._replace(data=os.path.join(os.getcwdb(), self.data))
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """What _native reads."""
 
     device: str
@@ -87,8 +83,7 @@ class Settings:
         )
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(NamedTuple):
     engine: _native.Engine
     providers: dict[str, dict[str, str]]  # those in effect, with their options
 
@@ -101,7 +96,7 @@ def load(source: Source, options: SessionOptions, providers: Mapping[str, Provid
     attempts = attempts_for(known, options._config)
     if options.device or not providers:
         limit = settings.gpu_memory_limit or next((limit for _, limit, _ in attempts if limit), 0)
-        engine = _open(source, dataclasses.replace(settings, device=options.device or default, gpu_memory_limit=limit))
+        engine = _open(source, settings._replace(device=options.device or default, gpu_memory_limit=limit))
         if engine.ordinal == CPU_ORDINAL:
             return Loaded(engine, {CPU: {}})
         in_effect = {"device_id": engine.ordinal, "use_tf32": engine.info()[4] == "tf32"}
@@ -111,7 +106,7 @@ def load(source: Source, options: SessionOptions, providers: Mapping[str, Provid
 
     reasons = [f"KeelRT has no {name}" for name in providers if name not in known]
     for index, (name, limit, may_fall_back) in enumerate(attempts):
-        limited = dataclasses.replace(settings, gpu_memory_limit=settings.gpu_memory_limit or limit)
+        limited = settings._replace(gpu_memory_limit=settings.gpu_memory_limit or limit)
         try:
             engine = _open(source, _for_provider(limited, source, gpus.get(name)))
         except DeviceUnavailable as error:
@@ -148,7 +143,7 @@ def portable(source: Source, engine: _native.Engine, options: SessionOptions) ->
 def _for_provider(settings: Settings, source: Source, gpu: GpuRequest | None) -> Settings:
     if gpu is None:
         precision = settings.precision or ("" if source.brings_precision else "fp32")
-        return dataclasses.replace(settings, device="cpu", precision=precision)
+        return settings._replace(device="cpu", precision=precision)
     _native.device_info(gpu.ordinal)  # fails before the model is read, and in words that do not depend on it
     precision = settings.precision or gpu.precision
     if not precision and not source.brings_precision:
@@ -157,10 +152,10 @@ def _for_provider(settings: Settings, source: Source, gpu: GpuRequest | None) ->
     if gpu.build and gpu.build.timing_cache and not settings.build:
         os.makedirs(os.path.dirname(gpu.build.timing_cache), exist_ok=True)
     device = f"cuda:{gpu.ordinal}"
-    return dataclasses.replace(settings, device=device, precision=precision, build=build, stream=gpu.stream)
+    return settings._replace(device=device, precision=precision, build=build, stream=gpu.stream)
 
 
 def _open(source: Source, settings: Settings) -> _native.Engine:
     if source.is_tuned:
-        settings = dataclasses.replace(settings, build=None)
+        settings = settings._replace(build=None)
     return _native.load(source.data, source.is_path, settings)

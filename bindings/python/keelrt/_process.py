@@ -4,10 +4,12 @@ import functools
 import os
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from keelrt import _native
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 class SurvivesFork(Protocol):
@@ -22,8 +24,10 @@ def register(session: SurvivesFork) -> None:
 
 
 @functools.cache
-def background() -> ThreadPoolExecutor:
+def background() -> "Executor":
     """The threads of run_async(). Python waits for their work before it exits."""
+    from concurrent.futures import ThreadPoolExecutor  # It is slow to import.
+
     return ThreadPoolExecutor(4, "keelrt")
 
 

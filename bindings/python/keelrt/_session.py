@@ -5,7 +5,6 @@ import dataclasses
 import operator
 import os
 import time
-import traceback
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
@@ -117,6 +116,8 @@ class InferenceSession:
             try:
                 callback(outputs, user_data, message)
             except Exception:
+                import traceback  # It is slow to import.
+
                 traceback.print_exc()
 
         _process.background().submit(work)

@@ -29,7 +29,7 @@ def reported_version() -> str:
 
 def installed() -> "Hook | None":
     """This file may have been loaded under two names, so the hook is not known by its class."""
-    return next((each for each in sys.meta_path if hasattr(each, "why_keelrt")), None)  # type: ignore[misc]
+    return next((each for each in sys.meta_path if hasattr(each, "why_keelrt")), None)  # type: ignore[return-value]
 
 
 def install(reason: str, version: str = "") -> None:
