@@ -30,7 +30,7 @@ try:
         each.name: [[NUMBERS.get(each.type, str)(cell)] for cell in columns[each.name]] for each in session.get_inputs()
     }
 except KeyError as name:
-    parser.error(f"{given.table} has no column {name}; its header is {header}")
+    parser.error(f"{given.table} has no column {name}; its header is {header}. Rename one, or give --delimiter")
 except ValueError as error:
     parser.error(f"{given.table} is not a table of this model's values with this --delimiter and --encoding: {error}")
 
