@@ -59,9 +59,10 @@ def cases() -> dict[str, Case]:
     flags = {"nbest_size": np.array([0]), "alpha": np.zeros(1, np.float32)} | dict.fromkeys(
         ["add_bos", "add_eos", "reverse", "fairseq"], np.array([False])
     )
-    callback = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["" : 18, "{DOMAIN}" : 1]>'
-        f" g (float[n] x) => (float[n] y) {{ y = {DOMAIN}.Twice(x) }}"
+    header = f'<ir_version: 9, opset_import: ["" : 18, "{DOMAIN}" : 1]>'
+    callback = onnx.parser.parse_model(f"{header} g (float[n] x) => (float[n] y) {{ y = {DOMAIN}.Twice(x) }}")
+    signs = onnx.parser.parse_model(
+        f"{header} g (float[n] x) => (float[n] a, float[n] b) {{ a, b = {DOMAIN}.NegPos(x) }}"
     )
     one, many = np.array(corpus[:1], object), np.array(corpus[:64], object)
     return {
@@ -70,6 +71,7 @@ def cases() -> dict[str, Case]:
         "GPT-2, 64 sentences": (gpt2, {"input_text": many}),
         "SentencePiece, 1 sentence": (unigram, {"inputs": one} | flags),
         "SentencePiece, 64 sentences": (unigram, {"inputs": many} | flags),
+        "NegPos, 1,000,000 floats": (signs, {"x": np.linspace(-1, 1, 1_000_000, dtype=np.float32)}),
         "Python callback, 4 floats": (callback, {"x": np.ones(4, np.float32)}),
         "Python callback, 100,000 floats": (callback, {"x": np.ones(100_000, np.float32)}),
     }
