@@ -114,6 +114,8 @@ def test_only_work_on_characters_is_a_host_step(device):
     on_host = [step for step in session.profile(feeds()[0]) if step.kernel.startswith("host")]
     assert [(step.kernel, step.device) for step in on_host] == [("host join strings", "cpu")]
     assert "StringConcat" in on_host[0].nodes
+    first = session.profile(feeds()[0])[0]
+    assert (first.kernel, first.device) == ("convert inputs", "cpu") and first.seconds > 0
 
 
 @pytest.mark.parametrize(("node", "message"), [("Add(x, x)", "not defined on strings"), ("Equal(x, n)", "strings")])

@@ -81,3 +81,8 @@ def test_flags_that_do_not_fit_the_model(stand_in):
     assert 'the input "x" has the open shape [-1]' in stand_in.refusal()
     assert "-b 1000000000: out of host memory" in stand_in.refusal("-b", 10**9, "--shape", "x:100000")
     assert "JSON cannot carry" in stand_in.refusal("--shape", "x:1", "--input-tensor-format", "json")
+
+
+def test_usual_shapes_are_offered_for_open_ones(stand_in):
+    stand_in.inputs = [tensor("input_ids", "INT64", -1, -1), tensor("images", "FP32", -1, 3, -1, -1)]
+    assert stand_in.refusal().endswith("as in --shape input_ids:128 --shape images:3,640,640\n")
