@@ -10,8 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import sources
 import uses
+from kokoro_cuts import PHASE, SPECTRUM
 from numpy.testing import assert_array_equal
+from sources import GPT2, KOKORO, MINILM, PIPER, SMOLLM, WHISPER
 
 from models import decoder
 
@@ -20,15 +23,8 @@ pytestmark = pytest.mark.skipif(not PYTHON, reason="tests/drop_in/run.sh install
 
 VOICE_RATE, RECORDING_RATE = 22050, 16000
 MODELS = Path(os.environ.get("KEELRT_DROP_IN_MODELS", ""))
-REVISIONS = {
-    (FLAN_T5 := "google/flan-t5-small"): "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
-    (GPT2 := "distilbert/distilgpt2"): "2290a62682d06624634c1f46a6ad5be0f47f38aa",
-    (KOKORO := "onnx-community/Kokoro-82M-v1.0-ONNX"): "1939ad2a8e416c0acfeecc08a694d14ef25f2231",
-    (MINILM := "Xenova/all-MiniLM-L6-v2"): "751bff37182d3f1213fa05d7196b954e230abad9",
-    (PIPER := "rhasspy/piper-voices"): "787e2bde51f316fdd6727dbe37b765f37c766413",
-    (SMOLLM := "HuggingFaceTB/SmolLM2-135M-Instruct"): "12fd25f77366fa6b3b4b768ec3050bf629380bac",
-    (WHISPER := "openai/whisper-tiny"): "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
-}
+FLAN_T5 = "google/flan-t5-small"
+REVISIONS = sources.REVISIONS | {FLAN_T5: "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab"}
 EXPORT = """
 import sys
 from optimum.exporters.onnx import main_export
@@ -138,7 +134,9 @@ def test_rembg(answers):
 def test_insightface(answers):
     theirs, ours = answers("insightface", seeded("faces"))
     assert theirs["embedding"].shape == (4, 512)
-    assert_close(theirs, ours, ["bbox", "kps", "det_score", "embedding"])
+    assert_close(theirs, ours, ["bbox", "kps", "det_score", "of a fixed crop"])
+    # Faces are cropped in bytes, where the last bit of a key point can change a pixel by a level.
+    assert_close(theirs, ours, ["embedding"], limit=0.01)
 
 
 def test_piper(speech):
@@ -148,19 +146,26 @@ def test_piper(speech):
 
 
 def test_kokoro_onnx(answers, tmp_path):
-    """The spectrum of its source magnifies rounding (docs/internals/real-models.md), so a copy holds that steady."""
+    """The model magnifies rounding in two places, as tests/real/kokoro_cuts.py says.
+
+    So the package runs copies of it that end at each place in turn, and have ONNX Runtime's values at the earlier ones.
+    """
     style = np.random.default_rng(0).normal(0, 0.1, (1, 1, 256))
-    np.savez(tmp_path / "voices.npz", seeded=np.float32(style.repeat(510, 0)))
+    np.savez(voices := tmp_path / "voices.npz", seeded=np.float32(style.repeat(510, 0)))
     published = download(KOKORO, ["onnx/model.onnx"]) / "onnx/model.onnx"
-    model = onnx.load(published)
-    place, transform = next(each for each in enumerate(model.graph.node) if each[1].op_type == "STFT")
-    spectrum, transform.output[0] = transform.output[0], "unsteady"
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.01), "level"))
-    model.graph.node.insert(place + 1, onnx.helper.make_node("Clip", ["unsteady", "level", "level"], [spectrum]))
-    onnx.save(model, tmp_path / "steady.onnx")
-    assert_close(*answers("kokoro_onnx", tmp_path / "steady.onnx", tmp_path / "voices.npz", timed=False), ["audio"])
-    theirs, ours = answers("kokoro_onnx", published, tmp_path / "voices.npz")
+    theirs, ours = answers("kokoro_onnx", published, voices)
     assert len(theirs["audio"]) == len(ours["audio"]) > 48000 and np.isfinite(ours["audio"]).all()
+
+    model = onnx.load(published)
+    graph = model.graph
+    for end, shape in [(PHASE, (1, 9, -1)), (SPECTRUM, (1, -1, 11, 2)), (graph.output[0].name, -1)]:
+        graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, None))
+        onnx.save(model, tmp_path / "part.onnx")
+        theirs, ours = answers("kokoro_onnx", tmp_path / "part.onnx", voices, timed=False)
+        assert_close(theirs, ours, ["audio"])
+        graph.initializer.append(onnx.numpy_helper.from_array(theirs["audio"].reshape(shape), f"{end} given"))
+        for node in graph.node:
+            node.input[:] = [f"{end} given" if name == end else name for name in node.input]
 
 
 def test_sherpa_onnx(answers, voice, recording, tmp_path):

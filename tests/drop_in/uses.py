@@ -92,7 +92,8 @@ def insightface(folder):
 
     def work():
         faces = analysis.get(image, max_num=4)
-        return {field: [face[field] for face in faces] for field in ("bbox", "kps", "det_score", "embedding")}
+        fields = {field: [face[field] for face in faces] for field in ("bbox", "kps", "det_score", "embedding")}
+        return fields | {"of a fixed crop": recognition.get_feat(image[100:212, 200:312])}
 
     return work
 
