@@ -3,6 +3,7 @@
 python examples/chat.py FOLDER
 """
 
+import argparse
 import json
 import sys
 from pathlib import Path
@@ -11,7 +12,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 import keelrt
 
-folder = Path(sys.argv[1])
+parser = argparse.ArgumentParser(description="A chat in the terminal.")
+parser.add_argument("folder", type=Path, help="as onnxruntime-genai's model builder writes it")
+folder = parser.parse_args().folder
 settings = json.loads((folder / "tokenizer_config.json").read_bytes())
 apart = folder / "chat_template.jinja"
 source = apart.read_text(encoding="utf-8-sig") if apart.exists() else settings["chat_template"]

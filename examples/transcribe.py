@@ -5,6 +5,7 @@ python examples/transcribe.py FOLDER SPEECH.wav
 
 import argparse
 import json
+import shlex
 import wave
 from pathlib import Path
 
@@ -37,10 +38,13 @@ parser.add_argument("speech", type=Path)
 parser.add_argument("--language", default="en", help="the code of the spoken language")
 given = parser.parse_args()
 
-with wave.open(str(given.speech)) as file:
-    if (file.getframerate(), file.getnchannels(), file.getsampwidth()) != (RATE, 1, 2):
-        parser.error(f"convert the file first: ffmpeg -i {given.speech} -ar 16000 -ac 1 converted.wav")
-    speech = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768
+try:
+    with wave.open(str(given.speech)) as file:
+        if (file.getframerate(), file.getnchannels(), file.getsampwidth()) != (RATE, 1, 2):
+            raise wave.Error("it is not 16-bit mono at 16 kHz")
+        speech = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768
+except wave.Error as error:
+    parser.error(f"{error}; convert it: ffmpeg -i {shlex.quote(str(given.speech))} -ar 16000 -ac 1 converted.wav")
 
 config = json.loads((given.folder / "generation_config.json").read_bytes())
 bands = json.loads((given.folder / "preprocessor_config.json").read_bytes())["feature_size"]

@@ -13,7 +13,7 @@ echo "== What limits this model here?"
 keelrt explain "$model" "${shapes[@]}" --seconds 0.5 --html report.html --json >here.json
 keelrt explain here.json
 
-echo "== Would it be right in fp16?"
+echo "== Is it right? A GPU is checked in fp16, and a CPU in fp32."
 keelrt verify "$model" "${shapes[@]}" --precision fp16 || (($? == 3))
 
 echo "== What would other cards give?"

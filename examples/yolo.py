@@ -21,6 +21,8 @@ given = parser.parse_args()
 
 session = keelrt.InferenceSession(given.model)
 metadata = session.get_modelmeta().custom_metadata_map
+if "names" not in metadata or "imgsz" not in metadata:
+    parser.error(f"{given.model} lacks the class names and the image size that Ultralytics exports")
 names, (height, width) = ast.literal_eval(metadata["names"]), ast.literal_eval(metadata["imgsz"])
 
 # The model was trained on letterboxed images: scaled to fit, and centred on grey.
@@ -43,6 +45,8 @@ classes, areas = scores.argmax(axis=1), sizes.prod(axis=1) / scale**2
 
 # Non-maximum suppression keeps the best box, drops those of its class that overlap it, and repeats.
 order = np.argsort(-scores.max(axis=1), kind="stable")
+if not order.size:
+    print(f"No object scores above {given.confidence}.")
 while order.size:
     best, rest = order[0], order[1:]
     corners = boxes[best].clip(0, photo.size * 2).round().astype(int)

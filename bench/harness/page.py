@@ -78,7 +78,7 @@ def write_summary() -> None:
         {
             "Workload": title,
             "Cases": str(len(ratios)),
-            "Beside": peer,
+            "Compared with": peer,
             "Speed-up": f"**{statistics.geometric_mean(ratios):.2f}**",
             "Range": f"{min(ratios):.2f} to {max(ratios):.2f}",
         }

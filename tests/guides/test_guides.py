@@ -104,6 +104,8 @@ def test_whisper(reader):
     stand_ins.whisper(reader.folder)
     assert reader.run(commands("whisper", "Run")) == "one two\none two\n"
     assert 'no language "xx"' in reader.run("python examples/transcribe.py whisper speech.wav --language xx", status=2)
+    (reader.folder / "my talk.mp3").write_bytes(b"ID3" + bytes(100))
+    assert "ffmpeg -i 'my talk.mp3'" in reader.run("python examples/transcribe.py whisper 'my talk.mp3'", status=2)
 
 
 @pytest.mark.skipif(not WHEEL, reason="needs tests/guides/run.sh")
@@ -123,6 +125,12 @@ def test_tabular_models(reader):
     assert reader.run(commands("tabular", "Run")) == promised("tabular")
     (reader.folder / "table.csv").write_text("\ufeff" + table.replace(",", ", ") + ",,,\n\n", "utf-8", newline="\r\n")
     assert reader.run(commands("tabular", "Run")) == promised("tabular")
+    (reader.folder / "table.csv").write_text(table.replace(",", ";").replace(".", ","))
+    european = commands("tabular", "Run") + " --delimiter ';'"
+    assert "line 2: " in reader.run(european, status=2)
+    assert reader.run(european + " --decimal ,") == promised("tabular").replace(",", ";").replace(".", ",")
+    (reader.folder / "table.csv").write_text(table.replace("4.7", ""))
+    assert "line 3: petal_length is ''" in reader.run(commands("tabular", "Run"), status=2)
     (reader.folder / "table.csv").write_text(table.replace("petal_width", "width"))
     assert "no column 'petal_width'" in reader.run(commands("tabular", "Run"), status=2)
 
