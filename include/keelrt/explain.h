@@ -49,7 +49,7 @@ typedef struct KeelrtStepRecords {
   int64_t least_bytes;           /* the device memory that such a plan needs at least */
   int32_t compiled_for_inputs;   /* whether these inputs needed a plan of their own */
   const KeelrtOrigins* origins;  /* for each step, its `nodes` as data */
-  const KeelrtNeededWork* needs; /* for each step */
+  const KeelrtNeededWork* needs; /* for each step; its own work in a plan that was not run */
 } KeelrtStepRecords;
 
 /* Times each step within whole runs, so that it finds the caches as it does there and the times add up to a run's.

@@ -164,12 +164,12 @@ KeelrtStatus keelrt_plan_steps(const char* path, const KeelrtEngineOptions* opti
         auto [model, module] =
             import_alone(read_source(&given(path, "path")), chosen, given(inputs, input_count, "inputs"));
         const passes::Precisions precisions(chosen.gpu.precision, chosen.node_precisions, module.origins);
-        const OperatorNeeds needs(module);
         const std::unique_ptr<Target> target = cuda::make_offline_target(chosen.gpu);
         auto [steps, unknown, bytes] =
             runtime::planned_steps(compiler::outline(std::move(module), precisions, *target).plan);
         if (precision != nullptr) *precision = to_string(chosen.gpu.precision).data();
-        const auto judge = [&](std::span<StepWork> work) { needs.judge(work, {}); };
+        // An estimate is bound by the work that its kernels would do, needed or not.
+        const auto judge = [](std::span<StepWork> /*work*/) {};
         hand_over(std::move(steps), judge, {.unknown_count = unknown, .least_bytes = bytes}, records, owner);
       },
       path);
