@@ -2,7 +2,6 @@
 
 import os
 import re
-import statistics
 import subprocess
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 PYTHON = os.environ.get("KEELRT_DROP_IN_PYTHON")
-ROUNDS = int(os.environ.get("KEELRT_DROP_IN_ROUNDS", "0"))
+IS_TIMED = "KEELRT_DROP_IN_TIMES" in os.environ
 LAUNCHERS = {"onnxruntime": [], "keelrt": ["-m", "keelrt"]}
 # uses.py refuses Python's own connections. These also stop the telemetry of native code.
 OFFLINE = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "ANONYMIZED_TELEMETRY": "False"}
@@ -42,18 +41,17 @@ def answers(tmp_path_factory):
     """Gives ONNX Runtime's, then KeelRT's. At least that many `processes` must have loaded the library."""
 
     def answer(use, *arguments, processes=1, borrows=False, timed=True):
-        found, seconds = {}, {library: [] for library in LAUNCHERS}
-        for _ in range(max(ROUNDS * timed, 1)):
-            for library in LAUNCHERS:
-                folder = tmp_path_factory.mktemp(f"{use}-{library}")
-                found[library], ours, theirs = run_use(use, library, arguments, folder, ROUNDS > 0 and timed)
-                if library == "keelrt":
-                    assert len(ours) >= processes and bool(theirs) == borrows
-                else:
-                    assert len(theirs) >= processes and not ours
-                seconds[library].append(found[library].pop("seconds"))
-        if ROUNDS and timed:
-            TIMES[use] = [statistics.median(each) for each in seconds.values()]
+        found = {}
+        for library in LAUNCHERS:
+            folder = tmp_path_factory.mktemp(f"{use}-{library}")
+            found[library], ours, theirs = run_use(use, library, arguments, folder, IS_TIMED and timed)
+            if library == "keelrt":
+                assert len(ours) >= processes and bool(theirs) == borrows
+            else:
+                assert len(theirs) >= processes and not ours
+        seconds = [each.pop("seconds") for each in found.values()]
+        if IS_TIMED and timed:
+            TIMES[use] = seconds
         return found["onnxruntime"], found["keelrt"]
 
     return answer
@@ -63,4 +61,4 @@ def pytest_terminal_summary(terminalreporter):
     if TIMES:
         terminalreporter.write_line("| Use | ONNX Runtime, ms | KeelRT, ms | Speed-up |\n|---|---|---|---|")
     for use, (theirs, ours) in TIMES.items():
-        terminalreporter.write_line(f"| {use} | {theirs * 1e3:.1f} | {ours * 1e3:.1f} | {theirs / ours:.2f} |")
+        terminalreporter.write_line(f"| {use} | {theirs * 1e3:.4g} | {ours * 1e3:.4g} | {theirs / ours:.2f} |")

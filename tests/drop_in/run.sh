@@ -13,7 +13,7 @@ while (($# > 0)); do
   case $1 in
     --python) version=${2:?--python needs a version} && shift ;;
     --wheels) wheels=$(realpath "${2:?--wheels needs a folder}") && shift ;;
-    --times) export KEELRT_DROP_IN_ROUNDS=3 ;;
+    --times) export KEELRT_DROP_IN_TIMES=1 ;;
     *) break ;;
   esac
   shift

@@ -239,10 +239,11 @@ def test_greedy_tokens_of_whisper(answers, recording):
     assert_same_tokens(*answers("optimum_transcription", exported(WHISPER), recording), "minutes")
 
 
-def test_onnxruntime_genai(answers, tmp_path):
-    decoder.write_folder(tmp_path, "tiny", "f32")
-    theirs, ours = answers("onnxruntime_genai", tmp_path)
-    for search in uses.SEARCHES:
+@pytest.mark.parametrize(("size", "searches"), [("tiny", list(uses.SEARCHES)), ("135m", ["greedy"])])
+def test_onnxruntime_genai(answers, tmp_path, size, searches):
+    decoder.write_folder(tmp_path, size, "f32")
+    theirs, ours = answers("onnxruntime_genai", tmp_path, *searches, timed=size != "tiny")
+    for search in searches:
         assert_array_equal(ours[search], theirs[search], search)
     assert_close(theirs, ours, ["greedy logits"])
 

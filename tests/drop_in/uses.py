@@ -270,7 +270,7 @@ def optimum_transcription(folder, recording):
     return greedy(ORTModelForSpeechSeq2Seq.from_pretrained(folder), inputs, processor.batch_decode)
 
 
-def onnxruntime_genai(folder):
+def onnxruntime_genai(folder, *searches):
     import onnxruntime_genai as genai
 
     model = genai.Model(folder)
@@ -278,8 +278,8 @@ def onnxruntime_genai(folder):
 
     def work():
         answers = {}
-        for search, given in SEARCHES.items():
-            options, parameters = {"batch_size": 1, "max_length": 72} | given, genai.GeneratorParams(model)
+        for search in searches:
+            options, parameters = {"batch_size": 1, "max_length": 72} | SEARCHES[search], genai.GeneratorParams(model)
             parameters.set_search_options(**options)
             generator = genai.Generator(model, parameters)
             generator.append_tokens(prompts[: options["batch_size"]])
@@ -352,7 +352,7 @@ def refuse_network(event, arguments):
 
 def median_seconds(work):
     times = []
-    while len(times) < 3 or sum(times) < 1:
+    while len(times) < 3 or sum(times) < 2:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
