@@ -122,9 +122,10 @@ class Context {
       frame_.set_input(index, on_device(index < given_inputs() ? request.input(index) : Memory{&run_number}, index));
     }
     outputs_.begin(request, is_queued);
-    if (!run_frame(request)) return false;
-    outputs_.deliver(frame_.addresses());
-    return true;
+    const bool ran = run_frame(request);
+    if (ran) outputs_.deliver(frame_.addresses());
+    if (!state_.host_results.empty()) state_.host_results.clear();
+    return ran;
   }
 
   const Plan& plan_;

@@ -9,6 +9,8 @@
 namespace keel::runtime {
 namespace {
 
+constexpr int64_t kLeastUncopiedBytes = 4096;
+
 // The If that nothing follows, if there is one and it gives all the plan's outputs.
 const Branch* final_branch(const Plan& plan) {
   const Segment& last = plan.segments.back();
@@ -175,7 +177,7 @@ bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) 
     std::vector<int64_t> shape = evaluate(type.shape, state.symbols);
     const int64_t bytes = checked_product(shape) * size_of(type.dtype);
     timing.bytes += static_cast<double>(bytes);
-    if (state.device.info().is_host && bytes > 0) {
+    if (state.is_host && bytes > 0) {
       inputs.emplace_back(type.dtype, std::move(shape), SharedBytes{{addresses_[buffer], static_cast<size_t>(bytes)}});
       continue;
     }
@@ -192,13 +194,19 @@ bool Frame::finish(RunState& state, const HostCall& call, SegmentState& memory) 
   }
   for (size_t i = 0; i < call.symbols.size(); ++i) state.symbols[call.symbols[i]] = memory.numbers[i];
   memory.results.resize(results.size());
+  bool keeps_results = false;
   for (size_t i = 0; i < results.size(); ++i) {
     const int64_t bytes = plan_.buffers[call.results[i]].bytes.evaluate(state.symbols);
     ensure(bytes == std::ssize(results[i].bytes()), "a host step's result has the wrong size");
-    addresses_[call.results[i]] = state.reserve(memory.results[i][0], bytes);
-    if (bytes > 0) state.stream->upload(addresses_[call.results[i]], results[i].data(), bytes);
+    // One without an owner lies in an input, whose memory may be used again.
+    const bool stays = bytes >= kLeastUncopiedBytes && results[i].storage().owner &&
+                       state.kernels_can_use({results[i].data()}, results[i].dtype());
+    addresses_[call.results[i]] = stays ? results[i].data() : state.reserve(memory.results[i][0], bytes);
+    if (!stays && bytes > 0) state.stream->upload(addresses_[call.results[i]], results[i].data(), bytes);
+    keeps_results = keeps_results || stays;
     timing.bytes += static_cast<double>(bytes);
   }
+  if (keeps_results) state.host_results[&call] = std::move(results);
   if (state.timings == nullptr) return true;
   timing.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   timing.kernel = "host " + call.function->name;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct RunState {
   std::vector<StepTiming>* timings = nullptr;  // set while profiling
   SegmentProbe* probe = nullptr;               // set while tuning or verifying
   const Guard* refuted = nullptr;              // the assumption that ended the run
+  // Large results of host steps, which the CPU's kernels read where they lie until the run ends.
+  std::map<const HostCall*, std::vector<Tensor>> host_results;
   bool is_host = device.info().is_host;
 
   char* reserve(Block& block, int64_t bytes) { return working_memory.reserve(block, device, *stream, bytes); }

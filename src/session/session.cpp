@@ -156,7 +156,10 @@ void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTe
   call.watch(watchers);
   // A run that is timed or probed calls back anew, so that each step has its real cost.
   std::optional<onnx::CallJournal> journal;
-  if (model_.callbacks) journal.emplace(timings == nullptr && watchers.probe == nullptr);
+  if (model_.callbacks) {
+    journal.emplace(timings == nullptr && watchers.probe == nullptr,
+                    [this](int64_t bytes) { return output_memory_->allocate(bytes, false); });
+  }
   try {
     const bool has_run = (general_ && general_->run(call, timings)) ||
                          (!needs_pieces_ && !call.is_refuted_by_data() && variants_.run(call, timings));

@@ -270,6 +270,24 @@ def test_each_call_of_a_function_gives_a_callback_its_own_attributes(outputs):
     assert_array_equal(run(graph, options, x=X)[0], 10 * X)
 
 
+@on_each_device
+@pytest.mark.parametrize("outputs", [LIKE_FIRST, ()], ids=["plan", "pieces"])
+def test_large_results_last_while_a_loop_and_later_nodes_read_them(outputs, device):
+    graph = model("""g (float[n] x, int64 trips) => (float[n] first, float[n] last, float[t, n] all) {
+        first = my.Op(x)
+        last, all = Loop(trips, "", first) <body = c (int64 i, bool go, float[n] a) => (bool on, float[n] b, d) {
+            on = Identity(go)
+            b = my.Op(a)
+            d = Add(a, b)
+        }>
+    }""")
+    session = keelrt.InferenceSession(graph, with_callback(lambda a: a + 1, outputs, device))
+    for size in (40_000, 2_000, 40_000):
+        x = np.arange(size, dtype=np.float32)
+        first, last, stacked = run(session, None, x=x, trips=np.array(3))
+        assert_array_equal([first, last, *stacked], [x + 1, x + 4, 2 * x + 3, 2 * x + 5, 2 * x + 7])
+
+
 def test_rows_never_share_a_callback_even_on_constants():
     graph = model("g (float[n, 3] x) => (float[n, 3] y) <float c = {0}> { [mine] a = my.Op(c) y = Add(x, a) }")
     facts = keelrt.InferenceSession(graph, with_callback(Counter(), LIKE_FIRST)).batching()

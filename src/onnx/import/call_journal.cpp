@@ -2,14 +2,20 @@
 
 #include <utility>
 
+#include "os/memory.h"
+
 namespace keel::onnx {
 namespace {
+
+// A loop may call without end. The calls past this many bytes of results are made again.
+constexpr int64_t kMostBytes = int64_t{64} << 20;
 
 thread_local CallJournal* current_journal = nullptr;
 
 }  // namespace
 
-CallJournal::CallJournal(bool is_on) : outer_(std::exchange(current_journal, is_on ? this : nullptr)) {}
+CallJournal::CallJournal(bool is_on, ResultAllocator allocate)
+    : outer_(std::exchange(current_journal, this)), allocate_(std::move(allocate)), room_(is_on ? kMostBytes : -1) {}
 
 CallJournal::~CallJournal() { current_journal = outer_; }
 
@@ -24,8 +30,8 @@ CallbackResults CallJournal::call(const CallbackKernel& kernel, std::span<const 
     // Rounding has sent this plan down another branch.
     journal->entries_.resize(journal->next_);
   }
-  const CallJournal hidden(false);
-  CallbackResults results = kernel.run(inputs);
+  const CallJournal hidden(false, os::allocate);
+  CallbackResults results = kernel.run(inputs, journal != nullptr ? journal->allocate_ : hidden.allocate_);
   if (journal != nullptr && may_start_again) journal->record(kernel, results);
   return results;
 }

@@ -8,8 +8,8 @@ namespace keel::onnx {
 
 class CallJournal {
  public:
-  // One that is not on only hides that of an outer run.
-  explicit CallJournal(bool is_on);
+  // One that is not on keeps nothing, and hides that of an outer run.
+  CallJournal(bool is_on, ResultAllocator allocate);
   ~CallJournal();
   CallJournal(const CallJournal&) = delete;
   CallJournal& operator=(const CallJournal&) = delete;
@@ -28,9 +28,10 @@ class CallJournal {
   void record(const CallbackKernel& kernel, const CallbackResults& results);
 
   CallJournal* outer_;
+  ResultAllocator allocate_;
   std::vector<Entry> entries_;
   size_t next_ = 0;
-  int64_t room_ = int64_t{64} << 20;  // a loop may call without end; calls past this are made again
+  int64_t room_;
 };
 
 }  // namespace keel::onnx

@@ -23,12 +23,15 @@ struct CallbackOutput {
 // One for each output of the node. Strings are ids of the run's table.
 using CallbackResults = std::vector<Tensor>;
 
+// Gives host memory for them, as os::allocate() does.
+using ResultAllocator = std::function<std::shared_ptr<void>(int64_t bytes)>;
+
 class CallbackKernel {
  public:
   virtual ~CallbackKernel() = default;
 
   // Takes the inputs that are not left out. Called from many threads at once.
-  [[nodiscard]] virtual CallbackResults run(std::span<const Tensor> inputs) const = 0;
+  [[nodiscard]] virtual CallbackResults run(std::span<const Tensor> inputs, const ResultAllocator& allocate) const = 0;
 
   std::vector<CallbackOutput> outputs;
 };

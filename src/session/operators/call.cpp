@@ -56,9 +56,12 @@ void KeelrtCall::check_shape(size_t index, std::span<const int64_t> shape) const
 const Tensor& KeelrtCall::add_result(size_t index, std::span<const int64_t> shape) {
   check_shape(index, shape);
   if (results_[index]) keel::fail(ErrorCode::OperatorFailed, "its callback gave {} twice", label(index));
-  const int32_t dtype = output(index).dtype;
-  return results_[index].emplace(dtype == KEELRT_STRING ? DType::I64 : onnx::element_type(dtype),
-                                 std::vector(shape.begin(), shape.end()));
+  const DType dtype = output(index).dtype == KEELRT_STRING ? DType::I64 : onnx::element_type(output(index).dtype);
+  const int64_t bytes = checked_mul(checked_product(shape), size_of(dtype));
+  std::shared_ptr<void> memory = (*allocate_)(bytes);
+  const std::string_view elements(static_cast<const char*>(memory.get()), bytes);
+  return results_[index].emplace(dtype, std::vector(shape.begin(), shape.end()),
+                                 SharedBytes{elements, std::move(memory)});
 }
 
 void* KeelrtCall::allocate_output(size_t index, std::span<const int64_t> shape) {

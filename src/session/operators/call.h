@@ -18,8 +18,8 @@ struct KeelrtCall {
   // For `create`, which gives no outputs.
   explicit KeelrtCall(keel::session::CallThreads threads) : threads_(threads) {}
   KeelrtCall(keel::session::CallThreads threads, std::span<const KeelrtNodeOutput> outputs,
-             std::span<const KeelrtTensor> inputs)
-      : threads_(threads), outputs_(outputs), inputs_(inputs), results_(outputs.size()) {}
+             std::span<const KeelrtTensor> inputs, const keel::onnx::ResultAllocator& allocate)
+      : threads_(threads), outputs_(outputs), inputs_(inputs), allocate_(&allocate), results_(outputs.size()) {}
 
   // The first failure stands.
   void fail(KeelrtStatus status, const char* message);
@@ -40,6 +40,7 @@ struct KeelrtCall {
   keel::session::CallThreads threads_;
   std::span<const KeelrtNodeOutput> outputs_;
   std::span<const KeelrtTensor> inputs_;
+  const keel::onnx::ResultAllocator* allocate_ = nullptr;
   std::vector<std::optional<keel::Tensor>> results_;
   std::optional<keel::Error> failure_;
 };

@@ -123,7 +123,8 @@ class CallersKernel final : public onnx::CallbackKernel {
     for (size_t index = 0; index < outputs.size(); ++index) settle(node_->outputs[index], outputs[index]);
   }
 
-  [[nodiscard]] onnx::CallbackResults run(std::span<const Tensor> given) const override {
+  [[nodiscard]] onnx::CallbackResults run(std::span<const Tensor> given,
+                                          const onnx::ResultAllocator& allocate) const override {
     TensorViews views;
     std::vector<KeelrtTensor> inputs;
     inputs.reserve(node_->inputs.size());
@@ -137,7 +138,7 @@ class CallersKernel final : public onnx::CallbackKernel {
         inputs.push_back(TensorViews::of_numbers(name, *next++));
       }
     }
-    KeelrtCall call(threads_, node_->outputs, inputs);
+    KeelrtCall call(threads_, node_->outputs, inputs, allocate);
     run_(state_.get(), &call, inputs.data(), inputs.size());
     return call.take_results(outputs);
   }
