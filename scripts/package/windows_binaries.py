@@ -53,4 +53,5 @@ class WindowsBinary:
         if self.path.suffix != ".exe" and self.is_ours:
             if found := ALIGNED_AVX_MOVE.search(self.dump("-d", "--no-show-raw-insn", "--no-addresses")):
                 raise ReleaseError(f"{name} holds `{found[0].strip()}`, but GCC does not align Windows' stack for AVX")
-            check_exports(self.path, set(self.exports()))
+            # nanobind exports its exceptions, which on Windows cannot clash with those of another module.
+            check_exports(self.path, {name for name in self.exports() if "nanobind" not in name})
