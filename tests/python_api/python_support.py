@@ -19,7 +19,10 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 FEED = {"x": X, "n": np.array(5)}
 
 # A test that takes `ort` passes on ONNX Runtime too, which shows that what it expects is ONNX Runtime's behaviour.
-both_libraries = pytest.mark.parametrize("ort", [keelrt, onnxruntime], ids=["keelrt", "onnxruntime"])
+not_under_wine = pytest.mark.skipif(sys.platform == "win32", reason="ONNX Runtime's own errors crash it under Wine")
+both_libraries = pytest.mark.parametrize(
+    "ort", [keelrt, pytest.param(onnxruntime, marks=not_under_wine)], ids=["keelrt", "onnxruntime"]
+)
 needs_real_gpu = pytest.mark.skipif(os.environ.get("KEELRT_SIMULATE_GPU") == "1", reason="the GPU is simulated")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 
