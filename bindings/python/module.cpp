@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <filesystem>
+
 #include "keelrt/model.h"
 #include "python/arrays.h"
 #include "python/building.h"
@@ -28,6 +30,10 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
       if (PyErr_GivenExceptionMatches(cause.ptr(), PyExc_Exception) == 0) raised = cause;
     }
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  } catch (const std::filesystem::filesystem_error& error) {
+    // A str may hold lone surrogates, which on Windows name no file.
+    if (error.code() != std::errc::illegal_byte_sequence) throw;
+    translate(std::make_exception_ptr(Error(KEELRT_INVALID_ARGUMENT, "a path is not valid Unicode")), nullptr);
   }
 }
 

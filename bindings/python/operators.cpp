@@ -22,16 +22,31 @@ Held hold(nb::object object) {
   return {new nb::object(std::move(object)), [](const nb::object* own) { with_gil([&] { delete own; }); }};
 }
 
+// Python 3.11 holds an exception as its type, its arguments and its traceback until it is asked for the object.
+nb::object exception_of(nb::python_error& error) {
+  error.restore();
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
+  Py_DecRef(type);
+  Py_DecRef(traceback);
+  return nb::steal(value);
+}
+
 // Calls `work` with the GIL. Python's exception waits until the library has returned, and becomes its error's cause.
 template <class Work>
 void call_python(const Work& work) {
   with_gil([&] {
     try {
       work();
-    } catch (const nb::python_error& error) {
+    } catch (nb::python_error& error) {
+      const nb::object raised = exception_of(error);
       const nb::object earlier = take_callback_exception();
-      callback_exception = nb::borrow(error.value()).release().ptr();
-      throw std::runtime_error(printed(python_function("keelrt._operators", "failure_text")(error.value())));
+      callback_exception = raised.inc_ref().ptr();
+      throw std::runtime_error(printed(python_function("keelrt._operators", "failure_text")(raised)));
     }
   });
 }

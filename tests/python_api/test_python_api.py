@@ -1,6 +1,7 @@
 """Loading and running in the Python package: inputs of every form, errors, and KeelRT's additions."""
 
 import gc
+import os
 import sys
 import threading
 import tracemalloc
@@ -164,7 +165,7 @@ def test_bad_calls(session):
     ("model", "options", "error"),
     [
         ("absent.onnx", {}, keelrt.NoSuchFile),
-        ("absent\udcff.onnx", {}, FileNotFoundError),
+        ("absent\udcff.onnx", {}, keelrt.InvalidArgument if os.name == "nt" else FileNotFoundError),
         ("null\0.onnx", {}, keelrt.InvalidArgument),
         (b"<html>", {}, keelrt.NotOnnx),
         (model_bytes("g (float[2] x) => (float[2] y) { y = Relu(nowhere) }"), {}, keelrt.InvalidModel),

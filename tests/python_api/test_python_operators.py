@@ -308,6 +308,7 @@ def test_an_exception_is_the_cause_and_the_session_goes_on(graph, device):
     with pytest.raises(keelrt.OperatorFailed, match=r'"mine".*failed with KeyError: .no such word') as failure:
         run(session, None, x=X)
     assert isinstance(failure.value.__cause__, KeyError)
+    assert failure.value.__cause__.__traceback__.tb_frame.f_code is fail_twice.__code__
     with pytest.raises(KeyboardInterrupt):
         run(session, None, x=X)
     assert_array_equal(run(session, None, x=X)[0], -X * X)

@@ -1,5 +1,6 @@
 """Execution providers: their options, and what happens when one cannot be used."""
 
+import os
 import warnings
 
 import numpy as np
@@ -103,13 +104,13 @@ def test_tensorrt_options_become_build_options():
         ],
         level=5,
         workspace_limit=2**31,
-        timing_cache="les caches/keelrt.timing",
+        timing_cache=os.path.join("les caches", "keelrt.timing"),
         engine_cache="les caches",
     )
 
 
 def test_a_cache_folder_keeps_its_name():
-    for folder in ("True", "caf\udce9"):
+    for folder in ("True", "café" if os.name == "nt" else "caf\udce9"):
         request = read_gpu_options(TENSORRT, {"trt_engine_cache_enable": 1, "trt_engine_cache_path": folder})
         assert request.build.engine_cache == request.options["trt_engine_cache_path"] == folder
 

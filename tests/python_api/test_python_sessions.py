@@ -340,8 +340,8 @@ def test_a_relative_profile_stays_in_the_folder_where_it_began(tmp_path, monkeyp
     lost = on_cpu(keelrt, MODEL, keelrt.SessionOptions(enable_profiling=True, profile_file_prefix="absent/trace"))
     monkeypatch.chdir("later")
     name = session.end_profiling()
-    assert name == f"../{next(tmp_path.glob('é_*.json')).name}"
-    with pytest.raises(FileNotFoundError, match=r"the profile .*absent/trace_.*: there is no folder"):
+    assert Path(name) == Path("..", next(tmp_path.glob("é_*.json")).name)
+    with pytest.raises(FileNotFoundError, match=r"the profile .*absent.trace_.*: there is no folder"):
         lost.end_profiling()
     (tmp_path / "absent").mkdir()
     assert json.loads(Path(lost.end_profiling()).read_text())
