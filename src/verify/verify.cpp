@@ -88,7 +88,8 @@ Report verify(Subject& subject, double tolerance) {
       chooses_limit && std::ranges::any_of(report.outputs, departs) && allow_for_rounding(run, wanted, report.outputs);
   const auto departed = std::ranges::find_if(report.outputs, departs);
   if (departed == report.outputs.end()) {
-    report.finding.text = "Every kernel and every output agrees with the reference.";
+    report.finding.text =
+        formatted("In {}, every kernel and every output agrees with the reference.", subject.precision());
     if (is_sensitive) {
       report.finding.text +=
           " The outputs have wider limits than usual, because rounding alone moves the reference that much.";

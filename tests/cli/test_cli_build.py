@@ -87,7 +87,7 @@ def test_naming_an_input_again_adds_a_profile(model):
     ("flags", "message"),
     [
         (["--shapes", "image:1x3"], 'names "image", but the model has no such input; it has "x", "shift"'),
-        (["--shapes", "x:1x4"], 'gives the input "x" the shape 1x4; the model declares batchx3'),
+        (["--shapes", "x:1x4"], 'gives the input "x" the shape 1x4; the model declares batch x 3'),
         (["--min-shapes", "x:8x3", "--max-shapes", "x:2x3"], "min <= opt <= max"),
         (["--min-shapes", "x:1", "--max-shapes", "x:2x3"], "the same number of axes"),
         (["--opt-shapes", "x:axb"], '--opt-shapes: "a"'),
@@ -191,7 +191,7 @@ def test_tuning_records_serve_the_engine_and_the_next_build(model):
     engine, log = build(model, *flags, device="cuda")
     assert counts(log) == (4, 0)
     assert counts(build(engine, "--level", 4, device="cuda", name="again.plan")[1]) == (4, 4)
-    assert "nothing was timed" in build(model, *PROFILE, "--level", 0, device="cuda", name="quick.plan")[1]
+    assert "no kernel was tuned" in build(model, *PROFILE, "--level", 0, device="cuda", name="quick.plan")[1]
 
     for batch in (1, 3, 8, 50):
         assert_affine(engine, batch, "cuda")

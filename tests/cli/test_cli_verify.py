@@ -18,7 +18,7 @@ def model(tmp_path):
 def test_agreement(model):
     result = keelrt("verify", model, "--device", "cpu", "--shapes", "*:5x3")
     assert re.findall(r"^(\w+): error .*, within the limit of 2.00e-04$", result.stdout, re.MULTILINE) == ["y", "moved"]
-    assert result.stdout.endswith("Every kernel and every output agrees with the reference.\n")
+    assert result.stdout.endswith("In fp32, every kernel and every output agrees with the reference.\n")
     assert "Checked 2 kernels" in result.stderr
 
 

@@ -350,7 +350,7 @@ def test_an_engine_file(tmp_path):
     ("shapes", "outputs", "message"),
     [
         ({"z": (1, 4)}, None, 'no input named "z"'),
-        ({"x": (1, 5)}, None, "declares nx4"),
+        ({"x": (1, 5)}, None, "declares n x 4"),
         (None, ["z"], 'no output named "z"'),
     ],
 )

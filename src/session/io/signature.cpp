@@ -66,7 +66,8 @@ std::string Declarations::shape_text(size_t index) const {
     dims.push_back(stored.shape[axis] >= 0 ? std::to_string(stored.shape[axis]) : name);
   }
   if (infos_[index].rank < 0) return "no shape";
-  return dims.empty() ? "a scalar" : joined(dims, "x");
+  const bool has_names = std::ranges::any_of(stored.dim_names, [](std::string_view name) { return !name.empty(); });
+  return dims.empty() ? "a scalar" : joined(dims, has_names ? " x " : "x");
 }
 
 void Declarations::check_names(std::span<const KeelrtTensor> given, Places& places) const {

@@ -48,7 +48,11 @@ void check_engine_path(const std::filesystem::path& path, const std::filesystem:
 }
 
 std::string tuning_summary(const KeelrtBuildInfo& info) {
-  if (info.records == 0) return formatted("Level {}: nothing was timed; kernels are chosen by estimate", info.level);
+  if (info.records == 0)
+    return formatted(
+        "Level {}: no kernel was tuned, so the file runs as fast as the ONNX model. Only GPU kernels are tuned, from "
+        "level 1",
+        info.level);
   return formatted("Level {}: {} kernel sizes tuned ({} timed with {} tactics, {} already known); {} beat the default",
                    info.level, info.records, info.timed, info.tactics, info.records - info.timed, info.improved);
 }

@@ -85,10 +85,11 @@ std::optional<Finding> misleading_figure(const Estimate& estimate) {
       "card-strengths", Severity::Note,
       formatted("The {} has {:.1f} times the fp32 rate of the {}, but should run this model at {:.2f} times its speed.",
                 a.name, greatest_lead, b.name, modest->seconds / grand->seconds),
-      formatted("It has {:.0f} against {:.0f} TFLOP/s on tensor cores, and {:.0f} against {:.0f} GB/s. {} of its time "
+      formatted("It has {:.0f} against {:.0f} TFLOP/s in fp32, but {:.0f} against {:.0f} on tensor cores, and {:.0f} "
+                "against {:.0f} GB/s. {} of its time "
                 "should go to steps bound by {}.",
-                a.half_teraflops, b.half_teraflops, a.gigabytes_per_second, b.gigabytes_per_second,
-                percent_text(grand->bound_share), grand->bound),
+                a.float32_teraflops, b.float32_teraflops, a.half_teraflops, b.half_teraflops, a.gigabytes_per_second,
+                b.gigabytes_per_second, percent_text(grand->bound_share), grand->bound),
       "Nothing is broken. Choose a card by the figure that bounds the model."};
 }
 

@@ -84,6 +84,11 @@ std::string steps_text(const Report& report, size_t most) {
                       width, step->calls > 1 ? formatted("{} times: ", step->calls) : "",
                       printable(shortened(step->nodes, 60)));
   }
+  const auto passes_roofline = [](const StepReport* step) {
+    return step->is_kernel() && step->roofline_seconds > step->seconds;
+  };
+  if (std::ranges::any_of(steps, passes_roofline))
+    text += "A step passes 100% if its data is in a cache, or if it saves work, as Winograd's method does.\n";
   return text;
 }
 
