@@ -95,8 +95,9 @@ def test_the_terminal_opens_with_the_verdict():
     steps = recorded()["steps"]
     first_row = text.split(f"The 10 longest of {len(steps)} steps\n")[1].splitlines()[1]
     assert max(steps, key=lambda step: step["seconds"])["kernel"] in first_row
-    rows = keelrt("explain", RECORDED, "--steps").stdout.split("Steps, in order\n")[1].splitlines()[1:]
+    *rows, note = keelrt("explain", RECORDED, "--steps").stdout.split("Steps, in order\n")[1].splitlines()[1:]
     assert all(step["kernel"] in row for step, row in zip(steps, rows, strict=True))
+    assert note.startswith("A step passes 100% if")
 
 
 def test_names_cannot_drive_the_terminal(tmp_path):
