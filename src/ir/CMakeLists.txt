@@ -9,6 +9,7 @@ keel_layer(ir
     copy_value.cpp
     decompose.cpp
     epilogue.cpp
+    example_sizes.cpp
     expert_product.cpp
     graph.cpp
     linear_attention.cpp

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/example_sizes.h"
 #include "ir/simplify.h"
 
 namespace keel {
@@ -109,7 +110,7 @@ void Builder::require(const Dim& condition, std::string message, std::vector<Sha
 }
 
 bool Builder::assume(const Dim& condition) {
-  if (condition == 0 || condition.depends_on_data()) return false;
+  if (condition == 0 || condition.depends_on_data() || ExampleSizes::refute(condition)) return false;
   add_guard({condition, {}, {}});
   return true;
 }

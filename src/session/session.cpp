@@ -5,6 +5,7 @@
 
 #include "base/notice.h"
 #include "compiler/compile.h"
+#include "ir/example_sizes.h"
 #include "onnx/format/strings.h"
 #include "onnx/import/call_journal.h"
 #include "session/io/inferred_outputs.h"
@@ -99,6 +100,7 @@ void Session::notify_compiled(const Call& call) const {
 }
 
 Module Session::imported(const InputSpecs& specs) const {
+  const ExampleSizes example(specs.example);
   return onnx::import_model(model_, specs.inputs, specs.symbol_count);
 }
 

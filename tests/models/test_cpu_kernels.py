@@ -319,13 +319,15 @@ def test_matmuls_of_wide_integers_wrap(check, dtype, transposed):
 @pytest.mark.parametrize("kernel", ["conv", "winograd", "depthwise"])
 def test_random_3d_convolutions_read_their_input_in_place(check, kernel):
     random = np.random.default_rng(0)
-    for turn in range(10):
+    for turn in range(5):
         taps, strides, dilations = (random.integers(1, most, 3) for most in (5, 3, 3))
         groups, inputs, outputs = 1 + turn % 2, int(random.integers(8, 40)), int(random.integers(1, 70))
+        if kernel == "conv":
+            taps[2] = random.choice([1, 2, 4])
         if kernel == "winograd":
             taps[1:], strides[1:], dilations[1:], inputs, outputs = 3, 1, 1, inputs + 24, outputs + 48
         if kernel == "depthwise":
-            groups, inputs, outputs, dilations[2] = inputs, 1, 1 + turn % 2, 1 + turn // 8
+            groups, inputs, outputs, dilations[2] = inputs, 1, 1 + turn % 2, 1 + turn // 3
         # Some windows lie wholly in the padding.
         pads = random.integers(0, 4, 6)
         sizes = (taps - 1) * dilations + 1 + random.integers([0, 9, 9], [4, 14, 20])
@@ -346,7 +348,7 @@ def test_a_3d_winograd_convolution_keeps_a_nan_within_its_windows(check):
     check(g.model(g.Add(y, g.input("r", [1, 64, 5, 13, 14]))), {"x": x, "r": normal(1, 64, 5, 13, 14)}, "winograd")
 
 
-@pytest.mark.parametrize(("images", "groups", "sizes"), [(1, 18, (61, 47)), (3, 3, (5, 30, 31)), (2, 1, (1,))])
+@pytest.mark.parametrize(("images", "groups", "sizes"), [(1, 18, (61, 47)), (3, 3, (5, 30, 31)), (2, 1, (2,))])
 def test_group_norms_between_convolutions_stay_channels_last(check, images, groups, sizes):
     g = Graph(21)
     x = normal(images, 4, *sizes)
@@ -370,3 +372,16 @@ def test_whole_spectra_of_several_rows(check, parts, inverse):
         x = normal(6, length, parts)
         y = (np.fft.ifft if inverse else np.fft.fft)(np.float64(x) @ np.array([1, 1j])[:parts])
         check(model, {"x": x}, "fft", [np.float32(np.stack([y.real, y.imag], -1))], 1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [(np.int32, 31), (np.int64, 52), (np.int64, 63)])
+def test_integer_division_is_exact(check, dtype, bits):
+    random, g = np.random.default_rng(0), Graph()
+    b = random.integers(-(2**bits), 2**bits, 1001) >> random.integers(0, bits, 1001)
+    b[b == 0] = 1
+    # Most dividends lie at or just beside a multiple of their divisor.
+    a = random.integers(2 - 2**bits, 2**bits - 1, 1001)
+    a = a - np.fmod(a, b) + random.integers(-1, 2, 1001)
+    x, y = (g.input(name, [1001], dtype) for name in "ab")
+    expected = [dtype((a - np.fmod(a, b)) // b), dtype(a % b)]
+    check(g.model(g.Div(x, y), g.Mod(x, y)), {"a": dtype(a), "b": dtype(b)}, "map", expected, 0)

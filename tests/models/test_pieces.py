@@ -331,6 +331,19 @@ def test_weights_on_both_sides_of_a_cut(setting):
     assert report.kernels_checked >= 4
 
 
+def test_one_further_plan_serves_a_computed_size_that_broadcasts(setting):
+    model = """<ir_version: 9, opset_import: ["" : 19]> g (float[1, 2, n] x) => (float[1, 2, n] y) {
+        pooled = AveragePool<kernel_shape = [10], strides = [64]>(x)
+        y = Mul(x, pooled)
+    }"""
+    feeds = [feed(x=normal(1, 2, n)) for n in range(10, 22)]
+    session = setting.check(model, feeds[:1])
+    assert compiling_runs(session, feeds) == 0
+    assert_close(session.run(None, feeds[-1]), load_oracle(model).run(None, feeds[-1]))
+    with pytest.raises(keelrt.InvalidArgument, match="Mul"):
+        session.run(None, feed(x=normal(1, 2, 100)))
+
+
 def test_more_trips_and_new_sizes_compile_nothing(device):
     session = device.load(ACCUMULATE)
     with pytest.warns(keelrt.Notice, match=r"compiled a plan.*\(Loop\).*different ranks"):

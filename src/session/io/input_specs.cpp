@@ -32,6 +32,13 @@ class SpecWriter {
                Dim(Symbol{id, name.empty() ? formatted("s{}", id) : std::string(name), range_, true});
   }
 
+  // Axes share a symbol only if they have the same size too.
+  Dim symbol_of_size(std::string_view name, int64_t size) {
+    const Dim dim = symbol(name, size);
+    specs_.example.resize(specs_.symbol_count, size);
+    return dim;
+  }
+
   InputSpecs finish() { return std::move(specs_); }
 
  private:
@@ -95,8 +102,8 @@ InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool f
     Shape& shape = writer.start(input);
     for (const int64_t size : shape_of(index)) {
       const onnx::DeclaredDim declared = input.shape ? (*input.shape)[shape.size()] : onnx::DeclaredDim();
-      shape.push_back(fixes_all || size <= 1 || declared.size >= 0 ? size
-                                                                   : writer.symbol(meaningful(declared.name), size));
+      shape.push_back(
+          fixes_all || size <= 1 || declared.size >= 0 ? size : writer.symbol_of_size(meaningful(declared.name), size));
     }
   }
   return writer.finish();

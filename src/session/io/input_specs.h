@@ -11,6 +11,7 @@ namespace keel::session {
 struct InputSpecs {
   std::vector<onnx::InputSpec> inputs;
   int symbol_count = 0;
+  std::vector<int64_t> example;  // if they are for a request, each symbol's value in it
 };
 
 // As the model declares them: a symbol for each dynamic axis, and one for all that share a name. Nothing if the rank of

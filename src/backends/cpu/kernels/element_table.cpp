@@ -11,6 +11,14 @@ namespace {
 
 template <class T>
 TileFunction map_of(MapOp op) {
+  if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
+    if (op == MapOp::Div) return divide_integers<T, MapOp::Div>;
+    if (op == MapOp::Rem) return divide_integers<T, MapOp::Rem>;
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (op == MapOp::Div) return map_fixed<T, MapOp::Div>;
+    if (op == MapOp::Exp) return map_by_library<T, MapOp::Exp>;
+    if (op == MapOp::Log) return map_by_library<T, MapOp::Log>;
+  }
   switch (op) {
     case MapOp::Add: return map_fixed<T, MapOp::Add>;
     case MapOp::Sub: return map_fixed<T, MapOp::Sub>;

@@ -85,6 +85,31 @@ void map_any(const Tile& tile) {
   }
 }
 
+// Whether float64 holds each element exactly.
+template <class T>
+HWY_INLINE bool fit_doubles(const Tile& tile, const Rows& rows) {
+  uint64_t excess = 0;
+  for (int64_t row = 0; row < tile.rows && sizeof(T) > 4; ++row) {
+    const T* x = rows.row<T>(row);
+    const int64_t count = rows.uniform ? 1 : tile.columns;
+    for (int64_t i = 0; i < count; ++i) excess |= (static_cast<uint64_t>(x[i]) + (uint64_t{1} << 52)) >> 53;
+  }
+  return excess == 0;
+}
+
+// Processors divide only floats in vectors. A quotient of such integers never rounds to the next whole number.
+template <class T, MapOp Op>
+HWY_FLATTEN void divide_integers(const Tile& tile) {
+  if (!fit_doubles<T>(tile, tile.inputs[0]) || !fit_doubles<T>(tile, tile.inputs[1])) return map_any<T>(tile);
+  map_two<T>(tile, [](T a, T b) -> T {
+    const bool is_special = b == 0 || b == -1;
+    const T divisor = is_special ? 1 : b;
+    const auto quotient = static_cast<T>(static_cast<double>(a) / static_cast<double>(divisor));
+    if constexpr (Op == MapOp::Rem) return a - (quotient * divisor);
+    return is_special ? scalar::apply(MapOp::Mul, a, b) : quotient;
+  });
+}
+
 // A copy of the values for false, over which the others are written.
 template <class T>
 HWY_FLATTEN void select_elements(const Tile& tile) {
@@ -201,7 +226,10 @@ HWY_NOINLINE HWY_FLATTEN void move_elements(const void* from, int64_t from_strid
   const auto* x = static_cast<const From*>(from);
   auto* y = static_cast<To*>(to);
   if (from_stride == 1 && to_stride == 1) {
-    if constexpr (kIsNativeHalf<From>) {
+    if constexpr (std::is_same_v<From, To>) {
+      std::memmove(y, x, count * sizeof(To));
+      return;
+    } else if constexpr (kIsNativeHalf<From>) {
       for (; count >= kLanes; count -= kLanes, x += kLanes, y += kLanes)
         store(hn::PromoteTo(kFloats, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(x))), y);
     } else if constexpr (kIsNativeHalf<To>) {
