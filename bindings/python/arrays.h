@@ -22,6 +22,9 @@ nb::object array_over(const TensorView& view, nb::object owner, bool writable = 
 // A new array with the elements of a host tensor.
 nb::object array_copy(const TensorView& view);
 
+// A new array of objects, with a str for each string of the tensor.
+nb::object string_array(const TensorView& view);
+
 nb::object numpy_dtype(DType dtype);
 
 }  // namespace keelrt::python

@@ -48,7 +48,7 @@ class Converter {
 
   nb::object convert(const TensorView& value) {
     if (value.dtype() == kNone) return nb::none();
-    if (value.dtype() == kString) return helper("string_array")(elements(value), shape_tuple(value));
+    if (value.dtype() == kString) return string_array(value);
     if (value.dtype() == kMap) return dictionary(parts_of(value)[0], parts_of(value)[1]);
     if (value.dtype() != kSequence) return array_over(value, owner_);
     nb::list items;
@@ -61,11 +61,9 @@ class Converter {
     nb::list list;
     if (tensor.dtype() == DType::Float32) {
       for (const float number : tensor.values<float>()) list.append(number);
-    } else if (tensor.dtype() == kString) {
-      for (const std::string_view bytes : strings_of(tensor))
-        list.append(checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape")));
     } else {
-      list = nb::borrow<nb::list>(array_over(tensor, owner_).attr("tolist")());
+      const nb::object array = tensor.dtype() == kString ? string_array(tensor) : array_over(tensor, owner_);
+      list = nb::borrow<nb::list>(array.attr("tolist")());
     }
     return list;
   }

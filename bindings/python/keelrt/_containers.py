@@ -1,10 +1,8 @@
 """Python's side of passing strings and maps."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from keelrt._errors import InvalidArgument
 
@@ -32,10 +30,6 @@ def encoded(name: str, element: object) -> bytes:
         return str(element).encode(errors="surrogateescape")
     except ValueError as error:
         raise _not_strings(name, error) from None
-
-
-def string_array(texts: list[str], shape: tuple[int, ...]) -> NDArray[Any]:
-    return np.fromiter(texts, object, len(texts)).reshape(shape)
 
 
 def keys_and_values(name: str, value: object) -> tuple[list[object], list[object]]:

@@ -20,13 +20,18 @@ using TreeLink = int32_t;
 template <class T>
 struct Trees {
   struct Decision {
-    T low, high;
+    T high;
     int32_t feature;
-    int32_t passes_nan;
     std::array<TreeLink, 2> next;  // if the test fails, and if it passes
+  };
+  // Most forests have no use for these, so they stay out of the decisions' cache lines.
+  struct RareTests {
+    T low;
+    int32_t passes_nan;
   };
 
   std::vector<Decision> decisions;
+  std::vector<RareTests> rare_tests;  // of each decision
   std::vector<TreeLink> roots;
   bool has_only_bounds = true;  // no test has a low end or passes NaN
 };
@@ -45,10 +50,9 @@ Trees<T> trees_of(PackedOperands packed, int64_t slots, int64_t count) {
     if (links[slot] < 0) continue;
     const T low = static_cast<const T*>(packed[ForestScores::kLow])[slot];
     const uint8_t passes_nan = static_cast<const uint8_t*>(packed[ForestScores::kPassesNan])[slot];
-    trees.decisions.push_back({low,
-                               static_cast<const T*>(packed[ForestScores::kHigh])[slot],
+    trees.rare_tests.push_back({low, passes_nan});
+    trees.decisions.push_back({static_cast<const T*>(packed[ForestScores::kHigh])[slot],
                                static_cast<int32_t>(integers(ForestScores::kFeatures)[slot]),
-                               passes_nan,
                                {links[next[slot] + 1], links[next[slot]]}});
     if (low != -std::numeric_limits<T>::infinity() || passes_nan != 0) trees.has_only_bounds = false;
   }
@@ -59,26 +63,34 @@ Trees<T> trees_of(PackedOperands packed, int64_t slots, int64_t count) {
 template <class T>
 struct Descent {
   struct Walker {
-    const T* sample;
     TreeLink at;
-    int32_t pair;
+    uint16_t pair, row;
   };
 
   std::array<Walker, kBlockPairs> walkers;
   std::array<TreeLink, kBlockPairs> reached;
 
   template <bool kOnlyBounds>
-  void descend(const Trees<T>& trees, int64_t count) {
+  void descend(const Trees<T>& trees, int64_t count, const T* samples, int64_t features) {
     const auto* decisions = trees.decisions.data();
     while (count > 0) {
-      Walker* kept = walkers.data();
-      for (Walker walker : std::span(walkers.data(), count)) {
+      TreeLink any = 0;
+#pragma GCC unroll 4
+      for (Walker& walker : std::span(walkers.data(), count)) {
         const auto& decision = decisions[walker.at];
-        const T x = walker.sample[decision.feature];
+        const T x = samples[(walker.row * features) + decision.feature];
         int passes = x <= decision.high ? 1 : 0;
-        if constexpr (!kOnlyBounds)
-          passes = (passes & (decision.low <= x ? 1 : 0)) | (decision.passes_nan & (std::isnan(x) ? 1 : 0));
-        walker.at = decision.next[passes];
+        if constexpr (!kOnlyBounds) {
+          const auto [low, passes_nan] = trees.rare_tests[walker.at];
+          passes = (passes & (low <= x ? 1 : 0)) | (passes_nan & (std::isnan(x) ? 1 : 0));
+        }
+        any |= walker.at = decision.next[passes];
+      }
+      if (any >= 0) continue;
+      // This is a pass of its own because each store's address waits for the decision before it.
+      Walker* kept = walkers.data();
+#pragma GCC unroll 4
+      for (const Walker walker : std::span(walkers.data(), count)) {
         reached[walker.pair] = walker.at;
         *kept = walker;
         kept += walker.at >= 0 ? 1 : 0;
@@ -89,14 +101,15 @@ struct Descent {
 
   void find_leaves(const Trees<T>& trees, Interval some, const T* samples, int64_t rows, int64_t features) {
     int64_t count = 0;
-    int32_t pair = 0;
+    uint16_t pair = 0;
     for (const TreeLink root : std::span(trees.roots).subspan(some.first, some.count)) {
       for (int64_t row = 0; row < rows; ++row, ++pair) {
         reached[pair] = root;
-        if (root >= 0) walkers[count++] = {samples + (row * features), root, pair};
+        if (root >= 0) walkers[count++] = {root, pair, static_cast<uint16_t>(row)};
       }
     }
-    trees.has_only_bounds ? descend<true>(trees, count) : descend<false>(trees, count);
+    trees.has_only_bounds ? descend<true>(trees, count, samples, features)
+                          : descend<false>(trees, count, samples, features);
   }
 };
 
