@@ -6,6 +6,8 @@
 
 #include <array>
 
+#include "keelrt/values.hpp"
+
 namespace keelrt::python {
 namespace {
 

@@ -385,3 +385,54 @@ def test_integer_division_is_exact(check, dtype, bits):
     x, y = (g.input(name, [1001], dtype) for name in "ab")
     expected = [dtype((a - np.fmod(a, b)) // b), dtype(a % b)]
     check(g.model(g.Div(x, y), g.Mod(x, y)), {"a": dtype(a), "b": dtype(b)}, "map", expected, 0)
+
+
+@pytest.mark.parametrize("queries", [3, 150])
+@pytest.mark.parametrize("mask", ["window", "padding", "blind query", "infinite key"])
+def test_attention_skips_only_the_keys_that_have_no_weight(check, mask, queries):
+    q, k, v = normal(2, 2, queries, 16), normal(2, 2, 201, 16), normal(2, 2, 201, 16)
+    positions = np.arange(201)
+    if mask == "padding":
+        shown = np.stack([positions < 37, positions > 130])[:, None, None]
+    else:
+        shown = abs(positions - 40 - np.arange(queries)[:, None])[None, None] < 20
+    if mask == "blind query":
+        shown[..., 1, :] = False
+    if mask == "infinite key":
+        # The first query then gives all its weight to the hidden keys.
+        q, k[..., :62, 0] = abs(q), -np.inf
+    bias = np.where(shown, normal(*shown.shape), np.finfo(np.float32).min)
+    scores = np.where(shown, q @ k.swapaxes(2, 3) + bias, bias)
+    weights = np.exp(np.float64(scores) - scores.max(-1, keepdims=True))
+    feed, g = {"q": q, "k": k, "v": v, "bias": bias}, Graph()
+    x = {name: g.input(name, array.shape) for name, array in feed.items()}
+    y = g.MatMul(g.Softmax(g.Add(g.MatMul(x["q"], g.Transpose(x["k"], perm=[0, 1, 3, 2])), x["bias"])), x["v"])
+    check(g.model(y), feed, "attention", [np.float32(weights / weights.sum(-1, keepdims=True) @ v)])
+
+
+def kernels_of(g, y, feed):
+    session = Setting("cpu").check(g.model(y), [feed])
+    return [step.kernel.split()[0] for step in session.profile(feed)]
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_norms_and_matmuls_of_constants_are_computed_at_load(transposed):
+    g = Graph()
+    table = g.LayerNormalization(g.weights(131, 203), g.weights(203), g.weights(203))
+    projected = g.Gemm(table, g.weights(*([77, 203] if transposed else [203, 77])), transB=transposed, alpha=0.5)
+    assert kernels_of(g, g.MatMul(g.input("x", ["n", 131]), projected), {"x": normal(5, 131)}) == ["gemm"]
+
+
+def test_a_group_norm_is_computed_once_with_its_leaky_relu():
+    g = Graph()
+    y = g.Conv(g.input("x", [1, 1, 9, 11]), g.weights(16, 1, 3, 3))
+    y = g.LeakyRelu(g.InstanceNormalization(y, g.weights(16), g.weights(16)))
+    assert kernels_of(g, g.Conv(y, g.weights(1, 16, 1, 1)), {"x": normal(1, 1, 9, 11)}) == ["conv", "group", "gemm"]
+
+
+def test_tokens_that_become_an_image_stay_channels_last():
+    g = Graph()
+    tokens = g.MatMul(g.input("x", [2, 35, 8]), g.weights(8, 16))
+    image = g.Reshape(g.Transpose(tokens, perm=[0, 2, 1]), np.array([2, 16, 5, 7]))
+    y = g.Conv(g.Resize(image, None, np.float32([1, 1, 2, 2]), mode="linear"), g.weights(1, 16, 1, 1))
+    assert kernels_of(g, y, {"x": normal(2, 35, 8)}) == ["gemm", "map", "gemm"]

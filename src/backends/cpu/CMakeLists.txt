@@ -55,6 +55,7 @@ keel_layer(cpu EFFORT kernels
     ops/winograd.cpp
     patterns/cached_attention.cpp
     patterns/col2im.cpp
+    patterns/constant_matmuls.cpp
     patterns/conv3d.cpp
     patterns/expanded_depthwise.cpp
     patterns/experts.cpp

@@ -112,14 +112,16 @@ class CpuTarget final : public Target {
   }
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
+    if (phase == passes::Phase::Imported) graph = fold_constant_matmuls(machine_, std::move(graph));
     return cpu::apply_patterns(phase, std::move(graph));
   }
 
   [[nodiscard]] Value layout_pattern(passes::Rewriter& rewriter, Ref old) const override {
     // Fewer channels would leave the vectors mostly empty.
     constexpr int64_t kLeastChannels = 8;
-    return old.rank() > 2 && provably_at_most(kLeastChannels, old.dim(1)) ? passes::as_group_norm(rewriter, old)
-                                                                          : Value();
+    if (old.rank() < 3 || !provably_at_most(kLeastChannels, old.dim(1))) return {};
+    const Value norm = passes::as_group_norm(rewriter, old, false);
+    return norm ? norm : passes::as_image_of_tokens(rewriter, old);
   }
 
   [[nodiscard]] bool writes_strided(Ref value) const override {

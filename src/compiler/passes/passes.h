@@ -26,8 +26,13 @@ bool is_channels_first(const Value& x);
 
 // Group and instance norms arrive as norms of rows, between reshapes of an image whose channels come first. If `old`
 // ends one, with any scales and shifts of groups or channels, and the image is channels-last in memory, this returns it
-// as a grouped Norm in that layout. It is for TargetRules::layout_pattern.
-Value as_group_norm(Rewriter& rewriter, Ref old);
+// as a grouped Norm in that layout. It is for TargetRules::layout_pattern. With `may_repeat`, it also takes a scale or
+// a shift of a norm that has other users, which is then computed twice.
+Value as_group_norm(Rewriter& rewriter, Ref old, bool may_repeat);
+
+// Vision transformers make an image of [batch, tokens, channels] by a transpose and then a reshape. If `old` is that
+// reshape, this returns it as a channels-last image. It is for TargetRules::layout_pattern.
+Value as_image_of_tokens(Rewriter& rewriter, Ref old);
 
 // Folds scales, biases, residuals, activations and requantisation into products, and scales and shifts into norms.
 Graph fold_epilogues(const Graph& graph, const TargetRules& rules);

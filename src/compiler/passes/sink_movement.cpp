@@ -104,6 +104,14 @@ bool is_channels_first(const Value& x) {
   return !source || source->layout.strides.back() == 1;
 }
 
+Value as_image_of_tokens(Rewriter& rewriter, Ref old) {
+  if (old.as<op::Reshape>() == nullptr || old.rank() < 4) return {};
+  const Value x = rewriter(old.input(0));
+  if (x.rank() != 3 || !is_channels_first(x) || x.dim(0) != old.dim(0) || x.dim(1) != old.dim(1)) return {};
+  const int last = old.rank() - 1;
+  return move_axis(reshape(x.operand(0), permuted(old.shape(), moving_axis(old.rank(), 1, last))), last, 1);
+}
+
 Graph sink_movement(const Graph& graph, const TargetRules& rules) {
   return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
     const Value taken = rules.layout_pattern(rewriter, old);

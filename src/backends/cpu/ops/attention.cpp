@@ -1,10 +1,12 @@
 // Fused attention. A thread packs one head's keys and values, then takes its queries a few at a time through both
 // products and the softmax, so the scores stay in the cache and memory is linear in the number of keys. It skips the
-// keys that the window and the lengths hide from all of those queries. A decoder's few queries read the keys and
-// values where they lie instead.
+// keys that the window, the lengths or the bias hide from all of those queries. A decoder's few queries read the keys
+// and values where they lie instead.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "backends/cpu/kernels/attention_table.h"
@@ -17,6 +19,34 @@ namespace {
 constexpr int64_t kQueryBlock = int64_t{4} * kStripRows;
 // More queries than this repay the packing of their key-value head.
 constexpr int64_t kMostUnpackedQueries = 8;
+
+constexpr int64_t kBiasBlock = 16;
+
+bool hides_block(const float* bias) {
+  int shows = 0;
+  for (int64_t i = 0; i < kBiasBlock; ++i) shows |= bias[i] <= kHidingBias ? 0 : -1;
+  return shows == 0;
+}
+
+// The keys of `span` that lie between the first and the last that a bias shows to any of some queries. `shown` gets one
+// such key for each query. Nothing if some query has none.
+std::optional<KeySpan> shown_keys(const float* bias, int64_t stride, KeySpan span, std::span<int64_t> shown) {
+  KeySpan all{span.end, span.first};
+  for (int64_t& first : shown) {
+    for (first = span.first; first + kBiasBlock <= span.end && hides_block(bias + first);) first += kBiasBlock;
+    while (first < span.end && bias[first] <= kHidingBias) ++first;
+    if (first == span.end) return std::nullopt;
+    int64_t end = span.end;
+    while (end - kBiasBlock >= std::max(all.end, first) && hides_block(bias + end - kBiasBlock)) end -= kBiasBlock;
+    all = {std::min(all.first, first), std::max(all.end, end)};
+    if (stride == 0) {
+      std::ranges::fill(shown, int64_t{first});
+      break;
+    }
+    bias += stride;
+  }
+  return all;
+}
 
 struct Strides {
   int64_t batch = 0, row = 0, head = 0;
@@ -63,8 +93,10 @@ class Attention {
     for (int seat = 0; seat < split_.threads(); ++seat) *call.scratch<int64_t>(seat * layout_.bytes()) = -1;
     split_.run(call.team, [&](int64_t first, int64_t end, int seat) {
       for (int64_t item = first; item < end; ++item) {
-        attend(call, seat * layout_.bytes(), item / query_blocks_,
-               part_of(queries_, kQueryBlock, item % query_blocks_));
+        const Interval rows = part_of(queries_, kQueryBlock, item % query_blocks_);
+        for (const bool trims : {true, false}) {
+          if (attend(call, seat * layout_.bytes(), item / query_blocks_, rows, trims)) break;
+        }
       }
     });
   }
@@ -103,7 +135,9 @@ class Attention {
             stride,  scores, score_stride_, {{ahead, ahead}, stride == depth ? depth * int64_t{sizeof(float)} : 0}};
   }
 
-  void attend(const Call& call, int64_t scratch, int64_t head, Interval rows) const {
+  // If it `trims`, it leaves out the keys at either end that the bias hides. It returns false if they may have weight
+  // after all, because a query's other scores are as low.
+  [[nodiscard]] bool attend(const Call& call, int64_t scratch, int64_t head, Interval rows, bool trims) const {
     const KernelTable& kernels = *machine_.kernels;
     const SampleKeys sample = keys_of(call, head / heads_);
     const KeySpan packed = seen_by(sample, {0, queries_});
@@ -118,8 +152,15 @@ class Attention {
                    op_.value_depth, packed_keys, values);
     }
 
+    const float* first_bias =
+        op_.bias ? advanced(call.operand<float>(kBias), offset_of(bias_, head, rows.first)) : nullptr;
+    std::array<int64_t, kQueryBlock> shown;
+    const std::optional<KeySpan> trimmed =
+        trims && first_bias != nullptr && !op_.window.hides()
+            ? shown_keys(first_bias, bias_.row, seen_by(sample, rows), std::span(shown).first(rows.count))
+            : std::nullopt;
     // A product takes whole panels of keys, and the padding of the last saves partial stores.
-    KeySpan span = seen_by(sample, rows);
+    KeySpan span = trimmed.value_or(seen_by(sample, rows));
     const int64_t panel = packs_ ? kernels.panel_columns : 1;
     const int64_t skipped = (span.first - packed.first) / panel * panel;
     span.first = packed.first + skipped;
@@ -142,12 +183,16 @@ class Attention {
            .finish = op_.softcap != 0 ? Finish{.scale = op_.scale / op_.softcap, .activation = {ActivationKind::Tanh}}
                                       : Finish{.scale = op_.scale}});
     }
-    const float* bias =
-        op_.bias ? advanced(call.operand<float>(kBias), offset_of(bias_, head, rows.first) + span.first) : nullptr;
+    const float* bias = advanced(first_bias, span.first);
+    for (int64_t row = 0; trimmed && row < rows.count; ++row) {
+      const int64_t column = shown[row] - span.first;
+      const float score = scores[(row * score_stride_) + column] * (op_.softcap != 0 ? op_.softcap : 1);
+      if (!(score + bias[(row * bias_.row) + column] > kHidingBias / 2)) return false;
+    }
     // As columns of the scores.
     const auto seen_in = [&](int64_t row) {
       const KeySpan own = sample.seen_by(rows.first + row, op_.window);
-      return KeySpan{own.first - span.first, own.end - span.first};
+      return KeySpan{std::max<int64_t>(own.first - span.first, 0), std::min(own.end - span.first, columns)};
     };
     weigh({rows.count, columns, score_stride_, op_.zeroed == ZeroedQueries::Masked}, bias,
           op_.has_sinks ? call.operand<float>(kSinks) + (head % heads_) : nullptr, seen_in, scores);
@@ -169,11 +214,12 @@ class Attention {
     }
     // A value that is not finite reaches every row, whatever its weight, so the first row shows it.
     if ((bias == nullptr && !op_.window.hides()) || std::isfinite(kernels.greatest_magnitude(output, op_.value_depth)))
-      return;
+      return true;
     for (int64_t row = 0; row < rows.count; ++row) {
       add_visible_values(scores + (row * score_stride_), advanced(bias, row * bias_.row), seen_in(row), first_value,
                          output + (row * stride));
     }
+    return true;
   }
 
   // Turns scores into weights. The bias and the sink may be null.

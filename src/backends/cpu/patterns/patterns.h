@@ -19,6 +19,9 @@ class CpuKind : public KernelKind {
 
 Graph apply_patterns(passes::Phase phase, Graph graph);
 
+// Computes float32 matmuls and norms whose operands are all constant. It comes before the table's patterns.
+Graph fold_constant_matmuls(const Machine& machine, Graph graph);
+
 // Gives attention with a KV cache its kernel.
 Graph take_cached_attention(const Graph& graph);
 
