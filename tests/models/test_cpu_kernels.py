@@ -434,5 +434,5 @@ def test_tokens_that_become_an_image_stay_channels_last():
     g = Graph()
     tokens = g.MatMul(g.input("x", [2, 35, 8]), g.weights(8, 16))
     image = g.Reshape(g.Transpose(tokens, perm=[0, 2, 1]), np.array([2, 16, 5, 7]))
-    y = g.Conv(g.Resize(image, None, np.float32([1, 1, 2, 2]), mode="linear"), g.weights(1, 16, 1, 1))
+    y = g.Conv(g.Resize(image, "", np.float32([1, 1, 2, 2]), mode="linear"), g.weights(1, 16, 1, 1))
     assert kernels_of(g, y, {"x": normal(2, 35, 8)}) == ["gemm", "map", "gemm"]
