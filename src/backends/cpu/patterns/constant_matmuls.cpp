@@ -19,6 +19,14 @@ bool is_foldable(const Op& op, const auto& operands) {
          });
 }
 
+bool has_foldable(const Graph& graph) {
+  const auto refs = std::views::transform([&](ValueId id) { return Ref(graph, id); });
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return is_foldable(node.op, node.inputs | refs) ||
+           std::ranges::any_of(nested_graphs(node.op), [](const auto* nested) { return has_foldable(**nested); });
+  });
+}
+
 // b is [n, k].
 Tensor multiplied(const Machine& machine, const op::MatMul& matmul, const Value& a, const Value& b,
                   const Shape& shape) {
@@ -69,10 +77,7 @@ Value folded(const Machine& machine, passes::Rewriter& rewriter, Ref old) {
 }  // namespace
 
 Graph fold_constant_matmuls(const Machine& machine, Graph graph) {
-  const auto starts = [&](const Node& node) {
-    return is_foldable(node.op, node.inputs | std::views::transform([&](ValueId id) { return Ref(graph, id); }));
-  };
-  if (!has_node(graph, starts)) return graph;
+  if (!has_foldable(graph)) return graph;
   return passes::rewrite(graph, [&](passes::Rewriter& rewriter, Ref old) { return folded(machine, rewriter, old); });
 }
 
