@@ -182,12 +182,13 @@ struct WinogradOutput {
   Finish finish;  // its addend_stride is the distance between pixels, in the output too
 };
 
-struct NormRow {
+struct NormRows {
   int64_t columns = 0;
   const float* scale = nullptr;
   const float* shift = nullptr;
   float epsilon = 0;
   bool centred = true;
+  int64_t rows = 1;  // dense
 };
 
 // y = finish((x - centres[column]) * factors[column]), on dense rows.
@@ -217,7 +218,7 @@ struct KernelTable {
   bool (*winograd_input)(const std::array<const float*, kTilePoints>& pixels, int64_t channels, PointArray tile);
   void (*winograd_multiply)(const WinogradProduct& product);
   void (*winograd_output)(PointArray sums, const WinogradOutput& tile);
-  void (*norm)(const NormRow& row, const float* x, float* y);
+  void (*norm)(const NormRows& rows, const float* x, float* y);
   // Sums each column's differences from the first row, and their squares.
   void (*column_moments)(const float* x, int64_t rows, int64_t columns, float* sums, float* squares);
   void (*scale_columns)(const ColumnScales& block, const float* x, float* y);

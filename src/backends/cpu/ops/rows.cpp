@@ -14,11 +14,11 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Nor
     return launch_of("norm", 0, [=](const Call& call) {
       // Beside such an epsilon a subnormal variance counts for nothing.
       const os::FloatModeScope mode(op.epsilon > 1e-30F ? os::FloatMode::FlushSubnormals : os::FloatMode::Standard);
-      const NormRow norm{columns, call.operand<float>(1), call.operand<float>(2), op.epsilon, op.centred};
       split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
-        for (int64_t at = first * columns; at < end * columns; at += columns) {
-          machine.kernels->norm(norm, call.operand<float>(0) + at, call.operand<float>(3) + at);
-        }
+        const int64_t at = first * columns;
+        machine.kernels->norm(
+            {columns, call.operand<float>(1), call.operand<float>(2), op.epsilon, op.centred, end - first},
+            call.operand<float>(0) + at, call.operand<float>(3) + at);
       });
     });
   });

@@ -226,10 +226,7 @@ HWY_NOINLINE HWY_FLATTEN void move_elements(const void* from, int64_t from_strid
   const auto* x = static_cast<const From*>(from);
   auto* y = static_cast<To*>(to);
   if (from_stride == 1 && to_stride == 1) {
-    if constexpr (std::is_same_v<From, To>) {
-      std::memmove(y, x, count * sizeof(To));
-      return;
-    } else if constexpr (kIsNativeHalf<From>) {
+    if constexpr (kIsNativeHalf<From>) {
       for (; count >= kLanes; count -= kLanes, x += kLanes, y += kLanes)
         store(hn::PromoteTo(kFloats, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(x))), y);
     } else if constexpr (kIsNativeHalf<To>) {

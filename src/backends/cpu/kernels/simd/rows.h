@@ -69,24 +69,49 @@ inline HWY_FLATTEN void bias_scores(const SoftmaxRows& shared, const float* bias
   }
 }
 
-inline HWY_FLATTEN void norm(const NormRow& shared, const float* x, float* y) {
-  const NormRow row = shared;
-  const auto count = static_cast<double>(row.columns);
+// Each pass goes over several short rows before the next begins, so that one row's latency hides behind the others.
+inline HWY_FLATTEN void norm(const NormRows& shared, const float* x, float* y) {
+  constexpr int64_t kMostTogether = 8;
+  constexpr int64_t kMostElements = 2048;
+  const NormRows block = shared;
+  const int64_t columns = block.columns;
+  const int64_t together = std::clamp<int64_t>(kMostElements / std::max<int64_t>(columns, 1), 1, kMostTogether);
+  const double share = 1 / static_cast<double>(columns);
   // A float32 mean can be off by more than the spread, so the mean of what is left is taken away as well.
-  const Vector mean = splat(row.centred ? static_cast<float>(sum(x, row.columns) / count) : 0);
-  const auto rough = [=](int64_t i, auto access) { return access.read(x + i) - mean; };
-  const Vector rest = splat(row.centred ? static_cast<float>(sum_terms(row.columns, rough) / count) : 0);
-  const double squares = sum_terms(row.columns, [=](int64_t i, auto access) {
-    const Vector deviation = rough(i, access) - rest;
-    return deviation * deviation;
-  });
-  const Vector factor = splat(static_cast<float>(1 / std::sqrt((squares / count) + row.epsilon)));
-  for_each_vector(row.columns, [&](int64_t i, auto access) {
-    Vector value = (rough(i, access) - rest) * factor;
-    if (row.scale != nullptr) value = value * access.read(row.scale + i);
-    if (row.shift != nullptr) value = value + access.read(row.shift + i);
-    access.write(value, y + i);
-  });
+  std::array<float, kMostTogether> means{};
+  std::array<float, kMostTogether> rests{};
+  std::array<float, kMostTogether> factors{};
+  for (int64_t left = block.rows; left > 0; left -= together) {
+    const int64_t rows = std::min(together, left);
+    const auto rough = [&](int64_t row) {
+      return [from = x + (row * columns), mean = splat(means[row])](int64_t i, auto access) {
+        return access.read(from + i) - mean;
+      };
+    };
+    for (int64_t row = 0; row < rows && block.centred; ++row)
+      means[row] = static_cast<float>(sum(x + (row * columns), columns) * share);
+    for (int64_t row = 0; row < rows && block.centred; ++row)
+      rests[row] = static_cast<float>(sum_terms(columns, rough(row)) * share);
+    for (int64_t row = 0; row < rows; ++row) {
+      const double squares = sum_terms(columns, [at = rough(row), rest = splat(rests[row])](int64_t i, auto access) {
+        const Vector deviation = at(i, access) - rest;
+        return deviation * deviation;
+      });
+      factors[row] = static_cast<float>(1 / std::sqrt((squares * share) + block.epsilon));
+    }
+    for (int64_t row = 0; row < rows; ++row, y += columns) {
+      const auto at = rough(row);
+      const Vector rest = splat(rests[row]);
+      const Vector factor = splat(factors[row]);
+      for_each_vector(columns, [&](int64_t i, auto access) {
+        Vector value = (at(i, access) - rest) * factor;
+        if (block.scale != nullptr) value = value * access.read(block.scale + i);
+        if (block.shift != nullptr) value = value + access.read(block.shift + i);
+        access.write(value, y + i);
+      });
+    }
+    x += rows * columns;
+  }
 }
 
 // Rows that would leave most of a vector empty share the vectors of their exponentials.
@@ -112,7 +137,7 @@ HWY_INLINE void softmax_of_few(int64_t rows, const float* x, float* y) {
   }
 }
 
-// Each pass goes over several short rows before the next begins, so that one row's latency hides behind the others.
+// Short rows go together, as a norm's do.
 inline KEEL_INTERLEAVED void softmax(const SoftmaxRows& shared, const float* x, float* y) {
   constexpr float kMasked = -std::numeric_limits<float>::infinity();
   constexpr int64_t kGroup = 8;
