@@ -32,8 +32,8 @@ class Library:
         if not loaded:
             raise OperatorFailed(f"{given}: {error.value.decode(errors='replace')}")
         self.address = operators.value
-        # A daemon thread may still be running the operators at exit.
-        weakref.finalize(self, _c_api().keelrt_ort_release_operators, ctypes.c_void_p(loaded)).atexit = False
+        release = weakref.finalize(self, _c_api().keelrt_ort_release_operators, ctypes.c_void_p(loaded))
+        release.atexit = False  # type: ignore[misc]  # A daemon thread may still be running the operators at exit.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Library, (self._path,)

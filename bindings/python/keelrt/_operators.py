@@ -69,7 +69,7 @@ def as_output(value: object, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         ):
             raise TypeError(f"an output must hold {dtype}, but holds {array.dtype}")
         array = np.asarray(value, dtype)
-    return np.require(array, array.dtype.newbyteorder("="), "CA")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
 def failure_text(error: BaseException) -> str:
