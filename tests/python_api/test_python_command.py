@@ -120,13 +120,16 @@ def test_an_environment_is_switched_on_and_off(tmp_path):
     assert [file.name for file in site.iterdir()] == ["packages.pth"]
 
 
-def test_which_runtime_a_process_has_loaded():
+def test_which_runtime_a_process_has_loaded(tmp_path):
+    (tmp_path / "libonnxruntime-genai.so").write_text("This is not the runtime.")
     wait = "import os; print(os.getpid(), flush=True); input()"
     theirs = f"import onnxruntime; {wait}"
     # KeelRT's C library has the name of ONNX Runtime's, and must not be taken for it.
     ours = f"""
-import subprocess, sys, os
+import mmap, subprocess, sys, os
 from keelrt import _replace
+with open({str(tmp_path / "libonnxruntime-genai.so")!a}, "r+b") as file:
+    mapped = mmap.mmap(file.fileno(), 0)
 _replace.load_c_library()
 print(os.getpid(), flush=True)
 subprocess.run([sys.executable, "-c", {theirs!r}])

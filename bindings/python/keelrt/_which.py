@@ -16,7 +16,9 @@ from keelrt._startup import _keelrt_hook as hook
 
 _KEELRT = re.compile(r"libkeelrt\.(so|dll)")
 # Packages that bundle the C library may add a hash to its name.
-_ONNXRUNTIME = re.compile(r"(lib)?onnxruntime(-\w+)?\.(so|dll)[.\d]*|onnxruntime_pybind11_state.*", re.IGNORECASE)
+_ONNXRUNTIME = re.compile(
+    r"(lib)?onnxruntime(-[0-9a-f]{8,})?\.(so|dll)[.\d]*|onnxruntime_pybind11_state.*", re.IGNORECASE
+)
 # KeelRT's C library has the name of ONNX Runtime's, but is linked to this.
 _KEELRT_MARK = b"keelrt_engine_from_file"
 
