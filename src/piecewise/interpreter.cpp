@@ -83,7 +83,7 @@ void Interpreter::run_model(Body& body) {
       Array& part = parts.emplace_back(workspace_.borrow(onnx::element_type(declared.element_type),
                                                          {shape.begin(), shape.end()}, request.input(index)));
       for (size_t axis = 0; axis < shape.size(); ++axis)
-        part.varying[axis] = !declared.shape || declared.shape->at(axis).size < 0;
+        part.varying[axis] = !declared.shape || (axis < declared.shape->size() && (*declared.shape)[axis].size < 0);
     }
     names.values[whole->name] =
         datum_from(workspace_, onnx::declared_form(*whole), whole->is_optional, std::move(parts));

@@ -11,8 +11,7 @@ InputSpecs specs_of(const onnx::GraphProto& graph, std::span<const KeelrtTensor>
   const Declarations declared(graph.inputs, "input");
   Places places;
   declared.check_inputs(inputs, places);
-  const auto shape = [&](size_t index) { return declared.input_shape(index, shape_of(inputs[places[index]])); };
-  return specs_for(graph, shape, true);
+  return specs_for(graph, [&](size_t index) { return shape_of(*declared.find(inputs, index)); }, true);
 }
 
 }  // namespace

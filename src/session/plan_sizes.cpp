@@ -46,7 +46,7 @@ PlanSizes plan_sizes(const Plan* plan, const ValueList& declared, std::span<cons
     const KeelrtTensor* input = declared.declarations().find(inputs, index);
     if (input == nullptr)
       fail(ErrorCode::InvalidArgument, "the input \"{}\" is missing", declared.declarations().all()[index].name);
-    bind_axes(plan->inputs[index].type.shape, declared.declarations().input_shape(index, shape_of(*input)), sizes);
+    bind_axes(plan->inputs[index].type.shape, shape_of(*input), sizes);
   }
   if (sizes.fit.unmet_requirements > 0) return sizes;
   for (const Segment& segment : plan->segments) {

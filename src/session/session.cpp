@@ -31,7 +31,7 @@ Session::Session(onnx::Model model, Options options)
            to_string(chosen_.precision).data(),
            inputs().size(),
            outputs().size()};
-  why_not_general_ = specs ? "their sizes broadcast, are empty, or differ where the model names them alike"
+  why_not_general_ = specs ? "their sizes broadcast, are empty, or depart from what the model declares"
                            : "the model does not declare their ranks";
   try {
     if (specs) general_ = compile(*specs);

@@ -168,15 +168,18 @@ def test_an_output_may_be_asked_for_twice(ort):
 
 
 @both_libraries
-@pytest.mark.parametrize("shape", [(1,), (1, 1)])
-def test_one_element_stands_for_a_scalar(ort, shape):
-    model = model_bytes("g (float[2, 3] x, float k) => (float[2, 3] y) { y = Mul(x, k) }")
+@pytest.mark.filterwarnings("ignore::keelrt.Notice")
+def test_a_scalar_may_be_given_as_one_element_whose_rank_counts(ort):
+    model = model_bytes("g (float[2, 3] x, int64 i) => (float[3] y, int64 minus) { y = Gather(x, i) minus = Neg(i) }")
     session = ort.InferenceSession(model, providers=[CPU])
-    assert_array_equal(session.run(None, {"x": X, "k": np.full(shape, 3, np.float32)})[0], 3 * X)
+    for shape in [(1,), (), (1, 1)]:
+        feed = {"x": X, "i": np.ones(shape, np.int64)}
+        for got, wanted in zip(session.run(None, feed), [X[feed["i"]], -feed["i"]], strict=True):
+            assert_array_equal(got, wanted, strict=True)
     if ort is keelrt:
-        assert session.verify({"x": X, "k": np.full(shape, 3, np.float32)}).agrees
-        with pytest.raises(keelrt.InvalidArgument, match="was given shape 3; the model declares a scalar"):
-            session.run(None, {"x": X, "k": X[0]})
+        assert session.verify(feed).agrees
+        with pytest.raises(keelrt.InvalidArgument, match="was given shape 2; the model declares a scalar"):
+            session.run(None, {"x": X, "i": np.arange(2)})
 
 
 @both_libraries

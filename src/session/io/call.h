@@ -52,7 +52,7 @@ class Call final : public runtime::Request {
   void blame_inputs(const Error& error) const;
 
   [[nodiscard]] std::span<const int64_t> input_shape(size_t index) const override {
-    return declared_inputs_.input_shape(index, checked_shape_of(tensor(index)));
+    return checked_shape_of(tensor(index));
   }
   [[nodiscard]] runtime::Memory input(size_t index) const override {
     const KeelrtTensor& given = tensor(index);

@@ -101,7 +101,8 @@ InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool f
     const onnx::Declaration& input = graph.inputs[index];
     Shape& shape = writer.start(input);
     for (const int64_t size : shape_of(index)) {
-      const onnx::DeclaredDim declared = input.shape ? (*input.shape)[shape.size()] : onnx::DeclaredDim();
+      const bool is_declared = input.shape && shape.size() < input.shape->size();
+      const onnx::DeclaredDim declared = is_declared ? (*input.shape)[shape.size()] : onnx::DeclaredDim();
       shape.push_back(
           fixes_all || size <= 1 || declared.size >= 0 ? size : writer.symbol_of_size(meaningful(declared.name), size));
     }

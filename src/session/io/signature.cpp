@@ -111,18 +111,16 @@ void Declarations::check_inputs(std::span<const KeelrtTensor> given, Places& pla
            given_type(*tensor), static_cast<DType>(info.dtype));
     }
     const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
-    const std::span<const int64_t> shape = input_shape(index, shape_of(*tensor));
-    if (info.rank >= 0 && !std::ranges::equal(std::span(info.shape, info.rank), shape, fits)) {
+    const std::span<const int64_t> shape = shape_of(*tensor);
+    // Programs written for ONNX Runtime give a scalar as one element of any rank. A variant then runs with that rank.
+    const auto is_one = [](int64_t size) { return size == 1; };
+    if (info.rank == 0 ? !std::ranges::all_of(shape, is_one)
+                       : info.rank > 0 && !std::ranges::equal(std::span(info.shape, info.rank), shape, fits)) {
       fail(ErrorCode::InvalidArgument, "the input \"{}\" was given shape {}; the model declares {}", info.name,
            keel::shape_text(shape), shape_text(index));
     }
     check_buffer(*tensor, bytes_needed(*tensor), role_, info.name);
   }
-}
-
-std::span<const int64_t> Declarations::input_shape(size_t index, std::span<const int64_t> given) const {
-  const auto is_one = [](int64_t size) { return size == 1; };
-  return infos_[index].rank == 0 && std::ranges::all_of(given, is_one) ? given.first(0) : given;
 }
 
 DType dtype_of(const KeelrtTensor& tensor) {

@@ -68,9 +68,6 @@ class Declarations {
   // Also fails if one is missing or has the wrong type or shape.
   void check_inputs(std::span<const KeelrtTensor> given, Places& places) const;
 
-  // The shape that a run sees. One element of any rank stands for a declared scalar, since ONNX Runtime takes it.
-  [[nodiscard]] std::span<const int64_t> input_shape(size_t index, std::span<const int64_t> given) const;
-
   // "Nx3x224x224"
   [[nodiscard]] std::string shape_text(size_t index) const;
 
