@@ -86,8 +86,9 @@ def under_wine(build, prefix):
         system = prefix / "drive_c/windows/system32"
         (runtime := system / "ucrtbase.dll").unlink()
         shutil.copy(build.environments / "libraries/ucrtbase.dll", runtime)
-        # Microsoft's C runtime, not Wine's. Without a debugger, a crash ends the program.
-        windows = Platform(build.name, None, build, ("wine",), env | {"WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe="})
+        # Microsoft's C runtime, not Wine's. Without a debugger, a crash ends the program. Wine's WMI crashes Python.
+        overrides = {"WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe=;wbemprox="}
+        windows = Platform(build.name, None, build, ("wine",), env | overrides)
         (source := prefix / "bcryptprimitives.c").write_text(BCRYPT_PRIMITIVES)
         windows.compile("gcc", "-shared", source, "-o", system / "bcryptprimitives.dll")
         yield windows

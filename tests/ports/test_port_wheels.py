@@ -15,6 +15,8 @@ from package import pythons
 from package.release_tools import ROOT, run
 
 pytestmark = pytest.mark.long
+# Wine 8.0 lacks this function, and shutil does without it.
+WITHOUT_COPY_FILE2 = "import _winapi; vars(_winapi).pop('CopyFile2', None)"
 USE_THE_WHEEL = """
 import sys, numpy, keelrt
 session = keelrt.InferenceSession(sys.argv[1] + "/model.onnx")
@@ -43,8 +45,11 @@ def test_the_wheel_for_arm64(arm64, native, python, folder):
 def installed(request, windows, tmp_path_factory):
     """Windows, with the command of a virtual environment whose own pip has installed the wheel."""
     python, venv = request.param, tmp_path_factory.mktemp("venv à 模型")
-    windows.run(python.prefix() / "python.exe", "-m", "venv", venv)
-    (venv / "Lib/site-packages/tests.pth").write_text("\n".join(map(windows.word, python.test_path())))
+    create = f"{WITHOUT_COPY_FILE2}; import venv; venv.main()"
+    windows.run(python.prefix() / "python.exe", "-c", create, "--without-pip", venv)
+    lines = [WITHOUT_COPY_FILE2, *map(windows.word, python.test_path())]
+    (venv / "Lib/site-packages/tests.pth").write_text("\n".join(lines))
+    windows.run(venv / "Scripts/python.exe", "-m", "ensurepip")
     windows.run(venv / "Scripts/python.exe", "-m", "pip", "install", "--no-index", wheel_of(windows))
     return dataclasses.replace(windows, keelrt_program=venv / "Scripts/keelrt.exe")
 

@@ -30,17 +30,17 @@ def test_the_driver_comes_only_from_the_system_folder(windows, folder):
     program = shutil.copytree(windows.keelrt_program.parent, folder / "bin") / "keelrt.exe"
     env = {"MOCK_INIT_ERROR": "999", "WINEPATH": windows.word(folder)}
 
-    def report_with_driver_in(*places):
+    def report_with_driver_in(*places, status):
         copies = [shutil.copy(folder / "mock.dll", at / name) for at in places for name in ("nvcuda.dll", "nvml.dll")]
         try:
-            return json.loads(windows.run(program, "doctor", "--json", env=env, cwd=folder, status=BROKEN).stdout)
+            return json.loads(windows.run(program, "doctor", "--json", env=env, cwd=folder, status=status).stdout)
         finally:
             for copy in copies:
                 copy.unlink()
 
-    passed_over = report_with_driver_in(folder, program.parent)
-    assert "no-driver-library" in causes(passed_over) and passed_over["machine"]["gpus"] == []
-    loaded = report_with_driver_in(Path(windows.env["WINEPREFIX"]) / "drive_c/windows/system32")
+    passed_over = report_with_driver_in(folder, program.parent, status=0)
+    assert "system32\\nvcuda.dll" in passed_over["driver"]["library_failure"] and passed_over["machine"]["gpus"] == []
+    loaded = report_with_driver_in(Path(windows.env["WINEPREFIX"]) / "drive_c/windows/system32", status=BROKEN)
     assert "driver-stuck" in causes(loaded) and loaded["machine"]["gpus"][0]["name"] == "Mock H100"
 
 
