@@ -39,7 +39,9 @@ class Platform:
     def run(self, program, *arguments, status=0, env=None, cwd=None):
         command = [*self.emulator, program, *map(self.word, arguments)]
         settings = {**os.environ, **self.env, **(env or {})}
-        done = subprocess.run(command, env=settings, cwd=cwd, capture_output=True, encoding="utf-8", timeout=1800)
+        # Python for Windows writes to a pipe in its legacy code page.
+        text = {"encoding": "utf-8", "errors": "replace"}
+        done = subprocess.run(command, env=settings, cwd=cwd, capture_output=True, timeout=1800, **text)
         assert done.returncode == status, f"{done.args}\n{done.stdout[-6000:]}{done.stderr}"
         return done
 
