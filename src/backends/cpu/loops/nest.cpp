@@ -45,10 +45,10 @@ struct SweepCost : Sweep {
     return cost(static_cast<int64_t>(lanes) % 8 == 0 ? 0 : kPartialVectorCost, kVectorElementCost);
   }
 
-  [[nodiscard]] double memory_cost(const Affine& offset) const {
+  [[nodiscard]] double memory_cost(const Affine& offset, double stream_cost = kNewStreamCost) const {
     const auto along = static_cast<double>(std::abs(offset.stride(lane_axis)));
     const auto down = static_cast<double>(std::abs(offset.stride(row_axis)));
-    if (along <= 1) return cost(down > lanes ? kNewStreamCost : 0, kVectorElementCost);
+    if (along <= 1) return cost(down > lanes ? stream_cost : 0, kVectorElementCost);
     // Each cache line is shared by the elements that the tile takes from it.
     const double lines = std::min(along / kLineElements, 1.0) / (down == 1 ? std::min<double>(rows, kLineElements) : 1);
     const bool transposes = down == 1 && rows >= 8 && lanes >= 8;
@@ -59,7 +59,10 @@ struct SweepCost : Sweep {
 double tile_cost(const loop::Program& program, const Nest& nest, const Tiling& tiling) {
   double inner = 0;
   double outer = 0;
-  for (const Affine& store : nest.stores) outer += SweepCost(tiling, nest.output_axes()).memory_cost(store);
+  // Nothing waits for a store, so a few scattered rows cost less to write than to read.
+  const double stream_cost = tiling.rows <= kLineElements ? kNewStreamCost / 2 : kNewStreamCost;
+  for (const Affine& store : nest.stores)
+    outer += SweepCost(tiling, nest.output_axes()).memory_cost(store, stream_cost);
   for (size_t i = 0; i < program.code.size(); ++i) {
     const loop::Instruction& instruction = program.code[i];
     if (std::holds_alternative<loop::Literal>(instruction.op)) continue;

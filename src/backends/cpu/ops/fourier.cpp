@@ -52,7 +52,7 @@ struct Transform {
   // A Pack is a T or a vector of them, and holds one number of each of that many rows.
   template <class Pack>
   void run(const Plan& plan, const Call& call, int64_t first_row, T* numbers) const {
-    constexpr int64_t kRows = sizeof(Pack) / sizeof(T);
+    constexpr int64_t kRows = std::is_same_v<Pack, T> ? 1 : kFourierLanes;
     const double* factors = call.operand<double>(Fourier::kFactors);
     const T* x = call.operand<T>(Fourier::kSignal) + (first_row * times * kParts);
     for (int64_t i = 0; i < times * kParts; ++i) {
