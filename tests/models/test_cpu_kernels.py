@@ -423,6 +423,12 @@ def test_norms_and_matmuls_of_constants_are_computed_at_load(transposed):
     assert kernels_of(g, g.MatMul(g.input("x", ["n", 131]), projected), {"x": normal(5, 131)}) == ["gemm"]
 
 
+def test_a_huge_norm_of_constants_is_left_to_the_run():
+    g = Graph()
+    table = g.LayerNormalization(g.Expand(g.weights(1, 1024), np.array([1025, 1024])), g.weights(1024))
+    assert "norm" in kernels_of(g, g.Add(g.input("x", [1024]), table), {"x": normal(1024)})
+
+
 def test_a_group_norm_is_computed_once_with_its_leaky_relu():
     g = Graph()
     y = g.Conv(g.input("x", [1, 1, 9, 11]), g.weights(16, 1, 3, 3))

@@ -54,22 +54,20 @@ Tensor multiplied(const Machine& machine, const op::MatMul& matmul, const Value&
 }
 
 Value folded(const Machine& machine, passes::Rewriter& rewriter, Ref old) {
-  // Beyond this a small file could make loading slow.
+  // Beyond these a small file could make loading slow, or keep much memory.
+  constexpr int64_t kMostElements = int64_t{1} << 20;
   constexpr double kMostProducts = 1e10;
   const Op& op = old.node()->op;
   const Values x = rewriter.inputs(old);
-  if (!is_foldable(op, x)) return {};
+  if (!is_foldable(op, x) || !provably_at_most(old.size(), kMostElements)) return {};
   const auto* matmul = old.as<op::MatMul>();
   if (matmul == nullptr) {
     reference::Tensors tensors;
     for (const Value& operand : x) tensors.push_back(operand ? reference::evaluate_constant(operand) : Tensor());
     return rewriter.builder().constant(reference::evaluate(op, tensors, old.type(), {}));
   }
-  const int64_t elements = old.size().value();
-  // A result that is larger than its operands would cost memory.
   if (x[1].rank() != 2 || !matmul->epilogue.has_only<op::step::Scale>() ||
-      elements > (x[0].size() + x[1].size()).value() ||
-      static_cast<double>(elements) * static_cast<double>(x[1].dim(1).value()) > kMostProducts)
+      static_cast<double>(old.size().value()) * static_cast<double>(x[1].dim(1).value()) > kMostProducts)
     return {};
   return rewriter.builder().constant(multiplied(machine, *matmul, x[0], x[1], old.shape()));
 }

@@ -19,7 +19,8 @@ class CpuKind : public KernelKind {
 
 Graph apply_patterns(passes::Phase phase, Graph graph);
 
-// Computes float32 matmuls and norms whose operands are all constant. It comes before the table's patterns.
+// Computes float32 matmuls and norms whose operands are all constant, unless they are huge. It comes before the table's
+// patterns.
 Graph fold_constant_matmuls(const Machine& machine, Graph graph);
 
 // Gives attention with a KV cache its kernel.
