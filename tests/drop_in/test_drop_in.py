@@ -102,10 +102,10 @@ def error(got, wanted):
     return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
 
 
-def assert_close(theirs, ours, names, limit=2e-4):
+def assert_close(theirs, ours, names):
     for name in names:
         print(f"{name}: relative L2 error {error(ours[name], theirs[name]):.1e}")
-        assert error(ours[name], theirs[name]) < limit, name
+        assert error(ours[name], theirs[name]) < 2e-4, name
 
 
 def assert_same_embeddings(theirs, ours):
@@ -131,12 +131,15 @@ def test_rembg(answers):
     assert np.abs(ours - theirs).max() <= 2 and np.mean(ours != theirs) < 0.01
 
 
-def test_insightface(answers):
+def test_insightface(answers, tmp_path):
     theirs, ours = answers("insightface", seeded("faces"))
     assert theirs["embedding"].shape == (4, 512)
-    assert_close(theirs, ours, ["bbox", "kps", "det_score", "of a fixed crop"])
-    # Faces are cropped in bytes, where the last bit of a key point can change a pixel by a level.
-    assert_close(theirs, ours, ["embedding"], limit=0.01)
+    assert_close(theirs, ours, ["bbox", "kps", "det_score"])
+    # Faces are cropped in bytes, where the last bit of a key point can change a pixel by a level. So ONNX Runtime
+    # crops at KeelRT's key points.
+    np.save(key_points := tmp_path / "key_points.npy", ours["kps"])
+    theirs, _ = answers("insightface", seeded("faces"), key_points, timed=False)
+    assert_close(theirs, ours, ["embedding"])
 
 
 def test_piper(speech):

@@ -80,7 +80,7 @@ def rembg(folder):
     return lambda: {"cutout": remove(image, session=session)}
 
 
-def insightface(folder):
+def insightface(folder, key_points=None):
     import pickle
 
     from insightface.app import FaceAnalysis
@@ -92,8 +92,10 @@ def insightface(folder):
 
     def work():
         faces = analysis.get(image, max_num=4)
-        fields = {field: [face[field] for face in faces] for field in ("bbox", "kps", "det_score", "embedding")}
-        return fields | {"of a fixed crop": recognition.get_feat(image[100:212, 200:312])}
+        for face, points in zip(faces, np.load(key_points) if key_points else [], strict=False):
+            face.kps = points
+            recognition.get(image, face)
+        return {field: [face[field] for face in faces] for field in ("bbox", "kps", "det_score", "embedding")}
 
     return work
 
