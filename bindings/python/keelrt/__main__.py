@@ -104,7 +104,9 @@ def main() -> None:
             _run(program, options.onnxruntime_version)
         if options.which is None:
             _switch(options.enable, options.onnxruntime_version)
-        print(_which.in_environment() if options.which == os.getpid() else _which.in_process(options.which))
+        report = _which.in_environment() if options.which == os.getpid() else _which.in_process(options.which)
+        # A path may hold letters that the output's encoding lacks, as it does in a pipe on Windows.
+        sys.stdout.buffer.write(f"{report}\n".encode(sys.stdout.encoding, "backslashreplace"))
     except (Error, OSError) as error:
         sys.exit(f"keelrt: {error}")
 
