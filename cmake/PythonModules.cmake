@@ -64,6 +64,10 @@ function(keel_python_modules name)
       set(abi abi3)
     endif()
     keel_python_module(keelrt${name} ${name} ${abi} INCLUDES ${Python_INCLUDE_DIRS} ${Python_NumPy_INCLUDE_DIRS} SOURCES ${ARGN})
+    # Debian's pyconfig.h includes a file from the system's headers, which this compiler does not search by itself.
+    list(GET Python_INCLUDE_DIRS 0 include)
+    cmake_path(GET include PARENT_PATH system_headers)
+    target_compile_options(keelrt${name} PRIVATE -idirafter${system_headers})
     list(APPEND modules keelrt${name})
   endif()
 
