@@ -34,7 +34,9 @@ const KeelrtValueType* other_type(const Session& session, std::string_view name)
 
 std::optional<TensorView> view_for(const Session& session, const char* name, nb::handle value, bool writable,
                                    Sharers sharers) {
-  if (!nb::isinstance<DeviceTensor>(value)) return view_of_array(name, value, writable);
+  // nb::isinstance would look the type up in each call.
+  static auto* const device_tensor = reinterpret_cast<PyTypeObject*>(nb::type<DeviceTensor>().ptr());
+  if (PyObject_TypeCheck(value.ptr(), device_tensor) == 0) return view_of_array(name, value, writable);
   const DeviceTensor& tensor = *nb::inst_ptr<DeviceTensor>(value);
   if (tensor.ordinal != kCpu && tensor.ordinal != session.ordinal) {
     refuse(in_quotes(name) + " is on " + device_name(tensor.ordinal) + ", but the session is on " +

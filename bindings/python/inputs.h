@@ -6,6 +6,7 @@
 
 #include "keelrt/values.hpp"
 #include "python/engine.h"
+#include "python/local_memory.h"
 
 namespace keelrt::python {
 
@@ -29,7 +30,8 @@ class Inputs {
   std::optional<TensorView> view_of(const Session& session, const char* name, nb::handle value);
 
   Sharers sharers_;
-  std::vector<TensorView> views_;
+  LocalMemory memory_;
+  std::pmr::vector<TensorView> views_{memory_.resource()};
   std::vector<std::vector<int64_t>> long_shapes_;  // of the arrays that have too many axes for a view
   std::vector<nb::object> held_;
   std::vector<Value> values_;  // those that are not tensors of numbers

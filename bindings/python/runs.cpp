@@ -2,7 +2,7 @@
 #include <array>
 #include <bit>
 #include <chrono>
-#include <memory>
+#include <memory_resource>
 
 #include "base/memory_options.h"
 #include "keelrt/explain.h"
@@ -11,6 +11,7 @@
 #include "ort_profile/events.h"
 #include "python/arrays.h"
 #include "python/inputs.h"
+#include "python/local_memory.h"
 #include "python/values.h"
 
 namespace keelrt::python {
@@ -19,7 +20,7 @@ namespace {
 // The outputs of one run. It releases what the library allocated and nobody took.
 class Results {
  public:
-  explicit Results(size_t count) : tensors_(count) {}
+  explicit Results(size_t count) : tensors_(count, memory_.resource()) {}
   ~Results() {
     for (const KeelrtTensor& tensor : tensors_) {
       if (tensor.owner != nullptr) keelrt_release(tensor.owner);
@@ -43,7 +44,7 @@ class Results {
 
   // Lets the outputs have more axes than a view does. Only take() then knows their shapes.
   void accept_long_shapes() {
-    long_shapes_ = std::make_unique_for_overwrite<LongShape[]>(size());
+    long_shapes_ = std::pmr::polymorphic_allocator<LongShape>(memory_.resource()).allocate(size());
     for (size_t i = 0; i < size(); ++i) {
       tensors_[i].rank = KEELRT_LONG_SHAPE;
       tensors_[i].shape[1] = std::bit_cast<int64_t>(long_shapes_[i].data());
@@ -83,8 +84,9 @@ class Results {
     return array_over(elements, take_owner(tensor)).attr("reshape")(shape);
   }
 
-  std::vector<KeelrtTensor> tensors_;
-  std::unique_ptr<LongShape[]> long_shapes_;
+  LocalMemory memory_;
+  std::pmr::vector<KeelrtTensor> tensors_;
+  LongShape* long_shapes_ = nullptr;  // in `memory_`
 };
 
 // Calls `work` without the GIL, once the caller's stream has done its part.

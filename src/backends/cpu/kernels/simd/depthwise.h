@@ -14,10 +14,11 @@ struct TapRange {
   int64_t first, end;
 };
 
-// Calls `body(input, weights)` with the offsets of each row of taps.
-template <class Body>
+// Calls `body(input, weights)` with the offsets of each row of taps. Without `kSliced` there is one slice: a loop over
+// slices would cost a 3x3 window a third of its time.
+template <bool kSliced, class Body>
 HWY_INLINE void for_each_tap_row(const DepthwiseRow& row, const Body& body) {
-  for (int64_t z = 0; z < row.tap_slices; ++z) {
+  for (int64_t z = 0; z < (kSliced ? row.tap_slices : 1); ++z) {
     for (int64_t y = 0; y < row.tap_rows; ++y) {
       body((z * row.input_slice_step) + (y * row.input_row_step),
            (z * row.weight_slice_step) + (y * row.window.taps * row.stride));
@@ -33,7 +34,7 @@ HWY_INLINE void depthwise_block(const DepthwiseRow& row, int64_t pixel, TapRange
   const int64_t origin = (((pixel * window.stride) - window.pad) * row.channels) + (taps.first * tap_step) + channel;
   Sums<PixelCount, VectorCount> sums;
   for_each_sum<PixelCount, VectorCount>([&](int64_t p, int64_t v) { sums[p][v] = splat(0); });
-  for_each_tap_row(row, [&](int64_t input, int64_t weight) {
+  for_each_tap_row<true>(row, [&](int64_t input, int64_t weight) {
     input += origin;
     weight += (taps.first * row.stride) + channel;
     for (int64_t x = taps.first; x < taps.end; ++x, input += tap_step, weight += row.stride) {
@@ -93,14 +94,14 @@ HWY_NOINLINE HWY_FLATTEN void depthwise_pixels(const DepthwiseRow& shared, int64
 // The common windows. Each input is loaded once for all the pixels of a run that read it.
 constexpr int64_t kRunPixels = 7;
 
-template <int64_t kTaps, int64_t kStride, bool kAtEdge>
+template <int64_t kTaps, int64_t kStride, bool kAtEdge, bool kSliced = false>
 HWY_NOINLINE HWY_FLATTEN void depthwise_run(const DepthwiseRow& shared, int64_t pixel) {
   const DepthwiseRow row = shared;
   const int64_t start = (pixel * kStride) - row.window.pad;
   for_each_vector(row.channels, [&](int64_t channel, auto access) {
     Sums<kRunPixels, 1> sums;
     for_each_sum<kRunPixels, 1>([&](int64_t p, int64_t /*v*/) { sums[p][0] = splat(0); });
-    for_each_tap_row(row, [&](int64_t at, int64_t weight) {
+    for_each_tap_row<kSliced>(row, [&](int64_t at, int64_t weight) {
       std::array<Vector, kTaps> weights;
       for_each_sum<kTaps, 1>([&](int64_t tap, int64_t /*v*/) {
         weights[tap] = access.read(row.weights + weight + (tap * row.stride) + channel);
@@ -133,7 +134,10 @@ HWY_INLINE bool depthwise_in_runs(const DepthwiseRow& row) {
     const int64_t pixel = std::min(next, row.end - kRunPixels);
     const int64_t start = (pixel * kStride) - window.pad;
     const bool at_edge = start < 0 || start + ((kRunPixels - 1) * kStride) + kTaps > window.input;
-    (at_edge ? depthwise_run<kTaps, kStride, true> : depthwise_run<kTaps, kStride, false>)(row, pixel);
+    if (row.tap_slices != 1)
+      depthwise_run<kTaps, kStride, true, true>(row, pixel);
+    else
+      (at_edge ? depthwise_run<kTaps, kStride, true> : depthwise_run<kTaps, kStride, false>)(row, pixel);
   }
   return true;
 }
