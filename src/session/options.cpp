@@ -89,7 +89,8 @@ ChosenBackend choose_backend(const Options& options) {
     return {std::move(backend), options.gpu.precision, was_asked ? "it was asked for" : "a usable GPU was found"};
   } catch (const Error& error) {
     if (was_asked || error.code() == ErrorCode::InvalidArgument) throw;
-    if (!os::may_have_nvidia_gpu()) return choose_cpu(options, std::string(os::kNoNvidiaGpu));
+    if (std::string_view(error.what()).ends_with(os::kNoNvidiaGpu))
+      return choose_cpu(options, std::string(os::kNoNvidiaGpu));
     return choose_cpu(options, formatted("no usable GPU: {}", error.what()));
   }
 }

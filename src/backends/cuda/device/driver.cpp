@@ -9,16 +9,22 @@
 namespace keel::cuda {
 namespace {
 
+// This is for failures that a missing card explains. A driver that answers is believed over the system's files.
+void refuse_without_card() {
+  if (!os::may_have_nvidia_gpu()) fail(ErrorCode::DeviceUnavailable, "{}", os::kNoNvidiaGpu);
+}
+
 os::Library open_library() {
   os::Library library(os::kCudaLibrary);
   if (library.is_open()) return library;
-  if (!os::may_have_nvidia_gpu() && !os::has_wsl_gpu()) fail(ErrorCode::DeviceUnavailable, "{}", os::kNoNvidiaGpu);
   if (os::kIsWindows) {
+    refuse_without_card();
     fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). Install the NVIDIA driver.",
          library.failure());
   }
   os::Library from_windows("/usr/lib/wsl/lib/libcuda.so.1");
   if (from_windows.is_open()) return from_windows;
+  refuse_without_card();
   fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver library cannot be opened ({}). {}", library.failure(),
        os::has_wsl_gpu()                     ? "Under WSL2, install the NVIDIA driver in Windows, not in Linux."
        : os::read_system_kind().in_container ? "Pass the GPU into the container (docker run --gpus all)."
@@ -48,6 +54,7 @@ void require_version(const os::Library& library) {
   bind_symbol(library, "cuDriverGetVersion", get_version);
   int version = 0;
   if (get_version(&version) == CUDA_ERROR_STUB_LIBRARY) {
+    refuse_without_card();
     fail(ErrorCode::DeviceUnavailable,
          "libcuda.so.1 is the CUDA toolkit's stub, not the driver. Take its stubs folder off the library path.");
   }
@@ -77,6 +84,7 @@ Driver load() {
   const CUresult result = functions.cuInit(0);
   refuse_after_fork(result);
   if (result == CUDA_ERROR_NO_DEVICE) {
+    refuse_without_card();
     fail(ErrorCode::DeviceUnavailable, "the NVIDIA driver finds no GPU.{}", visible_devices_note());
   }
   if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH) {
