@@ -59,7 +59,7 @@ def keelrt_on(build, build_dir, tmp_path_factory):
 
 
 def test_a_driver_too_old_for_the_fatbins(build, keelrt_on):
-    advice = f"Install driver {least_driver(build.toolkit, build.mode)} or later."
+    advice = f"Install driver {least_driver(build.toolkit, build.mode)} or later"
     status, said = keelrt_on(12020, "cuda")
     assert status == 1
     assert "it supports CUDA 12.2" in said
