@@ -13,8 +13,6 @@ extern "C" {
 /* The names of the host's steps that turn strings, sequences and maps into tensors of numbers and back. */
 #define KEELRT_CONVERT_INPUTS "convert inputs"
 #define KEELRT_CONVERT_OUTPUTS "convert outputs"
-/* The name of a callback's step starts with this. */
-#define KEELRT_CALLBACK_STEP "host callback "
 
 /* One kernel, or one stretch of a run in which the host works or waits. Figures are totals over its calls. */
 typedef struct KeelrtStepRecord {

@@ -136,10 +136,3 @@ def test_time_that_no_step_accounts_for_is_a_fault(tmp_path):
         | dict.fromkeys(("title", "evidence", "fix"), "")
     ]
     assert "outside-steps" not in findings(reread(tmp_path, report))
-
-
-@pytest.mark.parametrize(("kernel", "is_callback"), [("host callback my.Op", True), ("host parse numbers", False)])
-def test_only_a_callback_is_advised_to_become_a_function(tmp_path, kernel, is_callback):
-    report = recorded()
-    report["steps"][0] |= {"kind": "host", "kernel": kernel, "seconds": report["seconds"]["resident"]}
-    assert ("ONNX function" in findings(reread(tmp_path, report))["host-steps"]["fix"]) == is_callback

@@ -73,7 +73,7 @@ class Callbacks {
 
 bool calls_back(const Callbacks* callbacks, const NodeProto& node);
 
-// As plans and profiles show it after "host ". `explain` knows a callback by this: see KEELRT_CALLBACK_STEP.
+// As plans and profiles show it after "host ".
 std::string callback_step_name(const NodeProto& node);
 
 }  // namespace keel::onnx

@@ -55,9 +55,6 @@ std::string advice_for_host_step(const StepReport& step) {
   if (step.kernel == KEELRT_CONVERT_OUTPUTS)
     return "Have the model give numbers in place of strings, sequences and maps, or ask only for the outputs that you "
            "need.";
-  if (step.kernel.starts_with(KEELRT_CALLBACK_STEP))
-    return "A callback on numbers can be written as an ONNX function, which is compiled with the model. Otherwise "
-           "take it out of the model, and do its work for the next request while this one runs.";
   return "Take that operator out of the model, and do its work for the next request while this one runs.";
 }
 
