@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "keelrt/operators.hpp"
 #include "onnxruntime_c/kernels.h"
 #include "onnxruntime_c/op_schema.h"
 #include "onnxruntime_c/options.h"
@@ -19,17 +20,6 @@ void prepare_unwinder() {
   try {
     refuse(ORT_FAIL, "");
   } catch (const Failure&) {  // NOLINT(bugprone-empty-catch)
-  }
-}
-
-template <class Work>
-void report_to(KeelrtCall* call, const Work& work) {
-  try {
-    work();
-  } catch (const std::exception& error) {
-    keelrt_call_fail(call, error.what());
-  } catch (...) {
-    keelrt_call_fail(call, "the operator threw an exception that is no std::exception");
   }
 }
 
@@ -89,12 +79,13 @@ class CustomKernel {
 
 void* create_kernel(void* overloads, KeelrtCall* call, const KeelrtNode* node) {
   CustomKernel* kernel = nullptr;
-  report_to(call, [&] { kernel = new CustomKernel(*static_cast<const CustomOps::Overloads*>(overloads), *node); });
+  keelrt::detail::report_to(
+      call, [&] { kernel = new CustomKernel(*static_cast<const CustomOps::Overloads*>(overloads), *node); });
   return kernel;
 }
 
 void run_kernel(void* kernel, KeelrtCall* call, const KeelrtTensor* inputs, size_t count) {
-  report_to(call, [&] { static_cast<const CustomKernel*>(kernel)->run(call, {inputs, count}); });
+  keelrt::detail::report_to(call, [&] { static_cast<const CustomKernel*>(kernel)->run(call, {inputs, count}); });
 }
 
 void destroy_kernel(void* kernel) { delete static_cast<CustomKernel*>(kernel); }

@@ -6,6 +6,21 @@
 #include "keelrt/values.hpp"
 
 namespace keelrt {
+namespace detail {
+
+// Makes an exception of `work` the failure of the call, since none may cross the C API.
+template <class Work>
+void report_to(KeelrtCall* call, const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    keelrt_call_fail(call, error.what());
+  } catch (...) {
+    keelrt_call_fail(call, "the operator threw an exception that is no std::exception");
+  }
+}
+
+}  // namespace detail
 
 // One call of a callback.
 class Call {
@@ -92,26 +107,16 @@ class Operators {
     Kernel kernel;
   };
 
-  template <class Work>
-  static void guarded(KeelrtCall* call, const Work& work) {
-    try {
-      work();
-    } catch (const std::exception& error) {
-      keelrt_call_fail(call, error.what());
-    } catch (...) {
-      keelrt_call_fail(call, "it threw an exception that is no std::exception");
-    }
-  }
-
   static void* create(void* entry, KeelrtCall* call, const KeelrtNode* node) {
     State* state = nullptr;
-    guarded(call, [&] { state = new State{node, static_cast<const Entry*>(entry)->factory(*node)}; });
+    detail::report_to(call, [&] { state = new State{node, static_cast<const Entry*>(entry)->factory(*node)}; });
     return state;
   }
 
   static void run(void* state, KeelrtCall* call, const KeelrtTensor* inputs, size_t count) {
     const State& own = *static_cast<const State*>(state);
-    guarded(call, [&] { own.kernel(Call(call, *own.node, {reinterpret_cast<const TensorView*>(inputs), count})); });
+    detail::report_to(call,
+                      [&] { own.kernel(Call(call, *own.node, {reinterpret_cast<const TensorView*>(inputs), count})); });
   }
 
   static void destroy(void* state) { delete static_cast<State*>(state); }

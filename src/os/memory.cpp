@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "os/pages.h"
 
 namespace keel::os {
 namespace {
 
+constexpr int64_t kAlignment = 64;  // a cache line, which no two blocks share
 // Blocks of this size and more are mapped directly. malloc would keep them once freed, so weights that were only needed
 // while loading would stay resident.
 constexpr int64_t kMapThreshold = int64_t{256} << 10;
@@ -46,14 +49,16 @@ void check_room(int64_t bytes) {
 
 std::shared_ptr<void> allocate(int64_t bytes) {
   check_room(bytes);
-  void* block = is_mapped(bytes) ? map_pages(bytes) : allocate_small(bytes);
+  // Aligning malloc's block here is several times as quick as aligned_alloc, which bypasses glibc's per-thread cache.
+  void* const block = is_mapped(bytes) ? map_pages(bytes) : std::malloc(round_up(bytes, kAlignment) + kAlignment);
   if (block == nullptr) {
     fail(ErrorCode::OutOfMemory, "out of host memory: {} more were needed, and the system refused them",
          size_text(bytes));
   }
   held += bytes;
-  return {block, [bytes](void* owned) {
-            is_mapped(bytes) ? unmap_pages(owned, bytes) : free_small(owned);
+  const uintptr_t padding = -reinterpret_cast<uintptr_t>(block) % kAlignment;
+  return {static_cast<char*>(block) + padding, [block, bytes](void* /*aligned*/) {
+            is_mapped(bytes) ? unmap_pages(block, bytes) : std::free(block);
             held -= bytes;
           }};
 }

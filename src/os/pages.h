@@ -22,13 +22,8 @@ struct Usage {
 
 Usage usage_now();
 
-// Both give null if the system refuses.
+// Gives null if the system refuses.
 void* map_pages(int64_t bytes);
-void* allocate_small(int64_t bytes);
-
 void unmap_pages(void* block, int64_t bytes);
-void free_small(void* block);
-
-constexpr int64_t kSmallAlignment = 64;
 
 }  // namespace keel::os

@@ -17,6 +17,8 @@ from package.release_tools import ROOT, run
 pytestmark = pytest.mark.long
 # Wine 8.0 lacks this function, and shutil does without it.
 WITHOUT_COPY_FILE2 = "import _winapi; vars(_winapi).pop('CopyFile2', None)"
+# Without Wine's WMI, each query of `platform` times out and abandons a thread, a path on which Python has had races.
+WITHOUT_WMI = "import sys; sys.modules['_wmi'] = None"
 USE_THE_WHEEL = """
 import sys, numpy, keelrt
 session = keelrt.InferenceSession(sys.argv[1] + "/model.onnx")
@@ -47,7 +49,7 @@ def installed(request, windows, tmp_path_factory):
     python, venv = request.param, tmp_path_factory.mktemp("venv à 模型")
     create = f"{WITHOUT_COPY_FILE2}; import venv; venv.main()"
     windows.run(python.prefix() / "python.exe", "-c", create, "--without-pip", venv)
-    lines = [WITHOUT_COPY_FILE2, *map(windows.word, python.test_path())]
+    lines = [WITHOUT_COPY_FILE2, WITHOUT_WMI, *map(windows.word, python.test_path())]
     (venv / "Lib/site-packages/tests.pth").write_text("\n".join(lines))
     windows.run(venv / "Scripts/python.exe", "-m", "ensurepip")
     windows.run(venv / "Scripts/python.exe", "-m", "pip", "install", "--no-index", wheel_of(windows))

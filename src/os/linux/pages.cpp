@@ -5,7 +5,6 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 
 #include "base/checked.h"
@@ -53,12 +52,6 @@ void* map_pages(int64_t bytes) {
   return block;
 }
 
-void* allocate_small(int64_t bytes) {
-  return std::aligned_alloc(kSmallAlignment, round_up(bytes + 1, kSmallAlignment));
-}
-
 void unmap_pages(void* block, int64_t bytes) { munmap(block, bytes); }
-
-void free_small(void* block) { std::free(block); }
 
 }  // namespace keel::os

@@ -1,5 +1,3 @@
-#include <malloc.h>
-
 #include <utility>
 
 #include "os/pages.h"
@@ -38,10 +36,6 @@ Usage usage_now() {
 // Large pages need a privilege that users lack.
 void* map_pages(int64_t bytes) { return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE); }
 
-void* allocate_small(int64_t bytes) { return _aligned_malloc(bytes + 1, kSmallAlignment); }
-
 void unmap_pages(void* block, int64_t /*bytes*/) { VirtualFree(block, 0, MEM_RELEASE); }
-
-void free_small(void* block) { _aligned_free(block); }
 
 }  // namespace keel::os
