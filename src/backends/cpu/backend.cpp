@@ -120,7 +120,7 @@ class CpuTarget final : public Target {
     // Fewer channels would leave the vectors mostly empty.
     constexpr int64_t kLeastChannels = 8;
     if (old.rank() < 3 || !provably_at_most(kLeastChannels, old.dim(1))) return {};
-    const Value norm = passes::as_group_norm(rewriter, old, false);
+    const Value norm = passes::as_group_norm(rewriter, old);
     return norm ? norm : passes::as_image_of_tokens(rewriter, old);
   }
 

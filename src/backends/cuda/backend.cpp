@@ -42,7 +42,8 @@ class CudaTarget final : public Target {
     return cuda::apply_patterns(phase, std::move(graph), {loader_.machine(), *this});
   }
   [[nodiscard]] Value layout_pattern(passes::Rewriter& rewriter, Ref old) const override {
-    return passes::as_group_norm(rewriter, old, true);
+    const Value norm = passes::as_group_norm(rewriter, old);
+    return norm ? norm : passes::as_image_of_tokens(rewriter, old);
   }
   [[nodiscard]] bool writes_strided(Ref value) const override {
     return is_plain_conv(value) && !value.input(operation::kResidual);

@@ -17,8 +17,7 @@ struct Match {
 
 class Matcher {
  public:
-  Matcher(Rewriter& rewriter, const Shape& image, bool may_repeat)
-      : rewriter_(rewriter), image_(image), may_repeat_(may_repeat) {}
+  Matcher(Rewriter& rewriter, const Shape& image) : rewriter_(rewriter), image_(image) {}
 
   [[nodiscard]] std::optional<Match> match(Ref value, int steps) const {
     if (steps == 0 || !divides_channels(value)) return std::nullopt;
@@ -31,7 +30,8 @@ class Matcher {
     for (size_t side = 0; side < 2 && (scales || value.is_map(MapOp::Add)); ++side) {
       const Ref other = value.input(1 - side);
       if (value.input(side).shape() != value.shape() || (other.rank() > 0 && other.size() != other.dim(1))) continue;
-      if (!may_repeat_ && rewriter_.uses(value.input(side)) != 1) continue;
+      // A norm that has other users, as in a leaky ReLU, would be computed twice.
+      if (rewriter_.uses(value.input(side)) != 1) continue;
       std::optional<Match> found = match(value.input(side), steps - 1);
       if (!found) continue;
       const Value vector = for_each_channel(other);
@@ -56,14 +56,13 @@ class Matcher {
 
   Rewriter& rewriter_;
   const Shape& image_;
-  bool may_repeat_;
 };
 
 }  // namespace
 
-Value as_group_norm(Rewriter& rewriter, Ref old, bool may_repeat) {
+Value as_group_norm(Rewriter& rewriter, Ref old) {
   if (old.rank() < 3 || !old.dim(1).is_constant() || register_type(old.dtype()) != DType::F32) return {};
-  const std::optional<Match> found = Matcher(rewriter, old.shape(), may_repeat).match(old, kLongestChain);
+  const std::optional<Match> found = Matcher(rewriter, old.shape()).match(old, kLongestChain);
   if (!found) return {};
   const Value image = reshape(rewriter(found->norm.input(0)), old.shape());
   if (image.dtype() != old.dtype() || !is_channels_first(image)) return {};

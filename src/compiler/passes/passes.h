@@ -26,9 +26,8 @@ bool is_channels_first(const Value& x);
 
 // Group and instance norms arrive as norms of rows, between reshapes of an image whose channels come first. If `old`
 // ends one, with any scales and shifts of groups or channels, and the image is channels-last in memory, this returns it
-// as a grouped Norm in that layout. It is for TargetRules::layout_pattern. With `may_repeat`, it also takes a scale or
-// a shift of a norm that has other users, which is then computed twice.
-Value as_group_norm(Rewriter& rewriter, Ref old, bool may_repeat);
+// as a grouped Norm in that layout. It is for TargetRules::layout_pattern.
+Value as_group_norm(Rewriter& rewriter, Ref old);
 
 // Vision transformers make an image of [batch, tokens, channels] by a transpose and then a reshape. If `old` is that
 // reshape, this returns it as a channels-last image. It is for TargetRules::layout_pattern.
