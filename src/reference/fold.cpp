@@ -130,8 +130,10 @@ std::optional<Dims> tracked(const Op& op, const Values& inputs, const Type& type
 
 // Constant indices into a symbolic axis need a guard, but no check of each element.
 Value fold_check(Builder& builder, const Dim& size, Value indices) {
-  if (!indices.is_constant()) return {};
-  const Tensor tensor = evaluate_constant(indices);
+  // A broadcast adds no numbers, unless it takes them all away.
+  const Value distinct = indices.as<op::Broadcast>() != nullptr && indices.size() != 0 ? indices.operand(0) : indices;
+  if (!distinct.is_constant()) return {};
+  const Tensor tensor = evaluate_constant(distinct);
   if (tensor.size() == 0) return indices;
   const auto [least, greatest] = std::ranges::minmax(tensor.elements<int64_t>());
   for (const int64_t index : {least, greatest}) {

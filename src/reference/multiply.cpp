@@ -55,7 +55,7 @@ void multiply(const double* a, const double* b, int64_t m, int64_t n, int64_t k,
     }
   };
   const int64_t tasks = round_up(m, kRowsPerTask) / kRowsPerTask;
-  // More than constant folding ever asks for, so that loading a model starts no threads here.
+  // More than the builder ever folds, so that loading a usual model starts no threads here.
   constexpr int64_t kWorthThreads = int64_t{1} << 22;
   if (m * n * k < kWorthThreads) {
     for (int64_t task = 0; task < tasks; ++task) work(task, 0);

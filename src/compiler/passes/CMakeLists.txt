@@ -5,6 +5,7 @@ keel_layer(passes
     find_integer_products.cpp
     fix_precision.cpp
     fold_epilogues.cpp
+    fold_products.cpp
     fuse.cpp
     group_norms.cpp
     index_facts.cpp

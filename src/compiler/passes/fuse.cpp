@@ -15,6 +15,7 @@ namespace {
 // Bounds on a region, and so on the size of generated code and the depth of recursion over it.
 constexpr int kMostNodes = 192;
 constexpr size_t kMostReadings = 16;
+constexpr int kMostOuterSums = 6;
 
 // About two additions.
 constexpr int kCheap = 4;
@@ -32,6 +33,7 @@ class Fuser {
         traits_(traits),
         readings_(graph.values.size()),
         costs_(graph.values.size()),
+        is_broadcast_(graph.values.size()),
         uses_(count_uses(graph)),
         splits_(graph.values.size()),
         fusion_{std::vector<bool>(graph.values.size()), std::vector<bool>(graph.values.size()), {}} {}
@@ -70,7 +72,7 @@ class Fuser {
   void store(Ref value) { fusion_.stored[value.unreshaped().id()] = true; }
 
   void survey(const Node& node) {
-    if (is_fusable(node.op)) {
+    if (is_fusable(node.op) || (!node.outputs.empty() && graph_.values[node.outputs[0]].constant)) {
       const Ref value(graph_, node.outputs[0]);
       const bool by_parts = is<op::Concat>(node.op) && !fuses_parts(value);
       fusion_.by_parts[value.id()] = by_parts;
@@ -78,7 +80,11 @@ class Fuser {
       if (by_parts || (value.is_constant() && !is_compact_constant(value))) store(value);
       if (value.is_constant() || by_parts || is<op::Reduce>(node.op)) return;
       int cost = is<op::Concat>(node.op) ? static_cast<int>(node.inputs.size()) - 1 : own_cost(node.op);
-      for (const ValueId input : node.inputs) cost += costs_[input];
+      for (const ValueId input : node.inputs) {
+        cost += costs_[input];
+        const Ref operand(graph_, input);
+        if (is<op::Map>(node.op) && operand.shape() != value.shape()) is_broadcast_[operand.unreshaped().id()] = true;
+      }
       costs_[value.id()] = std::min(cost, kCheap + 1);
       return;
     }
@@ -134,7 +140,16 @@ class Fuser {
   // Constants that are smaller as code than as data.
   [[nodiscard]] bool is_compact_constant(Ref value) const {
     const Op& op = value.node()->op;
-    return is<op::Broadcast, op::Iota, op::Window>(op) || (is_view(op) && !fusion_.stored[value.input(0).id()]);
+    return is<op::Broadcast, op::Iota, op::Window>(op) || (is_view(op) && !fusion_.stored[value.input(0).id()]) ||
+           is_outer_sum(value);
+  }
+
+  // Positions that add up the offsets along several axes, from tables that are each smaller than their sum.
+  static bool is_outer_sum(Ref value, int depth = kMostOuterSums) {
+    if (depth == 0 || !value.is_map(MapOp::Add) || value.dtype() != DType::I64) return false;
+    const auto is_smaller = [&](size_t side) { return value.input(side).size() != value.size(); };
+    if (is_smaller(0)) return is_smaller(1) || is_outer_sum(value.input(1), depth - 1);
+    return is_smaller(1) && is_outer_sum(value.input(0), depth - 1);
   }
 
   [[nodiscard]] bool is_readable(const Op& op, size_t index, Ref operand, const Layout& layout) const {
@@ -176,7 +191,15 @@ class Fuser {
     const Reading& first = all_readings_[readings[0]];
     const bool computed_once = are_disjoint(readings);
     if (is<op::Reduce>(op)) return computed_once && first.may_reduce && !regions_[first.region].reduces;
-    return computed_once || is_movement(op) || costs_[value.id()] <= kCheap;
+    return computed_once || is_movement(op) || costs_[value.id()] <= kCheap || tests_stored_value(value);
+  }
+
+  // Comparing a number that is loaded anyway costs less than loading the answer as well.
+  [[nodiscard]] bool tests_stored_value(Ref value) const {
+    const auto* map = value.as<op::Map>();
+    if (map == nullptr || !is_comparison(map->op) || !value.input(1).scalar()) return false;
+    const ValueId tested = value.input(0).unreshaped().id();
+    return is_broadcast_[tested] && costs_[tested] > kCheap;
   }
 
   int add_reading(Reading reading) {
@@ -230,7 +253,8 @@ class Fuser {
   std::vector<Region> regions_;
   std::vector<Reading> all_readings_;
   std::vector<std::vector<int>> readings_;
-  std::vector<int> costs_;  // of computing one element from what is certain to be stored
+  std::vector<int> costs_;          // of computing one element from what is certain to be stored
+  std::vector<bool> is_broadcast_;  // by a map, so that it is stored unless it is cheap
   std::vector<int> uses_;
   std::vector<Split> splits_;
   Fusion fusion_;

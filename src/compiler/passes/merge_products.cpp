@@ -17,13 +17,17 @@ bool is_mergeable(Ref value) {
          (!value.input(2) || value.input(2).is_constant()) && !value.input(3);
 }
 
-// Attention and fused regions read a part in place. Other kernels want it dense, and the copy would undo the gain.
+// Attention and fused regions read a part in place. So does a matmul for each head, unless it needs a copy anyway.
+// Other kernels want it dense, and the copy would undo the gain.
 bool is_read_in_place(const Rewriter& rewriter, Ref value, int depth = 4) {
   const std::vector<Ref>& users = rewriter.users(value);
   return depth > 0 && std::ssize(users) == rewriter.uses(value) && std::ranges::all_of(users, [&](Ref user) {
            const Op& op = user.node()->op;
-           return is_view(op) ? is_read_in_place(rewriter, user, depth - 1)
-                              : is_fusable(op) || is<op::Attention, op::Composite>(op);
+           if (is_view(op)) return is_read_in_place(rewriter, user, depth - 1);
+           if (is<op::MatMul>(op))
+             return user.input(1).rank() > 2 && user.input(3) != value &&
+                    value.unreshaped().as<op::Transpose>() != nullptr;
+           return is_fusable(op) || is<op::Attention, op::Composite>(op);
          });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "compiler/passes/fuse.h"
 #include "compiler/planning/arrange_constants.h"
@@ -33,10 +34,11 @@ struct Setting {
   int symbol_count = 0;
   std::map<std::string, SymbolId> body_symbols;  // by the text of a composite's step
 
-  [[nodiscard]] std::shared_ptr<void> place(Ref value, const std::optional<Arrangement>& arrangement) {
+  [[nodiscard]] std::shared_ptr<void> place(Ref value, const std::optional<Arrangement>& arrangement, DType dtype) {
     Tensor tensor = uploader && !arrangement ? uploader->evaluate(value) : reference::evaluate_constant(value);
     if (arrangement)
       tensor = reference::strided_copy(tensor, arrangement->sizes, arrangement->strides, arrangement->offset);
+    if (dtype != value.dtype()) tensor = tensor.in_memory().cast(dtype);
     return uploader ? uploader->upload(tensor) : keep_in_memory(tensor);
   }
 };
@@ -151,14 +153,15 @@ class PlanBuilder {
   }
 
   // Constants are made on first use, so that only one at a time is held twice.
-  BufferId constant(ValueId value, const std::optional<Arrangement>& arrangement) {
-    const auto [entry, is_new] = constants_.try_emplace({value, arrangement}, plan_.buffers.size());
+  BufferId constant(ValueId value, const std::optional<Arrangement>& arrangement, DType dtype) {
+    const auto [entry, is_new] = constants_.try_emplace({value, arrangement, dtype}, plan_.buffers.size());
     if (!is_new) return entry->second;
-    Buffer& buffer = plan_.buffers.emplace_back(Buffer::Kind::Constant, byte_size(graph_.values[value].type));
+    Buffer& buffer =
+        plan_.buffers.emplace_back(Buffer::Kind::Constant, byte_size({dtype, graph_.values[value].type.shape}));
     if (setting_.device == nullptr) return entry->second;
     buffer.constant = !setting_.uploader && !arrangement && is_large_table({graph_, value})
                           ? keep_table({graph_, value}, *setting_.stream, *setting_.weights)
-                          : setting_.place({graph_, value}, arrangement);
+                          : setting_.place({graph_, value}, arrangement, dtype);
     return entry->second;
   }
 
@@ -173,8 +176,8 @@ class PlanBuilder {
   }
 
   // The buffer of a stored value that the next step reads.
-  BufferId used(ValueId value, const std::optional<Arrangement>& arrangement = std::nullopt) {
-    if (graph_.values[value].constant) return constant(value, arrangement);
+  BufferId used(ValueId value) {
+    if (graph_.values[value].constant) return constant(value, std::nullopt, graph_.values[value].type.dtype);
     ensure(buffers_[value] != kNoBuffer, "a value is read before it is written");
     Buffer& buffer = plan_.buffers[buffers_[value]];
     buffer.last_step = next_step();
@@ -202,7 +205,7 @@ class PlanBuilder {
       buffers_[node.outputs[0]] = used(Ref(graph_, node.inputs[0]).unreshaped().id());
     } else if (has_effect(node.op)) {
       end_segment(node);
-    } else if (!is_fusable(node.op)) {
+    } else if (!is_fusable(node.op) && !graph_.values[node.outputs[0]].constant) {
       add_kernel(node);
     }
   }
@@ -370,8 +373,8 @@ class PlanBuilder {
     for (const RegionResult& result : group.results)
       merge_origins(region.origins, Ref(graph_, result.place.base).node()->origins);
     std::vector<std::optional<int64_t>> constant_sizes;
-    for (const ValueId id : region.inputs) {
-      const Ref input(graph_, id);
+    for (const RegionInput& each : region.inputs) {
+      const Ref input(graph_, each.value);
       constant_sizes.push_back(input.is_constant() ? std::optional(input.size().value()) : std::nullopt);
     }
     const std::vector<std::optional<Arrangement>> arrangements = arrange_constants(region.program, constant_sizes);
@@ -381,9 +384,10 @@ class PlanBuilder {
               .origins = origins_at(region.origins, setting_.origins),
               .dims = std::move(dims)};
     for (size_t i = 0; i < region.inputs.size(); ++i) {
-      const Type& type = graph_.values[region.inputs[i]].type;
-      step.operands.push_back({used(region.inputs[i], arrangements[i]), 0});
-      step.bytes = step.bytes + min(product(type.shape), points) * size_of(type.dtype);
+      const auto [id, dtype] = region.inputs[i];
+      const Ref input(graph_, id);
+      step.operands.push_back({input.is_constant() ? constant(id, arrangements[i], dtype) : used(id), 0});
+      step.bytes = step.bytes + min(input.size(), points) * size_of(dtype);
     }
     for (const auto& [value, place] : group.results) {
       step.operands.push_back({written(place.base), 0});
@@ -413,7 +417,7 @@ class PlanBuilder {
   TargetTraits traits_;
   const passes::Fusion& fusion_;
   std::vector<BufferId> buffers_;
-  std::map<std::pair<ValueId, std::optional<Arrangement>>, BufferId> constants_;
+  std::map<std::tuple<ValueId, std::optional<Arrangement>, DType>, BufferId> constants_;
   Draft& draft_;
   Plan& plan_;
   Dim runs_;

@@ -12,8 +12,8 @@ namespace keel::compiler {
 namespace {
 
 // Bounds on a group, and so on its code and its registers.
-constexpr size_t kMostMembers = 8;
-constexpr int kMostGroupNodes = 96;
+constexpr size_t kMostResults = 8;
+constexpr int kMostGroupNodes = 128;
 // Of the groups that read a value, only this many of the nearest are tried, which keeps the time linear.
 constexpr size_t kMostSiblingsTried = 4;
 
@@ -93,6 +93,7 @@ class RegionGrouper {
     RegionGroup work;
     LoopForm form;
     size_t members = 0;
+    int feeder = kNever;  // the group that the latest of its smaller operands joined
   };
 
   // Of a stored value.
@@ -190,11 +191,27 @@ class RegionGrouper {
     const Group& group = groups_[index];
     const bool is_in_time = index < readers.first_group ||
                             (index == readers.first_group && readers.first_reads_own && !region.result.is_part());
-    return is_in_time && group.work.node < readers.first_node && group.members < kMostMembers &&
-           group.form.admits(region.form);
+    return is_in_time && group.work.node < readers.first_node &&
+           (group.work.results.size() < kMostResults || is_private(region, index)) && group.form.admits(region.form);
   }
 
-  // The group that reads the region's result, or one that reads the same values, or else one of its own.
+  // Whether only that group reads the region's result, which is then not stored.
+  [[nodiscard]] bool is_private(const LoneRegion& region, int group) const {
+    const Readers& readers = readers_[region.result.place.base];
+    return readers.first_node == kNever && readers.first_group == group && !readers.has_other_groups;
+  }
+
+  // The first group that reads the region's result, if that has more axes, as an interpolation has than its positions
+  // and weights. Such operands are small, so their launches cost more than their work.
+  [[nodiscard]] int larger_reader(const LoneRegion& region) const {
+    const int reader = readers_[region.result.place.base].first_group;
+    const bool is_larger = reader != kNever && !region.form.reduction && !region.result.is_part() &&
+                           groups_[reader].form.extents.size() > region.form.extents.size();
+    return is_larger ? reader : kNever;
+  }
+
+  // The group that reads the region's result, one that reads the same values, one that computes other small
+  // operands of its reader, or else one of its own.
   [[nodiscard]] int choose_group(int index) const {
     const LoneRegion& region = regions_[index];
     const int reader = readers_[region.result.place.base].first_group;
@@ -205,7 +222,9 @@ class RegionGrouper {
         if (can_join(region, sibling)) return sibling;
       }
     }
-    return index;
+    const int larger = larger_reader(region);
+    const int feeder = larger != kNever ? groups_[larger].feeder : kNever;
+    return feeder != kNever && can_join(region, feeder) ? feeder : index;
   }
 
   void join(int member, int index) {
@@ -218,9 +237,8 @@ class RegionGrouper {
       group.form.nodes += region.form.nodes;
       if (region.form.reduction) group.form.reduction = region.form.reduction;
     }
-    const Readers& own = readers_[region.result.place.base];
-    const bool is_private = own.first_node == kNever && own.first_group == index && !own.has_other_groups;
-    if (!is_private) group.work.results.push_back(region.result);
+    if (const int larger = larger_reader(region); larger != kNever && larger != index) groups_[larger].feeder = index;
+    if (!is_private(region, index)) group.work.results.push_back(region.result);
     if (!region.result.is_part()) group.work.roots.push_back(region.result.value);
     for (const auto& [value, reach] : region.reads) note_read(readers_[value], index, reach);
   }

@@ -1,5 +1,5 @@
-// Joins the regions of one shape that read the same values, or read each other's results element by element, so that
-// one kernel computes them all.
+// Joins the regions of one shape that read the same values, read each other's results element by element, or compute
+// small operands of one larger region, so that one kernel computes them all.
 #pragma once
 
 #include <vector>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 #include <map>
 #include <utility>
 
@@ -41,6 +42,30 @@ struct Request {
   }
 };
 
+// The first element and the step along each axis, if a value is one size, or a small constant vector of evenly spaced
+// I64 numbers that fit any index type.
+std::optional<Layout> as_progression(Ref value) {
+  Layout steps{0, std::vector<Dim>(value.rank())};
+  if (const auto* sizes = value.as<op::Sizes>(); sizes != nullptr && sizes->elements.size() == 1) {
+    steps.offset = sizes->elements[0];
+    return steps;
+  }
+  const auto* constant = value.as<op::Constant>();
+  if (constant == nullptr || !constant->is_compared_by_content() || value.size() == 0) return std::nullopt;
+  const std::vector<int64_t> numbers = constant->tensor.integers();
+  if (std::ranges::any_of(numbers, [](int64_t n) { return n < 0 || n > std::numeric_limits<int32_t>::max(); }))
+    return std::nullopt;
+  steps.offset = numbers[0];
+  if (numbers.size() == 1) return steps;
+  const int64_t step = numbers[1] - numbers[0];
+  const auto axis = std::ranges::find(value.shape(), value.size()) - value.shape().begin();
+  if (axis == value.rank() ||
+      std::ranges::adjacent_find(numbers, [&](int64_t a, int64_t b) { return b - a != step; }) != numbers.end())
+    return std::nullopt;
+  steps.strides[axis] = step;
+  return steps;
+}
+
 class RegionLowering {
  public:
   RegionLowering(const RegionGroup& group, const RegionSetting& setting, ProgramWriter& writer)
@@ -55,8 +80,8 @@ class RegionLowering {
     return result;
   }
 
-  Region finish(loop::Program program, const Graph& graph) {
-    for (const ValueId input : inputs_) program.inputs.push_back(without_coding(graph.values[input].type.dtype));
+  Region finish(loop::Program program) {
+    for (const RegionInput& input : inputs_) program.inputs.push_back(without_coding(input.dtype));
     return {std::move(program), std::move(inputs_), std::move(origins_)};
   }
 
@@ -81,7 +106,7 @@ class RegionLowering {
     if (!is_loaded(value.id())) merge_origins(origins_, value.node()->origins);
     const std::optional<View> view = view_of(value, [&](ValueId id) { return is_loaded(id); });
     if (view && is_loaded(view->base) && (view->base == value.id() || !Ref(value.graph(), view->base).scalar()))
-      return load(*view, request);
+      return load(*view, request, value.dtype());
     return std::visit([&](const auto& op) { return lower(op, request); }, value.node()->op);
   }
 
@@ -93,11 +118,12 @@ class RegionLowering {
     return writer_.write({wide.dtype(), literal});
   }
 
-  Register load(const View& view, const Request& request) {
-    const auto input = std::ranges::find(inputs_, view.base) - inputs_.begin();
-    if (input == std::ssize(inputs_)) inputs_.push_back(view.base);
+  Register load(const View& view, const Request& request, DType stored_as) {
+    const RegionInput source{view.base, stored_as};
+    const auto input = std::ranges::find(inputs_, source) - inputs_.begin();
+    if (input == std::ssize(inputs_)) inputs_.push_back(source);
     return writer_.write(
-        {register_type(request.value.dtype()),
+        {register_type(stored_as),
          loop::Load{static_cast<int>(input), flattened(request.positions, view.layout.strides, view.layout.offset),
                     request.guard}});
   }
@@ -159,8 +185,10 @@ class RegionLowering {
     return writer_.write({DType::I64, loop::Check{position, valid, setting_.fault_of(*request.value.node())}});
   }
 
-  Register lower(const op::Reshape& reshape, const Request& request) {
-    if (reshape.keeps_axes) return element(request.of_operand(0));
+  Register lower(const op::Reshape& /*reshape*/, const Request& request) { return element(before_reshape(request)); }
+
+  Request before_reshape(const Request& request) {
+    if (request.value.as<op::Reshape>()->keeps_axes) return request.of_operand(0);
     const Shape& from = request.value.input(0).shape();
     const Shape& to = request.value.shape();
     Positions positions(from.size());
@@ -172,7 +200,7 @@ class RegionLowering {
       std::ranges::move(writer_.unflattened(number, subshape(from, begin, static_cast<int>(group.from_end))),
                         positions.begin() + begin);
     }
-    return element(request.of_source(std::move(positions)));
+    return request.of_source(std::move(positions));
   }
 
   Register lower(const op::Transpose& transpose, const Request& request) {
@@ -225,13 +253,47 @@ class RegionLowering {
     return *chosen;
   }
 
+  // An I64 element as index arithmetic, if it is a multiple of a position along an axis plus a size.
+  std::optional<Position> as_strides(const Request& request) {
+    const Ref value = request.value;
+    if (value.as<op::Iota>() != nullptr) return request.positions[0];
+    if (value.as<op::Reshape>() != nullptr) return as_strides(before_reshape(request));
+    if (value.is_map(MapOp::Mul) && value.input(0).unreshaped().as<op::Iota>() != nullptr) {
+      const std::optional<Layout> factor = value.input(1).size() == 1 ? as_progression(value.input(1)) : std::nullopt;
+      return factor ? std::optional(*as_strides(request.of_operand(0)) * factor->offset) : std::nullopt;
+    }
+    const std::optional<Layout> steps = as_progression(value);
+    return steps ? std::optional(flattened(request.positions, steps->strides, steps->offset)) : std::nullopt;
+  }
+
+  Position as_term(Register value) { return {0, {}, {{writer_.convert(value, writer_.index_type()), 1}}}; }
+
+  // An element of a gather's positions, which need no check. The parts of a sum that only count along an axis become
+  // strides, which cost no instructions and tell the back end how the load moves through memory.
+  Position as_position(const Request& request) {
+    const Ref value = request.value;
+    for (size_t side = 0; side < 2 && value.is_map(MapOp::Add) && !setting_.stored[value.id()]; ++side) {
+      if (const std::optional<Position> counted = as_strides(request.of_operand(side))) {
+        merge_origins(origins_, value.node()->origins);
+        return *counted + as_position(request.of_operand(1 - side));
+      }
+    }
+    const bool is_table = value.is_constant() && value.size().value() > op::Constant::kMostFoldedElements;
+    const std::optional<View> view =
+        is_table ? view_of(value, [&](ValueId id) { return is_loaded(id); }) : std::nullopt;
+    return as_term(view && is_loaded(view->base) ? load(*view, request, writer_.index_type()) : element(request));
+  }
+
   Register lower(const op::Gather& gather, const Request& request) {
     const Ref chooser = request.value.input(1);
     const auto first = request.positions.begin() + gather.axis;
-    const Register chosen = element({chooser, Positions(first, first + chooser.rank()), request.guard});
-    const Position position{0, {}, {{writer_.convert(chosen, writer_.index_type()), 1}}};
-    const Request source = request.of_source(request.replacing(gather.axis, gather.axis + chooser.rank(), position));
-    if (gather.in_range) return element(source);
+    const Request choice{chooser, Positions(first, first + chooser.rank()), request.guard};
+    const auto source_at = [&](const Position& position) {
+      return request.of_source(request.replacing(gather.axis, gather.axis + chooser.rank(), position));
+    };
+    if (gather.in_range) return element(source_at(as_position(choice)));
+    const Register chosen = element(choice);
+    const Request source = source_at(as_term(chosen));
     return where_inside(source, is_within(chosen, source.value.dim(gather.axis)),
                         writer_.write({register_type(request.value.dtype()), loop::Literal{}}));
   }
@@ -260,7 +322,7 @@ class RegionLowering {
   const RegionSetting& setting_;
   ProgramWriter& writer_;
   std::multimap<ValueId, std::pair<Request, Register>> answered_;
-  std::vector<ValueId> inputs_;
+  std::vector<RegionInput> inputs_;
   Origins origins_;
   std::optional<Shape> reduced_extents_;
   Positions reduced_positions_;
@@ -286,7 +348,7 @@ Region lower_region(const Graph& graph, const RegionGroup& group, const RegionSe
       outputs.push_back({without_coding(value.dtype()), lowering.element({value, positions, std::nullopt}),
                          flattened(positions, place.layout.strides, place.layout.offset)});
     }
-    if (!writer.better_splits()) return lowering.finish(writer.finish(std::move(outputs)), graph);
+    if (!writer.better_splits()) return lowering.finish(writer.finish(std::move(outputs)));
     splits = *writer.better_splits();
   }
 }

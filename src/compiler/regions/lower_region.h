@@ -10,9 +10,16 @@
 
 namespace keel::compiler {
 
+struct RegionInput {
+  ValueId value = kAbsent;
+  DType dtype = DType::F32;  // the value's own, or the index type for a constant table of positions
+
+  bool operator==(const RegionInput&) const = default;
+};
+
 struct Region {
   loop::Program program;
-  std::vector<ValueId> inputs;
+  std::vector<RegionInput> inputs;
   Origins origins;
 };
 

@@ -1,31 +1,16 @@
-// Computes matmuls and norms of constants at load, as DeBERTa's projections of its position embeddings are. The builder
-// folds only small ones, since the reference evaluator would take seconds for a large matmul.
+// Multiplies constants at load with the GEMM kernels, which are many times faster than the reference evaluator.
 #include <array>
-#include <ranges>
+#include <utility>
 
 #include "backends/cpu/ops/operations.h"
 #include "backends/cpu/patterns/patterns.h"
+#include "compiler/passes/fold_products.h"
 #include "compiler/planning/describe.h"
 #include "compiler/planning/host_constants.h"
 #include "os/memory.h"
-#include "reference/evaluate.h"
 
 namespace keel::cpu {
 namespace {
-
-bool is_foldable(const Op& op, const auto& operands) {
-  return is<op::MatMul, op::Norm>(op) && std::ranges::all_of(operands, [](const Ref& operand) {
-           return !operand || (operand.is_constant() && operand.dtype() == DType::F32 && operand.size() != 0);
-         });
-}
-
-bool has_foldable(const Graph& graph) {
-  const auto refs = std::views::transform([&](ValueId id) { return Ref(graph, id); });
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return is_foldable(node.op, node.inputs | refs) ||
-           std::ranges::any_of(nested_graphs(node.op), [](const auto* nested) { return has_foldable(**nested); });
-  });
-}
 
 // b is [n, k].
 Tensor multiplied(const Machine& machine, const op::MatMul& matmul, const Value& a, const Value& b,
@@ -53,30 +38,15 @@ Tensor multiplied(const Machine& machine, const op::MatMul& matmul, const Value&
   return result;
 }
 
-Value folded(const Machine& machine, passes::Rewriter& rewriter, Ref old) {
-  // Beyond these a small file could make loading slow, or keep much memory.
-  constexpr int64_t kMostElements = int64_t{1} << 20;
-  constexpr double kMostProducts = 1e10;
-  const Op& op = old.node()->op;
-  const Values x = rewriter.inputs(old);
-  if (!is_foldable(op, x) || !provably_at_most(old.size(), kMostElements)) return {};
-  const auto* matmul = old.as<op::MatMul>();
-  if (matmul == nullptr) {
-    reference::Tensors tensors;
-    for (const Value& operand : x) tensors.push_back(operand ? reference::evaluate_constant(operand) : Tensor());
-    return rewriter.builder().constant(reference::evaluate(op, tensors, old.type(), {}));
-  }
-  if (x[1].rank() != 2 || !matmul->epilogue.has_only<op::step::Scale>() ||
-      static_cast<double>(old.size().value()) * static_cast<double>(x[1].dim(1).value()) > kMostProducts)
-    return {};
-  return rewriter.builder().constant(multiplied(machine, *matmul, x[0], x[1], old.shape()));
-}
-
 }  // namespace
 
 Graph fold_constant_matmuls(const Machine& machine, Graph graph) {
-  if (!has_foldable(graph)) return graph;
-  return passes::rewrite(graph, [&](passes::Rewriter& rewriter, Ref old) { return folded(machine, rewriter, old); });
+  // Beyond this a small file could make loading slow.
+  constexpr double kMostProducts = 1e10;
+  const auto multiply = [&](const op::MatMul& matmul, Value a, Value b, const Shape& shape) {
+    return multiplied(machine, matmul, cast(a, DType::F32), cast(b, DType::F32), shape);
+  };
+  return passes::fold_constant_products(std::move(graph), multiply, kMostProducts);
 }
 
 }  // namespace keel::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <span>
 
 #include "backends/cuda/loops/value.h"
 #include "base/checked.h"
@@ -52,9 +53,8 @@ class Scheduler {
     Schedule schedule = with_lanes(output_rank() - 1, reduced_points);
     // In a transposition, threads that are close together must cover whole cache lines of both sides.
     for (const loop::Load* load : loads_) {
-      const Dim& stride = load->offset.strides[schedule.lane_axis];
-      const std::optional<size_t> axis = contiguous_axis(*load, 0, schedule.lane_axis);
-      if (!axis || stride == 0 || is_unit(stride)) continue;
+      const std::optional<size_t> axis = local_axis(*load, schedule.lane_axis);
+      if (!axis || !jumps_along(*load, schedule.lane_axis)) continue;
       interleave(schedule, *axis);
       break;
     }
@@ -80,6 +80,39 @@ class Scheduler {
   [[nodiscard]] std::optional<size_t> contiguous_axis(const loop::Load& load, size_t begin, size_t end) const {
     for (size_t axis = end; axis-- > begin;) {
       if (is_unit(load.offset.strides[axis]) && extents_[axis] != 1) return axis;
+    }
+    return std::nullopt;
+  }
+
+  // Whether a register's value depends on the position along an axis.
+  [[nodiscard]] bool varies_along(loop::Register value, size_t axis) const {
+    std::vector<bool> varies;
+    for (const loop::Instruction& instruction : std::span(program_.code).first(value + 1)) {
+      const loop::Offset* offset = loop::offset_of(instruction);
+      varies.push_back(
+          (offset != nullptr && offset->strides[axis] != 0) ||
+          std::ranges::any_of(loop::operands_of(instruction), [&](loop::Register r) { return varies[r]; }));
+    }
+    return varies.back();
+  }
+
+  // Whether neighbouring points read elements that are far apart, by a stride or because each gathers another row.
+  [[nodiscard]] bool jumps_along(const loop::Load& load, size_t axis) const {
+    const Dim& stride = load.offset.strides[axis];
+    if (stride != 0) return !is_unit(stride);
+    return std::ranges::any_of(load.offset.terms, [&](const loop::Term& term) {
+      return !is_unit(term.stride) && varies_along(term.value, axis);
+    });
+  }
+
+  // An axis before `end` along which the load reads neighbouring elements, or else gathers within one row.
+  [[nodiscard]] std::optional<size_t> local_axis(const loop::Load& load, size_t end) const {
+    if (const std::optional<size_t> axis = contiguous_axis(load, 0, end)) return axis;
+    for (size_t axis = end; axis-- > 0;) {
+      const auto picks = [&](const loop::Term& term) { return is_unit(term.stride) && varies_along(term.value, axis); };
+      if (load.offset.strides[axis] == 0 && extents_[axis] != 1 && std::ranges::any_of(load.offset.terms, picks) &&
+          !jumps_along(load, axis))
+        return axis;
     }
     return std::nullopt;
   }

@@ -13,14 +13,20 @@ Values gather_axis(NodeContext& node) {
   return {gather(x, axis, checked_positions(node.input(1), x.dim(axis)))};
 }
 
+struct ElementPositions {
+  Value flat;
+  bool in_range = false;  // guards have checked the indices, so no run sees a bad one
+};
+
 // For each index, the flat position in x: its own coordinates, with the index in place of the one along `axis`.
-Value element_positions(NodeContext& node, Value x, Value indices) {
+ElementPositions element_positions(NodeContext& node, Value x, Value indices) {
   const int axis = to_axis(node.integer("axis", 0), x.rank());
   if (indices.rank() != x.rank())
     fail(ErrorCode::InvalidModel, "the indices have {} axes, but the data has {}", indices.rank(), x.rank());
   Builder& builder = node.builder();
   const Dims strides = dense_strides(x.shape());
-  Value flat = checked_positions(indices, x.dim(axis)) * builder.size(strides[axis]);
+  const Value checked = checked_positions(indices, x.dim(axis));
+  Value flat = checked * builder.size(strides[axis]);
   for (int other = 0; other < x.rank(); ++other) {
     if (other == axis) continue;
     builder.require(is_at_most(indices.dim(other), x.dim(other)), "indices of shape {} do not fit data of shape {}",
@@ -28,7 +34,7 @@ Value element_positions(NodeContext& node, Value x, Value indices) {
     if (indices.dim(other) != 1)
       flat = flat + along_axis(builder.iota(indices.dim(other)), other, x.rank()) * builder.size(strides[other]);
   }
-  return flat;
+  return {flat, checked.as<op::CheckIndex>() == nullptr};
 }
 
 // x as rows, and the row that each index tuple names. The first `batch` axes of both are shared.
@@ -63,7 +69,8 @@ TupleRows tuple_rows(NodeContext& node, Value x, Value indices, int batch) {
 
 Values gather_elements(NodeContext& node) {
   const Value x = node.input(0);
-  return {gather(reshape(x, {x.size()}), 0, element_positions(node, x, node.input(1)))};
+  const auto [positions, in_range] = element_positions(node, x, node.input(1));
+  return {in_range ? take(flat(x), 0, positions) : gather(flat(x), 0, positions)};
 }
 
 Values gather_tuples(NodeContext& node) {
@@ -105,7 +112,7 @@ Values scatter_rows(NodeContext& node, Value rows, Value positions) {
 
 Values scatter_elements(NodeContext& node) {
   const Value x = node.input(0);
-  return scatter_rows(node, reshape(x, {x.size()}), element_positions(node, x, node.input(1)));
+  return scatter_rows(node, reshape(x, {x.size()}), element_positions(node, x, node.input(1)).flat);
 }
 
 Values scatter_tuples(NodeContext& node) {

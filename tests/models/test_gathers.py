@@ -1,0 +1,157 @@
+"""Gathers by constant tables, sampling at computed points, and work on constants alone: plans and answers."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from graphs import Graph, normal
+
+import keelrt
+
+TARGETS = pytest.mark.parametrize("target", [("cpu", "fp32"), ("cuda", "fp16")], ids="-".join)
+HEADS, TOKENS, DEPTH, BUCKETS = 3, 67, 16, 88
+WIDTH = HEADS * DEPTH
+
+
+def disentangled_attention(batch):
+    """DeBERTa's: the scores gain the products of each query and each key with the embedding of their distance."""
+    g = Graph()
+    x = g.input("x", [batch, TOKENS, WIDTH])
+    weights = [g.operand(g.weights(WIDTH, WIDTH, scale=0.1)) for _ in range(3)]
+    embeddings = g.operand(g.weights(1, BUCKETS, WIDTH))
+
+    def by_head(y, length):
+        return g.Reshape(g.Transpose(g.Reshape(y, [-1, length, HEADS, DEPTH]), perm=[0, 2, 1, 3]), [-1, length, DEPTH])
+
+    def transposed(y):
+        return g.Transpose(y, perm=[0, 2, 1])
+
+    def by_distance(y, w):
+        positions = g.Tile(by_head(g.MatMul(embeddings, w), BUCKETS), [batch, 1, 1])
+        indices = g.Expand(g.random.integers(0, BUCKETS, (1, TOKENS, TOKENS)), [batch * HEADS, TOKENS, TOKENS])
+        return g.GatherElements(g.MatMul(y, transposed(positions)), indices, axis=-1)
+
+    q, k, v = (by_head(g.MatMul(x, w), TOKENS) for w in weights)
+    bias = g.Add(by_distance(q, weights[1]), transposed(by_distance(k, weights[0])))
+    return g.model(g.MatMul(g.Softmax(g.Add(g.MatMul(q, transposed(k)), bias)), v))
+
+
+@pytest.mark.parametrize("batch", [1, 5])
+def test_disentangled_attention(setting, batch):
+    setting.check(disentangled_attention(batch), [{"x": normal(batch, TOKENS, WIDTH)}])
+
+
+@TARGETS
+@pytest.mark.parametrize("batch", [1, 5])
+def test_disentangled_attention_has_one_projection_and_reads_small_tables(dump, target, batch):
+    plan = dump(disentangled_attention(batch), "plan", *target)
+    assert re.findall(rf"matmul \w+ batch=1 m=(\d+) n=(\d+) k={WIDTH}", plan) == [(f"{batch * TOKENS}", f"{3 * WIDTH}")]
+    tables = re.findall(r"(int\d+) = in\d+\[\((\d+)\)\*i\d \+ \(1\)\*i\d\]", plan)
+    assert tables == [({"cpu": "int64", "cuda": "int32"}[target[0]], f"{TOKENS}")] * 2
+    assert "less" not in plan
+
+
+def gather_by_table(axis, least, batch=3, greatest=6):
+    g = Graph()
+    table = g.random.integers(least, greatest + 1, (1, 65, 67))
+    x = g.input("x", [batch, *([7, 69] if axis == 1 else [66, 7])])
+    indices = g.Expand(table, g.Concat(g.Shape(x, end=1), [65, 67], axis=0))
+    return g.model(g.Pad(g.GatherElements(g.Neg(x), indices, axis=axis), [0, 1, 2, 0, 2, 1]))
+
+
+@pytest.mark.parametrize("batch", [3, "n"])
+@pytest.mark.parametrize("least", [0, -7])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_gather_by_a_broadcast_table(device, axis, least, batch):
+    shape = [7, 69] if axis == 1 else [66, 7]
+    device.check(gather_by_table(axis, least, batch), [{"x": normal(n, *shape)} for n in {3, 3 if batch == 3 else 1}])
+
+
+def test_a_bad_index_in_a_table_is_an_error(device):
+    with pytest.raises(keelrt.Error, match="index 7 is out of range"):
+        device.load(gather_by_table(2, 0, greatest=7))
+
+
+def test_a_table_is_checked_against_the_size_of_each_input(device):
+    g = Graph()
+    indices = g.Expand(g.random.integers(0, 7, (1, 65, 67)), [3, 65, 67])
+    model = g.model(g.GatherElements(g.input("x", [3, 65, "n"]), indices, axis=2))
+    device.check(model, [{"x": normal(3, 65, n)} for n in (7, 11)])
+    with pytest.raises(keelrt.Error, match="index 6 is out of range"):
+        device.load(model).run(None, {"x": normal(3, 65, 6)})
+
+
+def test_a_bad_index_from_an_input_is_an_error(device):
+    g = Graph()
+    indices = g.Expand(g.input("i", [1, 5, 2], np.int64), [3, 5, 2])
+    session = device.load(g.model(g.GatherElements(g.input("x", [3, 5, 7]), indices, axis=2)))
+    with pytest.raises(keelrt.Error, match="out of range"):
+        session.run(None, {"x": normal(3, 5, 7), "i": np.arange(10).reshape(1, 5, 2) % 8})
+
+
+LEVELS = [(9, 7), (5, 3)]
+
+
+def deformable_attention():
+    """RT-DETR's: each level of a pyramid is sampled at its own points, and the samples are weighted."""
+    g = Graph()
+    samples = [
+        g.GridSample(
+            g.Transpose(g.input(f"x{level}", [3, *sizes, 10]), perm=[0, 3, 1, 2]),
+            g.input(f"grid{level}", [3, 13, 4, 2]),
+        )
+        for level, sizes in enumerate(LEVELS)
+    ]
+    return g.model(g.ReduceSum(g.Mul(g.Concat(*samples, axis=-1), g.weights(3, 1, 13, 8)), [-1]))
+
+
+def test_deformable_attention(device):
+    feed = {f"x{level}": normal(3, *sizes, 10) for level, sizes in enumerate(LEVELS)}
+    feed |= {f"grid{level}": normal(3, 13, 4, 2, seed=level) for level in range(len(LEVELS))}
+    device.check(deformable_attention(), [feed])
+
+
+def test_a_grid_sample_finds_its_taps_in_one_region(dump):
+    plan = dump(deformable_attention(), "plan", "cuda", "fp16")
+    results = [len(re.findall(r"^ +out", region, re.MULTILINE)) for region in plan.split("region for")[1:]]
+    # Four rows and four weights for each level, then its samples, and their sum.
+    assert sorted(results) == [1] * (len(LEVELS) + 1) + [8] * len(LEVELS)
+
+
+def scattered_constants(reduction):
+    g = Graph(opset=18)
+    table = g.weights(71, 67)
+    for column in (3, 5):
+        places = np.stack([np.arange(71), np.full(71, column)], axis=1)
+        table = g.ScatterND(table, places, g.Tanh(g.Gather(table, column + 2, axis=1)), reduction=reduction)
+    return g.model(g.Add(g.input("x", [71, 67]), table), table)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_scatters_of_constants(device, reduction):
+    device.check(scattered_constants(reduction), [{"x": normal(71, 67)}])
+
+
+@TARGETS
+def test_scatters_of_constants_are_computed_at_load(steps, target):
+    assert steps(scattered_constants("none"), target) == ["region"]
+
+
+def projected_constants(dtype):
+    g = Graph()
+    table = g.LayerNormalization(g.weights(131, 43).astype(dtype), g.weights(43).astype(dtype))
+    projected = g.Gemm(table, g.weights(77, 43).astype(dtype), transB=1, alpha=0.5)
+    return g.model(g.Add(g.input("x", [131, 77]), g.Cast(projected, to=1)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_products_of_constants(device, dtype):
+    limit = 2e-3 if dtype == np.float16 else 0
+    replace(device, least_limit=limit).check(projected_constants(dtype), [{"x": normal(131, 77)}])
+
+
+@TARGETS
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_products_of_constants_are_computed_at_load(steps, target, dtype):
+    assert steps(projected_constants(dtype), target) == ["region"]
