@@ -43,7 +43,6 @@ FloatMode float_mode() {
 }
 
 void set_float_mode(FloatMode mode) {
-  if (mode == float_mode()) return;
   const uint32_t named = mode == FloatMode::FlushSubnormals ? kFlushToZero : 0;
   const auto bits = static_cast<uint32_t>(mode);
   const uint64_t control = (bits & kUnnamedMode) != 0 ? bits & ~kUnnamedMode : named;

@@ -35,6 +35,7 @@ void Outputs::begin(Request& request, bool is_queued) {
 
 void Outputs::resolve(const Plan& plan, std::span<char* const> addresses) {
   for (int dim = 0; dim < dims_.size(); ++dim) values_[dim] = dims_[dim].evaluate(state_.symbols);
+  bool may_overlap = false;
   for (size_t index = 0; index < outputs_.size(); ++index) {
     Output& output = outputs_[index];
     output.is_state = false;
@@ -43,8 +44,10 @@ void Outputs::resolve(const Plan& plan, std::span<char* const> addresses) {
     shape_.clear();
     for (const int dim : output.shape) shape_.push_back(values_[dim]);
     output.to = request_->output(index, state_.model.plan.outputs[index].type.dtype, shape_);
+    may_overlap = may_overlap || !output.to.is_new;
   }
-  find_state();
+  has_state_ = false;
+  if (may_overlap) find_state();
   if (!has_state_) return;
 
   prelude_ = {.may_have_fault = !state_.model.faults.empty() && state_.model.plan.segments.size() > 1,
@@ -85,7 +88,6 @@ void Outputs::find_state() {
          "the buffer of the output \"{}\" overlaps an input in part; to update an input, it must start where that does",
          request_->output_name(output));
   };
-  has_state_ = false;
   uintptr_t inputs_end = 0;
   std::optional<size_t> latest;  // output
   for (const size_t index : order_) {

@@ -11,6 +11,7 @@ namespace keel::runtime {
 struct Memory {
   void* data = nullptr;
   bool on_device = false;
+  bool is_new = false;  // it was allocated for this output, so it overlaps nothing
 };
 
 // Of a run's segments, without the copies of its inputs and outputs.

@@ -93,12 +93,12 @@ runtime::Memory Call::output(size_t index, DType dtype, std::span<const int64_t>
   describe(tensor, dtype, shape);
   if (tensor.data != nullptr) {
     check_room(tensor, index, dtype, shape);
-  } else {
-    tensor.owner = nullptr;
-    allocated_.push_back(&tensor);
-    allocate(tensor, memory_);
+    return {tensor.data, on_device};
   }
-  return {tensor.data, on_device};
+  tensor.owner = nullptr;
+  allocated_.push_back(&tensor);
+  allocate(tensor, memory_);
+  return {.data = tensor.data, .on_device = on_device, .is_new = true};
 }
 
 std::span<const char> Call::callers_input(size_t index) const {
