@@ -1,5 +1,6 @@
 // Each element-wise node after a product or norm is folded into a copy of it; the original is then unused. A node
 // changes a step that the product's epilogue has, or appends one, and stays as it is if the target cannot run the list.
+#include <algorithm>
 #include <map>
 
 #include "compiler/passes/fuse.h"
@@ -198,6 +199,51 @@ Value fold_activation(Rewriter& rewriter, Ref old, const TargetRules& rules) {
   return {};
 }
 
+// Whether the only use of each is in activation(half) * other.
+bool is_activated_half(const Rewriter& rewriter, Ref half, Ref other) {
+  if (rewriter.uses(other) != 1 || rewriter.users(other).empty()) return false;
+  const Ref gated = rewriter.users(other)[0];
+  if (!gated.is_map(MapOp::Mul) || gated.type() != other.type()) return false;
+  const Ref factor = gated.input(gated.input(0) == other ? 1 : 0);
+  return rewriter.uses(factor) == 1 && std::ranges::count(sole_sources(rewriter, factor), half) > 0 &&
+         match_activation(factor, half);
+}
+
+// Weights that are dequantised must stay whole, for a back end to recognise them and keep them packed.
+bool is_stored_as_floats(Ref weights) {
+  while (weights.node() != nullptr && is<op::Transpose, op::Reshape, op::Cast>(weights.node()->op))
+    weights = weights.input(0);
+  return weights.as<op::Constant>() != nullptr && is_float(weights.dtype());
+}
+
+// A gated unit such as GEGLU may come as one matmul whose result is split. Each half gets a matmul of its own, so that
+// the activation and the gate become epilogues and the whole result is never stored.
+Value split_gated_unit(Rewriter& rewriter, Ref old) {
+  // The next matmul would pad another width in a region, which takes the gate for nothing.
+  constexpr int64_t kWidthMultiple = 8;
+  const Ref whole = old.input(0);
+  const Value product = rewriter(whole);
+  const auto* matmul = product.as<op::MatMul>();
+  const std::vector<Ref>& halves = rewriter.users(whole);
+  const auto is_half = [&](Ref part) {
+    const auto* slice = part.as<op::Slice>();
+    return slice != nullptr && slice->axis == whole.rank() - 1 && slice->step == 1 && slice->start.is_constant() &&
+           2 * part.dim(-1) == whole.dim(-1) && part.dim(-1).divisible_by(kWidthMultiple);
+  };
+  if (matmul == nullptr || register_type(product.dtype()) != DType::F32 ||
+      !matmul->epilogue.has_only<step::Scale, step::Bias>() || !is_stored_as_floats(product.input(1)) ||
+      rewriter.uses(whole) != 2 || halves.size() != 2 || !std::ranges::all_of(halves, is_half) ||
+      !(is_activated_half(rewriter, halves[0], halves[1]) || is_activated_half(rewriter, halves[1], halves[0])))
+    return {};
+  const Dim& start = old.as<op::Slice>()->start;
+  const op::MatMul half = *matmul;  // building a node may move the others
+  Values operands = product.operands();
+  operands[1] = slice(operands[1], operands[1].rank() - 2, start, old.dim(-1));
+  if (Value& bias = operands[Epilogue::kBias]) bias = slice(bias, 0, start, old.dim(-1));
+  rewriter.builder().add_origins(product.node()->origins);
+  return rewriter.builder().add(half, operands, old.type());
+}
+
 // Reals are quantised, or integer sums become reals.
 Value fold_cast(Rewriter& rewriter, Ref old, const TargetRules& rules) {
   const std::optional<OnGrid> reals = as_quantised(old);
@@ -243,6 +289,7 @@ Value fold_late_operand(Rewriter& rewriter, Ref old, const Precisions& precision
 Graph fold_epilogues(const Graph& graph, const TargetRules& rules) {
   return rewrite(graph, [&](Rewriter& rewriter, Ref old) {
     if (old.as<op::Cast>() != nullptr) return fold_cast(rewriter, old, rules);
+    if (old.as<op::Slice>() != nullptr) return split_gated_unit(rewriter, old);
     if (old.as<op::Map>() == nullptr) return Value();
     const Value activated = is_float(old.dtype()) ? fold_activation(rewriter, old, rules) : Value();
     return activated ? activated : fold_binary(rewriter, old, rules);
