@@ -18,10 +18,10 @@ double rounding_in(Precision precision) {
   return precision == Precision::Bf16 ? 0x1p-8 : 0x1p-10;
 }
 
-// Whether a step writes its value into part of another's buffer.
-bool writes_part(const Step& step, const Plan& plan, const Graph& graph) {
-  return Ref(graph, step.value).as<op::Conv>() != nullptr &&
-         plan.buffers[step.operands.back().buffer].value != step.value;
+// Whether a step's operand holds the value as a part of a concatenation's buffer.
+bool is_part_at(const StepOperand& operand, Ref value, const Plan& plan) {
+  const Ref whole(value.graph(), plan.buffers[operand.buffer].value);
+  return whole != value && whole.as<op::Concat>() != nullptr;
 }
 
 // Without the part that a kernel leaves undefined. `wanted` is all the reference's results.
@@ -158,7 +158,16 @@ void KernelChecker::match(const Plan& plan, const Graph& graph) {
   std::vector<const Plan*> plans;
   for (const Segment& segment : plan.segments) {
     for (const Step& step : segment.steps) {
-      if (writes_part(step, plan, graph)) source.parts[step.value] = step.operands.back();
+      const Ref result(graph, step.value);
+      if (!result) continue;
+      if (is_part_at(step.operands.back(), result, plan)) source.parts[step.value] = step.operands.back();
+      // The steps of a body have other operands than their node.
+      if (result.as<op::Composite>() == nullptr || result.as<op::Composite>()->may_run_as_body()) continue;
+      for (size_t i = 0; i < result.node()->inputs.size(); ++i) {
+        const Ref input = result.input(i).unreshaped();
+        if (input.as<op::Concat>() != nullptr && !input.is_constant() && is_part_at(step.operands[i], input, plan))
+          source.parts[input.id()] = step.operands[i];
+      }
     }
     if (const auto* branch = std::get_if<Branch>(&segment.ending))
       plans.insert(plans.end(), {branch->then_plan.get(), branch->else_plan.get()});

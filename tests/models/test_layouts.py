@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from graphs import Graph, normal
+from graphs import Graph, codes, normal
 
 HALF = ("cuda", "fp16")
 
@@ -79,3 +79,85 @@ def test_group_norm_is_computed_once(steps, name):
 @pytest.mark.parametrize("name", AFTER_NORMS)
 def test_activated_group_norm_is_right(setting, name):
     check(setting, normalised(name), [{"x": normal(n, 8, 9, 7)} for n in (3, 1)])
+
+
+def gated_unit(activate, width=24, gate_first=True, returns_half=False, quantised=False):
+    g = Graph(20)
+    weights = g.weights(40, 2 * width, scale=0.2)
+    if quantised:
+        weights = g.DequantizeLinear(codes(np.int8, 40, 2 * width), np.float32(0.002))
+    both = g.Add(g.MatMul(g.input("x", ["n", 37, 40]), weights), g.weights(2 * width))
+    halves = [g.Slice(both, [start], [start + width], [-1]) for start in (0, width)]
+    gate, value = halves if gate_first else halves[::-1]
+    y = g.MatMul(g.Mul(activate(g, gate), value), g.weights(width, 16, scale=0.2))
+    return g.model(y, *([value] if returns_half else []))
+
+
+# The model, and its activation if each half gets a matmul.
+GATED_UNITS = {
+    "geglu": (lambda: gated_unit(lambda g, x: g.Gelu(x)), "+gelu"),
+    "swiglu_gate_last": (lambda: gated_unit(lambda g, x: g.Mul(x, g.Sigmoid(x)), gate_first=False), "+silu"),
+    "odd_width": (lambda: gated_unit(lambda g, x: g.Sigmoid(x), width=21), None),
+    "dequantised": (lambda: gated_unit(lambda g, x: g.Gelu(x), quantised=True), None),
+    "no_such_epilogue": (lambda: gated_unit(lambda g, x: g.Softsign(x)), None),
+    "half_is_an_output": (lambda: gated_unit(lambda g, x: g.Gelu(x), returns_half=True), None),
+}
+
+
+@pytest.mark.parametrize("target", [HALF, ("cpu", "fp32")])
+@pytest.mark.parametrize("name", GATED_UNITS)
+def test_halves_of_a_gated_unit_get_epilogues(steps, name, target):
+    make, activation = GATED_UNITS[name]
+    plan = " ".join(steps(make(), target))
+    assert ("+gate" in plan) == bool(activation)
+    assert activation in plan if activation else plan.count("+bias") == 1
+
+
+@pytest.mark.parametrize("name", GATED_UNITS)
+def test_gated_unit_is_right(setting, name):
+    check(setting, GATED_UNITS[name][0](), [{"x": normal(n, 37, 40)} for n in (3, 1)])
+
+
+def dense_block(layers=4, growth=8, nested=False, taps=3, pad=True, returned=(), pooled=None):
+    g = Graph()
+    parts = [g.Relu(conv(g, g.input("x", ["n", 8, "h", "w"]), 8, 16))]
+    joined = [parts[0]]
+    for layer in range(layers):
+        part = g.LeakyRelu(conv(g, joined[-1], 16 + layer * growth, growth, taps))
+        parts.append(g.MaxPool(part, kernel_shape=[3, 3], pads=[1] * 4) if layer == pooled else part)
+        joined.append(g.Concat(*([joined[-1], parts[-1]] if nested else parts), axis=1))
+    outputs = [g.Add(conv(g, joined[-1], 16 + layers * growth, 16, taps), parts[0])]
+    if not pad:
+        outputs.append(g.Conv(joined[1], g.weights(8, 16 + growth, 2, 2, scale=0.1), strides=[2, 2]))
+    return g.model(*outputs, *(joined[index] for index in returned))
+
+
+# The arguments, and how many convolutions read a part of a longer concatenation.
+DENSE_BLOCKS = {
+    "flat": ({}, 3),
+    "nested": ({"nested": True}, 3),
+    "long": ({"layers": 13, "taps": 1}, 12),
+    "unpadded_reader": ({"pad": False}, 4),
+    "pooled_part": ({"pooled": 1}, 3),
+    "one_is_an_output": ({"returned": [2]}, None),
+    "unaligned": ({"growth": 6}, None),
+}
+
+
+@pytest.mark.parametrize("name", [name for name, (_, count) in DENSE_BLOCKS.items() if count])
+def test_dense_block_shares_one_buffer(dump, name):
+    arguments, count = DENSE_BLOCKS[name]
+    plan = dump(dense_block(**arguments), "plan", *HALF)
+    width = 16 + 8 * arguments.get("layers", 4)
+    assert plan.count(f"+strided={width}") == count
+    # Only the block's input is copied, and a part that no convolution writes.
+    assert len(re.findall(r"\(Concat\).*\n.* region ", plan)) == 1 + ("pooled" in arguments)
+
+
+@pytest.mark.parametrize("name", DENSE_BLOCKS)
+def test_dense_block_is_right(setting, name):
+    check(setting, dense_block(**DENSE_BLOCKS[name][0]), [{"x": normal(2, 8, 9, 11)}, {"x": normal(1, 8, 2, 3)}])
+
+
+def test_dense_block_is_right_on_every_tier(every_tier):
+    every_tier.check(dense_block(growth=40, pad=False), [{"x": normal(2, 8, 13, 9)}])

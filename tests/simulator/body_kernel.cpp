@@ -23,6 +23,19 @@ Tensor dense_copy(const operation::Operand& operand, const char* address, Symbol
   return reference::strided_copy(span, shape, strides, -lowest);
 }
 
+// A result may be a run of the last axis of a wider tensor.
+void write_rows(const Tensor& result, const operation::Operand& place, char* address, SymbolValues symbols) {
+  if (result.size() == 0) return;
+  const std::vector<int64_t> strides = evaluate(place.strides, symbols);
+  const int64_t row_bytes = (result.shape().empty() ? 1 : result.shape().back()) * size_of(place.dtype);
+  int64_t pitch = row_bytes;
+  for (size_t axis = 0; axis + 1 < strides.size(); ++axis) {
+    if (strides[axis] != 0) pitch = strides[axis] * size_of(place.dtype);
+  }
+  for (int64_t row = 0; row * row_bytes < std::ssize(result.bytes()); ++row)
+    std::ranges::copy(result.bytes().substr(row * row_bytes, row_bytes), address + (row * pitch));
+}
+
 void evaluate_body(const operation::Composite& op, std::vector<int64_t> symbols, const cpu::Call& call) {
   if (call.fault != 0 && !op.kind->is_repeatable_in_place()) return;
   reference::Tensors tensors;
@@ -37,7 +50,7 @@ void evaluate_body(const operation::Composite& op, std::vector<int64_t> symbols,
     return;
   }
   for (size_t i = 0; i < tensors.size(); ++i)
-    std::ranges::copy(tensors[i].bytes(), call.operand<char>(op.operands.size() + i));
+    write_rows(tensors[i], op.results[i], call.operand<char>(op.operands.size() + i), symbols);
 }
 
 }  // namespace

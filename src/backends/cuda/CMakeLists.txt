@@ -54,6 +54,7 @@ keel_layer(cuda
     ops/simple_kernel.cpp
     ops/kernel_loader.cpp
     patterns/cached_attention.cpp
+    patterns/dense_blocks.cpp
     patterns/dequantised_weights.cpp
     patterns/experts.cpp
     patterns/linear_attention.cpp

@@ -17,8 +17,12 @@ struct Fusion {
   std::vector<bool> by_parts;
   // Where each node that has a kernel of its own finds its operands, by the node's first result. The bases are stored.
   std::map<ValueId, std::vector<View>> operands;
-  // Where such a node writes its result, if that is a view of another value and has no buffer of its own.
+  // Where such a node writes its result, if that is a view of another value and has no buffer of its own. Likewise
+  // for a concatenation that is written by parts into a longer one.
   std::map<ValueId, View> results;
+
+  // That view, or else the value's own buffer.
+  [[nodiscard]] View place_of(Ref value) const;
 };
 
 // The fusion of each graph, worked out when it is first needed.

@@ -250,7 +250,7 @@ class PlanBuilder {
     std::vector<operation::Operand> results;
     for (const ValueId output : node.outputs) {
       const Type& type = graph_.values[output].type;
-      results.push_back({type.dtype, type.shape, place_of(output).layout.strides});
+      results.push_back({type.dtype, type.shape, fusion_.place_of({graph_, output}).layout.strides});
     }
     return {node.op, std::move(operands), std::move(results), setting_.precisions.of(node.origins)};
   }
@@ -269,12 +269,6 @@ class PlanBuilder {
   [[nodiscard]] bool is_constant(ValueId value) const {
     return graph_.values[value].constant ||
            (buffers_[value] != kNoBuffer && plan_.buffers[buffers_[value]].kind == Buffer::Kind::Constant);
-  }
-
-  [[nodiscard]] View place_of(ValueId result) const {
-    const auto found = fusion_.results.find(result);
-    return found != fusion_.results.end() ? found->second
-                                          : View{result, dense_layout(graph_.values[result].type.shape)};
   }
 
   void add_kernel(const Node& node) {
@@ -304,7 +298,7 @@ class PlanBuilder {
     Origins origins = node.origins;
     for (const ValueId output : node.outputs) {
       const Type& type = graph_.values[output].type;
-      const View place = place_of(output);
+      const View place = fusion_.place_of({graph_, output});
       step.operands.push_back({written(place.base), place.layout.offset * size_of(type.dtype)});
       step.bytes = step.bytes + byte_size(type);
       merge_origins(origins, Ref(graph_, place.base).node()->origins);

@@ -128,12 +128,12 @@ class RegionGrouper {
   // concatenation only, since each holds its memory from then on.
   void list_parts(Ref concat, int segment, std::map<ValueId, size_t>& unclaimed) {
     const int axis = concat.as<op::Concat>()->axis;
-    Layout layout = dense_layout(concat.shape());
+    auto [base, layout] = fusion_.place_of(concat);
     for (const ValueId id : concat.node()->inputs) {
       const Ref part(graph_, id);
       const ValueId source = part.unreshaped().id();
       if (!fusion_.results.contains(source)) {
-        LoneRegion copy = survey(graph_.values[concat.id()].producer, segment, {id, {concat.id(), layout}});
+        LoneRegion copy = survey(graph_.values[concat.id()].producer, segment, {id, {base, layout}});
         if (const auto root = unclaimed.extract(source); root && regions_[root.mapped()].form.admits(copy.form))
           copy.node = regions_[root.mapped()].node;
         regions_.push_back(std::move(copy));
@@ -184,6 +184,7 @@ class RegionGrouper {
       if (is_fusable(node.op)) continue;
       for (const ValueId input : node.inputs) note(input, index);
     }
+    for (const auto& [part, place] : fusion_.results) note(place.base, readers_[part].first_node);
   }
 
   [[nodiscard]] bool can_join(const LoneRegion& region, int index) const {

@@ -9,6 +9,7 @@
 #include "backends/cuda/ops/product_parts.h"
 #include "backends/cuda/ops/product_tactics.h"
 #include "backends/cuda/ops/shared_launch.h"
+#include "backends/cuda/ops/strided_conv.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
@@ -238,6 +239,10 @@ std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Conv&
   auto kernel = std::make_unique<product::ProductKernel<operation::Conv>>(loader, conv, conv.dtype);
   if (conv.merged_groups > 1) return with_groups_kept_apart(loader, conv, std::move(kernel));
   return kernel;
+}
+
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const StridedConv& conv) {
+  return std::make_unique<product::ProductKernel<StridedConv>>(loader, conv, conv.dtype);
 }
 
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::IntegerProduct& integers) {

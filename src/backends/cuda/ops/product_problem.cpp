@@ -5,6 +5,7 @@
 
 #include "backends/cuda/ops/kernel_loader.h"
 #include "backends/cuda/ops/product_quantisation.h"
+#include "backends/cuda/ops/strided_conv.h"
 
 namespace keel::cuda::product {
 namespace {
@@ -21,8 +22,8 @@ void make_matrix(Problem& problem, int64_t m) {
 // Where a row of taps lies inside the image, it is one run in memory. Reading it as such fills the blocks of k.
 void join_narrow_taps(Problem& problem) {
   Window& width = problem.width;
-  const bool is_one_run =
-      problem.groups == 1 && width.dilation == 1 && width.pad == 0 && width.last_start() + width.taps <= width.input;
+  const bool is_one_run = problem.a_pixel_stride == problem.channels && width.dilation == 1 && width.pad == 0 &&
+                          width.last_start() + width.taps <= width.input;
   if (!is_one_run || problem.channels % problem.block_depth() == 0) return;
   problem.channels *= width.taps;
   width.taps = 1;
@@ -72,6 +73,10 @@ Problem problem_of(const operation::MatMul& matmul, SymbolValues symbols) {
 }
 
 Problem problem_of(const operation::Conv& conv, SymbolValues symbols) {
+  return problem_of(StridedConv{conv, conv.groups * conv.in_channels}, symbols);
+}
+
+Problem problem_of(const StridedConv& conv, SymbolValues symbols) {
   Problem problem{.dtype = conv.dtype == DType::U8 ? DType::I8 : conv.dtype,
                   .groups = conv.groups,
                   .images = conv.batch.evaluate(symbols),
@@ -80,7 +85,7 @@ Problem problem_of(const operation::Conv& conv, SymbolValues symbols) {
                   .channels = conv.in_channels,
                   .n = conv.out_channels,
                   .a_group_stride = conv.in_channels,
-                  .a_pixel_stride = conv.groups * conv.in_channels,
+                  .a_pixel_stride = conv.pixel_stride,
                   .y_group_stride = conv.out_channels,
                   .y_row_stride = std::max(conv.groups * conv.out_channels, conv.joined_channels),
                   .bias_group_stride = conv.out_channels,

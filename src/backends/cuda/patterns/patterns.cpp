@@ -25,6 +25,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
       {Typed, read_images_in_stems, is_op<op::Conv>},
       {Typed, fuse_projections, is_op<op::MatMul>},
       {Legal, fold_neighbours, is_op<op::Conv, op::Norm>},
+      {Legal, share_dense_blocks, is_op<op::Concat>},
   });
   return passes::apply_table(kPatterns, phase, std::move(graph), context);
 }

@@ -51,4 +51,9 @@ Graph fuse_projections(const Graph& graph, const PatternContext& context);
 // Has norms add their operands, and convolutions enlarge their residuals.
 Graph fold_neighbours(const Graph& graph, const PatternContext& context);
 
+// Lets convolutions read a concatenation where it lies, if that is a part of a longer one.
+Graph share_dense_blocks(const Graph& graph, const PatternContext& context);
+// Whether a value is the result of such a convolution.
+bool is_strided_conv(Ref value);
+
 }  // namespace keel::cuda
