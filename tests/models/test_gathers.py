@@ -14,7 +14,7 @@ HEADS, TOKENS, DEPTH, BUCKETS = 3, 67, 16, 88
 WIDTH = HEADS * DEPTH
 
 
-def disentangled_attention(batch):
+def disentangled_attention(batch, fill=None, added_mask=False):
     """DeBERTa's: the scores gain the products of each query and each key with the embedding of their distance."""
     g = Graph()
     x = g.input("x", [batch, TOKENS, WIDTH])
@@ -34,7 +34,12 @@ def disentangled_attention(batch):
 
     q, k, v = (by_head(g.MatMul(x, w), TOKENS) for w in weights)
     bias = g.Add(by_distance(q, weights[1]), transposed(by_distance(k, weights[0])))
-    return g.model(g.MatMul(g.Softmax(g.Add(g.MatMul(q, transposed(k)), bias)), v))
+    if added_mask:
+        bias = g.Add(bias, g.input("mask", [TOKENS, TOKENS]))
+    scores = g.Add(g.MatMul(q, transposed(k)), g.Div(bias, 1.7))
+    if fill:
+        scores = g.Where(g.input("hidden", [TOKENS, TOKENS], np.bool_), fill, scores)
+    return g.model(g.MatMul(g.Softmax(scores), v))
 
 
 @pytest.mark.parametrize("batch", [1, 5])
@@ -50,6 +55,18 @@ def test_disentangled_attention_has_one_projection_and_reads_small_tables(dump, 
     tables = re.findall(r"(int\d+) = in\d+\[\((\d+)\)\*i\d \+ \(1\)\*i\d\]", plan)
     assert tables == [({"cpu": "int64", "cuda": "int32"}[target[0]], f"{TOKENS}")] * 2
     assert "less" not in plan
+
+
+def test_disentangled_attention_with_a_finite_fill(setting):
+    hidden = normal(TOKENS, TOKENS) > 0
+    hidden[5] = True
+    setting.check(disentangled_attention(2, fill=-1e9), [{"x": normal(2, TOKENS, WIDTH), "hidden": hidden}])
+
+
+@TARGETS
+@pytest.mark.parametrize(("added_mask", "step"), [(False, "attention +bias"), (True, "softmax")])
+def test_a_finite_fill_hides_scores_unless_a_mask_may_lie_below_it(steps, target, added_mask, step):
+    assert step in steps(disentangled_attention(2, fill=-1e9, added_mask=added_mask), target)
 
 
 def gather_by_table(axis, least, batch=3, greatest=6):
@@ -155,3 +172,40 @@ def test_products_of_constants(device, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_products_of_constants_are_computed_at_load(steps, target, dtype):
     assert steps(projected_constants(dtype), target) == ["region"]
+
+
+def attention_over_an_image(rows, columns, masked=False, swapped=False):
+    """SAM's: each query has a score for each row of keys and one for each column, and a key's bias is their sum."""
+    g = Graph()
+    pixels = rows * columns
+    q, k, v = (g.input(name, ["n", HEADS, pixels, 20]) for name in "qkv")
+    by_row = g.Reshape(g.MatMul(q, g.weights(20, rows, scale=0.3)), [-1, HEADS, pixels, rows, 1])
+    by_column = g.Reshape(g.MatMul(q, g.weights(20, columns, scale=0.3)), [-1, HEADS, pixels, 1, columns])
+    if masked:
+        by_column = g.Add(by_column, np.where(np.arange(columns) % 3, 0, -np.inf).astype(np.float32))
+    bias = g.Reshape(g.Add(*[by_row, by_column][:: -1 if swapped else 1]), [-1, HEADS, pixels, pixels])
+    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 0.21)
+    return g.model(g.MatMul(g.Softmax(g.Add(scores, bias)), v))
+
+
+# With the attention's step on a GPU in fp16.
+IMAGES = {
+    "small": ({"rows": 9, "columns": 11}, "attention"),
+    "swapped": ({"rows": 9, "columns": 9, "swapped": True}, "attention"),
+    "deep": ({"rows": 8, "columns": 105}, "attention"),
+    "masked": ({"rows": 9, "columns": 11, "masked": True}, "attention +bias"),
+    "narrow": ({"rows": 3, "columns": 11}, "attention +bias"),
+}
+
+
+@pytest.mark.parametrize("name", IMAGES)
+def test_attention_over_an_image(setting, name):
+    form = IMAGES[name][0]
+    shape = (2, HEADS, form["rows"] * form["columns"], 20)
+    setting.check(attention_over_an_image(**form), [{x: normal(*shape, seed=ord(x)) for x in "qkv"}])
+
+
+@pytest.mark.parametrize("name", IMAGES)
+def test_a_bias_of_rows_and_columns_is_not_written_out(steps, name):
+    form, step = IMAGES[name]
+    assert step in steps(attention_over_an_image(**form), ("cuda", "fp16"))

@@ -62,6 +62,7 @@ keel_layer(cuda
     patterns/patterns.cpp
     patterns/projections.cpp
     patterns/recurrent.cpp
+    patterns/separable_bias.cpp
     patterns/stem.cpp
     patterns/stored_weights.cpp
     patterns/widen.cpp

@@ -1,6 +1,7 @@
 // softmax(scale * q . k + bias) . v. Between the two products exporters put scales, masks, casts, and reshapes that
 // regroup the batch and the heads or give a size another name.
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/passes/match.h"
 #include "compiler/passes/recognition.h"
@@ -16,6 +17,19 @@ bool is_plain_product(Ref value) {
 }
 
 bool is_softmax(Ref value) { return value.as<op::Softmax>() != nullptr; }
+
+// Whether a term only adds up products, as scores of relative positions do. Unlike a mask, it then lowers no score to
+// near the lowest number.
+bool is_sum_of_scores(Ref value, int depth = 10) {
+  if (value.scalar() == 0.0 || value.as<op::MatMul>() != nullptr) return true;
+  if (depth == 0 || value.node() == nullptr) return false;
+  if (const auto [other, scalar] = as_scaled(value); other)
+    return std::abs(scalar) <= 1 && is_sum_of_scores(other, depth - 1);
+  if (value.is_map(MapOp::Add))
+    return is_sum_of_scores(value.input(0), depth - 1) && is_sum_of_scores(value.input(1), depth - 1);
+  const Op& op = value.node()->op;
+  return (is_view(op) || is<op::Gather>(op) || is_float_cast(value)) && is_sum_of_scores(value.input(0), depth - 1);
+}
 
 Shape leading(const Shape& shape) { return subshape(shape, 0, static_cast<int>(shape.size()) - 2); }
 
@@ -73,9 +87,10 @@ class AttentionMatcher {
   struct Scores {
     Ref product;
     double scale = 1;
-    Value bias;          // float32
-    Shape frame;         // to which the bias broadcasts
-    bool fills = false;  // the bias stands for a value that replaces scores
+    Value bias;             // float32
+    Shape frame;            // to which the bias broadcasts
+    bool fills = false;     // the bias stands for a value that replaces scores
+    bool may_hide = false;  // the bias may hold a mask
   };
 
   [[nodiscard]] Ref softmax() const { return miss_.heart; }
@@ -176,7 +191,7 @@ class AttentionMatcher {
       Value term = cast(rewriter_(other), DType::F32);
       const double fill = other.scalar().value_or(0);
       if (selects && !(fill <= kHidesAll)) {
-        if (!is_last || scores.bias || !(fill <= (value.dtype() == DType::F16 ? kLowestHalf : kBelowAll)))
+        if (!is_last || scores.may_hide || !(fill <= (value.dtype() == DType::F16 ? kLowestHalf : kBelowAll)))
           return no_scores(value, "fills hidden scores with something that a score could outweigh; use -inf");
         term = scalar_like(term, kHidesAll);
       }
@@ -190,6 +205,7 @@ class AttentionMatcher {
         scores.bias = before ? before + term : term;
       }
       scores.fills |= selects;
+      scores.may_hide |= selects || !is_sum_of_scores(other);
       scores.frame = value.shape();
       return scores;
     }

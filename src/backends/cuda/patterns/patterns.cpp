@@ -21,6 +21,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
       {Imported, take_linear_attention, is_kind<LinearRecurrence, CausalConv>},
       {Imported, take_recurrent_layers, is_kind<RecurrentLayer>},
       {Typed, take_expert_products, is_kind<ExpertProduct>},
+      {Typed, fold_separable_biases, is_op<op::Attention>},
       {Typed, widen, is_op<op::Attention, op::Concat, op::Conv, op::MatMul>},
       {Typed, read_images_in_stems, is_op<op::Conv>},
       {Typed, fuse_projections, is_op<op::MatMul>},

@@ -39,6 +39,9 @@ Graph take_linear_attention(const Graph& graph, const PatternContext& context);
 // Gives each RNN, GRU and LSTM one kernel for all its steps.
 Graph take_recurrent_layers(const Graph& graph, const PatternContext& context);
 
+// Appends a bias that is a term for each key's row plus one for its column to the queries and the keys.
+Graph fold_separable_biases(const Graph& graph, const PatternContext& context);
+
 // Pads odd channels and heads, merges small groups, moves gates into weights and shortens long concatenations.
 Graph widen(const Graph& graph, const PatternContext& context);
 
