@@ -131,7 +131,7 @@ def main() -> int:
     add("--passes", type=int, default=3, help="pairs of processes for each case (default: 3)")
     add("--models", type=Path, default=usual("models"), help="where models are kept (default: %(default)s)")
     add("--build", type=Path, default=usual("build"), help="the new build (default: %(default)s)")
-    given = parser.parse_args()
+    given = parser.parse_intermixed_args()
     on_cpu = given.device == "cpu"
     cases = [case for case in select(CPU_CASES if on_cpu else GPU_CASES, given.cases) if on_cpu or case.in_mean]
     settings = Settings(given.device, "fp16", (), 2, False, 4, 0.1 if on_cpu else 0.02, 200, given.models)

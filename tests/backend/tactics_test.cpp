@@ -501,13 +501,23 @@ void mask_causally(Array& bias, int64_t keys) {
   bias.set((250 * keys) + 9, 2);
 }
 
-// The bias has one row for all queries (0), random rows (1) or a causal mask (2).
+// Each row sees 41 keys, which start past the first block for most rows. One row is masked altogether.
+void mask_outside_window(Array& bias, int64_t keys) {
+  for (int64_t i = 0; i < bias.size(); ++i) {
+    const bool is_masked = std::abs((i % keys) - (i / keys) - 60) > 20 || i / keys == 270;
+    bias.set(i, is_masked ? std::numeric_limits<float>::lowest() : 0);
+  }
+}
+
+// The bias has one row for all queries (0), random rows (1), a causal mask (2) or a sliding window (3).
 TEST_P(Tactics, Attention) {
   for_each_mode([&](const Mode& mode) {
     for (const auto& [depth, keys, bias_rows] : {std::array<int64_t, 3>{24, 77, 0},
                                                  {64, 197, 1},
                                                  {64, 297, 2},
                                                  {32, 130, 2},
+                                                 {64, 361, 3},
+                                                 {128, 327, 3},
                                                  {64, 128, 0},
                                                  {80, 50, 0},
                                                  {128, 90, 1}}) {
@@ -534,6 +544,7 @@ TEST_P(Tactics, Attention) {
                     random.array(mode.dtype, kBatch * keys * width), random.array(mode.dtype, kBatch * keys * width),
                     random.array(DType::F32, kBatch * kQueries * keys)};
       if (bias_rows == 2) mask_causally(*inputs[3], keys);
+      if (bias_rows == 3) mask_outside_window(*inputs[3], keys);
       std::vector<double> rows;
       for (int64_t row = 0; row < kBatch * kQueries * kHeads; ++row) {
         for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);

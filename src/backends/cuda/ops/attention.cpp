@@ -82,7 +82,7 @@ int64_t bias_rows(const Problem& problem) {
   return (problem.params.bias.batch_stride == 0 ? 1 : problem.batch) * problem.params.queries;
 }
 
-// As a causal mask has, which is worth reading once for all heads.
+// As a causal or sliding-window mask has, which is worth reading once for all heads.
 bool has_shared_bias_rows(const Params& params) {
   return params.bias.row_stride != 0 && params.bias.head_stride == 0 && params.keys > kBlockKeys && !params.hides;
 }

@@ -12,14 +12,14 @@ extern "C" __global__ void __launch_bounds__(32 * kRangeWarps) find_key_ranges(c
   if (row >= rows) return;
   const float* bias = static_cast<const float*>(params.bias.data) + row / params.queries * params.bias.batch_stride +
                       row % params.queries * params.bias.row_stride;
-  KeyRange range{params.keys, 0};
+  KeyRange range{params.keys, params.keys, 0};
 #pragma unroll 8
   for (int key = threadIdx.x % 32; key < params.keys; key += 32) {
     if (bias[key] != 0) range.plain = min(range.plain, key);
-    if (!(bias[key] <= kMasked)) range.end = key + 1;
+    if (!(bias[key] <= kMasked)) range = {min(range.first, key), range.plain, key + 1};
   }
   range = over_warp(range);
-  if (range.end == 0) range.end = params.keys;  // if every key is masked, all of them count
+  if (range.end == 0) range = {0, range.plain, params.keys};  // if every key is masked, all of them count
   if (threadIdx.x % 32 == 0) params.ranges[row] = range;
 }
 

@@ -43,9 +43,9 @@ struct Operand {
   int64_t head_stride = 0;
 };
 
-// The bias is 0 for the keys before `plain`, and masks all those from `end` on.
-struct alignas(8) KeyRange {
-  int plain, end;
+// The bias masks all the keys before `first` and from `end` on, and is 0 for those before `plain`.
+struct alignas(16) KeyRange {
+  int first, plain, end;
 };
 
 constexpr int kRangeWarps = 4;

@@ -39,12 +39,17 @@ KEEL_DEVICE void for_key_groups(int left, const Attend& attend) {
   for (int offset = 0; offset < left; offset += 16) attend(std::integral_constant<int, 16>{}, offset);
 }
 
+// What holds for both.
+KEEL_DEVICE KeyRange joined(const KeyRange& a, const KeyRange& b) {
+  return {min(a.first, b.first), min(a.plain, b.plain), max(a.end, b.end)};
+}
+
 // What holds for the ranges of all lanes.
 KEEL_DEVICE KeyRange over_warp(KeyRange range) {
 #pragma unroll
   for (int distance = 16; distance > 0; distance /= 2) {
-    range = {min(range.plain, __shfl_xor_sync(~0U, range.plain, distance)),
-             max(range.end, __shfl_xor_sync(~0U, range.end, distance))};
+    const auto other = [distance](int key) { return __shfl_xor_sync(~0U, key, distance); };
+    range = joined(range, {other(range.first), other(range.plain), other(range.end)});
   }
   return range;
 }
@@ -80,15 +85,13 @@ class QueryRows {
     }
     if (params_.ranges == nullptr) return {0, params_.keys};
     const KeyRange* ranges = params_.ranges + (params_.bias.batch_stride == 0 ? 0 : place.batch * params_.queries);
-    KeyRange range{params_.keys, 0};
+    KeyRange range{params_.keys, params_.keys, 0};
 #pragma unroll
-    for (int i = 0; i < kMaxWarps * kWarpQueries; i += 32) {
-      const KeyRange row = ranges[min(place.query + i + lane(), last - 1)];
-      range = {min(range.plain, row.plain), max(range.end, row.end)};
-    }
+    for (int i = 0; i < kMaxWarps * kWarpQueries; i += 32)
+      range = joined(range, ranges[min(place.query + i + lane(), last - 1)]);
     range = over_warp(range);
     plain_keys_ = uniform(range.plain);
-    return {0, uniform(range.end)};
+    return {uniform(range.first / kBlockKeys * kBlockKeys), uniform(range.end)};
   }
 
   // Starts to load what is added to the scores of every query, two keys a lane: -infinity past the last key.
