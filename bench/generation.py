@@ -216,7 +216,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["binding", "peer"])
     parser.add_argument("--context", nargs="+", type=int, default=[512])
-    parser.add_argument("--batch", nargs="+", type=int, default=[1])
+    parser.add_argument("--batch", nargs="+", type=int, default=[1], help="later ones run at the first context only")
     parser.add_argument("--threads", type=int, default=2)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser.add_argument("--folder", type=Path, default=cache / "keelrt/generation", help="where the models are kept")
@@ -225,7 +225,9 @@ def main() -> None:
     results, has_failed = {}, False
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["torch"] if given.device == "cuda" else [])  # its import takes seconds
-    for model, context, batch, way in itertools.product(given.models, given.context, given.batch, given.ways):
+    sizes = [(given.context[0], batch) for batch in given.batch]
+    sizes += [(context, given.batch[0]) for context in given.context[1:]]
+    for model, (context, batch), way in itertools.product(given.models, sizes, given.ways):
         folder = Path(model) if Path(model).is_dir() else given.folder / model.replace(":", "_")
         if not (folder / "genai_config.json").exists():
             decoder.write_folder(folder, *model.split(":"))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from harness.cases import Array, Case, Settings
@@ -19,6 +20,7 @@ from harness.results import KEELRT, Result, relative_error
 from harness.timing import time_in_turn
 from models.exports import exporting
 
+CUDA_PROVIDER = "ORT"
 SAME_WEIGHTS_LIMIT = 5e-3  # Other weights give an error near 1.
 
 
@@ -72,8 +74,10 @@ class Trial:
         with ExitStack() as stack:
             engines = [engine for engine in (self.ours, self.peer) if engine]
             if self.peer and self.settings.cuda_provider:
-                with result.noting_failure():
-                    engines.append(self._cuda_provider(self.peer, stack))
+                try:
+                    engines.append(self._cuda_provider(stack))
+                except RemoteError as error:
+                    result.absent_peers[CUDA_PROVIDER] = str(error)
             result.timings = time_in_turn(engines, self.settings, LEAST_CALLS, result.failures, patience)
         if self.peer and self.peer.label in result.timings:
             with result.noting_failure():
@@ -117,18 +121,20 @@ class Trial:
     def _start_peer(self) -> None:
         peer = self._start("torch.compile" if self.settings.compile_peer else "PyTorch", "peers.torch_peer.TorchPeer")
         self.peer_sample = peer.call("first_sample")
+        if self.settings.cuda_provider and not self._provider_path().exists():
+            peer.call("export", self.timed, self._provider_path(), timeout=5 * self.settings.timeout)
         self.peer_outputs = {each: peer.call("prepare", each, each) for each in self.untimed if each != "fp32"}
         peer.call("prepare", "timed", self.timed, self.settings.compile_peer, timeout=5 * self.settings.timeout)
         self.peer = peer
 
-    def _cuda_provider(self, peer: Remote, stack: ExitStack) -> Remote:
+    def _provider_path(self) -> Path:
+        return self.settings.path(self.case).with_suffix(f".{self.case.batch}.{self.timed}.onnx")
+
+    def _cuda_provider(self, stack: ExitStack) -> Remote:
         """It searches for kernels as it starts, so it starts only when the GPU is idle."""
-        case, settings = self.case, self.settings
-        path = settings.path(case).with_suffix(f".{case.batch}.{settings.precision}.onnx")
-        if not path.exists():
-            peer.call("export", settings.precision, path, timeout=5 * settings.timeout)
+        case, settings, path = self.case, self.settings, self._provider_path()
         engine = stack.enter_context(
-            Remote("ORT", "peers.engines.CudaProvider", case, settings, path, timeout=settings.timeout)
+            Remote(CUDA_PROVIDER, "peers.engines.CudaProvider", case, settings, path, timeout=settings.timeout)
         )
         error = None if self.reference is None else relative_error(engine.call("output"), self.reference)
         self.result.engines[engine.label] = engine.call("facts") | {"error": error}

@@ -35,6 +35,7 @@ def write_page(name: str, results: list[Result], settings: Settings) -> None:
     for result in results:
         row = {"Case": str(result.case).rpartition("/")[2]}
         row |= {f"{engine}, ms": f"{timing.median_ms:.4g}" for engine, timing in result.timings.items()}
+        row |= {f"{peer}, ms": "does not run" for peer in result.absent_peers}
         speedup = f"{min(result.speedups().values()):.2f}x"
         row["Speed-up"] = speedup if result.case.in_mean else f"({speedup})"
         if settings.device == "cpu":
@@ -53,6 +54,8 @@ def print_table(results: list[Result], settings: Settings) -> None:
     for peer, mean in mean_speedups(results).items():
         print(f"Geometric mean of speed-ups over {peer}: {mean['speedup']:.3f} ({mean['cases']} of {counted} cases)")
     for result in results:
+        for cause in result.absent_peers.values():
+            print(f"A peer does not run {result.case}: {cause}")
         for failure in result.failures:
             print(f"FAILED {result.case}: {failure}")
     failed = sum(bool(result.failures) for result in results)

@@ -40,6 +40,7 @@ class Accuracy:
 class Result:
     case: Case
     failures: list[str] = field(default_factory=list)
+    absent_peers: dict[str, str] = field(default_factory=dict)  # those that cannot run the model, and why
     accuracy: dict[str, Accuracy] = field(default_factory=dict)  # KeelRT's, by precision
     timings: dict[str, Timing] = field(default_factory=dict)  # by engine
     engines: dict[str, dict[str, Any]] = field(default_factory=dict)  # version, load time, peak memory
