@@ -161,3 +161,47 @@ def test_dense_block_is_right(setting, name):
 
 def test_dense_block_is_right_on_every_tier(every_tier):
     every_tier.check(dense_block(growth=40, pad=False), [{"x": normal(2, 8, 13, 9)}])
+
+
+def upsampled(size=("h", "w"), channels=128, scales=(2, 2), shared=False, rounding="floor", **attributes):
+    g = Graph()
+    x = conv(g, g.input("x", ["n", 8, *size]), 8, channels)
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
+    x = g.Resize(x, "", np.float32([1, 1, *scales]), **modes)
+    y = g.Conv(x, g.weights(11, channels, 3, 3, scale=0.03), g.weights(11), **{"pads": [1] * 4, **attributes})
+    return g.model(g.LeakyRelu(y), *([x] if shared else []))
+
+
+# The arguments, and whether the convolution reads the image before it is doubled.
+UPSAMPLINGS = {
+    "any_size": ({}, True),
+    "fixed_size": ({"size": (3, 5)}, True),
+    "few_channels": ({"channels": 16}, False),
+    "tripled": ({"scales": (2, 3)}, False),
+    "shifted": ({"rounding": "ceil"}, False),
+    "read_again": ({"shared": True}, False),
+    "less_padding": ({"pads": [1, 1, 0, 1]}, False),
+    "dilated": ({"pads": [2] * 4, "dilations": [2, 2]}, False),
+}
+
+
+@pytest.mark.parametrize("name", UPSAMPLINGS)
+def test_convolution_reads_the_image_before_it_is_doubled(dump, name):
+    arguments, moves = UPSAMPLINGS[name]
+    assert ("taps=2x2" in dump(upsampled(**arguments), "plan", *HALF)) == moves
+
+
+def test_half_image_that_is_doubled_in_float32(steps, device):
+    g = Graph()
+    x = g.Conv(g.input("x", ["n", 8, 3, 5], np.float16), normal(128, 8, 1, 1).astype(np.float16))
+    x = g.Cast(g.Resize(g.Cast(x, to=1), "", np.float32([1, 1, 2, 2])), to=10)
+    model = g.model(g.Conv(x, (0.03 * normal(8, 128, 3, 3)).astype(np.float16), pads=[1] * 4))
+    assert steps(model, HALF) == ["region", "conv", "conv", "region"]
+    assert device.load(model).verify({"x": normal(2, 8, 3, 5).astype(np.float16)}).agrees
+
+
+@pytest.mark.parametrize("name", UPSAMPLINGS)
+def test_convolution_of_a_doubled_image_is_right(setting, name):
+    arguments, _ = UPSAMPLINGS[name]
+    feeds = [{"x": normal(2, 8, 3, 5)}, {"x": normal(1, 8, *arguments.get("size", (2, 1)))}]
+    check(setting, upsampled(**arguments), feeds)

@@ -65,6 +65,7 @@ keel_layer(cuda
     patterns/separable_bias.cpp
     patterns/stem.cpp
     patterns/stored_weights.cpp
+    patterns/upsampling.cpp
     patterns/widen.cpp
     sharing.cpp
   USES keel_compiler keel_nvidia)

@@ -16,25 +16,6 @@ using passes::Rewriter;
 
 constexpr int64_t kMostRepeatsAcross = 16;
 
-// How often a gather repeats each element in turn, as nearest-neighbour enlargement does; 0 if it does something else.
-int64_t repeats_of(Ref gather) {
-  const Ref positions = gather.input(1);
-  if (positions.rank() != 1) return 0;
-  const Dim& from = gather.input(0).dim(gather.as<op::Gather>()->axis);
-  if (positions.is_map(MapOp::Div) && positions.input(0).as<op::Iota>() != nullptr) {
-    const auto repeats = static_cast<int64_t>(std::clamp(positions.input(1).scalar().value_or(0), 0.0, 1e6));
-    return positions.size() == from * repeats ? repeats : 0;
-  }
-  if (!positions.is_constant() || !is_static(Shape{from}) || from == 0) return 0;
-  const std::vector<int64_t> places = reference::evaluate_constant(positions).integers();
-  const int64_t repeats = std::ssize(places) / from.value();
-  if (repeats * from.value() != std::ssize(places)) return 0;
-  for (int64_t i = 0; i < std::ssize(places); ++i) {
-    if (places[i] != i / repeats) return 0;
-  }
-  return repeats;
-}
-
 // A composite that is one of the common kernels, with an option that only the GPU's has.
 template <class Common>
 class OptionKind : public GpuKind {
@@ -155,6 +136,24 @@ class NeighbourFolder {
 };
 
 }  // namespace
+
+int64_t repeats_of(Ref gather) {
+  const Ref positions = gather.input(1);
+  if (positions.rank() != 1) return 0;
+  const Dim& from = gather.input(0).dim(gather.as<op::Gather>()->axis);
+  if (positions.is_map(MapOp::Div) && positions.input(0).as<op::Iota>() != nullptr) {
+    const auto repeats = static_cast<int64_t>(std::clamp(positions.input(1).scalar().value_or(0), 0.0, 1e6));
+    return positions.size() == from * repeats ? repeats : 0;
+  }
+  if (!positions.is_constant() || !is_static(Shape{from}) || from == 0) return 0;
+  const std::vector<int64_t> places = reference::evaluate_constant(positions).integers();
+  const int64_t repeats = std::ssize(places) / from.value();
+  if (repeats * from.value() != std::ssize(places)) return 0;
+  for (int64_t i = 0; i < std::ssize(places); ++i) {
+    if (places[i] != i / repeats) return 0;
+  }
+  return repeats;
+}
 
 bool is_plain_conv(Ref value) {
   const auto* conv = value.as<op::Conv>();

@@ -28,6 +28,9 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
 // Whether a value is the result of a convolution of one group, whose kernel takes in its neighbours.
 bool is_plain_conv(Ref value);
 
+// How often a gather repeats each element in turn, as nearest-neighbour enlargement does; 0 if it does something else.
+int64_t repeats_of(Ref gather);
+
 // Takes the composites of ir/cached_attention.h whose depth has a kernel.
 Graph take_cached_attention(const Graph& graph, const PatternContext& context);
 
@@ -50,6 +53,9 @@ Graph read_images_in_stems(const Graph& graph, const PatternContext& context);
 
 // Gives products of a few rows the GEMV kernels, with their norms and gates, and keeps packed weights packed.
 Graph fuse_projections(const Graph& graph, const PatternContext& context);
+
+// Moves a doubling of an image from before a 3x3 convolution to after one of 2x2.
+Graph convolve_before_upsampling(const Graph& graph, const PatternContext& context);
 
 // Has norms add their operands, and convolutions enlarge their residuals.
 Graph fold_neighbours(const Graph& graph, const PatternContext& context);
