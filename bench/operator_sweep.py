@@ -1,6 +1,6 @@
 """Times single operators in KeelRT and ONNX Runtime, and compares their outputs. Exits with 1 if any case fails.
 
-    PYTHONPATH=build/release/python python bench/operator_sweep.py [--device cuda] [--only REGEX] [--part 1/3]
+    PYTHONPATH=build/release/python python bench/operator_sweep.py [--device cuda] [--only REGEX] [--page TABLE]
 
 Each case of bench/models/operators.py runs at a realistic size and at ten times that. A ratio is ONNX Runtime's least
 time over KeelRT's, so above 1 KeelRT is faster. On a GPU, numeric inputs and outputs stay on the device, and ONNX
@@ -8,6 +8,7 @@ Runtime may run an operator on the host.
 """
 
 import argparse
+import math
 import re
 import statistics
 import sys
@@ -21,6 +22,7 @@ import numpy as np
 import onnxruntime
 
 import keelrt
+from harness import page
 from harness.cases import Array
 from harness.results import relative_error
 from models.operators import CASES, Sample
@@ -76,21 +78,48 @@ def agree(ours: Array, theirs: Array) -> bool:
 
 
 def compare(sample: Sample, given: argparse.Namespace) -> tuple[float, float]:
-    theirs, expected = measure(onnxruntime, sample, given)
-    ours, outputs = measure(keelrt, sample, given)
-    if not all(map(agree, outputs, expected)):
-        raise ValueError("the outputs differ")
+    """The libraries take turns, since a busy spell of the machine can outlast one timing."""
+    ours = theirs = math.inf
+    for _ in range(given.rounds):
+        their_time, expected = measure(onnxruntime, sample, given)
+        our_time, outputs = measure(keelrt, sample, given)
+        if not all(map(agree, outputs, expected)):
+            raise ValueError("the outputs differ")
+        ours, theirs = min(ours, our_time), min(theirs, their_time)
     return ours, theirs
+
+
+def page_rows(ratios: dict[int, dict[str, float]]) -> page.Rows:
+    """A row for each scale. It names only the cases in which KeelRT is slower, the worst first."""
+    return [
+        {
+            "Size": f"{scale}x",
+            "Cases": str(len(found)),
+            "Mean speed-up": f"**{statistics.geometric_mean(found.values()):.2f}**",
+            "Least": f"{min(found.values()):.2f}",
+            "Under 1.0": "; ".join(
+                f"{name} ({found[name]:.2f})"
+                for name in sorted(found, key=found.__getitem__)
+                if round(found[name], 2) < 1
+            )
+            or "none",
+        }
+        for scale, found in ratios.items()
+    ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3, help="how many sessions of each library time each case")
     parser.add_argument("--scales", nargs="+", type=int, default=[1, 10])
     parser.add_argument("--only", default="", help="a regular expression for the names of the cases")
     parser.add_argument("--part", default="1/1", help="I/N runs every Nth case, from the Ith")
+    page.add_flag(parser)
     given = parser.parse_args()
+    if given.page and (given.only or given.part != "1/1"):
+        parser.error("--page needs every case, so it cannot go with --only or --part")
     part, parts = map(int, given.part.split("/"))
     warnings.simplefilter("ignore", keelrt.Notice)
     if given.device == "cuda":
@@ -118,6 +147,10 @@ def main() -> int:
                 f"{scale}x, {len(found)} cases: geometric mean {statistics.geometric_mean(found.values()):.2f}, "
                 f"{sum(ratio < BEHIND for ratio in found.values())} under {BEHIND}, least {found[least]:.3f} ({least})"
             )
+    if given.page and has_failed:
+        print("The page is left as it was, since a case failed.")
+    elif given.page:
+        page.write_table(given.page, page_rows(ratios))
     return int(has_failed)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import generation
 import gpu_targets
+import operator_sweep
 from harness import page, report
 from harness.cases import Case, Settings
 from harness.results import KEELRT, Result
@@ -68,3 +69,11 @@ def test_a_token_is_held_to_the_peers_best_way():
     }
     (row,) = generation.page_rows({("1b:f16", 512, 1, way): figures for way, figures in ways.items()})
     assert (row["Speed-up"], row["Token, ms"], row["Prompt, ms"]) == ("2.00x", "1 / 2", "5 / 6")
+
+
+def test_the_sweep_names_only_the_slower_cases():
+    rows = operator_sweep.page_rows({1: {"a": 0.8, "b": 20, "c": 0.5, "d": 2}, 10: {"a": 0.999, "b": 4}})
+    assert [list(row.values()) for row in rows] == [
+        ["1x", "4", "**2.00**", "0.50", "c (0.50); a (0.80)"],
+        ["10x", "2", "**2.00**", "1.00", "none"],
+    ]
