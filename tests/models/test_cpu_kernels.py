@@ -442,3 +442,92 @@ def test_tokens_that_become_an_image_stay_channels_last():
     image = g.Reshape(g.Transpose(tokens, perm=[0, 2, 1]), np.array([2, 16, 5, 7]))
     y = g.Conv(g.Resize(image, "", np.float32([1, 1, 2, 2]), mode="linear"), g.weights(1, 16, 1, 1))
     assert kernels_of(g, y, {"x": normal(2, 35, 8)}) == ["gemm", "map", "gemm"]
+
+
+@pytest.mark.parametrize(
+    ("image", "weights", "window"),
+    [
+        ((2, 9, 23, 131, 157), (17, 9, 3, 1, 2), {"pads": [1, 0, 1, 6, 0, 0]}),
+        (
+            (1, 19, 41, 97, 101),
+            (19, 1, 2, 3, 1),
+            {"pads": [3, 1, 0, 0, 1, 0], "strides": [2, 1, 1], "dilations": [3, 1, 1], "group": 19},
+        ),
+    ],
+)
+def test_a_large_planar_volume_is_convolved_in_slabs(image, weights, window):
+    g = Graph()
+    x = g.input("x", ["n", image[1], "d", "h", "w"])
+    model = g.model(g.Relu(g.Conv(x, g.weights(*weights), g.weights(weights[0]), **window)))
+    feeds = [{"x": normal(*image)}, {"x": normal(*image[:2], 5, 6, 7)}]
+    session = Setting("cpu").check(model, feeds)
+    assert [[step.kernel.endswith("slabs") for step in session.profile(feed)] for feed in feeds] == [
+        [True],
+        [False] * 3,
+    ]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((300_007,), (0,)), ((1201, 333), (0,)), ((3, 170_003), (1,)), ((701, 2, 5, 103), (0, 3))]
+)
+def test_threads_share_the_terms_of_a_long_reduction(shape, axes, dtype):
+    """Whole numbers make the sums exact in any order."""
+    x = np.random.default_rng(0).integers(-999, 1000, shape).astype(dtype)
+    x.flat[[0, -1]] = -2000, 3000
+    g = Graph(18)
+    given = g.input("x", shape, dtype)
+    spread = g.Sub(g.ReduceMax(given, list(axes), keepdims=0), g.ReduceMin(given, list(axes), keepdims=0))
+    model = serialized(g.model(g.ReduceSum(given, list(axes), keepdims=0), spread))
+    options = Setting("cpu").options()
+    for options.intra_op_num_threads in (2, 7):
+        sums, spreads = keelrt.InferenceSession(model, options).run(None, {"x": x})
+        np.testing.assert_array_equal(sums, x.sum(axes))
+        np.testing.assert_array_equal(spreads, np.ptp(x, axes))
+
+
+@pytest.mark.parametrize(("dtype", "to"), [(np.float32, 1), (np.float64, 11)])
+@pytest.mark.parametrize("greatest", [2**31 - 128, 2**31, -(2**31) - 256, 2**55])
+def test_casts_between_floats_and_int64_on_either_side_of_int32(check, dtype, to, greatest):
+    reals = (normal(1003) * 1000).astype(dtype)
+    integers = np.random.default_rng(0).integers(-(2**31), 2**31, 1003)
+    reals[-1] = integers[-1] = greatest
+    g = Graph()
+    y = g.Cast(g.input("reals", [1003], dtype), to=7), g.Cast(g.input("integers", [1003], np.int64), to=to)
+    check(g.model(*y), {"reals": reals, "integers": integers}, "map", [np.int64(reals), dtype(integers)], 1e-30)
+
+
+@pytest.mark.parametrize("length", [131, 2500])
+def test_a_float16_dft_is_a_fast_transform(check, length):
+    x = np.float16(normal(3, length, 1))
+    y = np.fft.fft(np.float64(x[..., 0]))
+    g = Graph(20)
+    model = g.model(g.DFT(g.input("x", x.shape, np.float16)))
+    check(model, {"x": x}, "fft", [np.float16(np.stack([y.real, y.imag], -1))], 1e-3)
+
+
+def test_random_depthwise_convolutions_of_planar_images(check):
+    random = np.random.default_rng(0)
+    for turn in range(12):
+        groups, multiplier = int(random.integers(2, 6)), 1 + turn % 3 // 2
+        taps, pads = [1 + turn, int(random.integers(1, 8))], random.integers(0, 7, 4)
+        sizes = np.array(taps) + random.integers([7, 23], [90, 300 if turn % 2 else 40])
+        feed = {"x": normal(2, groups, *sizes), "w": normal(groups * multiplier, 1, *taps) / 4}
+        g = Graph()
+        x = g.input("x", ["n", groups, "h", "w"] if turn % 4 == 0 else feed["x"].shape)
+        w = g.input("w", feed["w"].shape) if turn % 5 == 4 else feed.pop("w")
+        y = g.Conv(x, w, *[g.weights(groups * multiplier)] * (turn % 2), group=groups, pads=pads.tolist())
+        check(g.model([y, g.Relu(y), g.Tanh(y)][turn // 4]), feed, "planar depthwise")
+
+
+def test_one_bad_index_among_many_is_a_fault():
+    random = np.random.default_rng(0)
+    x, at = normal(9, 1001), random.integers(-1001, 1001, (9, 1001))
+    g = Graph()
+    model = g.model(g.GatherElements(g.input("x", x.shape), g.input("at", at.shape, np.int64), axis=1))
+    session = Setting("cpu").check(model, [{"x": x, "at": at}])
+    for index in (1001, -1002, 2**63 - 1, -(2**63)):
+        bad = at.copy()
+        bad[random.integers(9), random.integers(1001)] = index
+        with pytest.raises(keelrt.InvalidArgument):
+            session.run(None, {"x": x, "at": bad})

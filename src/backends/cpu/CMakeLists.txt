@@ -47,6 +47,7 @@ keel_layer(cpu EFFORT kernels
     ops/packed_int8.cpp
     ops/packed_matmul.cpp
     ops/patches.cpp
+    ops/planar.cpp
     ops/pool.cpp
     ops/product.cpp
     ops/recurrent.cpp
@@ -69,6 +70,7 @@ keel_layer(cpu EFFORT kernels
     patterns/patterns.cpp
     patterns/plain_matmul.cpp
     patterns/planar_copy.cpp
+    patterns/planar_depthwise.cpp
     patterns/pool.cpp
     patterns/recurrent.cpp
     patterns/weighted_rows.cpp

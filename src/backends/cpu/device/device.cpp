@@ -116,6 +116,7 @@ class FunctionLaunch final : public Launch {
   void run(Stream& stream, std::span<void* const> operands, void* workspace) override {
     run_(static_cast<CpuStream&>(stream).call(operands, workspace));
   }
+  void run(const Call& call) const { run_(call); }
 
  private:
   std::string name_;
@@ -151,6 +152,8 @@ std::unique_ptr<Launch> launch_of(std::string name, int64_t workspace_bytes, std
 std::unique_ptr<Kernel> kernel_of(std::function<std::unique_ptr<Launch>(SymbolValues)> bind) {
   return std::make_unique<FunctionKernel>(std::move(bind));
 }
+
+void run_within(const Launch& launch, const Call& call) { static_cast<const FunctionLaunch&>(launch).run(call); }
 
 Split::Split(const Machine& machine, int64_t items, double cycles_per_item)
     : items_(items),

@@ -61,6 +61,8 @@ struct Call {
 
 std::unique_ptr<Launch> launch_of(std::string name, int64_t workspace_bytes, std::function<void(const Call&)> run);
 std::unique_ptr<Kernel> kernel_of(std::function<std::unique_ptr<Launch>(SymbolValues)> bind);
+// Runs a launch that launch_of() made, as a part of another.
+void run_within(const Launch& launch, const Call& call);
 
 // Lays out arrays one after another, each on its own cache lines.
 class ScratchLayout {

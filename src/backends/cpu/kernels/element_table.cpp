@@ -92,8 +92,8 @@ Indexer indexer(DType type) {
   return {Offsets<uint64_t>::ramp, Offsets<uint64_t>::add_term};
 }
 
-constexpr ElementTable kTable{map,   fold,    converter,    narrower,     copier,
-                              mover, indexer, wrap_indices, test_indices, all_set};
+constexpr ElementTable kTable{map,     fold,         converter,    narrower, copier,    mover,
+                              indexer, wrap_indices, test_indices, all_set,  all_within};
 
 }  // namespace
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -12,6 +12,14 @@ namespace keel::cpu {
 
 constexpr int64_t register_bytes(DType type) { return type == DType::Bool ? sizeof(Flag) : size_of(type); }
 
+// A row of true flags, as long as a tile's can be. Guards that point at it need not be read.
+constexpr int64_t kMostTrueFlags = 2048;
+inline constexpr auto kTrueFlags = [] {
+  std::array<Flag, kMostTrueFlags> flags{};
+  flags.fill(1);
+  return flags;
+}();
+
 // A gather as permutations: each vector of the result takes its lanes from two vectors of memory, its windows.
 struct Shuffles {
   std::array<int64_t, 2>* windows;  // the offsets of each vector's two
@@ -51,6 +59,7 @@ struct ElementTable {
   // Of I64 indices and sizes: the index plus the size if it is negative, and whether it lies in [0, size).
   TileFunction wrap_indices, test_indices;
   bool (*all_set)(const Flag* flags, int64_t count);
+  bool (*all_within)(const int64_t* indices, int64_t count, int64_t size);
 };
 
 // Each may be called only if the build holds it and the processor has it.

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/simd/maps.h"
 #include "backends/cpu/kernels/simd/multiply.h"
 #include "backends/cpu/kernels/simd/multiply_plain.h"
+#include "backends/cpu/kernels/simd/planar_depthwise.h"
 #include "backends/cpu/kernels/simd/pool.h"
 #include "backends/cpu/kernels/simd/weighted_rows.h"
 #include "backends/cpu/kernels/simd/winograd.h"
@@ -32,6 +33,7 @@ constexpr KernelTable kTable{.lanes = kLanes,
                              .multiply = multiply,
                              .multiply_plain = multiply_plain,
                              .depthwise = depthwise,
+                             .filter_plane = filter_plane,
                              .sum_weighted_rows = sum_weighted_rows,
                              .pool = pool,
                              .winograd_input = winograd_input,

@@ -148,6 +148,21 @@ struct DepthwiseRow {
   Finish finish;
 };
 
+// Some output rows, at least kFilterRows, of one plane of a depthwise convolution whose strides and dilations are 1.
+constexpr int64_t kFilterRows = 8;
+
+struct FilterBand {
+  const float* input = nullptr;  // the plane
+  const float* weights = nullptr;
+  Window down, across;
+  int64_t first_row = 0, rows = 0;
+  float* output = nullptr;  // the band's first row
+  Finish finish;            // with one bias for all the columns, and no addend
+  // The padded rows under the band, with room for each one's last vector to overhang. The padding holds zeros.
+  float* scratch = nullptr;
+  int64_t row_floats = 0;
+};
+
 // Winograd's F(4x4, 3x3): a tile of 4x4 outputs from 6x6 inputs, with one multiplication at each of 36 points.
 constexpr int kTileOutputs = 4;
 constexpr int kTileInputs = 6;
@@ -212,6 +227,7 @@ struct KernelTable {
   void (*multiply)(const Strip& strip);
   void (*multiply_plain)(const PlainProduct& product);
   void (*depthwise)(const DepthwiseRow& row);
+  void (*filter_plane)(const FilterBand& band);
   void (*sum_weighted_rows)(std::span<const WeightedRow> rows, int64_t columns, float* y);
   void (*pool)(const PoolBand& band);
   // Returns whether some input may be huge or not finite.

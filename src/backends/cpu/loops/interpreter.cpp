@@ -1,4 +1,5 @@
-// Runs a loop program's schedule. Threads share the tiles of the output, so a result does not depend on their timing.
+// Runs a loop program's schedule. Threads take tiles of the output, or shares of a reduction that are merged in a fixed
+// order, so a result does not depend on their timing.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -57,30 +58,68 @@ class Frame {
   }
 
   void run_tiles(int64_t first, int64_t end) {
-    const Nest& nest = schedule_.nest;
-    int64_t rest = first;
-    for (int axis = nest.output_rank - 1; rest > 0; --axis) {
-      const int64_t count = schedule_.tiling.count(nest, axis, axis + 1);
-      position_[axis] = rest % count * schedule_.tiling.step(axis);
-      rest /= count;
-    }
+    seek(0, schedule_.nest.output_rank, first);
     for (int64_t tile = first; tile < end; ++tile) {
       run(schedule_.before);
-      for (int64_t done = 1; done <= schedule_.reduced_tiles; ++done) {
-        run(schedule_.inner);
-        if (!schedule_.flush.empty() && (done % schedule_.flush_period == 0 || done == schedule_.reduced_tiles)) {
-          run(schedule_.flush);
-        }
-        advance(nest.output_rank, nest.rank());
+      reduce(schedule_.reduced_tiles);
+      run(schedule_.after);
+      advance(0, schedule_.nest.output_rank);
+    }
+  }
+
+  // Shares are numbered through all the tiles, and `saved` has room for each.
+  void run_share(int64_t share, std::byte* saved) {
+    const Nest& nest = schedule_.nest;
+    const int64_t shares = schedule_.tiling.shares;
+    const auto start_of = [&](int64_t part) { return checked_mul(schedule_.reduced_tiles, part) / shares; };
+    const int64_t first = start_of(share % shares);
+    seek(0, nest.output_rank, share / shares);
+    seek(nest.output_rank, nest.rank(), first);
+    run(schedule_.before);
+    reduce(start_of((share % shares) + 1) - first);
+    aim_at_share(share, saved);
+    run(schedule_.save);
+  }
+
+  void merge_shares(int64_t tiles, std::byte* saved) {
+    for (int64_t tile = 0, share = 0; tile < tiles; ++tile) {
+      run(schedule_.before);
+      for (; share < (tile + 1) * schedule_.tiling.shares; ++share) {
+        aim_at_share(share, saved);
+        run(schedule_.merge);
       }
       run(schedule_.after);
-      advance(0, nest.output_rank);
+      advance(0, schedule_.nest.output_rank);
     }
   }
 
  private:
   // Rows also serves for outputs, so its pointers are not const.
   static std::byte* read_only(const void* data) { return static_cast<std::byte*>(const_cast<void*>(data)); }
+
+  void reduce(int64_t tiles) {
+    for (int64_t done = 1; done <= tiles; ++done) {
+      run(schedule_.inner);
+      if (!schedule_.flush.empty() && (done % schedule_.flush_period == 0 || done == tiles)) run(schedule_.flush);
+      advance(schedule_.nest.output_rank, schedule_.nest.rank());
+    }
+  }
+
+  void aim_at_share(int64_t share, std::byte* saved) {
+    for (const Step& step : schedule_.save) {
+      views_[step.result.value].base =
+          saved + (share * schedule_.share_layout.bytes()) + schedule_.slots[step.result.value].offset;
+    }
+  }
+
+  // From the first tile of the axes [first, end) to the one with that number.
+  void seek(int first, int end, int64_t tile) {
+    for (int axis = end - 1; axis >= first && tile > 0; --axis) {
+      const int64_t count = schedule_.tiling.count(schedule_.nest, axis, axis + 1);
+      position_[axis] = tile % count * schedule_.tiling.step(axis);
+      tile /= count;
+    }
+  }
 
   // To the next tile of the axes [first, end), or from their last back to their first.
   void advance(int first, int end) {
@@ -167,6 +206,19 @@ class Frame {
                    step.op,
                    view(step.result),
                    {view(operands[0]), view(operands[1]), view(operands.back())}});
+  }
+
+  void test(const Step& step) {
+    const Rows indices = view(step.operands[0]);
+    const Rows sizes = view(step.operands[1]);
+    bool all_pass = true;
+    for (int64_t row = 0; row < size_on(step.sweep.row_axis) && all_pass; ++row)
+      all_pass =
+          elements_.all_within(indices.row<int64_t>(row), size_on(step.sweep.lane_axis), *sizes.row<int64_t>(row));
+    const Slot& slot = schedule_.slots[step.result.value];
+    views_[step.result.value] = all_pass ? Rows{.base = read_only(kTrueFlags.data())}
+                                         : Rows{.base = scratch_ + slot.offset, .stride = slot.row_bytes};
+    if (!all_pass) map(step);
   }
 
   void check(const Step& step) {
@@ -296,6 +348,7 @@ class Frame {
     for (const Step& step : steps) {
       switch (step.kind) {
         case StepKind::Map: map(step); break;
+        case StepKind::Test: test(step); break;
         case StepKind::Check: check(step); break;
         case StepKind::Index: index(step); break;
         case StepKind::Borrow: borrow(step); break;
@@ -325,16 +378,23 @@ std::unique_ptr<Launch> launch_interpreter(const Machine& machine, const loop::P
   const Tiling& tiling = schedule->tiling;
   const FrameLayout layout(*schedule);
   const int64_t tiles = tiling.count(schedule->nest, 0, schedule->nest.output_rank);
-  const Split split(machine, tiles, tiling.cycles / static_cast<double>(std::max<int64_t>(tiles, 1)));
+  const int64_t items = tiles * tiling.shares;
+  const Split split(machine, items, tiling.cycles / static_cast<double>(std::max<int64_t>(items, 1)));
+  const int64_t frames_bytes = split.threads() * layout.all.bytes();
   const bool flushes = gains_from_flushing(program);
   return launch_of(
       formatted("{} {}x{}", program.reduced_extents.empty() ? "map" : "reduce", tiling.rows, tiling.columns),
-      split.threads() * layout.all.bytes(), [=](const Call& call) {
+      frames_bytes + (items * schedule->share_layout.bytes()), [=](const Call& call) {
         std::optional<os::FloatModeScope> mode;
         if (flushes) mode.emplace(os::FloatMode::FlushSubnormals);
+        const auto frame = [&](int seat) { return Frame(machine, *schedule, layout, call, seat); };
+        if (schedule->tiling.shares == 1)
+          return split.run(call.team, [&](int64_t first, int64_t end, int seat) { frame(seat).run_tiles(first, end); });
+        auto* saved = call.scratch<std::byte>(frames_bytes);
         split.run(call.team, [&](int64_t first, int64_t end, int seat) {
-          Frame(machine, *schedule, layout, call, seat).run_tiles(first, end);
+          for (int64_t share = first; share < end; ++share) frame(seat).run_share(share, saved);
         });
+        frame(0).merge_shares(tiles, saved);
       });
 }
 

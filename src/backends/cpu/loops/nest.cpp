@@ -113,10 +113,16 @@ Tiling tiling_on(const loop::Program& program, const Nest& nest, int column_axis
   return {.column_axis = column_axis, .row_axis = row_axis, .columns = columns, .rows = std::min(rows, height)};
 }
 
-// A long reduction with few outputs would leave threads idle, so its tiles cover fewer outputs.
+// A reduction with few outputs would leave threads idle. They share a long one's terms, which keeps their reads
+// contiguous, and a short one's tiles cover fewer outputs.
 void spread_over_threads(const Machine& machine, const Nest& nest, Tiling& tiling) {
-  const int threads = machine.threads_for(tiling.cycles);
-  while (threads > 1 && tiling.count(nest, 0, nest.output_rank) < int64_t{2} * threads) {
+  constexpr int64_t kLeastTilesInShare = 16;
+  const int64_t threads = machine.threads_for(tiling.cycles);
+  if (threads == 1) return;
+  const auto tiles = [&] { return tiling.count(nest, 0, nest.output_rank); };
+  const int64_t most_shares = tiling.count(nest, nest.output_rank, nest.rank()) / kLeastTilesInShare;
+  if (tiles() < 2 * threads && most_shares >= 4) tiling.shares = std::min(most_shares, ceil_div(8 * threads, tiles()));
+  while (tiles() * tiling.shares < 2 * threads) {
     if (tiling.row_axis < nest.output_rank && tiling.rows > 1) {
       tiling.rows = ceil_div(tiling.rows, 2);
     } else if (tiling.column_axis < nest.output_rank && tiling.columns > 4 * kLineElements) {

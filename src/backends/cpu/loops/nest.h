@@ -46,7 +46,8 @@ struct Tiling {
   int row_axis = kNoAxis;
   int64_t columns = 1;
   int64_t rows = 1;
-  double cycles = 0;  // an estimate for the whole nest
+  int64_t shares = 1;  // into which the reduced tiles of each output tile are cut, for different threads
+  double cycles = 0;   // an estimate for the whole nest
 
   [[nodiscard]] int64_t step(int axis) const {
     if (axis == column_axis) return columns;

@@ -227,8 +227,11 @@ class Scheduler {
     } else if (const auto* both = operands_if(MapOp::And, i)) {
       const auto* from = operands_if(MapOp::LessEqual, both->front());
       const auto* below = operands_if(MapOp::Less, both->back());
-      if (from != nullptr && below != nullptr && is_zero(from->front()) && from->back() == below->front())
-        return map_step(elements_.test_indices, sweep_of(i), i, *below);
+      if (from != nullptr && below != nullptr && is_zero(from->front()) && from->back() == below->front()) {
+        Step step = map_step(elements_.test_indices, sweep_of(i), i, *below);
+        if (!step.operands[0].uniform && step.operands[1].uniform) step.kind = StepKind::Test;
+        return step;
+      }
     }
     return std::nullopt;
   }
@@ -331,6 +334,14 @@ class Scheduler {
       schedule_.flush_period = ceil_div(static_cast<int64_t>(std::sqrt(static_cast<double>(terms))), terms_per_tile);
     }
     schedule_.inner.push_back(map_step(fold, whole, partial, {value}, combiner(reduce.op)));
+    if (tiling_.shares == 1) return;
+
+    const Sweep sweep = sweep_of(total);
+    const Register share = add_register(type, nest_.output_axes());
+    schedule_.slots[share].offset = schedule_.share_layout.add<std::byte>(
+        tiling_.step(sweep.row_axis) * tiling_.step(sweep.lane_axis) * register_bytes(type));
+    schedule_.save.push_back(copy_step(share, total));
+    schedule_.merge.push_back(map_step(fold, sweep, total, {share}, combiner(reduce.op)));
   }
 
   // Where it can, the step that computes an output writes it in place. Later steps then read it from there.

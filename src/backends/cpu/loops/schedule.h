@@ -2,6 +2,9 @@
 //
 // For each tile of the output: `before`; then `inner` for each tile of the reduced axes, with `flush` after every
 // `flush_period` of them and after the last; then `after`.
+//
+// If threads share the reduced tiles, each share ends with `save` in place of `after`. The tile is then finished by
+// `before`, `merge` for each share in order, and `after`.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +16,8 @@
 
 namespace keel::cpu {
 
+static_assert(kTileElements <= kMostTrueFlags);
+
 // A register as one step sees it.
 struct Use {
   loop::Register value = 0;
@@ -22,6 +27,7 @@ struct Use {
 
 enum class StepKind : std::uint8_t {
   Map,     // calls `function`; folds and copies are maps too
+  Test,    // a map that tests indices against one size, and writes no flags if all pass
   Check,   // its operands are the value and the flag; `function` copies the value, or is null to share its place
   Index,   // its operands are the terms
   Borrow,  // a load that points the register at the input's own rows
@@ -80,10 +86,11 @@ struct Schedule {
   Tiling tiling;
   std::vector<Slot> slots;  // one for each register; a reduction adds some to the program's
   std::vector<Step> before, inner, flush, after;
+  std::vector<Step> save, merge;  // the registers that `save` writes have their places in `share_layout`
   std::vector<LanePattern> patterns;
   int64_t reduced_tiles = 0;
   int64_t flush_period = 1;
-  ScratchLayout layout;
+  ScratchLayout layout, share_layout;
 };
 
 }  // namespace keel::cpu

@@ -257,8 +257,9 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Cum
     const int64_t length = op.length.evaluate(symbols);
     const int64_t inner = op.inner.evaluate(symbols);
     const int64_t outer = op.outer.evaluate(symbols);
-    const int64_t shares = ceil_div(machine.threads_for(static_cast<double>(outer * length * inner) / 4), outer);
-    const int64_t width = even_part(inner, std::clamp<int64_t>(ceil_div(inner, shares), 64, 1024), 16);
+    // A thread takes up to a page of each row. With narrower parts, its prefetcher would take lines from the others.
+    constexpr int64_t kPageBytes = 4096;
+    const int64_t width = even_part(inner, kPageBytes / size_of(op.dtype), 16);
     const int64_t parts = ceil_div(inner, width);
     const Split split(machine, outer * parts,
                       static_cast<double>(length) * ((static_cast<double>(std::min(width, inner)) / 2) + 3));

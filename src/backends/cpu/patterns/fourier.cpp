@@ -31,11 +31,19 @@ Graph take_fourier_transforms(const Graph& graph) {
     // Up to this length a GEMM with a constant table is quicker.
     constexpr int64_t kLongestAsGemm = 128;
     const auto* fourier = kind_of<Fourier>(old);
-    if (fourier == nullptr || (old.dtype() != DType::F32 && old.dtype() != DType::F64) ||
-        (fourier->length.is_constant() && fourier->length.value() <= kLongestAsGemm))
+    if (fourier == nullptr || (fourier->length.is_constant() && fourier->length.value() <= kLongestAsGemm))
       return Value();
-    return add_composite({std::make_shared<FourierKind>(*fourier), old.as<op::Composite>()->body},
-                         rewriter.inputs(old))[0];
+    const auto kind = std::make_shared<FourierKind>(*fourier);
+    const op::Composite& given = *old.as<op::Composite>();
+    Values operands = rewriter.inputs(old);
+    if (register_type(old.dtype()) == old.dtype()) return add_composite({kind, given.body}, operands)[0];
+    // The kernel takes 16-bit signals in float32.
+    operands[Fourier::kSignal] = cast(operands[Fourier::kSignal], DType::F32);
+    const auto body = [&](Values wide) {
+      wide[Fourier::kSignal] = cast(wide[Fourier::kSignal], old.dtype());
+      return Values{cast(inline_body(given, wide)[0], DType::F32)};
+    };
+    return cast(add_composite(kind, operands, body)[0], old.dtype());
   });
 }
 

@@ -32,6 +32,8 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Imported, take_col2ims, is_kind<Col2Im>},
       {Imported, take_fourier_transforms, is_kind<Fourier>},
       {Typed, take_conv3ds, is_op<op::Conv>},
+      {Typed, convolve_in_slabs, is_conv3d},
+      {Typed, take_planar_depthwise, is_op<op::Conv>},
       {Typed, take_integer_matmuls, is_op<op::MatMul>},
       {Typed, take_plain_matmuls, is_op<op::MatMul>},
       {Typed, take_pools, is_op<op::Window>},

@@ -63,6 +63,13 @@ Graph take_fourier_transforms(const Graph& graph);
 // Gives 3-D convolutions kernels that read their input in place.
 Graph take_conv3ds(const Graph& graph);
 
+// Spares such a convolution of a large planar volume the channels-last copies of its input and its result.
+Graph convolve_in_slabs(const Graph& graph);
+bool is_conv3d(const Node& node);
+
+// Gives a 2-D depthwise convolution between planar images a kernel that reads and writes the planes.
+Graph take_planar_depthwise(const Graph& graph);
+
 // Gives float32 pools over two or three axes a kernel.
 Graph take_pools(const Graph& graph);
 

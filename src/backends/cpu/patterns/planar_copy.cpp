@@ -1,5 +1,6 @@
 // Interleaving the phases of a transposed convolution moves whole pixels, and making an image planar moves blocks. One
 // region that did both would gather element by element, so the second gets a step of its own.
+#include "backends/cpu/ops/planar.h"
 #include "backends/cpu/patterns/patterns.h"
 #include "ir/build.h"
 #include "ir/composite.h"
@@ -15,26 +16,8 @@ class PlanarCopyKind final : public CpuKind {
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
                                                     PackedOperands /*packed*/) const override {
     return kernel_of([machine, shape = op.operands[0].shape](SymbolValues symbols) {
-      constexpr int64_t kBlockPixels = 64;
-      constexpr int64_t kBlockChannels = 8;
-      const int64_t pixels = shape[1].evaluate(symbols);
-      const int64_t channels = shape[2].evaluate(symbols);
-      const int64_t blocks = ceil_div(pixels, kBlockPixels);
-      const Split split(machine, shape[0].evaluate(symbols) * blocks, static_cast<double>(kBlockPixels * channels));
-      return launch_of("planar copy", 0, [=](const Call& call) {
-        split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
-          for (int64_t item = first; item < end; ++item) {
-            const Interval some = part_of(pixels, kBlockPixels, item % blocks);
-            const int64_t image = item / blocks * pixels * channels;
-            // Planes often lie a power of two apart, so that more of them would share a set of the cache.
-            for (int64_t channel = 0; channel < channels; channel += kBlockChannels) {
-              machine.kernels->transpose(call.operand<float>(0) + image + (some.first * channels) + channel, channels,
-                                         call.operand<float>(1) + image + (channel * pixels) + some.first, pixels,
-                                         some.count, std::min(kBlockChannels, channels - channel));
-            }
-          }
-        });
-      });
+      return launch_planar_copy(machine, shape[0].evaluate(symbols), shape[1].evaluate(symbols),
+                                shape[2].evaluate(symbols));
     });
   }
 };

@@ -12,15 +12,32 @@ namespace {
 
 constexpr size_t kMostTaps = 64;  // of a tricubic kernel
 
-// Visits the row and the weight of each tap that adds something to a point. `result` is the index of that operand.
-template <class Visit>
-void for_each_tap(const Call& call, size_t result, int64_t point, int64_t rows, const Visit& visit) {
-  for (size_t tap = 1; tap < result; tap += 2) {
-    const int64_t row = call.operand<int64_t>(tap)[point];
-    const float weight = call.operand<float>(tap + 1)[point];
-    if (weight != 0 && row >= 0 && row < rows) visit(row, weight);
+constexpr int64_t kBlockPoints = 16;
+
+// The taps that add something to each of a block of points.
+class BlockTaps {
+ public:
+  // `result` is the index of that operand, and `address_of` finds a row of the table. It reads one tap after another,
+  // since their operands are too many to be streamed side by side.
+  template <class AddressOf>
+  BlockTaps(const Call& call, size_t result, Interval points, int64_t rows, const AddressOf& address_of) {
+    for (size_t tap = 1; tap < result; tap += 2) {
+      const int64_t* numbers = call.operand<int64_t>(tap) + points.first;
+      const float* weights = call.operand<float>(tap + 1) + points.first;
+      for (int64_t i = 0; i < points.count; ++i) {
+        if (weights[i] != 0 && numbers[i] >= 0 && numbers[i] < rows)
+          taps_[i][counts_[i]++] = {address_of(numbers[i]), weights[i]};
+      }
+    }
   }
-}
+
+  [[nodiscard]] std::span<const WeightedRow> of(int64_t point) const { return {taps_[point].data(), counts_[point]}; }
+
+ private:
+  // The spare tap keeps the points out of each other's cache sets.
+  std::array<std::array<WeightedRow, kMostTaps + 1>, kBlockPoints> taps_;
+  std::array<size_t, kBlockPoints> counts_{};
+};
 
 // Its rows and weights are all vectors, with an element for each point.
 class WeightedRowsKind final : public CpuKind {
@@ -29,22 +46,27 @@ class WeightedRowsKind final : public CpuKind {
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
                                                     PackedOperands /*packed*/) const override {
-    return kernel_of([machine, table = op.operands[0].shape, points = op.results[0].shape[0],
+    return kernel_of([machine, table = op.operands[0].shape, count = op.results[0].shape[0],
                       result = op.operands.size()](SymbolValues symbols) {
       const int64_t rows = table[0].evaluate(symbols);
       const int64_t channels = table[1].evaluate(symbols);
-      const Split split(machine, points.evaluate(symbols),
-                        static_cast<double>(result) * (2 + (static_cast<double>(channels) / machine.kernels->lanes)));
+      const int64_t points = count.evaluate(symbols);
+      const Split split(
+          machine, ceil_div(points, kBlockPoints),
+          static_cast<double>(result * kBlockPoints) * (2 + (static_cast<double>(channels) / machine.kernels->lanes)));
       return launch_of("weighted rows", 0, [=](const Call& call) {
         split.run(call.team, [&](int64_t first, int64_t end, int /*seat*/) {
-          std::array<WeightedRow, kMostTaps> taps;
-          for (int64_t point = first; point < end; ++point) {
-            size_t count = 0;
-            for_each_tap(call, result, point, rows, [&](int64_t row, float weight) {
-              taps[count++] = {call.operand<float>(0) + (row * channels), weight};
+          for (int64_t block = first; block < end; ++block) {
+            const Interval some = part_of(points, kBlockPoints, block);
+            const BlockTaps taps(call, result, some, rows, [x = call.operand<float>(0), channels](int64_t row) {
+              __builtin_prefetch(x + (row * channels));
+              __builtin_prefetch(x + (row * channels) + std::min<int64_t>(channels - 1, 16));
+              return x + (row * channels);
             });
-            machine.kernels->sum_weighted_rows({taps.data(), count}, channels,
-                                               call.operand<float>(result) + (point * channels));
+            for (int64_t i = 0; i < some.count; ++i) {
+              machine.kernels->sum_weighted_rows(taps.of(i), channels,
+                                                 call.operand<float>(result) + ((some.first + i) * channels));
+            }
           }
         });
       });
@@ -76,26 +98,17 @@ class WeightedPixelsKind final : public CpuKind {
 
  private:
   // Neighbouring points often share cache lines, so a block of them visits each plane together.
-  static constexpr int64_t kBlockPoints = 16;
-
   static void sum_block(const Call& call, size_t result, const std::vector<int64_t>& sizes, Interval points) {
     const int64_t channels = sizes[1];
     const int64_t pixels = sizes[2];
-    std::array<WeightedRow, kBlockPoints * kMostTaps> taps;
-    std::array<const WeightedRow*, kBlockPoints> ends{};
-    WeightedRow* next = taps.data();
-    for (int64_t i = 0; i < points.count; ++i) {
-      for_each_tap(call, result, points.first + i, sizes[0] * pixels, [&](int64_t row, float weight) {
-        *next++ = {call.operand<float>(0) + (row / pixels * channels * pixels) + (row % pixels), weight};
-      });
-      ends[i] = next;
-    }
+    const BlockTaps taps(call, result, points, sizes[0] * pixels, [&](int64_t row) {
+      return call.operand<float>(0) + (row / pixels * channels * pixels) + (row % pixels);
+    });
     float* y = call.operand<float>(result) + (points.first * channels);
     for (int64_t channel = 0; channel < channels; ++channel) {
-      const WeightedRow* tap = taps.data();
       for (int64_t i = 0; i < points.count; ++i) {
         float sum = 0;
-        for (; tap != ends[i]; ++tap) sum += tap->elements[channel * pixels] * tap->weight;
+        for (const WeightedRow& tap : taps.of(i)) sum += tap.elements[channel * pixels] * tap.weight;
         y[(i * channels) + channel] = sum;
       }
     }

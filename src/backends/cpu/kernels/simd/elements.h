@@ -159,8 +159,31 @@ HWY_FLATTEN void fold_elements(const Tile& tile) {
   }
 }
 
+// Whether each element lies within the range of int32.
+template <class T>
+HWY_INLINE bool fit_words(const Tile& tile) {
+  std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t> excess = 0;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const T* x = tile.inputs[0].row<T>(row);
+    for (int64_t i = 0; i < tile.columns; ++i) {
+      if constexpr (std::is_integral_v<T>) {
+        excess |= (static_cast<uint64_t>(x[i]) + (uint64_t{1} << 31)) >> 32;
+      } else {
+        excess |= std::abs(x[i]) < T{0x1p31} ? 0 : -1;
+      }
+    }
+  }
+  return excess == 0;
+}
+
 template <class From, class To>
 HWY_FLATTEN void convert_elements(const Tile& tile) {
+  // Before AVX-512, vectors convert floats only to and from int32.
+  if constexpr (HWY_ARCH_X86 && !kHasMasks && std::is_floating_point_v<From> != std::is_floating_point_v<To> &&
+                (std::is_same_v<From, int64_t> || std::is_same_v<To, int64_t>)) {
+    if (fit_words<From>(tile))
+      return map_one<From>(tile, [](From x) { return static_cast<To>(static_cast<int32_t>(x)); });
+  }
   map_one<From>(tile, [](From x) { return +scalar::convert<To>(x); });  // a bool becomes a Flag
 }
 
@@ -182,6 +205,7 @@ HWY_FLATTEN void narrow_elements(const Tile& tile) {
 }
 
 inline HWY_FLATTEN bool all_set(const Flag* flags, int64_t count) {
+  if (flags == kTrueFlags.data()) return true;
   Flag all = 1;
   for (int64_t i = 0; i < count; ++i) all &= flags[i];
   return all != 0;

@@ -35,6 +35,15 @@ inline HWY_FLATTEN void test_indices(const Tile& tile) {
   });
 }
 
+inline HWY_FLATTEN bool all_within(const int64_t* indices, int64_t count, int64_t size) {
+  const auto last = static_cast<uint64_t>(std::max<int64_t>(size, 0) - 1);
+  uint64_t signs = 0;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i)
+    signs |= static_cast<uint64_t>(indices[i]) | (last - static_cast<uint64_t>(indices[i]));
+  return signs >> 63 == 0;
+}
+
 // For 32-bit elements, and for bytes, of which a lane's word holds four.
 template <class Storage>
 struct Shuffler {
