@@ -11,7 +11,7 @@
 
 namespace keel {
 
-// The kernel's operands are the composite's, and then its results, which are dense.
+// The kernel's operands are the composite's, and then its results, dense unless the kind has strides for them.
 class KernelKind : public CompositeKind {
  public:
   // Whether the kernel reads an operand in place through these strides, which are not dense. If not, it gets a dense
