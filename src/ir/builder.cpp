@@ -37,14 +37,6 @@ bool holds_data(const Value& value) {
   return value && !value.is_constant() && value.as<op::Sizes>() == nullptr && value.as<op::Iota>() == nullptr;
 }
 
-// Whether a node of constants is computed while compiling. A large scatter would keep more memory than its step needs.
-bool can_be_constant(const Op& op, const Type& type) {
-  constexpr int64_t kMostScatteredElements = int64_t{1} << 20;
-  if (!is_static(type.shape) || !is_static(dims_of(op))) return false;
-  if (is<op::Scatter>(op)) return product(type.shape).value() <= kMostScatteredElements;
-  return is_fusable(op) && !is<op::CheckIndex>(op);
-}
-
 }  // namespace
 
 Value::Value(Builder& builder, ValueId id) : Ref(builder.graph(), id), builder_(&builder) {}
@@ -76,7 +68,8 @@ Value Builder::add(Op op, const Values& inputs, Type type) {
     return known;
   }
 
-  const bool constant = can_be_constant(op, type) && std::ranges::all_of(inputs, &Value::is_constant);
+  const bool constant = is_fusable(op) && is_static(type.shape) && is_static(dims_of(op)) && !is<op::CheckIndex>(op) &&
+                        std::ranges::all_of(inputs, &Value::is_constant);
   const Value result = append(std::move(op), inputs, {std::move(type)})[0];
   graph_.values[result.id()].constant = constant;
   by_hash_.emplace(hash, result.id());

@@ -41,6 +41,18 @@ Value fold_constants(Builder& builder, const Op& op, const Values& inputs, const
   return builder.constant(evaluate(op, tensors, type, {}));
 }
 
+// Exports fill tables of anchors with chains of scatters. Each is computed at once, so that a chain takes linear time.
+Value fold_scatter(Builder& builder, const Op& op, const Values& inputs, const Type& type) {
+  constexpr int64_t kMostScattered = int64_t{1} << 16;
+  const auto is_foldable = [](const Value& input) {
+    return input.is_constant() && is_small(input.shape(), kMostScattered);
+  };
+  if (!is<op::Scatter>(op) || !std::ranges::all_of(inputs, is_foldable)) return {};
+  Tensors tensors;
+  for (const Value& input : inputs) tensors.push_back(evaluate_constant(input).in_memory());
+  return builder.constant(evaluate(op, tensors, type, {}));
+}
+
 // Applies a data-movement op to elements that are known as Dims, by evaluating it on their indices.
 Dims moved(const Op& op, const Values& inputs, const std::vector<Dims>& known, const Type& type) {
   Dims table{0};  // what a Gather reads outside its operand
@@ -130,15 +142,15 @@ std::optional<Dims> tracked(const Op& op, const Values& inputs, const Type& type
 
 // Constant indices into a symbolic axis need a guard, but no check of each element.
 Value fold_check(Builder& builder, const Dim& size, Value indices) {
-  // A broadcast adds no numbers, unless it takes them all away.
-  const Value distinct = indices.as<op::Broadcast>() != nullptr && indices.size() != 0 ? indices.operand(0) : indices;
+  // A broadcast adds no numbers, but it may take them all away, and then none is out of range.
+  const Value distinct = indices.as<op::Broadcast>() != nullptr ? indices.operand(0) : indices;
   if (!distinct.is_constant()) return {};
   const Tensor tensor = evaluate_constant(distinct);
   if (tensor.size() == 0) return indices;
   const auto [least, greatest] = std::ranges::minmax(tensor.elements<int64_t>());
   for (const int64_t index : {least, greatest}) {
     const int64_t bounded = std::clamp(index, -kDimLimit, kDimLimit);
-    builder.require(is_less(bounded < 0 ? -1 - bounded : bounded, size),
+    builder.require(max(is_less(bounded < 0 ? -1 - bounded : bounded, size), is_less(indices.size(), 1)),
                     "the index {} is out of range for an axis of size {}", {{index}, {size}});
   }
   return least >= 0 ? indices : Value();
@@ -160,6 +172,7 @@ Value fold(Builder& builder, const Op& op, const Values& inputs, const Type& typ
   }
   if (!is_static(dims_of(op))) return {};
   if (const Value folded = fold_constants(builder, op, inputs, type)) return folded;
+  if (const Value folded = fold_scatter(builder, op, inputs, type)) return folded;
   const std::optional<Dims> elements = is_trackable(type) ? tracked(op, inputs, type) : std::nullopt;
   return elements ? builder.sizes(*elements, type.shape, type.dtype) : Value();
 }

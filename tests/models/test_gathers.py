@@ -69,6 +69,17 @@ def test_a_finite_fill_hides_scores_unless_a_mask_may_lie_below_it(steps, target
     assert step in steps(disentangled_attention(2, fill=-1e9, added_mask=added_mask), target)
 
 
+def test_a_mask_that_a_matmul_makes_may_lie_below_a_finite_fill(device):
+    g = Graph()
+    q, k, v = (g.input(name, [1, 2, 8, 16]) for name in "qkv")
+    mask = g.MatMul(g.input("rows", [8, 2]), g.Mul(g.input("padding", [2, 8]), -1e9))
+    scores = g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), mask)
+    scores = g.Where(g.input("hidden", [8, 8], np.bool_), -1e9, scores)
+    feed = {name: normal(1, 2, 8, 16, seed=ord(name)) for name in "qkv"}
+    feed |= {"rows": np.float32([[1, 0]] * 8), "padding": np.float32([np.arange(8) < 3] * 2)}
+    device.check(g.model(g.MatMul(g.Softmax(scores), v)), [feed | {"hidden": np.triu(np.ones((8, 8), bool), 1)}])
+
+
 def gather_by_table(axis, least, batch=3, greatest=6):
     g = Graph()
     table = g.random.integers(least, greatest + 1, (1, 65, 67))
@@ -97,6 +108,15 @@ def test_a_table_is_checked_against_the_size_of_each_input(device):
     device.check(model, [{"x": normal(3, 65, n)} for n in (7, 11)])
     with pytest.raises(keelrt.Error, match="index 6 is out of range"):
         device.load(model).run(None, {"x": normal(3, 65, 6)})
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements", "ScatterElements"])
+def test_no_index_is_out_of_range_if_there_are_none(device, op):
+    g = Graph()
+    x = g.input("x", ["n", 4])
+    zeros = g.Expand([0], g.Shape(x, end=1) if op == "Gather" else g.Shape(x))
+    y = g.ScatterElements(x, zeros, x, reduction="add") if op == "ScatterElements" else getattr(g, op)(x, zeros)
+    device.check(g.model(y), [{"x": normal(n, 4)} for n in (3, 0)])
 
 
 def test_a_bad_index_from_an_input_is_an_error(device):

@@ -163,11 +163,12 @@ def test_dense_block_is_right_on_every_tier(every_tier):
     every_tier.check(dense_block(growth=40, pad=False), [{"x": normal(2, 8, 13, 9)}])
 
 
-def upsampled(size=("h", "w"), channels=128, scales=(2, 2), shared=False, rounding="floor", **attributes):
+def upsampled(size=("h", "w"), channels=128, scales=(2, 2), shared=False, rounding="floor", through=0, **attributes):
     g = Graph()
     x = conv(g, g.input("x", ["n", 8, *size]), 8, channels)
     modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
     x = g.Resize(x, "", np.float32([1, 1, *scales]), **modes)
+    x = g.Cast(g.Cast(x, to=through), to=1) if through else x
     y = g.Conv(x, g.weights(11, channels, 3, 3, scale=0.03), g.weights(11), **{"pads": [1] * 4, **attributes})
     return g.model(g.LeakyRelu(y), *([x] if shared else []))
 
@@ -180,6 +181,7 @@ UPSAMPLINGS = {
     "tripled": ({"scales": (2, 3)}, False),
     "shifted": ({"rounding": "ceil"}, False),
     "read_again": ({"shared": True}, False),
+    "through_bool": ({"through": 9}, False),
     "less_padding": ({"pads": [1, 1, 0, 1]}, False),
     "dilated": ({"pads": [2] * 4, "dilations": [2, 2]}, False),
 }

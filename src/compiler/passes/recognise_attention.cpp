@@ -18,17 +18,30 @@ bool is_plain_product(Ref value) {
 
 bool is_softmax(Ref value) { return value.as<op::Softmax>() != nullptr; }
 
-// Whether a term only adds up products, as scores of relative positions do. Unlike a mask, it then lowers no score to
-// near the lowest number.
-bool is_sum_of_scores(Ref value, int depth = 10) {
-  if (value.scalar() == 0.0 || value.as<op::MatMul>() != nullptr) return true;
+// What a value was before it was scaled, cast or rearranged.
+Ref unscaled_source(Ref value) {
+  while (value.node() != nullptr) {
+    const auto [other, scalar] = as_scaled(value);
+    if (!other && !is_view(value.node()->op) && !is_float_cast(value)) break;
+    value = other ? other : value.input(0);
+  }
+  return value;
+}
+
+// Whether a term only adds up further products of the queries or the keys of `product`, as scores of relative positions
+// do. Unlike a mask, it then lowers no score to near the lowest number.
+bool is_sum_of_scores(Ref value, Ref product, int depth = 10) {
+  if (value.scalar() == 0.0) return true;
+  if (value.as<op::MatMul>() != nullptr) {
+    const Ref rows = unscaled_source(value.input(0));
+    return rows == unscaled_source(product.input(0)) || rows == unscaled_source(product.input(1));
+  }
   if (depth == 0 || value.node() == nullptr) return false;
-  if (const auto [other, scalar] = as_scaled(value); other)
-    return std::abs(scalar) <= 1 && is_sum_of_scores(other, depth - 1);
-  if (value.is_map(MapOp::Add))
-    return is_sum_of_scores(value.input(0), depth - 1) && is_sum_of_scores(value.input(1), depth - 1);
+  const auto is_one = [&](Ref part) { return is_sum_of_scores(part, product, depth - 1); };
+  if (const auto [other, scalar] = as_scaled(value); other) return std::abs(scalar) <= 1 && is_one(other);
+  if (value.is_map(MapOp::Add)) return is_one(value.input(0)) && is_one(value.input(1));
   const Op& op = value.node()->op;
-  return (is_view(op) || is<op::Gather>(op) || is_float_cast(value)) && is_sum_of_scores(value.input(0), depth - 1);
+  return (is_view(op) || is<op::Gather>(op) || is_float_cast(value)) && is_one(value.input(0));
 }
 
 Shape leading(const Shape& shape) { return subshape(shape, 0, static_cast<int>(shape.size()) - 2); }
@@ -205,7 +218,7 @@ class AttentionMatcher {
         scores.bias = before ? before + term : term;
       }
       scores.fills |= selects;
-      scores.may_hide |= selects || !is_sum_of_scores(other);
+      scores.may_hide |= selects || !is_sum_of_scores(other, scores.product);
       scores.frame = value.shape();
       return scores;
     }

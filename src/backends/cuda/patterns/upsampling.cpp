@@ -17,10 +17,12 @@ constexpr int64_t kLeastChannels = 128;
 constexpr int64_t kLeastPixels = 1024;
 
 // The image of which this is a doubling along both axes that nothing else reads, if it is one.
-Ref doubled_image(Ref image, const passes::Readers& readers) {
+Ref doubled_image(Ref image, DType dtype, const passes::Readers& readers) {
   while (image.as<op::Reshape>() != nullptr && image.as<op::Reshape>()->keeps_axes) image = image.input(0);
-  // Half-precision exports often resize in float32.
-  if (image.as<op::Cast>() != nullptr && readers.count(image) == 1) return doubled_image(image.input(0), readers);
+  // Half-precision exports often resize in float32. A cast to any other type would change the values.
+  if (image.as<op::Cast>() != nullptr && readers.count(image) == 1 && is_float(image.input(0).dtype()) &&
+      (image.dtype() == DType::F32 || image.dtype() == dtype))
+    return doubled_image(image.input(0), dtype, readers);
   for (const int axis : {2, 1}) {
     const auto* gather = image.as<op::Gather>();
     if (gather == nullptr || gather->axis != axis || readers.count(image) != 1 || repeats_of(image) != 2) return {};
@@ -48,7 +50,7 @@ bool gains_from_phases(Ref conv) {
 
 Value convolve_in_phases(Rewriter& rewriter, Ref old, const passes::Readers& readers) {
   if (!is_plain_conv(old) || !gains_from_phases(old)) return {};
-  const Ref image = doubled_image(old.input(operation::kInput), readers);
+  const Ref image = doubled_image(old.input(operation::kInput), old.dtype(), readers);
   if (!image || old.dim(1) != 2 * image.dim(1) || old.dim(2) != 2 * image.dim(2)) return {};
   rewriter.builder().add_origins(old.input(operation::kInput).unreshaped().node()->origins);
   Values operands = rewriter.inputs(old);
