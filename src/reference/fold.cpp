@@ -43,7 +43,7 @@ Value fold_constants(Builder& builder, const Op& op, const Values& inputs, const
 
 // Exports fill tables of anchors with chains of scatters. Each is computed at once, so that a chain takes linear time.
 Value fold_scatter(Builder& builder, const Op& op, const Values& inputs, const Type& type) {
-  constexpr int64_t kMostScattered = int64_t{1} << 16;
+  constexpr int64_t kMostScattered = int64_t{1} << 14;  // The graph keeps each table of a chain.
   const auto is_foldable = [](const Value& input) {
     return input.is_constant() && is_small(input.shape(), kMostScattered);
   };

@@ -72,7 +72,7 @@ class Fuser {
   void store(Ref value) { fusion_.stored[value.unreshaped().id()] = true; }
 
   void survey(const Node& node) {
-    if (is_fusable(node.op) || (!node.outputs.empty() && graph_.values[node.outputs[0]].constant)) {
+    if (is_fusable(node.op)) {
       const Ref value(graph_, node.outputs[0]);
       const bool by_parts = is<op::Concat>(node.op) && !fuses_parts(value);
       fusion_.by_parts[value.id()] = by_parts;

@@ -205,7 +205,7 @@ class PlanBuilder {
       buffers_[node.outputs[0]] = used(Ref(graph_, node.inputs[0]).unreshaped().id());
     } else if (has_effect(node.op)) {
       end_segment(node);
-    } else if (!is_fusable(node.op) && !graph_.values[node.outputs[0]].constant) {
+    } else if (!is_fusable(node.op)) {
       add_kernel(node);
     }
   }
