@@ -70,7 +70,9 @@ class Result:
             return {}
         ours = self.timings[KEELRT].median_ms
         ratios = {peer: timing.median_ms / ours for peer, timing in self.timings.items() if peer != KEELRT}
-        return ratios | ({BEST_PEER: min(ratios.values())} if len(ratios) > 1 else {})
+        return ratios | (
+            {BEST_PEER: min(ratios.values())} if ratios and len(ratios) + len(self.absent_peers) > 1 else {}
+        )
 
     def spread(self) -> tuple[float, float] | None:
         """The least and the greatest speed-up over the fastest peer in any one round."""
