@@ -100,6 +100,7 @@ def test_a_language_model(reader):
     assert "Paris" in reader.run(commands("language-model", "Run"))
 
 
+@pytest.mark.skipif(bool(WHEEL), reason="the next test has the real model")
 def test_whisper(reader):
     stand_ins.whisper(reader.folder)
     assert reader.run(commands("whisper", "Run")) == "one two\none two\n"

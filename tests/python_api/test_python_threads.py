@@ -17,7 +17,8 @@ PREAMBLE = """
             return {thread.id for thread in process.threads()}
         def private_kib():
             memory = process.memory_info()
-            return (memory.private if psutil.WINDOWS else memory.rss - memory.shared) >> 10
+            # On Windows `vms` is the private memory too, and Wine leaves `private` undefined.
+            return (memory.vms if psutil.WINDOWS else memory.rss - memory.shared) >> 10
 """
 
 
