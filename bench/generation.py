@@ -22,7 +22,7 @@ import multiprocessing
 import os
 import statistics
 import time
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
@@ -217,17 +217,19 @@ def main() -> None:
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["binding", "peer"])
     parser.add_argument("--context", nargs="+", type=int, default=[512])
     parser.add_argument("--batch", nargs="+", type=int, default=[1], help="later ones run at the first context only")
+    parser.add_argument("--rounds", type=int, default=1, help="of all the cases; the page gets the medians")
     parser.add_argument("--threads", type=int, default=2)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser.add_argument("--folder", type=Path, default=cache / "keelrt/generation", help="where the models are kept")
     page.add_flag(parser)
     given = parser.parse_args()
-    results, has_failed = {}, False
+    rounds: dict[tuple[str, int, int, str], list[Figures]] = defaultdict(list)
+    has_failed = False
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["torch"] if given.device == "cuda" else [])  # its import takes seconds
     sizes = [(given.context[0], batch) for batch in given.batch]
     sizes += [(context, given.batch[0]) for context in given.context[1:]]
-    for model, (context, batch), way in itertools.product(given.models, sizes, given.ways):
+    for _, model, (context, batch), way in itertools.product(range(given.rounds), given.models, sizes, given.ways):
         folder = Path(model) if Path(model).is_dir() else given.folder / model.replace(":", "_")
         if not (folder / "genai_config.json").exists():
             decoder.write_folder(folder, *model.split(":"))
@@ -243,9 +245,13 @@ def main() -> None:
         if error:
             has_failed = True
         else:
-            results[model, context, batch, way] = outcome.result()
+            rounds[model, context, batch, way].append(outcome.result())
     if given.page and not has_failed:
-        page.write_table(given.page, page_rows(results))
+        medians = {
+            case: {key: statistics.median(each[key] for each in runs) for key in runs[0]}
+            for case, runs in rounds.items()
+        }
+        page.write_table(given.page, page_rows(medians))
 
 
 if __name__ == "__main__":

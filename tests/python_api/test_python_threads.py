@@ -76,8 +76,8 @@ def test_calls_do_not_grow_memory():
             for _ in range(calls):
                 model.run(None, SMALL)
             return private_kib()
-        warm = kib_after(1000)
-        print(kib_after(100_000) - warm)
+        # A heap may grow once by a step, as Wine's does, but a leak shows in both rounds.
+        print(np.diff([kib_after(calls) for calls in (1000, 100_000, 100_000)]).min())
     """
     assert int(run_program(PREAMBLE + program)) < 400  # a leak of 8 bytes a call would be twice this
 
