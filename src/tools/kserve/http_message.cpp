@@ -2,9 +2,11 @@
 
 #include <zlib.h>
 
+#include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
 #include <charconv>
+#include <cstring>
 #include <ranges>
 
 #include "base/text.h"
@@ -62,6 +64,12 @@ class Collector final : public http::basic_parser<true> {
  public:
   HttpRequest request;
 
+  // Pages that are only reserved take no memory, so a client must still send what it declares.
+  std::span<char> room(size_t bytes) {
+    if (!body_) request.body_memory = body_ = std::make_shared<beast::flat_buffer>();
+    return {static_cast<char*>(body_->prepare(bytes).data()), bytes};
+  }
+
  private:
   void on_request_impl(http::verb /*verb*/, Text method, Text target, int /*version*/, Code& /*code*/) override {
     request.method = method;
@@ -80,9 +88,11 @@ class Collector final : public http::basic_parser<true> {
   }
 
   size_t on_body_impl(Text bytes, Code& /*code*/) override {
-    // Pages that are only reserved take no memory, so a client must still send what it declares.
-    if (request.body.empty()) request.body.reserve(content_length().value_or(0));
-    request.body.append(bytes.data(), bytes.size());
+    if (bytes.empty()) return 0;
+    char* const end = room(content_length_remaining().value_or(bytes.size())).data();
+    if (end != bytes.data()) std::memcpy(end, bytes.data(), bytes.size());
+    body_->commit(bytes.size());
+    request.body = {static_cast<const char*>(body_->data().data()), body_->size()};
     return bytes.size();
   }
 
@@ -93,6 +103,8 @@ class Collector final : public http::basic_parser<true> {
   void on_header_impl(Code& /*code*/) override {}
   void on_body_init_impl(const boost::optional<uint64_t>& /*length*/, Code& /*code*/) override {}
   void on_chunk_header_impl(uint64_t /*size*/, Text /*extensions*/, Code& /*code*/) override {}
+
+  std::shared_ptr<beast::flat_buffer> body_;
 };
 
 }  // namespace
@@ -113,7 +125,7 @@ void HttpRequest::decompress(size_t most_bytes) {
   z_stream stream{};
   if (inflateInit2(&stream, kEitherHeader) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, int (*)(z_stream*)> ends(&stream, inflateEnd);
-  stream.next_in = reinterpret_cast<Bytef*>(body.data());
+  stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(body.data()));
   stream.avail_in = static_cast<uInt>(body.size());
   std::string plain;
   int result = Z_OK;
@@ -128,7 +140,9 @@ void HttpRequest::decompress(size_t most_bytes) {
     reject("the body is not valid {}: {}", content_encoding,
            stream.msg != nullptr ? stream.msg : "its length is wrong");
   plain.resize(stream.total_out);
-  body = std::move(plain);
+  const auto kept = std::make_shared<const std::string>(std::move(plain));
+  body = *kept;
+  body_memory = kept;
 }
 
 HttpResponse HttpResponse::of(const Refusal& refusal) {
@@ -174,6 +188,13 @@ size_t HttpParser::feed(std::string_view bytes) {
   if (code && code != http::error::need_more) reject("this is not a valid HTTP/1.1 request: {}", code.message());
   if (parser.is_done()) parser.request.keep_alive = parser.keep_alive();
   return used;
+}
+
+std::span<char> HttpParser::room() {
+  Collector& parser = *state_->parser;
+  if (!parser.is_header_done() || parser.is_done()) return {};
+  const uint64_t rest = parser.content_length_remaining().value_or(0);
+  return rest > 0 ? parser.room(rest) : std::span<char>();
 }
 
 bool HttpParser::has_header() const { return state_->parser->is_header_done(); }

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,7 +21,8 @@ struct HttpRequest {
   bool from_web_page = false;        // it has an Origin
   bool expects_continue = false;
   bool keep_alive = false;
-  std::string body;
+  std::string_view body;
+  std::shared_ptr<const void> body_memory;
 
   // The parts of the path, with escapes decoded.
   [[nodiscard]] std::vector<std::string> path() const;
@@ -49,6 +51,9 @@ class HttpParser {
   // Returns how many of the bytes it has used; the rest must come again, with more if it used none. It stops at the end
   // of the header and of the request. After a refusal the connection is of no more use.
   size_t feed(std::string_view bytes);
+  // Where the rest of a body of known length belongs; empty if there is none. Bytes that are fed from there are not
+  // copied.
+  [[nodiscard]] std::span<char> room();
   [[nodiscard]] bool has_header() const;
   [[nodiscard]] bool is_done() const;
   [[nodiscard]] HttpRequest& request();

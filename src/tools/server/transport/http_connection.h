@@ -70,6 +70,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   // Past the limit, these may each make one GET, so that a busy server still answers its probes.
   static constexpr size_t kSpareConnections = 64;
   static constexpr size_t kBufferBytes = 4 * HttpParser::kMostHeaderBytes;
+  // Of one read or write, during which the thread's other connections wait.
+  static constexpr size_t kMostPieceBytes = size_t{1} << 20;
 
   // One type of handler for every operation, so that Asio's templates are compiled once.
   struct Then {
@@ -118,14 +120,27 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   }
 
   void read() {
-    const asio::mutable_buffer room(buffer_.get() + held_, kBufferBytes - held_);
-    tls_ ? tls_->async_read_some(room, then(&HttpConnection::parse))
-         : socket_.async_read_some(room, then(&HttpConnection::parse));
+    const std::span<char> body = parser_.room();
+    const bool is_body = held_ == 0 && !body.empty();
+    const asio::mutable_buffer room = is_body ? asio::buffer(body.data(), std::min(body.size(), kMostPieceBytes))
+                                              : asio::buffer(buffer_.get() + held_, kBufferBytes - held_);
+    const Then next = then(is_body ? &HttpConnection::take_body : &HttpConnection::parse);
+    tls_ ? tls_->async_read_some(room, next) : socket_.async_read_some(room, next);
   }
+
+  void take_body(size_t arrived) {
+    parser_.feed({parser_.room().data(), arrived});
+    charge(parser_.request().body.size());
+    parser_.is_done() ? handle() : read();
+  }
+
+  static size_t large_pieces(const error_code& error, size_t /*written*/) { return error ? 0 : kMostPieceBytes; }
 
   void write(void (HttpConnection::*step)(size_t)) {
     const std::span<const asio::const_buffer> pieces(pieces_);
-    tls_ ? asio::async_write(*tls_, pieces, then(step)) : asio::async_write(socket_, pieces, then(step));
+    // Asio's default condition writes 64 KiB at a time.
+    tls_ ? asio::async_write(*tls_, pieces, large_pieces, then(step))
+         : asio::async_write(socket_, pieces, large_pieces, then(step));
   }
 
   void parse(size_t arrived) {
