@@ -4,11 +4,14 @@
 
 Each case of bench/models/operators.py runs at a realistic size and at ten times that. A ratio is ONNX Runtime's least
 time over KeelRT's, so above 1 KeelRT is faster. On a GPU, numeric inputs and outputs stay on the device, and ONNX
-Runtime may run an operator on the host.
+Runtime may run an operator on the host. With --jobs, several processes prepare cases and take turns to time them.
 """
 
 import argparse
+import contextlib
+import functools
 import math
+import multiprocessing
 import re
 import statistics
 import sys
@@ -16,6 +19,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -27,10 +31,19 @@ from harness.cases import Array
 from harness.results import relative_error
 from models.operators import CASES, Sample
 
-SECONDS_PER_TIMING = 0.1
 LONGEST_RUN = 4.0
 ERROR_LIMIT = 2e-3
 BEHIND = 0.8
+
+turn: Any = contextlib.nullcontext()
+
+
+def start_job(given: argparse.Namespace, lock: Any) -> None:
+    global turn
+    turn = lock
+    warnings.simplefilter("ignore", keelrt.Notice)
+    if given.device == "cuda":
+        onnxruntime.preload_dlls()
 
 
 def on_device(library: Any, session: Any, feed: dict[str, Array]) -> Callable[[], object]:
@@ -64,10 +77,11 @@ def measure(library: Any, sample: Sample, given: argparse.Namespace) -> tuple[fl
     is_on_gpu = given.device == "cuda" and all(array.dtype != object for array in feed.values())
     call = on_device(library, session, feed) if is_on_gpu else lambda: session.run(None, feed)
     times: list[float] = []
-    while sum(times) < SECONDS_PER_TIMING or (len(times) < 3 and sum(times) < 5 * SECONDS_PER_TIMING):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+    with turn:
+        while sum(times) < given.seconds or (len(times) < 5 and sum(times) < 5 * given.seconds):
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
     return min(times), outputs
 
 
@@ -87,6 +101,17 @@ def compare(sample: Sample, given: argparse.Namespace) -> tuple[float, float]:
             raise ValueError("the outputs differ")
         ours, theirs = min(ours, our_time), min(theirs, their_time)
     return ours, theirs
+
+
+def run_case(given: argparse.Namespace, name: str) -> tuple[list[tuple[float, float]], str]:
+    """Both times at each scale up to any failure, and what that was."""
+    times = []
+    try:
+        for scale in given.scales:
+            times.append(compare(CASES[name](scale), given))
+    except Exception as error:  # ONNX Runtime's exceptions have no base of their own.
+        return times, f" failed: {str(error)[:120]}"
+    return times, ""
 
 
 def page_rows(ratios: dict[int, dict[str, float]]) -> page.Rows:
@@ -113,6 +138,8 @@ def main() -> int:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="how many sessions of each library time each case")
+    parser.add_argument("--seconds", type=float, default=0.1, help="the least length of each timing")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes share the cases; for a GPU")
     parser.add_argument("--scales", nargs="+", type=int, default=[1, 10])
     parser.add_argument("--only", default="", help="a regular expression for the names of the cases")
     parser.add_argument("--part", default="1/1", help="I/N runs every Nth case, from the Ith")
@@ -121,24 +148,20 @@ def main() -> int:
     if given.page and (given.only or given.part != "1/1"):
         parser.error("--page needs every case, so it cannot go with --only or --part")
     part, parts = map(int, given.part.split("/"))
-    warnings.simplefilter("ignore", keelrt.Notice)
-    if given.device == "cuda":
-        onnxruntime.preload_dlls()
+    names = [name for name in CASES if re.search(given.only, name)][part - 1 :: parts]
 
     ratios: dict[int, dict[str, float]] = {scale: {} for scale in given.scales}
     has_failed = False
     print(f"{'Case':30}", *(f"{f'{scale}x: KeelRT ms':>15}{'ORT ms':>10}{'Ratio':>8}" for scale in ratios))
-    for name in [name for name in CASES if re.search(given.only, name)][part - 1 :: parts]:
-        cells = []
-        try:
-            for scale, found in ratios.items():
-                ours, theirs = compare(CASES[name](scale), given)
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(given.jobs, context, start_job, (given, context.Lock())) as pool:
+        for name, (times, failure) in zip(names, pool.map(functools.partial(run_case, given), names), strict=True):
+            cells = []
+            for found, (ours, theirs) in zip(ratios.values(), times, strict=False):
                 found[name] = theirs / ours
                 cells.append(f"{ours * 1e3:15.3f}{theirs * 1e3:10.3f}{theirs / ours:8.2f}")
-        except Exception as error:  # ONNX Runtime's exceptions have no base of their own.
-            cells.append(f" failed: {str(error)[:120]}")
-            has_failed = True
-        print(f"{name:30}", *cells, flush=True)
+            has_failed = has_failed or bool(failure)
+            print(" ".join([f"{name:30}", *cells]) + failure, flush=True)
 
     for scale, found in ratios.items():
         if found:
