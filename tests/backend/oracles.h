@@ -21,6 +21,8 @@ std::vector<double> expected_row(const operation::Attention& op, const Sizes& si
 
 // The whole output.
 Array expected(const operation::Norm& op, const Sizes& sizes, const Inputs& inputs);
+// Of a norm with groups and constant sizes, whose activation is a Clip with only a lower bound.
+Array expected_groups(const operation::Norm& op, const Inputs& inputs);
 Array expected(const operation::Softmax& op, const Sizes& sizes, const Inputs& inputs);
 Array expected(const operation::Sort& op, const Sizes& sizes, const Inputs& inputs);
 Array expected(const operation::CumSum& op, const Sizes& sizes, const Inputs& inputs);

@@ -343,27 +343,6 @@ TEST_P(Norm, AddsItsOperands) {
   });
 }
 
-// `x` is [images, pixels, columns].
-Array expected_groups(const operation::Norm& op, const Inputs& inputs) {
-  const Array& x = *inputs[0];
-  const int64_t pixels = op.grouping->pixels.value();
-  const int64_t columns = op.columns.value();
-  const int64_t width = columns / op.grouping->groups;
-  Array y(op.output, x.size());
-  for (int64_t group = 0; group < x.size() / pixels / width; ++group) {
-    const int64_t first = (group * width / columns * pixels * columns) + (group * width % columns);
-    const auto at = [&](int64_t i) { return first + (i / width * columns) + (i % width); };
-    Array row(DType::F64, pixels * width);
-    for (int64_t i = 0; i < row.size(); ++i) row.set(i, x.at(at(i)));
-    row = expected(operation::Norm{DType::F64, DType::F64, 1, row.size(), op.epsilon}, {}, {row, {}, {}});
-    for (int64_t i = 0; i < row.size(); ++i) {
-      const double scaled = (row.at(i) * inputs[1]->at(at(i) % columns)) + inputs[2]->at(at(i) % columns);
-      y.set(at(i), std::max(scaled, -0.5));
-    }
-  }
-  return y;
-}
-
 TEST_P(Norm, Groups) {
   for_each_mode([](const Mode& mode) {
     for (const auto& [images, pixels, columns, groups] : {std::array<int64_t, 4>{2, 1, 8, 1},

@@ -454,6 +454,37 @@ TEST_P(Tactics, Depthwise) {
   });
 }
 
+TEST_P(Tactics, GroupNorm) {
+  for_each_mode([&](const Mode& mode) {
+    // Bundles of 4, 8, 1 and 2 groups; single lanes; a last block without strips; one strip for each block.
+    for (const auto& [images, pixels, columns, groups] : {std::array<int64_t, 4>{2, 1031, 80, 8},
+                                                          {3, 2111, 24, 24},
+                                                          {1, 4099, 48, 2},
+                                                          {2, 777, 32, 4},
+                                                          {2, 901, 21, 3},
+                                                          {1, 9, 2056, 1},
+                                                          {2, 11, 301, 1}}) {
+      const operation::Norm op{pixels == 777 ? DType::F32 : mode.dtype,
+                               mode.dtype,
+                               images * pixels,
+                               columns,
+                               1e-3F,
+                               true,
+                               {{pixels, groups, {ActivationKind::Clip, -0.5F, 1e9F}}}};
+      Random random;
+      Array x = random.array(op.input, images * pixels * columns, 5, 9);
+      // Each strip and channel then has a mean of its own.
+      for (int64_t i = 0; i < x.size(); ++i)
+        x.set(i, x.at(i) + static_cast<double>((i % columns % 7) + (i / columns / 100)));
+      const Inputs inputs{x, random.array(DType::F32, columns), random.array(DType::F32, columns)};
+      const Array wanted = expected_groups(op, inputs);
+      const Tolerance tolerance{.absolute = 5e-5, .relative = is_half(mode.dtype) ? 0x1p-7 : 2e-5};
+      check_all(mode, op, inputs, Array(mode.dtype, x.size()), tolerance,
+                [&](const Array& body) { return mismatch(body, wanted, tolerance); });
+    }
+  });
+}
+
 TEST_P(Tactics, Integers) {
   constexpr Grid kUnsigned{DType::U8, 0.021F, 117};
   constexpr Grid kSigned{DType::I8, 0.017F, -9};

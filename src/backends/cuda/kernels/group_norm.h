@@ -1,5 +1,6 @@
 // The parameters of the kernels that normalise groups of channels in images whose channels are innermost. They are
 // named group_moments_LANES_INPUT, group_lines and group_apply_LANES_INPUT_OUTPUT, and run in that order.
+// group_norm_LANES_INPUT_OUTPUT does the work of all three.
 #pragma once
 
 #include "backends/cuda/kernels/product/params.h"
@@ -9,6 +10,9 @@ namespace keel::cuda {
 
 constexpr int kGroupNormThreads = 256;
 constexpr int kGroupNormLanes = 8;  // or 1, for channels that are no multiple of it
+constexpr int kBundleThreads = 512;
+constexpr int kMostBundleGroups = 8;
+constexpr int kMostBundleBlocks = 8;
 
 // A strip is every strips-th pixel of an image. Threads are numbered by image, then strip, then pack of channels.
 struct GroupNormParams {
@@ -29,6 +33,16 @@ struct GroupNormParams {
   product::Divisor width;  // of a group
   float epsilon = 0;
   Activation activation;
+};
+
+// A bundle is a few neighbouring groups, a power of two, whose channels are whole packs. The grid is [blocks, bundles
+// of all images], and the blocks of one bundle are a cluster. Each has kBundleThreads threads, numbered by strip and
+// then by pack.
+struct GroupBundle {
+  product::Divisor packs;
+  product::Divisor per_image;  // bundles
+  product::Divisor warps;      // of a block, for each group
+  int strips = 0;              // of a block
 };
 
 }  // namespace keel::cuda

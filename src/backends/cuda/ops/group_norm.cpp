@@ -2,6 +2,8 @@
 #include "backends/cuda/kernels/group_norm.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/simple_kernel.h"
@@ -13,58 +15,135 @@ namespace {
 // Shorter strips leave more moments to combine, and longer ones lose precision.
 constexpr int64_t kShortestStrip = 8;
 constexpr int64_t kLongestStrip = 64;
+constexpr int64_t kSectorBytes = 32;
+constexpr int64_t kMostGridRows = 65535;
+
+struct NormSizes {
+  int64_t images, pixels, channels, groups;
+};
+
+// How the one-launch form divides an image.
+struct Bundling {
+  int64_t groups, packs;  // of a bundle
+  int64_t blocks;         // that share a bundle
+  int64_t strips;         // of a block
+  int64_t length;         // of the longest strip
+};
 
 class GroupNorm {
  public:
   GroupNorm(KernelLoader& loader, const operation::Norm& norm)
       : norm_(norm),
         lanes_(norm.columns.divisible_by(kGroupNormLanes) ? kGroupNormLanes : 1),
-        multiprocessors_(loader.machine().gpu.multiprocessors),
+        machine_(loader.machine()),
         moments_(function(loader, formatted("group_moments_{}_{}", lanes_, type_tag(norm.input)))),
         lines_(function(loader, "group_lines")),
         apply_(
-            function(loader, formatted("group_apply_{}_{}_{}", lanes_, type_tag(norm.input), type_tag(norm.output)))) {}
+            function(loader, formatted("group_apply_{}_{}_{}", lanes_, type_tag(norm.input), type_tag(norm.output)))),
+        whole_(
+            function(loader, formatted("group_norm_{}_{}_{}", lanes_, type_tag(norm.input), type_tag(norm.output)))) {}
 
   std::vector<BoundWork> operator()(SymbolValues symbols) const {
-    return {bind(symbols, 512), bind(symbols, 256), bind(symbols, 1024)};
+    const int64_t rows = norm_.rows.evaluate(symbols);
+    const int64_t pixels = norm_.grouping->pixels.evaluate(symbols);
+    const NormSizes sizes{rows / pixels, pixels, norm_.columns.evaluate(symbols), norm_.grouping->groups};
+    index_sized(checked_mul(rows, sizes.channels), "elements");
+    std::vector<std::pair<double, BoundWork>> ways;
+    for (const int64_t threads : {512, 256, 1024})
+      ways.emplace_back(microseconds_in_passes(sizes), in_passes(sizes, threads));
+    for (const Bundling& bundling : bundlings(sizes))
+      ways.emplace_back(microseconds_at_once(sizes, bundling), at_once(sizes, bundling));
+    std::ranges::stable_sort(ways, {}, &std::pair<double, BoundWork>::first);
+    std::vector<BoundWork> works;
+    works.reserve(ways.size());
+    for (auto& way : ways) works.push_back(std::move(way.second));
+    return works;
   }
 
  private:
+  [[nodiscard]] std::vector<Bundling> bundlings(const NormSizes& sizes) const {
+    const int64_t width = sizes.channels / sizes.groups;
+    int64_t groups = lanes_ / std::gcd(width, lanes_);
+    while (groups * width * size_of(norm_.input) < kSectorBytes && groups < kMostBundleGroups &&
+           sizes.groups % (2 * groups) == 0)
+      groups *= 2;
+    const int64_t packs = groups * width / lanes_;
+    std::vector<Bundling> found;
+    if (packs > kBundleThreads || sizes.images * sizes.groups / groups > kMostGridRows) return found;
+    for (int64_t blocks = 1; blocks <= (machine_.tier == Tier::Hopper ? kMostBundleBlocks : 1); blocks *= 2) {
+      const int64_t strips = std::min(kBundleThreads / packs, ceil_div(sizes.pixels, blocks));
+      const int64_t length = ceil_div(sizes.pixels, strips * blocks);
+      if (length <= kLongestStrip) found.push_back({groups, packs, blocks, strips, length});
+      if (length == 1) break;
+    }
+    return found;
+  }
+
+  // The two estimates are fitted to an H100.
+  [[nodiscard]] double microseconds_in_passes(const NormSizes& sizes) const {
+    const auto packs = static_cast<double>(sizes.images * sizes.pixels * sizes.channels / lanes_);
+    return 7.5 + (0.0011 * packs / machine_.gpu.multiprocessors);
+  }
+
+  [[nodiscard]] double microseconds_at_once(const NormSizes& sizes, const Bundling& bundling) const {
+    const int64_t blocks = sizes.images * sizes.groups / bundling.groups * bundling.blocks;
+    const auto waves = static_cast<double>(ceil_div(blocks, machine_.gpu.multiprocessors));
+    return (bundling.blocks > 1 ? 2.0 : 1.4) + (waves * (1.0 + (0.55 * static_cast<double>(bundling.length))));
+  }
+
+  [[nodiscard]] GroupNormParams params_of(const NormSizes& sizes, int64_t strips) const {
+    return {.threads = static_cast<int>(sizes.images * strips * sizes.channels / lanes_),
+            .pixels = static_cast<int>(sizes.pixels),
+            .channels = static_cast<int>(sizes.channels),
+            .strips = product::make_divisor(strips),
+            .packs = product::make_divisor(sizes.channels / lanes_),
+            .groups = product::make_divisor(sizes.groups),
+            .width = product::make_divisor(sizes.channels / sizes.groups),
+            .epsilon = norm_.epsilon,
+            .activation = norm_.grouping->activation};
+  }
+
+  static GroupNormParams with_addresses(GroupNormParams params, Addresses operands) {
+    params.x = operands[0];
+    params.scale = static_cast<const float*>(operands[1]);
+    params.shift = static_cast<const float*>(operands[2]);
+    params.y = operands[3];
+    return params;
+  }
+
+  [[nodiscard]] BoundWork at_once(const NormSizes& sizes, const Bundling& bundling) const {
+    const GroupNormParams sized = params_of(sizes, std::min(bundling.strips * bundling.blocks, sizes.pixels));
+    const GroupBundle bundle{.packs = product::make_divisor(bundling.packs),
+                             .per_image = product::make_divisor(sizes.groups / bundling.groups),
+                             .warps = product::make_divisor(kBundleThreads / 32 / bundling.groups),
+                             .strips = static_cast<int>(bundling.strips)};
+    const LaunchShape shape{.blocks = {bundling.blocks, sizes.images * bundle.per_image.value},
+                            .threads = {kBundleThreads},
+                            .cluster = {bundling.blocks}};
+    return {.name = formatted("group norm/b{}", bundling.blocks),
+            .run = [=, this](CudaStream& stream, Addresses operands, void* /*workspace*/) {
+              stream.launch(*whole_, shape, with_addresses(sized, operands), bundle);
+            }};
+  }
+
   // With strips that give a multiprocessor about this many threads.
-  [[nodiscard]] BoundWork bind(SymbolValues symbols, int64_t threads) const {
-    const int64_t rows = norm_.rows.evaluate(symbols);
-    const int64_t channels = norm_.columns.evaluate(symbols);
-    const int64_t pixels = norm_.grouping->pixels.evaluate(symbols);
-    const int64_t groups = norm_.grouping->groups;
-    const int64_t images = rows / pixels;
-    const int64_t packs = index_sized(checked_mul(rows, channels), "elements") / lanes_;
-    const int64_t strips =
-        ceil_div(pixels, std::clamp(packs / (threads * multiprocessors_) / 4 * 4, kShortestStrip, kLongestStrip));
-    const int64_t moments = images * strips * channels;
-    const GroupNormParams sized{.threads = static_cast<int>(moments / lanes_),
-                                .pixels = static_cast<int>(pixels),
-                                .channels = static_cast<int>(channels),
-                                .strips = product::make_divisor(strips),
-                                .packs = product::make_divisor(channels / lanes_),
-                                .groups = product::make_divisor(groups),
-                                .width = product::make_divisor(channels / groups),
-                                .epsilon = norm_.epsilon,
-                                .activation = norm_.grouping->activation};
+  [[nodiscard]] BoundWork in_passes(const NormSizes& sizes, int64_t threads) const {
+    const int64_t lines = sizes.images * sizes.channels;
+    const int64_t length = lines * sizes.pixels / lanes_ / (threads * machine_.gpu.multiprocessors) / 4 * 4;
+    const int64_t strips = ceil_div(sizes.pixels, std::clamp(length, kShortestStrip, kLongestStrip));
+    const int64_t moments = lines * strips;
+    const GroupNormParams sized = params_of(sizes, strips);
     const LaunchShape by_strips{.blocks = {ceil_div(sized.threads, kGroupNormThreads)}, .threads = {kGroupNormThreads}};
-    const int64_t team = std::min<int64_t>(round_up(ceil_div(strips * channels / groups, 4), 32), 1024);
-    const LaunchShape by_groups{.blocks = {images * groups}, .threads = {team}};
+    const int64_t team = std::min<int64_t>(round_up(ceil_div(strips * sized.width.value, 4), 32), 1024);
+    const LaunchShape by_groups{.blocks = {sizes.images * sizes.groups}, .threads = {team}};
     return {.name = formatted("group norm/t{}", threads),
-            .workspace_bytes = 2 * (moments + (images * channels)) * size_of(DType::F32),
+            .workspace_bytes = 2 * (moments + lines) * size_of(DType::F32),
             .run = [=, this](CudaStream& stream, Addresses operands, void* workspace) {
-              GroupNormParams params = sized;
-              params.x = operands[0];
-              params.scale = static_cast<const float*>(operands[1]);
-              params.shift = static_cast<const float*>(operands[2]);
-              params.y = operands[3];
+              GroupNormParams params = with_addresses(sized, operands);
               params.means = static_cast<float*>(workspace);
               params.squares = params.means + moments;
               params.factors = params.squares + moments;
-              params.offsets = params.factors + (images * channels);
+              params.offsets = params.factors + lines;
               stream.launch(*moments_, by_strips, params);
               stream.launch(*lines_, by_groups, params);
               stream.launch(*apply_, by_strips, params);
@@ -77,8 +156,8 @@ class GroupNorm {
 
   operation::Norm norm_;
   int64_t lanes_;
-  int64_t multiprocessors_;
-  FunctionSlot moments_, lines_, apply_;
+  Machine machine_;
+  FunctionSlot moments_, lines_, apply_, whole_;
 };
 
 }  // namespace
