@@ -55,6 +55,7 @@ constexpr auto kGraphStages = std::to_array<Stage>({
     {"patterns", patterns<passes::Phase::Legal>},
     {"gates", [](Graph&& graph,
                  const Options& o) { return passes::fold_late_epilogues(std::move(graph), o.precision, o.target); }},
+    {"rows", patterns<passes::Phase::Gated>},
 });
 
 // Runs up to the stage `last`, and returns whether there is one of that name.

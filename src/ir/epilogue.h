@@ -23,6 +23,15 @@ struct ColumnScales {
   bool operator==(const ColumnScales&) const = default;
 };
 
+// Divides each row by the deviation of `count` numbers, whose sums and sums of squares the F32 operand
+// kRowSums[parts, rows, 2] holds in parts. A row of numbers that are all but equal becomes 0, as its norm would.
+struct RowScales {
+  int64_t count = 0;
+  float epsilon = 0;
+  bool centred = true;  // if not, the mean is taken as 0
+  bool operator==(const RowScales&) const = default;
+};
+
 // Adds the F32 operand kBias[channels].
 struct Bias {
   bool operator==(const Bias&) const = default;
@@ -37,6 +46,13 @@ struct Residual {
 // Multiplies by the operand kTensor.
 struct Gate {
   bool operator==(const Gate&) const = default;
+};
+
+// Rotary embedding of the first `columns`, whose neighbours are pairs. The F32 operand kAngles[positions, pairs, 2] has
+// the cosines and sines, and repeats down the rows and across the heads.
+struct Rotary {
+  int64_t columns = 0;
+  bool operator==(const Rotary&) const = default;
 };
 
 struct Quantise {
@@ -54,9 +70,10 @@ struct Dequantise {
 struct Epilogue {
   // Operands of the product, each present only if a step reads it. The tensor has the result's shape.
   static constexpr size_t kBias = 2, kTensor = 3, kScales = 5;
+  static constexpr size_t kRowSums = 4, kAngles = 6;  // only of a MatMul
 
-  using Step = std::variant<step::Scale, step::ColumnScales, step::Bias, step::Residual, step::Gate, Activation,
-                            step::Quantise, step::Dequantise>;
+  using Step = std::variant<step::Scale, step::ColumnScales, step::RowScales, step::Bias, step::Rotary, step::Residual,
+                            step::Gate, Activation, step::Quantise, step::Dequantise>;
 
   std::vector<Step> steps;
 

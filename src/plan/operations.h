@@ -51,12 +51,14 @@ struct MatMul {
   Dim b_batch_stride, b_row_stride, b_k_stride;
   Epilogue epilogue;
   bool constant_weights = false;  // no launch writes them, so they may be read while earlier launches still run
+  int64_t joined_columns = 0;     // if y is a run of the columns of a wider matrix, how many that has; no residual then
 };
 
 struct MatMulSizes {
   int64_t batch = 0, m = 0, n = 0, k = 0;
   int64_t a_batch_stride = 0, a_row_stride = 0;
   int64_t b_batch_stride = 0, b_row_stride = 0, b_k_stride = 0;
+  int64_t y_row_stride = 0;
 };
 
 // Batches with the same weights and evenly spaced rows become one taller matrix.

@@ -18,6 +18,8 @@ Text text_of(const operation::Epilogue& epilogue) {
   return text;
 }
 
+Text concat_text(int64_t width) { return width > 0 ? formatted(" +concat={}", width) : ""; }
+
 Text text_of(const std::array<operation::WindowAxis, 2>& window) {
   return formatted("{}x{} -> {}x{} taps={}x{}", window[0].input, window[1].input, window[0].output, window[1].output,
                    window[0].taps, window[1].taps);
@@ -39,13 +41,13 @@ Text text_of(const Operation& operation) {
       Overloaded{
           [](const loop::Program& program) { return "region " + loop::to_string(program); },
           [](const MatMul& op) {
-            return formatted("matmul {} batch={} m={} n={} k={}{}", op.dtype, op.batch, op.m, op.n, op.k,
-                             text_of(op.epilogue));
+            return formatted("matmul {} batch={} m={} n={} k={}{}{}", op.dtype, op.batch, op.m, op.n, op.k,
+                             text_of(op.epilogue), concat_text(op.joined_columns));
           },
           [](const Conv& op) {
             const auto [down, across] = op.residual_repeats;
             return text_of(op) + (down * across > 1 ? formatted(" +resize={}x{}", down, across) : "") +
-                   (op.joined_channels > 0 ? formatted(" +concat={}", op.joined_channels) : "");
+                   concat_text(op.joined_channels);
           },
           [](const DepthwiseConv& op) { return text_of(op); },
           [](const IntegerProduct& op) {

@@ -13,6 +13,7 @@
 #include "backends/cuda/ops/image_conv.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/product_tactics.h"
+#include "backends/cuda/ops/rowwise_matmul.h"
 #include "plan/tunable.h"
 
 namespace keel::test {
@@ -86,26 +87,26 @@ Array expanded_weights(const cuda::Projections& op, std::span<const std::optiona
   return weights;
 }
 
-// Runs launches on one set of inputs.
+// Runs launches on one set of inputs. The output is the operand that many places before the last.
 class Bench {
  public:
-  Bench(const Mode& mode, const Inputs& inputs, DType dtype, int64_t outputs)
+  Bench(const Mode& mode, const Inputs& inputs, DType dtype, int64_t outputs, int from_last)
       : device_(mode.backend->device()),
         stream_(device_->make_stream()),
         scope_(*stream_),
         poison_(dtype, outputs + kMargin) {
     for (const std::optional<Array>& input : inputs) operands_.push_back(input ? place(*input) : nullptr);
-    operands_.push_back(place(poison_));
+    output_ = *operands_.insert(operands_.end() - from_last, place(poison_));
   }
 
   // The output, then kMargin elements that must have stayed poison.
   Array run(Launch& launch) {
     const Array scratch(DType::U8, launch.workspace_bytes());
-    stream_->upload(operands_.back(), poison_.data(), poison_.bytes());
+    stream_->upload(output_, poison_.data(), poison_.bytes());
     launch.run(*stream_, operands_, scratch.size() > 0 ? place(scratch) : nullptr);
     Array output = poison_;
     try {
-      stream_->download(output.data(), operands_.back(), output.bytes());
+      stream_->download(output.data(), output_, output.bytes());
     } catch (const Error& error) {
       throw error.at_node(launch.name());
     }
@@ -127,6 +128,7 @@ class Bench {
   Array poison_;
   std::vector<std::shared_ptr<void>> memory_;
   std::vector<void*> operands_;
+  void* output_ = nullptr;
 };
 
 class Tactics : public BackendTest {
@@ -145,8 +147,8 @@ class Tactics : public BackendTest {
   // `judge` describes what is wrong with the first tactic's output.
   template <class Op>
   void check_all(const Mode& mode, const Op& op, const Inputs& inputs, Array body, Tolerance between_tactics,
-                 FunctionRef<std::string(const Array&)> judge) {
-    Bench bench(mode, inputs, body.dtype(), body.size());
+                 FunctionRef<std::string(const Array&)> judge, int from_last = 0) {
+    Bench bench(mode, inputs, body.dtype(), body.size(), from_last);
     std::optional<Array> first;
     for (const int multiprocessors : {132, 4}) {
       cuda::Machine shrunk = machine(mode);
@@ -222,6 +224,62 @@ class Tactics : public BackendTest {
   void check_matmul(const Mode& mode, int64_t batch, int64_t m, int64_t n, int64_t k, const Epilogue& epilogue) {
     const operation::MatMul op{mode.dtype, batch, m, n, k, m * k, k, n * k, k, 1, epilogue, batch == 1};
     check_product(mode, op, batch * m * k, batch * n * k, n, batch * m * n, k);
+  }
+
+  // The input's rows have a mean of about 0.5, and each a spread of its own.
+  void check_rowwise(const Mode& mode, const cuda::RowwiseMatMul& op) {
+    constexpr int64_t kPart = cuda::product::kRowSumColumns;
+    const int64_t m = op.m.value();
+    const int64_t n = op.n.value();
+    const int64_t k = op.k.value();
+    SCOPED_TRACE(formatted("{}x{}x{}", m, n, k));
+    Random random;
+    const double limit = std::sqrt(6.0 / static_cast<double>(k));
+    Inputs inputs{random.array(op.dtype, m * k), random.array(op.dtype, n * k, -limit, limit),
+                  random.array(DType::F32, n)};
+    inputs.resize(op.kSums + 1);
+    if (op.epilogue.has_residual) inputs[operation::kResidual] = random.array(op.dtype, m * n);
+    if (op.rotated_columns > 0)
+      inputs[op::Epilogue::kAngles] = random.array(DType::F32, op.positions.value() * op.pairs * 2);
+    std::vector<double> scales(m, 1);
+    if (op.row_scales) {
+      Array& sums = inputs[op::Epilogue::kRowSums].emplace(random.array(DType::F32, k / kPart * m * 2, 0, kPart));
+      for (int64_t row = 0; row < m; ++row) {
+        std::array<double, 2> means{};
+        for (int64_t at = 2 * row; at < sums.size(); at += 2 * m) {
+          sums.set(at + 1, sums.at(at + 1) + static_cast<double>(kPart * (2 + (row % 7))));
+          for (const int power : {0, 1}) means.at(power) += sums.at(at + power) / static_cast<double>(k);
+        }
+        scales[row] =
+            1 / std::sqrt(means[1] - (op.row_scales->centred ? means[0] * means[0] : 0) + op.row_scales->epsilon);
+      }
+    }
+    const auto unrotated = [&](int64_t index) {
+      operation::MatMul plain = op;
+      plain.epilogue.scale *= static_cast<float>(scales[index / n]);
+      return expected(plain, {}, inputs, index);
+    };
+    const auto oracle = [&](int64_t index) {
+      if (index % n >= op.rotated_columns) return unrotated(index);
+      const Array& angles = inputs[op::Epilogue::kAngles].value();
+      const int64_t at = 2 * ((index / n % op.positions.value() * op.pairs) + (index % n / 2 % op.pairs));
+      return (unrotated(index) * angles.at(at)) +
+             (unrotated(index ^ 1) * angles.at(at + 1) * (index % 2 == 0 ? -1 : 1));
+    };
+    if (op.sums_rows) inputs[op.kSums] = Array(DType::F32, n / kPart * m * 2);
+    check_all(mode, op, inputs, m * n, 2 * k, oracle);
+    if (!op.sums_rows) return;
+    const auto sum = [&](int64_t index) {
+      double total = 0;
+      for (int64_t i = 0; i < kPart; ++i)
+        total += std::pow(oracle((index / 2 % m * n) + (index / 2 / m * kPart) + i), 1 + (index % 2));
+      return total;
+    };
+    constexpr Tolerance kOfSums{.absolute = 1e-3, .relative = 1e-4};
+    inputs[op.kSums] = Array(op.dtype, m * n);
+    check_all(
+        mode, op, inputs, Array(DType::F32, n / kPart * m * 2), kOfSums,
+        [&](const Array& body) { return mismatch(body, sum, kPart * k, kOfSums); }, 1);
   }
 
   // `format` need not have its count of blocks.
@@ -538,6 +596,29 @@ void mask_outside_window(Array& bias, int64_t keys) {
     const bool is_masked = std::abs((i % keys) - (i / keys) - 60) > 20 || i / keys == 270;
     bias.set(i, is_masked ? std::numeric_limits<float>::lowest() : 0);
   }
+}
+
+TEST_P(Tactics, RowSteps) {
+  for_each_mode([&](const Mode& mode) {
+    if (!cuda::has_row_steps(machine(mode), mode.dtype)) return;
+    const auto matmul = [&](int64_t m, int64_t n, int64_t k, const Epilogue& epilogue) {
+      return cuda::RowwiseMatMul{{mode.dtype, 1, m, n, k, 0, k, 0, k, 1, epilogue, true}};
+    };
+    cuda::RowwiseMatMul between_norms = matmul(331, 288, 832, kFull);
+    between_norms.row_scales = {832, 0.25F, true};
+    between_norms.sums_rows = true;
+    check_rowwise(mode, between_norms);
+    cuda::RowwiseMatMul gated = matmul(75, 37, 96, kFull);
+    gated.epilogue.role = ResidualRole::LateFactor;
+    gated.row_scales = {96, 1e-5F, false};
+    check_rowwise(mode, gated);
+    cuda::RowwiseMatMul rotated = matmul(3 * 47, 264, 160, {.has_bias = true});
+    rotated.row_scales = {160, 1e-5F, true};
+    rotated.rotated_columns = 192;
+    rotated.positions = 47;
+    rotated.pairs = 12;
+    check_rowwise(mode, rotated);
+  });
 }
 
 // The bias has one row for all queries (0), random rows (1), a causal mask (2) or a sliding window (3).

@@ -105,6 +105,26 @@ def test_concatenation_is_right(setting, name):
     check(setting, JOINS[name][0](), [{"x": normal(2, 8, 9, 11)}, {"x": normal(1, 8, 1, 3)}])
 
 
+def towers(widths, batched=False):
+    g = Graph()
+    shapes = [(3, 8, width) if batched else (8, width) for width in widths]
+    parts = [g.Relu(g.MatMul(g.input(f"x{i}", [3, "n", 8]), g.weights(*shape))) for i, shape in enumerate(shapes)]
+    return g.model(g.MatMul(g.Concat(*parts, axis=2), g.weights(sum(widths), 8, scale=0.2)))
+
+
+@pytest.mark.parametrize(("widths", "on_gpu", "on_cpu"), [([8, 40, 16], 3, 3), ([5, 6], 0, 2)])
+def test_matmuls_write_into_their_concatenation(steps, widths, on_gpu, on_cpu):
+    for target, count in [(HALF, on_gpu), (("cpu", "fp32"), on_cpu)]:
+        assert sum(step.endswith("+concat") for step in steps(towers(widths), target)) == count
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("widths", [[8, 40, 16], [5, 6], [8, 3, 5]])
+def test_concatenated_matmuls_are_right(setting, widths, batched):
+    feeds = [{f"x{i}": normal(3, rows, 8, seed=i) for i in range(len(widths))} for rows in (1, 131)]
+    check(setting, towers(widths, batched), feeds)
+
+
 def pyramid(scales, size=(6, 8), by_size=False, **attributes):
     g = Graph()
     coarse = features(g, size)

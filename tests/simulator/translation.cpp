@@ -86,6 +86,13 @@ class Translator {
       result_.staged.push_back(std::move(operand));
   }
 
+  // For a result that lies in a wider tensor, unless `pitch` is 0.
+  void stage_joined(DType dtype, const Dim& rows, const Dim& columns, int64_t pitch) {
+    if (pitch == 0) return;
+    stage({operation::kProduct, dtype, {{rows, pitch}, {columns, 1}}});
+    result_.aligned_bytes.emplace_back(pitch * size_of(dtype));
+  }
+
   template <class Op>
   void widen_convolution(Op& op, int64_t groups, int64_t in, int64_t out, const std::vector<Dim>& aligned) {
     const auto& [rows, columns] = op.window;
@@ -98,6 +105,7 @@ class Translator {
   void visit(operation::MatMul& op) {
     ensure(op.b_k_stride == 1 || op.k == 0, "the GPU needs weights that are dense along k");
     const Dim y = op.batch * op.m * op.n;
+    stage_joined(op.dtype, op.batch * op.m, op.n, std::exchange(op.joined_columns, 0));
     widen(op.dtype,
           {span_of({{op.batch, op.a_batch_stride}, {op.m, op.a_row_stride}, {op.k, 1}}),
            span_of({{op.batch, op.b_batch_stride}, {op.n, op.b_row_stride}, {op.k, 1}}), 0, y, y},
@@ -123,13 +131,8 @@ class Translator {
   }
 
   void visit(operation::Conv& op) {
-    const Dim lines = op.batch * op.window[0].output;
-    const Dim& width = op.window[1].output;
-    const int64_t channels = op.out_channels;
-    if (const int64_t pitch = std::exchange(op.joined_channels, 0); pitch > 0) {
-      stage({operation::kProduct, op.dtype, {{lines * width, pitch}, {channels, 1}}});
-      result_.aligned_bytes.emplace_back(pitch * size_of(op.dtype));
-    }
+    stage_joined(op.dtype, op.batch * op.window[0].output * op.window[1].output, op.out_channels,
+                 std::exchange(op.joined_channels, 0));
     const int64_t aligned = op.in_channels;
     if (op.merged_groups > 1) separate_groups(op);
     widen_convolution(op, op.groups, op.in_channels, op.out_channels, {aligned});

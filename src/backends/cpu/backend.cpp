@@ -126,7 +126,8 @@ class CpuTarget final : public Target {
 
   [[nodiscard]] bool writes_strided(Ref value) const override {
     const auto* conv = value.as<op::Conv>();
-    return conv != nullptr && conv->groups == 1 && !value.input(operation::kResidual);
+    return (value.as<op::MatMul>() != nullptr || (conv != nullptr && conv->groups == 1)) &&
+           !value.input(operation::kResidual);
   }
 
   std::unique_ptr<Kernel> make_composite(const operation::Composite& op, PackedOperands packed) override {

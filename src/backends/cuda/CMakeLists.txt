@@ -62,6 +62,9 @@ keel_layer(cuda
     patterns/patterns.cpp
     patterns/projections.cpp
     patterns/recurrent.cpp
+    patterns/rotary.cpp
+    patterns/row_steps.cpp
+    patterns/scaled_weights.cpp
     patterns/separable_bias.cpp
     patterns/stem.cpp
     patterns/stored_weights.cpp
@@ -121,6 +124,11 @@ keel_hopper_products(split kernels/product/split.cu)
 keel_hopper_products(stream_float16 kernels/product/stream_f16.cu)
 keel_hopper_products(stream_bfloat16 kernels/product/stream_bf16.cu)
 keel_hopper_products(stream_float32 kernels/product/stream_tf32.cu)
+keel_cuda_kernels(rowwise SOURCE kernels/product/rowwise_mma.cu TIERS mma CUTLASS OPTIONS -DKEEL_ROW_STEPS)
+keel_cuda_kernels(rowwise_float16 SOURCE kernels/product/rowwise_hopper.cu TIERS hopper CUTLASS
+                  OPTIONS -DKEEL_ROW_STEPS -DKEEL_TYPE=F16)
+keel_cuda_kernels(rowwise_bfloat16 SOURCE kernels/product/rowwise_hopper.cu TIERS hopper CUTLASS
+                  OPTIONS -DKEEL_ROW_STEPS -DKEEL_TYPE=BF16)
 keel_cuda_kernels(stream_int8 SOURCE kernels/product/stream_i8.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(key_ranges SOURCE kernels/attention/key_ranges.cu TIERS fma)
 keel_cuda_kernels(cache_eviction SOURCE kernels/attention/cache_eviction.cu TIERS fma)

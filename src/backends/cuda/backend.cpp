@@ -48,7 +48,8 @@ class CudaTarget final : public Target {
     return norm ? norm : passes::as_image_of_tokens(rewriter, old);
   }
   [[nodiscard]] bool writes_strided(Ref value) const override {
-    return (is_plain_conv(value) || is_strided_conv(value)) && !value.input(operation::kResidual);
+    return (value.as<op::MatMul>() != nullptr || is_plain_conv(value) || is_strided_conv(value)) &&
+           !value.input(operation::kResidual);
   }
 
   std::unique_ptr<Kernel> make_kernel(const Operation& operation, const void* /*weights*/) override {

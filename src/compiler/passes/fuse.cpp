@@ -163,11 +163,7 @@ class Fuser {
     if (!is_matrix && !(is<op::Attention>(op) && index <= op::Attention::kBias))
       return is_dense(layout, operand.shape());
     if (is_matrix && index == 1 && traits_.packs_weights) return true;
-    const bool is_bias = index == op::Attention::kBias;
-    return (layout.strides.back() == 1 || operand.dim(-1) == 1) &&
-           std::all_of(layout.strides.begin(), layout.strides.end() - 1, [&](const Dim& stride) {
-             return stride.range().low >= 0 && (is_bias || stride.divisible_by(multiple));
-           });
+    return has_aligned_rows(operand.shape(), layout.strides, index == op::Attention::kBias ? 1 : multiple);
   }
 
   View operand_view(const Op& op, size_t index, Ref operand) {
@@ -261,6 +257,12 @@ class Fuser {
 };
 
 }  // namespace
+
+bool has_aligned_rows(const Shape& shape, const std::vector<Dim>& strides, int64_t multiple) {
+  return (strides.back() == 1 || shape.back() == 1) &&
+         std::all_of(strides.begin(), strides.end() - 1,
+                     [&](const Dim& stride) { return stride.range().low >= 0 && stride.divisible_by(multiple); });
+}
 
 const Fusion& Fusions::of(const Graph& graph) {
   if (const auto found = known_.find(&graph); found != known_.end()) return found->second;

@@ -54,6 +54,9 @@ class Readers {
   std::vector<Entry> all_;
 };
 
+// Whether a view's last axis is dense, and its other strides are multiples of that many elements and not negative.
+bool has_aligned_rows(const Shape& shape, const std::vector<Dim>& strides, int64_t multiple);
+
 // Fills in Fusion::results.
 void place_results(const Graph& graph, const TargetRules& rules, Fusion& fusion);
 

@@ -18,7 +18,11 @@ std::optional<KernelEpilogue> match_kernel_epilogue(const op::Epilogue& epilogue
   Requantisation grids;
   const bool is_integer = take(step::ColumnScales{}) != nullptr;
   if (const auto* scale = is_integer ? nullptr : take(step::Scale{})) form.scale = scale->factor;
+  std::optional<step::RowScales> row_scales;
+  if (const auto* norm = is_integer ? nullptr : take(step::RowScales{})) row_scales = *norm;
   form.has_bias = take(step::Bias{}) != nullptr;
+  if (const auto* rotary = is_integer || rest.size() != 1 ? nullptr : take(step::Rotary{}))
+    return KernelEpilogue{form, grids, row_scales, *rotary};
   if (const auto* onto = is_integer && rest.size() > 1 ? take(step::Quantise{}) : nullptr) {
     const auto* from = take(step::Dequantise{});
     if (from == nullptr || from->grid != onto->grid) return std::nullopt;
@@ -39,7 +43,7 @@ std::optional<KernelEpilogue> match_kernel_epilogue(const op::Epilogue& epilogue
   form.has_residual = residual != nullptr || form.is_late();
   if (residual != nullptr) grids.residual = residual->grid;
   if (!rest.empty() || (!is_integer && grids.residual.is_quantised())) return std::nullopt;
-  return KernelEpilogue{form, grids};
+  return KernelEpilogue{form, grids, row_scales};
 }
 
 }  // namespace keel::passes

@@ -46,7 +46,7 @@ Graph fix_precision(const Graph& graph, const Precisions& precisions, const Targ
 // MatMul has three axes, and every Conv two spatial ones.
 Graph legalise(const Graph& graph, const TargetRules& rules);
 
-// Folds gates, and residuals that follow an activation, into products. It comes last, so that a back end's patterns
+// Folds gates, and residuals that follow an activation, into products. It comes late, so that a back end's patterns
 // have the first choice of such nodes and never meet these steps, and so that no value changes its type for them.
 Graph fold_late_epilogues(Graph graph, const Precisions& precisions, const TargetRules& rules);
 

@@ -25,6 +25,7 @@ enum class Phase : std::uint8_t {
   Imported,  // before any pass; the imported composites that are not taken now fall to their bodies
   Typed,     // epilogues are folded and types are final, but products still have the model's shapes
   Legal,     // every node has a kernel, and the forms of plan/operations.h
+  Gated,     // gates and late residuals are folded too, and no pass follows
 };
 
 class TargetRules {

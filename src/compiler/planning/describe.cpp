@@ -16,6 +16,13 @@ passes::KernelEpilogue kernel_form(const op::Epilogue& epilogue) {
   return *form;
 }
 
+// The width of the tensor of whose last axis y is a run, or 0. The innermost other axis that has a stride shows it.
+int64_t joined_width(const operation::Operand& y) {
+  Dim pitch;
+  for (size_t axis = 0; axis + 1 < y.strides.size(); ++axis) pitch = y.strides[axis] != 0 ? y.strides[axis] : pitch;
+  return pitch.is_constant() && pitch != y.shape.back() ? pitch.value() : 0;
+}
+
 struct Describer {
   Operands in;
   Operands results;
@@ -40,7 +47,8 @@ struct Describer {
                              .b_row_stride = row_stride(b),
                              .b_k_stride = k == 1 ? 1 : b.strides[2],
                              .epilogue = describe(matmul.epilogue),
-                             .constant_weights = b.is_constant};
+                             .constant_weights = b.is_constant,
+                             .joined_columns = joined_width(y)};
   }
 
   Operation operator()(const op::Conv& conv) const {
@@ -174,9 +182,6 @@ operation::Conv describe(const op::Conv& conv, Operands operands, const operatio
                                  conv.axes[i].pad,    w.shape[conv.depthwise ? i : i + 1].value(),
                                  conv.axes[i].stride, conv.axes[i].dilation};
   };
-  // The innermost axis of pixels that has a stride shows whether y is part of a wider image.
-  Dim pitch;
-  for (size_t axis = 0; axis < 3; ++axis) pitch = y.strides[axis] != 0 ? y.strides[axis] : pitch;
   return {.dtype = x.dtype,
           .batch = y.shape[0],
           .groups = conv.groups,
@@ -185,7 +190,7 @@ operation::Conv describe(const op::Conv& conv, Operands operands, const operatio
           .window = {window(0), window(1)},
           .epilogue = describe(conv.epilogue),
           .constant_weights = w.is_constant,
-          .joined_channels = pitch.is_constant() && pitch != y.shape[3] ? pitch.value() : 0,
+          .joined_channels = joined_width(y),
           .merged_groups = conv.merged_groups,
           .merged_channels = conv.merged_channels};
 }

@@ -20,8 +20,8 @@ Product product_of(const operation::MatMul& op, SymbolValues symbols) {
           .weight_batch_stride = sizes.b_batch_stride,
           .weight_column_stride = sizes.b_row_stride,
           .weight_depth_stride = sizes.b_k_stride,
-          .output_batch_stride = sizes.m * sizes.n,
-          .output_row_stride = sizes.n,
+          .output_batch_stride = sizes.m * sizes.y_row_stride,
+          .output_row_stride = sizes.y_row_stride,
           .epilogue = op.epilogue};
 }
 

@@ -8,6 +8,7 @@
 #include "backends/cuda/ops/product_maps.h"
 #include "backends/cuda/ops/product_parts.h"
 #include "backends/cuda/ops/product_tactics.h"
+#include "backends/cuda/ops/rowwise_matmul.h"
 #include "backends/cuda/ops/shared_launch.h"
 #include "backends/cuda/ops/strided_conv.h"
 #include "plan/tunable.h"
@@ -156,7 +157,7 @@ class HopperLaunch final : public SharedMemoryLaunch {
   Problem problem_;
   Tactic tactic_;
   const Function& function_;
-  std::array<void*, operation::IntegerProduct::kOutput + 1> mapped_{};
+  std::array<void*, RowwiseMatMul::kOperands> mapped_{};
 };
 
 bool has_late_residual(const operation::IntegerProduct& /*product*/) { return false; }
@@ -177,15 +178,23 @@ FunctionSlot function_of(KernelLoader& loader, const Variant& variant, bool is_l
   return loader.precompiled(formatted("{}stream_{}", prefix, variant.dtype), Tier::Hopper, variant.function);
 }
 
+FunctionSlot rowwise_function(KernelLoader& loader, const Variant& variant) {
+  if (!variant.is_hopper()) return loader.precompiled("rowwise", Tier::Mma, variant.function);
+  return loader.precompiled(formatted("rowwise_{}", variant.dtype), Tier::Hopper, variant.function);
+}
+
 template <class Product>
 class ProductKernel final : public TunableKernel {
  public:
   ProductKernel(KernelLoader& loader, const Product& product, DType dtype)
       : product_(product),
         gpu_(loader.machine().gpu),
-        gather_(loader.precompiled("product", Tier::Fma, formatted("gather_{}", dtype))) {
+        gather_(loader.precompiled(kIsRowwise ? "rowwise" : "product", kIsRowwise ? Tier::Mma : Tier::Fma,
+                                   formatted("gather_{}", dtype))) {
     for (const Variant* variant : variants_for(loader.machine(), dtype)) {
-      functions_.emplace(variant, function_of(loader, *variant, has_late_residual(product)));
+      if (kIsRowwise && variant->family == Family::Patch) continue;
+      functions_.emplace(variant, kIsRowwise ? rowwise_function(loader, *variant)
+                                             : function_of(loader, *variant, has_late_residual(product)));
     }
     if (functions_.empty()) fail(ErrorCode::Unsupported, "the GPU has no product kernels for {}", dtype);
   }
@@ -203,6 +212,8 @@ class ProductKernel final : public TunableKernel {
   }
 
  private:
+  static constexpr bool kIsRowwise = std::is_same_v<Product, RowwiseMatMul>;
+
   [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem, size_t most) const {
     std::vector<Tactic> tactics;
     tactics.reserve(4 * functions_.size());
@@ -233,6 +244,12 @@ class ProductKernel final : public TunableKernel {
 
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::MatMul& matmul) {
   return std::make_unique<product::ProductKernel<operation::MatMul>>(loader, matmul, matmul.dtype);
+}
+
+bool has_row_steps(const Machine& machine, DType dtype) { return is_half(dtype) && machine.tier >= Tier::Mma; }
+
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const RowwiseMatMul& matmul) {
+  return std::make_unique<product::ProductKernel<RowwiseMatMul>>(loader, matmul, matmul.dtype);
 }
 
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Conv& conv) {

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/ops/kernel_loader.h"
 #include "backends/cuda/ops/product_quantisation.h"
+#include "backends/cuda/ops/rowwise_matmul.h"
 #include "backends/cuda/ops/strided_conv.h"
 
 namespace keel::cuda::product {
@@ -64,12 +65,30 @@ Problem problem_of(const operation::MatMul& matmul, SymbolValues symbols) {
                   .a_pixel_stride = sizes.a_row_stride,
                   .b_group_stride = sizes.b_batch_stride,
                   .b_row_stride = sizes.b_row_stride,
-                  .y_group_stride = checked_mul(sizes.m, sizes.n),
-                  .y_row_stride = sizes.n,
+                  .y_group_stride = checked_mul(sizes.m, sizes.y_row_stride),
+                  .y_row_stride = sizes.y_row_stride,
                   .epilogue = matmul.epilogue,
                   .constant_weights = matmul.constant_weights};
   make_matrix(problem, sizes.m);
   return checked(problem);
+}
+
+Problem problem_of(const RowwiseMatMul& matmul, SymbolValues symbols) {
+  Problem problem = problem_of(static_cast<const operation::MatMul&>(matmul), symbols);
+  RowSteps& rows = problem.rows;
+  if (const auto& norm = matmul.row_scales) {
+    rows.input_parts = static_cast<int>(norm->count / kRowSumColumns);
+    rows.inverse_count = 1.0F / static_cast<float>(norm->count);
+    rows.epsilon = norm->epsilon;
+    rows.centred = norm->centred;
+  }
+  if (matmul.rotated_columns > 0) {
+    rows.rotated_columns = static_cast<int>(matmul.rotated_columns);
+    rows.positions = make_divisor(matmul.positions.evaluate(symbols));
+    rows.pairs = make_divisor(matmul.pairs);
+  }
+  problem.sums_rows = matmul.sums_rows;
+  return problem;
 }
 
 Problem problem_of(const operation::Conv& conv, SymbolValues symbols) {
@@ -129,7 +148,8 @@ Output output_of(const Problem& problem) {
           .activation = problem.epilogue.activation,
           .quantisation = problem.quantisation,
           .enlargement = problem.enlargement,
-          .role = problem.epilogue.role};
+          .role = problem.epilogue.role,
+          .rows = problem.rows};
 }
 
 void set_addresses(Output& output, std::span<void* const> operands) {
@@ -137,9 +157,15 @@ void set_addresses(Output& output, std::span<void* const> operands) {
   output.y = operands.back();
   output.residual = operands[operation::kResidual];
   output.bias = static_cast<const float*>(operands[operation::kBias]);
-  if (operands.size() <= IntegerProduct::kOutput) return;
-  output.quantisation.offsets = static_cast<const int*>(operands[IntegerProduct::kOffsets]);
-  output.quantisation.scales = static_cast<const float*>(operands[IntegerProduct::kScales]);
+  static_assert(RowwiseMatMul::kOperands != IntegerProduct::kOutput + 1);
+  if (operands.size() == RowwiseMatMul::kOperands) {
+    output.rows.input_sums = static_cast<const float*>(operands[op::Epilogue::kRowSums]);
+    output.rows.angles = static_cast<const float*>(operands[op::Epilogue::kAngles]);
+    output.rows.sums = static_cast<float*>(operands[RowwiseMatMul::kSums]);
+  } else if (operands.size() > IntegerProduct::kOutput) {
+    output.quantisation.offsets = static_cast<const int*>(operands[IntegerProduct::kOffsets]);
+    output.quantisation.scales = static_cast<const float*>(operands[IntegerProduct::kScales]);
+  }
 }
 
 }  // namespace keel::cuda::product

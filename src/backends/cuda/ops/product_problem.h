@@ -46,6 +46,8 @@ struct Problem {
   bool constant_weights = false;
   Quantisation quantisation;
   Enlargement enlargement;
+  RowSteps rows;  // without addresses
+  bool sums_rows = false;
 
   [[nodiscard]] int64_t m() const { return images * height.output * width.output; }
   [[nodiscard]] int64_t taps() const { return height.taps * width.taps; }

@@ -212,6 +212,7 @@ std::string to_string(const Tactic& tactic) {
 
 void add_tactics(std::vector<Tactic>& tactics, const Variant& variant, const Problem& problem,
                  const GpuProperties& gpu) {
+  if (problem.sums_rows && variant.columns < kRowSumColumns) return;
   if (!variant.is_hopper()) {
     add_tiled(tactics, variant, problem, gpu);
   } else if (variant.family == Family::Patch ? maps_patches(problem) : maps_inputs(problem)) {

@@ -28,6 +28,8 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
       {Legal, convolve_before_upsampling, is_op<op::Gather>},
       {Legal, fold_neighbours, is_op<op::Conv, op::Norm>},
       {Legal, share_dense_blocks, is_op<op::Concat>},
+      {Gated, fold_rotary_embeddings, is_op<op::Attention>},
+      {Gated, take_row_steps, is_op<op::Attention, op::Norm>},
   });
   return passes::apply_table(kPatterns, phase, std::move(graph), context);
 }

@@ -65,4 +65,12 @@ Graph share_dense_blocks(const Graph& graph, const PatternContext& context);
 // Whether a value is the result of such a convolution.
 bool is_strided_conv(Ref value);
 
+// Moves the rotary embedding of attention's queries and keys into the epilogue of the matmul that gives them.
+Graph fold_rotary_embeddings(const Graph& graph, const PatternContext& context);
+
+// Folds each norm between matmuls into those, and gives matmuls with row steps their kernels.
+Graph take_row_steps(const Graph& graph, const PatternContext& context);
+// Whether a value is the result of a matmul that could have row steps.
+bool may_have_row_steps(Ref value, const Machine& machine);
+
 }  // namespace keel::cuda

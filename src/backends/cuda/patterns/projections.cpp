@@ -1,6 +1,7 @@
 // With a few rows a product is bound by reading its weights, and a launch costs as much as megabytes of them. So a norm
 // and the products that read it become one GEMV: a gate with the projection that it multiplies, or Q, K and V. The body
 // serves more rows from the same weights, which stay packed if they were.
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -122,7 +123,10 @@ class ProjectionFuser final : public passes::ProjectionGrouper {
 
   [[nodiscard]] Dim has_few_rows(const Member& member) const {
     const Ref y = member.product;
-    return is_at_most(row_count(y), most_gemv_rows(machine_, y.dtype(), member.weights.format, y.dim(-1).value()));
+    const int64_t most = most_gemv_rows(machine_, y.dtype(), member.weights.format, y.dim(-1).value());
+    // With a long axis of tokens the rows are few only if there are none.
+    const auto is_long = [&](const Dim& size) { return size.range().low > most; };
+    return std::ranges::any_of(std::span(y.shape()).first(y.rank() - 1), is_long) ? 0 : is_at_most(row_count(y), most);
   }
 
   std::optional<Member> examine(Rewriter& rewriter, Ref product) const {

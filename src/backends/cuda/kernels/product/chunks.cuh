@@ -49,14 +49,15 @@ class Chunks {
 
   KEEL_DEVICE static void begin() {}
 
-  // For the step that is kIndex-th across the tile.
+  // For the step that is kIndex-th across the tile. `factors` are those of the lane's two rows.
   template <int kIndex>
-  KEEL_DEVICE void scale(const float* sums, Values& values) const {
+  KEEL_DEVICE void scale(const float* sums, float2 factors, Values& values) const {
 #pragma unroll
     for (int j = 0; j < kWidth / 8; ++j) {
       const float2 bias = from_lane(bias_[kIndex], 4 * j + threadIdx.x % 4);
 #pragma unroll
-      for (int i = 4 * j; i < 4 * j + 4; ++i) values[i] = fmaf(sums[i], output_.scale, i % 2 == 0 ? bias.x : bias.y);
+      for (int i = 4 * j; i < 4 * j + 4; ++i)
+        values[i] = fmaf(sums[i], i % 4 < 2 ? factors.x : factors.y, i % 2 == 0 ? bias.x : bias.y);
     }
   }
 
@@ -147,7 +148,7 @@ class Chunks<I8, kColumns, kWidth> {
   }
 
   template <int kIndex>
-  KEEL_DEVICE void scale(const uint32_t* sums, Values& values) const {
+  KEEL_DEVICE void scale(const uint32_t* sums, float2 /*factors*/, Values& values) const {
 #pragma unroll
     for (int j = 0; j < kStep / 8; ++j) {
       const float4 lines = table_[32 * kIndex + 4 * j + lane() % 4];

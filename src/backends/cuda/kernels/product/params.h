@@ -77,6 +77,24 @@ struct Enlargement {
   int run = 0;                  // the rows of a chunk lie in one line of the image in runs of this many
 };
 
+// Each part of a row's sums covers this many columns.
+constexpr int kRowSumColumns = 32;
+// The rotated columns are a multiple of this, so that a warp's chunk is rotated whole or not at all.
+constexpr int kRotatedMultiple = 64;
+
+// The steps of a matrix's epilogue that differ from row to row; row_steps.cuh has them. Null leaves a step out.
+struct RowSteps {
+  const float* input_sums = nullptr;  // [input_parts, m, 2], of the rows of a
+  float* sums = nullptr;              // [n / kRowSumColumns, m, 2], of the rows of y
+  const float* angles = nullptr;      // [positions, pairs, 2]
+  int input_parts = 0;
+  float inverse_count = 0;
+  float epsilon = 0;
+  int rotated_columns = 0;
+  Divisor positions, pairs;
+  bool centred = false;
+};
+
 struct Output {
   void* y = nullptr;
   const void* residual = nullptr;
@@ -91,6 +109,7 @@ struct Output {
   Quantisation quantisation;
   Enlargement enlargement;
   ResidualRole role = ResidualRole::Addend;
+  RowSteps rows;
 };
 
 // The 32-bit sums of each part of k, as [parts, groups, m, row_stride].

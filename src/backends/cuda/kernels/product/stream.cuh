@@ -8,6 +8,7 @@
 #include "backends/cuda/kernels/product/chunks.cuh"
 #include "backends/cuda/kernels/product/consumer.cuh"
 #include "backends/cuda/kernels/product/producer.cuh"
+#include "backends/cuda/kernels/product/row_steps.cuh"
 #include "backends/cuda/kernels/product/variants.h"
 
 namespace keel::cuda::product {
@@ -37,6 +38,13 @@ class ChunkWriter {
     }
   }
 
+  // After prepare(). It waits for its loads.
+  KEEL_DEVICE void find_row_scales() {
+#pragma unroll
+    for (int band = 0; band < kBands; ++band)
+      row_scales_[band] = params_.output.scale * row_scale(params_.output, corner_.row + 64 * band + threadIdx.x % 16);
+  }
+
   KEEL_DEVICE void write(const Sum<T> (&sums)[kBands][kColumns / 2]) {
     chunks_.begin();
 #pragma unroll 1
@@ -55,6 +63,12 @@ class ChunkWriter {
         chunks_.apply_activation(values);
         if constexpr (sizeof(T) > 1) {
           if (has_late_residual<T>(params_.output)) chunks_.meet_late(memory, values);
+        }
+        if constexpr (kHasRowSteps) {
+          const int top = corner_.row + chunk / kAcross * 64;
+          const int left = corner_.column + chunk % kAcross * kWidth + column;
+          rotate_fragments(params_.output.rows, top, left, values);
+          sum_fragments(params_.output, top, left, values);
         }
         if (opens_round && !has_residual()) drain();
         chunks_.put(memory, column, values);
@@ -142,8 +156,16 @@ class ChunkWriter {
       select<kMiddle, kEnd>(step, sums, values);
     } else {
       constexpr int kIndex = kBegin % (kColumns / kStep);
-      chunks_.template scale<kIndex>(sums[kBegin / (kColumns / kStep)] + kIndex * (kStep / 2), values);
+      constexpr int kBand = kBegin / (kColumns / kStep);
+      chunks_.template scale<kIndex>(sums[kBand] + kIndex * (kStep / 2), factors(row_scales_[kBand]), values);
     }
+  }
+
+  // Those of a lane's two rows, when each lane has the scale of one.
+  KEEL_DEVICE float2 factors(float scale) const {
+    if constexpr (!kHasRowSteps) return {params_.output.scale, params_.output.scale};
+    const int row = threadIdx.x % 32 / 4;
+    return {__shfl_sync(~0U, scale, row), __shfl_sync(~0U, scale, row + 8)};
   }
 
   const HopperParams& params_;
@@ -152,6 +174,7 @@ class ChunkWriter {
   Chunks<T, kColumns, kWidth> chunks_;
   int phase_ = 0;
   Tile corner_ = {};
+  float row_scales_[kBands] = {};
 };
 
 // The tiles of one block: every stride()-th of the grid, from first().
@@ -186,6 +209,8 @@ KEEL_DEVICE void compute_tiles(const Ring& ring, int warp) {
   using cutlass::arch::NamedBarrier;
   constexpr int kBands = Ring::kRows / kWarpgroups / 64;
   constexpr int kThreads = 128 * kWarpgroups * kTeams;
+  // Where no other team or block keeps the tensor cores busy, the rows' sums are loaded behind the tile's last wgmma.
+  constexpr bool kScalesLate = kTeams == 1 && kWarpgroups > 1;
   const HopperParams& params = ring.params;
   const Schedule<Ring::kRows, Ring::kColumns> schedule{params};
   const int team = kTeams == 1 ? 0 : warp / 4 / kWarpgroups;
@@ -207,12 +232,14 @@ KEEL_DEVICE void compute_tiles(const Ring& ring, int warp) {
     const Tile tile = schedule.tile(index);
     writer.prepare({tile.group, tile.row + first_band * 64 + warp % 4 * 16, tile.column});
     __syncwarp();
+    if constexpr (kHasRowSteps && !kScalesLate) writer.find_row_scales();
 
     // The teams take the ring strictly in turn, since a barrier's phase tells only two laps apart.
     if (kTeams > 1 && turn > 0) NamedBarrier::sync(kThreads, team);
     Accumulators<T, kBands, Ring::kColumns> accumulators;
     accumulators.multiply(ring, turn, params.blocks, first_band, [&] {
       if (kTeams > 1 && index + schedule.stride() < params.tiles) NamedBarrier::arrive(kThreads, team ^ 1);
+      if constexpr (kHasRowSteps && kScalesLate) writer.find_row_scales();
     });
     writer.write(accumulators.sums);
   }
