@@ -15,7 +15,7 @@ if(KEELRT_SANITIZE)
   add_compile_definitions(KEEL_SANITIZED)
 endif()
 
-foreach(folder base os nvidia shape ir reference onnx compiler/passes plan compiler runtime piecewise tuning archive
+foreach(folder base os nvidia shape ir reference frontend onnx compiler/passes plan compiler runtime piecewise tuning archive
                verify backends/cpu backends/cuda session generation api tools/common tools/diagnose tools/images tools/cli)
   add_subdirectory(src/${folder})
 endforeach()

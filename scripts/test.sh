@@ -34,7 +34,7 @@ while [[ ${1:-} == tests/* ]]; do
   folder=${1#tests/}
   folder=${folder%%/*}
   case $folder in
-    unit) targets+=(keel_unit_test keel_probes_test) programs+=(unit probes) ;;
+    unit) targets+=(keel_unit_test keel_probes_test keel_source_test) programs+=(unit probes source) ;;
     api | backend) targets+=("keel_${folder}_test") programs+=("$folder") ;;
     models | python_api | real) targets+=(keelrt_python keelrt_cli) python_paths+=("$1") ;;
     *) targets+=(all) python_paths+=("$1") ;;

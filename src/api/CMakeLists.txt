@@ -16,7 +16,7 @@ add_library(keelrt SHARED
   sharing_api.cpp
   verify_api.cpp)
 target_include_directories(keelrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(keelrt PRIVATE keel_generation keel_session)
+target_link_libraries(keelrt PRIVATE keel_generation keel_session_build keel_session_onnx)
 # Only the API is exported, so the static C++ library inside cannot clash with the host program's.
 # The library is never unloaded, since the threads of its pool outlive every engine.
 keel_resident_library(keelrt ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -5,10 +5,19 @@
 
 #include "keelrt/keelrt.h"
 #include "session/arguments.h"
+#include "session/build/provenance.h"
+#include "session/onnx/onnx_source.h"
 #include "session/session.h"
 
 struct KeelrtEngine : keel::session::Session {
-  using Session::Session;
+  KeelrtEngine(keel::onnx::Model model, keel::session::Options options)
+      : Session(std::make_unique<keel::session::OnnxSource>(std::move(model)), std::move(options)) {}
+
+  [[nodiscard]] const keel::onnx::Model& model() const {
+    return dynamic_cast<const keel::session::OnnxSource&>(source()).model();
+  }
+
+  keel::session::Provenance provenance;
 };
 
 namespace keel::api {

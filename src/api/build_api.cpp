@@ -16,7 +16,7 @@ KeelrtStatus keelrt_build_from_file(const char* path, const KeelrtEngineOptions*
         given(engine, "engine") = nullptr;
         const BuildRequest request(build);
         const Options chosen(options);
-        *engine = build_engine(read_source(&given(path, "path"), chosen.overrides), chosen, request).release();
+        *engine = build_engine(read_model_file(&given(path, "path"), chosen.overrides), chosen, request).release();
       },
       path);
 }
@@ -28,7 +28,7 @@ KeelrtStatus keelrt_build_from_memory(const void* model, size_t bytes, const Kee
     const BuildRequest request(build);
     const Options chosen(options);
     *engine =
-        build_engine(read_source(copy_of(model, bytes, "model"), {}, chosen.overrides), chosen, request).release();
+        build_engine(read_model_file(copy_of(model, bytes, "model"), {}, chosen.overrides), chosen, request).release();
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "archive/timing_cache.h"
 #include "base/notice.h"
@@ -9,15 +10,16 @@
 #include "os/path.h"
 #include "session/build/raw_range.h"
 #include "session/build/tune_session.h"
+#include "session/onnx/overrides.h"
 
 namespace keel::api {
 namespace {
 
 namespace fs = std::filesystem;
 
-tuning::Conditions conditions_of(const Session& session) {
-  const KeelrtEngineInfo& info = session.info();
-  return {info.device_name, info.kernels, info.precision, KEELRT_VERSION, session.provenance.recipe.workspace_limit};
+tuning::Conditions conditions_of(const KeelrtEngine& engine) {
+  const KeelrtEngineInfo& info = engine.info();
+  return {info.device_name, info.kernels, info.precision, KEELRT_VERSION, engine.provenance.recipe.workspace_limit};
 }
 
 std::string text_of(const tuning::Conditions& conditions) {
@@ -30,21 +32,22 @@ tuning::Records records_for(const tuning::RecordSets& sets, const tuning::Condit
   return found != sets.end() ? found->second : tuning::Records();
 }
 
-std::unique_ptr<KeelrtEngine> open(Source source, Options options) {
-  source.agree_with(options);
+std::unique_ptr<KeelrtEngine> open(ModelFile file, Options options) {
+  file.agree_with(options);
   const bool is_overridden =
       options.overrides != nullptr && options.overrides->initializer_count + options.overrides->dim_count > 0;
-  auto engine = std::make_unique<KeelrtEngine>(std::move(source.model), std::move(options));
-  engine->provenance = {std::move(source.recipe), is_overridden, {.format_version = source.format_version}};
+  onnx::Model model = overridden(std::move(file.model), std::exchange(options.overrides, nullptr));
+  auto engine = std::make_unique<KeelrtEngine>(std::move(model), std::move(options));
+  engine->provenance = {std::move(file.recipe), is_overridden, {.format_version = file.format_version}};
   engine->options().choices->records = records_for(engine->provenance.recipe.record_sets, conditions_of(*engine));
   return engine;
 }
 
-void publish(Session& session, const TuningEffort& effort) {
-  auto& [recipe, is_overridden, info, shapes] = session.provenance;
+void publish(KeelrtEngine& engine, const TuningEffort& effort) {
+  auto& [recipe, is_overridden, info, shapes] = engine.provenance;
   shapes.clear();
   for (const tuning::ShapeRange& range : recipe.shapes) shapes.push_back(raw_range(range));
-  const tuning::Records& records = session.options().choices->records;
+  const tuning::Records& records = engine.options().choices->records;
   info.level = recipe.level;
   info.shapes = shapes.data();
   info.shape_count = shapes.size();
@@ -57,37 +60,37 @@ void publish(Session& session, const TuningEffort& effort) {
 // The engine file that a folder keeps for one model, whatever the options and devices.
 class CachedEngine {
  public:
-  CachedEngine(const fs::path& folder, const Session& session) : session_(session) {
+  CachedEngine(const fs::path& folder, const KeelrtEngine& engine) : engine_(engine) {
     std::error_code error;
     fs::create_directories(os::system_path(folder), error);
     if (error) fail(ErrorCode::NoSuchFile, "cannot make the engine cache {}: {}", folder.string(), error.message());
-    path_ = folder / formatted("keelrt-{:016x}.plan", hash_of_model(session.model()));
+    path_ = folder / formatted("keelrt-{:016x}.plan", hash_of_model(engine.model()));
     try {
       if (fs::exists(os::system_path(path_), error)) recipe_ = read();
     } catch (const Error& fault) {
-      session.options().notify(notice_text(formatted("{}: {}; it is being rebuilt", path_.string(), fault.what()),
-                                           "check the disk if this happens again"));
+      engine.options().notify(notice_text(formatted("{}: {}; it is being rebuilt", path_.string(), fault.what()),
+                                          "check the disk if this happens again"));
     }
   }
 
   [[nodiscard]] tuning::Records records() const {
-    return recipe_ ? records_for(recipe_->record_sets, conditions_of(session_)) : tuning::Records();
+    return recipe_ ? records_for(recipe_->record_sets, conditions_of(engine_)) : tuning::Records();
   }
 
   void update() const {
-    archive::Recipe recipe = session_.provenance.recipe;
+    archive::Recipe recipe = engine_.provenance.recipe;
     if (recipe_) {
       for (const auto& [conditions, records] : recipe_->record_sets)
         tuning::merge(recipe.record_sets[conditions], records);
       if (recipe.record_sets == recipe_->record_sets) return;
     }
-    const onnx::Model& model = session_.model();
+    const onnx::Model& model = engine_.model();
     try {
       os::replace_file(path_, [&](std::ostream& out) {
         archive::write_engine_file(out, {0, recipe, model.source, model.data_files});
       });
     } catch (const Error& error) {
-      session_.options().notify(
+      engine_.options().notify(
           notice_text(formatted("the cached engine {} was not written: {}", path_.string(), error.what()),
                       "choose a folder that can be written"));
     }
@@ -100,15 +103,15 @@ class CachedEngine {
     return archive::read_engine_file(std::move(bytes)).recipe;
   }
 
-  const Session& session_;
+  const KeelrtEngine& engine_;
   fs::path path_;
   std::optional<archive::Recipe> recipe_;
 };
 
 }  // namespace
 
-std::unique_ptr<KeelrtEngine> load_engine(Source source, Options options) {
-  std::unique_ptr<KeelrtEngine> engine = open(std::move(source), std::move(options));
+std::unique_ptr<KeelrtEngine> load_engine(ModelFile file, Options options) {
+  std::unique_ptr<KeelrtEngine> engine = open(std::move(file), std::move(options));
   const tuning::RecordSets& sets = engine->provenance.recipe.record_sets;
   const tuning::Conditions here = conditions_of(*engine);
   // One CPU is as good as another where nothing was tuned.
@@ -128,13 +131,13 @@ std::unique_ptr<KeelrtEngine> load_engine(Source source, Options options) {
   return engine;
 }
 
-std::unique_ptr<KeelrtEngine> build_engine(Source source, Options options, const BuildRequest& request) {
+std::unique_ptr<KeelrtEngine> build_engine(ModelFile file, Options options, const BuildRequest& request) {
   const auto notify = [options](const std::string& message) { options.notify(message); };
-  request.amend(source.recipe, source.format_version != 0);
+  request.amend(file.recipe, file.format_version != 0);
   const tuning::RecordSets cache =
       request.timing_cache.empty() ? tuning::RecordSets() : archive::load_timing_cache(request.timing_cache, notify);
   const bool may_time = request.report(0, "compiling");
-  std::unique_ptr<KeelrtEngine> engine = open(std::move(source), std::move(options));
+  std::unique_ptr<KeelrtEngine> engine = open(std::move(file), std::move(options));
   archive::Recipe& recipe = engine->provenance.recipe;
   recipe.shapes = fit_ranges(recipe.shapes, engine->inputs());
   const tuning::Conditions here = conditions_of(*engine);
@@ -151,13 +154,13 @@ std::unique_ptr<KeelrtEngine> build_engine(Source source, Options options, const
   return engine;
 }
 
-void write_engine(std::ostream& out, const Session& session) {
-  if (session.provenance.is_overridden)
+void write_engine(std::ostream& out, const KeelrtEngine& engine) {
+  if (engine.provenance.is_overridden)
     fail(ErrorCode::Unsupported,
          "an engine whose sizes or initializers were replaced at load cannot be saved; change the ONNX model instead");
-  const onnx::Model& model = session.model();
+  const onnx::Model& model = engine.model();
   onnx::check_files_unchanged(model);
-  archive::write_engine_file(out, {0, session.provenance.recipe, model.source, model.data_files});
+  archive::write_engine_file(out, {0, engine.provenance.recipe, model.source, model.data_files});
 }
 
 }  // namespace keel::api

@@ -11,17 +11,17 @@
 #include "compiler/compile.h"
 #include "keelrt/keelrt.h"
 #include "os/memory.h"
-#include "session/import_alone.h"
+#include "session/onnx/import_alone.h"
 #include "session/operator_needs.h"
 
 namespace keel::api {
 namespace {
 
-std::string dump(Source source, Options options, const char* stage, std::span<const KeelrtTensor> inputs) {
-  auto [model, module] = [&] {
+std::string dump(ModelFile file, Options options, const char* stage, std::span<const KeelrtTensor> inputs) {
+  auto [source, module] = [&] {
     try {
-      return import_alone(std::move(source), options, inputs);
-    } catch (const onnx::NeedsInputValues& need) {
+      return import_alone(std::move(file), options, inputs);
+    } catch (const NeedsInputValues& need) {
       fail(ErrorCode::Unsupported,
            "there is no one graph to print, because {}. The model is compiled when it runs, and `keelrt explain` lists "
            "its steps",
@@ -76,7 +76,7 @@ KeelrtStatus keelrt_engine_from_file(const char* path, const KeelrtEngineOptions
       [&] {
         given(engine, "engine") = nullptr;
         const Options chosen(options);
-        *engine = load_engine(read_source(&given(path, "path"), chosen.overrides), chosen).release();
+        *engine = load_engine(read_model_file(&given(path, "path"), chosen.overrides), chosen).release();
       },
       path);
 }
@@ -86,7 +86,7 @@ KeelrtStatus keelrt_engine_from_memory(const void* model, size_t bytes, const Ke
   return guarded([&] {
     given(engine, "engine") = nullptr;
     const Options chosen(options);
-    *engine = load_engine(read_source(copy_of(model, bytes, "model"), {}, chosen.overrides), chosen).release();
+    *engine = load_engine(read_model_file(copy_of(model, bytes, "model"), {}, chosen.overrides), chosen).release();
   });
 }
 
@@ -205,7 +205,7 @@ KeelrtStatus keelrt_dump(const char* path, const KeelrtEngineOptions* options, c
         given(text, "text") = nullptr;
         given(owner, "owner") = nullptr;
         const Options chosen(options);
-        *owner = new KeelrtOwner{nullptr, dump(read_source(&given(path, "path"), chosen.overrides), chosen,
+        *owner = new KeelrtOwner{nullptr, dump(read_model_file(&given(path, "path"), chosen.overrides), chosen,
                                                &given(stage, "stage"), given(inputs, input_count, "inputs"))};
         *text = (*owner)->text.c_str();
       },

@@ -13,7 +13,7 @@
 #include "keelrt/explain.h"
 #include "runtime/step_timer.h"
 #include "session/device_limits.h"
-#include "session/import_alone.h"
+#include "session/onnx/import_alone.h"
 #include "session/operator_needs.h"
 
 namespace keel::api {
@@ -96,7 +96,7 @@ std::string best_kernels(const Session& session) {
   return choose_backend(unforced).backend->device()->info().kernels;
 }
 
-KeelrtEngineTraits traits_of(const Session& session) {
+KeelrtEngineTraits traits_of(const KeelrtEngine& session) {
   const onnx::Model& model = session.model();
   onnx::check_files_unchanged(model);
   KeelrtEngineTraits traits{.initializers_listed_as_inputs = std::ssize(model.overridable)};
@@ -161,8 +161,8 @@ KeelrtStatus keelrt_plan_steps(const char* path, const KeelrtEngineOptions* opti
         given(records, "records") = nullptr;
         given(owner, "owner") = nullptr;
         Options chosen(options);
-        auto [model, module] =
-            import_alone(read_source(&given(path, "path")), chosen, given(inputs, input_count, "inputs"));
+        auto [source, module] =
+            import_alone(read_model_file(&given(path, "path")), chosen, given(inputs, input_count, "inputs"));
         const passes::Precisions precisions(chosen.gpu.precision, chosen.node_precisions, module.origins);
         const std::unique_ptr<Target> target = cuda::make_offline_target(chosen.gpu);
         auto [steps, unknown, bytes] =

@@ -2,7 +2,8 @@
 #include "api/boundary.h"
 #include "keelrt/model.h"
 #include "onnx/format/model_writer.h"
-#include "session/source.h"
+#include "session/onnx/model_file.h"
+#include "session/onnx/overrides.h"
 
 namespace keel::api {
 namespace {
@@ -10,9 +11,9 @@ namespace {
 void export_model(SharedBytes bytes, const std::filesystem::path& source_path, const KeelrtExportOptions* given_options,
                   const char* path) {
   const KeelrtExportOptions options = in_this_version(given_options);
-  Source source = read_source(std::move(bytes), source_path, options.overrides);
+  ModelFile file = read_model_file(std::move(bytes), source_path, options.overrides);
   onnx::write_model(
-      overridden(std::move(source.model), options.overrides), source_path, replaced_initializers(options.overrides),
+      overridden(std::move(file.model), options.overrides), source_path, replaced_initializers(options.overrides),
       {&given(path, "path"), options.data_file != nullptr ? options.data_file : "", options.least_external_bytes});
 }
 

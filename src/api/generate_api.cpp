@@ -20,7 +20,7 @@ KeelrtStatus keelrt_generator_open(const char* folder, const KeelrtEngineOptions
         generation::Config config = generation::read_config(&given(folder, "folder"));
         std::shared_ptr<Session> session;
         try {
-          session = load_engine(read_source(config.model), Options(options));
+          session = load_engine(read_model_file(config.model), Options(options));
         } catch (const Error& error) {
           throw Error(error.code(), formatted("{}: {}", config.model.filename().string(), error.what()));
         }

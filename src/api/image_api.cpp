@@ -17,24 +17,24 @@ constexpr std::string_view kPixels = "keelrt.pixels";
 constexpr std::array kImageNetMean{0.485F, 0.456F, 0.406F};
 constexpr std::array kImageNetStd{0.229F, 0.224F, 0.225F};
 
-using Axes = std::vector<onnx::DeclaredDim>;
+using Axes = std::vector<DeclaredDim>;
 
 [[noreturn]] void refuse_rank(std::string_view input) {
   fail(ErrorCode::InvalidArgument, "its input \"{}\" is not declared with the four axes of a batch of images", input);
 }
 
-onnx::Declaration& image_input(onnx::GraphProto& graph) {
+Declaration& image_input(onnx::GraphProto& graph) {
   if (graph.inputs.size() != 1)
     fail(ErrorCode::InvalidArgument, "it has {} inputs, but images must be its only one", graph.inputs.size());
-  onnx::Declaration& input = graph.inputs.front();
+  Declaration& input = graph.inputs.front();
   if (!input.shape || input.shape->size() != 4 || input.whole) refuse_rank(input.name);
   return input;
 }
 
-bool may_be_channels(const onnx::DeclaredDim& axis) { return axis.size < 0 || axis.size == 1 || axis.size == 3; }
+bool may_be_channels(const DeclaredDim& axis) { return axis.size < 0 || axis.size == 1 || axis.size == 3; }
 
 int32_t layout_of(const Axes& axes) {
-  const auto likelihood = [](const onnx::DeclaredDim& axis) {
+  const auto likelihood = [](const DeclaredDim& axis) {
     if (!may_be_channels(axis)) return 0;
     return axis.size > 0 || lower_case(axis.name).find("channel") != std::string::npos ? 2 : 1;
   };
@@ -106,15 +106,15 @@ std::array<Tensor, 2> normalisation(const KeelrtImageInput& image) {
 
 // So that the outputs' first axes are inferred: exporters call anything the batch, even a list of detections.
 void forget_first_axes(onnx::GraphProto& graph) {
-  for (onnx::Declaration& output : graph.outputs) {
+  for (Declaration& output : graph.outputs) {
     if (output.shape && !output.shape->empty() && !output.whole) output.shape->front() = {};
   }
 }
 
 void take_pixels(onnx::GraphProto& graph, KeelrtImageInput& image) {
-  onnx::Declaration& input = image_input(graph);
+  Declaration& input = image_input(graph);
   Axes& axes = *input.shape;
-  const DType dtype = onnx::element_type(input.element_type);
+  const DType dtype = element_type(input.element_type);
   complete_for_input(image, input.name, dtype, axes);
   if (axes[0].size < 0 && axes[0].name.empty()) axes[0].name = "keelrt.batch";
 
@@ -149,11 +149,11 @@ KeelrtStatus keelrt_engine_for_images(const char* path, const KeelrtEngineOption
       [&] {
         given(engine, "engine") = nullptr;
         KeelrtImageInput chosen = in_this_version(&given(image, "image"));
-        Source source = read_source(&given(path, "path"));
-        take_pixels(source.model.graph, chosen);
-        forget_first_axes(source.model.graph);
-        std::future<uint64_t> hash = std::async(std::launch::async, hash_of_model, source.model);
-        std::unique_ptr<KeelrtEngine> loaded = load_engine(std::move(source), Options(options));
+        ModelFile file = read_model_file(&given(path, "path"));
+        take_pixels(file.model.graph, chosen);
+        forget_first_axes(file.model.graph);
+        std::future<uint64_t> hash = std::async(std::launch::async, hash_of_model, file.model);
+        std::unique_ptr<KeelrtEngine> loaded = load_engine(std::move(file), Options(options));
         loaded->provenance.is_overridden = true;
         chosen.model_hash = hash.get();
         // A job must not resume with other definitions of its operators.
@@ -175,7 +175,7 @@ KeelrtStatus keelrt_image_input_for(const KeelrtTensorInfo* input, KeelrtImageIn
     for (size_t axis = 0; const int64_t size : given(input->shape, 4, "input->shape"))
       axes.push_back(
           {.size = size, .name = &given(given(input->dim_names, 4, "input->dim_names")[axis++], "dim_names[]")});
-    complete_for_input(chosen, name, keel::onnx::element_type(input->dtype), axes);
+    complete_for_input(chosen, name, keel::element_type(input->dtype), axes);
     hand_back(chosen, *image);
   });
 }

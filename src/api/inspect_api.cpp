@@ -8,7 +8,7 @@
 #include "session/build/raw_range.h"
 #include "session/io/call.h"
 #include "session/io/value_signature.h"
-#include "session/source.h"
+#include "session/onnx/model_file.h"
 
 namespace keel::api {
 namespace {
@@ -16,22 +16,22 @@ namespace {
 // Holds all that its KeelrtContents points to.
 class Contents {
  public:
-  explicit Contents(Source source)
-      : source_(std::move(source)),
-        inputs_(source_.model.graph.inputs, "input"),
-        outputs_(source_.model.graph.outputs, "output"),
-        metadata_(onnx::read_metadata(source_.model)) {
+  explicit Contents(ModelFile file)
+      : file_(std::move(file)),
+        inputs_(file_.model.graph.inputs, "input"),
+        outputs_(file_.model.graph.outputs, "output"),
+        metadata_(onnx::read_metadata(file_.model)) {
     producer_ = metadata_.producer_name + (metadata_.producer_version.empty() ? "" : " " + metadata_.producer_version);
-    raw_ = {.producer = producer_.c_str(), .ir_version = source_.model.ir_version, .opset = source_.model.opset};
+    raw_ = {.producer = producer_.c_str(), .ir_version = file_.model.ir_version, .opset = file_.model.opset};
     list_values();
     count_operators();
     list_recipe();
     for (const auto& [key, value] : metadata_.properties) properties_.push_back({key.c_str(), value.c_str()});
     raw_.properties = properties_.data();
     raw_.property_count = properties_.size();
-    if (source_.format_version != 0) return;
-    raw_.data_file_count = source_.model.data_files.size();
-    for (const auto& [location, file] : source_.model.data_files) raw_.data_file_bytes += std::ssize(file.bytes);
+    if (file_.format_version != 0) return;
+    raw_.data_file_count = file_.model.data_files.size();
+    for (const auto& [location, file] : file_.model.data_files) raw_.data_file_bytes += std::ssize(file.bytes);
   }
   Contents(const Contents&) = delete;
   Contents& operator=(const Contents&) = delete;
@@ -51,14 +51,14 @@ class Contents {
   }
 
   void count_operators() {
-    std::vector<const onnx::GraphProto*> graphs{&source_.model.graph};
+    std::vector<const onnx::GraphProto*> graphs{&file_.model.graph};
     std::set<const onnx::FunctionProto*> called;
     for (size_t next = 0; next < graphs.size(); ++next) {
       const onnx::GraphProto& graph = *graphs[next];
       for (const onnx::NamedTensor& initializer : graph.initializers) raw_.weights += initializer.tensor.size();
       for (const onnx::NodeProto& node : graph.nodes) {
         const std::string name = onnx::full_name(node);
-        const onnx::FunctionProto* function = onnx::find_function(source_.model.functions, node);
+        const onnx::FunctionProto* function = onnx::find_function(file_.model.functions, node);
         if (function != nullptr && called.insert(function).second) graphs.push_back(&function->body);
         KeelrtOperatorCount& count = counts_[name];
         ++count.nodes;
@@ -78,7 +78,7 @@ class Contents {
   }
 
   void list_recipe() {
-    const archive::Recipe& recipe = source_.recipe;
+    const archive::Recipe& recipe = file_.recipe;
     for (const auto& [nodes, precision] : recipe.node_precisions)
       precisions_.push_back({nodes.c_str(), to_string(precision).data()});
     for (const tuning::ShapeRange& range : recipe.shapes) shapes_.push_back(raw_range(range));
@@ -87,7 +87,7 @@ class Contents {
       tunings_.push_back({conditions.device.c_str(), conditions.kernels.c_str(), conditions.precision.c_str(),
                           conditions.release.c_str(), records.size(), static_cast<size_t>(improved)});
     }
-    raw_.format_version = source_.format_version;
+    raw_.format_version = file_.format_version;
     raw_.level = recipe.level;
     raw_.precision = to_string(recipe.precision).data();
     raw_.workspace_limit = recipe.workspace_limit == tuning::kNoLimit ? -1 : recipe.workspace_limit;
@@ -99,10 +99,10 @@ class Contents {
     raw_.tuning_count = tunings_.size();
   }
 
-  Source source_;
+  ModelFile file_;
   ValueList inputs_;
   ValueList outputs_;
-  onnx::Metadata metadata_;
+  Metadata metadata_;
   std::vector<KeelrtProperty> properties_;
   std::string producer_;
   std::vector<KeelrtDeclaredValue> values_;
@@ -124,7 +124,7 @@ KeelrtStatus keelrt_inspect(const char* path, const KeelrtContents** contents, K
       [&] {
         given(contents, "contents") = nullptr;
         given(owner, "owner") = nullptr;
-        const auto read = std::make_shared<const Contents>(read_source(&given(path, "path")));
+        const auto read = std::make_shared<const Contents>(read_model_file(&given(path, "path")));
         *owner = new KeelrtOwner{read};
         *contents = &read->raw();
       },

@@ -1,7 +1,7 @@
 // The functions of operators.h.
 #include "api/boundary.h"
 #include "keelrt/operators.h"
-#include "session/operators/call.h"
+#include "session/operator_call.h"
 
 using namespace keel;
 using namespace keel::api;

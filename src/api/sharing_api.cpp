@@ -63,7 +63,7 @@ KeelrtStatus keelrt_engine_from_file_copy(const char* path, const KeelrtEngineOp
         given(engine, "engine") = nullptr;
         const std::filesystem::path file = &given(path, "path");
         const Options chosen(options);
-        *engine = load_engine(read_source(os::snapshot_of_file(file), file, chosen.overrides), chosen).release();
+        *engine = load_engine(read_model_file(os::snapshot_of_file(file), file, chosen.overrides), chosen).release();
       },
       path);
 }

@@ -38,7 +38,7 @@ void set_row(KeelrtTensor& tensor, int64_t length, void* data, bool on_device, i
 Decoder::Decoder(session::Session& session, const Config& config)
     : session_(session), config_(config), can_rewind_(config.has_spare_rows) {
   const KeelrtTensorInfo& logits = output_named(session, config.logits);
-  logits_type_ = onnx::element_type(logits.dtype);
+  logits_type_ = element_type(logits.dtype);
   if (logits.rank > 0 && logits.shape[logits.rank - 1] >= 0 && logits.shape[logits.rank - 1] != config.vocabulary) {
     fail(ErrorCode::InvalidModel, "the model gives {} logits for each token, but vocab_size is {}",
          logits.shape[logits.rank - 1], config.vocabulary);
@@ -76,7 +76,7 @@ Decoder::Decoder(session::Session& session, const Config& config)
 void Decoder::add_state(const KeelrtTensorInfo& past, const std::string& present, bool grows) {
   State state{.input = inputs_.size() - 1,
               .output = outputs_.size(),
-              .dtype = onnx::element_type(past.dtype),
+              .dtype = element_type(past.dtype),
               .shape = {past.shape, past.shape + std::max(past.rank, 0)},
               .grows = grows};
   if (grows) {

@@ -5,8 +5,9 @@
 #include <deque>
 #include <limits>
 
+#include "frontend/strings.h"
 #include "generation/tensors.h"
-#include "onnx/format/strings.h"
+#include "session/onnx/onnx_source.h"
 
 namespace keel::generation {
 namespace {
@@ -52,7 +53,7 @@ class GraphWriter {
 
   onnx::Model finish() {
     model_.opset = model_.newest_opsets[""] = 18;
-    model_.strings = std::make_shared<onnx::StringTable>();
+    model_.strings = std::make_shared<StringTable>();
     model_.source.owner = names_;
     return std::move(model_);
   }
@@ -161,7 +162,8 @@ Sampler::Sampler(const session::Session& model, DType dtype, int64_t vocabulary,
                                   .cpu_isa = on_host ? model.info().kernels : nullptr};
   session::Options options(&given);
   options.gpu_budget = model.options().gpu_budget;
-  session_ = std::make_unique<session::Session>(sampling_model(dtype, vocabulary, sampling), std::move(options));
+  session_ = std::make_unique<session::Session>(
+      std::make_unique<session::OnnxSource>(sampling_model(dtype, vocabulary, sampling)), std::move(options));
 }
 
 bool Sampler::is_for(const KeelrtSampling& sampling) const {

@@ -3,7 +3,6 @@ include(${PROJECT_SOURCE_DIR}/cmake/Re2.cmake)
 keel_layer(onnx
   SOURCES
     format/constant_reader.cpp
-    format/declared_parts.cpp
     format/metadata.cpp
     format/model_reader.cpp
     format/model_size.cpp
@@ -11,10 +10,8 @@ keel_layer(onnx
     format/node_order.cpp
     format/other_formats.cpp
     format/random_seed.cpp
-    format/strings.cpp
     format/tensor_reader.cpp
     format/wire.cpp
-    import/call_journal.cpp
     import/callbacks.cpp
     import/custom_operators.cpp
     import/declared_items.cpp
@@ -28,11 +25,7 @@ keel_layer(onnx
     import/registry.cpp
     import/scope.cpp
     import/text_movement.cpp
-  USES keel_reference)
-
-# Runs look up every string here, so even a debug build optimises it.
-set_source_files_properties(format/strings.cpp PROPERTIES
-  COMPILE_OPTIONS "-O2;-isystem${KEELRT_BOOST_INCLUDE}" SKIP_PRECOMPILE_HEADERS ON)
+  USES keel_frontend keel_reference)
 
 add_library(keel_onnx_operators OBJECT
   operators/attention/attending.cpp

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "onnx/format/declared_parts.h"
+#include "frontend/declared_parts.h"
 #include "onnx/format/node_order.h"
 #include "onnx/import/scope.h"
 
@@ -43,7 +43,7 @@ Body::Body(const onnx::GraphProto& graph, int64_t opset, Arguments arguments, bo
 
 void Body::for_each_name_used(size_t step, FunctionRef<void(std::string_view)> visit) const {
   if (step < nodes().size()) return onnx::for_each_name_used(nodes()[step], visit);
-  for (const onnx::Whole& output : onnx::wholes_of(graph_.outputs)) visit(output.declared->name);
+  for (const Whole& output : wholes_of(graph_.outputs)) visit(output.declared->name);
 }
 
 bool Body::is_used_from(size_t node, std::string_view name) const {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "frontend/declared_parts.h"
 #include "ir/copy_value.h"
-#include "onnx/format/declared_parts.h"
 #include "onnx/import/declared_items.h"
 #include "onnx/import/import.h"
 #include "onnx/import/packed_sequence.h"
@@ -45,7 +45,7 @@ class PieceCompiler {
         if (!shorten() && !fix_more(Fixing::AllSizes)) throw;
       } catch (const Error& error) {
         if (!is_about_nodes(error) || reached_ == end_) throw;
-        const auto* need = dynamic_cast<const onnx::NeedsInputValues*>(&error);
+        const auto* need = dynamic_cast<const NeedsInputValues*>(&error);
         if (guesses_ != nullptr && need != nullptr && fix_values(need->inputs)) continue;
         if (reached_ == start_ && is_drivable()) return nullptr;
         // An error counts only once the run has reached its node, and its message can give the real sizes.
@@ -70,10 +70,10 @@ class PieceCompiler {
       }
     }
     InferredOutputs outputs;
-    for (const onnx::Declaration& output : body_.graph().outputs) {
+    for (const Declaration& output : body_.graph().outputs) {
       if (!scope.defines(output.name)) continue;
       const onnx::Item& item = scope.find(output.name);
-      if (item.is(onnx::Container::Tensor)) outputs[output.name] = {item.parts[0].type(), item.form.is_text};
+      if (item.is(Container::Tensor)) outputs[output.name] = {item.parts[0].type(), item.form.is_text};
     }
     return outputs;
   }
@@ -101,7 +101,7 @@ class PieceCompiler {
   }
 
   void fix_value(PartPattern& pattern, const Array& array) const {
-    if (pattern.constant || pattern.value || array.bytes() > onnx::kMostFixedBytes) return;
+    if (pattern.constant || pattern.value || array.bytes() > kMostFixedBytes) return;
     pattern.sizes = array.shape;
     pattern.value = workspace_.read(array);
   }
@@ -117,7 +117,7 @@ class PieceCompiler {
     return has_fixed;
   }
 
-  bool fix_for(const onnx::NeedsInputValues& need) {
+  bool fix_for(const NeedsInputValues& need) {
     bool has_fixed = fix_values(need.inputs);
     for (auto& [pattern, array, shape] : arguments_) {
       for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -162,7 +162,7 @@ class PieceCompiler {
   }
 
   Values model_outputs(onnx::Scope& scope, Piece& piece) const {
-    for (const onnx::Declaration& part : body_.graph().outputs) piece.output_names.emplace_back(part.name);
+    for (const Declaration& part : body_.graph().outputs) piece.output_names.emplace_back(part.name);
     return onnx::output_parts(scope.builder(), body_.graph(), scope.outputs_of(body_.graph()));
   }
 
@@ -172,7 +172,7 @@ class PieceCompiler {
       for (const std::string_view name : node.outputs) {
         if (!body_.is_used_from(end_, name)) continue;
         const onnx::Item& whole = scope.find(name);
-        onnx::Item item = whole.is(onnx::Container::Tuple) && !whole.parts.empty() ? onnx::packed(whole) : whole;
+        onnx::Item item = whole.is(Container::Tuple) && !whole.parts.empty() ? onnx::packed(whole) : whole;
         if (whole.presence) item.parts.push_back(whole.presence);
         PieceOutput& output = piece.outputs.emplace_back(name, item.form, static_cast<bool>(whole.presence));
         for (const Value& part : item.parts) {

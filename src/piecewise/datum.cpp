@@ -40,10 +40,8 @@ const Array& Datum::tensor() const {
   return parts[0];
 }
 
-bool Datum::is_sequence() const {
-  return form.container == onnx::Container::Sequence || form.container == onnx::Container::Tuple;
-}
+bool Datum::is_sequence() const { return form.container == Container::Sequence || form.container == Container::Tuple; }
 
-Datum tensor_datum(Array array, bool is_text) { return {{onnx::Container::Tensor, is_text}, {std::move(array)}}; }
+Datum tensor_datum(Array array, bool is_text) { return {{Container::Tensor, is_text}, {std::move(array)}}; }
 
 }  // namespace keel::piecewise

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/cancel.h"
-#include "onnx/format/declared_parts.h"
+#include "frontend/declared_parts.h"
 #include "onnx/import/declared_items.h"
 #include "onnx/import/scope.h"
 #include "piecewise/nested_nodes.h"
@@ -58,7 +58,7 @@ Datum datum_from(Workspace& workspace, const onnx::Form& form, bool is_optional,
   if (is_optional && parts.back().shape[0] == 0) return {};
   if (is_optional) parts.pop_back();
   // An input sequence may have a third part, which only tells what its table does.
-  if (form.container == onnx::Container::Sequence) parts.resize(2);
+  if (form.container == Container::Sequence) parts.resize(2);
   return normalised(workspace, {form, std::move(parts)});
 }
 
@@ -75,13 +75,13 @@ Names names_at_start(Body& body, Data inputs, const Names& outer) {
 void Interpreter::run_model(Body& body) {
   const runtime::Request& request = setting_.request;
   Names names{body};
-  for (const auto& [whole, first_part, part_count] : onnx::wholes_of(body.graph().inputs)) {
+  for (const auto& [whole, first_part, part_count] : wholes_of(body.graph().inputs)) {
     std::vector<Array> parts;
     for (size_t index = first_part; index < first_part + part_count; ++index) {
-      const onnx::Declaration& declared = body.graph().inputs[index];
+      const Declaration& declared = body.graph().inputs[index];
       const std::span<const int64_t> shape = request.input_shape(index);
-      Array& part = parts.emplace_back(workspace_.borrow(onnx::element_type(declared.element_type),
-                                                         {shape.begin(), shape.end()}, request.input(index)));
+      Array& part = parts.emplace_back(
+          workspace_.borrow(element_type(declared.element_type), {shape.begin(), shape.end()}, request.input(index)));
       for (size_t axis = 0; axis < shape.size(); ++axis)
         part.varying[axis] = !declared.shape || (axis < declared.shape->size() && (*declared.shape)[axis].size < 0);
     }
@@ -97,7 +97,7 @@ Data Interpreter::run_nested(Body& body, Data inputs, const Names& outer) {
   Names names = names_at_start(body, std::move(inputs), outer);
   run_steps(names);
   Data outputs;
-  for (const onnx::Declaration& output : body.graph().outputs) outputs.push_back(names.at(output.name));
+  for (const Declaration& output : body.graph().outputs) outputs.push_back(names.at(output.name));
   return outputs;
 }
 

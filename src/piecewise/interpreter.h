@@ -13,7 +13,7 @@ struct RunSetting {
   KeptMemory& kept_memory;
   runtime::Request& request;  // numbered as the model's inputs and outputs are
   std::vector<runtime::StepTiming>* timings = nullptr;
-  const Inspector* inspector = nullptr;
+  const PieceInspector* inspector = nullptr;
 };
 
 class Interpreter {

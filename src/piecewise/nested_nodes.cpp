@@ -6,7 +6,8 @@
 #include <limits>
 
 #include "base/checked.h"
-#include "onnx/import/call_journal.h"
+#include "frontend/call_journal.h"
+#include "onnx/import/callbacks.h"
 #include "onnx/import/registry.h"
 #include "onnx/operators/control/item_loop.h"
 #include "piecewise/interpreter.h"
@@ -21,7 +22,7 @@ struct Driven {
   [[nodiscard]] const onnx::NodeProto& node() const { return names.body.nodes()[index]; }
   [[nodiscard]] Workspace& workspace() const { return interpreter.workspace(); }
   [[nodiscard]] Datum input(size_t number) const { return number < inputs.size() ? inputs[number] : Datum(); }
-  [[nodiscard]] bool has_input(size_t number) const { return input(number).form.container != onnx::Container::Nothing; }
+  [[nodiscard]] bool has_input(size_t number) const { return input(number).form.container != Container::Nothing; }
 
   template <class T>
   [[nodiscard]] T attribute(std::string_view name, std::optional<T> otherwise = std::nullopt) const {
@@ -89,36 +90,36 @@ class ScanOutput {
 
 // For the outputs of a body from `first` on.
 std::vector<ScanOutput> scan_outputs(const Body& body, size_t first) {
-  const std::vector<onnx::Declaration>& outputs = body.graph().outputs;
+  const std::vector<Declaration>& outputs = body.graph().outputs;
   if (outputs.size() < first) fail(ErrorCode::InvalidModel, "its body has too few outputs");
   return std::vector<ScanOutput>(outputs.size() - first);
 }
 
 // One scan output of a loop that had no iteration. `inferred` completes its declaration, and may be null.
-Datum empty_scan_output(Workspace& workspace, const onnx::Declaration& declared, const InferredOutput* inferred) {
+Datum empty_scan_output(Workspace& workspace, const Declaration& declared, const InferredOutput* inferred) {
   Sizes shape{0};
   if (declared.shape) {
-    for (const onnx::DeclaredDim& axis : *declared.shape) shape.push_back(std::max<int64_t>(axis.size, 0));
+    for (const DeclaredDim& axis : *declared.shape) shape.push_back(std::max<int64_t>(axis.size, 0));
   } else if (inferred != nullptr) {
     for (const Dim& size : inferred->type.shape) shape.push_back(size.is_constant() ? size.value() : 0);
   }
   if (inferred != nullptr) return tensor_datum(workspace.allocate(inferred->type.dtype, shape), inferred->is_text);
   const int64_t type = declared.element_type;
-  const bool is_text = type == onnx::kStringType;
+  const bool is_text = type == kStringType;
   DType dtype = is_text ? DType::I64 : DType::F32;
-  if (!is_text && type != 0) dtype = onnx::element_type(type);
+  if (!is_text && type != 0) dtype = element_type(type);
   return tensor_datum(workspace.allocate(dtype, std::move(shape)), is_text);
 }
 
 // The body's last `count` outputs. `inputs` are such as its first iteration would have had.
 Data empty_scan_outputs(const Driven& node, Body& body, size_t count, Data inputs) {
   const auto declared = std::span(body.graph().outputs).last(count);
-  const auto is_whole = [](const onnx::Declaration& each) { return each.shape && each.element_type != 0; };
+  const auto is_whole = [](const Declaration& each) { return each.shape && each.element_type != 0; };
   InferredOutputs inferred;
   if (!std::ranges::all_of(declared, is_whole))
     inferred = node.interpreter.infer_nested(body, std::move(inputs), node.names);
   Data outputs;
-  for (const onnx::Declaration& each : declared) {
+  for (const Declaration& each : declared) {
     const auto found = inferred.find(each.name);
     outputs.push_back(empty_scan_output(node.workspace(), each, found != inferred.end() ? &found->second : nullptr));
   }
@@ -147,7 +148,7 @@ Data drive_loop(const Driven& node) {
   std::map<size_t, SequenceWriter> grown;
   const auto set_aside = [&](size_t i) {
     if (growth[i].inserts && carried[i].is_sequence())
-      grown[i].append(workspace, std::exchange(carried[i], {{onnx::Container::Tuple}, {}}));
+      grown[i].append(workspace, std::exchange(carried[i], {{Container::Tuple}, {}}));
   };
   for (size_t i = 0; i < carried.size(); ++i) set_aside(i);
 
@@ -284,22 +285,22 @@ Data drive_callback(const Driven& node) {
   std::vector<int64_t> types;
   for (const Datum& input : node.inputs) {
     types.push_back(0);
-    if (input.form.container == onnx::Container::Nothing) continue;
+    if (input.form.container == Container::Nothing) continue;
     const Tensor& tensor = inputs.emplace_back(node.workspace().read(input.tensor()).in_memory());
-    types.back() = input.form.is_text ? onnx::kStringType : static_cast<int64_t>(tensor.dtype());
+    types.back() = input.form.is_text ? kStringType : static_cast<int64_t>(tensor.dtype());
     step.bytes += static_cast<double>(tensor.bytes().size());
   }
   const auto kernel = node.interpreter.model().callbacks->kernel_for(node.node(), types);
-  const onnx::CallbackResults results = onnx::CallJournal::call(*kernel, inputs, false);
+  const CallbackResults results = CallJournal::call(*kernel, inputs, false);
   Data outputs(results.size());
   for (size_t i = 0; i < results.size(); ++i) {
-    const onnx::CallbackOutput& output = kernel->outputs[i];
+    const CallbackOutput& output = kernel->outputs[i];
     if (!output.is_used) continue;
     Array array = node.workspace().write(results[i]);
     for (size_t axis = 0; axis < array.shape.size(); ++axis)
       array.varying[axis] = !output.shape || output.shape->at(axis) < 0;
     step.bytes += static_cast<double>(array.bytes());
-    outputs[i] = tensor_datum(std::move(array), output.element_type == onnx::kStringType);
+    outputs[i] = tensor_datum(std::move(array), output.element_type == kStringType);
   }
   step.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   node.interpreter.note_host_step(kernel.get(), std::move(step));

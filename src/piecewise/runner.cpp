@@ -27,7 +27,8 @@ std::unique_ptr<Workspace> Runner::borrow() {
   return workspace;
 }
 
-bool Runner::run(runtime::Request& request, std::vector<runtime::StepTiming>* timings, const Inspector* inspector) {
+bool Runner::run(runtime::Request& request, std::vector<runtime::StepTiming>* timings,
+                 const PieceInspector* inspector) {
   // The names of values point into the model's mapped files, so those must not have changed.
   onnx::check_files_unchanged(host_.model);
   if (timings != nullptr) timings->clear();

@@ -14,21 +14,18 @@ namespace keel::piecewise {
 class Body;
 class Workspace;
 
-class Runner {
+class Runner final : public PieceRunner {
  public:
   explicit Runner(Host host);
-  ~Runner();
+  ~Runner() override;
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
-  // The request is numbered as the model's inputs and outputs are. Returns whether anything was compiled.
-  bool run(runtime::Request& request, std::vector<runtime::StepTiming>* timings, const Inspector* inspector);
-  // So that kernels are chosen anew. No run may be in progress.
-  void forget_bindings();
-  // Gives back the working memory that no run is using.
-  void release_memory();
-  // A piece that a run is using lasts until that ends.
-  void forget_pieces();
+  bool run(runtime::Request& request, std::vector<runtime::StepTiming>* timings,
+           const PieceInspector* inspector) override;
+  void forget_bindings() override;
+  void release_memory() override;
+  void forget_pieces() override;
 
  private:
   std::shared_ptr<Body> main_body();

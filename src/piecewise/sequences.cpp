@@ -6,9 +6,6 @@
 
 namespace keel::piecewise {
 
-using onnx::Container;
-using onnx::kShapeColumns;
-
 Datum normalised(Workspace& workspace, Datum datum) {
   if (!datum.is_sequence()) return datum;
   if (datum.parts.empty() || datum.parts[1].shape[0] == 0) return {{Container::Tuple}, {}};
@@ -20,9 +17,9 @@ Datum normalised(Workspace& workspace, Datum datum) {
   }
   const std::vector<int64_t> table = workspace.read(datum.parts[1]).integers();
   for (size_t row = 0; row < table.size(); row += kShapeColumns) {
-    if (table[row + onnx::kRankColumn] != table[onnx::kRankColumn]) return datum;
+    if (table[row + kRankColumn] != table[kRankColumn]) return datum;
   }
-  shape.emplace(table[onnx::kRankColumn], onnx::kVaries);
+  shape.emplace(table[kRankColumn], onnx::kVaries);
   return datum;
 }
 
@@ -34,7 +31,7 @@ SequenceReader::SequenceReader(Workspace& workspace, const Datum& sequence) : is
   int64_t start = 0;
   for (size_t row = 0; row < table_.size(); row += kShapeColumns) {
     starts_.push_back(start);
-    start += table_[row + onnx::kCountColumn];
+    start += table_[row + kCountColumn];
   }
 }
 
@@ -43,8 +40,8 @@ Datum SequenceReader::at(int64_t position) const {
     fail(ErrorCode::InvalidArgument, "the position {} is out of range for a sequence of length {}", position, length());
   if (position < 0) position += length();
   const auto row = table_.begin() + (position * kShapeColumns);
-  const auto sizes = row + onnx::kFirstSizeColumn;
-  Array element = elements_.view(starts_[position], Sizes(sizes, sizes + row[onnx::kRankColumn]));
+  const auto sizes = row + kFirstSizeColumn;
+  Array element = elements_.view(starts_[position], Sizes(sizes, sizes + row[kRankColumn]));
   element.varying.set();
   return tensor_datum(std::move(element), is_text_);
 }

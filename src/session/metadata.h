@@ -1,16 +1,17 @@
 // A model's metadata in the C API's form.
 #pragma once
 
+#include <utility>
 #include <vector>
 
+#include "frontend/metadata.h"
 #include "keelrt/model.h"
-#include "onnx/format/metadata.h"
 
 namespace keel::session {
 
-class Metadata {
+class RawMetadata {
  public:
-  explicit Metadata(const onnx::Model& model) : texts_(onnx::read_metadata(model)) {
+  explicit RawMetadata(Metadata texts) : texts_(std::move(texts)) {
     for (const auto& [key, value] : texts_.properties) properties_.push_back({key.c_str(), value.c_str()});
     raw_ = {texts_.producer_name.c_str(),
             texts_.producer_version.c_str(),
@@ -22,13 +23,13 @@ class Metadata {
             properties_.data(),
             properties_.size()};
   }
-  Metadata(const Metadata&) = delete;
-  Metadata& operator=(const Metadata&) = delete;
+  RawMetadata(const RawMetadata&) = delete;
+  RawMetadata& operator=(const RawMetadata&) = delete;
 
   [[nodiscard]] const KeelrtMetadata& raw() const { return raw_; }
 
  private:
-  onnx::Metadata texts_;
+  Metadata texts_;
   std::vector<KeelrtProperty> properties_;
   KeelrtMetadata raw_{};
 };

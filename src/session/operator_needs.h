@@ -22,7 +22,7 @@ struct StepWork {
 
 class OperatorNeeds {
  public:
-  // The module is as imported, so that each ONNX node's inputs and outputs are still values of it.
+  // The module is as imported, so that each model node's inputs and outputs are still values of it.
   explicit OperatorNeeds(const Module& module);
 
   // Replaces the work of a run's steps by their shares of what their nodes need, where that is clearly different.

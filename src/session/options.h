@@ -31,7 +31,7 @@ struct Options {
   std::shared_ptr<tuning::Choices> choices = std::make_shared<tuning::Choices>();  // of every plan of the engine
   void (*on_notice)(void* user_data, const char* message) = nullptr;
   void* user_data = nullptr;
-  const KeelrtOverrides* overrides = nullptr;  // the caller's memory, so a session drops it once it is applied
+  const KeelrtOverrides* overrides = nullptr;  // the caller's memory, so it is dropped once it is applied
   const KeelrtOperators* operators = nullptr;  // likewise
 };
 

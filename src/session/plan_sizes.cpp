@@ -38,7 +38,7 @@ bool is_met(const Guard& guard, SymbolValues symbols) {
 }  // namespace
 
 PlanSizes plan_sizes(const Plan* plan, const ValueList& declared, std::span<const KeelrtTensor> inputs) {
-  const auto is_one_tensor = [](const onnx::Whole& whole) { return whole.part_count == 1; };
+  const auto is_one_tensor = [](const Whole& whole) { return whole.part_count == 1; };
   declared.declarations().check_names(inputs);
   if (plan == nullptr || !std::ranges::all_of(declared.wholes(), is_one_tensor)) return {.fit = {0, 1}};
   PlanSizes sizes;

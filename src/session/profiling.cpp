@@ -47,11 +47,11 @@ void Session::judge_by_needs(std::span<const KeelrtTensor> inputs, std::span<Ste
   std::shared_ptr<const OperatorNeeds> needs = needs_.load();
   if (!needs) {
     try {
-      onnx::check_files_unchanged(model_);
+      source_->check_unchanged();
     } catch (const Error&) {
       return;  // the plan still runs, so it can still be profiled
     }
-    needs_ = needs = std::make_shared<const OperatorNeeds>(imported(*declared_specs(model_.graph)));
+    needs_ = needs = std::make_shared<const OperatorNeeds>(imported(*declared_specs(signature_)));
   }
   needs->judge(steps, sizes.symbols);
 }

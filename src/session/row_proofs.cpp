@@ -15,12 +15,12 @@ constexpr Range kProvedSizes{1, int64_t{1} << 24};
 constexpr size_t kMostProofs = 256;
 
 // Which of an output's parts has a row for each row of the batch, if any can.
-std::optional<size_t> part_with_rows(const onnx::Whole& output, const Graph& graph) {
-  const onnx::Declaration& declared = *output.declared;
+std::optional<size_t> part_with_rows(const Whole& output, const Graph& graph) {
+  const Declaration& declared = *output.declared;
   if (declared.is_optional) return std::nullopt;
-  if (declared.container == onnx::Container::Tensor) return output.first_part;
+  if (declared.container == Container::Tensor) return output.first_part;
   const bool has_fixed_keys = Ref(graph, graph.outputs[output.first_part]).is_constant();
-  if (declared.container == onnx::Container::Maps && has_fixed_keys) return output.first_part + 1;
+  if (declared.container == Container::Maps && has_fixed_keys) return output.first_part + 1;
   return std::nullopt;
 }
 
@@ -62,9 +62,9 @@ std::string RowProofs::fill_in_shapes(std::span<const KeelrtTensor> inputs, Ques
   if (declarations.size() == 0) return "the model has no inputs";
   for (size_t index = 0; index < declarations.size(); ++index) {
     const KeelrtTensorInfo& declared = declarations.all()[index];
-    const onnx::Declaration& whole = *inputs_.wholes()[index].declared;
+    const Declaration& whole = *inputs_.wholes()[index].declared;
     const auto fault = [&](std::string_view text) { return formatted("the input \"{}\" {}", declared.name, text); };
-    if (whole.container != onnx::Container::Tensor || whole.is_optional) return fault("is not a tensor");
+    if (whole.container != Container::Tensor || whole.is_optional) return fault("is not a tensor");
     const KeelrtTensor* given = declarations.find(inputs, index);
     if (given == nullptr && declared.rank < 0) return fault("has no declared rank");
     std::vector<int64_t>& shape =
@@ -107,7 +107,7 @@ std::vector<size_t> RowProofs::places_of(std::span<const char* const> outputs) c
 
 // A symbol lets the proof follow indices that count the rows, but fails where the model has its fixed size written in.
 RowProofs::Proof RowProofs::prove(const Question& question) const {
-  onnx::check_files_unchanged(model_);
+  source_.check_unchanged();
   std::vector<std::vector<int64_t>> any_batch = question.shapes;
   for (std::vector<int64_t>& shape : any_batch) shape.front() = -1;
   Proof proof = prove_at(question, any_batch);
@@ -116,17 +116,17 @@ RowProofs::Proof RowProofs::prove(const Question& question) const {
 }
 
 RowProofs::Proof RowProofs::prove_at(const Question& question, std::span<const std::vector<int64_t>> shapes) const {
-  Proof proof{question, batched_specs(model_.graph, shapes, kProvedSizes)};
+  Proof proof{question, batched_specs(source_.signature(), shapes, kProvedSizes)};
   const auto unproved = [&](const std::string& reason) {
     proof.facts = {reason, reason};
     return proof;
   };
   try {
-    Module module = onnx::import_model(model_, proof.specs.inputs, proof.specs.symbol_count);
+    Module module = source_.import(proof.specs);
     std::vector<ValueId> rows;
     std::vector<std::string> names;
     for (const size_t index : proof.question.outputs) {
-      const onnx::Whole& output = outputs_.wholes()[index];
+      const Whole& output = outputs_.wholes()[index];
       const std::optional<size_t> part = part_with_rows(output, module.graph);
       if (!part) return unproved(formatted("the output \"{}\" is not a tensor", output.declared->name));
       rows.push_back(module.graph.outputs[*part]);
@@ -135,7 +135,7 @@ RowProofs::Proof RowProofs::prove_at(const Question& question, std::span<const s
     module.graph.outputs = std::move(rows);
     module.graph = pruned(std::move(module.graph));
     proof.facts = passes::prove_rows_independent(module, proof.specs.inputs[0].type.shape[0], names);
-  } catch (const onnx::NeedsInputValues& need) {
+  } catch (const NeedsInputValues& need) {
     return unproved(need.what());
   } catch (const Error& error) {
     if (error.code() == ErrorCode::OutOfMemory || error.code() == ErrorCode::Cancelled) throw;

@@ -12,13 +12,14 @@
 
 #include "keelrt/batching.h"
 #include "session/io/value_signature.h"
+#include "source/source.h"
 
 namespace keel::session {
 
 class RowProofs {
  public:
-  RowProofs(const onnx::Model& model, const ValueList& inputs, const ValueList& outputs)
-      : model_(model), inputs_(inputs), outputs_(outputs) {}
+  RowProofs(const Source& source, const ValueList& inputs, const ValueList& outputs)
+      : source_(source), inputs_(inputs), outputs_(outputs) {}
 
   // As keelrt_engine_batching().
   KeelrtBatching find(std::span<const KeelrtTensor> inputs, std::span<const char* const> outputs);
@@ -34,7 +35,7 @@ class RowProofs {
   [[nodiscard]] Proof prove_at(const Question& question, std::span<const std::vector<int64_t>> shapes) const;
   KeelrtBatching answer(const std::string& why_not_independent, const std::string& why_no_batch_axis);
 
-  const onnx::Model& model_;
+  const Source& source_;
   const ValueList& inputs_;
   const ValueList& outputs_;
   std::mutex mutex_;

@@ -5,21 +5,20 @@
 
 #include "base/notice.h"
 #include "compiler/compile.h"
+#include "frontend/call_journal.h"
+#include "frontend/strings.h"
 #include "ir/example_sizes.h"
-#include "onnx/format/strings.h"
-#include "onnx/import/call_journal.h"
 #include "session/io/inferred_outputs.h"
 #include "tuning/recorded_kernel.h"
 
 namespace keel::session {
 
-Session::Session(onnx::Model model, Options options)
-    : model_(overridden(std::move(model), std::exchange(options.overrides, nullptr))),
+Session::Session(std::unique_ptr<const Source> source, Options options)
+    : source_(std::move(source)),
       options_(std::move(options)),
-      inputs_(model_.graph.inputs, "input"),
-      outputs_(model_.graph.outputs, "output") {
-  onnx::check_operators(model_);
-  const std::optional<InputSpecs> specs = declared_specs(model_.graph);
+      inputs_(signature_.inputs, "input"),
+      outputs_(signature_.outputs, "output") {
+  const std::optional<InputSpecs> specs = declared_specs(signature_);
   chosen_ = choose_backend(options_);
   device_ = chosen_.backend->device();
   output_memory_.emplace(device_, options_.gpu.ordinal);
@@ -35,16 +34,16 @@ Session::Session(onnx::Model model, Options options)
                            : "the model does not declare their ranks";
   try {
     if (specs) general_ = compile(*specs);
-  } catch (const onnx::NeedsInputValues& need) {
+  } catch (const NeedsInputValues& need) {
     why_not_general_ = need.what();
-    needs_pieces_ = dynamic_cast<const onnx::DecidedByData*>(&need) != nullptr;
+    needs_pieces_ = dynamic_cast<const DecidedByData*>(&need) != nullptr;
     // Such a model needs a whole plan for each size, whereas its pieces serve every size.
-    if (dynamic_cast<const onnx::SizeTooComplex*>(&need) != nullptr) variants_.keep_at_most(1);
+    if (dynamic_cast<const SizeTooComplex*>(&need) != nullptr) variants_.keep_at_most(1);
   }
-  if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(onnx::all_origins(model_));
-  pieces_ = std::make_unique<piecewise::Runner>(host_of_pieces());
+  if (!general_ && !options_.node_precisions.empty()) std::ignore = checked_precisions(source_->origins());
+  pieces_ = source_->piece_runner(host_of_pieces());
   if (general_ && output_values_.is_plain())
-    inferred_.emplace(session::inferred_outputs(model_.graph, general_->plan()), "output");
+    inferred_.emplace(session::inferred_outputs(signature_, general_->plan()), "output");
 }
 
 passes::Precisions Session::precisions_for(const std::vector<Origin>& origins) const {
@@ -68,8 +67,7 @@ ModelPlan Session::compile(Module module) const {
 ModelPlan Session::compile(Module module, const passes::Precisions& precisions) const {
   ModelPlan model = compiler::compile(std::move(module), precisions, *chosen_.backend, weights_);
   // The system maps the neighbours of each page that is read, so some come back after their weights were evicted.
-  os::evict_mapped(model_.source.bytes);
-  for (const auto& [location, file] : model_.data_files) os::evict_mapped(file.bytes);
+  source_->evict_weights();
   if (tuning::follow(model.plan, options_.choices)) has_tactics_ = true;
   return model;
 }
@@ -78,42 +76,45 @@ std::unique_ptr<runtime::Engine> Session::compile(const InputSpecs& specs) const
   try {
     return std::make_unique<runtime::Engine>(compile(imported(specs)), device_);
   } catch (const DimTooLarge& error) {
-    throw onnx::SizeTooComplex(error);
+    throw SizeTooComplex(error);
   }
 }
 
-piecewise::Host Session::host_of_pieces() {
+PieceHost Session::host_of_pieces() {
   const auto compile_piece = [this](const Module& module) {
     return std::make_unique<runtime::Engine>(compile(module, precisions_for(module.origins)), device_);
   };
   const auto copy = [this](const runtime::Memory& to, const runtime::Memory& from, int64_t bytes) {
     copier_.copy(*device_, to, from, bytes);
   };
-  return {model_, *device_, compile_piece, copy};
+  return {*device_, compile_piece, copy};
+}
+
+std::string Session::why_not_general(const Call& call) const {
+  return call.is_refuted_by_data() ? "their values give a tensor another rank" : why_not_general_;
 }
 
 void Session::notify_compiled(const Call& call) const {
-  const std::string cause = call.is_refuted_by_data() ? "their values give a tensor another rank" : why_not_general_;
-  options_.notify(notice_text(
-      formatted("this run compiled a plan for its inputs ({}), because {}", call.input_shapes_text(), cause),
-      "warm up with inputs like these"));
+  options_.notify(notice_text(formatted("this run compiled a plan for its inputs ({}), because {}",
+                                        call.input_shapes_text(), why_not_general(call)),
+                              "warm up with inputs like these"));
 }
 
 Module Session::imported(const InputSpecs& specs) const {
   const ExampleSizes example(specs.example);
-  return onnx::import_model(model_, specs.inputs, specs.symbol_count);
+  return source_->import(specs);
 }
 
 void Session::forget_bindings() {
   if (general_) general_->forget_bindings();
   variants_.forget_bindings();
-  pieces_->forget_bindings();
+  if (pieces_) pieces_->forget_bindings();
 }
 
 void Session::release_memory() {
   if (general_) general_->release_memory();
   variants_.release_memory();
-  pieces_->release_memory();
+  if (pieces_) pieces_->release_memory();
   defaults_.release_memory();
   output_memory_->release();
 }
@@ -128,7 +129,7 @@ void Session::run(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> 
   // What earlier runs left behind must not fail a run that would fit alone.
   if (general_) general_->finish_queued_runs();
   variants_.forget_plans();
-  pieces_->forget_pieces();
+  if (pieces_) pieces_->forget_pieces();
   defaults_.forget_sessions();
   release_memory();
   if (timings != nullptr) timings->clear();
@@ -139,16 +140,21 @@ void Session::run_once(std::span<const KeelrtTensor> inputs, std::span<KeelrtTen
                        std::vector<runtime::StepTiming>* timings, const Watchers& watchers) {
   if (const std::shared_ptr<Session> other = defaults_.session_for(inputs))
     return other->run_once(inputs, outputs, timings, watchers);
-  const onnx::RunStrings strings(*model_.strings);
+  const RunStrings strings(*signature_.strings);
   if (input_values_.is_plain() && output_values_.is_plain()) return run_parts(inputs, outputs, timings, watchers);
   run_converting(inputs, outputs, timings, watchers);
 }
 
 void Session::run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings) {
+  if (!pieces_) {
+    fail(ErrorCode::Unsupported,
+         "no one plan serves these inputs ({}), because {}, and this model cannot run in pieces",
+         call.input_shapes_text(), why_not_general(call));
+  }
   const Watchers& watchers = call.watchers();
   if (watchers.before_pieces != nullptr) watchers.before_pieces();
   if (watchers.variant_specs != nullptr) watchers.variant_specs->emplace();
-  onnx::CallJournal::rewind();
+  CallJournal::rewind();
   if (pieces_->run(call, timings, watchers.on_piece)) notify_compiled(call);
 }
 
@@ -157,8 +163,8 @@ void Session::run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTe
   Call call(inputs_, inputs, outputs_, outputs, *output_memory_);
   call.watch(watchers);
   // A run that is timed or probed calls back anew, so that each step has its real cost.
-  std::optional<onnx::CallJournal> journal;
-  if (model_.callbacks) {
+  std::optional<CallJournal> journal;
+  if (signature_.calls_back) {
     journal.emplace(timings == nullptr && watchers.probe == nullptr,
                     [this](int64_t bytes) { return output_memory_->allocate(bytes, false); });
   }

@@ -9,17 +9,16 @@
 
 #include "compiler/passes/precisions.h"
 #include "compiler/planning/uploaded_weights.h"
-#include "piecewise/runner.h"
+#include "session/defaults.h"
 #include "session/io/call.h"
 #include "session/io/copier.h"
 #include "session/io/input_specs.h"
 #include "session/io/value_signature.h"
 #include "session/metadata.h"
 #include "session/options.h"
-#include "session/overrides.h"
-#include "session/provenance.h"
 #include "session/row_proofs.h"
 #include "session/variants.h"
+#include "source/source.h"
 
 namespace keel::verify {
 struct Report;
@@ -32,7 +31,7 @@ struct StepWork;
 
 class Session {
  public:
-  Session(onnx::Model model, Options options);
+  Session(std::unique_ptr<const Source> source, Options options);
 
   [[nodiscard]] const KeelrtEngineInfo& info() const { return info_; }
   [[nodiscard]] const Declarations& inputs() const { return input_values_.declarations(); }
@@ -45,7 +44,7 @@ class Session {
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] const Backend& backend() const { return *chosen_.backend; }
   [[nodiscard]] Precision precision() const { return chosen_.precision; }
-  [[nodiscard]] const onnx::Model& model() const { return model_; }
+  [[nodiscard]] const Source& source() const { return *source_; }
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] RowProofs& row_proofs() { return row_proofs_; }
   [[nodiscard]] bool has_general_plan() const { return general_ != nullptr; }
@@ -72,8 +71,6 @@ class Session {
   keel::verify::Report verify(std::span<const KeelrtTensor> inputs, double tolerance);
   void copy(KeelrtTensor& to, const KeelrtTensor& from) { copier_.copy(*device_, to, from); }
 
-  Provenance provenance;
-
  private:
   class Verified;
   class VerifiedWhole;
@@ -88,7 +85,8 @@ class Session {
   [[nodiscard]] passes::Precisions precisions_for(const std::vector<Origin>& origins) const;
   // Fails if a node's precision names none of these.
   [[nodiscard]] passes::Precisions checked_precisions(const std::vector<Origin>& origins) const;
-  [[nodiscard]] piecewise::Host host_of_pieces();
+  [[nodiscard]] PieceHost host_of_pieces();
+  [[nodiscard]] std::string why_not_general(const Call& call) const;
   void notify_compiled(const Call& call) const;
   void run_in_pieces(Call& call, std::vector<runtime::StepTiming>* timings);
   keel::verify::Report verify_pieces(std::span<const KeelrtTensor> inputs, double tolerance);
@@ -103,16 +101,17 @@ class Session {
   void run_parts(std::span<const KeelrtTensor> inputs, std::span<KeelrtTensor> outputs,
                  std::vector<runtime::StepTiming>* timings, const Watchers& watchers);
 
-  onnx::Model model_;
+  std::unique_ptr<const Source> source_;
+  const Signature& signature_ = source_->signature();
   Options options_;
   Declarations inputs_;  // the tensors that the plans take and give
   Declarations outputs_;
-  ValueList input_values_{model_.graph.inputs, "input"};
-  ValueList output_values_{model_.graph.outputs, "output"};
+  ValueList input_values_{signature_.inputs, "input"};
+  ValueList output_values_{signature_.outputs, "output"};
   std::optional<Declarations> inferred_;
-  Defaults defaults_{model_, options_};
-  Metadata metadata_{model_};
-  RowProofs row_proofs_{model_, input_values_, output_values_};
+  Defaults defaults_{*source_, options_};
+  RawMetadata metadata_{source_->metadata()};
+  RowProofs row_proofs_{*source_, input_values_, output_values_};
   ChosenBackend chosen_;
   std::shared_ptr<Device> device_;
   KeelrtEngineInfo info_{};
@@ -125,7 +124,7 @@ class Session {
   Copier copier_;
   std::optional<OutputMemory> output_memory_;
   mutable compiler::UploadedWeights weights_;
-  std::unique_ptr<piecewise::Runner> pieces_;
+  std::unique_ptr<PieceRunner> pieces_;  // null if the source has none
 };
 
 }  // namespace keel::session

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "onnx/import/call_journal.h"
+#include "frontend/call_journal.h"
 #include "session/session.h"
 
 namespace keel::session {
@@ -49,12 +49,12 @@ bool Variants::serves(const Variant& variant, Call& call, std::vector<runtime::S
   if (timings != nullptr) timings->clear();
   for (const auto& [index, value] : variant.values) {
     if (!std::ranges::equal(call.input_shape(index), value.shape())) return false;
-    std::array<char, onnx::kMostFixedBytes> given{};
+    std::array<char, kMostFixedBytes> given{};
     copy_input(call, index, given.data(), std::ssize(value.bytes()));
     if (value.bytes() != std::string_view(given.data(), value.bytes().size())) return false;
   }
   if (call.watchers().variant_specs != nullptr) *call.watchers().variant_specs = variant.specs;
-  onnx::CallJournal::rewind();
+  CallJournal::rewind();
   return variant.engine->run(call, timings);
 }
 
@@ -68,15 +68,14 @@ bool Variants::run_new(Call& call, bool fixes_all, std::vector<runtime::StepTimi
 }
 
 std::shared_ptr<const Variants::Variant> Variants::compile(const Call& call, bool fixes_all) {
-  onnx::check_files_unchanged(session_.model());
-  InputSpecs specs =
-      specs_for(session_.model().graph, [&](size_t index) { return call.input_shape(index); }, fixes_all);
+  session_.source().check_unchanged();
+  InputSpecs specs = specs_for(session_.signature_, [&](size_t index) { return call.input_shape(index); }, fixes_all);
   Variant variant;
   while (!variant.engine) {
     try {
       variant.engine = session_.compile(specs);
-    } catch (const onnx::NeedsInputValues& need) {
-      const auto is_too_large = [&](int index) { return bytes_needed(call.tensor(index)) > onnx::kMostFixedBytes; };
+    } catch (const NeedsInputValues& need) {
+      const auto is_too_large = [&](int index) { return bytes_needed(call.tensor(index)) > kMostFixedBytes; };
       if (need.inputs.empty() || std::ranges::any_of(need.inputs, is_too_large)) return nullptr;
       for (const int index : need.inputs) {
         const std::span<const int64_t> shape = call.input_shape(index);

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "compiler/compile.h"
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 #include "session/io/input_parts.h"
 #include "session/session.h"
 #include "verify/verify.h"
@@ -55,7 +55,7 @@ class Session::VerifiedWhole final : public Verified {
 
   keel::verify::Tensors run(runtime::SegmentProbe& probe) override {
     std::vector<KeelrtTensor> outputs(session().outputs_.size());
-    started_ = declared_specs(session().model_.graph);
+    started_ = declared_specs(session().signature_);
     session().run_parts(inputs_, outputs, nullptr,
                         {.probe = &probe, .variant_specs = &started_, .before_pieces = [] { throw RunsInPieces(); }});
     keel::verify::Tensors tensors;
@@ -82,7 +82,7 @@ class Session::VerifiedWhole final : public Verified {
 
 class Session::VerifiedPiece final : public Verified {
  public:
-  VerifiedPiece(Session& session, const piecewise::RanPiece& piece) : Verified(session), piece_(piece) {}
+  VerifiedPiece(Session& session, const RanPiece& piece) : Verified(session), piece_(piece) {}
 
   keel::verify::Tensors run(runtime::SegmentProbe& probe) override {
     has_started_ = true;
@@ -96,7 +96,7 @@ class Session::VerifiedPiece final : public Verified {
   [[nodiscard]] std::string output_name(size_t index) const override { return piece_.output_names[index]; }
 
  private:
-  const piecewise::RanPiece& piece_;
+  const RanPiece& piece_;
   bool has_started_ = false;
 };
 
@@ -105,7 +105,7 @@ class Session::VerifiedPiece final : public Verified {
 keel::verify::Report Session::verify_pieces(std::span<const KeelrtTensor> inputs, double tolerance) {
   keel::verify::Report report;
   const auto agrees = [&] { return report.finding.verdict == keel::verify::Verdict::Agrees; };
-  const piecewise::Inspector check = [&](const piecewise::RanPiece& piece) {
+  const PieceInspector check = [&](const RanPiece& piece) {
     if (!agrees()) return;
     VerifiedPiece subject(*this, piece);
     const int64_t kernels_before = report.kernels_checked;
@@ -123,9 +123,9 @@ keel::verify::Report Session::verify_pieces(std::span<const KeelrtTensor> inputs
 
 keel::verify::Report Session::verify(std::span<const KeelrtTensor> inputs, double tolerance) {
   if (const std::shared_ptr<Session> other = defaults_.session_for(inputs)) return other->verify(inputs, tolerance);
-  onnx::check_files_unchanged(model_);
+  source_->check_unchanged();
   // One table serves the runs and the reference, so that equal strings get equal numbers.
-  const onnx::RunStrings strings(*model_.strings);
+  const RunStrings strings(*signature_.strings);
   std::optional<InputParts> parts;
   if (!input_values_.is_plain()) inputs = parts.emplace(input_values_, inputs).all();
   try {

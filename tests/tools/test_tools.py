@@ -132,6 +132,9 @@ def test_includes_point_one_way(tmp_path):
         "os/linux/file.cpp": "#include <unistd.h>",
         "ir/graph.h": '#include "base/error.h"',
         "backends/cuda/kernels/a.cu": "#include <cuda/atomic>",
+        "session/onnx/source.h": '#include "onnx/format/model.h"',
+        "session/io/call.h": '#include "onnx/format/model.h"',
+        "session/session.h": '#include "session/onnx/source.h"',
         "shape/up.h": '#include "ir/graph.h"',
         "runtime/across.h": '#include "ir/graph.h"',
         "plan/sneak.h": '#include "../ir/graph.h"',
@@ -141,7 +144,7 @@ def test_includes_point_one_way(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert {fault.split(":")[0].removeprefix(f"{tmp_path.name}/") for fault in faults(tmp_path)} == set(list(files)[4:])
+    assert {fault.split(":")[0].removeprefix(f"{tmp_path.name}/") for fault in faults(tmp_path)} == set(list(files)[5:])
 
 
 class TestEnvironment:

@@ -12,3 +12,6 @@ endif()
 
 keel_test(probes SOURCES host_test.cpp USES keel_diagnose)
 add_test(NAME probes COMMAND keel_probes_test)
+
+keel_test(source SOURCES source_test.cpp USES keel_session)
+add_test(NAME source COMMAND keel_source_test)

@@ -1,7 +1,7 @@
 // Decodes the constants of a model: tensors of numbers, tensors of strings, and sparse tensors, which become dense.
 #pragma once
 
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 #include "onnx/format/tensor_reader.h"
 
 namespace keel::onnx {

@@ -1,25 +1,10 @@
-// What a model says about itself, which no computation needs.
+// Reads the fields of a ModelProto that only describe it.
 #pragma once
 
-#include <cstdint>
-#include <limits>
-#include <map>
-#include <string>
-
+#include "frontend/metadata.h"
 #include "onnx/format/model.h"
 
 namespace keel::onnx {
-
-struct Metadata {
-  std::string producer_name;
-  std::string producer_version;
-  std::string domain;
-  std::string description;
-  std::string graph_name;
-  std::string graph_description;
-  int64_t version = std::numeric_limits<int64_t>::max();
-  std::map<std::string, std::string> properties;
-};
 
 Metadata read_metadata(const Model& model);
 

@@ -12,15 +12,13 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "frontend/declaration.h"
 
 namespace keel::onnx {
 
 class Callbacks;
 struct GraphProto;
-class StringTable;
 
-// The element type of strings. A tensor of them holds their ids; see strings.h.
-constexpr int64_t kStringType = 8;
 // What the operators of ai.onnx.ml give for an unknown key, unless they name another string.
 constexpr std::string_view kUnusedLabel = "_Unused";
 
@@ -53,40 +51,6 @@ struct NodeProto {
   std::vector<std::string_view> inputs;  // an empty name is an input that was left out
   std::vector<std::string_view> outputs;
   std::vector<Attribute> attributes;
-};
-
-struct DeclaredDim {
-  int64_t size = -1;  // -1 if dynamic
-  std::string_view name;
-  std::string_view denotation;
-};
-
-// The kinds of values, and the tensors that stand for each.
-enum class Container : std::uint8_t {
-  Tensor,
-  Sequence,  // all its tensors' elements as one vector, and a table of their shapes
-  Map,       // a vector of keys and one of values
-  Maps,      // a sequence of maps with the same keys: those, and a row of values for each map
-  Other,     // only in declarations: a type that is not supported
-  Tuple,     // never in declarations: a sequence whose length is known, as its tensors
-  Nothing,   // never in declarations: an input that is left out, or an optional that never has a value
-};
-
-// The table of a Sequence has a row for each tensor: its rank, how many elements it has, and its sizes, then ones.
-constexpr int64_t kRankColumn = 0;
-constexpr int64_t kCountColumn = 1;
-constexpr int64_t kFirstSizeColumn = 2;
-constexpr int64_t kShapeColumns = kFirstSizeColumn + 12;
-
-// The element type and the shape are those of the innermost tensor.
-struct Declaration {
-  std::string_view name;
-  int64_t element_type = 0;  // 0 if it is not declared
-  std::optional<std::vector<DeclaredDim>> shape;
-  Container container = Container::Tensor;
-  bool is_optional = false;
-  int64_t key_type = 0;                      // of a map
-  std::shared_ptr<const Declaration> whole;  // the value that this is a part of; see declared_parts.h
 };
 
 struct GraphProto {
@@ -145,8 +109,5 @@ void check_files_unchanged(const Model& model);
 
 // A file that holds one TensorProto.
 NamedTensor read_tensor(const SharedBytes& source);
-
-// Fails with Unsupported, naming the type.
-DType element_type(int64_t number);
 
 }  // namespace keel::onnx

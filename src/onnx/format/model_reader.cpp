@@ -4,8 +4,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "frontend/declared_parts.h"
 #include "onnx/format/constant_reader.h"
-#include "onnx/format/declared_parts.h"
 #include "onnx/format/model.h"
 #include "onnx/format/model_size.h"
 #include "onnx/format/node_order.h"
@@ -336,7 +336,8 @@ Model read_model(SharedBytes source, const std::filesystem::path& path, const Da
   if (model.ir_version >= 4)
     std::ranges::copy_if(model.graph.inputs, std::back_inserter(model.overridable), has_default);
   std::erase_if(model.graph.inputs, has_default);
-  split_into_parts(model.graph);
+  split_into_parts(model.graph.inputs, true);
+  split_into_parts(model.graph.outputs, false);
   return model;
 }
 

@@ -133,14 +133,6 @@ std::optional<NamedTensor> placeholder_for(std::string_view message, const Initi
   return NamedTensor{fields.name, Tensor(checked_type(fields), fields.shape)};
 }
 
-DType element_type(int64_t number) {
-  if (const auto dtype = dtype_from_number(number)) return *dtype;
-  const std::map<int64_t, std::string_view> names{{8, "string"}, {14, "complex64"}, {15, "complex128"}};
-  const auto known = names.find(number);
-  fail(ErrorCode::Unsupported, "the element type {} is not supported",
-       known != names.end() ? std::string(known->second) : std::to_string(number));
-}
-
 NamedTensor TensorReader::read(std::string_view message) {
   const TensorFields fields = read_fields(message);
   try {

@@ -3,7 +3,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "onnx/format/declared_parts.h"
+#include "frontend/declared_parts.h"
 #include "onnx/format/node_order.h"
 #include "onnx/import/registry.h"
 

@@ -1,6 +1,6 @@
 #include "onnx/import/declared_items.h"
 
-#include "onnx/format/declared_parts.h"
+#include "frontend/declared_parts.h"
 #include "onnx/import/import.h"
 #include "onnx/import/packed_sequence.h"
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "base/host_function.h"
-#include "onnx/import/call_journal.h"
+#include "frontend/call_journal.h"
+#include "onnx/import/callbacks.h"
 #include "onnx/import/rank_guesser.h"
 #include "onnx/import/registry.h"
 

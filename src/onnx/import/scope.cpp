@@ -4,8 +4,8 @@
 #include <iterator>
 #include <utility>
 
+#include "frontend/declared_parts.h"
 #include "ir/copy_value.h"
-#include "onnx/format/declared_parts.h"
 #include "onnx/format/model_size.h"
 #include "onnx/import/callbacks.h"
 #include "onnx/import/lower_callback.h"

@@ -6,11 +6,11 @@
 #include <span>
 #include <string>
 
-#include "piecewise/host.h"
 #include "runtime/engine.h"
 #include "session/io/input_specs.h"
 #include "session/io/output_memory.h"
 #include "session/io/signature.h"
+#include "source/pieces.h"
 
 struct KeelrtOwner {
   std::shared_ptr<const void> memory;
@@ -29,7 +29,7 @@ struct Watchers {
   runtime::RunTimes* times = nullptr;
   std::optional<InputSpecs>* variant_specs = nullptr;  // set before each plan but the general one starts
   void (*before_pieces)() = nullptr;                   // called if no one plan serves the run
-  const piecewise::Inspector* on_piece = nullptr;
+  const PieceInspector* on_piece = nullptr;
 };
 
 // Checks the tensors when it is made. Unless commit() is called, it releases the outputs that it allocated.

@@ -3,12 +3,12 @@
 
 #include <vector>
 
-#include "onnx/format/model.h"
 #include "plan/plan.h"
+#include "source/source.h"
 
 namespace keel::session {
 
-// `plan` is the one for the graph's declared inputs. A declared size or name is never contradicted, only refined.
-std::vector<onnx::Declaration> inferred_outputs(const onnx::GraphProto& graph, const Plan& plan);
+// `plan` is the one for the declared inputs. A declared size or name is never contradicted, only refined.
+std::vector<Declaration> inferred_outputs(const Signature& signature, const Plan& plan);
 
 }  // namespace keel::session

@@ -3,23 +3,20 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 #include "shape/shape.h"
 
 namespace keel::session {
 namespace {
 
-using onnx::Container;
-using onnx::Declaration;
-
 std::string kind_text(int32_t dtype) {
   if (dtype == KEELRT_SEQUENCE || dtype == KEELRT_MAP) return dtype == KEELRT_MAP ? "a map" : "a sequence";
-  return dtype == KEELRT_NONE ? "no value" : formatted("a tensor({})", onnx::element_type_text(dtype));
+  return dtype == KEELRT_NONE ? "no value" : formatted("a tensor({})", element_type_text(dtype));
 }
 
 [[noreturn]] void refuse(const Declaration& input, std::string_view given) {
   fail(ErrorCode::InvalidArgument, "the input \"{}\" was given {}; the model declares {}", input.name, given,
-       onnx::type_text(input));
+       type_text(input));
 }
 
 // The host array of a value that must have this dtype.
@@ -37,7 +34,7 @@ std::span<const T> array_of(const Declaration& input, const KeelrtTensor& value,
   return {static_cast<const T*>(value.data), count};
 }
 
-DType stored_type(int64_t declared) { return declared == KEELRT_STRING ? DType::I64 : onnx::element_type(declared); }
+DType stored_type(int64_t declared) { return declared == KEELRT_STRING ? DType::I64 : element_type(declared); }
 
 // Over the caller's memory, unless it holds strings.
 Tensor elements_of(const Declaration& input, const KeelrtTensor& value, int64_t dtype) {
@@ -46,7 +43,7 @@ Tensor elements_of(const Declaration& input, const KeelrtTensor& value, int64_t 
   if (dtype != KEELRT_STRING) return {stored, shape, {bytes_of(input, value, dtype, size_of(stored))}};
   const std::span<const KeelrtString> texts = array_of<KeelrtString>(input, value, dtype);
   const Tensor ids(stored, shape);
-  onnx::StringTable& strings = onnx::RunStrings::current();
+  StringTable& strings = RunStrings::current();
   strings.expect(std::ssize(texts));
   std::ranges::transform(texts, ids.elements<int64_t>().begin(), [&](const KeelrtString& text) {
     if (text.data == nullptr && text.size != 0) refuse(input, "a string whose pointer is null");
@@ -90,7 +87,7 @@ void InputParts::add(Tensor part) {
   held_.push_back(std::move(part));
 }
 
-void InputParts::add_absent(const ValueList& declared, const onnx::Whole& whole) {
+void InputParts::add_absent(const ValueList& declared, const Whole& whole) {
   if (whole.declared->container == Container::Sequence) {
     add_sequence(*whole.declared, {});
     return;
@@ -98,9 +95,9 @@ void InputParts::add_absent(const ValueList& declared, const onnx::Whole& whole)
   for (size_t index = 0; index + 1 < whole.part_count; ++index) {
     const Declaration& part = declared.part(whole.first_part + index);
     std::vector<int64_t> shape;
-    for (const onnx::DeclaredDim& axis : part.shape.value_or(std::vector<onnx::DeclaredDim>()))
+    for (const DeclaredDim& axis : part.shape.value_or(std::vector<DeclaredDim>()))
       shape.push_back(axis.size >= 0 ? axis.size : 1);
-    add(zeros(onnx::element_type(part.element_type), shape));
+    add(zeros(element_type(part.element_type), shape));
   }
 }
 
@@ -122,32 +119,32 @@ void InputParts::add_present(const Declaration& declared, const KeelrtTensor& va
 }
 
 void InputParts::add_sequence(const Declaration& declared, std::span<const KeelrtTensor> tensors) {
-  const Tensor table(DType::I64, {std::ssize(tensors), onnx::kShapeColumns});
+  const Tensor table(DType::I64, {std::ssize(tensors), kShapeColumns});
   std::ranges::fill(table.elements<int64_t>(), 1);
   std::vector<Tensor> elements;
   int64_t total = 0;
-  int64_t rank = onnx::kNoTensors;
+  int64_t rank = kNoTensors;
   for (const KeelrtTensor& tensor : tensors) {
     if (tensor.rank == KEELRT_LONG_SHAPE) refuse(declared, "a sequence with a long shape in it");
-    const std::span<int64_t> row = table.elements<int64_t>().subspan(elements.size() * onnx::kShapeColumns);
+    const std::span<int64_t> row = table.elements<int64_t>().subspan(elements.size() * kShapeColumns);
     const Tensor& element = elements.emplace_back(elements_of(declared, tensor, declared.element_type));
-    const auto fits = [](const onnx::DeclaredDim& axis, int64_t size) { return axis.size < 0 || axis.size == size; };
-    if (!onnx::is_given_rank(declared) && !std::ranges::equal(*declared.shape, element.shape(), fits)) {
+    const auto fits = [](const DeclaredDim& axis, int64_t size) { return axis.size < 0 || axis.size == size; };
+    if (!is_given_rank(declared) && !std::ranges::equal(*declared.shape, element.shape(), fits)) {
       fail(ErrorCode::InvalidArgument, "tensor {} of the input \"{}\" has shape {}, which is not the declared one",
            elements.size() - 1, declared.name, shape_text(element.shape()));
     }
-    row[onnx::kRankColumn] = tensor.rank;
-    row[onnx::kCountColumn] = element.size();
-    std::ranges::copy(element.shape(), row.begin() + onnx::kFirstSizeColumn);
+    row[kRankColumn] = tensor.rank;
+    row[kCountColumn] = element.size();
+    std::ranges::copy(element.shape(), row.begin() + kFirstSizeColumn);
     total = checked_add(total, element.size());
-    rank = rank == onnx::kNoTensors || rank == tensor.rank ? tensor.rank : onnx::kMixedRanks;
+    rank = rank == kNoTensors || rank == tensor.rank ? tensor.rank : kMixedRanks;
   }
   const Tensor all(stored_type(declared.element_type), {total});
   char* end = all.data();
   for (const Tensor& element : elements) end = std::ranges::copy(element.bytes(), end).out;
   add(all);
   add(table);
-  if (onnx::is_given_rank(declared)) add(scalar(rank));
+  if (is_given_rank(declared)) add(scalar(rank));
 }
 
 }  // namespace keel::session

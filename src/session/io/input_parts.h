@@ -1,13 +1,14 @@
 // A caller's inputs, taken apart into the tensors of numbers that the plan takes.
 #pragma once
 
+#include "base/tensor.h"
 #include "session/io/value_signature.h"
 
 namespace keel::session {
 
 class InputParts {
  public:
-  // Checks what is not a tensor of numbers. Strings get their ids from onnx::RunStrings.
+  // Checks what is not a tensor of numbers. Strings get their ids from RunStrings.
   InputParts(const ValueList& declared, std::span<const KeelrtTensor> given);
 
   // In the plan's order, without names.
@@ -15,9 +16,9 @@ class InputParts {
 
  private:
   void add(Tensor part);
-  void add_absent(const ValueList& declared, const onnx::Whole& whole);
-  void add_present(const onnx::Declaration& declared, const KeelrtTensor& value);
-  void add_sequence(const onnx::Declaration& declared, std::span<const KeelrtTensor> tensors);
+  void add_absent(const ValueList& declared, const Whole& whole);
+  void add_present(const Declaration& declared, const KeelrtTensor& value);
+  void add_sequence(const Declaration& declared, std::span<const KeelrtTensor> tensors);
 
   std::vector<Tensor> held_;
   std::vector<KeelrtTensor> parts_;

@@ -1,9 +1,6 @@
 #include "session/io/input_specs.h"
 
-#include <algorithm>
 #include <map>
-
-#include "onnx/format/node_order.h"
 
 namespace keel::session {
 namespace {
@@ -12,12 +9,12 @@ class SpecWriter {
  public:
   explicit SpecWriter(Range range = {0, kDimLimit}) : range_(range) {}
 
-  Shape& start(const onnx::Declaration& input) {
+  Shape& start(const Declaration& input) {
     try {
       if (input.element_type == 0)
         fail(ErrorCode::Unsupported,
              "it must be declared as a tensor, a sequence of tensors, a map, or an optional one of those");
-      return specs_.inputs.emplace_back(Type{onnx::element_type(input.element_type), {}}).type.shape;
+      return specs_.inputs.emplace_back(Type{element_type(input.element_type), {}}).type.shape;
     } catch (const Error& error) {
       throw error.at_node(formatted("input \"{}\"", input.name));
     }
@@ -50,44 +47,17 @@ class SpecWriter {
 // Some exporters name every dynamic axis so.
 std::string_view meaningful(std::string_view name) { return name == "?" || name == "None" || name == "-1" ? "" : name; }
 
-// For each name that the graph reads: a number for the one branch of an If that alone reads it, or else 0.
-std::map<std::string_view, int64_t> branches_reading(const onnx::GraphProto& graph) {
-  std::map<std::string_view, int64_t> readers;
-  int64_t branches = 0;
-  const auto reader = [&](int64_t branch) {
-    return [&readers, branch](std::string_view name) {
-      if (int64_t& known = readers.try_emplace(name, branch).first->second; known != branch) known = 0;
-    };
-  };
-  for (const onnx::NodeProto& node : graph.nodes) {
-    if (node.op_type != "If") continue;
-    for (const onnx::Attribute& attribute : node.attributes) {
-      if (const auto* nested = std::get_if<std::shared_ptr<const onnx::GraphProto>>(&attribute.value))
-        onnx::for_each_outer_name(**nested, reader(++branches));
-    }
-  }
-  if (readers.empty()) return readers;
-  for (const onnx::NodeProto& node : graph.nodes) {
-    if (node.op_type == "If") {
-      std::ranges::for_each(node.inputs, reader(0));
-    } else {
-      onnx::for_each_name_used(node, reader(0));
-    }
-  }
-  return readers;
-}
-
 }  // namespace
 
-std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph) {
+std::optional<InputSpecs> declared_specs(const Signature& signature) {
   SpecWriter writer;
   bool has_ranks = true;
-  std::map<std::string_view, int64_t> branches = branches_reading(graph);
-  for (const onnx::Declaration& input : graph.inputs) {
+  std::map<std::string_view, int64_t> branches = signature.branches;
+  for (const Declaration& input : signature.inputs) {
     Shape& shape = writer.start(input);
     has_ranks = has_ranks && input.shape;
     if (!input.shape) continue;
-    for (const onnx::DeclaredDim& dim : *input.shape) {
+    for (const DeclaredDim& dim : *input.shape) {
       const int64_t group = shape.empty() ? 0 : branches[input.name];
       shape.push_back(dim.size >= 0 ? dim.size : writer.symbol(meaningful(dim.name), group));
     }
@@ -95,14 +65,14 @@ std::optional<InputSpecs> declared_specs(const onnx::GraphProto& graph) {
   return has_ranks ? std::optional(writer.finish()) : std::nullopt;
 }
 
-InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool fixes_all) {
+InputSpecs specs_for(const Signature& signature, InputShapes shape_of, bool fixes_all) {
   SpecWriter writer;
-  for (size_t index = 0; index < graph.inputs.size(); ++index) {
-    const onnx::Declaration& input = graph.inputs[index];
+  for (size_t index = 0; index < signature.inputs.size(); ++index) {
+    const Declaration& input = signature.inputs[index];
     Shape& shape = writer.start(input);
     for (const int64_t size : shape_of(index)) {
       const bool is_declared = input.shape && shape.size() < input.shape->size();
-      const onnx::DeclaredDim declared = is_declared ? (*input.shape)[shape.size()] : onnx::DeclaredDim();
+      const DeclaredDim declared = is_declared ? (*input.shape)[shape.size()] : DeclaredDim();
       shape.push_back(
           fixes_all || size <= 1 || declared.size >= 0 ? size : writer.symbol_of_size(meaningful(declared.name), size));
     }
@@ -110,11 +80,11 @@ InputSpecs specs_for(const onnx::GraphProto& graph, InputShapes shape_of, bool f
   return writer.finish();
 }
 
-InputSpecs batched_specs(const onnx::GraphProto& graph, std::span<const std::vector<int64_t>> shapes, Range range) {
+InputSpecs batched_specs(const Signature& signature, std::span<const std::vector<int64_t>> shapes, Range range) {
   SpecWriter writer(range);
   const Dim batch = shapes[0][0] >= 0 ? shapes[0][0] : writer.symbol("", 0);
-  for (size_t index = 0; index < graph.inputs.size(); ++index) {
-    const onnx::Declaration& input = graph.inputs[index];
+  for (size_t index = 0; index < signature.inputs.size(); ++index) {
+    const Declaration& input = signature.inputs[index];
     Shape& shape = writer.start(input) = {batch};
     for (const int64_t size : std::span(shapes[index]).subspan(1)) {
       const std::string_view name = input.shape ? (*input.shape)[shape.size()].name : "";

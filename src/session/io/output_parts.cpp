@@ -5,18 +5,16 @@
 #include <utility>
 
 #include "base/checked.h"
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 #include "session/io/call.h"
 
 namespace keel::session {
 namespace {
 
-using onnx::Container;
-
 // One output, and all the memory that it points at.
 class Assembly {
  public:
-  KeelrtTensor assemble(const onnx::Declaration& declared, std::span<const KeelrtTensor> parts) {
+  KeelrtTensor assemble(const Declaration& declared, std::span<const KeelrtTensor> parts) {
     if (declared.is_optional && parts.back().shape[0] == 0) return {.dtype = KEELRT_NONE};
     if (declared.container == Container::Tensor) return elements(parts[0], declared.element_type);
     if (declared.container == Container::Sequence) return sequence(elements(parts[0], declared.element_type), parts[1]);
@@ -37,7 +35,7 @@ class Assembly {
       memory_.push_back(owner->memory);
       return part;
     }
-    const onnx::StringTable& strings = onnx::RunStrings::current();
+    const StringTable& strings = RunStrings::current();
     memory_.push_back(strings.characters());
     std::vector<KeelrtString>& array = string_arrays_.emplace_back();
     array.reserve(checked_product(shape_of(part)));
@@ -66,9 +64,9 @@ class Assembly {
     std::vector<KeelrtTensor> tensors;
     int64_t start = 0;
     for (int64_t index = 0; index < table.shape[0]; ++index) {
-      const int64_t* row = static_cast<const int64_t*>(table.data) + (index * onnx::kShapeColumns);
-      tensors.push_back(piece(all, start, std::span(row + onnx::kFirstSizeColumn, row[onnx::kRankColumn])));
-      start += row[onnx::kCountColumn];
+      const int64_t* row = static_cast<const int64_t*>(table.data) + (index * kShapeColumns);
+      tensors.push_back(piece(all, start, std::span(row + kFirstSizeColumn, row[kRankColumn])));
+      start += row[kCountColumn];
     }
     return list(KEELRT_SEQUENCE, std::move(tensors));
   }
@@ -90,11 +88,11 @@ OutputParts::OutputParts(const ValueList& declared, const Declarations& parts, s
   for (size_t index = 0; index < declared.wholes().size(); ++index) {
     KeelrtTensor* output = declared.declarations().find(wanted, index);
     if (output == nullptr) continue;
-    const onnx::Whole& whole = declared.wholes()[index];
-    const bool is_plain = onnx::is_plain(*whole.declared);
+    const Whole& whole = declared.wholes()[index];
+    const bool is_plain = keel::is_plain(*whole.declared);
     if (!is_plain && output->data != nullptr) {
       fail(ErrorCode::InvalidArgument, "the output \"{}\" is {}, which cannot be written into the caller's buffer",
-           whole.declared->name, onnx::type_text(*whole.declared));
+           whole.declared->name, type_text(*whole.declared));
     }
     requests_.push_back({output, {whole.declared, parts_.size(), whole.part_count}});
     for (size_t part = 0; part < whole.part_count; ++part) {
@@ -112,7 +110,7 @@ OutputParts::~OutputParts() {
 void OutputParts::deliver() {
   // First all that can fail.
   for (const auto& [output, whole] : requests_) {
-    if (onnx::is_plain(*whole.declared)) continue;
+    if (is_plain(*whole.declared)) continue;
     const auto assembly = std::make_shared<Assembly>();
     KeelrtTensor value = assembly->assemble(*whole.declared, all().subspan(whole.first_part, whole.part_count));
     value.owner = parts_[whole.first_part].owner;

@@ -15,13 +15,13 @@ class OutputParts {
   OutputParts& operator=(const OutputParts&) = delete;
 
   [[nodiscard]] std::span<KeelrtTensor> all() { return parts_; }
-  // After the run. Strings get their text from onnx::RunStrings.
+  // After the run. Strings get their text from RunStrings.
   void deliver();
 
  private:
   struct Request {
     KeelrtTensor* output = nullptr;
-    onnx::Whole whole;  // within parts_
+    Whole whole;  // within parts_
   };
 
   std::vector<Request> requests_;

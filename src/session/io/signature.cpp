@@ -32,10 +32,10 @@ int64_t* long_sizes(const KeelrtTensor& tensor) {
 
 }  // namespace
 
-Declarations::Declarations(const std::vector<onnx::Declaration>& declared, const char* role) : role_(role) {
-  for (const onnx::Declaration& each : declared) {
+Declarations::Declarations(const std::vector<Declaration>& declared, const char* role) : role_(role) {
+  for (const Declaration& each : declared) {
     Storage& stored = storage_.emplace_back(std::string(each.name));
-    for (const onnx::DeclaredDim& dim : each.shape.value_or(std::vector<onnx::DeclaredDim>())) {
+    for (const DeclaredDim& dim : each.shape.value_or(std::vector<DeclaredDim>())) {
       stored.shape.push_back(dim.size);
       stored.dim_names.emplace_back(dim.name);
     }

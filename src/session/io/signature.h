@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "frontend/declaration.h"
 #include "keelrt/keelrt.h"
-#include "onnx/format/model.h"
 
 namespace keel::session {
 
@@ -42,7 +42,7 @@ class Places {
 class Declarations {
  public:
   // `role` is "input" or "output".
-  Declarations(const std::vector<onnx::Declaration>& declared, const char* role);
+  Declarations(const std::vector<Declaration>& declared, const char* role);
   Declarations(const Declarations&) = delete;
   Declarations& operator=(const Declarations&) = delete;
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "base/host_function.h"
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 #include "onnx/import/node_context.h"
 
 namespace keel::onnx {

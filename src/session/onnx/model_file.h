@@ -8,7 +8,7 @@
 
 namespace keel::session {
 
-struct Source {
+struct ModelFile {
   onnx::Model model;
   int format_version = 0;  // 0 for an ONNX model
   archive::Recipe recipe;
@@ -19,8 +19,9 @@ struct Source {
 };
 
 // `path` is as for onnx::read_model(). The caller must apply `overrides`, since what they replace may be left unread.
-Source read_source(SharedBytes bytes, const std::filesystem::path& path, const KeelrtOverrides* overrides = nullptr);
-Source read_source(const std::filesystem::path& path, const KeelrtOverrides* overrides = nullptr);
+ModelFile read_model_file(SharedBytes bytes, const std::filesystem::path& path,
+                          const KeelrtOverrides* overrides = nullptr);
+ModelFile read_model_file(const std::filesystem::path& path, const KeelrtOverrides* overrides = nullptr);
 
 // The initializers that `overrides` replace. The names point into it, and it may be null.
 onnx::InitializerNames replaced_initializers(const KeelrtOverrides* overrides);

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace keel::onnx {
+namespace keel {
 
 class StringTable {
  public:
@@ -68,4 +68,4 @@ class RunStrings {
   RunStrings* outer_;
 };
 
-}  // namespace keel::onnx
+}  // namespace keel

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "frontend/callback.h"
 #include "keelrt/operators.h"
-#include "onnx/import/callbacks.h"
 
 namespace keel::session {
 
@@ -18,7 +18,7 @@ struct KeelrtCall {
   // For `create`, which gives no outputs.
   explicit KeelrtCall(keel::session::CallThreads threads) : threads_(threads) {}
   KeelrtCall(keel::session::CallThreads threads, std::span<const KeelrtNodeOutput> outputs,
-             std::span<const KeelrtTensor> inputs, const keel::onnx::ResultAllocator& allocate)
+             std::span<const KeelrtTensor> inputs, const keel::ResultAllocator& allocate)
       : threads_(threads), outputs_(outputs), inputs_(inputs), allocate_(&allocate), results_(outputs.size()) {}
 
   // The first failure stands.
@@ -29,7 +29,7 @@ struct KeelrtCall {
 
   // These two follow the callback, and throw its failure.
   void check() const;
-  keel::onnx::CallbackResults take_results(const std::vector<keel::onnx::CallbackOutput>& wanted);
+  keel::CallbackResults take_results(const std::vector<keel::CallbackOutput>& wanted);
 
  private:
   [[nodiscard]] const KeelrtNodeOutput& output(size_t index) const;
@@ -40,7 +40,7 @@ struct KeelrtCall {
   keel::session::CallThreads threads_;
   std::span<const KeelrtNodeOutput> outputs_;
   std::span<const KeelrtTensor> inputs_;
-  const keel::onnx::ResultAllocator* allocate_ = nullptr;
+  const keel::ResultAllocator* allocate_ = nullptr;
   std::vector<std::optional<keel::Tensor>> results_;
   std::optional<keel::Error> failure_;
 };

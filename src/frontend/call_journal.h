@@ -2,9 +2,9 @@
 // and another then starts from the beginning. A callback may have effects, so its results are replayed.
 #pragma once
 
-#include "onnx/import/callbacks.h"
+#include "frontend/callback.h"
 
-namespace keel::onnx {
+namespace keel {
 
 class CallJournal {
  public:
@@ -34,4 +34,4 @@ class CallJournal {
   int64_t room_;
 };
 
-}  // namespace keel::onnx
+}  // namespace keel

@@ -1,4 +1,5 @@
-// A caller's changes to a model: sizes and initializers that are replaced at load, and defaults that a run replaces.
+// The inputs that have a default. Defaults are compiled in as constants, so a run that gives some of them is served by
+// another session, in whose model those are ordinary inputs. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -7,24 +8,19 @@
 #include <utility>
 #include <vector>
 
-#include "keelrt/model.h"
 #include "session/io/signature.h"
 #include "session/options.h"
+#include "source/source.h"
 
 namespace keel::session {
 
 class Session;
 
-// `overrides` may be null.
-onnx::Model overridden(onnx::Model model, const KeelrtOverrides* overrides);
-
-// The inputs that have a default. Defaults are compiled in as constants, so a run that gives some of them is served by
-// another session, in whose model those are ordinary inputs. Thread-safe.
 class Defaults {
  public:
   // Both must outlive it.
-  Defaults(const onnx::Model& model, const Options& options)
-      : model_(model), options_(options), declared_(model.overridable, "input") {}
+  Defaults(const Source& source, const Options& options)
+      : source_(source), options_(options), declared_(source.signature().overridable, "input") {}
 
   [[nodiscard]] const Declarations& declared() const { return declared_; }
 
@@ -39,7 +35,7 @@ class Defaults {
  private:
   [[nodiscard]] std::shared_ptr<Session> compile(const std::vector<size_t>& replaced) const;
 
-  const onnx::Model& model_;
+  const Source& source_;
   const Options& options_;
   Declarations declared_;
   std::mutex mutex_;

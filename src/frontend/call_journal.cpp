@@ -1,10 +1,10 @@
-#include "onnx/import/call_journal.h"
+#include "frontend/call_journal.h"
 
 #include <utility>
 
 #include "os/memory.h"
 
-namespace keel::onnx {
+namespace keel {
 namespace {
 
 // A loop may call without end. The calls past this many bytes of results are made again.
@@ -46,4 +46,4 @@ void CallJournal::record(const CallbackKernel& kernel, const CallbackResults& re
   next_ = entries_.size();
 }
 
-}  // namespace keel::onnx
+}  // namespace keel

@@ -1,10 +1,10 @@
-#include "session/operators/kernel.h"
+#include "session/onnx/callback_kernel.h"
 
 #include <algorithm>
 #include <deque>
 
 #include "base/overloaded.h"
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 #include "session/io/signature.h"
 #include "shape/shape.h"
 
@@ -20,7 +20,7 @@ class TensorViews {
     return view;
   }
 
-  KeelrtTensor of_strings(const char* name, const Tensor& ids, const onnx::StringTable& strings) {
+  KeelrtTensor of_strings(const char* name, const Tensor& ids, const StringTable& strings) {
     std::vector<KeelrtString>& texts = strings_.emplace_back();
     texts.reserve(ids.size());
     for (const int64_t id : ids.elements<int64_t>()) {
@@ -42,7 +42,7 @@ class TensorViews {
 class NodeView {
  public:
   NodeView(const onnx::NodeProto& node, int64_t opset, std::span<const int64_t> input_types,
-           const std::vector<onnx::CallbackOutput>& declared, std::shared_ptr<const onnx::StringTable> strings)
+           const std::vector<CallbackOutput>& declared, std::shared_ptr<const StringTable> strings)
       : strings_(std::move(strings)) {
     for (const onnx::Attribute& attribute : node.attributes) attributes_.push_back(view_of(attribute));
     for (size_t i = 0; i < input_types.size(); ++i)
@@ -96,17 +96,17 @@ class NodeView {
         attribute.value);
   }
 
-  std::shared_ptr<const onnx::StringTable> strings_;
+  std::shared_ptr<const StringTable> strings_;
   std::deque<std::string> names_;
   std::vector<Tensor> tensors_;
   TensorViews views_;
   std::vector<KeelrtAttribute> attributes_;
 };
 
-class CallersKernel final : public onnx::CallbackKernel {
+class CallersKernel final : public CallbackKernel {
  public:
   CallersKernel(const KeelrtCallback& callback, CallThreads threads, std::unique_ptr<NodeView> node,
-                std::vector<onnx::CallbackOutput> declared)
+                std::vector<CallbackOutput> declared)
       : run_(callback.run),
         threads_(threads),
         node_(std::move(node)),
@@ -123,8 +123,7 @@ class CallersKernel final : public onnx::CallbackKernel {
     for (size_t index = 0; index < outputs.size(); ++index) settle(node_->outputs[index], outputs[index]);
   }
 
-  [[nodiscard]] onnx::CallbackResults run(std::span<const Tensor> given,
-                                          const onnx::ResultAllocator& allocate) const override {
+  [[nodiscard]] CallbackResults run(std::span<const Tensor> given, const ResultAllocator& allocate) const override {
     TensorViews views;
     std::vector<KeelrtTensor> inputs;
     inputs.reserve(node_->inputs.size());
@@ -133,7 +132,7 @@ class CallersKernel final : public onnx::CallbackKernel {
       if (dtype == KEELRT_NONE) {
         inputs.push_back({.name = name, .dtype = KEELRT_NONE});
       } else if (dtype == KEELRT_STRING) {
-        inputs.push_back(views.of_strings(name, *next++, onnx::RunStrings::current()));
+        inputs.push_back(views.of_strings(name, *next++, RunStrings::current()));
       } else {
         inputs.push_back(TensorViews::of_numbers(name, *next++));
       }
@@ -145,7 +144,7 @@ class CallersKernel final : public onnx::CallbackKernel {
 
  private:
   // Checks what the callback has promised, and fills in the defaults.
-  void settle(KeelrtNodeOutput& promise, onnx::CallbackOutput& output) const {
+  void settle(KeelrtNodeOutput& promise, CallbackOutput& output) const {
     const auto refuse = [&](const std::string& why) {
       fail(ErrorCode::OperatorFailed, "its output \"{}\" {}", promise.name, why);
     };
@@ -167,7 +166,7 @@ class CallersKernel final : public onnx::CallbackKernel {
       promise.dtype = first->dtype;
     }
     output.element_type = promise.dtype;
-    if (promise.dtype != KEELRT_STRING && output.is_used) onnx::element_type(promise.dtype);
+    if (promise.dtype != KEELRT_STRING && output.is_used) element_type(promise.dtype);
   }
 
   decltype(KeelrtCallback::run) run_;
@@ -181,9 +180,8 @@ class CallersKernel final : public onnx::CallbackKernel {
 onnx::KernelMaker kernel_maker(const KeelrtCallback& callback, const onnx::Model& model, CallThreads threads) {
   const auto imported = model.newest_opsets.find(domain_of(callback));
   const int64_t opset = imported != model.newest_opsets.end() ? imported->second : 0;
-  return [callback, opset, threads, strings = model.strings](const onnx::NodeProto& node,
-                                                             std::span<const int64_t> input_types,
-                                                             std::vector<onnx::CallbackOutput> outputs) {
+  return [callback, opset, threads, strings = model.strings](
+             const onnx::NodeProto& node, std::span<const int64_t> input_types, std::vector<CallbackOutput> outputs) {
     auto view = std::make_unique<NodeView>(node, opset, input_types, outputs, strings);
     return std::make_unique<CallersKernel>(callback, threads, std::move(view), std::move(outputs));
   };

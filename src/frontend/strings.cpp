@@ -1,4 +1,4 @@
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 
 #include <algorithm>
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace keel::onnx {
+namespace keel {
 namespace {
 
 thread_local RunStrings* innermost = nullptr;
@@ -103,4 +103,4 @@ StringTable& RunStrings::current() {
   return *innermost->table_;
 }
 
-}  // namespace keel::onnx
+}  // namespace keel

@@ -1,9 +1,10 @@
-#include "onnx/format/declared_parts.h"
+#include "frontend/declared_parts.h"
 
-#include <array>
 #include <deque>
 
-namespace keel::onnx {
+#include "base/format.h"
+
+namespace keel {
 namespace {
 
 class Splitter {
@@ -53,7 +54,16 @@ class Splitter {
   std::vector<Declaration>& parts_;
 };
 
-void split_list(std::vector<Declaration>& values, bool are_inputs) {
+}  // namespace
+
+bool is_plain(const Declaration& value) {
+  return value.container == Container::Tensor && !value.is_optional && value.element_type != kStringType;
+}
+
+// Writers often declare scalars where they mean any shape.
+bool is_given_rank(const Declaration& input) { return !input.shape || input.shape->empty(); }
+
+void split_into_parts(std::vector<Declaration>& values, bool are_inputs) {
   std::vector<Declaration> parts;
   for (const Declaration& value : values) {
     const bool is_refused = value.container == Container::Other || (are_inputs && value.container == Container::Maps);
@@ -68,20 +78,6 @@ void split_list(std::vector<Declaration>& values, bool are_inputs) {
   values = std::move(parts);
 }
 
-}  // namespace
-
-bool is_plain(const Declaration& value) {
-  return value.container == Container::Tensor && !value.is_optional && value.element_type != kStringType;
-}
-
-// Writers often declare scalars where they mean any shape.
-bool is_given_rank(const Declaration& input) { return !input.shape || input.shape->empty(); }
-
-void split_into_parts(GraphProto& graph) {
-  split_list(graph.inputs, true);
-  split_list(graph.outputs, false);
-}
-
 std::vector<Whole> wholes_of(std::span<const Declaration> parts) {
   std::vector<Whole> wholes;
   for (size_t index = 0; index < parts.size(); ++index) {
@@ -92,22 +88,4 @@ std::vector<Whole> wholes_of(std::span<const Declaration> parts) {
   return wholes;
 }
 
-std::string element_type_text(int64_t element_type) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"undefined",      "float",      "uint8",          "int8",       "uint16",    "int16",
-       "int32",          "int64",      "string",         "bool",       "float16",   "double",
-       "uint32",         "uint64",     "complex64",      "complex128", "bfloat16",  "float8e4m3fn",
-       "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
-       "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"});
-  return std::string(kNames.at(element_type > 0 && element_type < std::ssize(kNames) ? element_type : 0));
-}
-
-std::string type_text(const Declaration& value) {
-  std::string text = formatted("tensor({})", element_type_text(value.element_type));
-  if (value.container == Container::Map || value.container == Container::Maps)
-    text = formatted("map({},{})", element_type_text(value.key_type), text);
-  if (value.container == Container::Sequence || value.container == Container::Maps) text = formatted("seq({})", text);
-  return value.is_optional ? formatted("optional({})", text) : text;
-}
-
-}  // namespace keel::onnx
+}  // namespace keel

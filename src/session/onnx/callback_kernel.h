@@ -1,7 +1,8 @@
 // A caller's callback as the kernel of one node.
 #pragma once
 
-#include "session/operators/call.h"
+#include "onnx/import/callbacks.h"
+#include "session/operator_call.h"
 
 namespace keel::session {
 

@@ -4,12 +4,11 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <vector>
 
-#include "onnx/format/model.h"
+#include "frontend/declaration.h"
 
-namespace keel::onnx {
+namespace keel {
 
 // In place of the rank of a sequence's tensors.
 constexpr int64_t kMixedRanks = -1;
@@ -19,7 +18,7 @@ bool is_plain(const Declaration& value);
 // Whether an input sequence has the part with the rank.
 bool is_given_rank(const Declaration& input);
 
-void split_into_parts(GraphProto& graph);
+void split_into_parts(std::vector<Declaration>& values, bool are_inputs);
 
 // A declared value, and where its parts lie in a graph's inputs or outputs.
 struct Whole {
@@ -30,8 +29,4 @@ struct Whole {
 
 std::vector<Whole> wholes_of(std::span<const Declaration> parts);
 
-// As ONNX writes them: "tensor(float)", "optional(seq(tensor(int64)))".
-std::string element_type_text(int64_t element_type);
-std::string type_text(const Declaration& value);
-
-}  // namespace keel::onnx
+}  // namespace keel

@@ -1,10 +1,10 @@
-#include "session/operators/call.h"
+#include "session/operator_call.h"
 
 #include <algorithm>
 
 #include "base/checked.h"
 #include "base/thread_pool.h"
-#include "onnx/format/strings.h"
+#include "frontend/strings.h"
 #include "session/arguments.h"
 #include "session/io/signature.h"
 #include "shape/shape.h"
@@ -56,7 +56,7 @@ void KeelrtCall::check_shape(size_t index, std::span<const int64_t> shape) const
 const Tensor& KeelrtCall::add_result(size_t index, std::span<const int64_t> shape) {
   check_shape(index, shape);
   if (results_[index]) keel::fail(ErrorCode::OperatorFailed, "its callback gave {} twice", label(index));
-  const DType dtype = output(index).dtype == KEELRT_STRING ? DType::I64 : onnx::element_type(output(index).dtype);
+  const DType dtype = output(index).dtype == KEELRT_STRING ? DType::I64 : element_type(output(index).dtype);
   const int64_t bytes = checked_mul(checked_product(shape), size_of(dtype));
   std::shared_ptr<void> memory = (*allocate_)(bytes);
   const std::string_view elements(static_cast<const char*>(memory.get()), bytes);
@@ -87,7 +87,7 @@ void KeelrtCall::set_output(size_t index, const KeelrtTensor& tensor) {
     std::copy_n(static_cast<const char*>(tensor.data), bytes, result.data());
     return;
   }
-  onnx::StringTable& strings = onnx::RunStrings::current();
+  StringTable& strings = RunStrings::current();
   strings.expect(result.size());
   std::ranges::transform(std::span(static_cast<const KeelrtString*>(tensor.data), result.size()),
                          result.elements<int64_t>().begin(), [&](const KeelrtString& text) {
@@ -106,9 +106,9 @@ void KeelrtCall::check() const {
   if (failure_) throw Error(*failure_);
 }
 
-onnx::CallbackResults KeelrtCall::take_results(const std::vector<onnx::CallbackOutput>& wanted) {
+CallbackResults KeelrtCall::take_results(const std::vector<CallbackOutput>& wanted) {
   check();
-  onnx::CallbackResults results(results_.size());
+  CallbackResults results(results_.size());
   for (size_t index = 0; index < results.size(); ++index) {
     if (!wanted[index].is_used) continue;
     std::optional<Tensor>& result = results_[index];

@@ -1,4 +1,4 @@
-#include "session/source.h"
+#include "session/onnx/model_file.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,7 +8,7 @@
 #include "onnx/import/custom_operators.h"
 #include "os/cpu.h"
 #include "session/arguments.h"
-#include "session/operators/kernel.h"
+#include "session/onnx/callback_kernel.h"
 
 namespace keel::session {
 namespace {
@@ -31,7 +31,7 @@ std::vector<std::string> add_operators(onnx::Model& model, const KeelrtOperators
 
 }  // namespace
 
-void Source::agree_with(Options& options) {
+void ModelFile::agree_with(Options& options) {
   if (!options.has_precision) options.gpu.precision = recipe.precision;
   recipe.precision = options.gpu.precision;
   options.node_precisions = recipe.node_precisions;
@@ -56,15 +56,15 @@ onnx::InitializerNames replaced_initializers(const KeelrtOverrides* overrides) {
   return names;
 }
 
-Source read_source(SharedBytes bytes, const std::filesystem::path& path, const KeelrtOverrides* overrides) {
+ModelFile read_model_file(SharedBytes bytes, const std::filesystem::path& path, const KeelrtOverrides* overrides) {
   if (!archive::is_engine_file(bytes.bytes))
     return {onnx::read_model(std::move(bytes), path, {}, replaced_initializers(overrides))};
   archive::EngineFile file = archive::read_engine_file(std::move(bytes));
   return {onnx::read_model(std::move(file.model), {}, file.data_files), file.version, std::move(file.recipe)};
 }
 
-Source read_source(const std::filesystem::path& path, const KeelrtOverrides* overrides) {
-  return read_source(os::map_file(path), path, overrides);
+ModelFile read_model_file(const std::filesystem::path& path, const KeelrtOverrides* overrides) {
+  return read_model_file(os::map_file(path), path, overrides);
 }
 
 uint64_t hash_of_model(const onnx::Model& model) {

@@ -3,17 +3,17 @@
 
 #include <span>
 
-#include "ir/graph.h"
-#include "session/source.h"
+#include "session/onnx/model_file.h"
+#include "session/onnx/onnx_source.h"
 
 namespace keel::session {
 
 struct Imported {
-  onnx::Model model;  // holds the module's constants
+  OnnxSource source;  // holds the module's constants
   Module module;
 };
 
 // Inputs, if there are any, fix every size. `options` gain what an engine file decides.
-Imported import_alone(Source source, Options& options, std::span<const KeelrtTensor> inputs);
+Imported import_alone(ModelFile file, Options& options, std::span<const KeelrtTensor> inputs);
 
 }  // namespace keel::session
