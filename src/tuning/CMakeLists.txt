@@ -4,6 +4,7 @@ keel_layer(tuning
     output_check.cpp
     profiles.cpp
     recorded_kernel.cpp
+    related_steps.cpp
     segment_replay.cpp
     tactic_search.cpp
     trial.cpp

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "tuning/body_choice.h"
+#include "tuning/related_steps.h"
 
 namespace keel::tuning {
 namespace {
@@ -12,41 +13,41 @@ namespace {
 // another size does not, so such a record is used only if the model agrees with it.
 constexpr double kNearWorkRatio = 1.5;
 constexpr size_t kNearRanks = 6;
+// At one size, a relative's work differs by the bytes of a bias, a residual or a mask.
+constexpr double kSameSizeWorkRatio = 1.25;
+
+double work_ratio(const Site& a, const Site& b) {
+  const auto [less, more] = std::minmax(a.work, b.work);
+  return static_cast<double>(more) / static_cast<double>(std::max<int64_t>(less, 1));
+}
+
+Dim main_results_of(const Step& step) {
+  const auto* composite = std::get_if<operation::Composite>(&step.operation);
+  return composite != nullptr && composite->results.size() > 1 ? product(composite->results[0].shape) : step.results;
+}
 
 }  // namespace
 
 RecordedKernel::RecordedKernel(Step& step, std::shared_ptr<const Choices> choices)
     : kernel_(std::move(step.kernel)),
       choices_(std::move(choices)),
-      operation_(hash_of(to_string(step.operation))),
+      text_(to_string(step.operation)),
+      operation_(hash_of(text_)),
       flops_(step.flops),
       bytes_(step.bytes),
-      results_(step.results) {
-  const auto note_plain_form = [this](auto product) {
-    if (!product.epilogue.is_late()) return;
-    product.epilogue.has_residual = false;
-    product.epilogue.role = ResidualRole::Addend;
-    plain_operation_ = hash_of(to_string(Operation(product)));
-    late_element_bytes_ = size_of(product.dtype);
-  };
-  if (const auto* matmul = std::get_if<operation::MatMul>(&step.operation)) note_plain_form(*matmul);
-  if (const auto* conv = std::get_if<operation::Conv>(&step.operation)) note_plain_form(*conv);
-}
+      results_(step.results),
+      main_results_(main_results_of(step)) {}
 
 Site RecordedKernel::site(SymbolValues symbols) const {
   return {operation_, flops_.evaluate(symbols) + bytes_.evaluate(symbols), results_.evaluate(symbols)};
 }
 
 std::unique_ptr<Launch> RecordedKernel::bind(SymbolValues symbols) const {
-  const Records& records = choices_->records;
-  if (records.empty()) return bind_default(symbols);
-  Site here = site(symbols);
-  if (late_element_bytes_ > 0 && !records.contains(here) && nearest(here) == nullptr)
-    here = {plain_operation_, here.work - (here.results * late_element_bytes_), here.results};
-  if (const auto found = records.find(here); found != records.end()) {
-    const Record& record = found->second;
-    if (auto launch = record.improves ? named(symbols, record.tactic, record.rank) : nullptr) return launch;
-  } else if (const Record* record = nearest(here); record != nullptr && record->improves) {
+  const auto [record, is_for_this_size] = advice(symbols);
+  if (record == nullptr || !record->improves) return bind_default(symbols);
+  if (is_for_this_size) {
+    if (auto launch = named(symbols, record->tactic, record->rank)) return launch;
+  } else {
     Launches best = tactics(symbols, kNearRanks);
     if (auto launch = take(best, record->tactic)) return launch;
     if (fits(*best.front())) return std::move(best.front());
@@ -54,13 +55,39 @@ std::unique_ptr<Launch> RecordedKernel::bind(SymbolValues symbols) const {
   return bind_default(symbols);
 }
 
+RecordedKernel::Advice RecordedKernel::advice(SymbolValues symbols) const {
+  const Records& records = choices_->records;
+  if (records.empty()) return {};
+  const Site here = site(symbols);
+  if (const auto found = records.find(here); found != records.end()) return {&found->second, true};
+  if (const Record* record = nearest(here)) return {record};
+  std::call_once(has_relatives_, [this] { relatives_ = hashes_of_relatives(text_); });
+  const int64_t results = main_results_.evaluate(symbols);
+  Advice nearby;
+  for (const uint64_t relative : relatives_) {
+    const Site there{relative, here.work, results};
+    if (const Record* record = of_same_size(there)) return {record, true};
+    if (nearby.record == nullptr) nearby.record = nearest(there);
+  }
+  return nearby;
+}
+
+const Record* RecordedKernel::of_same_size(const Site& site) const {
+  const Records& records = choices_->records;
+  for (auto each = records.lower_bound({site.operation}); each != records.end(); ++each) {
+    const auto& [other, record] = *each;
+    if (other.operation != site.operation) break;
+    if (other.results == site.results && work_ratio(site, other) <= kSameSizeWorkRatio) return &record;
+  }
+  return nullptr;
+}
+
 const Record* RecordedKernel::nearest(const Site& site) const {
   const Records& records = choices_->records;
   const Record* best = nullptr;
   double least_ratio = kNearWorkRatio;
   const auto consider = [&](const Site& other, const Record& record) {
-    const auto [less, more] = std::minmax(site.work, other.work);
-    const double ratio = static_cast<double>(more) / static_cast<double>(std::max<int64_t>(less, 1));
+    const double ratio = work_ratio(site, other);
     if (other.operation != site.operation || ratio > least_ratio) return;
     least_ratio = ratio;
     best = &record;

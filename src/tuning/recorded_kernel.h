@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,8 +21,8 @@ class RecordedKernel final : public Kernel {
   RecordedKernel(Step& step, std::shared_ptr<const Choices> choices);
 
   // The tactic on record for these sizes. For others, that of a record at about the same amount of work, if the
-  // kernel's estimate ranks it near the top here too. Failing both, the default. A product with a late residual and no
-  // record goes by those of the product without it.
+  // kernel's estimate ranks it near the top here too. A step with neither goes likewise by the records of its
+  // relatives (related_steps.h). Failing all that, the default.
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override;
 
   [[nodiscard]] Site site(SymbolValues symbols) const;
@@ -32,19 +34,28 @@ class RecordedKernel final : public Kernel {
   [[nodiscard]] std::unique_ptr<Launch> bind_default(SymbolValues symbols) const;
 
  private:
+  struct Advice {
+    const Record* record = nullptr;
+    bool is_for_this_size = false;
+  };
+
   [[nodiscard]] const TunableKernel& tunable() const { return static_cast<const TunableKernel&>(*kernel_); }
   [[nodiscard]] bool fits(const Launch& launch) const { return launch.workspace_bytes() <= choices_->workspace_limit; }
   [[nodiscard]] std::unique_ptr<Launch> take(Launches& launches, std::string_view tactic) const;
   [[nodiscard]] const Record* nearest(const Site& site) const;
+  [[nodiscard]] const Record* of_same_size(const Site& site) const;
+  [[nodiscard]] Advice advice(SymbolValues symbols) const;
 
   std::unique_ptr<Kernel> kernel_;
   std::shared_ptr<const Choices> choices_;
+  std::string text_;
   uint64_t operation_;
   Dim flops_;
   Dim bytes_;
   Dim results_;
-  uint64_t plain_operation_ = 0;    // without a late residual
-  int64_t late_element_bytes_ = 0;  // of that residual; 0 if there is none
+  Dim main_results_;  // without a composite's further results, such as row sums
+  mutable std::once_flag has_relatives_;
+  mutable std::vector<uint64_t> relatives_;  // most steps never need them
 };
 
 // Has each tunable kernel and each choice of a body follow them, in the plan and in those nested in it. Returns whether

@@ -177,10 +177,13 @@ def test_the_files_of_format_1_still_open(tmp_path):
     )
     assert "Input x: float32 4x3" in log
 
+    # What follows the cache's header is its one set of records, which the engine file holds too.
+    records = cache.read_bytes()[35:]
+    assert records.count(b"simulated gemm") == 4 and records in engine.read_bytes()
     rebuilt, log = build(engine, "--timing-cache", cache, name="rebuilt.plan")
-    assert "damaged" not in log and b"simulated GPU" in cache.read_bytes()
+    assert "damaged" not in log and records in cache.read_bytes()
     assert "untuned" not in keelrt("run", rebuilt, "--device", "cpu").stderr
-    assert b"simulated GPU" in rebuilt.read_bytes()
+    assert records in rebuilt.read_bytes()
 
 
 @pytest.mark.gpu

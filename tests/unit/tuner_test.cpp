@@ -232,24 +232,91 @@ TEST(Tuner, PassesOverARecordOfATacticThatIsGone) {
   EXPECT_EQ(reordered.run(), Names{"quick"});
 }
 
-TEST(Tuner, AGatedProductGoesByThePlainOnesRecordUntilItHasItsOwn) {
-  World world;
-  const auto choices = std::make_shared<tuning::Choices>();
-  const auto kernel_of = [&](const operation::Epilogue& epilogue, int64_t bytes) {
-    Step product{.operation = operation::MatMul{.batch = 1, .m = 2, .n = 4, .k = 1, .epilogue = epilogue},
-                 .kernel = std::make_unique<FakeKernel>(world, kImprovable.tactics),
-                 .results = 8,
-                 .flops = 16,
-                 .bytes = bytes};
-    return tuning::RecordedKernel(product, choices);
+// Steps of one symbolic size, and the tactics that they bind.
+class Relatives : public testing::Test {
+ protected:
+  struct Work {
+    int64_t results = 2;     // for each row
+    int64_t more_bytes = 0;  // likewise
   };
-  const tuning::RecordedKernel plain = kernel_of({}, 56);
-  const tuning::RecordedKernel gated = kernel_of({.has_residual = true, .role = ResidualRole::LateFactor}, 56 + 32);
-  const std::vector<int64_t> symbols{8};
-  choices->records[plain.site(symbols)] = {.tactic = "quick", .improves = true};
-  EXPECT_EQ(gated.bind(symbols)->name(), "quick");
-  choices->records[gated.site(symbols)] = {.tactic = "fair", .improves = true};
-  EXPECT_EQ(gated.bind(symbols)->name(), "fair");
+
+  tuning::RecordedKernel kernel_of(Operation operation, Work work) {
+    Step made{.operation = std::move(operation),
+              .kernel = std::make_unique<FakeKernel>(world_, many_tactics),
+              .results = rows * work.results,
+              .flops = rows * 16,
+              .bytes = rows * (24 + work.more_bytes) + 32};
+    return {made, choices_};
+  }
+  void record(const tuning::Site& site, const std::string& tactic) {
+    choices_->records[site] = {.tactic = tactic, .improves = true};
+  }
+  void record(Operation operation, int64_t size, const std::string& tactic) {
+    record(kernel_of(std::move(operation), {}).site(std::vector{size}), tactic);
+  }
+  std::string bound(Operation operation, int64_t size, Work work) {
+    return kernel_of(std::move(operation), work).bind(std::vector{size})->name();
+  }
+  [[nodiscard]] operation::MatMul matmul(const operation::Epilogue& epilogue, int64_t k = 4) const {
+    return {.batch = 1, .m = rows, .n = 2, .k = k, .epilogue = epilogue};
+  }
+
+  const Dim rows{Symbol{0, "batch", {0, kDimLimit}, true}};
+
+ private:
+  // The estimate ranks "far" too low for a record of another size to choose it.
+  static std::vector<FakeTactic> many_tactics(int64_t /*size*/) {
+    return {{"default"}, {"quick"}, {"fair"}, {"d"}, {"e"}, {"f"}, {"far"}};
+  }
+
+  World world_;
+  std::shared_ptr<tuning::Choices> choices_ = std::make_shared<tuning::Choices>();
+};
+
+TEST_F(Relatives, AStepGoesByTheMostAlikeUntilItHasItsOwnRecord) {
+  const operation::MatMul gated = matmul({.has_bias = true, .has_residual = true, .role = ResidualRole::LateFactor});
+  record(matmul({}, 8), 64, "d");
+  EXPECT_EQ(bound(gated, 64, {.more_bytes = 8}), "default");
+  record(matmul({.activation = {ActivationKind::Gelu}}), 64, "far");
+  EXPECT_EQ(bound(gated, 64, {.more_bytes = 8}), "far");
+  record(matmul({.has_bias = true}), 64, "quick");
+  EXPECT_EQ(bound(gated, 64, {.more_bytes = 8}), "quick");
+  record(gated, 64, "fair");
+  EXPECT_EQ(bound(gated, 64, {}), "fair");
+}
+
+TEST_F(Relatives, ARecordOfAnotherSizeNeedsTheEstimatesConsent) {
+  const operation::MatMul biased = matmul({.has_bias = true});
+  record(matmul({}), 64, "far");
+  record(matmul({}), 1000, "quick");
+  EXPECT_EQ(bound(biased, 65, {}), "default");
+  EXPECT_EQ(bound(biased, 1001, {}), "quick");
+  EXPECT_EQ(bound(biased, 300, {}), "default");
+}
+
+TEST_F(Relatives, StridedResultsAndAttentionFlagsAreOptions) {
+  operation::IntegerProduct conv{.conv = {.batch = rows + 1, .in_channels = 4, .out_channels = 2}};
+  record(conv, 8, "far");
+  record(conv.conv, 8, "fair");
+  conv.conv.epilogue.has_bias = true;
+  conv.conv.joined_channels = 64;
+  EXPECT_EQ(bound(conv, 8, {}), "far");
+  EXPECT_EQ(bound(conv.conv, 8, {}), "fair");
+
+  operation::Attention attention{
+      .batch = 1, .heads = 8, .queries = rows, .keys = rows, .bias = operation::HeadStrides{}};
+  record(attention, 8, "far");
+  attention.bias.reset();
+  attention.group = 4;
+  attention.window.ahead = 0;
+  EXPECT_EQ(bound(attention, 8, {.more_bytes = -4}), "far");
+}
+
+TEST_F(Relatives, ASiteOfTheFirstFormatServesItsStepAndItsRelatives) {
+  // As tests/cli/fixtures/format1.plan holds it.
+  record(tuning::Site{0x58650e9425308a89U, 352, 16}, "far");
+  EXPECT_EQ(bound(matmul({}), 8, {}), "far");
+  EXPECT_EQ(bound(matmul({.has_residual = true, .role = ResidualRole::LateAddend}), 8, {.more_bytes = 8}), "far");
 }
 
 TEST(Tuner, ARecordServesNearbySizesOnly) {
