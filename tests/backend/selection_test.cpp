@@ -145,6 +145,22 @@ TEST_P(Selection, ScatterCombines) {
   }
 }
 
+TEST_P(Selection, ScatterSumsOfEveryMagnitude) {
+  check(backend(), operation::Scatter{DType::F32, symbol(0), symbol(1), symbol(2), ReduceOp::Sum}, {{263, 3, 2001}},
+        [](Random& random, const Sizes& sizes) {
+          const Array indices = whole_numbers(random, DType::I64, sizes[2], 0, sizes[0] - 2);
+          Array data = whole_numbers(random, DType::F32, sizes[0] * sizes[1], -100, 100);
+          Array updates = whole_numbers(random, DType::F32, sizes[2] * sizes[1], -100, 100);
+          const auto scaled = [](double x, int64_t row) { return std::ldexp(x, static_cast<int>(row % 235) - 120); };
+          for (int64_t i = 0; i < data.size(); ++i) data.set(i, scaled(data.at(i), i / sizes[1]));
+          for (int64_t i = 0; i < updates.size(); ++i) {
+            const double infinity = i % 2 == 0 ? kInfinity : -kInfinity;
+            updates.set(i, i % 17 == 0 ? infinity : scaled(updates.at(i), indices.integer_at(i / sizes[1])));
+          }
+          return Inputs{data, indices, updates};
+        });
+}
+
 TEST_P(Selection, NonMaxSuppression) {
   for (const double threshold : {0.0, 0.25, 0.5, 1.0}) {
     SCOPED_TRACE(threshold);

@@ -9,9 +9,12 @@
 
 #include "backend/harness.h"
 #include "backend/oracles.h"
+#include "backends/cuda/ops/concat.h"
 #include "backends/cuda/ops/gemv.h"
+#include "backends/cuda/ops/group_norm.h"
 #include "backends/cuda/ops/image_conv.h"
 #include "backends/cuda/ops/makers.h"
+#include "backends/cuda/ops/plain_matmul.h"
 #include "backends/cuda/ops/product_tactics.h"
 #include "backends/cuda/ops/rowwise_matmul.h"
 #include "plan/tunable.h"
@@ -179,6 +182,17 @@ class Tactics : public BackendTest {
                  FunctionRef<double(int64_t)> oracle) {
     check_all(mode, op, inputs, Array(mode.dtype, outputs), mode.tolerance(2),
               [&](const Array& body) { return mismatch(body, oracle, cost, mode.tolerance(2)); });
+  }
+
+  // `wanted` ends with a margin of poison.
+  template <class Op>
+  void check_only_tactic(const Op& op, const Inputs& inputs, const Array& wanted) {
+    Bench bench(mode_of_float32(), inputs, wanted.dtype(), wanted.size() - Bench::kMargin);
+    cuda::KernelLoader loader(machine(mode_of_float32()));
+    const std::unique_ptr<Kernel> kernel = kernel_of(loader, op);
+    loader.load(cuda::Gpu::open(0));
+    const std::unique_ptr<Launch> launch = kernel->bind({});
+    expect_no(mismatch(bench.run(*launch), wanted), formatted("{}, {} elements", launch->name(), wanted.size()));
   }
 
   // Every tactic must give the same bytes.
@@ -539,8 +553,63 @@ TEST_P(Tactics, GroupNorm) {
       const Tolerance tolerance{.absolute = 5e-5, .relative = is_half(mode.dtype) ? 0x1p-7 : 2e-5};
       check_all(mode, op, inputs, Array(mode.dtype, x.size()), tolerance,
                 [&](const Array& body) { return mismatch(body, wanted, tolerance); });
+
+      const int64_t stride = columns + 8;
+      const Array bias = random.array(op.input, images * stride, -3, 3);
+      Array sum(DType::F64, x.size());
+      for (int64_t i = 0; i < x.size(); ++i)
+        sum.set(i, x.at(i) + bias.at((i / columns / pixels * stride) + (i % columns)));
+      const Array biased = expected_groups(op, {sum, inputs[1], inputs[2]});
+      check_all(mode, cuda::BiasedGroupNorm{op, stride}, {x, inputs[1], inputs[2], bias}, Array(mode.dtype, x.size()),
+                tolerance, [&](const Array& body) { return mismatch(body, biased, tolerance); });
     }
   });
+}
+
+TEST_P(Tactics, PlainMatMul) {
+  Random random;
+  for (const DType dtype : {DType::F64, DType::I32, DType::I64}) {
+    for (const auto& [batch, m, n, k] : {std::array<int64_t, 4>{1, 1, 1, 1}, {3, 33, 70, 37}, {2, 64, 31, 16}}) {
+      // Whole numbers, whose sums are exact in float64 and wrap in int32.
+      Array a(dtype, batch * m * k);
+      Array b(dtype, batch * n * k);
+      for (Array* each : {&a, &b}) {
+        for (int64_t i = 0; i < each->size(); ++i) each->set_integer(i, random.integer(-100000, 100000));
+      }
+      Array wanted(dtype, (batch * m * n) + Bench::kMargin);
+      for (int64_t i = 0; i < batch * m * n; ++i) {
+        double sum = 0;
+        for (int64_t j = 0; j < k; ++j) sum += a.at((i / n * k) + j) * b.at((((i / n / m * n) + (i % n)) * k) + j);
+        wanted.set_integer(i, static_cast<int64_t>(sum));
+      }
+      check_only_tactic(cuda::PlainMatMul{dtype, batch, m, n, k}, {a, b}, wanted);
+    }
+  }
+}
+
+TEST_P(Tactics, LongConcat) {
+  Random random;
+  for (const DType dtype : {DType::U8, DType::F16, DType::F32, DType::I64}) {
+    for (const auto& [rows, parts, step] : {std::array<int64_t, 3>{1, 7, 101}, {19, 300, 1}, {9, 11, 16}}) {
+      cuda::Concatenation op{dtype, rows};
+      Inputs inputs;
+      int64_t columns = 0;
+      for (int64_t part = 0; part < parts; ++part) {
+        const int64_t width = step * random.integer(0, 3);
+        op.columns.emplace_back(width);
+        inputs.emplace_back(random.array(dtype, rows * width, 0, 200));
+        columns += width;
+      }
+      Array wanted(dtype, (rows * columns) + Bench::kMargin);
+      for (int64_t row = 0, next = 0; row < rows; ++row) {
+        for (const std::optional<Array>& part : inputs) {
+          const int64_t width = part->size() / rows;
+          for (int64_t i = 0; i < width; ++i) wanted.copy_element(next++, *part, (row * width) + i);
+        }
+      }
+      check_only_tactic(op, inputs, wanted);
+    }
+  }
 }
 
 TEST_P(Tactics, Integers) {

@@ -43,11 +43,13 @@ keel_layer(cuda
     loops/scalar_code.cpp
     loops/schedule.cpp
     loops/value.cpp
+    ops/concat.cpp
     ops/depthwise.cpp
     ops/experts.cpp
     ops/group_norm.cpp
     ops/linear_attention.cpp
     ops/machine.cpp
+    ops/plain_matmul.cpp
     ops/recurrent.cpp
     ops/rows.cpp
     ops/selection.cpp
@@ -58,7 +60,9 @@ keel_layer(cuda
     patterns/dequantised_weights.cpp
     patterns/experts.cpp
     patterns/linear_attention.cpp
+    patterns/long_concats.cpp
     patterns/neighbours.cpp
+    patterns/odd_products.cpp
     patterns/patterns.cpp
     patterns/projections.cpp
     patterns/recurrent.cpp
@@ -74,7 +78,8 @@ keel_layer(cuda
   USES keel_compiler keel_nvidia)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
-foreach(family depthwise depthwise_tiles group_norm linear_attention merged_groups recurrent rows scan scatter sort nms)
+foreach(family concat depthwise depthwise_tiles group_norm linear_attention merged_groups plain_matmul recurrent rows
+    scan scatter sort nms)
   keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
 endforeach()
 keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)

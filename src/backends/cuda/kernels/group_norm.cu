@@ -28,6 +28,11 @@ struct Strip {
 
   KEEL_DEVICE int offset(int pixel) const { return (image * p.pixels + pixel) * p.channels + channel; }
 
+  KEEL_DEVICE Pack<T, kLanes> bias() const {
+    if (p.bias == nullptr) return {};
+    return Pack<T, kLanes>::load(static_cast<const T*>(p.bias) + image * p.bias_stride + channel);
+  }
+
   KEEL_DEVICE Batch load(unsigned first) const {
     Batch batch;
 #pragma unroll
@@ -62,6 +67,7 @@ KEEL_DEVICE float length_of(const GroupNormParams& p, int strip) {
 template <class T, int kLanes>
 KEEL_DEVICE void store_moments(const Strip<T, kLanes>& strip, float* to_means, float* to_squares) {
   const auto batch = strip.load(strip.strip);
+  const Pack<T, kLanes> bias = strip.bias();
   const Pack<T, kLanes> pivot = batch.packs[0];
   float sums[kLanes] = {};
   float squares[kLanes] = {};
@@ -76,7 +82,7 @@ KEEL_DEVICE void store_moments(const Strip<T, kLanes>& strip, float* to_means, f
 #pragma unroll
   for (int i = 0; i < kLanes; ++i) {
     squares[i] = fmaf(-sums[i] * share, sums[i], squares[i]);
-    sums[i] = fmaf(sums[i], share, pivot[i]);
+    sums[i] = fmaf(sums[i], share, pivot[i]) + bias[i];
   }
   Pack<float, kLanes>::store(to_means, sums);
   Pack<float, kLanes>::store(to_squares, squares);
@@ -121,7 +127,12 @@ KEEL_DEVICE Line line_of(float mean, float unit, float scale, float shift) {
 
 template <class Out, class In, int kLanes>
 KEEL_DEVICE void apply(const Strip<In, kLanes>& strip, const typename Strip<In, kLanes>::Batch& first,
-                       const Pack<float, kLanes>& factors, const Pack<float, kLanes>& offsets) {
+                       const Pack<float, kLanes>& factors, Pack<float, kLanes> offsets) {
+  if (strip.p.bias != nullptr) {
+    const Pack<In, kLanes> bias = strip.bias();
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) offsets.items[i] = fmaf(bias[i], factors[i], offsets[i]);
+  }
   strip.for_each(first, [&](int pixel, const Pack<In, kLanes>& x) {
     float values[kLanes];
 #pragma unroll

@@ -20,6 +20,8 @@ struct GroupNormParams {
   const float* scale = nullptr;
   const float* shift = nullptr;
   void* y = nullptr;
+  const void* bias = nullptr;  // [images, channels], of x's type: if present, x + bias is what is normalised
+  int bias_stride = 0;
   // [images, strips, channels]: each strip's mean, and its sum of squared deviations from that.
   float* means = nullptr;
   float* squares = nullptr;

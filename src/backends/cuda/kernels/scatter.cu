@@ -1,4 +1,5 @@
-// Scatter. Each element of the result has one writer, which meets duplicates in their order, so results repeat exactly.
+// Scatter. Each element of the result has one writer, which meets duplicates in their order, or else is a sum of
+// integers. So results repeat exactly.
 #include <type_traits>
 
 #include "backends/cuda/kernels/selection.cuh"
@@ -14,8 +15,10 @@ __device__ void claim(const ScatterParams& p, uint32_t update) {
 }
 
 // The fault lies in host memory, so only one thread reads it.
+__device__ void note_fault(const ScatterParams& p) { *p.halted = *static_cast<const volatile uint32_t*>(p.fault); }
+
 __device__ void prepare(const ScatterParams& p, uint32_t update) {
-  if (update == 0) *p.halted = *static_cast<const volatile uint32_t*>(p.fault);
+  if (update == 0) note_fault(p);
   const int64_t row = p.indices[update];
   if (p.claims != nullptr && is_row(p, row)) p.claims[row] = 0;
 }
@@ -81,6 +84,60 @@ __device__ void combine(const ScatterParams& p, uint32_t thread) {
   target = value;
 }
 
+constexpr uint32_t kInfinityBits = 0x7F800000;
+// What a sum holds instead if one of its terms is not finite. A NaN counts as both.
+constexpr unsigned long long kHasPlusInfinity = 1, kHasMinusInfinity = 2;
+
+// The power of two that turns terms up to this magnitude into integers of `bits` bits.
+__device__ int exponent_for(const ScatterSumParams& p, uint32_t largest) {
+  return p.bits + 126 - static_cast<int>(largest >> 23);
+}
+
+__device__ double power_of_two(int exponent) { return __hiloint2double((exponent + 1023) << 20, 0); }
+
+template <class Visit>
+__device__ void visit_term(const ScatterSumParams& p, uint32_t thread, const Visit& visit) {
+  const int64_t row = p.indices[thread / p.units];
+  const float term = static_cast<const float*>(p.updates)[thread];
+  if (is_row(p, row)) visit(static_cast<uint32_t>(row) * p.units + thread % p.units, term);
+}
+
+__device__ void clear_sum(const ScatterSumParams& p, uint32_t element) {
+  if (element == 0 && p.halted != nullptr) note_fault(p);
+  p.largest[element] = 0;
+  p.sums[element] = 0;
+}
+
+__device__ void scale_sum(const ScatterSumParams& p, uint32_t thread) {
+  visit_term(p, thread,
+             [&](uint32_t element, float term) { atomicMax(p.largest + element, __float_as_uint(term) << 1 >> 1); });
+}
+
+__device__ void add_to_sum(const ScatterSumParams& p, uint32_t thread) {
+  visit_term(p, thread, [&](uint32_t element, float term) {
+    const uint32_t largest = p.largest[element];
+    if (largest < kInfinityBits) {
+      atomicAdd(p.sums + element, __double2ll_rn(term * power_of_two(exponent_for(p, largest))));
+    } else if (!isfinite(term)) {
+      atomicOr(p.sums + element, (term < 0 ? 0 : kHasPlusInfinity) | (term > 0 ? 0 : kHasMinusInfinity));
+    }
+  });
+}
+
+__device__ void finish_sum(const ScatterSumParams& p, uint32_t element) {
+  if (p.halted != nullptr && *p.halted != 0) return;
+  const uint32_t largest = p.largest[element];
+  const unsigned long long sum = p.sums[element];
+  float value = static_cast<const float*>(p.data)[element];
+  if (largest >= kInfinityBits) {
+    if ((sum & kHasPlusInfinity) != 0) value += __uint_as_float(kInfinityBits);
+    if ((sum & kHasMinusInfinity) != 0) value -= __uint_as_float(kInfinityBits);
+  } else if (sum != 0) {
+    value = value + static_cast<long long>(sum) * power_of_two(-exponent_for(p, largest));
+  }
+  static_cast<float*>(p.y)[element] = value;
+}
+
 }  // namespace
 
 KEEL_FLAT_KERNEL(scatter_claim, ScatterParams, claim)
@@ -88,6 +145,10 @@ KEEL_FLAT_KERNEL(scatter_prepare, ScatterParams, prepare)
 KEEL_FLAT_KERNEL(scatter_update, ScatterParams, update_in_place)
 KEEL_FLAT_KERNEL(scatter_few, ScatterParams, update_few)
 KEEL_FLAT_KERNEL(scatter_replace, ScatterParams, replace)
+KEEL_FLAT_KERNEL(scatter_sum_clear, ScatterSumParams, clear_sum)
+KEEL_FLAT_KERNEL(scatter_sum_scale, ScatterSumParams, scale_sum)
+KEEL_FLAT_KERNEL(scatter_sum_add, ScatterSumParams, add_to_sum)
+KEEL_FLAT_KERNEL(scatter_sum_finish, ScatterSumParams, finish_sum)
 #define KEEL_TYPED(name, T) KEEL_FLAT_KERNEL(scatter_combine_##name, ScatterParams, combine<T>)
 KEEL_ARITHMETIC_TYPES(KEEL_TYPED)
 

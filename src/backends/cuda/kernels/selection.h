@@ -74,6 +74,15 @@ struct ScatterParams {
   ReduceOp combine = ReduceOp::Sum;
 };
 
+// Adds float32 updates in fixed point, where their order does not matter. Each element of y has a scale of its own,
+// which its largest update decides. scatter_sum_clear and scatter_sum_finish have a thread for each element of y, and
+// run before and after scatter_sum_scale and scatter_sum_add, which have one for each element of the updates.
+struct ScatterSumParams : ScatterParams {
+  uint32_t* largest = nullptr;  // the bits of a magnitude
+  unsigned long long* sums = nullptr;
+  int bits = 0;  // of each term
+};
+
 constexpr int kNmsThreads = 512;
 
 // nms has a block of kNmsThreads for each row.

@@ -1,10 +1,12 @@
 // Launches the kernels of kernels/group_norm.cu.
-#include "backends/cuda/kernels/group_norm.h"
+#include "backends/cuda/ops/group_norm.h"
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <utility>
 
+#include "backends/cuda/kernels/group_norm.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/simple_kernel.h"
 #include "base/checked.h"
@@ -19,7 +21,7 @@ constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kMostGridRows = 65535;
 
 struct NormSizes {
-  int64_t images, pixels, channels, groups;
+  int64_t images, pixels, channels, groups, bias_stride;
 };
 
 // How the one-launch form divides an image.
@@ -32,8 +34,9 @@ struct Bundling {
 
 class GroupNorm {
  public:
-  GroupNorm(KernelLoader& loader, const operation::Norm& norm)
+  GroupNorm(KernelLoader& loader, const operation::Norm& norm, std::optional<Dim> bias_stride)
       : norm_(norm),
+        bias_stride_(std::move(bias_stride)),
         lanes_(norm.columns.divisible_by(kGroupNormLanes) ? kGroupNormLanes : 1),
         machine_(loader.machine()),
         moments_(function(loader, formatted("group_moments_{}_{}", lanes_, type_tag(norm.input)))),
@@ -46,7 +49,8 @@ class GroupNorm {
   std::vector<BoundWork> operator()(SymbolValues symbols) const {
     const int64_t rows = norm_.rows.evaluate(symbols);
     const int64_t pixels = norm_.grouping->pixels.evaluate(symbols);
-    const NormSizes sizes{rows / pixels, pixels, norm_.columns.evaluate(symbols), norm_.grouping->groups};
+    const NormSizes sizes{rows / pixels, pixels, norm_.columns.evaluate(symbols), norm_.grouping->groups,
+                          bias_stride_ ? bias_stride_->evaluate(symbols) : 0};
     index_sized(checked_mul(rows, sizes.channels), "elements");
     std::vector<std::pair<double, BoundWork>> ways;
     for (const int64_t threads : {512, 256, 1024})
@@ -92,7 +96,8 @@ class GroupNorm {
   }
 
   [[nodiscard]] GroupNormParams params_of(const NormSizes& sizes, int64_t strips) const {
-    return {.threads = static_cast<int>(sizes.images * strips * sizes.channels / lanes_),
+    return {.bias_stride = static_cast<int>(sizes.bias_stride),
+            .threads = static_cast<int>(sizes.images * strips * sizes.channels / lanes_),
             .pixels = static_cast<int>(sizes.pixels),
             .channels = static_cast<int>(sizes.channels),
             .strips = product::make_divisor(strips),
@@ -103,11 +108,12 @@ class GroupNorm {
             .activation = norm_.grouping->activation};
   }
 
-  static GroupNormParams with_addresses(GroupNormParams params, Addresses operands) {
+  [[nodiscard]] GroupNormParams with_addresses(GroupNormParams params, Addresses operands) const {
     params.x = operands[0];
     params.scale = static_cast<const float*>(operands[1]);
     params.shift = static_cast<const float*>(operands[2]);
-    params.y = operands[3];
+    params.bias = bias_stride_ ? operands[3] : nullptr;
+    params.y = operands.back();
     return params;
   }
 
@@ -155,6 +161,7 @@ class GroupNorm {
   }
 
   operation::Norm norm_;
+  std::optional<Dim> bias_stride_;
   int64_t lanes_;
   Machine machine_;
   FunctionSlot moments_, lines_, apply_, whole_;
@@ -163,7 +170,11 @@ class GroupNorm {
 }  // namespace
 
 std::unique_ptr<Kernel> make_group_norm(KernelLoader& loader, const operation::Norm& norm) {
-  return tunable_kernel(GroupNorm(loader, norm));
+  return tunable_kernel(GroupNorm(loader, norm, std::nullopt));
+}
+
+std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const BiasedGroupNorm& op) {
+  return tunable_kernel(GroupNorm(loader, op.norm, op.bias_stride));
 }
 
 }  // namespace keel::cuda

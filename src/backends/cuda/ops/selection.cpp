@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "backends/cuda/ops/makers.h"
@@ -193,12 +194,55 @@ std::unique_ptr<Kernel> make_replacing(KernelLoader& loader, const operation::Sc
   });
 }
 
+class FixedPointSums {
+ public:
+  explicit FixedPointSums(KernelLoader& loader)
+      : clear_(loader.precompiled("scatter", Tier::Fma, "scatter_sum_clear")),
+        scale_(loader.precompiled("scatter", Tier::Fma, "scatter_sum_scale")),
+        add_(loader.precompiled("scatter", Tier::Fma, "scatter_sum_add")),
+        finish_(loader.precompiled("scatter", Tier::Fma, "scatter_sum_finish")) {}
+
+  // These passes visit all of y, and a sort costs little beside the additions if rows are long.
+  static bool beats_sorting(const ScatterParams& sizes) {
+    constexpr int64_t kLongestRow = 16;
+    constexpr int64_t kElementsPerUpdate = 16;
+    return sizes.update_count > kSortTile && sizes.units <= kLongestRow &&
+           int64_t{sizes.rows} * sizes.units <= kElementsPerUpdate * sizes.update_count;
+  }
+
+  [[nodiscard]] BoundWork bind(const ScatterParams& sizes) const {
+    const uint32_t count = sizes.rows * sizes.units;
+    const int64_t largest_bytes = count * int64_t{sizeof(uint32_t)};
+    return {"scatter sums", padded(sizeof(uint32_t)) + padded(largest_bytes) + (count * int64_t{sizeof(uint64_t)}),
+            [=, *this](CudaStream& stream, Addresses operands, void* workspace) {
+              ScatterSumParams params{with_operands(sizes, stream, operands, workspace)};
+              params.largest = static_cast<uint32_t*>(after(workspace, sizeof(uint32_t)));
+              params.sums = static_cast<unsigned long long*>(after(params.largest, largest_bytes));
+              params.bits = 63 - static_cast<int>(std::bit_width(sizes.update_count));
+              const auto launch = [&](const FunctionSlot& function, uint32_t threads) {
+                params.threads = threads;
+                launch_flat(stream, function, params);
+              };
+              launch(clear_, count);
+              launch(scale_, sizes.update_count * sizes.units);
+              launch(add_, sizes.update_count * sizes.units);
+              launch(finish_, count);
+            }};
+  }
+
+ private:
+  FunctionSlot clear_, scale_, add_, finish_;
+};
+
 std::unique_ptr<Kernel> make_combining(KernelLoader& loader, const operation::Scatter& scatter) {
   const Sorter sorter(loader, DType::I64, false);
   const FunctionSlot prepare = loader.precompiled("scatter", Tier::Fma, "scatter_prepare");
   const FunctionSlot combine = typed(loader, "scatter", "scatter_combine", scatter.dtype);
+  std::optional<FixedPointSums> sums;
+  if (scatter.dtype == DType::F32 && scatter.combine == ReduceOp::Sum) sums.emplace(loader);
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const ScatterParams sizes = scatter_sizes(scatter, symbols);
+    if (sums && FixedPointSums::beats_sorting(sizes)) return sums->bind(sizes);
     const int64_t order_bytes = sizes.update_count * int64_t{sizeof(int64_t)};
     return {"scatter sorted",
             padded(sizeof(uint32_t)) + padded(order_bytes) + Sorter::workspace_bytes(1, sizes.update_count),

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/kernels/group_norm.h"
+#include "backends/cuda/ops/group_norm.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/patterns/patterns.h"
 #include "compiler/passes/fuse.h"
@@ -65,6 +67,33 @@ class AddNormKind final : public OptionKind<operation::Norm> {
   op::Norm norm_;
 };
 
+class BiasedGroupNormKind final : public GpuKind {
+ public:
+  explicit BiasedGroupNormKind(const op::Norm& norm) : norm_(norm) {}
+
+  [[nodiscard]] std::string name() const override { return "biased_group_norm"; }
+  [[nodiscard]] std::string text(const operation::Composite& op) const override {
+    return keel::to_string(common(op)) + " +bias";
+  }
+  [[nodiscard]] std::optional<Operation> nearest(const operation::Composite& op) const override { return common(op); }
+  [[nodiscard]] bool reads_strided(size_t index, const operation::Operand& operand) const override {
+    return index == kBias && operand.strides[1] == 1 && operand.strides[0].divisible_by(kGroupNormLanes);
+  }
+  [[nodiscard]] std::unique_ptr<Kernel> make_kernel(KernelLoader& loader,
+                                                    const operation::Composite& op) const override {
+    return cuda::make_kernel(loader, BiasedGroupNorm{common(op), op.operands[kBias].strides[0]});
+  }
+
+ private:
+  static constexpr size_t kBias = 3;
+
+  [[nodiscard]] operation::Norm common(const operation::Composite& op) const {
+    return std::get<operation::Norm>(compiler::describe(norm_, op.operands, op.results));
+  }
+
+  op::Norm norm_;
+};
+
 class NeighbourFolder {
  public:
   NeighbourFolder(const Graph& graph, const passes::Fusion& fusion) : fusion_(fusion), readers_(graph) {}
@@ -72,7 +101,8 @@ class NeighbourFolder {
   Value folded(Rewriter& rewriter, Ref old) const {
     if (is_plain_conv(old) && old.input(operation::kResidual)) return enlarge_residual(rewriter, old);
     const auto* norm = old.as<op::Norm>();
-    return norm != nullptr && norm->groups == 0 ? add_in_norm(rewriter, old) : Value();
+    if (norm == nullptr) return {};
+    return norm->groups == 0 ? add_in_norm(rewriter, old) : add_in_group_norm(rewriter, old);
   }
 
  private:
@@ -129,6 +159,25 @@ class NeighbourFolder {
     const Values results = add_composite(std::make_shared<AddNormKind>(*norm.as<op::Norm>()), operands, body);
     if (keeps_sum) rewriter.replace(sum, results[0]);
     return results.back();
+  }
+
+  Value add_in_group_norm(Rewriter& rewriter, Ref norm) const {
+    const Ref sum = norm.input(0).unreshaped();
+    if (!sum.is_map(MapOp::Add) || sum.shape() != norm.shape() || readers_.count(sum) != 1) return {};
+    const Shape rows{norm.dim(0), norm.dim(-1)};
+    const Shape spread = spliced(rows, 1, 1, Shape(norm.rank() - 2, 1));
+    const size_t side = sum.input(0).shape() == norm.shape() ? 0 : 1;
+    if (sum.input(side).type() != sum.type() || !is_stored(sum.input(side)) || sum.input(1 - side).shape() != spread)
+      return {};
+    rewriter.builder().add_origins(sum.node()->origins);
+    Values operands = rewriter.inputs(norm);
+    operands[0] = rewriter(sum.input(side));
+    operands.push_back(reshape(rewriter(sum.input(1 - side)), rows));
+    const auto body = [&](const Values& x) {
+      const Value total = widened(x[0]) + widened(reshape(x[3], spread));
+      return Values{total.builder().add(norm.node()->op, {total, x[1], x[2]}, norm.type())};
+    };
+    return add_composite(std::make_shared<BiasedGroupNormKind>(*norm.as<op::Norm>()), operands, body)[0];
   }
 
   const passes::Fusion& fusion_;

@@ -25,9 +25,12 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
       {Typed, widen, is_op<op::Attention, op::Concat, op::Conv, op::MatMul>},
       {Typed, read_images_in_stems, is_op<op::Conv>},
       {Typed, fuse_projections, is_op<op::MatMul>},
+      {Typed, route_odd_matmuls, is_op<op::MatMul>},
+      {Legal, multiply_before_shifting, is_op<op::Conv>},
       {Legal, convolve_before_upsampling, is_op<op::Gather>},
       {Legal, fold_neighbours, is_op<op::Conv, op::Norm>},
       {Legal, share_dense_blocks, is_op<op::Concat>},
+      {Legal, join_long_concats, is_op<op::Concat>},
       {Gated, fold_rotary_embeddings, is_op<op::Attention>},
       {Gated, take_row_steps, is_op<op::Attention, op::Norm>},
   });
