@@ -10,6 +10,9 @@ Each figure comes from a process of its own, and the cache is one buffer for pas
   genai       onnxruntime-genai's greedy loop on KeelRT, on the CPU, after replace_onnxruntime()
   genai-peer  the same on ONNX Runtime
 
+A model that ends in `:concat` has the form of optimum's exports. Its cache grows, so each step's presents are new
+buffers that the next takes as its pasts; only `binding` and `peer` can run it.
+
 A model may also be the path of a folder that onnxruntime-genai's builder wrote. On the CPU, `mib` is the resident
 memory that the process has gained by the last token, and `peak_mib` the most that it gained.
 """
@@ -86,13 +89,19 @@ class BoundDecoder:
         start = time.perf_counter()
         self.session = self.engine.InferenceSession(case.folder / "model.onnx", options, providers=[provider])
         self.load_seconds = time.perf_counter() - start
-        self.pasts = self.session.get_inputs()[2:]
+        self.pasts = self.session.get_inputs()[2 : len(self.session.get_outputs()) + 1]
+        self.grows = self.session.get_inputs()[-1].name == "position_ids"
         self.real = np.float16 if "float16" in self.pasts[0].type else np.float32
         self.vocabulary = self.session.get_outputs()[0].shape[-1]
         self.room = 2 * case.context + TOKENS if case.context <= 512 else case.context + TOKENS
         self.ids = np.random.default_rng(0).integers(0, min(30000, self.vocabulary), (case.batch, self.room))
-        shape = case.batch, self.pasts[0].shape[1], self.room, config_of(case)["decoder"]["head_size"]
-        self.cache = [self.placed(np.zeros(shape, self.real)) for _ in self.pasts]
+        shape = (
+            case.batch,
+            self.pasts[0].shape[1],
+            0 if self.grows else self.room,
+            config_of(case)["decoder"]["head_size"],
+        )
+        self.cache = self.first_cache = [self.placed(np.zeros(shape, self.real)) for _ in self.pasts]
 
     def placed(self, array: Any) -> Any:
         return self.engine.OrtValue.ortvalue_from_numpy(array, self.case.device, 0)
@@ -100,18 +109,27 @@ class BoundDecoder:
     def bind_cache(self, binding: Any) -> None:
         for past, present, value in zip(self.pasts, self.session.get_outputs()[1:], self.cache, strict=True):
             binding.bind_ortvalue_input(past.name, value)
-            binding.bind_ortvalue_output(present.name, value)
+            if self.grows:
+                binding.bind_output(present.name, self.case.device)
+            else:
+                binding.bind_ortvalue_output(present.name, value)
 
     def step(self, first: int, end: int) -> tuple[float, Any]:
         binding = self.session.io_binding()
         binding.bind_cpu_input("input_ids", np.ascontiguousarray(self.ids[:, first:end]))
         binding.bind_cpu_input("attention_mask", np.ones((self.case.batch, end), np.int64))
         binding.bind_output("logits", self.case.device)
+        if self.grows:
+            binding.bind_cpu_input("position_ids", np.tile(np.arange(first, end), (self.case.batch, 1)))
         self.bind_cache(binding)
-        return milliseconds(lambda: self.session.run_with_iobinding(binding)), binding.get_outputs()[0]
+        elapsed = milliseconds(lambda: self.session.run_with_iobinding(binding))
+        logits, *presents = binding.get_outputs()
+        if self.grows:
+            self.cache = presents
+        return elapsed, logits
 
     def generate(self) -> Figures:
-        context = self.case.context
+        context, self.cache = self.case.context, self.first_cache
         prompt = self.step(0, context)[0]
         times, logits = zip(*(self.step(end - 1, end) for end in range(context + 1, context + TOKENS)), strict=True)
         return {"prompt_ms": prompt, "token_ms": statistics.median(times), "logit": float(logits[-1].numpy()[0, 0, 0])}
@@ -212,7 +230,7 @@ def page_rows(results: dict[tuple[str, int, int, str], Figures]) -> page.Rows:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="+", metavar="SIZE:WEIGHTS")
+    parser.add_argument("models", nargs="+", metavar="SIZE:WEIGHTS[:concat]")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["binding", "peer"])
     parser.add_argument("--context", nargs="+", type=int, default=[512])

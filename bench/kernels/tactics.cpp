@@ -1,4 +1,5 @@
-// Times every tactic of the GPU's MatMul, packed MatMul, Conv and Attention on a list of shapes, and prints CSV.
+// Times every tactic of the GPU's MatMul, packed MatMul, Conv and Attention, also with a cache, on a list of shapes,
+// and prints CSV.
 //
 //   keel_tactics SHAPES [--tier TIER] [--precision fp32|tf32|fp16|bf16|int8] [--best N]
 //
@@ -12,6 +13,7 @@
 #include <sstream>
 
 #include "backends/cuda/backend.h"
+#include "backends/cuda/ops/cached_attention.h"
 #include "backends/cuda/ops/gemv.h"
 #include "backends/cuda/patterns/patterns.h"
 #include "base/checked.h"
@@ -22,6 +24,7 @@ namespace {
 
 constexpr int kChain = 10;
 constexpr int kRepeats = 3;
+constexpr int64_t kMostSamples = 1024;
 constexpr double kNever = 1e30;
 constexpr int64_t kBufferBytes = int64_t{1} << 30;
 constexpr int64_t kEvictionBytes = 48 << 20;
@@ -31,6 +34,7 @@ struct Case {
   int64_t weights = 0;  // elements
   bool has_bias = false;
   bool has_residual = false;
+  int32_t cached = 0;  // the length of a cache once the step is done
 };
 
 struct PackedKind final : cuda::GpuKind {
@@ -44,6 +48,40 @@ struct PackedKind final : cuda::GpuKind {
 
   cuda::Projections op;
 };
+
+struct CachedKind final : cuda::GpuKind {
+  [[nodiscard]] std::string name() const override { return "cached_attention"; }
+  [[nodiscard]] std::unique_ptr<Kernel> make_kernel(cuda::KernelLoader& loader,
+                                                    const operation::Composite& op) const override {
+    CachedAttention form;
+    form.scale = 0.125F;
+    form.window.ahead = 0;
+    return cuda::make_kernel(loader, form, op);
+  }
+};
+
+// A step that fills a cache in place, from one projection and with rotary tables.
+Case cached_case(DType dtype, int64_t batch, int64_t heads, int64_t kv_heads, int64_t depth, int64_t length,
+                 int64_t tokens) {
+  const int64_t row = (heads + (2 * kv_heads)) * depth;
+  const auto projected = [&](int64_t count) {
+    return operation::Operand{dtype, {batch, tokens, count, depth}, {tokens * row, row, depth, 1}};
+  };
+  const operation::Operand cache{dtype, {batch, kv_heads, length, depth}};
+  const operation::Operand table{dtype, {length, depth / 2}};
+  operation::Composite op{.kind = std::make_shared<CachedKind>(),
+                          .operands = {projected(heads),
+                                       projected(kv_heads),
+                                       projected(kv_heads),
+                                       cache,
+                                       cache,
+                                       {DType::I32, {batch}},
+                                       table,
+                                       table},
+                          .results = {projected(heads), cache, cache}};
+  op.operands.resize(CachedAttention::kOperands, {.is_present = false});
+  return {.operation = op, .weights = 2 * batch * kv_heads * length * depth, .cached = static_cast<int32_t>(length)};
+}
 
 operation::Epilogue parse_epilogue(const std::string& letters) {
   const auto has = [&](char letter) { return letters.find(letter) != std::string::npos; };
@@ -121,6 +159,12 @@ Case parse_case(const std::string& line, DType dtype) {
     }
     return {attention, v[1] * v[3], epilogue.has_bias};
   }
+  if (kind == "cached" && has_sizes(6, 6) && dtype != DType::U8 && v[0] <= kMostSamples && v[1] % v[2] == 0 &&
+      v[3] % 16 == 0 && v[3] <= 256 && v[5] <= v[4]) {
+    require_room({v[0], v[1], v[3], v[5], 3});
+    require_room({v[0], v[2], v[3], v[4], 2 * kChain});
+    return cached_case(dtype, v[0], v[1], v[2], v[3], v[4], v[5]);
+  }
   fail(ErrorCode::InvalidArgument, "cannot read the shape \"{}\"", line);
 }
 
@@ -137,6 +181,8 @@ class Timer {
   // A launch that is far slower than `record` is timed only once.
   double microseconds(const Case& shape, Launch& launch, double record) {
     const int64_t spacing = round_up(shape.weights * size_of(dtype_), 256);
+    const std::vector<int32_t> last(kMostSamples, shape.cached - 1);
+    stream_->upload(last_.get(), last.data(), kMostSamples * size_of(DType::I32));
 
     const auto recording = stream_->record([&] {
       for (int i = 0; i < kChain; ++i) {
@@ -146,7 +192,13 @@ class Timer {
         if (std::holds_alternative<operation::Attention>(shape.operation)) {
           operands = {input_, input_ + spacing, input_ + (2 * spacing), bias, outputs_[i % 2]};
         }
-        if (std::holds_alternative<operation::Composite>(shape.operation)) {
+        if (shape.cached > 0) {
+          char* keys = weights_ + (i * spacing);
+          char* values = keys + (spacing / 2);
+          operands = {input_, input_, input_, keys, values, last_.get(), residual_, residual_};
+          operands.resize(CachedAttention::kOperands);
+          operands.insert(operands.end(), {outputs_[i % 2], keys, values});
+        } else if (std::holds_alternative<operation::Composite>(shape.operation)) {
           // Neither the scales nor the zero points take more room than the fields.
           operands.insert(operands.begin() + 1, {nullptr, nullptr});
           operands.insert(operands.begin() + 4, {residual_ + (i * spacing), input_ + (i * spacing)});
@@ -186,6 +238,7 @@ class Timer {
   std::unique_ptr<Stream> stream_;
   StreamScope scope_;
   DType dtype_;
+  std::shared_ptr<void> last_ = device_->allocate(kMostSamples * size_of(DType::I32));
   std::mt19937 random_;
   std::vector<std::shared_ptr<void>> memory_;
   char *input_ = nullptr, *weights_ = nullptr, *bias_ = nullptr, *residual_ = nullptr, *workspace_ = nullptr;

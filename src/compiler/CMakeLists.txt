@@ -2,6 +2,7 @@ keel_layer(compiler
   SOURCES
     compile.cpp
     planning/arrange_constants.cpp
+    planning/banded_constant.cpp
     planning/build_plan.cpp
     planning/constant_budget.cpp
     planning/constant_uploader.cpp

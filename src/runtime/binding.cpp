@@ -89,6 +89,8 @@ void Binding::bind_steps(std::span<const int> steps, SymbolValues symbols) {
            "a buffer has a negative size");
   for (size_t block = 1; block < index_.blocks.size(); ++block)
     make_room(blocks_[block], bytes_of(index_.blocks[block]));
+  // Equal steps all let go of their launch first, so that it can be resized.
+  for (const int step : steps) launches_[step] = nullptr;
   for (const int step : steps) {
     try {
       launches_[step] = index_.caches[index_.steps[step].cache].get(values_, symbols);

@@ -55,6 +55,11 @@ std::unique_ptr<Launch> RecordedKernel::bind(SymbolValues symbols) const {
   return bind_default(symbols);
 }
 
+bool RecordedKernel::resize(Launch& launch, SymbolValues symbols) const {
+  const auto* resizer = dynamic_cast<const Resizer*>(kernel_.get());
+  return resizer != nullptr && choices_->records.empty() && resizer->resize(launch, symbols);
+}
+
 RecordedKernel::Advice RecordedKernel::advice(SymbolValues symbols) const {
   const Records& records = choices_->records;
   if (records.empty()) return {};

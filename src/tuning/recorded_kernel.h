@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "plan/plan.h"
+#include "plan/resizing.h"
 #include "plan/tunable.h"
 #include "tuning/records.h"
 
@@ -15,7 +16,7 @@ namespace keel::tuning {
 
 using Launches = std::vector<std::unique_ptr<Launch>>;
 
-class RecordedKernel final : public Kernel {
+class RecordedKernel final : public Kernel, public Resizer {
  public:
   // Takes the step's kernel, which must be a TunableKernel.
   RecordedKernel(Step& step, std::shared_ptr<const Choices> choices);
@@ -24,6 +25,8 @@ class RecordedKernel final : public Kernel {
   // kernel's estimate ranks it near the top here too. A step with neither goes likewise by the records of its
   // relatives (related_steps.h). Failing all that, the default.
   [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override;
+  // Only in an engine without records, since those may favour another tactic at any size.
+  [[nodiscard]] bool resize(Launch& launch, SymbolValues symbols) const override;
 
   [[nodiscard]] Site site(SymbolValues symbols) const;
   [[nodiscard]] Launches tactics(SymbolValues symbols, size_t most) const { return tunable().bind_all(symbols, most); }

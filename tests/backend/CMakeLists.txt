@@ -16,6 +16,7 @@ keel_test(backend
     selection_test.cpp
     stream_test.cpp
     $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:ptxas_test.cpp>
+    $<$<BOOL:${KEELRT_CUDA}>:resizing_test.cpp>
     $<$<BOOL:${KEELRT_CUDA}>:shared_memory_test.cpp>
     $<$<BOOL:${KEELRT_CUDA}>:tactics_test.cpp>
   USES keel_conformance)
@@ -27,6 +28,7 @@ foreach(shard RANGE 3)
 endforeach()
 keel_gpu_test(backend)
 if(KEELRT_CUDA)
+  add_test(NAME backend_resizing COMMAND keel_backend_test --gtest_filter=Resizing.*)
   add_test(NAME backend_shared_memory COMMAND keel_backend_test --gtest_filter=SharedMemory.*)
 endif()
 add_test(NAME backend_ptxas COMMAND keel_backend_test --gtest_filter=Ptxas.* --gtest_brief=1)

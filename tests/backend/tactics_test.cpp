@@ -9,6 +9,7 @@
 
 #include "backend/harness.h"
 #include "backend/oracles.h"
+#include "backends/cuda/ops/cached_attention.h"
 #include "backends/cuda/ops/concat.h"
 #include "backends/cuda/ops/gemv.h"
 #include "backends/cuda/ops/group_norm.h"
@@ -17,6 +18,7 @@
 #include "backends/cuda/ops/plain_matmul.h"
 #include "backends/cuda/ops/product_tactics.h"
 #include "backends/cuda/ops/rowwise_matmul.h"
+#include "base/checked.h"
 #include "plan/tunable.h"
 
 namespace keel::test {
@@ -68,6 +70,32 @@ std::unique_ptr<Kernel> kernel_of(cuda::KernelLoader& loader, const cuda::Projec
   return cuda::make_packed_product(loader, op);
 }
 
+struct CachedStep {
+  CachedAttention form;
+  operation::Composite op;
+};
+
+int64_t elements_of(const operation::Operand& operand) { return checked_product(evaluate(operand.shape, {})); }
+
+// The results lie one after another in the last operand.
+std::unique_ptr<Kernel> kernel_of(cuda::KernelLoader& loader, const CachedStep& step) {
+  return cuda::tunable_kernel(
+      [&step, kernel = std::shared_ptr(cuda::make_kernel(loader, step.form, step.op))](SymbolValues symbols) {
+        std::vector<cuda::BoundWork> tactics;
+        for (auto& each : dynamic_cast<const TunableKernel&>(*kernel).bind_all(symbols, kAllTactics)) {
+          const std::shared_ptr<Launch> launch = std::move(each);
+          const auto run = [&step, launch](cuda::CudaStream& stream, cuda::Addresses operands, void* workspace) {
+            std::vector<void*> all(operands.begin(), operands.end());
+            for (const operation::Operand& result : std::span(step.op.results).first(2))
+              all.push_back(static_cast<char*>(all.back()) + (elements_of(result) * size_of(result.dtype)));
+            launch->run(stream, all, workspace);
+          };
+          tactics.push_back({launch->name(), launch->workspace_bytes(), run});
+        }
+        return tactics;
+      });
+}
+
 // The matrix that packed operands stand for.
 Array expanded_weights(const cuda::Projections& op, std::span<const std::optional<Array>> own) {
   const auto& [bits, block, blocks, has_zero_points, zero_bits] = op.format;
@@ -93,7 +121,7 @@ Array expanded_weights(const cuda::Projections& op, std::span<const std::optiona
 // Runs launches on one set of inputs. The output is the operand that many places before the last.
 class Bench {
  public:
-  Bench(const Mode& mode, const Inputs& inputs, DType dtype, int64_t outputs, int from_last)
+  Bench(const Mode& mode, const Inputs& inputs, DType dtype, int64_t outputs, int from_last = 0)
       : device_(mode.backend->device()),
         stream_(device_->make_stream()),
         scope_(*stream_),
@@ -452,7 +480,14 @@ TEST_P(Tactics, PackedWeights) {
       check_packed(mode, 200, 36, 776, {bits, 128, 0, true, bits}, kGelu);
       check_packed(mode, 10, 9, 8, {.bits = bits, .block = 256}, kFull);
     }
-    EXPECT_TRUE(has_reached(formatted("unpack_{}_64x128", cuda::type_tag(mode.dtype))));
+    std::string_view family;
+    if (mode.dtype == DType::F32 && cuda::has_fast_tf32(machine(mode))) family = "_triple";
+    if (mode.precision == Precision::Tf32) family = "_tf32";
+    EXPECT_TRUE(has_reached(formatted("unpack{}_{}_64x128", family, cuda::type_tag(mode.dtype))));
+    for (const int bits : {2, 4, 8}) {
+      EXPECT_EQ(has_reached(formatted("int{}_{}_256x128", bits, cuda::type_tag(mode.dtype))),
+                machine(mode).tier == cuda::Tier::Hopper && is_half(mode.dtype));
+    }
   });
 }
 
@@ -738,44 +773,98 @@ TEST_P(Tactics, Attention) {
 // Few queries also have the tactics that split the keys.
 TEST_P(Tactics, AttentionWithGroupsWindowsAndLengths) {
   for_each_mode([&](const Mode& mode) {
-    for (const auto& [depth, queries, behind] : {std::array<int64_t, 3>{64, 1, 5000},
-                                                 {128, 3, 300},
-                                                 {256, 2, 5000},
-                                                 {40, 4, 30},
-                                                 {32, 75, 100},
-                                                 {136, 17, 90}}) {
+    for (const auto& [depth, queries, behind, group] : {std::array<int64_t, 4>{64, 1, 5000, 3},
+                                                        {128, 3, 300, 3},
+                                                        {256, 2, 5000, 3},
+                                                        {40, 4, 30, 3},
+                                                        {128, 1, 5000, 19},
+                                                        {24, 4, 200, 17},
+                                                        {32, 75, 100, 3},
+                                                        {136, 17, 90, 3}}) {
       if (!cuda::has_attention(machine(mode), mode.dtype, depth, depth, queries)) continue;
-      constexpr int64_t kHeads = 6;
+      const int64_t heads = 2 * group;
       constexpr int64_t kKeys = 600;
       const operation::HeadStrides cache{2 * kKeys * depth, depth, kKeys * depth};
       const operation::Attention op{.dtype = mode.dtype,
                                     .batch = 2,
-                                    .heads = kHeads,
+                                    .heads = heads,
                                     .queries = queries,
                                     .keys = kKeys,
                                     .depth = depth,
                                     .value_depth = depth,
-                                    .q = {queries * kHeads * depth, kHeads * depth, depth},
+                                    .q = {queries * heads * depth, heads * depth, depth},
                                     .k = cache,
                                     .v = cache,
                                     .scale = 0.6F,
                                     .zeroed = ZeroedQueries::Masked,
-                                    .group = 3,
+                                    .group = group,
                                     .window = {behind, 0},
                                     .has_sinks = true,
                                     .has_lengths = true};
       Random random;
-      const Inputs inputs{random.array(mode.dtype, 2 * queries * kHeads * depth),
+      const Inputs inputs{random.array(mode.dtype, 2 * queries * heads * depth),
                           random.array(mode.dtype, 4 * kKeys * depth),
                           random.array(mode.dtype, 4 * kKeys * depth),
                           {},
-                          random.array(DType::F32, kHeads),
+                          random.array(DType::F32, heads),
                           Array::of(DType::I32, {591.0 - static_cast<double>(queries), 591, 0, 37})};
       std::vector<double> rows;
-      for (int64_t row = 0; row < 2 * queries * kHeads; ++row) {
+      for (int64_t row = 0; row < 2 * queries * heads; ++row) {
         for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);
       }
       check_all(mode, op, inputs, std::ssize(rows), 1, [&](int64_t index) { return rows[index]; });
+    }
+  });
+}
+
+// The pytest suite holds the defaults to ONNX Runtime. Here the other tactics are held to the first, in the mixed
+// values and in the presents.
+TEST_P(Tactics, CachedAttention) {
+  using Cached = CachedAttention;
+  for_each_mode([&](const Mode& mode) {
+    for (const auto& [depth, pairs, tokens, group] : {std::array<int64_t, 4>{64, 32, 37, 2},
+                                                      {96, 24, 150, 1},
+                                                      {256, 64, 19, 1},
+                                                      {24, 8, 70, 3},
+                                                      {128, 64, 1, 20},
+                                                      {64, 16, 13, 5}}) {
+      constexpr int64_t kRows = 190;
+      const int64_t heads = 2 * group;
+      const auto tensor = [&](const Shape& shape) { return operation::Operand{mode.dtype, shape}; };
+      const auto projected = [&](int64_t count) {
+        return operation::Operand{
+            mode.dtype, {2, tokens, count, depth}, {tokens * count * depth, count * depth, depth, 1}};
+      };
+      const operation::Operand cache = tensor({2, 2, kRows, depth});
+      CachedStep step{.op = {.operands = {projected(heads),
+                                          projected(2),
+                                          projected(2),
+                                          cache,
+                                          cache,
+                                          {DType::I32, {2}},
+                                          tensor({kRows, pairs}),
+                                          tensor({kRows, pairs}),
+                                          {.is_present = false},
+                                          tensor({depth}),
+                                          tensor({depth})},
+                             .results = {projected(heads), cache, cache}}};
+      step.op.operands.resize(Cached::kOperands, {.is_present = false});
+      step.form.scale = 0.3F;
+      step.form.window = {group == 3 ? 45 : KeyWindow::kUnbounded, 0};
+      step.form.interleaved = pairs < 32;
+      step.form.query_epsilon = step.form.key_epsilon = 1e-3F;
+      Random random;
+      Inputs inputs;
+      for (const operation::Operand& operand : step.op.operands)
+        inputs.push_back(operand ? std::optional(random.array(operand.dtype, elements_of(operand))) : std::nullopt);
+      inputs[Cached::kLast] = Array::of(DType::I32, {kRows - 3, static_cast<double>(tokens - 1)});
+      const Array results(mode.dtype, elements_of(step.op.results[0]) + (2 * elements_of(cache)));
+      check_all(mode, step, inputs, results, mode.tolerance(8), [](const Array& body) -> std::string {
+        for (int64_t i = 0; i < body.size(); ++i) {
+          if (body.is_poison(i)) return formatted("[{}] was not written", i);
+        }
+        return "";
+      });
     }
   });
 }

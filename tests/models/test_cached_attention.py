@@ -145,6 +145,7 @@ LAYERS = {
     "glm": Layer(20, 2, 32, 8, has_positions=True, attributes={"rotary_interleaved": 1, "smooth_softmax": 1}),
     "one bias": Layer(bias_heads=1),
     "a bias for each head": Layer(6, 6, 32, 16, bias_heads=6, attributes={"local_window_size": 90}),
+    "one key-value head": Layer(23, 1, 128, 64),
     "no rotation": Layer(3, 3, 24, 0, is_packed=False),
 }
 
@@ -166,6 +167,13 @@ def test_half_types(tier, precision):
     steps = Steps(tier, LAYERS["qwen"], precision)
     steps.check(40, 64, [40, 9])
     steps.check(1, 1100, [1050, 17])
+
+
+def test_a_cache_that_grows(setting):
+    """Its launches are resized, across lengths at which the tactic changes."""
+    steps = Steps(setting, Layer(), setting.precision)
+    for length in [*range(60, 68), *range(253, 259), 62]:
+        steps.check(1, length - 1, [length])
 
 
 def test_one_recording_serves_every_length(setting):

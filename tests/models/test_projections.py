@@ -87,10 +87,9 @@ def dequantised(g, k, n, kind, block, has_zero_points):
     low = 0 if kind.startswith("U") else -(2 ** (bits - 1))
 
     def integers(*shape):
-        values = g.random.integers(low, low + 2**bits, shape).ravel().tolist()
-        g.initializers.append(
-            onnx.helper.make_tensor(f"q{next(g.numbers)}", getattr(onnx.TensorProto, kind), shape, values)
-        )
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind))
+        values = g.random.integers(low, low + 2**bits, shape).astype(dtype)
+        g.initializers.append(onnx.numpy_helper.from_array(values, f"q{next(g.numbers)}"))
         return g.initializers[-1].name
 
     shape = (-(-k // block), n) if block else (n,)
@@ -115,6 +114,14 @@ def test_weights_behind_dequantize_linear_stay_packed(setting, steps, kind, bloc
     model = g.model(g.Max(*(g.MatMul(x, dequantised(g, 200, n, kind, block, has_zero_points)) for n in (40, 40))))
     setting.check(model, feeds(200))
     assert "matmul" not in steps(model, GPU)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("kind", "block"), [("INT8", 0), ("INT4", 48)])
+def test_large_weights_are_packed_in_bands(kind, block):
+    g = Graph(opset=21)
+    y = g.MatMul(g.input("x", [1, "rows", 2056]), dequantised(g, 2056, 2070, kind, block, True))
+    Setting("cuda").check(g.model(y), feeds(2056, (1,)))
 
 
 def test_a_packed_table_is_shared_with_the_head(setting, dump):

@@ -1,9 +1,12 @@
 // How much a run at new sizes or addresses binds, records and waits, on a device that only counts.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "os/memory.h"
+#include "plan/resizing.h"
 #include "runtime/engine.h"
 
 namespace keel::test {
@@ -18,6 +21,8 @@ struct Counts {
                             c.recordings, c.revisions, c.replays, c.launches, c.waits);
   }
 };
+
+int64_t longest_launched = 0;
 
 struct CountedRecording final : Recording {
   explicit CountedRecording(Counts& its_counts) : counts(its_counts) {}
@@ -57,22 +62,32 @@ struct CountingGpu final : Device {
   bool revises = true;
 };
 
-struct CountedKernel final : Kernel {
+// If it resizes, a launch serves the lengths up to the next power of two.
+struct CountedKernel final : Kernel, Resizer {
   struct Bound final : Launch {
-    explicit Bound(Counts& its_counts) : counts(its_counts) {}
+    Bound(Counts& its_counts, int64_t its_length) : counts(its_counts), length(its_length) {}
     [[nodiscard]] std::string name() const override { return "counted"; }
     void run(Stream& /*stream*/, std::span<void* const> /*operands*/, void* /*workspace*/) override {
       ++counts.launches;
+      longest_launched = std::max(longest_launched, length);
     }
     Counts& counts;
+    int64_t length;
   };
 
-  explicit CountedKernel(Counts& its_counts) : counts(its_counts) {}
-  [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues /*symbols*/) const override {
+  CountedKernel(Counts& its_counts, bool can_resize) : counts(its_counts), resizes(can_resize) {}
+  [[nodiscard]] std::unique_ptr<Launch> bind(SymbolValues symbols) const override {
     ++counts.binds;
-    return std::make_unique<Bound>(counts);
+    return std::make_unique<Bound>(counts, symbols[0]);
+  }
+  [[nodiscard]] bool resize(Launch& launch, SymbolValues symbols) const override {
+    int64_t& length = static_cast<Bound&>(launch).length;
+    if (!resizes || std::bit_ceil<uint64_t>(length) != std::bit_ceil<uint64_t>(symbols[0])) return false;
+    length = symbols[0];
+    return true;
   }
   Counts& counts;
+  bool resizes;
 };
 
 // It has two kinds of step. The first reads the input and depends on its length, and the second on a capacity.
@@ -80,7 +95,7 @@ class Layers final : runtime::Request {
  public:
   static constexpr int kSteps = 40;
 
-  explicit Layers(int readers) {
+  explicit Layers(int readers, bool resizes = false) {
     const Dim length(Symbol{0, "length", {0, kDimLimit}, true});
     ModelPlan model{.symbol_count = 1};
     model.plan.buffers.push_back({.kind = Buffer::Kind::External, .bytes = length});
@@ -90,7 +105,7 @@ class Layers final : runtime::Request {
     for (int index = 0; index < kSteps; ++index) {
       const bool reads = index < readers;
       const int first = reads ? 0 : readers;
-      segment.steps.push_back({.kernel = std::make_unique<CountedKernel>(gpu->counts),
+      segment.steps.push_back({.kernel = std::make_unique<CountedKernel>(gpu->counts, resizes),
                                .operands = {{reads ? 0 : kNoBuffer, 0}},
                                .results = 1,
                                .dims = {reads ? length : max(length, Dim(4096))},
@@ -132,6 +147,26 @@ TEST(Binding, ADecoderRevisesOneRecording) {
     for (int length = 3; length < 400; ++length)
       ASSERT_EQ(model.run(length, length), (Counts{.binds = 1, .revisions = readers, .replays = 1, .waits = 1}));
     EXPECT_EQ(model.run(380), (Counts{.revisions = readers, .replays = 1, .waits = 1}));
+  }
+}
+
+TEST(Binding, AGrowingCacheMakesLaunchesOnlyAsItDoubles) {
+  Layers model(16, true);
+  model.run(1);
+  model.run(2, 2);
+  for (int length = 3; length < 400; ++length) {
+    const int binds = std::has_single_bit<unsigned>(length - 1) ? 1 : 0;
+    ASSERT_EQ(model.run(length, length), (Counts{.binds = binds, .revisions = 16, .replays = 1, .waits = 1}));
+  }
+  EXPECT_EQ(model.run(390), (Counts{.revisions = 16, .replays = 1, .waits = 1}));
+}
+
+TEST(Binding, ALaunchThatAnotherBindingHoldsKeepsItsSizes) {
+  Layers model(Layers::kSteps, true);
+  for (const int length : {70, 80, 70, 90, 80}) {
+    longest_launched = 0;
+    model.run(length);
+    EXPECT_EQ(longest_launched, length);
   }
 }
 

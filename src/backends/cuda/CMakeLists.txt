@@ -87,13 +87,13 @@ keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 # Matmul, convolution and attention.
 target_sources(keel_cuda PRIVATE
   ops/attention.cpp
+  ops/attention_launch.cpp
   ops/attention_problem.cpp
   ops/cache_eviction.cpp
   ops/cached_attention.cpp
   ops/gemv.cpp
   ops/gemv_geometry.cpp
   ops/image_conv.cpp
-  ops/int4_product.cpp
   ops/merged_groups.cpp
   ops/packed_product.cpp
   ops/product.cpp
@@ -103,16 +103,18 @@ target_sources(keel_cuda PRIVATE
   ops/product_quantisation.cpp
   ops/product_tactics.cpp
   ops/unpacking_product.cpp
-  ops/split_attention.cpp)
+  ops/split_attention.cpp
+  ops/wgmma_unpacking.cpp)
 keel_cuda_kernels(product SOURCE kernels/product/fma.cu TIERS fma)
 keel_cuda_kernels(product SOURCE kernels/product/turing.cu TIERS mma75 CUTLASS)
 keel_cuda_kernels(product SOURCE kernels/product/mma.cu TIERS mma CUTLASS)
 keel_cuda_kernels(product_int8 SOURCE kernels/product/mma_i8.cu TIERS mma CUTLASS)
 keel_cuda_kernels(gemv SOURCE kernels/gemv/fma.cu TIERS fma)
 keel_cuda_kernels(gemv SOURCE kernels/gemv/mma.cu TIERS mma75 mma)
-keel_cuda_kernels(int4 SOURCE kernels/gemv/int4_hopper.cu TIERS hopper CUTLASS)
+keel_cuda_kernels(unpack SOURCE kernels/gemv/unpack_hopper.cu TIERS hopper CUTLASS)
 keel_cuda_kernels(unpack SOURCE kernels/gemv/unpack_fma.cu TIERS fma)
 keel_cuda_kernels(unpack SOURCE kernels/gemv/unpack_mma.cu TIERS mma75 mma CUTLASS)
+keel_cuda_kernels(unpack_float32 SOURCE kernels/gemv/unpack_f32.cu TIERS mma CUTLASS)
 keel_cuda_kernels(expand SOURCE kernels/gemv/expand.cu TIERS fma)
 keel_cuda_kernels(experts SOURCE kernels/experts/fma.cu TIERS fma)
 keel_cuda_kernels(experts SOURCE kernels/experts/mma.cu TIERS mma75 mma)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "compiler/planning/banded_constant.h"
 #include "ir/view.h"
 #include "os/threads.h"
 #include "reference/evaluate.h"
@@ -36,7 +37,7 @@ Tensor ConstantUploader::evaluate(Ref value) {
   const std::vector<int64_t> shape = keel::evaluate(value.shape(), {});
   if (const auto* constant = source.as<op::Constant>()) return constant->tensor.reshaped(shape);
   if (reference::constant_bytes(value) < kLeastParallelBytes ||
-      !is<op::Transpose, op::Slice, op::Cast, op::Concat>(source.node()->op))
+      !is<op::Transpose, op::Slice, op::Cast, op::Concat, op::Map, op::Pad>(source.node()->op))
     return reference::evaluate_constant(value);
   reference::check_folded_bytes(value.graph(), ancestors(value));
   Tensor result(value.dtype(), shape);
@@ -65,7 +66,7 @@ void ConstantUploader::write(Ref value, const Tensor& to) {
       view_of(value, [](ValueId) { return false; }).value_or(View{value.id(), dense_layout(value.shape())});
   const Ref base(value.graph(), view.base);
   const auto* constant = base.as<op::Constant>();
-  Tensor source = constant != nullptr ? constant->tensor : reference::evaluate_constant(base);
+  Tensor source = constant != nullptr ? constant->tensor : compute(base);
   if (reinterpret_cast<uintptr_t>(source.data()) % size_of(source.dtype()) != 0) source = source.in_memory();
   std::vector<int64_t> shape = keel::evaluate(value.shape(), {});
   std::vector<int64_t> strides = keel::evaluate(view.layout.strides, {});
@@ -84,6 +85,23 @@ void ConstantUploader::write(Ref value, const Tensor& to) {
     }
   });
   os::evict_mapped(source.bytes());
+}
+
+Tensor ConstantUploader::compute(Ref value) {
+  if (value.rank() == 0 || reference::constant_bytes(value) < kLeastParallelBytes ||
+      !is<op::Map, op::Cast, op::Pad>(value.node()->op))
+    return reference::evaluate_constant(value);
+  const BandedConstant banded(value);
+  const Tensor result(value.dtype(), keel::evaluate(value.shape(), {}));
+  const int64_t all_rows = result.shape()[0];
+  const int64_t row = result.size() / all_rows;
+  // What lies between the nodes is often in 64-bit integers.
+  const int64_t rows = round_up(ceil_div(kTaskBytes, row * size_of(DType::I64)), kLeastBandRows);
+  in_parallel(ceil_div(all_rows, rows), [&](int64_t task, int /*seat*/) {
+    const Tensor band = banded.band(task * rows, std::min(rows, all_rows - (task * rows)));
+    std::ranges::copy(band.bytes(), result.data() + (task * rows * row * size_of(result.dtype())));
+  });
+  return result;
 }
 
 std::shared_ptr<void> ConstantUploader::upload(const Tensor& tensor) {

@@ -1,5 +1,5 @@
 // Computes a plan's constants and copies them to a GPU. Weights that need no change go straight from their file, and
-// large ones are laid out and copied by several threads, since one cannot keep the bus busy.
+// large ones are computed, laid out and copied by several threads, since one cannot keep the bus busy.
 #pragma once
 
 #include <memory>
@@ -22,6 +22,8 @@ class ConstantUploader {
  private:
   // Writes the elements of `value` to `to`, in its type.
   void write(Ref value, const Tensor& to);
+  // Of a value that is no view of another.
+  Tensor compute(Ref value);
   void in_parallel(int64_t tasks, FunctionRef<void(int64_t task, int seat)> work);
 
   Device& device_;

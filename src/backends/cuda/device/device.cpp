@@ -76,7 +76,7 @@ class CudaDevice final : public Device {
     const ContextScope scope(gpu_.context());
     return cuda::allocate_pinned(gpu_.context(), std::max<int64_t>(bytes, 1));
   }
-  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(gpu_.context()); }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(gpu_); }
   void use_stream(void* handle, FunctionRef<void(const CallersStream&)> work) override {
     const ContextScope scope(gpu_.context());
     const RelaxedCapture relaxed;
@@ -84,7 +84,7 @@ class CudaDevice final : public Device {
   }
 
   Ceilings measure_ceilings(Precision precision) override {
-    CudaStream stream(gpu_.context());
+    CudaStream stream(gpu_);
     const StreamScope scope(stream);
     return {.flops_per_second = measure_arithmetic(stream, precision), .bytes_per_second = measure_copy(stream)};
   }

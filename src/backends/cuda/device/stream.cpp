@@ -38,19 +38,24 @@ CUlaunchConfig launch_config(const LaunchShape& shape) {
 
 }  // namespace
 
-CudaStream::CudaStream(CUcontext context) : context_(context) {
-  const ContextScope scope(context);
+CudaStream::CudaStream(const Gpu& gpu) : context_(gpu.context()) {
+  const ContextScope scope(context_);
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a CUDA stream");
-  route_->own = owned(context, stream, driver().cuStreamDestroy);
-  callers_work_done_ = make_event(context, CU_EVENT_DISABLE_TIMING);
-  default_stream_done_ = make_event(context, CU_EVENT_DISABLE_TIMING);
-  started_ = make_event(context, CU_EVENT_DEFAULT);
-  ended_ = make_event(context, CU_EVENT_DEFAULT);
-  fault_ = allocate_pinned(context, sizeof(uint32_t));
+  route_->own = owned(context_, stream, driver().cuStreamDestroy);
+  callers_work_done_ = make_event(context_, CU_EVENT_DISABLE_TIMING);
+  default_stream_done_ = make_event(context_, CU_EVENT_DISABLE_TIMING);
+  started_ = make_event(context_, CU_EVENT_DEFAULT);
+  ended_ = make_event(context_, CU_EVENT_DEFAULT);
+  fault_ = allocate_pinned(context_, sizeof(uint32_t));
   if (!fault_) fail(ErrorCode::OutOfMemory, "the system has no pinned host memory left for a CUDA stream");
   *static_cast<uint32_t*>(fault_.get()) = 0;
   check(driver().cuMemHostGetDevicePointer(&fault_address_, fault_.get(), 0), "map host memory");
+  constexpr int64_t kCounterBytes = 512;
+  counters_ = gpu.allocate(kCounterBytes);
+  zero_fill(counters_.get(), kCounterBytes);
+  // The first launch may go to a stream of the caller's.
+  check(driver().cuStreamSynchronize(stream), "prepare a CUDA stream");
 }
 
 // Queued work may still use the fault flag and the staging ring.

@@ -24,7 +24,7 @@ struct StreamRoute {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(CUcontext context);
+  explicit CudaStream(const Gpu& gpu);
   ~CudaStream() override;
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
@@ -62,6 +62,8 @@ class CudaStream final : public Stream {
 
   // Where kernels leave a fault. It is mapped host memory, so reading it needs no transfer.
   [[nodiscard]] CUdeviceptr fault_address() const { return fault_address_; }
+  // Device memory through which the blocks of one launch work together. Each launch finds it zero and leaves it so.
+  [[nodiscard]] uint32_t* counters() const { return static_cast<uint32_t*>(counters_.get()); }
 
  private:
   [[nodiscard]] CUstream target() const { return route_->target(); }
@@ -77,6 +79,7 @@ class CudaStream final : public Stream {
   Event ended_;
   std::shared_ptr<void> fault_;
   CUdeviceptr fault_address_ = 0;
+  std::shared_ptr<void> counters_;
   std::optional<Staging> staging_;
   GraphChain* recording_ = nullptr;
   bool last_went_backward_ = false;

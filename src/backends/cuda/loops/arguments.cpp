@@ -13,10 +13,9 @@ uint64_t Arguments::derive(Use use, int64_t size) {
   return use == Use::Shift ? divisor.shift : divisor.multiplier;
 }
 
-std::vector<uint64_t> Arguments::bind(SymbolValues symbols) const {
-  std::vector<uint64_t> slots(first_size_slot());
-  for (const auto& [use, dim] : sizes_) slots.push_back(derive(use, dim.evaluate(symbols)));
-  return slots;
+void Arguments::set_sizes(std::span<uint64_t> slots, SymbolValues symbols) const {
+  for (size_t slot = first_size_slot(); const auto& [use, dim] : sizes_)
+    slots[slot++] = derive(use, dim.evaluate(symbols));
 }
 
 Operand Arguments::read(PtxWriter& ptx, DType type, size_t slot) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -23,8 +24,8 @@ class Arguments {
 
   [[nodiscard]] size_t slot(FixedSlot which) const { return operands_ + static_cast<size_t>(which); }
   [[nodiscard]] size_t slot_count() const { return first_size_slot() + sizes_.size(); }
-  // All the slots, with those of sizes filled in.
-  [[nodiscard]] std::vector<uint64_t> bind(SymbolValues symbols) const;
+  // Fills in those of sizes, among all the slots.
+  void set_sizes(std::span<uint64_t> slots, SymbolValues symbols) const;
 
   static Operand read(PtxWriter& ptx, DType type, size_t slot);
   // Constants need no slot.

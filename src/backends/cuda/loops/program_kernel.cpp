@@ -5,13 +5,14 @@
 #include "backends/cuda/loops/kernel_writer.h"
 #include "backends/cuda/ops/makers.h"
 #include "base/checked.h"
+#include "plan/resizing.h"
 
 namespace keel::cuda {
 namespace {
 
 constexpr size_t kMostSlots = 4096 / sizeof(uint64_t);
 
-class ProgramKernel final : public Kernel {
+class ProgramKernel final : public Kernel, public Resizer {
  public:
   ProgramKernel(KernelLoader& loader, const loop::Program& program)
       : schedule_(choose_schedule(program)),
@@ -31,21 +32,29 @@ class ProgramKernel final : public Kernel {
     return std::make_unique<Bound>(*this, symbols);
   }
 
+  [[nodiscard]] bool resize(Launch& launch, SymbolValues symbols) const override {
+    static_cast<Bound&>(launch).resize(symbols);
+    return true;
+  }
+
  private:
   class Bound final : public Launch {
    public:
-    Bound(const ProgramKernel& kernel, SymbolValues symbols)
-        : kernel_(kernel), slots_(kernel.arguments_.bind(symbols)), packs_(kernel.output_packs_.evaluate(symbols)) {
-      const Schedule& schedule = kernel.schedule_;
-      const int64_t reduced_packs = kernel.reduced_packs_.evaluate(symbols);
+    Bound(const ProgramKernel& kernel, SymbolValues symbols) : kernel_(kernel), slots_(kernel.arguments_.slot_count()) {
+      resize(symbols);
+    }
+
+    void resize(SymbolValues symbols) {
+      kernel_.arguments_.set_sizes(slots_, symbols);
+      packs_ = kernel_.output_packs_.evaluate(symbols);
+      const Schedule& schedule = kernel_.schedule_;
+      const int64_t reduced_packs = kernel_.reduced_packs_.evaluate(symbols);
       index_sized(checked_mul(packs_, schedule.output_lanes()), "output elements");
       index_sized(checked_mul(reduced_packs, schedule.lanes / schedule.output_lanes()), "reduced elements");
-      shape_ = choose_shape(schedule, packs_, reduced_packs, kernel.multiprocessors_);
+      shape_ = choose_shape(schedule, packs_, reduced_packs, kernel_.multiprocessors_);
       if (parts() == 1) return;
-      Schedule merging = schedule;
-      merging.batch = 1;
-      merging.may_split = false;
-      merge_shape_ = choose_shape(merging, packs_, parts(), kernel.multiprocessors_);
+      const Schedule merging{.lanes = schedule.lanes, .teamwork = schedule.teamwork};
+      merge_shape_ = choose_shape(merging, packs_, parts(), kernel_.multiprocessors_);
     }
 
     [[nodiscard]] std::string name() const override {
@@ -80,7 +89,7 @@ class ProgramKernel final : public Kernel {
 
     const ProgramKernel& kernel_;
     std::vector<uint64_t> slots_;
-    int64_t packs_;
+    int64_t packs_ = 0;
     LaunchShape shape_;
     LaunchShape merge_shape_;
   };

@@ -2,12 +2,12 @@
 #include <algorithm>
 
 #include "backends/cuda/device/stream.h"
+#include "backends/cuda/ops/attention_launch.h"
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/ops/product_maps.h"
-#include "backends/cuda/ops/shared_launch.h"
-#include "backends/cuda/ops/simple_kernel.h"
 #include "backends/cuda/ops/split_attention.h"
 #include "base/checked.h"
+#include "plan/resizing.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
@@ -82,34 +82,29 @@ int64_t bias_rows(const Problem& problem) {
   return (problem.params.bias.batch_stride == 0 ? 1 : problem.batch) * problem.params.queries;
 }
 
-// As a causal or sliding-window mask has, which is worth reading once for all heads.
-bool has_shared_bias_rows(const Params& params) {
-  return params.bias.row_stride != 0 && params.bias.head_stride == 0 && params.keys > kBlockKeys && !params.hides;
-}
-
-// TMA cannot repeat an element.
-bool fits_tma(const Problem& problem) {
-  const Params& params = problem.params;
-  const auto moves = [&](const Operand& operand, int64_t heads) {
-    return operand.row_stride > 0 && (operand.head_stride > 0 || heads == 1) &&
-           (operand.batch_stride > 0 || problem.batch == 1);
-  };
-  return params.keys > 0 && moves(params.q, params.heads.value) && moves(params.k, problem.kv_heads()) &&
-         moves(params.v, problem.kv_heads());
-}
-
 void point_split_at(SplitParams& params, Addresses operands, const CudaStream& /*stream*/) {
   point_at(params.common, operands);
-  params.step.q = params.common.q;
+  params.cache.step.q = params.common.q;
 }
 
-class FlashLaunch final : public SharedMemoryLaunch {
+class FlashLaunch final : public AttentionLaunch {
  public:
-  FlashLaunch(const Problem& problem, const Tactic& tactic)
-      : params_{.stages = static_cast<int>(tactic.stages), .common = problem.params},
-        problem_(problem),
-        tactic_(tactic) {
-    params_.common.query_tiles = product::make_divisor(query_tiles(problem, tactic.warps));
+  FlashLaunch(const Problem& problem, const Outline& outline, const Tactic& tactic)
+      : AttentionLaunch(outline), params_{.stages = static_cast<int>(tactic.stages)}, tactic_(tactic) {
+    resize(problem, {});
+  }
+
+  // The addresses are forgotten, so the next run makes the maps again.
+  void resize(const Problem& problem, const CacheStep& /*step*/) override {
+    problem_ = problem;
+    params_.common = problem.params;
+    params_.common.query_tiles = product::make_divisor(query_tiles(problem, tactic_.warps));
+  }
+
+  [[nodiscard]] LaunchShape shape() const override {
+    return {.blocks = {flash_blocks(problem_, tactic_.warps)},
+            .threads = {32 * tactic_.warps},
+            .shared_bytes = tactic_.shared_bytes()};
   }
 
   [[nodiscard]] std::string name() const override {
@@ -123,25 +118,22 @@ class FlashLaunch final : public SharedMemoryLaunch {
     return tactic_.find_ranges != nullptr ? bias_rows(problem_) * static_cast<int64_t>(sizeof(KeyRange)) : 0;
   }
 
-  void run(Stream& stream, std::span<void* const> operands, void* workspace) override {
+  void run_with(CudaStream& stream, Addresses operands, void* workspace, const PromptParams& prompt) override {
     Params& common = params_.common;
-    remap(params_.q, common.q, operands[0], common.queries, common.heads.value, common.depth);
+    if (prompt.jobs == 0) remap(params_.q, common.q, operands[0], common.queries, common.heads.value, common.depth);
     remap(params_.k, common.k, operands[1], common.keys, problem_.kv_heads(), common.depth);
     remap(params_.v, common.v, operands[2], common.keys, problem_.kv_heads(), common.value_depth);
     point_at(common, operands);
     if (tactic_.find_ranges != nullptr) {
       common.ranges = static_cast<KeyRange*>(workspace);
-      CudaStream::of(stream).launch(
-          *tactic_.find_ranges, {.blocks = {ceil_div(bias_rows(problem_), kRangeWarps)}, .threads = {32 * kRangeWarps}},
-          common, static_cast<int>(bias_rows(problem_)));
+      stream.launch(*tactic_.find_ranges,
+                    {.blocks = {ceil_div(bias_rows(problem_), kRangeWarps)}, .threads = {32 * kRangeWarps}}, common,
+                    static_cast<int>(bias_rows(problem_)));
     }
-    const LaunchShape shape{.blocks = {flash_blocks(problem_, tactic_.warps)},
-                            .threads = {32 * tactic_.warps},
-                            .shared_bytes = tactic_.shared_bytes()};
     if (tactic_.is_hopper()) {
-      CudaStream::of(stream).launch(*tactic_.variant->function, shape, params_);
+      stream.launch(*tactic_.variant->function, shape(), params_, prompt);
     } else {
-      CudaStream::of(stream).launch(*tactic_.variant->function, shape, common);
+      stream.launch(*tactic_.variant->function, shape(), common, prompt);
     }
   }
 
@@ -159,7 +151,7 @@ class FlashLaunch final : public SharedMemoryLaunch {
   Tactic tactic_;
 };
 
-class AttentionKernel final : public TunableKernel {
+class AttentionKernel final : public TunableKernel, public Resizer {
  public:
   AttentionKernel(KernelLoader& loader, const operation::Attention& attention)
       : attention_(attention),
@@ -178,39 +170,51 @@ class AttentionKernel final : public TunableKernel {
 
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> bind_all(SymbolValues symbols, size_t most) const override {
     const Problem problem = problem_of(attention_, symbols);
+    const Outline outline = outline_for(problem);
     std::vector<std::unique_ptr<Launch>> launches;
-    if (!portable_ || splitting_pays(problem))
-      launches = split_.launches(problem, {.depth = problem.params.depth}, point_split_at, most);
+    if (!portable_ || splitting_pays(outline))
+      launches = split_.launches(problem, outline, {.depth = problem.params.depth}, point_split_at, most);
     if (!portable_ || launches.size() >= most) return launches;
-    for (const Tactic& tactic : ranked(problem)) {
-      launches.push_back(std::make_unique<FlashLaunch>(problem, tactic));
+    for (const Tactic& tactic : ranked(problem, outline)) {
+      launches.push_back(std::make_unique<FlashLaunch>(problem, outline, tactic));
       if (launches.size() >= most) break;
     }
     return launches;
   }
 
- private:
-  // A flash block passes over all the keys of one query head, so few of them leave the GPU idle.
-  [[nodiscard]] bool splitting_pays(const Problem& problem) const {
-    const Params& params = problem.params;
-    return params.queries <= (params.group.value > 1 ? 4 : kTileRows) && params.keys >= 4 * kBlockKeys &&
-           (params.group.value > 1 || problem.batch * params.heads.value <= gpu_.multiprocessors);
+  [[nodiscard]] bool resize(Launch& launch, SymbolValues symbols) const override {
+    auto& own = static_cast<AttentionLaunch&>(launch);
+    const Problem problem = problem_of(attention_, symbols);
+    if (own.outline() != outline_for(problem)) return false;
+    own.resize(problem, {.depth = problem.params.depth});
+    return true;
   }
 
-  [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem) const {
+ private:
+  [[nodiscard]] Outline outline_for(const Problem& problem) const {
+    return outline_of(problem, !attention_.keys.is_constant() && problem.params.queries <= kTileRows);
+  }
+
+  // A flash block passes over all the keys of one query head, so few of them leave the GPU idle.
+  [[nodiscard]] bool splitting_pays(const Outline& outline) const {
+    return outline.queries <= (outline.group > 1 ? 4 : kTileRows) && outline.keys >= 4 * kBlockKeys &&
+           (outline.group > 1 || outline.batch * outline.heads <= gpu_.multiprocessors);
+  }
+
+  [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem, const Outline& outline) const {
     std::vector<Tactic> tactics;
     for (int64_t warps = 2; warps <= kMaxWarps; ++warps) {
       tactics.push_back({&*portable_, warps, portable_->tier == Tier::Mma75 || is_deep(portable_->depth) ? 1 : 2});
-      if (!hopper_ || warps % 4 != 0 || !fits_tma(problem)) continue;
-      const int64_t most = std::min<int64_t>(ceil_div(problem.params.keys, kBlockKeys), kMaxStages);
+      if (!hopper_ || warps % 4 != 0 || !outline.fits_tma) continue;
+      const int64_t most = std::min<int64_t>(ceil_div(outline.keys, kBlockKeys), kMaxStages);
       for (int64_t stages = most; stages >= std::min<int64_t>(most, 2); --stages)
         tactics.push_back({&*hopper_, warps, stages});
     }
     std::erase_if(tactics, [&](const Tactic& tactic) { return tactic.shared_bytes() > gpu_.shared_bytes_per_block; });
-    for (size_t i = 0, count = tactics.size(); i < count && has_shared_bias_rows(problem.params); ++i) {
+    for (size_t i = 0, count = tactics.size(); i < count && outline.has_shared_bias_rows; ++i) {
       tactics.emplace_back(tactics[i]).find_ranges = find_ranges_.get();
     }
-    const bool skipping_pays = problem.params.keys >= 4 * kBlockKeys;
+    const bool skipping_pays = outline.keys >= 4 * kBlockKeys;
     // More warps to a block load the keys less often, but spread less evenly.
     std::ranges::stable_sort(tactics, {}, [&](const Tactic& tactic) {
       const int64_t rounds = ceil_div(flash_blocks(problem, tactic.warps), gpu_.multiprocessors);

@@ -7,6 +7,7 @@
 #include "backends/cuda/ops/split_attention.h"
 #include "base/checked.h"
 #include "compiler/passes/cache_kinds.h"
+#include "plan/resizing.h"
 #include "plan/tunable.h"
 
 namespace keel::cuda {
@@ -50,16 +51,63 @@ void point_step_at(CacheStep& step, Addresses operands, const CudaStream& stream
 }
 
 void point_split_at_cache(SplitParams& params, Addresses operands, const CudaStream& stream) {
-  point_step_at(params.step, operands, stream);
-  params.common.k.data = params.step.caches[0].past;
-  params.common.v.data = params.step.caches[1].past;
+  CacheStep& step = params.cache.step;
+  point_step_at(step, operands, stream);
+  params.common.k.data = step.caches[0].past;
+  params.common.v.data = step.caches[1].past;
   params.common.bias.data = operands[Cached::kBias];
   params.common.sinks = static_cast<const float*>(operands[Cached::kSinks]);
   params.common.y = result_among(operands, Cached::kMixed);
 }
 
-// The workspace holds the prepared queries, the lengths, any staged rows, and then that of the attention, which is null
-// without tokens.
+constexpr int64_t kWorkspaceAlignment = 64;
+
+// One kernel for all of a prompt's step. The workspace holds the lengths, and then that of the attention.
+class WholePromptLaunch final : public Launch {
+ public:
+  WholePromptLaunch(const CacheStep& step, int64_t multiprocessors, std::unique_ptr<Launch> attention)
+      : attention_(static_cast<AttentionLaunch*>(attention.release())) {
+    // About one job for each block that starts at once.
+    const LaunchShape shape = attention_->shape();
+    const int64_t batch = attention_->outline().batch;
+    const int64_t blocks = std::min(shape.blocks.x, multiprocessors * kMaxWarps * 32 / shape.threads.x);
+    const int64_t parts = std::max<int64_t>(blocks / (batch * step.kv_heads), 1);
+    params_ = {.step = step,
+               .parts = product::make_divisor(parts),
+               .jobs = index_sized(batch * step.kv_heads * parts, "heads")};
+    inner_offset_ = round_up(2 * batch * int64_t{sizeof(int)}, kWorkspaceAlignment);
+  }
+
+  // The kernels move eight elements at a time.
+  static bool takes(const CacheStep& step) {
+    const auto is_aligned = [](const Operand& operand) {
+      return (operand.batch_stride | operand.row_stride | operand.head_stride) % 8 == 0;
+    };
+    return step.pairs % 8 == 0 && is_aligned(step.q) && is_aligned(step.k) && is_aligned(step.v);
+  }
+
+  [[nodiscard]] std::string name() const override { return attention_->name() + "/write-cache"; }
+  [[nodiscard]] int64_t workspace_bytes() const override { return inner_offset_ + attention_->workspace_bytes(); }
+
+  void run(Stream& queue, Addresses operands, void* workspace) override {
+    CudaStream& stream = CudaStream::of(queue);
+    point_step_at(params_.step, operands, stream);
+    params_.lengths = static_cast<int*>(workspace);
+    params_.counters = stream.counters();
+    const auto inner = std::to_array<void*>({nullptr, params_.step.caches[0].present, params_.step.caches[1].present,
+                                             operands[Cached::kBias], operands[Cached::kSinks], params_.lengths,
+                                             result_among(operands, Cached::kMixed)});
+    attention_->run_with(stream, inner, static_cast<char*>(workspace) + inner_offset_, params_);
+  }
+
+ private:
+  std::unique_ptr<AttentionLaunch> attention_;
+  PromptParams params_;
+  int64_t inner_offset_ = 0;
+};
+
+// A prompt in two kernels. The workspace holds the prepared queries, the lengths, any staged rows, and then that of the
+// attention, which is null without tokens.
 class PromptLaunch final : public Launch {
  public:
   PromptLaunch(const Function& update, const Problem& problem, const CacheStep& step, int64_t multiprocessors,
@@ -76,10 +124,11 @@ class PromptLaunch final : public Launch {
                .heads = heads,
                .runs = product::make_divisor(runs),
                .blocks = product::make_divisor(round_up(blocks, step.kv_heads))};
-    lengths_offset_ = round_up(batch_ * step.limits.tokens * heads * step.depth * size_of(problem.dtype), kAlignment);
-    staged_offset_ = lengths_offset_ + round_up(2 * batch_ * int64_t{sizeof(int)}, kAlignment);
+    lengths_offset_ =
+        round_up(batch_ * step.limits.tokens * heads * step.depth * size_of(problem.dtype), kWorkspaceAlignment);
+    staged_offset_ = lengths_offset_ + round_up(2 * batch_ * int64_t{sizeof(int)}, kWorkspaceAlignment);
     staged_bytes_ = batch_ * step.kv_heads * staged_rows * step.depth * size_of(problem.dtype);
-    inner_offset_ = staged_offset_ + round_up(2 * staged_bytes_, kAlignment);
+    inner_offset_ = staged_offset_ + round_up(2 * staged_bytes_, kWorkspaceAlignment);
   }
 
   [[nodiscard]] std::string name() const override {
@@ -110,8 +159,6 @@ class PromptLaunch final : public Launch {
   }
 
  private:
-  static constexpr int64_t kAlignment = 64;
-
   const Function& update_;
   std::unique_ptr<Launch> attention_;
   UpdateParams params_;
@@ -119,7 +166,7 @@ class PromptLaunch final : public Launch {
   int64_t lengths_offset_ = 0, staged_offset_ = 0, staged_bytes_ = 0, inner_offset_ = 0;
 };
 
-class CachedAttentionKernel final : public TunableKernel {
+class CachedAttentionKernel final : public TunableKernel, public Resizer {
  public:
   CachedAttentionKernel(KernelLoader& loader, const Cached& form, const operation::Composite& op)
       : form_(form),
@@ -144,20 +191,54 @@ class CachedAttentionKernel final : public TunableKernel {
       update.push_back(std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_, 0, nullptr));
       return update;
     }
-    if (step.limits.tokens <= kTileKeys) {
-      problem.params.k = problem.params.v = {.batch_stride = int64_t{step.kv_heads} * step.capacity * step.depth,
-                                             .row_stride = step.depth,
-                                             .head_stride = int64_t{step.capacity} * step.depth};
-      return few_tokens_.launches(problem, step, point_split_at_cache, most);
-    }
-    auto launches = dynamic_cast<const TunableKernel&>(*prompts_).bind_all(symbols, most);
-    for (std::unique_ptr<Launch>& launch : launches)
-      launch = std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_,
-                                              stages_rows(form_, op_) ? problem.params.keys : 0, std::move(launch));
-    return launches;
+    if (step.limits.tokens > kTileKeys) return prompt_launches(problem, step, symbols, most);
+    read_past(problem, step);
+    return few_tokens_.launches(problem, outline_of(problem, grows(step)), step, point_split_at_cache, most);
+  }
+
+  [[nodiscard]] bool resize(Launch& launch, SymbolValues symbols) const override {
+    auto* few_tokens = dynamic_cast<AttentionLaunch*>(&launch);
+    if (few_tokens == nullptr) return false;
+    Problem problem = problem_of(attention_, symbols);
+    const CacheStep step = step_of(problem, symbols);
+    read_past(problem, step);
+    if (few_tokens->outline() != outline_of(problem, grows(step))) return false;
+    few_tokens->resize(problem, step);
+    return true;
   }
 
  private:
+  // A bias is as wide as the length in use.
+  [[nodiscard]] bool grows(const CacheStep& step) const {
+    return (!step.gives_new_rows && step.rows != step.capacity) || op_.operands[Cached::kBias];
+  }
+
+  static void read_past(Problem& problem, const CacheStep& step) {
+    problem.params.k = problem.params.v = {.batch_stride = int64_t{step.kv_heads} * step.capacity * step.depth,
+                                           .row_stride = step.depth,
+                                           .head_stride = int64_t{step.capacity} * step.depth};
+  }
+
+  // Each tactic of the attention in both forms.
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> prompt_launches(const Problem& problem, const CacheStep& step,
+                                                                     SymbolValues symbols, size_t most) const {
+    constexpr int64_t kMostWholeTokens = 256;
+    const bool stages = stages_rows(form_, op_);
+    const auto& attention = dynamic_cast<const TunableKernel&>(*prompts_);
+    std::vector<std::unique_ptr<Launch>> whole;
+    if (!stages && WholePromptLaunch::takes(step)) whole = attention.bind_all(symbols, most);
+    std::vector<std::unique_ptr<Launch>> launches;
+    for (size_t rank = 0; std::unique_ptr<Launch>& inner : attention.bind_all(symbols, most)) {
+      launches.push_back(std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_,
+                                                        stages ? problem.params.keys : 0, std::move(inner)));
+      if (whole.empty()) continue;
+      launches.insert(launches.end() - (problem.batch * step.limits.tokens <= kMostWholeTokens ? 1 : 0),
+                      std::make_unique<WholePromptLaunch>(step, multiprocessors_, std::move(whole[rank++])));
+    }
+    launches.resize(std::min(launches.size(), most));
+    return launches;
+  }
+
   [[nodiscard]] CacheStep step_of(const Problem& problem, SymbolValues symbols) const {
     const auto projected = [&](size_t index) {
       const std::vector<Dim>& strides = op_.operands[index].strides;

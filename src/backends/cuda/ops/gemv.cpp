@@ -47,7 +47,7 @@ int64_t gemv_group_rows(const Machine& machine, DType dtype) {
 int64_t most_gemv_rows(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n) {
   if (format.bits == 0) return gemv_group_rows(machine, dtype);
   const bool has_quick_gemm =
-      has_int4_product(machine, dtype, format, n) ||
+      has_wgmma_unpacking(machine, dtype, format, n) ||
       (gemv_tier(machine, dtype) != Tier::Fma && n * format.blocks * format.block > kFewWeights);
   return gemv_group_rows(machine, dtype) * (has_quick_gemm ? kGroupsBesideGemm : kMostGemvGroups);
 }

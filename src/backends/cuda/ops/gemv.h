@@ -96,9 +96,9 @@ using PackedTactics = std::function<void(SymbolValues, std::vector<PackedTactic>
 // The tiled GEMM kernels that unpack on the way, which every tier has.
 PackedTactics unpacking_product(KernelLoader& loader, const Projections& op);
 
-// Hopper's kernels, which unpack 4-bit weights on their way to wgmma.
-bool has_int4_product(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n);
-PackedTactics int4_product(KernelLoader& loader, const Projections& op);
+// Hopper's kernels, which unpack the weights on their way to wgmma.
+bool has_wgmma_unpacking(const Machine& machine, DType dtype, const WeightFormat& format, int64_t n);
+PackedTactics wgmma_unpacking(KernelLoader& loader, const Projections& op);
 
 // For any number of rows. There is one projection, with packed weights, and no norm.
 std::unique_ptr<Kernel> make_packed_product(KernelLoader& loader, const Projections& op);

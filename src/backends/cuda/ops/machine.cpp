@@ -91,4 +91,8 @@ Machine offline_machine(const BackendOptions& options) {
           .oldest_served = tier.architecture};
 }
 
+bool has_fast_tf32(const Machine& machine) {
+  return tier_facts(machine.tier).has_tf32 && nvidia::architecture_facts(machine.gpu.architecture).has_fast_tf32;
+}
+
 }  // namespace keel::cuda

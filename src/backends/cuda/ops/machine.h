@@ -30,6 +30,9 @@ Machine choose_machine(GpuProperties gpu, const BackendOptions& options, const s
 // A typical card of the tier that the options force, or of the best tier.
 Machine offline_machine(const BackendOptions& options);
 
+// Whether three products in tf32 are quicker than one in FMA.
+bool has_fast_tf32(const Machine& machine);
+
 }  // namespace keel::cuda
 
 template <>

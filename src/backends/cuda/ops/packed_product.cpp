@@ -147,12 +147,11 @@ std::unique_ptr<Kernel> make_packed_product(KernelLoader& loader, const Projecti
   const Machine& machine = loader.machine();
   const int64_t n = op.projections[0].n;
   std::vector<PackedTactics> families{grouped_gemv(loader, op), unpacking_product(loader, op)};
-  if (has_int4_product(machine, op.dtype, op.format, n)) {
-    families.push_back(int4_product(loader, op));
-  } else if (machine.tier == Tier::Hopper || op.dtype == DType::F32) {
-    // Only these have dense kernels that are quicker by enough to pay for expanding.
+  const bool has_wgmma = has_wgmma_unpacking(machine, op.dtype, op.format, n);
+  if (has_wgmma) families.push_back(wgmma_unpacking(loader, op));
+  // Only these have dense kernels that are quicker by enough to pay for expanding.
+  if (op.dtype == DType::F32 || (machine.tier == Tier::Hopper && !(has_wgmma && op.format.bits == 4)))
     families.emplace_back(ExpandedProduct(loader, op));
-  }
   return tunable_kernel([=, dim = op.rows, group_rows = gemv_group_rows(machine, op.dtype)](SymbolValues symbols) {
     const int64_t rows = dim.evaluate(symbols);
     index_sized(checked_mul(rows, n), "elements");

@@ -45,10 +45,6 @@ constexpr auto kVariants = std::to_array({
 
 constexpr std::array<int64_t, 10> kPartCounts{1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
 
-bool has_fast_tf32(const Machine& machine) {
-  return tier_facts(machine.tier).has_tf32 && nvidia::architecture_facts(machine.gpu.architecture).has_fast_tf32;
-}
-
 Family tiled_family(const Machine& machine, DType dtype) {
   if (dtype == DType::F32 && machine.precision != Precision::Tf32) {
     return has_fast_tf32(machine) ? Family::Triple : Family::Fma;

@@ -4,10 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "backends/cuda/kernels/attention/split_params.h"
-#include "backends/cuda/ops/attention_problem.h"
+#include "backends/cuda/ops/attention_launch.h"
 #include "backends/cuda/ops/kernel_loader.h"
-#include "backends/cuda/ops/simple_kernel.h"
 
 namespace keel::cuda::attention {
 
@@ -25,9 +23,10 @@ class SplitKernels {
   // Those that gather read a cache that is coded or has beams.
   SplitKernels(KernelLoader& loader, DType dtype, int64_t depth, bool gathers = false);
 
-  // Best first. With a cache, `step` has at most kTileKeys tokens; without, it has none.
-  [[nodiscard]] std::vector<std::unique_ptr<Launch>> launches(const Problem& problem, const CacheStep& step,
-                                                              Pointer point, size_t most) const;
+  // Each is an AttentionLaunch, and the best comes first. With a cache, `step` has at most kTileKeys tokens; without,
+  // it has none.
+  [[nodiscard]] std::vector<std::unique_ptr<Launch>> launches(const Problem& problem, const Outline& outline,
+                                                              const CacheStep& step, Pointer point, size_t most) const;
 
  private:
   class SplitLaunch;
@@ -36,16 +35,25 @@ class SplitKernels {
     int64_t warps = 0;
     int64_t parts = 1;
     bool is_cluster = false;
+    int64_t groups = 1;       // of warps, each with kTileRows rows of its own
     double microseconds = 0;  // as estimated
   };
 
-  // Of one record for each row of a tile.
-  [[nodiscard]] int64_t record_bytes(const SplitParams& params) const;
-  [[nodiscard]] int64_t inbox_bytes(const SplitParams& params, const Tactic& tactic) const;
-  [[nodiscard]] int64_t shared_bytes(const SplitParams& params, const Tactic& tactic) const;
+  // What a tactic makes of some sizes.
+  struct Layout {
+    int tile_rows = 0;
+    int64_t head_tiles = 0;    // of one key-value head
+    int64_t tiles = 0;         // in all
+    int64_t record_bytes = 0;  // of one record for each row of a tile
+    int64_t inbox_bytes = 0;
+    int64_t shared_bytes = 0;
+  };
+
+  [[nodiscard]] Layout layout_of(const Outline& outline, const CacheStep& step, const Tactic& tactic) const;
   // In microseconds.
-  [[nodiscard]] double estimate(const SplitParams& params, int64_t tiles, int64_t keys, const Tactic& tactic) const;
-  [[nodiscard]] std::vector<Tactic> ranked(const Problem& problem, const SplitParams& params) const;
+  [[nodiscard]] double estimate(const Layout& layout, const CacheStep& step, int64_t keys, const Tactic& tactic) const;
+  [[nodiscard]] std::vector<Tactic> ranked(const Outline& outline, const KeyWindow& window,
+                                           const CacheStep& step) const;
 
   Machine machine_;
   DType dtype_;

@@ -1,4 +1,4 @@
-// Launches the kernels of kernels/gemv/unpack_mma.cu and unpack_fma.cu.
+// Launches the kernels of kernels/gemv/unpack_mma.cu, unpack_f32.cu and unpack_fma.cu.
 #include <algorithm>
 #include <vector>
 
@@ -11,22 +11,34 @@
 namespace keel::cuda {
 namespace {
 
+// What the names of the kernels that multiply float32 on tensor cores add; empty for all others.
+std::string_view float32_family(const Machine& machine, DType dtype) {
+  if (dtype != DType::F32) return "";
+  if (machine.precision == Precision::Tf32) return "_tf32";
+  return has_fast_tf32(machine) ? "_triple" : "";
+}
+
 class UnpackingProduct {
  public:
   UnpackingProduct(KernelLoader& loader, const Projections& op)
       : op_(op),
         gpu_(loader.machine().gpu),
         tier_(gemv_tier(loader.machine(), op.dtype)),
+        family_(float32_family(loader.machine(), op.dtype)),
         blocks_of_k_(ceil_div(op.k * size_of(op.dtype), product::kBlockBytes)),
         gather_(loader.precompiled("product", Tier::Fma, formatted("gather_{}", op.dtype))) {
     const auto add = [&](int rows, int resident) {
       const int64_t shared_bytes = shared_bytes_of(rows);
+      const std::string name = name_of(rows);
       tiles_.push_back({rows, std::clamp<int64_t>(gpu_.shared_bytes_per_multiprocessor / shared_bytes, 1, resident),
                         shared_bytes,
-                        loader.precompiled("unpack", tier_, formatted("unpack_{}_{}", type_tag(op.dtype), rows))});
+                        family_.empty() ? loader.precompiled("unpack", tier_, name)
+                                        : loader.precompiled("unpack_float32", Tier::Mma, name)});
     };
 #define KEEL_ADD_UNPACKING(type, rows, resident) add(rows, resident);
-    if (tier_ == Tier::Fma) {
+    if (!family_.empty()) {
+      KEEL_UNPACK_TF32_TILES(KEEL_ADD_UNPACKING, )
+    } else if (tier_ == Tier::Fma) {
       KEEL_UNPACK_FMA_TILES(KEEL_ADD_UNPACKING, )
     } else if (tier_ == Tier::Mma75) {
       KEEL_UNPACK_TURING_TILES(KEEL_ADD_UNPACKING, )
@@ -56,6 +68,9 @@ class UnpackingProduct {
     FunctionSlot function;
   };
 
+  [[nodiscard]] std::string name_of(int rows) const {
+    return formatted("unpack{}_{}_{}", family_, type_tag(op_.dtype), rows);
+  }
   [[nodiscard]] int64_t n() const { return op_.projections[0].n; }
   [[nodiscard]] int64_t tile_count(const Tile& tile, int64_t rows) const {
     return ceil_div(rows, tile.rows) * ceil_div(n(), gemv::kUnpackColumns);
@@ -74,7 +89,8 @@ class UnpackingProduct {
     // After the kernel that adds up the parts, the GPU puts blocks together although multiprocessors are left.
     const int64_t least_rounds = parts > 1 && 2 * blocks > gpu_.multiprocessors ? 2 : 1;
     const int64_t rounds = std::max(ceil_div(blocks, gpu_.multiprocessors), least_rounds);
-    const double work = tier_ == Tier::Fma ? 6.3 / real(size_of(op_.dtype)) : 0.21 + (0.0024 * tile.rows);
+    double work = tier_ == Tier::Fma ? 6.3 / real(size_of(op_.dtype)) : 0.21 + (0.0024 * tile.rows);
+    if (!family_.empty()) work = 0.3 + ((family_ == "_tf32" ? 0.004 : 0.012) * tile.rows);
     const double latency = tier_ == Tier::Fma ? 2.3 / real(size_of(op_.dtype)) : 0.4;
     const double step = (real(rounds) * work) + (real(ceil_div(rounds, tile.resident)) * latency);
     const double gathering = parts > 1 ? 0.84 + (2.6e-6 * real(parts * rows * n())) : 0;
@@ -97,7 +113,7 @@ class UnpackingProduct {
     const LaunchShape shape{.blocks = {tile_count(tile, rows), parts},
                             .threads = {gemv::kUnpackThreads},
                             .shared_bytes = tile.shared_bytes};
-    return {.name = formatted("unpack_{}_{}x{}{}", type_tag(op_.dtype), tile.rows, gemv::kUnpackColumns,
+    return {.name = formatted("{}x{}{}", name_of(tile.rows), gemv::kUnpackColumns,
                               parts > 1 ? formatted("/k{}", parts) : ""),
             .workspace_bytes = parts > 1 ? parts * sized.partials.part_stride * size_of(DType::F32) : 0,
             .run =
@@ -119,6 +135,7 @@ class UnpackingProduct {
   Projections op_;
   GpuProperties gpu_;
   Tier tier_;
+  std::string_view family_;
   int64_t blocks_of_k_;
   FunctionSlot gather_;
   std::vector<Tile> tiles_;

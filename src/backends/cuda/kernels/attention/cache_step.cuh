@@ -8,6 +8,11 @@ namespace keel::cuda::attention {
 
 KEEL_DEVICE void report(const CacheStep& step, uint32_t fault) { *reinterpret_cast<uint32_t*>(step.fault) = fault; }
 
+KEEL_DEVICE CacheFilling filling_of(const CacheStep& step, int batch) {
+  return step.limits.filling(step.last[batch],
+                             step.query_lengths != nullptr ? step.query_lengths[batch] : step.limits.tokens);
+}
+
 // The first two number a step's caches.
 enum class Vector { Key, Value, Query };
 

@@ -1,5 +1,6 @@
-// What precedes the attention of a prompt: it prepares the queries, updates the cache, and checks the lengths. A warp
-// takes a run of heads of one token. Where a flash kernel cannot read the cache as it is, the rows in use are staged.
+// What precedes the attention of a prompt, as a kernel of its own: it prepares the queries, updates the cache, and
+// checks the lengths. A warp takes a run of heads of one token. Where a flash kernel cannot read the cache as it is,
+// the rows in use are staged.
 #include "backends/cuda/kernels/attention/cache_rows.cuh"
 
 namespace keel::cuda::attention {
@@ -72,8 +73,7 @@ KEEL_DEVICE void update_cache(const UpdateParams& params) {
   const CacheStep& step = params.step;
   const auto [batch, block] = divide(blockIdx.x, params.blocks);
   begin_kernel();
-  const CacheFilling filling = step.limits.filling(
-      step.last[batch], step.query_lengths != nullptr ? step.query_lengths[batch] : step.limits.tokens);
+  const CacheFilling filling = filling_of(step, batch);
   if (block == 0 && threadIdx.x == 0) {
     reinterpret_cast<int2*>(params.lengths)[batch] = {filling.before, filling.length};
     if (!filling.is_valid) report(step, step.bad_length);

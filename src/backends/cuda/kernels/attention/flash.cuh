@@ -71,7 +71,7 @@ KEEL_DEVICE void add_values(float (&sums)[kFragments][4], const uint32_t (&weigh
 
 // Shared memory holds the queries, then one block of keys and values on Turing or if they are deep, else two.
 template <class T, int kDepth, bool kTuring, bool kGeneral>
-KEEL_DEVICE void flash_attention(const Params& params) {
+KEEL_DEVICE void flash_attention(const Params& params, const PromptParams& prompt) {
   constexpr int kMatrixBytes = kBlockKeys * row_bytes(kDepth);
   constexpr bool kOneStage = kTuring || is_deep(kDepth);
   extern __shared__ __align__(128) char shared[];
@@ -102,11 +102,17 @@ KEEL_DEVICE void flash_attention(const Params& params) {
   QueryRows<T, kDepth, kGeneral> rows(params, place, warp);
   uint32_t queries[kDepth / 16][4];
   begin_kernel();
-  if (params.keys > 0) {
-    stage_rows<kDepth, kTuring>(own, kWarpQueries, q, params.q.row_stride, params.queries - first_query, params.depth,
-                                threadIdx.x % 32, 32);
-  }
-  blocks = rows.start(place);
+  blocks = rows.start(place, [&] {
+    if constexpr (kGeneral) {
+      const auto to = [&](int row, int column) { return own + row * row_bytes(kDepth) + 2 * column; };
+      if (prompt.jobs > 0) return begin_prompt<T, kDepth>(params, prompt, place, stage_of(0), to);
+    }
+    if (params.keys > 0) {
+      stage_rows<kDepth, kTuring>(own, kWarpQueries, q, params.q.row_stride, params.queries - first_query, params.depth,
+                                  threadIdx.x % 32, 32);
+    }
+    return keys_of(params, place.batch);
+  }());
   if constexpr (!kOneStage) stage_block(blocks.begin);
 #pragma unroll 1
   for (int first_key = blocks.begin; first_key < blocks.end; first_key += kBlockKeys) {
@@ -137,13 +143,13 @@ KEEL_DEVICE void flash_attention(const Params& params) {
   }
   if constexpr (kGeneral && !kTuring) cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
   __syncwarp();
-  rows.store(own);
+  rows.store(own, prompt);
 }
 
 }  // namespace keel::cuda::attention
 
-#define KEEL_DEFINE_ATTENTION(family, turing, general, type, depth)                 \
-  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 64 ? 2 : 1) \
-      family##_##type##_##depth(const Params params) {                              \
-    flash_attention<type, depth, turing, general>(params);                          \
+#define KEEL_DEFINE_ATTENTION(family, turing, general, type, depth)                                 \
+  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 64 ? 2 : 1)                 \
+      family##_##type##_##depth(const Params params, const __grid_constant__ PromptParams prompt) { \
+    flash_attention<type, depth, turing, general>(params, prompt);                                  \
   }

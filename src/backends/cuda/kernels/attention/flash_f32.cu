@@ -70,7 +70,7 @@ KEEL_DEVICE void add_float_values(float (&sums)[kDepth / 8][4], const float (&we
 }
 
 template <int kDepth, bool kTriple, bool kGeneral>
-KEEL_DEVICE void float_attention(const Params& params) {
+KEEL_DEVICE void float_attention(const Params& params, const PromptParams& prompt) {
   constexpr int kRowBytes = row_bytes(2 * kDepth);
   constexpr int kMatrixBytes = kFloatKeys * kRowBytes;
   extern __shared__ __align__(128) char shared[];
@@ -94,11 +94,17 @@ KEEL_DEVICE void float_attention(const Params& params) {
 
   QueryRows<F32, kDepth, kGeneral> rows(params, place, warp);
   begin_kernel();
-  if (params.keys > 0) {
-    stage_floats<kDepth>(own, kWarpQueries, rows_from(params.q, place.head, first_query), params.q.row_stride,
-                         params.queries - first_query, params.depth, threadIdx.x % 32, 32);
-  }
-  blocks = rows.start(place);
+  blocks = rows.start(place, [&] {
+    if constexpr (kGeneral) {
+      const auto to = [&](int row, int column) { return own + row * kRowBytes + 4 * column; };
+      if (prompt.jobs > 0) return begin_prompt<F32, kDepth>(params, prompt, place, shared, to);
+    }
+    if (params.keys > 0) {
+      stage_floats<kDepth>(own, kWarpQueries, rows_from(params.q, place.head, first_query), params.q.row_stride,
+                           params.queries - first_query, params.depth, threadIdx.x % 32, 32);
+    }
+    return keys_of(params, place.batch);
+  }());
   stage_step(blocks.begin);
 #pragma unroll 1
   for (int key = blocks.begin; key < blocks.end; key += kFloatKeys) {
@@ -115,13 +121,13 @@ KEEL_DEVICE void float_attention(const Params& params) {
   }
   if constexpr (kGeneral) cute::cp_async_wait<0>();  // Without keys, the queries may still be on their way.
   __syncwarp();
-  rows.store(own);
+  rows.store(own, prompt);
 }
 
-#define KEEL_DEFINE(family, triple, general, depth)                                 \
-  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 64 ? 2 : 1) \
-      family##_F32_##depth(const Params params) {                                   \
-    float_attention<depth, triple, general>(params);                                \
+#define KEEL_DEFINE(family, triple, general, depth)                                            \
+  extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 64 ? 2 : 1)            \
+      family##_F32_##depth(const Params params, const __grid_constant__ PromptParams prompt) { \
+    float_attention<depth, triple, general>(params, prompt);                                   \
   }
 #define KEEL_DEFINE_BOTH(type, depth) \
   KEEL_DEFINE(flash, false, false, depth) KEEL_DEFINE(flash_triple, true, false, depth)

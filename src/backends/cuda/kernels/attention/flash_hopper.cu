@@ -10,6 +10,7 @@ struct FlashBarriers {
   uint64_t queries;
   uint64_t full[kMaxStages];
   uint64_t empty[kMaxStages];
+  int ticket;
 };
 
 // 64 rows of queries, keys or values in shared memory. Rows of more than 128 bytes are cut into panels.
@@ -39,6 +40,11 @@ struct Matrix {
     __syncthreads();
   }
 
+  // Where TMA would put eight elements, in rows of 128 bytes.
+  KEEL_DEVICE char* octet(int row, int column) const {
+    return memory + column / 64 * kPanelBytes + swizzled(row, column % 64 / 8);
+  }
+
   // From a row that is a multiple of 8, and a column that is one of 16.
   KEEL_DEVICE uint64_t at(int row, int column) const {
     const uint64_t origin = describe<kRowBytes>(memory, 8 * kRowBytes, kPanelBytes);
@@ -48,7 +54,7 @@ struct Matrix {
 
 // Shared memory holds the barriers, the ring, and then each warpgroup's queries.
 template <class T, int kDepth, bool kGeneral>
-KEEL_DEVICE void flash_hopper(const HopperParams& all) {
+KEEL_DEVICE void flash_hopper(const HopperParams& all, const PromptParams& prompt) {
   using Rows = Matrix<kDepth>;
   extern __shared__ __align__(1024) char shared[];
   const Params& params = all.common;
@@ -56,6 +62,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   const int warp = warp_index();
   const int warpgroups = blockDim.x / 128;
   const Place place = place_of_block<kGeneral>(params);
+  const bool loads_queries = !kGeneral || prompt.jobs == 0;
   const auto keys_in = [&](int stage) { return Rows{shared + kBarrierBytes + stage * 2 * Rows::kBytes}; };
   const auto values_in = [&](int stage) { return Rows{keys_in(stage).memory + Rows::kBytes}; };
   const auto queries_of = [&](int group) { return Rows{keys_in(all.stages).memory + group * warpgroup_bytes(kDepth)}; };
@@ -66,7 +73,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   };
 
   if (warp == 0 && cute::elect_one_sync()) {
-    prefetch_map(all.q);
+    if (loads_queries) prefetch_map(all.q);
     prefetch_map(all.k);
     prefetch_map(all.v);
     Barrier::init(&barriers.queries, 1);
@@ -81,12 +88,18 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   QueryRows<T, kDepth, kGeneral> rows(params, place, warp);
   const Rows queries = queries_of(warp / 4);
   begin_kernel();
-  const auto [begin, end] = rows.start(place);
+  const auto [begin, end] = rows.start(place, [&] {
+    if constexpr (kGeneral) {
+      const auto to = [&](int row, int column) { return queries.octet(warp % 4 * kWarpQueries + row, column); };
+      if (!loads_queries) return begin_prompt<T, kDepth>(params, prompt, place, &barriers.ticket, to);
+    }
+    return keys_of(params, place.batch);
+  }());
 
   if (warp == 0 && cute::elect_one_sync()) {
-    Barrier::arrive_and_expect_tx(&barriers.queries, warpgroups * Rows::kBytes);
+    if (loads_queries) Barrier::arrive_and_expect_tx(&barriers.queries, warpgroups * Rows::kBytes);
 #pragma unroll 1
-    for (int group = 0; group < warpgroups; ++group)
+    for (int group = 0; loads_queries && group < warpgroups; ++group)
       queries_of(group).load(all.q, &barriers.queries, place.batch, place.head, place.query + 64 * group);
 #pragma unroll 1
     for (int stage = 0; stage < all.stages && begin + stage * kBlockKeys < end; ++stage)
@@ -94,7 +107,7 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
   }
   __syncwarp();
   rows.fetch_key_bias(begin);
-  Barrier::wait(&barriers.queries, 0);
+  if (loads_queries) Barrier::wait(&barriers.queries, 0);
 
   Cursor cursor;
 #pragma unroll 1
@@ -136,15 +149,16 @@ KEEL_DEVICE void flash_hopper(const HopperParams& all) {
     __syncwarp();
   }
   __syncthreads();  // the results replace the queries
-  rows.store(queries.memory + warp % 4 * kWarpQueries * row_bytes(kDepth));
+  rows.store(queries.memory + warp % 4 * kWarpQueries * row_bytes(kDepth), prompt);
 }
 
 #define KEEL_DEFINE_HOPPER(family, general, type, depth)                          \
   extern "C" __global__ void __launch_bounds__(32 * kMaxWarps, depth <= 32   ? 3  \
                                                                : depth <= 64 ? 2  \
                                                                              : 1) \
-      family##_##type##_##depth(const __grid_constant__ HopperParams params) {    \
-    flash_hopper<type, depth, general>(params);                                   \
+      family##_##type##_##depth(const __grid_constant__ HopperParams params,      \
+                                const __grid_constant__ PromptParams prompt) {    \
+    flash_hopper<type, depth, general>(params, prompt);                           \
   }
 #define KEEL_DEFINE(...) KEEL_DEFINE_HOPPER(flash_hopper, false, __VA_ARGS__)
 KEEL_HOPPER_ATTENTION_DEPTHS(KEEL_DEFINE, F16)

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "backends/cuda/kernels/attention/exact_row.cuh"
-#include "backends/cuda/kernels/attention/heads.cuh"
+#include "backends/cuda/kernels/attention/prompt_step.cuh"
 
 namespace keel::cuda::attention {
 
@@ -24,6 +24,23 @@ KEEL_DEVICE Place place_of_block(const Params& params) {
 
 KEEL_DEVICE int kv_head_of(const Params& params, const Place& place) {
   return divide(place.head, params.group).quotient;
+}
+
+// For a kernel with jobs, once begin_kernel() has returned: the whole block does its share of them, and puts each
+// warp's queries at `to(row, column)`. `ticket` is any other shared memory.
+template <class T, int kDepth, class To>
+KEEL_DEVICE SampleKeys begin_prompt(const Params& params, const PromptParams& prompt, const Place& place, void* ticket,
+                                    const To& to) {
+  const CacheFilling filling = filling_of(prompt.step, place.batch);
+  const CacheWriters<T, kDepth> writers(prompt, ticket);
+  writers.write();
+  prepare_queries<T, kDepth>(prompt.step, place.batch, place.head, place.query + warp_index() * kWarpQueries,
+                             filling.before, to);
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // wgmma may read them
+#endif
+  writers.wait();
+  return {params.keys, filling.before, filling.length};
 }
 
 // The keys that a block passes over. `begin` is a multiple of kBlockKeys.
@@ -68,8 +85,8 @@ class QueryRows {
         y_(static_cast<T*>(params.y) +
            (int64_t{place.batch} * params.queries * params.heads.value + place.head) * params.value_depth) {}
 
-  // Call it once, after begin_kernel().
-  KEEL_DEVICE KeyBlocks start(const Place& place) {
+  // Call it once, after begin_kernel(). Only the general kernels use `sample`.
+  KEEL_DEVICE KeyBlocks start(const Place& place, const SampleKeys& sample) {
     if (kGeneral && params_.sinks != nullptr) {
       greatest_[0] = greatest_[1] = params_.sinks[place.head];
       total_[0] = total_[1] = lane() % 4 == 0 ? 1 : 0;
@@ -77,7 +94,6 @@ class QueryRows {
     if (bias_ == nullptr) plain_keys_ = params_.keys;
     const int last = min(place.query + static_cast<int>(blockDim.x / 32) * kWarpQueries, params_.queries);
     if (kGeneral && params_.hides) {
-      const SampleKeys sample = keys_of(params_, place.batch);
       const auto seen_by = [&](int query) { return sample.seen_by(query, params_.window); };
       plain_first_ = uniform(seen_by(first_query_ + kWarpQueries - 1).first);
       plain_keys_ = min(plain_keys_, uniform(seen_by(first_query_).end));
@@ -131,7 +147,7 @@ class QueryRows {
   }
 
   // Writes the rows out, through the warp's own `memory` so that the stores coalesce.
-  KEEL_DEVICE void store(char* memory) const {
+  KEEL_DEVICE void store(char* memory, const PromptParams& prompt) const {
     const int64_t stride = int64_t{params_.heads.value} * params_.value_depth;
     unsigned doubtful[2];  // four lanes for each query
 #pragma unroll
@@ -166,7 +182,8 @@ class QueryRows {
       *reinterpret_cast<uint4*>(y_ + (first_query_ + row) * stride + column) =
           *reinterpret_cast<const uint4*>(memory + row * kRowBytes + sizeof(T) * column);
     }
-    if ((doubtful[0] | doubtful[1]) != 0) store_exactly(doubtful[0] | uint64_t{doubtful[1]} << 32, stride);
+    if ((doubtful[0] | doubtful[1]) != 0)
+      store_exactly(doubtful[0] | uint64_t{doubtful[1]} << 32, stride, memory, prompt);
   }
 
  private:
@@ -176,18 +193,30 @@ class QueryRows {
   // The shuffle shows the compiler that all lanes agree.
   KEEL_DEVICE static int uniform(int64_t key) { return __shfl_sync(~0U, static_cast<int>(key), 0); }
 
-  KEEL_DEVICE void store_exactly(uint64_t doubtful, int64_t stride) const {
+  KEEL_DEVICE void store_exactly(uint64_t doubtful, int64_t stride, char* memory, const PromptParams& prompt) const {
     const Place place = place_of_block<kGeneral>(params_);
     const auto shared = [&](const Operand& operand) {
       return head_of<T>(operand, place.batch, kv_head_of(params_, place));
     };
     __syncwarp();  // These stores follow those of other lanes.
+    const auto prepared = [&](int row, int column) { return memory + row * kRowBytes + column * sizeof(T); };
+    const bool prepares = kGeneral && prompt.jobs > 0;
+    if constexpr (kGeneral) {
+      // The prepared queries were only in shared memory, and the results have replaced them.
+      if (prepares) {
+        prepare_queries<T, kDepth, 1>(prompt.step, place.batch, place.head, first_query_,
+                                      prompt.lengths[2 * place.batch], prepared);
+        __syncwarp();
+      }
+    }
 #pragma unroll 1
     for (int query = first_query_; doubtful != 0 && query < params_.queries; ++query, doubtful >>= 4) {
       if (doubtful % 16 == 0) continue;
+      const T* q = prepares ? reinterpret_cast<const T*>(prepared(query - first_query_, 0))
+                            : head_of<T>(params_.q, place.batch, place.head) + query * params_.q.row_stride;
       attend_exactly<T, kDepth, kGeneral>(
-          params_, head_of<T>(params_.q, place.batch, place.head) + query * params_.q.row_stride, shared(params_.k),
-          shared(params_.v), bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
+          params_, q, shared(params_.k), shared(params_.v),
+          bias_ == nullptr ? nullptr : bias_ + query * params_.bias.row_stride,
           kGeneral ? keys_of(params_, place.batch).seen_by(query, params_.window) : KeySpan{0, params_.keys},
           !kGeneral || params_.sinks == nullptr ? -INFINITY : params_.sinks[place.head], y_ + query * stride);
     }

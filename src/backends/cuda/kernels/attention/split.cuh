@@ -1,12 +1,15 @@
-// Attention for few queries, which splits the keys over the GPU (flash decoding). A block takes up to 8 rows, the
-// queries of the heads that share one key-value head, and the warps of several blocks take turns at its keys. So the
-// grid does not depend on the length in use.
+// Attention for few queries, which splits the keys over the GPU (flash decoding). A block takes up to 64 rows, the
+// queries of the heads that share one key-value head, with a group of warps for each 8 of them. A group's warps in
+// several blocks take turns at the keys, so the grid does not depend on the length in use. The groups of a block take
+// the same keys at the same time, and so share one load through the L1 cache.
 //
 // With a cache it is the whole of ir/cached_attention.h. The old keys come from the past and the new ones from shared
 // memory, so no block reads what another writes. The kernels that gather also take a past that is coded or has beams.
+// Where there is no flash kernel, those without tensor cores take prompts too, and read all the keys from the present.
 #pragma once
 
 #include "backends/cuda/kernels/attention/cache_rows.cuh"
+#include "backends/cuda/kernels/attention/prompt_step.cuh"
 #include "backends/cuda/kernels/attention/split_merge.cuh"
 
 namespace keel::cuda::attention {
@@ -43,12 +46,12 @@ struct Lengths {
 
   // The loads bypass the L1 cache, so that those before the wait of launch_order.cuh leave nothing stale there.
   KEEL_DEVICE static Lengths read(const SplitParams& all, const VectorPlace& place) {
-    Lengths now{.second = all.step.limits.tokens};
-    if (all.step.last != nullptr) now.first = __ldcg(all.step.last + place.batch);
-    if (all.step.query_lengths != nullptr) now.second = __ldcg(all.step.query_lengths + place.batch);
+    Lengths now{.second = all.cache.step.limits.tokens};
+    if (all.cache.step.last != nullptr) now.first = __ldcg(all.cache.step.last + place.batch);
+    if (all.cache.step.query_lengths != nullptr) now.second = __ldcg(all.cache.step.query_lengths + place.batch);
     if (all.common.lengths != nullptr) now.first = __ldcg(all.common.lengths + 2 * place.batch);
     if (all.common.lengths != nullptr) now.second = __ldcg(all.common.lengths + 2 * place.batch + 1);
-    if (const int64_t* position = place.position(all.step)) now.position = __ldcg(position);
+    if (const int64_t* position = place.position(all.cache.step)) now.position = __ldcg(position);
     return now;
   }
 
@@ -66,18 +69,19 @@ struct TileKeys {
 
   TileKeys() = default;
 
-  KEEL_DEVICE TileKeys(const SplitParams& all, const RowTile& tile, const Lengths& lengths) {
+  KEEL_DEVICE TileKeys(const SplitParams& all, const RowTile& tile, int first_row, const Lengths& lengths,
+                       bool is_prompt) {
     const Params& params = all.common;
-    const bool has_cache = all.step.last != nullptr;
-    if (has_cache) filling = all.step.limits.filling(lengths.first, lengths.second);
+    const bool has_cache = all.cache.step.last != nullptr;
+    if (has_cache) filling = all.cache.step.limits.filling(lengths.first, lengths.second);
     const SampleKeys sample = has_cache                   ? SampleKeys(params.keys, filling.before, filling.length)
                               : params.lengths != nullptr ? SampleKeys(params.keys, lengths.first, lengths.second)
                                                           : SampleKeys(params.keys, params.first_position);
-    const KeySpan own = sample.seen_by(tile.row(params, lane_group()).query, params.window);
+    const KeySpan own = sample.seen_by(tile.row(params, first_row + lane_group()).query, params.window);
     own_first = static_cast<int>(own.first), own_end = static_cast<int>(own.end);
     first = __shfl_sync(~0U, own_first, 0);
     const int end = __shfl_sync(~0U, own_end, 31);
-    old_end = has_cache ? min(end, filling.before) : end;
+    old_end = has_cache && !is_prompt ? min(end, filling.before) : end;
     new_count = end - old_end;
   }
 };
@@ -97,14 +101,15 @@ class SplitAttention {
 
   KEEL_DEVICE void run() {
     if (is_cluster()) inbox_.open(tile_.rows * parts() * (kDepth + 2) * sizeof(float));
+    if constexpr (kTakesPrompts) write_prompt();
     prepare();
     TileRows<kDepth> rows;
     attend(rows);
     __syncthreads();
-    rows.store(records() + warp_ * kRecord, warps() * kRecord, tile_.rows);
+    rows.store(records() + (first_row() * slices() + slice()) * kRecord, slices() * kRecord, own_rows());
     __syncthreads();
     merge();
-    if (!keys_.filling.is_valid) return;
+    if (!keys_.filling.is_valid || is_prompt()) return;
     copy_past(step_, all_heads(), keys_.filling, (tile_.index * parts() + part_) * blockDim.x + threadIdx.x,
               all_.tiles.value * parts() * blockDim.x);
   }
@@ -112,10 +117,17 @@ class SplitAttention {
  private:
   static constexpr int kRecord = record_floats(kDepth);
   static constexpr bool kGathers = std::is_same_v<Tile, GatheredTile<T>>;
+  static constexpr bool kTakesPrompts = !kGathers && std::is_same_v<typename Products::Query, float>;
   // A deep tile and a vector do not fit the registers together.
   static constexpr bool kFetchesEarly = !is_deep(kDepth);
 
   KEEL_DEVICE static int warps() { return blockDim.x / 32; }
+  // The warps of a group, this one's place among them, and the group's rows, of which there may be none.
+  KEEL_DEVICE int slices() const { return warps() >> all_.group_bits; }
+  KEEL_DEVICE int slice() const { return warp_ >> all_.group_bits; }
+  KEEL_DEVICE int first_row() const { return (warp_ & ((1 << all_.group_bits) - 1)) * kTileRows; }
+  KEEL_DEVICE int own_rows() const { return tile_.rows - first_row(); }
+  KEEL_DEVICE bool is_prompt() const { return kTakesPrompts && all_.cache.jobs > 0; }
   KEEL_DEVICE int parts() const { return all_.parts.value; }
   KEEL_DEVICE bool is_cluster() const { return all_.inbox_bytes > 0; }
   KEEL_DEVICE int all_heads() const { return tile_.batch * all_.kv_heads.value + tile_.kv_head; }
@@ -125,9 +137,9 @@ class SplitAttention {
     return reinterpret_cast<float*>(new_rows() + 2 * step_.limits.tokens * step_.depth);
   }
   // From one of a warp's tiles to its next. Neighbouring tiles go to different blocks, which spreads a short context.
-  KEEL_DEVICE int leap() const { return warps() * parts() * kTileKeys; }
-  // The last warp of the last part has the fewest old keys, and takes the new ones after them.
-  KEEL_DEVICE bool has_new_rows() const { return part_ == parts() - 1 && keys_.filling.is_valid; }
+  KEEL_DEVICE int leap() const { return slices() * parts() * kTileKeys; }
+  // A group's last warp in the last part has the fewest old keys, and takes the new ones after them.
+  KEEL_DEVICE bool has_new_rows() const { return part_ == parts() - 1 && keys_.filling.is_valid && !is_prompt(); }
 
   // The block's vectors are its rows' queries, then the new keys, then the new values.
   KEEL_DEVICE int vectors() const { return tile_.rows + (has_new_rows() ? 2 * step_.limits.tokens : 0); }
@@ -209,6 +221,14 @@ class SplitAttention {
     __syncthreads();
   }
 
+  KEEL_DEVICE void write_prompt() const {
+    if (!is_prompt()) return;
+    const CacheWriters<T, kDepth> writers(all_.cache, queries_);
+    begin_kernel();
+    writers.write();
+    writers.wait();
+  }
+
   // Fills shared memory, and starts to load the first tile.
   //
   // A step's lengths are nearly always written long before, so all that follows from them is worked out while the
@@ -220,10 +240,10 @@ class SplitAttention {
     NewVector<T, kDepth> vector;
 #pragma unroll 1
     for (Lengths lengths = Lengths::read(all_, place);;) {
-      keys_ = TileKeys(all_, tile_, lengths);
-      current_ = moved(first, keys_.first + (warp_ * parts() + part_) * kTileKeys);
+      keys_ = TileKeys(all_, tile_, first_row(), lengths, is_prompt());
+      current_ = moved(first, keys_.first + (slice() * parts() + part_) * kTileKeys);
 #pragma unroll 1
-      for (int i = 0; i < all_.lookahead; ++i) prefetch(moved(current_, i * leap()));
+      for (int i = 0; i < all_.lookahead && first_row() == 0; ++i) prefetch(moved(current_, i * leap()));
       vector = {step_, place, step_.positions != nullptr ? lengths.position : keys_.filling.before + place.token};
       begin_kernel();
       vector.load(step_);
@@ -247,7 +267,7 @@ class SplitAttention {
     }
     __syncthreads();
     if (step_.last != nullptr && !keys_.filling.is_valid) report(step_, step_.bad_length);
-    owes_new_ = has_new_rows() && warp_ == warps() - 1;
+    owes_new_ = has_new_rows() && slice() == slices() - 1;
     if (kFetchesEarly && (current_.count > 0 || !owes_new_)) return;
     fall_back_on_new(current_);
     fetch_current();
@@ -262,7 +282,7 @@ class SplitAttention {
 #pragma unroll
       for (int i = 0; i < 4; ++i) bias[i] = key_of(i) >= first && key_of(i) < end ? 0 : -INFINITY;
       if (params_.bias.data != nullptr) {
-        const auto [query, head] = tile_.row(params_, lane_group());
+        const auto [query, head] = tile_.row(params_, first_row() + lane_group());
         const float* own =
             head_of<float>(params_.bias, tile_.batch, head) + query * params_.bias.row_stride + current_.first;
 #pragma unroll
@@ -271,13 +291,13 @@ class SplitAttention {
         }
       }
       float scores[4];
-      products_.score(scores, queries_, tile_.rows, current_, params_.depth);
+      products_.score(scores, queries_ + first_row() * query_row_bytes(kDepth), own_rows(), current_, params_.depth);
       // The registers of each product take the next tile as soon as they are free.
       Tile next = moved(current_, leap());
       fall_back_on_new(next);
       if (next.count > 0) {
         fetch_keys(next);
-        if (all_.lookahead > 1) prefetch(moved(next, leap()));
+        if (all_.lookahead > 1 && first_row() == 0) prefetch(moved(next, leap()));
       }
       rows.weigh(scores, bias, params_);
       products_.add_values(rows.sums, scores, current_, params_.value_depth);
@@ -291,7 +311,7 @@ class SplitAttention {
     const float* from = records();
 #pragma unroll 1
     for (bool is_last = parts() == 1;; is_last = true, from = inbox_.records()) {
-      const int count = from == records() ? warps() : parts();
+      const int count = from == records() ? slices() : parts();
 #pragma unroll 1
       for (int row = warp_; row < tile_.rows; row += warps()) {
         const RowResult<T, kDepth> result(params_, tile_, row);
@@ -314,7 +334,7 @@ class SplitAttention {
 
   const SplitParams& all_;
   const Params& params_ = all_.common;
-  const CacheStep& step_ = all_.step;
+  const CacheStep& step_ = all_.cache.step;
   int warp_ = warp_index();
   int part_, number_;
   RowTile tile_;

@@ -56,11 +56,11 @@ struct FmaProducts {
   }
 };
 
-// A block takes a tile, and a warp one of its rows.
+// A block takes kTileRows rows of a tile, and a warp one of them.
 template <class T, int kDepth>
 KEEL_DEVICE void merge_parts(const SplitParams& params) {
   const RowTile tile(params, blockIdx.x);
-  const int row = warp_index();
+  const int row = blockIdx.y * kTileRows + warp_index();
   const int parts = params.parts.value;
   const float* records =
       params.partials + (int64_t{blockIdx.x} * params.tile_rows + row) * parts * record_floats(kDepth);

@@ -7,13 +7,14 @@ namespace keel::cuda::attention {
 
 // The rows of a block. Those of a key-value head are [query, head of the group].
 struct RowTile {
-  int batch, kv_head, index, rows;
+  int batch, kv_head, index, first, rows;
 
   KEEL_DEVICE RowTile(const SplitParams& params, int number) {
     const auto [all_heads, tile] = divide(number, params.tiles);
     const auto [sample, head] = divide(all_heads, params.kv_heads);
     batch = sample, kv_head = head, index = tile;
-    rows = min(kTileRows, params.common.queries * params.common.group.value - tile * kTileRows);
+    first = tile * params.tile_rows;
+    rows = min(params.tile_rows, params.common.queries * params.common.group.value - first);
   }
 
   struct Row {
@@ -22,7 +23,7 @@ struct RowTile {
 
   // The last row stands in for those after it.
   KEEL_DEVICE Row row(const Params& params, int number) const {
-    const auto [query, member] = divide(index * kTileRows + min(number, rows - 1), params.group);
+    const auto [query, member] = divide(first + min(number, rows - 1), params.group);
     return {query, kv_head * params.group.value + member};
   }
 };

@@ -9,7 +9,7 @@
 
 namespace keel::cuda::attention {
 
-constexpr int kTileRows = 8;   // queries of one key-value head that a block takes
+constexpr int kTileRows = 8;   // queries of one key-value head that a warp takes
 constexpr int kTileKeys = 16;  // keys that a warp takes at a time
 constexpr int kMaxClusterParts = 8;
 constexpr int kUpdateWarps = 8;
@@ -68,6 +68,15 @@ struct UpdateParams {
   product::Divisor runs, blocks;  // of a token, and of a sample
 };
 
+// For a kernel that attends over a prompt and also does all that `update_cache` would; see prompt_step.cuh.
+struct PromptParams {
+  CacheStep step;
+  int* lengths = nullptr;        // where the attention reads them
+  uint32_t* counters = nullptr;  // CudaStream::counters()
+  product::Divisor parts;        // the jobs for each head of the cache
+  int jobs = 0;                  // 0 if the attention is all that the kernel does
+};
+
 // The floats of one row's partial result: its greatest score, its total weight, padding, and its weighted values.
 constexpr int kRecordHeader = 4;
 constexpr int record_floats(int depth) { return kRecordHeader + depth; }
@@ -81,10 +90,11 @@ constexpr int resident_split_blocks(bool uses_mma, int depth) { return uses_mma 
 
 // The grid is [batch, kv heads, tiles of rows, parts of the keys].
 struct SplitParams {
-  Params common;  // with a cache, k and v are the past
-  CacheStep step;
+  Params common;  // with a cache, k and v are the past, or for a prompt the present
+  PromptParams cache;
   product::Divisor kv_heads, tiles, parts;
-  int tile_rows = 0;          // at most kTileRows
+  int tile_rows = 0;          // at most kTileRows for each group of warps
+  int group_bits = 0;         // a block has 2 ^ group_bits groups of warps, each with rows of its own
   int inbox_bytes = 0;        // of shared memory, if the parts are a cluster
   float* partials = nullptr;  // [batch, kv heads, tiles, tile_rows, parts] records, if a second kernel merges the parts
   // How many of its tiles a warp prefetches at the start, 0 to 2. With 2 it goes on to stay that far ahead.

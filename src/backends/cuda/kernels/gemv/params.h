@@ -103,17 +103,21 @@ struct Params {
 };
 
 // X(type, rows of x in a tile, blocks on a multiprocessor)
-#define KEEL_INT4_TILES(X, type) X(type, 32, 2) X(type, 64, 2) X(type, 128, 2) X(type, 256, 1)
+#define KEEL_UNPACK_WGMMA_TILES(X, type) X(type, 32, 2) X(type, 64, 2) X(type, 128, 2) X(type, 256, 1)
 
-constexpr int kInt4Columns = 128;  // of y, in a tile
-constexpr int kInt4Depth = 128;    // of a stage
-constexpr int kInt4Threads = 256;
-constexpr int kInt4MostStages = 6;
-constexpr int kInt4BarrierBytes = 1024;
-constexpr int int4_stage_bytes(int rows) { return (rows * kInt4Depth * 2) + (kInt4Columns * kInt4Depth / 2); }
+constexpr int kWgmmaColumns = 128;  // of y, in a tile
+constexpr int kWgmmaDepth = 128;    // of a stage
+constexpr int kWgmmaThreads = 256;
+constexpr int kWgmmaMostStages = 6;
+constexpr int kWgmmaBarrierBytes = 1024;
+// Of one row of the weights in a stage. Rows of 2 bits bring the fields of two stages, so that they lie as 4 bits do.
+constexpr int wgmma_field_bytes(int bits) { return bits == 8 ? kWgmmaDepth : kWgmmaDepth / 2; }
+constexpr int wgmma_stage_bytes(int rows, int bits) {
+  return (rows * kWgmmaDepth * 2) + (kWgmmaColumns * wgmma_field_bytes(bits));
+}
 
 // Of the product for many rows on Hopper. n is even, a block is a multiple of 32, and any zero points are integers.
-struct Int4Params {
+struct WgmmaParams {
   product::TensorMap x, fields;
   Matrix matrix;
   Storage storage;
@@ -127,6 +131,7 @@ struct Int4Params {
 #define KEEL_UNPACK_MMA_TILES(X, type) X(type, 32, 4) X(type, 64, 3) X(type, 128, 2)
 #define KEEL_UNPACK_TURING_TILES(X, type) X(type, 32, 3) X(type, 64, 2)
 #define KEEL_UNPACK_FMA_TILES(X, type) X(type, 64, 2)
+#define KEEL_UNPACK_TF32_TILES(X, type) X(type, 32, 3) X(type, 64, 2)
 
 constexpr int kUnpackColumns = 128;  // of y, in a tile
 constexpr int kUnpackThreads = 128;

@@ -1,6 +1,6 @@
-// Many rows times 4-bit weights, on TMA and wgmma. The weights are the operand in registers, so the product is computed
-// transposed: each of two warpgroups unpacks 64 rows of them, and multiplies those by all the rows of x in the tile.
-// The first thread keeps a ring of stages filled, each with two panels of x and then the fields.
+// Many rows times packed weights, on TMA and wgmma. The weights are the operand in registers, so the product is
+// computed transposed: each of two warpgroups unpacks 64 rows of them, and multiplies those by all the rows of x in the
+// tile. The first thread keeps a ring of stages filled, each with two panels of x and then the fields.
 #include "backends/cuda/kernels/gemv/weights.cuh"
 #include "backends/cuda/kernels/product/activation.cuh"
 #include "backends/cuda/kernels/product/ring.cuh"
@@ -12,12 +12,11 @@ namespace {
 using product::Barrier;
 namespace gmma = product::gmma;
 
-constexpr int kPanelDepth = kInt4Depth / 2;
-constexpr int kFieldRowBytes = kInt4Depth / 2;
+constexpr int kPanelDepth = kWgmmaDepth / 2;
 
-struct Int4Barriers {
-  uint64_t full[kInt4MostStages];
-  uint64_t empty[kInt4MostStages];
+struct WgmmaBarriers {
+  uint64_t full[kWgmmaMostStages];
+  uint64_t empty[kWgmmaMostStages];
 };
 
 template <class T, int kRows>
@@ -26,25 +25,69 @@ struct Atom;
 #define KEEL_DEFINE_ATOM(type, rows, resident) \
   template <>                                  \
   struct Atom<type, rows> : gmma::MMA_64x##rows##x16_F32##type##type##_RS<gmma::Major::K, gmma::Major::K> {};
-KEEL_INT4_TILES(KEEL_DEFINE_ATOM, F16)
-KEEL_INT4_TILES(KEEL_DEFINE_ATOM, BF16)
+KEEL_UNPACK_WGMMA_TILES(KEEL_DEFINE_ATOM, F16)
+KEEL_UNPACK_WGMMA_TILES(KEEL_DEFINE_ATOM, BF16)
 
-// Of each word of eight fields, the instruction gives lane i of a quad the two in byte i. `offset` is the pair that
-// takes away the power of two, whose last digits they become, and the zero point.
-template <class T>
-KEEL_DEVICE uint32_t unpacked(uint32_t word, uint32_t offset, uint32_t scale, int quarter) {
+// A field of 8 bits is wider than the mantissa of bfloat16, and passes through float32.
+template <class T, int kBits>
+constexpr bool kFitsMantissa = std::is_same_v<T, F16> || kBits < 8;
+template <class T, int kBits>
+constexpr uint32_t kNegatedPowers = std::is_same_v<T, F16>    ? 0xe400e400
+                                    : kFitsMantissa<T, kBits> ? 0xc300c300
+                                                              : 0;
+
+// `fields` has one at the bottom of each half. `offset` is the pair that takes away the power of two, whose last digits
+// they become, and the zero point.
+template <class T, int kBits>
+KEEL_DEVICE uint32_t unpacked(uint32_t fields, uint32_t offset, uint32_t scale) {
   constexpr bool kIsF16 = std::is_same_v<T, F16>;
-  const uint32_t fields = __byte_perm(word, word >> 4, 0x400 + 0x101 * quarter);
-  const uint32_t biased = with_exponent(fields, 0x000f000f, kIsF16 ? 0x64006400 : 0x43004300);
-  return fma_pairs<T>(fma_pairs<T>(biased, kIsF16 ? 0x3c003c00 : 0x3f803f80, offset), scale, 0);
+  if constexpr (kFitsMantissa<T, kBits>) {
+    const uint32_t biased = with_exponent(fields, ((1 << kBits) - 1) * 0x10001, kIsF16 ? 0x64006400 : 0x43004300);
+    return fma_pairs<T>(fma_pairs<T>(biased, kIsF16 ? 0x3c003c00 : 0x3f803f80, offset), scale, 0);
+  } else {
+    const float centre = field_of(offset, 8, 0);
+    return fma_pairs<T>(product::pack<T>(field_of(fields, 8, 0) - centre, field_of(fields, 8, 2) - centre), scale, 0);
+  }
 }
 
-template <class T, int kRows>
-class Int4Block {
+// The fields of a quad's row for one part of 32 weights. Of each eight, the instruction gives lane i the i-th two.
+template <int kBits>
+KEEL_DEVICE void load_fields(uint32_t (&fields)[4], const char* rows, int row, int step, int part) {
+  const int quarter = threadIdx.x % 4;
+  const int pair = threadIdx.x / 4;
+  // TMA swizzles the pieces of 16 bytes.
+  const auto piece = [&](int index) {
+    return rows + row * wgmma_field_bytes(kBits) + 16 * (index ^ (kBits == 8 ? pair % 4 * 2 + row : pair % 4));
+  };
+  if constexpr (kBits == 8) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint4 words = *reinterpret_cast<const uint4*>(piece(2 * part + i));
+      fields[2 * i] = __byte_perm(words.x, words.y, 0x100 + 0x202 * quarter);
+      fields[2 * i + 1] = __byte_perm(words.z, words.w, 0x100 + 0x202 * quarter);
+    }
+  } else if constexpr (kBits == 4) {
+    const uint4 words = *reinterpret_cast<const uint4*>(piece(part));
+    const uint32_t all[4] = {words.x, words.y, words.z, words.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) fields[i] = __byte_perm(all[i], all[i] >> 4, 0x400 + 0x101 * quarter);
+  } else {
+    const uint2 words = reinterpret_cast<const uint2*>(piece(step % 2 * 2 + part / 2))[part % 2];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t word = (i < 2 ? words.x : words.y) >> 4 * quarter;
+      fields[i] = __byte_perm(word, word >> 2, i % 2 == 0 ? 0x400 : 0x602);
+    }
+  }
+}
+
+template <class T, int kBits, int kRows>
+class WgmmaBlock {
+  static constexpr int kFieldRowBytes = wgmma_field_bytes(kBits);
   static constexpr int kPanelBytes = kRows * product::kBlockBytes;
 
  public:
-  KEEL_DEVICE Int4Block(const Int4Params& p, char* shared) : p_(p), shared_(shared) {}
+  KEEL_DEVICE WgmmaBlock(const WgmmaParams& p, char* shared) : p_(p), shared_(shared) {}
 
   KEEL_DEVICE void run() {
     if (threadIdx.x == 0) {
@@ -52,7 +95,7 @@ class Int4Block {
       product::prefetch_map(p_.fields);
       for (int stage = 0; stage < p_.stages; ++stage) {
         Barrier::init(barriers().full + stage, 1);
-        Barrier::init(barriers().empty + stage, kInt4Threads / 32);
+        Barrier::init(barriers().empty + stage, kWgmmaThreads / 32);
       }
       cutlass::arch::fence_barrier_init();
     }
@@ -67,20 +110,20 @@ class Int4Block {
   }
 
  private:
-  KEEL_DEVICE Int4Barriers& barriers() const { return *reinterpret_cast<Int4Barriers*>(shared_); }
+  KEEL_DEVICE WgmmaBarriers& barriers() const { return *reinterpret_cast<WgmmaBarriers*>(shared_); }
   KEEL_DEVICE char* panel(int stage, int index) const {
-    return shared_ + kInt4BarrierBytes + stage * int4_stage_bytes(kRows) + index * kPanelBytes;
+    return shared_ + kWgmmaBarrierBytes + stage * wgmma_stage_bytes(kRows, kBits) + index * kPanelBytes;
   }
 
   KEEL_DEVICE void fill(int stage, int step) const {
     uint64_t* full = barriers().full + stage;
-    Barrier::arrive_and_expect_tx(full, int4_stage_bytes(kRows));
-    cute::SM90_TMA_LOAD_2D::copy(&p_.fields, full, product::kCacheHint, panel(stage, 2), step * kFieldRowBytes,
-                                 blockIdx.y * kInt4Columns);
+    Barrier::arrive_and_expect_tx(full, wgmma_stage_bytes(kRows, kBits));
+    cute::SM90_TMA_LOAD_2D::copy(&p_.fields, full, product::kCacheHint, panel(stage, 2),
+                                 (kBits == 2 ? step / 2 : step) * kFieldRowBytes, blockIdx.y * kWgmmaColumns);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       cute::SM90_TMA_LOAD_2D::copy(&p_.x, full, product::kCacheHint, panel(stage, i),
-                                   step * kInt4Depth + i * kPanelDepth, blockIdx.x * kRows);
+                                   step * kWgmmaDepth + i * kPanelDepth, blockIdx.x * kRows);
     }
   }
 
@@ -88,7 +131,7 @@ class Int4Block {
   KEEL_DEVICE void multiply() const {
     const int quarter = threadIdx.x % 4;
     const int pair = threadIdx.x / 4;
-    const int column = blockIdx.y * kInt4Columns + 2 * pair;
+    const int column = blockIdx.y * kWgmmaColumns + 2 * pair;
     const Weights upper = from_row<T>(p_.matrix.weights, p_.storage, min(column, p_.matrix.n - 2));
     BlockParameters<T, true> parameters[2];
     int block = 0;
@@ -105,11 +148,10 @@ class Int4Block {
 #pragma unroll 1
     for (int step = 0; step < p_.steps; ++step, cursor.advance(p_.stages)) {
       const uint32_t scales = __byte_perm(parameters[0].scale, parameters[1].scale, 0x5410);
-      const uint32_t offsets = (std::is_same_v<T, F16> ? 0xe400e400 : 0xc300c300) +
-                               parameters[0].centre(p_.storage, 4, block) +
-                               (parameters[1].centre(p_.storage, 4, block) << 16);
+      const uint32_t offsets = kNegatedPowers<T, kBits> + parameters[0].centre(p_.storage, kBits, block) +
+                               (parameters[1].centre(p_.storage, kBits, block) << 16);
       load_parameters(step + 1);
-      const uint4* fields = reinterpret_cast<const uint4*>(panel(cursor.stage, 2) + 2 * pair * kFieldRowBytes);
+      const char* fields = panel(cursor.stage, 2) + 2 * pair * kFieldRowBytes;
       const uint64_t x = product::describe(panel(cursor.stage, 0));
       Barrier::wait(barriers().full + cursor.stage, cursor.phase);
 #pragma unroll
@@ -119,15 +161,14 @@ class Int4Block {
         uint32_t weights[2][4];
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-          const uint4 words = fields[4 * row + (part ^ pair % 4)];
-          const auto unpack = [&](uint32_t word) {
-            return unpacked<T>(word, __byte_perm(offset, 0, row == 0 ? 0x1010 : 0x3232),
-                               __byte_perm(scale, 0, row == 0 ? 0x1010 : 0x3232), quarter);
-          };
-          weights[0][row] = unpack(words.x);
-          weights[0][2 + row] = unpack(words.y);
-          weights[1][row] = unpack(words.z);
-          weights[1][2 + row] = unpack(words.w);
+          uint32_t own[4];
+          load_fields<kBits>(own, fields, row, step, part);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            weights[i / 2][i % 2 * 2 + row] =
+                unpacked<T, kBits>(own[i], __byte_perm(offset, 0, row == 0 ? 0x1010 : 0x3232),
+                                   __byte_perm(scale, 0, row == 0 ? 0x1010 : 0x3232));
+          }
         }
         cute::warpgroup_arrive();
 #pragma unroll
@@ -181,20 +222,22 @@ class Int4Block {
     }
   }
 
-  const Int4Params& p_;
+  const WgmmaParams& p_;
   char* shared_;
   bool is_first_warp_ = product::warp_index() == 0;
 };
 
 }  // namespace
 
-#define KEEL_DEFINE(type, rows, resident)                               \
-  extern "C" __global__ void __launch_bounds__(kInt4Threads, resident)  \
-      int4_##type##_##rows(const __grid_constant__ Int4Params params) { \
-    extern __shared__ __align__(1024) char shared[];                    \
-    Int4Block<type, rows>(params, shared).run();                        \
+#define KEEL_DEFINE_WIDTH(bits, type, rows, resident)                                                    \
+  extern "C" __global__ void __launch_bounds__(                                                          \
+      kWgmmaThreads, resident) int##bits##_##type##_##rows(const __grid_constant__ WgmmaParams params) { \
+    extern __shared__ __align__(1024) char shared[];                                                     \
+    WgmmaBlock<type, bits, rows>(params, shared).run();                                                  \
   }
-KEEL_INT4_TILES(KEEL_DEFINE, F16)
-KEEL_INT4_TILES(KEEL_DEFINE, BF16)
+#define KEEL_DEFINE(...) \
+  KEEL_DEFINE_WIDTH(2, __VA_ARGS__) KEEL_DEFINE_WIDTH(4, __VA_ARGS__) KEEL_DEFINE_WIDTH(8, __VA_ARGS__)
+KEEL_UNPACK_WGMMA_TILES(KEEL_DEFINE, F16)
+KEEL_UNPACK_WGMMA_TILES(KEEL_DEFINE, BF16)
 
 }  // namespace keel::cuda::gemv
