@@ -16,9 +16,21 @@ from harness.cases import CPU_CASES, GPU_CASES, Case, Settings, select
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
-def make_parser() -> argparse.ArgumentParser:
+def add_folder_flags(parser: argparse.ArgumentParser) -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     build = os.environ.get("KEELRT_BUILD_DIR") or Path(__file__).resolve().parent.parent / "build/release"
+    add = parser.add_argument
+    add("--models", type=Path, default=cache / "keelrt/models", help="where models are kept (default: %(default)s)")
+    add("--build", type=Path, default=build, help="a build folder or a packed copy (default: %(default)s)")
+
+
+def prepare_processes(build: Path) -> None:
+    """The engines' processes inherit both settings. NumPy's idle threads would compete with theirs."""
+    sys.path.insert(0, str(build.resolve() / "python"))
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add(
@@ -40,8 +52,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, help="the least length of a turn (default: 0.5 on the CPU, 0.1 on a GPU)")
     add("--timeout", type=float, default=100, help="seconds before a process is taken to hang (default: 100)")
     add("--json", type=Path, metavar="FILE", help="write all results, with per-kernel profiles, after each case")
-    add("--models", type=Path, default=cache / "keelrt/models", help="where models are kept (default: %(default)s)")
-    add("--build", type=Path, default=build, help="a build folder or a packed copy (default: %(default)s)")
+    add_folder_flags(parser)
     page.add_flag(parser)
     return parser
 
@@ -83,10 +94,7 @@ def main() -> int:
     except ValueError as error:
         parser.error(str(error))
 
-    # The engines' processes inherit both. NumPy's idle threads would compete with theirs.
-    sys.path.insert(0, str(arguments.build.resolve() / "python"))
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-
+    prepare_processes(arguments.build)
     results = []
     try:
         for result in (on_cpu if settings.device == "cpu" else on_gpu).compare(cases, settings):

@@ -1,11 +1,15 @@
 #!/usr/bin/env bash
 # Builds KeelRT, sets up its peers in $KEELRT_PEERS, and runs compare.py with the given arguments, or gpu_targets.py if
-# the first is `targets`, or explain_accuracy.py if it is `explain`, or image_job.py if it is `images`.
+# the first is `targets`, or explain_accuracy.py if it is `explain`, or image_job.py if it is `images`, or cliffs.py if it
+# is `cliffs`.
 set -euo pipefail
 . "$(dirname "$0")/../scripts/env.sh"
 
 script=compare.py
-if [[ ${1:-} == targets ]]; then
+if [[ ${1:-} == cliffs ]]; then
+  script=cliffs.py
+  shift
+elif [[ ${1:-} == targets ]]; then
   script=gpu_targets.py
   shift
 elif [[ ${1:-} == explain ]]; then

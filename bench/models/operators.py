@@ -138,6 +138,11 @@ def forest(rows: int, trees: int, depth: int, full: bool = True) -> Sample:
             inner = node < 2**depth - 1 if full else node % 2 == 0 and node < 2 * depth
             left = 2 * node + 1 if full else node + 1
             nodes.append((tree, node, "BRANCH_LEQ", left, left + 1) if inner else (tree, node, "LEAF", 0, 0))
+    return regressor_of(nodes, rows)
+
+
+def regressor_of(nodes: list[tuple[int, int, str, int, int]], rows: int) -> Sample:
+    """Each node is its tree, its number, its mode and its two children."""
     tree_ids, node_ids, modes, lefts, rights = zip(*nodes, strict=True)
     leaves = [node for node in nodes if node[2] == "LEAF"]
     return ml(
@@ -162,6 +167,16 @@ def tf_idf(rows: int, vocabulary: int) -> Sample:
         "TfIdfVectorizer", integers(vocabulary, rows, 100), mode="TF", min_gram_length=1, max_gram_length=1,
         max_skip_count=0, ngram_counts=[0], ngram_indexes=range(vocabulary), pool_int64s=range(vocabulary),
     )  # fmt: skip
+
+
+def quantised(*shape: int) -> list[Any]:
+    """An input of uint8, with its scale and its zero point."""
+    return [integers(256, *shape, dtype=np.uint8), np.float32(0.02), np.uint8(120)]
+
+
+def int8_weights(*shape: int) -> Array:
+    """Of seven bits, so that ONNX Runtime's sums do not saturate on AVX2."""
+    return rng.integers(-63, 64, shape).astype(np.int8)
 
 
 VOCABULARY = [f"Word{i}" for i in range(5000)]
@@ -312,4 +327,61 @@ CASES: dict[str, Callable[[int], Sample]] = {
     "StringSplit": lambda n: op("StringSplit", words(500 * n, 20), outputs=2),
     "StringConcat": lambda n: op("StringConcat", words(5000 * n), words(5000 * n)),
     "RegexFullMatch": lambda n: op("RegexFullMatch", words(500 * n, 20), pattern=r"(\w+ )*Word[0-4]\d*"),
-}
+    "Conv 1x7": lambda n: conv((n, 160, 17, 17), (160, 160, 1, 7), pads=[0, 3, 0, 3]),
+    "Conv dilated by 12": lambda n: conv((n, 256, 33, 33), (64, 256, 3, 3), dilations=[12, 12], pads=[12] * 4),
+    "Conv 1-D of a waveform": lambda n: conv((1, 1, 16000 * n), (512, 1, 10), strides=[5]),
+    "Conv 1-D, 128 wide, 16 groups": lambda n: conv((1, 768, 50 * n), (768, 48, 128), group=16, pads=[64, 64]),
+    "Conv 3-D, 3x1x1": lambda n: conv((n, 64, 8, 28, 28), (64, 64, 3, 1, 1), pads=[1, 0, 0] * 2),
+    "ConvInteger": lambda n: op(
+        "ConvInteger", integers(256, n, 64, 40, 40, dtype=np.uint8), int8_weights(64, 64, 3, 3).view(np.uint8) // 2,
+        np.uint8(120), np.uint8(64), **SAME,
+    ),
+    "QLinearConv depthwise 5x5": lambda n: op(
+        "QLinearConv", *quantised(n, 240, 28, 28), int8_weights(240, 1, 5, 5), np.float32(0.01), np.int8(0),
+        np.float32(0.2), np.uint8(128), group=240, pads=[2] * 4,
+    ),
+    "DynamicQuantizeLinear": lambda n: op("DynamicQuantizeLinear", floats(384 * n, 768), outputs=3),
+    "DequantizeLinear by channel": lambda n: op(
+        "DequantizeLinear", integers(127, n, 256, 40, 40, dtype=np.int8), normal(256), int8_weights(256)
+    ),
+    "PRelu": lambda n: op("PRelu", floats(n, 64, 56, 56), normal(64, 1, 1)),
+    "Split in three": lambda n: op("Split", floats(197 * n, 2304), outputs=3, axis=1, num_outputs=3),
+    "Trilu": lambda n: op("Trilu", floats(n, 1024, 1024), i64(1).reshape(())),
+    "Expand heads": lambda n: op("Expand", floats(n, 4, 1, 512, 64), i64(n, 4, 8, 512, 64)),
+    "ReduceL2 of embeddings": lambda n: op("ReduceL2", floats(2000 * n, 384), i64(1)),
+    "SpaceToDepth": lambda n: op("SpaceToDepth", floats(n, 3, 640, 640), blocksize=2),
+    "Resize 1-D linear x300": lambda n: resize(floats(1, 9, 200 * n), [1, 1, 300], mode="linear"),
+    "GlobalMaxPool of points": lambda n: op("GlobalMaxPool", floats(n, 1024, 1024)),
+    "ReverseSequence": lambda n: op("ReverseSequence", floats(100, 8 * n, 256), integers(100, 8 * n)),
+    "ScatterND of elements": lambda n: op(
+        "ScatterND", floats(500 * n, 500), Feed(np.argwhere(normal(500 * n, 500) > 1)[: 30_000 * n]), floats(30_000 * n)
+    ),
+    "LinearClassifier": lambda n: ml(
+        "LinearClassifier", floats(2000 * n, 100), outputs=2, coefficients=normal(1000).tolist(),
+        intercepts=normal(10).tolist(), classlabels_ints=range(10), post_transform="SOFTMAX",
+    ),
+    "Conv 3-D patch embedding": lambda n: conv((n, 3, 4, 112, 112), (384, 3, 2, 14, 14), strides=[2, 14, 14]),
+    "Conv 9x9 to 3 channels": lambda n: conv((n, 32, 96, 96), (3, 32, 9, 9), pads=[4] * 4),
+    "Conv 1x1 to one channel": lambda n: conv((n, 64, 160, 160), (1, 64, 1, 1)),
+    "Conv depthwise 1x21": lambda n: conv((n, 64, 64, 64), (64, 1, 1, 21), group=64, pads=[0, 10, 0, 10]),
+    "Conv 1-D depthwise, causal 4": lambda n: conv((1, 1536, 256 * n), (1536, 1, 4), group=1536, pads=[3, 0]),
+    "Conv 1-D as an STFT": lambda n: conv((1, 1, 32000 * n), (514, 1, 512), strides=[160]),
+    "ConvTranspose, inverse STFT": lambda n: conv((1, 514, 200 * n), (514, 1, 512), "ConvTranspose", strides=[128]),
+    "MaxPool 1-D 3/3": lambda n: op("MaxPool", floats(1, 80, 8000 * n), kernel_shape=[3], strides=[3]),
+    "MaxPool uint8": lambda n: op(
+        "MaxPool", integers(256, n, 64, 112, 112, dtype=np.uint8), kernel_shape=[2, 2], strides=[2, 2]
+    ),
+    "AveragePool 8x8/8": lambda n: op("AveragePool", floats(n, 128, 64, 64), kernel_shape=[8, 8], strides=[8, 8]),
+    "Resize nearest /2": lambda n: resize(floats(n, 32, 256, 256), [1, 1, 0.5, 0.5], mode="nearest"),
+    "Pad with zeros": lambda n: op("Pad", floats(n, 96, 56, 56), i64(0, 0, 0, 0, 0, 0, 1, 1)),
+    "BatchNormalization of rows": lambda n: op(
+        "BatchNormalization", floats(2000 * n, 256), normal(256), normal(256), normal(256), np.abs(normal(256)) + 1
+    ),
+    "QuantizeLinear": lambda n: op("QuantizeLinear", floats(n, 3, 640, 640), np.float32(0.02), np.int8(-5)),
+    "Gemm, both transposed": lambda n: op("Gemm", floats(512, 64 * n), floats(512, 512), transA=1, transB=1),
+    "Einsum, outer product": lambda n: op("Einsum", floats(4096 * n), floats(64), equation="i,j->ij"),
+    "ReduceMin int64": lambda n: op("ReduceMin", integers(1 << 40, 500 * n, 1000), i64(1)),
+    "CumSum of a mask": lambda n: op("CumSum", integers(2, 128 * n, 512), np.int64(1)),
+    "Gather of a vector": lambda n: op("Gather", floats(50_000), integers(50_000, 200_000 * n)),
+    "Normalizer": lambda n: ml("Normalizer", floats(10_000 * n, 30), norm="L2"),
+}  # fmt: skip

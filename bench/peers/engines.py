@@ -1,6 +1,7 @@
 """The engines that load an ONNX file. Each imports its library in its own process, so the others' stay out of it."""
 
 import dataclasses
+import importlib
 import re
 import time
 from collections.abc import Callable
@@ -15,6 +16,12 @@ from harness.timing import Timed, wait_until_idle
 NVIDIA_LIBRARY = re.compile(r"lib(cu(?!rl|ps|rses)|nv|nccl|npp)")
 DRIVER_LIBRARY = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix)\.so|libnvidia-")
 T = TypeVar("T")
+
+
+def peak_mib() -> float | None:
+    """Unlike ru_maxrss, VmHWM starts afresh in a new process."""
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(peak[1]) / 1024 if peak else None
 
 
 class OnnxEngine(Timed):
@@ -36,9 +43,34 @@ class OnnxEngine(Timed):
         return output
 
     def facts(self) -> dict[str, Any]:
-        # Unlike ru_maxrss, VmHWM starts afresh in a new process.
-        peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-        return {"version": self.version, "load_ms": self.load_ms, "peak_mib": int(peak[1]) / 1024 if peak else None}
+        return {"version": self.version, "load_ms": self.load_ms, "peak_mib": peak_mib()}
+
+
+class InTurn(OnnxEngine):
+    """Either library of ONNX Runtime's interface, on the inputs that models.cliffs wrote beside the model."""
+
+    def __init__(self, name: str, path: Path, threads: int) -> None:
+        library = importlib.import_module(name)
+        options = library.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        feeds: dict[str, dict[str, Array]] = {}
+        for key, array in np.load(path.with_suffix(".npz")).items():
+            run, _, input_name = key.partition("/")
+            feeds.setdefault(run, {})[input_name] = array
+        self.mib_before = peak_mib()
+        session = self.load(lambda: library.InferenceSession(path, options, providers=["CPUExecutionProvider"]))
+        start = time.perf_counter()
+        for feed in feeds.values():
+            session.run(None, feed)
+        self.first_ms = (time.perf_counter() - start) * 1e3 / len(feeds)
+        self.run = lambda: session.run(None, feed)
+
+    def figures(self) -> dict[str, float]:
+        repeat_ms, peak, before = min(self._times_ms(0.3, 2)), peak_mib(), self.mib_before
+        if peak is None or before is None:
+            raise RuntimeError("this system does not report a process's peak memory")
+        peak_mb = (peak - before) * 2**20 / 1e6
+        return {"load_ms": self.load_ms, "first_ms": self.first_ms, "repeat_ms": repeat_ms, "peak_mb": peak_mb}
 
 
 class OnnxRuntime(OnnxEngine):
