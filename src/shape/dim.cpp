@@ -4,6 +4,7 @@
 #include <compare>
 #include <limits>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "base/checked.h"
@@ -55,6 +56,9 @@ Range quotient_range(Range a, Range b) {
   }
   return a.low >= 0 && b.low >= 0 ? Range{0, a.high} : Range{kLeast, kGreatest};
 }
+
+Range least_of(Range a, Range b) { return {std::min(a.low, b.low), std::min(a.high, b.high)}; }
+Range greatest_of(Range a, Range b) { return {std::max(a.low, b.low), std::max(a.high, b.high)}; }
 
 uint64_t mix(uint64_t seed, uint64_t value) {
   const uint64_t mixed = (seed ^ value) * 0x9e3779b97f4a7c15ULL;
@@ -160,6 +164,17 @@ struct DimAlgebra {
     return deepest;
   }
 
+  template <class OfAtom>
+  static Range range_of(const Dim& dim, const OfAtom& of_atom) {
+    Range sum{dim.constant_, dim.constant_};
+    for (const DimTerm& term : terms(dim)) {
+      Range product{term.coefficient, term.coefficient};
+      for (const Atom& atom : term.factors) product = product * of_atom(*atom);
+      sum = sum + product;
+    }
+    return sum;
+  }
+
   static Dim from_atom(DimAtom atom) {
     if (atom.range.low == atom.range.high && !is_unbounded(atom.range.low)) return atom.range.low;
     return sum_of({{1, {std::make_shared<const DimAtom>(std::move(atom))}}});
@@ -204,6 +219,19 @@ struct DimAlgebra {
     return binary(kind, a, b, range);
   }
 
+  // min(a, b) + max(a + c, b + c) is a + b + c, as when the two parts of an axis are joined again.
+  static std::optional<Dim> rejoined(const Dim& x, const Dim& y) {
+    const DimAtom* lesser = lone_atom(x);
+    const DimAtom* greater = lone_atom(y);
+    if (lesser == nullptr || greater == nullptr) return std::nullopt;
+    if (lesser->kind == Kind::Max) std::swap(lesser, greater);
+    if (lesser->kind != Kind::Min || greater->kind != Kind::Max) return std::nullopt;
+    for (const auto& [like_a, like_b] : {std::tie(greater->a, greater->b), std::tie(greater->b, greater->a)}) {
+      if (const Dim sum = lesser->a + like_b; sum == lesser->b + like_a) return sum + x.constant_ + y.constant_;
+    }
+    return std::nullopt;
+  }
+
   static int64_t evaluate(const DimAtom& atom, SymbolValues symbols) {
     if (atom.kind == Kind::Symbol) return symbols[atom.symbol.id];
     const int64_t a = atom.a.evaluate(symbols);
@@ -238,10 +266,32 @@ struct DimAlgebra {
            binary(Kind::FloorDiv, numerator, reduced, quotient_range(numerator.range(), reduced.range()));
   }
 
+  // Of the Dim where each symbol is that far above its least value, or at its greatest. Ranges cannot overflow.
+  static Range range_at(const Dim& dim, int64_t rise) {
+    return range_of(dim, [=](const DimAtom& atom) -> Range {
+      if (atom.kind == Kind::Symbol) {
+        const int64_t value = std::min((atom.range + Range{rise, rise}).low, atom.range.high);
+        return {value, value};
+      }
+      const Range a = range_at(atom.a, rise);
+      const Range b = range_at(atom.b, rise);
+      if (atom.kind == Kind::FloorDiv) return quotient_range(a, b);
+      return atom.kind == Kind::Min ? least_of(a, b) : greatest_of(a, b);
+    });
+  }
+
+  // The search for a proof takes the cube of the number of terms, as in the total of a detector's boxes over its
+  // classes. Most claims are false, and trying small and large sizes shows that at once.
+  static bool has_counterexample(const Dim& dim) {
+    constexpr size_t kFewTerms = 4;
+    constexpr int64_t kLargeSize = 1 << 16;
+    return terms(dim).size() > kFewTerms && (range_at(dim, 0).high < 0 || range_at(dim, kLargeSize).high < 0);
+  }
+
   // Bounds one min, max or division at a time by its operands, which ranges alone cannot relate to the other terms.
   static bool provably_non_negative(const Dim& dim, int depth) {
     if (dim.range().low >= 0) return true;
-    if (depth == 0) return false;
+    if (depth == 0 || has_counterexample(dim)) return false;
     for (const DimTerm& term : terms(dim)) {
       const DimAtom& atom = *term.factors[0];
       if (term.factors.size() != 1 || atom.kind == Kind::Symbol) continue;
@@ -287,13 +337,7 @@ const Symbol* Dim::symbol() const {
 }
 
 Range Dim::range() const {
-  Range sum{constant_, constant_};
-  for (const DimTerm& term : DimAlgebra::terms(*this)) {
-    Range product{term.coefficient, term.coefficient};
-    for (const Atom& atom : term.factors) product = product * atom->range;
-    sum = sum + product;
-  }
-  return sum;
+  return DimAlgebra::range_of(*this, [](const DimAtom& atom) { return atom.range; });
 }
 
 bool Dim::divisible_by(int64_t divisor) const {
@@ -345,6 +389,7 @@ Dim operator+(const Dim& a, const Dim& b) {
     sum.constant_ = checked_add(a.constant_, b.constant_);
     return sum;
   }
+  if (std::optional<Dim> whole = DimAlgebra::rejoined(a, b)) return std::move(*whole);
   std::vector<DimTerm> parts = DimAlgebra::terms_with_constant(a);
   for (DimTerm& term : DimAlgebra::terms_with_constant(b)) parts.push_back(std::move(term));
   return DimAlgebra::sum_of(std::move(parts));
@@ -404,15 +449,13 @@ bool provably_at_most(const Dim& a, const Dim& b) {
 Dim min(const Dim& a, const Dim& b) {
   if (provably_at_most(a, b)) return a;
   if (provably_at_most(b, a)) return b;
-  const Range range{std::min(a.range().low, b.range().low), std::min(a.range().high, b.range().high)};
-  return DimAlgebra::extreme(DimAtom::Kind::Min, a, b, range);
+  return DimAlgebra::extreme(DimAtom::Kind::Min, a, b, least_of(a.range(), b.range()));
 }
 
 Dim max(const Dim& a, const Dim& b) {
   if (provably_at_most(a, b)) return b;
   if (provably_at_most(b, a)) return a;
-  const Range range{std::max(a.range().low, b.range().low), std::max(a.range().high, b.range().high)};
-  return DimAlgebra::extreme(DimAtom::Kind::Max, a, b, range);
+  return DimAlgebra::extreme(DimAtom::Kind::Max, a, b, greatest_of(a.range(), b.range()));
 }
 
 Dim clamp(const Dim& x, const Dim& low, const Dim& high) { return min(max(x, low), high); }

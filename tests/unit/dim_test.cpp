@@ -168,6 +168,25 @@ TEST(Dims, RepeatedBoundsStayShortAndOtherNestingEnds) {
   EXPECT_THROW(nest(), DimTooLarge);
 }
 
+TEST(Dims, ThePartsOfAnAxisAddUpToIt) {
+  const Dim n = size_named(0, "n");
+  EXPECT_EQ(min(n, 3) + max(n - 3, 0), n);
+  EXPECT_EQ((max(n, 3) + 1) + (min(n, 3) - 2), n + 2);
+  EXPECT_EQ((min(n, 3) + max(n - 4, 0)).evaluate(std::array<int64_t, 1>{9}), 8);
+}
+
+TEST(Dims, LongSumsKeepTheirBounds) {
+  Dim kept;
+  Dim found;
+  for (SymbolId id = 0; id < 9; ++id) {
+    kept = kept + min(size_named(id, "n"), 300);
+    if (id < 8) found = found + size_named(id, "n");
+  }
+  EXPECT_TRUE(provably_at_most(min(size_named(0, "n"), 300), found));
+  EXPECT_FALSE(provably_at_most(kept, found));
+  EXPECT_FALSE(provably_at_most(8, kept));
+}
+
 TEST(Dims, KnowTheirSymbols) {
   const Dim n = size_named(0, "n");
   const Dim count(Symbol{.id = 4, .name = "count", .range = {0, 100}});
