@@ -210,3 +210,15 @@ def test_released_outputs_are_used_again_and_make_way():
         output(24)
     output(8)
     assert output(16).nbytes == 16 * MIB
+
+
+def test_a_large_output_is_kept_only_once_its_size_recurs():
+    session = open_session(
+        parsed("g (int64[1] n) => (float[?] y) { y = ConstantOfShape(n) }").SerializeToString(), "cpu"
+    )
+    before, held = mebibytes_held("cpu"), []
+    for _ in range(3):
+        assert not session.run(None, {"n": np.array([100 * MIB // 4])})[0].any()
+        held.append(round((mebibytes_held("cpu") - before) / 100))
+    session.release_memory()
+    assert held == [0, 1, 1] and mebibytes_held("cpu") - before < SLACK

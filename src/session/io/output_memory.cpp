@@ -44,9 +44,17 @@ class OutputMemory::Shelf {
 
   void count_lent(int64_t bytes) { lent_bytes_ += bytes; }
 
+  // Notes a request for a large block, and returns whether there has been one as large before.
+  bool recurs(int64_t bytes) {
+    if (bytes <= largest_bytes_) return true;
+    largest_bytes_ = bytes;
+    return false;
+  }
+
   // It keeps as much as callers hold, since a cache that grows by copying needs a second set of blocks in each run.
   void put(Block block) noexcept {
-    const int64_t most_bytes = std::max(kIdleBytes, lent_bytes_ -= block.bytes);
+    const int64_t most_bytes =
+        std::max(kIdleBytes, lent_bytes_ -= block.bytes) + (block.bytes > kIdleBytes ? block.bytes : 0);
     if (!has_gpu_finished()) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;
@@ -82,6 +90,7 @@ class OutputMemory::Shelf {
 
   std::optional<int> gpu_;
   std::atomic<int64_t> lent_bytes_ = 0;
+  std::atomic<int64_t> largest_bytes_ = 0;
   std::mutex mutex_;
   std::vector<Block> idle_;  // the oldest first; it has room for the most, so put() cannot fail
   int64_t idle_bytes_ = 0;
@@ -100,11 +109,12 @@ void OutputMemory::release() const {
 std::shared_ptr<void> OutputMemory::allocate(int64_t bytes, bool on_device) const {
   const bool on_gpu = on_device && on_gpu_;
   const auto fresh = [&](int64_t size) { return on_gpu ? device_->allocate(size) : os::allocate(size); };
-  if (bytes > (on_gpu ? kLargestGpuBlock : kIdleBytes) || (bytes < kLeastHostBytes && !on_gpu)) return fresh(bytes);
+  if (on_gpu ? bytes > kLargestGpuBlock : bytes < kLeastHostBytes) return fresh(bytes);
   // In steps of an eighth, so that an output that grows with each token finds its block again.
   const int64_t least = std::max(bytes, kLeastGpuBytes);
   const int64_t size = round_up(least, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(least)) / 8));
   const std::shared_ptr<Shelf>& shelf = on_gpu ? on_gpu_ : on_host_;
+  if (size > kIdleBytes && !shelf->recurs(size)) return fresh(bytes);
   std::shared_ptr<void> memory = shelf->take(size);
   try {
     if (!memory) memory = fresh(size);
