@@ -97,8 +97,8 @@ nb::object string_array(const TensorView& view) {
   nb::object array = checked(PyArray_SimpleNew(view.raw().rank, view.shape().data(), NPY_OBJECT));
   // The elements start as null pointers.
   auto** element = static_cast<PyObject**>(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
-  for (const std::string_view bytes : strings_of(view))
-    *element++ = checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape")).release().ptr();
+  for (const auto [bytes, size] : std::span(static_cast<const KeelrtString*>(view.data()), view.size()))
+    *element++ = checked(PyUnicode_DecodeUTF8(bytes, static_cast<Py_ssize_t>(size), "surrogateescape")).release().ptr();
   return array;
 }
 

@@ -57,24 +57,22 @@ Items split_each(NodeContext& node, std::function<void(std::string_view, Texts&)
   const auto run = [split = std::move(split), padding = std::string(padding)](const Tensors& inputs,
                                                                               std::span<int64_t> sizes) {
     StringTable& strings = RunStrings::current();
-    Texts all;
+    Texts parts;
+    Integers all;
     Integers counts;
     for (const int64_t id : inputs[0].elements<int64_t>()) {
-      const int64_t before = std::ssize(all);
-      split(strings.text(id), all);
-      counts.push_back(std::ssize(all) - before);
+      parts.clear();
+      split(strings.text(id), parts);
+      for (const std::string_view word : parts) all.push_back(strings.intern(word));
+      counts.push_back(std::ssize(parts));
     }
     sizes[0] = counts.empty() ? 0 : std::ranges::max(counts);
     Integers shape = inputs[0].shape();
     shape.push_back(sizes[0]);
     const Tensor words(DType::I64, shape);
-    strings.expect(std::ssize(all));
     std::ranges::fill(words.elements<int64_t>(), strings.intern(padding));
-    for (int64_t row = 0, next = 0; row < std::ssize(counts); next += counts[row++]) {
-      std::ranges::transform(std::span(all).subspan(next, counts[row]),
-                             words.elements<int64_t>().begin() + (row * sizes[0]),
-                             [&](std::string_view word) { return strings.intern(word); });
-    }
+    for (int64_t row = 0, next = 0; row < std::ssize(counts); next += counts[row++])
+      std::copy_n(all.data() + next, counts[row], words.elements<int64_t>().data() + (row * sizes[0]));
     return Tensors{words, Tensor::of(DType::I64, inputs[0].shape(), counts)};
   };
   const Dim most = new_size(node);
@@ -83,25 +81,35 @@ Items split_each(NodeContext& node, std::function<void(std::string_view, Texts&)
   return {Item(results[0], true), results[1]};
 }
 
-// An empty delimiter stands for any run of white space. A negative `cuts` sets no limit.
+// A negative `cuts` sets no limit.
 void split_at(std::string_view text, std::string_view delimiter, int64_t cuts, Texts& words) {
-  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
-  while (delimiter.empty() && !text.empty() && is_space(text.back())) text.remove_suffix(1);
   if (text.empty()) return;
-  for (int64_t made = 0;; ++made) {
-    while (delimiter.empty() && is_space(text.front())) text.remove_prefix(1);
-    const size_t next = delimiter.empty() ? std::ranges::find_if(text, is_space) - text.begin() : text.find(delimiter);
-    const bool is_last = next >= text.size() || made == cuts;
-    words.emplace_back(is_last ? text : text.substr(0, next));
-    if (is_last) return;
+  for (size_t next = 0; cuts != 0 && (next = text.find(delimiter)) != std::string_view::npos;
+       cuts -= cuts > 0 ? 1 : 0) {
+    words.emplace_back(text.data(), next);
     text.remove_prefix(next + delimiter.size());
+  }
+  words.push_back(text);
+}
+
+// As split_at(), at each run of white space.
+void split_at_spaces(std::string_view text, int64_t cuts, Texts& words) {
+  const auto is_space = [](char c) { return c <= ' ' && (c == ' ' || (c >= '\t' && c <= '\r')); };
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data(); next != end; cuts -= cuts > 0 ? 1 : 0) {
+    while (is_space(*next)) ++next;
+    const char* const first = next;
+    if (cuts == 0) next = end;
+    while (next != end && !is_space(*next)) ++next;
+    words.emplace_back(first, next - first);
   }
 }
 
 Items split_strings(NodeContext& node) {
   const auto split = [delimiter = std::string(node.find<std::string_view>("delimiter").value_or("")),
                       cuts = node.integer("maxsplit", -1)](std::string_view text, Texts& words) {
-    split_at(text, delimiter, cuts, words);
+    delimiter.empty() ? split_at_spaces(text, cuts, words) : split_at(text, delimiter, cuts, words);
   };
   return split_each(node, split, "");
 }
