@@ -531,3 +531,78 @@ def test_one_bad_index_among_many_is_a_fault():
         bad[random.integers(9), random.integers(1001)] = index
         with pytest.raises(keelrt.InvalidArgument):
             session.run(None, {"x": x, "at": bad})
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float32])
+def test_transpositions_of_every_remainder(check, dtype):
+    for shape in [(16, 16), (17, 35), (131, 50), (7, 90), (2, 77), (3, 77), (77, 2), (77, 3)]:
+        x = np.random.default_rng(0).integers(-128, 128, shape).astype(dtype)
+        g = Graph()
+        y = g.Transpose(g.input("x", x.shape, dtype))
+        check(g.model(y, g.Cast(y, to=6)), {"x": x}, "map", [x.T, x.T.astype(np.int32)], limit=1e-12)
+
+
+@pytest.mark.parametrize("zero_point", [np.uint8(0), np.uint8(131), np.int8(-5), np.int8([1, -2, 100])])
+def test_quantising_rounds_ties_to_even_and_saturates(check, zero_point):
+    x = np.tile(np.float32([*np.arange(-700, 700) / 4, np.inf, -np.inf, 1e30, np.nan]), (3, 1))
+    scale, limits = np.float32([0.5, 0.3, 2] if zero_point.ndim else 0.5), np.iinfo(zero_point.dtype)
+    steps = np.rint(x / scale.reshape(-1, 1)) + zero_point.reshape(-1, 1)
+    expected = np.nan_to_num(steps.clip(limits.min, limits.max)).astype(zero_point.dtype)
+    g = Graph()
+    y = g.QuantizeLinear(g.input("x", x.shape), scale, zero_point, axis=0)
+    check(g.model(y), {"x": x}, "map", [expected])
+    check(g.model(y, g.Cast(y, to=6)), {"x": x}, "map", [expected, expected.astype(np.int32)])
+
+
+@pytest.mark.parametrize("order", [("Min", "Max"), ("Max", "Min")])
+@pytest.mark.parametrize("shape", [(9, 203), (3, 300_001)])
+def test_both_extremes_of_a_row_keep_its_nan(check, order, shape):
+    x = normal(*shape)
+    x[0, -1] = x[1, 70] = np.nan
+    x[2, -1] = -9
+    g = Graph()
+    g.input("x", shape)
+    model = g.model(*(getattr(g, f"Reduce{name}")("x", axes=[1], keepdims=0) for name in order))
+    check(model, {"x": x}, "reduce", [getattr(x, name.lower())(1) for name in order], limit=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+def test_constant_padding_of_long_rows(check, dtype):
+    for shape, pads in [
+        ((3, 9, 56), (0, 0, 0, 0, 1, 1)),
+        ((2, 5, 40), (1, 2, 3, 0, 1, 50)),
+        ((1, 2, 5000), (0, 0, 2100) * 2),
+    ]:
+        x = np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+        g = Graph()
+        y = g.Pad(g.input("x", shape, dtype), pads, dtype(7))
+        check(g.model(y), {"x": x}, "map", [np.pad(x, np.reshape(pads, (2, 3)).T, constant_values=7)], limit=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("image", "weights", "window", "kernel"),
+    [
+        ((1, 9000), (48, 1, 10), {"strides": [1]}, "gemm"),
+        ((1, 203), (48, 1, 10), {"strides": [5], "pads": [3, 1]}, "gemm"),
+        ((2, 9, 14), (50, 2, 2, 3), {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 1]}, "gemm"),
+        ((5, 300), (5, 1, 4), {"group": 5, "pads": [3, 0]}, "map"),
+        ((20, 11), (20, 1, 3), {"group": 20, "dilations": [4], "pads": [1, 5]}, "map"),
+        ((100, 9, 13), (20, 100, 3, 3), {"dilations": [6, 7], "pads": [13, 7, 6, 15]}, "conv"),
+    ],
+)
+def test_convolutions_that_spare_a_copy_or_their_padding(check, image, weights, window, kernel):
+    g = Graph()
+    y = g.Conv(g.input("x", ["n", *(image[:-1]), "width"]), g.weights(*weights), g.weights(weights[0]), **window)
+    check(g.model(g.Relu(y)), {"x": normal(2, *image)}, kernel)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("skips", [0, 1])
+def test_a_pointwise_convolution_goes_before_an_enlargement(check, mode, skips):
+    g = Graph()
+    feed = {"a": normal(2, 64, 5, 6), "b": normal(2, 70, 10, 12), "c": normal(2, 9, 20, 24)}
+    a, b, c = (g.input(name, ["n", *x.shape[1:]]) for name, x in feed.items())
+    parts = [g.Resize(x, "", [1.0, 1, scale, scale], mode=mode) for x, scale in ((g.Relu(a), 4), (g.Mul(b, b), 2))]
+    parts[1:1] = [c] * skips
+    y = g.Conv(g.Concat(*parts, axis=1), g.weights(20, 134 + 9 * skips, 1, 1), g.weights(20))
+    check(g.model(g.Relu(y)), feed, "gemm 1x60x20x64")

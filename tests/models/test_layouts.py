@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from checking import Setting
 from graphs import Graph, codes, normal
 
 HALF = ("cuda", "fp16")
@@ -152,6 +153,11 @@ def test_dense_block_shares_one_buffer(dump, name):
     assert plan.count(f"+strided={width}") == count
     # Only the block's input is copied, and a part that no convolution writes.
     assert len(re.findall(r"\(Concat\).*\n.* region ", plan)) == 1 + ("pooled" in arguments)
+
+
+def test_dense_block_shares_one_buffer_on_the_cpu():
+    steps = Setting("cpu").load(dense_block()).profile({"x": normal(1, 8, 9, 11)})
+    assert sum(step.kernel.startswith("map") and "(Concat)" in step.nodes for step in steps) == 1
 
 
 @pytest.mark.parametrize("name", DENSE_BLOCKS)

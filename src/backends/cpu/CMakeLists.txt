@@ -58,6 +58,8 @@ keel_layer(cpu EFFORT kernels
     patterns/col2im.cpp
     patterns/constant_matmuls.cpp
     patterns/conv3d.cpp
+    patterns/conv_of_enlarged.cpp
+    patterns/dense_blocks.cpp
     patterns/expanded_depthwise.cpp
     patterns/experts.cpp
     patterns/forest.cpp
@@ -73,6 +75,7 @@ keel_layer(cpu EFFORT kernels
     patterns/planar_depthwise.cpp
     patterns/pool.cpp
     patterns/recurrent.cpp
+    patterns/shallow_conv.cpp
     patterns/weighted_rows.cpp
   USES keel_compiler)
 # Fused multiply-adds appear only where the source asks for them.

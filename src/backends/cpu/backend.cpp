@@ -126,7 +126,7 @@ class CpuTarget final : public Target {
 
   [[nodiscard]] bool writes_strided(Ref value) const override {
     const auto* conv = value.as<op::Conv>();
-    return (value.as<op::MatMul>() != nullptr || (conv != nullptr && conv->groups == 1)) &&
+    return (value.as<op::MatMul>() != nullptr || (conv != nullptr && conv->groups == 1) || is_strided_conv(value)) &&
            !value.input(operation::kResidual);
   }
 

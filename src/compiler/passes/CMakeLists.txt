@@ -1,6 +1,7 @@
 keel_layer(passes
   SOURCES
     cache_kinds.cpp
+    dense_blocks.cpp
     expand_composites.cpp
     find_integer_products.cpp
     fix_precision.cpp

@@ -74,6 +74,7 @@ Mover with_shuffles(Mover mover) {
     mover.plan_shuffles = Shuffler<Storage>::plan;
     mover.shuffle = Shuffler<Storage>::apply;
   }
+  if constexpr (sizeof(Storage) == 1) mover.load_transposed = load_transposed_bytes<Storage>;
   return mover;
 }
 

@@ -35,6 +35,8 @@ struct Mover {
   // For a gather that many rows repeat. Null for the types that have none; planning fails if the offsets are scattered.
   bool (*plan_shuffles)(const int64_t* offsets, const Flag* guards, int64_t count, const Shuffles& shuffles) = nullptr;
   void (*shuffle)(const void* memory, Shuffles shuffles, void* registers, int64_t count) = nullptr;
+  // registers[row][i] = memory[i * stride + row]. Only bytes have it, since words go through KernelTable::transpose.
+  void (*load_transposed)(const void* memory, int64_t stride, Rows registers, int64_t rows, int64_t count) = nullptr;
 };
 
 // Makes offsets of one integer type. They wrap.

@@ -250,6 +250,10 @@ struct KernelTable {
   // For float32 operands; null where there is no SIMD form.
   TileFunction (*map)(MapOp op);
   TileFunction (*fold)(ReduceOp op);
+  // Folds each row's least element into the output, and its greatest into the second input. Both are uniform.
+  TileFunction fold_extremes;
+  // Writes clip(round(x / scale) + zero_point) as uint8 or as int8. The last two inputs are uniform.
+  TileFunction quantise_unsigned, quantise_signed;
 
   // Does arithmetic at the peak rate and returns the number of floating-point operations.
   double (*probe_arithmetic)(int64_t rounds);

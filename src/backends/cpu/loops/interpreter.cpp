@@ -305,12 +305,54 @@ class Frame {
     });
   }
 
+  // Fills `offsets_` with the lanes at which a row's guards change, counting from true. Returns how many there are.
+  [[nodiscard]] int64_t find_changes(const Flag* guards, int64_t lanes) const {
+    constexpr int64_t kBlock = 64;
+    int64_t changes = 0;
+    for (int64_t first = 0; first < lanes; first += kBlock) {
+      const int64_t end = std::min(first + kBlock, lanes);
+      if (changes % 2 == 0 && elements_.all_set(guards + first, end - first)) continue;
+      for (int64_t i = first; i < end; ++i) {
+        if (guards[i] == (changes & 1)) offsets_[changes++] = i;
+      }
+    }
+    return changes;
+  }
+
+  void load_padded(const Step& step, const Place& place) const {
+    const int64_t bytes = register_bytes(register_type(step.storage));
+    const Flag* known = nullptr;
+    int64_t changes = 0;
+    load_rows(step, place, [&](const std::byte* memory, int64_t row, void* registers) {
+      const Flag* guards = lane_guards(step, row);
+      if (guards != known) changes = find_changes(guards, place.lanes);
+      known = guards;
+      for (int64_t run = 0, first = 0; first < place.lanes; ++run) {
+        const int64_t count = (run < changes ? offsets_[run] : place.lanes) - first;
+        std::byte* to = static_cast<std::byte*>(registers) + (first * bytes);
+        if (run % 2 == 1) {
+          std::memcpy(to, step.masked_row(), count * bytes);
+        } else if (count > 0) {
+          step.mover.load(memory + (first * step.element_bytes), 1, to, count);
+        }
+        first += count;
+      }
+    });
+  }
+
   void load(const Step& step) const {
     const Place place = place_of(step);
     const Rows& result = views_[step.result.value];
-    if (step.transposes) {
+    if (step.function != nullptr) {
+      const Rows memory{.base = address(step, place.origin), .stride = place.row_stride * step.element_bytes};
+      step.function({place.rows, place.lanes, step.op, result, {memory, memory, memory}});
+    } else if (step.transposes && step.element_bytes == 1) {
+      step.mover.load_transposed(address(step, place.origin), place.lane_stride, result, place.rows, place.lanes);
+    } else if (step.transposes) {
       kernels_.transpose(reinterpret_cast<float*>(address(step, place.origin)), place.lane_stride, result.row<float>(0),
                          result.stride / step.element_bytes, place.lanes, place.rows);
+    } else if (step.pads_lanes) {
+      load_padded(step, place);
     } else if (step.pattern) {
       load_by_pattern(step, place, *step.pattern);
     } else if (step.gathers) {

@@ -19,6 +19,7 @@ constexpr double kGatherElementCost = 4;
 constexpr double kRepeatedGatherElementCost = 1.5;
 
 constexpr int64_t kLineElements = 16;
+constexpr int64_t kGuardedRows = 4;
 
 Affine evaluate(const loop::Offset& offset, const std::vector<int64_t>& extents, SymbolValues symbols) {
   Affine affine{.base = offset.base.evaluate(symbols), .strides = std::vector<int64_t>(extents.size())};
@@ -45,13 +46,13 @@ struct SweepCost : Sweep {
     return cost(static_cast<int64_t>(lanes) % 8 == 0 ? 0 : kPartialVectorCost, kVectorElementCost);
   }
 
-  [[nodiscard]] double memory_cost(const Affine& offset, double stream_cost = kNewStreamCost) const {
+  [[nodiscard]] double memory_cost(const Affine& offset, bool moves_blocks, double stream_cost = kNewStreamCost) const {
     const auto along = static_cast<double>(std::abs(offset.stride(lane_axis)));
     const auto down = static_cast<double>(std::abs(offset.stride(row_axis)));
     if (along <= 1) return cost(down > lanes ? stream_cost : 0, kVectorElementCost);
     // Each cache line is shared by the elements that the tile takes from it.
     const double lines = std::min(along / kLineElements, 1.0) / (down == 1 ? std::min<double>(rows, kLineElements) : 1);
-    const bool transposes = down == 1 && rows >= 8 && lanes >= 8;
+    const bool transposes = moves_blocks && down == 1 && rows >= 8 && lanes >= 8;
     return cost(0, (transposes ? 0.5 : kScalarElementCost) + (8 * lines));
   }
 };
@@ -61,20 +62,24 @@ double tile_cost(const loop::Program& program, const Nest& nest, const Tiling& t
   double outer = 0;
   // Nothing waits for a store, so a few scattered rows cost less to write than to read.
   const double stream_cost = tiling.rows <= kLineElements ? kNewStreamCost / 2 : kNewStreamCost;
-  for (const Affine& store : nest.stores)
-    outer += SweepCost(tiling, nest.output_axes()).memory_cost(store, stream_cost);
+  for (size_t i = 0; i < nest.stores.size(); ++i) {
+    outer += SweepCost(tiling, nest.output_axes())
+                 .memory_cost(nest.stores[i], can_transpose(program.outputs[i].dtype, false), stream_cost);
+  }
   for (size_t i = 0; i < program.code.size(); ++i) {
     const loop::Instruction& instruction = program.code[i];
     if (std::holds_alternative<loop::Literal>(instruction.op)) continue;
     const Axes varies = std::holds_alternative<loop::Reduce>(instruction.op) ? ~Axes{0} : nest.varies[i];
     const SweepCost sweep(tiling, varies);
     double cost = size_of(instruction.type) <= 4 ? sweep.vector_cost() : sweep.cost(0, kWideElementCost);
-    if (std::holds_alternative<loop::Load>(instruction.op)) {
+    if (const auto* load = std::get_if<loop::Load>(&instruction.op)) {
       Axes gathered = 0;  // what the operands that vary along the lanes depend on
       for (const loop::Register operand : loop::operands_of(instruction))
         gathered |= (nest.varies[operand] & axis_bit(sweep.lane_axis)) != 0 ? nest.varies[operand] : 0;
-      cost = sweep.memory_cost(nest.offsets[i]);
-      if (gathered != 0)
+      cost = sweep.memory_cost(nest.offsets[i], !load->guard && can_transpose(program.inputs[load->input], true));
+      if (gathered != 0 && reads_long_runs(*load, nest, static_cast<loop::Register>(i), tiling))
+        cost += sweep.cost(0, kVectorElementCost);
+      else if (gathered != 0)
         cost += sweep.cost(0, sweep.repeats_along_rows(gathered) ? kRepeatedGatherElementCost : kGatherElementCost);
     }
     ((varies & ~nest.output_axes()) != 0 ? inner : outer) += cost;
@@ -106,7 +111,14 @@ Tiling tiling_on(const loop::Program& program, const Nest& nest, int column_axis
   const int64_t height = row_axis == kNoAxis ? 1 : std::max<int64_t>(nest.extents[row_axis], 1);
   // A transposing tile is tall enough to use whole cache lines on both sides.
   const bool tall = std::ranges::any_of(nest.stores, transposes) || std::ranges::any_of(nest.offsets, transposes);
-  const int64_t widest = elements / (tall ? std::min(height, kLineElements) : 1) / kLineElements * kLineElements;
+  // Several rows share the work of a guard that they have in common.
+  const auto shares_guard = [&](const loop::Instruction& instruction) {
+    const auto* load = std::get_if<loop::Load>(&instruction.op);
+    return load != nullptr && load->guard &&
+           (nest.varies[*load->guard] & (axis_bit(column_axis) | axis_bit(row_axis))) == axis_bit(column_axis);
+  };
+  const int64_t least_rows = tall ? kLineElements : std::ranges::any_of(program.code, shares_guard) ? kGuardedRows : 1;
+  const int64_t widest = elements / std::min(height, least_rows) / kLineElements * kLineElements;
   const int64_t columns = std::min(width, even_part(width, widest, kLineElements));
   int64_t rows = elements / columns;
   if (rows > kLineElements) rows -= rows % kLineElements;
@@ -157,6 +169,13 @@ Sweep::Sweep(const Tiling& tiling, Axes varies) {
   const bool by_column = (varies & axis_bit(tiling.column_axis)) != 0;
   if (by_row || by_column) lane_axis = by_column ? tiling.column_axis : tiling.row_axis;
   if (by_row && by_column) row_axis = tiling.row_axis;
+}
+
+bool reads_long_runs(const loop::Load& load, const Nest& nest, loop::Register i, const Tiling& tiling) {
+  const int axis = Sweep(tiling, nest.varies[i]).lane_axis;
+  const auto varies = [&](const loop::Term& term) { return (nest.varies[term.value] & axis_bit(axis)) != 0; };
+  return nest.offsets[i].stride(axis) == 1 && tiling.step(axis) >= 2 * kLineElements &&
+         std::ranges::none_of(load.offset.terms, varies);
 }
 
 int64_t Tiling::count(const Nest& nest, int first, int end) const {

@@ -40,6 +40,11 @@ struct Nest {
 constexpr int64_t kTileElements = 2048;
 static_assert(kTileElements * sizeof(int64_t) <= kZeroBytes);
 
+// Whether a load or a store can transpose blocks of such elements, rather than move them one by one.
+inline bool can_transpose(DType storage, bool is_load) {
+  return storage == DType::F32 || storage == DType::I32 || (is_load && (storage == DType::U8 || storage == DType::I8));
+}
+
 // A tile is `rows` positions on one axis by `columns` on another. Either may be a reduced axis.
 struct Tiling {
   int column_axis = 0;
@@ -73,6 +78,9 @@ struct Sweep {
 
   bool operator==(const Sweep&) const = default;
 };
+
+// Whether the load that defines register `i` reads long rows of adjacent elements, wherever its guard lets it.
+bool reads_long_runs(const loop::Load& load, const Nest& nest, loop::Register i, const Tiling& tiling);
 
 // The cheapest pair of axes, by an estimate of each instruction's cost.
 Tiling choose_tiling(const Machine& machine, const loop::Program& program, const Nest& nest);

@@ -1,6 +1,7 @@
 #include "backends/cpu/loops/schedule.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -57,6 +58,8 @@ class Scheduler {
       add_register(program_.code[i].type, nest_.varies[i]);
       schedule_.slots[i].literal = fixed_bits(i);
     }
+    zero_ = add_register(DType::F32, 0);
+    schedule_.slots[zero_].literal = 0;
     std::vector<std::optional<Step>> steps = needed_steps();
     std::vector<bool> late(count, program_.reduced_extents.empty());
     for (Register i = 0; i < count; ++i) {
@@ -66,7 +69,7 @@ class Scheduler {
         late[i] = true;
         add_reduction(i, *reduce);
       } else if (std::optional<Step>& step = steps[i]) {
-        if (step->kind == StepKind::Load) share_offsets(*step);
+        if (step->kind == StepKind::Load && !step->pads_lanes) share_offsets(*step);
         std::vector<Step>& early = (nest_.varies[i] & ~nest_.output_axes()) != 0 ? schedule_.inner : schedule_.before;
         (late[i] ? schedule_.after : early).push_back(std::move(*step));
       }
@@ -96,7 +99,7 @@ class Scheduler {
   // none of what it would combine, as those loads may be from empty tensors.
   [[nodiscard]] std::vector<std::optional<Step>> needed_steps() const {
     std::vector<std::optional<Step>> steps(program_.code.size());
-    std::vector<bool> needed(steps.size());
+    std::vector<bool> needed(schedule_.slots.size());
     for (const loop::Output& output : program_.outputs) needed[output.value] = true;
     for (auto i = static_cast<Register>(steps.size()); i-- > 0;) {
       if (!needed[i] || schedule_.slots[i].literal) continue;
@@ -142,8 +145,8 @@ class Scheduler {
             .storage = storage,
             .element_bytes = size_of(storage),
             .mover = elements_.mover(storage),
-            .transposes = is_register_form(storage) && size_of(storage) == sizeof(float) &&
-                          offset.stride(sweep.row_axis) == 1 && offset.stride(sweep.lane_axis) != 1};
+            .transposes = can_transpose(storage, kind == StepKind::Load) && offset.stride(sweep.row_axis) == 1 &&
+                          offset.stride(sweep.lane_axis) != 1};
   }
 
   [[nodiscard]] Step offset_step(Register i, const loop::Offset& offset, const loop::Load* load) const {
@@ -168,6 +171,10 @@ class Scheduler {
       const Use guard = addressing(flag, 0);
       (guard.uniform ? step.row_guard : step.lane_guard) = guard;
     }
+    // Shuffles are faster on short rows, whose plan many of them share.
+    constexpr int64_t kLongestShuffledRun = 128;
+    step.pads_lanes = step.lane_guard && reads_long_runs(*load, nest_, i, tiling_) &&
+                      tiling_.step(sweep.lane_axis) > kLongestShuffledRun;
     const bool contiguous = sweep.lane_axis == kNoAxis || step.offset.stride(sweep.lane_axis) == 1;
     if (contiguous && !step.gathers && is_register_form(step.storage)) step.kind = StepKind::Borrow;
     return step;
@@ -236,6 +243,40 @@ class Scheduler {
     return std::nullopt;
   }
 
+  // Whether the register's only use is to be stored as adjacent bytes.
+  [[nodiscard]] bool is_only_stored_as_bytes(Register i) const {
+    const auto output = std::ranges::find(program_.outputs, i, &loop::Output::value);
+    const auto reads_it = [=](const loop::Instruction& each) {
+      return std::ranges::count(loop::operands_of(each), i) > 0;
+    };
+    return output != program_.outputs.end() && size_of(output->dtype) == 1 && program_.reduced_extents.empty() &&
+           sweep_of(i) == Sweep(tiling_, nest_.output_axes()) &&
+           nest_.stores[output - program_.outputs.begin()].stride(sweep_of(i).lane_axis) == 1 &&
+           std::ranges::count(program_.outputs, i, &loop::Output::value) == 1 &&
+           std::ranges::none_of(program_.code, reads_it);
+  }
+
+  // Quantising takes five or six instructions and a store. Here it is one step, which writes the output's bytes.
+  [[nodiscard]] std::optional<Step> quantising_step(Register i) const {
+    const auto* convert = std::get_if<loop::Convert>(&program_.code[i].op);
+    if (convert == nullptr || type_of(i) != DType::I32 || type_of(convert->value) != DType::F32) return std::nullopt;
+    const auto* below = operands_if(MapOp::Min, convert->value);
+    const auto* above = below != nullptr ? operands_if(MapOp::Max, below->front()) : nullptr;
+    if (above == nullptr || !is_only_stored_as_bytes(i)) return std::nullopt;
+    const auto* sum = operands_if(MapOp::Add, above->front());
+    const auto* rounded = operands_if(MapOp::RoundEven, sum != nullptr ? sum->front() : above->front());
+    const auto* quotient = rounded != nullptr ? operands_if(MapOp::Div, rounded->front()) : nullptr;
+    const auto holds = [&](Register value, float number) {
+      return schedule_.slots[value].literal == std::bit_cast<uint32_t>(number);
+    };
+    const bool is_signed = holds(above->back(), -128) && holds(below->back(), 127);
+    if (quotient == nullptr || !(is_signed || (holds(above->back(), 0) && holds(below->back(), 255))))
+      return std::nullopt;
+    const Step step = map_step(is_signed ? kernels_.quantise_signed : kernels_.quantise_unsigned, sweep_of(i), i,
+                               {quotient->front(), quotient->back(), sum != nullptr ? sum->back() : zero_});
+    return step.operands[1].uniform && step.operands[2].uniform ? std::optional(step) : std::nullopt;
+  }
+
   // The flags whose conjunction is that of `flags`, and which are none themselves.
   [[nodiscard]] std::set<Register> conditions_of(std::set<Register> flags) const {
     std::set<Register> conditions;
@@ -248,8 +289,8 @@ class Scheduler {
     return conditions;
   }
 
-  // Padding is a choice, for each padded axis, between a guarded load and a literal. If it is made by rows, the load
-  // can make it.
+  // Padding is a choice, for each padded axis, between a guarded load and a literal. The load can make it, if it
+  // reads whole rows or long runs of them.
   [[nodiscard]] std::optional<Register> padded_load(Register i) const {
     const auto* outermost = operands_if(MapOp::Select, i);
     if (outermost == nullptr || !std::holds_alternative<loop::Literal>(program_.code[outermost->back()].op))
@@ -261,7 +302,9 @@ class Scheduler {
       i = (*choice)[1];
     }
     const auto* load = std::get_if<loop::Load>(&program_.code[i].op);
-    if (load == nullptr || !load->guard || offset_step(i, load->offset, load).gathers) return std::nullopt;
+    if (load == nullptr || !load->guard) return std::nullopt;
+    const Step step = offset_step(i, load->offset, load);
+    if (step.gathers && !reads_long_runs(*load, nest_, i, tiling_)) return std::nullopt;
     return conditions_of(flags) == conditions_of({*load->guard}) ? std::optional(i) : std::nullopt;
   }
 
@@ -270,6 +313,7 @@ class Scheduler {
     const Register fill = std::get<loop::Apply>(program_.code[i].op).operands[2];
     Step step = offset_step(source, load.offset, &load);
     step.result.value = i;
+    step.pads_lanes = step.lane_guard.has_value();
     const int64_t bytes = register_bytes(type_of(i));
     step.filler.resize(tiling_.step(step.sweep.lane_axis) * bytes);
     for (size_t at = 0; at < step.filler.size(); at += bytes)
@@ -281,6 +325,7 @@ class Scheduler {
     const loop::Instruction& instruction = program_.code[i];
     if (const std::optional<Register> load = padded_load(i)) return padded_step(i, *load);
     if (std::optional<Step> step = index_step(i)) return std::move(*step);
+    if (std::optional<Step> step = quantising_step(i)) return std::move(*step);
     if (const loop::Offset* offset = loop::offset_of(instruction)) {
       return offset_step(i, *offset, std::get_if<loop::Load>(&instruction.op));
     }
@@ -308,6 +353,22 @@ class Scheduler {
     return step;
   }
 
+  // The least and the greatest of one value, which dynamic quantisation needs, are found in one pass.
+  void add_fold(const Step& fold) {
+    const auto pairs_with = [&](const Step& other) {
+      const auto are = [&](const Step& least, const Step& greatest) {
+        return least.function == kernels_.fold(ReduceOp::Min) && greatest.function == kernels_.fold(ReduceOp::Max);
+      };
+      return (are(fold, other) || are(other, fold)) && fold.result.uniform &&
+             other.operands[0].value == fold.operands[0].value;
+    };
+    const auto pair = std::ranges::find_if(schedule_.inner, pairs_with);
+    if (pair == schedule_.inner.end()) return schedule_.inner.push_back(fold);
+    pair->function = kernels_.fold_extremes;
+    pair->operands[1] = fold.result;
+    if (fold.op == MapOp::Min) std::swap(pair->result, pair->operands[1]);
+  }
+
   void add_reduction(Register total, const loop::Reduce& reduce) {
     const DType type = type_of(total);
     const Register identity = add_register(type, 0);
@@ -333,7 +394,7 @@ class Scheduler {
       schedule_.flush.push_back(copy_step(partial, identity));
       schedule_.flush_period = ceil_div(static_cast<int64_t>(std::sqrt(static_cast<double>(terms))), terms_per_tile);
     }
-    schedule_.inner.push_back(map_step(fold, whole, partial, {value}, combiner(reduce.op)));
+    add_fold(map_step(fold, whole, partial, {value}, combiner(reduce.op)));
     if (tiling_.shares == 1) return;
 
     const Sweep sweep = sweep_of(total);
@@ -355,9 +416,13 @@ class Scheduler {
     std::vector<Step>& steps = schedule_.after;
     const auto first = std::ranges::find(steps, output.value, [](const Step& step) { return step.result.value; });
     const bool direct = first != steps.end() && first->kind != StepKind::Aim && first->kind != StepKind::Store &&
-                        first->sweep == sweep && is_register_form(output.dtype) && offset.stride(sweep.lane_axis) == 1;
+                        first->sweep == sweep && (is_register_form(output.dtype) || quantising_step(output.value)) &&
+                        offset.stride(sweep.lane_axis) == 1;
     if (direct) {
-      if (first->kind == StepKind::Borrow) first->kind = StepKind::Load;
+      if (first->kind == StepKind::Borrow) {
+        first->kind = StepKind::Load;
+        if (first->operands.empty() && !first->row_guard) first->function = elements_.copier(output.dtype);
+      }
       if (first->kind == StepKind::Check) first->function = elements_.copier(type_of(output.value));
       store.kind = StepKind::Aim;
       steps.insert(first, store);
@@ -373,6 +438,7 @@ class Scheduler {
   Schedule& schedule_;
   const Nest& nest_;
   const Tiling& tiling_;
+  Register zero_ = 0;
   // By the terms and the guard along the lanes, the stride, the type and the lanes' axis.
   std::map<std::tuple<std::vector<std::pair<Register, int64_t>>, int64_t, DType, int>, size_t> patterns_;
 };

@@ -31,7 +31,7 @@ enum class StepKind : std::uint8_t {
   Check,   // its operands are the value and the flag; `function` copies the value, or is null to share its place
   Index,   // its operands are the terms
   Borrow,  // a load that points the register at the input's own rows
-  Load,    // a load that copies; the operands of both are the terms
+  Load,    // a load that copies, with `function` if it has one; the operands of both are the terms
   Aim,     // points the register at an output, ahead of the step that computes it
   Store,
 };
@@ -56,8 +56,9 @@ struct Step {
   Indexer indexer{};
   std::optional<size_t> pattern;  // among the schedule's
   bool gathers = false;           // a term or the guard varies along the lanes
-  bool transposes = false;        // 4-byte elements that are adjacent from row to row
-  std::vector<std::byte> filler;  // for a load whose guard holds for whole rows, a row to use in place of zeros
+  bool transposes = false;        // its elements are adjacent from row to row, and move in blocks
+  bool pads_lanes = false;        // it copies the runs of adjacent elements that its guard allows, and fills the rest
+  std::vector<std::byte> filler;  // for a load that pads, a row to use in place of zeros
 
   [[nodiscard]] const std::byte* masked_row() const { return filler.empty() ? zeros() : filler.data(); }
 };

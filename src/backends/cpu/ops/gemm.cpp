@@ -10,6 +10,7 @@ namespace keel::cpu {
 namespace {
 
 constexpr int64_t kShallowDepth = 64;
+constexpr int64_t kLongRow = 8192;
 constexpr int64_t kStripsTogether = 8;
 constexpr int64_t kMaxDepthBlock = 768;
 static_assert(kMaxDepthBlock * sizeof(float) <= kZeroBytes);
@@ -92,12 +93,13 @@ void multiply_block(const KernelTable& kernels, const BlockProduct& product, Wei
   const int64_t blocks = product.depth <= product.depth_block ? 1 : ceil_div(product.depth, product.depth_block);
   const int64_t prefetch_step =
       strips == 1 ? kCacheLine : std::min(ceil_div(4 * kernels.panel_columns * kFloat, strips), kCacheLine);
+  // So few terms are bound by writing, and long rows are written fastest a few at a time.
+  const bool streams = product.depth <= kShallowDepth / 2 && product.output_stride >= kLongRow;
   for (int64_t index = 0; index < blocks; ++index) {
     const Interval depth = part_of(product.depth, product.depth_block, index);
     const WeightBlock block = weights(depth);
     Strip strip{.columns = product.columns,
                 .weights = block.panels,
-                .first_depth = block.first_depth,
                 .output_stride = product.output_stride,
                 .finish = product.finish,
                 .prefetch_distance = block.floats_to_next * kFloat,
@@ -114,11 +116,12 @@ void multiply_block(const KernelTable& kernels, const BlockProduct& product, Wei
     const float* addend = strip.finish.addend;
     // Strips go through a panel together if it stays in the first-level cache, or is the only one.
     const int64_t together =
-        product.columns <= kernels.panel_columns || depth.count <= kShallowDepth ? kStripsTogether : 1;
+        product.columns <= kernels.panel_columns || (depth.count <= kShallowDepth && !streams) ? kStripsTogether : 1;
     for (int64_t row = 0; row < product.rows; row += strip.rows * strip.repeats) {
       const int64_t left = product.rows - row;
       strip.rows = next_strip_rows(left);
       strip.repeats = std::clamp<int64_t>((left / kStripRows) - 1, 1, together);
+      strip.first_depth = block.first_depth;
       input(row, depth, strip);
       strip.output = product.output + (row * product.output_stride);
       strip.finish.addend = advanced(addend, row * strip.finish.addend_stride);

@@ -72,7 +72,7 @@ struct WeightBlock {
 // The weights for a stretch of the summed axis.
 using WeightSource = FunctionRef<WeightBlock(Interval depth)>;
 // Makes `strip.pieces` the input for `strip.rows` rows from `row` on and such a stretch. It lowers `strip.repeats` to
-// the strips that follow at an even step, and sets that step.
+// the strips that follow at an even step, and sets that step. It may skip zeros by raising `strip.first_depth`.
 using PieceSource = FunctionRef<void(int64_t row, Interval depth, Strip& strip)>;
 
 void multiply_block(const KernelTable& kernels, const BlockProduct& product, WeightSource weights, PieceSource input);

@@ -10,6 +10,18 @@ constexpr int64_t kLongTap = 32;
 
 int64_t last_inner_start(const Window& axis) { return axis.input - axis.reach(1); }
 
+// Leaves out the first and the last pieces that are padding in every row, as many of a dilated window's are.
+void drop_outer_padding(Strip& strip) {
+  const auto is_padding = [&](const Piece& piece) {
+    return std::all_of(piece.rows.begin(), piece.rows.begin() + strip.rows,
+                       [padding = zeros()](const void* row) { return row == padding; });
+  };
+  std::span<const Piece>& pieces = strip.pieces;
+  while (!pieces.empty() && is_padding(pieces.back())) pieces = pieces.first(pieces.size() - 1);
+  for (; !pieces.empty() && is_padding(pieces.front()); pieces = pieces.subspan(1))
+    strip.first_depth += pieces.front().length;
+}
+
 }  // namespace
 
 // Where a pixel's window begins; it may lie outside the image.
@@ -90,6 +102,7 @@ void Patches::find(const float* images, int64_t row, Interval depth, std::byte* 
   auto* const pieces = reinterpret_cast<Piece*>(scratch);
   if (!std::ranges::all_of(corners, [&](const Corner& corner) { return is_inside(corner); })) {
     strip.pieces = {pieces, edge_pieces(images, corners, depth, scratch)};
+    drop_outer_padding(strip);
     strip.repeats = 1;
     return;
   }

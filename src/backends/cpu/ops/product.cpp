@@ -29,12 +29,13 @@ int64_t depth_of(const operation::Conv& op, const operation::WindowAxis& deep) {
   return op.window[0].taps * op.window[1].taps * deep.taps * op.in_channels;
 }
 
-Product product_of(const operation::Conv& op, const operation::WindowAxis& deep, SymbolValues symbols) {
+Product product_of(const operation::Conv& op, const operation::WindowAxis& deep, int64_t pixel_stride,
+                   SymbolValues symbols) {
   const int64_t depth = depth_of(op, deep);
   const ImageShape image{.window = {evaluate(op.window[0], symbols), evaluate(op.window[1], symbols)},
                          .deep = evaluate(deep, symbols),
                          .channels = op.in_channels,
-                         .pixel_stride = op.groups * op.in_channels};
+                         .pixel_stride = pixel_stride};
   return {.batch = op.groups,
           .rows = op.batch.evaluate(symbols) * image.deep.output * image.window[0].output * image.window[1].output,
           .columns = op.out_channels,
@@ -74,10 +75,15 @@ std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Con
     if (std::unique_ptr<Kernel> grouped = make_small_groups_kernel(machine, op, weights)) return grouped;
     if (std::unique_ptr<Kernel> filter = make_filter_kernel(machine, op, weights)) return filter;
   }
+  return make_product_kernel(machine, op, weights, deep, op.groups * op.in_channels);
+}
+
+std::unique_ptr<Kernel> make_product_kernel(const Machine& machine, const operation::Conv& op, const float* weights,
+                                            const operation::WindowAxis& deep, int64_t pixel_stride) {
   const int64_t depth = depth_of(op, deep);
   const auto packed = pack_weights(machine, {weights, depth, 1}, op.groups, op.out_channels, depth);
   return kernel_of([=](SymbolValues symbols) {
-    Product product = product_of(op, deep, symbols);
+    Product product = product_of(op, deep, pixel_stride, symbols);
     product.packed = packed.get();
     product.packed_batch_stride = packed_size(machine, product.columns, product.depth);
     std::unique_ptr<Launch> launch = launch_winograd(machine, product);

@@ -37,6 +37,10 @@ struct Product {
   }
 };
 
+// A convolution as a Product, over an input whose pixels lie `pixel_stride` floats apart.
+std::unique_ptr<Kernel> make_product_kernel(const Machine& machine, const operation::Conv& op, const float* weights,
+                                            const operation::WindowAxis& deep, int64_t pixel_stride);
+
 std::unique_ptr<Launch> launch_direct(const Machine& machine, const Product& product);
 // Null unless the product is a 3x3 convolution that this makes faster.
 std::unique_ptr<Launch> launch_winograd(const Machine& machine, const Product& product);

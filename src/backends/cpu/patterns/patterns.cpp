@@ -31,6 +31,8 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Imported, take_log_softmaxes, is_kind<LogSoftmax>},
       {Imported, take_col2ims, is_kind<Col2Im>},
       {Imported, take_fourier_transforms, is_kind<Fourier>},
+      {Imported, convolve_before_enlarging, is_op<op::Conv>},
+      {Typed, take_shallow_convs, is_op<op::Conv>},
       {Typed, take_conv3ds, is_op<op::Conv>},
       {Typed, convolve_in_slabs, is_conv3d},
       {Typed, take_planar_depthwise, is_op<op::Conv>},
@@ -42,6 +44,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph) {
       {Typed, sample_planes_directly, sums_weighted_rows},
       {Legal, separate_planar_copies, is_op<op::Conv>},
       {Legal, fuse_expanded_depthwise, is_op<op::Conv>},
+      {Legal, share_dense_blocks, is_op<op::Concat>},
   });
   return passes::apply_table(kPatterns, phase, std::move(graph));
 }

@@ -60,6 +60,9 @@ Graph take_col2ims(const Graph& graph);
 // Gives Fourier transforms a kernel, unless they are short.
 Graph take_fourier_transforms(const Graph& graph);
 
+// Moves a pointwise convolution ahead of the interpolations that enlarge its input.
+Graph convolve_before_enlarging(const Graph& graph);
+
 // Gives 3-D convolutions kernels that read their input in place.
 Graph take_conv3ds(const Graph& graph);
 
@@ -67,8 +70,11 @@ Graph take_conv3ds(const Graph& graph);
 Graph convolve_in_slabs(const Graph& graph);
 bool is_conv3d(const Node& node);
 
-// Gives a 2-D depthwise convolution between planar images a kernel that reads and writes the planes.
+// Lets a depthwise convolution between planar images read and write the planes.
 Graph take_planar_depthwise(const Graph& graph);
+
+// Writes a convolution with few terms and many channels straight into a planar result.
+Graph take_shallow_convs(const Graph& graph);
 
 // Gives float32 pools over two or three axes a kernel.
 Graph take_pools(const Graph& graph);
@@ -81,6 +87,10 @@ Graph take_linear_recurrences(const Graph& graph);
 
 // Gives each RNN, GRU and LSTM one kernel for all its steps.
 Graph take_recurrent_layers(const Graph& graph);
+
+// Keeps the concatenations of a dense block in one buffer.
+Graph share_dense_blocks(const Graph& graph);
+bool is_strided_conv(Ref value);
 
 // Joins each depthwise convolution to the pointwise one before it.
 Graph fuse_expanded_depthwise(const Graph& graph);

@@ -212,7 +212,17 @@ inline HWY_FLATTEN bool all_set(const Flag* flags, int64_t count) {
 }
 
 template <class T>
-HWY_FLATTEN void copy_elements(const Tile& tile) {
+HWY_FLATTEN void copy_elements(const Tile& shared) {
+  // A call for each short row would leave the processor too few of their cache misses in flight.
+  constexpr int64_t kShortRowWords = 256;
+  const Tile tile = shared;  // a copy, which no store can alias
+  const int64_t words = tile.columns * int64_t{sizeof(T) / sizeof(float)};
+  if (!tile.inputs[0].uniform && words <= kShortRowWords && (kHasMasks || words % kLanes == 0)) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      transform_row(tile.inputs[0].row<float>(row), tile.output.row<float>(row), words, [](Vector x) { return x; });
+    }
+    return;
+  }
   for (int64_t row = 0; row < tile.rows; ++row) {
     const T* x = tile.inputs[0].row<T>(row);
     T* y = tile.output.row<T>(row);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels/simd/elements.h"
+#include "backends/cpu/kernels/simd/pack.h"
 #include "base/checked.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -42,6 +43,33 @@ inline HWY_FLATTEN bool all_within(const int64_t* indices, int64_t count, int64_
   for (int64_t i = 0; i < count; ++i)
     signs |= static_cast<uint64_t>(indices[i]) | (last - static_cast<uint64_t>(indices[i]));
   return signs >> 63 == 0;
+}
+
+// Four rows at a time travel as the bytes of words.
+template <class Byte>
+HWY_FLATTEN void load_transposed_bytes(const void* memory, int64_t stride, Rows registers, int64_t rows,
+                                       int64_t count) {
+  constexpr int64_t kBlockRows = 16;
+  const auto* x = static_cast<const Byte*>(memory);
+  if (rows < kBlockRows || count < kLanes) {
+    for (int64_t row = 0; row < rows; ++row)
+      Moves<Byte, int32_t>::load(x + row, stride, registers.row<void>(row), count);
+    return;
+  }
+  // The last block of each axis overlaps the one before it.
+  for (int64_t next_row = 0; next_row < rows; next_row += kBlockRows) {
+    const int64_t row = std::min(next_row, rows - kBlockRows);
+    for (int64_t next = 0; next < count; next += kLanes) {
+      const int64_t i = std::min(next, count - kLanes);
+      const std::array<Vector, 4> words = transposed_block(x + (i * stride) + row, stride);
+#pragma GCC unroll 16
+      for (int k = 0; k < kBlockRows; ++k) {
+        auto bytes = hn::ShiftRight<24>(hn::ShiftLeftSame(hn::BitCast(kIntegers, words[k / 4]), 24 - (k % 4 * 8)));
+        if constexpr (std::is_unsigned_v<Byte>) bytes = bytes & hn::Set(kIntegers, 0xff);
+        hn::StoreU(bytes, kIntegers, reinterpret_cast<int32_t*>(registers.base + ((row + k) * registers.stride)) + i);
+      }
+    }
+  }
 }
 
 // For 32-bit elements, and for bytes, of which a lane's word holds four.

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <limits>
 
+#include "backends/cpu/kernels/simd/bytes.h"
 #include "backends/cpu/kernels/simd/rows.h"
 #include "base/scalar_math.h"
 
@@ -126,6 +128,45 @@ inline HWY_FLATTEN void map_select(const Tile& tile) {
   }
 }
 
+struct Extremes {
+  float least, greatest;
+};
+
+// NaNs are looked for beside the chains of comparisons, in two vectors at a time.
+HWY_INLINE Extremes extremes_of(const float* x, int64_t count) {
+  std::array<Vector, 2> least{splat(*x), splat(*x)};
+  std::array<Vector, 2> greatest = least;
+  auto has_nan = hn::MaskFalse(kFloats);
+  const auto take = [&](int chain, Vector a, Vector b) {
+    has_nan = hn::Or(has_nan, hn::IsEitherNaN(a, b));
+    least[chain] = lesser(least[chain], lesser(a, b));
+    greatest[chain] = greater(greatest[chain], greater(a, b));
+  };
+  int64_t i = 0;
+  for (; i + (4 * kLanes) <= count; i += 4 * kLanes) {
+    take(0, load(x + i), load(x + i + kLanes));
+    take(1, load(x + i + (2 * kLanes)), load(x + i + (3 * kLanes)));
+  }
+  for_each_vector(count - i, [&](int64_t j, auto access) {
+    const Vector rest = access.or_else(access.read(x + i + j), splat(*x));
+    take(0, rest, rest);
+  });
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  if (!hn::AllFalse(kFloats, has_nan)) return {kNan, kNan};
+  return {hn::ReduceMin(kFloats, lesser(least[0], least[1])),
+          hn::ReduceMax(kFloats, greater(greatest[0], greatest[1]))};
+}
+
+inline HWY_FLATTEN void fold_extremes(const Tile& tile) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const Extremes found = extremes_of(tile.inputs[0].row<float>(row), tile.columns);
+    float& least = *tile.output.row<float>(row);
+    float& greatest = *tile.inputs[1].row<float>(row);
+    least = scalar::apply(MapOp::Min, least, found.least);
+    greatest = scalar::apply(MapOp::Max, greatest, found.greatest);
+  }
+}
+
 template <ReduceOp Op>
 HWY_FLATTEN void fold_tile(const Tile& tile) {
   constexpr MapOp kCombiner = combiner(Op);
@@ -135,18 +176,33 @@ HWY_FLATTEN void fold_tile(const Tile& tile) {
     return;
   }
   for (int64_t row = 0; row < tile.rows; ++row) {
-    const DenseRow x(tile.inputs[0], row);
-    const Vector lanes = reduce_lanes(
-        tile.columns, splat(scalar::identity<float>(Op)), [=](int64_t i, auto access) { return x.at(i, access); },
-        [](Vector a, Vector b) { return apply_binary<kCombiner>(a, b); });
+    const float* x = tile.inputs[0].row<float>(row);
     float& total = *tile.output.row<float>(row);
     if constexpr (Op == ReduceOp::Sum) {
-      total += hn::ReduceSum(kFloats, lanes);
+      total +=
+          hn::ReduceSum(kFloats, reduce_lanes(
+                                     tile.columns, splat(0), [=](int64_t i, auto access) { return access.read(x + i); },
+                                     [](Vector a, Vector b) { return a + b; }));
     } else {
-      std::array<float, kLanes> parts;
-      store(lanes, parts.data());
-      for (const float part : parts) total = scalar::apply(kCombiner, total, part);
+      const Extremes found = extremes_of(x, tile.columns);
+      total = scalar::apply(kCombiner, total, Op == ReduceOp::Min ? found.least : found.greatest);
     }
+  }
+}
+
+template <class Byte>
+HWY_FLATTEN void quantise_tile(const Tile& tile) {
+  const Vector low = splat(std::numeric_limits<Byte>::min());
+  const Vector high = splat(std::numeric_limits<Byte>::max());
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const DenseRow x(tile.inputs[0], row);
+    const Vector scale = UniformRow(tile.inputs[1], row).value;
+    const Vector zero_point = UniformRow(tile.inputs[2], row).value;
+    auto* y = tile.output.row<uint8_t>(row);
+    for_each_vector(tile.columns, [&](int64_t i, auto access) {
+      const Vector steps = clip(hn::Round(x.at(i, access) / scale) + zero_point, low, high);
+      narrow(hn::ConvertInRangeTo(kIntegers, hn::IfThenZeroElse(hn::IsNaN(steps), steps)), y + i, access);
+    });
   }
 }
 
