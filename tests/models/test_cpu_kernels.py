@@ -606,3 +606,11 @@ def test_a_pointwise_convolution_goes_before_an_enlargement(check, mode, skips):
     parts[1:1] = [c] * skips
     y = g.Conv(g.Concat(*parts, axis=1), g.weights(20, 134 + 9 * skips, 1, 1), g.weights(20))
     check(g.model(g.Relu(y)), feed, "gemm 1x60x20x64")
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(np.int32, 64), (np.int64, 32), (np.int32, 67)])
+def test_a_copy_that_outgrows_the_caches(check, dtype, width):
+    x = np.arange(8200 * 12 * width, dtype=dtype).reshape(8200, 12, width)
+    g = Graph()
+    y = g.Transpose(g.input("x", x.shape, dtype), perm=[1, 0, 2])
+    check(g.model(y), {"x": x}, "map", [x.transpose(1, 0, 2)])

@@ -67,6 +67,12 @@ TileFunction narrower(DType storage) {
 
 TileFunction copier(DType type) { return register_bytes(type) == 4 ? copy_elements<int32_t> : copy_elements<int64_t>; }
 
+TileFunction streamer(DType type) {
+  return register_bytes(type) == 4 ? stream_elements<int32_t> : stream_elements<int64_t>;
+}
+
+void end_streams() { hwy::FlushStream(); }
+
 template <class Storage>
 Mover with_shuffles(Mover mover) {
   // SSE2 has no permutation by variable indices.
@@ -93,8 +99,8 @@ Indexer indexer(DType type) {
   return {Offsets<uint64_t>::ramp, Offsets<uint64_t>::add_term};
 }
 
-constexpr ElementTable kTable{map,     fold,         converter,    narrower, copier,    mover,
-                              indexer, wrap_indices, test_indices, all_set,  all_within};
+constexpr ElementTable kTable{map,   fold,    converter,    narrower,     copier,  streamer,  end_streams,
+                              mover, indexer, wrap_indices, test_indices, all_set, all_within};
 
 }  // namespace
 }  // namespace keel::cpu::HWY_NAMESPACE

@@ -56,6 +56,9 @@ struct ElementTable {
   TileFunction (*narrower)(DType storage);
   // Its input may be uniform.
   TileFunction (*copier)(DType type);
+  // Copies as that does, but whole cache lines go past the caches. Other threads see them only after `end_streams`.
+  TileFunction (*streamer)(DType type);
+  void (*end_streams)();
   Mover (*mover)(DType storage);
   Indexer (*indexer)(DType type);
   // Of I64 indices and sizes: the index plus the size if it is negative, and whether it lies in [0, size).

@@ -65,6 +65,7 @@ class Frame {
       run(schedule_.after);
       advance(0, schedule_.nest.output_rank);
     }
+    if (schedule_.streams) elements_.end_streams();
   }
 
   // Shares are numbered through all the tiles, and `saved` has room for each.

@@ -405,6 +405,17 @@ class Scheduler {
     schedule_.merge.push_back(map_step(fold, sweep, total, {share}, combiner(reduce.op)));
   }
 
+  // Scattered rows of an output that outgrows the caches are written fastest without being read first.
+  TileFunction row_copier(const Step& store) {
+    constexpr int64_t kLeastStreamedBytes = int64_t{24} << 20;
+    const int64_t elements = checked_product(std::span(nest_.extents).first(nest_.output_rank));
+    if (program_.code.size() > 1 || elements < kLeastStreamedBytes / store.element_bytes || tiling_.rows == 1 ||
+        store.offset.stride(store.sweep.row_axis) == tiling_.columns)
+      return elements_.copier(store.storage);
+    schedule_.streams = true;
+    return elements_.streamer(store.storage);
+  }
+
   // Where it can, the step that computes an output writes it in place. Later steps then read it from there.
   void add_store(size_t index) {
     const loop::Output& output = program_.outputs[index];
@@ -421,7 +432,7 @@ class Scheduler {
     if (direct) {
       if (first->kind == StepKind::Borrow) {
         first->kind = StepKind::Load;
-        if (first->operands.empty() && !first->row_guard) first->function = elements_.copier(output.dtype);
+        if (first->operands.empty() && !first->row_guard) first->function = row_copier(store);
       }
       if (first->kind == StepKind::Check) first->function = elements_.copier(type_of(output.value));
       store.kind = StepKind::Aim;

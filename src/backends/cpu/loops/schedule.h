@@ -91,6 +91,7 @@ struct Schedule {
   std::vector<LanePattern> patterns;
   int64_t reduced_tiles = 0;
   int64_t flush_period = 1;
+  bool streams = false;  // some step is an ElementTable::streamer
   ScratchLayout layout, share_layout;
 };
 

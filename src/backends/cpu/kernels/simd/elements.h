@@ -1,6 +1,8 @@
 // The functions of element_table.h as plain loops over scalar_math.h, most of which the compiler vectorises.
 #pragma once
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -227,6 +229,21 @@ HWY_FLATTEN void copy_elements(const Tile& shared) {
     const T* x = tile.inputs[0].row<T>(row);
     T* y = tile.output.row<T>(row);
     tile.inputs[0].uniform ? std::fill_n(y, tile.columns, T{*x}) : std::copy_n(x, tile.columns, y);
+  }
+}
+
+template <class T>
+HWY_FLATTEN void stream_elements(const Tile& shared) {
+  constexpr uintptr_t kLineBytes = 64;
+  const Tile tile = shared;
+  const int64_t bytes = tile.columns * int64_t{sizeof(T)};
+  if ((std::bit_cast<uintptr_t>(tile.output.base) | static_cast<uintptr_t>(tile.output.stride | bytes)) % kLineBytes !=
+      0)
+    return copy_elements<T>(shared);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const float* x = tile.inputs[0].row<float>(row);
+    auto* y = tile.output.row<float>(row);
+    for (int64_t i = 0; i < bytes / int64_t{sizeof(float)}; i += kLanes) hn::Stream(load(x + i), kFloats, y + i);
   }
 }
 
