@@ -95,7 +95,7 @@ class alignas(kCacheLine) Worker {
       await_offer();
       Seat* seat = mailbox_;
       if (seat == nullptr || !mailbox_.compare_exchange_strong(seat, &busy_)) continue;
-      if (os::float_mode() != seat->job->float_mode) os::set_float_mode(seat->job->float_mode);
+      os::set_float_mode(seat->job->float_mode);
       seat->job->work_from(*seat);
       mailbox_ = nullptr;  // first, so that the caller's next job finds this worker idle
       seat->finished.store(true, std::memory_order_release);

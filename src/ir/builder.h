@@ -67,6 +67,8 @@ class Builder {
 
   Graph finish(const Values& outputs);
 
+  int64_t scattered_bytes = 0;  // of the tables that the folder has made of scatters, which it limits
+
  private:
   Folder folder_;
   Graph graph_;

@@ -37,22 +37,24 @@ enum class FloatMode : std::uint32_t { Standard = 0x1f80, FlushSubnormals = 0x9f
 
 FloatMode float_mode();
 // It is slow even if the mode stays the same.
-void set_float_mode(FloatMode mode);
+void write_float_mode(FloatMode mode);
+
+// Returns the earlier mode.
+inline FloatMode set_float_mode(FloatMode mode) {
+  const FloatMode earlier = float_mode();
+  if (mode != earlier) write_float_mode(mode);
+  return earlier;
+}
 
 class FloatModeScope {
  public:
-  explicit FloatModeScope(FloatMode mode) : saved_(float_mode()), differs_(mode != saved_) {
-    if (differs_) set_float_mode(mode);
-  }
-  ~FloatModeScope() {
-    if (differs_) set_float_mode(saved_);
-  }
+  explicit FloatModeScope(FloatMode mode) : saved_(set_float_mode(mode)) {}
+  ~FloatModeScope() { set_float_mode(saved_); }
   FloatModeScope(const FloatModeScope&) = delete;
   FloatModeScope& operator=(const FloatModeScope&) = delete;
 
  private:
   FloatMode saved_;
-  bool differs_;
 };
 
 }  // namespace keel::os

@@ -42,7 +42,7 @@ FloatMode float_mode() {
   return control == kFlushToZero ? FloatMode::FlushSubnormals : static_cast<FloatMode>(control | kUnnamedMode);
 }
 
-void set_float_mode(FloatMode mode) {
+void write_float_mode(FloatMode mode) {
   const uint32_t named = mode == FloatMode::FlushSubnormals ? kFlushToZero : 0;
   const auto bits = static_cast<uint32_t>(mode);
   const uint64_t control = (bits & kUnnamedMode) != 0 ? bits & ~kUnnamedMode : named;

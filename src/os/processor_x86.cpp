@@ -50,6 +50,6 @@ FloatMode float_mode() {
   return static_cast<FloatMode>(_mm_getcsr() & ~kStatusFlags);
 }
 
-void set_float_mode(FloatMode mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+void write_float_mode(FloatMode mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
 
 }  // namespace keel::os

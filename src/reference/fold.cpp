@@ -36,21 +36,22 @@ Value fold_constants(Builder& builder, const Op& op, const Values& inputs, const
     return !input || (input.as<op::Constant>() != nullptr && is_small(input.shape(), kMostFolded));
   };
   if (!std::ranges::all_of(inputs, is_foldable)) return {};
-  Tensors tensors;
-  for (const Value& input : inputs) tensors.push_back(input ? input.as<op::Constant>()->tensor.in_memory() : Tensor());
-  return builder.constant(evaluate(op, tensors, type, {}));
+  return builder.constant(evaluate_on_constants(op, inputs, type));
 }
 
 // Exports fill tables of anchors with chains of scatters. Each is computed at once, so that a chain takes linear time.
+// The builder keeps every table until it finishes, so the rest of a long chain is left to the next pass, or to the run.
 Value fold_scatter(Builder& builder, const Op& op, const Values& inputs, const Type& type) {
-  constexpr int64_t kMostScattered = int64_t{1} << 14;  // The graph keeps each table of a chain.
+  constexpr int64_t kMostScattered = int64_t{1} << 14;
+  constexpr int64_t kMostKeptBytes = int64_t{16} << 20;
   const auto is_foldable = [](const Value& input) {
     return input.is_constant() && is_small(input.shape(), kMostScattered);
   };
-  if (!is<op::Scatter>(op) || !std::ranges::all_of(inputs, is_foldable)) return {};
-  Tensors tensors;
-  for (const Value& input : inputs) tensors.push_back(evaluate_constant(input).in_memory());
-  return builder.constant(evaluate(op, tensors, type, {}));
+  if (!is<op::Scatter>(op) || builder.scattered_bytes >= kMostKeptBytes || !std::ranges::all_of(inputs, is_foldable))
+    return {};
+  const Tensor table = evaluate_on_constants(op, inputs, type);
+  builder.scattered_bytes += std::ssize(table.bytes());
+  return builder.constant(table);
 }
 
 // Applies a data-movement op to elements that are known as Dims, by evaluating it on their indices.
@@ -157,6 +158,16 @@ Value fold_check(Builder& builder, const Dim& size, Value indices) {
 }
 
 }  // namespace
+
+Tensor evaluate_on_constants(const Op& op, const Values& inputs, const Type& type) {
+  Tensors tensors(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i]) continue;
+    const auto* stored = inputs[i].as<op::Constant>();
+    tensors[i] = (stored != nullptr ? stored->tensor : evaluate_constant(inputs[i])).in_memory();
+  }
+  return evaluate(op, tensors, type, {});
+}
 
 std::optional<Dims> known_elements(Ref value) {
   if (const auto* sizes = value.as<op::Sizes>()) return sizes->elements;

@@ -12,6 +12,9 @@ namespace keel::reference {
 // A Folder.
 Value fold(Builder& builder, const Op& op, const Values& inputs, const Type& type);
 
+// An op whose operands are each absent or is_constant().
+Tensor evaluate_on_constants(const Op& op, const Values& inputs, const Type& type);
+
 // The elements of a small integer or Bool value, if they are known as Dims.
 std::optional<std::vector<Dim>> known_elements(Ref value);
 

@@ -175,6 +175,16 @@ def test_scatters_of_constants_are_computed_at_load(steps, target):
     assert steps(scattered_constants("none"), target) == ["region"]
 
 
+def test_a_chain_of_constant_scatters_too_long_to_fold_at_once(device, dump):
+    g = Graph(opset=18)
+    table = g.weights(128, 128)
+    for link in range(300):
+        table = g.ScatterND(table, np.array([[link % 128, link % 7]]), np.float32([link]), reduction="add")
+    model = g.model(g.Add(g.input("x", [128, 128]), table))
+    assert 0 < dump(model, "import", "cpu", "fp32").count("= scatter") < 50
+    device.check(model, [{"x": normal(128, 128)}])
+
+
 def projected_constants(dtype):
     g = Graph()
     table = g.LayerNormalization(g.weights(131, 43).astype(dtype), g.weights(43).astype(dtype))

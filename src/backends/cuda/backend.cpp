@@ -7,7 +7,6 @@
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/patterns/patterns.h"
 #include "base/overloaded.h"
-#include "compiler/passes/fold_products.h"
 #include "compiler/passes/kernel_epilogue.h"
 #include "compiler/passes/passes.h"
 
@@ -40,7 +39,6 @@ class CudaTarget final : public Target {
   }
 
   [[nodiscard]] Graph apply_patterns(passes::Phase phase, Graph graph) const override {
-    if (phase == passes::Phase::Imported) graph = passes::fold_constant_products(std::move(graph));
     return cuda::apply_patterns(phase, std::move(graph), {loader_.machine(), *this});
   }
   [[nodiscard]] Value layout_pattern(passes::Rewriter& rewriter, Ref old) const override {

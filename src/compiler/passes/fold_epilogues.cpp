@@ -211,8 +211,7 @@ bool is_activated_half(const Rewriter& rewriter, Ref half, Ref other) {
 
 // Weights that are dequantised must stay whole, for a back end to recognise them and keep them packed.
 bool is_stored_as_floats(Ref weights) {
-  while (weights.node() != nullptr && is<op::Transpose, op::Reshape, op::Cast>(weights.node()->op))
-    weights = weights.input(0);
+  weights = behind_views(weights, {.float_casts = true});
   return weights.as<op::Constant>() != nullptr && is_float(weights.dtype());
 }
 

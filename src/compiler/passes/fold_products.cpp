@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "compiler/passes/rewrite.h"
-#include "reference/evaluate.h"
+#include "reference/fold.h"
 
 namespace keel::passes {
 namespace {
@@ -26,12 +26,6 @@ bool has_constant_product(const Graph& graph) {
   });
 }
 
-Tensor by_reference(const Op& op, const Values& operands, const Type& type) {
-  reference::Tensors tensors;
-  for (const Value& operand : operands) tensors.push_back(operand ? reference::evaluate_constant(operand) : Tensor());
-  return reference::evaluate(op, tensors, type, {});
-}
-
 }  // namespace
 
 Graph fold_constant_products(Graph graph, ConstantMultiplier multiply, double most_products) {
@@ -43,7 +37,7 @@ Graph fold_constant_products(Graph graph, ConstantMultiplier multiply, double mo
     const Values x = rewriter.inputs(old);
     if (!is_constant_product(op, x) || !provably_at_most(old.size(), kMostElements)) return Value();
     const auto* matmul = old.as<op::MatMul>();
-    if (matmul == nullptr) return rewriter.builder().constant(by_reference(op, x, old.type()));
+    if (matmul == nullptr) return rewriter.builder().constant(reference::evaluate_on_constants(op, x, old.type()));
     if (x[1].rank() != 2 || !matmul->epilogue.has_only<op::step::Scale>() ||
         static_cast<double>(old.size().value()) * static_cast<double>(x[1].dim(1).value()) > most_products)
       return Value();
@@ -55,7 +49,7 @@ Graph fold_constant_products(Graph graph) {
   // About a second of one core.
   constexpr double kMostProducts = 2e9;
   const auto multiply = [](const op::MatMul& matmul, Value a, Value b, const Shape& shape) {
-    return by_reference(matmul, {a, b, {}, {}}, {DType::F32, shape});
+    return reference::evaluate_on_constants(matmul, {a, b, {}, {}}, {DType::F32, shape});
   };
   return fold_constant_products(std::move(graph), multiply, kMostProducts);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/passes/match.h"
 #include "ir/build.h"
 
 namespace keel::passes {
@@ -16,7 +17,7 @@ constexpr int64_t kDepthMultiple = 16;
 
 // Of an 8-bit value that was widened, moved and perhaps had a zero point subtracted.
 std::optional<Range> range_of(Ref value, int subtractions = 1) {
-  while (value.node() != nullptr && is_view(value.node()->op)) value = value.input(0);
+  value = behind_views(value);
   if (value.as<op::Cast>() != nullptr && value.input(0).dtype() == DType::U8) return Range{0, 255};
   if (value.as<op::Cast>() != nullptr && value.input(0).dtype() == DType::I8) return Range{-128, 127};
   if (const auto* constant = value.as<op::Constant>(); constant != nullptr && constant->tensor.size() > 0) {

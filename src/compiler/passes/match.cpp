@@ -146,6 +146,24 @@ WithScalar as_scaled(Ref value) {
                                                                                        : WithScalar{};
 }
 
+bool is_float_cast(Ref value) {
+  return value.as<op::Cast>() != nullptr && register_type(value.dtype()) == DType::F32 &&
+         register_type(value.input(0).dtype()) == DType::F32;
+}
+
+Ref behind_views(Ref value, Through also) {
+  while (value.node() != nullptr) {
+    if (const Ref unscaled = also.scales ? as_scaled(value).other : Ref()) {
+      value = unscaled;
+    } else if (is_view(value.node()->op) || (also.float_casts && is_float_cast(value))) {
+      value = value.input(0);
+    } else {
+      break;
+    }
+  }
+  return value;
+}
+
 std::optional<Activation> match_activation(Ref value, Ref x) { return ActivationMatcher(x).match(value); }
 
 GeluLikeness compare_with_gelu(Ref value, Ref x) {

@@ -23,6 +23,17 @@ WithScalar with_scalar(MapOp op, Ref value);
 // other * scalar, written as a product or a quotient. The scalar is finite and not 0.
 WithScalar as_scaled(Ref value);
 
+// Between float32 and a half type.
+bool is_float_cast(Ref value);
+
+struct Through {
+  bool float_casts = false;
+  bool scales = false;
+};
+
+// What a value was before any views, and before whatever else is asked for.
+Ref behind_views(Ref value, Through also = {});
+
 // The activation that `value` is of x, if it is one. Its constants must be right to float32's precision.
 std::optional<Activation> match_activation(Ref value, Ref x);
 

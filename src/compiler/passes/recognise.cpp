@@ -15,11 +15,6 @@ Ref find_behind(Ref value, int depth, bool (*is_wanted)(Ref)) {
   return {};
 }
 
-bool is_float_cast(Ref value) {
-  return value.as<op::Cast>() != nullptr && register_type(value.dtype()) == DType::F32 &&
-         register_type(value.input(0).dtype()) == DType::F32;
-}
-
 Graph recognise(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, Ref old) {
     Miss ignored;

@@ -18,23 +18,14 @@ bool is_plain_product(Ref value) {
 
 bool is_softmax(Ref value) { return value.as<op::Softmax>() != nullptr; }
 
-// What a value was before it was scaled, cast or rearranged.
-Ref unscaled_source(Ref value) {
-  while (value.node() != nullptr) {
-    const auto [other, scalar] = as_scaled(value);
-    if (!other && !is_view(value.node()->op) && !is_float_cast(value)) break;
-    value = other ? other : value.input(0);
-  }
-  return value;
-}
-
 // Whether a term only adds up further products of the queries or the keys of `product`, as scores of relative positions
 // do. Unlike a mask, it then lowers no score to near the lowest number.
 bool is_sum_of_scores(Ref value, Ref product, int depth = 10) {
   if (value.scalar() == 0.0) return true;
   if (value.as<op::MatMul>() != nullptr) {
-    const Ref rows = unscaled_source(value.input(0));
-    return rows == unscaled_source(product.input(0)) || rows == unscaled_source(product.input(1));
+    const auto source = [](Ref operand) { return behind_views(operand, {.float_casts = true, .scales = true}); };
+    const Ref rows = source(value.input(0));
+    return rows == source(product.input(0)) || rows == source(product.input(1));
   }
   if (depth == 0 || value.node() == nullptr) return false;
   const auto is_one = [&](Ref part) { return is_sum_of_scores(part, product, depth - 1); };

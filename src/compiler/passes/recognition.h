@@ -20,7 +20,4 @@ Value recognise_norm(Rewriter& rewriter, Ref root, Miss& miss);
 // A value that `is_wanted`, from which at most `depth` maps, casts and movements compute this one.
 Ref find_behind(Ref value, int depth, bool (*is_wanted)(Ref));
 
-// Between float32 and a half type.
-bool is_float_cast(Ref value);
-
 }  // namespace keel::passes

@@ -7,6 +7,7 @@
 #include <map>
 #include <ranges>
 #include <set>
+#include <utility>
 
 namespace keel::compiler {
 namespace {
@@ -80,7 +81,7 @@ class RegionGrouper {
     for (int index = static_cast<int>(regions_.size()) - 1; index >= 0; --index) join(index, choose_group(index));
     std::vector<RegionGroup> groups;
     for (Group& group : groups_) {
-      if (group.members == 0) continue;
+      if (!group.has_members) continue;
       std::ranges::reverse(group.work.results);
       groups.push_back(std::move(group.work));
     }
@@ -92,7 +93,7 @@ class RegionGrouper {
   struct Group {
     RegionGroup work;
     LoopForm form;
-    size_t members = 0;
+    bool has_members = false;
     int feeder = kNever;  // the group that the latest of its smaller operands joined
   };
 
@@ -231,7 +232,7 @@ class RegionGrouper {
   void join(int member, int index) {
     const LoneRegion& region = regions_[member];
     Group& group = groups_[index];
-    if (group.members++ == 0) {
+    if (!std::exchange(group.has_members, true)) {
       group.work.node = region.node;
       group.form = region.form;
     } else {

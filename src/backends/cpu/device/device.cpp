@@ -20,12 +20,10 @@ class CpuStream final : public Stream {
   explicit CpuStream(const Machine& machine) : machine_(machine), team_(machine.threads, machine.spins) {}
 
   void enter() override {
-    if (depth_++ > 0) return;
-    callers_mode_ = os::float_mode();
-    if (callers_mode_ != os::FloatMode::Standard) os::set_float_mode(os::FloatMode::Standard);
+    if (depth_++ == 0) callers_mode_ = os::set_float_mode(os::FloatMode::Standard);
   }
   void leave() noexcept override {
-    if (--depth_ == 0 && callers_mode_ != os::FloatMode::Standard) os::set_float_mode(callers_mode_);
+    if (--depth_ == 0) os::set_float_mode(callers_mode_);
   }
 
   void upload(void* device, const void* host, int64_t bytes) override { copy(device, host, bytes); }

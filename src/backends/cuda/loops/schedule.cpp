@@ -28,6 +28,17 @@ Dim product_of(const std::vector<Dim>& factors) {
   return product;
 }
 
+// For each register, whether its value depends on the position along an axis.
+std::vector<bool> varying_along(const loop::Program& program, size_t axis) {
+  std::vector<bool> varies;
+  for (const loop::Instruction& instruction : program.code) {
+    const loop::Offset* offset = loop::offset_of(instruction);
+    varies.push_back((offset != nullptr && offset->strides[axis] != 0) ||
+                     std::ranges::any_of(loop::operands_of(instruction), [&](loop::Register r) { return varies[r]; }));
+  }
+  return varies;
+}
+
 class Scheduler {
  public:
   explicit Scheduler(const loop::Program& program) : program_(program), extents_(program.extents) {
@@ -35,6 +46,7 @@ class Scheduler {
     for (const loop::Instruction& instruction : program.code) {
       if (const auto* load = std::get_if<loop::Load>(&instruction.op)) loads_.push_back(load);
     }
+    for (size_t axis = 0; axis < extents_.size(); ++axis) varies_.push_back(varying_along(program, axis));
   }
 
   [[nodiscard]] Schedule choose() const {
@@ -84,32 +96,19 @@ class Scheduler {
     return std::nullopt;
   }
 
-  // Whether a register's value depends on the position along an axis.
-  [[nodiscard]] bool varies_along(loop::Register value, size_t axis) const {
-    std::vector<bool> varies;
-    for (const loop::Instruction& instruction : std::span(program_.code).first(value + 1)) {
-      const loop::Offset* offset = loop::offset_of(instruction);
-      varies.push_back(
-          (offset != nullptr && offset->strides[axis] != 0) ||
-          std::ranges::any_of(loop::operands_of(instruction), [&](loop::Register r) { return varies[r]; }));
-    }
-    return varies.back();
-  }
-
   // Whether neighbouring points read elements that are far apart, by a stride or because each gathers another row.
   [[nodiscard]] bool jumps_along(const loop::Load& load, size_t axis) const {
     const Dim& stride = load.offset.strides[axis];
     if (stride != 0) return !is_unit(stride);
-    return std::ranges::any_of(load.offset.terms, [&](const loop::Term& term) {
-      return !is_unit(term.stride) && varies_along(term.value, axis);
-    });
+    return std::ranges::any_of(
+        load.offset.terms, [&](const loop::Term& term) { return !is_unit(term.stride) && varies_[axis][term.value]; });
   }
 
   // An axis before `end` along which the load reads neighbouring elements, or else gathers within one row.
   [[nodiscard]] std::optional<size_t> local_axis(const loop::Load& load, size_t end) const {
     if (const std::optional<size_t> axis = contiguous_axis(load, 0, end)) return axis;
     for (size_t axis = end; axis-- > 0;) {
-      const auto picks = [&](const loop::Term& term) { return is_unit(term.stride) && varies_along(term.value, axis); };
+      const auto picks = [&](const loop::Term& term) { return is_unit(term.stride) && varies_[axis][term.value]; };
       if (load.offset.strides[axis] == 0 && extents_[axis] != 1 && std::ranges::any_of(load.offset.terms, picks) &&
           !jumps_along(load, axis))
         return axis;
@@ -183,6 +182,7 @@ class Scheduler {
   const loop::Program& program_;
   std::vector<Dim> extents_;
   std::vector<const loop::Load*> loads_;
+  std::vector<std::vector<bool>> varies_;  // by axis and register
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "compiler/passes/fold_products.h"
 #include "compiler/passes/pattern_table.h"
 #include "ir/cached_attention.h"
 #include "ir/expert_product.h"
@@ -10,12 +11,20 @@
 #include "ir/recurrent_layer.h"
 
 namespace keel::cuda {
+namespace {
+
+Graph fold_constant_products(const Graph& graph, const PatternContext& /*context*/) {
+  return passes::fold_constant_products(graph);
+}
+
+}  // namespace
 
 Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& context) {
   using enum passes::Phase;
   using passes::is_kind, passes::is_op;
   // In the order in which they apply.
   static constexpr auto kPatterns = std::to_array<passes::Pattern<PatternContext>>({
+      {Imported, fold_constant_products, is_op<op::MatMul, op::Norm>},
       {Imported, take_cached_attention, is_kind<CachedAttention>},
       {Imported, take_expert_routing, is_kind<ExpertRouting>},
       {Imported, take_linear_attention, is_kind<LinearRecurrence, CausalConv>},

@@ -8,6 +8,7 @@
 #include "backends/cuda/ops/makers.h"
 #include "backends/cuda/patterns/patterns.h"
 #include "base/checked.h"
+#include "compiler/passes/match.h"
 
 namespace keel::cuda {
 namespace {
@@ -28,7 +29,7 @@ bool keeps_last_axis(Ref value) {
 
 // A mask would not do: its infinities would meet the keys' zeros. Nor would a term that needs more digits.
 bool is_product_in(DType dtype, Ref term) {
-  while (term.node() != nullptr && is_view(term.node()->op)) term = term.input(0);
+  term = passes::behind_views(term);
   return term.as<op::MatMul>() != nullptr && term.dtype() == dtype &&
          term.as<op::MatMul>()->epilogue.has_only<op::step::Scale>();
 }
