@@ -1,8 +1,7 @@
 #include "ort_options/session_config.h"
 
-#include <charconv>
-
 #include "base/error.h"
+#include "base/scan.h"
 #include "base/text.h"
 
 namespace keel::ort_options {
@@ -28,11 +27,11 @@ void save_optimized_model(std::string_view model, bool is_path, const KeelrtOver
   const std::string data_file = entry_or(session_config, prefix + "file_name", "");
   const std::string least = entry_or(session_config, prefix + "min_size_in_bytes", "1024");
   KeelrtExportOptions options{.struct_size = sizeof(options), .overrides = overrides, .data_file = data_file.c_str()};
-  const char* end = least.data() + least.size();
-  if (const auto parsed = std::from_chars(least.data(), end, options.least_external_bytes);
-      parsed.ec != std::errc() || parsed.ptr != end) {
+  const auto bytes = keel::parse_as<decltype(options.least_external_bytes)>(least);
+  if (!bytes) {
     fail(ErrorCode::InvalidArgument, "{}min_size_in_bytes is \"{}\", but must be a count of bytes", prefix, least);
   }
+  options.least_external_bytes = *bytes;
   const KeelrtStatus status = is_path ? keelrt_export_from_file(std::string(model).c_str(), &options, path.c_str())
                                       : keelrt_export_from_memory(model.data(), model.size(), &options, path.c_str());
   if (status != KEELRT_OK) fail(static_cast<ErrorCode>(status), "{}", keelrt_last_error());

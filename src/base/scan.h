@@ -22,13 +22,18 @@ inline std::string_view take_until(std::string_view& text, std::string_view sepa
   return item;
 }
 
+// A number and nothing else, as std::from_chars reads it. An integer's `base` may follow.
+template <class T>
+std::optional<T> parse_as(std::string_view text, auto... base) {
+  T value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
 // Decimal digits and nothing else.
 template <class T = int64_t>
 std::optional<T> parse_count(std::string_view text) {
-  T value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || text.starts_with('-')) return std::nullopt;
-  return value;
+  return text.starts_with('-') ? std::nullopt : parse_as<T>(text);
 }
 
 }  // namespace keel

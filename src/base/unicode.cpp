@@ -28,7 +28,8 @@ std::string decode_text(std::string_view bytes) {
   rapidjson::MemoryStream source(bytes.size() < kLeastBytes ? padded.data() : bytes.data(),
                                  std::max(bytes.size(), kLeastBytes));
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(source);
-  // The stream has read one unit past the mark.
+  // Transcoding would lose the bytes after a Latin-1 letter, even a line's end, so UTF-8 is passed on as it is. The
+  // stream has read one unit past the mark.
   if (input.GetType() == rapidjson::kUTF8) return std::string(bytes.substr(input.Tell() - 1));
 
   rapidjson::StringBuffer text;

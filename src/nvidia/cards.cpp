@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <ranges>
 #include <string>
 
 #include "base/format.h"
+#include "base/scan.h"
 #include "base/text.h"
 
 namespace keel::nvidia {
@@ -92,10 +92,8 @@ std::optional<NamedGpu> numbered_gpu(std::string_view name) {
     if (name.starts_with(start)) name.remove_prefix(start.size());
   }
   if (name.ends_with('a') || name.ends_with('f')) name.remove_suffix(1);
-  int number = 0;
-  const bool is_number =
-      std::from_chars(name.data(), name.data() + name.size(), number).ptr == name.data() + name.size();
-  return is_number && number >= 30 && number < 200 ? std::optional(NamedGpu{number}) : std::nullopt;
+  const int number = parse_count<int>(name).value_or(0);
+  return number >= 30 && number < 200 ? std::optional(NamedGpu{number}) : std::nullopt;
 }
 
 }  // namespace

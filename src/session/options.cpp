@@ -1,7 +1,6 @@
 #include "session/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
@@ -9,6 +8,7 @@
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
 #include "base/notice.h"
+#include "base/scan.h"
 #include "base/text.h"
 #include "os/library.h"
 #include "os/nvidia_presence.h"
@@ -31,9 +31,8 @@ DeviceKind parse_device(std::string_view text, int& ordinal) {
   if (text == "cpu") return DeviceKind::Cpu;
   if (text == "cuda") return DeviceKind::Cuda;
   if (constexpr std::string_view kPrefix = "cuda:"; text.starts_with(kPrefix)) {
-    const char* end = text.data() + text.size();
-    const auto parsed = std::from_chars(text.data() + kPrefix.size(), end, ordinal);
-    if (parsed.ec == std::errc() && parsed.ptr == end && ordinal >= 0) return DeviceKind::Cuda;
+    ordinal = parse_count<int>(text.substr(kPrefix.size())).value_or(-1);
+    if (ordinal >= 0) return DeviceKind::Cuda;
   }
   fail(ErrorCode::InvalidArgument, "the device \"{}\" is unknown; use auto, cpu, cuda or cuda:N", text);
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "base/checked.h"
+#include "base/scan.h"
 #include "onnx/format/wire.h"
 #include "os/file_copy.h"
 #include "os/path.h"
@@ -172,12 +172,9 @@ SharedBytes TensorReader::external_data(const std::map<std::string_view, std::st
   const auto number = [&](std::string_view key, uint64_t value) {
     const auto entry = entries.find(key);
     if (entry == entries.end()) return value;
-    const char* end = entry->second.data() + entry->second.size();
-    if (const auto parsed = std::from_chars(entry->second.data(), end, value);
-        parsed.ec != std::errc() || parsed.ptr != end) {
-      fail(ErrorCode::InvalidModel, "its external data has the {} \"{}\"", key, entry->second);
-    }
-    return value;
+    const std::optional<uint64_t> given = parse_count<uint64_t>(entry->second);
+    if (!given) fail(ErrorCode::InvalidModel, "its external data has the {} \"{}\"", key, entry->second);
+    return *given;
   };
   const auto location = entries.find("location");
   if (location == entries.end() || location->second.empty())

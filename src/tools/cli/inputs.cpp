@@ -1,8 +1,8 @@
 #include "tools/cli/inputs.h"
 
-#include <cctype>
 #include <filesystem>
 
+#include "base/ascii.h"
 #include "os/path.h"
 #include "tools/common/files.h"
 #include "tools/common/random_tensor.h"
@@ -39,9 +39,8 @@ bool is_placeholder(std::string_view name) { return name.starts_with("arr_") && 
 
 // As a shell reads it back.
 std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_-.,:/").find(static_cast<char>(letter)) != std::string_view::npos;
+  const auto is_plain = [](char letter) {
+    return keel::is_ascii_letter_or_digit(letter) || std::string_view("_-.,:/").find(letter) != std::string_view::npos;
   };
   if (std::ranges::all_of(text, is_plain)) return text;
   std::string word = "'";

@@ -5,10 +5,10 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
-#include <charconv>
 #include <cstring>
 #include <ranges>
 
+#include "base/scan.h"
 #include "base/text.h"
 
 namespace keelrt::server {
@@ -35,19 +35,11 @@ int status_of(Fault fault) {
   }
 }
 
-template <class Number>
-std::optional<Number> whole_number(std::string_view text, int base) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
 std::string unescaped(std::string_view text) {
   std::string plain;
   for (size_t at = 0; at < text.size(); ++at) {
     const auto byte =
-        text[at] == '%' && at + 2 < text.size() ? whole_number<uint8_t>(text.substr(at + 1, 2), 16) : std::nullopt;
+        text[at] == '%' && at + 2 < text.size() ? keel::parse_as<uint8_t>(text.substr(at + 1, 2), 16) : std::nullopt;
     plain += byte ? static_cast<char>(*byte) : text[at];
     at += byte ? 2 : 0;
   }
@@ -82,7 +74,7 @@ class Collector final : public http::basic_parser<true> {
     if (field == http::field::origin) request.from_web_page = true;
     if (field == http::field::expect) request.expects_continue = beast::iequals(value, "100-continue");
     if (field == http::field::unknown && beast::iequals(name, "Inference-Header-Content-Length")) {
-      request.json_bytes = whole_number<size_t>(value, 10);
+      request.json_bytes = keel::parse_count<size_t>(value);
       if (!request.json_bytes) reject("the Inference-Header-Content-Length must be a number of bytes");
     }
   }

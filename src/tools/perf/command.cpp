@@ -1,6 +1,7 @@
 // `keelrt perf`: sweeps a range of load, and reports what it has even if a level fails.
 #include <cmath>
 
+#include "base/scan.h"
 #include "tools/common/files.h"
 #include "tools/perf/plot.h"
 #include "tools/perf/report.h"
@@ -25,12 +26,8 @@ struct Range {
     std::vector<double> parts;
     for (std::string_view rest = text; !rest.empty();) {
       const std::string_view part = tools::trimmed(tools::take_until(rest, ":"));
-      double& value = parts.emplace_back();
-      const auto [last, error] = std::from_chars(part.data(), part.data() + part.size(), value);
-      if (error != std::errc() || last != part.data() + part.size() || !(value >= 0 && value <= most) ||
-          (!is_rate && value != std::floor(value))) {
-        refuse();
-      }
+      const double value = parts.emplace_back(keel::parse_as<double>(part).value_or(-1));
+      if (!(value >= 0 && value <= most) || (!is_rate && value != std::floor(value))) refuse();
     }
     if (parts.empty() || parts.size() > 3) refuse();
     start = parts[0];

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/scan.h"
 #include "tools/kserve/refusal.h"
 #include "tools/perf/arguments.h"
 
@@ -38,10 +39,8 @@ double number_in(std::string cell, char separator) {
     refuse_thousands_point(cell);
     std::ranges::replace(cell, ',', '.');
   }
-  double value = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
-  if (error != std::errc() || end != cell.data() + cell.size() || !(value >= 0 && value < 1e15))
-    reject("\"{}\" is not a plain number", cell);
+  const double value = keel::parse_as<double>(cell).value_or(-1);
+  if (!(value >= 0 && value < 1e15)) reject("\"{}\" is not a plain number", cell);
   return value;
 }
 

@@ -1,10 +1,10 @@
 #include "onnx/operators/text/text_values.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/scalar_math.h"
+#include "base/scan.h"
 
 namespace keel::onnx {
 namespace {
@@ -15,12 +15,6 @@ std::string real_text(double number) {
   return formatted("{:.8g}", number);
 }
 
-template <class T>
-bool parse_whole(std::string_view text, T& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 // An integer may be written as any number, and is then rounded towards zero.
 template <class T>
 T parsed(StringTable& strings, int64_t id) {
@@ -29,8 +23,8 @@ T parsed(StringTable& strings, int64_t id) {
   text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
   text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
   if (text.starts_with('+')) text.remove_prefix(1);
-  if (T exact{}; parse_whole(text, exact)) return exact;
-  if (double real = 0; parse_whole(text, real)) return scalar::convert<T>(real);
+  if (const std::optional<T> exact = parse_as<T>(text)) return *exact;
+  if (const std::optional<double> real = parse_as<double>(text)) return scalar::convert<T>(*real);
   fail(ErrorCode::InvalidArgument, "the string \"{}\" is not a number", strings.text(id).substr(0, 100));
 }
 

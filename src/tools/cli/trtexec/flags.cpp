@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/scan.h"
 #include "os/platform.h"
 #include "tools/cli/trtexec/other_flags.h"
 #include "tools/common/text.h"
@@ -20,11 +21,9 @@ struct Argument {
 };
 
 double parse_number(std::string_view text, double least, double most) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !(value >= least && value <= most))
-    reject("\"{}\" is not a number from {} to {}", text, least, most);
-  return value;
+  const std::optional<double> value = keel::parse_as<double>(text);
+  if (!value || !(*value >= least && *value <= most)) reject("\"{}\" is not a number from {} to {}", text, least, most);
+  return *value;
 }
 
 int64_t parse_whole(std::string_view text, int64_t least, int64_t most) {

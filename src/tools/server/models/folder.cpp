@@ -1,8 +1,8 @@
 #include "tools/server/models/folder.h"
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/scan.h"
 #include "base/text.h"
 #include "os/file_copy.h"
 #include "tools/kserve/refusal.h"
@@ -90,8 +90,7 @@ std::vector<int64_t> Folder::versions() const {
   std::vector<int64_t> versions;
   for (const fs::path& entry : entries_of(path_)) {
     const std::string name = entry.filename().string();
-    int64_t version = 0;
-    std::from_chars(name.data(), name.data() + name.size(), version);
+    const int64_t version = keel::parse_count(name).value_or(-1);
     if (version >= 0 && name == std::to_string(version) && is_folder(entry)) versions.push_back(version);
   }
   if (versions.empty()) reject("{} has no folder for a version; the layout is {}/1/model.onnx", path_.string(), name_);

@@ -1,8 +1,7 @@
 #include "tools/server/models/loader.h"
 
-#include <charconv>
-
 #include "base/memory_options.h"
+#include "base/scan.h"
 #include "base/text.h"
 #include "os/nvidia_presence.h"
 #include "tools/server/log.h"
@@ -22,9 +21,9 @@ int open_gpu(const std::string& name) {
 
 template <class Number>
 void read_parameter(const std::string& key, const std::string& value, Number& number) {
-  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-  if (error != std::errc() || end != value.data() + value.size())
-    reject("the parameter {} is \"{}\", not a number", key, value);
+  const std::optional<Number> parsed = keel::parse_as<Number>(value);
+  if (!parsed) reject("the parameter {} is \"{}\", not a number", key, value);
+  number = *parsed;
 }
 
 Options options_of(const ModelConfig& config, const Settings& settings) {
