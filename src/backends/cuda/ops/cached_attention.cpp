@@ -222,7 +222,10 @@ class CachedAttentionKernel final : public TunableKernel, public Resizer {
   // Each tactic of the attention in both forms.
   [[nodiscard]] std::vector<std::unique_ptr<Launch>> prompt_launches(const Problem& problem, const CacheStep& step,
                                                                      SymbolValues symbols, size_t most) const {
-    constexpr int64_t kMostWholeTokens = 256;
+    // One kernel saves a pass over the queries, but its blocks are slower to start, and deep ones are too few to hide
+    // that.
+    constexpr int64_t kLeastWholeTokens = 128;
+    const bool prefers_whole = problem.batch * step.limits.tokens >= kLeastWholeTokens && !is_deep(step.depth);
     const bool stages = stages_rows(form_, op_);
     const auto& attention = dynamic_cast<const TunableKernel&>(*prompts_);
     std::vector<std::unique_ptr<Launch>> whole;
@@ -232,7 +235,7 @@ class CachedAttentionKernel final : public TunableKernel, public Resizer {
       launches.push_back(std::make_unique<PromptLaunch>(*update_, problem, step, multiprocessors_,
                                                         stages ? problem.params.keys : 0, std::move(inner)));
       if (whole.empty()) continue;
-      launches.insert(launches.end() - (problem.batch * step.limits.tokens <= kMostWholeTokens ? 1 : 0),
+      launches.insert(launches.end() - (prefers_whole ? 1 : 0),
                       std::make_unique<WholePromptLaunch>(step, multiprocessors_, std::move(whole[rank++])));
     }
     launches.resize(std::min(launches.size(), most));

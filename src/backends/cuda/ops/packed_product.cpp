@@ -76,9 +76,9 @@ class ExpandedProduct {
 
   // Of one weight on one multiprocessor, in microseconds. Half types come here only on Hopper.
   [[nodiscard]] double row_cost(const Machine& machine) const {
-    if (is_half(op_.dtype)) return 2.8e-7;
+    if (is_half(op_.dtype)) return 3.2e-7;
     if (machine.tier < Tier::Mma) return 1e-5;
-    return machine.precision == Precision::Tf32 ? 1.2e-6 : 5.5e-6;
+    return machine.precision == Precision::Tf32 ? 1.2e-6 : 4.7e-6;
   }
 
   static void* moved(void* address, int64_t bytes) {

@@ -145,14 +145,18 @@ double SplitKernels::estimate(const Layout& layout, const CacheStep& step, int64
   keys = std::min(keys, kUsualKeys);
   const int64_t multiprocessors = machine_.gpu.multiprocessors;
   const int64_t blocks = layout.tiles * tactic.parts;
-  const int64_t resident =
+  int64_t resident =
       multiprocessors * (gathers_ ? 1 : resident_split_blocks(uses_mma_, depth_)) * kMaxWarps / tactic.warps;
+  // Clusters of four or more leave some multiprocessors unused.
+  if (tactic.is_cluster && tactic.parts > 2) resident = resident * 10 / 11;
   const double turn = 0.7 + ((uses_mma_ ? 0.35 : 1.0) * depth_ / 64);
   const double start = 2 * real(ceil_div(layout.tile_rows + (2 * step.limits.tokens), tactic.warps));
   const int64_t turns = ceil_div(keys, tactic.parts * (tactic.warps / tactic.groups) * kTileKeys);
   const double latency = real(ceil_div(blocks, resident)) * (start + (turn * real(turns)));
+  // The blocks of one head run together, so all but the first find its keys in the L2 cache.
+  const double reads = real(layout.tiles) * (0.2 + (0.8 / real(std::max<int64_t>(layout.head_tiles, 1))));
   const double transfer =
-      real(layout.tiles * keys * 2 * step.depth * size_of(dtype_)) / (kBytesPerMultiprocessor * real(multiprocessors));
+      reads * real(keys * 2 * step.depth * size_of(dtype_)) / (kBytesPerMultiprocessor * real(multiprocessors));
   const double work = std::hypot(latency, transfer);
   if (!tactic.is_cluster) return work + (tactic.parts == 1 ? 0 : 3.5 + (0.05 * real(tactic.parts)));
   // Clusters fill the GPU unevenly.

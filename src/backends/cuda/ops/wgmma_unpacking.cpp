@@ -24,15 +24,13 @@ class WgmmaUnpacking {
     const int64_t rows = op_.rows.evaluate(symbols);
     for (const Tile& tile : tiles_) {
       const int64_t rounds = ceil_div(blocks_of(tile, rows).count(), gpu_.multiprocessors);
-      tactics.push_back(
-          {7.1 + (5.4e-5 * static_cast<double>(rounds * (tile.rows + kUnpackingRows) * op_.k)), work_of(tile, rows)});
+      // Unpacking a tile's weights costs as much as multiplying them by some more rows.
+      const double round = bits() == 4 ? 5.4e-5 * (tile.rows + 48) : 3e-5 * (tile.rows + 120);
+      tactics.push_back({7.1 + (round * static_cast<double>(rounds * op_.k)), work_of(tile, rows)});
     }
   }
 
  private:
-  // Unpacking a tile's weights costs about as much as multiplying them by this many rows.
-  static constexpr int64_t kUnpackingRows = 48;
-
   struct Tile {
     int rows = 0;
     int resident = 0;
