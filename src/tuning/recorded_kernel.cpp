@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "plan/composite.h"
 #include "tuning/body_choice.h"
 #include "tuning/related_steps.h"
 
@@ -23,7 +24,11 @@ double work_ratio(const Site& a, const Site& b) {
 
 Dim main_results_of(const Step& step) {
   const auto* composite = std::get_if<operation::Composite>(&step.operation);
-  return composite != nullptr && composite->results.size() > 1 ? product(composite->results[0].shape) : step.results;
+  if (composite == nullptr || composite->results.size() == 1) return step.results;
+  // A matmul's result follows the sums of its rows; attention's precedes its cache.
+  const std::optional<Operation> nearest = composite->kind->nearest(*composite);
+  const bool is_last = nearest && std::holds_alternative<operation::MatMul>(*nearest);
+  return product((is_last ? composite->results.back() : composite->results.front()).shape);
 }
 
 }  // namespace

@@ -87,12 +87,15 @@ class RowStepTaker {
       const Ref matmul(graph, node.outputs[0]);
       if (can_take_norm(matmul, readers)) matmuls[norm_of(matmul).id()].push_back(matmul);
     }
+    std::vector<Ref> scaling;
     for (const auto& [id, after] : matmuls) {
       const Ref norm(graph, id);
       if (readers.count(norm) != std::ssize(after)) continue;
       summing_.insert(norm.input(0).unreshaped().id());
-      for (const Ref& matmul : after) scaling_.insert(matmul.id());
+      scaling.insert(scaling.end(), after.begin(), after.end());
     }
+    for (size_t i = 0; ScaledWeights& weights : weights_after_norms(scaling))
+      scaling_[scaling[i++].id()] = std::move(weights);
   }
 
   Value taken(Rewriter& rewriter, Ref old) {
@@ -133,7 +136,7 @@ class RowStepTaker {
     const Ref before = norm.input(0).unreshaped();
     Builder& builder = rewriter.builder();
     builder.add_origins(norm.node()->origins);
-    const ScaledWeights scaled = weights_after_norm(old.input(operation::kWeights), norm);
+    const ScaledWeights& scaled = scaling_.at(old.id());
     operands[operation::kInput] = reshape(rewriter(before), old.input(operation::kInput).shape());
     operands[operation::kWeights] = with_unit_axis(builder.constant(scaled.weights), 0);
     operands[Epilogue::kRowSums] =
@@ -150,8 +153,8 @@ class RowStepTaker {
   }
 
   const PatternContext& context_;
-  std::set<ValueId> summing_;  // the matmuls before folded norms
-  std::set<ValueId> scaling_;  // and after them
+  std::set<ValueId> summing_;                 // the matmuls before folded norms
+  std::map<ValueId, ScaledWeights> scaling_;  // and after them
   std::map<ValueId, Value> sums_;
 };
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/thread_pool.h"
+#include "os/threads.h"
 #include "reference/evaluate.h"
 
 namespace keel::cuda {
@@ -26,9 +28,9 @@ Tensor unrounded(Ref weights) {
   return reference::evaluate_constant(source).in_memory().cast(DType::F32);
 }
 
-}  // namespace
-
-ScaledWeights weights_after_norm(Ref weights, Ref norm) {
+ScaledWeights weights_after_norm(Ref matmul) {
+  const Ref norm = matmul.input(0).unreshaped();
+  const Ref weights = matmul.input(1);
   const int64_t n = weights.dim(-2).value();
   const int64_t k = weights.dim(-1).value();
   const std::vector<float> scale = floats_of(norm.input(1), k, 1);
@@ -56,6 +58,21 @@ ScaledWeights weights_after_norm(Ref weights, Ref norm) {
   }
   result.weights = scaled.cast(weights.dtype());
   return result;
+}
+
+}  // namespace
+
+std::vector<ScaledWeights> weights_after_norms(const std::vector<Ref>& matmuls) {
+  // Each thread holds up to three float32 copies of a matrix.
+  constexpr int64_t kMostWeightsAtOnce = int64_t{1} << 25;
+  int64_t largest = 1;
+  for (const Ref& matmul : matmuls) largest = std::max(largest, matmul.input(1).size().value());
+  const int64_t useful = std::min(kMostWeightsAtOnce / largest, std::ssize(matmuls));
+  const auto threads = static_cast<int>(std::clamp<int64_t>(useful, 1, os::usable_threads()));
+  std::vector<ScaledWeights> all(matmuls.size());
+  ThreadTeam(threads).run(std::ssize(matmuls), threads,
+                          [&](int64_t index, int /*seat*/) { all[index] = weights_after_norm(matmuls[index]); });
+  return all;
 }
 
 }  // namespace keel::cuda
