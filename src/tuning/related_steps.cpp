@@ -61,7 +61,8 @@ std::vector<uint64_t> hashes_of_relatives(std::string_view text) {
   for (const unsigned dropped : drops) {
     std::string kept;
     for (size_t after = step.options.size(); const std::string_view option : step.options) {
-      if (--after >= kMostOptionsVaried || ((dropped >> after) & 1U) == 0) kept += option;
+      --after;
+      if (after >= kMostOptionsVaried || ((dropped >> after) & 1U) == 0) kept += option;
     }
     hashes.push_back(step.hash_with(kept));
   }

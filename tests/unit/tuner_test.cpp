@@ -5,6 +5,7 @@
 #include <numeric>
 #include <optional>
 
+#include "plan/composite.h"
 #include "tuning/profiles.h"
 #include "unit/fake_tactics.h"
 
@@ -310,6 +311,19 @@ TEST_F(Relatives, StridedResultsAndAttentionFlagsAreOptions) {
   attention.group = 4;
   attention.window.ahead = 0;
   EXPECT_EQ(bound(attention, 8, {.more_bytes = -4}), "far");
+}
+
+TEST_F(Relatives, ACompositesFurtherResultsDoNotHideItsSize) {
+  struct WithRowSums final : KernelKind {
+    [[nodiscard]] std::string name() const override { return "with_row_sums"; }
+    [[nodiscard]] std::string text(const operation::Composite& /*op*/) const override {
+      return "matmul float32 batch=1 m=batch n=2 k=4 +bias +row_sums";
+    }
+  };
+  record(matmul({.has_bias = true}), 8, "far");
+  const operation::Composite summing{.kind = std::make_shared<WithRowSums>(),
+                                     .results = {{.shape = {rows, 2}}, {.shape = {rows, 1}}}};
+  EXPECT_EQ(bound(summing, 8, {.results = 3, .more_bytes = 4}), "far");
 }
 
 TEST_F(Relatives, ASiteOfTheFirstFormatServesItsStepAndItsRelatives) {
