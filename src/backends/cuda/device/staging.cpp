@@ -1,7 +1,12 @@
 #include "backends/cuda/device/staging.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "base/checked.h"
 #include "os/threads.h"
@@ -16,6 +21,7 @@ constexpr size_t kLargeChunkBytes = size_t{512} << 10;
 constexpr size_t kSharedChunkBytes = size_t{1} << 20;
 // Below this, threads save less than they take to wake.
 constexpr size_t kLeastSharedBytes = size_t{2} << 20;
+constexpr size_t kInlineBytes = 64;
 constexpr size_t kLeastChunks = 8;
 constexpr size_t kChunksPerLane = 2;
 constexpr int kMostLanes = 8;
@@ -27,6 +33,21 @@ constexpr std::string_view kDownloading = "finish the GPU's work and copy its re
 size_t chunk_bytes_for(size_t transfer) {
   if (transfer <= kSmallChunkBytes) return kSmallChunkBytes;
   return transfer < kLeastSharedBytes ? kLargeChunkBytes : kSharedChunkBytes;
+}
+
+// The bus reads memory about twice as fast as lines that it must first take from the cores' caches.
+void copy_past_caches(std::byte* chunk, const std::byte* from, size_t bytes) {
+  size_t done = 0;
+#ifdef __SSE2__
+  constexpr size_t kLine = 64;
+  for (; done + kLine <= bytes; done += kLine) {
+    for (size_t at = done; at < done + kLine; at += sizeof(__m128i))
+      _mm_stream_si128(reinterpret_cast<__m128i*>(chunk + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(chunk + done, from + done, bytes - done);
 }
 
 }  // namespace
@@ -86,6 +107,11 @@ std::byte* Staging::memory_of(size_t chunk) const {
 }
 
 void Staging::upload(void* device, const void* host, size_t bytes) {
+  // The driver puts a few pageable bytes, such as a loop's counter, among its commands before it returns.
+  if (std::array<std::byte, kInlineBytes> pageable{}; bytes <= pageable.size()) {
+    std::memcpy(pageable.data(), host, bytes);
+    return check(driver().cuMemcpyHtoDAsync(device_address(device), pageable.data(), bytes, stream_), kUploading);
+  }
   if (goes_directly(host, bytes)) {
     check(driver().cuMemcpyHtoDAsync(device_address(device), host, bytes, stream_), kUploading);
     check(driver().cuStreamSynchronize(stream_), kUploading);
@@ -101,7 +127,7 @@ void Staging::upload_in(Lane& lane, CUdeviceptr device, const std::byte* host, s
     const size_t size = std::min(chunk_bytes_, bytes - start);
     const size_t chunk = lane.chunk(lane.next_turn++);
     check(driver().cuEventSynchronize(moved_[chunk].get()), kUploading);
-    std::memcpy(memory_of(chunk), host + start, size);
+    copy_past_caches(memory_of(chunk), host + start, size);
     check(driver().cuMemcpyHtoDAsync(device + start, memory_of(chunk), size, stream_), kUploading);
     check(driver().cuEventRecord(moved_[chunk].get(), stream_), kUploading);
   }
