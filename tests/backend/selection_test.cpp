@@ -61,8 +61,19 @@ TEST_P(Selection, SortKeepsTheFirstFew) {
   for (const bool descending : {false, true}) {
     const operation::Sort op{DType::F32, 3, symbol(0), descending, symbol(1)};
     const Runner runner(backend(), op);
-    for (const Sizes& sizes : std::vector<Sizes>{
-             {1, 1}, {5, 0}, {5, 9}, {19, 1}, {100, 42}, {100, 99}, {1000, 5}, {3001, 16}, {3001, 17}, {8400, 200}}) {
+    for (const Sizes& sizes : std::vector<Sizes>{{1, 1},
+                                                 {5, 0},
+                                                 {5, 9},
+                                                 {19, 1},
+                                                 {100, 42},
+                                                 {100, 99},
+                                                 {1000, 5},
+                                                 {3001, 16},
+                                                 {3001, 17},
+                                                 {8400, 200},
+                                                 {77, 3},
+                                                 {20481, 256},
+                                                 {9217, 3}}) {
       const int64_t columns = sizes[0];
       // A row of many ties, one that is already in order, and one in which every other key is NaN.
       Array keys = whole_numbers(random, DType::F32, 3 * columns, -30, 30);

@@ -219,6 +219,9 @@ KEEL_DEVICE void normalise_bundle(const GroupNormParams& p, const GroupBundle& b
   const int channels = bundle.packs.value * kLanes;
   const Strip<In, kLanes> strip{p, place.quotient, first_strip + own.quotient,
                                 place.remainder * channels + own.remainder * kLanes};
+  const product::Division lengths = product::divide(p.pixels, p.strips);
+  const float length = lengths.quotient;
+  const int longer = lengths.remainder;  // this many strips have a pixel more
   const bool has_strip = own.quotient < strips;
   begin_kernel();
   if (p.scale != nullptr) prefetch_to_l2(p.scale + strip.channel);
@@ -232,7 +235,7 @@ KEEL_DEVICE void normalise_bundle(const GroupNormParams& p, const GroupBundle& b
   for (int i = 0; i < kLanes; ++i) {
     const auto [row, column] = product::divide((i * bundle.warps.value + member) * 32 + lane, p.width);
     const int at = row * channels + group * p.width.value + column;
-    if (row < strips) parts[i] = {length_of(p, first_strip + row), means[at], squares[at]};
+    if (row < strips) parts[i] = {first_strip + row < longer ? length + 1 : length, means[at], squares[at]};
   }
   const Moments merged = merge_in_warp(parts);
 

@@ -5,6 +5,8 @@
 namespace keel::cuda {
 namespace {
 
+constexpr int kBatch = 8;  // kept boxes whose loads are in flight together
+
 // A box is (low y, low x, high y, high x). The intrinsics keep products from being fused into sums.
 __device__ float area(const float4& box) { return __fmul_rn(box.z - box.x, box.w - box.y); }
 
@@ -12,7 +14,8 @@ __device__ bool overlaps(const float4& a, const float4& b, float threshold) {
   const float height = fmaxf(fminf(a.z, b.z) - fmaxf(a.x, b.x), 0);
   const float width = fmaxf(fminf(a.w, b.w) - fmaxf(a.y, b.y), 0);
   const float intersection = __fmul_rn(height, width);
-  if (intersection == 0 && threshold >= 0) return false;
+  // Most pairs are far enough under the threshold to need no division.
+  if ((threshold >= 0) & (intersection <= 0.99F * threshold * fminf(area(b), 1e30F))) return false;
   return area(a) > 0 && area(b) > 0 && intersection / (area(a) + area(b) - intersection) > threshold;
 }
 
@@ -39,7 +42,13 @@ extern "C" __global__ void __launch_bounds__(kNmsThreads) nms(NmsParams p) {
     bool is_kept = false;
     uint32_t tested = 0;
     for (int turn = 0; turn < kNmsThreads / 32 && kept_count < p.limit; ++turn) {
-      for (; undecided && tested < kept_count; ++tested) undecided = !overlaps(kept_boxes[tested], box, threshold);
+      for (; undecided && tested < kept_count; tested = min(tested + kBatch, kept_count)) {
+        float4 kept[kBatch];
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) kept[i] = kept_boxes[min(tested + i, kept_count - 1)];
+#pragma unroll
+        for (const float4& each : kept) undecided &= !overlaps(each, box, threshold);
+      }
       if (!__syncthreads_or(undecided)) break;
       if (threadIdx.x / 32 == turn) {
         for (unsigned open = __ballot_sync(~0U, undecided); open != 0 && kept_count < p.limit; ++kept_count) {

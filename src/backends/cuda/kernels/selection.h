@@ -23,6 +23,9 @@ constexpr int kCountedKeys = 8;
 // sort_counting_TYPE writes `order` alone, with a block of kSelectionThreads for each kCountedKeys keys of a row.
 // sort_tiles_TYPE sorts runs of `run` columns, a power of two, with a block of kSortTile / 2 threads for each tile.
 // sort_merge joins neighbouring runs, with a thread for each key. Both write `order` if `to` is null.
+//
+// These two write only the first `keep` of a row's order. sort_picking_TYPE has a warp for each row. sort_best_TYPE,
+// or sort_best_items after it, is launched as sort_tiles and writes the first `keep` items of each run side by side.
 struct SortParams {
   const void* from = nullptr;  // keys, or the items of the pass before
   SortItem* to = nullptr;
@@ -31,6 +34,8 @@ struct SortParams {
   uint32_t rows = 0;
   uint32_t columns = 0;
   uint32_t run = 0;
+  uint32_t keep = 0;
+  uint32_t order_columns = 0;  // the length of a row of `order`, where only some are kept
   bool descending = false;
 };
 

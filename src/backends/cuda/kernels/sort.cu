@@ -1,6 +1,7 @@
 // A stable sort of each row: a bitonic network within tiles, then merges that place each item by its rank in the
 // neighbouring run. A few keys are quicker placed by counting those before them. The column breaks ties, so no two
-// items are equal.
+// items are equal. If only the first few are wanted, a warp picks them one by one, or else the best of each tile go on
+// to a further round.
 #include <type_traits>
 
 #include "backends/cuda/kernels/selection.cuh"
@@ -27,8 +28,38 @@ __device__ bool precedes(const SortItem& a, const SortItem& b) {
 
 template <class T>
 __device__ SortItem item_at(const SortParams& p, uint32_t row, uint32_t column) {
-  const uint64_t rank = rank_of(static_cast<const T*>(p.from)[row * p.columns + column]);
-  return {p.descending ? ~rank : rank, column};
+  const T key = static_cast<const T*>(p.from)[row * p.columns + column];
+  if constexpr (std::is_same_v<T, SortItem>) {
+    return key;
+  } else {
+    return {p.descending ? ~rank_of(key) : rank_of(key), column};
+  }
+}
+
+// It sorts after every real item.
+__device__ SortItem padding() { return {~uint64_t{0}, ~0U}; }
+
+template <class T>
+__device__ void sort_picking(const SortParams& p) {
+  const uint32_t row = blockIdx.x * (kSelectionThreads / 32) + threadIdx.x / 32;
+  begin_kernel();
+  if (row >= p.rows) return;
+  SortItem last{};
+  for (uint32_t place = 0; place < p.keep; ++place) {
+    SortItem best = padding();
+#pragma unroll 4
+    for (uint32_t column = threadIdx.x % 32; column < p.columns; column += 32) {
+      const SortItem item = item_at<T>(p, row, column);
+      if (((place == 0) | precedes(last, item)) & precedes(item, best)) best = item;
+    }
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) {
+      const SortItem other{__shfl_xor_sync(~0U, best.rank, distance), __shfl_xor_sync(~0U, best.column, distance)};
+      if (precedes(other, best)) best = other;
+    }
+    if (threadIdx.x % 32 == 0) p.order[row * p.order_columns + place] = best.column;
+    last = best;
+  }
 }
 
 template <class T>
@@ -69,7 +100,7 @@ __device__ void put(const SortParams& p, uint32_t position, const SortItem& item
 }
 
 // Rows are padded to whole runs with items that sort last. A tile holds several runs if they are short.
-template <class T>
+template <class T, bool kKeepsBest>
 __device__ void sort_tiles(const SortParams& p) {
   __shared__ SortItem items[kSortTile];
   const uint32_t runs_per_row = (p.columns + p.run - 1) / p.run;
@@ -80,8 +111,7 @@ __device__ void sort_tiles(const SortParams& p) {
 
   begin_kernel();
   for (uint32_t slot = threadIdx.x; slot < kSortTile; slot += blockDim.x) {
-    items[slot] =
-        is_real(slot) ? item_at<T>(p, row_of(slot), column_of(slot)) : SortItem{~uint64_t{0}, column_of(slot)};
+    items[slot] = is_real(slot) ? item_at<T>(p, row_of(slot), column_of(slot)) : padding();
   }
   __syncthreads();
   for (uint32_t half = 1; half < p.run; half *= 2) {
@@ -99,7 +129,12 @@ __device__ void sort_tiles(const SortParams& p) {
     }
   }
   for (uint32_t slot = threadIdx.x; slot < kSortTile; slot += blockDim.x) {
-    if (is_real(slot)) put(p, row_of(slot) * p.columns + column_of(slot), items[slot]);
+    if constexpr (kKeepsBest) {
+      const uint32_t first = p.to != nullptr ? run_of(slot) * p.keep : row_of(slot) * p.order_columns;
+      if (row_of(slot) < p.rows && slot % p.run < p.keep) put(p, first + slot % p.run, items[slot]);
+    } else if (is_real(slot)) {
+      put(p, row_of(slot) * p.columns + column_of(slot), items[slot]);
+    }
   }
 }
 
@@ -123,10 +158,13 @@ __device__ void merge(const SortParams& p, uint32_t thread) {
 
 }  // namespace
 
-#define KEEL_TYPED(name, T)                                                              \
-  extern "C" __global__ void sort_counting_##name(SortParams p) { sort_counting<T>(p); } \
-  extern "C" __global__ void sort_tiles_##name(SortParams p) { sort_tiles<T>(p); }
+#define KEEL_TYPED(name, T)                                                               \
+  extern "C" __global__ void sort_counting_##name(SortParams p) { sort_counting<T>(p); }  \
+  extern "C" __global__ void sort_tiles_##name(SortParams p) { sort_tiles<T, false>(p); } \
+  extern "C" __global__ void sort_best_##name(SortParams p) { sort_tiles<T, true>(p); }   \
+  extern "C" __global__ void sort_picking_##name(SortParams p) { sort_picking<T>(p); }
 KEEL_ARITHMETIC_TYPES(KEEL_TYPED)
+extern "C" __global__ void sort_best_items(SortParams p) { sort_tiles<SortItem, true>(p); }
 KEEL_FLAT_KERNEL(sort_merge, SortParams, merge)
 
 }  // namespace keel::cuda

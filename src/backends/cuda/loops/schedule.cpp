@@ -12,6 +12,8 @@ namespace keel::cuda {
 namespace {
 
 constexpr int64_t kLongestUnrolledReduction = 16;
+// The same where neighbouring outputs read neighbouring elements, as in a pool, whose windows then share their loads.
+constexpr int64_t kLongestUnrolledColumn = 32;
 constexpr int64_t kShortestSplitReduction = 1024;  // in packs
 // Of one thread, over all reductions and lanes. It bounds a team's shared memory.
 constexpr int64_t kMostTotals = 16;
@@ -51,7 +53,10 @@ class Scheduler {
 
   [[nodiscard]] Schedule choose() const {
     const Dim reduced = product_of(program_.reduced_extents);
-    const bool unrolled = reduced.is_constant() && reduced.value() <= kLongestUnrolledReduction &&
+    const loop::Load* load = widest_load();
+    const bool is_column = load != nullptr && contiguous_axis(*load, output_rank() - 1, output_rank());
+    const int64_t longest = is_column ? kLongestUnrolledColumn : kLongestUnrolledReduction;
+    const bool unrolled = reduced.is_constant() && reduced.value() <= longest &&
                           (reduced.value() <= 1 || reduced.value() * code_size() <= kCodeBudget);
     return unrolled ? for_single_threads(reduced.value()) : for_teams();
   }

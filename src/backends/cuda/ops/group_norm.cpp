@@ -68,31 +68,43 @@ class GroupNorm {
   [[nodiscard]] std::vector<Bundling> bundlings(const NormSizes& sizes) const {
     const int64_t width = sizes.channels / sizes.groups;
     int64_t groups = lanes_ / std::gcd(width, lanes_);
-    while (groups * width * size_of(norm_.input) < kSectorBytes && groups < kMostBundleGroups &&
-           sizes.groups % (2 * groups) == 0)
-      groups *= 2;
-    const int64_t packs = groups * width / lanes_;
+    const auto can_double = [&](int64_t count) { return count < kMostBundleGroups && sizes.groups % (2 * count) == 0; };
+    while (groups * width * size_of(norm_.input) < kSectorBytes && can_double(groups)) groups *= 2;
     std::vector<Bundling> found;
-    if (packs > kBundleThreads || sizes.images * sizes.groups / groups > kMostGridRows) return found;
-    for (int64_t blocks = 1; blocks <= (machine_.tier == Tier::Hopper ? kMostBundleBlocks : 1); blocks *= 2) {
+    add_bundlings(sizes, groups, found);
+    if (can_double(groups)) add_bundlings(sizes, 2 * groups, found);
+    return found;
+  }
+
+  void add_bundlings(const NormSizes& sizes, int64_t groups, std::vector<Bundling>& found) const {
+    const int64_t packs = sizes.channels / sizes.groups * groups / lanes_;
+    if (packs > kBundleThreads || sizes.images * sizes.groups / groups > kMostGridRows) return;
+    for (const int64_t blocks : {1, 2, 3, 4, 6, kMostBundleBlocks}) {
       const int64_t strips = std::min(kBundleThreads / packs, ceil_div(sizes.pixels, blocks));
       const int64_t length = ceil_div(sizes.pixels, strips * blocks);
       if (length <= kLongestStrip) found.push_back({groups, packs, blocks, strips, length});
-      if (length == 1) break;
+      if (length == 1 || machine_.tier != Tier::Hopper) return;
     }
-    return found;
+  }
+
+  [[nodiscard]] double packs_per_multiprocessor(const NormSizes& sizes) const {
+    return static_cast<double>(sizes.images * sizes.pixels * sizes.channels) /
+           static_cast<double>(lanes_ * machine_.gpu.multiprocessors);
   }
 
   // The two estimates are fitted to an H100.
   [[nodiscard]] double microseconds_in_passes(const NormSizes& sizes) const {
-    const auto packs = static_cast<double>(sizes.images * sizes.pixels * sizes.channels / lanes_);
-    return 7.5 + (0.0011 * packs / machine_.gpu.multiprocessors);
+    return 8 + (0.0024 * packs_per_multiprocessor(sizes));
   }
 
   [[nodiscard]] double microseconds_at_once(const NormSizes& sizes, const Bundling& bundling) const {
     const int64_t blocks = sizes.images * sizes.groups / bundling.groups * bundling.blocks;
-    const auto waves = static_cast<double>(ceil_div(blocks, machine_.gpu.multiprocessors));
-    return (bundling.blocks > 1 ? 2.0 : 1.4) + (waves * (1.0 + (0.55 * static_cast<double>(bundling.length))));
+    // Larger clusters leave some multiprocessors without work.
+    const int64_t usable = ceil_div(machine_.gpu.multiprocessors * (bundling.blocks > 2 ? 3 : 4), 4);
+    const double wave = 2.9 + (0.53 * static_cast<double>(bundling.length));
+    const double meeting = bundling.blocks > 1 ? 0.3 + (0.35 * static_cast<double>(bundling.blocks)) : 0;
+    const double partial_lines = 0.0041 * packs_per_multiprocessor(sizes) / static_cast<double>(bundling.packs);
+    return 1.2 + meeting + (static_cast<double>(ceil_div(blocks, usable)) * wave) + partial_lines;
   }
 
   [[nodiscard]] GroupNormParams params_of(const NormSizes& sizes, int64_t strips) const {
@@ -126,7 +138,7 @@ class GroupNorm {
     const LaunchShape shape{.blocks = {bundling.blocks, sizes.images * bundle.per_image.value},
                             .threads = {kBundleThreads},
                             .cluster = {bundling.blocks}};
-    return {.name = formatted("group norm/b{}", bundling.blocks),
+    return {.name = formatted("group norm/g{}/b{}", bundling.groups, bundling.blocks),
             .run = [=, this](CudaStream& stream, Addresses operands, void* /*workspace*/) {
               stream.launch(*whole_, shape, with_addresses(sized, operands), bundle);
             }};

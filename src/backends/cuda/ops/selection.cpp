@@ -40,6 +40,9 @@ class Sorter {
   Sorter(KernelLoader& loader, DType dtype, bool descending)
       : counting_(typed(loader, "sort", "sort_counting", dtype)),
         tiles_(typed(loader, "sort", "sort_tiles", dtype)),
+        picking_(typed(loader, "sort", "sort_picking", dtype)),
+        best_(typed(loader, "sort", "sort_best", dtype)),
+        best_items_(loader.precompiled("sort", Tier::Fma, "sort_best_items")),
         merge_(loader.precompiled("sort", Tier::Fma, "sort_merge")),
         multiprocessors_(loader.machine().gpu.multiprocessors),
         descending_(descending) {}
@@ -72,6 +75,41 @@ class Sorter {
     }
   }
 
+  // Writes at least the first `keep` of each row's order, where 0 < keep <= columns.
+  void run_first(CudaStream& stream, uint32_t rows, uint32_t columns, uint32_t keep, const void* keys, void* order,
+                 void* workspace) const {
+    constexpr int64_t kWarp = 32;
+    constexpr int64_t kMostPicked = 16;
+    constexpr int64_t kMostPickingSteps = 256;
+    SortParams params{.from = keys,
+                      .order = static_cast<int64_t*>(order),
+                      .rows = rows,
+                      .columns = columns,
+                      .keep = keep,
+                      .order_columns = columns,
+                      .descending = descending_};
+    // With few rows, picking is bound by latency and other ways use more of the GPU.
+    const int64_t steps = keep * ceil_div(columns, kWarp) * (rows < multiprocessors_ / 4 ? 4 : 1);
+    if (keep <= kMostPicked && steps <= kMostPickingSteps && columns >= kWarp / 2 * keep) {
+      return stream.launch(
+          *picking_, {.blocks = {ceil_div(rows, kSelectionThreads / kWarp)}, .threads = {kSelectionThreads}}, params);
+    }
+    if (columns <= kSortTile || keep > kSortTile / 4 || is_quicker_counted(rows, columns))
+      return run(stream, rows, columns, keys, order, workspace);
+    // Each round leaves at most half of its items.
+    auto* const items = static_cast<SortItem*>(workspace);
+    for (const FunctionSlot* function = &best_; params.from != nullptr; function = &best_items_) {
+      params.run = std::min<uint32_t>(std::bit_ceil(params.columns), kSortTile);
+      const auto runs = static_cast<uint32_t>(ceil_div(params.columns, params.run));
+      SortItem* const spare = params.to == items ? items + (size_t{rows} * columns) : items;
+      params.to = runs > 1 ? spare : nullptr;
+      const int64_t tiles = ceil_div(int64_t{rows} * runs * params.run, kSortTile);
+      stream.launch(**function, {.blocks = {tiles}, .threads = {kSortTile / 2}}, params);
+      params.from = params.to;
+      params.columns = runs * keep;
+    }
+  }
+
  private:
   // Counting compares all pairs, but on the whole GPU and in one step.
   [[nodiscard]] bool is_quicker_counted(int64_t rows, int64_t columns) const {
@@ -83,6 +121,9 @@ class Sorter {
 
   FunctionSlot counting_;
   FunctionSlot tiles_;
+  FunctionSlot picking_;
+  FunctionSlot best_;
+  FunctionSlot best_items_;
   FunctionSlot merge_;
   int64_t multiprocessors_;
   bool descending_;
@@ -271,9 +312,11 @@ std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const operation::Sort&
     const uint32_t rows = elements(sort.rows.evaluate(symbols));
     const uint32_t columns = elements(sort.columns.evaluate(symbols));
     elements(rows, columns);
+    const auto keep =
+        static_cast<uint32_t>(std::clamp<int64_t>(sort.keep ? sort.keep->evaluate(symbols) : columns, 0, columns));
     return {"sort", Sorter::workspace_bytes(rows, columns),
             [=](CudaStream& stream, Addresses operands, void* workspace) {
-              sorter.run(stream, rows, columns, operands[0], operands[1], workspace);
+              if (keep > 0) sorter.run_first(stream, rows, columns, keep, operands[0], operands[1], workspace);
             }};
   });
 }
