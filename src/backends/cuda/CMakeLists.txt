@@ -78,10 +78,11 @@ keel_layer(cuda
   USES keel_compiler keel_nvidia)
 target_include_directories(keel_cuda SYSTEM PUBLIC ${KEELRT_CUDA_INCLUDE})
 
-foreach(family concat depthwise depthwise_tiles group_norm linear_attention merged_groups plain_matmul recurrent rows
+foreach(family concat depthwise depthwise_tiles group_norm linear_attention merged_groups recurrent rows
     scan scatter sort nms)
   keel_cuda_kernels(${family} SOURCE kernels/${family}.cu TIERS fma)
 endforeach()
+keel_cuda_kernels(plain_matmul SOURCE kernels/plain_matmul.cu TIERS fma mma)
 keel_cuda_kernels(probes SOURCE kernels/probes.cu TIERS fma mma75 mma hopper)
 
 # Matmul, convolution and attention.

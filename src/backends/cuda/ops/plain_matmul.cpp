@@ -9,8 +9,9 @@
 namespace keel::cuda {
 
 std::unique_ptr<Kernel> make_kernel(KernelLoader& loader, const PlainMatMul& op) {
+  const Tier tier = loader.machine().tier >= Tier::Mma ? Tier::Mma : Tier::Fma;
   const FunctionSlot function =
-      loader.precompiled("plain_matmul", Tier::Fma, formatted("plain_matmul_{}", type_tag(op.dtype)));
+      loader.precompiled("plain_matmul", tier, formatted("plain_matmul_{}", type_tag(op.dtype)));
   return simple_kernel([=](SymbolValues symbols) -> BoundWork {
     const int64_t batch = op.batch.evaluate(symbols);
     const int64_t m = op.m.evaluate(symbols);
