@@ -544,7 +544,7 @@ def test_transpositions_of_every_remainder(check, dtype):
 
 @pytest.mark.parametrize("zero_point", [np.uint8(0), np.uint8(131), np.int8(-5), np.int8([1, -2, 100])])
 def test_quantising_rounds_ties_to_even_and_saturates(check, zero_point):
-    x = np.tile(np.float32([*np.arange(-700, 700) / 4, np.inf, -np.inf, 1e30, np.nan]), (3, 1))
+    x = np.tile(np.float32([*np.arange(-700, 700) / 4, np.inf, -np.inf, 1e30, np.nan]), (3, 149))
     scale, limits = np.float32([0.5, 0.3, 2] if zero_point.ndim else 0.5), np.iinfo(zero_point.dtype)
     steps = np.rint(x / scale.reshape(-1, 1)) + zero_point.reshape(-1, 1)
     expected = np.nan_to_num(steps.clip(limits.min, limits.max)).astype(zero_point.dtype)
@@ -586,6 +586,8 @@ def test_constant_padding_of_long_rows(check, dtype):
         ((1, 203), (48, 1, 10), {"strides": [5], "pads": [3, 1]}, "gemm"),
         ((2, 9, 14), (50, 2, 2, 3), {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 1]}, "gemm"),
         ((5, 300), (5, 1, 4), {"group": 5, "pads": [3, 0]}, "map"),
+        ((7, 2100), (7, 1, 4), {"group": 7, "pads": [3, 2]}, "map"),
+        ((2, 5000), (2, 1, 2), {"group": 2, "pads": [1, 0]}, "map"),
         ((20, 11), (20, 1, 3), {"group": 20, "dilations": [4], "pads": [1, 5]}, "map"),
         ((100, 9, 13), (20, 100, 3, 3), {"dilations": [6, 7], "pads": [13, 7, 6, 15]}, "conv"),
     ],

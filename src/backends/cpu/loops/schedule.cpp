@@ -495,6 +495,26 @@ void place_registers(Schedule& schedule) {
   }
 }
 
+// Where no register holds a tile's row, none has to fit the cache, and longer tiles spare some interpreting. The row
+// of zeros that a guard reads is no longer, though, and a sum would round more.
+void lengthen_tiles(const Machine& machine, const loop::Program& program, Schedule& schedule) {
+  constexpr int64_t kGrowth = 4;
+  constexpr int64_t kLeastTilesPerThread = 8;
+  const auto needs_short_tiles = [](const loop::Instruction& instruction) {
+    const auto* load = std::get_if<loop::Load>(&instruction.op);
+    const auto* reduce = std::get_if<loop::Reduce>(&instruction.op);
+    return (load != nullptr && load->guard) || (reduce != nullptr && reduce->op == ReduceOp::Sum);
+  };
+  Tiling& tiling = schedule.tiling;
+  const Nest& nest = schedule.nest;
+  const int64_t tiles = tiling.count(nest, tiling.column_axis, tiling.column_axis + 1);
+  if (tiling.rows > 1 || schedule.layout.bytes() >= tiling.columns ||
+      tiles < kGrowth * kLeastTilesPerThread * machine.threads || std::ranges::any_of(program.code, needs_short_tiles))
+    return;
+  tiling.columns *= kGrowth;
+  if (schedule.reduced_tiles > 0) schedule.reduced_tiles = tiling.count(nest, nest.output_rank, nest.rank());
+}
+
 }  // namespace
 
 Schedule::Schedule(const Machine& machine, const loop::Program& program, SymbolValues symbols)
@@ -503,6 +523,7 @@ Schedule::Schedule(const Machine& machine, const loop::Program& program, SymbolV
       reduced_tiles(program.reduced_extents.empty() ? 0 : tiling.count(nest, nest.output_rank, nest.rank())) {
   Scheduler(machine, program, symbols, *this).add_steps();
   place_registers(*this);
+  lengthen_tiles(machine, program, *this);
 }
 
 }  // namespace keel::cpu
