@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <compare>
+#include <functional>
 #include <limits>
 #include <numeric>
 #include <tuple>
@@ -288,13 +289,27 @@ struct DimAlgebra {
     return terms(dim).size() > kFewTerms && (range_at(dim, 0).high < 0 || range_at(dim, kLargeSize).high < 0);
   }
 
+  // The terms that are one min, max or division. Of many, only the largest, which are those that hold the others.
+  static std::vector<const DimTerm*> terms_to_bound(const Dim& dim) {
+    constexpr size_t kManyTerms = 12;
+    constexpr size_t kTriedOfMany = 3;
+    std::vector<const DimTerm*> found;
+    for (const DimTerm& term : terms(dim)) {
+      if (term.factors.size() == 1 && term.factors[0]->kind != Kind::Symbol) found.push_back(&term);
+    }
+    if (found.size() <= kManyTerms) return found;
+    std::ranges::stable_sort(found, std::greater(), [](const DimTerm* term) { return term->factors[0]->leaves; });
+    found.resize(kTriedOfMany);
+    return found;
+  }
+
   // Bounds one min, max or division at a time by its operands, which ranges alone cannot relate to the other terms.
   static bool provably_non_negative(const Dim& dim, int depth) {
     if (dim.range().low >= 0) return true;
     if (depth == 0 || has_counterexample(dim)) return false;
-    for (const DimTerm& term : terms(dim)) {
+    for (const DimTerm* const candidate : terms_to_bound(dim)) {
+      const DimTerm& term = *candidate;
       const DimAtom& atom = *term.factors[0];
-      if (term.factors.size() != 1 || atom.kind == Kind::Symbol) continue;
       const Dim rest = dim - sum_of({term});
       const auto holds_with = [&](const Dim& bound) {
         return provably_non_negative(rest + bound * term.coefficient, depth - 1);

@@ -178,13 +178,14 @@ TEST(Dims, ThePartsOfAnAxisAddUpToIt) {
 TEST(Dims, LongSumsKeepTheirBounds) {
   Dim kept;
   Dim found;
-  for (SymbolId id = 0; id < 9; ++id) {
+  for (SymbolId id = 0; id < 90; ++id) {
     kept = kept + min(size_named(id, "n"), 300);
     if (id < 8) found = found + size_named(id, "n");
   }
   EXPECT_TRUE(provably_at_most(min(size_named(0, "n"), 300), found));
   EXPECT_FALSE(provably_at_most(kept, found));
   EXPECT_FALSE(provably_at_most(8, kept));
+  EXPECT_TRUE(provably_at_most(min(kept, 200), kept));
 }
 
 TEST(Dims, KnowTheirSymbols) {
