@@ -173,8 +173,11 @@ std::vector<SplitKernels::Tactic> SplitKernels::ranked(const Outline& outline, c
     tactic.microseconds = estimate(layout, step, keys, tactic);
     if (layout.shared_bytes <= machine_.gpu.shared_bytes_per_block) tactics.push_back(tactic);
   };
+  // A prompt is bound by arithmetic, and gains nothing from groups.
   for (const int64_t warps : {8, 4}) {
-    for (int64_t groups = 1; groups <= warps && groups / 2 * kTileRows < std::max<int64_t>(rows, 1); groups *= 2) {
+    for (int64_t groups = 1;
+         groups <= (outline.queries > kTileKeys ? 1 : warps) && groups / 2 * kTileRows < std::max<int64_t>(rows, 1);
+         groups *= 2) {
       const Tactic whole{.warps = warps, .groups = groups};
       const int64_t tiles = layout_of(outline, step, whole).tiles;
       add(whole);

@@ -30,6 +30,15 @@ std::optional<FieldRange> field_range(Ref codes) {
   return std::nullopt;
 }
 
+// The same as a cast to U8. Sums and masks of the lowest byte need no others, so packing makes no wider copy.
+Value lowest_byte(Value x) {
+  if (x.as<op::Cast>() != nullptr && !is_float(x.input(0).dtype()) && size_of(x.dtype()) > 1)
+    return lowest_byte(x.operand(0));
+  if (x.is_map(MapOp::Add) || x.is_map(MapOp::And))
+    return map(x.as<op::Map>()->op, {lowest_byte(x.operand(0)), lowest_byte(x.operand(1))});
+  return cast(x, DType::U8);
+}
+
 class DequantisedMatrix {
  public:
   explicit DequantisedMatrix(int k_axis) : k_axis_(k_axis) {}
@@ -56,7 +65,8 @@ class DequantisedMatrix {
     const bool is_centred = least == greatest && least == 1 << (range->bits - 1);
     const WeightFormat format{range->bits, block, ceil_div(k, block), !is_centred, is_centred ? 0 : 8};
     const Shape shape{w.dim(1 - k_axis_), format.blocks};
-    return StoredWeights{format, packed(in_rows(cast(codes - range->least, DType::U8)), format),
+    return StoredWeights{format,
+                         packed(in_rows(lowest_byte(range->least == 0 ? codes : codes + -range->least)), format),
                          broadcast(in_rows(cast(scales, dtype)), shape),
                          is_centred ? Value() : broadcast(in_rows(cast(centres, DType::U8)), shape)};
   }
