@@ -9,6 +9,7 @@
 #include "tools/server/log.h"
 #include "tools/server/metrics.h"
 #include "tools/server/service.h"
+#include "tools/server/spare_buffers.h"
 #include "tools/server/transport/grpc_server.h"
 #include "tools/server/transport/http_server.h"
 
@@ -103,7 +104,9 @@ int serve(const Settings& settings) {
   });
   for (int64_t ticks = 1; signals_seen == 0 && !service.why_stopping(); std::this_thread::sleep_for(kTick)) {
     if (grpc) grpc->watch();
-    if (ticks++ % kTicksBetweenTrims == 0) keel::os::trim_heap();
+    if (ticks++ % kTicksBetweenTrims != 0) continue;
+    SpareBuffers::of_process().clear();
+    keel::os::trim_heap();
   }
 
   // The ports stay open for now, so that new requests and probes are told why.

@@ -5,6 +5,7 @@
 #include "base/memory_options.h"
 #include "tools/server/models/classes.h"
 #include "tools/server/models/merging.h"
+#include "tools/server/spare_buffers.h"
 
 namespace keelrt::server {
 namespace {
@@ -231,7 +232,7 @@ void Lane::hand_out(Job& job, size_t index, int64_t first_row, int64_t rows) {
   Side from{static_cast<char*>(whole.data) + (first * declared.type->size()), nullptr, whole.location == KEELRT_DEVICE};
   const bool goes_to_region = destination.place && job.request.outputs[index].classes == 0;
   if (goes_to_region) check_room(*destination.place, declared.name, output.bytes);
-  if (!goes_to_region) output.contents.resize(output.bytes);
+  if (!goes_to_region) output.contents = SpareBuffers::of_process().take(output.bytes);
   const Side to =
       goes_to_region ? Side{destination.place->data, destination.place->gpu()} : Side{output.contents.data()};
   if (is_on_gpu_ && from.is_own && to.gpu == nullptr && job.rows != rows && bytes_of(whole) <= kSmallOutput) {

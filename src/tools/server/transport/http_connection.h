@@ -11,6 +11,7 @@
 
 #include "os/serving.h"
 #include "tools/server/settings.h"
+#include "tools/server/spare_buffers.h"
 #include "tools/server/transport/routes.h"
 
 namespace keelrt::server {
@@ -71,7 +72,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   static constexpr size_t kSpareConnections = 64;
   static constexpr size_t kBufferBytes = 4 * HttpParser::kMostHeaderBytes;
   // Of one read or write, during which the thread's other connections wait.
-  static constexpr size_t kMostPieceBytes = size_t{1} << 20;
+  static constexpr size_t kMostPieceBytes = size_t{256} << 10;
 
   // One type of handler for every operation, so that Asio's templates are compiled once.
   struct Then {
@@ -220,6 +221,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   }
 
   void go_on(size_t /*bytes*/) {
+    for (std::string& tensor : response_.tensors) SpareBuffers::of_process().give(std::move(tensor));
     std::exchange(response_, {});  // assigning would keep the body's memory
     if (stays_open_) {
       enter(Phase::Idle, settings_.idle_seconds);
