@@ -56,6 +56,29 @@ __device__ void scan(const ScanParams& p, uint32_t thread) {
   chunk.for_each<T>([&](uint32_t offset, T x) { static_cast<T*>(p.y)[offset] = sum += x; });
 }
 
+template <class T>
+__device__ void scan_line(const ScanParams& p) {
+  __shared__ T of_warps[kSelectionThreads / 32];
+  const bool has_chunk = threadIdx.x < p.chunks;
+  const Chunk chunk(p, blockIdx.x * p.chunks + min(threadIdx.x, p.chunks - 1));
+  const int lane = threadIdx.x % 32;
+  begin_kernel();
+  T through = 0;
+  if (has_chunk) chunk.for_each<T>([&](uint32_t, T x) { through += x; });
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T before = __shfl_up_sync(~0U, through, distance);
+    if (lane >= distance) through += before;
+  }
+  if (lane == 31) of_warps[threadIdx.x / 32] = through;
+  const T in_warp = __shfl_up_sync(~0U, through, 1);
+  __syncthreads();
+  T sum = 0;
+  for (uint32_t warp = 0; warp < threadIdx.x / 32; ++warp) sum += of_warps[warp];
+  if (lane > 0) sum += in_warp;
+  if (has_chunk) chunk.for_each<T>([&](uint32_t offset, T x) { static_cast<T*>(p.y)[offset] = sum += x; });
+}
+
 __device__ void count_true(const ScanParams& p, uint32_t thread) {
   uint32_t count = 0;
   Chunk(p, thread).for_each<uint8_t>([&](uint32_t, uint8_t x) { count += x != 0; });
@@ -75,7 +98,8 @@ __device__ void nonzero(const ScanParams& p, uint32_t thread) {
 
 #define KEEL_TYPED(name, T)                                   \
   KEEL_FLAT_KERNEL(chunk_totals_##name, ScanParams, total<T>) \
-  KEEL_FLAT_KERNEL(chunk_scan_##name, ScanParams, scan<T>)
+  KEEL_FLAT_KERNEL(chunk_scan_##name, ScanParams, scan<T>)    \
+  extern "C" __global__ void line_scan_##name(ScanParams p) { scan_line<T>(p); }
 KEEL_TYPED(F32, float)
 KEEL_TYPED(F64, double)
 // Unsigned, so that sums wrap.

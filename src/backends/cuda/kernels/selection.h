@@ -41,7 +41,8 @@ struct SortParams {
 
 // A thread walks one chunk of the middle axis of x[outer, length, inner]. chunk_totals_TYPE (and _Bool, which counts
 // into I32) writes y[outer, chunks, inner]. chunk_scan_TYPE writes running sums that go on from `earlier`, the running
-// sums of those totals; chunk_nonzero writes the positions of true elements instead, and their count.
+// sums of those totals; chunk_nonzero writes the positions of true elements instead, and their count. Where
+// `inner` is 1, line_scan_TYPE does it all, with a block for each line and whole warps for its chunks.
 struct ScanParams {
   const void* x = nullptr;
   void* y = nullptr;

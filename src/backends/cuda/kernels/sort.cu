@@ -39,6 +39,10 @@ __device__ SortItem item_at(const SortParams& p, uint32_t row, uint32_t column) 
 // It sorts after every real item.
 __device__ SortItem padding() { return {~uint64_t{0}, ~0U}; }
 
+__device__ SortItem from_other_lane(const SortItem& item, int mask) {
+  return {__shfl_xor_sync(~0U, item.rank, mask), __shfl_xor_sync(~0U, item.column, mask)};
+}
+
 template <class T>
 __device__ void sort_picking(const SortParams& p) {
   const uint32_t row = blockIdx.x * (kSelectionThreads / 32) + threadIdx.x / 32;
@@ -54,7 +58,7 @@ __device__ void sort_picking(const SortParams& p) {
     }
 #pragma unroll
     for (int distance = 16; distance > 0; distance /= 2) {
-      const SortItem other{__shfl_xor_sync(~0U, best.rank, distance), __shfl_xor_sync(~0U, best.column, distance)};
+      const SortItem other = from_other_lane(best, distance);
       if (precedes(other, best)) best = other;
     }
     if (threadIdx.x % 32 == 0) p.order[row * p.order_columns + place] = best.column;
@@ -102,7 +106,8 @@ __device__ void put(const SortParams& p, uint32_t position, const SortItem& item
 // Rows are padded to whole runs with items that sort last. A tile holds several runs if they are short.
 template <class T, bool kKeepsBest>
 __device__ void sort_tiles(const SortParams& p) {
-  __shared__ SortItem items[kSortTile];
+  __shared__ uint64_t ranks[kSortTile];
+  __shared__ uint32_t columns[kSortTile];
   const uint32_t runs_per_row = (p.columns + p.run - 1) / p.run;
   const auto run_of = [&](uint32_t slot) { return blockIdx.x * (kSortTile / p.run) + slot / p.run; };
   const auto row_of = [&](uint32_t slot) { return run_of(slot) / runs_per_row; };
@@ -110,30 +115,44 @@ __device__ void sort_tiles(const SortParams& p) {
   const auto is_real = [&](uint32_t slot) { return row_of(slot) < p.rows && column_of(slot) < p.columns; };
 
   begin_kernel();
-  for (uint32_t slot = threadIdx.x; slot < kSortTile; slot += blockDim.x) {
-    items[slot] = is_real(slot) ? item_at<T>(p, row_of(slot), column_of(slot)) : padding();
-  }
-  __syncthreads();
+  const uint32_t slots[2] = {threadIdx.x, threadIdx.x + kSortTile / 2};
+  SortItem items[2];
+#pragma unroll
+  for (int i = 0; i < 2; ++i)
+    items[i] = is_real(slots[i]) ? item_at<T>(p, row_of(slots[i]), column_of(slots[i])) : padding();
   for (uint32_t half = 1; half < p.run; half *= 2) {
     for (uint32_t distance = half; distance > 0; distance /= 2) {
-      const uint32_t low = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
       // Mirroring the first step lets every comparison run in the same direction.
-      const uint32_t high = distance == half ? low ^ (2 * half - 1) : low + distance;
-      const SortItem first = items[low];
-      const SortItem second = items[high];
-      if (precedes(second, first)) {
-        items[low] = second;
-        items[high] = first;
+      const uint32_t mask = distance == half ? 2 * half - 1 : distance;
+      SortItem others[2];
+      if (mask < 32) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) others[i] = from_other_lane(items[i], mask);
+      } else {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          ranks[slots[i]] = items[i].rank;
+          columns[slots[i]] = items[i].column;
+        }
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < 2; ++i) others[i] = {ranks[slots[i] ^ mask], columns[slots[i] ^ mask]};
+        __syncthreads();
       }
-      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (precedes(others[i], items[i]) == ((slots[i] & distance) == 0)) items[i] = others[i];
+      }
     }
   }
-  for (uint32_t slot = threadIdx.x; slot < kSortTile; slot += blockDim.x) {
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const uint32_t slot = slots[i];
     if constexpr (kKeepsBest) {
       const uint32_t first = p.to != nullptr ? run_of(slot) * p.keep : row_of(slot) * p.order_columns;
-      if (row_of(slot) < p.rows && slot % p.run < p.keep) put(p, first + slot % p.run, items[slot]);
+      if (row_of(slot) < p.rows && slot % p.run < p.keep) put(p, first + slot % p.run, items[i]);
     } else if (is_real(slot)) {
-      put(p, row_of(slot) * p.columns + column_of(slot), items[slot]);
+      put(p, row_of(slot) * p.columns + column_of(slot), items[i]);
     }
   }
 }

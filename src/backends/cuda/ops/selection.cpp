@@ -149,6 +149,7 @@ class Scanner {
   Scanner(KernelLoader& loader, DType dtype)
       : sums_{.totals = typed(loader, "scan", "chunk_totals", dtype),
               .finish = typed(loader, "scan", "chunk_scan", dtype)},
+        line_(typed(loader, "scan", "line_scan", dtype)),
         element_bytes_(size_of(dtype)) {}
 
   [[nodiscard]] int64_t workspace_bytes(const ScanParams& params) const {
@@ -156,7 +157,10 @@ class Scanner {
   }
 
   void run(CudaStream& stream, const ScanParams& params, void* workspace) const {
-    run(stream, sums_, params, workspace);
+    if (params.inner != 1 || params.chunks == 1 || params.chunks > kSelectionThreads)
+      return run(stream, sums_, params, workspace);
+    stream.launch(*line_, {.blocks = {params.threads / params.chunks}, .threads = {round_up(params.chunks, 32)}},
+                  params);
   }
 
   void run(CudaStream& stream, const Passes& passes, ScanParams params, void* workspace) const {
@@ -179,6 +183,7 @@ class Scanner {
   }
 
   Passes sums_;
+  FunctionSlot line_;
   int64_t element_bytes_;
 };
 
