@@ -95,8 +95,10 @@ Tensor ConstantUploader::compute(Ref value) {
   const Tensor result(value.dtype(), keel::evaluate(value.shape(), {}));
   const int64_t all_rows = result.shape()[0];
   const int64_t row = result.size() / all_rows;
-  // What lies between the nodes is often in 64-bit integers.
-  const int64_t rows = round_up(ceil_div(kTaskBytes, row * size_of(DType::I64)), kLeastBandRows);
+  // Larger temporaries would each get fresh pages, whose faults take longer than the arithmetic.
+  constexpr int64_t kBandElements = 16 << 10;
+  constexpr int64_t kLeastRows = 8;
+  const int64_t rows = std::max(kBandElements / row, kLeastRows);
   in_parallel(ceil_div(all_rows, rows), [&](int64_t task, int /*seat*/) {
     const Tensor band = banded.band(task * rows, std::min(rows, all_rows - (task * rows)));
     std::ranges::copy(band.bytes(), result.data() + (task * rows * row * size_of(result.dtype())));
