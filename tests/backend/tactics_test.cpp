@@ -369,10 +369,28 @@ class Tactics : public BackendTest {
   void check_joined(const Mode& mode, const operation::Conv& plain, int64_t channels) {
     operation::Conv op = plain;
     op.joined_channels = channels;
-    const Inputs inputs = inputs_of(plain);
-    Array wanted(op.dtype, pixels(op, &operation::WindowAxis::output) * channels);
-    for (int64_t i = 0; i < wanted.size() / channels * op.out_channels; ++i)
-      wanted.set((i / op.out_channels * channels) + (i % op.out_channels), expected(plain, {}, inputs, i));
+    check_joined(mode, plain, op, inputs_of(plain),
+                 {pixels(op, &operation::WindowAxis::output), op.out_channels, channels});
+  }
+
+  void check_joined(const Mode& mode, int64_t batch, int64_t m, int64_t n, int64_t k, int64_t columns) {
+    const operation::MatMul plain{mode.dtype, batch, m, n, k, m * k, k, n * k, k, 1};
+    operation::MatMul op = plain;
+    op.joined_columns = columns;
+    Random random;
+    const Inputs inputs{
+        random.array(op.dtype, batch * m * k), random.array(op.dtype, batch * n * k, -0.2, 0.2), {}, {}};
+    check_joined(mode, plain, op, inputs, {batch * m, n, columns});
+  }
+
+  // `sizes` are the result's rows and columns, and the columns of what it lies in.
+  template <class Product>
+  void check_joined(const Mode& mode, const Product& plain, const Product& op, const Inputs& inputs,
+                    std::array<int64_t, 3> sizes) {
+    const auto [rows, columns, pitch] = sizes;
+    Array wanted(op.dtype, rows * pitch);
+    for (int64_t i = 0; i < rows * columns; ++i)
+      wanted.set((i / columns * pitch) + (i % columns), expected(plain, {}, inputs, i));
     check_all(mode, op, inputs, wanted, mode.tolerance(2),
               [&](const Array& body) { return mismatch(body, wanted, mode.tolerance(2)); });
   }
@@ -506,6 +524,8 @@ TEST_P(Tactics, ConvIntoConcatenation) {
   for_each_mode([&](const Mode& mode) {
     check_joined(mode, conv_of(mode.dtype, 2, 1, 24, 72, {.input = 11, .pad = 1, .taps = 3}, kGelu), 120);
     check_joined(mode, conv_of(mode.dtype, 1, 1, 520, 13, {.input = 9}, {}), 24);
+    check_joined(mode, 3, 77, 40, 136, 56);
+    check_joined(mode, 2, 5, 13, 72, 24);
   });
 }
 
