@@ -29,6 +29,15 @@ def test_convolution_to_a_few_channels(setting, steps, name):
     setting.check(model, [{"x": normal(2, 8, 13, 9)}, {"x": normal(1, 8, 3, 5)}])
 
 
+def test_pointwise_convolution_to_one_channel_is_a_reduction(setting, steps):
+    g = Graph()
+    model = g.model(
+        g.Sigmoid(g.Conv(g.input("x", ["n", 21, "h", "w"]), g.weights(1, 21, 1, 1, scale=0.2), g.weights(1)))
+    )
+    assert steps(model, HALF) == ["region"]
+    setting.check(model, [{"x": normal(2, 21, 13, 9)}, {"x": normal(1, 21, 1, 4)}])
+
+
 @pytest.mark.parametrize(("a", "b"), [(["n", 3, 5], ["n", 5, 4]), (["n", 77], [77]), (["n", 33, 20], ["n", 20, 1])])
 def test_tiny_products_and_vectors_are_reductions(setting, steps, a, b):
     g = Graph()

@@ -53,6 +53,20 @@ bool is_better_reduced(const GemmSizes& sizes) {
   return sizes.n == 1 || (sizes.batch != 1 && std::max(sizes.m.range().high, sizes.n.range().high) <= kTinySide);
 }
 
+// A 1x1 convolution to one channel is such a product too, and its reduction reads the image in any layout.
+Value as_weighted_sum(passes::Rewriter& rewriter, Ref old) {
+  const op::Conv& conv = *old.as<op::Conv>();
+  const Ref x = old.input(operation::kInput);
+  const int last = old.rank() - 1;
+  if (register_type(old.dtype()) != DType::F32 || old.input(operation::kWeights).size() != x.dim(last) ||
+      old.shape() != with_dim(x.shape(), last, 1) ||
+      !std::ranges::all_of(conv.axes, [](const op::ConvAxis& axis) { return axis == op::ConvAxis{}; }))
+    return {};
+  const Values operands = rewriter.inputs(old);
+  const Value products = widened(operands[operation::kInput]) * widened(operands[operation::kWeights]);
+  return cast(apply_epilogue(conv.epilogue, reduce(ReduceOp::Sum, products, {last}), operands), old.dtype());
+}
+
 // For each tap, what it contributes from each pixel: [taps, filters, batch, height, width].
 Value products_by_tap(Value x, Value w) {
   const Dim taps = w.dim(1) * w.dim(2);
@@ -79,8 +93,9 @@ bool has_few_filters(Ref conv) {
 
 }  // namespace
 
-Graph route_odd_matmuls(const Graph& graph, const PatternContext& /*context*/) {
+Graph route_odd_products(const Graph& graph, const PatternContext& /*context*/) {
   return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
+    if (is_plain_conv(old)) return as_weighted_sum(rewriter, old);
     if (old.as<op::MatMul>() == nullptr) return Value();
     const GemmSizes sizes(old);
     if (register_type(old.dtype()) != DType::F32) return as_plain_matmul(rewriter, old, sizes);

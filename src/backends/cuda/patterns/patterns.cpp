@@ -34,7 +34,7 @@ Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& con
       {Typed, widen, is_op<op::Attention, op::Concat, op::Conv, op::MatMul>},
       {Typed, read_images_in_stems, is_op<op::Conv>},
       {Typed, fuse_projections, is_op<op::MatMul>},
-      {Typed, route_odd_matmuls, is_op<op::MatMul>},
+      {Typed, route_odd_products, is_op<op::Conv, op::MatMul>},
       {Legal, multiply_before_shifting, is_op<op::Conv>},
       {Legal, convolve_before_upsampling, is_op<op::Gather>},
       {Legal, fold_neighbours, is_op<op::Conv, op::Norm>},

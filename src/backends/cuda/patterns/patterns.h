@@ -54,8 +54,8 @@ Graph read_images_in_stems(const Graph& graph, const PatternContext& context);
 // Gives products of a few rows the GEMV kernels, with their norms and gates, and keeps packed weights packed.
 Graph fuse_projections(const Graph& graph, const PatternContext& context);
 
-// Gives MatMuls in float64 and integers a kernel, and makes reductions of those with one column or a tiny result.
-Graph route_odd_matmuls(const Graph& graph, const PatternContext& context);
+// Gives MatMuls in float64 and integers a kernel, and makes reductions of products with one column or a tiny result.
+Graph route_odd_products(const Graph& graph, const PatternContext& context);
 
 // Makes a convolution with a few filters one GEMM for all its taps, and a region that adds the shifted results.
 Graph multiply_before_shifting(const Graph& graph, const PatternContext& context);
