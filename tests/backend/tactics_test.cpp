@@ -601,8 +601,10 @@ TEST_P(Tactics, GroupNorm) {
       Random random;
       Array x = random.array(op.input, images * pixels * columns, 5, 9);
       // Each strip and channel then has a mean of its own.
-      for (int64_t i = 0; i < x.size(); ++i)
-        x.set(i, x.at(i) + static_cast<double>((i % columns % 7) + (i / columns / 100)));
+      for (int64_t i = 0; i < x.size(); ++i) {
+        const int64_t offset = (i % columns % 7) + (i / columns / 100);
+        x.set(i, x.at(i) + static_cast<double>(offset));
+      }
       const Inputs inputs{x, random.array(DType::F32, columns), random.array(DType::F32, columns)};
       const Array wanted = expected_groups(op, inputs);
       const Tolerance tolerance{.absolute = 5e-5, .relative = is_half(mode.dtype) ? 0x1p-7 : 2e-5};
