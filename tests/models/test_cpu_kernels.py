@@ -584,17 +584,14 @@ def test_constant_padding_of_long_rows(check, dtype):
     [
         ((1, 9000), (48, 1, 10), {"strides": [1]}, "gemm"),
         ((1, 203), (48, 1, 10), {"strides": [5], "pads": [3, 1]}, "gemm"),
-        ((2, 9, 14), (50, 2, 2, 3), {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 1]}, "gemm"),
-        ((5, 300), (5, 1, 4), {"group": 5, "pads": [3, 0]}, "map"),
-        ((7, 2100), (7, 1, 4), {"group": 7, "pads": [3, 2]}, "map"),
-        ((2, 5000), (2, 1, 2), {"group": 2, "pads": [1, 0]}, "map"),
-        ((20, 11), (20, 1, 3), {"group": 20, "dilations": [4], "pads": [1, 5]}, "map"),
+        ((2, 49, 14), (50, 2, 2, 3), {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 0, 1]}, "gemm"),
         ((100, 9, 13), (20, 100, 3, 3), {"dilations": [6, 7], "pads": [13, 7, 6, 15]}, "conv"),
     ],
 )
 def test_convolutions_that_spare_a_copy_or_their_padding(check, image, weights, window, kernel):
     g = Graph()
-    y = g.Conv(g.input("x", ["n", *(image[:-1]), "width"]), g.weights(*weights), g.weights(weights[0]), **window)
+    shape = ["n", image[0], "length"] if len(image) == 2 else ["n", *image]
+    y = g.Conv(g.input("x", shape), g.weights(*weights), g.weights(weights[0]), **window)
     check(g.model(g.Relu(y)), {"x": normal(2, *image)}, kernel)
 
 
@@ -607,7 +604,7 @@ def test_a_pointwise_convolution_goes_before_an_enlargement(check, mode, skips):
     parts = [g.Resize(x, "", [1.0, 1, scale, scale], mode=mode) for x, scale in ((g.Relu(a), 4), (g.Mul(b, b), 2))]
     parts[1:1] = [c] * skips
     y = g.Conv(g.Concat(*parts, axis=1), g.weights(20, 134 + 9 * skips, 1, 1), g.weights(20))
-    check(g.model(g.Relu(y)), feed, "gemm 1x60x20x64")
+    check(g.model(g.Conv(g.Relu(y), g.weights(4, 20, 1, 1))), feed, "gemm 1x60x20x64")
 
 
 @pytest.mark.parametrize(("dtype", "width"), [(np.int32, 64), (np.int64, 32), (np.int32, 67)])

@@ -61,6 +61,15 @@ Ref planar_input(const passes::Rewriter& rewriter, Ref result) {
              : Ref();
 }
 
+// Whether a convolution reads the value, after any element-wise work. The layout pass then keeps it channels-last.
+bool reaches_conv(const passes::Rewriter& rewriter, Ref value) {
+  for (int step = 0; step < kMostSteps && !rewriter.users(value).empty(); ++step) {
+    value = rewriter.users(value).back();
+    if (!is<op::Transpose, op::Map>(value.node()->op)) return is<op::Conv>(value.node()->op);
+  }
+  return false;
+}
+
 Value convolved_first(passes::Rewriter& rewriter, Ref old) {
   const Ref image = planar_input(rewriter, old);
   if (!image || rewriter.uses(image) != 1) return {};
@@ -73,6 +82,8 @@ Value convolved_first(passes::Rewriter& rewriter, Ref old) {
   const int last = old.rank() - 1;
   const auto goes_first = [&](Ref part) { return pays(rewriter, part, old.dim(last)); };
   if (std::ranges::none_of(parts, goes_first)) return {};
+  // An enlargement that also had to write planes would cost more than it saves.
+  if (std::ranges::all_of(parts, goes_first) && !reaches_conv(rewriter, old)) return {};
 
   const auto convolved = [&](Value planar, Value weights) {
     const Value x = move_axis(planar, 1, last);

@@ -70,7 +70,7 @@ Graph take_conv3ds(const Graph& graph);
 Graph convolve_in_slabs(const Graph& graph);
 bool is_conv3d(const Node& node);
 
-// Lets a depthwise convolution between planar images read and write the planes.
+// Gives a 2-D depthwise convolution between planar images a kernel that reads and writes the planes.
 Graph take_planar_depthwise(const Graph& graph);
 
 // Writes a convolution with few terms and many channels straight into a planar result.

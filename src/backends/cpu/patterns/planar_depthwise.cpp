@@ -90,33 +90,10 @@ Value as_planar_depthwise(passes::Rewriter& rewriter, Ref old) {
   return suits == 0 ? Value() : add_planar_conv(rewriter, result, std::make_shared<PlanarDepthwiseKind>(*conv), suits);
 }
 
-// Along one axis, a few taps are a sum of shifted copies, which a region computes where the planes lie.
-Value as_shifted_sums(passes::Rewriter& rewriter, Ref old) {
-  constexpr int64_t kMostTaps = 8;
-  const Ref result = old.rank() == 3 && old.dtype() == DType::F32 ? between_planar_images(rewriter, old) : Ref();
-  const auto* conv = result ? result.as<op::Conv>() : nullptr;
-  if (conv == nullptr || conv->groups == 1 || conv->depthwise || conv->axes[0].stride != 1) return {};
-  const Shape weights = result.input(operation::kWeights).shape();
-  if (weights[0] != conv->groups || weights[2] != 1 || !weights[1].is_constant() || weights[1].value() > kMostTaps)
-    return {};
-  rewriter.builder().add_origins(result.node()->origins);
-  const Values operands = rewriter.inputs(result);
-  Value sums;
-  for (int64_t tap = 0; tap < weights[1].value(); ++tap) {
-    const Dim before = conv->axes[0].pad - tap * conv->axes[0].dilation;
-    sums = plus_optional(pad_zeros(operands[operation::kInput], 1, before, result.dim(1)) *
-                             flat(slice(operands[operation::kWeights], 1, tap, 1)),
-                         sums);
-  }
-  return transposed(apply_epilogue(conv->epilogue, sums, operands));
-}
-
 }  // namespace
 
 Graph take_planar_depthwise(const Graph& graph) {
-  return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) {
-    return old.rank() == 3 ? as_shifted_sums(rewriter, old) : as_planar_depthwise(rewriter, old);
-  });
+  return passes::rewrite(graph, [](passes::Rewriter& rewriter, Ref old) { return as_planar_depthwise(rewriter, old); });
 }
 
 }  // namespace keel::cpu

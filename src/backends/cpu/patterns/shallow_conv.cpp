@@ -28,6 +28,7 @@ Value patches_of(Value x, const op::Conv& conv, const Shape& weights, const Shap
 
 Value as_planar_product(passes::Rewriter& rewriter, Ref old) {
   constexpr int64_t kLeastChannelsPerTerm = 4;
+  constexpr int64_t kLeastPixels = 256;
   const auto* moved = old.as<op::Transpose>();
   if (moved == nullptr || old.dtype() != DType::F32 || moved->order != moving_axis(old.rank(), old.rank() - 1, 1))
     return {};
@@ -38,7 +39,10 @@ Value as_planar_product(passes::Rewriter& rewriter, Ref old) {
     return {};
   const Shape taps = result.input(operation::kWeights).shape();
   const Dim depth = product(subshape(taps, 1, old.rank()));
-  if (!provably_at_most(depth * kLeastChannelsPerTerm, taps[0])) return {};
+  // Each image is a product of its own, which a few pixels would not fill. A signal of any length is taken to be long.
+  const Dim pixels = product(subshape(old.shape(), 2, old.rank()));
+  const bool is_long = pixels.is_constant() ? pixels.value() >= kLeastPixels : old.rank() == 3;
+  if (!is_long || !provably_at_most(depth * kLeastChannelsPerTerm, taps[0])) return {};
 
   rewriter.builder().add_origins(result.node()->origins);
   const Values operands = rewriter.inputs(result);
