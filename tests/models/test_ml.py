@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checking import assert_close
+from checking import Setting, assert_close
 from graphs import Graph, normal
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -243,3 +243,12 @@ def test_nan_is_an_unknown_category(device):
     model = g.model(g.OneHotEncoder(g.input("x", [3]), cats_int64s=[0, 1], **ML))
     (y,) = device.load(model).run(None, {"x": np.float32([1, np.nan, 0])})
     assert y.tolist() == [[0, 1], [0, 0], [1, 0]]
+
+
+@pytest.mark.gpu
+def test_linear_models_keep_float32_where_matmuls_use_tf32():
+    weights, x = normal(8, 64), normal(500, 64, seed=1)
+    model = model_of(
+        lambda g, x: g.LinearRegressor(x, coefficients=weights.ravel(), targets=8, **ML), shape=("n", 64), opset=1
+    )
+    assert_close(Setting("cuda", "tf32").load(model).run(None, {"x": x})[0], x @ weights.T, 1e-5, 1e-6, "scores")

@@ -80,3 +80,13 @@ def test_group_norm_adds_an_embedding(setting, steps, is_shared):
     model = g.model(g.Conv(y, g.weights(8, 40, 1, 1, scale=0.2)), embeddings, *([total] if is_shared else []))
     assert ("norm +bias" in steps(model, HALF)) != is_shared
     setting.check(model, [{"x": normal(n, 8, 5, 7), "time": normal(n, 16)} for n in (3, 1)])
+
+
+def test_group_norm_leaves_a_bias_of_another_type(setting, steps):
+    g = Graph(opset=21)
+    x = g.Conv(g.input("x", ["n", 8, 5, 3]), g.weights(40, 8, 3, 3, scale=0.1), pads=[1] * 4)
+    total = g.Add(x, g.Unsqueeze(g.input("time", ["n", 40]), [2, 3]))
+    y = g.GroupNormalization(total, g.weights(40), g.weights(40), num_groups=4)
+    model = g.model(g.Conv(y, g.weights(8, 40, 1, 1, scale=0.2)))
+    assert "norm +bias" not in steps(model, HALF)
+    setting.check(model, [{"x": normal(3, 8, 5, 3), "time": normal(3, 40)}])

@@ -3,9 +3,23 @@
 #include "base/text.h"
 
 namespace keel::passes {
+namespace {
+
+// ONNX Runtime computes these in float32 even where its matmuls use tf32, which would change nearly tied labels.
+bool is_classical_model(const Origin& origin) {
+  return origin.op_type == "LinearClassifier" || origin.op_type == "LinearRegressor" ||
+         origin.op_type == "SVMClassifier" || origin.op_type == "SVMRegressor";
+}
+
+}  // namespace
 
 Precisions::Precisions(Precision general, std::span<const NodePrecision> overrides, const std::vector<Origin>& origins)
     : general_(general), asked_(overrides.empty() ? 0 : origins.size()) {
+  for (size_t index = 0; general == Precision::Tf32 && index < origins.size(); ++index) {
+    if (!is_classical_model(origins[index])) continue;
+    asked_.resize(origins.size());
+    asked_[index] = Precision::Fp32;
+  }
   for (const auto& [pattern, precision] : overrides) {
     std::vector<bool> covered(origins.size());
     bool matched = false;

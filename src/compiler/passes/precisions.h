@@ -25,7 +25,7 @@ class Precisions {
 
  private:
   Precision general_;
-  std::vector<std::optional<Precision>> asked_;  // by origin; empty without overrides
+  std::vector<std::optional<Precision>> asked_;  // by origin; empty if none is
   std::vector<std::string> unmatched_;
 };
 

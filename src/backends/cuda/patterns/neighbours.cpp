@@ -167,7 +167,9 @@ class NeighbourFolder {
     const Shape rows{norm.dim(0), norm.dim(-1)};
     const Shape spread = spliced(rows, 1, 1, Shape(norm.rank() - 2, 1));
     const size_t side = sum.input(0).shape() == norm.shape() ? 0 : 1;
-    if (sum.input(side).type() != sum.type() || !is_stored(sum.input(side)) || sum.input(1 - side).shape() != spread)
+    // A map may mix types, but the kernel reads both operands as one.
+    if (sum.input(side).type() != sum.type() || !is_stored(sum.input(side)) ||
+        sum.input(1 - side).type() != Type{sum.dtype(), spread})
       return {};
     rewriter.builder().add_origins(sum.node()->origins);
     Values operands = rewriter.inputs(norm);
