@@ -10,11 +10,6 @@
 namespace keel::passes {
 namespace {
 
-bool has_one_group(Ref value) {
-  const auto* conv = value.as<op::Conv>();
-  return conv != nullptr && conv->groups * conv->merged_groups == 1;
-}
-
 bool joins_channels(Ref value) {
   const auto* concat = value.as<op::Concat>();
   return concat != nullptr && concat->axis == value.rank() - 1 && value.dim(-1).is_constant();
@@ -24,7 +19,7 @@ bool joins_channels(Ref value) {
 int convs_reading(const Rewriter& rewriter, Ref value) {
   int count = 0;
   for (const Ref& user : rewriter.users(value)) {
-    if (has_one_group(user) && user.input(operation::kInput) == value) ++count;
+    if (is_plain_conv(user) && user.input(operation::kInput) == value) ++count;
     if (user.as<op::Reshape>() != nullptr && user.dim(-1) == value.dim(-1)) count += convs_reading(rewriter, user);
   }
   return count;
@@ -48,7 +43,7 @@ Value nest_prefix(Rewriter& rewriter, Ref old) {
 }
 
 Value read_in_place(Rewriter& rewriter, Ref old, StridedConvMaker make_kind) {
-  if (!has_one_group(old)) return {};
+  if (!is_plain_conv(old)) return {};
   const Ref image = old.input(operation::kInput).unreshaped();
   if (!joins_channels(image) || std::ranges::count_if(rewriter.users(image), joins_channels) != 1) return {};
   const auto body = [&](const Values& x) { return Values{x[0].builder().add(old.node()->op, x, old.type())}; };
@@ -56,6 +51,11 @@ Value read_in_place(Rewriter& rewriter, Ref old, StridedConvMaker make_kind) {
 }
 
 }  // namespace
+
+bool is_plain_conv(Ref value) {
+  const auto* conv = value.as<op::Conv>();
+  return conv != nullptr && conv->groups * conv->merged_groups == 1;
+}
 
 bool is_run_of_channels(const operation::Operand& image) {
   const Dim stride = pixel_stride_of(image);

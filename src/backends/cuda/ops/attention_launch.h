@@ -15,8 +15,8 @@ struct Outline {
   int keys = 0;  // there may be fewer
   bool has_dense_rows = false;
   bool fits_tma = false;
-  bool has_shared_bias_rows =
-      false;  // as a causal or sliding-window mask has, which is worth reading once for all heads
+  // A causal or sliding-window mask has such rows, which are worth reading once for all heads.
+  bool has_shared_bias_rows = false;
 
   bool operator==(const Outline&) const = default;
 };

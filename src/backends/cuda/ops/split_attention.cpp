@@ -173,8 +173,8 @@ std::vector<SplitKernels::Tactic> SplitKernels::ranked(const Outline& outline, c
     tactic.microseconds = estimate(layout, step, keys, tactic);
     if (layout.shared_bytes <= machine_.gpu.shared_bytes_per_block) tactics.push_back(tactic);
   };
-  // A prompt is bound by arithmetic, and gains nothing from groups.
   for (const int64_t warps : {8, 4}) {
+    // A prompt is bound by arithmetic, and gains nothing from groups.
     for (int64_t groups = 1;
          groups <= (outline.queries > kTileKeys ? 1 : warps) && groups / 2 * kTileRows < std::max<int64_t>(rows, 1);
          groups *= 2) {

@@ -81,6 +81,7 @@ class BiasedGroupNormKind final : public GpuKind {
   }
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(KernelLoader& loader,
                                                     const operation::Composite& op) const override {
+    ensure(op.operands[kBias].dtype == op.operands[0].dtype, "a group norm's bias has another type than its input");
     return cuda::make_kernel(loader, BiasedGroupNorm{common(op), op.operands[kBias].strides[0]});
   }
 
@@ -204,11 +205,6 @@ int64_t repeats_of(Ref gather) {
     if (places[i] != i / repeats) return 0;
   }
   return repeats;
-}
-
-bool is_plain_conv(Ref value) {
-  const auto* conv = value.as<op::Conv>();
-  return conv != nullptr && conv->groups * conv->merged_groups == 1;
 }
 
 Graph fold_neighbours(const Graph& graph, const PatternContext& context) {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/cuda/ops/kernel_loader.h"
+#include "compiler/passes/dense_blocks.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/target_rules.h"
 #include "plan/composite.h"
@@ -25,8 +26,7 @@ struct PatternContext {
 
 Graph apply_patterns(passes::Phase phase, Graph graph, const PatternContext& context);
 
-// Whether a value is the result of a convolution of one group, whose kernel takes in its neighbours.
-bool is_plain_conv(Ref value);
+using passes::is_plain_conv;
 
 // How often a gather repeats each element in turn, as nearest-neighbour enlargement does; 0 if it does something else.
 int64_t repeats_of(Ref gather);
