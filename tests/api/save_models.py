@@ -32,7 +32,10 @@ GROWING = """
 growing (float[n, 1] x) => (float[n, 1] y) {
     row = Transpose(x)
     square = MatMul(x, row)
-    y = MatMul(square, x)
+    pair = Concat<axis = 1>(x, x)
+    twice = MatMul(square, pair)
+    first = Constant<value_ints = [0]>()
+    y = Gather<axis = 1>(twice, first)
 }
 """
 

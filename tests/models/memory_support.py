@@ -9,12 +9,15 @@ import psutil
 
 MIB = 1 << 20
 
-# The square is stored, so n rows need 4 n^2 bytes of working memory. The answer for ones is n.
+# A GEMM of two columns needs the square stored, so n rows need 4 n^2 bytes of working memory. The answer for ones is n.
 GROWING = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 17]>
 growing (float[n, 1] x) => (float[n, 1] y) {
     row = Transpose(x)
     square = MatMul(x, row)
-    y = MatMul(square, x)
+    pair = Concat<axis = 1>(x, x)
+    twice = MatMul(square, pair)
+    first = Constant<value_ints = [0]>()
+    y = Gather<axis = 1>(twice, first)
 }""")
 
 

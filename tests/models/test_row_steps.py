@@ -6,10 +6,11 @@ from graphs import Graph, normal
 
 HALF = ("cuda", "fp16")
 TOKENS, WIDTH, HEADS, DEPTH = 37, 96, 4, 24
+MANY = 1027  # rows, enough for a norm to be folded
 
 
-def check(setting, model):
-    feeds = [{"x": normal(batch, TOKENS, WIDTH)} for batch in (3, 1)]
+def check(setting, model, tokens=TOKENS, batches=(3, 1)):
+    feeds = [{"x": normal(batch, tokens, WIDTH)} for batch in batches]
     result = setting.check(model, feeds).verify(feeds[0])
     assert result.agrees, result.summary
 
@@ -26,9 +27,9 @@ def rms_norm(g, x):
     return g.RMSNormalization(x, g.weights(WIDTH, scale=0.3, mean=1.0))
 
 
-def between(norm=layer_norm, after=lambda g, y: [g.Gelu(dense(g, y))], width=WIDTH, mean=0.0):
+def between(norm=layer_norm, after=lambda g, y: [g.Gelu(dense(g, y))], width=WIDTH, mean=0.0, tokens=MANY):
     g = Graph(opset=23)
-    x = dense(g, g.input("x", ["n", TOKENS, WIDTH]), outputs=width)
+    x = dense(g, g.input("x", ["n", tokens, WIDTH]), outputs=width)
     return g.model(*after(g, norm(g, g.Add(x, mean))))
 
 
@@ -74,20 +75,21 @@ def test_a_norm_between_matmuls_has_no_kernel(steps, name):
     assert any("+row_sums" in step for step in plan) == any("+norm" in step for step in plan) == (kept == 0)
 
 
-def test_float32_keeps_its_norms(steps):
+def test_float32_and_few_rows_keep_their_norms(steps):
+    assert "norm" in steps(between(tokens=TOKENS), HALF)
     assert "norm" in steps(between(), ("cuda", "tf32"))
 
 
 @pytest.mark.parametrize("name", NORMS)
 def test_folded_norms_are_right(every_setting, name):
-    check(every_setting, between(**NORMS[name][0]))
+    check(every_setting, between(**NORMS[name][0]), MANY, (2, 1))
 
 
 def test_a_row_of_equal_numbers_gives_the_shift(setting):
     g = Graph()
-    equal = g.MatMul(g.input("x", ["n", TOKENS, WIDTH]), np.ones((WIDTH, WIDTH), np.float32))
+    equal = g.MatMul(g.input("x", ["n", MANY, WIDTH]), np.ones((WIDTH, WIDTH), np.float32))
     norm = g.LayerNormalization(equal, g.weights(WIDTH, mean=1.0), g.weights(WIDTH), epsilon=1e-12)
-    setting.check(g.model(dense(g, norm)), [{"x": np.round(normal(2, TOKENS, WIDTH) * 4)}])
+    setting.check(g.model(dense(g, norm)), [{"x": np.round(normal(2, MANY, WIDTH) * 4)}])
 
 
 ANGLES = np.outer(np.arange(TOKENS), 0.7 ** np.arange(DEPTH // 2)).astype(np.float32)
@@ -113,9 +115,9 @@ def rotary_operator(g, x, **attributes):
     return g.RotaryEmbedding(x, np.cos(ANGLES), np.sin(ANGLES), positions(g), **attributes)
 
 
-def attention(rotate_queries, rotate_keys=None, keeps_keys=False):
+def attention(rotate_queries, rotate_keys=None, keeps_keys=False, batch="n"):
     g = Graph(opset=23)
-    x = layer_norm(g, dense(g, g.input("x", ["n", TOKENS, WIDTH])))
+    x = layer_norm(g, dense(g, g.input("x", [batch, TOKENS, WIDTH])))
     q, k, v = (g.Transpose(g.Reshape(dense(g, x), [0, 0, HEADS, DEPTH]), perm=[0, 2, 1, 3]) for _ in range(3))
     k = (rotate_keys or rotate_queries)(g, k)
     return g.model(g.Attention(rotate_queries(g, q), k, v), *([k] if keeps_keys else []))
@@ -141,9 +143,15 @@ ROTATIONS = {
 @pytest.mark.parametrize("name", ROTATIONS)
 def test_the_projection_rotates_queries_and_keys(steps, name):
     arguments, rotates = ROTATIONS[name]
-    assert ("matmul +bias +norm +rotary" in steps(attention(*arguments), HALF)) == rotates
+    assert ("matmul +bias +rotary" in steps(attention(*arguments), HALF)) == rotates
 
 
 @pytest.mark.parametrize("name", ROTATIONS)
 def test_rotations_are_right(setting, name):
     check(setting, attention(*ROTATIONS[name][0]))
+
+
+def test_one_matmul_takes_a_norm_and_a_rotation(setting, steps):
+    model = attention(by_table, batch=28)
+    assert "matmul +bias +norm +rotary" in steps(model, HALF)
+    check(setting, model, batches=(28,))

@@ -15,7 +15,10 @@ import keelrt
 CUBE = model_bytes("""g (float[n, 1] x) => (float[n, 1] y) {
     row = Transpose(x)
     square = MatMul(x, row)
-    y = MatMul(square, x)
+    pair = Concat<axis = 1>(x, x)
+    twice = MatMul(square, pair)
+    first = Constant<value_ints = [0]>()
+    y = Gather<axis = 1>(twice, first)
 }""")
 LOOKUP = model_bytes("""g (int64[2] x) => (float[2] y) <float[3] table = {10, 20, 30}> {
     [the_lookup] y = Gather(table, x)

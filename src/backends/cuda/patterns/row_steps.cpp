@@ -23,6 +23,16 @@ using product::kRowSumColumns;
 
 // Beside a wider matmul, such as a vocabulary's, the norm costs little, and the weights may be an embedding's too.
 constexpr int64_t kMostWidening = 8;
+// With fewer rows the matmuls are bound by latency, and waiting for the sums costs more than the norm's launch.
+constexpr int64_t kLeastNormRows = 1024;
+
+// Whenever it has any.
+bool has_many_rows(Ref norm) {
+  int64_t rows = 1;
+  for (int axis = 0; axis + 1 < norm.rank() && rows < kLeastNormRows; ++axis)
+    rows *= std::clamp<int64_t>(norm.dim(axis).range().low, 1, kLeastNormRows);
+  return rows >= kLeastNormRows;
+}
 
 class RowwiseKind final : public GpuKind {
  public:
@@ -125,9 +135,10 @@ class RowStepTaker {
     const Ref before = norm.input(0).unreshaped();
     const auto is_known = [](Ref vector) { return !vector || vector.is_constant(); };
     const Dim& k = weights.dim(2);
-    return norm.as<op::Norm>()->groups == 0 && is_known(norm.input(1)) && is_known(norm.input(2)) &&
-           may_have_row_steps(before, context_.machine) && before.dtype() == matmul.dtype() && before.dim(2) == k &&
-           norm.dim(-1) == k && k.divisible_by(kRowSumColumns) && readers.count(weights) == 1 &&
+    return norm.as<op::Norm>()->groups == 0 && has_many_rows(norm) && is_known(norm.input(1)) &&
+           is_known(norm.input(2)) && may_have_row_steps(before, context_.machine) &&
+           before.dtype() == matmul.dtype() && before.dim(2) == k && norm.dim(-1) == k &&
+           k.divisible_by(kRowSumColumns) && readers.count(weights) == 1 &&
            provably_at_most(matmul.dim(2), kMostWidening * k);
   }
 
