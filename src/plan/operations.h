@@ -231,6 +231,14 @@ struct Operand {
   bool is_present = true;
 
   explicit operator bool() const { return is_present; }
+
+  // The distance between rows of the last axis, which the innermost other axis that has a stride shows.
+  [[nodiscard]] Dim pitch() const {
+    for (size_t rank = strides.size(); rank > 1; --rank) {
+      if (strides[rank - 2] != 0) return strides[rank - 2];
+    }
+    return shape.back();
+  }
 };
 
 // See plan/composite.h. Operands: `operands`, then `results`.

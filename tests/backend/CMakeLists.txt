@@ -16,9 +16,11 @@ keel_test(backend
     selection_test.cpp
     stream_test.cpp
     $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:ptxas_test.cpp>
+    $<$<BOOL:${KEELRT_CUDA}>:attention_tactics_test.cpp>
+    $<$<BOOL:${KEELRT_CUDA}>:product_tactics_test.cpp>
     $<$<BOOL:${KEELRT_CUDA}>:resizing_test.cpp>
+    $<$<BOOL:${KEELRT_CUDA}>:row_tactics_test.cpp>
     $<$<BOOL:${KEELRT_CUDA}>:shared_memory_test.cpp>
-    $<$<BOOL:${KEELRT_CUDA}>:tactics_test.cpp>
   USES keel_conformance)
 
 # In shards, so that CTest can use several cores.

@@ -242,6 +242,12 @@ Array expected(const operation::Norm& op, const Sizes& sizes, const Inputs& inpu
   });
 }
 
+operation::Norm clipped_group_norm(DType input, DType output, int64_t images, int64_t pixels, int64_t columns,
+                                   int64_t groups) {
+  return {
+      input, output, images * pixels, columns, 1e-3F, true, {{pixels, groups, {ActivationKind::Clip, -0.5F, 1e9F}}}};
+}
+
 Array expected_groups(const operation::Norm& op, const Inputs& inputs) {
   const Array& x = *inputs[0];
   const int64_t pixels = op.grouping->pixels.value();

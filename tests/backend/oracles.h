@@ -21,7 +21,9 @@ std::vector<double> expected_row(const operation::Attention& op, const Sizes& si
 
 // The whole output.
 Array expected(const operation::Norm& op, const Sizes& sizes, const Inputs& inputs);
-// Of a norm with groups and constant sizes, whose activation is a Clip with only a lower bound.
+// A norm with groups and constant sizes, whose activation is a Clip with only a lower bound, and its whole output.
+operation::Norm clipped_group_norm(DType input, DType output, int64_t images, int64_t pixels, int64_t columns,
+                                   int64_t groups);
 Array expected_groups(const operation::Norm& op, const Inputs& inputs);
 Array expected(const operation::Softmax& op, const Sizes& sizes, const Inputs& inputs);
 Array expected(const operation::Sort& op, const Sizes& sizes, const Inputs& inputs);

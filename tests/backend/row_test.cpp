@@ -351,13 +351,8 @@ TEST_P(Norm, Groups) {
                                                           {2, 35, 15, 3},
                                                           {1, 4099, 16, 1},
                                                           {2, 9, 1032, 1032}}) {
-      const operation::Norm op{pixels == 35 ? DType::F32 : mode.dtype,
-                               mode.dtype,
-                               images * pixels,
-                               columns,
-                               1e-3F,
-                               true,
-                               {{pixels, groups, {ActivationKind::Clip, -0.5F, 1e9F}}}};
+      const operation::Norm op =
+          clipped_group_norm(pixels == 35 ? DType::F32 : mode.dtype, mode.dtype, images, pixels, columns, groups);
       Random random;
       // The mean is several times the spread.
       const Inputs inputs{random.array(op.input, images * pixels * columns, 5, 9), random.array(DType::F32, columns),

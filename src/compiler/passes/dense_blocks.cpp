@@ -58,17 +58,9 @@ bool is_plain_conv(Ref value) {
 }
 
 bool is_run_of_channels(const operation::Operand& image) {
-  const Dim stride = pixel_stride_of(image);
+  const Dim stride = image.pitch();
   return stride.is_constant() && provably_at_most(image.shape[3], stride) &&
          image.strides == dense_layout(with_dim(image.shape, 3, stride)).strides;
-}
-
-// That of the innermost axis of pixels that has one.
-Dim pixel_stride_of(const operation::Operand& image) {
-  for (size_t axis = 3; axis-- > 0;) {
-    if (image.strides[axis] != 0) return image.strides[axis];
-  }
-  return image.shape[3];
 }
 
 Graph share_dense_blocks(const Graph& graph, StridedConvMaker make_kind) {

@@ -13,9 +13,8 @@ namespace keel::passes {
 // Whether a value is the result of a convolution of one group, whose kernel takes in its neighbours.
 bool is_plain_conv(Ref value);
 
-// Whether a channels-last image is a run of the channels of a wider one, and how wide that is.
+// Whether a channels-last image is a run of the channels of a wider one.
 bool is_run_of_channels(const operation::Operand& image);
-Dim pixel_stride_of(const operation::Operand& image);
 
 using StridedConvMaker = FunctionRef<std::shared_ptr<const KernelKind>(const op::Conv& conv)>;
 

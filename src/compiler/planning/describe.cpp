@@ -16,10 +16,9 @@ passes::KernelEpilogue kernel_form(const op::Epilogue& epilogue) {
   return *form;
 }
 
-// The width of the tensor of whose last axis y is a run, or 0. The innermost other axis that has a stride shows it.
+// The width of the tensor of whose last axis y is a run, or 0.
 int64_t joined_width(const operation::Operand& y) {
-  Dim pitch;
-  for (size_t axis = 0; axis + 1 < y.strides.size(); ++axis) pitch = y.strides[axis] != 0 ? y.strides[axis] : pitch;
+  const Dim pitch = y.pitch();
   return pitch.is_constant() && pitch != y.shape.back() ? pitch.value() : 0;
 }
 

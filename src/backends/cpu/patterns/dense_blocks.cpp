@@ -23,8 +23,7 @@ class StridedConvKind final : public CpuKind {
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(const Machine& machine, const operation::Composite& op,
                                                     PackedOperands packed) const override {
     return make_product_kernel(machine, common(op), static_cast<const float*>(packed[operation::kWeights]),
-                               {.input = 1, .output = 1},
-                               passes::pixel_stride_of(op.operands[operation::kInput]).value());
+                               {.input = 1, .output = 1}, op.operands[operation::kInput].pitch().value());
   }
 
  private:

@@ -9,8 +9,6 @@
 namespace keel::cuda {
 namespace {
 
-using passes::pixel_stride_of;
-
 class StridedConvKind final : public GpuKind {
  public:
   StridedConvKind(op::Conv conv, int64_t alignment) : conv_(std::move(conv)), alignment_(alignment) {}
@@ -19,17 +17,17 @@ class StridedConvKind final : public GpuKind {
 
   [[nodiscard]] bool reads_strided(size_t index, const operation::Operand& operand) const override {
     return index == operation::kInput && passes::is_run_of_channels(operand) &&
-           (pixel_stride_of(operand) * size_of(operand.dtype)).divisible_by(alignment_);
+           (operand.pitch() * size_of(operand.dtype)).divisible_by(alignment_);
   }
 
   [[nodiscard]] std::string text(const operation::Composite& op) const override {
-    return formatted("{} +strided={}", keel::to_string(common(op)), pixel_stride_of(op.operands[operation::kInput]));
+    return formatted("{} +strided={}", keel::to_string(common(op)), op.operands[operation::kInput].pitch());
   }
   [[nodiscard]] std::optional<Operation> nearest(const operation::Composite& op) const override { return common(op); }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(KernelLoader& loader,
                                                     const operation::Composite& op) const override {
-    return cuda::make_kernel(loader, StridedConv{common(op), pixel_stride_of(op.operands[operation::kInput]).value()});
+    return cuda::make_kernel(loader, StridedConv{common(op), op.operands[operation::kInput].pitch().value()});
   }
 
  private:

@@ -1,25 +1,11 @@
-// Every tactic of the GPU's products and attention, forced in turn at odd sizes. The first is held to the oracle,
-// and the others to the first. Each problem also runs on a make-believe GPU of a few multiprocessors, on which one
-// block works through many tiles.
+// Every tactic of the GPU's matmuls and convolutions, at odd sizes.
 
 #include <cmath>
-#include <cstring>
 #include <limits>
-#include <set>
 
-#include "backend/harness.h"
 #include "backend/oracles.h"
-#include "backends/cuda/ops/cached_attention.h"
-#include "backends/cuda/ops/concat.h"
-#include "backends/cuda/ops/gemv.h"
-#include "backends/cuda/ops/group_norm.h"
-#include "backends/cuda/ops/image_conv.h"
-#include "backends/cuda/ops/makers.h"
-#include "backends/cuda/ops/plain_matmul.h"
-#include "backends/cuda/ops/product_tactics.h"
-#include "backends/cuda/ops/rowwise_matmul.h"
+#include "backend/tactics.h"
 #include "base/checked.h"
-#include "plan/tunable.h"
 
 namespace keel::test {
 namespace {
@@ -61,41 +47,6 @@ Inputs inputs_of(const operation::Conv& op) {
   return inputs;
 }
 
-template <class Op>
-std::unique_ptr<Kernel> kernel_of(cuda::KernelLoader& loader, const Op& op) {
-  return cuda::make_kernel(loader, op);
-}
-
-std::unique_ptr<Kernel> kernel_of(cuda::KernelLoader& loader, const cuda::Projections& op) {
-  return cuda::make_packed_product(loader, op);
-}
-
-struct CachedStep {
-  CachedAttention form;
-  operation::Composite op;
-};
-
-int64_t elements_of(const operation::Operand& operand) { return checked_product(evaluate(operand.shape, {})); }
-
-// The results lie one after another in the last operand.
-std::unique_ptr<Kernel> kernel_of(cuda::KernelLoader& loader, const CachedStep& step) {
-  return cuda::tunable_kernel(
-      [&step, kernel = std::shared_ptr(cuda::make_kernel(loader, step.form, step.op))](SymbolValues symbols) {
-        std::vector<cuda::BoundWork> tactics;
-        for (auto& each : dynamic_cast<const TunableKernel&>(*kernel).bind_all(symbols, kAllTactics)) {
-          const std::shared_ptr<Launch> launch = std::move(each);
-          const auto run = [&step, launch](cuda::CudaStream& stream, cuda::Addresses operands, void* workspace) {
-            std::vector<void*> all(operands.begin(), operands.end());
-            for (const operation::Operand& result : std::span(step.op.results).first(2))
-              all.push_back(static_cast<char*>(all.back()) + (elements_of(result) * size_of(result.dtype)));
-            launch->run(stream, all, workspace);
-          };
-          tactics.push_back({launch->name(), launch->workspace_bytes(), run});
-        }
-        return tactics;
-      });
-}
-
 // The matrix that packed operands stand for.
 Array expanded_weights(const cuda::Projections& op, std::span<const std::optional<Array>> own) {
   const auto& [bits, block, blocks, has_zero_points, zero_bits] = op.format;
@@ -118,111 +69,8 @@ Array expanded_weights(const cuda::Projections& op, std::span<const std::optiona
   return weights;
 }
 
-// Runs launches on one set of inputs. The output is the operand that many places before the last.
-class Bench {
- public:
-  Bench(const Mode& mode, const Inputs& inputs, DType dtype, int64_t outputs, int from_last = 0)
-      : device_(mode.backend->device()),
-        stream_(device_->make_stream()),
-        scope_(*stream_),
-        poison_(dtype, outputs + kMargin) {
-    for (const std::optional<Array>& input : inputs) operands_.push_back(input ? place(*input) : nullptr);
-    output_ = *operands_.insert(operands_.end() - from_last, place(poison_));
-  }
-
-  // The output, then kMargin elements that must have stayed poison.
-  Array run(Launch& launch) {
-    const Array scratch(DType::U8, launch.workspace_bytes());
-    stream_->upload(output_, poison_.data(), poison_.bytes());
-    launch.run(*stream_, operands_, scratch.size() > 0 ? place(scratch) : nullptr);
-    Array output = poison_;
-    try {
-      stream_->download(output.data(), output_, output.bytes());
-    } catch (const Error& error) {
-      throw error.at_node(launch.name());
-    }
-    return output;
-  }
-
-  static constexpr int64_t kMargin = 4096;
-
- private:
-  void* place(const Array& array) {
-    void* address = memory_.emplace_back(device_->allocate(array.bytes())).get();
-    stream_->upload(address, array.data(), array.bytes());
-    return address;
-  }
-
-  std::shared_ptr<Device> device_;
-  std::unique_ptr<Stream> stream_;
-  StreamScope scope_;
-  Array poison_;
-  std::vector<std::shared_ptr<void>> memory_;
-  std::vector<void*> operands_;
-  void* output_ = nullptr;
-};
-
-class Tactics : public BackendTest {
+class Tactics : public TacticsTest {
  protected:
-  void SetUp() override {
-    if (!GetParam().is_gpu) GTEST_SKIP() << "only GPU kernels have tactics";
-    BackendTest::SetUp();
-  }
-
-  static cuda::Machine machine(const Mode& mode) {
-    BackendOptions options = GetParam().options;
-    options.precision = mode.precision;
-    return cuda::choose_machine(cuda::query_gpu(0), options, cuda::tiers_in_build());
-  }
-
-  // `judge` describes what is wrong with the first tactic's output.
-  template <class Op>
-  void check_all(const Mode& mode, const Op& op, const Inputs& inputs, Array body, Tolerance between_tactics,
-                 FunctionRef<std::string(const Array&)> judge, int from_last = 0) {
-    Bench bench(mode, inputs, body.dtype(), body.size(), from_last);
-    std::optional<Array> first;
-    for (const int multiprocessors : {132, 4}) {
-      cuda::Machine shrunk = machine(mode);
-      shrunk.gpu.multiprocessors = multiprocessors;
-      cuda::KernelLoader loader(shrunk);
-      const std::unique_ptr<Kernel> kernel = kernel_of(loader, op);
-      loader.load(cuda::Gpu::open(0));
-      for (const auto& launch : dynamic_cast<const TunableKernel&>(*kernel).bind_all({}, kAllTactics)) {
-        const std::string name = launch->name();
-        const std::string context =
-            formatted("{} on {} multiprocessors, {} outputs", name, multiprocessors, body.size());
-        reached_.insert(name.substr(0, name.find('/')));
-        const Array output = bench.run(*launch);
-        if (!first) {
-          std::copy_n(output.data(), body.bytes(), body.data());
-          expect_no(judge(body), context);
-          for (int64_t i = body.size(); i < output.size(); ++i) ASSERT_TRUE(output.is_poison(i)) << context;
-          first = output;
-        } else if (std::memcmp(output.data(), first->data(), output.bytes()) != 0) {
-          expect_no(mismatch(output, *first, between_tactics), context);
-        }
-      }
-    }
-  }
-
-  template <class Op>
-  void check_all(const Mode& mode, const Op& op, const Inputs& inputs, int64_t outputs, int64_t cost,
-                 FunctionRef<double(int64_t)> oracle) {
-    check_all(mode, op, inputs, Array(mode.dtype, outputs), mode.tolerance(2),
-              [&](const Array& body) { return mismatch(body, oracle, cost, mode.tolerance(2)); });
-  }
-
-  // `wanted` ends with a margin of poison.
-  template <class Op>
-  void check_only_tactic(const Op& op, const Inputs& inputs, const Array& wanted) {
-    Bench bench(mode_of_float32(), inputs, wanted.dtype(), wanted.size() - Bench::kMargin);
-    cuda::KernelLoader loader(machine(mode_of_float32()));
-    const std::unique_ptr<Kernel> kernel = kernel_of(loader, op);
-    loader.load(cuda::Gpu::open(0));
-    const std::unique_ptr<Launch> launch = kernel->bind({});
-    expect_no(mismatch(bench.run(*launch), wanted), formatted("{}, {} elements", launch->name(), wanted.size()));
-  }
-
   // Every tactic must give the same bytes.
   void check_integers(const Mode& mode, const operation::Conv& conv, const Requantisation& grids) {
     const operation::IntegerProduct op{.conv = conv, .grids = grids};
@@ -356,8 +204,6 @@ class Tactics : public BackendTest {
     check_all(mode, op, inputs, m * n, k, [&](int64_t index) { return expected(plain, {}, dense, index); });
   }
 
-  [[nodiscard]] bool has_reached(const std::string& kernel) const { return reached_.contains(kernel); }
-
   void check_conv(const Mode& mode, int64_t batch, int64_t groups, int64_t in, int64_t out,
                   const operation::WindowAxis& window, const Epilogue& epilogue) {
     const operation::Conv op = conv_of(mode.dtype, batch, groups, in, out, window, epilogue);
@@ -451,12 +297,9 @@ class Tactics : public BackendTest {
   void expect_every_variant(const Mode& mode, DType dtype) const {
     for (const auto* variant : cuda::product::variants_for(machine(mode), dtype)) {
       const bool fits = int64_t{variant->rows} * variant->columns * 4 <= machine(mode).gpu.shared_bytes_per_block;
-      EXPECT_TRUE(!fits || reached_.contains(variant->function)) << variant->function;
+      EXPECT_TRUE(!fits || has_reached(variant->function)) << variant->function;
     }
   }
-
- private:
-  std::set<std::string> reached_;
 };
 
 INSTANTIATE_TEST_SUITE_P(, Tactics, testing::ValuesIn(configurations()), testing::PrintToStringParamName());
@@ -581,48 +424,6 @@ TEST_P(Tactics, Depthwise) {
   });
 }
 
-TEST_P(Tactics, GroupNorm) {
-  for_each_mode([&](const Mode& mode) {
-    // Bundles of 4, 8, 1 and 2 groups; single lanes; a last block without strips; one strip for each block.
-    for (const auto& [images, pixels, columns, groups] : {std::array<int64_t, 4>{2, 1031, 80, 8},
-                                                          {3, 2111, 24, 24},
-                                                          {1, 4099, 48, 2},
-                                                          {2, 777, 32, 4},
-                                                          {2, 901, 21, 3},
-                                                          {1, 9, 2056, 1},
-                                                          {2, 11, 301, 1}}) {
-      const operation::Norm op{pixels == 777 ? DType::F32 : mode.dtype,
-                               mode.dtype,
-                               images * pixels,
-                               columns,
-                               1e-3F,
-                               true,
-                               {{pixels, groups, {ActivationKind::Clip, -0.5F, 1e9F}}}};
-      Random random;
-      Array x = random.array(op.input, images * pixels * columns, 5, 9);
-      // Each strip and channel then has a mean of its own.
-      for (int64_t i = 0; i < x.size(); ++i) {
-        const int64_t offset = (i % columns % 7) + (i / columns / 100);
-        x.set(i, x.at(i) + static_cast<double>(offset));
-      }
-      const Inputs inputs{x, random.array(DType::F32, columns), random.array(DType::F32, columns)};
-      const Array wanted = expected_groups(op, inputs);
-      const Tolerance tolerance{.absolute = 5e-5, .relative = is_half(mode.dtype) ? 0x1p-7 : 2e-5};
-      check_all(mode, op, inputs, Array(mode.dtype, x.size()), tolerance,
-                [&](const Array& body) { return mismatch(body, wanted, tolerance); });
-
-      const int64_t stride = columns + 8;
-      const Array bias = random.array(op.input, images * stride, -3, 3);
-      Array sum(DType::F64, x.size());
-      for (int64_t i = 0; i < x.size(); ++i)
-        sum.set(i, x.at(i) + bias.at((i / columns / pixels * stride) + (i % columns)));
-      const Array biased = expected_groups(op, {sum, inputs[1], inputs[2]});
-      check_all(mode, cuda::BiasedGroupNorm{op, stride}, {x, inputs[1], inputs[2], bias}, Array(mode.dtype, x.size()),
-                tolerance, [&](const Array& body) { return mismatch(body, biased, tolerance); });
-    }
-  });
-}
-
 TEST_P(Tactics, PlainMatMul) {
   Random random;
   for (const DType dtype : {DType::F64, DType::I32, DType::I64}) {
@@ -640,31 +441,6 @@ TEST_P(Tactics, PlainMatMul) {
         wanted.set_integer(i, static_cast<int64_t>(sum));
       }
       check_only_tactic(cuda::PlainMatMul{dtype, batch, m, n, k}, {a, b}, wanted);
-    }
-  }
-}
-
-TEST_P(Tactics, LongConcat) {
-  Random random;
-  for (const DType dtype : {DType::U8, DType::F16, DType::F32, DType::I64}) {
-    for (const auto& [rows, parts, step] : {std::array<int64_t, 3>{1, 7, 101}, {19, 300, 1}, {9, 11, 16}}) {
-      cuda::Concatenation op{dtype, rows};
-      Inputs inputs;
-      int64_t columns = 0;
-      for (int64_t part = 0; part < parts; ++part) {
-        const int64_t width = step * random.integer(0, 3);
-        op.columns.emplace_back(width);
-        inputs.emplace_back(random.array(dtype, rows * width, 0, 200));
-        columns += width;
-      }
-      Array wanted(dtype, (rows * columns) + Bench::kMargin);
-      for (int64_t row = 0, next = 0; row < rows; ++row) {
-        for (const std::optional<Array>& part : inputs) {
-          const int64_t width = part->size() / rows;
-          for (int64_t i = 0; i < width; ++i) wanted.copy_element(next++, *part, (row * width) + i);
-        }
-      }
-      check_only_tactic(op, inputs, wanted);
     }
   }
 }
@@ -707,23 +483,6 @@ TEST_P(Tactics, InfinitiesAndTheLargestFloatSurviveFloat32) {
   });
 }
 
-// One row is masked altogether, and in one an early key has a bias.
-void mask_causally(Array& bias, int64_t keys) {
-  for (int64_t i = 0; i < bias.size(); ++i) {
-    const bool is_masked = i % keys > i / keys || i / keys == 70;
-    bias.set(i, is_masked ? std::numeric_limits<float>::lowest() : 0);
-  }
-  bias.set((250 * keys) + 9, 2);
-}
-
-// Each row sees 41 keys, which start past the first block for most rows. One row is masked altogether.
-void mask_outside_window(Array& bias, int64_t keys) {
-  for (int64_t i = 0; i < bias.size(); ++i) {
-    const bool is_masked = std::abs((i % keys) - (i / keys) - 60) > 20 || i / keys == 270;
-    bias.set(i, is_masked ? std::numeric_limits<float>::lowest() : 0);
-  }
-}
-
 TEST_P(Tactics, RowSteps) {
   for_each_mode([&](const Mode& mode) {
     if (!cuda::has_row_steps(machine(mode), mode.dtype)) return;
@@ -744,150 +503,6 @@ TEST_P(Tactics, RowSteps) {
     rotated.positions = 47;
     rotated.pairs = 12;
     check_rowwise(mode, rotated);
-  });
-}
-
-// The bias has one row for all queries (0), random rows (1), a causal mask (2) or a sliding window (3).
-TEST_P(Tactics, Attention) {
-  for_each_mode([&](const Mode& mode) {
-    for (const auto& [depth, keys, bias_rows] : {std::array<int64_t, 3>{24, 77, 0},
-                                                 {64, 197, 1},
-                                                 {64, 297, 2},
-                                                 {32, 130, 2},
-                                                 {64, 361, 3},
-                                                 {128, 327, 3},
-                                                 {64, 128, 0},
-                                                 {80, 50, 0},
-                                                 {128, 90, 1}}) {
-      if (!cuda::has_attention(machine(mode), mode.dtype, depth, depth)) continue;
-      constexpr int64_t kBatch = 2;
-      constexpr int64_t kHeads = 3;
-      constexpr int64_t kQueries = 139;
-      const int64_t width = kHeads * depth;
-      const operation::HeadStrides key_strides{keys * width, width, depth};
-      const operation::Attention op{mode.dtype,
-                                    kBatch,
-                                    kHeads,
-                                    kQueries,
-                                    keys,
-                                    depth,
-                                    depth,
-                                    {kQueries * width, width, depth},
-                                    key_strides,
-                                    key_strides,
-                                    {{kQueries * keys, bias_rows > 0 ? keys : 0, 0}},
-                                    0.3F};
-      Random random;
-      Inputs inputs{random.array(mode.dtype, kBatch * kQueries * width),
-                    random.array(mode.dtype, kBatch * keys * width), random.array(mode.dtype, kBatch * keys * width),
-                    random.array(DType::F32, kBatch * kQueries * keys)};
-      if (bias_rows == 2) mask_causally(*inputs[3], keys);
-      if (bias_rows == 3) mask_outside_window(*inputs[3], keys);
-      std::vector<double> rows;
-      for (int64_t row = 0; row < kBatch * kQueries * kHeads; ++row) {
-        for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);
-      }
-      check_all(mode, op, inputs, std::ssize(rows), 1, [&](int64_t index) { return rows[index]; });
-    }
-  });
-}
-
-// Few queries also have the tactics that split the keys.
-TEST_P(Tactics, AttentionWithGroupsWindowsAndLengths) {
-  for_each_mode([&](const Mode& mode) {
-    for (const auto& [depth, queries, behind, group] : {std::array<int64_t, 4>{64, 1, 5000, 3},
-                                                        {128, 3, 300, 3},
-                                                        {256, 2, 5000, 3},
-                                                        {40, 4, 30, 3},
-                                                        {128, 1, 5000, 19},
-                                                        {24, 4, 200, 17},
-                                                        {32, 75, 100, 3},
-                                                        {136, 17, 90, 3}}) {
-      if (!cuda::has_attention(machine(mode), mode.dtype, depth, depth, queries)) continue;
-      const int64_t heads = 2 * group;
-      constexpr int64_t kKeys = 600;
-      const operation::HeadStrides cache{2 * kKeys * depth, depth, kKeys * depth};
-      const operation::Attention op{.dtype = mode.dtype,
-                                    .batch = 2,
-                                    .heads = heads,
-                                    .queries = queries,
-                                    .keys = kKeys,
-                                    .depth = depth,
-                                    .value_depth = depth,
-                                    .q = {queries * heads * depth, heads * depth, depth},
-                                    .k = cache,
-                                    .v = cache,
-                                    .scale = 0.6F,
-                                    .zeroed = ZeroedQueries::Masked,
-                                    .group = group,
-                                    .window = {behind, 0},
-                                    .has_sinks = true,
-                                    .has_lengths = true};
-      Random random;
-      const Inputs inputs{random.array(mode.dtype, 2 * queries * heads * depth),
-                          random.array(mode.dtype, 4 * kKeys * depth),
-                          random.array(mode.dtype, 4 * kKeys * depth),
-                          {},
-                          random.array(DType::F32, heads),
-                          Array::of(DType::I32, {591.0 - static_cast<double>(queries), 591, 0, 37})};
-      std::vector<double> rows;
-      for (int64_t row = 0; row < 2 * queries * heads; ++row) {
-        for (const double value : expected_row(op, {}, inputs, row)) rows.push_back(value);
-      }
-      check_all(mode, op, inputs, std::ssize(rows), 1, [&](int64_t index) { return rows[index]; });
-    }
-  });
-}
-
-// The pytest suite holds the defaults to ONNX Runtime. Here the other tactics are held to the first, in the mixed
-// values and in the presents.
-TEST_P(Tactics, CachedAttention) {
-  using Cached = CachedAttention;
-  for_each_mode([&](const Mode& mode) {
-    for (const auto& [depth, pairs, tokens, group] : {std::array<int64_t, 4>{64, 32, 37, 2},
-                                                      {96, 24, 150, 1},
-                                                      {256, 64, 19, 1},
-                                                      {24, 8, 70, 3},
-                                                      {128, 64, 1, 20},
-                                                      {64, 16, 13, 5}}) {
-      constexpr int64_t kRows = 190;
-      const int64_t heads = 2 * group;
-      const auto tensor = [&](const Shape& shape) { return operation::Operand{mode.dtype, shape}; };
-      const auto projected = [&](int64_t count) {
-        return operation::Operand{
-            mode.dtype, {2, tokens, count, depth}, {tokens * count * depth, count * depth, depth, 1}};
-      };
-      const operation::Operand cache = tensor({2, 2, kRows, depth});
-      CachedStep step{.op = {.operands = {projected(heads),
-                                          projected(2),
-                                          projected(2),
-                                          cache,
-                                          cache,
-                                          {DType::I32, {2}},
-                                          tensor({kRows, pairs}),
-                                          tensor({kRows, pairs}),
-                                          {.is_present = false},
-                                          tensor({depth}),
-                                          tensor({depth})},
-                             .results = {projected(heads), cache, cache}}};
-      step.op.operands.resize(Cached::kOperands, {.is_present = false});
-      step.form.scale = 0.3F;
-      step.form.window = {group == 3 ? 45 : KeyWindow::kUnbounded, 0};
-      step.form.interleaved = pairs < 32;
-      step.form.query_epsilon = step.form.key_epsilon = 1e-3F;
-      Random random;
-      Inputs inputs;
-      for (const operation::Operand& operand : step.op.operands)
-        inputs.push_back(operand ? std::optional(random.array(operand.dtype, elements_of(operand))) : std::nullopt);
-      inputs[Cached::kLast] = Array::of(DType::I32, {kRows - 3, static_cast<double>(tokens - 1)});
-      const Array results(mode.dtype, elements_of(step.op.results[0]) + (2 * elements_of(cache)));
-      check_all(mode, step, inputs, results, mode.tolerance(8), [](const Array& body) -> std::string {
-        for (int64_t i = 0; i < body.size(); ++i) {
-          if (body.is_poison(i)) return formatted("[{}] was not written", i);
-        }
-        return "";
-      });
-    }
   });
 }
 
